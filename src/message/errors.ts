@@ -1,0 +1,90 @@
+/** Why a call failed. `docs/errors.md` says what to do about each. */
+export type RabbitErrorCode =
+  | 'INVALID_CONFIG'
+  | 'TOPOLOGY_MISMATCH'
+  | 'CONNECTION_FAILED'
+  | 'ACCESS_REFUSED'
+  | 'INVALID_MESSAGE'
+  | 'UNROUTABLE'
+  | 'REFUSED'
+  | 'NOT_SENT'
+  | 'UNCONFIRMED'
+  | 'ABORTED'
+  | 'BATCH_FAILED'
+  | 'RPC_TIMEOUT'
+  | 'RPC_INTERRUPTED';
+
+/** What became of one message of a batch. */
+export type BatchResult =
+  | { readonly status: 'confirmed'; readonly messageId: string }
+  | { readonly status: 'failed'; readonly error: RabbitError };
+
+interface RabbitErrorOptions {
+  readonly cause?: unknown;
+  readonly written?: boolean;
+  readonly results?: readonly BatchResult[];
+}
+
+/** Every failure of the module itself. Branch on `code`; the message names the cause and the way out. */
+export class RabbitError extends Error {
+  override readonly name: string = 'RabbitError';
+  /** With `ABORTED`: whether the message had been written, and so may have arrived. */
+  declare readonly written?: boolean;
+  /** With `BATCH_FAILED`: the outcome of each message, in the order given. */
+  declare readonly results?: readonly BatchResult[];
+
+  constructor(
+    readonly code: RabbitErrorCode,
+    message: string,
+    options: RabbitErrorOptions = {},
+  ) {
+    super(message, options);
+    if (options.written !== undefined) this.written = options.written;
+    if (options.results !== undefined) this.results = options.results;
+  }
+}
+
+/** Thrown by a handler when another attempt cannot help: the message is parked at once. */
+export class PermanentError extends Error {
+  override readonly name: string = 'PermanentError';
+}
+
+/** Thrown by an RPC handler, and thrown again at the caller with the same code, message and details. */
+export class RpcError<Details = unknown> extends Error {
+  override readonly name: string = 'RpcError';
+
+  constructor(
+    readonly code: string,
+    message: string,
+    readonly details?: Details,
+  ) {
+    super(message);
+  }
+}
+
+/** Makes `instanceof` hold across the ESM and CommonJS builds, which one process may both load. */
+function brand(type: { readonly prototype: object }, name: string): void {
+  const mark = Symbol.for(`nestjs-warren.${name}`);
+  Object.defineProperty(type.prototype, mark, { value: true });
+  Object.defineProperty(type, Symbol.hasInstance, {
+    value(this: object, candidate: unknown): boolean {
+      // A subclass inherits this method, and must not claim its siblings.
+      if (this !== type) return Function.prototype[Symbol.hasInstance].call(this, candidate);
+      return typeof candidate === 'object' && candidate !== null && mark in candidate;
+    },
+  });
+}
+
+brand(RabbitError, 'RabbitError');
+brand(PermanentError, 'PermanentError');
+brand(RpcError, 'RpcError');
+
+/** The text of anything that was thrown. It never throws itself. */
+export function messageOf(thrown: unknown): string {
+  try {
+    const message: unknown = (thrown as Partial<Error> | undefined)?.message;
+    return typeof message === 'string' && message !== '' ? message : String(thrown);
+  } catch {
+    return 'a value that has no text';
+  }
+}
