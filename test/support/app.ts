@@ -1,0 +1,75 @@
+import { Module, type INestApplication, type ModuleMetadata } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+import { RabbitClient, RabbitModule } from 'nestjs-warren';
+import { onTestFinished } from 'vitest';
+import { brokerUrl } from './broker-url.js';
+import { captureLogs } from './logs.js';
+import { testPrefix, unique } from './names.js';
+
+type RootOptions = Parameters<typeof RabbitModule.forRoot>[0];
+type Config = NonNullable<RootOptions['config']>;
+
+interface AppOptions extends Omit<ModuleMetadata, 'exports'> {
+  /** Runs before `app.init()`: the place for `useGlobalPipes` and the like. */
+  beforeInit?: (app: INestApplication) => unknown;
+}
+
+/**
+ * Fills in the broker and the test's `prefix`, and gives each exchange and queue without a `name` the name
+ * `unique(key)`. So the module's code says `'orders'`, and an observer says `unique('orders')`.
+ */
+export function testConfig(config: Config = {}): Config {
+  const { url, urls, host } = config.connection ?? {};
+  return {
+    prefix: testPrefix(),
+    ...config,
+    connection: (url ?? urls ?? host) ? config.connection : { url: brokerUrl, ...config.connection },
+    ...(config.exchanges && { exchanges: named(config.exchanges) }),
+    ...(config.queues && { queues: named(config.queues) }),
+  };
+}
+
+function named<T>(entries: Record<string, T>): Record<string, T> {
+  return Object.fromEntries(
+    Object.entries(entries).map(([key, value]) => [
+      key,
+      key.startsWith('amq.') ? value : { name: unique(key), ...value },
+    ]),
+  );
+}
+
+/** Boots a Nest app on `RabbitModule.forRoot`, with `testConfig` applied. It closes when the test ends. */
+export async function startApp(options: AppOptions & RootOptions = {}) {
+  const { imports = [], providers, controllers, beforeInit, config, ...rootOptions } = options;
+  const root = RabbitModule.forRoot({ ...rootOptions, config: testConfig(config) });
+  return bootApp({ imports: [root, ...imports], providers, controllers, beforeInit });
+}
+
+/** As `startApp`, for a test that imports `RabbitModule` in its own way. */
+export async function bootApp({ beforeInit, ...metadata }: AppOptions) {
+  @Module(metadata)
+  class TestModule {}
+
+  const { logs, logger } = captureLogs();
+  const app = await NestFactory.create(TestModule, {
+    logger,
+    abortOnError: false,
+    forceCloseConnections: true,
+  });
+  let closing: Promise<void> | undefined;
+  const close = () => (closing ??= app.close());
+  // After a failed start, `close` rejects with that same failure, which the test has already seen.
+  let started = false;
+  onTestFinished(() => (started ? close() : close().catch(() => {})));
+  await beforeInit?.(app);
+  await app.init();
+  started = true;
+  return {
+    app,
+    logs,
+    close,
+    get rabbit() {
+      return app.get(RabbitClient);
+    },
+  };
+}

@@ -1,0 +1,35 @@
+import { randomBytes } from 'node:crypto';
+import { onTestFinished } from 'vitest';
+import { recordDeclarations } from '../../tools/broker/declarations.js';
+import { brokerUrl } from './broker-url.js';
+
+const declarations = await recordDeclarations(brokerUrl);
+let current: string | undefined;
+
+/** Gives the test its own names. When it ends they are deleted, and it fails if it declared any other. */
+export function openNamespace() {
+  const id = (current = `test-${randomBytes(5).toString('hex')}`);
+  onTestFinished(async () => {
+    current = undefined;
+    const foreign = await declarations.deleteMarked(id);
+    if (foreign.length > 0) {
+      throw new Error(`The test declared names that did not come from unique(): ${foreign.join(', ')}`);
+    }
+  });
+}
+
+/** What all of the running test's names start with, and its module's `prefix`. */
+export function testPrefix() {
+  if (!current) throw new Error('Names belong to one test: ask for them inside it.');
+  return current;
+}
+
+/** The running test's own name for a queue or an exchange. The same label gives the same name. */
+export function unique(label: string) {
+  return label.includes(testPrefix()) ? label : `${testPrefix()}.${label}`;
+}
+
+/** The names that this process has declared during the running test, the module's own included. */
+export function declared() {
+  return { queues: [...declarations.queues], exchanges: [...declarations.exchanges] };
+}

@@ -1,0 +1,90 @@
+import { once } from 'node:events';
+import { connect, createServer, type AddressInfo, type Socket } from 'node:net';
+import { onTestFinished } from 'vitest';
+import { brokerUrl } from './broker-url.js';
+
+type Direction = 'toBroker' | 'toClient';
+type Mode = 'pass' | 'stall' | 'swallow';
+
+/** A loopback TCP proxy before the broker. A fault applies to present and future connections, until `heal`. */
+export async function startProxy(target = brokerUrl) {
+  const { hostname, port } = new URL(target);
+  const modes: Record<Direction, Mode> = { toBroker: 'pass', toClient: 'pass' };
+  const sources = new Map<Socket, Direction>();
+  const swallowed: Record<Direction, number> = { toBroker: 0, toClient: 0 };
+  let refusing = false;
+  let attempts = 0;
+
+  function forward(from: Socket, to: Socket, direction: Direction) {
+    sources.set(from, direction);
+    from.setNoDelay();
+    from.on('data', (chunk) => {
+      if (modes[direction] === 'swallow') swallowed[direction] += chunk.length;
+      else to.write(chunk);
+    });
+    from.on('error', () => to.destroy());
+    from.on('close', () => {
+      sources.delete(from);
+      to.end();
+    });
+    if (modes[direction] === 'stall') from.pause();
+  }
+
+  const server = createServer((client) => {
+    attempts++;
+    if (refusing) return void client.resetAndDestroy();
+    const broker = connect(Number(port || 5672), hostname);
+    forward(client, broker, 'toBroker');
+    forward(broker, client, 'toClient');
+  });
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+
+  function set(mode: Mode, only?: Direction) {
+    for (const direction of only ? [only] : (['toBroker', 'toClient'] as const)) modes[direction] = mode;
+    for (const [socket, direction] of sources) {
+      if (modes[direction] === 'stall') socket.pause();
+      else socket.resume();
+    }
+  }
+
+  function cut() {
+    for (const socket of sources.keys()) socket.destroy();
+    sources.clear();
+  }
+
+  function refuse() {
+    refusing = true;
+  }
+
+  function heal() {
+    refusing = false;
+    set('pass');
+  }
+
+  onTestFinished(async () => {
+    cut();
+    await once(server.close(), 'close');
+  });
+
+  const url = new URL(target);
+  url.host = `127.0.0.1:${(server.address() as AddressInfo).port}`;
+  return {
+    /** The target's URL, through the proxy. */
+    url: url.href,
+    /** Drops every open connection, once. */
+    cut,
+    /** Resets each new connection at once, and leaves open ones alone. With `cut`, the broker is down. */
+    refuse,
+    /** Holds bytes back until `heal`; both ways by default. */
+    stall: (direction?: Direction) => set('stall', direction),
+    /** Discards bytes; both ways by default. That breaks the AMQP stream, so `cut` before `heal`. */
+    swallow: (direction?: Direction) => set('swallow', direction),
+    heal,
+    /** Connections that are open now. */
+    connections: () => [...sources.values()].filter((direction) => direction === 'toBroker').length,
+    /** Connections tried so far, refused ones included. */
+    attempts: () => attempts,
+    /** Bytes discarded so far. */
+    swallowed: (direction: Direction) => swallowed[direction],
+  };
+}

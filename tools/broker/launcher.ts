@@ -1,0 +1,111 @@
+import { execFile } from 'node:child_process';
+import { closeSync, openSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { promisify } from 'node:util';
+import { connect } from 'amqplib';
+import { temporaryFolder, tether, type TemporaryFolder, type Tethered } from '../tether.js';
+import { findRabbitMq, type Installation } from './installation.js';
+import { setUpNode, type NodeOptions, type NodeSetup } from './node-setup.js';
+
+const BOOT_TIMEOUT_MS = 120_000;
+
+export interface BrokerOptions extends NodeOptions {
+  /** A conda-forge version. The default is RABBITMQ_VERSION, or else whatever is found first. */
+  version?: string;
+}
+
+/** The broker at RABBITMQ_URL, which `stop` leaves alone, or else a throwaway one. */
+export async function provideBroker(): Promise<Pick<Broker, 'url' | 'stop'>> {
+  const url = process.env.RABBITMQ_URL;
+  return url ? { url, stop: () => Promise.resolve() } : startBroker();
+}
+
+/** Starts a throwaway RabbitMQ on free loopback ports. Neither it nor its data outlives this process. */
+export async function startBroker(options: BrokerOptions = {}): Promise<Broker> {
+  const installation = await findRabbitMq(options.version ?? process.env.RABBITMQ_VERSION);
+  const folder = await temporaryFolder('broker');
+  const broker = new Broker(installation, folder, await setUpNode(folder.path, installation, options));
+  try {
+    await broker.restart();
+    return broker;
+  } catch (error) {
+    await broker.stop();
+    throw error;
+  }
+}
+
+export class Broker {
+  /** For RabbitMQ's default user, `guest`. */
+  readonly url: string;
+  /** Answers only with the `management` option. */
+  readonly managementUrl: string;
+  private readonly logFile: string;
+  private readonly epmd: Tethered;
+  private server?: Tethered;
+
+  constructor(
+    private readonly installation: Installation,
+    private readonly folder: TemporaryFolder,
+    readonly node: NodeSetup,
+  ) {
+    this.url = `amqp://127.0.0.1:${node.ports.amqp}`;
+    this.managementUrl = `http://127.0.0.1:${node.ports.management}`;
+    this.logFile = join(folder.path, 'output.log');
+    this.epmd = this.run('epmd');
+  }
+
+  /** Runs `rabbitmqctl` against this node and gives its output. Rejects if it fails. */
+  async ctl(...args: string[]): Promise<string> {
+    const rabbitmqctl = join(this.installation.scripts, 'rabbitmqctl');
+    const { stdout } = await promisify(execFile)(rabbitmqctl, ['--quiet', ...args], { env: this.node.env });
+    return stdout;
+  }
+
+  /** Ends the node with SIGKILL, as a crash would. Its data stays for `restart`. */
+  async kill(): Promise<void> {
+    await this.server?.kill();
+  }
+
+  /** Kills the node if it runs, boots it on the same ports and data, and waits until it accepts clients. */
+  async restart(): Promise<void> {
+    await this.kill();
+    this.server = this.run(join(this.installation.scripts, 'rabbitmq-server'));
+    const ended = this.server.exited.then((code) => `ended with code ${code}`);
+    const deadline = Date.now() + BOOT_TIMEOUT_MS;
+    while (!(await this.acceptsClients())) {
+      const failure = Date.now() > deadline ? 'took too long' : await Promise.race([ended, sleep(100)]);
+      if (failure) throw new Error(`RabbitMQ ${failure} while starting. Its output:\n${this.output()}`);
+    }
+  }
+
+  /** Ends the node and its epmd, and removes its data. */
+  async stop(): Promise<void> {
+    await Promise.all([this.kill(), this.epmd.kill()]);
+    await this.folder.remove();
+  }
+
+  /** What the node has printed, its warnings and errors included. */
+  output(): string {
+    return readFileSync(this.logFile, 'utf8');
+  }
+
+  private run(command: string): Tethered {
+    const output = openSync(this.logFile, 'a');
+    try {
+      return tether([command], { cwd: this.folder.path, env: this.node.env, output });
+    } finally {
+      closeSync(output);
+    }
+  }
+
+  private async acceptsClients(): Promise<boolean> {
+    try {
+      const connection = await connect(this.url, { timeout: 5_000 });
+      await connection.close();
+      return true;
+    } catch {
+      return false;
+    }
+  }
+}

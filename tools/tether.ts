@@ -1,0 +1,66 @@
+import { spawn, type SpawnOptions } from 'node:child_process';
+import { once } from 'node:events';
+import { mkdtemp, rm } from 'node:fs/promises';
+import { constants, tmpdir } from 'node:os';
+import { join } from 'node:path';
+
+// No handler runs on SIGKILL, but the kernel still closes our pipes. So each thing that must not outlive
+// this process has a small shell beside it, which waits for its standard input to end.
+const KILL_GROUP_WHEN_INPUT_ENDS =
+  'exec 3<&0; (read _ <&3; kill -KILL 0) >&- 2>&- & exec "$@" </dev/null 3<&-';
+// The pause lets tethered processes die first, so that none writes into the folder again.
+const REMOVE_WHEN_INPUT_ENDS = 'read _ || { sleep 1; rm -rf "$1"; }';
+
+export interface Tethered {
+  /** The exit code, or 128 plus the number of the signal that ended it. */
+  readonly exited: Promise<number>;
+  /** Sends the signal, SIGKILL by default, and waits for the end. */
+  kill(signal?: NodeJS.Signals): Promise<number>;
+}
+
+export interface TetherOptions extends Pick<SpawnOptions, 'cwd' | 'env'> {
+  /** Where the command writes: a file descriptor, or by default where this process does. */
+  output?: number;
+}
+
+/** Runs a command in its own process group, which is killed when this process ends, however it ends. */
+export function tether(command: string[], { output, ...options }: TetherOptions = {}): Tethered {
+  const child = spawn('/bin/sh', ['-c', KILL_GROUP_WHEN_INPUT_ENDS, 'sh', ...command], {
+    ...options,
+    detached: true,
+    stdio: ['pipe', output ?? 'inherit', output ?? 'inherit'],
+  });
+  const exited = once(child, 'exit').then(
+    () => child.exitCode ?? 128 + constants.signals[child.signalCode ?? 'SIGKILL'],
+  );
+  return {
+    exited,
+    kill(signal = 'SIGKILL'): Promise<number> {
+      child.kill(signal);
+      return exited;
+    },
+  };
+}
+
+export interface TemporaryFolder {
+  readonly path: string;
+  remove(): Promise<void>;
+}
+
+/** Makes a folder that is removed on request, or else when this process ends, however it ends. */
+export async function temporaryFolder(label: string): Promise<TemporaryFolder> {
+  const path = await mkdtemp(join(tmpdir(), `warren-${label}-`));
+  const janitor = spawn('/bin/sh', ['-c', REMOVE_WHEN_INPUT_ENDS, 'sh', path], {
+    detached: true,
+    stdio: ['pipe', 'ignore', 'ignore'],
+  });
+  const dismissed = once(janitor, 'exit');
+  return {
+    path,
+    async remove(): Promise<void> {
+      await rm(path, { recursive: true, force: true, maxRetries: 5 });
+      if (janitor.stdin.writable) janitor.stdin.end('\n');
+      await dismissed;
+    },
+  };
+}
