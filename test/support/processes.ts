@@ -1,0 +1,92 @@
+import { execFileSync, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { cp, symlink } from 'node:fs/promises';
+import { basename, join } from 'node:path';
+import { onTestFinished } from 'vitest';
+import { temporaryFolder } from '../../tools/tether.js';
+
+export const checkout = join(import.meta.dirname, '../..');
+
+/** An empty folder outside the checkout, removed when the test ends. */
+export async function scratchFolder() {
+  const folder = await temporaryFolder('test');
+  onTestFinished(() => folder.remove());
+  return folder.path;
+}
+
+/** Copies the work tree as a clone would have it, so that a build there disturbs no other test. */
+export async function copyWorkTree(to: string) {
+  const filter = (path: string) =>
+    path === checkout || !['.git', 'node_modules', 'dist'].includes(basename(path));
+  await cp(checkout, to, { recursive: true, filter });
+}
+
+export function lendPackages(to: string) {
+  return symlink(join(checkout, 'node_modules'), join(to, 'node_modules'));
+}
+
+/** Starts a command as a shell would: in its own process group, without the variables of `npm test`. */
+export function launch([command, ...args]: string[], cwd: string, env: NodeJS.ProcessEnv = {}) {
+  const inherited = Object.entries(process.env).filter(
+    ([name]) => !/^(npm_(package|lifecycle|config_local_prefix)|VITEST|NODE_ENV$)/.test(name),
+  );
+  const child = spawn(command!, args, {
+    cwd,
+    env: { ...Object.fromEntries(inherited), NO_COLOR: '1', FORCE_COLOR: undefined, ...env },
+    detached: true,
+  });
+  let output = '';
+  let isRunning = true;
+  for (const stream of [child.stdout, child.stderr]) stream.on('data', (chunk) => (output += chunk));
+  const ended = once(child, 'close').then(([code]) => {
+    isRunning = false;
+    return { code: code as number | null, output };
+  });
+  const signal = (name: NodeJS.Signals) => process.kill(-child.pid!, name);
+  onTestFinished(() => void (isRunning && signal('SIGKILL')));
+
+  return {
+    ended,
+    /** Signals the whole group, as Ctrl-C does. */
+    signal,
+    /** Waits until the output matches, and fails if the command ends first. */
+    async prints(pattern: RegExp) {
+      while (!pattern.test(output)) {
+        if (!isRunning) throw new Error(`${command} ended without printing ${pattern}:\n${output}`);
+        await Promise.race([once(child.stdout, 'data'), ended]);
+      }
+      return pattern.exec(output)!;
+    },
+    /** The command's process and all below it, as of now. */
+    family() {
+      const all = livingProcesses();
+      const family = all.filter(({ pid }) => pid === child.pid);
+      for (const member of family) family.push(...all.filter(({ parent }) => parent === member.pid));
+      return family;
+    },
+  };
+}
+
+/** Runs a command to its end and gives its output. Fails with that output unless it exits 0. */
+export async function succeed(command: string[], cwd: string, env?: NodeJS.ProcessEnv) {
+  const { code, output } = await launch(command, cwd, env).ended;
+  if (code !== 0) throw new Error(`${command.join(' ')} exited with ${code}:\n${output}`);
+  return output;
+}
+
+export function survivorsOf(family: { pid: number }[]) {
+  return livingProcesses().filter(({ pid }) => family.some((member) => member.pid === pid));
+}
+
+function livingProcesses() {
+  return execFileSync('ps', ['-A', '-o', 'pid=,ppid=,stat=,args='], { encoding: 'utf8' })
+    .trim()
+    .split('\n')
+    .map((line) => line.trim().split(/\s+/))
+    .filter(([, , state]) => !state!.startsWith('Z'))
+    .map(([pid, parent, , ...args]) => ({
+      pid: Number(pid),
+      parent: Number(parent),
+      command: args.join(' '),
+    }));
+}
