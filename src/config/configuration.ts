@@ -1,0 +1,167 @@
+import { type Checked, check, defined } from './check.js';
+import { resolveConnection } from './connection.js';
+import { byKey, type Definitions, readDefinitions } from './definitions.js';
+import { Exchanges } from './exchanges.js';
+import { Problems } from './problems.js';
+import { liftArguments } from './queue-arguments.js';
+import { Queues } from './queues.js';
+import type { RabbitConfig, TopologyConfig } from './rabbit-config.js';
+import { rootSchema, type StatedQueue, type StatedRoot, topologySchema } from './schema.js';
+import type { Settings } from './settings.js';
+import { readSource } from './source.js';
+import { child, descendants, entriesOf, filterKeys, isRecord, section, type Tree } from './tree.js';
+import type { Environment } from './variables.js';
+
+/** A YAML file, an object of the same shape, or both: sections merge, with `config` on top. */
+export interface ConfigSource {
+  readonly file?: string;
+  readonly config?: RabbitConfig;
+}
+
+/** The same for exchanges and queues alone. */
+export interface TopologySource {
+  readonly file?: string;
+  readonly config?: TopologyConfig;
+}
+
+interface LoadOptions {
+  readonly features?: readonly TopologySource[];
+  /** Where variables are looked up. Default: `process.env`. */
+  readonly env?: Environment;
+  /** For when nothing will dial: with no address, or with its variables unset, the connection has no nodes. */
+  readonly connectionOptional?: boolean;
+}
+
+const MIB = 1024 * 1024;
+
+/** Checked, immutable settings. Every failure is one `INVALID_CONFIG` error that lists all problems. */
+export class Configuration {
+  private constructor(
+    readonly settings: Settings,
+    private readonly definitions: Definitions,
+    private readonly defaults: Checked<StatedQueue>,
+    private readonly environment: () => Environment,
+  ) {
+    deepFreeze(settings);
+  }
+
+  static load(source: ConfigSource, options: LoadOptions = {}): Configuration {
+    const { features = [], env = process.env, connectionOptional = false } = options;
+    const problems = new Problems();
+    const tree = readSource(source, 'root', env, problems);
+    const root = checkRoot(tree ?? section({ path: [] }, []), connectionOptional, problems);
+    const connection = resolveConnection(root, connectionOptional || !tree, problems);
+    const sources = [tree, ...features.map((feature) => readTopology(feature, env, problems))];
+    const definitions = readAll(sources, problems);
+
+    const { declare = true, prefix = 'warren', publish, rpc, shutdown, limits } = root.stated;
+    const defaults = {
+      stated: defined(root.stated.defaults ?? {}),
+      tree: child(root.tree, 'defaults') ?? section({ path: ['defaults'] }, []),
+    };
+    const settings: Settings = {
+      connection,
+      declare,
+      prefix,
+      publish: {
+        timeout: publish?.timeout ?? 10_000,
+        maxPending: publish?.maxPending ?? 100_000,
+        maxPendingBytes: publish?.maxPendingBytes ?? 256 * MIB,
+      },
+      rpc: { timeout: rpc?.timeout ?? 10_000 },
+      shutdown: { timeout: shutdown?.timeout ?? 25_000 },
+      limits: { messageBytes: limits?.messageBytes ?? 16 * MIB },
+      ...resolveTopology(definitions, defaults, declare, problems),
+    };
+    // Behind a function, so that logging a configuration does not print the environment.
+    return new Configuration(settings, definitions, defaults, () => env);
+  }
+
+  /**
+   * This configuration with more exchanges and queues, under the same defaults. What it already holds stays
+   * as it is, and may be defined again only identically.
+   */
+  extend(source: TopologySource): Configuration {
+    const problems = new Problems();
+    const added = readAll([readTopology(source, this.environment(), problems)], problems);
+    const definitions = {
+      exchanges: [...this.definitions.exchanges, ...added.exchanges],
+      queues: [...this.definitions.queues, ...added.queues],
+    };
+    const { exchanges, queues } = resolveTopology(
+      definitions,
+      this.defaults,
+      this.settings.declare,
+      problems,
+    );
+    // A queue that has just become a parking queue is already on the broker with what it inherited.
+    const kept = queues.map((queue, index) => this.settings.queues[index] ?? queue);
+    const distinct = {
+      exchanges: [...byKey(definitions.exchanges).values()],
+      queues: [...byKey(definitions.queues).values()],
+    };
+    return new Configuration(
+      { ...this.settings, exchanges, queues: kept },
+      distinct,
+      this.defaults,
+      this.environment,
+    );
+  }
+}
+
+function checkRoot(tree: Tree, connectionOptional: boolean, problems: Problems): Checked<StatedRoot> {
+  const entries = new Map(entriesOf(tree));
+  const defaults = entries.get('defaults');
+  if (defaults) entries.set('defaults', liftArguments(defaults, problems));
+  const connection = entries.get('connection');
+  if (connectionOptional && connection && [...descendants(connection)].some(({ fault }) => fault)) {
+    entries.delete('connection');
+  }
+  return check(rootSchema, section(tree, entries), problems);
+}
+
+function readTopology(source: TopologySource, env: Environment, problems: Problems): Tree | undefined {
+  const tree = readSource(source, 'topology', env, problems);
+  if (!tree) return undefined;
+  const isGlobal = (key: string): boolean =>
+    key !== 'exchanges' && key !== 'queues' && Object.hasOwn(rootSchema.out.shape, key);
+  for (const [key, { path, keyAt }] of entriesOf(tree)) {
+    if (isGlobal(key))
+      problems.add({ path, at: keyAt }, 'only exchanges and queues belong here; move this to forRoot');
+  }
+  return check(
+    topologySchema,
+    filterKeys(tree, (key) => !isGlobal(key)),
+    problems,
+  ).tree;
+}
+
+function readAll(sources: readonly (Tree | undefined)[], problems: Problems): Definitions {
+  const definitions = readDefinitions(
+    sources.filter((tree) => tree !== undefined),
+    problems,
+  );
+  // Whatever refers to something in the unreadable part would be blamed for it.
+  if (sources.some((tree) => !tree || child(tree, 'exchanges')?.rejected)) problems.throwIfAny();
+  return definitions;
+}
+
+function resolveTopology(
+  definitions: Definitions,
+  defaults: Checked<StatedQueue>,
+  declare: boolean,
+  problems: Problems,
+): Pick<Settings, 'exchanges' | 'queues'> {
+  const exchanges = new Exchanges(definitions.exchanges, problems);
+  const topology = {
+    exchanges: exchanges.resolve(declare),
+    queues: new Queues(definitions.queues, defaults, exchanges, problems).resolve(declare),
+  };
+  problems.throwIfAny();
+  return topology;
+}
+
+function deepFreeze(value: unknown): void {
+  if (Object.isFrozen(value) || !(Array.isArray(value) || isRecord(value))) return;
+  for (const inner of Object.values(Object.freeze(value))) deepFreeze(inner);
+}

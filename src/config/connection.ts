@@ -1,0 +1,81 @@
+import { type BrokerUrl, defaultNode, parseBrokerUrl, parseHost } from './broker-url.js';
+import type { Checked } from './check.js';
+import type { Problems, Report } from './problems.js';
+import type { StatedConnection, StatedRoot } from './schema.js';
+import type { ConnectionSettings } from './settings.js';
+import { resolveTls } from './tls.js';
+import { child, isEmpty, type Path } from './tree.js';
+
+const FORMS = ['url', 'urls', 'host'] as const;
+
+/** With `optional`, a connection that names no broker has no nodes instead of being a problem. */
+export function resolveConnection(
+  root: Checked<StatedRoot>,
+  optional: boolean,
+  problems: Problems,
+): ConnectionSettings {
+  const report: Report = (path, message) => problems.addAt(root.tree, ['connection', ...path], message);
+  const tree = child(root.tree, 'connection');
+  const isBlank = (key: string): boolean => {
+    const value = child(tree, key);
+    return value?.at !== undefined && isEmpty(value) && !value.rejected;
+  };
+  // Whoever writes `tls:` with nothing below it does not want plain text.
+  const stated = { ...root.stated.connection, ...(isBlank('tls') && { tls: true }) };
+
+  const [form, other] = FORMS.filter((key) => stated[key] !== undefined);
+  if (other) report([other], `this cannot stand beside ${form}; keep one of url, urls and host`);
+  if (!form && !optional && !FORMS.some((key) => child(tree, key)?.rejected)) {
+    report([], 'no broker is named; set connection.url, connection.urls or connection.host');
+  }
+  if (stated.port !== undefined && form && stated.host === undefined) {
+    report(['port'], 'a port goes with host; write it in the URL');
+  }
+  if (isBlank('password'))
+    report(['password'], "no value follows; quote a password that starts with # or &, or write ''");
+
+  const addresses = form === 'host' ? fromHost(stated, report) : fromUrls(stated, report);
+  const { vhost, username, password, tls } = stated;
+  return {
+    nodes: addresses.map(({ node }) => ({
+      ...node,
+      vhost: vhost ?? node.vhost,
+      username: username ?? node.username,
+      password: password ?? node.password,
+    })),
+    ...(typeof tls === 'object' && {
+      tls: resolveTls(tls, (path, message) => report(['tls', ...path], message)),
+    }),
+    heartbeat: stated.heartbeat ?? addresses.find((url) => url.heartbeat !== undefined)?.heartbeat ?? 15_000,
+    connectTimeout: stated.connectTimeout ?? 30_000,
+    waitForBroker: stated.waitForBroker ?? true,
+  };
+}
+
+function fromHost({ host = '', port, tls }: StatedConnection, report: Report): BrokerUrl[] {
+  const name = parseHost(host);
+  if (name) return [{ node: { ...defaultNode(name, Boolean(tls)), ...(port && { port }) } }];
+  report(['host'], 'this is not a host name or an address; give a port in port, and a URL in url');
+  return [];
+}
+
+function fromUrls({ url, urls = [], tls }: StatedConnection, report: Report): BrokerUrl[] {
+  const parse = (text: string, path: Path): BrokerUrl[] => {
+    const parsed = parseBrokerUrl(text);
+    if ('failure' in parsed) report(path, parsed.failure);
+    else if (tls && !parsed.node.secure)
+      report(path, 'tls is set, but this URL is not encrypted; use amqps://');
+    else if (tls === false && parsed.node.secure)
+      report(path, 'tls is false, but this URL is amqps; change one');
+    else return [parsed];
+    return [];
+  };
+  // One variable can hold a whole cluster.
+  const split = (text: string): string[] => text.split(/,\s*(?=amqps?:\/\/)/i);
+  if (url === undefined) {
+    return urls.flatMap((item, index) => split(item).flatMap((text) => parse(text, ['urls', index])));
+  }
+  if (split(url).length === 1) return parse(url, ['url']);
+  report(['url'], 'this holds several URLs; put them in urls');
+  return [];
+}

@@ -1,0 +1,37 @@
+import type { StatedQueue, StatedRetry } from './schema.js';
+import type { ConsumeSettings, RetrySettings } from './settings.js';
+
+export const DEFAULT_PREFETCH = 20;
+
+export function resolveConsume(queue: StatedQueue): ConsumeSettings {
+  const { prefetch = DEFAULT_PREFETCH, rateLimit, breaker } = queue;
+  return {
+    prefetch,
+    concurrency: queue.concurrency ?? prefetch,
+    ack: queue.ack ?? 'auto',
+    retry: resolveRetry(queue.retry),
+    timeout: queue.timeout ?? 15 * 60_000,
+    contentType: queue.contentType ?? 'application/json',
+    offset: queue.offset ?? 'next',
+    ...(rateLimit && { rateLimit }),
+    ...(breaker && { breaker }),
+  };
+}
+
+function resolveRetry(retry: StatedRetry | false = { delays: [1000, 5000, 30_000] }): RetrySettings {
+  if (retry === false) return { delays: [], jitter: 0 };
+  const {
+    attempts = 4,
+    initial = 1000,
+    multiplier = 2,
+    max = Math.max(initial, 5 * 60_000),
+    jitter = 0,
+  } = retry;
+  // Zero times a power that has overflowed is NaN.
+  const backoff = (_: unknown, failures: number): number =>
+    initial === 0 ? 0 : Math.round(Math.min(max, initial * multiplier ** failures));
+  return {
+    delays: retry.delays ?? Array.from({ length: attempts - 1 }, backoff),
+    jitter: jitter === true ? 0.2 : Number(jitter),
+  };
+}

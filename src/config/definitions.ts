@@ -1,0 +1,92 @@
+import { isDeepStrictEqual } from 'node:util';
+import { type Checked, check } from './check.js';
+import { escape, type Problems, quote } from './problems.js';
+import { liftArguments } from './queue-arguments.js';
+import { exchangeSchema, queueSchema, type StatedExchange, type StatedQueue } from './schema.js';
+import { child, entriesOf, type Tree } from './tree.js';
+import { MAX_NAME_BYTES } from './values.js';
+
+/** One entry of `exchanges` or `queues`. Several sources may define the same key. */
+export interface Definition<T> extends Checked<T> {
+  readonly key: string;
+  readonly name: string;
+}
+
+export interface Definitions {
+  readonly exchanges: readonly Definition<StatedExchange>[];
+  readonly queues: readonly Definition<StatedQueue>[];
+}
+
+interface Named {
+  readonly key: string;
+  readonly name: string;
+  readonly declare: boolean;
+}
+
+export function readDefinitions(sources: readonly Tree[], problems: Problems): Definitions {
+  const read = <T extends { name?: string }>(
+    kind: string,
+    parse: (tree: Tree) => Checked<T>,
+  ): Definition<T>[] =>
+    sources
+      .flatMap((source) => entriesOf(child(source, kind)))
+      .map(([key, tree]) => {
+        const checked = parse(tree);
+        return { ...checked, key, name: checked.stated.name ?? key };
+      });
+  return {
+    exchanges: read('exchanges', (tree) => check(exchangeSchema, tree, problems)),
+    queues: read('queues', (tree) => check(queueSchema, liftArguments(tree, problems), problems)),
+  };
+}
+
+/** The first definition of each key. */
+export function byKey<T>(definitions: readonly Definition<T>[]): Map<string, Definition<T>> {
+  const first = new Map<string, Definition<T>>();
+  for (const definition of definitions) if (!first.has(definition.key)) first.set(definition.key, definition);
+  return first;
+}
+
+/** The settings of each key, once. Checks the names, and that a key defined again comes out the same. */
+export function resolveEach<T, S extends Named>(
+  definitions: readonly Definition<T>[],
+  resolve: (definition: Definition<T>) => S,
+  problems: Problems,
+): S[] {
+  const resolved = new Map<string, { settings: S; tree: Tree }>();
+  const keysByName = new Map<string, string>();
+  for (const definition of definitions) {
+    const { key, name, tree } = definition;
+    const settings = resolve(definition);
+    const first = resolved.get(key);
+    if (first) {
+      if (isDeepStrictEqual(first.settings, settings)) continue;
+      const where = first.tree.at ? ` at ${escape(first.tree.at.file)}:${first.tree.at.line}` : '';
+      problems.addAt(
+        tree,
+        [],
+        `this key is already defined differently${where}; make the two the same, or keep one`,
+      );
+      continue;
+    }
+    const problem = nameProblem(settings, keysByName.get(name));
+    if (problem) problems.addAt(tree, child(tree, 'name') ? ['name'] : [], problem);
+    resolved.set(key, { settings, tree });
+    keysByName.set(name, key);
+  }
+  return [...resolved.values()].map(({ settings }) => settings);
+}
+
+function nameProblem({ name, declare }: Named, rival: string | undefined): string | undefined {
+  if (name === '') return 'the name is empty; give one';
+  if (Buffer.byteLength(name) > MAX_NAME_BYTES)
+    return `the name is longer than ${MAX_NAME_BYTES} bytes; shorten it`;
+  // The broker strips line breaks from a name that it declares, and then cannot find it.
+  if (/\p{Cc}/u.test(name)) return 'the name holds a line break or another control character; remove it';
+  if (declare && name.startsWith('amq.')) {
+    return 'names that start with "amq." belong to the broker; choose another, or set declare: false';
+  }
+  return rival === undefined
+    ? undefined
+    : `${quote(rival)} has the same name on the broker; keep one, or rename one`;
+}

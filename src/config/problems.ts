@@ -1,0 +1,91 @@
+import { closest, distance } from 'fastest-levenshtein';
+import { RabbitError } from '../message/errors.js';
+import { type Origin, type Path, type Place, type Tree, trail } from './tree.js';
+
+const MAX_PROBLEMS = 200;
+const MAX_ECHO = 80;
+
+/** Adds a problem at a path below the section being checked. */
+export type Report = (path: Path, message: string) => void;
+
+interface Problem {
+  readonly at: Place | undefined;
+  readonly line: string;
+}
+
+/** Gathers everything that is wrong with a configuration, so that one error can list it all. */
+export class Problems {
+  private readonly found = new Map<string, Problem>();
+
+  /** Throws at once when there are too many to read, which also bounds the work on a hostile file. */
+  add({ at, path }: Origin, message: string): void {
+    const place = at && `${escape(at.file)}:${at.line}:${at.column}  `;
+    const line = `${place ?? ''}${path.length > 0 ? `${formatPath(path)}: ` : ''}${message}`;
+    this.found.set(line, { at, line });
+    if (this.found.size >= MAX_PROBLEMS) throw this.toError(`at least ${MAX_PROBLEMS} problems`);
+  }
+
+  /** Reports a key below `tree`, unless it has been reported already and this would only be an echo. */
+  addAt(tree: Tree, path: Path, message: string): void {
+    const steps = trail(tree, path);
+    if (steps.some((step) => step.rejected)) return;
+    const nearest = steps.at(-1) ?? tree;
+    const missing = nearest.kind === 'section' ? path.slice(steps.length - 1) : [];
+    this.add({ at: nearest.at, path: [...nearest.path, ...missing] }, message);
+  }
+
+  throwIfAny(): void {
+    const count = this.found.size;
+    if (count > 0) throw this.toError(count === 1 ? 'a problem' : `${count} problems`);
+  }
+
+  private toError(count: string): RabbitError {
+    const problems = [...this.found.values()];
+    const files = [...new Set(problems.map(({ at }) => at?.file))];
+    problems.sort(
+      ({ at: a }, { at: b }) =>
+        files.indexOf(a?.file) - files.indexOf(b?.file) ||
+        (a && b ? a.line - b.line || a.column - b.column : 0),
+    );
+    const lines = [`The RabbitMQ configuration has ${count}:`, ...problems.map(({ line }) => line)];
+    return new RabbitError('INVALID_CONFIG', lines.join('\n'));
+  }
+}
+
+function formatPath(path: Path): string {
+  return path
+    .map((key, index) => (typeof key === 'number' ? `[${key}]` : `${index ? '.' : ''}${echo(String(key))}`))
+    .join('');
+}
+
+/** Shows what a terminal would obey, and what a reader could not see, as escapes. */
+export function escape(text: string): string {
+  return text.replace(/(?! )[\p{C}\p{Z}]/gu, (character) => {
+    const code = (character.codePointAt(0) ?? 0).toString(16);
+    return code.length > 4 ? `\\u{${code}}` : `\\u${code.padStart(4, '0')}`;
+  });
+}
+
+/** A user's text for a message: short, harmless, and cut where a login may start. */
+function echo(text: string): string {
+  const secret = text.search(/:\/\/|(?<=pass(word|phrase))[\s:=]/i);
+  const login = text.lastIndexOf('@') > text.indexOf(':') ? text.indexOf(':') : -1;
+  const end = Math.min(MAX_ECHO, ...[secret, login].filter((index) => index >= 0));
+  return escape(text.slice(0, end)) + (end < text.length ? '...' : '');
+}
+
+export function quote(text: string): string {
+  return `"${echo(text)}"`;
+}
+
+/** The candidate that `word` is most likely a slip for, if any is near enough. */
+export function nearest(word: string, candidates: readonly string[]): string | undefined {
+  if (candidates.length === 0 || word.length > 255) return undefined;
+  const simplify = (text: string): string => text.toLowerCase().replace(/^x-|[-_\s]/g, '');
+  const simple = simplify(word);
+  const simplified = candidates.map(simplify);
+  const best = closest(simple, simplified);
+  const near = distance(simple, best) <= Math.max(2, simple.length / 3);
+  const part = simplified.findIndex((other) => simple.length > 2 && other.includes(simple));
+  return candidates[near ? simplified.indexOf(best) : part];
+}

@@ -1,0 +1,62 @@
+import type { Problems } from './problems.js';
+import type { QueueType } from './settings.js';
+import { child, entriesOf, filterKeys, isEmpty, section, type Tree } from './tree.js';
+
+/** The arguments that have a key of their own, and the key within it for `deadLetter`. */
+const KEYS = new Map<string, readonly [string, string?]>([
+  ['x-message-ttl', ['messageTtl']],
+  ['x-expires', ['expires']],
+  ['x-max-length', ['maxLength']],
+  ['x-max-length-bytes', ['maxLengthBytes']],
+  ['x-overflow', ['overflow']],
+  ['x-max-priority', ['maxPriority']],
+  ['x-single-active-consumer', ['singleActiveConsumer']],
+  ['x-delivery-limit', ['deliveryLimit']],
+  ['x-max-age', ['maxAge']],
+  ['x-dead-letter-exchange', ['deadLetter', 'exchange']],
+  ['x-dead-letter-routing-key', ['deadLetter', 'routingKey']],
+  ['x-dead-letter-strategy', ['deadLetter', 'strategy']],
+]);
+
+/** The other arguments that belong to one type. */
+export const ARGUMENT_TYPES: ReadonlyMap<string, QueueType> = new Map([
+  ['x-queue-mode', 'classic'],
+  ['x-queue-version', 'classic'],
+  ['x-queue-master-locator', 'classic'],
+  ['x-quorum-initial-group-size', 'quorum'],
+  ['x-quorum-target-group-size', 'quorum'],
+  ['x-max-in-memory-length', 'quorum'],
+  ['x-max-in-memory-bytes', 'quorum'],
+  ['x-stream-max-segment-size-bytes', 'stream'],
+  ['x-stream-filter-size-bytes', 'stream'],
+  ['x-initial-cluster-size', 'stream'],
+]);
+
+/**
+ * Moves each argument that has a key of its own to that key. Then one set of rules covers both spellings, and
+ * nothing that is added for a queue later can contradict an argument that it did not see.
+ */
+export function liftArguments(queue: Tree, problems: Problems): Tree {
+  const table = child(queue, 'arguments');
+  if (table?.kind !== 'section') return queue;
+  const entries = new Map(entriesOf(queue));
+  for (const [argument, value] of table.entries) {
+    if (argument === 'x-queue-type') problems.add(value, 'type sets this argument; write type instead');
+    const [key, inner] = KEYS.get(argument) ?? [];
+    if (!key) continue;
+    const stated = child(queue, key);
+    if (stated && !isEmpty(stated))
+      problems.add(value, `${key} sets this argument too; state it there alone`);
+    else entries.set(key, inner ? section(value, [...entriesOf(entries.get(key)), [inner, value]]) : value);
+  }
+  entries.set(
+    'arguments',
+    filterKeys(table, (argument) => !KEYS.has(argument)),
+  );
+  return section(queue, entries);
+}
+
+/** A raw argument holds a name on the broker, not a key. */
+export function isLiftedDeadLetter(queue: Tree): boolean {
+  return child(child(queue, 'deadLetter'), 'exchange')?.path.at(-1) === 'x-dead-letter-exchange';
+}

@@ -1,0 +1,83 @@
+import type { Report } from './problems.js';
+import { ARGUMENT_TYPES } from './queue-arguments.js';
+import type { StatedQueue } from './schema.js';
+import type { QueueType } from './settings.js';
+
+export const FLOW_CONTROL = ['prefetch', 'concurrency', 'rateLimit', 'breaker'] as const;
+
+/** A setting that a queue's type does not take. */
+export interface Misfit {
+  readonly path: readonly [keyof StatedQueue] | readonly [keyof StatedQueue, string];
+  readonly what: string;
+  readonly types: readonly QueueType[];
+}
+
+const NOT_STREAMS = ['classic', 'quorum'] as const;
+
+/** What the broker would refuse in a queue of this type, or accept and then ignore. */
+export function misfits(queue: StatedQueue, type: QueueType): Misfit[] {
+  const found: Misfit[] = [];
+  const only = (types: readonly QueueType[], applies: unknown, path: Misfit['path'], what?: string): void => {
+    if (applies && !types.includes(type)) found.push({ path, types, what: what ?? path[1] ?? path[0] });
+  };
+  const has = (key: keyof StatedQueue): boolean => queue[key] !== undefined;
+
+  only(['classic'], queue.durable === false, ['durable'], 'durable: false');
+  for (const key of ['exclusive', 'autoDelete', 'perInstance', 'maxPriority'] as const) {
+    only(['classic'], queue[key], [key]);
+  }
+  for (const key of ['messageTtl', 'expires', 'maxLength', 'overflow'] as const)
+    only(NOT_STREAMS, has(key), [key]);
+  for (const key of ['singleActiveConsumer', 'deadLetter'] as const) only(NOT_STREAMS, queue[key], [key]);
+  only(NOT_STREAMS, queue.ack === 'none', ['ack'], 'ack: none');
+  only(['quorum'], has('deliveryLimit'), ['deliveryLimit']);
+  for (const key of ['maxAge', 'offset'] as const) only(['stream'], has(key), [key]);
+  if (type !== 'stream') {
+    only(['classic'], queue.overflow === 'reject-publish-dlx', ['overflow'], 'reject-publish-dlx');
+    only(['quorum'], strategyOf(queue) === 'at-least-once', ['deadLetter', 'strategy'], 'at-least-once');
+  }
+  for (const [argument, owner] of ARGUMENT_TYPES) {
+    only([owner], queue.arguments?.[argument] !== undefined, ['arguments', argument]);
+  }
+  return found;
+}
+
+export function strategyOf({ deadLetter }: StatedQueue): string | undefined {
+  return deadLetter ? deadLetter.strategy : undefined;
+}
+
+export function checkType(queue: StatedQueue, type: QueueType, report: Report): void {
+  for (const { path, what, types } of misfits(queue, type)) {
+    const advice = `remove it, or set type: ${types.join(' or ')}`;
+    report(path, `a ${type} queue does not take ${what}; ${advice}`);
+  }
+}
+
+/** Reports settings that contradict each other, whatever the type. */
+export function checkConsistency(queue: StatedQueue, report: Report): void {
+  if (strategyOf(queue) === 'at-least-once' && queue.overflow === 'drop-head') {
+    report(['overflow'], 'with drop-head the broker ignores at-least-once; remove one of them');
+  }
+  if (queue.perInstance) {
+    if (queue.durable) report(['durable'], 'a perInstance queue ends with its app; remove this');
+    if (queue.exclusive === false)
+      report(['exclusive'], 'a perInstance queue is always exclusive; remove this');
+    if (queue.declare === false)
+      report(['declare'], 'only its own app can make a perInstance queue; remove this');
+    if (queue.parkIn) report(['parkIn'], 'a perInstance queue drops what fails; remove this');
+  }
+  if (queue.retry && queue.retry.delays) {
+    const { attempts, initial, multiplier, max } = queue.retry;
+    for (const [key, value] of Object.entries({ attempts, initial, multiplier, max })) {
+      if (value !== undefined)
+        report(['retry', key], 'this cannot stand beside delays; keep one form of retry');
+    }
+  }
+}
+
+export function checkFlowControl(queue: StatedQueue, report: Report): void {
+  for (const key of queue.ack === 'none' ? FLOW_CONTROL : []) {
+    if (queue[key])
+      report([key], 'with ack: none the broker sends without limit; remove this, or use ack: auto');
+  }
+}

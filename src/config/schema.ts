@@ -1,0 +1,166 @@
+import { z } from 'zod';
+import { MAX_DELAY } from '../message/duration.js';
+import { isRecord } from './tree.js';
+import * as is from './values.js';
+
+export const MAX_ATTEMPTS = 1000;
+
+// Node's timers overflow a little under 25 days, and the broker's at ten years.
+const timeout = is.duration('1ms', '24d');
+const delay = is.duration('0', `${MAX_DELAY / 86_400_000}d`);
+const TEN_YEARS = '3650d';
+
+const pem = z.preprocess((value) => (Buffer.isBuffer(value) ? value.toString() : value), is.text);
+
+const tls = is.keys({
+  ca: is.oneOrMore(pem).optional(),
+  cert: pem.optional(),
+  key: pem.optional(),
+  passphrase: is.text.optional(),
+  servername: is.name.optional(),
+});
+
+const connection = is.keys({
+  url: is.text.optional(),
+  urls: is.oneOrMore(is.text).optional(),
+  host: is.name.optional(),
+  port: is.integer(1, 65_535).optional(),
+  vhost: is.name.optional(),
+  username: is.text.optional(),
+  password: is.text.optional(),
+  tls: z
+    .union([is.boolean, tls], 'is not allowed; write true, false, or a section with keys such as ca')
+    .optional(),
+  heartbeat: is
+    .duration('0', '65535s')
+    .refine((value) => value === 0 || value >= 1000, 'is under a second; write a unit, as in 15s, or 0')
+    .optional(),
+  connectTimeout: timeout.optional(),
+  waitForBroker: is.boolean.optional(),
+});
+
+const binding = is.keys({
+  exchange: is.shortText,
+  routingKey: is.oneOrMore(is.shortText).optional(),
+  headers: is.table.optional(),
+  match: is.oneOf('all', 'any').optional(),
+});
+
+const deadLetter = is.keys({
+  exchange: is.shortText,
+  routingKey: is.shortText.optional(),
+  strategy: is.oneOf('at-most-once', 'at-least-once').optional(),
+});
+
+const retry = is.keys({
+  delays: is
+    .listOf(delay)
+    .refine(({ length }) => length < MAX_ATTEMPTS, `is too long; give at most ${MAX_ATTEMPTS - 1} delays`)
+    .optional(),
+  attempts: is.integer(1, MAX_ATTEMPTS).optional(),
+  initial: delay.optional(),
+  multiplier: is.decimal(1, 1000).optional(),
+  max: delay.optional(),
+  jitter: z
+    .union([is.boolean, is.decimal(0, 1)], 'is not allowed; write true, or a number from 0 to 1')
+    .optional(),
+});
+
+/** What a queue tells the broker. */
+export const declaredKeys = {
+  type: is.oneOf('classic', 'quorum', 'stream').optional(),
+  durable: is.boolean.optional(),
+  exclusive: is.boolean.optional(),
+  autoDelete: is.boolean.optional(),
+  perInstance: is.boolean.optional(),
+  messageTtl: is.duration('0', TEN_YEARS).optional(),
+  expires: is.duration('1ms', TEN_YEARS).optional(),
+  maxLength: is.integer(0).optional(),
+  maxLengthBytes: is.bytes(0).optional(),
+  overflow: is.oneOf('drop-head', 'reject-publish', 'reject-publish-dlx').optional(),
+  maxPriority: is.integer(1, 255).optional(),
+  singleActiveConsumer: is.boolean.optional(),
+  deliveryLimit: is.integer(-1).optional(),
+  maxAge: is.maxAge.optional(),
+  deadLetter: z
+    .union([is.off, deadLetter], 'is not allowed; write { exchange, routingKey }, or false')
+    .optional(),
+  arguments: is.table.optional(),
+};
+
+const inheritableKeys = {
+  ...declaredKeys,
+  declare: is.boolean.optional(),
+  prefetch: is.integer(1, 65_535).optional(),
+  concurrency: is.integer(1, 65_535).optional(),
+  ack: is.oneOf('auto', 'manual', 'none').optional(),
+  retry: z
+    .union([is.off, retry], 'is not allowed; write { delays: [1s, 5s] }, { attempts: 4 }, or false')
+    .optional(),
+  parkIn: is.name.optional(),
+  timeout: timeout.optional(),
+  contentType: is.name.optional(),
+  offset: is.offset.optional(),
+  rateLimit: is.keys({ max: is.integer(1), per: timeout }).optional(),
+  breaker: is.keys({ failures: is.integer(1), within: timeout, pause: timeout }).optional(),
+};
+
+export const defaultsSchema = is.keys(inheritableKeys);
+
+export const queueSchema = is.keys({
+  name: is.name.optional(),
+  bindings: is.listOf(binding).optional(),
+  ...inheritableKeys,
+});
+
+export const exchangeSchema = is.keys({
+  name: is.name.optional(),
+  type: is.exchangeType.optional(),
+  declare: is.boolean.optional(),
+  durable: is.boolean.optional(),
+  autoDelete: is.boolean.optional(),
+  internal: is.boolean.optional(),
+  alternateExchange: is.name.optional(),
+  bindings: is.listOf(binding).optional(),
+  arguments: is.table.optional(),
+});
+
+/** Its entries are checked one by one, with `exchangeSchema` or `queueSchema`, so that any key is a name. */
+const named = z
+  .custom(isRecord, 'is not a section; write each name as a key, with no "- " before it')
+  .optional();
+
+const topologyKeys = { exchanges: named, queues: named };
+
+export const topologySchema = is.keys(topologyKeys);
+
+export const rootSchema = is.keys({
+  connection: connection.optional(),
+  ...topologyKeys,
+  defaults: defaultsSchema.optional(),
+  declare: is.boolean.optional(),
+  prefix: is.text
+    .refine(
+      (value) => /^(?!amq(\.|$))[\w.:-]{1,64}$/.test(value),
+      'is not allowed; use 1 to 64 letters, digits and "_.:-", not starting with "amq."',
+    )
+    .optional(),
+  publish: is
+    .keys({
+      timeout: timeout.optional(),
+      maxPending: is.integer(1).optional(),
+      maxPendingBytes: is.bytes(1).optional(),
+    })
+    .optional(),
+  rpc: is.keys({ timeout: timeout.optional() }).optional(),
+  shutdown: is.keys({ timeout: is.duration('0', '24d').optional() }).optional(),
+  limits: is.keys({ messageBytes: is.bytes(1).optional() }).optional(),
+});
+
+export type StatedRoot = z.output<typeof rootSchema>;
+export type StatedConnection = z.output<typeof connection>;
+export type StatedTls = z.output<typeof tls>;
+export type StatedExchange = z.output<typeof exchangeSchema>;
+export type StatedQueue = z.output<typeof queueSchema>;
+export type StatedBinding = z.output<typeof binding>;
+export type StatedRetry = z.output<typeof retry>;

@@ -1,0 +1,58 @@
+import { merge } from './merge.js';
+import type { Problems } from './problems.js';
+import { fromSpring, isSpring } from './spring.js';
+import { filterKeys, fromData, isEmpty, isRecord, section, type Tree } from './tree.js';
+import { type Environment, Variables } from './variables.js';
+import { readYamlFile } from './yaml-file.js';
+
+/** A root holds every key; a topology only exchanges and queues. */
+export type Scope = 'root' | 'topology';
+
+interface Source {
+  readonly file?: unknown;
+  readonly config?: unknown;
+}
+
+/** A source's file with its `config` merged over it. Undefined if either cannot be read as a whole. */
+export function readSource(
+  source: Source,
+  scope: Scope,
+  env: Environment,
+  problems: Problems,
+): Tree | undefined {
+  const { file, config } = source;
+  if (file !== undefined && (typeof file !== 'string' || file === '')) {
+    problems.add({ path: ['file'] }, 'this is not a path; give the path of a YAML file');
+    return undefined;
+  }
+  if (config !== undefined && !isRecord(config)) {
+    problems.add({ path: ['config'] }, 'this is not an object; give one in the shape of the YAML');
+    return undefined;
+  }
+  const base = file === undefined ? section({ path: [] }, []) : readFile(file, scope, env, problems);
+  return base && merge(base, fromData(config ?? {}));
+}
+
+function readFile(file: string, scope: Scope, env: Environment, problems: Problems): Tree | undefined {
+  const documents = readYamlFile(file, problems)?.filter((document) => !isEmpty(document));
+  if (!documents) return undefined;
+  const stray = documents.find(({ kind }) => kind !== 'section');
+  if (stray) {
+    problems.add(
+      stray,
+      'the file does not hold keys and values; write "key: value", with a space after the colon',
+    );
+    return undefined;
+  }
+  if (documents.some(isSpring)) return fromSpring(documents, scope === 'root', env, problems);
+
+  const [first = section({ path: [], at: { file, line: 1, column: 1 } }, []), second] = documents;
+  if (second) {
+    problems.add(
+      second,
+      'a second document starts here, which only a Spring file may have; remove the "---"',
+    );
+    return undefined;
+  }
+  return new Variables(env).replaceIn(filterKeys(first, (key) => !key.startsWith('x-')));
+}

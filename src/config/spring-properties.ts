@@ -1,0 +1,103 @@
+import type { Problems } from './problems.js';
+import { childrenOf, entriesOf, isEmpty, type Origin, textOf, type Tree } from './tree.js';
+import { type Environment, Variables } from './variables.js';
+
+/** Spring's relaxed binding: `virtual-host`, `virtualHost` and `virtual_host` are one name. */
+export function canonical(name: string): string {
+  return name.toLowerCase().replace(/[-_]/g, '');
+}
+
+/** A Spring file's values by dotted name, however they were nested or spelled. A later document wins. */
+export class SpringProperties {
+  readonly variables: Variables;
+  private readonly values = new Map<string, Tree>();
+
+  constructor(documents: readonly Tree[], env: Environment) {
+    for (const document of documents) this.collect(document, '');
+    this.variables = new Variables(env, (name) => textOf(this.values.get(canonical(name))));
+  }
+
+  /** The value with its variables replaced; undefined if it is absent or empty. */
+  get(name: string): Tree | undefined {
+    const value = this.values.get(canonical(name));
+    return value && !isEmpty(value) ? this.variables.replaceIn(value) : undefined;
+  }
+
+  /** The canonical names below `prefix`, without it, and where each stands. */
+  below(prefix: string): [string, Origin][] {
+    const start = `${canonical(prefix)}.`;
+    return [...this.values]
+      .filter(([name]) => name.startsWith(start))
+      .map(([name, { path, keyAt }]) => [name.slice(start.length), { path, at: keyAt }]);
+  }
+
+  /** Where `prefix`, or the first name below it, stands. */
+  find(prefix: string): Origin | undefined {
+    return this.values.get(canonical(prefix)) ?? this.below(prefix)[0]?.[1];
+  }
+
+  private collect(tree: Tree, prefix: string): void {
+    for (const [key, value] of entriesOf(tree)) {
+      // No name that matters is this long, and long keys would multiply down the levels.
+      const name = (prefix + canonical(key)).slice(0, 255);
+      if (value.kind === 'section' && value.entries.size > 0) this.collect(value, `${name}.`);
+      else this.values.set(name, value);
+    }
+  }
+}
+
+/** The items of a YAML list, or of a comma-separated value. */
+export function itemsOf(tree: Tree | undefined): string[] {
+  return (tree?.kind === 'list' ? childrenOf(tree) : [tree])
+    .flatMap((item) => textOf(item)?.split(',') ?? [])
+    .map((item) => item.trim())
+    .filter((item) => item !== '');
+}
+
+/** The documents that Spring would apply under the active profiles. */
+export function activeDocuments(documents: readonly Tree[], env: Environment, problems: Problems): Tree[] {
+  const conditions = documents.map((document) => {
+    const properties = new SpringProperties([document], env);
+    const platform = properties.get('spring.config.activate.on-cloud-platform');
+    if (platform && isSpringRabbit(properties)) {
+      problems.add(platform, 'activation by cloud platform is not supported; use on-profile');
+    }
+    return (
+      platform ?? properties.get('spring.config.activate.on-profile') ?? properties.get('spring.profiles')
+    );
+  });
+  if (conditions.every((condition) => !condition)) return [...documents];
+
+  const common = documents.filter((_document, index) => !conditions[index]);
+  const active = activeProfiles(new SpringProperties(common, env), env, problems);
+  return documents.filter((_document, index) => {
+    const condition = conditions[index];
+    if (!condition) return true;
+    const profiles = itemsOf(condition);
+    if (condition.fault || profiles.some((profile) => /[&|()]/.test(profile))) {
+      problems.add(
+        condition,
+        condition.fault ?? 'profile expressions are not supported; list names, or !name',
+      );
+    }
+    return profiles.some((name) => (name.startsWith('!') ? !active.has(name.slice(1)) : active.has(name)));
+  });
+}
+
+export function isSpringRabbit(properties: SpringProperties): boolean {
+  return ['spring.rabbitmq', 'rabbitmq', 'mqconfig'].some((prefix) => properties.find(prefix));
+}
+
+function activeProfiles(properties: SpringProperties, env: Environment, problems: Problems): Set<string> {
+  const read = (name: string): string[] => {
+    const value = properties.get(`spring.profiles.${name}`);
+    if (value?.fault) problems.add(value, value.fault);
+    return itemsOf(value);
+  };
+  const chosen = env.SPRING_PROFILES_ACTIVE?.match(/[^\s,]+/g) ?? read('active');
+  const active = new Set([...chosen, ...read('include')]);
+  if (active.size === 0) for (const name of read('default')) active.add(name);
+  if (active.size === 0) active.add('default');
+  for (const name of active) for (const member of read(`group.${name}`)) active.add(member);
+  return active;
+}

@@ -1,0 +1,139 @@
+import { distance } from 'fastest-levenshtein';
+import type { Problems } from './problems.js';
+import { canonical, itemsOf, type SpringProperties } from './spring-properties.js';
+import { descendants, faulty, list, type Origin, scalar, section, textOf, type Tree } from './tree.js';
+import { toBoolean } from './values.js';
+
+type Entry = readonly [string, Tree | undefined];
+type Lookup = (name: string) => Tree | undefined;
+
+const LISTENER = ['acknowledge-mode', 'prefetch', 'retry.enabled', 'retry.max-attempts', 'retry.max-retries'];
+const INTERVALS = ['retry.initial-interval', 'retry.multiplier', 'retry.max-interval'];
+const MAPPED = [
+  ...['host', 'port', 'virtual-host', 'username', 'password', 'addresses', 'ssl.enabled'],
+  ...['requested-heartbeat', 'connection-timeout'],
+  ...['simple', 'direct'].flatMap((type) =>
+    [...LISTENER, ...INTERVALS].map((key) => `listener.${type}.${key}`),
+  ),
+];
+
+/** `spring.rabbitmq`, or a top-level `rabbitmq`, as our `connection` and `defaults`. */
+export function rabbitSettings(properties: SpringProperties, problems: Problems): Entry[] {
+  const origin = properties.find('spring.rabbitmq') ?? properties.find('rabbitmq');
+  if (!origin) return [];
+  const prefix = properties.find('spring.rabbitmq') ? 'spring.rabbitmq' : 'rabbitmq';
+  const get: Lookup = (name) => properties.get(`${prefix}.${name}`);
+  const here = { path: [prefix], at: origin.keyAt ?? origin.at };
+
+  const whole = properties.get(prefix);
+  if (whole && whole.kind !== 'section') {
+    return [['connection', faulty(whole, 'this is not a section; put host and the other keys below it')]];
+  }
+  reportSlips(properties.below(prefix), problems);
+  return [
+    ['connection', section(here, connection(get, here))],
+    ['defaults', section(here, listener(get))],
+  ];
+}
+
+/** Other keys are Spring's business, or the application's. But a slip must not turn into Spring's default. */
+function reportSlips(names: readonly [string, Origin][], problems: Problems): void {
+  for (const [name, origin] of names) {
+    if (MAPPED.some((known) => canonical(known) === name)) continue;
+    const sorted = (text: string): string => text.split('').sort().join('');
+    const meant = MAPPED.find(
+      (known) => distance(canonical(known), name.trim()) <= 1 || sorted(canonical(known)) === sorted(name),
+    );
+    const advice = name === 'vhost' ? 'virtual-host' : meant;
+    if (advice) problems.add(origin, `unknown key; did you mean "${advice}"?`);
+  }
+}
+
+function connection(get: Lookup, origin: Origin): Entry[] {
+  const tls = tlsOf(get);
+  const addresses = get('addresses');
+  const timeout = get('connection-timeout');
+  const common: Entry[] = [
+    ['tls', tls],
+    ['heartbeat', duration(get('requested-heartbeat'), 's')],
+    // Spring's 0 is no limit, and start-up always has one.
+    ['connectTimeout', textOf(timeout) === '0' ? undefined : duration(timeout, 'ms')],
+  ];
+  const login: Entry[] = [
+    ['username', get('username')],
+    ['password', get('password')],
+  ];
+  const vhost = get('virtual-host');
+  const vhostEntry: Entry = ['vhost', textOf(vhost) === '' ? undefined : vhost];
+
+  const unusable = addresses && [...descendants(addresses)].find(({ fault }) => fault);
+  if (unusable) return [['urls', unusable], ...common];
+  const items = itemsOf(addresses);
+  if (!addresses || items.length === 0) {
+    const host = get('host') ?? scalar(origin, 'localhost');
+    return [['host', host], ['port', get('port')], vhostEntry, ...login, ...common];
+  }
+
+  // As in Spring, the first address's login and vhost serve every node, and beat the separate keys.
+  const parts = items.map((item) => /^(\w+:\/\/)?(.*@)?([^/]*)(\/.*)?$/s.exec(item) ?? []);
+  const [, , firstLogin = '', , firstPath = ''] = parts[0] ?? [];
+  const fallback = tls && toBoolean(textOf(tls)) !== false ? 'amqps://' : 'amqp://';
+  const urls = parts.map(([, scheme = fallback, , host]) =>
+    scalar(addresses, scheme + firstLogin + host + firstPath),
+  );
+  return [
+    ['urls', list(addresses, urls)],
+    ...(firstLogin ? [] : login),
+    ...(firstPath ? [] : [vhostEntry]),
+    ...common,
+  ];
+}
+
+function tlsOf(get: Lookup): Tree | undefined {
+  const enabled = get('ssl.enabled');
+  const store = get('ssl.bundle') ?? (enabled && (get('ssl.key-store') ?? get('ssl.trust-store')));
+  if (toBoolean(textOf(enabled)) === false) return undefined;
+  return store ? faulty(store, 'Java key stores cannot be read; give PEM files in connection.tls') : enabled;
+}
+
+function listener(get: Lookup): Entry[] {
+  const stated = (type: string): boolean => LISTENER.some((key) => get(`listener.${type}.${key}`));
+  const chosen = textOf(get('listener.type'))?.toLowerCase();
+  const type = chosen ?? (stated('direct') && !stated('simple') ? 'direct' : 'simple');
+  const setting: Lookup = (name) => get(`listener.${type}.${name}`);
+  const ack = setting('acknowledge-mode');
+  return [
+    ['ack', ack],
+    ['prefetch', setting('prefetch')],
+    ['retry', retry((name) => setting(`retry.${name}`))],
+  ];
+}
+
+function retry(get: Lookup): Tree | undefined {
+  const enabled = get('enabled');
+  if (!enabled || enabled.fault) return enabled;
+  const on = toBoolean(textOf(enabled));
+  if (on === false) return enabled;
+  if (on !== true) return faulty(enabled, 'this value is not true or false; write one of them');
+
+  const retries = get('max-retries');
+  const count = textOf(retries) ?? '';
+  const attempts = retries && /^\d+$/.test(count) ? scalar(retries, Number(count) + 1) : retries;
+  return section(enabled, [
+    ['attempts', attempts ?? get('max-attempts') ?? scalar(enabled, 3)],
+    ['initial', duration(get('initial-interval'), 'ms') ?? scalar(enabled, '1s')],
+    ['multiplier', get('multiplier') ?? scalar(enabled, 1)],
+    ['max', duration(get('max-interval'), 'ms') ?? scalar(enabled, '10s')],
+  ]);
+}
+
+/** Spring's durations are ours, but for a bare number, whose unit depends on the key, and ISO 8601. */
+function duration(tree: Tree | undefined, unit: 's' | 'ms'): Tree | undefined {
+  const text = textOf(tree);
+  if (!tree || text === undefined) return tree;
+  if (/^\d+$/.test(text)) return scalar(tree, text + unit);
+  const iso = /^PT(?=\d)(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?$/i.exec(text);
+  if (!iso) return tree;
+  const [, hours = 0, minutes = 0, seconds = 0] = iso;
+  return scalar(tree, (Number(hours) * 3600 + Number(minutes) * 60 + Number(seconds)) * 1000);
+}

@@ -1,0 +1,21 @@
+import { readFileSync, statSync } from 'node:fs';
+
+export const MAX_FILE_BYTES = 1024 * 1024;
+
+/** A small file's text, or why there is none. The reason follows the file's name in a sentence. */
+export function readTextFile(path: string): { text: string } | { failure: string } {
+  try {
+    const stats = statSync(path);
+    if (!stats.isFile()) return { failure: 'is not a regular file; give the path of one' };
+    if (stats.size > MAX_FILE_BYTES) return { failure: 'is larger than the limit of 1 MiB; split it' };
+    return { text: new TextDecoder('utf-8', { fatal: true }).decode(readFileSync(path)) };
+  } catch (error) {
+    const { code } = error as NodeJS.ErrnoException;
+    if (code === 'ERR_ENCODING_INVALID_ENCODED_DATA') {
+      return { failure: 'is not UTF-8 text (it may be UTF-16 or a Windows code page); save it as UTF-8' };
+    }
+    return code === 'ENOENT'
+      ? { failure: 'does not exist; a relative path starts at the working directory' }
+      : { failure: `cannot be read (${code}); check its path and permissions` };
+  }
+}

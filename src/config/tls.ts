@@ -1,0 +1,41 @@
+import { resolve } from 'node:path';
+import { createSecureContext } from 'node:tls';
+import { messageOf } from '../message/errors.js';
+import { defined } from './check.js';
+import { escape, type Report } from './problems.js';
+import type { StatedTls } from './schema.js';
+import type { TlsSettings } from './settings.js';
+import { readTextFile } from './text-file.js';
+import type { Path } from './tree.js';
+
+const PEM = '-----BEGIN ';
+
+/** Reads the files that `tls` names, and makes sure that the certificate, key and passphrase go together. */
+export function resolveTls(stated: StatedTls, report: Report): TlsSettings {
+  const read = (value: string | undefined, path: Path): string | undefined => {
+    if (value === undefined || value.includes(PEM)) return value;
+    const file = readTextFile(value);
+    if ('text' in file && file.text.includes(PEM)) return file.text;
+    // A key in another encoding would be taken for a path, and must not be shown.
+    const name = /^[^\n]{1,200}\.\w{1,4}$/.test(value) ? escape(resolve(value)) : 'the file that this names';
+    report(path, `${name} ${'failure' in file ? file.failure : 'holds no PEM block; convert it to PEM'}`);
+    return undefined;
+  };
+  const { passphrase, servername } = stated;
+  const ca = stated.ca?.flatMap((value, index) => read(value, ['ca', index]) ?? []);
+  const cert = read(stated.cert, ['cert']);
+  const key = read(stated.key, ['key']);
+
+  if ((stated.cert === undefined) !== (stated.key === undefined)) {
+    report(
+      [stated.cert === undefined ? 'cert' : 'key'],
+      'a client certificate needs both cert and key; add this',
+    );
+  }
+  try {
+    if (cert && key) createSecureContext({ cert, key, passphrase });
+  } catch (error) {
+    report([], `cert and key cannot be used (${escape(messageOf(error))}); check them and the passphrase`);
+  }
+  return defined({ ca, cert, key, passphrase, servername });
+}

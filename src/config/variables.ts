@@ -1,0 +1,127 @@
+import { MAX_FILE_BYTES } from './text-file.js';
+import { entriesOf, faulty, list, MAX_DEPTH, type Scalar, scalar, section, type Tree } from './tree.js';
+
+export type Environment = Readonly<Record<string, string | undefined>>;
+
+const MAX_EXPANDED_TEXT = 8 * MAX_FILE_BYTES;
+const MAX_REPLACEMENTS = 100_000;
+const LITERAL = 'or $${ for a literal ${';
+
+/** Ends the replacement of one value. */
+class Unusable extends Error {}
+
+/** Replaces the variables in the values of one file. A value that cannot be completed becomes a fault. */
+export class Variables {
+  private characters = 0;
+  private replacements = 0;
+
+  /** `property` makes it a Spring file's: `${VAR:default}` works, and a name may be another property's. */
+  constructor(
+    private readonly env: Environment,
+    private readonly property?: (name: string) => string | undefined,
+  ) {}
+
+  replaceIn(tree: Tree): Tree {
+    if (tree.kind === 'scalar') return this.replaceInScalar(tree);
+    if (tree.kind === 'list') {
+      return list(
+        tree,
+        tree.items.map((item) => this.replaceIn(item)),
+      );
+    }
+    return section(
+      tree,
+      entriesOf(tree).map(([key, value]) => [key, this.replaceIn(value)]),
+    );
+  }
+
+  private replaceInScalar(tree: Scalar): Scalar {
+    const { value } = tree;
+    if (typeof value !== 'string' || !value.includes('${')) return tree;
+    // What looks like a variable in the middle of a password may be a part of it.
+    const discreet = /pass|url|addresses/i.test(tree.path.slice(-2).join()) && !/^\$\{[^}]*\}$/.test(value);
+    try {
+      const text = this.replace(value, discreet, 0);
+      if (tree.text === undefined) return scalar(tree, text);
+      return {
+        ...scalar(tree, /^(-?(0|[1-9]\d{0,14})|true|false)$/.test(text) ? JSON.parse(text) : text),
+        text,
+      };
+    } catch (error) {
+      if (error instanceof Unusable) return faulty(tree, error.message);
+      throw error;
+    }
+  }
+
+  private replace(text: string, discreet: boolean, depth: number): string {
+    this.spend(text);
+    if (depth > MAX_DEPTH) throw new Unusable('variables refer to each other without end; break the circle');
+    const unset: string[] = [];
+    let result = '';
+    let from = 0;
+    for (let start = text.indexOf('${'); start >= 0; start = text.indexOf('${', from)) {
+      if (start > from && text[start - 1] === '$') {
+        result += `${text.slice(from, start)}{`;
+        from = start + 2;
+        continue;
+      }
+      const end = closingBrace(text, start + 2);
+      const body = text.slice(start + 2, end);
+      const value = this.evaluate(body, discreet, depth);
+      if (value === undefined) unset.push(body);
+      result += text.slice(from, start) + this.spend(value ?? '');
+      from = end + 1;
+    }
+    if (unset.length > 0) throw new Unusable(describeUnset(unset, discreet));
+    return result + text.slice(from);
+  }
+
+  private evaluate(body: string, discreet: boolean, depth: number): string | undefined {
+    if (++this.replacements > MAX_REPLACEMENTS) {
+      throw new Unusable(`the file uses variables more than ${MAX_REPLACEMENTS} times; use fewer`);
+    }
+    const form = this.property ? /^([\w.-]{1,255})(?:(:-?)(.*))?$/s : /^(\w{1,255})(?:(:-)(.*))?$/s;
+    const [, name, operator, fallback] = form.exec(body) ?? [];
+    if (name === undefined) {
+      throw new Unusable(`a variable is malformed; write \${NAME}, \${NAME:-default}, ${LITERAL}`);
+    }
+    const value = this.lookUp(name, discreet, depth);
+    const useFallback =
+      fallback !== undefined && (value === undefined || (value === '' && operator === ':-'));
+    return useFallback ? this.replace(fallback, discreet, depth + 1) : value;
+  }
+
+  private lookUp(name: string, discreet: boolean, depth: number): string | undefined {
+    const read = (key: string): string | undefined =>
+      Object.hasOwn(this.env, key) ? this.env[key] : undefined;
+    if (!this.property) return read(name);
+    const value = read(name) ?? read(name.replace(/[.-]/g, '_').toUpperCase());
+    if (value !== undefined) return value;
+    const property = this.property(name);
+    return property && this.replace(property, discreet, depth + 1);
+  }
+
+  private spend(text: string): string {
+    this.characters += text.length;
+    if (this.characters <= MAX_EXPANDED_TEXT) return text;
+    throw new Unusable('variables expand to more than 8 MiB of text; use fewer');
+  }
+}
+
+function closingBrace(text: string, from: number): number {
+  let open = 1;
+  for (let index = from; index < text.length; index++) {
+    if (text[index] === '{') open++;
+    else if (text[index] === '}' && --open === 0) return index;
+  }
+  throw new Unusable(`a "\${" is never closed; add the "}", ${LITERAL}`);
+}
+
+function describeUnset(unset: readonly string[], discreet: boolean): string {
+  const names = [...new Set(unset)].slice(0, 10);
+  if (discreet && names.some((name) => /[a-z]/.test(name))) {
+    return `a variable in this value is not set; set it, or write $\${ for a literal \${`;
+  }
+  const subject = names.length > 1 ? `variables ${names.join(', ')} are` : `variable ${names[0]} is`;
+  return `the ${subject} not set; set it, or give a default as in \${${names[0]}:-default}`;
+}

@@ -1,0 +1,138 @@
+import { resolve } from 'node:path';
+import {
+  type Alias,
+  type Document,
+  isAlias,
+  isMap,
+  isScalar,
+  isSeq,
+  type Node,
+  visit,
+  type YAMLMap,
+} from 'yaml';
+import { escape, type Problems } from './problems.js';
+import { MAX_FILE_BYTES, readTextFile } from './text-file.js';
+import { entriesOf, list, MAX_DEPTH, MAX_VALUES, type Origin, type Place } from './tree.js';
+import { scalar, section, type Tree } from './tree.js';
+import { type ParsedYaml, parseYaml, TOO_DEEP, TOO_MANY } from './yaml-syntax.js';
+
+const MAX_EXPANDED_TEXT = 8 * MAX_FILE_BYTES;
+
+/** A tree for each document, aliases and merge keys expanded. Undefined if the file cannot be read whole. */
+export function readYamlFile(file: string, problems: Problems): Tree[] | undefined {
+  const read = readTextFile(file);
+  if ('failure' in read) {
+    problems.add({ path: [] }, `${escape(resolve(file))} ${read.failure}`);
+    return undefined;
+  }
+  const parsed = parseYaml(file, read.text, problems);
+  return parsed && new Expansion(parsed, problems).run();
+}
+
+class Expansion {
+  private readonly targets = new Map<Alias, Node | undefined>();
+  private values = 0;
+  private characters = 0;
+  private overLimit = false;
+
+  constructor(
+    private readonly yaml: ParsedYaml,
+    private readonly problems: Problems,
+  ) {}
+
+  run(): Tree[] | undefined {
+    const trees = this.yaml.documents.map((document) => {
+      this.findTargets(document);
+      return this.expand(document.contents, { path: [] }, 0);
+    });
+    return this.overLimit ? undefined : trees;
+  }
+
+  /** In one pass: `Alias.resolve` searches the document again for each alias. */
+  private findTargets(document: Document): void {
+    const anchors = new Map<string, Node>();
+    visit(document, {
+      Node: (_key, node) => {
+        if (isAlias(node)) this.targets.set(node, anchors.get(node.source));
+        else if (node.anchor) anchors.set(node.anchor, node);
+      },
+    });
+  }
+
+  private expand(written: unknown, { path, keyAt }: Origin, depth: number): Tree {
+    const node = isAlias(written) ? this.targets.get(written) : written;
+    const hasText = isScalar(node) && (node.source !== '' || node.type !== 'PLAIN');
+    const at = hasText || isAlias(written) ? this.placeOf(written) : (keyAt ?? this.placeOf(written));
+    const origin = { path, at, keyAt };
+    if (!this.spend(origin, depth, isScalar(node) ? node.source : '')) return scalar(origin, null);
+
+    if (isMap(node)) return this.expandMap(node, origin, depth);
+    if (isSeq(node)) {
+      return list(
+        origin,
+        node.items.map((item, index) => this.expand(item, { path: [...path, index] }, depth + 1)),
+      );
+    }
+    if (isScalar(node)) {
+      return { ...scalar(origin, node.value), text: node.type === 'PLAIN' ? node.source : undefined };
+    }
+    if (!isAlias(written)) return scalar(origin, null);
+    this.problems.add(
+      origin,
+      '"*" starts an alias, and no anchor above has its name; quote it if it is text',
+    );
+    return { ...scalar(origin, null), rejected: true };
+  }
+
+  private expandMap(map: YAMLMap, origin: Origin, depth: number): Tree {
+    const own = new Map<string, Tree>();
+    const merged = new Map<string, Tree>();
+    for (const pair of map.items) {
+      const key = isAlias(pair.key) ? this.targets.get(pair.key) : pair.key;
+      const keyAt = this.placeOf(pair.key) ?? origin.at;
+      if (!this.spend(origin, depth, isScalar(key) ? key.source : '', 0)) break;
+      if (!isScalar(key)) {
+        this.problems.add({ path: origin.path, at: keyAt }, 'a key must be text; put it in quotes');
+      } else if (key.source === '<<' && key.type === 'PLAIN') {
+        const bases = isSeq(pair.value) ? pair.value.items : [pair.value];
+        for (const base of bases) this.mergeInto(merged, this.expand(base, origin, depth + 1));
+      } else {
+        const name = key.source ?? '';
+        const path = [...origin.path, name];
+        const first = own.get(name)?.keyAt;
+        if (first)
+          this.problems.add({ path, at: keyAt }, `duplicate of the key on line ${first.line}; keep one`);
+        const value = this.expand(pair.value, { path, keyAt }, depth + 1);
+        if (!first) own.set(name, value);
+      }
+    }
+    return section(origin, [...merged, ...own]);
+  }
+
+  private mergeInto(merged: Map<string, Tree>, base: Tree): void {
+    if (base.kind !== 'section' && !this.overLimit) {
+      this.problems.addAt(base, [], '"<<" merges only sections; give it the alias of one');
+    }
+    for (const [key, value] of entriesOf(base)) if (!merged.has(key)) merged.set(key, value);
+  }
+
+  /** Aliases can multiply a small file without bound, so the limits count what they expand to. */
+  private spend({ at }: Origin, depth: number, text = '', values = 1): boolean {
+    if (this.overLimit) return false;
+    this.values += values;
+    this.characters += text.length;
+    const excess =
+      (depth > MAX_DEPTH && `${TOO_DEEP}, and use no alias inside its own anchor`) ||
+      (this.values > MAX_VALUES && TOO_MANY) ||
+      (this.characters > MAX_EXPANDED_TEXT && 'aliases expand to more than 8 MiB of text; use fewer');
+    if (!excess) return true;
+    this.overLimit = true;
+    this.problems.add({ path: [], at }, excess);
+    return false;
+  }
+
+  private placeOf(node: unknown): Place | undefined {
+    const offset = (node as Node | null | undefined)?.range?.[0];
+    return offset === undefined ? undefined : this.yaml.placeOf(offset);
+  }
+}

@@ -1,0 +1,80 @@
+import { Composer, type CST, type Document, type ErrorCode, Lexer, LineCounter, Parser } from 'yaml';
+import type { Problems } from './problems.js';
+import { MAX_DEPTH, MAX_VALUES, type Place } from './tree.js';
+
+export interface ParsedYaml {
+  readonly documents: readonly Document.Parsed[];
+  readonly placeOf: (offset: number) => Place;
+}
+
+export const TOO_DEEP = `nested more than ${MAX_DEPTH} deep; flatten it`;
+export const TOO_MANY = `more than ${MAX_VALUES} values, counting each use of an alias; split the file`;
+
+// Room for the punctuation and the space around each value.
+const MAX_LEXEMES = 5 * MAX_VALUES;
+
+const QUOTE_IT = 'put the value in single quotes';
+const INDENT_OR_QUOTE =
+  'check the indentation and the space after each ":", and quote a value that holds ": "';
+
+// The parser's own messages quote the source, where a password may stand.
+const SYNTAX: Partial<Record<ErrorCode, string>> = {
+  TAB_AS_INDENT: 'a tab is used to indent; YAML allows only spaces',
+  BAD_INDENT: 'wrong indentation, or a bracket left open; line up the keys of one section',
+  BAD_DQ_ESCAPE: `a backslash in double quotes starts an unknown escape; ${QUOTE_IT}`,
+  BAD_SCALAR_START: `a value starts with a character that YAML reserves; ${QUOTE_IT}`,
+  BAD_ALIAS: `"*" and "&" start an alias and an anchor; ${QUOTE_IT}`,
+  TAG_RESOLVE_FAILED: `"!" starts a tag, and this one is not supported; ${QUOTE_IT}`,
+  BLOCK_AS_IMPLICIT_KEY: `a key cannot start here; ${INDENT_OR_QUOTE}`,
+  MULTILINE_IMPLICIT_KEY: `a key runs over several lines; ${INDENT_OR_QUOTE}`,
+  MISSING_CHAR: 'a quote, bracket, comma, colon or space is missing; add it',
+};
+const UNEXPECTED = `YAML does not expect this here; check the indentation, or ${QUOTE_IT}`;
+
+/** Undefined, with the problems added, if the text is not well-formed YAML within the limits. */
+export function parseYaml(file: string, text: string, problems: Problems): ParsedYaml | undefined {
+  const source = text.replace(/\r\n?/g, '\n');
+  const lines = new LineCounter();
+  const placeOf = (offset: number): Place => {
+    const { line, col } = lines.linePos(offset);
+    return { file, line, column: col };
+  };
+
+  // Token by token, so that the limits hold before anything recurses.
+  const parser = new Parser(lines.addNewLine);
+  const tokens: CST.Token[] = [];
+  let lexemes = 0;
+  lines.addNewLine(0);
+  for (const lexeme of new Lexer().lex(source)) {
+    tokens.push(...parser.next(lexeme));
+    const tooDeep = parser.stack.length > MAX_DEPTH + 2;
+    if (tooDeep || ++lexemes > MAX_LEXEMES) {
+      problems.add({ path: [], at: placeOf(parser.offset) }, tooDeep ? TOO_DEEP : TOO_MANY);
+      return undefined;
+    }
+  }
+  tokens.push(...parser.end());
+
+  // The parser's check for duplicate keys takes quadratic time, and cannot name the first of the two.
+  const composer = new Composer({ schema: 'core', resolveKnownTags: false, merge: false, uniqueKeys: false });
+  const documents = [...composer.compose(tokens, true)];
+  const errors = documents.flatMap((document) => [
+    ...document.errors,
+    ...document.warnings.filter(({ code }) => code === 'TAG_RESOLVE_FAILED'),
+  ]);
+
+  const reported = new Set<number>();
+  for (const { code, pos } of errors) {
+    const at = placeOf(pos[0]);
+    if (reported.has(at.line)) continue;
+    reported.add(at.line);
+    const line = source.slice(lines.lineStarts[at.line - 1], lines.lineStarts[at.line]);
+    problems.add({ path: [], at }, describe(code, line, at.column));
+  }
+  return errors.length === 0 ? { documents, placeOf } : undefined;
+}
+
+function describe(code: ErrorCode, line: string, column: number): string {
+  if (line.startsWith('${', column - 2)) return `a variable inside { } or [ ] needs quotes; ${QUOTE_IT}`;
+  return SYNTAX[/^ *\t/.test(line) ? 'TAB_AS_INDENT' : code] ?? UNEXPECTED;
+}
