@@ -7,11 +7,13 @@ import { toBoolean } from './values.js';
 type Entry = readonly [string, Tree | undefined];
 type Lookup = (name: string) => Tree | undefined;
 
+const ADDRESS = ['host', 'port', 'virtual-host', 'username', 'password', 'addresses', 'ssl.enabled'];
 const LISTENER = ['acknowledge-mode', 'prefetch', 'retry.enabled', 'retry.max-attempts', 'retry.max-retries'];
 const INTERVALS = ['retry.initial-interval', 'retry.multiplier', 'retry.max-interval'];
 const MAPPED = [
-  ...['host', 'port', 'virtual-host', 'username', 'password', 'addresses', 'ssl.enabled'],
-  ...['requested-heartbeat', 'connection-timeout'],
+  ...ADDRESS,
+  'requested-heartbeat',
+  'connection-timeout',
   ...['simple', 'direct'].flatMap((type) =>
     [...LISTENER, ...INTERVALS].map((key) => `listener.${type}.${key}`),
   ),

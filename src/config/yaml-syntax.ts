@@ -13,6 +13,9 @@ export const TOO_MANY = `more than ${MAX_VALUES} values, counting each use of an
 // Room for the punctuation and the space around each value.
 const MAX_LEXEMES = 5 * MAX_VALUES;
 
+// Pasted from a web page. YAML takes it for text, so a key would quietly become another key, or a value.
+const FALSE_SPACE = /^([\w.-]+:|-)?[\u00a0\u2007\u202f\u3000]/;
+
 const QUOTE_IT = 'put the value in single quotes';
 const INDENT_OR_QUOTE =
   'check the indentation and the space after each ":", and quote a value that holds ": "';
@@ -43,9 +46,11 @@ export function parseYaml(file: string, text: string, problems: Problems): Parse
   // Token by token, so that the limits hold before anything recurses.
   const parser = new Parser(lines.addNewLine);
   const tokens: CST.Token[] = [];
+  const falseSpaces: number[] = [];
   let lexemes = 0;
   lines.addNewLine(0);
   for (const lexeme of new Lexer().lex(source)) {
+    if (FALSE_SPACE.test(lexeme)) falseSpaces.push(parser.offset);
     tokens.push(...parser.next(lexeme));
     const tooDeep = parser.stack.length > MAX_DEPTH + 2;
     if (tooDeep || ++lexemes > MAX_LEXEMES) {
@@ -54,6 +59,13 @@ export function parseYaml(file: string, text: string, problems: Problems): Parse
     }
   }
   tokens.push(...parser.end());
+  for (const offset of falseSpaces) {
+    problems.add(
+      { path: [], at: placeOf(offset) },
+      'a no-break or wide space stands here; use a plain space',
+    );
+  }
+  if (falseSpaces.length > 0) return undefined;
 
   // The parser's check for duplicate keys takes quadratic time, and cannot name the first of the two.
   const composer = new Composer({ schema: 'core', resolveKnownTags: false, merge: false, uniqueKeys: false });
@@ -75,6 +87,7 @@ export function parseYaml(file: string, text: string, problems: Problems): Parse
 }
 
 function describe(code: ErrorCode, line: string, column: number): string {
+  if (line.startsWith('```')) return 'a Markdown fence is not YAML; remove the lines with ```';
   if (line.startsWith('${', column - 2)) return `a variable inside { } or [ ] needs quotes; ${QUOTE_IT}`;
   return SYNTAX[/^ *\t/.test(line) ? 'TAB_AS_INDENT' : code] ?? UNEXPECTED;
 }
