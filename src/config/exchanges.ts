@@ -63,18 +63,19 @@ export class Exchanges {
     });
   }
 
-  /** Whether a message with this routing key, or with any if undefined, may flow through one of `bindings`. */
-  mayRoute(from: string, routingKey: string | undefined, bindings: readonly StatedBinding[] = []): boolean {
-    const pending = [...bindings];
-    const seen = new Set<string>();
-    for (const binding of pending) {
-      if (routingKey !== undefined && !accepts(binding, this.typeOf(binding.exchange), routingKey)) continue;
-      if (binding.exchange === from) return true;
-      if (!seen.has(binding.exchange))
-        pending.push(...(this.first.get(binding.exchange)?.stated.bindings ?? []));
-      seen.add(binding.exchange);
+  /** A test of whether a binding may get what is sent to `from` with this routing key, or with any if undefined. */
+  routeFrom(from: string, routingKey: string | undefined): (binding: StatedBinding) => boolean {
+    const passes = (binding: StatedBinding): boolean =>
+      routingKey === undefined || accepts(binding, this.typeOf(binding.exchange), routingKey);
+    const onward = new Map<string, Set<string>>();
+    for (const { key, stated } of this.first.values()) {
+      for (const { exchange } of stated.bindings?.filter(passes) ?? []) {
+        onward.set(exchange, (onward.get(exchange) ?? new Set<string>()).add(key));
+      }
     }
-    return false;
+    const reached = new Set([from]);
+    for (const key of reached) for (const next of onward.get(key) ?? []) reached.add(next);
+    return (binding) => reached.has(binding.exchange) && passes(binding);
   }
 
   /** Undefined where it is not known, as for another service's exchange that states none. */

@@ -22,6 +22,7 @@ export class Queues {
   /** The queues that park in a queue, by its name. */
   private readonly sources = new Map<string, Queue[]>();
   private readonly types = new Map<Queue, QueueType>();
+  private readonly getsDefaultDeadLetters: (queue: Queue) => boolean;
 
   constructor(
     private readonly definitions: readonly Queue[],
@@ -30,6 +31,7 @@ export class Queues {
     private readonly problems: Problems,
   ) {
     this.first = byKey(definitions);
+    this.getsDefaultDeadLetters = this.receiversOf(defaults.stated.deadLetter);
     this.byName = new Map([...this.first.values()].map((queue) => [queue.name, queue]));
     for (const queue of this.first.values()) {
       const target = this.parkingName(queue, queue.stated.parkIn ?? defaults.stated.parkIn);
@@ -101,13 +103,15 @@ export class Queues {
   private defaultsFor(queue: Queue): StatedQueue {
     const { stated } = this.defaults;
     if (this.isParkingQueue(queue)) return forParkingQueue(stated);
-    if (!stated.deadLetter) return stated;
-    const { exchange, routingKey } = stated.deadLetter;
-    const receivesThem =
-      exchange === ''
-        ? [undefined, queue.key, queue.name].includes(routingKey)
-        : this.exchanges.mayRoute(exchange, routingKey, queue.stated.bindings);
-    return receivesThem ? { ...stated, deadLetter: undefined } : stated;
+    return this.getsDefaultDeadLetters(queue) ? { ...stated, deadLetter: undefined } : stated;
+  }
+
+  private receiversOf(deadLetter: StatedQueue['deadLetter']): (queue: Queue) => boolean {
+    if (!deadLetter) return () => false;
+    const { exchange, routingKey } = deadLetter;
+    if (exchange === '') return ({ key, name }) => [undefined, key, name].includes(routingKey);
+    const isOnRoute = this.exchanges.routeFrom(exchange, routingKey);
+    return ({ stated }) => stated.bindings?.some(isOnRoute) ?? false;
   }
 
   private isParkingQueue({ name }: Queue): boolean {

@@ -7,6 +7,8 @@ import { toBoolean } from './values.js';
 type Entry = readonly [string, Tree | undefined];
 type Lookup = (name: string) => Tree | undefined;
 
+const MAX_ADDRESSES = 100;
+
 const ADDRESS = ['host', 'port', 'virtual-host', 'username', 'password', 'addresses', 'ssl.enabled'];
 const LISTENER = ['acknowledge-mode', 'prefetch', 'retry.enabled', 'retry.max-attempts', 'retry.max-retries'];
 const INTERVALS = ['retry.initial-interval', 'retry.multiplier', 'retry.max-interval'];
@@ -40,13 +42,15 @@ export function rabbitSettings(properties: SpringProperties, problems: Problems)
 
 /** Other keys are Spring's business, or the application's. But a slip must not turn into Spring's default. */
 function reportSlips(names: readonly [string, Origin][], problems: Problems): void {
+  const letters = (text: string): string => text.split('').sort().join('');
+  const known = MAPPED.map((key) => ({ key, name: canonical(key) }));
   for (const [name, origin] of names) {
-    if (MAPPED.some((known) => canonical(known) === name)) continue;
-    const sorted = (text: string): string => text.split('').sort().join('');
-    const meant = MAPPED.find(
-      (known) => distance(canonical(known), name.trim()) <= 1 || sorted(canonical(known)) === sorted(name),
+    const alike = known.filter((other) => Math.abs(other.name.length - name.length) <= 1);
+    if (alike.some((other) => other.name === name)) continue;
+    const meant = alike.find(
+      (other) => distance(other.name, name) <= 1 || letters(other.name) === letters(name),
     );
-    const advice = name === 'vhost' ? 'virtual-host' : meant;
+    const advice = name === 'vhost' ? 'virtual-host' : meant?.key;
     if (advice) problems.add(origin, `unknown key; did you mean "${advice}"?`);
   }
 }
@@ -74,6 +78,10 @@ function connection(get: Lookup, origin: Origin): Entry[] {
   if (!addresses || items.length === 0) {
     const host = get('host') ?? scalar(origin, 'localhost');
     return [['host', host], ['port', get('port')], vhostEntry, ...login, ...common];
+  }
+
+  if (items.length > MAX_ADDRESSES) {
+    return [['urls', faulty(addresses, `more than ${MAX_ADDRESSES} addresses; list fewer`)], ...common];
   }
 
   // As in Spring, the first address's login and vhost serve every node, and beat the separate keys.

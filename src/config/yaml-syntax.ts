@@ -1,6 +1,6 @@
 import { Composer, type CST, type Document, type ErrorCode, Lexer, LineCounter, Parser } from 'yaml';
 import type { Problems } from './problems.js';
-import { MAX_DEPTH, MAX_VALUES, type Place } from './tree.js';
+import { MAX_DEPTH, type Place } from './tree.js';
 
 export interface ParsedYaml {
   readonly documents: readonly Document.Parsed[];
@@ -8,10 +8,10 @@ export interface ParsedYaml {
 }
 
 export const TOO_DEEP = `nested more than ${MAX_DEPTH} deep; flatten it`;
-export const TOO_MANY = `more than ${MAX_VALUES} values, counting each use of an alias; split the file`;
 
-// Room for the punctuation and the space around each value.
-const MAX_LEXEMES = 5 * MAX_VALUES;
+const MAX_LEXEMES = 400_000;
+const TOO_LONG = `more than ${MAX_LEXEMES} YAML tokens; split the file`;
+const MAX_DOCUMENTS = 100;
 
 // Pasted from a web page. YAML takes it for text, so a key would quietly become another key, or a value.
 const FALSE_SPACE = /^([\w.-]+:|-)?[\u00a0\u2007\u202f\u3000]/;
@@ -54,7 +54,7 @@ export function parseYaml(file: string, text: string, problems: Problems): Parse
     tokens.push(...parser.next(lexeme));
     const tooDeep = parser.stack.length > MAX_DEPTH + 2;
     if (tooDeep || ++lexemes > MAX_LEXEMES) {
-      problems.add({ path: [], at: placeOf(parser.offset) }, tooDeep ? TOO_DEEP : TOO_MANY);
+      problems.add({ path: [], at: placeOf(parser.offset) }, tooDeep ? TOO_DEEP : TOO_LONG);
       return undefined;
     }
   }
@@ -67,9 +67,15 @@ export function parseYaml(file: string, text: string, problems: Problems): Parse
   }
   if (falseSpaces.length > 0) return undefined;
 
-  // The parser's check for duplicate keys takes quadratic time, and cannot name the first of the two.
-  const composer = new Composer({ schema: 'core', resolveKnownTags: false, merge: false, uniqueKeys: false });
-  const documents = [...composer.compose(tokens, true)];
+  const surplus = tokens.filter(({ type }) => type === 'document')[MAX_DOCUMENTS];
+  if (surplus) {
+    problems.add(
+      { path: [], at: placeOf(surplus.offset) },
+      `more than ${MAX_DOCUMENTS} documents; use fewer`,
+    );
+    return undefined;
+  }
+  const documents = compose(tokens);
   const errors = documents.flatMap((document) => [
     ...document.errors,
     ...document.warnings.filter(({ code }) => code === 'TAG_RESOLVE_FAILED'),
@@ -84,6 +90,19 @@ export function parseYaml(file: string, text: string, problems: Problems): Parse
     problems.add({ path: [], at }, describe(code, line, at.column));
   }
   return errors.length === 0 ? { documents, placeOf } : undefined;
+}
+
+function compose(tokens: readonly CST.Token[]): Document.Parsed[] {
+  // The composer's check for duplicate keys takes quadratic time, and cannot name the first of the two.
+  const composer = new Composer({ schema: 'core', resolveKnownTags: false, merge: false, uniqueKeys: false });
+  // It makes an Error for each bad token, and their stack traces would fill the heap.
+  const { stackTraceLimit } = Error;
+  Reflect.set(Error, 'stackTraceLimit', 0);
+  try {
+    return [...composer.compose(tokens, true)];
+  } finally {
+    Reflect.set(Error, 'stackTraceLimit', stackTraceLimit);
+  }
 }
 
 function describe(code: ErrorCode, line: string, column: number): string {

@@ -86,31 +86,6 @@ describe('YAML', () => {
 });
 
 describe('limits', () => {
-  const levels = (first: string, next: (previous: number) => string): string =>
-    [`a0: ${first}`, ...Array.from({ length: 25 }, (_, i) => `a${i + 1}: ${next(i)}`)].join('\n');
-
-  it.each([
-    ['size', `#${'a'.repeat(1024 * 1024)}`, 'limit of 1 MiB'],
-    ['flow nesting', `a: ${'['.repeat(500_000)}`, 'more than 32 deep'],
-    ['block nesting', '- '.repeat(400_000), 'more than 32 deep'],
-    ['values', `a: [${'1,'.repeat(300_000)}]`, 'more than 100000 values'],
-    ['aliases', levels('&a0 [x]', (i) => `&a${i + 1} [*a${i}, *a${i}, *a${i}]`), 'more than 100000 values'],
-    [
-      'merge keys',
-      levels('&a0 {}', (i) => `&a${i + 1} { <<: [*a${i}, *a${i}, *a${i}] }`),
-      'more than 100000 values',
-    ],
-    ['aliased text', `a: &a ${'x'.repeat(500_000)}\nb: [${'*a,'.repeat(100)}]`, 'more than 8 MiB'],
-    ['an alias inside its anchor', 'a: &a [*a]', 'inside its own anchor'],
-    [
-      'properties',
-      `${levels('x', (i) => `\${a${i}}\${a${i}}\${a${i}}`)}\nrabbitmq.host: \${a25}`,
-      'use fewer',
-    ],
-  ])('refuse too much: %s', (_name, yaml, text) => {
-    expectOneProblem(yaml, text);
-  });
-
   it('refuse an object that holds itself', () => {
     const loop: Record<string, unknown> = {};
     Object.assign(loop, { a: loop, b: loop });

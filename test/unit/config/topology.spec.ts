@@ -225,6 +225,12 @@ describe('defaults', () => {
     );
   });
 
+  it('give no deadLetter to a queue that gets the dead letters through another exchange', () => {
+    const yaml = `{ defaults: { deadLetter: { exchange: a } }, queues: { q: { bindings: [{ exchange: b }] } },
+      exchanges: { a: { type: fanout }, b: { type: fanout, bindings: [{ exchange: a }] } } }`;
+    expect(queuesOf(yaml).q).not.toHaveProperty('deadLetter');
+  });
+
   it('tell a parking queue only how it is consumed', () => {
     const { parked } = queuesOf(
       '{ defaults: { type: quorum, messageTtl: 1s, prefetch: 3, parkIn: parked }, queues: { a: { type: classic }, parked: } }',
