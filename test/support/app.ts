@@ -1,13 +1,10 @@
 import { Module, type INestApplication, type ModuleMetadata } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
-import { RabbitClient, RabbitModule } from 'nestjs-warren';
+import { RabbitClient, RabbitModule, type RabbitConfig, type RabbitModuleOptions } from 'nestjs-warren';
 import { onTestFinished } from 'vitest';
 import { brokerUrl } from './broker-url.js';
 import { captureLogs } from './logs.js';
 import { testPrefix, unique } from './names.js';
-
-type RootOptions = Parameters<typeof RabbitModule.forRoot>[0];
-type Config = NonNullable<RootOptions['config']>;
 
 interface AppOptions extends Omit<ModuleMetadata, 'exports'> {
   /** Runs before `app.init()`: the place for `useGlobalPipes` and the like. */
@@ -18,7 +15,7 @@ interface AppOptions extends Omit<ModuleMetadata, 'exports'> {
  * Fills in the broker and the test's `prefix`, and gives each exchange and queue without a `name` the name
  * `unique(key)`. So the module's code says `'orders'`, and an observer says `unique('orders')`.
  */
-export function testConfig(config: Config = {}): Config {
+export function testConfig(config: RabbitConfig = {}): RabbitConfig {
   const { url, urls, host } = config.connection ?? {};
   return {
     prefix: testPrefix(),
@@ -39,7 +36,7 @@ function named<T>(entries: Record<string, T>): Record<string, T> {
 }
 
 /** Boots a Nest app on `RabbitModule.forRoot`, with `testConfig` applied. It closes when the test ends. */
-export async function startApp(options: AppOptions & RootOptions = {}) {
+export async function startApp(options: AppOptions & RabbitModuleOptions = {}) {
   const { imports = [], providers, controllers, beforeInit, config, ...rootOptions } = options;
   const root = RabbitModule.forRoot({ ...rootOptions, config: testConfig(config) });
   return bootApp({ imports: [root, ...imports], providers, controllers, beforeInit });

@@ -1,0 +1,60 @@
+// The program that each installed app compiles and runs: the sample's shop, driven over HTTP.
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Module } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+import { RabbitModule, type RabbitClient } from 'nestjs-warren';
+import { ShopModule } from '../../sample-app/src/shop.module.js';
+import { ShopStore, type Coupon, type Order } from '../../sample-app/src/shop.store.js';
+import { recordDeclarations } from '../../tools/broker/declarations.js';
+
+const config = JSON.parse(process.env.CONFIG!);
+
+@Module({ imports: [RabbitModule.forRoot({ file: 'sample-app/rabbit.yaml', config }), ShopModule] })
+class AppModule {}
+
+// @ts-expect-error The shipped types are real ones: an exchange is not a number.
+export const exchange: Parameters<RabbitClient['publish']>[0] = 1;
+
+async function main() {
+  const declarations = await recordDeclarations(config.connection.url);
+  const app = await NestFactory.create(AppModule, { logger: ['error'], forceCloseConnections: true });
+  try {
+    await app.listen(0, '127.0.0.1');
+    const url = await app.getUrl();
+    const post = (path: string, couponId = '') =>
+      fetch(url + path, { method: 'POST', body: new URLSearchParams({ couponId }) });
+    const stateOf = async (id: string) =>
+      ((await (await fetch(`${url}/coupons/${id}`)).json()) as Coupon).state;
+
+    // Releases wait for the payment, so that a slow machine cannot pay too late; the first then fails.
+    const store = app.get(ShopStore);
+    const release = store.release.bind(store);
+    let attempts = 0;
+    let finished = 0;
+    store.release = async (couponId, orderId) => {
+      await payment;
+      if (++attempts === 1) throw new Error('The database is down');
+      return release(couponId, orderId).finally(() => finished++);
+    };
+    const payment = post('/orders', 'SAVE10').then(async (response) =>
+      post(`/orders/${((await response.json()) as Order).id}/pay`),
+    );
+    await payment;
+    await post('/orders', 'SAVE20');
+    for (const deadline = Date.now() + 30_000; finished < 2 && Date.now() < deadline;) await sleep(25);
+
+    const outcome = {
+      format: typeof require === 'function' ? 'commonjs' : 'module',
+      paid: await stateOf('SAVE10'),
+      unpaid: await stateOf('SAVE20'),
+      attempts,
+      unknown: (await post('/orders', 'NOPE')).status,
+    };
+    console.log(`outcome: ${JSON.stringify(outcome)}`);
+  } finally {
+    await app.close();
+    await declarations.deleteMarked(config.prefix);
+  }
+}
+
+void main();

@@ -1,0 +1,112 @@
+import { cp, readdir, readFile, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { pathToFileURL } from 'node:url';
+import { expect, it } from 'vitest';
+import { shopOptions } from '../../tools/demo/shop-options.js';
+import { brokerUrl } from '../support/broker-url.js';
+import { unique } from '../support/names.js';
+import { checkout, copyWorkTree, lendPackages, scratchFolder, succeed } from '../support/processes.js';
+
+const PROGRAM = 'test/package/coupon-flow.ts';
+const PACKAGE = 'node_modules/nestjs-warren';
+
+async function tarball() {
+  const clone = await scratchFolder();
+  await copyWorkTree(clone);
+  await lendPackages(clone);
+  await succeed(['npm', 'pack'], clone);
+  return join(
+    clone,
+    (await readdir(clone)).find((name) => name.endsWith('.tgz'))!,
+  );
+}
+
+async function gitUrl() {
+  const repository = await scratchFolder();
+  await copyWorkTree(repository);
+  const git = [
+    'git',
+    '-c',
+    'user.name=test',
+    '-c',
+    'user.email=test@example.com',
+    '-c',
+    'commit.gpgsign=false',
+  ];
+  for (const args of [['init'], ['add', '.'], ['commit', '--no-verify', '-m', 'The work tree']]) {
+    await succeed([...git, ...args], repository);
+  }
+  return `git+${pathToFileURL(repository).href}`;
+}
+
+/** Installs the package into a new app, compiles that against the shipped types, and runs it. */
+async function runApp(source: string, nest: number, type: 'module' | 'commonjs') {
+  const app = await scratchFolder();
+  const { devDependencies } = await readJson(checkout, 'package.json');
+  const asHere = ['@types/node', 'class-transformer', 'class-validator', 'reflect-metadata', 'rxjs'];
+  const dependencies = Object.fromEntries([
+    ['nestjs-warren', source],
+    ...['common', 'core', 'microservices', 'platform-express'].map((name) => [`@nestjs/${name}`, `^${nest}`]),
+    ...asHere.map((name) => [name, devDependencies[name]]),
+  ]);
+  const compilerOptions = {
+    target: 'ES2023',
+    // Unlike nodenext, node16 refuses to let CommonJS import the types of an ES module.
+    module: 'node16',
+    types: ['node'],
+    rootDir: '.',
+    outDir: 'dist',
+    strict: true,
+    experimentalDecorators: true,
+    emitDecoratorMetadata: true,
+  };
+  await writeFile(join(app, 'package.json'), JSON.stringify({ type, dependencies }));
+  await writeFile(join(app, 'tsconfig.json'), JSON.stringify({ compilerOptions, files: [PROGRAM] }));
+  for (const path of [PROGRAM, 'sample-app/src', 'sample-app/rabbit.yaml', 'tools/broker/declarations.ts']) {
+    await cp(join(checkout, path), join(app, path), { recursive: true });
+  }
+
+  await succeed(['npm', 'install', '--prefer-offline', '--no-audit'], app);
+  await succeed([join(checkout, 'node_modules/.bin/tsc')], app);
+  const CONFIG = JSON.stringify(shopOptions(brokerUrl, unique(type), 100).config);
+  const output = await succeed(['node', join('dist', PROGRAM.replace(/ts$/, 'js'))], app, { CONFIG });
+
+  expect((await readJson(app, 'node_modules/@nestjs/core/package.json')).version).toMatch(
+    new RegExp(`^${nest}\\.`),
+  );
+  expect(output).toContain(
+    `outcome: ${JSON.stringify({ format: type, paid: 'used', unpaid: 'available', attempts: 3, unknown: 404 })}`,
+  );
+  return filesIn(join(app, PACKAGE));
+}
+
+async function readJson(...path: string[]) {
+  return JSON.parse(await readFile(join(...path), 'utf8'));
+}
+
+async function filesIn(folder: string) {
+  const files: Record<string, string> = {};
+  for (const entry of await readdir(folder, { recursive: true, withFileTypes: true })) {
+    const path = join(entry.parentPath, entry.name);
+    const name = path.slice(folder.length + 1);
+    if (entry.isFile() && !name.startsWith('node_modules/')) files[name] = await readFile(path, 'utf8');
+  }
+  return files;
+}
+
+it(
+  'runs the coupon flow in a Nest 12 ESM app and a Nest 11 CommonJS app, from git and from a tarball',
+  { timeout: 280_000 },
+  async () => {
+    const [fromGit, fromTarball] = await Promise.all([
+      gitUrl().then((source) => runApp(source, 12, 'module')),
+      tarball().then((source) => runApp(source, 11, 'commonjs')),
+    ]);
+
+    // Both ways install the same bytes, so the two runs stand for all four pairs.
+    expect(fromGit).toEqual(fromTarball);
+    expect(Object.keys(fromTarball)).toContain('LICENSE');
+    const shipped = /^(dist\/|(package\.json|LICENSE|README\.md|schema\.json)$)/;
+    expect(Object.keys(fromTarball).filter((name) => !shipped.test(name))).toEqual([]);
+  },
+);

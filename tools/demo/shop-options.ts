@@ -1,0 +1,19 @@
+import { join } from 'node:path';
+import type { RabbitModuleOptions } from 'nestjs-warren';
+
+/** The sample's rabbit.yaml under names that start with `prefix`, so that it can share any broker. */
+export function shopOptions(url: string, prefix: string, timeToPay: number): RabbitModuleOptions {
+  return {
+    file: join(import.meta.dirname, '../../sample-app/rabbit.yaml'),
+    config: {
+      connection: { url },
+      prefix,
+      exchanges: { 'coupon.event.exchange': { name: `${prefix}.coupon.event.exchange` } },
+      queues: {
+        'coupon.release.delay.queue': { name: `${prefix}.coupon.release.delay.queue`, messageTtl: timeToPay },
+        'coupon.release.queue': { name: `${prefix}.coupon.release.queue` },
+        'coupon.check.queue': { name: `${prefix}.coupon.check.queue` },
+      },
+    },
+  };
+}

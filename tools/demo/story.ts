@@ -1,0 +1,115 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Channel } from 'amqplib';
+import type { Coupon, Order } from '../../sample-app/dist/shop.store.js';
+import type { Release, WatchedStore } from './watched-store.js';
+
+export const TIME_TO_PAY_MS = 2_000;
+const PATIENCE_MS = 20_000;
+
+export interface Stage {
+  shopUrl: string;
+  store: WatchedStore;
+  /** A plain AMQP channel, standing for another service. */
+  channel: Channel;
+  releaseQueue: string;
+}
+
+/** Plays four scenes and prints what it sees. Throws at the first outcome that is wrong. */
+export async function tellStory(stage: Stage): Promise<void> {
+  for (const scene of [paidOrder, unpaidOrder, failingRelease, badMessage]) await scene(stage);
+}
+
+async function paidOrder(stage: Stage): Promise<void> {
+  console.log('\n1. A paid order keeps its coupon');
+  const order = await placeOrder(stage, 'SAVE10');
+  const { state } = await http<Order>(stage, 'POST', `/orders/${order.id}/pay`);
+  report(state === 'paid', `POST /orders/${order.id}/pay: the order is ${state}`);
+  await expectRelease(stage, order, 1, 'left alone');
+  await expectCoupon(stage, 'SAVE10', 'used');
+}
+
+async function unpaidOrder(stage: Stage): Promise<void> {
+  console.log('\n2. An unpaid order loses its coupon');
+  const order = await placeOrder(stage, 'SAVE20');
+  await expectRelease(stage, order, 1, 'released');
+  await expectCoupon(stage, 'SAVE20', 'available');
+}
+
+async function failingRelease(stage: Stage): Promise<void> {
+  console.log('\n3. A failing release is retried');
+  stage.store.failOnce.add('SAVE30');
+  const order = await placeOrder(stage, 'SAVE30');
+  await expectRelease(stage, order, 1, 'failed');
+  await expectRelease(stage, order, 2, 'released');
+  await expectCoupon(stage, 'SAVE30', 'available');
+}
+
+async function badMessage({ channel, releaseQueue }: Stage): Promise<void> {
+  console.log('\n4. A bad message is parked');
+  const body = '{ not JSON';
+  const parkingQueue = `${releaseQueue}.dlq`;
+  channel.sendToQueue(releaseQueue, Buffer.from(body));
+  const { content, properties } = await until('a parked message', () =>
+    channel.get(parkingQueue, { noAck: true }),
+  );
+  report(content.toString() === body, `${parkingQueue} holds "${content.toString()}"`);
+  for (const header of ['x-warren-reason', 'x-exception-message']) {
+    const value: unknown = properties.headers?.[header];
+    report(typeof value === 'string', `${header}: ${String(value)}`);
+  }
+}
+
+type PlacedOrder = Order & { placedAt: number };
+
+async function placeOrder(stage: Stage, couponId: string): Promise<PlacedOrder> {
+  const placedAt = Date.now();
+  const order = await http<Order & { percentOff: number }>(stage, 'POST', '/orders', { couponId });
+  report(
+    order.state === 'unpaid',
+    `POST /orders: the order is ${order.state}, with ${order.percentOff}% off (asked by RPC)`,
+  );
+  await expectCoupon(stage, couponId, 'locked');
+  return { ...order, placedAt };
+}
+
+async function expectCoupon(stage: Stage, couponId: string, expected: Coupon['state']): Promise<void> {
+  const { state } = await http<Coupon>(stage, 'GET', `/coupons/${couponId}`);
+  report(state === expected, `GET /coupons/${couponId}: ${state}`);
+}
+
+async function expectRelease(
+  { store }: Stage,
+  order: PlacedOrder,
+  attempt: number,
+  expected: Release['outcome'],
+): Promise<void> {
+  const { outcome, at } = await until(
+    `attempt ${attempt} of the release`,
+    () => store.releases.filter(({ orderId }) => orderId === order.id)[attempt - 1],
+  );
+  const waited = at - order.placedAt;
+  report(
+    outcome === expected && waited >= TIME_TO_PAY_MS,
+    `after ${(waited / 1000).toFixed(1)} s, attempt ${attempt} to release ${order.couponId}: ${outcome}`,
+  );
+}
+
+function report(isRight: boolean, observation: string): void {
+  if (!isRight) throw new Error(`Wrong outcome: ${observation}`);
+  console.log(`   ${observation}`);
+}
+
+async function http<T>({ shopUrl }: Stage, method: string, path: string, body?: object): Promise<T> {
+  const headers = { 'content-type': 'application/json' };
+  const response = await fetch(shopUrl + path, { method, headers, body: JSON.stringify(body) });
+  if (!response.ok) throw new Error(`Wrong outcome: ${method} ${path} gave ${await response.text()}`);
+  return (await response.json()) as T;
+}
+
+async function until<T>(what: string, look: () => Promise<T | false> | T | undefined): Promise<T> {
+  for (const deadline = Date.now() + PATIENCE_MS; Date.now() < deadline; await sleep(25)) {
+    const found = await look();
+    if (found) return found;
+  }
+  throw new Error(`Wrong outcome: no sign of ${what} within ${PATIENCE_MS / 1000} s`);
+}

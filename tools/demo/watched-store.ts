@@ -1,0 +1,23 @@
+import { ShopStore } from '../../sample-app/dist/shop.store.js';
+
+export interface Release {
+  orderId: string;
+  outcome: 'released' | 'left alone' | 'failed';
+  at: number;
+}
+
+/** The shop's store, which also notes each release and can be told to fail one. */
+export class WatchedStore extends ShopStore {
+  readonly releases: Release[] = [];
+  readonly failOnce = new Set<string>();
+
+  override async release(couponId: string, orderId: string): Promise<boolean> {
+    if (this.failOnce.delete(couponId)) {
+      this.releases.push({ orderId, outcome: 'failed', at: Date.now() });
+      throw new Error('The database is down');
+    }
+    const released = await super.release(couponId, orderId);
+    this.releases.push({ orderId, outcome: released ? 'released' : 'left alone', at: Date.now() });
+    return released;
+  }
+}
