@@ -88,3 +88,10 @@ export function messageOf(thrown: unknown): string {
     return 'a value that has no text';
   }
 }
+
+export function aborted(signal: AbortSignal | undefined, written: boolean): RabbitError {
+  const fate = written
+    ? 'after the message was written, so it may have arrived'
+    : 'before anything was written';
+  return new RabbitError('ABORTED', `The caller's signal fired ${fate}.`, { written, cause: signal?.reason });
+}

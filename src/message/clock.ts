@@ -1,0 +1,25 @@
+/** All timing goes through a clock, so that a test can replace it. */
+export interface Clock {
+  /** Milliseconds since the epoch. */
+  now(): number;
+  /** Milliseconds on a scale that never jumps. Only differences mean anything. */
+  monotonic(): number;
+  /** Calls back once after `delay` milliseconds, unless the returned function is called first. */
+  after(delay: number, callback: () => void): () => void;
+}
+
+/** Node fires a longer timer at once. */
+const LONGEST_TIMER = 2 ** 31 - 1;
+
+export const systemClock: Clock = {
+  now: (): number => Date.now(),
+  monotonic: (): number => performance.now(),
+  after(delay: number, callback: () => void): () => void {
+    if (delay <= LONGEST_TIMER) {
+      const timer = setTimeout(callback, Math.ceil(delay));
+      return (): void => clearTimeout(timer);
+    }
+    let cancel = this.after(LONGEST_TIMER, () => (cancel = this.after(delay - LONGEST_TIMER, callback)));
+    return (): void => cancel();
+  },
+};

@@ -1,0 +1,126 @@
+import { textDecoder, unpack } from './content-encoding.js';
+import { type Message, quote } from './message.js';
+import { checkBodySize } from './wire-check.js';
+
+/** Turns payloads of one content type into bytes and back. What it throws is reported as the cause. */
+export interface Codec {
+  encode(payload: unknown): Uint8Array;
+  /** `content` is never empty, and already decompressed. `charset` is the message's, if it states one. */
+  decode(content: Buffer, charset?: string): unknown;
+}
+
+export const JSON_TYPE = 'application/json';
+const BYTES_TYPE = 'application/octet-stream';
+
+const utf8 = textDecoder('utf-8');
+
+const text = {
+  encode(payload: unknown): Buffer {
+    if (typeof payload !== 'string') throw new TypeError('a text/* payload must be a string or a Buffer');
+    return Buffer.from(payload);
+  },
+  decode: (content: Buffer, charset?: string): string =>
+    (charset === undefined ? utf8 : textDecoder(charset)).decode(content),
+} satisfies Codec;
+
+const json: Codec = {
+  encode(payload: unknown): Buffer {
+    const source: string | undefined = JSON.stringify(payload);
+    if (source === undefined) throw new TypeError(`a ${typeof payload} has no JSON form`);
+    return Buffer.from(source);
+  },
+  decode(content: Buffer, charset?: string): unknown {
+    const source = text.decode(content, charset);
+    try {
+      return JSON.parse(source);
+    } catch (cause) {
+      // The parser's own message quotes the payload, which must stay out of the logs.
+      throw new TypeError('the body is not JSON; for bare text, set contentType: text/plain', { cause });
+    }
+  },
+};
+
+const bytes: Codec = {
+  encode(): never {
+    throw new TypeError(`an ${BYTES_TYPE} payload must be a Buffer`);
+  },
+  decode: (content: Buffer): Buffer => content,
+};
+
+/** Picks the codec for a content type, ignoring case and parameters. */
+export class Codecs {
+  private readonly byType: Map<string, Codec>;
+
+  constructor(
+    custom: Readonly<Record<string, Codec>>,
+    private readonly maxBytes: number,
+  ) {
+    const all = { [JSON_TYPE]: json, [BYTES_TYPE]: bytes, 'text/*': text, ...custom };
+    this.byType = new Map(Object.entries(all).map(([type, codec]) => [essenceOf(type), codec]));
+  }
+
+  encode(payload: unknown, stated?: string): { content: Buffer; contentType: string } {
+    if (payload instanceof Uint8Array)
+      return { content: asBuffer(payload), contentType: stated ?? BYTES_TYPE };
+    const contentType = stated ?? JSON_TYPE;
+    if (payload === undefined) return { content: Buffer.alloc(0), contentType };
+    const codec = this.find(contentType) ?? missing(contentType);
+    if ((codec === text || codec === json) && textDecoderName(contentType) !== 'utf-8') {
+      throw new TypeError('text is sent as UTF-8; for another charset, pass a Buffer');
+    }
+    return { content: asBuffer(codec.encode(payload)), contentType };
+  }
+
+  /** `assumed` stands in for a missing content type. Where it has no codec, the payload is the bytes. */
+  decode(message: Message, assumed: string): unknown {
+    checkBodySize(message.content, this.maxBytes);
+    if (message.content.length === 0) return undefined;
+    const { contentType: stated, contentEncoding } = message.properties;
+    const contentType = stated || assumed;
+    const codec =
+      this.find(contentType) ??
+      (essenceOf(contentType) === essenceOf(assumed) ? bytes : missing(contentType));
+    if (!contentEncoding) return codec.decode(message.content, charsetOf(contentType));
+    const { content, charset } = unpack(message.content, contentEncoding, this.maxBytes);
+    return content.length === 0 ? undefined : codec.decode(content, charsetOf(contentType) ?? charset);
+  }
+
+  /** A reply speaks its request's format, where that can hold the payload. */
+  replyType(requestType: string, payload: unknown): string | undefined {
+    const codec = this.find(requestType);
+    if (payload instanceof Uint8Array || codec === undefined || codec === json || codec === bytes)
+      return undefined;
+    return codec !== text || typeof payload === 'string' ? essenceOf(requestType) : undefined;
+  }
+
+  private find(contentType: string): Codec | undefined {
+    const exact = this.byType.get(contentType);
+    if (exact) return exact;
+    const essence = essenceOf(contentType);
+    return (
+      this.byType.get(essence) ??
+      this.byType.get(essence.endsWith('+json') ? JSON_TYPE : essence.replace(/\/.*/s, '/*'))
+    );
+  }
+}
+
+function missing(contentType: string): never {
+  throw new TypeError(`there is no codec for ${quote(contentType)}; add one to the module's codecs`);
+}
+
+function essenceOf(contentType: string): string {
+  return contentType.replace(/;.*/s, '').trim().toLowerCase();
+}
+
+function charsetOf(contentType: string): string | undefined {
+  return contentType.includes(';') ? /;\s*charset\s*=\s*"?([^";\s]+)/i.exec(contentType)?.[1] : undefined;
+}
+
+function textDecoderName(contentType: string): string {
+  const charset = charsetOf(contentType);
+  return (charset === undefined ? utf8 : textDecoder(charset)).encoding;
+}
+
+function asBuffer(view: Uint8Array): Buffer {
+  return Buffer.isBuffer(view) ? view : Buffer.from(view.buffer, view.byteOffset, view.byteLength);
+}

@@ -1,0 +1,46 @@
+import { TextDecoder } from 'node:util';
+import { gunzipSync, inflateSync } from 'node:zlib';
+import { messageOf } from './errors.js';
+import { quote } from './message.js';
+
+const DECOMPRESSORS = new Map([
+  ['gzip', gunzipSync],
+  ['deflate', inflateSync],
+]);
+
+export interface Unpacked {
+  readonly content: Buffer;
+  readonly charset?: string;
+}
+
+/** Undoes a `contentEncoding`, which Spring also uses for the charset: `UTF-8`, or `gzip, UTF-8`. */
+export function unpack(packed: Buffer, contentEncoding: string, maxBytes: number): Unpacked {
+  let content = packed;
+  let charset: string | undefined;
+  for (const coding of contentEncoding.toLowerCase().split(/[\s,:]+/)) {
+    const decompress = DECOMPRESSORS.get(coding);
+    if (decompress) {
+      try {
+        content = decompress(content, { maxOutputLength: maxBytes });
+      } catch (cause) {
+        const problem =
+          cause instanceof RangeError
+            ? `unpacks to more than limits.messageBytes (${maxBytes})`
+            : 'is damaged';
+        throw new TypeError(`the ${coding} body ${problem}: ${messageOf(cause)}`, { cause });
+      }
+    } else if (coding !== '' && coding !== 'identity') {
+      charset = textDecoder(coding).encoding;
+    }
+  }
+  return { content, charset };
+}
+
+/** Refuses damaged text, which would otherwise reach the handler with characters replaced. */
+export function textDecoder(charset: string): TextDecoder {
+  try {
+    return new TextDecoder(charset, { fatal: true });
+  } catch (cause) {
+    throw new TypeError(`${quote(charset)} is neither a known charset nor gzip or deflate`, { cause });
+  }
+}

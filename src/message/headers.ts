@@ -1,0 +1,51 @@
+import type { MessageHeaders } from './message.js';
+
+/** The headers that the module writes. Messages carry them across upgrades, so the names are fixed. */
+export const Header = {
+  originalExchange: 'x-original-exchange',
+  originalRoutingKey: 'x-original-routingKey',
+  exceptionMessage: 'x-exception-message',
+  queue: 'x-warren-queue',
+  attempts: 'x-warren-attempts',
+  returns: 'x-warren-returns',
+  reason: 'x-warren-reason',
+  failedAt: 'x-warren-failed-at',
+  droppedHeaders: 'x-warren-dropped-headers',
+  userId: 'x-warren-user-id',
+  cc: 'x-warren-cc',
+  timeout: 'x-warren-timeout',
+  deadline: 'x-warren-deadline',
+  error: 'x-warren-error',
+  stream: 'x-warren-stream',
+  sequence: 'x-warren-sequence',
+  end: 'x-warren-end',
+} as const;
+
+const OF_THE_MODULE = /^x-warren-/;
+
+const OF_ONE_JOURNEY =
+  /^x-(death$|first-death-|last-death-|delivery-count$|acquired-count$|stream-offset$|warren-delay-)/;
+
+/**
+ * Removes what the broker and the delay ladder noted on the way here. A message that keeps `x-death` looks
+ * like a dead-letter cycle to the broker, and never leaves the ladder.
+ */
+export function withoutJourney(headers: MessageHeaders): MessageHeaders {
+  return without(headers, OF_ONE_JOURNEY);
+}
+
+/** A new message often passes on the headers of the one being handled. It must not inherit its attempts. */
+export function withoutBookkeeping(headers: MessageHeaders): MessageHeaders {
+  return without(headers, OF_THE_MODULE);
+}
+
+function without(headers: MessageHeaders, names: RegExp): MessageHeaders {
+  return Object.fromEntries(Object.entries(headers).filter(([name]) => !names.test(name)));
+}
+
+/** A header from the wire as a count, or undefined when it is anything else. */
+export function countIn(headers: MessageHeaders, name: string): number | undefined {
+  const value = headers[name];
+  const count = typeof value === 'string' && /^\d{1,15}$/.test(value) ? Number(value) : value;
+  return typeof count === 'number' && Number.isSafeInteger(count) && count >= 0 ? count : undefined;
+}

@@ -1,0 +1,66 @@
+import { setMaxListeners } from 'node:events';
+import type { Clock } from './clock.js';
+
+export interface Deferred<T> {
+  readonly promise: Promise<T>;
+  readonly resolve: (value: T) => void;
+  readonly reject: (error: unknown) => void;
+}
+
+/** `Promise.withResolvers`, which Node 20 lacks. */
+export function deferred<T = void>(): Deferred<T> {
+  let resolve!: (value: T) => void;
+  let reject!: (error: unknown) => void;
+  const promise = new Promise<T>((onValue, onError) => {
+    resolve = onValue;
+    reject = onError;
+  });
+  return { promise, resolve, reject };
+}
+
+export function ignore(): void {}
+
+/** A controller whose signal any number of waits may share, without Node's warning of a leak. */
+export function sharedAbort(): AbortController {
+  const controller = new AbortController();
+  setMaxListeners(0, controller.signal);
+  return controller;
+}
+
+/** Settles as `work` does, or rejects with the signal's reason if that fires first. */
+export function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
+  const { promise, resolve, reject } = deferred<T>();
+  const abort = (): void => reject(signal.reason);
+  if (signal.aborted) abort();
+  else signal.addEventListener('abort', abort, { once: true });
+  void work.then(resolve, reject).finally(() => signal.removeEventListener('abort', abort));
+  return promise;
+}
+
+/** Resolves after `delay`, or as soon as the signal fires. It never rejects. */
+export async function sleep(clock: Clock, delay: number, signal: AbortSignal): Promise<void> {
+  const { promise, resolve } = deferred();
+  const cancel = clock.after(delay, resolve);
+  await unlessAborted(promise, signal).catch(cancel);
+}
+
+/** Runs `work` with a signal that fires after `timeout`, and then rejects with `late()` whatever `work` does. */
+export async function withDeadline<T>(
+  clock: Clock,
+  timeout: number,
+  late: () => Error,
+  work: (signal: AbortSignal) => Promise<T>,
+): Promise<T> {
+  const deadline = sharedAbort();
+  const cancel = clock.after(timeout, () => deadline.abort(late()));
+  try {
+    return await unlessAborted(work(deadline.signal), deadline.signal);
+  } finally {
+    cancel();
+  }
+}
+
+/** The pause after so many failures in a row: within 100 ms at first, then doubling up to 2 s, with jitter. */
+export function backoff(failures: number): number {
+  return Math.min(100 * 2 ** Math.max(failures - 1, 0), 2000) * (0.5 + Math.random() / 2);
+}
