@@ -1,0 +1,153 @@
+import type { BindingSettings, ExchangeSettings, QueueSettings, Settings } from '../config/settings.js';
+import {
+  type BindingDeclaration,
+  checksOnly,
+  durableQueue,
+  NO_DELIVERY_LIMIT,
+  type Target,
+  type Topology,
+} from './declaration.js';
+import { DelayLadder } from './delay-ladder.js';
+import { deadLettersToParking, queueArguments } from './queue-arguments.js';
+
+/** All that follows from a configuration. It is compiled once, and only read. */
+export interface Plan {
+  readonly settings: Settings;
+  /** What is declared at start-up and after each reconnect. */
+  readonly topology: Topology;
+  readonly ladder: DelayLadder;
+  /** By key. */
+  readonly exchanges: ReadonlyMap<string, ExchangeSettings>;
+  /** By key. */
+  readonly queues: ReadonlyMap<string, QueuePlan>;
+}
+
+export interface QueuePlan extends QueueSettings {
+  /** Its parking queue. Empty for a `perInstance` queue, which has none. */
+  readonly parking: Topology;
+  /** What brings it back after a deletion: its exchanges, itself, its bindings and its parking queue. */
+  readonly topology: Topology;
+}
+
+/** `instanceId` tells this app's `perInstance` queues from those of the other running apps. */
+export function compilePlan(settings: Settings, instanceId: string): Plan {
+  const ladder = new DelayLadder(settings.prefix, settings.declare);
+  const exchanges = new Map(settings.exchanges.map((exchange) => [exchange.name, exchange]));
+  const queues = settings.queues.map((queue) =>
+    queue.perInstance ? { ...queue, name: `${queue.name}.${instanceId}` } : queue,
+  );
+  const listed = new Map(queues.map((queue) => [queue.name, queue]));
+  const parkingTypes = parkingTypesOf(queues);
+
+  const declareQueue = (queue: QueueSettings): Topology => {
+    const { name, durable, exclusive, autoDelete } = queue;
+    const args = queueArguments(queue, parkingTypes.has(name));
+    const steps: Topology = [
+      { kind: 'queue', name, durable, exclusive, autoDelete, arguments: args },
+      ...queue.bindings.map((binding) => bind(binding, asQueue(queue))),
+    ];
+    // Only the connection that uses an exclusive queue can make it.
+    return queue.declare || exclusive ? steps : checksOnly(steps);
+  };
+
+  const declareParking = ({ parkIn, perInstance }: QueueSettings): Topology => {
+    if (perInstance) return [];
+    const own = listed.get(parkIn);
+    if (own) return declareQueue(own);
+    const type = parkingTypes.get(parkIn);
+    const steps = [
+      durableQueue(parkIn, { 'x-queue-type': type, ...(type === 'quorum' && NO_DELIVERY_LIMIT) }),
+    ];
+    return settings.declare ? steps : checksOnly(steps);
+  };
+
+  const planQueue = (queue: QueueSettings): QueuePlan => {
+    const sources = new Set(queue.bindings.flatMap((binding) => exchanges.get(binding.exchange) ?? []));
+    const parking = declareParking(queue);
+    const rebind = ladder.rebind([asQueue(queue)]);
+    const topology = [
+      ...[...sources].flatMap(declareExchange),
+      ...declareQueue(queue),
+      ...parking,
+      ...rebind,
+    ];
+    return { ...queue, parking, topology };
+  };
+
+  const brokerParks = (queue: QueueSettings): boolean =>
+    (queue.declare || !settings.declare) &&
+    !listed.has(queue.parkIn) &&
+    (deadLettersToParking(queue, parkingTypes.has(queue.name)) || namesItsParking(queue));
+
+  return {
+    settings,
+    ladder,
+    exchanges: new Map(settings.exchanges.map((exchange) => [exchange.key, exchange])),
+    queues: new Map(queues.map((queue) => [queue.key, planQueue(queue)])),
+    topology: [
+      ...settings.exchanges.flatMap(declareExchange),
+      ...settings.exchanges.flatMap(bindExchange),
+      ...queues.filter(brokerParks).flatMap(declareParking),
+      ...queues.flatMap(declareQueue),
+      ...ladder.rebind([
+        ...settings.exchanges.filter(({ internal }) => !internal).map(asExchange),
+        ...queues.map(asQueue),
+      ]),
+    ],
+  };
+}
+
+/** By name. Where queues of several types share a parking queue, it is a quorum queue. */
+function parkingTypesOf(queues: readonly QueueSettings[]): Map<string, 'classic' | 'quorum'> {
+  const types = new Map<string, 'classic' | 'quorum'>();
+  for (const { parkIn, type, perInstance } of queues) {
+    if (perInstance || types.get(parkIn) === 'quorum') continue;
+    types.set(parkIn, type === 'classic' ? 'classic' : 'quorum');
+  }
+  return types;
+}
+
+function namesItsParking({ deadLetter, parkIn }: QueueSettings): boolean {
+  return typeof deadLetter === 'object' && deadLetter.exchange === '' && deadLetter.routingKey === parkIn;
+}
+
+function declareExchange(exchange: ExchangeSettings): Topology {
+  const { name, type, durable, autoDelete, internal, alternateExchange } = exchange;
+  const args = {
+    ...(alternateExchange !== undefined && { 'alternate-exchange': alternateExchange }),
+    ...exchange.arguments,
+  };
+  const steps: Topology = [{ kind: 'exchange', name, type, durable, autoDelete, internal, arguments: args }];
+  return exchange.declare ? steps : checksOnly(steps);
+}
+
+function bindExchange(exchange: ExchangeSettings): Topology {
+  return exchange.declare ? exchange.bindings.map((binding) => bind(binding, asExchange(exchange))) : [];
+}
+
+function bind(
+  { exchange, routingKey, headers, match }: BindingSettings,
+  destination: Target,
+): BindingDeclaration {
+  return {
+    kind: 'binding',
+    source: exchange,
+    destination,
+    routingKey,
+    arguments: headers ? matching(headers, match) : {},
+  };
+}
+
+/** Plain `all` and `any` skip every header that starts with `x-`, and so would match too much or nothing. */
+function matching(headers: object, match: 'all' | 'any' = 'all'): Record<string, unknown> {
+  const withX = Object.keys(headers).some((name) => name.startsWith('x-'));
+  return { ...headers, 'x-match': withX ? `${match}-with-x` : match };
+}
+
+function asQueue({ name }: QueueSettings): Target {
+  return { kind: 'queue', name };
+}
+
+function asExchange({ name }: ExchangeSettings): Target {
+  return { kind: 'exchange', name };
+}

@@ -1,0 +1,50 @@
+import type { Arguments, DeadLetterSettings, QueueSettings } from '../config/settings.js';
+import { AT_LEAST_ONCE, NO_DELIVERY_LIMIT } from './declaration.js';
+
+/** `x-queue-type` and what the configuration states, so that another service can declare the same queue. */
+export function queueArguments(queue: QueueSettings, isParking: boolean): Arguments {
+  const stated = {
+    'x-message-ttl': queue.messageTtl,
+    'x-expires': queue.expires,
+    'x-max-length': queue.maxLength,
+    'x-max-length-bytes': queue.maxLengthBytes,
+    'x-overflow': queue.overflow,
+    'x-max-priority': queue.maxPriority,
+    'x-single-active-consumer': queue.singleActiveConsumer,
+    'x-delivery-limit': queue.deliveryLimit,
+    'x-max-age': queue.maxAge,
+  };
+  const deadLetter = deadLettersToParking(queue, isParking) ? toParking(queue) : queue.deadLetter;
+  return {
+    'x-queue-type': queue.type,
+    ...(isParking && queue.type === 'quorum' && NO_DELIVERY_LIMIT),
+    ...(deadLetter && deadLetterArguments(deadLetter)),
+    ...defined(stated),
+    ...queue.arguments,
+  };
+}
+
+/** RabbitMQ 4 would otherwise drop a quorum queue's message at its delivery limit. */
+export function deadLettersToParking(queue: QueueSettings, isParking: boolean): boolean {
+  return queue.type === 'quorum' && !isParking && queue.deadLetter === undefined;
+}
+
+function toParking(queue: QueueSettings): DeadLetterSettings {
+  const dropsHead = queue.overflow === 'drop-head';
+  return { exchange: '', routingKey: queue.parkIn, strategy: dropsHead ? undefined : 'at-least-once' };
+}
+
+function deadLetterArguments({ exchange, routingKey, strategy }: DeadLetterSettings): Arguments {
+  return {
+    ...defined({
+      'x-dead-letter-exchange': exchange,
+      'x-dead-letter-routing-key': routingKey,
+      'x-dead-letter-strategy': strategy,
+    }),
+    ...(strategy === 'at-least-once' && AT_LEAST_ONCE),
+  };
+}
+
+function defined(args: Arguments): Arguments {
+  return Object.fromEntries(Object.entries(args).filter(([, value]) => value !== undefined));
+}
