@@ -6,7 +6,7 @@ const core = {
   message: [],
   config: ['message'],
   topology: ['config', 'message'],
-  transport: ['topology', 'message'],
+  transport: ['topology', 'config', 'message'],
   amqp: transportAndBelow,
   publishing: transportAndBelow,
   consuming: transportAndBelow,

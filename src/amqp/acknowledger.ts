@@ -1,0 +1,72 @@
+import type { Channel, Message as DriverMessage } from 'amqplib';
+
+/**
+ * Settles one channel's deliveries, each at most once. Tags mean nothing on another channel, so after this one
+ * has closed it does nothing.
+ */
+export class Acknowledger {
+  /** In the order of delivery, which is the order of their tags. */
+  private readonly unsettled = new Set<DriverMessage>();
+  private finished: DriverMessage[] = [];
+
+  constructor(private readonly channel: Channel) {
+    channel.on('close', () => this.abandon());
+  }
+
+  track(message: DriverMessage): void {
+    this.unsettled.add(message);
+  }
+
+  holds(message: DriverMessage): boolean {
+    return this.unsettled.has(message);
+  }
+
+  /** The ack goes out with the others of this turn of the event loop. */
+  ack(message: DriverMessage): void {
+    if (this.unsettled.delete(message) && this.finished.push(message) === 1)
+      process.nextTick(() => this.flush());
+  }
+
+  requeue(message: DriverMessage): void {
+    if (this.unsettled.delete(message)) this.send(() => this.channel.nack(message, false, true));
+  }
+
+  reject(message: DriverMessage): void {
+    if (this.unsettled.delete(message)) this.send(() => this.channel.reject(message, false));
+  }
+
+  /** A `multiple` ack covers every earlier tag, so it may only reach up to the oldest unsettled one. */
+  flush(): void {
+    const finished = this.finished;
+    this.finished = [];
+    const [oldest] = this.unsettled;
+    const barrier = oldest ? tagOf(oldest) : Infinity;
+    this.send(() => {
+      let endOfRun: DriverMessage | undefined;
+      for (const message of finished) {
+        if (tagOf(message) > barrier) this.channel.ack(message);
+        else if (!endOfRun || tagOf(message) > tagOf(endOfRun)) endOfRun = message;
+      }
+      if (endOfRun) this.channel.ack(endOfRun, true);
+    });
+  }
+
+  /** Leaves all that is unsettled to the broker, which takes it back when the channel closes. */
+  abandon(): void {
+    this.unsettled.clear();
+    this.finished = [];
+  }
+
+  private send(frames: () => void): void {
+    try {
+      frames();
+    } catch {
+      // The channel or its connection has begun to close.
+      this.abandon();
+    }
+  }
+}
+
+function tagOf(message: DriverMessage): number {
+  return message.fields.deliveryTag;
+}

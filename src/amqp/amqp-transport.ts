@@ -1,0 +1,169 @@
+import type { Channel } from 'amqplib';
+import { type Clock, systemClock } from '../message/clock.js';
+import { RabbitError } from '../message/errors.js';
+import { quote } from '../message/message.js';
+import { deferred, ignore, sharedAbort, unlessAborted } from '../message/waiting.js';
+import type { Topology } from '../topology/declaration.js';
+import type { ConnectionStatus } from '../transport/connection-status.js';
+import type {
+  CallLimits,
+  ConsumeRequest,
+  Parcel,
+  QueueCounts,
+  ReplyListener,
+  RequestChannel,
+  Subscription,
+  Transport,
+  TransportOptions,
+} from '../transport/transport.js';
+import { Backlog } from './backlog.js';
+import { checkBrokerVersion } from './connect-failure.js';
+import { DeclaredParts } from './declared-parts.js';
+import { Link } from './link.js';
+import { PublishLine } from './publish-line.js';
+import { failedCall } from './refusals.js';
+import { DIRECT_REPLY_TO, requestHooks } from './request-line.js';
+import type { Session } from './session.js';
+import { subscribe } from './subscription.js';
+import { TopologyKeeper } from './topology-keeper.js';
+import { commitTransaction } from './transaction.js';
+
+/** The transport for RabbitMQ. It joins the parts of this folder, and holds no protocol logic itself. */
+export class AmqpTransport implements Transport {
+  readonly clock: Clock = systemClock;
+  private readonly closing = sharedAbort();
+  private readonly opened = deferred();
+  private readonly consumer: Link;
+  private readonly publisher: Link;
+  private readonly keeper: TopologyKeeper;
+  private readonly parts = new DeclaredParts((topology) => this.keeper.declare(topology));
+  private readonly backlog: Backlog;
+  private readonly line: PublishLine;
+
+  constructor(private readonly options: TransportOptions) {
+    const { connection, report } = options;
+    const refused = this.opened.reject;
+    this.opened.promise.catch(ignore);
+    this.consumer = new Link('consumer', connection, {
+      report,
+      refused,
+      prepare: (session) => this.restore(session),
+    });
+    this.publisher = new Link('publisher', connection, {
+      report,
+      refused,
+      prepare: (): Promise<void> => this.consumer.whenReady().then(ignore),
+    });
+    this.keeper = new TopologyKeeper(this.consumer, this.closing.signal, (error) =>
+      this.topologyFailed(error),
+    );
+    this.backlog = new Backlog(options.backlog, () => this.explainWait());
+    this.line = new PublishLine(this.publisher, this.closing.signal);
+  }
+
+  open(): Promise<void> {
+    this.consumer.connect();
+    this.publisher.connect();
+    this.publisher.whenReady().then(() => this.opened.resolve(), this.opened.reject);
+    return this.opened.promise;
+  }
+
+  async close(deadline: AbortSignal): Promise<void> {
+    await unlessAborted(this.backlog.flush(), deadline).catch(() => this.backlog.abandon());
+    this.closing.abort();
+    await Promise.all([this.publisher.close(deadline), this.consumer.close(deadline)]);
+  }
+
+  status(): ConnectionStatus[] {
+    return [this.publisher.status(), this.consumer.status()];
+  }
+
+  declare(topology: Topology, signal: AbortSignal): Promise<void> {
+    return this.keeper.declare(topology, signal);
+  }
+
+  async publish(parcel: Parcel, limits: CallLimits): Promise<void> {
+    const pending = this.backlog.admit(parcel, limits);
+    if (parcel.needs) this.parts.whenDeclared(parcel.needs, pending, () => this.line.add(pending));
+    else this.line.add(pending);
+    await pending.outcome;
+  }
+
+  async commit(parcels: readonly Parcel[], limits: CallLimits): Promise<void> {
+    if (!parcels[0]) return;
+    const bytes = parcels.reduce((sum, parcel) => sum + parcel.bytes, 0);
+    const messages = parcels.map(({ message }) => message);
+    const pending = this.backlog.admit({ message: parcels[0].message, bytes }, limits);
+    const settled = new AbortController();
+    const needs = parcels.flatMap((parcel) => parcel.needs ?? []);
+    this.parts.whenDeclared(needs, pending, () => {
+      this.publisher
+        .run(
+          (session) => session.withChannel((channel) => commitTransaction(channel, messages, pending)),
+          settled.signal,
+        )
+        .catch(() => pending.giveUp('for want of a channel'));
+    });
+    await pending.outcome.finally(() => settled.abort());
+  }
+
+  requests(listener: ReplyListener): RequestChannel {
+    const line = new PublishLine(this.publisher, this.closing.signal, requestHooks(listener));
+    return {
+      send: async (parcel: Parcel, limits: CallLimits): Promise<void> => {
+        parcel.message.properties.replyTo = DIRECT_REPLY_TO;
+        const pending = this.backlog.admit(parcel, limits);
+        line.add(pending);
+        await pending.outcome;
+      },
+    };
+  }
+
+  consume(request: ConsumeRequest, signal: AbortSignal): Promise<Subscription> {
+    return this.consumer.run((session) => subscribe(session, request), signal);
+  }
+
+  async inspect(queue: string, signal: AbortSignal): Promise<QueueCounts> {
+    const found = await this.call(
+      `inspect queue ${quote(queue)}`,
+      (channel) => channel.checkQueue(queue),
+      signal,
+    );
+    return { messages: found.messageCount, consumers: found.consumerCount };
+  }
+
+  async purge(queue: string, signal: AbortSignal): Promise<number> {
+    return (await this.call(`purge queue ${quote(queue)}`, (channel) => channel.purgeQueue(queue), signal))
+      .messageCount;
+  }
+
+  private call<T>(doing: string, work: (channel: Channel) => Promise<T>, signal: AbortSignal): Promise<T> {
+    const explained = (session: Session): Promise<T> =>
+      session.withChannel(work).catch((failure: unknown) => Promise.reject(failedCall(doing, failure)));
+    return this.consumer.run(explained, signal);
+  }
+
+  private async restore(session: Session): Promise<void> {
+    try {
+      checkBrokerVersion(session.server);
+    } catch (error) {
+      this.topologyFailed(error as RabbitError);
+      throw error;
+    }
+    this.parts.forgetAll();
+    await this.keeper.restore(session, this.options.topology());
+  }
+
+  private topologyFailed(error: RabbitError): void {
+    this.opened.reject(error);
+    this.options.report({ type: 'topology.failed', reason: error.message });
+  }
+
+  private explainWait(): string {
+    const { state, reason } = this.publisher.status();
+    if (state === 'up') return 'the broker is slow to answer';
+    return state === 'blocked'
+      ? `the broker blocks publishers (${reason})`
+      : `there is no connection (${reason ?? state})`;
+  }
+}

@@ -1,0 +1,145 @@
+import { systemClock } from '../message/clock.js';
+import { aborted, RabbitError } from '../message/errors.js';
+import { describeAddress, type OutgoingMessage } from '../message/message.js';
+import type { CallLimits, Parcel, TransportOptions } from '../transport/transport.js';
+
+/** A publish that has not settled. It settles once: by the broker's answer, its deadline, or its signal. */
+export class PendingPublish {
+  readonly outcome: Promise<void>;
+  readonly message: OutgoingMessage;
+  readonly bytes: number;
+  settled = false;
+  /** Whether it ever went to the socket, and so may have arrived. */
+  written = false;
+  /** Whether it was unconfirmed when the broker closed the channel, and so may be the cause. */
+  suspect = false;
+  private line: Set<PendingPublish> | undefined;
+  private resolve!: () => void;
+  private reject!: (error: RabbitError) => void;
+  private readonly cancelTimer: () => void;
+
+  constructor(
+    parcel: Parcel,
+    private readonly limits: CallLimits,
+    private readonly backlog: Backlog,
+  ) {
+    this.message = parcel.message;
+    this.bytes = parcel.bytes;
+    this.outcome = new Promise((resolve, reject) => {
+      this.resolve = resolve;
+      this.reject = reject;
+    });
+    this.cancelTimer = systemClock.after(limits.timeout, () => this.giveUp(`within ${limits.timeout} ms`));
+    limits.signal?.addEventListener('abort', this);
+  }
+
+  /** Moves it to the end of a line, which it leaves when it settles. */
+  join(line: Set<PendingPublish>): void {
+    if (this.settled) return;
+    this.line?.delete(this);
+    this.line = line.add(this);
+  }
+
+  markWritten(): void {
+    this.written = true;
+    this.limits.onWrite?.();
+  }
+
+  confirm(): void {
+    if (this.finish()) this.resolve();
+  }
+
+  fail(error: RabbitError): void {
+    if (this.finish()) this.reject(error);
+  }
+
+  giveUp(when: string): void {
+    const subject = `The message to ${describeAddress(this.message)}`;
+    const why = this.backlog.explainWait();
+    this.fail(
+      this.written
+        ? new RabbitError(
+            'UNCONFIRMED',
+            `${subject} was written, but not confirmed ${when}: ${why}. It may have arrived.`,
+          )
+        : new RabbitError(
+            'NOT_SENT',
+            `${subject} could not be written ${when}: ${why}. It is safe to send it again.`,
+          ),
+    );
+  }
+
+  /** Called by the caller's signal. */
+  handleEvent(): void {
+    this.fail(aborted(this.limits.signal, this.written));
+  }
+
+  private finish(): boolean {
+    if (this.settled) return false;
+    this.settled = true;
+    this.cancelTimer();
+    this.limits.signal?.removeEventListener('abort', this);
+    this.line?.delete(this);
+    this.backlog.release(this);
+    return true;
+  }
+}
+
+/** Bounds the publishes that are not settled, by count and by bytes. */
+export class Backlog {
+  private readonly pending = new Set<PendingPublish>();
+  private bytes = 0;
+  private closed = false;
+
+  constructor(
+    private readonly bounds: TransportOptions['backlog'],
+    /** Why publishes are waiting just now. */
+    readonly explainWait: () => string,
+  ) {}
+
+  /** Throws `NOT_SENT` past a bound, and `ABORTED` for a signal that has fired. */
+  admit(parcel: Parcel, limits: CallLimits): PendingPublish {
+    if (limits.signal?.aborted) throw aborted(limits.signal, false);
+    const obstacle = this.obstacleTo(parcel);
+    if (obstacle) {
+      throw new RabbitError(
+        'NOT_SENT',
+        `The message to ${describeAddress(parcel.message)} was not sent: ${obstacle}.`,
+      );
+    }
+    const publish = new PendingPublish(parcel, limits, this);
+    this.pending.add(publish);
+    this.bytes += publish.bytes;
+    return publish;
+  }
+
+  release(publish: PendingPublish): void {
+    this.pending.delete(publish);
+    this.bytes -= publish.bytes;
+  }
+
+  /** Admits no more, and resolves when all that is here has settled. */
+  async flush(): Promise<void> {
+    this.closed = true;
+    await Promise.allSettled(Array.from(this.pending, ({ outcome }) => outcome));
+  }
+
+  abandon(): void {
+    for (const publish of this.pending) publish.giveUp('before the app shut down');
+  }
+
+  private obstacleTo({ bytes }: Parcel): string | undefined {
+    const { maxPending, maxPendingBytes } = this.bounds;
+    if (this.closed) return 'the app has shut down';
+    // A lone message always fits, or one larger than the bound could never be parked.
+    if (this.pending.size === 0) return undefined;
+    if (this.pending.size >= maxPending) return this.full(`publish.maxPending (${maxPending})`);
+    return this.bytes + bytes > maxPendingBytes
+      ? this.full(`publish.maxPendingBytes (${maxPendingBytes})`)
+      : undefined;
+  }
+
+  private full(bound: string): string {
+    return `the backlog has reached ${bound}, and ${this.explainWait()}. Slow down, or raise the bound`;
+  }
+}

@@ -1,0 +1,71 @@
+import type { BrokerNode } from '../config/settings.js';
+import { messageOf, RabbitError } from '../message/errors.js';
+import { quote } from '../message/message.js';
+
+export interface ConnectFailure {
+  readonly error: RabbitError;
+  /** Whether trying the same node again is unlikely to help. */
+  readonly lasting: boolean;
+}
+
+const OLDEST_BROKER = { major: 3, minor: 10 };
+
+export function addressOf({ host, port }: BrokerNode): string {
+  return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;
+}
+
+/** Says why a connection attempt failed. The driver's error is not kept as the cause: it can hold the login. */
+export function explainConnectFailure(failure: unknown, node: BrokerNode): ConnectFailure {
+  const text = messageOf(failure);
+  const { code = '' } = failure as { code?: string };
+  const broker = `RabbitMQ at ${addressOf(node)}`;
+  const user = `user ${quote(node.username)}`;
+
+  if (text.includes('ACCESS-REFUSED')) {
+    return lasting(
+      'ACCESS_REFUSED',
+      `${broker} refused the login of ${user}. Check the user name and the password.`,
+    );
+  }
+  if (text.includes('Expected ConnectionOpenOk')) {
+    return lasting(
+      'ACCESS_REFUSED',
+      `${broker} refused the vhost ${quote(node.vhost)} to ${user}. Check that the vhost exists, that the ` +
+        'user has permissions in it, and that no connection limit is reached.',
+    );
+  }
+  if (code === 'ENOTFOUND') {
+    return lasting('CONNECTION_FAILED', `The host ${quote(node.host)} does not exist. Check its name.`);
+  }
+  if (/CERT|^ERR_(TLS|SSL|OSSL)_|^UNABLE_TO_/.test(code)) {
+    return lasting(
+      'CONNECTION_FAILED',
+      `TLS with ${broker} failed: ${text.trim()} (${code}). Check the port, and the certificates and the ` +
+        'servername in connection.tls.',
+    );
+  }
+  const advice = 'Check that it is running, and the host and the port.';
+  const cause = failure instanceof AggregateError ? code : text;
+  return {
+    lasting: false,
+    error: new RabbitError('CONNECTION_FAILED', `Cannot reach ${broker}: ${cause}. ${advice}`),
+  };
+}
+
+/** The delay ladder routes with `x-match: all-with-x`, which older brokers lack. */
+export function checkBrokerVersion({ product, version }: { product: string; version: string }): void {
+  const [major = NaN, minor = NaN] = String(version).split('.').map(Number);
+  const tooOld =
+    major < OLDEST_BROKER.major || (major === OLDEST_BROKER.major && minor < OLDEST_BROKER.minor);
+  if (product === 'RabbitMQ' && tooOld) {
+    const floor = `${OLDEST_BROKER.major}.${OLDEST_BROKER.minor}`;
+    throw new RabbitError(
+      'CONNECTION_FAILED',
+      `The broker is RabbitMQ ${version}. Upgrade it to ${floor} or later.`,
+    );
+  }
+}
+
+function lasting(code: 'ACCESS_REFUSED' | 'CONNECTION_FAILED', message: string): ConnectFailure {
+  return { lasting: true, error: new RabbitError(code, message) };
+}

@@ -1,0 +1,55 @@
+// All that reaches past amqplib's public API. `test/amqp/driver-internals.spec.ts` fails when it changes.
+import type { Duplex, Readable } from 'node:stream';
+import type { Channel, ChannelModel } from 'amqplib';
+
+interface ConnectionInternals {
+  readonly stream: Duplex;
+  readonly muxer: { _readIncoming(): void };
+  readonly channels: readonly ({ readonly buffer: Readable } | null)[];
+  readonly freeChannels: { set(channel: number): void; clear(channel: number): void };
+  releaseChannel(channel: number): void;
+}
+
+interface ChannelInternals {
+  rpc(method: number, fields: object, expect: number): Promise<unknown>;
+}
+
+export function tuneConnection(model: ChannelModel): void {
+  const connection = model.connection as unknown as ConnectionInternals;
+  holdChannelNumbers(connection);
+  writeOncePerTurn(connection);
+}
+
+/**
+ * amqplib frees a closed channel's number while its frames still wait to be written. A new channel with that
+ * number would overtake them, and the broker would close the whole connection.
+ */
+function holdChannelNumbers(connection: ConnectionInternals): void {
+  const release = connection.releaseChannel.bind(connection);
+  connection.releaseChannel = (channel: number): void => {
+    connection.channels[channel]?.buffer.once('end', () => connection.freeChannels.clear(channel));
+    release(channel);
+    connection.freeChannels.set(channel);
+  };
+}
+
+/** amqplib makes one system call for each frame. */
+function writeOncePerTurn({ muxer, stream }: ConnectionInternals): void {
+  // oxlint-disable-next-line no-underscore-dangle -- amqplib's name
+  const write = muxer._readIncoming.bind(muxer);
+  // oxlint-disable-next-line no-underscore-dangle -- amqplib's name
+  muxer._readIncoming = (): void => {
+    stream.cork();
+    write();
+    stream.uncork();
+  };
+}
+
+const TX_CLASS = 90;
+const TX_METHODS = { select: 10, commit: 20, rollback: 30 } as const;
+
+/** amqplib has no transaction methods. Each is answered by the method with the next number. */
+export async function tx(channel: Channel, method: keyof typeof TX_METHODS): Promise<void> {
+  const id = (TX_CLASS << 16) | TX_METHODS[method];
+  await (channel as unknown as ChannelInternals).rpc(id, {}, id + 1);
+}

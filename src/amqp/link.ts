@@ -1,0 +1,170 @@
+import type { ChannelModel, Options } from 'amqplib';
+import { AmqpConnectionManagerClass } from 'amqp-connection-manager';
+import type { BrokerNode, ConnectionSettings } from '../config/settings.js';
+import { systemClock } from '../message/clock.js';
+import { messageOf, type RabbitError } from '../message/errors.js';
+import { backoff, ignore, unlessAborted } from '../message/waiting.js';
+import type { ConnectionEvent, ConnectionRole, ConnectionStatus } from '../transport/connection-status.js';
+import { addressOf, explainConnectFailure } from './connect-failure.js';
+import { goodbye, Session } from './session.js';
+import { SessionGate } from './session-gate.js';
+
+/** A silent node must leave time to try the others. */
+const HANDSHAKE_TIMEOUT = 5000;
+
+/** A connection that ends sooner than this counts as a failure, so that flapping backs off too. */
+const STABLE_AFTER = 1000;
+
+export interface LinkListener {
+  /** Readies a new session for use. The link is up once this resolves, if the session still lives. */
+  prepare(session: Session): Promise<void>;
+  /** Every node has refused in a way that waiting will not mend. */
+  refused(error: RabbitError): void;
+  report(event: ConnectionEvent): void;
+}
+
+/** One connection that comes back by itself, to any node. Its channels are opened by whoever needs them. */
+export class Link extends SessionGate {
+  private readonly manager: InstanceType<typeof AmqpConnectionManagerClass>;
+  private readonly nodes: Map<unknown, BrokerNode>;
+  private readonly refusing = new Set<BrokerNode>();
+  private state: 'connecting' | 'up' | 'down' | 'closed' = 'connecting';
+  private socket = new AbortController();
+  private session: Session | undefined;
+  private connectedAt = 0;
+  private failures = 0;
+  private reason: string | undefined;
+
+  constructor(
+    private readonly role: ConnectionRole,
+    private readonly settings: ConnectionSettings,
+    private readonly listener: LinkListener,
+  ) {
+    super();
+    this.nodes = new Map(settings.nodes.map((node) => [driverAddress(node, settings.heartbeat), node]));
+    this.manager = new AmqpConnectionManagerClass([...this.nodes.keys()] as Options.Connect[]);
+    this.manager.on('connect', ({ connection, url }: { connection: unknown; url: unknown }) =>
+      this.connected(connection as ChannelModel, this.nodes.get(url)!),
+    );
+    this.manager.on('connectFailed', ({ err, url }) => this.failed(err, this.nodes.get(url)!));
+    this.manager.on('disconnect', ({ err }) => this.disconnected(err));
+    this.manager.on('blocked', ({ reason }) => this.blocked(reason));
+    this.manager.on('unblocked', () => this.unblocked());
+  }
+
+  connect(): void {
+    this.renewSocket();
+    this.manager.connect().catch(ignore);
+  }
+
+  /** Says goodbye until the signal fires, then drops the socket. */
+  async close(deadline: AbortSignal): Promise<void> {
+    const session = this.session;
+    this.state = 'closed';
+    this.shut();
+    const closed = this.manager.close().catch(ignore);
+    if (session) await unlessAborted(goodbye(closed), deadline).catch(ignore);
+    this.endSession();
+    this.socket.abort();
+  }
+
+  status(): ConnectionStatus {
+    const { role, session } = this;
+    if (this.state !== 'up' || !session) return { role, state: this.state, reason: this.reason };
+    if (session.blocked === undefined) return { role, state: 'up', node: session.node };
+    return { role, state: 'blocked', node: session.node, reason: session.blocked };
+  }
+
+  private connected(model: ChannelModel, node: BrokerNode): void {
+    if (this.state === 'closed') return;
+    const session = new Session(model, addressOf(node));
+    this.session = session;
+    this.connectedAt = systemClock.monotonic();
+    this.refusing.clear();
+    this.reason = 'the topology is not declared yet';
+    this.listener.prepare(session).then(() => {
+      if (!session.alive || this.state === 'closed') return;
+      this.state = 'up';
+      this.reason = undefined;
+      this.admit(session);
+      this.listener.report({ type: 'connection.up', role: this.role, node: session.node });
+    }, ignore);
+  }
+
+  private failed(failure: unknown, node: BrokerNode): void {
+    const { error, lasting } = explainConnectFailure(failure, node);
+    if (lasting) this.refusing.add(node);
+    else this.refusing.delete(node);
+    this.retryLater(error.message);
+    if (this.refusing.size === this.nodes.size) this.listener.refused(error);
+  }
+
+  private disconnected(failure: unknown): void {
+    const reason = `Lost the connection to ${this.session?.node}: ${messageOf(failure ?? 'closed')}`;
+    if (systemClock.monotonic() - this.connectedAt > STABLE_AFTER) this.failures = 0;
+    this.endSession();
+    this.retryLater(reason);
+  }
+
+  /** The manager reads its pause and its socket options after it has told us, so both can change here. */
+  private retryLater(reason: string): void {
+    if (this.state === 'closed') {
+      this.manager.reconnectTimeInSeconds = 0;
+      return;
+    }
+    const isNews = this.state === 'up' || this.reason === undefined;
+    if (this.state === 'up') this.state = 'down';
+    this.reason = reason;
+    this.failures += 1;
+    this.manager.reconnectTimeInSeconds = backoff(Math.ceil(this.failures / this.nodes.size)) / 1000;
+    this.renewSocket();
+    if (isNews) this.listener.report({ type: 'connection.down', role: this.role, reason });
+  }
+
+  /** amqplib only half-closes a socket whose heartbeat stopped, so each is aborted once it is done with. */
+  private renewSocket(): void {
+    this.socket.abort();
+    this.socket = new AbortController();
+    const { tls, connectTimeout } = this.settings;
+    const options = {
+      ...tls,
+      ca: tls?.ca && [...tls.ca],
+      noDelay: true,
+      timeout: Math.min(HANDSHAKE_TIMEOUT, connectTimeout),
+      signal: this.socket.signal,
+      clientProperties: { connection_name: `nestjs-warren ${this.role}` },
+    };
+    this.manager.connectionOptions = options;
+  }
+
+  private endSession(): void {
+    if (this.session) this.session.alive = false;
+    this.session = undefined;
+  }
+
+  private blocked(reason: string): void {
+    if (this.session) this.session.blocked = reason;
+    this.listener.report({ type: 'connection.blocked', role: this.role, reason });
+  }
+
+  private unblocked(): void {
+    this.session?.unblock();
+    this.listener.report({ type: 'connection.unblocked', role: this.role });
+  }
+}
+
+/** The object form carries any password. amqplib still percent-decodes its vhost. */
+function driverAddress(
+  { secure, host, port, vhost, username, password }: BrokerNode,
+  heartbeat: number,
+): Options.Connect {
+  return {
+    protocol: secure ? 'amqps' : 'amqp',
+    hostname: host,
+    port,
+    vhost: vhost.replaceAll('%', '%25'),
+    username,
+    password,
+    heartbeat: Math.ceil(heartbeat / 1000),
+  };
+}

@@ -1,0 +1,94 @@
+import { messageOf, RabbitError } from '../message/errors.js';
+import { describeAddress, type OutgoingMessage, printable, quote } from '../message/message.js';
+import type { Declaration, OptionalSteps } from '../topology/declaration.js';
+
+/** The broker's reason for closing a channel. */
+export interface Refusal {
+  readonly code: number;
+  readonly text: string;
+}
+
+export const ACCESS_REFUSED = 403;
+export const NOT_FOUND = 404;
+const RESOURCE_LOCKED = 405;
+
+/** Undefined when the failure is not the broker's answer, as when the connection was lost. */
+export function refusalIn(failure: unknown): Refusal | undefined {
+  const { code } = failure as { code?: unknown };
+  if (typeof code !== 'number') return undefined;
+  const message = messageOf(failure);
+  return { code, text: printable(/with message "(.*)"$/s.exec(message)?.[1] ?? message) };
+}
+
+export function refusedPublish(message: OutgoingMessage, { code, text }: Refusal): RabbitError {
+  const advice =
+    code === NOT_FOUND
+      ? 'Declare the exchange, or correct its name.'
+      : code === ACCESS_REFUSED
+        ? "Check the user's write permission, and that the exchange is not internal."
+        : "Check the message against the broker's limits.";
+  return new RabbitError(
+    'REFUSED',
+    `The broker refused the message to ${describeAddress(message)}: ${text}. ${advice}`,
+  );
+}
+
+export function nackedPublish(message: OutgoingMessage): RabbitError {
+  return new RabbitError(
+    'REFUSED',
+    `A queue refused the message to ${describeAddress(message)}: it is full or unavailable. ` +
+      'Other queues may have taken it. Try again later.',
+  );
+}
+
+export function unroutable(message: { exchange: string; routingKey: string }): RabbitError {
+  const advice =
+    message.exchange === ''
+      ? 'Declare the queue, or correct its name.'
+      : 'Add a binding, or pass mandatory: false.';
+  return new RabbitError('UNROUTABLE', `No queue took the message to ${describeAddress(message)}. ${advice}`);
+}
+
+/** Explains a failed call that `doing` describes, such as `consume queue "orders"`. */
+export function failedCall(doing: string, failure: unknown): RabbitError {
+  const refusal = refusalIn(failure);
+  if (!refusal) return new RabbitError('CONNECTION_FAILED', `Could not ${doing}: ${messageOf(failure)}.`);
+  if (refusal.code === ACCESS_REFUSED) {
+    return new RabbitError(
+      'ACCESS_REFUSED',
+      `Not allowed to ${doing}: ${refusal.text}. Check the user's permissions.`,
+    );
+  }
+  return new RabbitError('REFUSED', `The broker refused to ${doing}: ${refusal.text}.`);
+}
+
+export function failedDeclaration(step: Exclude<Declaration, OptionalSteps>, failure: unknown): RabbitError {
+  const target = step.kind === 'check' ? step.target : step.kind === 'binding' ? step.destination : step;
+  const subject = `${target.kind} ${quote(target.name)}`;
+  const doing =
+    step.kind === 'binding'
+      ? `bind ${subject} to exchange ${quote(step.source)}`
+      : `${step.kind === 'check' ? 'find' : 'declare'} ${subject}`;
+  const refusal = refusalIn(failure);
+  if (!refusal || refusal.code === ACCESS_REFUSED) return failedCall(doing, failure);
+  return new RabbitError('TOPOLOGY_MISMATCH', `Cannot ${doing}: ${explainMismatch(refusal, target.kind)}`);
+}
+
+function explainMismatch({ code, text }: Refusal, kind: string): string {
+  if (code === NOT_FOUND)
+    return `${text}. Create it first, or describe it in the configuration without declare: false.`;
+  if (code === RESOURCE_LOCKED) {
+    return `${text}. Another connection holds it exclusively: use perInstance to give each app its own.`;
+  }
+  if (!text.includes('inequivalent arg')) return `${text}. Correct the configuration.`;
+  // The broker's text names the argument and both values, unless long names made it cut them off.
+  const [, argument, wanted, found] =
+    /arg '([^']+)' for .*: received (.*) but current is (.*)$/s.exec(text) ?? [];
+  const difference = argument
+    ? `${argument} is ${found} on the broker, and ${wanted} in the configuration`
+    : text;
+  return (
+    `it exists with other settings: ${difference}. Nothing was deleted. Make the configuration match, ` +
+    `set declare: false on it, or give the ${kind} a new name.`
+  );
+}

@@ -1,0 +1,67 @@
+import type { Channel } from 'amqplib';
+import type { PendingPublish } from './backlog.js';
+import { tx } from './driver-internals.js';
+import { type Refusal, refusalIn } from './refusals.js';
+import { closeChannel, type Session } from './session.js';
+
+const NO_CONTENT = Buffer.alloc(0);
+
+/** The recent-history exchange remembers what it routes, unless told not to. */
+const LEAVE_NO_TRACE = { headers: { 'x-recent-history-no-store': true } };
+
+/**
+ * Finds out whether a publish would close its channel, and take its neighbours with it. The publish is made on
+ * a side channel, in a transaction that is rolled back: the broker checks the exchange, the permissions and
+ * the size, and delivers nothing.
+ *
+ * The first message to each exchange is rehearsed. So are the suspects after a channel was closed all the same.
+ */
+export class Rehearsal {
+  private channel: Channel | undefined;
+  private readonly exchanges = new Set<string>();
+  private readonly addresses = new Set<string>();
+  private largest = 0;
+
+  constructor(private readonly session: Session) {}
+
+  hasCleared({ message, suspect }: PendingPublish): boolean {
+    if (!suspect) return this.exchanges.has(message.exchange);
+    return message.content.length <= this.largest && this.addresses.has(addressKey(message));
+  }
+
+  /** Resolves to the broker's refusal, or to undefined if it has none. Rejects if the connection is lost. */
+  async run({ message, suspect }: PendingPublish): Promise<Refusal | undefined> {
+    const channel = (this.channel ??= await this.open());
+    try {
+      // Older brokers hand a direct reply over while they route it, transaction or not.
+      const routingKey = message.exchange === '' ? '' : message.routingKey;
+      channel.publish(message.exchange, routingKey, suspect ? message.content : NO_CONTENT, LEAVE_NO_TRACE);
+      await tx(channel, 'rollback');
+    } catch (failure) {
+      this.channel = undefined;
+      const refusal = refusalIn(failure);
+      if (!refusal) throw failure;
+      return refusal;
+    }
+    this.exchanges.add(message.exchange);
+    if (suspect) {
+      this.addresses.add(addressKey(message));
+      this.largest = Math.max(this.largest, message.content.length);
+    }
+    return undefined;
+  }
+
+  close(): void {
+    if (this.channel) void closeChannel(this.channel);
+  }
+
+  private async open(): Promise<Channel> {
+    const channel = await this.session.openChannel();
+    await tx(channel, 'select');
+    return channel;
+  }
+}
+
+function addressKey({ exchange, routingKey }: PendingPublish['message']): string {
+  return exchange === '' ? '' : JSON.stringify([exchange, routingKey]);
+}

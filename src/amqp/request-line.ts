@@ -1,0 +1,29 @@
+import type { ConfirmChannel } from 'amqplib';
+import type { ReplyListener } from '../transport/transport.js';
+import type { PendingPublish } from './backlog.js';
+import { RabbitError } from '../message/errors.js';
+import type { LineHooks } from './publish-line.js';
+import { closeChannel } from './session.js';
+import { fromDriver } from './subscription.js';
+
+export const DIRECT_REPLY_TO = 'amq.rabbitmq.reply-to';
+
+/**
+ * Makes a publish line carry requests. Replies come back on the very channel that sent the request, so once
+ * that is gone, sending again could only run the request twice.
+ */
+export function requestHooks(listener: ReplyListener): LineHooks {
+  return {
+    prepare: (channel: ConfirmChannel): Promise<unknown> =>
+      channel.consume(
+        DIRECT_REPLY_TO,
+        (reply) => (reply ? listener.onReply(fromDriver(reply)) : void closeChannel(channel)),
+        { noAck: true },
+      ),
+    onClosed(unconfirmed: ReadonlySet<PendingPublish>): void {
+      listener.onInterrupted();
+      for (const request of unconfirmed)
+        request.fail(new RabbitError('RPC_INTERRUPTED', 'The reply path was lost.'));
+    },
+  };
+}

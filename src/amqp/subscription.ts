@@ -1,0 +1,91 @@
+import type { Message as DriverMessage } from 'amqplib';
+import type { StreamOffset } from '../config/settings.js';
+import { messageOf } from '../message/errors.js';
+import { type Message, type MessageProperties, quote } from '../message/message.js';
+import { deferred } from '../message/waiting.js';
+import type { ConsumeRequest, Delivery, Subscription } from '../transport/transport.js';
+import { Acknowledger } from './acknowledger.js';
+import { failedCall, refusalIn } from './refusals.js';
+import { goodbye, type Session } from './session.js';
+
+/** Consumes one queue on a channel of its own. */
+export async function subscribe(session: Session, request: ConsumeRequest): Promise<Subscription> {
+  const { queue, prefetch, offset, onDelivery } = request;
+  try {
+    const channel = await session.openChannel();
+    const acks = prefetch === 'no-ack' ? undefined : new Acknowledger(channel);
+    const lost = deferred<string>();
+    channel.on('error', (error) => lost.resolve(refusalIn(error)?.text ?? messageOf(error)));
+    channel.on('close', () => lost.resolve('the connection was lost'));
+
+    const receive = (message: DriverMessage | null): void => {
+      if (!message) return lost.resolve('the broker cancelled it, as it does when the queue is deleted');
+      acks?.track(message);
+      onDelivery(new AmqpDelivery(message, acks));
+    };
+    if (prefetch !== 'no-ack') await channel.prefetch(prefetch);
+    const { consumerTag } = await channel.consume(queue, receive, {
+      noAck: !acks,
+      arguments: offset === undefined ? {} : { 'x-stream-offset': offsetArgument(offset) },
+    });
+
+    return {
+      lost: lost.promise,
+      cancel: (): Promise<void> => goodbye(channel.cancel(consumerTag)),
+      close(): Promise<void> {
+        acks?.flush();
+        acks?.abandon();
+        return goodbye(channel.close());
+      },
+    };
+  } catch (failure) {
+    throw failedCall(`consume queue ${quote(queue)}`, failure);
+  }
+}
+
+export function fromDriver({ content, properties }: DriverMessage): Message {
+  properties.headers ??= {};
+  return { content, properties: properties as MessageProperties };
+}
+
+class AmqpDelivery implements Delivery {
+  readonly content: Buffer;
+  readonly properties: MessageProperties;
+  readonly exchange: string;
+  readonly routingKey: string;
+  readonly redelivered: boolean;
+
+  /** Without `acks`, the broker has already forgotten the message, so it stays ours whatever happens. */
+  constructor(
+    private readonly message: DriverMessage,
+    private readonly acks: Acknowledger | undefined,
+  ) {
+    ({ content: this.content, properties: this.properties } = fromDriver(message));
+    ({
+      exchange: this.exchange,
+      routingKey: this.routingKey,
+      redelivered: this.redelivered,
+    } = message.fields);
+  }
+
+  get held(): boolean {
+    return this.acks?.holds(this.message) ?? true;
+  }
+
+  ack(): void {
+    this.acks?.ack(this.message);
+  }
+
+  requeue(): void {
+    this.acks?.requeue(this.message);
+  }
+
+  reject(): void {
+    this.acks?.reject(this.message);
+  }
+}
+
+function offsetArgument(offset: StreamOffset): unknown {
+  if (offset instanceof Date) return { '!': 'timestamp', value: Math.floor(offset.getTime() / 1000) };
+  return typeof offset === 'number' ? { '!': 'long', value: offset } : offset;
+}

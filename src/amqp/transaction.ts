@@ -1,0 +1,39 @@
+import type { Channel } from 'amqplib';
+import { RabbitError } from '../message/errors.js';
+import type { OutgoingMessage } from '../message/message.js';
+import type { PendingPublish } from './backlog.js';
+import { tx } from './driver-internals.js';
+import { refusalIn, unroutable } from './refusals.js';
+
+/** Writes and commits `messages`, and settles `pending` for them all. Rejects only if nothing was written. */
+export async function commitTransaction(
+  channel: Channel,
+  messages: readonly OutgoingMessage[],
+  pending: PendingPublish,
+): Promise<void> {
+  await tx(channel, 'select');
+  if (pending.settled) return;
+
+  let returned: RabbitError | undefined;
+  channel.on('return', ({ fields }) => (returned ??= unroutable(fields)));
+  pending.markWritten();
+  try {
+    for (const { exchange, routingKey, content, properties, mandatory } of messages) {
+      channel.publish(exchange, routingKey, content, { ...properties, mandatory });
+    }
+    await tx(channel, 'commit');
+  } catch (failure) {
+    const refusal = refusalIn(failure);
+    if (!refusal) return pending.giveUp('before the connection was lost');
+    const fate = refusal.text.includes('partial')
+      ? 'A queue is full or unavailable; the other queues kept their messages'
+      : 'Nothing was delivered';
+    return pending.fail(
+      new RabbitError('REFUSED', `The broker refused the transaction: ${refusal.text}. ${fate}.`),
+    );
+  }
+  if (!returned) return pending.confirm();
+  pending.fail(
+    new RabbitError('UNROUTABLE', `${returned.message} The rest of the transaction was committed.`),
+  );
+}

@@ -1,0 +1,19 @@
+/** Publishing and consuming use separate connections, so that a blocked publisher stops no consumer. */
+export type ConnectionRole = 'publisher' | 'consumer';
+
+export interface ConnectionStatus {
+  readonly role: ConnectionRole;
+  /** `connecting` lasts until the first connection has its topology; `down` is any later outage. */
+  readonly state: 'connecting' | 'up' | 'blocked' | 'down' | 'closed';
+  /** The node's `host:port`, while connected. */
+  readonly node?: string;
+  /** Why it is not up. */
+  readonly reason?: string;
+}
+
+export type ConnectionEvent =
+  | { readonly type: 'connection.up'; readonly role: ConnectionRole; readonly node: string }
+  | { readonly type: 'connection.down'; readonly role: ConnectionRole; readonly reason: string }
+  | { readonly type: 'connection.blocked'; readonly role: ConnectionRole; readonly reason: string }
+  | { readonly type: 'connection.unblocked'; readonly role: ConnectionRole }
+  | { readonly type: 'topology.failed'; readonly reason: string };
