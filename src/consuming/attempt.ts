@@ -1,0 +1,133 @@
+import type { Clock } from '../message/clock.js';
+import { messageOf } from '../message/errors.js';
+import { ignore } from '../message/waiting.js';
+import type { Arrival } from './arrival.js';
+import { type ConsumerParts, warn } from './consumer-parts.js';
+import type { Result } from './decide.js';
+import type { RunningAttempt } from './handler.js';
+import { RabbitContext } from './rabbit-context.js';
+import type { Route } from './routes.js';
+
+const UNSETTLED_WARNING_AFTER = 30_000;
+
+/**
+ * One run of a handler on one message. Its result is the first of a settlement, a throw, a return in `auto`
+ * mode, and the timeout. The handler may go on after that.
+ */
+export class Attempt implements RunningAttempt {
+  readonly ctx: RabbitContext;
+  readonly result: Promise<Result>;
+  onTimeout: ((error: Error) => void) | undefined;
+  private readonly clock: Clock;
+  private resolve!: (result: Result) => void;
+  private concluded = false;
+  private ended = false;
+  private controller: AbortController | undefined;
+  private abortsAt: number | undefined;
+  private cancelTimeout: () => void = ignore;
+  private cancelWarning: () => void = ignore;
+  private cancelAbort: () => void = ignore;
+
+  constructor(
+    readonly arrival: Arrival,
+    readonly route: Route,
+    number: number,
+    private readonly parts: ConsumerParts,
+  ) {
+    this.clock = parts.transport.clock;
+    this.ctx = new RabbitContext(arrival, number, this);
+    this.result = new Promise((resolve) => (this.resolve = resolve));
+  }
+
+  /** Made on first use, since most handlers never ask for it. */
+  get signal(): AbortSignal {
+    if (!this.controller) {
+      this.controller = new AbortController();
+      this.armAbort();
+    }
+    return this.controller.signal;
+  }
+
+  /** Resolves when `work` has ended, which may be before or after the result. Never rejects. */
+  async run(work: (attempt: Attempt) => Promise<void>): Promise<void> {
+    this.cancelTimeout = this.clock.after(this.arrival.queue.consume.timeout, () => this.timedOut());
+    try {
+      await work(this);
+      if (!this.route.manual) this.conclude({ kind: 'done' });
+      else if (!this.concluded) this.awaitSettlement();
+    } catch (error) {
+      const isNews = this.concluded && !this.controller?.signal.aborted;
+      if (isNews)
+        warn(
+          this.parts,
+          this.arrival,
+          `${this.route.handler.name} threw after it settled: ${messageOf(error)}`,
+        );
+      this.conclude({ kind: 'failed', error });
+    }
+    this.ended = true;
+    this.cancelAbort();
+    if (this.concluded) this.cancelTimeout();
+  }
+
+  conclude(result: Result): void {
+    if (this.concluded) return;
+    this.concluded = true;
+    this.cancelWarning();
+    if (this.ended) this.cancelTimeout();
+    this.resolve(result);
+  }
+
+  abortAfter(delay: number): void {
+    this.abortsAt = this.clock.monotonic() + delay;
+    if (this.controller) this.armAbort();
+  }
+
+  /** The channel is gone, so a settlement that a returned handler still owes can no longer matter. */
+  interrupt(): void {
+    if (this.ended) this.conclude({ kind: 'abandoned' });
+  }
+
+  /** Shutdown waits no longer. The message goes back to the broker. */
+  abandon(): void {
+    this.conclude({ kind: 'abandoned' });
+    this.cancelTimeout();
+    this.cancelAbort();
+    this.abort(new DOMException('The app is shutting down, and cannot wait any longer', 'AbortError'));
+  }
+
+  private awaitSettlement(): void {
+    if (!this.arrival.delivery.held) return this.conclude({ kind: 'abandoned' });
+    const text = `${this.route.handler.name} returned 30 s ago without settling its message. Call ctx.ack(), or use ack: auto`;
+    this.cancelWarning = this.clock.after(UNSETTLED_WARNING_AFTER, () =>
+      warn(this.parts, this.arrival, text),
+    );
+  }
+
+  private timedOut(): void {
+    const what = this.ended ? 'settle its message' : 'finish';
+    const limit = this.arrival.queue.consume.timeout;
+    const error = new DOMException(
+      `${this.route.handler.name} did not ${what} within the timeout of ${limit} ms`,
+      'TimeoutError',
+    );
+    if (this.ended) this.conclude({ kind: 'parked', reason: 'unsettled', error });
+    else if (this.onTimeout) this.onTimeout(error);
+    else this.conclude({ kind: 'failed', error });
+    this.abort(error);
+  }
+
+  private armAbort(): void {
+    this.cancelAbort();
+    if (this.abortsAt === undefined || this.ended) return;
+    const abort = (): void =>
+      this.abort(new DOMException("The caller's deadline has passed", 'TimeoutError'));
+    const remaining = this.abortsAt - this.clock.monotonic();
+    if (remaining > 0) this.cancelAbort = this.clock.after(remaining, abort);
+    else abort();
+  }
+
+  private abort(reason: Error): void {
+    (this.controller ??= new AbortController()).abort(reason);
+  }
+}

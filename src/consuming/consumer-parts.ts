@@ -1,0 +1,31 @@
+import type { Codecs } from '../message/codecs.js';
+import { messageOf } from '../message/errors.js';
+import type { Plan } from '../topology/plan.js';
+import type { Transport } from '../transport/transport.js';
+import type { Arrival } from './arrival.js';
+import type { ConsumerEvent, MessageFailure } from './consumer-events.js';
+import type { ConsumeMiddleware } from './handler.js';
+
+/** What all consumers of one connection share. */
+export interface ConsumerParts {
+  readonly transport: Transport;
+  readonly plan: () => Plan;
+  readonly codecs: Codecs;
+  readonly middleware: readonly ConsumeMiddleware[];
+  /** Must not throw. */
+  readonly report: (event: ConsumerEvent) => void;
+}
+
+export function failureOf({ queue, delivery }: Arrival, attempts: number, error: unknown): MessageFailure {
+  return {
+    queue: queue.key,
+    messageId: delivery.properties.messageId,
+    attempts,
+    cause: messageOf(error),
+    error,
+  };
+}
+
+export function warn(parts: ConsumerParts, { queue }: Pick<Arrival, 'queue'>, reason: string): void {
+  parts.report({ type: 'consumer.warning', queue: queue.key, reason });
+}

@@ -1,0 +1,162 @@
+import { closest, distance } from 'fastest-levenshtein';
+import { RabbitError } from '../message/errors.js';
+import { quote } from '../message/message.js';
+import { ignore, sharedAbort, withDeadline } from '../message/waiting.js';
+import type { ConsumerStatus } from './consumer-events.js';
+import { type ConsumerParts, warn } from './consumer-parts.js';
+import { warningsFor } from './flow/feasibility.js';
+import type { Handler } from './handler.js';
+import { QueueConsumer } from './queue-consumer.js';
+
+/** The consumers of one connection: one for each queue that has a handler. Queues are named by their keys. */
+export class Consumers {
+  private readonly byQueue = new Map<string, QueueConsumer>();
+  /** Consumers that stay stopped, whatever is added to them, until they are resumed. */
+  private readonly paused = new Set<QueueConsumer>();
+  private phase: 'collecting' | 'started' | 'stopped' = 'collecting';
+
+  constructor(private readonly parts: ConsumerParts) {}
+
+  status(): ConsumerStatus[] {
+    return this.inUse().map((consumer) => consumer.status());
+  }
+
+  /** Each queue with its handlers, for people. */
+  describe(): string[] {
+    return this.inUse().map(({ queue, routes }) => {
+      const names = new Set(Array.from(routes.handlers, ({ name }) => name));
+      return `${quote(queue.key)} (${[...names].join(', ')})`;
+    });
+  }
+
+  /** Checks a handler and keeps it for `start`. Throws `INVALID_CONFIG`. */
+  register(queue: string, handler: Handler): QueueConsumer {
+    const consumer = this.byQueue.get(queue) ?? this.create(queue, handler);
+    consumer.routes.add(handler);
+    this.byQueue.set(queue, consumer);
+    for (const warning of warningsFor(consumer.queue, handler)) warn(this.parts, consumer, warning);
+    return consumer;
+  }
+
+  /** Adds a handler at any time, and resolves to the function that removes it. One that fails is not kept. */
+  async add(queue: string, handler: Handler): Promise<() => Promise<void>> {
+    if (this.phase === 'stopped')
+      throw new RabbitError('CONNECTION_FAILED', 'Cannot subscribe: the app has shut down.');
+    const consumer = this.register(queue, handler);
+    const remove = (): Promise<void> => this.remove(consumer, handler);
+    await this.launch(consumer).catch((error: unknown) => {
+      remove().catch(ignore);
+      throw error;
+    });
+    return remove;
+  }
+
+  async start(): Promise<void> {
+    if (this.phase !== 'collecting') return;
+    this.phase = 'started';
+    await Promise.all(this.inUse().map((consumer) => this.launch(consumer)));
+  }
+
+  async pause(queue: string): Promise<void> {
+    const consumer = this.find(queue);
+    if (consumer.queue.autoDelete) {
+      throw new RabbitError(
+        'INVALID_CONFIG',
+        `Cannot pause queue ${quote(queue)}: with autoDelete, that would delete it.`,
+      );
+    }
+    this.paused.add(consumer);
+    await this.bounded(consumer, 'paused', () => consumer.stop('paused'));
+  }
+
+  async resume(queue: string): Promise<void> {
+    const consumer = this.find(queue);
+    this.paused.delete(consumer);
+    await this.launch(consumer);
+  }
+
+  /** Pauses every consumer, and waits for running handlers until `shutdown.timeout`. */
+  async drain(): Promise<void> {
+    const deadline = sharedAbort();
+    const cancel = this.parts.transport.clock.after(this.parts.plan().settings.shutdown.timeout, () =>
+      deadline.abort(),
+    );
+    for (const consumer of this.inUse()) this.paused.add(consumer);
+    await this.windDown('paused', deadline.signal).finally(cancel);
+  }
+
+  /** Stops every consumer for good, and waits for running handlers until the deadline. */
+  stop(deadline: AbortSignal): Promise<void> {
+    this.phase = 'stopped';
+    return this.windDown('stopped', deadline);
+  }
+
+  private async windDown(state: 'paused' | 'stopped', deadline: AbortSignal): Promise<void> {
+    for (const consumer of this.inUse()) void consumer.stop(state);
+    await Promise.all(Array.from(this.byQueue.values(), (consumer) => consumer.drained(deadline)));
+  }
+
+  private async launch(consumer: QueueConsumer): Promise<void> {
+    if (this.phase !== 'started' || this.paused.has(consumer)) return;
+    const started = consumer.start();
+    if (this.parts.plan().settings.connection.waitForBroker)
+      await this.bounded(consumer, 'started', () => started);
+    else started.catch(ignore);
+  }
+
+  private async remove(consumer: QueueConsumer, handler: Handler): Promise<void> {
+    const { handlers } = consumer.routes;
+    if (!handlers.has(handler)) return;
+    if (handlers.size > 1) return consumer.routes.remove(handler);
+    // The last handler stays until nothing more can arrive, or what is on its way would be parked.
+    await this.bounded(consumer, 'stopped', () =>
+      consumer.stop('stopped').then(async () => {
+        consumer.routes.remove(handler);
+        if (consumer.routes.handlers.size > 0) await this.launch(consumer);
+      }),
+    );
+  }
+
+  private bounded(consumer: QueueConsumer, goal: string, work: () => Promise<void>): Promise<void> {
+    const { connectTimeout } = this.parts.plan().settings.connection;
+    const late = (): Error =>
+      new RabbitError(
+        'CONNECTION_FAILED',
+        `The consumer of queue ${quote(consumer.queue.key)} has not ${goal} within connection.connectTimeout ` +
+          `(${connectTimeout} ms). Check the connection to the broker.`,
+      );
+    return withDeadline(this.parts.transport.clock, connectTimeout, late, work);
+  }
+
+  private inUse(): QueueConsumer[] {
+    return [...this.byQueue.values()].filter(({ routes }) => routes.handlers.size > 0);
+  }
+
+  private create(key: string, handler: Handler): QueueConsumer {
+    const { queues } = this.parts.plan();
+    const queue = queues.get(key);
+    if (queue) return new QueueConsumer(queue, this.parts);
+    throw new RabbitError(
+      'INVALID_CONFIG',
+      `${handler.name} takes queue ${quote(String(key))}, which is not in the configuration.${suggest(String(key), [...queues.keys()])} ` +
+        'Add it under queues, with declare: false if another service owns it.',
+    );
+  }
+
+  private find(queue: string): QueueConsumer {
+    const consumer = this.byQueue.get(queue);
+    if (consumer && consumer.routes.handlers.size > 0) return consumer;
+    const known = this.inUse().map(({ queue: { key } }) => key);
+    throw new RabbitError(
+      'INVALID_CONFIG',
+      `This app has no handler on queue ${quote(queue)}.${suggest(queue, known)}`,
+    );
+  }
+}
+
+function suggest(wrong: string, known: readonly string[]): string {
+  const nearest = known.length > 0 ? closest(wrong, known) : undefined;
+  return nearest !== undefined && distance(wrong, nearest) <= wrong.length / 3
+    ? ` Did you mean ${quote(nearest)}?`
+    : '';
+}

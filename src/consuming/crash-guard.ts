@@ -1,0 +1,58 @@
+import { countIn } from '../message/headers.js';
+import type { Arrival } from './arrival.js';
+import type { Outcome } from './decide.js';
+
+/** A message that comes back unsettled this often in a row is parked. */
+const MOST_RETURNS = 5;
+
+/** From this many returns on, suspects run one at a time. */
+const SUSPECT_FROM = 2;
+
+const HEAD_START = 1000;
+
+/**
+ * Stops a message that kills the process each time, and spares those that were prefetched with it.
+ *
+ * A dead process can write nothing down, so the next one does: before it runs a redelivered message, it sends it
+ * to the back of the queue with a count. Suspects then run one at a time, so after a further crash the first of
+ * them is the culprit. That one is held back, and the others finish before it comes again.
+ */
+export class CrashGuard {
+  /** A crash makes a fresh process. One that has given messages back itself takes redeliveries for its own. */
+  private fresh = true;
+  private foundCulprit = false;
+
+  gaveBack(): void {
+    this.fresh = false;
+  }
+
+  /** What to do instead of running the message: outcomes to try in turn. If none works, it runs. */
+  inspect(arrival: Arrival): readonly Outcome[] | undefined {
+    if (!arrival.delivery.redelivered || !this.fresh || !needsCounting(arrival)) return undefined;
+    const { attempts } = arrival;
+    const returns = arrival.returns + 1;
+    if (returns >= MOST_RETURNS) {
+      const error = `it came back unsettled ${returns} times in a row, so it probably kills the process that handles it`;
+      return [{ kind: 'park', attempts, reason: 'crashed', error }];
+    }
+    const atOnce: Outcome = { kind: 'retry', attempts, returns, delay: 0 };
+    if (returns < SUSPECT_FROM || this.foundCulprit) return [atOnce];
+    this.foundCulprit = true;
+    return [{ ...atOnce, delay: HEAD_START }, atOnce];
+  }
+}
+
+export function isSuspect({ returns }: Arrival): boolean {
+  return returns >= SUSPECT_FROM;
+}
+
+function needsCounting({ queue, delivery, returns }: Arrival): boolean {
+  // These would lose their order, die with the process anyway, or have a limit of the user's own.
+  if (queue.singleActiveConsumer || queue.exclusive || queue.deliveryLimit !== undefined) return false;
+  // A quorum queue counts by itself, so a first return, which is nearly always harmless, can keep its place.
+  return (
+    queue.type !== 'quorum' ||
+    returns > 0 ||
+    (countIn(delivery.properties.headers, 'x-delivery-count') ?? 0) > 1
+  );
+}

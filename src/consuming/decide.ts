@@ -1,0 +1,99 @@
+import type { RetrySettings } from '../config/settings.js';
+import { MAX_DELAY } from '../message/duration.js';
+import { PermanentError } from '../message/errors.js';
+import type { Arrival } from './arrival.js';
+import { BadMessage } from './bad-message.js';
+
+/** How an attempt ended. A failure is `thrown: false` when the handler asked for it with `ctx.retry()`. */
+export type Result =
+  | { readonly kind: 'done' | 'requeued' | 'rejected' | 'abandoned' }
+  | { readonly kind: 'failed'; readonly error: unknown; readonly thrown?: false; readonly delay?: number }
+  | { readonly kind: 'parked'; readonly error: unknown; readonly reason: string };
+
+/** What is to be done with a delivery. `attempts` is the number used up so far. */
+export type Outcome =
+  | { readonly kind: 'ack' | 'reject' | 'leave' }
+  | { readonly kind: 'requeue'; readonly delay: number }
+  | Again
+  | {
+      readonly kind: 'park' | 'drop';
+      readonly attempts: number;
+      readonly reason: string;
+      readonly error: unknown;
+    };
+
+/** `retry` sends a copy through the broker; `repeat` holds the delivery, and so keeps its place in the order. */
+export interface Again {
+  readonly kind: 'retry' | 'repeat';
+  readonly attempts: number;
+  readonly delay: number;
+  /** Absent when nothing failed, as after `ctx.requeue()`. */
+  readonly failure?: { readonly error: unknown };
+  /** Present when the copy is made to count a suspected crash. */
+  readonly returns?: number;
+}
+
+export interface Circumstances {
+  /** The attempt that has just ended, from 1. */
+  readonly attempt: number;
+  /** Whether the message has to keep its place among others. */
+  readonly ordered: boolean;
+  /** Whether the breaker is open, so that a failure says nothing about this message. */
+  readonly outage: boolean;
+  /** How long a requeued message is to wait. */
+  readonly pause: number;
+  /** From 0 to 1, for jitter. */
+  readonly random: number;
+}
+
+const ACK: Outcome = { kind: 'ack' };
+
+/** The whole policy: what becomes of a delivery after an attempt. Pure. */
+export function decide(result: Result, { queue, returns }: Arrival, circumstances: Circumstances): Outcome {
+  const { attempt, ordered, outage, pause, random } = circumstances;
+  const again = ordered ? 'repeat' : 'retry';
+  const brokerHoldsIt = queue.consume.ack !== 'none';
+  const park = (reason: string, error: unknown): Outcome => ({
+    kind: queue.perInstance ? 'drop' : 'park',
+    attempts: attempt,
+    reason,
+    error,
+  });
+
+  switch (result.kind) {
+    case 'done':
+      return ACK;
+    case 'abandoned':
+      return { kind: 'leave' };
+    case 'parked':
+      return park(result.reason, result.error);
+    case 'rejected':
+      return queue.deadLetter && brokerHoldsIt
+        ? { kind: 'reject' }
+        : park('rejected', 'the handler called ctx.reject()');
+    case 'requeued':
+      // A message suspected of crashes has just cleared itself, which only a fresh copy can record.
+      return brokerHoldsIt && !ordered && returns === 0
+        ? { kind: 'requeue', delay: pause }
+        : { kind: again, attempts: attempt - 1, delay: pause };
+    case 'failed': {
+      const { error } = result;
+      if (error instanceof PermanentError)
+        return park(error instanceof BadMessage ? error.reason : 'permanent', error);
+      if (queue.perInstance) return park('failed', error);
+      const scheduled = delayAfter(attempt, queue.consume.retry, random);
+      // The open breaker already holds the message back, so it need not wait as well.
+      if (outage) return { kind: again, attempts: attempt - 1, delay: 0, failure: { error } };
+      if (scheduled === undefined) return park('exhausted', error);
+      return { kind: again, attempts: attempt, delay: result.delay ?? scheduled, failure: { error } };
+    }
+  }
+}
+
+function delayAfter(attempt: number, { delays, jitter }: RetrySettings, random: number): number | undefined {
+  const delay = delays[attempt - 1];
+  if (delay === undefined || jitter === 0) return delay;
+  // Two significant digits are at most two hops in the ladder.
+  const jittered = Number((delay * (1 + jitter * (2 * random - 1))).toPrecision(2));
+  return Math.min(Math.round(jittered), MAX_DELAY);
+}

@@ -1,0 +1,38 @@
+import type { QueuePlan } from '../../topology/plan.js';
+import type { Handler } from '../handler.js';
+import { parseDuration } from '../../message/duration.js';
+
+/** By default, RabbitMQ closes a channel that holds a message unacked for longer than this. */
+const DEFAULT_CONSUMER_TIMEOUT = 30 * 60_000;
+
+/** Settings under which a message would be held past the broker's consumer timeout, each with its fix. */
+export function warningsFor(queue: QueuePlan, { name, options }: Handler): string[] {
+  const { prefetch, rateLimit, breaker, retry, timeout, ack } = queue.consume;
+  if (ack === 'none') return [];
+  const limit = Number(queue.arguments['x-consumer-timeout'] ?? DEFAULT_CONSUMER_TIMEOUT);
+  const starts = Math.ceil(prefetch / (options.batch?.size ?? 1));
+  const inPlace = options.orderBy !== undefined || queue.type === 'stream';
+
+  const holds: [cause: string, duration: number, fix: string][] = [
+    ['rateLimit', rateLimit ? (starts * rateLimit.per) / rateLimit.max : 0, 'Lower prefetch'],
+    ['breaker', breaker ? starts * breaker.pause : 0, 'Lower prefetch or breaker.pause'],
+    [
+      'retrying in place',
+      inPlace ? retry.delays.reduce((sum, delay) => sum + delay, 0) : 0,
+      'Shorten the retry delays',
+    ],
+    ['batch', parseDuration(options.batch?.wait) ?? 0, 'Lower batch.wait'],
+    ['timeout', timeout, 'Lower timeout'],
+  ];
+  return holds
+    .filter(([, duration]) => duration >= limit)
+    .map(
+      ([cause, duration, fix]) =>
+        `With ${cause}, ${name} can hold a message for ${minutes(duration)}, but the broker takes it back after ` +
+        `${minutes(limit)} unless it is set up otherwise. ${fix}, or raise the broker's consumer_timeout`,
+    );
+}
+
+function minutes(duration: number): string {
+  return `${Math.round(duration / 60_000)} min`;
+}

@@ -1,0 +1,54 @@
+import type { ConsumeSettings } from '../../config/settings.js';
+import type { Clock } from '../../message/clock.js';
+import type { Route } from '../routes.js';
+import { Batcher } from './batch.js';
+import { Gates, type Pass } from './gates.js';
+import { Order } from './order.js';
+
+/** One queue's controls. They outlive its channel, so a reconnect neither frees a slot nor resets a rate. */
+export class FlowControl {
+  readonly order = new Order();
+  readonly gates: Gates;
+  private readonly batchers = new Map<Route, Batcher>();
+  /** Counts dismissals, so that a wait can tell that it was sent away between two gates. */
+  private epoch = 0;
+
+  constructor(
+    settings: ConsumeSettings,
+    private readonly clock: Clock,
+    onBreaker: (open: boolean) => void,
+  ) {
+    this.gates = new Gates(settings, clock, onBreaker);
+  }
+
+  /** Undefined if the message was sent away. `alone` keeps a message out of other messages' batches. */
+  admit(route: Route, alone: boolean): Pass | Promise<Pass | undefined> {
+    if (!route.batch) return this.enterGates();
+    const batcher = this.batchers.get(route) ?? new Batcher(route.batch, this.clock, () => this.enterGates());
+    this.batchers.set(route, batcher);
+    return alone ? batcher.alone() : batcher.join();
+  }
+
+  /** Sends away all that wait, except that a batch being gathered starts now, unless it is sure to fail. */
+  windDown(): void {
+    if (this.gates.outage) return this.dismiss();
+    this.dismissGates();
+    for (const batcher of this.batchers.values()) batcher.flush();
+  }
+
+  dismiss(): void {
+    this.dismissGates();
+    for (const batcher of this.batchers.values()) batcher.dismiss();
+    this.batchers.clear();
+  }
+
+  private dismissGates(): void {
+    this.epoch += 1;
+    this.gates.dismiss();
+  }
+
+  private enterGates(): ReturnType<Gates['enter']> {
+    const epoch = this.epoch;
+    return this.gates.enter(() => epoch === this.epoch);
+  }
+}

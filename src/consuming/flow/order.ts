@@ -1,0 +1,17 @@
+import { WaitingLine } from './waiting-line.js';
+
+/** One holder at a time for each key, in the order of asking. A key that nobody holds takes no memory. */
+export class Order {
+  private readonly lines = new Map<unknown, WaitingLine>();
+
+  take(key: unknown): true | Promise<boolean> {
+    const line = this.lines.get(key);
+    if (line) return line.join();
+    this.lines.set(key, new WaitingLine());
+    return true;
+  }
+
+  release(key: unknown): void {
+    if (!this.lines.get(key)?.admitOne()) this.lines.delete(key);
+  }
+}

@@ -1,0 +1,192 @@
+import { messageOf } from '../message/errors.js';
+import { backoff, deferred, ignore, sharedAbort, sleep, unlessAborted } from '../message/waiting.js';
+import type { QueuePlan } from '../topology/plan.js';
+import type { Delivery, Subscription } from '../transport/transport.js';
+import type { ConsumerStatus } from './consumer-events.js';
+import { type ConsumerParts, warn } from './consumer-parts.js';
+import { Dispatcher } from './dispatcher.js';
+import type { Routes } from './routes.js';
+import { Workload } from './workload.js';
+
+/** A subscription that lasts this long ends a run of failures. */
+const STABLE_AFTER = 1000;
+
+/** From one start of a consumer to its next stop. */
+class Shift {
+  /** Fires when it is asked to stop. */
+  readonly stop = new AbortController();
+  /** Fires when its handlers are waited for no longer. */
+  readonly abandon = new AbortController();
+  readonly subscribed = deferred();
+  /** No further message will start. */
+  readonly quiet = deferred();
+  over: Promise<void> = Promise.resolve();
+}
+
+/** Keeps one subscription to one queue alive, whatever ends it, and winds it down when asked. */
+export class QueueConsumer {
+  private readonly workload = new Workload();
+  private readonly dispatcher: Dispatcher;
+  private state: ConsumerStatus['state'] = 'starting';
+  private reason: string | undefined;
+  private shift: Shift | undefined;
+  private hasSubscribed = false;
+
+  constructor(
+    readonly queue: QueuePlan,
+    private readonly parts: ConsumerParts,
+  ) {
+    this.dispatcher = new Dispatcher(queue, parts, this.workload);
+  }
+
+  get routes(): Routes {
+    return this.dispatcher.routes;
+  }
+
+  status(): ConsumerStatus {
+    const { state, reason, workload } = this;
+    const { breaker, running } = this.dispatcher.flow.gates;
+    return {
+      queue: this.queue.key,
+      state,
+      reason,
+      running,
+      waiting: workload.waiting,
+      breaker: breaker?.state,
+    };
+  }
+
+  /** Resolves once it consumes. Rejects with the first failure, but keeps trying until it is stopped. */
+  start(): Promise<void> {
+    const previous = this.shift;
+    if (previous && !previous.stop.signal.aborted)
+      return this.state === 'running' ? Promise.resolve() : previous.subscribed.promise;
+    const shift = (this.shift = new Shift());
+    this.state = 'starting';
+    shift.abandon.signal.addEventListener('abort', () => previous?.abandon.abort());
+    // What the last shift has not started goes back first, or it would lose its place.
+    shift.over = (previous?.over ?? Promise.resolve()).then(() => this.work(shift));
+    return shift.subscribed.promise;
+  }
+
+  /** Resolves once no further message will start, so a handler may await it. Running handlers go on. */
+  async stop(state: 'paused' | 'stopped'): Promise<void> {
+    if (this.state !== state) this.parts.report({ type: `consumer.${state}`, queue: this.queue.key });
+    this.state = state;
+    this.reason = undefined;
+    this.shift?.stop.abort();
+    await this.shift?.quiet.promise;
+  }
+
+  /** After `stop`: waits for running handlers until the deadline, and then gives their messages back. */
+  async drained(deadline: AbortSignal): Promise<void> {
+    const shift = this.shift;
+    if (!shift) return;
+    await unlessAborted(shift.over, deadline).catch(() => {
+      const { size } = this.workload.attempts;
+      if (size > 0)
+        warn(this.parts, this, `${size} unfinished at shutdown.timeout, and given back to the broker`);
+      for (const attempt of this.workload.attempts) attempt.abandon();
+      this.dispatcher.flow.dismiss();
+      shift.abandon.abort();
+    });
+  }
+
+  private async work(shift: Shift): Promise<void> {
+    const { clock } = this.parts.transport;
+    const stop = shift.stop.signal;
+    for (let failures = 1; !stop.aborted; failures++) {
+      const startedAt = clock.monotonic();
+      const reason = await this.consume(shift).catch((error: unknown) => {
+        if (!stop.aborted) shift.subscribed.reject(error);
+        return messageOf(error);
+      });
+      if (stop.aborted) break;
+      if (this.state !== 'recovering')
+        this.parts.report({ type: 'consumer.lost', queue: this.queue.key, reason });
+      this.state = 'recovering';
+      this.reason = reason;
+      if (clock.monotonic() - startedAt > STABLE_AFTER) failures = 1;
+      await sleep(clock, backoff(failures), stop);
+    }
+    shift.subscribed.resolve();
+    shift.quiet.resolve();
+    await unlessAborted(this.workload.empty(), shift.abandon.signal).catch(ignore);
+    this.dispatcher.flow.dismiss();
+  }
+
+  /** Consumes until the subscription is lost or wound down, and resolves to the reason. */
+  private async consume(shift: Shift): Promise<string> {
+    const { transport } = this.parts;
+    const { name, consume, parking, topology } = this.queue;
+    const stop = shift.stop.signal;
+    const leaving = sharedAbort();
+
+    const isFirst = !this.hasSubscribed && this.state === 'starting';
+    await unlessAborted(transport.declare(isFirst ? parking : topology, stop), stop);
+    const subscription = await transport.consume(
+      {
+        queue: name,
+        prefetch: consume.ack === 'none' ? 'no-ack' : consume.prefetch,
+        offset: this.dispatcher.position?.resumeAt(transport.clock.now()),
+        onDelivery: (delivery) => this.take(delivery, leaving.signal),
+      },
+      stop,
+    );
+    this.hasSubscribed = true;
+    if (!stop.aborted) this.running(shift);
+
+    const reason = await unlessAborted(subscription.lost, stop).catch(() =>
+      this.windDown(subscription, shift, leaving),
+    );
+    const closed = subscription.close();
+    this.letGo(leaving, stop);
+    await closed;
+    return reason;
+  }
+
+  private take(delivery: Delivery, leaving: AbortSignal): void {
+    this.workload.add();
+    this.dispatcher.dispatch(delivery, leaving).then(this.workload.remove, (error: unknown) => {
+      warn(this.parts, this, `A message is left unsettled after an internal error: ${messageOf(error)}`);
+      this.workload.remove();
+    });
+  }
+
+  private running(shift: Shift): void {
+    this.state = 'running';
+    this.reason = undefined;
+    shift.subscribed.resolve();
+    this.parts.report({ type: 'consumer.started', queue: this.queue.key });
+  }
+
+  private async windDown(
+    subscription: Subscription,
+    shift: Shift,
+    leaving: AbortController,
+  ): Promise<string> {
+    const { singleActiveConsumer, autoDelete, consume } = this.queue;
+    const abandon = shift.abandon.signal;
+    // A cancel would start the standby consumer, or delete the queue, while our messages are still running.
+    const mayCancel = consume.ack === 'none' || !(singleActiveConsumer || autoDelete);
+    if (mayCancel) await unlessAborted(subscription.cancel(), abandon).catch(ignore);
+    leaving.abort();
+    this.dispatcher.flow.windDown();
+    shift.quiet.resolve();
+    await unlessAborted(this.workload.empty(), abandon).catch(ignore);
+    return 'it was stopped';
+  }
+
+  /** The channel is closing, and the broker takes back all that is unsettled. */
+  private letGo(leaving: AbortController, stop: AbortSignal): void {
+    this.dispatcher.crashGuard.gaveBack();
+    if (this.queue.consume.ack === 'none') {
+      // Nobody else has these messages, so their copies are tried until the consumer stops.
+      if (!stop.aborted) void unlessAborted(this.workload.empty(), stop).catch(() => leaving.abort());
+      return;
+    }
+    leaving.abort();
+    this.dispatcher.flow.dismiss();
+    for (const attempt of this.workload.attempts) attempt.interrupt();
+  }
+}

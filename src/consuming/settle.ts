@@ -1,0 +1,112 @@
+import { messageOf, RabbitError } from '../message/errors.js';
+import { Header } from '../message/headers.js';
+import { backoff, ignore, sleep } from '../message/waiting.js';
+import type { Parcel } from '../transport/transport.js';
+import type { Arrival } from './arrival.js';
+import { BadMessage } from './bad-message.js';
+import { type ConsumerParts, failureOf, warn } from './consumer-parts.js';
+import { copyForRetry, copyTo, note } from './copy.js';
+import type { Outcome } from './decide.js';
+
+/**
+ * The one place that settles a delivery. Resolves to whether the message is dealt with: if not, the broker still
+ * has it. `leaving` cuts every pause short. Never rejects.
+ */
+export async function settle(
+  arrival: Arrival,
+  outcome: Outcome,
+  parts: ConsumerParts,
+  leaving: AbortSignal,
+): Promise<boolean> {
+  const { delivery, queue } = arrival;
+  const { clock } = parts.transport;
+
+  switch (outcome.kind) {
+    case 'leave':
+      return false;
+    case 'repeat': {
+      const { attempts, delay, failure } = outcome;
+      if (failure)
+        parts.report({ type: 'message.retried', ...failureOf(arrival, attempts, failure.error), delay });
+      if (delay > 0) await sleep(clock, delay, leaving);
+      return false;
+    }
+    case 'requeue':
+      await sleep(clock, outcome.delay, leaving);
+      delivery.requeue();
+      return false;
+    case 'reject':
+      delivery.reject();
+      return true;
+    case 'ack':
+      break;
+    case 'retry': {
+      const { attempts, delay, failure, returns } = outcome;
+      const notes = { [Header.attempts]: attempts, [Header.returns]: returns };
+      const copy = copyForRetry(arrival, notes, delay, parts.plan().ladder);
+      // A suspect's copy is only a count. If that cannot be written, the message is better run than held.
+      if (!(await (returns ? forwardOnce(copy, parts) : forward(copy, arrival, parts, leaving))))
+        return false;
+      if (failure)
+        parts.report({ type: 'message.retried', ...failureOf(arrival, attempts, failure.error), delay });
+      break;
+    }
+    case 'park':
+    case 'drop': {
+      const { kind, attempts, reason, error } = outcome;
+      const details = (error instanceof BadMessage && error.details) || [];
+      const notes = {
+        [Header.attempts]: attempts,
+        [Header.reason]: note(messageOf(reason)),
+        [Header.exceptionMessage]: note([messageOf(error), ...details].join('; ')),
+        [Header.failedAt]: new Date(clock.now()).toISOString(),
+      };
+      if (kind === 'park' && !(await forward(copyTo(queue.parkIn, arrival, notes), arrival, parts, leaving)))
+        return false;
+      parts.report({
+        type: kind === 'park' ? 'message.parked' : 'message.dropped',
+        ...failureOf(arrival, attempts, error),
+        reason,
+      });
+    }
+  }
+  delivery.ack();
+  return true;
+}
+
+/** Publishes a copy until the broker confirms it, for as long as the original is ours. */
+async function forward(
+  copy: Parcel,
+  arrival: Arrival,
+  parts: ConsumerParts,
+  leaving: AbortSignal,
+): Promise<boolean> {
+  const { transport } = parts;
+  for (let failures = 1; arrival.delivery.held; failures++) {
+    try {
+      await transport.publish(copy, { timeout: parts.plan().settings.publish.timeout });
+      return true;
+    } catch (error) {
+      if (failures === 1)
+        warn(
+          parts,
+          arrival,
+          `A failed message is held, since its copy was not accepted: ${messageOf(error)}`,
+        );
+      await sleep(transport.clock, backoff(failures), leaving);
+      if (leaving.aborted) break;
+      const targetIsGone = error instanceof RabbitError && error.code === 'UNROUTABLE';
+      if (targetIsGone) await transport.declare(arrival.queue.parking, leaving).catch(ignore);
+    }
+  }
+  return false;
+}
+
+const COUNTING_TIMEOUT = 3000;
+
+function forwardOnce(copy: Parcel, { transport }: ConsumerParts): Promise<boolean> {
+  return transport.publish(copy, { timeout: COUNTING_TIMEOUT }).then(
+    () => true,
+    () => false,
+  );
+}

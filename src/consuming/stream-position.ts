@@ -1,0 +1,54 @@
+import type { StreamOffset } from '../config/settings.js';
+import { countIn } from '../message/headers.js';
+import type { Delivery } from '../transport/transport.js';
+
+/** A stream's acks only grant credit, so the consumer has to remember how far it has come. */
+export class StreamPosition {
+  /** Delivered but not dealt with, lowest first. */
+  private readonly open = new Set<number>();
+  private next: number | undefined;
+  private askedFor: number | undefined;
+  private firstAskedAt: Date | undefined;
+
+  constructor(private readonly start: StreamOffset) {}
+
+  /** Where a new subscription is to begin. */
+  resumeAt(now: number): StreamOffset {
+    const [oldest] = this.open;
+    this.askedFor = oldest ?? this.next;
+    if (this.askedFor !== undefined) return this.askedFor;
+    if (this.start !== 'next') return this.start;
+    // Asking for `next` again would skip what was published during the outage.
+    if (this.firstAskedAt) return this.firstAskedAt;
+    this.firstAskedAt = new Date(now);
+    return 'next';
+  }
+
+  arrived(delivery: Delivery): void {
+    const offset = offsetOf(delivery);
+    if (this.askedFor !== undefined) this.realign(offset, this.askedFor);
+    if (offset < (this.next ?? 0)) return;
+    this.open.add(offset);
+    this.next = offset + 1;
+  }
+
+  /** False for a message that came again, and whose handler finished meanwhile. */
+  isOpen(delivery: Delivery): boolean {
+    return this.open.has(offsetOf(delivery));
+  }
+
+  finished(delivery: Delivery): void {
+    this.open.delete(offsetOf(delivery));
+  }
+
+  /** An offset below the one asked for means a stream that was made anew; one above, that retention passed us. */
+  private realign(first: number, askedFor: number): void {
+    this.askedFor = undefined;
+    if (first < askedFor) this.next = first;
+    for (const offset of this.open) if (first < askedFor || offset < first) this.open.delete(offset);
+  }
+}
+
+function offsetOf(delivery: Delivery): number {
+  return countIn(delivery.properties.headers, 'x-stream-offset') ?? 0;
+}

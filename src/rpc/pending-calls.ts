@@ -1,0 +1,119 @@
+import type { Clock } from '../message/clock.js';
+import { aborted, RabbitError } from '../message/errors.js';
+import { Header } from '../message/headers.js';
+import { describeAddress, type Message, type OutgoingMessage } from '../message/message.js';
+import { ignore } from '../message/waiting.js';
+import type { CallLimits, Parcel, RequestChannel, Transport } from '../transport/transport.js';
+
+/** Takes each reply to one call, and returns whether more are to come. What it throws fails the call. */
+export type ReplyTaker = (reply: Message) => boolean;
+
+/** The requests that await a reply. All share one channel, and a call that has ended leaves nothing here. */
+export class PendingCalls {
+  private readonly calls = new Map<string, Call>();
+  private readonly channel: RequestChannel;
+  private nextId = 0;
+
+  constructor(private readonly transport: Transport) {
+    this.channel = transport.requests({
+      onReply: (reply) => this.calls.get(reply.properties.correlationId ?? '')?.receive(reply),
+      onInterrupted: () => this.interrupt('the connection or the channel that it was sent on has closed'),
+    });
+  }
+
+  /** Resolves after the last reply. `timeout` runs until the first, and then between replies. */
+  call(parcel: Parcel, { timeout, signal }: CallLimits, take: ReplyTaker): Promise<void> {
+    // A reply can only reach the channel that asked, so a counter is unique enough.
+    const id = String(this.nextId++);
+    parcel.message.properties.correlationId = id;
+    return new Promise((resolve, reject) => {
+      const call = new Call(parcel.message, { timeout, signal }, this.transport.clock, take, (error) => {
+        this.calls.delete(id);
+        if (error) reject(error);
+        else resolve();
+      });
+      this.calls.set(id, call);
+      this.channel
+        .send(parcel, { timeout, signal, onWrite: () => call.written() })
+        .catch((error: RabbitError) => call.sendFailed(error));
+    });
+  }
+
+  /** Fails every call whose request was written. The others still wait for a connection. */
+  interrupt(why: string): void {
+    for (const call of this.calls.values()) call.interrupt(why);
+  }
+}
+
+/** Until its request is written, the transport watches the deadline and the signal. From then on, this does. */
+class Call {
+  private readonly deadline: number;
+  private state: 'unwritten' | 'written' | 'ended' = 'unwritten';
+  private cancelTimer: () => void = ignore;
+
+  constructor(
+    private readonly request: OutgoingMessage,
+    private readonly limits: CallLimits,
+    private readonly clock: Clock,
+    private readonly take: ReplyTaker,
+    private readonly onEnd: (error?: Error) => void,
+  ) {
+    this.deadline = clock.now() + limits.timeout;
+  }
+
+  written(): void {
+    const { timeout, signal } = this.limits;
+    const remaining = Math.min(Math.max(this.deadline - this.clock.now(), 1), timeout);
+    const { properties } = this.request;
+    properties.expiration = String(remaining);
+    properties.headers[Header.timeout] = timeout;
+    properties.headers[Header.deadline] = this.deadline;
+    this.state = 'written';
+    this.awaitReply(remaining);
+    signal?.addEventListener('abort', this);
+  }
+
+  sendFailed(error: RabbitError): void {
+    if (error.code !== 'UNCONFIRMED') this.end(error);
+  }
+
+  receive(reply: Message): void {
+    try {
+      if (this.take(reply)) this.awaitReply(this.limits.timeout);
+      else this.end();
+    } catch (error) {
+      this.end(error as Error);
+    }
+  }
+
+  interrupt(why: string): void {
+    if (this.state !== 'written') return;
+    const subject = `The request to ${describeAddress(this.request)}`;
+    this.end(
+      new RabbitError('RPC_INTERRUPTED', `${subject} can no longer be answered: ${why}. It may have run.`),
+    );
+  }
+
+  /** Called by the caller's signal. */
+  handleEvent(): void {
+    this.end(aborted(this.limits.signal, true));
+  }
+
+  private awaitReply(delay: number): void {
+    this.cancelTimer();
+    if (this.state === 'ended') return;
+    this.cancelTimer = this.clock.after(delay, () => {
+      const text = `No reply came from ${describeAddress(this.request)} within ${this.limits.timeout} ms.`;
+      this.end(
+        new RabbitError('RPC_TIMEOUT', `${text} Check that a handler is running, or raise the timeout.`),
+      );
+    });
+  }
+
+  private end(error?: Error): void {
+    this.state = 'ended';
+    this.cancelTimer();
+    this.limits.signal?.removeEventListener('abort', this);
+    this.onEnd(error);
+  }
+}

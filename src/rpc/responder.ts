@@ -1,0 +1,123 @@
+import { BadMessage } from '../consuming/bad-message.js';
+import { type ConsumerParts, failureOf, warn } from '../consuming/consumer-parts.js';
+import type { Responder, RunningAttempt } from '../consuming/handler.js';
+import { forEachValue, isSequence } from '../consuming/sequences.js';
+import { messageOf, PermanentError, RpcError } from '../message/errors.js';
+import { countIn, Header } from '../message/headers.js';
+import { ignore } from '../message/waiting.js';
+import { sendReply } from './send-reply.js';
+import { errorReply, type Reply } from './wire.js';
+
+/** Turns what a framework's own exceptions say into an `RpcError`. Undefined for any other error. */
+export type ErrorTranslator = (error: unknown) => RpcError | undefined;
+
+type Work = Parameters<Responder['serve']>[1];
+
+/** Answers requests. Whatever the handler does, the caller gets one answer, and the request is never retried. */
+export class RpcResponder implements Responder {
+  constructor(
+    private readonly parts: ConsumerParts,
+    private readonly translate: ErrorTranslator,
+  ) {}
+
+  async serve(attempt: RunningAttempt, work: Work): Promise<void> {
+    if (!attempt.ctx.properties.replyTo) return this.serveNobody(attempt, work);
+    const remaining = this.timeLeft(attempt);
+    if (remaining !== undefined && remaining <= 0) {
+      return warn(
+        this.parts,
+        attempt.arrival,
+        "A request was past its caller's deadline, and was not run. If that happens to all, compare the machines' clocks",
+      );
+    }
+    if (remaining !== undefined) attempt.abortAfter(remaining);
+
+    let answered = false;
+    const send = (reply: Reply): Promise<void> =>
+      answered ? Promise.resolve() : sendReply(reply, attempt, this.parts);
+    const fail = async (error: unknown): Promise<void> => {
+      if (answered) return;
+      answered = true;
+      await this.sendError(error, attempt);
+    };
+    attempt.onTimeout = (error): void => void fail(error).then(() => attempt.conclude({ kind: 'done' }));
+
+    try {
+      await work((result) => this.sendResult(result, attempt, send));
+    } catch (error) {
+      await fail(error);
+      // Bytes that nobody could read are kept for a person to look at.
+      if (error instanceof BadMessage && error.reason === 'undecodable') throw error;
+    }
+  }
+
+  /** With nobody to tell of a failure, parking is the only way not to lose it. */
+  private async serveNobody(attempt: RunningAttempt, work: Work): Promise<void> {
+    const park = (error: unknown): void => attempt.conclude({ kind: 'parked', reason: 'permanent', error });
+    attempt.onTimeout = park;
+    try {
+      await work(async (result) =>
+        isSequence(result) ? forEachValue(result, ignore, attempt.signal) : undefined,
+      );
+    } catch (error) {
+      if (error instanceof PermanentError) throw error;
+      park(error);
+    }
+  }
+
+  /** The timeout counts from its arrival here. Only the deadline also covers the time in the queue. */
+  private timeLeft({ ctx, arrival }: RunningAttempt): number | undefined {
+    const { clock } = this.parts.transport;
+    const timeout = countIn(ctx.headers, Header.timeout);
+    const deadline = countIn(ctx.headers, Header.deadline);
+    if (timeout === undefined) return undefined;
+    return Math.min(arrival.at + timeout, deadline ?? Infinity) - clock.now();
+  }
+
+  private async sendResult(
+    result: unknown,
+    attempt: RunningAttempt,
+    send: (reply: Reply) => Promise<void>,
+  ): Promise<void> {
+    const { headers } = attempt.ctx;
+    if (!headers[Header.stream]) {
+      let last = result;
+      if (isSequence(result)) {
+        last = undefined;
+        await forEachValue(result, (value) => void (last = value), attempt.signal);
+      }
+      return send({ payload: last });
+    }
+
+    const timeout = countIn(headers, Header.timeout);
+    let sequence = 0;
+    const sendItem = (payload: unknown): Promise<void> => {
+      if (timeout !== undefined) attempt.abortAfter(timeout);
+      return send({ payload, headers: { [Header.sequence]: sequence++ } });
+    };
+    await (isSequence(result) ? forEachValue(result, sendItem, attempt.signal) : sendItem(result));
+    await send({ payload: undefined, headers: { [Header.end]: true, [Header.sequence]: sequence } });
+  }
+
+  private async sendError(error: unknown, attempt: RunningAttempt): Promise<void> {
+    const { arrival, ctx } = attempt;
+    const told = this.tell(error);
+    if (!told) this.parts.report({ type: 'request.failed', ...failureOf(arrival, ctx.attempt, error) });
+    const internal = new RpcError('INTERNAL', "The handler failed. The cause is in the server's log.");
+    try {
+      await sendReply(errorReply(told ?? internal), attempt, this.parts);
+    } catch (failure) {
+      warn(this.parts, arrival, `An error could not be sent to the caller: ${messageOf(failure)}`);
+      // Its details may be what could not be encoded.
+      if (told?.details !== undefined) await this.sendError(new RpcError(told.code, told.message), attempt);
+    }
+  }
+
+  /** What the caller may know. The text of any other error stays on this side. */
+  private tell(error: unknown): RpcError | undefined {
+    if (error instanceof RpcError) return error;
+    if (!(error instanceof BadMessage)) return this.translate(error);
+    const code = error.reason === 'forbidden' ? 'FORBIDDEN' : 'BAD_REQUEST';
+    return this.tell(error.cause) ?? new RpcError(code, error.message, error.details);
+  }
+}

@@ -1,0 +1,42 @@
+import { JSON_TYPE } from '../message/codecs.js';
+import { RpcError } from '../message/errors.js';
+import { isPlainObject } from '../message/header-table.js';
+import { Header } from '../message/headers.js';
+import type { Message, MessageHeaders } from '../message/message.js';
+import type { Address } from '../publishing/compose.js';
+
+/** One message from a responder to its caller. */
+export interface Reply {
+  readonly payload: unknown;
+  readonly headers?: MessageHeaders;
+  readonly contentType?: string;
+}
+
+export function errorReply({ code, message, details }: RpcError): Reply {
+  return {
+    payload: { error: { code, message, details } },
+    headers: { [Header.error]: true },
+    contentType: JSON_TYPE,
+  };
+}
+
+export function isErrorReply(reply: Message): boolean {
+  return reply.properties.headers[Header.error] !== undefined;
+}
+
+export function errorIn(payload: unknown): RpcError {
+  const { code, message, details } =
+    isPlainObject(payload) && isPlainObject(payload.error) ? payload.error : ({} as MessageHeaders);
+  return new RpcError(
+    typeof code === 'string' ? code : 'INTERNAL',
+    typeof message === 'string' ? message : 'The handler failed without saying why.',
+    details,
+  );
+}
+
+/** `replyTo` names a queue or, as Spring may write it, `exchange/key`. Direct reply-to names can hold a slash. */
+export function replyAddress(replyTo: string): Address {
+  const slash = replyTo.startsWith('amq.rabbitmq.reply-to') ? -1 : replyTo.indexOf('/');
+  if (slash < 0) return { exchange: '', routingKey: replyTo };
+  return { exchange: replyTo.slice(0, slash), routingKey: replyTo.slice(slash + 1) };
+}
