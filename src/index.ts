@@ -1,0 +1,32 @@
+export type { ExchangeConfig, QueueConfig, RabbitConfig, TopologyConfig } from './config/rabbit-config.js';
+export type { ConsumeMiddleware, HandlerOptions, SubscribeOptions } from './consuming/handler.js';
+export { RabbitContext } from './consuming/rabbit-context.js';
+export type { Codec } from './message/codecs.js';
+export type { Duration } from './message/duration.js';
+export {
+  type BatchResult,
+  PermanentError,
+  RabbitError,
+  type RabbitErrorCode,
+  RpcError,
+} from './message/errors.js';
+export type { MessageProperties, OutgoingMessage } from './message/message.js';
+export { RpcHandler, Subscribe } from './nest/handler.decorators.js';
+export { getRabbitToken, InjectRabbit } from './nest/inject-rabbit.decorator.js';
+export { RabbitAdmin } from './nest/rabbit-admin.js';
+export { RabbitClient } from './nest/rabbit-client.js';
+export { RabbitConsumers, type RabbitSubscription } from './nest/rabbit-consumers.js';
+export { RabbitHealthIndicator } from './nest/rabbit-health.indicator.js';
+export type { RabbitFeatureOptions, RabbitModuleOptions } from './nest/rabbit-module-options.js';
+export { RabbitMonitor } from './nest/rabbit-monitor.js';
+export { RabbitModule } from './nest/rabbit.module.js';
+export type {
+  BatchMessage,
+  PublishMiddleware,
+  PublishOptions,
+  PublishResult,
+} from './publishing/publish-options.js';
+export type { RabbitTransaction } from './publishing/transaction.js';
+export type { RequestOptions } from './rpc/requester.js';
+export type { RabbitEvent, RabbitStatus } from './runtime/events.js';
+export type { QueueCounts } from './transport/transport.js';

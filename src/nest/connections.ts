@@ -1,0 +1,76 @@
+import { Inject, Injectable } from '@nestjs/common';
+import { ModulesContainer } from '@nestjs/core';
+import { Subject } from 'rxjs';
+import { RabbitError } from '../message/errors.js';
+import { quote } from '../message/message.js';
+import type { RabbitEvent } from '../runtime/events.js';
+import type { Runtime } from '../runtime/runtime.js';
+import { createRuntime } from './create-runtime.js';
+import {
+  DEFAULT_CONNECTION,
+  type EnhancerKind,
+  type RabbitFeatureOptions,
+  type RabbitModuleOptions,
+} from './rabbit-module-options.js';
+
+export const FEATURE_OPTIONS = 'nestjs-warren:feature-options';
+
+const ENHANCER_KINDS: readonly EnhancerKind[] = ['guards', 'pipes', 'interceptors', 'filters'];
+
+export interface Connection {
+  readonly runtime: Runtime;
+  readonly globalEnhancers: readonly EnhancerKind[];
+}
+
+/** The connections of one app: one for each `forRoot`. */
+@Injectable()
+export class Connections {
+  readonly events = new Subject<RabbitEvent>();
+  private readonly byName = new Map<string, Connection>();
+
+  constructor(@Inject(ModulesContainer) private readonly modules: ModulesContainer) {}
+
+  get runtimes(): Runtime[] {
+    return Array.from(this.byName.values(), ({ runtime }) => runtime);
+  }
+
+  add(name: string, options: RabbitModuleOptions): Runtime {
+    const { globalEnhancers = ['pipes'] } = options;
+    if (this.byName.has(name))
+      throw misuse(`forRoot is imported twice for the connection ${quote(name)}. Give one another name.`);
+    if (((options as { name?: string }).name ?? name) !== name)
+      throw misuse('forRootAsync takes name beside useFactory, not from it.');
+    if (!globalEnhancers.every((kind) => ENHANCER_KINDS.includes(kind))) {
+      throw misuse(`globalEnhancers can hold ${ENHANCER_KINDS.join(', ')}.`);
+    }
+    const features = this.features().filter(({ connection = DEFAULT_CONNECTION }) => connection === name);
+    const runtime = createRuntime(options, { name, features, onEvent: (event) => this.events.next(event) });
+    this.byName.set(name, { runtime, globalEnhancers });
+    return runtime;
+  }
+
+  /** `user` names who asks, for the error. */
+  get(name: string | undefined, user: string): Connection {
+    const connection = this.byName.get(name ?? DEFAULT_CONNECTION);
+    if (connection) return connection;
+    const known = [...this.byName.keys()].map(quote).join(', ');
+    throw misuse(
+      `${user} uses the connection ${quote(name ?? DEFAULT_CONNECTION)}, but forRoot has made only ${known}. Set its connection option.`,
+    );
+  }
+
+  checkFeatures(): void {
+    for (const { connection } of this.features()) this.get(connection, 'forFeature');
+  }
+
+  /** These are value providers, so they are there before any factory runs. */
+  private features(): RabbitFeatureOptions[] {
+    return [...this.modules.values()].flatMap(
+      (module) => (module.providers.get(FEATURE_OPTIONS)?.instance as RabbitFeatureOptions | undefined) ?? [],
+    );
+  }
+}
+
+function misuse(message: string): RabbitError {
+  return new RabbitError('INVALID_CONFIG', `RabbitModule: ${message}`);
+}

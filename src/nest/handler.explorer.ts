@@ -1,0 +1,67 @@
+import { Inject, Injectable } from '@nestjs/common';
+import { DiscoveryService, MetadataScanner, ModuleRef } from '@nestjs/core';
+import type { Handler } from '../consuming/handler.js';
+import { messageOf, RabbitError } from '../message/errors.js';
+import { Connections } from './connections.js';
+import { type HandlerMetadata, handlersOf } from './handler.decorators.js';
+import { createInvoker } from './invoker.js';
+import { Enhancers, type Host } from './nest-internals.js';
+
+/** Finds the decorated methods of all providers and controllers, and hands them to their connections. */
+@Injectable()
+export class HandlerExplorer {
+  constructor(
+    @Inject(DiscoveryService) private readonly discovery: DiscoveryService,
+    @Inject(MetadataScanner) private readonly scanner: MetadataScanner,
+    @Inject(ModuleRef) private readonly moduleRef: ModuleRef,
+    @Inject(Connections) private readonly connections: Connections,
+  ) {}
+
+  /** Throws one `INVALID_CONFIG` for all handlers that cannot work. */
+  registerHandlers(): void {
+    const problems: string[] = [];
+    for (const [prototype, host] of this.hosts()) {
+      for (const method of this.scanner.getAllMethodNames(prototype)) {
+        for (const metadata of handlersOf(prototype, method)) {
+          try {
+            this.register(host, `${prototype.constructor.name}.${method}`, method, metadata);
+          } catch (error) {
+            problems.push(messageOf(error));
+          }
+        }
+      }
+    }
+    if (problems.length > 0) throw new RabbitError('INVALID_CONFIG', problems.join('\n'));
+  }
+
+  /** By class, since one may be provided under several tokens, or in several modules. */
+  private hosts(): Map<object, Host> {
+    const hosts = new Map<object, Host>();
+    for (const host of [...this.discovery.getProviders(), ...this.discovery.getControllers()]) {
+      const instance: unknown = host.instance;
+      const prototype =
+        typeof instance === 'object' && instance && (Object.getPrototypeOf(instance) as object | null);
+      if (!prototype || host.isAlias) continue;
+      // A factory may only pass on an instance whose enhancers belong to another module.
+      if (!hosts.has(prototype) || !host.isNotMetatype) hosts.set(prototype, host);
+    }
+    return hosts;
+  }
+
+  private register(
+    host: Host,
+    name: string,
+    method: string,
+    { queue, answers, options }: HandlerMetadata,
+  ): void {
+    const { runtime, globalEnhancers } = this.connections.get(options.connection, name);
+    const enhancers = new Enhancers(this.moduleRef, globalEnhancers);
+    const handler: Handler = {
+      name,
+      options,
+      run: createInvoker(host, method, answers, enhancers),
+      responder: answers ? runtime.responder : undefined,
+    };
+    runtime.consumers.register(queue, handler);
+  }
+}

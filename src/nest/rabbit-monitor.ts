@@ -1,0 +1,27 @@
+import { Inject, Injectable } from '@nestjs/common';
+import type { Observable } from 'rxjs';
+import type { RabbitEvent, RabbitStatus } from '../runtime/events.js';
+import { Connections } from './connections.js';
+
+/** Shows what all of the app's connections and consumers are doing. */
+@Injectable()
+export class RabbitMonitor {
+  /** Events from now on. It completes when the app has shut down. */
+  readonly events$: Observable<RabbitEvent>;
+  readonly #connections: Connections;
+
+  /** @internal */
+  constructor(@Inject(Connections) connections: Connections) {
+    this.#connections = connections;
+    this.events$ = connections.events.asObservable();
+  }
+
+  /** A snapshot from memory. It never asks the broker. */
+  status(): RabbitStatus {
+    const all = this.#connections.runtimes.map((runtime) => runtime.status());
+    return {
+      connections: all.flatMap(({ connections }) => connections),
+      consumers: all.flatMap(({ consumers }) => consumers),
+    };
+  }
+}

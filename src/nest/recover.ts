@@ -1,0 +1,54 @@
+import { HttpException } from '@nestjs/common';
+import { RpcException } from '@nestjs/microservices';
+import { isObservable, lastValueFrom } from 'rxjs';
+import { BadMessage } from '../consuming/bad-message.js';
+import { messageOf, PermanentError } from '../message/errors.js';
+import type { Enhancers } from './nest-internals.js';
+
+/** Statuses below 500 that still mean "later". */
+const PASSING_STATUSES = new Set([408, 429]);
+
+/**
+ * Lets the exception filters see an error. A filter can replace it, or give an RPC caller a value instead. It
+ * cannot make a failed message count as handled, except by settling it: one that only logs would lose it.
+ */
+export async function recover(
+  error: unknown,
+  filter: () => Promise<unknown>,
+  answers: boolean,
+  origins: Enhancers['origins'],
+): Promise<unknown> {
+  let failure = error;
+  try {
+    const returned = await filter();
+    const answer: unknown = isObservable(returned)
+      ? await lastValueFrom(returned, { defaultValue: undefined })
+      : returned;
+    if (answers && answer !== undefined && answer !== null) return answer;
+  } catch (replaced) {
+    // Filters for Nest's own transports fail with the bare value that the caller is to get.
+    failure = replaced instanceof Error ? replaced : new RpcException(replaced as object);
+  }
+
+  const reason = refusalIn(error, origins.get(error as object));
+  if (reason) throw new BadMessage(reason, messageOf(failure), detailsOf(error), { cause: failure });
+  if (!answers && error instanceof PermanentError && failure !== error)
+    throw new PermanentError(messageOf(failure), { cause: failure });
+  throw failure;
+}
+
+/** A guard may also fail because its database is down, which is no refusal. A pipe says so with a 5xx status. */
+function refusalIn(error: unknown, origin: 'guard' | 'pipe' | undefined): BadMessage['reason'] | undefined {
+  if (!origin) return undefined;
+  const reason = origin === 'guard' ? 'forbidden' : 'invalid';
+  if (error instanceof HttpException) {
+    return error.getStatus() < 500 && !PASSING_STATUSES.has(error.getStatus()) ? reason : undefined;
+  }
+  return origin === 'pipe' || error instanceof RpcException ? reason : undefined;
+}
+
+/** `ValidationPipe` lists the broken constraints in its response. */
+function detailsOf(error: unknown): string[] | undefined {
+  const listed = error instanceof HttpException && (error.getResponse() as { message?: unknown }).message;
+  return Array.isArray(listed) ? listed.map(messageOf) : undefined;
+}

@@ -1,0 +1,17 @@
+import { HttpException, HttpStatus } from '@nestjs/common';
+import { RpcException } from '@nestjs/microservices';
+import { RpcError } from '../message/errors.js';
+
+/** Nest's exceptions are written for the caller, so they keep what they say. */
+export function translateException(error: unknown): RpcError | undefined {
+  if (error instanceof HttpException) {
+    const status = error.getStatus();
+    return new RpcError(HttpStatus[status] ?? `HTTP_${status}`, error.message, error.getResponse());
+  }
+  if (!(error instanceof RpcException)) return undefined;
+  const said = error.getError();
+  if (typeof said !== 'object' || said === null) return new RpcError('RPC_EXCEPTION', String(said));
+  const { code } = said as { code?: unknown };
+  const hasCode = typeof code === 'string' || typeof code === 'number';
+  return new RpcError(hasCode ? String(code) : 'RPC_EXCEPTION', error.message, said);
+}

@@ -1,0 +1,136 @@
+import type { MessageFailure } from '../consuming/consumer-events.js';
+import type { Clock } from '../message/clock.js';
+import { PermanentError } from '../message/errors.js';
+import { printable, quote } from '../message/message.js';
+import type { ConnectionRole } from '../transport/connection-status.js';
+import type { RabbitEvent } from './events.js';
+import { LogThrottle } from './log-throttle.js';
+
+export interface Log {
+  log(line: string): void;
+  warn(line: string): void;
+  error(line: string): void;
+}
+
+const LONGEST_LINE = 2000;
+
+/** Turns events into a few lines: one for an outage and one for its end, and never a payload. */
+export class EventLog {
+  private readonly throttle: LogThrottle;
+  private readonly down = new Set<ConnectionRole>();
+  private readonly lost = new Set<string>();
+  private downSince = 0;
+  private closed = false;
+
+  constructor(
+    private readonly log: Log,
+    private readonly clock: Clock,
+  ) {
+    this.throttle = new LogThrottle(clock, (line) => log.warn(line));
+  }
+
+  record(event: RabbitEvent): void {
+    switch (event.type) {
+      case 'connection.down':
+        if (this.down.size === 0) this.beginOutage(event.reason);
+        return void this.down.add(event.role);
+      case 'connection.up':
+        if (this.down.delete(event.role) && this.down.size === 0) this.endOutage(event.node);
+        return;
+      case 'connection.blocked':
+        return this.write(
+          'warn',
+          'blocks',
+          `The broker blocks publishers: ${event.reason}. Publishes wait until their deadline`,
+        );
+      case 'connection.unblocked':
+        return this.write('log', 'ends of blocks', 'The broker accepts publishes again');
+      case 'topology.failed':
+        return this.write('error', 'failed declarations', event.reason);
+      default:
+        return this.recordOfQueue(event, `queue ${quote(event.queue)}`);
+    }
+  }
+
+  /** Writes what is still to be summed up. No timer is started after this. */
+  close(): void {
+    this.closed = true;
+    this.throttle.flush();
+  }
+
+  private recordOfQueue(event: Extract<RabbitEvent, { queue: string }>, queue: string): void {
+    switch (event.type) {
+      case 'consumer.lost':
+        // In an outage every consumer is lost, and that has been said.
+        if (this.down.has('consumer')) return;
+        this.lost.add(event.queue);
+        return this.write(
+          'warn',
+          `losses of ${queue}`,
+          `The consumer of ${queue} is down, and keeps trying: ${event.reason}`,
+        );
+      case 'consumer.started':
+        if (this.lost.delete(event.queue))
+          this.write('log', `returns of ${queue}`, `The consumer of ${queue} is back`);
+        return;
+      case 'consumer.warning':
+        return this.write('warn', `warnings on ${queue}`, `On ${queue}: ${event.reason}`);
+      case 'breaker.opened':
+        return this.write(
+          'warn',
+          `breaker openings on ${queue}`,
+          `The breaker of ${queue} is open: messages wait until a probe succeeds`,
+        );
+      case 'breaker.closed':
+        return this.write('log', `breaker closings on ${queue}`, `The breaker of ${queue} has closed`);
+      case 'message.retried':
+        return this.write(
+          'warn',
+          `retries on ${queue}`,
+          () => `A handler on ${queue} failed, and runs again in ${event.delay} ms: ${causeOf(event)}`,
+        );
+      case 'message.parked':
+      case 'message.dropped': {
+        const verb = event.type === 'message.parked' ? 'Parked' : 'Dropped';
+        const line = (): string =>
+          `${verb} message ${idOf(event)} of ${queue} (${event.reason}, attempts: ${event.attempts}): ${causeOf(event)}`;
+        return this.write('error', `${verb.toLowerCase()} messages of ${queue}`, line);
+      }
+      case 'request.failed':
+        return this.write(
+          'error',
+          `failed requests on ${queue}`,
+          () => `Request ${idOf(event)} on ${queue} failed: ${causeOf(event)}`,
+        );
+      case 'consumer.paused':
+      case 'consumer.stopped':
+    }
+  }
+
+  private beginOutage(reason: string): void {
+    this.downSince = this.clock.monotonic();
+    this.write('warn', 'outages', `${reason.replace(/\.$/, '')}. Trying again until it is back`);
+  }
+
+  private endOutage(node: string): void {
+    const seconds = ((this.clock.monotonic() - this.downSince) / 1000).toFixed(1);
+    this.write('log', 'ends of outages', `Connected to ${node}, after ${seconds} s without RabbitMQ`);
+  }
+
+  private write(level: keyof Log, subject: string, line: string | (() => string)): void {
+    if (!this.closed && !this.throttle.allows(subject)) return;
+    this.log[level](printable((typeof line === 'string' ? line : line()).slice(0, LONGEST_LINE)));
+  }
+}
+
+function idOf({ messageId }: MessageFailure): string {
+  return messageId === undefined ? 'without an id' : quote(messageId);
+}
+
+/** With the place of the throw, for an error that nobody expected. */
+function causeOf({ cause, error }: MessageFailure): string {
+  const unexpected =
+    error instanceof Error && !(error instanceof PermanentError || error instanceof DOMException);
+  const place = unexpected ? /^ +(at .+)$/m.exec(String(error.stack))?.[1] : undefined;
+  return place ? `${cause}, ${place}` : cause;
+}

@@ -1,0 +1,192 @@
+import { randomBytes } from 'node:crypto';
+import { Admin } from '../admin/admin.js';
+import type { Configuration, TopologySource } from '../config/configuration.js';
+import type { ConsumerEvent } from '../consuming/consumer-events.js';
+import type { ConsumerParts } from '../consuming/consumer-parts.js';
+import { Consumers } from '../consuming/consumers.js';
+import type { ConsumeMiddleware, Responder } from '../consuming/handler.js';
+import { type Codec, Codecs } from '../message/codecs.js';
+import { RabbitError } from '../message/errors.js';
+import { ignore, sharedAbort, withDeadline } from '../message/waiting.js';
+import type { PublishMiddleware } from '../publishing/publish-options.js';
+import { Publisher, type PublisherParts } from '../publishing/publisher.js';
+import { type RabbitTransaction, transact } from '../publishing/transaction.js';
+import { PendingCalls } from '../rpc/pending-calls.js';
+import { Requester } from '../rpc/requester.js';
+import { type ErrorTranslator, RpcResponder } from '../rpc/responder.js';
+import { compilePlan, type Plan } from '../topology/plan.js';
+import type { ConnectionEvent } from '../transport/connection-status.js';
+import type { Transport, TransportOptions } from '../transport/transport.js';
+import { EventLog, type Log } from './event-log.js';
+import type { RabbitEvent, RabbitStatus } from './events.js';
+
+export interface RuntimeOptions {
+  readonly name: string;
+  readonly configuration: Configuration;
+  readonly createTransport: (options: TransportOptions) => Transport;
+  readonly codecs?: Readonly<Record<string, Codec>>;
+  readonly middleware?: {
+    readonly publish?: readonly PublishMiddleware[];
+    readonly consume?: readonly ConsumeMiddleware[];
+  };
+  readonly translateError: ErrorTranslator;
+  readonly log: Log;
+  readonly onEvent?: (event: RabbitEvent) => void;
+}
+
+/** Left for flushing and closing, when draining has used up `shutdown.timeout`. */
+const LAST_WORDS = 1000;
+
+/** One connection's parts, and the order of their start and stop: `open`, `startConsuming`, `drain`, `close`. */
+export class Runtime {
+  readonly name: string;
+  readonly transport: Transport;
+  readonly publisher: Publisher;
+  readonly requester: Requester;
+  readonly responder: Responder;
+  readonly consumers: Consumers;
+  readonly admin: Admin;
+  readonly publisherParts: PublisherParts;
+  readonly consumerParts: ConsumerParts;
+  private readonly instanceId = randomBytes(6).toString('hex');
+  private readonly eventLog: EventLog;
+  private configuration: Configuration;
+  private currentPlan: Plan;
+  private opening: Promise<void> | undefined;
+  private draining: Promise<void> | undefined;
+  private closing: Promise<void> | undefined;
+  private shutdownAt: number | undefined;
+
+  constructor(private readonly options: RuntimeOptions) {
+    const { settings } = options.configuration;
+    this.name = options.name;
+    this.configuration = options.configuration;
+    this.currentPlan = compilePlan(settings, this.instanceId);
+
+    const plan = (): Plan => this.currentPlan;
+    const report = (event: ConnectionEvent | ConsumerEvent): void =>
+      this.report({ ...event, connection: this.name });
+    const codecs = new Codecs(options.codecs ?? {}, settings.limits.messageBytes);
+    const transport = options.createTransport({
+      connection: settings.connection,
+      backlog: settings.publish,
+      topology: () => plan().topology,
+      report,
+    });
+
+    this.transport = transport;
+    this.eventLog = new EventLog(options.log, transport.clock);
+    this.publisherParts = {
+      plan,
+      codecs,
+      clock: transport.clock,
+      middleware: options.middleware?.publish ?? [],
+    };
+    this.consumerParts = { plan, codecs, transport, report, middleware: options.middleware?.consume ?? [] };
+    this.publisher = new Publisher(this.publisherParts, (parcel, limits) =>
+      transport.publish(parcel, limits),
+    );
+    this.requester = new Requester(this.publisherParts, new PendingCalls(transport));
+    this.responder = new RpcResponder(this.consumerParts, options.translateError);
+    this.consumers = new Consumers(this.consumerParts);
+    this.admin = new Admin(transport, plan);
+  }
+
+  get plan(): Plan {
+    return this.currentPlan;
+  }
+
+  status(): RabbitStatus {
+    const connection = this.name;
+    return {
+      connections: this.transport.status().map((status) => ({ connection, ...status })),
+      consumers: this.consumers.status().map((status) => ({ connection, ...status })),
+    };
+  }
+
+  /** Connects and declares the topology, once. If that fails, everything is closed again. */
+  open(): Promise<void> {
+    return (this.opening ??= this.closing ? Promise.resolve() : this.connect());
+  }
+
+  /** For use before start-up has got to `open`, as from a provider's factory. Start-up reports any failure. */
+  opened(): this {
+    if (!this.opening) this.open().catch(ignore);
+    return this;
+  }
+
+  async startConsuming(): Promise<void> {
+    await this.consumers.start();
+    const queues = this.consumers.describe();
+    if (queues.length > 0) this.options.log.log(`Consuming ${queues.join(', ')}`);
+  }
+
+  /** Adds to the topology. What the broker refuses is not kept. */
+  async declare(source: TopologySource): Promise<void> {
+    const extended = (): Configuration => this.configuration.extend(source);
+    await this.admin.declareAdditions(compilePlan(extended().settings, this.instanceId));
+    // Again, since another call may have extended it meanwhile.
+    this.configuration = extended();
+    this.currentPlan = compilePlan(this.configuration.settings, this.instanceId);
+  }
+
+  transaction<T>(work: (tx: RabbitTransaction) => T | Promise<T>): Promise<T> {
+    const { timeout } = this.plan.settings.publish;
+    return transact(this.publisherParts, work, (parcels) => this.transport.commit(parcels, { timeout }));
+  }
+
+  /** Stops consuming and lets handlers finish. Publishing still works. */
+  drain(): Promise<void> {
+    return (this.draining ??= this.withinShutdown(0, (deadline) => this.consumers.stop(deadline)));
+  }
+
+  /** Drains, flushes and disconnects, all within `shutdown.timeout`. It is safe to call twice. */
+  close(): Promise<void> {
+    return (this.closing ??= this.drain()
+      .then(() => this.withinShutdown(LAST_WORDS, (deadline) => this.transport.close(deadline)))
+      .finally(() => this.eventLog.close()));
+  }
+
+  private async connect(): Promise<void> {
+    const { connectTimeout, waitForBroker } = this.plan.settings.connection;
+    const opened = this.transport.open();
+    if (!waitForBroker) return void opened.catch(ignore);
+    const late = (): Error => {
+      const reason =
+        this.transport.status().findLast((status) => status.reason)?.reason ?? 'The broker does not answer.';
+      return new RabbitError(
+        'CONNECTION_FAILED',
+        `RabbitMQ was not ready within connection.connectTimeout (${connectTimeout} ms). ${reason}`,
+      );
+    };
+    try {
+      await withDeadline(this.transport.clock, connectTimeout, late, () => opened);
+    } catch (error) {
+      this.shutdownAt = -Infinity;
+      await this.close();
+      throw error;
+    }
+  }
+
+  private async withinShutdown(
+    atLeast: number,
+    work: (deadline: AbortSignal) => Promise<void>,
+  ): Promise<void> {
+    const { clock } = this.transport;
+    this.shutdownAt ??= clock.monotonic() + this.plan.settings.shutdown.timeout;
+    const deadline = sharedAbort();
+    const cancel = clock.after(Math.max(this.shutdownAt - clock.monotonic(), atLeast), () =>
+      deadline.abort(),
+    );
+    await work(deadline.signal).finally(cancel);
+  }
+
+  private report(event: RabbitEvent): void {
+    try {
+      this.eventLog.record(event);
+    } catch {
+      // A logger that throws must not break the handling of a message, and there is nowhere else to say so.
+    }
+    this.options.onEvent?.(event);
+  }
+}
