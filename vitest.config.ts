@@ -3,6 +3,13 @@ import { defineConfig } from 'vitest/config';
 
 const src = join(import.meta.dirname, 'src');
 
+const unit = ['test/unit/**/*.spec.ts'];
+const faults = ['test/faults/**/*.spec.ts'];
+/** Tests that build the package, or need more than a broker. */
+const extras = ['test/{cli,outbox,interop,package}/**/*.spec.ts', 'test/sample-app/commands.spec.ts'];
+
+const onBroker = { globalSetup: 'test/support/global-setup.ts', setupFiles: 'test/support/each-test.ts' };
+
 export default defineConfig({
   oxc: { decorator: { legacy: true, emitDecoratorMetadata: true } },
   resolve: {
@@ -18,17 +25,18 @@ export default defineConfig({
     hookTimeout: 60_000,
     expect: { poll: { timeout: 20_000, interval: 25 } },
     projects: [
-      { extends: true, test: { name: 'unit', include: ['test/unit/**/*.spec.ts'] } },
+      { extends: true, test: { name: 'unit', include: unit } },
       {
         extends: true,
         test: {
           name: 'broker',
           include: ['test/**/*.spec.ts'],
-          exclude: ['test/unit/**', 'test/faults/**'],
-          globalSetup: 'test/support/global-setup.ts',
-          setupFiles: 'test/support/each-test.ts',
+          exclude: [...unit, ...extras, ...faults],
+          ...onBroker,
         },
       },
+      { extends: true, test: { name: 'extras', include: extras, ...onBroker } },
+      { extends: true, test: { name: 'faults', include: faults, testTimeout: 180_000, ...onBroker } },
     ],
   },
 });
