@@ -44,7 +44,7 @@ export class Routes {
     const { ack = this.queue.consume.ack, batch } = handler.options;
     const route: Route = {
       handler,
-      manual: ack === 'manual' && !handler.responder,
+      manual: (handler.responder ? handler.options.ack : ack) === 'manual',
       batch: batch && { size: batch.size, wait: parseDuration(batch.wait)! },
     };
     for (const pattern of patterns) {

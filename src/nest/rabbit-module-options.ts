@@ -2,6 +2,7 @@ import type { RabbitConfig, TopologyConfig } from '../config/rabbit-config.js';
 import type { ConsumeMiddleware } from '../consuming/handler.js';
 import type { Codec } from '../message/codecs.js';
 import type { PublishMiddleware } from '../publishing/publish-options.js';
+import type { RabbitEvent } from '../runtime/events.js';
 
 export type EnhancerKind = 'guards' | 'pipes' | 'interceptors' | 'filters';
 
@@ -17,6 +18,8 @@ export interface RabbitOptions {
   readonly middleware?: {
     readonly publish?: readonly PublishMiddleware[];
     readonly consume?: readonly ConsumeMiddleware[];
+    /** Told of each event of this connection, such as a retry or a park. What one throws is ignored. */
+    readonly events?: readonly ((event: RabbitEvent) => void)[];
   };
 }
 

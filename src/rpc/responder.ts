@@ -16,7 +16,7 @@ type Work = Parameters<Responder['serve']>[1];
 /** Answers requests. Whatever the handler does, the caller gets one answer, and the request is never retried. */
 export class RpcResponder implements Responder {
   constructor(
-    private readonly parts: ConsumerParts,
+    protected readonly parts: ConsumerParts,
     private readonly translate: ErrorTranslator,
   ) {}
 
@@ -74,7 +74,7 @@ export class RpcResponder implements Responder {
     return Math.min(arrival.at + timeout, deadline ?? Infinity) - clock.now();
   }
 
-  private async sendResult(
+  protected async sendResult(
     result: unknown,
     attempt: RunningAttempt,
     send: (reply: Reply) => Promise<void>,
@@ -99,7 +99,7 @@ export class RpcResponder implements Responder {
     await send({ payload: undefined, headers: { [Header.end]: true, [Header.sequence]: sequence } });
   }
 
-  private async sendError(error: unknown, attempt: RunningAttempt): Promise<void> {
+  protected async sendError(error: unknown, attempt: RunningAttempt): Promise<void> {
     const { arrival, ctx } = attempt;
     const told = this.tell(error);
     if (!told) this.parts.report({ type: 'request.failed', ...failureOf(arrival, ctx.attempt, error) });

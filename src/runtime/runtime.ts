@@ -28,6 +28,7 @@ export interface RuntimeOptions {
   readonly middleware?: {
     readonly publish?: readonly PublishMiddleware[];
     readonly consume?: readonly ConsumeMiddleware[];
+    readonly events?: readonly ((event: RabbitEvent) => void)[];
   };
   readonly translateError: ErrorTranslator;
   readonly log: Log;
@@ -131,8 +132,7 @@ export class Runtime {
   }
 
   transaction<T>(work: (tx: RabbitTransaction) => T | Promise<T>): Promise<T> {
-    const { timeout } = this.plan.settings.publish;
-    return transact(this.publisherParts, work, (parcels) => this.transport.commit(parcels, { timeout }));
+    return transact(this.publisherParts, work, (parcels, limits) => this.transport.commit(parcels, limits));
   }
 
   /** Stops consuming and lets handlers finish. Publishing still works. */
@@ -186,6 +186,13 @@ export class Runtime {
       this.eventLog.record(event);
     } catch {
       // A logger that throws must not break the handling of a message, and there is nowhere else to say so.
+    }
+    for (const listen of this.options.middleware?.events ?? []) {
+      try {
+        listen(event);
+      } catch {
+        // Nor must a listener.
+      }
     }
     this.options.onEvent?.(event);
   }
