@@ -5,8 +5,9 @@ const src = join(import.meta.dirname, 'src');
 
 const unit = ['test/unit/**/*.spec.ts'];
 const faults = ['test/faults/**/*.spec.ts'];
+const cli = ['test/cli/**/*.spec.ts'];
 /** Tests that build the package, or need more than a broker. */
-const extras = ['test/{cli,outbox,interop,package}/**/*.spec.ts', 'test/sample-app/commands.spec.ts'];
+const extras = ['test/{outbox,interop,package}/**/*.spec.ts', 'test/sample-app/commands.spec.ts'];
 
 const onBroker = { globalSetup: 'test/support/global-setup.ts', setupFiles: 'test/support/each-test.ts' };
 
@@ -31,10 +32,11 @@ export default defineConfig({
         test: {
           name: 'broker',
           include: ['test/**/*.spec.ts'],
-          exclude: [...unit, ...extras, ...faults],
+          exclude: [...unit, ...cli, ...extras, ...faults],
           ...onBroker,
         },
       },
+      { extends: true, test: { name: 'cli', include: cli, globalSetup: 'test/cli/support/global-setup.ts' } },
       { extends: true, test: { name: 'extras', include: extras, ...onBroker } },
       { extends: true, test: { name: 'faults', include: faults, testTimeout: 180_000, ...onBroker } },
     ],

@@ -1,0 +1,23 @@
+import type { Option } from 'commander';
+import type { Invocation } from './invocation.js';
+
+export const Exit = { fine: 0, finding: 1, failure: 2 } as const;
+export type Exit = (typeof Exit)[keyof typeof Exit];
+
+/** One command. `Options` are its own: it also gets `--file`, `--url` and `--json`. */
+export interface WarrenCommand<Options extends object = object> {
+  /** Its name and arguments, such as `route <exchange> <key>`. */
+  readonly usage: string;
+  readonly summary: string;
+  readonly options?: readonly Option[];
+  /** Whole command lines, for its help. */
+  readonly examples: readonly string[];
+  /** Whatever it throws is printed without a stack trace, and is exit code 2. */
+  run(invocation: Invocation<Options>): Exit | Promise<Exit>;
+}
+
+export interface CommandGroup {
+  readonly usage: string;
+  readonly summary: string;
+  readonly commands: readonly WarrenCommand[];
+}

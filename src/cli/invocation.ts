@@ -1,0 +1,49 @@
+import { existsSync } from 'node:fs';
+import { Configuration } from '../config/configuration.js';
+import { compilePlan, type Plan } from '../topology/plan.js';
+import type { Terminal } from './terminal.js';
+
+const DEFAULT_FILE = 'rabbit.yaml';
+
+/** Stands for the id that each running app adds to the names of its `perInstance` queues. */
+const ANY_INSTANCE = '<instance>';
+
+export interface SharedOptions {
+  readonly file?: string;
+  readonly url?: string;
+  readonly json?: boolean;
+}
+
+interface Needs {
+  /** Nothing will dial, so the connection and its variables may be missing. */
+  readonly offline?: boolean;
+  /** `--url` is enough where there is no `rabbit.yaml`. */
+  readonly fileOptional?: boolean;
+}
+
+/** One run of a command: what was typed, and where to answer. */
+export class Invocation<Options extends object = object> {
+  constructor(
+    readonly args: readonly string[],
+    readonly options: Options & SharedOptions,
+    readonly terminal: Terminal,
+  ) {}
+
+  get file(): string {
+    return this.options.file ?? DEFAULT_FILE;
+  }
+
+  /** The plan that the module would compile from the same file. Throws `INVALID_CONFIG`. */
+  plan({ offline = false, fileOptional = false }: Needs = {}): Plan {
+    const { file, url } = this.options;
+    const withoutFile = fileOptional && file === undefined && url !== undefined && !existsSync(DEFAULT_FILE);
+    const { settings } = Configuration.load(
+      {
+        file: withoutFile ? undefined : this.file,
+        config: url === undefined ? undefined : { connection: { url } },
+      },
+      { connectionOptional: offline },
+    );
+    return compilePlan(settings, ANY_INSTANCE);
+  }
+}

@@ -1,0 +1,65 @@
+import { realpathSync } from 'node:fs';
+import { createRequire } from 'node:module';
+import { Command, CommanderError, Option } from 'commander';
+import { messageOf, RabbitError } from '../message/errors.js';
+import { type CommandGroup, Exit, type WarrenCommand } from './command.js';
+import { commands } from './commands/index.js';
+import { Invocation, type SharedOptions } from './invocation.js';
+import { Terminal } from './terminal.js';
+
+/** Runs `warren` with these arguments. It never rejects: a failure is printed, and is exit code 2. */
+export async function runProgram(argv: readonly string[]): Promise<Exit> {
+  const terminal = new Terminal(argv.includes('--json'));
+  let exit: Exit = Exit.fine;
+
+  const add = (parent: Command, definition: WarrenCommand | CommandGroup): void => {
+    const command = parent.command(definition.usage).description(definition.summary);
+    if ('commands' in definition) return definition.commands.forEach((inner) => add(command, inner));
+    for (const option of [...(definition.options ?? []), ...sharedOptions()]) command.addOption(option);
+    command.addHelpText('after', ['\nExamples:', ...definition.examples].join('\n  '));
+    command.action(async () => {
+      exit = await definition.run(new Invocation(command.args, command.opts<SharedOptions>(), terminal));
+    });
+  };
+
+  try {
+    const program = new Command('warren')
+      .description('Check, see, change and repair a RabbitMQ topology.')
+      .version(version())
+      .addHelpText('after', '\nExit codes: 0 is fine, 1 is a finding, 2 is a failure to run.')
+      .configureOutput({ outputError: () => {} })
+      .exitOverride();
+    for (const definition of commands) add(program, definition);
+    await program.parseAsync(argv, { from: 'user' });
+    return exit;
+  } catch (error) {
+    return failed(error, terminal);
+  }
+}
+
+function sharedOptions(): Option[] {
+  return [
+    new Option('-f, --file <path>', 'the configuration (default: rabbit.yaml)'),
+    new Option('--url <amqp-url>', "the broker, in place of the file's").env('WARREN_URL'),
+    new Option('--json', 'print the result as JSON'),
+  ];
+}
+
+function failed(error: unknown, terminal: Terminal): Exit {
+  if (!(error instanceof CommanderError)) {
+    terminal.failure(error instanceof RabbitError ? error.code : 'FAILED', messageOf(error));
+  } else if (error.exitCode === 0) {
+    return Exit.fine;
+  } else if (error.code !== 'commander.help') {
+    // Commander quotes what was typed, and that may be a URL with a password.
+    const message = error.message.replace(/^error: /, '').replace(/:\/\/.*@/s, '://...@');
+    terminal.failure('USAGE', `${message}\nAdd --help for the options and examples.`);
+  }
+  return Exit.failure;
+}
+
+/** Found from the running script, because this file is also compiled where there is no `import.meta`. */
+function version(): string {
+  const require = createRequire(realpathSync(process.argv[1]!));
+  return (require('nestjs-warren/package.json') as { version: string }).version;
+}

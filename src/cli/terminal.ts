@@ -1,0 +1,98 @@
+import { createInterface } from 'node:readline/promises';
+import { styleText } from 'node:util';
+import { SingleBar } from 'cli-progress';
+
+type Style = 'bold' | 'dim' | 'red' | 'green' | 'yellow' | 'cyan';
+
+/** A piece of a line. Only the terminal adds escape codes, so no name or message can. */
+export type Text = string | { readonly style: Style; readonly text: string };
+
+export function styled(style: Style, text: string): Text {
+  return { style, text };
+}
+
+export interface ProgressBar {
+  update(done: number, total: number): void;
+  stop(): void;
+}
+
+/** Results go to standard output, and all else to standard error. Every character written is harmless. */
+export class Terminal {
+  constructor(private readonly wantsJson: boolean) {}
+
+  /** A line of the result for people. With `--json` it is dropped. */
+  line(...parts: Text[]): void {
+    if (!this.wantsJson) write(process.stdout, parts);
+  }
+
+  /** A generated file, such as YAML or a diagram, which ends in one line break. With `--json` it is dropped. */
+  document(text: string): void {
+    for (const line of text.replace(/\n$/, '').split('\n')) this.line(line);
+  }
+
+  /** The result for programs. Without `--json` it is dropped. */
+  json(result: unknown): void {
+    if (!this.wantsJson) return;
+    process.stdout.write(`${JSON.stringify(result, undefined, 2).split('\n').map(harmless).join('\n')}\n`);
+  }
+
+  /** A line that is no part of the result. */
+  note(...parts: Text[]): void {
+    write(process.stderr, parts);
+  }
+
+  failure(code: string, message: string): void {
+    const [first = '', ...rest] = message.split('\n');
+    this.note(styled('red', 'error: '), first);
+    for (const line of rest) this.note(line);
+    this.json({ error: { code, message } });
+  }
+
+  /** Asks a question of yes or no. Throws when there is nobody to ask. */
+  async confirm(question: string): Promise<boolean> {
+    if (!process.stdin.isTTY) throw new Error('There is no terminal to ask on. Pass --yes to go ahead.');
+    const prompt = createInterface({ input: process.stdin, output: process.stderr });
+    const left = new Promise<string>((resolve) => prompt.once('close', () => resolve('')));
+    const answer = await Promise.race([
+      prompt.question(`${harmless(question)} [y/N] `).catch(() => ''),
+      left,
+    ]);
+    prompt.close();
+    return /^y(es)?$/i.test(answer.trim());
+  }
+
+  /** A bar that shows from its first update, and only on a terminal. */
+  progress(label: string): ProgressBar {
+    const format = `${label} {bar} {value}/{total}`;
+    const bar = new SingleBar({ format, stream: process.stderr, clearOnComplete: true, linewrap: true });
+    let isStarted = false;
+    return {
+      update(done: number, total: number): void {
+        if (!isStarted) bar.start(total, done);
+        isStarted = true;
+        bar.setTotal(total);
+        bar.update(done);
+      },
+      stop: (): void => bar.stop(),
+    };
+  }
+}
+
+function write(stream: NodeJS.WriteStream, parts: readonly Text[]): void {
+  const hasColour = stream.isTTY && stream.hasColors();
+  const render = (part: Text): string => {
+    if (typeof part === 'string') return harmless(part);
+    return hasColour
+      ? styleText(part.style, harmless(part.text), { validateStream: false })
+      : harmless(part.text);
+  };
+  stream.write(`${parts.map(render).join('')}\n`);
+}
+
+/** Escapes what a terminal would obey: controls, line breaks, and marks that turn the direction of text. */
+function harmless(text: string): string {
+  return text.replace(
+    /[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu,
+    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  );
+}
