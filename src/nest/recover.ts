@@ -48,7 +48,7 @@ function refusalIn(error: unknown, origin: 'guard' | 'pipe' | undefined): BadMes
 }
 
 /** `ValidationPipe` lists the broken constraints in its response. */
-function detailsOf(error: unknown): string[] | undefined {
+export function detailsOf(error: unknown): string[] | undefined {
   const listed = error instanceof HttpException && (error.getResponse() as { message?: unknown }).message;
   return Array.isArray(listed) ? listed.map(messageOf) : undefined;
 }
