@@ -2,6 +2,7 @@ export type { ExchangeConfig, QueueConfig, RabbitConfig, TopologyConfig } from '
 export type { ConsumeMiddleware, HandlerOptions, SubscribeOptions } from './consuming/handler.js';
 export { RabbitContext } from './consuming/rabbit-context.js';
 export type { Codec } from './message/codecs.js';
+export { defineMessage, defineRpc, type MessageContract, type RpcContract } from './message/contract.js';
 export type { Duration } from './message/duration.js';
 export {
   type BatchResult,
@@ -11,6 +12,7 @@ export {
   RpcError,
 } from './message/errors.js';
 export type { MessageProperties, OutgoingMessage } from './message/message.js';
+export type { ExchangeKey, QueueKey, RabbitExchanges, RabbitQueues } from './message/names.js';
 export { RpcHandler, Subscribe } from './nest/handler.decorators.js';
 export { getRabbitToken, InjectRabbit } from './nest/inject-rabbit.decorator.js';
 export { RabbitAdmin } from './nest/rabbit-admin.js';

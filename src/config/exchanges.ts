@@ -4,7 +4,8 @@ import type { StatedBinding, StatedExchange } from './schema.js';
 import type { BindingSettings, ExchangeSettings } from './settings.js';
 import { child, type Path } from './tree.js';
 
-const BUILT_IN = new Map([
+/** The exchanges that every broker has, with their types. */
+export const BUILT_IN: ReadonlyMap<string, string> = new Map([
   ['amq.direct', 'direct'],
   ['amq.fanout', 'fanout'],
   ['amq.topic', 'topic'],

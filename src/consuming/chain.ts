@@ -1,33 +1,52 @@
-import type { StandardSchemaV1 } from '@standard-schema/spec';
 import type { Codecs } from '../message/codecs.js';
 import { messageOf } from '../message/errors.js';
+import { type Misfit, validate } from '../message/validation.js';
 import { ignore } from '../message/waiting.js';
 import type { Arrival } from './arrival.js';
 import type { Attempt } from './attempt.js';
 import { BadMessage } from './bad-message.js';
 import type { ConsumerParts } from './consumer-parts.js';
+import type { ConsumeMiddleware } from './handler.js';
+import type { RabbitContext } from './rabbit-context.js';
 import { forEachValue, isSequence } from './sequences.js';
-
-const MOST_ISSUES = 10;
 
 /** The last link of the chain: the handler itself, or the batch that the message joins. */
 export type Call = (payload: unknown, attempt: Attempt) => unknown;
 
 /** Takes a message through middleware, decoding and validation to `call`, and sees its result to the end. */
 export function runChain(attempt: Attempt, call: Call, { codecs, middleware }: ConsumerParts): Promise<void> {
-  const { responder, options } = attempt.route.handler;
+  const { schema } = attempt.route;
+  const { responder } = attempt.route.handler;
 
   const through = async (index: number, finish?: (result: unknown) => Promise<void>): Promise<void> => {
     const wrap = middleware[index];
-    if (wrap) return wrap(attempt.ctx, () => through(index + 1, finish));
+    if (wrap) return around(wrap, attempt.ctx, () => through(index + 1, finish));
     const decoded = decode(attempt.arrival, codecs);
-    const payload = options.schema ? await validate(options.schema, decoded) : decoded;
+    const payload = schema ? await validate(schema, decoded, misfitError) : decoded;
     const result = await call(payload, attempt);
     if (finish) await finish(result);
     else if (isSequence(result)) await forEachValue(result, ignore, attempt.signal);
+    attempt.handlerReturned = true;
   };
 
   return responder ? responder.serve(attempt, (reply) => through(0, reply)) : through(0);
+}
+
+/** Middleware that does not await `next` must neither ack a message whose handler is running, nor hide its error. */
+async function around(wrap: ConsumeMiddleware, ctx: RabbitContext, next: () => Promise<void>): Promise<void> {
+  let unfinished: Promise<void> | undefined;
+  const watched = (): Promise<void> => {
+    unfinished = Promise.resolve()
+      .then(next)
+      .finally(() => (unfinished = undefined));
+    unfinished.catch(ignore);
+    return unfinished;
+  };
+  try {
+    await wrap(ctx, watched);
+  } finally {
+    if (unfinished) await unfinished;
+  }
 }
 
 export function decode({ delivery, queue }: Arrival, codecs: Codecs): unknown {
@@ -40,15 +59,6 @@ export function decode({ delivery, queue }: Arrival, codecs: Codecs): unknown {
   }
 }
 
-async function validate(schema: StandardSchemaV1, payload: unknown): Promise<unknown> {
-  const checked = await schema['~standard'].validate(payload);
-  if (!checked.issues) return checked.value;
-  const issues = checked.issues.slice(0, MOST_ISSUES);
-  const places = [...new Set(issues.map(placeOf))].join(', ');
-  const details = issues.map((issue) => `${placeOf(issue)}: ${issue.message}`);
-  throw new BadMessage('invalid', `The payload does not fit the schema at ${places}`, details);
-}
-
-function placeOf({ path = [] }: StandardSchemaV1.Issue): string {
-  return path.map((step) => String(typeof step === 'object' ? step.key : step)).join('.') || 'its root';
+function misfitError({ places, details }: Misfit): Error {
+  return new BadMessage('invalid', `The payload does not fit the schema at ${places}`, details);
 }

@@ -4,6 +4,7 @@ import { quote } from '../message/message.js';
 import { ignore, sharedAbort, withDeadline } from '../message/waiting.js';
 import type { ConsumerStatus } from './consumer-events.js';
 import { type ConsumerParts, warn } from './consumer-parts.js';
+import { contractKeys } from './contract-keys.js';
 import { warningsFor } from './flow/feasibility.js';
 import type { Handler } from './handler.js';
 import { QueueConsumer } from './queue-consumer.js';
@@ -32,7 +33,7 @@ export class Consumers {
   /** Checks a handler and keeps it for `start`. Throws `INVALID_CONFIG`. */
   register(queue: string, handler: Handler): QueueConsumer {
     const consumer = this.byQueue.get(queue) ?? this.create(queue, handler);
-    consumer.routes.add(handler);
+    consumer.routes.add(handler, contractKeys(handler, consumer.queue, this.parts.plan()));
     this.byQueue.set(queue, consumer);
     for (const warning of warningsFor(consumer.queue, handler)) warn(this.parts, consumer, warning);
     return consumer;
@@ -44,8 +45,8 @@ export class Consumers {
       throw new RabbitError('CONNECTION_FAILED', 'Cannot subscribe: the app has shut down.');
     const consumer = this.register(queue, handler);
     const remove = (): Promise<void> => this.remove(consumer, handler);
-    await this.launch(consumer).catch((error: unknown) => {
-      remove().catch(ignore);
+    await this.launch(consumer).catch(async (error: unknown) => {
+      await remove().catch(ignore);
       throw error;
     });
     return remove;
@@ -54,7 +55,7 @@ export class Consumers {
   async start(): Promise<void> {
     if (this.phase !== 'collecting') return;
     this.phase = 'started';
-    await Promise.all(this.inUse().map((consumer) => this.launch(consumer)));
+    await Promise.all(this.inUse().map((consumer) => this.launch(consumer, true)));
   }
 
   async pause(queue: string): Promise<void> {
@@ -96,9 +97,9 @@ export class Consumers {
     await Promise.all(Array.from(this.byQueue.values(), (consumer) => consumer.drained(deadline)));
   }
 
-  private async launch(consumer: QueueConsumer): Promise<void> {
+  private async launch(consumer: QueueConsumer, justDeclared = false): Promise<void> {
     if (this.phase !== 'started' || this.paused.has(consumer)) return;
-    const started = consumer.start();
+    const started = consumer.start(justDeclared);
     if (this.parts.plan().settings.connection.waitForBroker)
       await this.bounded(consumer, 'started', () => started);
     else started.catch(ignore);
@@ -112,7 +113,10 @@ export class Consumers {
     await this.bounded(consumer, 'stopped', () =>
       consumer.stop('stopped').then(async () => {
         consumer.routes.remove(handler);
-        if (consumer.routes.handlers.size > 0) await this.launch(consumer);
+        // Others may have been added and removed meanwhile.
+        if (handlers.size > 0) return this.launch(consumer);
+        this.paused.delete(consumer);
+        await consumer.stop('stopped');
       }),
     );
   }

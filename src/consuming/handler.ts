@@ -1,4 +1,5 @@
 import type { StandardSchemaV1 } from '@standard-schema/spec';
+import type { Contract } from '../message/contract.js';
 import type { Duration } from '../message/duration.js';
 import type { Arrival } from './arrival.js';
 import type { Result } from './decide.js';
@@ -25,11 +26,19 @@ export interface SubscribeOptions<Payload = any> extends HandlerOptions<Payload>
   readonly batch?: { readonly size: number; readonly wait: Duration };
 }
 
+export interface WithContract<Kind extends Contract = Contract> {
+  /**
+   * The contract of the messages that it takes, in place of `routingKey` and `schema`. Start-up fails if no
+   * binding can deliver them to the queue.
+   */
+  readonly message?: Kind;
+}
+
 /** A function that takes a queue's messages, with all that the consumer must know of it. */
 export interface Handler {
   /** For messages to people, such as `CouponHandlers.release`. */
   readonly name: string;
-  readonly options: SubscribeOptions;
+  readonly options: SubscribeOptions & WithContract;
   /** With `batch`, both arguments are arrays. */
   readonly run: (payload: unknown, ctx: RabbitContext | RabbitContext[]) => unknown;
   /** Present if the handler answers requests. */
@@ -39,6 +48,7 @@ export interface Handler {
 /** An attempt, as a responder may see and steer it. */
 export interface RunningAttempt {
   readonly arrival: Arrival;
+  readonly route: { readonly handler: Handler };
   readonly ctx: RabbitContext;
   readonly signal: AbortSignal;
   /** Takes the place of failing at the queue's timeout. */

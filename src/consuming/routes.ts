@@ -1,7 +1,10 @@
+import type { StandardSchemaV1 } from '@standard-schema/spec';
+import { payloadSchemaOf } from '../message/contract.js';
 import { DURATION_HINT, parseDuration } from '../message/duration.js';
 import { RabbitError } from '../message/errors.js';
 import { isShortString } from '../message/header-table.js';
 import { quote } from '../message/message.js';
+import { isSchema } from '../message/validation.js';
 import type { QueuePlan } from '../topology/plan.js';
 import { matchesTopic, wordsOf } from '../topology/topic-pattern.js';
 import type { Handler } from './handler.js';
@@ -10,6 +13,7 @@ import type { Handler } from './handler.js';
 export interface Route {
   readonly handler: Handler;
   readonly manual: boolean;
+  readonly schema?: StandardSchemaV1;
   readonly batch?: { readonly size: number; readonly wait: number };
 }
 
@@ -24,16 +28,17 @@ export class Routes {
   private readonly byPattern = new Map<string, Entry>();
   /** Those with wildcards, the most specific first. */
   private wild: Entry[] = [];
+  private readonly all = new Set<Handler>();
 
   constructor(private readonly queue: QueuePlan) {}
 
-  get handlers(): Set<Handler> {
-    return new Set(Array.from(this.byPattern.values(), ({ route }) => route.handler));
+  get handlers(): ReadonlySet<Handler> {
+    return this.all;
   }
 
   /** Throws `INVALID_CONFIG` for options that cannot work, and for a pattern that is taken. */
-  add(handler: Handler): void {
-    const patterns = new Set([handler.options.routingKey ?? '#'].flat());
+  add(handler: Handler, routingKey = handler.options.routingKey): void {
+    const patterns = new Set([routingKey ?? '#'].flat());
     const problem = this.problemWith(handler, [...patterns]);
     if (problem)
       throw new RabbitError(
@@ -41,10 +46,11 @@ export class Routes {
         `${handler.name} on queue ${quote(this.queue.key)}: ${problem}.`,
       );
 
-    const { ack = this.queue.consume.ack, batch } = handler.options;
+    const { ack = this.queue.consume.ack, batch, message, schema } = handler.options;
     const route: Route = {
       handler,
       manual: (handler.responder ? handler.options.ack : ack) === 'manual',
+      schema: message ? payloadSchemaOf(message) : schema,
       batch: batch && { size: batch.size, wait: parseDuration(batch.wait)! },
     };
     for (const pattern of patterns) {
@@ -53,9 +59,11 @@ export class Routes {
       if (entry.words.some((word) => word === '*' || word === '#')) this.wild.push(entry);
     }
     this.wild.sort(bySpecificity);
+    this.all.add(handler);
   }
 
   remove(handler: Handler): void {
+    this.all.delete(handler);
     for (const { pattern, route } of this.byPattern.values()) {
       if (route.handler === handler) this.byPattern.delete(pattern);
     }
@@ -82,8 +90,7 @@ export class Routes {
     }
     if (ack !== undefined && ack !== 'auto' && ack !== 'manual')
       return "ack must be 'auto' or 'manual'; none is set on the queue";
-    if (schema !== undefined && typeof schema['~standard']?.validate !== 'function')
-      return 'schema must be a Standard Schema';
+    if (schema !== undefined && !isSchema(schema)) return 'schema must be a Standard Schema';
     if (orderBy !== undefined && typeof orderBy !== 'function') return 'orderBy must be a function';
     if (consume.ack === 'none' && (ack ?? orderBy ?? batch))
       return 'the queue has ack: none, which rules out ack, orderBy and batch';

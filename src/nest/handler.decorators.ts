@@ -1,4 +1,7 @@
-import type { HandlerOptions, SubscribeOptions } from '../consuming/handler.js';
+import type { Observable } from 'rxjs';
+import type { HandlerOptions, SubscribeOptions, WithContract } from '../consuming/handler.js';
+import type { MessageContract, RpcContract } from '../message/contract.js';
+import type { QueueKey } from '../message/names.js';
 
 const HANDLERS = 'nestjs-warren:handlers';
 
@@ -10,14 +13,43 @@ interface OnConnection {
 export interface HandlerMetadata {
   readonly queue: string;
   readonly answers: boolean;
-  readonly options: SubscribeOptions & OnConnection;
+  readonly options: SubscribeOptions & OnConnection & WithContract;
 }
+
+type ByContract<Options, Kind> = Omit<Options, 'routingKey' | 'schema'> &
+  OnConnection & { readonly message: Kind };
+
+/** Fits only a method whose first parameter takes `Payload`, and which returns `Result`. */
+type HandlerDecorator<Payload, Result = unknown> = <
+  Method extends (payload: Payload, ...rest: never[]) => Result,
+>(
+  target: object,
+  method: string | symbol,
+  descriptor: TypedPropertyDescriptor<Method>,
+) => void;
+
+type Answer<Reply> = Reply | Observable<Reply> | AsyncIterable<Reply>;
 
 /**
  * Handles the messages of a queue, named by its key in the configuration. When the method resolves, the message
  * is acked; when it throws, the message is retried, and after the last attempt parked.
  */
-export function Subscribe(queue: string, options: SubscribeOptions & OnConnection = {}): MethodDecorator {
+export function Subscribe(
+  queue: QueueKey,
+  options?: SubscribeOptions & OnConnection & { message?: never },
+): MethodDecorator;
+/** With a contract and `batch`, the method's first parameter must take an array of its payloads. */
+export function Subscribe<Payload>(
+  queue: QueueKey,
+  options: ByContract<SubscribeOptions<Payload>, MessageContract<unknown, Payload>> &
+    Required<Pick<SubscribeOptions, 'batch'>>,
+): HandlerDecorator<Payload[]>;
+/** With a contract, the method's first parameter must take its payload. */
+export function Subscribe<Payload>(
+  queue: QueueKey,
+  options: ByContract<SubscribeOptions<Payload>, MessageContract<unknown, Payload>>,
+): HandlerDecorator<Payload>;
+export function Subscribe(queue: string, options: HandlerMetadata['options'] = {}): HandlerDecorator<never> {
   return mark({ queue, answers: false, options });
 }
 
@@ -25,7 +57,16 @@ export function Subscribe(queue: string, options: SubscribeOptions & OnConnectio
  * Answers the requests of a queue. The method may return a value, a promise, an Observable or an async iterable.
  * What it throws goes to the caller, and is never retried.
  */
-export function RpcHandler(queue: string, options: HandlerOptions & OnConnection = {}): MethodDecorator {
+export function RpcHandler(
+  queue: QueueKey,
+  options?: HandlerOptions & OnConnection & { message?: never },
+): MethodDecorator;
+/** With a contract, the method's first parameter must take its request, and the method must give its reply. */
+export function RpcHandler<Request, Reply>(
+  queue: QueueKey,
+  options: ByContract<HandlerOptions<Request>, RpcContract<unknown, Reply, Request, unknown>>,
+): HandlerDecorator<Request, Answer<Reply> | Promise<Answer<Reply>>>;
+export function RpcHandler(queue: string, options: HandlerMetadata['options'] = {}): HandlerDecorator<never> {
   return mark({ queue, answers: true, options });
 }
 

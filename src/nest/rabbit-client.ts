@@ -1,4 +1,7 @@
 import { defer, type Observable } from 'rxjs';
+import type { MessageContract, RpcContract } from '../message/contract.js';
+import type { ExchangeKey, QueueKey } from '../message/names.js';
+import type { CallArguments } from '../publishing/publish-call.js';
 import type { BatchMessage, PublishOptions, PublishResult } from '../publishing/publish-options.js';
 import type { RabbitTransaction } from '../publishing/transaction.js';
 import type { RequestOptions } from '../rpc/requester.js';
@@ -23,16 +26,23 @@ export class RabbitClient {
    * @throws `INVALID_MESSAGE`, `UNROUTABLE`, `REFUSED`, `NOT_SENT`, `UNCONFIRMED` or `ABORTED`.
    */
   publish(
-    exchange: string,
+    exchange: ExchangeKey,
     routingKey: string,
     payload: unknown,
     options?: PublishOptions,
-  ): Promise<PublishResult> {
-    return this.#runtime.opened().publisher.publish(exchange, routingKey, payload, options);
+  ): Promise<PublishResult>;
+  /** The same, to the contract's address. A payload that fails its schema is `INVALID_MESSAGE`. */
+  publish<Payload>(
+    contract: MessageContract<Payload, unknown>,
+    payload: NoInfer<Payload>,
+    options?: PublishOptions,
+  ): Promise<PublishResult>;
+  publish(...args: CallArguments<PublishOptions>): Promise<PublishResult> {
+    return this.#runtime.opened().publisher.publish(...args);
   }
 
   /** As `publish`, straight to one queue. */
-  send(queue: string, payload: unknown, options?: PublishOptions): Promise<PublishResult> {
+  send(queue: QueueKey, payload: unknown, options?: PublishOptions): Promise<PublishResult> {
     return this.publish('', queue, payload, options);
   }
 
@@ -52,25 +62,36 @@ export class RabbitClient {
    * @throws The handler's `RpcError`; `RPC_TIMEOUT` or `RPC_INTERRUPTED`; or as `publish`, but for `UNCONFIRMED`.
    */
   request<Reply = unknown>(
-    exchange: string,
+    exchange: ExchangeKey,
     routingKey: string,
     payload: unknown,
     options?: RequestOptions,
-  ): Promise<Reply> {
-    return this.#runtime.opened().requester.request(exchange, routingKey, payload, options) as Promise<Reply>;
+  ): Promise<Reply>;
+  /** The same, to the contract's address. A reply that fails its schema is an `RpcError` with code `INVALID_REPLY`. */
+  request<Request, Reply>(
+    contract: RpcContract<Request, unknown, unknown, Reply>,
+    payload: NoInfer<Request>,
+    options?: RequestOptions,
+  ): Promise<Reply>;
+  request(...args: CallArguments<RequestOptions>): Promise<unknown> {
+    return this.#runtime.opened().requester.request(...args);
   }
 
   /** As `request`, for a handler that yields many replies. Each subscriber sends one request; `timeout` runs between items. */
   stream<Item = unknown>(
-    exchange: string,
+    exchange: ExchangeKey,
     routingKey: string,
     payload: unknown,
     options?: RequestOptions,
-  ): Observable<Item> {
-    return defer(
-      () =>
-        this.#runtime.opened().requester.stream(exchange, routingKey, payload, options) as Observable<Item>,
-    );
+  ): Observable<Item>;
+  /** The same, to the contract's address. Its `reply` describes each item. */
+  stream<Request, Item>(
+    contract: RpcContract<Request, unknown, unknown, Item>,
+    payload: NoInfer<Request>,
+    options?: RequestOptions,
+  ): Observable<Item>;
+  stream(...args: CallArguments<RequestOptions>): Observable<unknown> {
+    return defer(() => this.#runtime.opened().requester.stream(...args));
   }
 
   /**

@@ -1,6 +1,10 @@
-import type { Handler, SubscribeOptions } from '../consuming/handler.js';
+import type { Handler, SubscribeOptions, WithContract } from '../consuming/handler.js';
 import type { RabbitContext } from '../consuming/rabbit-context.js';
+import type { MessageContract } from '../message/contract.js';
+import type { QueueKey } from '../message/names.js';
 import type { Runtime } from '../runtime/runtime.js';
+
+type ListenerOptions<Payload> = SubscribeOptions<Payload> & WithContract<MessageContract<unknown, Payload>>;
 
 export interface RabbitSubscription {
   /** Resolves once the listener gets no further message. Removing a queue's last handler stops its consumer. */
@@ -23,17 +27,17 @@ export class RabbitConsumers {
    * @throws `INVALID_CONFIG` for an unknown queue, or a routing key that another handler takes.
    */
   subscribe<Payload = unknown>(
-    queue: string,
+    queue: QueueKey,
     listener: (payloads: Payload[], contexts: RabbitContext[]) => unknown,
-    options: SubscribeOptions<Payload> & Required<Pick<SubscribeOptions, 'batch'>>,
+    options: ListenerOptions<Payload> & Required<Pick<SubscribeOptions, 'batch'>>,
   ): Promise<RabbitSubscription>;
   subscribe<Payload = unknown>(
-    queue: string,
+    queue: QueueKey,
     listener: (payload: Payload, ctx: RabbitContext) => unknown,
-    options?: SubscribeOptions<Payload>,
+    options?: ListenerOptions<Payload>,
   ): Promise<RabbitSubscription>;
   async subscribe(
-    queue: string,
+    queue: QueueKey,
     listener: (payload: never, ctx: never) => unknown,
     options: SubscribeOptions = {},
   ): Promise<RabbitSubscription> {
@@ -50,12 +54,15 @@ export class RabbitConsumers {
    *
    * @throws `INVALID_CONFIG` for an auto-delete queue, which the broker would delete.
    */
-  pause(queue: string): Promise<void> {
+  pause(queue: QueueKey): Promise<void> {
     return this.#runtime.consumers.pause(queue);
   }
 
-  /** Resolves once the queue is being consumed again, which is after the handlers from before the pause have ended. */
-  resume(queue: string): Promise<void> {
+  /**
+   * Resolves once the queue is being consumed again. If handlers from before the pause are still running, it
+   * resolves at once, and the queue is consumed when they have ended.
+   */
+  resume(queue: QueueKey): Promise<void> {
     return this.#runtime.consumers.resume(queue);
   }
 

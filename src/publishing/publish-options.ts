@@ -1,5 +1,6 @@
 import type { Duration } from '../message/duration.js';
 import type { MessageHeaders, OutgoingMessage } from '../message/message.js';
+import type { ExchangeKey } from '../message/names.js';
 
 export interface MessageOptions {
   /** From 0 to 255. It counts in a queue with `maxPriority`, and in a quorum queue. */
@@ -32,7 +33,7 @@ export interface PublishOptions extends MessageOptions {
 }
 
 export interface BatchMessage extends PublishOptions {
-  readonly exchange: string;
+  readonly exchange: ExchangeKey;
   readonly routingKey: string;
   readonly payload: unknown;
 }
@@ -43,6 +44,7 @@ export interface PublishResult {
 
 /**
  * Wraps the sending of each message and request, after it is encoded. It may change `message` before it calls
- * `next`, which resolves on the confirm. Retried and parked copies and RPC replies do not pass through it.
+ * `next`, which resolves on the confirm. The call fails unless `next` was called and succeeded, and the time spent
+ * here counts toward its deadline. Retried and parked copies and RPC replies do not pass through it.
  */
 export type PublishMiddleware = (message: OutgoingMessage, next: () => Promise<void>) => Promise<void>;

@@ -1,12 +1,15 @@
 import type { Clock } from '../message/clock.js';
-import type { Codecs } from '../message/codecs.js';
+import { type Codecs, JSON_TYPE } from '../message/codecs.js';
 import { type BatchResult, messageOf, RabbitError } from '../message/errors.js';
 import { describeAddress, type OutgoingMessage } from '../message/message.js';
+import { type Misfit, validate } from '../message/validation.js';
 import { checkForWire } from '../message/wire-check.js';
 import type { Target } from '../topology/declaration.js';
-import type { Plan } from '../topology/plan.js';
+import { type Plan, resolveAddress } from '../topology/plan.js';
 import type { CallLimits, Parcel } from '../transport/transport.js';
-import { type Address, compose, delayOf, timeoutOf } from './compose.js';
+import { type Address, checkForDelay, compose, delayOf, limitsOf } from './compose.js';
+import { throughMiddleware } from './middleware.js';
+import { type Call, type CallArguments, callOf } from './publish-call.js';
 import type { BatchMessage, PublishMiddleware, PublishOptions, PublishResult } from './publish-options.js';
 
 export interface PublisherParts {
@@ -26,36 +29,40 @@ export class Publisher {
     private readonly lastStep: LastStep,
   ) {}
 
-  async publish(
-    exchange: string,
-    routingKey: string,
-    payload: unknown,
-    options: PublishOptions = {},
-  ): Promise<PublishResult> {
+  publish(...args: CallArguments<PublishOptions>): Promise<PublishResult> {
+    return this.perform(callOf(args));
+  }
+
+  async perform(call: Call<PublishOptions>): Promise<PublishResult> {
+    const { exchange, routingKey, payload, options = {}, schema } = call;
     const { clock, codecs, middleware } = this.parts;
     const plan = this.parts.plan();
-    const address = resolve(plan, exchange, routingKey);
+    const address = resolveAddress(plan, exchange, routingKey);
     let message: OutgoingMessage, delay: number, limits: CallLimits;
     try {
       const now = clock.now();
       message = compose(address, payload, options, codecs, now);
       delay = delayOf(options, now);
-      limits = { timeout: timeoutOf(options.timeout, plan.settings.publish.timeout), signal: options.signal };
+      limits = limitsOf(options, plan.settings.publish.timeout);
+      // As a handler will see it: a Date, say, arrives as a string.
+      const checked = schema && validate(schema, codecs.decode(message, JSON_TYPE), misfitError);
+      if (checked instanceof Promise) await checked;
     } catch (cause) {
       throw invalidMessage(address, cause);
     }
 
-    const through = (index: number): Promise<void> => {
-      const wrap = middleware[index];
-      return wrap
-        ? wrap(message, async () => through(index + 1))
-        : this.lastStep(pack(plan, message, delay), limits);
-    };
-    await through(0);
+    const send = (left: CallLimits): Promise<void> => this.lastStep(pack(plan, message, delay), left);
+    await (middleware.length === 0 ? send(limits) : throughMiddleware(this.parts, message, limits, send));
     return { messageId: message.properties.messageId ?? '' };
   }
 
   async publishBatch(messages: readonly BatchMessage[]): Promise<PublishResult[]> {
+    if (!Array.isArray(messages as unknown)) {
+      throw new RabbitError(
+        'INVALID_MESSAGE',
+        'A batch must be an array of { exchange, routingKey, payload }.',
+      );
+    }
     const outcomes = await Promise.allSettled(
       messages.map(async (message) =>
         this.publish(message.exchange, message.routingKey, message.payload, message),
@@ -84,20 +91,26 @@ export function invalidMessage(address: Address, cause: unknown): RabbitError {
   });
 }
 
-/** Keys become names. What the configuration does not know is taken to be a name already. */
-function resolve(plan: Plan, exchange: string, routingKey: string): Address {
-  if (exchange === '') return { exchange, routingKey: plan.queues.get(routingKey)?.name ?? routingKey };
-  return { exchange: plan.exchanges.get(exchange)?.name ?? exchange, routingKey };
+function misfitError({ details }: Misfit): Error {
+  return new TypeError(`as it would arrive, the payload does not fit its contract (${details.join('; ')})`);
 }
 
 function pack(plan: Plan, message: OutgoingMessage, delay: number): Parcel {
   let bytes: number;
   try {
     bytes = checkForWire(message, plan.settings.limits.messageBytes);
+    if (delay > 0) checkForDelay(message);
   } catch (cause) {
     throw invalidMessage(message, cause);
   }
   if (delay === 0) return { message, bytes };
+  // The ladder reaches its target by a binding, to which the broker does not apply this rule.
+  if (plan.settings.exchanges.some(({ name, internal }) => internal && name === message.exchange)) {
+    throw new RabbitError(
+      'REFUSED',
+      `The message to ${describeAddress(message)} cannot be delayed: the exchange is internal. Publish to one that it is bound to.`,
+    );
+  }
   const target: Target =
     message.exchange === ''
       ? { kind: 'queue', name: message.routingKey }

@@ -1,13 +1,18 @@
-import { Observable } from 'rxjs';
+import { concatMap, Observable } from 'rxjs';
 import { JSON_TYPE } from '../message/codecs.js';
+import { replySchemaOf } from '../message/contract.js';
 import { messageOf, RabbitError, RpcError } from '../message/errors.js';
 import { countIn, Header } from '../message/headers.js';
 import type { Message } from '../message/message.js';
+import { type Misfit, validate } from '../message/validation.js';
+import { type Call, type CallArguments, callOf } from '../publishing/publish-call.js';
+import { onAbort } from '../message/waiting.js';
 import type { MessageOptions } from '../publishing/publish-options.js';
 import { type LastStep, Publisher, type PublisherParts } from '../publishing/publisher.js';
 import type { PendingCalls, ReplyTaker } from './pending-calls.js';
 import { errorIn, isErrorReply } from './wire.js';
 
+/** The options of `request()` and `stream()`. The module sets `correlationId` and `expiration` itself. */
 export type RequestOptions = MessageOptions;
 
 /** Sends requests, and turns their replies into values and errors. */
@@ -17,27 +22,27 @@ export class Requester {
     private readonly calls: PendingCalls,
   ) {}
 
-  async request(
-    exchange: string,
-    routingKey: string,
-    payload: unknown,
-    options: RequestOptions = {},
-  ): Promise<unknown> {
+  async request(...args: CallArguments<RequestOptions>): Promise<unknown> {
+    const request = requestOf(args);
     let answer: unknown;
-    await this.call({ exchange, routingKey, payload, options }, (reply) => {
-      answer = this.read(reply, options);
+    await this.call(request, (reply) => {
+      answer = this.read(reply, request.options);
       return false;
     });
-    return answer;
+    const schema = replySchemaOf(request.contract);
+    return schema ? validate(schema, answer, misfitError) : answer;
   }
 
-  stream(
-    exchange: string,
-    routingKey: string,
-    payload: unknown,
-    options: RequestOptions = {},
-  ): Observable<unknown> {
-    return this.observe({ exchange, routingKey, payload, options, streams: true }, (emit) => {
+  stream(...args: CallArguments<RequestOptions>): Observable<unknown> {
+    const request = requestOf(args);
+    const schema = replySchemaOf(request.contract);
+    const items = this.items(request);
+    return schema ? items.pipe(concatMap(async (item) => validate(schema, item, misfitError))) : items;
+  }
+
+  private items(request: Request): Observable<unknown> {
+    const { options } = request;
+    return this.observe({ ...request, streams: true }, (emit) => {
       let expected = 0;
       return (reply): boolean => {
         const item = this.read(reply, options);
@@ -67,14 +72,14 @@ export class Requester {
       const given = request.options.signal;
       const abort = (): void => left.abort(given?.reason);
       if (given?.aborted) abort();
-      given?.addEventListener('abort', abort);
+      const stopListening = onAbort(given, abort);
       const take = takerFor((item) => subscriber.next(item));
       this.call({ ...request, options: { ...request.options, signal: left.signal } }, take).then(
         () => subscriber.complete(),
         (error: unknown) => subscriber.error(error),
       );
       return (): void => {
-        given?.removeEventListener('abort', abort);
+        stopListening();
         left.abort();
       };
     });
@@ -93,7 +98,7 @@ export class Requester {
   }
 
   private call(
-    { exchange, routingKey, payload, options, streams }: Request,
+    { exchange, routingKey, payload, options, schema, streams }: Request,
     take: ReplyTaker,
   ): Promise<unknown> {
     const { priority, headers, messageId, type, contentType, signal } = options;
@@ -112,14 +117,26 @@ export class Requester {
       timeout,
       persistent: false,
     };
-    return new Publisher(this.parts, send).publish(exchange, routingKey, payload, sendOptions);
+    return new Publisher(this.parts, send).perform({
+      exchange,
+      routingKey,
+      payload,
+      options: sendOptions,
+      schema,
+    });
   }
 }
 
-export interface Request {
-  readonly exchange: string;
-  readonly routingKey: string;
-  readonly payload: unknown;
+export interface Request extends Call<RequestOptions> {
   readonly options: RequestOptions;
   readonly streams?: boolean;
+}
+
+function requestOf(args: CallArguments<RequestOptions>): Request {
+  const call = callOf(args);
+  return { ...call, options: call.options ?? {} };
+}
+
+function misfitError({ places, details }: Misfit): Error {
+  return new RpcError('INVALID_REPLY', `The reply does not fit its contract at ${places}`, details);
 }

@@ -8,6 +8,7 @@ import {
   type Topology,
 } from './declaration.js';
 import { DelayLadder } from './delay-ladder.js';
+import { Links } from './links.js';
 import { deadLettersToParking, queueArguments } from './queue-arguments.js';
 
 /** All that follows from a configuration. It is compiled once, and only read. */
@@ -16,6 +17,7 @@ export interface Plan {
   /** What is declared at start-up and after each reconnect. */
   readonly topology: Topology;
   readonly ladder: DelayLadder;
+  readonly links: Links;
   /** By key. */
   readonly exchanges: ReadonlyMap<string, ExchangeSettings>;
   /** By key. */
@@ -82,6 +84,7 @@ export function compilePlan(settings: Settings, instanceId: string): Plan {
   return {
     settings,
     ladder,
+    links: new Links({ ...settings, queues }),
     exchanges: new Map(settings.exchanges.map((exchange) => [exchange.key, exchange])),
     queues: new Map(queues.map((queue) => [queue.key, planQueue(queue)])),
     topology: [
@@ -95,6 +98,16 @@ export function compilePlan(settings: Settings, instanceId: string): Plan {
       ]),
     ],
   };
+}
+
+/** Keys become names. What the configuration does not know is taken to be a name already. */
+export function resolveAddress(
+  plan: Plan,
+  exchange: string,
+  routingKey: string,
+): { exchange: string; routingKey: string } {
+  if (exchange === '') return { exchange, routingKey: plan.queues.get(routingKey)?.name ?? routingKey };
+  return { exchange: plan.exchanges.get(exchange)?.name ?? exchange, routingKey };
 }
 
 /** By name. Where queues of several types share a parking queue, it is a quorum queue. */

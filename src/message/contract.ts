@@ -1,0 +1,92 @@
+import type { StandardSchemaV1 } from '@standard-schema/spec';
+import { RabbitError } from './errors.js';
+import { isShortString } from './header-table.js';
+import { quote } from './message.js';
+import type { ExchangeKey } from './names.js';
+import { isSchema } from './validation.js';
+
+/** Where the messages of a contract are published. With the exchange `''`, the routing key is a queue's key. */
+interface ContractAddress {
+  readonly exchange: ExchangeKey;
+  readonly routingKey: string;
+}
+
+/** A kind of message. A publisher gives a `Sent`; a handler gets a `Received`, which is the schema's output. */
+export interface MessageContract<Sent = unknown, Received = Sent> extends ContractAddress {
+  readonly kind: 'message';
+  readonly schema?: StandardSchemaV1<Sent, Received>;
+}
+
+/** A kind of request, and its reply. Of each, the first type is what is sent, and the second what is received. */
+export interface RpcContract<
+  Request = unknown,
+  Reply = unknown,
+  ReceivedRequest = Request,
+  ReceivedReply = Reply,
+> extends ContractAddress {
+  readonly kind: 'rpc';
+  readonly request?: StandardSchemaV1<Request, ReceivedRequest>;
+  readonly reply?: StandardSchemaV1<Reply, ReceivedReply>;
+}
+
+export type Contract = MessageContract | RpcContract;
+
+/**
+ * Ties an address to a payload. With a `schema`, the payload is checked before it is sent and after it arrives.
+ * With a type alone, as in `defineMessage<Lock>({ exchange, routingKey })`, only the compiler checks it.
+ *
+ * @throws `INVALID_CONFIG` for a wildcard in the routing key, or a schema that is no Standard Schema.
+ */
+export function defineMessage<Sent = unknown, Received = Sent>(
+  definition: Omit<MessageContract<Sent, Received>, 'kind'>,
+): MessageContract<Sent, Received> {
+  const { exchange, routingKey, schema } = definition;
+  checkDefinition('defineMessage', definition, { schema });
+  return Object.freeze({ kind: 'message', exchange, routingKey, schema });
+}
+
+/** As `defineMessage`, for a request and its reply. For `stream()`, `reply` describes each item. */
+export function defineRpc<
+  Request = unknown,
+  Reply = unknown,
+  ReceivedRequest = Request,
+  ReceivedReply = Reply,
+>(
+  definition: Omit<RpcContract<Request, Reply, ReceivedRequest, ReceivedReply>, 'kind'>,
+): RpcContract<Request, Reply, ReceivedRequest, ReceivedReply> {
+  const { exchange, routingKey, request, reply } = definition;
+  checkDefinition('defineRpc', definition, { request, reply });
+  return Object.freeze({ kind: 'rpc', exchange, routingKey, request, reply });
+}
+
+/** By its shape, so that one made by the other of the ESM and CommonJS builds counts too. */
+export function isContract(value: unknown): value is Contract {
+  const kind = (value as Partial<Contract> | null | undefined)?.kind;
+  return kind === 'message' || kind === 'rpc';
+}
+
+/** The schema of what goes to the handler. */
+export function payloadSchemaOf(contract: Contract): StandardSchemaV1 | undefined {
+  return contract.kind === 'rpc' ? contract.request : contract.schema;
+}
+
+export function replySchemaOf(contract: Contract | undefined): StandardSchemaV1 | undefined {
+  return contract?.kind === 'rpc' ? contract.reply : undefined;
+}
+
+function checkDefinition(name: string, address: ContractAddress, schemas: Record<string, unknown>): void {
+  const problem = problemWith(address, schemas);
+  if (problem) throw new RabbitError('INVALID_CONFIG', `${name}: ${problem}.`);
+}
+
+function problemWith(
+  { exchange, routingKey }: ContractAddress,
+  schemas: Record<string, unknown>,
+): string | undefined {
+  if (!isShortString(exchange) || !isShortString(routingKey))
+    return 'exchange and routingKey must be strings of at most 255 bytes';
+  if (routingKey.split('.').some((word) => word === '*' || word === '#'))
+    return `${quote(routingKey)} is a pattern. A contract names the one key that its messages are sent with`;
+  const wrong = Object.keys(schemas).find((key) => schemas[key] !== undefined && !isSchema(schemas[key]));
+  return wrong && `${wrong} must be a Standard Schema`;
+}

@@ -1,0 +1,67 @@
+import { BUILT_IN } from '../config/exchanges.js';
+import type { BindingSettings, ExchangeSettings, QueueSettings, Settings } from '../config/settings.js';
+import type { Target } from './declaration.js';
+import { queueArguments } from './queue-arguments.js';
+
+export interface Binding extends BindingSettings {
+  readonly destination: Target;
+}
+
+/** Where a queue dead-letters. Without a `routingKey`, a message keeps its own. */
+export interface DeadLetterRoute {
+  readonly exchange: string;
+  readonly routingKey?: string;
+}
+
+/** The ways by which the broker moves a message between the objects of a configuration, by their names there. */
+export class Links {
+  readonly exchanges: ReadonlyMap<string, ExchangeSettings>;
+  readonly queues: ReadonlyMap<string, QueueSettings>;
+  readonly bindings: readonly Binding[];
+  private readonly bySource = new Map<string, Binding[]>();
+  private readonly parkingQueues: ReadonlySet<string>;
+
+  constructor({ exchanges, queues }: Settings) {
+    this.exchanges = new Map(exchanges.map((exchange) => [exchange.name, exchange]));
+    this.queues = new Map(queues.map((queue) => [queue.name, queue]));
+    this.parkingQueues = new Set(queues.flatMap(({ parkIn, perInstance }) => (perInstance ? [] : parkIn)));
+    this.bindings = [
+      ...exchanges.flatMap((exchange) => bindingsOf('exchange', exchange)),
+      ...queues.flatMap((queue) => bindingsOf('queue', queue)),
+    ];
+    for (const binding of this.bindings) {
+      const siblings = this.bySource.get(binding.exchange);
+      if (siblings) siblings.push(binding);
+      else this.bySource.set(binding.exchange, [binding]);
+    }
+  }
+
+  bindingsFrom(exchange: string): readonly Binding[] {
+    return this.bySource.get(exchange) ?? [];
+  }
+
+  /** Undefined for an exchange that is neither listed nor built in. */
+  typeOf(exchange: string): string | undefined {
+    return this.exchanges.get(exchange)?.type ?? BUILT_IN.get(exchange);
+  }
+
+  isParking(queue: string): boolean {
+    return this.parkingQueues.has(queue);
+  }
+
+  hasQueue(name: string): boolean {
+    return this.queues.has(name) || this.isParking(name);
+  }
+
+  /** As the queue is declared, so a quorum queue's own way to its parking queue counts. */
+  deadLetterRoute(queue: QueueSettings): DeadLetterRoute | undefined {
+    const args = queueArguments(queue, this.isParking(queue.name));
+    const { 'x-dead-letter-exchange': exchange, 'x-dead-letter-routing-key': routingKey } = args;
+    if (typeof exchange !== 'string') return undefined;
+    return { exchange, routingKey: typeof routingKey === 'string' ? routingKey : undefined };
+  }
+}
+
+function bindingsOf(kind: Target['kind'], { name, bindings }: ExchangeSettings | QueueSettings): Binding[] {
+  return bindings.map((binding) => ({ ...binding, destination: { kind, name } }));
+}

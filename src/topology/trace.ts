@@ -1,0 +1,112 @@
+import type { Target } from './declaration.js';
+import type { Binding, Links } from './links.js';
+import { matchesTopic, wordsOf } from './topic-pattern.js';
+
+export interface TracedMessage {
+  readonly exchange: string;
+  readonly routingKey: string;
+  /** Compared as text. Left out, they are unknown, and every binding by headers may match. */
+  readonly headers?: ReadonlyMap<string, string>;
+}
+
+export type Way =
+  | { readonly by: 'publish' | 'alternate' | 'dead-letter' | 'name' }
+  /** `certain` is false where only the broker can tell, as with a plugin's exchange. */
+  | { readonly by: 'binding'; readonly binding: Binding; readonly certain: boolean };
+
+/** A place that a message gets to, and all that follows from there. */
+export interface Hop extends Target {
+  readonly way: Way;
+  readonly routingKey: string;
+  /** It was here before with this key, and what follows is listed there. */
+  readonly repeated: boolean;
+  readonly next: Hop[];
+}
+
+/**
+ * Follows a message through bindings and alternate exchanges, and on from each queue that can dead-letter it.
+ * The first hop is the exchange that it was published to, and holds the tree; the list is in order of distance.
+ */
+export function trace(links: Links, message: TracedMessage): [Hop, ...Hop[]] {
+  const seen = new Set<string>();
+  const reach = ({ kind, name }: Target, routingKey: string, way: Way): Hop => {
+    const place = JSON.stringify([kind, name, routingKey]);
+    const repeated = seen.has(place);
+    seen.add(place);
+    return { kind, name, routingKey, way, repeated, next: [] };
+  };
+
+  const leaveExchange = ({ name, routingKey }: Hop): Hop[] => {
+    if (name === '') {
+      const queue: Target = { kind: 'queue', name: routingKey };
+      return links.hasQueue(routingKey) ? [reach(queue, routingKey, { by: 'name' })] : [];
+    }
+    const verdicts = links.bindingsFrom(name).map((binding) => ({
+      binding,
+      verdict: accepts(links, binding, routingKey, message.headers),
+    }));
+    const hops = verdicts
+      .filter(({ verdict }) => verdict !== 'no')
+      .map(({ binding, verdict }) =>
+        reach(binding.destination, routingKey, { by: 'binding', binding, certain: verdict === 'yes' }),
+      );
+    const alternate = links.exchanges.get(name)?.alternateExchange;
+    if (alternate === undefined || verdicts.some(({ verdict }) => verdict === 'yes')) return hops;
+    return [...hops, reach({ kind: 'exchange', name: alternate }, routingKey, { by: 'alternate' })];
+  };
+
+  const leaveQueue = ({ name, routingKey }: Hop): Hop[] => {
+    const queue = links.queues.get(name);
+    const route = queue && links.deadLetterRoute(queue);
+    if (!route) return [];
+    const exchange: Target = { kind: 'exchange', name: route.exchange };
+    return [reach(exchange, route.routingKey ?? routingKey, { by: 'dead-letter' })];
+  };
+
+  const hops: [Hop, ...Hop[]] = [
+    reach({ kind: 'exchange', name: message.exchange }, message.routingKey, { by: 'publish' }),
+  ];
+  for (const hop of hops) {
+    if (hop.repeated) continue;
+    for (const next of hop.kind === 'exchange' ? leaveExchange(hop) : leaveQueue(hop)) {
+      hop.next.push(next);
+      hops.push(next);
+    }
+  }
+  return hops;
+}
+
+export type Verdict = 'yes' | 'no' | 'maybe';
+
+/** Whether a binding takes a message. Where the routing key or the headers are unknown, it may. */
+export function accepts(
+  links: Links,
+  binding: Binding,
+  routingKey: string | undefined,
+  headers?: TracedMessage['headers'],
+): Verdict {
+  const type = links.typeOf(binding.exchange);
+  if (type === 'fanout') return 'yes';
+  if (type?.startsWith('x-')) return 'maybe';
+  if (binding.headers) return headers ? verdictOf(matchesHeaders(binding, headers)) : 'maybe';
+  if (routingKey === undefined) return 'maybe';
+  // Another service's exchange need not state its type, and a binding without a key suggests a fanout.
+  if (binding.routingKey === '' && links.exchanges.get(binding.exchange)?.declare === false) return 'maybe';
+  if (type === 'direct') return verdictOf(binding.routingKey === routingKey);
+  return verdictOf(matchesTopic(wordsOf(binding.routingKey), wordsOf(routingKey)));
+}
+
+function matchesHeaders({ headers = {}, match }: Binding, given: ReadonlyMap<string, string>): boolean {
+  const holds = ([name, wanted]: [string, unknown]): boolean =>
+    wanted === null ? given.has(name) : given.get(name) === headerText(wanted);
+  const wanted = Object.entries(headers);
+  return match === 'any' ? wanted.some(holds) : wanted.every(holds);
+}
+
+export function headerText(value: unknown): string {
+  return typeof value === 'string' ? value : JSON.stringify(value);
+}
+
+function verdictOf(matches: boolean): Verdict {
+  return matches ? 'yes' : 'no';
+}
