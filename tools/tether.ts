@@ -18,7 +18,7 @@ export interface Tethered {
   kill(signal?: NodeJS.Signals): Promise<number>;
 }
 
-export interface TetherOptions extends Pick<SpawnOptions, 'cwd' | 'env'> {
+export interface TetherOptions extends Pick<SpawnOptions, 'cwd' | 'env' | 'uid' | 'gid'> {
   /** Where the command writes: a file descriptor, or by default where this process does. */
   output?: number;
 }

@@ -1,15 +1,15 @@
-import { execFile } from 'node:child_process';
-import { existsSync, realpathSync } from 'node:fs';
-import { rm, writeFile } from 'node:fs/promises';
-import { homedir } from 'node:os';
+import { realpathSync } from 'node:fs';
 import { delimiter, dirname, join } from 'node:path';
-import { promisify } from 'node:util';
-
-const run = promisify(execFile);
+import {
+  findServer,
+  installFromCondaForge,
+  installFromDebian,
+  type Machine,
+  thisMachine,
+} from '../packages.js';
 
 const DEFAULT_VERSION = '4.2.5';
 const DEBIAN_SERVER = '/usr/lib/rabbitmq/bin/rabbitmq-server';
-const DEBIAN_SERVICE_POLICY = '/usr/sbin/policy-rc.d';
 
 export interface Installation {
   /** The folder of the real `rabbitmq-server` and `rabbitmqctl`. The wrappers on PATH switch user. */
@@ -18,29 +18,14 @@ export interface Installation {
   path: string;
 }
 
-/** What the choice of a RabbitMQ depends on. */
-export interface Machine {
-  path: string;
-  cache: string;
-  isRoot: boolean;
-  /** Where packages put `rabbitmq-server` outside an ordinary user's PATH. */
-  packagedServers: string[];
-}
-
-export function thisMachine(): Machine {
-  return {
-    path: process.env.PATH ?? '',
-    cache: join(homedir(), '.cache', 'nestjs-warren'),
-    isRoot: process.getuid?.() === 0,
-    packagedServers: [DEBIAN_SERVER],
-  };
-}
-
 /**
  * Finds or installs RabbitMQ: an installed one, else conda-forge's, else Debian's when run as root.
  * Only conda-forge can serve a given `version`. With no source, the error says what to install.
  */
-export async function findRabbitMq(version?: string, machine = thisMachine()): Promise<Installation> {
+export async function findRabbitMq(
+  version?: string,
+  machine: Machine = thisMachine([DEBIAN_SERVER]),
+): Promise<Installation> {
   if (version && !/^\d+\.\d+\.\d+$/.test(version)) {
     throw new Error(`RABBITMQ_VERSION must be a version such as ${DEFAULT_VERSION}, not "${version}".`);
   }
@@ -51,47 +36,27 @@ export async function findRabbitMq(version?: string, machine = thisMachine()): P
   return found;
 }
 
-function installed({ path, packagedServers }: Machine): Installation | undefined {
-  const server = which('rabbitmq-server', path) ?? packagedServers.find((file) => existsSync(file));
-  return server ? { scripts: dirname(realpathSync(server)), path } : undefined;
+function installed(machine: Machine): Installation | undefined {
+  const server = findServer('rabbitmq-server', machine);
+  return server ? { scripts: dirname(realpathSync(server)), path: machine.path } : undefined;
 }
 
-async function fromCondaForge(version: string, { path, cache }: Machine): Promise<Installation | undefined> {
-  const prefix = join(cache, `rabbitmq-${version}`);
-  // micromamba writes an environment's history last, so an interrupted install is done again.
-  if (!existsSync(join(prefix, 'conda-meta', 'history')) || !existsSync(join(prefix, 'bin', 'rabbitmqctl'))) {
-    const micromamba = which('micromamba', path);
-    if (!micromamba) return undefined;
-    console.error(`Installing RabbitMQ ${version} from conda-forge into ${prefix}`);
-    await rm(prefix, { recursive: true, force: true });
-    const source = ['--override-channels', '--channel', 'conda-forge', `rabbitmq-server==${version}`];
-    await run(micromamba, ['create', '--yes', '--quiet', '--prefix', prefix, ...source]);
-  }
-  return { scripts: join(prefix, 'lib', 'rabbitmq', 'sbin'), path: join(prefix, 'bin') + delimiter + path };
+async function fromCondaForge(version: string, machine: Machine): Promise<Installation | undefined> {
+  const wanted = {
+    spec: `rabbitmq-server==${version}`,
+    folder: `rabbitmq-${version}`,
+    program: 'rabbitmqctl',
+  };
+  const prefix = await installFromCondaForge(wanted, machine);
+  if (!prefix) return undefined;
+  return {
+    scripts: join(prefix, 'lib', 'rabbitmq', 'sbin'),
+    path: join(prefix, 'bin') + delimiter + machine.path,
+  };
 }
 
 async function fromDebian(machine: Machine): Promise<Installation | undefined> {
-  const apt = which('apt-get', machine.path);
-  if (!apt || !machine.isRoot) return undefined;
-  console.error("Installing Debian's rabbitmq-server");
-  // Without a policy that forbids it, the package starts a system-wide broker on every interface.
-  const hasPolicy = existsSync(DEBIAN_SERVICE_POLICY);
-  if (!hasPolicy) await writeFile(DEBIAN_SERVICE_POLICY, '#!/bin/sh\nexit 101\n', { mode: 0o755 });
-  try {
-    const env = { ...process.env, DEBIAN_FRONTEND: 'noninteractive' };
-    await run(apt, ['update', '-qq'], { env });
-    await run(apt, ['install', '-qq', '--no-install-recommends', 'rabbitmq-server'], { env });
-  } finally {
-    if (!hasPolicy) await rm(DEBIAN_SERVICE_POLICY);
-  }
-  return installed(machine);
-}
-
-function which(command: string, path: string): string | undefined {
-  return path
-    .split(delimiter)
-    .map((folder) => join(folder, command))
-    .find((file) => existsSync(file));
+  return (await installFromDebian('rabbitmq-server', machine)) ? installed(machine) : undefined;
 }
 
 function whatToInstall(version?: string): string {

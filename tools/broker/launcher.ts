@@ -1,14 +1,11 @@
 import { execFile } from 'node:child_process';
-import { closeSync, openSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import { connect } from 'amqplib';
-import { temporaryFolder, tether, type TemporaryFolder, type Tethered } from '../tether.js';
+import { ServerLog } from '../server-log.js';
+import { temporaryFolder, type TemporaryFolder, type Tethered } from '../tether.js';
 import { findRabbitMq, type Installation } from './installation.js';
 import { setUpNode, type NodeOptions, type NodeSetup } from './node-setup.js';
-
-const BOOT_TIMEOUT_MS = 120_000;
 
 export interface BrokerOptions extends NodeOptions {
   /** A conda-forge version. The default is RABBITMQ_VERSION, or else whatever is found first. */
@@ -40,7 +37,7 @@ export class Broker {
   readonly url: string;
   /** Answers only with the `management` option. */
   readonly managementUrl: string;
-  private readonly logFile: string;
+  private readonly log: ServerLog;
   private readonly epmd: Tethered;
   private server?: Tethered;
 
@@ -51,8 +48,8 @@ export class Broker {
   ) {
     this.url = `amqp://127.0.0.1:${node.ports.amqp}`;
     this.managementUrl = `http://127.0.0.1:${node.ports.management}`;
-    this.logFile = join(folder.path, 'output.log');
-    this.epmd = this.run('epmd');
+    this.log = new ServerLog('RabbitMQ', { cwd: folder.path, env: node.env });
+    this.epmd = this.log.run(['epmd']);
   }
 
   /** Runs `rabbitmqctl` against this node and gives its output. Rejects if it fails. */
@@ -70,13 +67,8 @@ export class Broker {
   /** Kills the node if it runs, boots it on the same ports and data, and waits until it accepts clients. */
   async restart(): Promise<void> {
     await this.kill();
-    this.server = this.run(join(this.installation.scripts, 'rabbitmq-server'));
-    const ended = this.server.exited.then((code) => `ended with code ${code}`);
-    const deadline = Date.now() + BOOT_TIMEOUT_MS;
-    while (!(await this.acceptsClients())) {
-      const failure = Date.now() > deadline ? 'took too long' : await Promise.race([ended, sleep(100)]);
-      if (failure) throw new Error(`RabbitMQ ${failure} while starting. Its output:\n${this.output()}`);
-    }
+    this.server = this.log.run([join(this.installation.scripts, 'rabbitmq-server')]);
+    await this.log.untilReady(this.server, async () => (await connect(this.url, { timeout: 5_000 })).close());
   }
 
   /** Ends the node and its epmd, and removes its data. */
@@ -87,25 +79,6 @@ export class Broker {
 
   /** What the node has printed, its warnings and errors included. */
   output(): string {
-    return readFileSync(this.logFile, 'utf8');
-  }
-
-  private run(command: string): Tethered {
-    const output = openSync(this.logFile, 'a');
-    try {
-      return tether([command], { cwd: this.folder.path, env: this.node.env, output });
-    } finally {
-      closeSync(output);
-    }
-  }
-
-  private async acceptsClients(): Promise<boolean> {
-    try {
-      const connection = await connect(this.url, { timeout: 5_000 });
-      await connection.close();
-      return true;
-    } catch {
-      return false;
-    }
+    return this.log.read();
   }
 }
