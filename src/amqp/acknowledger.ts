@@ -8,13 +8,15 @@ export class Acknowledger {
   /** In the order of delivery, which is the order of their tags. */
   private readonly unsettled = new Set<DriverMessage>();
   private finished: DriverMessage[] = [];
+  private abandoned = false;
 
   constructor(private readonly channel: Channel) {
     channel.on('close', () => this.abandon());
   }
 
   track(message: DriverMessage): void {
-    this.unsettled.add(message);
+    // Otherwise its `multiple` ack would cover what was abandoned.
+    if (!this.abandoned) this.unsettled.add(message);
   }
 
   holds(message: DriverMessage): boolean {
@@ -53,6 +55,7 @@ export class Acknowledger {
 
   /** Leaves all that is unsettled to the broker, which takes it back when the channel closes. */
   abandon(): void {
+    this.abandoned = true;
     this.unsettled.clear();
     this.finished = [];
   }

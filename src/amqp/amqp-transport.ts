@@ -96,13 +96,12 @@ export class AmqpTransport implements Transport {
     const pending = this.backlog.admit({ message: parcels[0].message, bytes }, limits);
     const settled = new AbortController();
     const needs = parcels.flatMap((parcel) => parcel.needs ?? []);
+    const write = async (session: Session): Promise<void> => {
+      await session.whenUnblocked(settled.signal);
+      await session.withChannel((channel) => commitTransaction(channel, messages, pending));
+    };
     this.parts.whenDeclared(needs, pending, () => {
-      this.publisher
-        .run(
-          (session) => session.withChannel((channel) => commitTransaction(channel, messages, pending)),
-          settled.signal,
-        )
-        .catch(() => pending.giveUp('for want of a channel'));
+      this.publisher.run(write, settled.signal).catch(() => pending.giveUp('for want of a channel'));
     });
     await pending.outcome.finally(() => settled.abort());
   }
@@ -156,12 +155,15 @@ export class AmqpTransport implements Transport {
 
   private topologyFailed(error: RabbitError): void {
     this.opened.reject(error);
+    this.consumer.explain(error.message);
     this.options.report({ type: 'topology.failed', reason: error.message });
   }
 
   private explainWait(): string {
-    const { state, reason } = this.publisher.status();
-    if (state === 'up') return 'the broker is slow to answer';
+    // A publish also needs the consuming connection, for what has to be declared first.
+    const troubled = this.status().find(({ state }) => state !== 'up');
+    if (!troubled) return 'the broker is slow to answer';
+    const { state, reason } = troubled;
     return state === 'blocked'
       ? `the broker blocks publishers (${reason})`
       : `there is no connection (${reason ?? state})`;

@@ -1,7 +1,14 @@
 import { systemClock } from '../message/clock.js';
 import { aborted, RabbitError } from '../message/errors.js';
 import { describeAddress, type OutgoingMessage } from '../message/message.js';
+import { onAbort } from '../message/waiting.js';
 import type { CallLimits, Parcel, TransportOptions } from '../transport/transport.js';
+
+/** Where a publish waits for its next step. */
+export interface Line {
+  add(publish: PendingPublish): unknown;
+  delete(publish: PendingPublish): unknown;
+}
 
 /** A publish that has not settled. It settles once: by the broker's answer, its deadline, or its signal. */
 export class PendingPublish {
@@ -11,12 +18,15 @@ export class PendingPublish {
   settled = false;
   /** Whether it ever went to the socket, and so may have arrived. */
   written = false;
-  /** Whether it was unconfirmed when the broker closed the channel, and so may be the cause. */
-  suspect = false;
-  private line: Set<PendingPublish> | undefined;
+  /** How often it was unconfirmed when the broker closed the channel, and so may have been the cause. */
+  suspicions = 0;
+  /** Its number on the channel that wrote it last. */
+  sequence = 0;
+  private line: Line | undefined;
   private resolve!: () => void;
   private reject!: (error: RabbitError) => void;
   private readonly cancelTimer: () => void;
+  private readonly stopListening: () => void;
 
   constructor(
     parcel: Parcel,
@@ -30,14 +40,20 @@ export class PendingPublish {
       this.reject = reject;
     });
     this.cancelTimer = systemClock.after(limits.timeout, () => this.giveUp(`within ${limits.timeout} ms`));
-    limits.signal?.addEventListener('abort', this);
+    this.stopListening = onAbort(limits.signal, () => this.fail(aborted(limits.signal, this.written)));
+  }
+
+  /** Whether it is written with nothing else on its way, so that a further refusal can only be its own. */
+  get goesAlone(): boolean {
+    return this.suspicions > 1;
   }
 
   /** Moves it to the end of a line, which it leaves when it settles. */
-  join(line: Set<PendingPublish>): void {
+  join(line: Line): void {
     if (this.settled) return;
     this.line?.delete(this);
-    this.line = line.add(this);
+    this.line = line;
+    line.add(this);
   }
 
   markWritten(): void {
@@ -69,16 +85,11 @@ export class PendingPublish {
     );
   }
 
-  /** Called by the caller's signal. */
-  handleEvent(): void {
-    this.fail(aborted(this.limits.signal, this.written));
-  }
-
   private finish(): boolean {
     if (this.settled) return false;
     this.settled = true;
     this.cancelTimer();
-    this.limits.signal?.removeEventListener('abort', this);
+    this.stopListening();
     this.line?.delete(this);
     this.backlog.release(this);
     return true;

@@ -1,76 +1,75 @@
-import { isDeepStrictEqual } from 'node:util';
 import type { ConfirmChannel, Message as DriverMessage } from 'amqplib';
 import { messageOf, RabbitError } from '../message/errors.js';
 import type { PendingPublish } from './backlog.js';
 import { nackedPublish, type Refusal, refusalIn, unroutable } from './refusals.js';
+import { fromDriver } from './subscription.js';
+import { Unconfirmed } from './unconfirmed.js';
 
 /** Writes publishes on one channel, and matches the broker's confirms and returns to them. */
 export class ConfirmedChannel {
-  /** In the order written. Once the channel has closed, these are the ones whose fate is unknown. */
-  readonly unconfirmed = new Set<PendingPublish>();
-  state: 'writable' | 'congested' | 'closed' = 'writable';
+  /** Once the channel has closed, these are the ones whose fate is unknown. */
+  readonly unconfirmed: Unconfirmed;
+  closed = false;
   /** Set when it was the broker that closed the channel. */
   refusal: Refusal | undefined;
+  private congested = false;
+  private lastWentAlone = false;
 
+  /** `onChange` is called when it has closed, or may accept what it did not before. */
   constructor(
     private readonly channel: ConfirmChannel,
     onChange: () => void,
   ) {
+    this.unconfirmed = new Unconfirmed(onChange);
+    channel.on('ack', (answer) => this.unconfirmed.answer(answer, confirm));
+    channel.on('nack', (answer) => this.unconfirmed.answer(answer, refuse));
     channel.on('return', (returned) => this.returned(returned));
     channel.on('error', (error) => (this.refusal = refusalIn(error)));
     channel.on('drain', () => {
-      if (this.state === 'congested') this.state = 'writable';
+      this.congested = false;
       onChange();
     });
-    // Before amqplib's own listener, which fails the unconfirmed as if the broker had nacked them.
-    channel.prependListener('close', () => {
-      this.state = 'closed';
+    channel.on('close', () => {
+      this.closed = true;
       onChange();
     });
+  }
+
+  accepts(publish: PendingPublish): boolean {
+    if (this.closed || this.congested) return false;
+    return this.unconfirmed.size === 0 || !(publish.goesAlone || this.lastWentAlone);
   }
 
   write(publish: PendingPublish): void {
-    publish.join(this.unconfirmed);
     publish.markWritten();
+    if (publish.settled) return;
     const { exchange, routingKey, content, properties, mandatory } = publish.message;
-    const answered = (nack: unknown): void => {
-      if (!nack) publish.confirm();
-      else if (this.state !== 'closed') publish.fail(nackedPublish(publish.message));
-    };
     try {
-      if (!this.channel.publish(exchange, routingKey, content, { ...properties, mandatory }, answered)) {
-        this.state = 'congested';
-      }
+      this.congested = !this.channel.publish(exchange, routingKey, content, { ...properties, mandatory });
     } catch (cause) {
       // While the connection is closing, the message waits for the next one.
-      if ((cause as Error).name === 'IllegalOperationError') return;
-      publish.fail(
-        new RabbitError('INVALID_MESSAGE', `The message cannot be encoded: ${messageOf(cause)}`, { cause }),
-      );
+      if ((cause as Error).name === 'IllegalOperationError') this.congested = true;
+      else publish.fail(unencodable(cause));
+      return;
     }
+    this.lastWentAlone = publish.goesAlone;
+    publish.join(this.unconfirmed);
   }
 
-  /**
-   * A return comes before its confirm, in the order of publishing, but has no sequence number. Ids need not be
-   * unique, so it is matched on all that the broker can route by.
-   */
-  private returned({ fields, properties, content }: DriverMessage): void {
-    let match: PendingPublish | undefined;
-    for (const publish of this.unconfirmed) {
-      const { message } = publish;
-      const alike =
-        message.properties.messageId === properties.messageId &&
-        message.mandatory &&
-        message.exchange === fields.exchange &&
-        message.routingKey === fields.routingKey &&
-        message.content.equals(content);
-      if (!alike) continue;
-      match ??= publish;
-      if (isDeepStrictEqual(message.properties.headers, properties.headers)) {
-        match = publish;
-        break;
-      }
-    }
-    match?.fail(unroutable(match.message));
+  private returned(message: DriverMessage): void {
+    const publish = this.unconfirmed.takeReturned({ ...message.fields, ...fromDriver(message) });
+    publish?.fail(unroutable(publish.message));
   }
+}
+
+function confirm(publish: PendingPublish): void {
+  publish.confirm();
+}
+
+function refuse(publish: PendingPublish): void {
+  publish.fail(nackedPublish(publish.message));
+}
+
+function unencodable(cause: unknown): RabbitError {
+  return new RabbitError('INVALID_MESSAGE', `The message cannot be encoded: ${messageOf(cause)}`, { cause });
 }

@@ -3,7 +3,7 @@ import type { RabbitError } from '../message/errors.js';
 import { ignore } from '../message/waiting.js';
 import type { Declaration, OptionalSteps, Topology } from '../topology/declaration.js';
 import { failedDeclaration } from './refusals.js';
-import type { Session } from './session.js';
+import { closeChannel, type Session } from './session.js';
 
 export interface FailedStep {
   readonly step: Declaration;
@@ -46,13 +46,16 @@ export class Declarer {
 
   private async take(step: Declaration): Promise<void> {
     if (step.kind === 'optional') return this.takeAll(step.steps).catch(ignore);
+    const { session } = this;
+    const wasAlive = session.alive;
     try {
-      this.channel ??= await this.session.openChannel();
+      this.channel ??= await session.openChannel();
       await send(this.channel, step);
     } catch (failure) {
-      this.channel?.close().catch(ignore);
+      if (this.channel) void closeChannel(this.channel);
       this.channel = undefined;
-      throw failedDeclaration(step, failure);
+      // For some declarations, such as an unknown exchange type, the broker closes the whole connection.
+      throw failedDeclaration(step, wasAlive && session.refusal ? session.endedBy : failure);
     }
   }
 }

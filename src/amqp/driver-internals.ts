@@ -4,6 +4,7 @@ import type { Channel, ChannelModel } from 'amqplib';
 
 interface ConnectionInternals {
   readonly stream: Duplex;
+  readonly expectSocketClose: boolean;
   readonly muxer: { _readIncoming(): void };
   readonly channels: readonly ({ readonly buffer: Readable } | null)[];
   readonly freeChannels: { set(channel: number): void; clear(channel: number): void };
@@ -18,6 +19,10 @@ export function tuneConnection(model: ChannelModel): void {
   const connection = model.connection as unknown as ConnectionInternals;
   holdChannelNumbers(connection);
   writeOncePerTurn(connection);
+}
+
+export function hasClosed(model: ChannelModel): boolean {
+  return (model.connection as unknown as ConnectionInternals).expectSocketClose;
 }
 
 /**

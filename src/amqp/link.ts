@@ -3,17 +3,16 @@ import { AmqpConnectionManagerClass } from 'amqp-connection-manager';
 import type { BrokerNode, ConnectionSettings } from '../config/settings.js';
 import { systemClock } from '../message/clock.js';
 import { messageOf, type RabbitError } from '../message/errors.js';
+import { printable } from '../message/message.js';
 import { backoff, ignore, unlessAborted } from '../message/waiting.js';
 import type { ConnectionEvent, ConnectionRole, ConnectionStatus } from '../transport/connection-status.js';
 import { addressOf, explainConnectFailure } from './connect-failure.js';
-import { goodbye, Session } from './session.js';
+import { hasClosed } from './driver-internals.js';
+import { goodbye, Session, STABLE_AFTER } from './session.js';
 import { SessionGate } from './session-gate.js';
 
 /** A silent node must leave time to try the others. */
 const HANDSHAKE_TIMEOUT = 5000;
-
-/** A connection that ends sooner than this counts as a failure, so that flapping backs off too. */
-const STABLE_AFTER = 1000;
 
 export interface LinkListener {
   /** Readies a new session for use. The link is up once this resolves, if the session still lives. */
@@ -75,12 +74,19 @@ export class Link extends SessionGate {
     return { role, state: 'blocked', node: session.node, reason: session.blocked };
   }
 
+  /** Says what keeps a link that is not up from getting there. */
+  explain(reason: string): void {
+    if (this.state === 'connecting' || this.state === 'down') this.reason = reason;
+  }
+
   private connected(model: ChannelModel, node: BrokerNode): void {
     if (this.state === 'closed') return;
     const session = new Session(model, addressOf(node));
     this.session = session;
     this.connectedAt = systemClock.monotonic();
     this.refusing.clear();
+    // A close that arrives together with the end of the handshake is over before the manager listens for it.
+    if (hasClosed(model)) return void model.emit('close', new Error('the broker closed it at once'));
     this.reason = 'the topology is not declared yet';
     this.listener.prepare(session).then(() => {
       if (!session.alive || this.state === 'closed') return;
@@ -100,9 +106,9 @@ export class Link extends SessionGate {
   }
 
   private disconnected(failure: unknown): void {
-    const reason = `Lost the connection to ${this.session?.node}: ${messageOf(failure ?? 'closed')}`;
+    const reason = `Lost the connection to ${this.session?.node}: ${printable(messageOf(failure ?? 'closed'))}`;
     if (systemClock.monotonic() - this.connectedAt > STABLE_AFTER) this.failures = 0;
-    this.endSession();
+    this.endSession(failure);
     this.retryLater(reason);
   }
 
@@ -129,6 +135,8 @@ export class Link extends SessionGate {
     const options = {
       ...tls,
       ca: tls?.ca && [...tls.ca],
+      // Stated, or NODE_TLS_REJECT_UNAUTHORIZED would turn it off.
+      rejectUnauthorized: true,
       noDelay: true,
       timeout: Math.min(HANDSHAKE_TIMEOUT, connectTimeout),
       signal: this.socket.signal,
@@ -137,8 +145,8 @@ export class Link extends SessionGate {
     this.manager.connectionOptions = options;
   }
 
-  private endSession(): void {
-    if (this.session) this.session.alive = false;
+  private endSession(failure?: unknown): void {
+    this.session?.end(failure);
     this.session = undefined;
   }
 

@@ -3,16 +3,16 @@ import { systemClock } from '../message/clock.js';
 import { backoff, ignore, sleep } from '../message/waiting.js';
 import type { PendingPublish } from './backlog.js';
 import { ConfirmedChannel } from './confirmed-channel.js';
-import { NOT_FOUND, refusedPublish } from './refusals.js';
+import { refusedPublish, refusesExchange } from './refusals.js';
 import { Rehearsal } from './rehearsal.js';
-import type { Session } from './session.js';
+import { closeChannel, type Session, STABLE_AFTER } from './session.js';
 import type { SessionGate } from './session-gate.js';
 
 export interface LineHooks {
   /** Runs on each new channel before anything is written. */
   readonly prepare?: (channel: ConfirmChannel) => Promise<unknown>;
   /** Runs when a channel has closed. Those that it does not fail are sent again. */
-  readonly onClosed?: (unconfirmed: ReadonlySet<PendingPublish>) => void;
+  readonly onClosed?: (unconfirmed: readonly PendingPublish[]) => void;
 }
 
 /** Writes publishes in order, pipelined, on a confirm channel that it replaces whenever it is lost. */
@@ -37,29 +37,32 @@ export class PublishLine {
   private async serve(): Promise<void> {
     for (let failures = 0; !this.closing.aborted;) {
       const startedAt = systemClock.monotonic();
-      await this.sessions.run((session) => this.serveChannel(session)).catch(ignore);
-      failures = systemClock.monotonic() - startedAt < 1000 ? failures + 1 : 0;
+      const hasLead = await this.sessions.run((session) => this.serveChannel(session)).catch(() => false);
+      failures = hasLead || systemClock.monotonic() - startedAt > STABLE_AFTER ? 0 : failures + 1;
       if (failures > 1) await sleep(systemClock, backoff(failures - 1), this.closing);
     }
   }
 
-  private async serveChannel(session: Session): Promise<void> {
+  /** Resolves when the channel has closed: to true if that leads to a bad message, which then fails for good. */
+  private async serveChannel(session: Session): Promise<boolean> {
     const raw = await session.openConfirmChannel();
     const channel = new ConfirmedChannel(raw, () => this.wake());
     const rehearsal = new Rehearsal(session);
     const stopListening = session.onUnblocked(() => this.wake());
     try {
       await this.hooks.prepare?.(raw);
-      while (channel.state !== 'closed') {
+      while (!channel.closed) {
         const doubtful = this.writeWaiting(session, channel, rehearsal);
         if (doubtful) await this.rehearse(doubtful, rehearsal);
         else await new Promise<void>((resolve) => (this.wake = resolve));
       }
+      return channel.refusal !== undefined && channel.unconfirmed.size > 0;
     } finally {
       stopListening();
       rehearsal.close();
-      if (channel.state !== 'closed') await raw.close().catch(ignore);
-      this.takeBack(channel);
+      if (!channel.closed) await closeChannel(raw);
+      blame(channel, session);
+      this.takeBack(channel.unconfirmed.all());
     }
   }
 
@@ -71,7 +74,7 @@ export class PublishLine {
   ): PendingPublish | undefined {
     for (const publish of this.waiting) {
       // What is held back here can still be reported as never sent.
-      if (channel.state !== 'writable' || session.blocked !== undefined) break;
+      if (!channel.accepts(publish) || session.blocked !== undefined) break;
       if (!rehearsal.hasCleared(publish)) return publish;
       channel.write(publish);
     }
@@ -82,19 +85,30 @@ export class PublishLine {
     const refusal = await rehearsal.run(publish);
     if (!refusal) return;
     const { exchange } = publish.message;
-    const refused =
-      refusal.code === NOT_FOUND
-        ? [...this.waiting].filter(({ message }) => message.exchange === exchange)
-        : [publish];
+    const refused = refusesExchange(refusal)
+      ? [...this.waiting].filter(({ message }) => message.exchange === exchange)
+      : [publish];
     for (const each of refused) each.fail(refusedPublish(each.message, refusal));
   }
 
   /** Puts what a closed channel left unconfirmed ahead of what still waits. */
-  private takeBack({ unconfirmed, refusal }: ConfirmedChannel): void {
-    if (refusal) for (const publish of unconfirmed) publish.suspect = true;
+  private takeBack(unconfirmed: readonly PendingPublish[]): void {
     this.hooks.onClosed?.(unconfirmed);
     const inOrder = [...unconfirmed, ...this.waiting];
     this.waiting = new Set();
     for (const publish of inOrder) publish.join(this.waiting);
   }
+}
+
+/**
+ * The broker does not say which message made it close a channel or a connection. Suspects are rehearsed, and
+ * after a second time each goes alone, so that no message can keep its neighbours from getting through.
+ */
+function blame({ unconfirmed, refusal: ofChannel }: ConfirmedChannel, session: Session): void {
+  const refusal = ofChannel ?? session.refusal;
+  if (!refusal) return;
+  const lone = unconfirmed.lone();
+  // A connection has other channels, so it takes more than one coincidence.
+  if (lone && (ofChannel ?? lone.goesAlone)) lone.fail(refusedPublish(lone.message, refusal));
+  for (const publish of unconfirmed.all()) publish.suspicions += 1;
 }

@@ -2,22 +2,36 @@ import { messageOf, RabbitError } from '../message/errors.js';
 import { describeAddress, type OutgoingMessage, printable, quote } from '../message/message.js';
 import type { Declaration, OptionalSteps } from '../topology/declaration.js';
 
-/** The broker's reason for closing a channel. */
+/** The broker's reason for closing a channel or a connection. */
 export interface Refusal {
   readonly code: number;
   readonly text: string;
 }
 
-export const ACCESS_REFUSED = 403;
-export const NOT_FOUND = 404;
+const ACCESS_REFUSED = 403;
+const NOT_FOUND = 404;
 const RESOURCE_LOCKED = 405;
+const CONNECTION_FORCED = 320;
+const INTERNAL_ERROR = 541;
 
 /** Undefined when the failure is not the broker's answer, as when the connection was lost. */
 export function refusalIn(failure: unknown): Refusal | undefined {
-  const { code } = failure as { code?: unknown };
+  const code = (failure as { code?: unknown } | undefined)?.code;
   if (typeof code !== 'number') return undefined;
   const message = messageOf(failure);
   return { code, text: printable(/with message "(.*)"$/s.exec(message)?.[1] ?? message) };
+}
+
+/** Undefined unless the broker closed the connection over something that we sent, and would do so again. */
+export function connectionRefusalIn(failure: unknown): Refusal | undefined {
+  const refusal = refusalIn(failure);
+  if (refusal?.code === CONNECTION_FORCED) return undefined;
+  return refusal?.code === INTERNAL_ERROR && !refusal.text.includes('deprecated') ? undefined : refusal;
+}
+
+/** Whether every message to the same exchange would get this refusal. A topic permission is for some keys only. */
+export function refusesExchange({ code, text }: Refusal): boolean {
+  return code === NOT_FOUND || (code === ACCESS_REFUSED && !text.includes('access to topic'));
 }
 
 export function refusedPublish(message: OutgoingMessage, { code, text }: Refusal): RabbitError {

@@ -24,13 +24,14 @@ export class Rehearsal {
 
   constructor(private readonly session: Session) {}
 
-  hasCleared({ message, suspect }: PendingPublish): boolean {
-    if (!suspect) return this.exchanges.has(message.exchange);
+  hasCleared({ message, suspicions }: PendingPublish): boolean {
+    if (suspicions === 0) return this.exchanges.has(message.exchange);
     return message.content.length <= this.largest && this.addresses.has(addressKey(message));
   }
 
   /** Resolves to the broker's refusal, or to undefined if it has none. Rejects if the connection is lost. */
-  async run({ message, suspect }: PendingPublish): Promise<Refusal | undefined> {
+  async run({ message, suspicions }: PendingPublish): Promise<Refusal | undefined> {
+    const suspect = suspicions > 0;
     const channel = (this.channel ??= await this.open());
     try {
       // Older brokers hand a direct reply over while they route it, transaction or not.

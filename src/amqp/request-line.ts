@@ -1,7 +1,7 @@
 import type { ConfirmChannel } from 'amqplib';
+import { RabbitError } from '../message/errors.js';
 import type { ReplyListener } from '../transport/transport.js';
 import type { PendingPublish } from './backlog.js';
-import { RabbitError } from '../message/errors.js';
 import type { LineHooks } from './publish-line.js';
 import { closeChannel } from './session.js';
 import { fromDriver } from './subscription.js';
@@ -20,7 +20,7 @@ export function requestHooks(listener: ReplyListener): LineHooks {
         (reply) => (reply ? listener.onReply(fromDriver(reply)) : void closeChannel(channel)),
         { noAck: true },
       ),
-    onClosed(unconfirmed: ReadonlySet<PendingPublish>): void {
+    onClosed(unconfirmed: readonly PendingPublish[]): void {
       listener.onInterrupted();
       for (const request of unconfirmed)
         request.fail(new RabbitError('RPC_INTERRUPTED', 'The reply path was lost.'));

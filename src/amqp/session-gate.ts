@@ -21,7 +21,7 @@ export class SessionGate {
     }
   }
 
-  /** Runs `work` on a ready session, and again on the next one if that session ends under it. */
+  /** Runs `work` on a ready session, and again on the next one if that session ends through no fault of it. */
   async run<T>(work: (session: Session) => Promise<T>, signal?: AbortSignal): Promise<T> {
     for (;;) {
       signal?.throwIfAborted();
@@ -29,7 +29,7 @@ export class SessionGate {
       try {
         return await work(session);
       } catch (error) {
-        if (session.alive) throw error;
+        if (session.alive || isMismatch(error)) throw error;
       }
     }
   }
@@ -50,4 +50,8 @@ function closed(): RabbitError {
     'CONNECTION_FAILED',
     'The connection to RabbitMQ is closed, because the app has shut down.',
   );
+}
+
+export function isMismatch(error: unknown): boolean {
+  return error instanceof RabbitError && error.code === 'TOPOLOGY_MISMATCH';
 }

@@ -1,7 +1,14 @@
 import type { Channel, ChannelModel, ConfirmChannel } from 'amqplib';
 import { systemClock } from '../message/clock.js';
-import { ignore, withDeadline } from '../message/waiting.js';
+import { deferred, ignore, unlessAborted, withDeadline } from '../message/waiting.js';
 import { tuneConnection } from './driver-internals.js';
+import { connectionRefusalIn, type Refusal } from './refusals.js';
+
+/** A connection or a channel that ends sooner than this counts as a failure, so that flapping backs off too. */
+export const STABLE_AFTER = 1000;
+
+/** Frames, of up to 128 KiB each. amqplib holds twice as many for a channel whose socket is full. */
+const FRAMES_AHEAD = 128;
 
 /** One connection, from its handshake to its end. A reconnect makes a new session. */
 export class Session {
@@ -9,6 +16,8 @@ export class Session {
   alive = true;
   /** The broker's reason, while it refuses to read from this connection. */
   blocked: string | undefined;
+  /** The driver's error, once the connection has ended with one. */
+  endedBy: unknown;
   private readonly unblockListeners = new Set<() => void>();
 
   constructor(
@@ -22,13 +31,18 @@ export class Session {
     return this.model.connection.serverProperties;
   }
 
+  /** Set when the broker ended the connection over something that was sent on it. */
+  get refusal(): Refusal | undefined {
+    return connectionRefusalIn(this.endedBy);
+  }
+
   async openChannel(): Promise<Channel> {
     // An error that nobody listens to would take the connection down. Calls on the channel reject with it.
     return (await this.model.createChannel()).on('error', ignore);
   }
 
   async openConfirmChannel(): Promise<ConfirmChannel> {
-    return (await this.model.createConfirmChannel()).on('error', ignore);
+    return (await this.model.createConfirmChannel({ highWaterMark: FRAMES_AHEAD })).on('error', ignore);
   }
 
   /** Runs `work` on a channel of its own, where a refusal disturbs nothing else. */
@@ -39,6 +53,19 @@ export class Session {
     } finally {
       void closeChannel(channel);
     }
+  }
+
+  /** Resolves once the connection is not blocked, or has ended. Rejects when the signal fires. */
+  async whenUnblocked(signal: AbortSignal): Promise<void> {
+    if (this.blocked === undefined) return;
+    const unblocked = deferred();
+    await unlessAborted(unblocked.promise, signal).finally(this.onUnblocked(unblocked.resolve));
+  }
+
+  end(failure?: unknown): void {
+    this.alive = false;
+    this.endedBy = failure;
+    this.unblock();
   }
 
   unblock(): void {

@@ -4,7 +4,7 @@ import { backoff, sleep } from '../message/waiting.js';
 import type { Topology } from '../topology/declaration.js';
 import { Declarer, type FailedStep } from './declarer.js';
 import type { Session } from './session.js';
-import type { SessionGate } from './session-gate.js';
+import { isMismatch, type SessionGate } from './session-gate.js';
 
 /**
  * Keeps the topology on the broker. It all goes over the consuming connection, which the broker never blocks,
@@ -37,7 +37,8 @@ export class TopologyKeeper {
 
   private async mend(session: Session, firstFailed: FailedStep[]): Promise<void> {
     let failed = firstFailed;
-    if (failed[0] && session.alive) this.onFailure(failed[0].error);
+    const culprit = failed.find(({ error }) => session.alive || isMismatch(error));
+    if (culprit) this.onFailure(culprit.error);
     for (let round = 1; failed.length > 0 && session.alive && !this.closing.aborted; round++) {
       await sleep(systemClock, backoff(round), this.closing);
       failed = await this.declarerOf(session).declareEach(failed.map(({ step }) => step));

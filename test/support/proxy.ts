@@ -6,12 +6,20 @@ import { brokerUrl } from './broker-url.js';
 type Direction = 'toBroker' | 'toClient';
 type Mode = 'pass' | 'stall' | 'swallow';
 
+interface Trap {
+  direction: Direction;
+  bytes: Buffer | string;
+  spring: () => unknown;
+}
+
 /** A loopback TCP proxy before the broker. A fault applies to present and future connections, until `heal`. */
 export async function startProxy(target = brokerUrl) {
   const { hostname, port } = new URL(target);
   const modes: Record<Direction, Mode> = { toBroker: 'pass', toClient: 'pass' };
   const sources = new Map<Socket, Direction>();
   const swallowed: Record<Direction, number> = { toBroker: 0, toClient: 0 };
+  const traps: Trap[] = [];
+  const stranded = new Set<Socket>();
   let refusing = false;
   let attempts = 0;
 
@@ -19,13 +27,15 @@ export async function startProxy(target = brokerUrl) {
     sources.set(from, direction);
     from.setNoDelay();
     from.on('data', (chunk) => {
+      const index = traps.findIndex((trap) => trap.direction === direction && chunk.includes(trap.bytes));
+      const extra = index < 0 ? undefined : traps.splice(index, 1)[0]!.spring();
       if (modes[direction] === 'swallow') swallowed[direction] += chunk.length;
-      else to.write(chunk);
+      else if (to.writable) to.write(Buffer.isBuffer(extra) ? Buffer.concat([chunk, extra]) : chunk);
     });
     from.on('error', () => to.destroy());
     from.on('close', () => {
       sources.delete(from);
-      to.end();
+      if (!stranded.has(to)) to.end();
     });
     if (modes[direction] === 'stall') from.pause();
   }
@@ -52,6 +62,15 @@ export async function startProxy(target = brokerUrl) {
     sources.clear();
   }
 
+  function cutClientsOnly() {
+    const toBroker = [...sources].flatMap(([socket, direction]) =>
+      direction === 'toClient' ? [socket] : [],
+    );
+    for (const socket of toBroker) stranded.add(socket);
+    for (const socket of sources.keys()) if (!stranded.has(socket)) socket.destroy();
+    return () => toBroker.forEach((socket) => socket.destroy());
+  }
+
   function refuse() {
     refusing = true;
   }
@@ -73,6 +92,11 @@ export async function startProxy(target = brokerUrl) {
     url: url.href,
     /** Drops every open connection, once. */
     cut,
+    /** Drops the clients, and leaves the broker believing in them until the returned function is called. */
+    cutClientsOnly,
+    /** Calls `spring` once, just before a chunk with these bytes passes. A Buffer that it returns is appended. */
+    when: (direction: Direction, bytes: Trap['bytes'], spring: Trap['spring']) =>
+      void traps.push({ direction, bytes, spring }),
     /** Resets each new connection at once, and leaves open ones alone. With `cut`, the broker is down. */
     refuse,
     /** Holds bytes back until `heal`; both ways by default. */
