@@ -4,7 +4,7 @@ import { PermanentError } from '../message/errors.js';
 export class BadMessage extends PermanentError {
   /** `details` may quote the payload, so it goes to the parked copy or the caller, and never to the log. */
   constructor(
-    readonly reason: 'undecodable' | 'invalid' | 'forbidden' | 'unhandled',
+    readonly reason: 'undecodable' | 'invalid' | 'forbidden' | 'no-message-id' | 'unhandled',
     message: string,
     readonly details?: readonly string[],
     options?: ErrorOptions,

@@ -1,10 +1,10 @@
 import { Inject, Injectable } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 import { Subject } from 'rxjs';
-import { RabbitError } from '../message/errors.js';
 import { quote } from '../message/message.js';
-import type { RabbitEvent } from '../runtime/events.js';
+import type { OutboxStatus, RabbitEvent } from '../runtime/events.js';
 import type { Runtime } from '../runtime/runtime.js';
+import { checkRootOptions, misuse } from './check-options.js';
 import { createRuntime } from './create-runtime.js';
 import {
   DEFAULT_CONNECTION,
@@ -15,8 +15,6 @@ import {
 
 export const FEATURE_OPTIONS = 'nestjs-warren:feature-options';
 
-const ENHANCER_KINDS: readonly EnhancerKind[] = ['guards', 'pipes', 'interceptors', 'filters'];
-
 export interface Connection {
   readonly runtime: Runtime;
   readonly globalEnhancers: readonly EnhancerKind[];
@@ -26,6 +24,8 @@ export interface Connection {
 @Injectable()
 export class Connections {
   readonly events = new Subject<RabbitEvent>();
+  /** Set by `OutboxModule`. */
+  outbox: { status(): OutboxStatus } | undefined;
   private readonly byName = new Map<string, Connection>();
 
   constructor(@Inject(ModulesContainer) private readonly modules: ModulesContainer) {}
@@ -35,14 +35,12 @@ export class Connections {
   }
 
   add(name: string, options: RabbitModuleOptions): Runtime {
+    checkRootOptions(options);
     const { globalEnhancers = ['pipes'] } = options;
     if (this.byName.has(name))
       throw misuse(`forRoot is imported twice for the connection ${quote(name)}. Give one another name.`);
     if (((options as { name?: string }).name ?? name) !== name)
       throw misuse('forRootAsync takes name beside useFactory, not from it.');
-    if (!globalEnhancers.every((kind) => ENHANCER_KINDS.includes(kind))) {
-      throw misuse(`globalEnhancers can hold ${ENHANCER_KINDS.join(', ')}.`);
-    }
     const features = this.features().filter(({ connection = DEFAULT_CONNECTION }) => connection === name);
     const runtime = createRuntime(options, { name, features, onEvent: (event) => this.events.next(event) });
     this.byName.set(name, { runtime, globalEnhancers });
@@ -69,8 +67,4 @@ export class Connections {
       (module) => (module.providers.get(FEATURE_OPTIONS)?.instance as RabbitFeatureOptions | undefined) ?? [],
     );
   }
-}
-
-function misuse(message: string): RabbitError {
-  return new RabbitError('INVALID_CONFIG', `RabbitModule: ${message}`);
 }

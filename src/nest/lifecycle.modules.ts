@@ -23,6 +23,9 @@ import { RabbitMonitor } from './rabbit-monitor.js';
   exports: [Connections, RabbitMonitor, RabbitHealthIndicator],
 })
 export class RabbitConnectionsModule implements OnModuleInit, OnApplicationShutdown {
+  /** Nest 11 calls the start-up hooks of a microservice twice, when it is told to `init()`. */
+  private starting: Promise<void> | undefined;
+
   constructor(
     @Inject(ModulesContainer) modules: ModulesContainer,
     @Inject(Connections) private readonly connections: Connections,
@@ -32,11 +35,11 @@ export class RabbitConnectionsModule implements OnModuleInit, OnApplicationShutd
   }
 
   onModuleInit(): Promise<void> {
-    return closeAllOnFailure(this.connections, async () => {
+    return (this.starting ??= closeAllOnFailure(this.connections, async () => {
       this.connections.checkFeatures();
       this.explorer.registerHandlers();
       await onEach(this.connections, (runtime) => runtime.open());
-    });
+    }));
   }
 
   async onApplicationShutdown(): Promise<void> {
@@ -48,6 +51,8 @@ export class RabbitConnectionsModule implements OnModuleInit, OnApplicationShutd
 /** Starts last and stops first, so that a handler never meets a module that is not ready or already closed. */
 @Module({})
 export class RabbitConsumersModule implements OnApplicationBootstrap, OnModuleDestroy {
+  private starting: Promise<void> | undefined;
+
   constructor(
     @Inject(ModulesContainer) modules: ModulesContainer,
     @Inject(Connections) private readonly connections: Connections,
@@ -56,9 +61,9 @@ export class RabbitConsumersModule implements OnApplicationBootstrap, OnModuleDe
   }
 
   onApplicationBootstrap(): Promise<void> {
-    return closeAllOnFailure(this.connections, () =>
+    return (this.starting ??= closeAllOnFailure(this.connections, () =>
       onEach(this.connections, (runtime) => runtime.startConsuming()),
-    );
+    ));
   }
 
   onModuleDestroy(): Promise<void> {
@@ -71,7 +76,7 @@ async function onEach({ runtimes }: Connections, step: (runtime: Runtime) => Pro
 }
 
 /** Nest calls no shutdown hook after a failed start, and an open socket would keep the process alive. */
-async function closeAllOnFailure(connections: Connections, start: () => Promise<void>): Promise<void> {
+export async function closeAllOnFailure(connections: Connections, start: () => Promise<void>): Promise<void> {
   try {
     await start();
   } catch (error) {

@@ -19,9 +19,11 @@ export class RabbitMonitor {
   /** A snapshot from memory. It never asks the broker. */
   status(): RabbitStatus {
     const all = this.#connections.runtimes.map((runtime) => runtime.status());
+    const outbox = this.#connections.outbox?.status();
     return {
       connections: all.flatMap(({ connections }) => connections),
       consumers: all.flatMap(({ consumers }) => consumers),
+      ...(outbox && { outbox }),
     };
   }
 }

@@ -47,6 +47,20 @@ export class EventLog {
         return this.write('log', 'ends of blocks', 'The broker accepts publishes again');
       case 'topology.failed':
         return this.write('error', 'failed declarations', event.reason);
+      case 'outbox.down':
+        return this.write(
+          'warn',
+          'outages',
+          `The outbox cannot use its database, and keeps trying: ${event.reason}`,
+        );
+      case 'outbox.up':
+        return this.write('log', 'ends of outages', 'The outbox can use its database again');
+      case 'outbox.refused':
+        return this.write(
+          'error',
+          'refused messages of the outbox',
+          `Row ${event.row} of the outbox is kept, and tried again in ${event.delay} ms (attempts: ${event.attempts}): ${event.reason}`,
+        );
       default:
         return this.recordOfQueue(event, `queue ${quote(event.queue)}`);
     }

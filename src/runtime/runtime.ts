@@ -18,7 +18,7 @@ import { compilePlan, type Plan } from '../topology/plan.js';
 import type { ConnectionEvent } from '../transport/connection-status.js';
 import type { Transport, TransportOptions } from '../transport/transport.js';
 import { EventLog, type Log } from './event-log.js';
-import type { RabbitEvent, RabbitStatus } from './events.js';
+import type { OutboxEvent, RabbitEvent, RabbitStatus } from './events.js';
 
 export interface RuntimeOptions {
   readonly name: string;
@@ -65,8 +65,7 @@ export class Runtime {
     this.currentPlan = compilePlan(settings, this.instanceId);
 
     const plan = (): Plan => this.currentPlan;
-    const report = (event: ConnectionEvent | ConsumerEvent): void =>
-      this.report({ ...event, connection: this.name });
+    const report = (event: ConnectionEvent | ConsumerEvent): void => this.report(event);
     const codecs = new Codecs(options.codecs ?? {}, settings.limits.messageBytes);
     const transport = options.createTransport({
       connection: settings.connection,
@@ -168,10 +167,8 @@ export class Runtime {
     }
   }
 
-  private async withinShutdown(
-    atLeast: number,
-    work: (deadline: AbortSignal) => Promise<void>,
-  ): Promise<void> {
+  /** Runs `work` with a signal that fires at the end of `shutdown.timeout`, but not before `atLeast` from now. */
+  async withinShutdown(atLeast: number, work: (deadline: AbortSignal) => Promise<void>): Promise<void> {
     const { clock } = this.transport;
     this.shutdownAt ??= clock.monotonic() + this.plan.settings.shutdown.timeout;
     const deadline = sharedAbort();
@@ -181,7 +178,8 @@ export class Runtime {
     await work(deadline.signal).finally(cancel);
   }
 
-  private report(event: RabbitEvent): void {
+  report(happened: ConnectionEvent | ConsumerEvent | OutboxEvent): void {
+    const event: RabbitEvent = { ...happened, connection: this.name };
     try {
       this.eventLog.record(event);
     } catch {
