@@ -1,0 +1,95 @@
+import { EventEmitter } from 'node:events';
+import { Logger } from '@nestjs/common';
+import { messageOf } from '../message/errors.js';
+import { createRuntime } from '../nest/create-runtime.js';
+import type { RabbitOptions } from '../nest/rabbit-module-options.js';
+import type { Runtime } from '../runtime/runtime.js';
+import { applyProperties } from './record-options.js';
+
+/** The values of Nest's `RmqStatus`. */
+export type EndpointStatus = 'connected' | 'disconnected' | 'blocked' | 'unblocked';
+
+const EVENT_OF = {
+  connected: 'connect',
+  disconnected: 'disconnect',
+  blocked: 'blocked',
+  unblocked: 'unblocked',
+} as const;
+
+/** The core behind a server or a client, which Nest may start again after it has closed or failed to start. */
+export class Endpoint {
+  readonly logger = new Logger('Rabbit');
+  private readonly listeners = new EventEmitter();
+  private status: EndpointStatus = 'disconnected';
+  private current: Runtime | undefined;
+
+  /** Throws `INVALID_CONFIG`. */
+  constructor(
+    private readonly options: RabbitOptions,
+    private readonly onStatus: (status: EndpointStatus) => void,
+  ) {
+    this.current = this.create();
+  }
+
+  get runtime(): Runtime {
+    return (this.current ??= this.create());
+  }
+
+  /** Runs `start`, and leaves nothing open if that fails. */
+  async open(start: (runtime: Runtime) => Promise<void>): Promise<void> {
+    const { runtime } = this;
+    try {
+      await start(runtime);
+    } catch (error) {
+      await this.close(runtime);
+      throw error;
+    }
+  }
+
+  async close(runtime: Runtime | undefined = this.current): Promise<void> {
+    await runtime?.close();
+    if (runtime !== this.current) return;
+    this.current = undefined;
+    this.announce('disconnected');
+  }
+
+  on(event: string, listener: Function): void {
+    this.listeners.on(event, (detail: unknown) => {
+      (async (): Promise<unknown> => listener(detail))().catch((error: unknown) =>
+        this.logger.error(`A listener of "${event}" threw: ${messageOf(error)}`),
+      );
+    });
+  }
+
+  unwrap(): never {
+    throw new TypeError('There is no driver object to unwrap. Use status and on(), or RabbitModule.');
+  }
+
+  private create(): Runtime {
+    const { middleware } = this.options;
+    const publish = [applyProperties, ...(middleware?.publish ?? [])];
+    const runtime: Runtime = createRuntime(
+      { ...this.options, middleware: { ...middleware, publish } },
+      {
+        onEvent: (event) => {
+          if (event.type === 'connection.down') this.announce('disconnected', event);
+          else if (event.type === 'connection.blocked') this.announce('blocked', event);
+          else if (event.type === 'connection.unblocked') this.announce('unblocked');
+          else if (event.type === 'connection.up' && isUp(runtime)) this.announce('connected');
+        },
+      },
+    );
+    return runtime;
+  }
+
+  private announce(status: EndpointStatus, { reason }: { reason?: string } = {}): void {
+    if (status === this.status) return;
+    this.status = status;
+    this.onStatus(status);
+    this.listeners.emit(EVENT_OF[status], { reason });
+  }
+}
+
+function isUp({ transport }: Runtime): boolean {
+  return transport.status().every(({ node }) => node !== undefined);
+}

@@ -1,0 +1,68 @@
+import { RmqRecord, RpcException } from '@nestjs/microservices';
+import { isObservable } from 'rxjs';
+import { failureOf, warn } from '../consuming/consumer-parts.js';
+import type { Responder, RunningAttempt } from '../consuming/handler.js';
+import type { RabbitContext } from '../consuming/rabbit-context.js';
+import { forEachValue } from '../consuming/sequences.js';
+import { JSON_TYPE } from '../message/codecs.js';
+import { messageOf } from '../message/errors.js';
+import { countIn, Header } from '../message/headers.js';
+import { RpcResponder } from '../rpc/responder.js';
+import { sendReply } from '../rpc/send-reply.js';
+import type { Reply } from '../rpc/wire.js';
+import { INTERNAL_ERROR, type ReplyEnvelope } from './envelope.js';
+
+export function isRequest({ properties }: RabbitContext): boolean {
+  return Boolean(properties.replyTo && properties.correlationId);
+}
+
+/** Answers requests in Nest's envelope, under the core's rules. Events share their queue, and pass through. */
+export class EnvelopeResponder extends RpcResponder {
+  /** What the caller is to be told of a failure. Of one that is not here, it learns nothing. */
+  readonly told = new WeakMap<RabbitContext, unknown>();
+
+  override async serve(attempt: RunningAttempt, work: Parameters<Responder['serve']>[1]): Promise<void> {
+    if (!isRequest(attempt.ctx)) return work(() => Promise.resolve());
+    await super.serve(attempt, work);
+    // Also with `ack: manual`: an answered request is done.
+    attempt.conclude({ kind: 'done' });
+  }
+
+  /** The controller's result comes as an Observable of its values, or as its one value. */
+  protected override async sendResult(
+    result: unknown,
+    attempt: RunningAttempt,
+    send: (reply: Reply) => Promise<void>,
+  ): Promise<void> {
+    if (!isObservable(result)) return send(replyWith(result, true));
+    const timeout = countIn(attempt.ctx.headers, Header.timeout);
+    const sendValue = async (value: unknown): Promise<void> => {
+      if (timeout !== undefined) attempt.abortAfter(timeout);
+      // It would be written as `{}`, which Nest's client takes for a value.
+      if (value !== undefined) await send(replyWith(value));
+    };
+    await forEachValue(result, sendValue, attempt.signal);
+    await send(replyWith(undefined, true));
+  }
+
+  protected override async sendError(error: unknown, attempt: RunningAttempt): Promise<void> {
+    const { arrival, ctx } = attempt;
+    const err = this.told.get(ctx);
+    if (!(error instanceof RpcException))
+      this.parts.report({ type: 'request.failed', ...failureOf(arrival, ctx.attempt, error) });
+    const payload: ReplyEnvelope = { err: err || INTERNAL_ERROR, isDisposed: true };
+    try {
+      await sendReply({ payload, contentType: JSON_TYPE }, attempt, this.parts);
+    } catch (failure) {
+      warn(this.parts, arrival, `An error could not be sent to the caller: ${messageOf(failure)}`);
+      // What it says may be what could not be encoded.
+      if (this.told.delete(ctx)) await this.sendError(failure, attempt);
+    }
+  }
+}
+
+function replyWith(value: unknown, isDisposed?: true): Reply {
+  const { data, options } = value instanceof RmqRecord ? value : new RmqRecord(value);
+  const payload: ReplyEnvelope = { response: data, isDisposed };
+  return { payload, headers: { ...options?.headers } };
+}

@@ -1,0 +1,35 @@
+// What Nest's own RabbitMQ transport puts around a payload.
+import { isPlainObject } from '../message/header-table.js';
+
+/** An event or a request. A request also has an `id`, which its `correlationId` makes needless. */
+export interface Envelope {
+  readonly pattern: unknown;
+  readonly data?: unknown;
+}
+
+export interface ReplyEnvelope {
+  readonly response?: unknown;
+  readonly err?: unknown;
+  readonly isDisposed?: boolean;
+}
+
+/** Nest's words, which callers compare against. */
+export const NO_HANDLER = 'There is no matching message handler defined in the remote service.';
+export const INTERNAL_ERROR = { status: 'error', message: 'Internal server error' };
+
+const REPLY_KEYS = ['response', 'err', 'isDisposed', 'id', 'status'];
+
+/** Another sender's payload may have a field called `pattern` too, so that alone proves nothing. */
+export function isEnvelope(body: unknown): body is Envelope {
+  if (!isPlainObject(body) || body.pattern === undefined) return false;
+  return 'data' in body || Object.keys(body).every((key) => key === 'pattern' || key === 'id');
+}
+
+/** A server that is not Nest's sends one plain reply. */
+export function asReply(body: unknown): ReplyEnvelope {
+  const isWrapped =
+    isPlainObject(body) &&
+    ('response' in body || 'err' in body || 'isDisposed' in body) &&
+    Object.keys(body).every((key) => REPLY_KEYS.includes(key));
+  return isWrapped ? body : { response: body, isDisposed: true };
+}

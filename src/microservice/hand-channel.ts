@@ -1,0 +1,72 @@
+import type { RabbitContext } from '../consuming/rabbit-context.js';
+import { ignore } from '../message/waiting.js';
+import type { Publisher } from '../publishing/publisher.js';
+import { type RecordOptions, toPublishOptions } from './record-options.js';
+
+/** A handler may keep a message, and settle it through the channel that it got with a later one. */
+const owners = new WeakMap<object, HandChannel>();
+
+/**
+ * Stands in for the driver's channel in `RmqContext`, for controllers that settle and forward by hand. A
+ * settlement waits for the confirms of what the handler published before it.
+ */
+export class HandChannel {
+  /** What `RmqContext.getMessage()` gives. */
+  readonly message: object;
+  readonly #ctx: RabbitContext;
+  readonly #publisher: Publisher;
+  readonly #sends: Promise<unknown>[] = [];
+  #hasReturned = false;
+
+  constructor(ctx: RabbitContext, publisher: Publisher) {
+    const { content, properties, exchange, routingKey } = ctx;
+    this.#ctx = ctx;
+    this.#publisher = publisher;
+    const redelivered = ctx.redelivered || ctx.attempt > 1;
+    this.message = { content, properties, fields: { exchange, routingKey, redelivered } };
+    owners.set(this.message, this);
+  }
+
+  ack(message: object): void {
+    this.#settle(message, (ctx) => ctx.ack());
+  }
+
+  nack(message: object, _allUpTo?: boolean, requeue?: boolean): void {
+    this.reject(message, requeue);
+  }
+
+  /** A requeue becomes a retry, so that a message that always fails is parked in the end. */
+  reject(message: object, requeue = true): void {
+    this.#settle(message, (ctx) => (requeue ? ctx.retry() : ctx.reject()));
+  }
+
+  publish(exchange: string, routingKey: string, content: Buffer, options?: RecordOptions): boolean {
+    // As with the driver, a message that no queue takes is no failure unless the options say so.
+    const given = toPublishOptions({ mandatory: false, ...options });
+    const sent = this.#publisher.publish(exchange, routingKey, content, given);
+    sent.catch(ignore);
+    this.#sends.push(sent);
+    return true;
+  }
+
+  sendToQueue(queue: string, content: Buffer, options?: RecordOptions): boolean {
+    return this.publish('', queue, content, { mandatory: true, ...options });
+  }
+
+  /** For when the handler has returned. Rejects if the broker did not take something that it published. */
+  async confirmed(): Promise<void> {
+    this.#hasReturned = true;
+    await Promise.all(this.#sends);
+  }
+
+  #settle(message: object, how: (ctx: RabbitContext) => void): void {
+    const ctx = (owners.get(message) ?? this).#ctx;
+    if (this.#sends.length === 0) return how(ctx);
+    const isLate = this.#hasReturned;
+    Promise.all(this.#sends).then(
+      () => how(ctx),
+      // Otherwise `confirmed` fails the attempt, with the cause.
+      () => isLate && ctx.retry(),
+    );
+  }
+}

@@ -1,0 +1,3 @@
+export type { RabbitClientProxyOptions, RabbitServerOptions } from './options.js';
+export { RabbitClientProxy } from './rabbit-client-proxy.js';
+export { RabbitServer } from './rabbit-server.js';

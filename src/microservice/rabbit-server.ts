@@ -1,0 +1,142 @@
+import { type CustomTransportStrategy, type MessageHandler, Server, Transport } from '@nestjs/microservices';
+import { catchError, concat, defer, finalize, ignoreElements, isObservable, of, throwError } from 'rxjs';
+import { BadMessage } from '../consuming/bad-message.js';
+import type { RabbitContext } from '../consuming/rabbit-context.js';
+import { forEachValue } from '../consuming/sequences.js';
+import { isShortString } from '../message/header-table.js';
+import { quote } from '../message/message.js';
+import { ignore } from '../message/waiting.js';
+import { translateException } from '../nest/translate-exception.js';
+import type { Runtime } from '../runtime/runtime.js';
+import { matchesTopic, wordsOf } from '../topology/topic-pattern.js';
+import { Endpoint, type EndpointStatus } from './endpoint.js';
+import { EnvelopeResponder, isRequest } from './envelope-responder.js';
+import { isEnvelope, NO_HANDLER } from './envelope.js';
+import { HandChannel } from './hand-channel.js';
+import type { RabbitServerOptions } from './options.js';
+import { classify, WatchedContext } from './thrown-errors.js';
+
+interface Match {
+  readonly pattern: string;
+  readonly data: unknown;
+  readonly handler: MessageHandler | null | undefined;
+}
+
+/**
+ * A Nest transport strategy for `@EventPattern` and `@MessagePattern` controllers, on the wire format of Nest's
+ * own RabbitMQ transport. An event that fails is retried and then parked; a request is answered, and never retried.
+ */
+export class RabbitServer
+  extends Server<Record<string, Function>, EndpointStatus>
+  implements CustomTransportStrategy
+{
+  /** So that it serves the handlers that are bound to `Transport.RMQ`, and not those of other transports. */
+  override transportId: Transport | symbol = Transport.RMQ;
+  readonly #options: RabbitServerOptions;
+  readonly #endpoint: Endpoint;
+
+  /** Throws `INVALID_CONFIG`. */
+  constructor(options: RabbitServerOptions) {
+    super();
+    this.#options = options;
+    this.#endpoint = new Endpoint(options, (status) => this._status$.next(status));
+  }
+
+  listen(callback: (error?: unknown) => void): void {
+    this.#endpoint.open((runtime) => this.#start(runtime)).then(() => callback(), callback);
+  }
+
+  /** Stops consuming, lets handlers finish and disconnects, all within `shutdown.timeout`. */
+  close(): Promise<void> {
+    return this.#endpoint.close();
+  }
+
+  /** The events are `connect`, `disconnect`, `blocked` and `unblocked`. */
+  on(event: string, listener: Function): void {
+    this.#endpoint.on(event, listener);
+  }
+
+  /** Always throws: the driver is not exposed. */
+  unwrap(): never {
+    return this.#endpoint.unwrap();
+  }
+
+  async #start(runtime: Runtime): Promise<void> {
+    const { queue } = this.#options;
+    const responder = new EnvelopeResponder(runtime.consumerParts, translateException);
+    runtime.consumers.register(queue, {
+      name: 'RabbitServer',
+      options: runtime.plan.queues.get(queue)?.consume.ack === 'manual' ? { ack: 'manual' } : {},
+      responder,
+      run: (body, ctx) => this.#run(body, ctx as RabbitContext, runtime, responder),
+    });
+    await runtime.open();
+    await runtime.startConsuming();
+  }
+
+  async #run(
+    body: unknown,
+    ctx: RabbitContext,
+    runtime: Runtime,
+    responder: EnvelopeResponder,
+  ): Promise<unknown> {
+    const { pattern, data, handler } = this.#match(body, ctx, runtime);
+    if (!handler) {
+      responder.told.set(ctx, NO_HANDLER);
+      throw new BadMessage('unhandled', `no handler takes the pattern ${quote(pattern.slice(0, 255))}`);
+    }
+
+    const channel = new HandChannel(ctx, runtime.publisher);
+    const context = new WatchedContext([channel.message, channel, pattern]);
+    const result = await this.#call(handler, data, context);
+    const values = (isObservable(result) ? result : of(result)).pipe(
+      catchError((filtered: unknown) => {
+        responder.told.set(ctx, filtered);
+        throw context.thrown.length > 0 ? classify(context.thrown[0]) : filtered;
+      }),
+      finalize(() => this.onProcessingEndHook?.(this.transportId, context)),
+    );
+    const confirmed = defer(() => channel.confirmed()).pipe(ignoreElements());
+    if (isRequest(ctx) && isObservable(result)) return concat(values, confirmed);
+
+    await forEachValue(concat(values, confirmed), ignore, ctx.signal);
+    // A filter may give a caller a value in place of an error, but cannot make a failed event count as handled.
+    if (!isRequest(ctx) && context.thrown.length > 0) throw classify(context.thrown[0]);
+    return result;
+  }
+
+  /** Nest's instrumentation wraps a handler in this hook, which its first releases of 11 do not have. */
+  #call(handler: MessageHandler, data: unknown, context: WatchedContext): Promise<unknown> {
+    return new Promise((resolve) => {
+      const call = async (): Promise<void> =>
+        resolve(await handler(data, context).catch((error: unknown) => throwError(() => error)));
+      if (this.onProcessingStartHook) this.onProcessingStartHook(this.transportId, context, call);
+      else void call();
+    });
+  }
+
+  #match(body: unknown, ctx: RabbitContext, { plan }: Runtime): Match {
+    const { exchange } = this.#options;
+    const { routingKey } = ctx;
+    if (!isEnvelope(body)) {
+      // On Nest's transport, a handler without a pattern takes the messages of other senders.
+      const handler = this.#byKey(routingKey) ?? this.messageHandlers.get(undefined as never);
+      return { pattern: routingKey, data: body, handler };
+    }
+    if (exchange !== undefined && ctx.exchange === (plan.exchanges.get(exchange)?.name ?? exchange))
+      return { pattern: routingKey, data: body.data, handler: this.#byKey(routingKey) };
+    const pattern = typeof body.pattern === 'string' ? body.pattern : JSON.stringify(body.pattern);
+    return { pattern, data: body.data, handler: this.getHandlerByPattern(pattern) ?? this.#byKey(pattern) };
+  }
+
+  /** As in Nest: the handler of this very key, or else the first whose wildcards match it. */
+  #byKey(key: string): MessageHandler | undefined {
+    const exact = this.messageHandlers.get(key);
+    if (exact || !isShortString(key)) return exact;
+    const words = wordsOf(key);
+    for (const [pattern, handler] of this.messageHandlers) {
+      if (typeof pattern === 'string' && matchesTopic(wordsOf(pattern), words)) return handler;
+    }
+    return undefined;
+  }
+}

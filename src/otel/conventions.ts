@@ -1,0 +1,75 @@
+// The names of OpenTelemetry's semantic conventions for messaging and for RabbitMQ, as of 1.44.
+import type { Attributes } from '@opentelemetry/api';
+import type { RabbitContext } from '../consuming/rabbit-context.js';
+import { RabbitError, RpcError } from '../message/errors.js';
+import type { MessageProperties, OutgoingMessage } from '../message/message.js';
+
+export const SCOPE = 'nestjs-warren';
+export const SYSTEM = { 'messaging.system': 'rabbitmq' };
+export const ERROR_TYPE = 'error.type';
+
+/** One publish, or one attempt at one message. */
+export interface Operation {
+  readonly name: string;
+  /** For the span and the metrics. No routing key is among them, since a key may hold an id. */
+  readonly common: Attributes;
+  /** For the span alone, over `common`. */
+  readonly particular: Attributes;
+}
+
+export function publishOf({ exchange, routingKey, properties }: OutgoingMessage): Operation {
+  const destination = destinationOf(exchange, routingKey);
+  return {
+    name: `publish ${destination}`,
+    common: commonTo('publish', 'send', exchange || destination),
+    particular: particularTo(destination, routingKey, properties),
+  };
+}
+
+export function processOf({ exchange, routingKey, queue, properties, attempt }: RabbitContext): Operation {
+  const destination = destinationOf(exchange, routingKey, queue === routingKey ? '' : queue);
+  return {
+    name: `process ${destination}`,
+    common: commonTo('process', 'process', queue),
+    particular: { ...particularTo(destination, routingKey, properties), 'warren.attempt': attempt },
+  };
+}
+
+/** `node` is `host:port`. */
+export function serverOf(node: string): Attributes {
+  const colon = node.lastIndexOf(':');
+  return {
+    'server.address': node.slice(0, colon).replace(/^\[|\]$/g, ''),
+    'server.port': Number(node.slice(colon + 1)),
+  };
+}
+
+/** Undefined for what is no failure: a caller that has stopped listening. */
+export function errorTypeOf(error: unknown): string | undefined {
+  if (error instanceof RabbitError) return error.code === 'ABORTED' ? undefined : error.code;
+  if (error instanceof RpcError) return error.code;
+  if (!(error instanceof Error)) return '_OTHER';
+  return error.name === 'Error' ? error.constructor.name : error.name;
+}
+
+function destinationOf(...parts: string[]): string {
+  return parts.filter((part) => part !== '').join(':') || 'amq.default';
+}
+
+function commonTo(name: string, type: string, destination: string): Attributes {
+  return {
+    ...SYSTEM,
+    'messaging.operation.name': name,
+    'messaging.operation.type': type,
+    'messaging.destination.name': destination,
+  };
+}
+
+function particularTo(destination: string, routingKey: string, properties: MessageProperties): Attributes {
+  return {
+    'messaging.destination.name': destination,
+    'messaging.rabbitmq.destination.routing_key': routingKey || undefined,
+    'messaging.message.id': properties.messageId,
+    'messaging.message.conversation_id': properties.correlationId,
+  };
+}

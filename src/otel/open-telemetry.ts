@@ -1,0 +1,141 @@
+import {
+  type Attributes,
+  type Context,
+  context,
+  type Link,
+  propagation,
+  ROOT_CONTEXT,
+  SpanKind,
+  type SpanOptions,
+  SpanStatusCode,
+  type TextMapGetter,
+  trace,
+} from '@opentelemetry/api';
+import type { ConsumeMiddleware } from '../consuming/handler.js';
+import { messageOf } from '../message/errors.js';
+import type { MessageHeaders } from '../message/message.js';
+import type { RabbitOptions } from '../nest/rabbit-module-options.js';
+import type { PublishMiddleware } from '../publishing/publish-options.js';
+import type { RabbitEvent } from '../runtime/events.js';
+import {
+  ERROR_TYPE,
+  errorTypeOf,
+  type Operation,
+  processOf,
+  publishOf,
+  SCOPE,
+  serverOf,
+  SYSTEM,
+} from './conventions.js';
+import { createInstruments, type Instruments, type Measures } from './instruments.js';
+
+/** Any other reason is the handler's own text, of which there can be any number. */
+const REASONS = new Set([
+  'exhausted',
+  'permanent',
+  'undecodable',
+  'invalid',
+  'forbidden',
+  'unhandled',
+  'unsettled',
+  'rejected',
+  'crashed',
+  'failed',
+]);
+
+/** Clients in some languages write header text as bytes. */
+const headerGetter: TextMapGetter<MessageHeaders> = {
+  keys: (headers) => Object.keys(headers),
+  get(headers, name) {
+    const value = headers[name];
+    return typeof value === 'string' || Buffer.isBuffer(value) ? value.toString() : undefined;
+  },
+};
+
+/**
+ * The `middleware` of one connection, for spans and metrics through OpenTelemetry's global providers and
+ * propagator. Without an SDK it records nothing.
+ */
+export function openTelemetry(): Required<NonNullable<RabbitOptions['middleware']>> {
+  const tracer = trace.getTracer(SCOPE);
+  const servers: { publisher?: Attributes; consumer?: Attributes } = {};
+  let created: Instruments | undefined;
+  // A module's options are often built before the SDK has started, and a meter from then would stay idle.
+  const instruments = (): Instruments => (created ??= createInstruments());
+
+  async function record(
+    { name, common, particular }: Operation,
+    { parent, server, measures, ...options }: Recording,
+    work: () => Promise<void>,
+  ): Promise<void> {
+    const attributes = { ...common, ...server };
+    const span = tracer.startSpan(name, { ...options, attributes: { ...attributes, ...particular } }, parent);
+    const startedAt = performance.now();
+    try {
+      await context.with(trace.setSpan(parent, span), work);
+    } catch (error) {
+      const type = errorTypeOf(error);
+      if (type !== undefined) {
+        attributes[ERROR_TYPE] = type;
+        span.setAttribute(ERROR_TYPE, type);
+        span.setStatus({ code: SpanStatusCode.ERROR, message: messageOf(error) });
+      }
+      throw error;
+    } finally {
+      span.end();
+      measures.count.add(1, attributes);
+      measures.duration.record((performance.now() - startedAt) / 1000, attributes);
+    }
+  }
+
+  const publish: PublishMiddleware = (message, next) => {
+    const { headers } = message.properties;
+    // The conventions leave a context that the caller has put into the message as it is, and link to it.
+    const links = linksTo(contextIn(headers));
+    const kind = links.length > 0 ? SpanKind.CLIENT : SpanKind.PRODUCER;
+    const recording = { kind, links, parent: context.active(), server: servers.publisher };
+    return record(publishOf(message), { ...recording, measures: instruments().publish }, () => {
+      if (kind === SpanKind.PRODUCER) propagation.inject(context.active(), headers);
+      return next();
+    });
+  };
+
+  const consume: ConsumeMiddleware = (ctx, next) => {
+    const parent = contextIn(ctx.headers);
+    const recording = { kind: SpanKind.CONSUMER, links: linksTo(parent), parent, server: servers.consumer };
+    return record(processOf(ctx), { ...recording, measures: instruments().process }, next);
+  };
+
+  const count = (event: RabbitEvent): void => {
+    if (event.type === 'connection.up') servers[event.role] = serverOf(event.node);
+    else if (event.type === 'message.retried') instruments().retried.add(1, ofQueue(event));
+    else if (event.type === 'message.parked') instruments().parked.add(1, withReason(event));
+    else if (event.type === 'message.dropped') instruments().dropped.add(1, withReason(event));
+  };
+
+  return { publish: [publish], consume: [consume], events: [count] };
+}
+
+interface Recording extends SpanOptions {
+  readonly parent: Context;
+  readonly server: Attributes | undefined;
+  readonly measures: Measures;
+}
+
+/** From the root, since the context around a delivery is that of whoever opened the socket. */
+function contextIn(headers: MessageHeaders): Context {
+  return propagation.extract(ROOT_CONTEXT, headers, headerGetter);
+}
+
+function linksTo(creation: Context): Link[] {
+  const spanContext = trace.getSpanContext(creation);
+  return spanContext ? [{ context: spanContext }] : [];
+}
+
+function ofQueue({ queue }: { queue: string }): Attributes {
+  return { ...SYSTEM, 'warren.queue': queue };
+}
+
+function withReason(event: { queue: string; reason: string }): Attributes {
+  return { ...ofQueue(event), 'warren.reason': REASONS.has(event.reason) ? event.reason : 'requested' };
+}
