@@ -1,4 +1,6 @@
+import { isUint8Array } from 'node:util/types';
 import { textDecoder, unpack } from './content-encoding.js';
+import { isPlainObject } from './header-table.js';
 import { type Message, quote } from './message.js';
 import { checkBodySize } from './wire-check.js';
 
@@ -27,6 +29,10 @@ const json: Codec = {
   encode(payload: unknown): Buffer {
     const source: string | undefined = JSON.stringify(payload);
     if (source === undefined) throw new TypeError(`a ${typeof payload} has no JSON form`);
+    // A Map, a Set or a promise that was not awaited would arrive as an empty object.
+    if (source === '{}' && !isPlainObject(payload)) {
+      throw new TypeError(`JSON would drop all that is in ${Object.prototype.toString.call(payload)}`);
+    }
     return Buffer.from(source);
   },
   decode(content: Buffer, charset?: string): unknown {
@@ -60,15 +66,19 @@ export class Codecs {
   }
 
   encode(payload: unknown, stated?: string): { content: Buffer; contentType: string } {
-    if (payload instanceof Uint8Array)
-      return { content: asBuffer(payload), contentType: stated ?? BYTES_TYPE };
+    if (isUint8Array(payload)) return { content: asBuffer(payload), contentType: stated ?? BYTES_TYPE };
     const contentType = stated ?? JSON_TYPE;
     if (payload === undefined) return { content: Buffer.alloc(0), contentType };
+    if (typeof contentType !== 'string') throw new TypeError('contentType must be a string');
     const codec = this.find(contentType) ?? missing(contentType);
     if ((codec === text || codec === json) && textDecoderName(contentType) !== 'utf-8') {
       throw new TypeError('text is sent as UTF-8; for another charset, pass a Buffer');
     }
-    return { content: asBuffer(codec.encode(payload)), contentType };
+    const content = codec.encode(payload);
+    if (!isUint8Array(content)) {
+      throw new TypeError(`the codec for ${quote(contentType)} must return a Buffer or a Uint8Array`);
+    }
+    return { content: asBuffer(content), contentType };
   }
 
   /** `assumed` stands in for a missing content type. Where it has no codec, the payload is the bytes. */
@@ -88,8 +98,7 @@ export class Codecs {
   /** A reply speaks its request's format, where that can hold the payload. */
   replyType(requestType: string, payload: unknown): string | undefined {
     const codec = this.find(requestType);
-    if (payload instanceof Uint8Array || codec === undefined || codec === json || codec === bytes)
-      return undefined;
+    if (isUint8Array(payload) || codec === undefined || codec === json || codec === bytes) return undefined;
     return codec !== text || typeof payload === 'string' ? essenceOf(requestType) : undefined;
   }
 

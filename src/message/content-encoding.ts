@@ -13,7 +13,7 @@ export interface Unpacked {
   readonly charset?: string;
 }
 
-/** Undoes a `contentEncoding`, which Spring also uses for the charset: `UTF-8`, or `gzip, UTF-8`. */
+/** Undoes a `contentEncoding` as Spring writes it, outermost first and with the charset: `gzip, UTF-8`. */
 export function unpack(packed: Buffer, contentEncoding: string, maxBytes: number): Unpacked {
   let content = packed;
   let charset: string | undefined;

@@ -27,6 +27,27 @@ export function sharedAbort(): AbortController {
   return controller;
 }
 
+const abortListeners = new WeakMap<AbortSignal, Set<() => void>>();
+
+/**
+ * Listens to a caller's signal, and returns the function that stops. A whole batch may share one signal, and Node
+ * warns of the eleventh listener and walks them all to add one, so each signal gets a single one.
+ */
+export function onAbort(signal: AbortSignal | undefined, listener: () => void): () => void {
+  if (!signal) return ignore;
+  const listeners = abortListeners.get(signal) ?? new Set();
+  if (!abortListeners.has(signal)) {
+    abortListeners.set(signal, listeners);
+    signal.addEventListener('abort', callAll.bind(undefined, listeners), { once: true });
+  }
+  listeners.add(listener);
+  return (): void => void listeners.delete(listener);
+}
+
+function callAll(listeners: Iterable<() => void>): void {
+  for (const listener of listeners) listener();
+}
+
 /** Settles as `work` does, or rejects with the signal's reason if that fires first. */
 export function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
   const { promise, resolve, reject } = deferred<T>();

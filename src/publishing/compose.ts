@@ -1,9 +1,11 @@
 import { randomUUID } from 'node:crypto';
+import { isDate } from 'node:util/types';
 import type { Codecs } from '../message/codecs.js';
 import { type Duration, DURATION_HINT, MAX_DELAY, parseDuration } from '../message/duration.js';
 import { isPlainObject } from '../message/header-table.js';
-import { withoutBookkeeping } from '../message/headers.js';
+import { withoutBookkeeping, withoutJourney } from '../message/headers.js';
 import { type MessageHeaders, type OutgoingMessage, PERSISTENT, TRANSIENT } from '../message/message.js';
+import type { CallLimits } from '../transport/transport.js';
 import type { PublishOptions } from './publish-options.js';
 
 export interface Address {
@@ -27,11 +29,11 @@ export function compose(
     exchange,
     routingKey,
     content,
-    mandatory: options.mandatory ?? true,
+    mandatory: flagOf('mandatory', options.mandatory),
     properties: {
       headers: headersOf(options),
       contentType,
-      deliveryMode: (options.persistent ?? true) ? PERSISTENT : TRANSIENT,
+      deliveryMode: flagOf('persistent', options.persistent) ? PERSISTENT : TRANSIENT,
       priority: options.priority,
       correlationId: options.correlationId,
       expiration: durationOption('expiration', options.expiration)?.toString(),
@@ -47,18 +49,42 @@ export function delayOf({ delay, deliverAt, expiration }: PublishOptions, now: n
   if (delay === undefined && deliverAt === undefined) return 0;
   if (delay !== undefined && deliverAt !== undefined)
     throw new TypeError('give delay or deliverAt, not both');
-  if (expiration !== undefined) {
-    throw new TypeError('expiration would cut a delay short; use messageTtl on the target queue instead');
-  }
+  refuseExpiration(expiration);
   const wait = durationOption('delay', delay) ?? Math.max(Math.ceil(timeOf(deliverAt) - now), 0);
   if (wait > MAX_DELAY) throw new TypeError('a delay can be at most a year (366 days)');
   return wait;
 }
 
-export function timeoutOf(timeout: Duration | undefined, otherwise: number): number {
+/** Refuses what the ladder would deliver early, or to fewer queues. */
+export function checkForDelay({ exchange, properties }: OutgoingMessage): void {
+  refuseExpiration(properties.expiration);
+  if (exchange === '' && (properties.headers.CC ?? properties.headers.BCC) !== undefined) {
+    throw new TypeError('a delayed send reaches one queue only; instead of CC or BCC, send to each queue');
+  }
+}
+
+function refuseExpiration(expiration: unknown): void {
+  if (expiration !== undefined) {
+    throw new TypeError('expiration would cut a delay short; use messageTtl on the target queue instead');
+  }
+}
+
+export function limitsOf({ timeout, signal }: PublishOptions, otherwise: number): CallLimits {
+  if (signal !== undefined && typeof signal?.addEventListener !== 'function') {
+    throw new TypeError('signal must be an AbortSignal, such as controller.signal');
+  }
+  return { timeout: timeoutOf(timeout, otherwise), signal };
+}
+
+function timeoutOf(timeout: Duration | undefined, otherwise: number): number {
   const limit = durationOption('timeout', timeout) ?? otherwise;
   if (limit === 0) throw new TypeError('timeout must be at least 1 ms: every call has a deadline');
   return limit;
+}
+
+function flagOf(name: string, value: unknown = true): boolean {
+  if (typeof value !== 'boolean') throw new TypeError(`${name} must be true or false`);
+  return value;
 }
 
 function durationOption(name: string, value: Duration | undefined): number | undefined {
@@ -69,8 +95,15 @@ function durationOption(name: string, value: Duration | undefined): number | und
 }
 
 function timeOf(deliverAt: PublishOptions['deliverAt']): number {
-  const isAmbiguous = typeof deliverAt === 'string' && !ISO_TIME.test(deliverAt);
-  const time = isAmbiguous ? NaN : new Date(deliverAt ?? NaN).getTime();
+  // As milliseconds, ten digits are early in 1970, and the message would go out at once.
+  if (typeof deliverAt === 'number' && deliverAt >= 1e9 && deliverAt < 1e10) {
+    throw new TypeError('deliverAt looks like seconds since the epoch; multiply it by 1000');
+  }
+  const isTime =
+    typeof deliverAt === 'string'
+      ? ISO_TIME.test(deliverAt)
+      : typeof deliverAt === 'number' || isDate(deliverAt);
+  const time = isTime ? new Date(deliverAt as Date).getTime() : NaN;
   if (Number.isNaN(time)) {
     throw new TypeError('deliverAt must be a Date, milliseconds since the epoch, or an ISO time with a zone');
   }
@@ -80,5 +113,5 @@ function timeOf(deliverAt: PublishOptions['deliverAt']): number {
 function headersOf({ headers }: PublishOptions): MessageHeaders {
   if (headers === undefined) return {};
   if (!isPlainObject(headers)) throw new TypeError('headers must be a plain object');
-  return withoutBookkeeping(headers);
+  return withoutBookkeeping(withoutJourney(headers));
 }

@@ -19,8 +19,16 @@ export interface PublisherParts {
   readonly middleware: readonly PublishMiddleware[];
 }
 
-/** Where a finished message goes: to the broker, into a transaction, or out as a request. */
-export type LastStep = (parcel: Parcel, limits: CallLimits) => Promise<void>;
+/**
+ * Where a finished message goes: to the broker, into a transaction, or out as a request. The outbox keeps
+ * `message` and `delay`, of which the parcel was made, and packs them again with what is left of the delay.
+ */
+export type LastStep = (
+  parcel: Parcel,
+  limits: CallLimits,
+  message: OutgoingMessage,
+  delay: number,
+) => Promise<void>;
 
 /** Takes a payload to its last step: encodes it, runs middleware, checks it, and picks the direct or delayed route. */
 export class Publisher {
@@ -51,7 +59,8 @@ export class Publisher {
       throw invalidMessage(address, cause);
     }
 
-    const send = (left: CallLimits): Promise<void> => this.lastStep(pack(plan, message, delay), left);
+    const send = (left: CallLimits): Promise<void> =>
+      this.lastStep(pack(plan, message, delay), left, message, delay);
     await (middleware.length === 0 ? send(limits) : throughMiddleware(this.parts, message, limits, send));
     return { messageId: message.properties.messageId ?? '' };
   }
@@ -95,7 +104,7 @@ function misfitError({ details }: Misfit): Error {
   return new TypeError(`as it would arrive, the payload does not fit its contract (${details.join('; ')})`);
 }
 
-function pack(plan: Plan, message: OutgoingMessage, delay: number): Parcel {
+export function pack(plan: Plan, message: OutgoingMessage, delay: number): Parcel {
   let bytes: number;
   try {
     bytes = checkForWire(message, plan.settings.limits.messageBytes);
