@@ -41,7 +41,7 @@ export function isLadderExchange(exchange: string): boolean {
  * Delays without a plugin. A message waits in one fixed-TTL queue for each non-zero decimal digit of its
  * delay, so no message ever stands behind one that is due later. Then it passes its target's own gate.
  *
- * Every name, argument and header here is a stored format: see `docs/architecture.md`.
+ * Every name, argument and header here is a stored format: see `docs/delays.md`.
  */
 export class DelayLadder {
   constructor(
@@ -83,7 +83,9 @@ export class DelayLadder {
   rebind(targets: readonly Target[]): Topology {
     if (!this.declares || targets.length === 0) return [];
     const deliver = check({ kind: 'exchange', name: this.name('deliver') });
-    return [{ kind: 'optional', steps: [deliver, ...targets.flatMap((target) => this.exit(target))] }];
+    // One target that may not be bound must not keep the others from it.
+    const exits: Topology = targets.map((target) => ({ kind: 'optional', steps: this.exit(target) }));
+    return [{ kind: 'optional', steps: [deliver, ...exits] }];
   }
 
   private part(id: string, build: () => Topology): TopologyPart {
@@ -111,6 +113,7 @@ export class DelayLadder {
       orphans,
       { kind: 'binding', source: orphans.name, destination: orphans, routingKey: '', arguments: {} },
       sink,
+      this.exchange('handover', { 'alternate-exchange': this.name('orphans') }),
       this.exchange('deliver', { 'alternate-exchange': this.name('orphans') }),
       this.exchange('out', { 'alternate-exchange': this.name('deliver') }),
       ...this.exit(target),
@@ -119,13 +122,19 @@ export class DelayLadder {
     ];
   }
 
-  /** The sink takes a copy of all that goes to an exchange, so a key that matches nothing blocks no gate. */
+  /**
+   * The sink takes a copy of all that goes to an exchange, so a key that matches nothing blocks no gate. That copy
+   * counts as routed, so it is `handover`, one step on, that notices when the exchange itself has gone.
+   */
   private exit(target: Target): Topology {
-    const sink: Target = { kind: 'queue', name: this.name('sink') };
-    const destinations = target.kind === 'exchange' ? [target, sink] : [target];
-    return destinations.map((destination) =>
-      this.bind('deliver', destination, TARGET_HEADER, labelOf(target)),
-    );
+    const link = (source: string, destination: Target): BindingDeclaration =>
+      this.bind(source, destination, TARGET_HEADER, labelOf(target));
+    if (target.kind === 'queue') return [link('deliver', target)];
+    return [
+      link('handover', target),
+      link('deliver', { kind: 'exchange', name: this.name('handover') }),
+      link('deliver', { kind: 'queue', name: this.name('sink') }),
+    ];
   }
 
   private waitQueue(suffix: string, ttl: number, next: string): QueueDeclaration {
