@@ -1,0 +1,70 @@
+import { systemClock } from '../message/clock.js';
+import { backoff, ignore, onAbort, sharedAbort, sleep } from '../message/waiting.js';
+import { reasonOf } from './database.js';
+
+/** One round of background work. It resolves to the pause before the next, and ends when the signal fires. */
+export type Round = (stopped: AbortSignal) => Promise<number>;
+
+/** Repeats a round until it is stopped, and backs off while that fails. */
+export class Chore {
+  /** Why the last round failed, if it did. */
+  failure: string | undefined;
+  private readonly abandoned = sharedAbort();
+  private readonly stopping = new AbortController();
+  /** Fires when the present or the coming pause is to be cut short. */
+  private woken = new AbortController();
+  private running: Promise<void> | undefined;
+
+  constructor(
+    private readonly round: Round,
+    private readonly afterRound: () => void,
+  ) {}
+
+  start(): void {
+    this.running ??= this.repeat();
+  }
+
+  /** Has another round start as soon as possible, unless the last one failed. */
+  wake(): void {
+    this.woken.abort(null);
+  }
+
+  /** Starts no further round, and gives the present one until the deadline. */
+  async stop(deadline: AbortSignal): Promise<void> {
+    this.stopping.abort();
+    this.wake();
+    await this.until(deadline, () => this.running);
+  }
+
+  /** As `stop`, and then runs one last round, if the others went well. */
+  async finish(deadline: AbortSignal): Promise<void> {
+    await this.stop(deadline);
+    if (this.running && this.failure === undefined)
+      await this.until(deadline, () => this.round(this.abandoned.signal).then(ignore, ignore));
+  }
+
+  private async until(deadline: AbortSignal, work: () => Promise<void> | undefined): Promise<void> {
+    if (deadline.aborted) this.abandoned.abort();
+    const stopListening = onAbort(deadline, () => this.abandoned.abort());
+    await work();
+    stopListening();
+  }
+
+  private async repeat(): Promise<void> {
+    for (let failures = 0; !this.stopping.signal.aborted;) {
+      if (this.woken.signal.aborted) this.woken = new AbortController();
+      let pause: number;
+      try {
+        pause = await this.round(this.abandoned.signal);
+        failures = 0;
+        this.failure = undefined;
+      } catch (error) {
+        pause = backoff(++failures);
+        this.failure = reasonOf(error);
+      }
+      if (this.stopping.signal.aborted) return;
+      this.afterRound();
+      if (pause > 0) await sleep(systemClock, pause, (failures > 0 ? this.stopping : this.woken).signal);
+    }
+  }
+}

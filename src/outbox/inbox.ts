@@ -1,0 +1,48 @@
+import type { Pool, PoolClient } from 'pg';
+import { BadMessage } from '../consuming/bad-message.js';
+import type { RabbitContext } from '../consuming/rabbit-context.js';
+import { checkTransaction, inTransaction, type SqlTransaction } from './database.js';
+import type { InboxTable } from './inbox-table.js';
+
+/**
+ * Makes a message take effect in the database once, however often it is delivered. A message is known by its
+ * queue and its `messageId`, for as long as `retention` says. One without an id is parked.
+ */
+export class Inbox {
+  readonly #pool: Pool;
+  readonly #table: InboxTable;
+
+  /** @internal */
+  constructor(pool: Pool, table: InboxTable) {
+    this.#pool = pool;
+    this.#table = table;
+  }
+
+  /**
+   * Records the message's id and runs `work`, in one transaction. Resolves after the commit, to what `work`
+   * returned, or to undefined for a duplicate, for which `work` does not run. If `work` throws or `ctx.signal`
+   * fires, all is rolled back, and the next attempt runs it again. Settle the message after this, never in `work`.
+   */
+  async once<T>(ctx: RabbitContext, work: (tx: PoolClient) => T | Promise<T>): Promise<T | undefined> {
+    const messageId = idOf(ctx);
+    return inTransaction(this.#pool, { begin: 'BEGIN', signal: ctx.signal }, async (tx) =>
+      (await this.#table.record(tx, ctx.queue, messageId)) ? work(tx) : undefined,
+    );
+  }
+
+  /** Records the message's id in a transaction of your own, such as an ORM's. Resolves to false for a duplicate. */
+  async record(tx: SqlTransaction, ctx: RabbitContext): Promise<boolean> {
+    checkTransaction(tx);
+    return this.#table.record(tx, ctx.queue, idOf(ctx));
+  }
+}
+
+function idOf({ messageId }: RabbitContext): string {
+  // The driver turns bytes that are not UTF-8 into U+FFFD, so two such ids could pass for one.
+  if (messageId && !/[\0\uFFFD]/.test(messageId)) return messageId;
+  throw new BadMessage(
+    'no-message-id',
+    `The message has ${messageId ? 'a messageId that is not text' : 'no messageId'}, so the inbox cannot ` +
+      'tell it from a duplicate. Have its publisher set one, such as a UUID.',
+  );
+}

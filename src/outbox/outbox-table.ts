@@ -1,0 +1,113 @@
+import type { PoolClient } from 'pg';
+import type { OutgoingMessage } from '../message/message.js';
+import type { SqlTransaction } from './database.js';
+import type { OutboxSettings } from './outbox-options.js';
+import { restoreProperties, storeProperties } from './stored-properties.js';
+import { FORMAT, tableOf } from './tables.js';
+
+/** One channel serves all outboxes of a database. A notification's payload is the table. */
+export const CHANNEL = 'warren_outbox';
+
+/** Wide numbers and JSON are read as text, so that the app's own type parsers change nothing. */
+export interface Row {
+  readonly id: string;
+  readonly format: number;
+  readonly exchange: string;
+  readonly routingKey: string;
+  readonly mandatory: boolean;
+  readonly properties: string;
+  readonly body: Buffer;
+  /** What is left of its delay, in milliseconds. */
+  readonly delay: string;
+  readonly attempts: number;
+}
+
+export interface Postponement {
+  readonly id: string;
+  readonly pause: number;
+  readonly error: string;
+}
+
+export interface Backlog {
+  readonly backlog: number;
+  readonly refused: number;
+  readonly oldestAge: number;
+}
+
+/** The outbox's statements. Every time in them is the database's, so the instances' clocks need not agree. */
+export class OutboxTable {
+  readonly name: string;
+  private readonly notifies: boolean;
+
+  constructor(settings: OutboxSettings) {
+    this.name = tableOf(settings, 'outboxTable');
+    this.notifies = settings.listen;
+  }
+
+  async insert(tx: SqlTransaction, message: OutgoingMessage, delay: number): Promise<void> {
+    const { exchange, routingKey, mandatory, properties, content } = message;
+    const insert = `
+      INSERT INTO ${this.name} (format, exchange, routing_key, mandatory, properties, body, deliver_at)
+      VALUES (${FORMAT}, $1, $2, $3, $4::text::json, $5, clock_timestamp() + $6::float8 * interval '1 ms')`;
+    const values = [exchange, routingKey, mandatory, storeProperties(properties), content, delay || null];
+    await (this.notifies
+      ? tx.query(`WITH written AS (${insert}) SELECT pg_notify('${CHANNEL}', $7)`, [...values, this.name])
+      : tx.query(insert, values));
+  }
+
+  /** Locks the rows that are due and that no other relay holds. The one that reaches `bytes` is the last. */
+  async claim(client: PoolClient, limit: { rows: number; bytes: number }): Promise<Row[]> {
+    const { rows } = await client.query<Row>(
+      `WITH due AS (
+         SELECT * FROM ${this.name} WHERE next_attempt_at <= now()
+         ORDER BY next_attempt_at, id LIMIT $1 FOR UPDATE SKIP LOCKED
+       ), sized AS (
+         SELECT *, sum(octet_length(body)) OVER (ORDER BY next_attempt_at, id) AS bytes FROM due
+       )
+       SELECT id::text, format, exchange, routing_key AS "routingKey", mandatory, properties::text, body, attempts,
+         greatest(ceil(extract(epoch FROM deliver_at - clock_timestamp()) * 1000), 0)::text AS delay
+       FROM sized WHERE bytes - octet_length(body) < $2
+       ORDER BY sized.next_attempt_at, sized.id`,
+      [limit.rows, limit.bytes],
+    );
+    return rows;
+  }
+
+  async remove(client: PoolClient, ids: readonly string[]): Promise<void> {
+    if (ids.length > 0) await client.query(`DELETE FROM ${this.name} WHERE id = ANY($1::bigint[])`, [ids]);
+  }
+
+  async postpone(client: PoolClient, rows: readonly Postponement[]): Promise<void> {
+    if (rows.length === 0) return;
+    await client.query(
+      `UPDATE ${this.name} AS outbox
+       SET attempts = attempts + 1, last_error = error, next_attempt_at = clock_timestamp() + pause * interval '1 ms'
+       FROM unnest($1::bigint[], $2::float8[], $3::text[]) AS failed (id, pause, error)
+       WHERE outbox.id = failed.id AND outbox.id = ANY($1::bigint[])`,
+      [rows.map(({ id }) => id), rows.map(({ pause }) => pause), rows.map(({ error }) => error)],
+    );
+  }
+
+  /** Reads the whole table. */
+  async measure(client: PoolClient): Promise<Backlog> {
+    const { rows } = await client.query<Record<keyof Backlog, string>>(
+      `SELECT count(*)::text AS backlog, (count(*) FILTER (WHERE attempts > 0))::text AS refused,
+         greatest(round(extract(epoch FROM clock_timestamp() - min(written_at)) * 1000), 0)::text AS "oldestAge"
+       FROM ${this.name}`,
+    );
+    const { backlog, refused, oldestAge } = rows[0]!;
+    return { backlog: Number(backlog), refused: Number(refused), oldestAge: Number(oldestAge) };
+  }
+}
+
+export function messageIn({
+  format,
+  exchange,
+  routingKey,
+  mandatory,
+  properties,
+  body,
+}: Row): OutgoingMessage {
+  if (format !== FORMAT) throw new Error(`The row has format ${format}, which this release cannot read.`);
+  return { exchange, routingKey, mandatory, content: body, properties: restoreProperties(properties) };
+}

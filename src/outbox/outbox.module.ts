@@ -1,0 +1,125 @@
+import {
+  type ConfigurableModuleAsyncOptions,
+  ConfigurableModuleBuilder,
+  type DynamicModule,
+  Inject,
+  Module,
+  type OnApplicationBootstrap,
+  type OnApplicationShutdown,
+  type OnModuleDestroy,
+  type OnModuleInit,
+  Optional,
+  type Provider,
+} from '@nestjs/common';
+import { ModulesContainer } from '@nestjs/core';
+import { RabbitError } from '../message/errors.js';
+import { Connections } from '../nest/connections.js';
+import { getRabbitToken } from '../nest/inject-rabbit.decorator.js';
+import { closeAllOnFailure } from '../nest/lifecycle.modules.js';
+import { setHookOrder } from '../nest/nest-internals.js';
+import { Inbox } from './inbox.js';
+import { Outbox } from './outbox.js';
+import { checkOptions, type OutboxModuleOptions } from './outbox-options.js';
+import { OutboxRuntime } from './outbox-runtime.js';
+
+const OPTIONS = 'nestjs-warren:outbox-options';
+
+interface OnConnection {
+  /** The `name` of the connection to publish on, where that is not the default one. */
+  readonly connection?: string;
+}
+
+const { ConfigurableModuleClass } = new ConfigurableModuleBuilder<OutboxModuleOptions>({
+  optionsInjectionToken: OPTIONS,
+})
+  .setClassMethodName('forRoot')
+  .setExtras<OnConnection>({ connection: undefined }, (definition, { connection }) => ({
+    ...definition,
+    global: true,
+    providers: [...(definition.providers ?? []), ...providersOn(connection)],
+    exports: [Outbox, Inbox],
+  }))
+  .build();
+
+@Module({})
+export class OutboxModule {
+  /** Provides `Outbox` and `Inbox`, prepares their tables, and runs the relay. The module is global. */
+  static forRoot(options: OutboxModuleOptions & OnConnection): DynamicModule {
+    return withLifecycle(ConfigurableModuleClass.forRoot(options));
+  }
+
+  /** As `forRoot`, with options from `useFactory`, or from the `create()` of `useClass` or `useExisting`. */
+  static forRootAsync(
+    options: ConfigurableModuleAsyncOptions<OutboxModuleOptions> & OnConnection,
+  ): DynamicModule {
+    return withLifecycle(ConfigurableModuleClass.forRootAsync(options));
+  }
+}
+
+/** Starts after the app's own modules and stops before them, so that they can migrate, and end the pool, in any hook. */
+class Lifecycle implements OnModuleInit, OnApplicationBootstrap, OnModuleDestroy, OnApplicationShutdown {
+  constructor(
+    @Inject(ModulesContainer) modules: ModulesContainer,
+    // `createRuntime` explains a missing one better than Nest would.
+    @Optional() @Inject(Connections) private readonly connections: Connections,
+    @Inject(OutboxRuntime) private readonly runtime: OutboxRuntime,
+  ) {
+    setHookOrder(modules, OutboxModule, 'innermost');
+  }
+
+  onModuleInit(): Promise<void> {
+    return closeAllOnFailure(this.connections, () => this.runtime.prepare());
+  }
+
+  onApplicationBootstrap(): void {
+    this.runtime.start();
+  }
+
+  onModuleDestroy(): Promise<void> {
+    return this.runtime.stop();
+  }
+
+  onApplicationShutdown(): void {
+    this.runtime.close();
+  }
+}
+
+function withLifecycle(definition: DynamicModule): DynamicModule {
+  return { ...definition, module: OutboxModule, providers: [...(definition.providers ?? []), Lifecycle] };
+}
+
+function providersOn(connection: string | undefined): Provider[] {
+  const optional = [Connections, getRabbitToken(connection)].map((token) => ({ token, optional: true }));
+  return [
+    {
+      provide: OutboxRuntime,
+      // The client is asked for only so that its connection is made first.
+      inject: [OPTIONS, ...optional],
+      useFactory: (options: OutboxModuleOptions, connections?: Connections): Promise<OutboxRuntime> =>
+        createRuntime(options, connections, connection),
+    },
+    { provide: Outbox, inject: [OutboxRuntime], useFactory: ({ outbox }: OutboxRuntime): Outbox => outbox },
+    { provide: Inbox, inject: [OutboxRuntime], useFactory: ({ inbox }: OutboxRuntime): Inbox => inbox },
+  ];
+}
+
+async function createRuntime(
+  options: OutboxModuleOptions,
+  connections: Connections | undefined,
+  connection: string | undefined,
+): Promise<OutboxRuntime> {
+  if (!connections) throw misuse('needs RabbitModule.forRoot. Import that too');
+  if (connections.outbox) throw misuse('is imported twice. It is global, so import it once');
+  const runtime = new OutboxRuntime(
+    connections.get(connection, 'OutboxModule').runtime,
+    checkOptions(options),
+  );
+  connections.outbox = runtime;
+  // Early, so that any hook can write. Tables that a migration makes are checked once that has had its turn.
+  if (runtime.settings.createTables) await closeAllOnFailure(connections, () => runtime.prepare());
+  return runtime;
+}
+
+function misuse(problem: string): RabbitError {
+  return new RabbitError('INVALID_CONFIG', `OutboxModule ${problem}.`);
+}

@@ -1,0 +1,106 @@
+import type { Pool, PoolClient } from 'pg';
+import { messageOf } from '../message/errors.js';
+import { printable } from '../message/message.js';
+import { pack } from '../publishing/publisher.js';
+import type { OutboxRefusal } from '../runtime/events.js';
+import type { Runtime } from '../runtime/runtime.js';
+import { BY_INDEX, DATABASE_TIMEOUT, inTime, inTransaction } from './database.js';
+import { messageIn, type OutboxTable, type Row } from './outbox-table.js';
+
+const BATCH_ROWS = 500;
+const BATCH_BYTES = 8 * 1024 * 1024;
+
+const FIRST_PAUSE = 1000;
+const LONGEST_PAUSE = 60_000;
+
+/** How often to look whether the broker is back. That asks nothing of the broker or the database. */
+const BROKER_CHECK = 100;
+
+type Outcome = 'confirmed' | 'interrupted' | OutboxRefusal;
+
+/**
+ * Moves rows to the broker, a batch in each transaction. The rows stay locked until their confirms are in, so
+ * when a relay dies, the next one finds them at once.
+ */
+export class Relay {
+  constructor(
+    private readonly runtime: Runtime,
+    private readonly table: OutboxTable,
+    private readonly settings: { readonly pool: Pool; readonly pollInterval: number },
+  ) {}
+
+  /** Relays one batch, and resolves to the pause before the next. */
+  async run(stopped: AbortSignal): Promise<number> {
+    if (!this.brokerIsUp()) return BROKER_CHECK;
+    const timeout = this.runtime.plan.settings.publish.timeout + DATABASE_TIMEOUT;
+    // A removal that a crash undoes is only a duplicate. The timeout frees the rows of a host that has vanished.
+    const begin = `${BY_INDEX}; SET LOCAL synchronous_commit = off;
+      SET LOCAL idle_in_transaction_session_timeout = ${timeout}`;
+    const hasMore = await inTime(timeout, stopped, (signal) =>
+      inTransaction(this.settings.pool, { begin, signal }, (client) => this.relayBatch(client, signal)),
+    );
+    return hasMore ? 0 : this.settings.pollInterval;
+  }
+
+  /** Resolves to whether more rows may be due. */
+  private async relayBatch(client: PoolClient, signal: AbortSignal): Promise<boolean> {
+    // Half of the publisher's bounds are left for the rest of the app.
+    const { maxPending, maxPendingBytes } = this.runtime.plan.settings.publish;
+    const limit = {
+      rows: Math.min(BATCH_ROWS, Math.ceil(maxPending / 2)),
+      bytes: Math.min(BATCH_BYTES, Math.ceil(maxPendingBytes / 2)),
+    };
+    const rows = await this.table.claim(client, limit);
+    const outcomes = await Promise.all(rows.map((row) => this.publish(row)));
+    signal.throwIfAborted();
+
+    const confirmed = rows.filter((_, index) => outcomes[index] === 'confirmed').map(({ id }) => id);
+    const refusals = outcomes.filter((outcome) => typeof outcome === 'object');
+    await this.table.remove(client, confirmed);
+    await this.table.postpone(
+      client,
+      refusals.map(({ row, delay, reason }) => ({ id: row, pause: delay, error: reason })),
+    );
+    for (const refusal of refusals) this.runtime.report(refusal);
+
+    const bytes = rows.reduce((sum, { body }) => sum + body.length, 0);
+    return rows.length === limit.rows || bytes >= limit.bytes || outcomes.includes('interrupted');
+  }
+
+  private async publish(row: Row): Promise<Outcome> {
+    const { plan, transport } = this.runtime;
+    let messageId: string | undefined;
+    try {
+      const message = messageIn(row);
+      ({ messageId } = message.properties);
+      const parcel = pack(plan, message, roundUp(Number(row.delay)));
+      await transport.publish(parcel, { timeout: plan.settings.publish.timeout });
+      return 'confirmed';
+    } catch (error) {
+      // An outage is no fault of the row's, so it keeps its place.
+      if (!this.brokerIsUp()) return 'interrupted';
+      return {
+        type: 'outbox.refused',
+        row: row.id,
+        messageId,
+        attempts: row.attempts + 1,
+        delay: Math.min(FIRST_PAUSE * 2 ** row.attempts, LONGEST_PAUSE),
+        reason: printable(messageOf(error)),
+        error,
+      };
+    }
+  }
+
+  private brokerIsUp(): boolean {
+    return this.runtime.transport.status().some(({ role, state }) => role === 'publisher' && state === 'up');
+  }
+}
+
+/**
+ * Each digit of a delay is a hop in the ladder, and what is left of 15 minutes has six. This adds less than
+ * 10 ms or 1 %, and never a second.
+ */
+export function roundUp(delay: number): number {
+  const unit = 10 ** Math.min(Math.max(String(delay).length - 3, 1), 3);
+  return Math.ceil(delay / unit) * unit;
+}

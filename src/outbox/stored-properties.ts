@@ -1,0 +1,33 @@
+import { isPlainObject } from '../message/header-table.js';
+import type { MessageProperties } from '../message/message.js';
+
+// A stored format: JSON, in which a Buffer is { "$base64": "..." } and a key that starts with $ gets a second one.
+
+export function storeProperties(properties: MessageProperties): string {
+  return JSON.stringify(toJson(properties));
+}
+
+export function restoreProperties(json: string): MessageProperties {
+  const parsed: unknown = JSON.parse(json);
+  return (json.includes('"$') ? fromJson(parsed) : parsed) as MessageProperties;
+}
+
+function toJson(value: unknown): unknown {
+  if (Buffer.isBuffer(value)) return { $base64: value.toString('base64') };
+  return mapInside(value, toJson, (key) => (key.startsWith('$') ? `$${key}` : key));
+}
+
+function fromJson(value: unknown): unknown {
+  if (isPlainObject(value) && typeof value.$base64 === 'string') return Buffer.from(value.$base64, 'base64');
+  return mapInside(value, fromJson, (key) => (key.startsWith('$') ? key.slice(1) : key));
+}
+
+function mapInside(
+  value: unknown,
+  map: (item: unknown) => unknown,
+  rename: (key: string) => string,
+): unknown {
+  if (Array.isArray(value)) return value.map(map);
+  if (!isPlainObject(value)) return value;
+  return Object.fromEntries(Object.entries(value).map(([key, item]) => [rename(key), map(item)]));
+}
