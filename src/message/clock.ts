@@ -6,6 +6,8 @@ export interface Clock {
   monotonic(): number;
   /** Calls back once after `delay` milliseconds, unless the returned function is called first. */
   after(delay: number, callback: () => void): () => void;
+  /** Tells a clock that stands still to run by itself until `done` settles, since nobody will move it. */
+  runUntil?(done: Promise<unknown>): void;
 }
 
 /** Node fires a longer timer at once. */

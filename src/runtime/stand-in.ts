@@ -1,0 +1,32 @@
+import type { ConsumeMiddleware } from '../consuming/handler.js';
+import { RabbitError } from '../message/errors.js';
+import type { Transport, TransportOptions } from '../transport/transport.js';
+import type { Runtime } from './runtime.js';
+
+/** Something that takes the place of RabbitMQ: a `MemoryBroker` from `nestjs-warren/testing`. */
+export interface RabbitTransport {
+  /** Not for users. A string, since a symbol would be another type in the ESM and the CommonJS declarations. */
+  readonly '~transport': unknown;
+}
+
+/** What is behind a `RabbitTransport`. It may come from the package's other build, so no class is relied on. */
+export interface StandIn {
+  /** `runtime` can be called once the attachment's transport has been made. */
+  attach(runtime: () => Runtime): Attachment;
+}
+
+export interface Attachment {
+  readonly createTransport: (options: TransportOptions) => Transport;
+  /** Stands outside all other middleware, to tell which handlers are running. */
+  readonly watch: ConsumeMiddleware;
+}
+
+export function standInOf(transport: RabbitTransport): StandIn {
+  const standIn = (transport as Partial<RabbitTransport> | null)?.['~transport'] as
+    Partial<StandIn> | undefined;
+  if (typeof standIn?.attach === 'function') return standIn as StandIn;
+  throw new RabbitError(
+    'INVALID_CONFIG',
+    'The transport option takes a MemoryBroker from nestjs-warren/testing. Leave it out to use RabbitMQ.',
+  );
+}

@@ -1,0 +1,114 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
+import { deferred, ignore } from '../message/waiting.js';
+import { clearTimeout, setImmediate, setTimeout } from './real-timers.js';
+
+/** One message in the hands of a handler. */
+export interface Run {
+  readonly crew: Crew;
+  /** How many things it awaits that only the broker or its clock can bring. */
+  waits: number;
+}
+
+/** The runs of one app on one queue. */
+export interface Crew {
+  readonly queue: string;
+  readonly runs: Set<Run>;
+  /** The handler calls that the runs amount to: fewer than the runs, where they form batches. */
+  calls(): number;
+}
+
+/**
+ * Knows whether anything can still happen while time stands still. A running handler may be doing real I/O, so
+ * it counts as busy unless it is known to be waiting for the broker.
+ */
+export class Activity {
+  readonly crews = new Set<Crew>();
+  private readonly runs = new AsyncLocalStorage<Run | undefined>();
+  private tasks: (() => void)[] = [];
+  private changes = 0;
+  private readonly watchers = new Set<() => void>();
+
+  /** The run that the calling code is a part of. */
+  get current(): Run | undefined {
+    const run = this.runs.getStore();
+    return run?.crew.runs.has(run) ? run : undefined;
+  }
+
+  /** Runs `task` in a later turn of the event loop, as whatever crosses a network does. Tasks keep their order. */
+  readonly defer = (task: () => void): void => {
+    if (this.tasks.push(task) === 1) setImmediate(() => this.runs.run(undefined, () => this.runTasks()));
+  };
+
+  async watch(crew: Crew, work: () => Promise<void>): Promise<void> {
+    const run = { crew, waits: 0 };
+    crew.runs.add(run);
+    try {
+      await this.runs.run(run, work);
+    } finally {
+      crew.runs.delete(run);
+      this.changed();
+    }
+  }
+
+  /** Notes that a run waits for the broker, until the returned function is called. */
+  beginWait(run = this.current): () => void {
+    if (!run) return ignore;
+    let isOpen = true;
+    run.waits += 1;
+    this.changed();
+    return (): void => {
+      if (isOpen) run.waits -= 1;
+      isOpen = false;
+    };
+  }
+
+  waitFor<T>(answer: Promise<T>): Promise<T> {
+    const end = this.beginWait();
+    answer.then(end, end);
+    return answer;
+  }
+
+  /**
+   * Resolves once nothing is under way, to no queues; or to those of the busy handlers, once nothing at all has
+   * happened for `patience` milliseconds of real time.
+   */
+  async settle(patience: number, isMoot: () => boolean = (): boolean => false): Promise<string[]> {
+    while (!isMoot()) {
+      const before = this.changes;
+      await new Promise<void>((resolve) => setImmediate(resolve));
+      if (this.tasks.length > 0 || this.changes !== before) continue;
+      const busy = [...this.crews].filter(isBusy).map(({ queue }) => queue);
+      if (busy.length === 0 || patience === 0 || !(await this.nextChange(patience))) return busy;
+    }
+    return [];
+  }
+
+  changed(): void {
+    this.changes += 1;
+    for (const watcher of this.watchers) watcher();
+  }
+
+  private runTasks(): void {
+    const tasks = this.tasks;
+    this.tasks = [];
+    for (const task of tasks) task();
+    this.changed();
+  }
+
+  private nextChange(patience: number): Promise<boolean> {
+    const { promise, resolve } = deferred<boolean>();
+    const watcher = (): void => resolve(true);
+    // After a stall of the process, I/O that has finished meanwhile gets its turn first.
+    const timer = setTimeout(() => setImmediate(() => resolve(false)), Math.min(patience, 2 ** 31 - 1));
+    this.watchers.add(watcher);
+    return promise.finally(() => {
+      clearTimeout(timer);
+      this.watchers.delete(watcher);
+    });
+  }
+}
+
+function isBusy(crew: Crew): boolean {
+  const waiting = [...crew.runs].filter(({ waits }) => waits > 0).length;
+  return crew.runs.size > waiting && crew.calls() > waiting;
+}

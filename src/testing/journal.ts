@@ -1,0 +1,44 @@
+import type { OutgoingMessage } from '../message/message.js';
+import type { Runtime } from '../runtime/runtime.js';
+import {
+  isFromUser,
+  matches,
+  presentPublished,
+  type PublishedFilter,
+  type PublishedMessage,
+} from './memory-message.js';
+import { copyOf } from './model/envelope.js';
+import type { Answer, VirtualHost } from './model/virtual-host.js';
+
+/** Stands between the apps and the broker, to note what they publish and to refuse what a test says. */
+export class Journal {
+  private readonly entries: { message: OutgoingMessage; app: Runtime }[] = [];
+  private readonly refusals: PublishedFilter[] = [];
+
+  constructor(private readonly host: VirtualHost) {}
+
+  readonly publish = (message: OutgoingMessage, app: Runtime): Answer => {
+    if (!isFromUser(message)) return this.host.publish(message);
+    const refusal = this.refusals.findIndex((filter) =>
+      matches(presentPublished(message, app), filter, app.plan),
+    );
+    if (refusal >= 0) {
+      this.refusals.splice(refusal, 1);
+      return 'nacked';
+    }
+    const answer = this.host.publish(message);
+    if (answer === 'confirmed') this.entries.push({ message: { ...message, ...copyOf(message) }, app });
+    return answer;
+  };
+
+  refuseNext(filter: PublishedFilter): void {
+    this.refusals.push(filter);
+  }
+
+  read(filter: PublishedFilter): PublishedMessage[] {
+    return this.entries.flatMap(({ message, app }) => {
+      const shown = presentPublished(message, app);
+      return matches(shown, filter, app.plan) ? [shown] : [];
+    });
+  }
+}

@@ -1,0 +1,155 @@
+import type { DynamicModule } from '@nestjs/common';
+import { Configuration } from '../config/configuration.js';
+import type { RabbitConfig } from '../config/rabbit-config.js';
+import { type Duration, DURATION_HINT, parseDuration } from '../message/duration.js';
+import { quote } from '../message/message.js';
+import { TRANSPORT_SWAP, type TransportSwap } from '../nest/transport-swap.js';
+import type { Runtime } from '../runtime/runtime.js';
+import type { RabbitTransport, StandIn } from '../runtime/stand-in.js';
+import { isLadderExchange } from '../topology/delay-ladder.js';
+import { compilePlan } from '../topology/plan.js';
+import { Activity } from './activity.js';
+import { AttachedApp } from './attached-app.js';
+import { Journal } from './journal.js';
+import { declareOn } from './memory-link.js';
+import {
+  checkFilter,
+  type MemoryMessage,
+  present,
+  type PublishedFilter,
+  type PublishedMessage,
+} from './memory-message.js';
+import { Alarm } from './model/alarm.js';
+import { VirtualHost } from './model/virtual-host.js';
+import { Timekeeper } from './timekeeper.js';
+
+export interface MemoryBrokerOptions {
+  /** Time passes by itself, and `advance` is refused. For trying an app out where there is no RabbitMQ. */
+  readonly realTime?: boolean;
+  /** How much real time `idle` and `advance` give a handler while nothing else happens. Default: `4s`. */
+  readonly patience?: Duration;
+}
+
+/** A little under the 5 s that Jest and Vitest give a test, so that the test fails with the cause. */
+const PATIENCE = 4000;
+
+/**
+ * A RabbitMQ in memory and on virtual time, for tests and first steps. It keeps nothing beyond its process, so it
+ * is never for production. Pass it to `forRoot` as `transport`, or import `asModule()` beside an existing module.
+ */
+export class MemoryBroker implements RabbitTransport {
+  readonly '~transport': unknown = { attach: (runtime) => this.attach(runtime) } satisfies StandIn;
+  private readonly activity = new Activity();
+  private readonly apps: AttachedApp[] = [];
+  private readonly time: Timekeeper;
+  private readonly host: VirtualHost;
+  private readonly journal: Journal;
+  private readonly outage: Alarm;
+  private reachable = true;
+
+  constructor({ realTime = false, patience = PATIENCE }: MemoryBrokerOptions = {}) {
+    this.time = new Timekeeper(this.activity, realTime, millisecondsOf('patience', patience));
+    this.host = new VirtualHost(this.time.background, this.activity.defer);
+    this.journal = new Journal(this.host);
+    this.outage = new Alarm(this.time.background, () => {
+      this.reachable = true;
+      for (const { link } of this.apps) link?.heal();
+    });
+  }
+
+  /** A module that puts the app that imports it on this broker: all its connections, or the one with this `name`. */
+  asModule(connection?: string): DynamicModule {
+    const swap: TransportSwap = { transport: this, connection };
+    // A class of its own, so that Nest never takes the modules of two brokers for the same.
+    return { module: class MemoryBrokerModule {}, providers: [{ provide: TRANSPORT_SWAP, useValue: swap }] };
+  }
+
+  /** Declares what another service would, such as a queue that the app under test lists with `declare: false`. */
+  declare(source: { readonly file?: string; readonly config?: RabbitConfig }): void {
+    const { settings } = Configuration.load(source, { connectionOptional: true });
+    const { topology, queues } = compilePlan(settings, 'declared');
+    declareOn(this.host, [...topology, ...[...queues.values()].flatMap(({ parking }) => parking)], this);
+  }
+
+  /** The broker's time, in milliseconds since the epoch. It starts at `Date.now()`. */
+  now(): number {
+    return this.time.clock.now();
+  }
+
+  /**
+   * Resolves once nothing more can happen without time passing. It waits for running handlers, but not for one
+   * that awaits the broker or its time. Rejects, naming the queue, when a handler outlasts `patience`.
+   */
+  idle(): Promise<void> {
+    return this.time.idle();
+  }
+
+  /** Lets time pass. All that falls due happens in order, and before each step it waits as `idle` does. */
+  async advance(duration: Duration, options: { readonly waitForHandlers?: boolean } = {}): Promise<void> {
+    await this.time.advance(millisecondsOf('the duration', duration), options.waitForHandlers ?? true);
+  }
+
+  /** Resolves when that much of the broker's time has passed. For a fake that stands for something slow. */
+  async sleep(duration: Duration): Promise<void> {
+    const delay = millisecondsOf('the duration', duration);
+    await this.activity.waitFor(new Promise<void>((resolve) => this.time.clock.after(delay, resolve)));
+  }
+
+  /** What apps have published and the broker has confirmed, oldest first. Retries, parking and replies are left out. */
+  published<Payload = unknown>(filter: PublishedFilter = {}): PublishedMessage<Payload>[] {
+    checkFilter(filter);
+    return this.journal.read(filter) as PublishedMessage<Payload>[];
+  }
+
+  /**
+   * The messages that wait in a queue, in the order of delivery, without taking them. `queue` is a key, a name on
+   * the broker, or `<key>.dlq` for that queue's parking queue. Throws if there is no such queue.
+   */
+  messages<Payload = unknown>(queue: string): MemoryMessage<Payload>[] {
+    const apps = this.apps.map(({ runtime }) => runtime()).toReversed();
+    const app = apps.find((each) => nameIn(each, queue) !== undefined) ?? apps[0];
+    const found = this.host.queues.get((app && nameIn(app, queue)) ?? queue);
+    if (!found) throw new Error(`MemoryBroker has no queue ${quote(queue)}. ${this.describeQueues()}`);
+    if (!app) return [];
+    const assumedType = app.plan.queues.get(queue)?.consume.contentType;
+    return found.list().map((envelope) => present(envelope, app, assumedType) as MemoryMessage<Payload>);
+  }
+
+  /** The broker refuses the next publish that matches, as a full queue would: it rejects with `REFUSED`. */
+  refuseNext(filter: PublishedFilter = {}): void {
+    checkFilter(filter);
+    this.journal.refuseNext(filter);
+  }
+
+  /** Drops every app's connections, and takes no new one for `downtime`. Unacked messages go back to their queues. */
+  dropConnections(downtime: Duration = 0): void {
+    const until = this.now() + millisecondsOf('the downtime', downtime);
+    this.reachable = false;
+    for (const { link } of this.apps) link?.cut();
+    this.outage.set(until);
+  }
+
+  private attach(runtime: () => Runtime): AttachedApp {
+    const { host, activity, time, reachable, journal } = this;
+    const app = new AttachedApp({ host, activity, time, reachable, publish: journal.publish }, runtime);
+    this.apps.push(app);
+    return app;
+  }
+
+  private describeQueues(): string {
+    const names = [...this.host.queues.keys()].filter((name) => !isLadderExchange(name));
+    return names.length > 0
+      ? `It has ${names.map(quote).join(', ')}.`
+      : 'It has none: call app.init() first.';
+  }
+}
+
+function nameIn({ plan: { queues } }: Runtime, key: string): string | undefined {
+  return queues.get(key)?.name ?? (key.endsWith('.dlq') ? queues.get(key.slice(0, -4))?.parkIn : undefined);
+}
+
+function millisecondsOf(what: string, duration: Duration): number {
+  const milliseconds = parseDuration(duration);
+  if (milliseconds === undefined) throw new TypeError(`MemoryBroker: ${what} must be ${DURATION_HINT}.`);
+  return milliseconds;
+}

@@ -1,0 +1,139 @@
+import { failedDeclaration } from '../amqp/refusals.js';
+import type { Clock } from '../message/clock.js';
+import type { RabbitError } from '../message/errors.js';
+import { backoff, deferred, ignore } from '../message/waiting.js';
+import type { Declaration, Topology } from '../topology/declaration.js';
+import type { ConnectionStatus } from '../transport/connection-status.js';
+import type { TransportOptions } from '../transport/transport.js';
+import { ChannelError } from './model/channel-error.js';
+import type { VirtualHost } from './model/virtual-host.js';
+
+const ROLES = ['publisher', 'consumer'] as const;
+const NODE = 'memory';
+const DROPPED = 'MemoryBroker.dropConnections() was called';
+
+/** One app's connections, which come and go together. Work for the broker waits here, in order, until they are up. */
+export class MemoryLink {
+  /** Each ends one channel. */
+  readonly channels = new Set<() => void>();
+  readonly opened = deferred();
+  private state: ConnectionStatus['state'] | 'unopened' = 'unopened';
+  private reason: string | undefined;
+  private readonly jobs = new Set<() => void>();
+  private cancelMending: () => void = ignore;
+
+  constructor(
+    private readonly host: VirtualHost,
+    private readonly clock: Clock,
+    private readonly options: TransportOptions,
+    private reachable: boolean,
+  ) {
+    this.opened.promise.catch(ignore);
+    if (!reachable) this.reason = DROPPED;
+  }
+
+  status(): ConnectionStatus[] {
+    const state = this.state === 'unopened' ? 'connecting' : this.state;
+    return ROLES.map((role) =>
+      state === 'up' ? { role, state, node: NODE } : { role, state, reason: this.reason },
+    );
+  }
+
+  open(): void {
+    if (this.state !== 'unopened') return;
+    this.state = 'connecting';
+    this.host.defer(() => this.connect());
+  }
+
+  close(): void {
+    this.state = 'closed';
+    this.reason = undefined;
+    this.hangUp();
+  }
+
+  cut(): void {
+    this.reachable = false;
+    this.reason = DROPPED;
+    const wasUp = this.state === 'up';
+    if (wasUp) this.state = 'down';
+    this.hangUp();
+    if (wasUp)
+      for (const role of ROLES) this.options.report({ type: 'connection.down', role, reason: DROPPED });
+  }
+
+  heal(): void {
+    this.reachable = true;
+    this.connect();
+  }
+
+  /** Runs `job` in a later turn, once connected. Returns the function that withdraws it. */
+  whenUp(job: () => void): () => void {
+    if (this.jobs.add(job).size === 1) this.host.defer(() => this.runJobs());
+    return (): void => void this.jobs.delete(job);
+  }
+
+  private runJobs(): void {
+    for (const job of this.jobs) {
+      if (this.state !== 'up') return;
+      this.jobs.delete(job);
+      job();
+    }
+  }
+
+  /** The first time, all of the topology is needed. After a reconnect, one broken object keeps nothing else down. */
+  private connect(): void {
+    if (!this.reachable || (this.state !== 'connecting' && this.state !== 'down')) return;
+    const isWhole = this.restore(this.options.topology(), 1);
+    if (isWhole || this.state === 'down') this.goUp();
+  }
+
+  private restore(topology: Topology, round: number): boolean {
+    const failed = topology.filter((step) => !this.attempt(step, round === 1));
+    if (failed.length === 0) return true;
+    this.cancelMending = this.clock.after(backoff(round), () => {
+      if (this.restore(failed, round + 1) && this.state === 'connecting') this.goUp();
+    });
+    return false;
+  }
+
+  private attempt(step: Declaration, isNews: boolean): boolean {
+    try {
+      declareOn(this.host, [step], this);
+      return true;
+    } catch (error) {
+      if (!isNews) return false;
+      this.reason = (error as RabbitError).message;
+      this.opened.reject(error);
+      this.options.report({ type: 'topology.failed', reason: this.reason });
+      return false;
+    }
+  }
+
+  private goUp(): void {
+    this.state = 'up';
+    this.reason = undefined;
+    for (const role of ROLES) this.options.report({ type: 'connection.up', role, node: NODE });
+    this.opened.resolve();
+    this.host.defer(() => this.runJobs());
+  }
+
+  private hangUp(): void {
+    this.cancelMending();
+    for (const end of this.channels) end();
+    this.channels.clear();
+    this.host.release(this);
+  }
+}
+
+/** Stops at the first step that fails, and throws its `RabbitError`. */
+export function declareOn(host: VirtualHost, topology: Topology, connection: object): void {
+  for (const step of topology) {
+    try {
+      if (step.kind === 'optional') declareOn(host, step.steps, connection);
+      else host.declare(step, connection);
+    } catch (failure) {
+      if (step.kind !== 'optional')
+        throw failure instanceof ChannelError ? failedDeclaration(step, failure) : failure;
+    }
+  }
+}

@@ -1,0 +1,123 @@
+import { JSON_TYPE } from '../message/codecs.js';
+import { Header, withoutJourney } from '../message/headers.js';
+import type { Message, MessageHeaders, MessageProperties, OutgoingMessage } from '../message/message.js';
+import type { Runtime } from '../runtime/runtime.js';
+import { isLadderExchange } from '../topology/delay-ladder.js';
+import type { Plan } from '../topology/plan.js';
+import { matchesTopic, wordsOf } from '../topology/topic-pattern.js';
+import { copyOf } from './model/envelope.js';
+import { DIRECT_REPLY_TO } from './model/virtual-host.js';
+
+/** A message as a test sees it. Exchanges and queues have their keys in the configuration, where they have one. */
+export interface MemoryMessage<Payload = unknown> {
+  /** As first published, also after a delay, a retry or parking. `''` for a message sent to a queue. */
+  readonly exchange: string;
+  /** For a message sent to a queue, that queue. */
+  readonly routingKey: string;
+  /** Decoded as for a handler. Where that fails, it is the bytes. */
+  readonly payload: Payload;
+  readonly content: Buffer;
+  readonly messageId: string | undefined;
+  readonly headers: MessageHeaders;
+  readonly properties: MessageProperties;
+}
+
+export interface PublishedMessage<Payload = unknown> extends MemoryMessage<Payload> {
+  /** In milliseconds, from `delay` or `deliverAt`; otherwise 0. */
+  readonly delay: number;
+}
+
+/** A message has to match all that is stated. */
+export interface PublishedFilter {
+  readonly exchange?: string;
+  /** A topic pattern, such as `order.*`. */
+  readonly routingKey?: string;
+  /** For messages sent to this queue with `send()`. */
+  readonly queue?: string;
+}
+
+type Addressed = Omit<OutgoingMessage, 'mandatory'>;
+
+/** False for what the module sends by itself: the copies for retries and parking, and RPC replies. */
+export function isFromUser({ exchange, routingKey, properties }: Addressed): boolean {
+  const isReply = exchange === '' && routingKey.startsWith(DIRECT_REPLY_TO);
+  return !isReply && properties.headers[Header.queue] === undefined;
+}
+
+/** `app` lends its keys and its codecs. */
+export function present(message: Addressed, app: Runtime, assumedType = JSON_TYPE): MemoryMessage {
+  const { content, properties } = copyOf(message);
+  const { headers, messageId } = properties;
+  const tookDetour = message.exchange === '' ? Header.queue in headers : isLadderExchange(message.exchange);
+  const original = (header: string, otherwise: string): string =>
+    tookDetour && typeof headers[header] === 'string' ? headers[header] : otherwise;
+  const exchange = original(Header.originalExchange, message.exchange);
+  const routingKey = original(Header.originalRoutingKey, message.routingKey);
+  return {
+    exchange: keyOf(app.plan.exchanges, exchange),
+    routingKey: exchange === '' ? keyOf(app.plan.queues, routingKey) : routingKey,
+    payload: decode({ content, properties }, app, assumedType),
+    content,
+    messageId,
+    headers,
+    properties,
+  };
+}
+
+/** As the caller gave it, without what the delay ladder adds. */
+export function presentPublished(message: Addressed, app: Runtime): PublishedMessage {
+  const shown = present(message, app);
+  if (!isLadderExchange(message.exchange)) return { ...shown, delay: 0 };
+  const headers = withoutJourney(shown.headers);
+  delete headers[Header.originalExchange];
+  delete headers[Header.originalRoutingKey];
+  return { ...shown, headers, properties: { ...shown.properties, headers }, delay: delayIn(shown.headers) };
+}
+
+export function matches(
+  { exchange, routingKey }: MemoryMessage,
+  filter: PublishedFilter,
+  plan: Plan,
+): boolean {
+  const wanted = (given: string | undefined, holds: (given: string) => boolean): boolean =>
+    given === undefined || holds(given);
+  return (
+    wanted(filter.exchange, (name) => [name, keyOf(plan.exchanges, name)].includes(exchange)) &&
+    wanted(
+      filter.queue,
+      (name) => exchange === '' && [name, keyOf(plan.queues, name)].includes(routingKey),
+    ) &&
+    wanted(filter.routingKey, (pattern) => matchesTopic(wordsOf(pattern), wordsOf(routingKey)))
+  );
+}
+
+/** A misspelt filter would match everything, and the test would pass for the wrong reason. */
+export function checkFilter(filter: PublishedFilter): void {
+  const isValid = ([key, value]: [string, unknown]): boolean =>
+    ['exchange', 'routingKey', 'queue'].includes(key) && (value === undefined || typeof value === 'string');
+  if (typeof filter === 'object' && Object.entries(filter).every(isValid)) return;
+  throw new TypeError(
+    'MemoryBroker: a filter is an object with any of the strings exchange, routingKey and queue.',
+  );
+}
+
+function keyOf(byKey: ReadonlyMap<string, { readonly name: string }>, name: string): string {
+  for (const [key, value] of byKey) if (value.name === name) return key;
+  return name;
+}
+
+function decode(message: Message, app: Runtime, assumedType: string): unknown {
+  try {
+    return app.consumerParts.codecs.decode(message, assumedType);
+  } catch {
+    return message.content;
+  }
+}
+
+/** The ladder has one header for each decimal digit. */
+function delayIn(headers: MessageHeaders): number {
+  return Object.entries(headers).reduce((sum, [name, digit]) => {
+    const level = /^x-warren-delay-(\d+)$/.exec(name)?.[1];
+    return level === undefined ? sum : sum + Number.parseInt(String(digit)) * 10 ** Number(level);
+  }, 0);
+}

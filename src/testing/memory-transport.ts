@@ -1,0 +1,230 @@
+import { Backlog, type PendingPublish } from '../amqp/backlog.js';
+import {
+  failedCall,
+  nackedPublish,
+  partlyUnroutable,
+  refusedPublish,
+  refusedTransaction,
+  undelayable,
+  unroutable,
+} from '../amqp/refusals.js';
+import { shutDown } from '../amqp/session-gate.js';
+import type { Clock } from '../message/clock.js';
+import type { RabbitError } from '../message/errors.js';
+import { type OutgoingMessage, quote } from '../message/message.js';
+import { deferred, ignore, sharedAbort, unlessAborted } from '../message/waiting.js';
+import type { Topology } from '../topology/declaration.js';
+import type { ConnectionStatus } from '../transport/connection-status.js';
+import type {
+  CallLimits,
+  ConsumeRequest,
+  Parcel,
+  QueueCounts,
+  ReplyListener,
+  RequestChannel,
+  Subscription,
+  Transport,
+  TransportOptions,
+} from '../transport/transport.js';
+import type { Activity } from './activity.js';
+import { declareOn, MemoryLink } from './memory-link.js';
+import { ChannelError } from './model/channel-error.js';
+import { Consumer } from './model/consumer.js';
+import type { Answer, VirtualHost } from './model/virtual-host.js';
+import { ReplyWaits } from './reply-waits.js';
+
+/** What a transport has of its broker. */
+export interface Surroundings {
+  readonly host: VirtualHost;
+  readonly activity: Activity;
+  readonly clock: Clock;
+  readonly reachable: boolean;
+  /** Hands a message to the broker, where a test can see it or refuse it. */
+  publish(message: OutgoingMessage): Answer;
+  onOpen(): void;
+  onClose(): void;
+}
+
+/** The transport for a `MemoryBroker`. It shares its backlog and its errors with the one for RabbitMQ. */
+export class MemoryTransport implements Transport {
+  readonly clock: Clock;
+  readonly link: MemoryLink;
+  private readonly closing = sharedAbort();
+  private readonly backlog: Backlog;
+  private readonly replyWaits: ReplyWaits;
+
+  constructor(
+    options: TransportOptions,
+    private readonly broker: Surroundings,
+  ) {
+    const { host, activity, clock, reachable } = broker;
+    this.replyWaits = new ReplyWaits(clock, activity);
+    this.clock = this.replyWaits.clock;
+    this.link = new MemoryLink(host, clock, options, reachable);
+    this.backlog = new Backlog(options.backlog, () => this.explainWait(), clock);
+  }
+
+  open(): Promise<void> {
+    this.broker.onOpen();
+    this.link.open();
+    return unlessAborted(this.link.opened.promise, this.closing.signal);
+  }
+
+  async close(deadline: AbortSignal): Promise<void> {
+    await unlessAborted(this.backlog.flush(), deadline).catch(() => this.backlog.abandon());
+    this.closing.abort(shutDown());
+    this.link.close();
+    this.broker.onClose();
+  }
+
+  status(): ConnectionStatus[] {
+    return this.link.status();
+  }
+
+  declare(topology: Topology, signal: AbortSignal): Promise<void> {
+    return this.call('declare', () => declareOn(this.broker.host, topology, this.link), signal);
+  }
+
+  publish(parcel: Parcel, limits: CallLimits): Promise<void> {
+    return this.send([parcel], limits, (pending) => this.write(pending));
+  }
+
+  async commit(parcels: readonly Parcel[], limits: CallLimits): Promise<void> {
+    if (parcels.length === 0) return;
+    const messages = parcels.map(({ message }) => message);
+    await this.send(parcels, limits, (pending) => {
+      pending.markWritten();
+      const refusal = messages.map((message) => this.broker.host.refusalOf(message)).find(Boolean);
+      if (refusal) return pending.fail(refusedTransaction(refusal));
+      const answers = messages.map((message) => this.broker.publish(message));
+      if (answers.includes('nacked'))
+        return pending.fail(
+          refusedTransaction(new ChannelError('PRECONDITION_FAILED', 'partial tx completion')),
+        );
+      const returned = messages[answers.indexOf('returned')];
+      return returned ? pending.fail(partlyUnroutable(unroutable(returned))) : pending.confirm();
+    });
+  }
+
+  requests(listener: ReplyListener): RequestChannel {
+    const { host, activity } = this.broker;
+    let address: string | undefined;
+    const openChannel = (): string => {
+      const opened = host.listenForReplies((reply) =>
+        this.replyWaits.during(reply.properties.correlationId, () => listener.onReply(reply)),
+      );
+      this.link.channels.add(() => {
+        host.requesters.delete(opened);
+        address = undefined;
+        listener.onInterrupted();
+      });
+      return opened;
+    };
+    return {
+      send: (parcel: Parcel, limits: CallLimits): Promise<void> => {
+        const { properties } = parcel.message;
+        const asker = activity.current;
+        const onWrite = (): void =>
+          this.replyWaits.during(properties.correlationId, limits.onWrite ?? ignore, asker);
+        return this.send([parcel], { ...limits, onWrite }, (pending) => {
+          properties.replyTo = address ??= openChannel();
+          this.write(pending);
+        });
+      },
+    };
+  }
+
+  consume(request: ConsumeRequest, signal: AbortSignal): Promise<Subscription> {
+    const { host } = this.broker;
+    const subscribe = (): Subscription => {
+      const queue = host.queue(request.queue, this.link);
+      const consumer = new Consumer(queue, request, host.clock, host.defer);
+      const end = (): void => {
+        this.link.channels.delete(end);
+        consumer.close('the connection was lost');
+      };
+      this.link.channels.add(end);
+      queue.add(consumer);
+      return {
+        lost: consumer.lost,
+        cancel(): Promise<void> {
+          consumer.cancel();
+          // As on a socket, the answer comes after the deliveries that are on their way.
+          return new Promise((resolve) => host.defer(resolve));
+        },
+        close: async (): Promise<void> => end(),
+      };
+    };
+    return this.call(`consume queue ${quote(request.queue)}`, subscribe, signal);
+  }
+
+  inspect(queue: string, signal: AbortSignal): Promise<QueueCounts> {
+    const count = (): QueueCounts => {
+      const { size, consumers } = this.broker.host.queue(queue, this.link);
+      return { messages: size, consumers: consumers.size };
+    };
+    return this.call(`inspect queue ${quote(queue)}`, count, signal);
+  }
+
+  purge(queue: string, signal: AbortSignal): Promise<number> {
+    return this.call(
+      `purge queue ${quote(queue)}`,
+      () => this.broker.host.queue(queue, this.link).purge(),
+      signal,
+    );
+  }
+
+  /** Admits the parcels as one publish, and calls `write` once connected and all that they need is declared. */
+  private async send(
+    parcels: readonly Parcel[],
+    limits: CallLimits,
+    write: (pending: PendingPublish) => void,
+  ): Promise<void> {
+    const bytes = parcels.reduce((sum, parcel) => sum + parcel.bytes, 0);
+    const pending = this.backlog.admit({ message: parcels[0]!.message, bytes }, limits);
+    const withdraw = this.link.whenUp(() => {
+      for (const part of parcels.flatMap(({ needs }) => needs ?? [])) {
+        try {
+          declareOn(this.broker.host, part.build(), this.link);
+        } catch (cause) {
+          return pending.fail(undelayable(part, cause as RabbitError));
+        }
+      }
+      if (!pending.settled) write(pending);
+    });
+    await this.broker.activity.waitFor(pending.outcome).finally(withdraw);
+  }
+
+  private write(pending: PendingPublish): void {
+    const { message } = pending;
+    const refusal = this.broker.host.refusalOf(message);
+    if (refusal) return pending.fail(refusedPublish(message, refusal));
+    pending.markWritten();
+    if (pending.settled) return;
+    const answer = this.broker.publish(message);
+    if (answer === 'confirmed') pending.confirm();
+    else pending.fail(answer === 'returned' ? unroutable(message) : nackedPublish(message));
+  }
+
+  private call<T>(doing: string, work: () => T, signal: AbortSignal): Promise<T> {
+    const { promise, resolve, reject } = deferred<T>();
+    const withdraw = this.link.whenUp(() => {
+      try {
+        if (!signal.aborted) resolve(work());
+      } catch (failure) {
+        reject(failure instanceof ChannelError ? failedCall(doing, failure) : failure);
+      }
+    });
+    const answer = unlessAborted(unlessAborted(promise, this.closing.signal), signal);
+    return this.broker.activity.waitFor(answer).finally(() => {
+      withdraw();
+      // Ends the wait for `closing`, which would otherwise keep its listener.
+      reject(signal.reason);
+    });
+  }
+
+  private explainWait(): string {
+    const { state, reason } = this.link.status()[0]!;
+    return state === 'up' ? 'the broker is slow to answer' : `there is no connection (${reason ?? state})`;
+  }
+}

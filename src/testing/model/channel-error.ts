@@ -1,0 +1,25 @@
+import { RabbitError } from '../../message/errors.js';
+
+const CODES = { ACCESS_REFUSED: 403, NOT_FOUND: 404, RESOURCE_LOCKED: 405, PRECONDITION_FAILED: 406 };
+
+/** What RabbitMQ would close the channel with, in its words, so that both transports explain it alike. */
+export class ChannelError extends Error {
+  readonly code: number;
+  readonly text = this.message;
+
+  constructor(name: keyof typeof CODES, text: string) {
+    super(`${name} - ${text}`);
+    this.code = CODES[name];
+  }
+}
+
+export function inVhost(kind: string, name: string): string {
+  return `${kind} '${name}' in vhost '/'`;
+}
+
+export function notModelled(what: string): RabbitError {
+  return new RabbitError(
+    'INVALID_CONFIG',
+    `MemoryBroker does not model ${what}. Leave it out of this test's configuration, or test on a real RabbitMQ.`,
+  );
+}

@@ -1,0 +1,97 @@
+import type { Clock } from '../../message/clock.js';
+import type { MessageHeaders } from '../../message/message.js';
+import { deferred } from '../../message/waiting.js';
+import type { ConsumeRequest, Delivery } from '../../transport/transport.js';
+import { Alarm } from './alarm.js';
+import { copyOf } from './envelope.js';
+import type { Queue } from './queue.js';
+import type { Entry } from './ready-line.js';
+
+const DEFAULT_CONSUMER_TIMEOUT = 30 * 60_000;
+
+export type Settlement = 'ack' | 'requeue' | 'reject';
+
+/** A channel with one consumer on it, and the messages that it holds unacked. */
+export class Consumer {
+  private readonly ended = deferred<string>();
+  readonly lost = this.ended.promise;
+  /** With the time of delivery, oldest first. */
+  private readonly unacked = new Map<Entry, number>();
+  private readonly timeout: number;
+  private readonly overdue: Alarm;
+  private closed = false;
+
+  constructor(
+    private readonly queue: Queue,
+    readonly request: ConsumeRequest,
+    private readonly clock: Clock,
+    private readonly defer: (task: () => void) => void,
+  ) {
+    this.timeout = Number(queue.declared.arguments['x-consumer-timeout'] ?? DEFAULT_CONSUMER_TIMEOUT);
+    this.overdue = new Alarm(clock, () =>
+      this.close(`PRECONDITION_FAILED - delivery acknowledgement timed out after ${this.timeout} ms`),
+    );
+  }
+
+  get hasRoom(): boolean {
+    const { prefetch } = this.request;
+    return prefetch === 'no-ack' || prefetch === 0 || this.unacked.size < prefetch;
+  }
+
+  deliver(entry: Entry, headers: MessageHeaders): void {
+    const noAck = this.request.prefetch === 'no-ack';
+    if (!noAck && this.unacked.set(entry, this.clock.now()).size === 1) this.watchOldest();
+
+    const { exchange, routingKey } = entry.envelope;
+    const { content, properties } = copyOf(entry.envelope);
+    Object.assign(properties.headers, headers);
+    // The entry may come to this consumer again, and an old delivery must not settle it then.
+    let settled = false;
+    const isHeld = (): boolean => noAck || !(settled || this.closed);
+    const settle = (settlement: Settlement): void => {
+      if (noAck || !isHeld()) return;
+      settled = true;
+      this.unacked.delete(entry);
+      this.watchOldest();
+      this.queue.settle([entry], settlement);
+    };
+    const delivery: Delivery = {
+      exchange,
+      routingKey,
+      content,
+      properties,
+      redelivered: entry.returns > 0,
+      get held(): boolean {
+        return isHeld();
+      },
+      ack: (): void => settle('ack'),
+      requeue: (): void => settle('requeue'),
+      reject: (): void => settle('reject'),
+    };
+    this.defer(() => this.closed || this.request.onDelivery(delivery));
+  }
+
+  cancel(): void {
+    this.queue.remove(this);
+  }
+
+  /** The queue has ended the deliveries. The channel stays open. */
+  dismiss(reason: string): void {
+    this.ended.resolve(reason);
+  }
+
+  close(reason: string): void {
+    if (this.closed) return;
+    this.closed = true;
+    const unacked = [...this.unacked.keys()];
+    this.unacked.clear();
+    this.watchOldest();
+    this.queue.remove(this, unacked);
+    this.ended.resolve(reason);
+  }
+
+  private watchOldest(): void {
+    const [since = Infinity] = this.unacked.values();
+    this.overdue.set(since + this.timeout);
+  }
+}

@@ -1,0 +1,60 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { Arguments } from '../../config/settings.js';
+import type { MessageHeaders } from '../../message/message.js';
+import type { BindingDeclaration, ExchangeDeclaration, Target } from '../../topology/declaration.js';
+import { matchesTopic, wordsOf } from '../../topology/topic-pattern.js';
+import type { Envelope } from './envelope.js';
+
+/** An exchange with the bindings that lead away from it. */
+export class Exchange {
+  private readonly bindings = new Map<string, BindingDeclaration>();
+
+  constructor(readonly declared: ExchangeDeclaration) {}
+
+  bind(binding: BindingDeclaration): void {
+    const { destination, routingKey, arguments: args } = binding;
+    this.bindings.set(JSON.stringify([destination.kind, destination.name, routingKey, args]), binding);
+  }
+
+  /** Returns whether that was its last binding. */
+  unbind({ kind, name }: Target): boolean {
+    const before = this.bindings.size;
+    for (const [id, { destination }] of this.bindings) {
+      if (destination.kind === kind && destination.name === name) this.bindings.delete(id);
+    }
+    return before > 0 && this.bindings.size === 0;
+  }
+
+  /** The next stops of a message. The alternate exchange is one only if no binding matches. */
+  route(envelope: Envelope): Target[] {
+    if (this.declared.name === '') return envelope.keys.map((name) => ({ kind: 'queue', name }));
+    const matching = [...this.bindings.values()].filter((binding) => this.matches(binding, envelope));
+    const alternate = this.declared.arguments['alternate-exchange'];
+    if (matching.length === 0 && typeof alternate === 'string')
+      return [{ kind: 'exchange', name: alternate }];
+    return matching.map(({ destination }) => destination);
+  }
+
+  private matches(binding: BindingDeclaration, { keys, properties }: Envelope): boolean {
+    switch (this.declared.type) {
+      case 'direct':
+        return keys.includes(binding.routingKey);
+      case 'topic':
+        return keys.some((key) => matchesTopic(wordsOf(binding.routingKey), wordsOf(key)));
+      case 'headers':
+        return matchesHeaders(binding.arguments, properties.headers);
+      default:
+        return true;
+    }
+  }
+}
+
+function matchesHeaders({ 'x-match': stated, ...wanted }: Arguments, headers: MessageHeaders): boolean {
+  const mode = typeof stated === 'string' ? stated : 'all';
+  const counted = Object.entries(wanted).filter(
+    ([name]) => mode.endsWith('-with-x') || !name.startsWith('x-'),
+  );
+  const holds = ([name, value]: [string, unknown]): boolean =>
+    Object.hasOwn(headers, name) && (value === null || isDeepStrictEqual(headers[name], value));
+  return mode.startsWith('any') ? counted.some(holds) : counted.every(holds);
+}

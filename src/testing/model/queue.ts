@@ -1,0 +1,76 @@
+import type { Clock } from '../../message/clock.js';
+import type { QueueDeclaration } from '../../topology/declaration.js';
+import { Alarm } from './alarm.js';
+import type { Consumer, Settlement } from './consumer.js';
+import type { Envelope } from './envelope.js';
+import type { Entry } from './ready-line.js';
+
+/** What a queue needs of the broker round it. */
+export interface QueueHost {
+  readonly clock: Clock;
+  readonly defer: (task: () => void) => void;
+  route(envelope: Envelope): Queue[];
+  delete(queue: Queue): void;
+}
+
+/** What all types of queue share: their consumers, and the end of their life. */
+export abstract class Queue {
+  /** In the order of their turns. */
+  readonly consumers = new Set<Consumer>();
+  protected deleted = false;
+  private readonly unused: Alarm;
+
+  /** `owner` is the connection of an exclusive queue. */
+  constructor(
+    readonly declared: QueueDeclaration,
+    readonly owner: object | undefined,
+    protected readonly host: QueueHost,
+  ) {
+    this.unused = new Alarm(host.clock, () => host.delete(this));
+  }
+
+  /** The messages that are ready. */
+  abstract get size(): number;
+  abstract list(): Envelope[];
+  /** False if it refuses the message. */
+  abstract offer(envelope: Envelope): boolean;
+  abstract settle(entries: readonly Entry[], settlement: Settlement): void;
+  /** Returns how many messages it removed. */
+  abstract purge(): number;
+
+  add(consumer: Consumer): void {
+    this.consumers.add(consumer);
+    this.touch();
+    this.flow();
+  }
+
+  remove(consumer: Consumer, unacked: readonly Entry[] = []): void {
+    if (this.consumers.delete(consumer)) {
+      if (this.declared.autoDelete && this.consumers.size === 0) this.host.delete(this);
+      this.touch();
+    }
+    this.settle(unacked, 'requeue');
+  }
+
+  /** Starts the time of `x-expires` anew. */
+  touch(): void {
+    const isUsed = this.deleted || this.consumers.size > 0;
+    this.unused.set(isUsed ? Infinity : this.host.clock.now() + this.limit('x-expires'));
+  }
+
+  /** Its messages are lost, not dead-lettered. */
+  destroy(): void {
+    this.deleted = true;
+    this.touch();
+    for (const consumer of this.consumers)
+      consumer.dismiss('the broker cancelled it, as it does when the queue is deleted');
+    this.consumers.clear();
+  }
+
+  /** Does all that the queue's state now calls for. */
+  protected abstract flow(): void;
+
+  protected limit(argument: string, otherwise = Infinity): number {
+    return Number(this.declared.arguments[argument] ?? otherwise);
+  }
+}

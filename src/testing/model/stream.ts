@@ -1,0 +1,61 @@
+import type { StreamOffset } from '../../config/settings.js';
+import { ChannelError, inVhost } from './channel-error.js';
+import type { Consumer } from './consumer.js';
+import type { Envelope } from './envelope.js';
+import { Queue } from './queue.js';
+
+/** A log that each consumer reads from its own offset. A settlement only makes room for the next message. */
+export class Stream extends Queue {
+  private readonly log: { envelope: Envelope; at: number }[] = [];
+  private readonly cursors = new WeakMap<Consumer, number>();
+
+  get size(): number {
+    return this.log.length;
+  }
+
+  list(): Envelope[] {
+    return this.log.map(({ envelope }) => envelope);
+  }
+
+  offer(envelope: Envelope): boolean {
+    this.log.push({ envelope, at: this.host.clock.now() });
+    this.flow();
+    return true;
+  }
+
+  settle(): void {
+    this.flow();
+  }
+
+  purge(): never {
+    throw new ChannelError(
+      'PRECONDITION_FAILED',
+      `${inVhost('stream', this.declared.name)} cannot be purged`,
+    );
+  }
+
+  override add(consumer: Consumer): void {
+    this.cursors.set(consumer, this.indexOf(consumer.request.offset ?? 'next'));
+    super.add(consumer);
+  }
+
+  protected flow(): void {
+    for (const consumer of this.consumers) {
+      let index = this.cursors.get(consumer)!;
+      for (; index < this.log.length && consumer.hasRoom; index++) {
+        const entry = { envelope: this.log[index]!.envelope, index, expiresAt: Infinity, returns: 0 };
+        consumer.deliver(entry, { 'x-stream-offset': index });
+      }
+      this.cursors.set(consumer, index);
+    }
+  }
+
+  private indexOf(offset: StreamOffset): number {
+    const { length } = this.log;
+    if (typeof offset === 'number') return Math.min(offset, length);
+    if (typeof offset === 'string') return { first: 0, last: Math.max(length - 1, 0), next: length }[offset];
+    // A timestamp on the wire has whole seconds.
+    const since = Math.floor(offset.getTime() / 1000) * 1000;
+    return this.log.findLastIndex(({ at }) => at < since) + 1;
+  }
+}

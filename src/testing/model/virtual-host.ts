@@ -1,0 +1,171 @@
+import { BUILT_IN } from '../../config/exchanges.js';
+import type { Clock } from '../../message/clock.js';
+import { type Message, type OutgoingMessage, quote } from '../../message/message.js';
+import type {
+  BindingDeclaration,
+  Declaration,
+  ExchangeDeclaration,
+  OptionalSteps,
+  QueueDeclaration,
+  Target,
+} from '../../topology/declaration.js';
+import { ChannelError, inVhost, notModelled } from './channel-error.js';
+import { checkEquivalent, checkNew } from './declaration-rules.js';
+import { copyOf, type Envelope, envelopeOf } from './envelope.js';
+import { Exchange } from './exchange.js';
+import type { Queue, QueueHost } from './queue.js';
+import { Stream } from './stream.js';
+import { WorkQueue } from './work-queue.js';
+
+/** RabbitMQ 4's default `max_message_size`. */
+const MAX_MESSAGE_BYTES = 16 * 1024 * 1024;
+
+/** The exchanges of the broker's own logs, traces and events. */
+const OF_THE_BROKER = 'amq.rabbitmq.';
+
+export const DIRECT_REPLY_TO = 'amq.rabbitmq.reply-to';
+
+export type Answer = 'confirmed' | 'returned' | 'nacked';
+
+/** The exchanges and queues of a broker. What RabbitMQ would refuse throws a `ChannelError`. */
+export class VirtualHost implements QueueHost {
+  readonly queues = new Map<string, Queue>();
+  /** By their direct reply-to address. */
+  readonly requesters = new Map<string, (reply: Message) => void>();
+  private readonly exchanges = new Map<string, Exchange>();
+  private replyAddresses = 0;
+
+  constructor(
+    readonly clock: Clock,
+    readonly defer: (task: () => void) => void,
+  ) {
+    const flags = { durable: true, autoDelete: false, internal: false, arguments: {} };
+    const builtIn = [...BUILT_IN].filter(([name]) => !name.startsWith(OF_THE_BROKER));
+    for (const [name, type] of [['', 'direct'] as const, ...builtIn])
+      this.exchanges.set(name, new Exchange({ kind: 'exchange', name, type, ...flags }));
+  }
+
+  declare(step: Exclude<Declaration, OptionalSteps>, connection: object): void {
+    if (step.kind === 'exchange') this.declareExchange(step);
+    else if (step.kind === 'queue') this.declareQueue(step, connection);
+    else if (step.kind === 'binding') this.bind(step, connection);
+    else this.find(step.target, connection);
+  }
+
+  queue(name: string, connection: object): Queue {
+    const queue = this.queues.get(name);
+    if (!queue) throw notFound('queue', name);
+    if (queue.owner && queue.owner !== connection) throw locked(name);
+    return queue;
+  }
+
+  /** What the broker has against a message before it routes it, if anything. */
+  refusalOf({ exchange, content }: OutgoingMessage): ChannelError | undefined {
+    if (content.length > MAX_MESSAGE_BYTES) {
+      const text = `message size ${content.length} is larger than configured max size ${MAX_MESSAGE_BYTES}`;
+      return new ChannelError('PRECONDITION_FAILED', text);
+    }
+    const declared = this.exchanges.get(exchange)?.declared;
+    if (!declared) return notFound('exchange', exchange);
+    if (!declared.internal) return undefined;
+    return new ChannelError('ACCESS_REFUSED', `cannot publish to internal ${inVhost('exchange', exchange)}`);
+  }
+
+  /** The queues that take a message keep it, even if another refuses. */
+  publish(message: OutgoingMessage): Answer {
+    const envelope = envelopeOf(message);
+    const requester = message.exchange === '' && this.requesters.get(message.routingKey);
+    if (requester) this.defer(() => requester(copyOf(envelope)));
+    const taken = this.route(envelope).map((queue) => queue.offer(envelope));
+    if (taken.length === 0 && !requester) return message.mandatory ? 'returned' : 'confirmed';
+    return taken.includes(false) ? 'nacked' : 'confirmed';
+  }
+
+  /** Returns the address at which replies reach `onReply`. */
+  listenForReplies(onReply: (reply: Message) => void): string {
+    const address = `${DIRECT_REPLY_TO}.${this.replyAddresses++}`;
+    this.requesters.set(address, onReply);
+    return address;
+  }
+
+  /** A message passes each exchange once, and reaches each queue once, however many ways lead there. */
+  route(envelope: Envelope): Queue[] {
+    const reached = new Set<Queue>();
+    const passed = new Set([envelope.exchange]);
+    for (const exchange of passed) {
+      for (const { kind, name } of this.exchanges.get(exchange)?.route(envelope) ?? []) {
+        if (kind === 'exchange') passed.add(name);
+        else if (this.queues.has(name)) reached.add(this.queues.get(name)!);
+      }
+    }
+    return [...reached];
+  }
+
+  delete(queue: Queue): void {
+    this.queues.delete(queue.declared.name);
+    queue.destroy();
+    this.unbind(queue.declared);
+  }
+
+  /** A connection's exclusive queues end with it. */
+  release(connection: object): void {
+    for (const queue of this.queues.values()) if (queue.owner === connection) this.delete(queue);
+  }
+
+  private declareExchange(wanted: ExchangeDeclaration): void {
+    const current = this.exchanges.get(wanted.name);
+    if (current) return checkEquivalent(wanted, current.declared);
+    checkNew(wanted);
+    this.exchanges.set(wanted.name, new Exchange(wanted));
+  }
+
+  private declareQueue(wanted: QueueDeclaration, connection: object): void {
+    if (!this.queues.has(wanted.name)) {
+      checkNew(wanted);
+      const Type = wanted.arguments['x-queue-type'] === 'stream' ? Stream : WorkQueue;
+      this.queues.set(wanted.name, new Type(wanted, wanted.exclusive ? connection : undefined, this));
+    }
+    const queue = this.queue(wanted.name, connection);
+    if (queue.declared.exclusive !== wanted.exclusive) throw locked(wanted.name);
+    checkEquivalent(wanted, queue.declared);
+    queue.touch();
+  }
+
+  private bind(binding: BindingDeclaration, connection: object): void {
+    if (binding.source === '')
+      throw new ChannelError('ACCESS_REFUSED', 'operation not permitted on the default exchange');
+    const source = this.exchange(binding.source);
+    this.find(binding.destination, connection);
+    source.bind(binding);
+  }
+
+  private unbind(destination: Target): void {
+    for (const [name, exchange] of this.exchanges) {
+      if (!exchange.unbind(destination) || !exchange.declared.autoDelete) continue;
+      this.exchanges.delete(name);
+      this.unbind(exchange.declared);
+    }
+  }
+
+  private find({ kind, name }: Target, connection: object): Exchange | Queue {
+    return kind === 'queue' ? this.queue(name, connection) : this.exchange(name);
+  }
+
+  private exchange(name: string): Exchange {
+    const exchange = this.exchanges.get(name);
+    if (name.startsWith(OF_THE_BROKER)) throw notModelled(`the exchange ${quote(name)}`);
+    if (!exchange) throw notFound('exchange', name);
+    return exchange;
+  }
+}
+
+function notFound(kind: string, name: string): ChannelError {
+  return new ChannelError('NOT_FOUND', `no ${inVhost(kind, name)}`);
+}
+
+function locked(queue: string): ChannelError {
+  return new ChannelError(
+    'RESOURCE_LOCKED',
+    `cannot obtain exclusive access to locked ${inVhost('queue', queue)}`,
+  );
+}
