@@ -17,6 +17,8 @@ export interface SharedOptions {
 interface Needs {
   /** Nothing will dial, so the connection and its variables may be missing. */
   readonly offline?: boolean;
+  /** The command stands in for the apps, so the top-level `declare: false` does not hold for it. */
+  readonly declaring?: boolean;
   /** `--url` is enough where there is no `rabbit.yaml`. */
   readonly fileOptional?: boolean;
 }
@@ -34,13 +36,13 @@ export class Invocation<Options extends object = object> {
   }
 
   /** The plan that the module would compile from the same file. Throws `INVALID_CONFIG`. */
-  plan({ offline = false, fileOptional = false }: Needs = {}): Plan {
+  plan({ offline = false, declaring = false, fileOptional = false }: Needs = {}): Plan {
     const { file, url } = this.options;
     const withoutFile = fileOptional && file === undefined && url !== undefined && !existsSync(DEFAULT_FILE);
     const { settings } = Configuration.load(
       {
         file: withoutFile ? undefined : this.file,
-        config: url === undefined ? undefined : { connection: { url } },
+        config: { ...(url !== undefined && { connection: { url } }), ...(declaring && { declare: true }) },
       },
       { connectionOptional: offline },
     );

@@ -11,11 +11,6 @@ export function styled(style: Style, text: string): Text {
   return { style, text };
 }
 
-export interface ProgressBar {
-  update(done: number, total: number): void;
-  stop(): void;
-}
-
 /** Results go to standard output, and all else to standard error. Every character written is harmless. */
 export class Terminal {
   constructor(private readonly wantsJson: boolean) {}
@@ -34,6 +29,18 @@ export class Terminal {
   json(result: unknown): void {
     if (!this.wantsJson) return;
     process.stdout.write(`${JSON.stringify(result, undefined, 2).split('\n').map(harmless).join('\n')}\n`);
+  }
+
+  /** As `json`, for an array that is too long to hold: `fill` gives its items one by one. */
+  async jsonArray<T>(fill: (add: (item: () => unknown) => void) => Promise<T>): Promise<T> {
+    if (!this.wantsJson) return fill(() => {});
+    let isEmpty = true;
+    const result = await fill((item) => {
+      process.stdout.write(`${isEmpty ? '[' : ','}\n  ${harmless(JSON.stringify(item()))}`);
+      isEmpty = false;
+    });
+    process.stdout.write(isEmpty ? '[]\n' : '\n]\n');
+    return result;
   }
 
   /** A line that is no part of the result. */
@@ -61,20 +68,21 @@ export class Terminal {
     return /^y(es)?$/i.test(answer.trim());
   }
 
-  /** A bar that shows from its first update, and only on a terminal. */
-  progress(label: string): ProgressBar {
-    const format = `${label} {bar} {value}/{total}`;
+  /** Runs `work` under a bar, which shows from its first update and only on a terminal. */
+  async withProgress<T>(label: string, work: (update: (done: number, total: number) => void) => Promise<T>): Promise<T> {
+    const format = `${label} {bar} {percentage}% of {total}`;
     const bar = new SingleBar({ format, stream: process.stderr, clearOnComplete: true, linewrap: true });
     let isStarted = false;
-    return {
-      update(done: number, total: number): void {
+    try {
+      return await work((done, total) => {
         if (!isStarted) bar.start(total, done);
         isStarted = true;
         bar.setTotal(total);
         bar.update(done);
-      },
-      stop: (): void => bar.stop(),
-    };
+      });
+    } finally {
+      bar.stop();
+    }
   }
 }
 

@@ -19,9 +19,13 @@ export class Links {
   readonly queues: ReadonlyMap<string, QueueSettings>;
   readonly bindings: readonly Binding[];
   private readonly bySource = new Map<string, Binding[]>();
+  /** By source and routing key. The key is empty for a binding that can match several. */
+  private readonly byKey = new Map<string, Binding[]>();
   private readonly parkingQueues: ReadonlySet<string>;
+  private readonly declares: boolean;
 
-  constructor({ exchanges, queues }: Settings) {
+  constructor({ exchanges, queues, declare }: Settings) {
+    this.declares = declare;
     this.exchanges = new Map(exchanges.map((exchange) => [exchange.name, exchange]));
     this.queues = new Map(queues.map((queue) => [queue.name, queue]));
     this.parkingQueues = new Set(queues.flatMap(({ parkIn, perInstance }) => (perInstance ? [] : parkIn)));
@@ -30,14 +34,26 @@ export class Links {
       ...queues.flatMap((queue) => bindingsOf('queue', queue)),
     ];
     for (const binding of this.bindings) {
-      const siblings = this.bySource.get(binding.exchange);
-      if (siblings) siblings.push(binding);
-      else this.bySource.set(binding.exchange, [binding]);
+      const { exchange, routingKey } = binding;
+      const isExact = /^(topic|direct)$/.test(this.typeOf(exchange) ?? '') && !/[*#]/.test(routingKey);
+      append(this.bySource, exchange, binding);
+      append(this.byKey, JSON.stringify([exchange, isExact ? routingKey : '']), binding);
     }
   }
 
   bindingsFrom(exchange: string): readonly Binding[] {
     return this.bySource.get(exchange) ?? [];
+  }
+
+  /** Those of an exchange's bindings that can match this key, found without a look at the others. */
+  candidates(exchange: string, routingKey: string): Binding[] {
+    return [...new Set([routingKey, ''])].flatMap((key) => this.byKey.get(JSON.stringify([exchange, key])) ?? []);
+  }
+
+  /** Whether an exchange belongs to the broker or to another service, which may have bound more to it. */
+  isForeign(exchange: string): boolean {
+    const listed = this.exchanges.get(exchange);
+    return !listed || (this.declares && !listed.declare);
   }
 
   /** Undefined for an exchange that is neither listed nor built in. */
@@ -64,4 +80,10 @@ export class Links {
 
 function bindingsOf(kind: Target['kind'], { name, bindings }: ExchangeSettings | QueueSettings): Binding[] {
   return bindings.map((binding) => ({ ...binding, destination: { kind, name } }));
+}
+
+function append(groups: Map<string, Binding[]>, key: string, binding: Binding): void {
+  const group = groups.get(key);
+  if (group) group.push(binding);
+  else groups.set(key, [binding]);
 }

@@ -27,7 +27,7 @@ export interface Hop extends Target {
  * Follows a message through bindings and alternate exchanges, and on from each queue that can dead-letter it.
  * The first hop is the exchange that it was published to, and holds the tree; the list is in order of distance.
  */
-export function trace(links: Links, message: TracedMessage): [Hop, ...Hop[]] {
+export function trace(links: Links, message: TracedMessage, { deadLetters = true }: { deadLetters?: boolean } = {}): [Hop, ...Hop[]] {
   const seen = new Set<string>();
   const reach = ({ kind, name }: Target, routingKey: string, way: Way): Hop => {
     const place = JSON.stringify([kind, name, routingKey]);
@@ -41,7 +41,7 @@ export function trace(links: Links, message: TracedMessage): [Hop, ...Hop[]] {
       const queue: Target = { kind: 'queue', name: routingKey };
       return links.hasQueue(routingKey) ? [reach(queue, routingKey, { by: 'name' })] : [];
     }
-    const verdicts = links.bindingsFrom(name).map((binding) => ({
+    const verdicts = links.candidates(name, routingKey).map((binding) => ({
       binding,
       verdict: accepts(links, binding, routingKey, message.headers),
     }));
@@ -57,7 +57,7 @@ export function trace(links: Links, message: TracedMessage): [Hop, ...Hop[]] {
 
   const leaveQueue = ({ name, routingKey }: Hop): Hop[] => {
     const queue = links.queues.get(name);
-    const route = queue && links.deadLetterRoute(queue);
+    const route = deadLetters && queue && links.deadLetterRoute(queue);
     if (!route) return [];
     const exchange: Target = { kind: 'exchange', name: route.exchange };
     return [reach(exchange, route.routingKey ?? routingKey, { by: 'dead-letter' })];
@@ -76,22 +76,21 @@ export function trace(links: Links, message: TracedMessage): [Hop, ...Hop[]] {
   return hops;
 }
 
-export type Verdict = 'yes' | 'no' | 'maybe';
+type Verdict = 'yes' | 'no' | 'maybe';
 
-/** Whether a binding takes a message. Where the routing key or the headers are unknown, it may. */
-export function accepts(
+/** Whether a binding takes a message. Where the headers are unknown, it may. */
+function accepts(
   links: Links,
   binding: Binding,
-  routingKey: string | undefined,
-  headers?: TracedMessage['headers'],
+  routingKey: string,
+  headers: TracedMessage['headers'],
 ): Verdict {
   const type = links.typeOf(binding.exchange);
   if (type === 'fanout') return 'yes';
   if (type?.startsWith('x-')) return 'maybe';
   if (binding.headers) return headers ? verdictOf(matchesHeaders(binding, headers)) : 'maybe';
-  if (routingKey === undefined) return 'maybe';
   // Another service's exchange need not state its type, and a binding without a key suggests a fanout.
-  if (binding.routingKey === '' && links.exchanges.get(binding.exchange)?.declare === false) return 'maybe';
+  if (binding.routingKey === '' && links.isForeign(binding.exchange)) return 'maybe';
   if (type === 'direct') return verdictOf(binding.routingKey === routingKey);
   return verdictOf(matchesTopic(wordsOf(binding.routingKey), wordsOf(routingKey)));
 }

@@ -1,0 +1,137 @@
+import type { StandardJSONSchemaV1, StandardSchemaV1 } from '@standard-schema/spec';
+import type { BindingSettings, ExchangeSettings } from '../config/settings.js';
+import type { HandlerOutline } from '../message/contract.js';
+import type { Plan, QueuePlan } from '../topology/plan.js';
+
+/** The `info` of an AsyncAPI document. */
+export interface AsyncApiInfo {
+  /** `RabbitMQ topology` by default. */
+  readonly title?: string;
+  /** `1.0.0` by default. */
+  readonly version?: string;
+  readonly description?: string;
+}
+
+type Json = Record<string, unknown>;
+
+interface Channel extends Json {
+  readonly messages: Json;
+}
+
+const AMQP_BINDING = { bindingVersion: '0.3.0' };
+
+/** An AsyncAPI 3 document: a channel for each exchange and queue, and an operation for each handler. */
+export function asyncApiOf(plan: Plan, handlers: readonly HandlerOutline[], info: AsyncApiInfo): Json {
+  const idOf = uniqueIds();
+  const channels: Record<string, Channel> = {};
+  const operations: Json = {};
+  const schemas: Json = {};
+
+  const addChannel = (label: string, channel: Json): string => {
+    const id = idOf(label);
+    channels[id] = { ...channel, messages: {} };
+    return id;
+  };
+  const addMessage = (channel: string, label: string, contentType?: string, schema?: StandardSchemaV1): Json => {
+    const id = idOf(label);
+    const payload = jsonSchemaOf(schema, `#/components/schemas/${id}`);
+    if (payload) schemas[id] = payload;
+    channels[channel]!.messages[id] = {
+      ...(contentType && { contentType }),
+      ...(payload && { payload: { $ref: `#/components/schemas/${id}` } }),
+    };
+    return {
+      channel: { $ref: `#/channels/${channel}` },
+      messages: [{ $ref: `#/channels/${channel}/messages/${id}` }],
+    };
+  };
+
+  for (const exchange of plan.exchanges.values()) addChannel(`exchange.${exchange.key}`, exchangeChannel(exchange));
+  const queues = new Map(
+    Array.from(plan.queues, ([key, queue]) => [key, addChannel(`queue.${key}`, queueChannel(plan, queue))]),
+  );
+  let replies: string | undefined;
+  for (const { name, queue, routingKeys, answers, payload, reply } of handlers) {
+    const { contentType } = plan.queues.get(queue)!.consume;
+    const answer = (): Json => ({
+      address: { location: '$message.header#/replyTo' },
+      ...addMessage((replies ??= addChannel('replies', { address: null })), `${name}.reply`, contentType, reply),
+    });
+    operations[idOf(name)] = {
+      action: 'receive',
+      title: name,
+      ...addMessage(queues.get(queue)!, `${name}.message`, contentType, payload),
+      ...(answers && { reply: answer() }),
+      'x-routing-keys': routingKeys,
+    };
+  }
+
+  const { title = 'RabbitMQ topology', version = '1.0.0', description } = info;
+  return {
+    asyncapi: '3.0.0',
+    info: { title, version, ...(description !== undefined && { description }) },
+    channels,
+    operations,
+    components: { schemas },
+  };
+}
+
+function exchangeChannel(exchange: ExchangeSettings): Json {
+  const { name, type, durable, autoDelete, alternateExchange, bindings } = exchange;
+  // The AMQP binding knows no plugin's type.
+  const described = { name, ...(!type.startsWith('x-') && { type }), durable, autoDelete };
+  return {
+    address: addressOf(name),
+    bindings: { amqp: { is: 'routingKey', exchange: described, ...AMQP_BINDING } },
+    ...boundTo(bindings),
+    ...(alternateExchange !== undefined && { 'x-alternate-exchange': alternateExchange }),
+  };
+}
+
+function queueChannel({ links, settings }: Plan, queue: QueuePlan): Json {
+  const { key, type, durable, exclusive, autoDelete, bindings, perInstance } = queue;
+  // Without the id of this one running app.
+  const { name } = perInstance ? settings.queues.find((listed) => listed.key === key)! : queue;
+  const deadLetter = links.deadLetterRoute(queue);
+  return {
+    address: perInstance ? null : addressOf(name),
+    bindings: { amqp: { is: 'queue', queue: { name, durable, exclusive, autoDelete }, ...AMQP_BINDING } },
+    'x-queue-type': type,
+    ...boundTo(bindings),
+    ...(deadLetter && { 'x-dead-letter': deadLetter }),
+  };
+}
+
+/** Headers as pairs, since a parser would follow one named `$ref`. */
+function boundTo(bindings: readonly BindingSettings[]): Json {
+  const listed = bindings.map(({ exchange, routingKey, headers, match }) =>
+    headers ? { exchange, match, headers: Object.entries(headers) } : { exchange, routingKey },
+  );
+  return listed.length > 0 ? { 'x-bound-to': listed } : {};
+}
+
+/** In an address, braces would mark a parameter, and `?` or `#` is not allowed. */
+function addressOf(name: string): string | null {
+  return /[{}?#]/.test(name) ? null : name;
+}
+
+/** Ids that need no escaping in a reference. */
+function uniqueIds(): (label: string) => string {
+  const uses = new Map<string, number>();
+  return (label): string => {
+    const id = label.replace(/[^a-z\d.-]/gi, '-');
+    const count = (uses.get(id) ?? 0) + 1;
+    uses.set(id, count);
+    return count === 1 ? id : `${id}_${count}`;
+  };
+}
+
+/** What is on the wire is the schema's input. Undefined where its library cannot say that in JSON Schema. */
+function jsonSchemaOf(schema: StandardSchemaV1 | undefined, location: string): Json | undefined {
+  const converter = (schema as Partial<StandardJSONSchemaV1> | undefined)?.['~standard']?.jsonSchema;
+  const converted = converter?.input({ target: 'draft-07', libraryOptions: { unrepresentable: 'any' } });
+  // A reference to a part of itself now starts from the root of the document.
+  const move = (key: string, value: unknown): unknown =>
+    key === '$ref' && typeof value === 'string' ? value.replace(/^#/, location) : value;
+  return converted && (JSON.parse(JSON.stringify({ ...converted, $schema: undefined }, move)) as Json);
+}

@@ -1,0 +1,76 @@
+import type { Settings } from '../config/settings.js';
+import { RabbitError } from '../message/errors.js';
+import { quote } from '../message/message.js';
+import { ignore, sharedAbort, sleep, unlessAborted, withDeadline } from '../message/waiting.js';
+import type { Topology } from '../topology/declaration.js';
+import type { Bounded } from '../transport/maintenance.js';
+import type { ConsumeRequest, Parcel, QueueCounts, Subscription, Transport } from '../transport/transport.js';
+
+/** A transport's calls, each under its deadline. Once `stop` fires, they all reject with its reason. */
+export class BrokerCalls {
+  constructor(
+    private readonly transport: Transport,
+    readonly settings: Settings,
+    private readonly stop: AbortSignal = sharedAbort().signal,
+  ) {}
+
+  readonly bounded: Bounded = async (operation, work) => {
+    this.stop.throwIfAborted();
+    const { clock } = this.transport;
+    return withDeadline(
+      clock,
+      this.patience,
+      () => this.late(operation),
+      (deadline) => unlessAborted(work(AbortSignal.any([deadline, this.stop])), this.stop),
+    );
+  };
+
+  /** How long the broker may keep us waiting. */
+  get patience(): number {
+    return this.settings.connection.connectTimeout;
+  }
+
+  late(operation: string): RabbitError {
+    return new RabbitError(
+      'CONNECTION_FAILED',
+      `The broker did not answer within connection.connectTimeout (${this.patience} ms) when asked to ` +
+        `${operation}. Check the connection, and try again.`,
+    );
+  }
+
+  now(): number {
+    return this.transport.clock.monotonic();
+  }
+
+  /** Waits, but no longer than until `wake` fires. */
+  async pause(delay: number, wake: AbortSignal = this.stop): Promise<void> {
+    await sleep(this.transport.clock, delay, wake);
+    this.stop.throwIfAborted();
+  }
+
+  declare(topology: Topology): Promise<void> {
+    return this.bounded('declare', (signal) => this.transport.declare(topology, signal));
+  }
+
+  inspect(queue: string): Promise<QueueCounts> {
+    return this.bounded(`inspect queue ${quote(queue)}`, (signal) => this.transport.inspect(queue, signal));
+  }
+
+  purge(queue: string): Promise<number> {
+    return this.bounded(`purge queue ${quote(queue)}`, (signal) => this.transport.purge(queue, signal));
+  }
+
+  async publish(parcel: Parcel): Promise<void> {
+    this.stop.throwIfAborted();
+    await this.transport.publish(parcel, { timeout: this.settings.publish.timeout });
+  }
+
+  consume(request: ConsumeRequest): Promise<Subscription> {
+    return this.bounded(`consume queue ${quote(request.queue)}`, async (signal) => {
+      const subscription = await this.transport.consume(request, signal);
+      // One that comes too late would hold messages for ever.
+      if (signal.aborted) subscription.close().catch(ignore);
+      return subscription;
+    });
+  }
+}

@@ -1,0 +1,79 @@
+import { isPlainObject, isShortString } from '../message/header-table.js';
+import { countIn, Header } from '../message/headers.js';
+import type { MessageHeaders, MessageProperties } from '../message/message.js';
+import { originOf } from '../topology/origin.js';
+import type { Delivery } from '../transport/transport.js';
+
+/** A message in a parking queue. What it does not say of itself is undefined. */
+export interface DeadLetter {
+  readonly messageId: string | undefined;
+  /** The name on the broker of the queue where it failed. */
+  readonly queue: string | undefined;
+  /** As first delivered. */
+  readonly exchange: string;
+  readonly routingKey: string;
+  /** Why it was parked, or the broker's word: `rejected`, `expired`, `maxlen` or `delivery_limit`. */
+  readonly reason: string | undefined;
+  /** What the handler threw. */
+  readonly error: string | undefined;
+  readonly attempts: number | undefined;
+  readonly failedAt: Date | undefined;
+  readonly properties: MessageProperties;
+  /** The body, as it was published. */
+  readonly content: Buffer;
+}
+
+/** Reads a parked message. Anyone can publish to a parking queue, so each header is checked. */
+export function deadLetterOf(delivery: Delivery): DeadLetter {
+  const { content, properties } = delivery;
+  const { headers, messageId } = properties;
+  const attempts = countIn(headers, Header.attempts);
+  const death = lastDeath(headers);
+  if (!death) {
+    // Spring parks through an exchange of its own, and notes the address in the same headers.
+    const noted = originOf(
+      { exchange: '', routingKey: delivery.routingKey },
+      { ...headers, [Header.queue]: '' },
+    );
+    return {
+      messageId,
+      queue: text(headers[Header.queue]),
+      ...(Header.originalRoutingKey in headers ? noted : originOf(delivery, headers)),
+      reason: text(headers[Header.reason]),
+      error: text(headers[Header.exceptionMessage]),
+      attempts,
+      failedAt: date(text(headers[Header.failedAt])),
+      properties,
+      content,
+    };
+  }
+  const { exchange, 'routing-keys': keys, time } = death;
+  const routingKey: unknown = Array.isArray(keys) ? keys[0] : undefined;
+  const arrivedBy =
+    isShortString(exchange) && isShortString(routingKey) ? { exchange, routingKey } : delivery;
+  return {
+    messageId,
+    queue: text(death.queue),
+    ...originOf(arrivedBy, headers),
+    reason: text(death.reason),
+    error: undefined,
+    attempts,
+    failedAt: date(isPlainObject(time) ? Number(time.value) * 1000 : undefined),
+    properties,
+    content,
+  };
+}
+
+/** Parking removes `x-death`, so a message that has it was put here by the broker. The latest entry is first. */
+function lastDeath({ 'x-death': deaths }: MessageHeaders): MessageHeaders | undefined {
+  return Array.isArray(deaths) && isPlainObject(deaths[0]) ? deaths[0] : undefined;
+}
+
+function text(value: unknown): string | undefined {
+  return typeof value === 'string' ? value : undefined;
+}
+
+function date(value: string | number | undefined): Date | undefined {
+  const parsed = new Date(value ?? NaN);
+  return Number.isNaN(parsed.getTime()) ? undefined : parsed;
+}

@@ -1,0 +1,105 @@
+import { RabbitError } from '../message/errors.js';
+import type { BindingDeclaration, Target, Topology } from '../topology/declaration.js';
+import { isLadderExchange } from '../topology/delay-ladder.js';
+import { isOfMigration, migrationNames } from '../topology/migration-names.js';
+import type { Plan } from '../topology/plan.js';
+import type { Difference } from '../transport/maintenance.js';
+import { bindingIdentity, type Declared, type Inventory } from './inventory.js';
+import type { Progress } from './parking-queue.js';
+import type { Provision } from './provision.js';
+import { idOf, type Survey } from './survey.js';
+
+/** One way in which the broker differs from the file. */
+export type Drift =
+  | ({ readonly problem: 'missing' | 'extra' } & (Target | BindingDeclaration))
+  | ({ readonly problem: 'different'; readonly differences: readonly Difference[] } & Target)
+  | ({ readonly problem: 'migrating' } & Target);
+
+export interface Expectation extends Provision {
+  /** Whether the apps declare nothing, so that what is made on demand has to be there too. */
+  readonly isComplete: boolean;
+}
+
+/** Exchanges and queues that are missing or different. `uncompared` exist, but the user may not ask how. */
+export async function objectDrift(
+  survey: Survey,
+  { stated, onDemand, isComplete }: Expectation,
+  onProgress?: Progress,
+): Promise<{ drift: Drift[]; uncompared: Target[] }> {
+  const required = new Set(objectsOf(isComplete ? [...stated, ...onDemand] : stated).map(idOf));
+  const objects = new Map(objectsOf([...stated, ...onDemand]).map((object) => [idOf(object), object]));
+  const drift: Drift[] = [];
+  const uncompared: Target[] = [];
+  const compare = (wanted: Declared): Promise<Difference[]> =>
+    survey.differences(wanted).catch((error: unknown) => {
+      if (!(error instanceof RabbitError && error.code === 'ACCESS_REFUSED')) throw error;
+      uncompared.push({ kind: wanted.kind, name: wanted.name });
+      return [];
+    });
+
+  let done = 0;
+  for (const [id, object] of objects) {
+    const target: Target = { kind: object.kind, name: object.name };
+    if (!(await survey.exists(target))) {
+      if (required.has(id)) drift.push({ problem: 'missing', ...target });
+    } else if (isDeclared(object)) {
+      const differences = await compare(object);
+      if (differences.length > 0) drift.push({ problem: 'different', ...target, differences });
+    }
+    const held: Target = { kind: 'queue', name: migrationNames(target.name).held };
+    if (target.kind === 'queue' && !isLadderExchange(target.name) && (await survey.exists(held))) {
+      drift.push({ problem: 'migrating', ...target });
+    }
+    onProgress?.(++done, objects.size);
+  }
+  return { drift, uncompared };
+}
+
+/** Bindings that are missing, and those to an object of the file's own that the file does not list. */
+export function bindingDrift(inventory: Inventory, { stated, onDemand, isComplete }: Expectation): Drift[] {
+  const types = new Map(inventory.exchanges.map(({ name, type }) => [name, type]));
+  const byIdentity = (steps: Topology): Map<string, BindingDeclaration> =>
+    new Map(
+      steps
+        .filter((step) => step.kind === 'binding')
+        .map((binding) => [bindingIdentity(binding, types.get(binding.source)), binding]),
+    );
+  const wanted = byIdentity(isComplete ? [...stated, ...onDemand] : stated);
+  const found = byIdentity(inventory.bindings);
+  const owned = new Set(objectsOf(stated).filter(isDeclared).map(idOf));
+  const isExtra = ([id, { source, destination }]: [string, BindingDeclaration]): boolean =>
+    !wanted.has(id) && owned.has(idOf(destination)) && !isOfModule(source);
+  return [
+    ...[...wanted].filter(([id]) => !found.has(id)).map(([, binding]): Drift => ({ problem: 'missing', ...binding })),
+    ...[...found].filter(isExtra).map(([, binding]): Drift => ({ problem: 'extra', ...binding })),
+  ];
+}
+
+/** Exchanges and queues that neither the file, nor the module, nor the broker itself accounts for. */
+export function extraObjects({ exchanges, queues }: Inventory, { links }: Plan): Drift[] {
+  return [
+    ...exchanges.filter(({ name }) => !links.exchanges.has(name)),
+    ...queues.filter(({ name, exclusive }) => !exclusive && !links.hasQueue(name)),
+  ]
+    .filter(({ name }) => !isOfBroker(name) && !isOfModule(name))
+    .map(({ kind, name }) => ({ problem: 'extra', kind, name }));
+}
+
+export function objectsOf(topology: Topology): (Declared | Target)[] {
+  return topology.flatMap((step): (Declared | Target)[] => {
+    if (step.kind === 'check') return [step.target];
+    return step.kind === 'queue' || step.kind === 'exchange' ? [step] : [];
+  });
+}
+
+export function isOfBroker(name: string): boolean {
+  return name === '' || name.startsWith('amq.');
+}
+
+export function isOfModule(name: string): boolean {
+  return isLadderExchange(name) || isOfMigration(name);
+}
+
+function isDeclared(object: Declared | Target): object is Declared {
+  return 'arguments' in object;
+}

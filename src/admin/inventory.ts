@@ -1,0 +1,103 @@
+import { isDeepStrictEqual } from 'node:util';
+import { z } from 'zod';
+import type { Arguments } from '../config/settings.js';
+import { isPlainObject } from '../message/header-table.js';
+import type { BindingDeclaration, ExchangeDeclaration, QueueDeclaration } from '../topology/declaration.js';
+import type { Difference } from '../transport/maintenance.js';
+
+export type Declared = ExchangeDeclaration | QueueDeclaration;
+
+/** All that one vhost has, as the management API or a definitions export lists it. */
+export interface Inventory {
+  readonly exchanges: readonly ExchangeDeclaration[];
+  readonly queues: readonly QueueDeclaration[];
+  readonly bindings: readonly BindingDeclaration[];
+}
+
+/** RabbitMQ writes an empty table as `[]` in places, and reads a missing one as empty. */
+export const table: z.ZodType<Arguments> = z.preprocess(
+  (value) => (value == null || isDeepStrictEqual(value, []) ? {} : value),
+  z.custom<Arguments>(isPlainObject, 'expected an object'),
+);
+
+/** RabbitMQ also reads `"true"` and `"false"`. */
+const flag = (otherwise: boolean): z.ZodType<boolean> =>
+  z.union([z.boolean(), z.stringbool()], 'expected true or false').nullish().transform((value) => value ?? otherwise);
+
+const common = { name: z.string(), durable: flag(true), auto_delete: flag(false), arguments: table };
+
+export const exchangeRecord: z.ZodType<ExchangeDeclaration> = z
+  .object({ ...common, type: z.string(), internal: flag(false) })
+  .transform(({ auto_delete: autoDelete, ...rest }) => ({ kind: 'exchange' as const, autoDelete, ...rest }));
+
+export const queueRecord: z.ZodType<QueueDeclaration> = z
+  .object({ ...common, type: z.string().nullish(), exclusive: flag(false) })
+  .transform(({ auto_delete: autoDelete, type, arguments: args, ...rest }) => ({
+    kind: 'queue' as const,
+    autoDelete,
+    ...rest,
+    arguments: { ...args, 'x-queue-type': queueType(type, args['x-queue-type']) },
+  }));
+
+export const bindingRecord: z.ZodType<BindingDeclaration> = z
+  .object({
+    source: z.string(),
+    destination: z.string(),
+    destination_type: z.enum(['queue', 'exchange']),
+    routing_key: z.string().nullish(),
+    arguments: table,
+  })
+  .transform((record) => ({
+    kind: 'binding' as const,
+    source: record.source,
+    destination: { kind: record.destination_type, name: record.destination },
+    routingKey: record.routing_key ?? '',
+    arguments: record.arguments,
+  }));
+
+/** Some versions state the type as the name of an Erlang module, and some write `undefined` into the argument. */
+function queueType(...statements: unknown[]): unknown {
+  const stated = statements.find((type) => type != null && type !== 'undefined') ?? 'classic';
+  return typeof stated === 'string' ? stated.replace(/^rabbit_(\w+)_queue$/, '$1') : stated;
+}
+
+/** Unlike the broker's own comparison, this one covers every argument. */
+export function compare(wanted: Declared, found: Declared): Difference[] {
+  const [ours, theirs] = [settingsOf(wanted), settingsOf(found)];
+  return [...new Set([...ours.keys(), ...theirs.keys()])]
+    .map((setting) => ({ setting, wanted: ours.get(setting), found: theirs.get(setting) }))
+    .filter((difference) => !isDeepStrictEqual(difference.wanted, difference.found));
+}
+
+function settingsOf(declared: Declared): Map<string, unknown> {
+  const own =
+    declared.kind === 'queue' ? { exclusive: declared.exclusive } : { type: declared.type, internal: declared.internal };
+  const flags = { durable: declared.durable, auto_delete: declared.autoDelete };
+  return new Map([...Object.entries(declared.arguments), ...Object.entries({ ...own, ...flags })]);
+}
+
+/** The same for two bindings that route the same messages from an exchange of this type. */
+export function bindingIdentity(binding: BindingDeclaration, type: string | undefined): string {
+  const { source, destination, routingKey, arguments: args } = binding;
+  const criteria = (): unknown => {
+    if (type === 'fanout') return [];
+    if (type === 'topic' || type === 'direct') return routingKey;
+    if (type !== 'headers') return [routingKey, sorted(args)];
+    const { match, headers } = headerCriteria(args);
+    return [match, sorted(headers)];
+  };
+  return JSON.stringify([source, destination.kind, destination.name, criteria()]);
+}
+
+/** What a headers exchange compares. It skips names that start with `x-`, unless `x-match` says otherwise. */
+export function headerCriteria({ 'x-match': mode, ...all }: Arguments): { match: 'all' | 'any'; headers: Arguments } {
+  const counts = (name: string): boolean => String(mode).endsWith('-with-x') || !name.startsWith('x-');
+  return {
+    match: String(mode).startsWith('any') ? 'any' : 'all',
+    headers: Object.fromEntries(Object.entries(all).filter(([name]) => counts(name))),
+  };
+}
+
+function sorted(args: Arguments): unknown[] {
+  return Object.entries(args).toSorted(([a], [b]) => (a < b ? -1 : 1));
+}

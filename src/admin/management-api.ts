@@ -1,0 +1,137 @@
+import { z } from 'zod';
+import type { Arguments, ConnectionSettings } from '../config/settings.js';
+import { messageOf, RabbitError } from '../message/errors.js';
+import { quote } from '../message/message.js';
+import type { Target } from '../topology/declaration.js';
+import { bindingRecord, exchangeRecord, type Inventory, queueRecord, table } from './inventory.js';
+
+/** The policies that the broker applies to one object. */
+export interface AppliedPolicy {
+  readonly target: Target;
+  readonly policies: readonly string[];
+  /** What they come to. The broker tells this of queues only. */
+  readonly definition: Arguments;
+}
+
+export interface LiveInventory extends Inventory {
+  readonly policies: readonly AppliedPolicy[];
+}
+
+const policyRecord = z.object({
+  name: z.string(),
+  policy: z.string().nullish(),
+  operator_policy: z.string().nullish(),
+  effective_policy_definition: table,
+});
+
+/** Reads one vhost through RabbitMQ's HTTP API, for which the tag `management` is enough. It changes nothing. */
+export class ManagementApi {
+  readonly #authorization: string;
+  private readonly base: URL;
+  private readonly user: string;
+  private readonly vhost: string;
+  private readonly timeout: number;
+
+  /** Without a login of its own, the URL gets that of the connection. */
+  constructor(address: string, { nodes: [node], connectTimeout }: ConnectionSettings) {
+    const url = parse(address);
+    const hasLogin = url.username !== '' || url.password !== '';
+    const [user = '', password] = hasLogin ? decodeLogin(url) : [node?.username, node?.password];
+    this.#authorization = `Basic ${Buffer.from(`${user}:${password}`).toString('base64')}`;
+    this.base = new URL(url.origin + url.pathname.replace(/(\/api)?\/*$/, '/api/'));
+    this.user = user;
+    this.vhost = node?.vhost ?? '/';
+    this.timeout = connectTimeout;
+    // However they are escaped, URLs take these for "here" and "one level up".
+    if (/^\.\.?$/.test(this.vhost)) throw invalid(`cannot address the vhost ${quote(this.vhost)}`);
+  }
+
+  async inventory(): Promise<LiveInventory> {
+    const [exchanges, queues, bindings] = await Promise.all([
+      this.list('exchanges'),
+      this.list('queues'),
+      this.list('bindings'),
+    ]);
+    return {
+      exchanges: this.read(exchangeRecord, exchanges),
+      queues: this.read(queueRecord, queues),
+      // Every queue is listed as bound to the default exchange.
+      bindings: this.read(bindingRecord, bindings).filter(({ source }) => source !== ''),
+      policies: [...this.policiesOf('exchange', exchanges), ...this.policiesOf('queue', queues)],
+    };
+  }
+
+  private policiesOf(kind: Target['kind'], records: unknown): AppliedPolicy[] {
+    return this.read(policyRecord, records)
+      .map((record) => ({
+        target: { kind, name: record.name },
+        policies: [record.policy, record.operator_policy].flatMap((name) => name || []),
+        definition: record.effective_policy_definition,
+      }))
+      .filter(({ policies }) => policies.length > 0);
+  }
+
+  /** Without statistics, the answer is read from the broker's metadata, and so is never stale. */
+  private async list(what: string): Promise<unknown> {
+    const url = new URL(`${what}/${encodeURIComponent(this.vhost)}?disable_stats=true`, this.base);
+    const unreachable = (error: Error): never => {
+      throw this.failure('CONNECTION_FAILED', `cannot be reached: ${messageOf(error.cause ?? error)}. Check its address`);
+    };
+    const response = await fetch(url, {
+      headers: { authorization: this.#authorization, accept: 'application/json' },
+      redirect: 'manual',
+      signal: AbortSignal.timeout(this.timeout),
+    }).catch(unreachable);
+    const body = await response.text().catch(unreachable);
+    if (!response.ok) throw this.refusal(response.status);
+    try {
+      return JSON.parse(body);
+    } catch {
+      throw this.notRabbit();
+    }
+  }
+
+  private read<T>(record: z.ZodType<T>, records: unknown): T[] {
+    const { data } = z.array(record).safeParse(records);
+    if (!data) throw this.notRabbit();
+    return data;
+  }
+
+  private refusal(status: number): RabbitError {
+    const vhost = `the vhost ${quote(this.vhost)}`;
+    if (status === 401 || status === 403) {
+      const advice = `Check the password, and that the user has the tag management and permissions in ${vhost}`;
+      return this.failure('ACCESS_REFUSED', `refused user ${quote(this.user)}. ${advice}`);
+    }
+    const advice = status === 404 ? `Check its path, and that ${vhost} exists` : 'Check its address';
+    return this.failure('CONNECTION_FAILED', `answered with status ${status}. ${advice}`);
+  }
+
+  private notRabbit(): RabbitError {
+    return this.failure('CONNECTION_FAILED', "does not answer as RabbitMQ's does. Check its address");
+  }
+
+  private failure(code: 'ACCESS_REFUSED' | 'CONNECTION_FAILED', what: string): RabbitError {
+    return new RabbitError(code, `The management API at ${this.base.href} ${what}.`);
+  }
+}
+
+/** No failure quotes the URL. */
+function parse(address: string): URL {
+  const url = /^\s*https?:\/\//i.test(address) && URL.canParse(address) ? new URL(address) : undefined;
+  // With an "@" further on, a piece of the password has become the port or the path.
+  if (url && !(url.pathname + url.search + url.hash).includes('@')) return url;
+  throw invalid('is malformed. Write http://user:password@host:15672, with the login percent-encoded');
+}
+
+function decodeLogin({ username, password }: URL): string[] {
+  try {
+    return [username, password].map(decodeURIComponent);
+  } catch {
+    throw invalid('has a "%" that starts no escape. Percent-encode the login');
+  }
+}
+
+function invalid(what: string): RabbitError {
+  return new RabbitError('INVALID_CONFIG', `The management URL ${what}.`);
+}

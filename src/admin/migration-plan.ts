@@ -1,0 +1,193 @@
+import { RabbitError } from '../message/errors.js';
+import { quote } from '../message/message.js';
+import type { BindingDeclaration, QueueDeclaration, Topology } from '../topology/declaration.js';
+import { migrationNames } from '../topology/migration-names.js';
+import type { Plan } from '../topology/plan.js';
+import type { Difference, Maintenance } from '../transport/maintenance.js';
+import type { BrokerCalls } from './broker-calls.js';
+import { bindingIdentity, type Inventory } from './inventory.js';
+import type { ManagementApi } from './management-api.js';
+import { flatten } from './provision.js';
+import { queueName } from './queue-name.js';
+import { QueueReader } from './queue-reader.js';
+import { surveyOf } from './survey.js';
+
+export interface MigrationTools {
+  readonly calls: BrokerCalls;
+  readonly maintenance: Maintenance;
+  /** Without it, the file is taken to list every binding. */
+  readonly management?: ManagementApi;
+}
+
+/** What is left to do for one queue. It is read from the broker alone, so a run can start where another died. */
+export interface MigrationPlan {
+  readonly queue: QueueDeclaration;
+  /** Empty once the old queue is gone. */
+  readonly differences: readonly Difference[];
+  readonly isResumed: boolean;
+  /** In the queue and its holding queue. */
+  readonly messages: number;
+  /** What the new queue and its bindings need. */
+  readonly prerequisites: Topology;
+  readonly bindings: readonly BindingDeclaration[];
+  /** Those of `bindings` that only the broker knew. */
+  readonly unlisted: readonly BindingDeclaration[];
+}
+
+/** The queue with this key or name, after its parking queue, whose type follows it. */
+export function queuesToMigrate(plan: Plan, keyOrName: string): QueueDeclaration[] {
+  const name = queueName(plan, keyOrName);
+  const all = [...plan.topology, ...[...plan.queues.values()].flatMap(({ parking }) => parking)];
+  const find = (wanted: string | undefined): QueueDeclaration | undefined =>
+    all.filter((step) => step.kind === 'queue').find((step) => step.name === wanted);
+  const queue = find(name);
+  if (queue && !queue.exclusive) {
+    const parking = find(plan.links.queues.get(name)?.parkIn);
+    return parking && !parking.exclusive ? [parking, queue] : [queue];
+  }
+  const why = queue
+    ? 'is exclusive, so it is made anew whenever its app connects. Restart the app'
+    : plan.links.hasQueue(name)
+      ? 'has declare: false, so the file does not say what it should be. Migrate it with the file of its owner'
+      : 'is not in the configuration. Give the key or the name of a queue that is';
+  throw new RabbitError('INVALID_CONFIG', `Queue ${quote(keyOrName)} ${why}.`);
+}
+
+export async function lockForMigration({ maintenance }: MigrationTools, queue: string): Promise<void> {
+  if (!(await maintenance.lock(migrationNames(queue).lock))) {
+    throw refusal(queue, 'another migration of it is running. Wait for that to end');
+  }
+}
+
+/** Undefined if there is nothing to do. Throws if it cannot be done safely. The caller holds the lock. */
+export async function planMigration(
+  tools: MigrationTools,
+  plan: Plan,
+  queue: QueueDeclaration,
+): Promise<MigrationPlan | undefined> {
+  const { calls, maintenance } = tools;
+  const names = migrationNames(queue.name);
+  const inventory = await inventoryOf(tools, queue.name);
+  const survey = inventory ? surveyOf(inventory) : maintenance;
+  const exists = await survey.exists(queue);
+  const differences = exists ? await survey.differences(queue) : [];
+  const isHolding = await survey.exists({ kind: 'queue', name: names.held });
+  const isResumed = isHolding || (await survey.exists({ kind: 'exchange', name: names.back }));
+  if (differences.length === 0 && !isResumed) return undefined;
+
+  if (differences.length > 0) checkOldQueue(queue, differences);
+  const { messages, consumers } = exists ? await calls.inspect(queue.name) : { messages: 0, consumers: 0 };
+  if (differences.length > 0) checkConsumers(queue.name, consumers);
+  const held = isHolding ? (await calls.inspect(names.held)).messages : 0;
+
+  const own = [...plan.queues.values()].find(({ name }) => name === queue.name)?.topology ?? [];
+  const listed = await listedBindings(tools, plan, queue);
+  const migration = {
+    queue,
+    differences,
+    isResumed,
+    messages: messages + held,
+    prerequisites: own.filter((step) => step.kind === 'exchange' || (step.kind === 'check' && step.target.kind === 'exchange')),
+    ...withUnlisted(listed, inventory, queue.name),
+  };
+  // The new queue is not read: it may be a stream, or auto-delete.
+  const sources = [...(differences.length > 0 ? [queue.name] : []), ...(isHolding ? [names.held] : [])];
+  await checkRoom(calls, migration, sources);
+  return migration;
+}
+
+/** A setting of the queue that is being replaced. */
+export function oldSetting({ queue, differences }: Pick<MigrationPlan, 'queue' | 'differences'>, name: string): unknown {
+  const difference = differences.find(({ setting }) => setting === name);
+  if (difference) return difference.found;
+  return name === 'auto_delete' ? queue.autoDelete : queue.arguments[name];
+}
+
+export function checkConsumers(queue: string, consumers: number): void {
+  if (consumers === 0) return;
+  throw refusal(queue, `it has ${consumers} ${consumers === 1 ? 'consumer' : 'consumers'}. Stop the apps that consume it`);
+}
+
+export function refusal(queue: string, why: string): RabbitError {
+  return new RabbitError('REFUSED', `Cannot migrate queue ${quote(queue)}: ${why}.`);
+}
+
+async function inventoryOf({ management }: MigrationTools, queue: string): Promise<Inventory | undefined> {
+  const inventory = await management?.inventory();
+  const { lock } = migrationNames(queue);
+  if (!inventory || inventory.queues.some(({ name }) => name === lock)) return inventory;
+  throw refusal(queue, 'the management URL shows another broker than the connection. Correct one of them');
+}
+
+function checkOldQueue(queue: QueueDeclaration, differences: readonly Difference[]): void {
+  const old = (name: string): unknown => oldSetting({ queue, differences }, name);
+  const obstacle =
+    (old('exclusive') === true && 'another connection holds it exclusively. Stop that app') ||
+    (old('x-queue-type') === 'stream' &&
+      'it is a stream, whose readers would lose their offsets. Change it by a policy, or give it a new name') ||
+    (old('auto_delete') === true &&
+      'it is auto-delete, so an interrupted move would delete it. Let its consumers drain it, and it goes by itself');
+  if (obstacle) throw refusal(queue.name, obstacle);
+}
+
+/** The file's bindings, and the queue's way out of the delay ladder if there is a ladder. */
+async function listedBindings({ maintenance }: MigrationTools, plan: Plan, { name }: QueueDeclaration): Promise<BindingDeclaration[]> {
+  const toQueue = (steps: Topology): BindingDeclaration[] =>
+    steps
+      .filter((step) => step.kind === 'binding')
+      .filter(({ destination }) => destination.kind === 'queue' && destination.name === name);
+  const bindings = toQueue(plan.topology);
+  for (const exit of toQueue(flatten(plan.ladder.rebind([{ kind: 'queue', name }])))) {
+    if (await maintenance.exists({ kind: 'exchange', name: exit.source })) bindings.push(exit);
+  }
+  return bindings;
+}
+
+function withUnlisted(
+  listed: readonly BindingDeclaration[],
+  inventory: Inventory | undefined,
+  name: string,
+): Pick<MigrationPlan, 'bindings' | 'unlisted'> {
+  const { held, out, back } = migrationNames(name);
+  const found = (inventory?.bindings ?? [])
+    .filter(({ destination }) => destination.kind === 'queue' && [name, held].includes(destination.name))
+    .filter(({ source }) => source !== out && source !== back)
+    .map((binding): BindingDeclaration => ({ ...binding, destination: { kind: 'queue', name } }));
+  const unlisted = new Map(found.map((binding) => [bindingIdentity(binding, undefined), binding]));
+  for (const binding of listed) unlisted.delete(bindingIdentity(binding, undefined));
+  return { bindings: [...listed, ...unlisted.values()], unlisted: [...unlisted.values()] };
+}
+
+/** At a length limit, the new queue would drop messages or refuse them. */
+async function checkRoom(calls: BrokerCalls, migration: MigrationPlan, sources: readonly string[]): Promise<void> {
+  const { queue, differences, messages } = migration;
+  const { 'x-max-length': maxLength, 'x-max-length-bytes': maxBytes, 'x-overflow': overflow } = queue.arguments;
+  // A queue that only refuses can take the rest while its consumers make room.
+  if (differences.length === 0 && overflow === 'reject-publish') return;
+  const advice = 'Let consumers drain it first, or raise the limit';
+  if (typeof maxLength === 'number' && messages > maxLength) {
+    throw refusal(queue.name, `it has ${messages} messages, and maxLength is ${maxLength}. ${advice}`);
+  }
+  if (typeof maxBytes !== 'number') return;
+  let bytes = 0;
+  for (const source of sources) bytes += await weigh(calls, source);
+  if (bytes > maxBytes) {
+    throw refusal(queue.name, `it has ${bytes} bytes, and maxLengthBytes is ${maxBytes}. ${advice}`);
+  }
+}
+
+async function weigh(calls: BrokerCalls, queue: string): Promise<number> {
+  const reader = new QueueReader(calls, queue);
+  let bytes = 0;
+  try {
+    for (let left = (await calls.inspect(queue)).messages; left > 0; ) {
+      const page = await reader.nextPage();
+      if (page.length === 0) break;
+      for (const { content } of page) bytes += content.length;
+      left -= page.length;
+    }
+  } finally {
+    await reader.close();
+  }
+  return bytes;
+}

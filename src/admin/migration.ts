@@ -1,0 +1,134 @@
+import { RabbitError } from '../message/errors.js';
+import { quote } from '../message/message.js';
+import {
+  type BindingDeclaration,
+  durableQueue,
+  NO_DELIVERY_LIMIT,
+  type QueueDeclaration,
+  type Topology,
+} from '../topology/declaration.js';
+import { type MigrationNames, migrationNames } from '../topology/migration-names.js';
+import { checkConsumers, type MigrationPlan, type MigrationTools, oldSetting, refusal } from './migration-plan.js';
+import { Mover } from './mover.js';
+import type { Progress } from './parking-queue.js';
+
+export interface MigrationOptions {
+  /** Deletes the old queue even while something sends straight to it. */
+  readonly despiteSends: boolean;
+  readonly onProgress: Record<'out' | 'back', Progress>;
+}
+
+/**
+ * The broker confirms, and drops, what reaches a queue in the moment of its deletion. So a queue is deleted
+ * only when, without its bindings, nothing has reached it for this long.
+ */
+const QUIET = 1000;
+
+/** Nobody sends to the holding queue by name. It only waits for what was routed before it was unbound. */
+const QUIET_WHILE_HOLDING = 250;
+
+const WAIT_FOR_QUIET = 5000;
+
+/**
+ * Replaces a queue and keeps its messages. At every moment each message is in one of two durable queues, and
+ * each binding leads to one of them. Every step can be taken twice.
+ */
+export class Migration {
+  private readonly names: MigrationNames;
+
+  constructor(
+    private readonly tools: MigrationTools,
+    private readonly plan: MigrationPlan,
+    private readonly options: MigrationOptions,
+  ) {
+    this.names = migrationNames(plan.queue.name);
+  }
+
+  /** Resolves to the number of messages that it put into the new queue. */
+  async run(): Promise<number> {
+    const { calls, maintenance } = this.tools;
+    const { queue, differences, prerequisites } = this.plan;
+    const { held, out, back } = this.names;
+    await calls.declare(prerequisites);
+    if (differences.length > 0) await this.tryNewSettings();
+    if (!(await maintenance.exists({ kind: 'queue', name: held }))) await calls.declare([this.holdingQueue()]);
+
+    if (differences.length > 0) {
+      await calls.declare(fanout(out, held));
+      await this.replace(queue.name, held, 'out');
+    }
+    await maintenance.deleteExchange(out);
+    await calls.declare([queue, ...fanout(back, queue.name)]);
+    const moved = await this.replace(held, queue.name, 'back');
+    await maintenance.deleteExchange(back);
+    return moved;
+  }
+
+  /** Gives the messages and bindings of one queue to another, and deletes it. */
+  private async replace(from: string, to: string, way: 'out' | 'back'): Promise<number> {
+    const { calls, maintenance } = this.tools;
+    const mover = new Mover(calls, from, this.names[way]);
+    try {
+      // Messages first: once it is bound, new ones would get ahead of them.
+      await mover.catchUp(this.options.onProgress[way]);
+      for (const binding of this.plan.bindings) {
+        await calls.declare([leadingTo(to, binding)]);
+        await maintenance.unbind(leadingTo(from, binding));
+      }
+      await this.waitForQuiet(mover, way === 'out' ? QUIET : QUIET_WHILE_HOLDING);
+      checkConsumers(from, (await calls.inspect(from)).consumers - 1);
+      // A quorum queue cannot be deleted "if empty". With the mover still on it, a latecomer is moved too.
+      const dropped = await maintenance.deleteQueue(from);
+      await mover.finish();
+      if (dropped === 0) return mover.moved;
+      throw new RabbitError('REFUSED', `${dropped} messages reached ${quote(from)} as it was deleted, and are lost.`);
+    } finally {
+      await mover.close();
+    }
+  }
+
+  private async waitForQuiet(mover: Mover, quiet: number): Promise<void> {
+    const { despiteSends } = this.options;
+    if ((await mover.waitForQuiet(quiet, despiteSends ? quiet : WAIT_FOR_QUIET)) || despiteSends) return;
+    throw refusal(
+      this.plan.queue.name,
+      'messages keep reaching it by its name, or by a binding that is not known here, and the broker would drop ' +
+        'those that arrive as it is deleted. Pause their sender, or accept that with --despite-sends',
+    );
+  }
+
+  /** The broker must not first refuse them when the old queue is gone. */
+  private async tryNewSettings(): Promise<void> {
+    const { calls, maintenance } = this.tools;
+    const { trial } = this.names;
+    await maintenance.deleteQueue(trial);
+    await calls.declare([{ ...this.plan.queue, name: trial }]);
+    await maintenance.deleteQueue(trial);
+  }
+
+  private holdingQueue(): QueueDeclaration {
+    const { arguments: args } = this.plan.queue;
+    const types = [args['x-queue-type'], oldSetting(this.plan, 'x-queue-type')];
+    const isReplicated = types.some((type) => type !== 'classic');
+    return durableQueue(this.names.held, {
+      'x-queue-type': isReplicated ? 'quorum' : 'classic',
+      ...(isReplicated && NO_DELIVERY_LIMIT),
+      // Under a policy's length limit, it then refuses messages instead of dropping them.
+      'x-overflow': 'reject-publish',
+      // A message with an expiration of its own can expire here, and goes where it would have gone.
+      'x-dead-letter-exchange': args['x-dead-letter-exchange'],
+      'x-dead-letter-routing-key': args['x-dead-letter-routing-key'],
+    });
+  }
+}
+
+function fanout(name: string, queue: string): Topology {
+  return [
+    { kind: 'exchange', name, type: 'fanout', durable: true, autoDelete: false, internal: false, arguments: {} },
+    { kind: 'binding', source: name, destination: { kind: 'queue', name: queue }, routingKey: '', arguments: {} },
+  ];
+}
+
+function leadingTo(queue: string, binding: BindingDeclaration): BindingDeclaration {
+  return { ...binding, destination: { kind: 'queue', name: queue } };
+}

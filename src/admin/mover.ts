@@ -1,0 +1,126 @@
+import { fitHeaders } from '../message/copy.js';
+import { RabbitError } from '../message/errors.js';
+import { Header } from '../message/headers.js';
+import { quote } from '../message/message.js';
+import { exchangeBeforeMigration } from '../topology/origin.js';
+import type { Delivery, Parcel, Subscription } from '../transport/transport.js';
+import type { BrokerCalls } from './broker-calls.js';
+import type { Progress } from './parking-queue.js';
+
+/** Bounds the memory that a move takes, and the messages that a killed one duplicates. */
+const WINDOW = 256;
+
+const POLL = 20;
+
+/** With none ready and none delivered for this long, the rest have expired or gone to someone else. */
+const LULL = 250;
+
+/** Moves a queue's messages to an exchange in order, for as long as it runs. Each is acked after its confirm. */
+export class Mover {
+  moved = 0;
+  private readonly inFlight = new Set<Promise<void>>();
+  private subscription: Subscription | undefined;
+  private lastArrival: number;
+  private failure: { readonly error: unknown } | undefined;
+  private isLost = false;
+
+  constructor(
+    private readonly calls: BrokerCalls,
+    private readonly queue: string,
+    private readonly exchange: string,
+  ) {
+    this.lastArrival = calls.now();
+  }
+
+  /** Starts, and resolves once the queue is empty for the first time. */
+  async catchUp(onProgress: Progress): Promise<void> {
+    const { messages: backlog } = await this.calls.inspect(this.queue);
+    const onDelivery = (delivery: Delivery): void => this.move(delivery);
+    this.subscription = await this.calls.consume({ queue: this.queue, prefetch: WINDOW, onDelivery });
+    void this.subscription.lost.then(() => (this.isLost = true));
+    this.lastArrival = this.calls.now();
+    await this.until((ready) => {
+      const received = this.moved + this.inFlight.size;
+      onProgress(this.moved, received + ready);
+      return ready === 0 && (received >= backlog || this.quietFor() > LULL);
+    });
+    await this.flush();
+  }
+
+  /** Resolves to true once nothing has arrived for `quiet` ms, and to false if that is not so within `patience`. */
+  async waitForQuiet(quiet: number, patience: number): Promise<boolean> {
+    const startedAt = this.calls.now();
+    const waited = (): number => this.calls.now() - startedAt;
+    const isQuiet = (): boolean => Math.min(this.quietFor(), waited()) >= quiet && this.inFlight.size === 0;
+    let wasQuiet = false;
+    await this.until((ready) => ready === 0 && ((wasQuiet = isQuiet()) || waited() > patience));
+    return wasQuiet;
+  }
+
+  /** After its queue was deleted: moves what the broker delivered before it ended the consumer. */
+  async finish(): Promise<void> {
+    await this.calls.bounded(`end the consumer of ${quote(this.queue)}`, async () => this.subscription?.lost);
+    await this.flush();
+  }
+
+  /** Gives back what is not confirmed. Never rejects. */
+  async close(): Promise<void> {
+    await this.subscription?.cancel();
+    await Promise.all(this.inFlight);
+    await this.subscription?.close();
+  }
+
+  private async until(isDone: (ready: number) => boolean): Promise<void> {
+    for (;;) {
+      const { messages: ready } = await this.calls.inspect(this.queue);
+      if (this.failure) throw this.failure.error;
+      if (this.isLost) throw new RabbitError('REFUSED', `The broker ended the consumer of ${quote(this.queue)}.`);
+      if (isDone(ready)) return;
+      if (ready > 0 && this.inFlight.size === 0 && this.quietFor() > this.calls.patience) {
+        throw this.calls.late(`deliver from queue ${quote(this.queue)}`);
+      }
+      await this.calls.pause(ready > WINDOW ? 5 * POLL : POLL);
+    }
+  }
+
+  private async flush(): Promise<void> {
+    await Promise.all(this.inFlight);
+    if (this.failure) throw this.failure.error;
+  }
+
+  private quietFor(): number {
+    return this.calls.now() - this.lastArrival;
+  }
+
+  private move(delivery: Delivery): void {
+    this.lastArrival = this.calls.now();
+    if (this.failure) return;
+    const moving: Promise<void> = this.calls
+      .publish(this.copyOf(delivery))
+      .then(
+        () => {
+          delivery.ack();
+          this.moved++;
+        },
+        (error: unknown) => void (this.failure ??= { error }),
+      )
+      .finally(() => this.inFlight.delete(moving));
+    this.inFlight.add(moving);
+  }
+
+  private copyOf({ content, properties, exchange, routingKey }: Delivery): Parcel {
+    const { 'x-delivery-count': _, 'x-acquired-count': __, ...own } = properties.headers;
+    // The broker takes a `userId` only from that user.
+    const isOurs = this.calls.settings.connection.nodes.every(({ username }) => username === properties.userId);
+    const { headers, bytes } = fitHeaders({
+      ...own,
+      ...(properties.userId !== undefined && !isOurs && { [Header.userId]: properties.userId }),
+    });
+    headers[Header.movedFrom] = exchangeBeforeMigration(exchange, own);
+    const kept = { ...properties, headers, userId: isOurs ? properties.userId : undefined };
+    return {
+      message: { exchange: this.exchange, routingKey, mandatory: true, content, properties: kept },
+      bytes: content.length + bytes,
+    };
+  }
+}

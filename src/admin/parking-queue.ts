@@ -1,0 +1,165 @@
+import { copyForQueue } from '../message/copy.js';
+import { messageOf, RabbitError } from '../message/errors.js';
+import { quote } from '../message/message.js';
+import type { Plan } from '../topology/plan.js';
+import type { Delivery } from '../transport/transport.js';
+import type { BrokerCalls } from './broker-calls.js';
+import { type DeadLetter, deadLetterOf } from './dead-letter.js';
+import { type DeadLetterSelection, selector } from './dead-letter-selection.js';
+import { queueName } from './queue-name.js';
+import { QueueReader } from './queue-reader.js';
+
+/**
+ * What one queue has parked, and what the broker dead-lettered from it to the same place. Each call covers the
+ * messages that were there when it began, and leaves those that it does not select in their order.
+ */
+export interface DeadLetters {
+  /** Oldest first. The result holds every body, so give a `limit` where there may be many. */
+  list(selection?: DeadLetterSelection): Promise<DeadLetter[]>;
+  /**
+   * Sends them to the queue that failed, and no other, with their attempts reset. Each is removed only once its
+   * copy is confirmed. Resolves to their number.
+   */
+  replay(selection?: DeadLetterSelection): Promise<number>;
+  /** Deletes them for good. Resolves to their number. */
+  discard(selection?: DeadLetterSelection): Promise<number>;
+}
+
+export type Progress = (done: number, total: number) => void;
+
+interface Found {
+  readonly letter: DeadLetter;
+  readonly delivery: Delivery;
+}
+
+/** Replays at most this much at once, so as to leave the backlog to the app's own publishes. */
+const SHARE_OF_BACKLOG = 1 / 4;
+
+export class ParkingQueue implements DeadLetters {
+  readonly name: string;
+  /** The name on the broker of the queue that parks here. */
+  readonly source: string;
+  private readonly isShared: boolean;
+
+  constructor(
+    private readonly calls: BrokerCalls,
+    plan: Plan,
+    queue: string,
+    private readonly onProgress?: Progress,
+  ) {
+    const { links } = plan;
+    const source = queueName(plan, queue);
+    this.source = source;
+    const settings = links.queues.get(source);
+    this.name = settings?.parkIn ?? `${source}.dlq`;
+    this.isShared = [...links.queues.values()].some(
+      ({ name, parkIn }) => parkIn === this.name && name !== source,
+    );
+    const own = links.queues.get(this.name);
+    const obstacle =
+      (settings?.perInstance && 'A perInstance queue drops what fails, and parks nothing.') ||
+      (!settings &&
+        links.isParking(source) &&
+        `${quote(source)} is a parking queue. Name the queue that parks in it.`) ||
+      ((own?.autoDelete || own?.deliveryLimit !== undefined) &&
+        `Reading ${quote(this.name)} could delete its messages. Remove its autoDelete or deliveryLimit.`);
+    if (obstacle) throw new RabbitError('INVALID_CONFIG', obstacle);
+  }
+
+  async list(selection: DeadLetterSelection = {}): Promise<DeadLetter[]> {
+    const letters: DeadLetter[] = [];
+    await this.each(selection, (letter) => letters.push(letter));
+    return letters;
+  }
+
+  /** As `list`, in flat memory. Resolves to their number. */
+  each(selection: DeadLetterSelection, visit: (letter: DeadLetter) => void): Promise<number> {
+    return this.sweep(selection, (page) => page.forEach(({ letter }) => visit(letter)));
+  }
+
+  discard(selection: DeadLetterSelection = {}): Promise<number> {
+    return this.sweep(selection, (page) => page.forEach(({ delivery }) => delivery.ack()));
+  }
+
+  async replay(selection: DeadLetterSelection = {}): Promise<number> {
+    let replayed = 0;
+    const resend = async ({ letter, delivery }: Found): Promise<void> => {
+      await this.calls.publish(copyForQueue(this.source, letter, { ...letter, queue: this.source }, {}));
+      delivery.ack();
+      replayed++;
+    };
+    try {
+      return await this.sweep(selection, async (page) => {
+        for (const batch of this.batches(page)) {
+          const results = await Promise.allSettled(batch.map(resend));
+          const failure = results.find((result) => result.status === 'rejected');
+          if (failure) throw failure.reason;
+        }
+      });
+    } catch (cause) {
+      if (!(cause instanceof RabbitError) || replayed === 0) throw cause;
+      const outcome = `Replayed ${replayed} until then; the others are still parked.`;
+      throw new RabbitError(cause.code, `${messageOf(cause)} ${outcome}`, { cause });
+    }
+  }
+
+  /** Hands the selected messages to `act`, a page at a time, and resolves to their number. */
+  private async sweep(
+    selection: DeadLetterSelection,
+    act: (page: readonly Found[]) => void | Promise<void>,
+  ): Promise<number> {
+    const selects = selector(selection);
+    const { limit = Infinity } = selection;
+    // Whatever is parked from now on comes after these, so a replay whose messages fail again still ends.
+    const { messages: total } = await this.calls.inspect(this.name);
+    const reader = new QueueReader(this.calls, this.name);
+    let seen = 0;
+    let selected = 0;
+    try {
+      for (let goOn = total > 0 && limit > 0; goOn;) {
+        const page = (await reader.nextPage()).slice(0, total - seen);
+        const found = (selected < limit ? page : [])
+          .map((delivery) => ({ delivery, letter: deadLetterOf(delivery) }))
+          .filter(({ letter }) => this.isOurs(letter) && selects(letter))
+          .slice(0, limit - selected);
+        await act(found);
+        seen += page.length;
+        selected += found.length;
+        this.onProgress?.(seen, total);
+        const last = page.at(-1);
+        goOn = last !== undefined && seen < total && (selected < limit || wasGivenBack(last));
+      }
+    } finally {
+      await reader.close();
+    }
+    return selected;
+  }
+
+  /** A message that names no queue is ours only where no other queue parks. */
+  private isOurs({ queue }: DeadLetter): boolean {
+    return queue === undefined ? !this.isShared : queue === this.source;
+  }
+
+  private *batches(page: readonly Found[]): Generator<Found[]> {
+    const { maxPending, maxPendingBytes } = this.calls.settings.publish;
+    let batch: Found[] = [];
+    let bytes = 0;
+    for (const found of page) {
+      bytes += found.letter.content.length;
+      if (batch.length >= maxPending * SHARE_OF_BACKLOG || bytes > maxPendingBytes * SHARE_OF_BACKLOG) {
+        yield batch;
+        [batch, bytes] = [[], found.letter.content.length];
+      }
+      batch.push(found);
+    }
+    yield batch;
+  }
+}
+
+/**
+ * A quorum queue puts what it gets back behind what it got back earlier. Only a reader that goes on to the end
+ * of those leaves them in their order.
+ */
+function wasGivenBack({ redelivered, properties: { headers } }: Delivery): boolean {
+  return redelivered && ('x-delivery-count' in headers || 'x-acquired-count' in headers);
+}

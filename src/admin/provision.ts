@@ -1,0 +1,89 @@
+import type { RetrySettings } from '../config/settings.js';
+import { MAX_DELAY } from '../message/duration.js';
+import type { OutgoingMessage } from '../message/message.js';
+import type { Declaration, Target, Topology, TopologyPart } from '../topology/declaration.js';
+import type { Plan, QueuePlan } from '../topology/plan.js';
+
+/** What a configuration needs on the broker, less the exclusive queues, which only their own app can make. */
+export interface Provision {
+  /** What every app declares at start-up. */
+  readonly stated: Topology;
+  /** What an app declares once it consumes, retries or delays: parking queues and the delay ladder. */
+  readonly onDemand: Topology;
+}
+
+/** Any message may have a priority, and a high one has wait queues of its own. */
+const PRIORITIES = [0, 255];
+
+/** `maxDelay` is the longest `delay` that the apps publish with, or 0 for none. */
+export function provision(plan: Plan, maxDelay = 0): Provision {
+  const queues = [...plan.queues.values()].filter(({ perInstance }) => !perInstance);
+  const exclusive = new Set([...plan.queues.values()].flatMap((queue) => (queue.exclusive ? queue.name : [])));
+  const known = new Set<string>();
+  const needed = (topology: Topology): Topology =>
+    topology.filter((step) => {
+      const id = JSON.stringify(step);
+      return !exclusive.has(queueOf(step)) && !known.has(id) && known.add(id);
+    });
+  return {
+    stated: needed(plan.topology),
+    onDemand: needed([...queues.flatMap(({ parking }) => parking), ...ladderFor(plan, queues, maxDelay)]),
+  };
+}
+
+function ladderFor(plan: Plan, queues: readonly QueuePlan[], maxDelay: number): Topology {
+  // A stream retries in place.
+  const retrying = queues.filter(({ type, consume }) => type !== 'stream' && consume.retry.delays.some(Boolean));
+  const policies = new Map(retrying.map(({ consume: { retry } }) => [JSON.stringify(retry), retry]));
+  const delays = new Set([...[...policies.values()].flatMap(retryDelays), ...roundNumbers(1, maxDelay)]);
+  const targets: Target[] = [
+    ...(maxDelay > 0 ? queues : retrying).map(({ name }): Target => ({ kind: 'queue', name })),
+    ...(maxDelay > 0 ? [...plan.exchanges.values()] : [])
+      .filter(({ internal }) => !internal)
+      .map(({ name }): Target => ({ kind: 'exchange', name })),
+  ];
+  const [someTarget] = targets;
+  const [someDelay] = delays;
+  if (!someTarget || !someDelay) return [];
+
+  const parts = new Map<string, TopologyPart>();
+  const add = (target: Target, delay: number, priority: number): void => {
+    const properties = { headers: {}, priority };
+    const message: OutgoingMessage = { exchange: '', routingKey: '', mandatory: true, content: Buffer.of(), properties };
+    for (const part of plan.ladder.route(message, target, delay).needs) parts.set(part.id, part);
+  };
+  for (const target of targets) add(target, someDelay, 0);
+  for (const delay of delays) for (const priority of PRIORITIES) add(someTarget, delay, priority);
+  return [...parts.values()].flatMap((part) => part.build()).filter(({ kind }) => kind !== 'check');
+}
+
+function retryDelays({ delays, jitter }: RetrySettings): number[] {
+  if (jitter === 0) return delays.filter(Boolean);
+  const round = (delay: number): number => Math.round(Number(delay.toPrecision(2)));
+  return delays.flatMap((delay) => {
+    const longest = round(delay * (1 + jitter));
+    const jittered = roundNumbers(round(delay * (1 - jitter)), Math.min(longest, MAX_DELAY));
+    return longest > MAX_DELAY ? [...jittered, MAX_DELAY] : jittered;
+  });
+}
+
+/** The positive numbers in a range that have at most two significant digits, as jittered delays do. */
+function roundNumbers(from: number, to: number): number[] {
+  const numbers: number[] = [];
+  for (let number = 1; number <= to; number += 10 ** Math.max(String(number).length - 2, 0)) {
+    if (number >= from) numbers.push(number);
+  }
+  return numbers;
+}
+
+/** The queue that a step is about, or else the empty name. */
+function queueOf(step: Declaration): string {
+  if (step.kind === 'optional') return '';
+  const target = step.kind === 'binding' ? step.destination : step.kind === 'check' ? step.target : step;
+  return target.kind === 'queue' ? target.name : '';
+}
+
+/** Every step, those that are optional included. */
+export function flatten(topology: Topology): Topology {
+  return topology.flatMap((step) => (step.kind === 'optional' ? flatten(step.steps) : step));
+}

@@ -1,0 +1,105 @@
+import type { Channel } from 'amqplib';
+import { quote } from '../message/message.js';
+import type {
+  BindingDeclaration,
+  ExchangeDeclaration,
+  QueueDeclaration,
+  Target,
+} from '../topology/declaration.js';
+import type { Bounded, Difference, Maintenance } from '../transport/maintenance.js';
+import { send } from './declarer.js';
+import { adopt, inequivalenceIn } from './inequivalence.js';
+import { failedCall, NOT_FOUND, type Refusal, refusalIn, RESOURCE_LOCKED } from './refusals.js';
+import type { SessionGate } from './session-gate.js';
+
+const PRECONDITION_FAILED = 406;
+
+/** Each call has a channel of its own, since the broker says no by closing it. */
+export class AmqpMaintenance implements Maintenance {
+  constructor(
+    private readonly sessions: SessionGate,
+    private readonly bounded: Bounded,
+  ) {}
+
+  async exists(target: Target): Promise<boolean> {
+    const refusal = await this.ask(
+      `find ${target.kind} ${quote(target.name)}`,
+      (channel) => send(channel, { kind: 'check', target }),
+      [NOT_FOUND, RESOURCE_LOCKED],
+    );
+    if (refusal?.code !== NOT_FOUND) return true;
+    // A queue whose node is down is "not found" too, and must not be taken for one that is gone.
+    if (refusal.text.includes(`no ${target.kind} '`)) return false;
+    throw failedCall(`find ${target.kind} ${quote(target.name)}`, {
+      code: refusal.code,
+      message: refusal.text,
+    });
+  }
+
+  /** The broker names one difference at a time, so each answer is put into the next question. */
+  async differences(declaration: ExchangeDeclaration | QueueDeclaration): Promise<Difference[]> {
+    const found: Difference[] = [];
+    for (let guess: typeof declaration | undefined = declaration; guess;) {
+      const asked: typeof declaration = guess;
+      const doing = `compare ${asked.kind} ${quote(asked.name)}`;
+      const refusal = await this.ask(doing, (channel) => send(channel, asked), [
+        PRECONDITION_FAILED,
+        RESOURCE_LOCKED,
+      ]);
+      if (!refusal) break;
+      if (refusal.code === RESOURCE_LOCKED) return [{ setting: 'exclusive', wanted: false, found: true }];
+      const difference = inequivalenceIn(refusal.text, asked);
+      if (!difference && found.length === 0)
+        throw failedCall(doing, { code: refusal.code, message: refusal.text });
+      if (!difference || found.some(({ setting }) => setting === difference.setting)) break;
+      found.push(difference);
+      guess = adopt(asked, difference);
+    }
+    return found;
+  }
+
+  async lock(name: string): Promise<boolean> {
+    const options = { exclusive: true, durable: false, arguments: { 'x-queue-type': 'classic' } };
+    const declare = (channel: Channel): Promise<unknown> => channel.assertQueue(name, options);
+    return !(await this.ask(`declare queue ${quote(name)}`, declare, [RESOURCE_LOCKED]));
+  }
+
+  async unbind({ source, destination, routingKey, arguments: args }: BindingDeclaration): Promise<void> {
+    await this.call(`unbind queue ${quote(destination.name)} from exchange ${quote(source)}`, (channel) =>
+      channel.unbindQueue(destination.name, source, routingKey, args),
+    );
+  }
+
+  async deleteQueue(name: string): Promise<number> {
+    return (await this.call(`delete queue ${quote(name)}`, (channel) => channel.deleteQueue(name)))
+      .messageCount;
+  }
+
+  async deleteExchange(name: string): Promise<void> {
+    await this.call(`delete exchange ${quote(name)}`, (channel) => channel.deleteExchange(name));
+  }
+
+  /** Resolves to a refusal with one of these codes, and to undefined when the work succeeds. */
+  private ask(
+    doing: string,
+    work: (channel: Channel) => Promise<unknown>,
+    codes: readonly number[],
+  ): Promise<Refusal | undefined> {
+    return this.call(doing, async (channel) => {
+      try {
+        return void (await work(channel));
+      } catch (failure) {
+        const refusal = refusalIn(failure);
+        if (refusal && codes.includes(refusal.code)) return refusal;
+        throw failure;
+      }
+    });
+  }
+
+  private call<T>(doing: string, work: (channel: Channel) => Promise<T>): Promise<T> {
+    const explain = (failure: unknown): Promise<never> => Promise.reject(failedCall(doing, failure));
+    return this.bounded(doing, (signal) =>
+      this.sessions.run((session) => session.withChannel(work).catch(explain), signal),
+    );
+  }
+}

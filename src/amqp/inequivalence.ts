@@ -1,0 +1,44 @@
+import type { ExchangeDeclaration, QueueDeclaration } from '../topology/declaration.js';
+import { type Difference, OTHER_VALUE } from '../transport/maintenance.js';
+
+type Declared = ExchangeDeclaration | QueueDeclaration;
+
+/** The settings that are not arguments, by the broker's name for them. */
+const FIELDS = new Map([
+  ['durable', 'durable'],
+  ['auto_delete', 'autoDelete'],
+  ['internal', 'internal'],
+  ['type', 'type'],
+]);
+
+const TYPED_VALUE = /^the value '(.*)' of type '(\w+)'$/s;
+
+/** Reads the broker's "inequivalent arg" answer to this declaration. Undefined for any other text. */
+export function inequivalenceIn(text: string, asked: Declared): Difference | undefined {
+  const [, setting] = /inequivalent arg '([^']+)'/.exec(text) ?? [];
+  if (setting === undefined) return undefined;
+  const field = FIELDS.get(setting);
+  const wanted: unknown = field ? Reflect.get(asked, field) : asked.arguments[setting];
+  if (field && typeof wanted === 'boolean') return { setting, wanted, found: !wanted };
+  const [, current = ''] = /: received .* but current is (.*)$/s.exec(text) ?? [];
+  const unstated = setting === 'x-queue-type' ? 'classic' : undefined;
+  return { setting, wanted, found: current === 'none' ? unstated : valueIn(current, wanted) };
+}
+
+/** The declaration with the broker's value for that setting, or undefined if that is not known. */
+export function adopt(asked: Declared, { setting, found }: Difference): Declared | undefined {
+  if (found === OTHER_VALUE) return undefined;
+  const field = FIELDS.get(setting);
+  return field
+    ? { ...asked, [field]: found }
+    : { ...asked, arguments: { ...asked.arguments, [setting]: found } };
+}
+
+/** The broker leaves a value's type out when it is the type of the value that it received. */
+function valueIn(current: string, wanted: unknown): unknown {
+  const [, text = /^'(.*)'$/s.exec(current)?.[1], type] = TYPED_VALUE.exec(current) ?? [];
+  if (text === undefined) return OTHER_VALUE;
+  if (type ? type === 'longstr' : typeof wanted === 'string') return text;
+  if (text === 'true' || text === 'false') return text === 'true';
+  return Number.isFinite(Number(text)) ? Number(text) : text;
+}

@@ -1,0 +1,55 @@
+import { provision } from '../../admin/provision.js';
+import { RabbitError } from '../../message/errors.js';
+import type { Declaration, Target } from '../../topology/declaration.js';
+import { Exit, type WarrenCommand } from '../command.js';
+import { type Broker, withBroker } from '../connection.js';
+import { maxDelayOption } from '../options.js';
+import { styled } from '../terminal.js';
+import { count, describe } from '../wording.js';
+
+export const apply: WarrenCommand<{ maxDelay?: number }> = {
+  usage: 'apply',
+  summary: 'Declare all that apps need to run with declare: false. It deletes nothing.',
+  options: [maxDelayOption()],
+  examples: ['warren apply', 'warren apply --max-delay 2h --url amqp://admin@rabbit.internal/shop'],
+
+  async run(invocation) {
+    const { terminal, options } = invocation;
+    const plan = invocation.plan({ declaring: true });
+    const { stated, onDemand } = provision(plan, options.maxDelay);
+    const steps = [...stated, ...onDemand];
+    const created: Target[] = [];
+    const problems: string[] = [];
+
+    try {
+      await withBroker(plan, (broker) =>
+        terminal.withProgress('Declaring', async (onProgress) => {
+          for (const [index, step] of steps.entries()) {
+            try {
+              created.push(...(await take(broker, step)));
+            } catch (error) {
+              if (!(error instanceof RabbitError && error.code === 'TOPOLOGY_MISMATCH')) throw error;
+              problems.push(error.message);
+            }
+            onProgress(index + 1, steps.length);
+          }
+        }),
+      );
+    } finally {
+      for (const target of created) terminal.line(styled('green', 'created '), describe(target));
+    }
+
+    for (const problem of problems) terminal.line(styled('red', 'failed  '), problem);
+    const outcome = problems.length > 0 ? `${count(problems.length, 'step')} failed` : 'everything is declared';
+    terminal.line(`Created ${count(created.length, 'object')}; ${outcome}.`);
+    terminal.json({ created, problems });
+    return problems.length > 0 ? Exit.finding : Exit.fine;
+  },
+};
+
+/** Resolves to the object, if this step made one. */
+async function take({ calls, maintenance }: Broker, step: Declaration): Promise<Target[]> {
+  const isNew = (step.kind === 'queue' || step.kind === 'exchange') && !(await maintenance.exists(step));
+  await calls.declare([step]);
+  return isNew ? [{ kind: step.kind, name: step.name }] : [];
+}

@@ -1,0 +1,38 @@
+import { accessSync, constants } from 'node:fs';
+import { Option } from 'commander';
+import { RabbitError } from '../../message/errors.js';
+import { Exit, type WarrenCommand } from '../command.js';
+import type { Invocation } from '../invocation.js';
+import { type Warning, warningsOf } from '../offline/warnings.js';
+import { styled } from '../terminal.js';
+
+export const check: WarrenCommand<{ strict?: boolean }> = {
+  usage: 'check',
+  summary: 'list the errors and the likely mistakes in the file, offline',
+  options: [new Option('--strict', 'exit with 1 on a warning too')],
+  examples: ['warren check', 'warren check --file config/rabbit.yaml --strict'],
+
+  run(invocation): Exit {
+    const { file, options, terminal } = invocation;
+    const { errors, warnings } = examine(invocation);
+    for (const error of errors) terminal.line(styled('red', 'error '), error);
+    for (const { code, path, message } of warnings) {
+      terminal.line(styled('yellow', 'warning '), `${path}: ${message} `, styled('dim', `[${code}]`));
+    }
+    if (errors.length + warnings.length === 0) terminal.line(styled('green', 'ok '), file);
+    terminal.json({ errors, warnings });
+    return errors.length > 0 || (options.strict && warnings.length > 0) ? Exit.finding : Exit.fine;
+  },
+};
+
+function examine(invocation: Invocation): { errors: string[]; warnings: Warning[] } {
+  // A file that cannot be read is a failure to run, not a finding.
+  accessSync(invocation.file, constants.R_OK);
+  try {
+    return { errors: [], warnings: warningsOf(invocation.plan({ offline: true }).links) };
+  } catch (error) {
+    if (!(error instanceof RabbitError)) throw error;
+    const [, ...problems] = error.message.split('\n');
+    return { errors: problems, warnings: [] };
+  }
+}

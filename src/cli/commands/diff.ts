@@ -1,0 +1,94 @@
+import { Option } from 'commander';
+import { bindingDrift, type Drift, type Expectation, extraObjects, objectDrift, objectsOf } from '../../admin/drift.js';
+import { type AppliedPolicy, ManagementApi } from '../../admin/management-api.js';
+import { provision } from '../../admin/provision.js';
+import { idOf, surveyOf } from '../../admin/survey.js';
+import { quote } from '../../message/message.js';
+import type { Plan } from '../../topology/plan.js';
+import { Exit, type WarrenCommand } from '../command.js';
+import { withBroker } from '../connection.js';
+import { managementUrlOption, maxDelayOption } from '../options.js';
+import { styled, type Terminal } from '../terminal.js';
+import { count, describe, describeDifference, withNulls } from '../wording.js';
+
+interface Options {
+  readonly managementUrl?: string;
+  readonly maxDelay?: number;
+  readonly ignoreExtra?: boolean;
+}
+
+interface Comparison {
+  readonly drift: readonly Drift[];
+  readonly policies: readonly AppliedPolicy[];
+  readonly unseen: readonly string[];
+}
+
+const BEYOND_AMQP = ['bindings', 'extra objects', 'policies', 'arguments that the broker does not compare'];
+
+export const diff: WarrenCommand<Options> = {
+  usage: 'diff',
+  summary: 'Compare the file with the broker. It changes nothing.',
+  options: [
+    managementUrlOption('to see bindings, extra objects and policies'),
+    maxDelayOption(),
+    new Option('--ignore-extra', 'allow exchanges and queues that the file does not list, as in a shared vhost'),
+  ],
+  examples: ['warren diff', 'warren diff --management-url http://rabbit.internal:15672 --ignore-extra'],
+
+  async run(invocation) {
+    const { terminal, options } = invocation;
+    const plan = invocation.plan({ declaring: true });
+    const isComplete = !invocation.plan().settings.declare || options.maxDelay !== undefined;
+    const expected = { ...provision(plan, options.maxDelay), isComplete };
+    const comparison =
+      options.managementUrl === undefined
+        ? await overAmqp(plan, expected, terminal)
+        : await overHttp(plan, expected, options.managementUrl, options.ignoreExtra);
+
+    print(comparison, terminal);
+    const drift = comparison.drift.map((found) =>
+      found.problem === 'different' ? { ...found, differences: withNulls(found.differences) } : found,
+    );
+    terminal.json({ ...comparison, drift });
+    return drift.length > 0 ? Exit.finding : Exit.fine;
+  },
+};
+
+async function overAmqp(plan: Plan, expected: Expectation, terminal: Terminal): Promise<Comparison> {
+  const { drift, uncompared } = await withBroker(plan, ({ maintenance }) =>
+    terminal.withProgress('Comparing', (onProgress) => objectDrift(maintenance, expected, onProgress)),
+  );
+  const forbidden = uncompared.map((target) => `the settings of ${describe(target)} (no configure permission)`);
+  return { drift, policies: [], unseen: [...BEYOND_AMQP, ...forbidden] };
+}
+
+async function overHttp(plan: Plan, expected: Expectation, url: string, ignoreExtra = false): Promise<Comparison> {
+  const inventory = await new ManagementApi(url, plan.settings.connection).inventory();
+  const { drift } = await objectDrift(surveyOf(inventory), expected);
+  const ours = new Set(objectsOf([...expected.stated, ...expected.onDemand]).map(idOf));
+  return {
+    drift: [...drift, ...bindingDrift(inventory, expected), ...(ignoreExtra ? [] : extraObjects(inventory, plan))],
+    policies: inventory.policies.filter(({ target }) => ours.has(idOf(target))),
+    unseen: [],
+  };
+}
+
+function print({ drift, policies, unseen }: Comparison, terminal: Terminal): void {
+  const label = (text: string): string => text.padEnd(11);
+  for (const found of drift) {
+    terminal.line(styled(found.problem === 'extra' ? 'yellow' : 'red', label(found.problem)), describe(found));
+    for (const difference of found.problem === 'different' ? found.differences : []) {
+      terminal.line(label(''), describeDifference(difference));
+    }
+  }
+  for (const { target, policies: names, definition } of policies) {
+    const effect = Object.keys(definition).length > 0 ? `: ${JSON.stringify(definition)}` : '';
+    terminal.line(styled('cyan', label('policy')), `${names.map(quote).join(' and ')} on ${describe(target)}${effect}`);
+  }
+  terminal.line(drift.length > 0 ? `${count(drift.length, 'difference')}.` : 'No differences.');
+  if (drift.some(({ problem }) => problem === 'missing')) terminal.line('"warren apply" declares what is missing.');
+  if (drift.some(({ problem, kind }) => kind === 'queue' && (problem === 'different' || problem === 'migrating'))) {
+    terminal.line('"warren migrate <queue>" changes a queue and keeps its messages, or finishes doing so.');
+  }
+  if (unseen.length > 0) terminal.line(styled('dim', `Not seen without --management-url: ${unseen.join(', ')}.`));
+}

@@ -1,0 +1,128 @@
+import { isUtf8 } from 'node:buffer';
+import { InvalidArgumentError, Option } from 'commander';
+import ms from 'ms';
+import type { DeadLetter } from '../../admin/dead-letter.js';
+import type { DeadLetterSelection } from '../../admin/dead-letter-selection.js';
+import { ParkingQueue, type Progress } from '../../admin/parking-queue.js';
+import { quote } from '../../message/message.js';
+import { type CommandGroup, Exit, type WarrenCommand } from '../command.js';
+import { withBroker } from '../connection.js';
+import type { Invocation } from '../invocation.js';
+import { yesOption } from '../options.js';
+import { styled, type Terminal } from '../terminal.js';
+import { count } from '../wording.js';
+
+const PREVIEW_BYTES = 160;
+
+const list: WarrenCommand<DeadLetterSelection> = {
+  usage: 'list <queue>',
+  summary: 'Show what a queue has parked, oldest first, and leave it as it is.',
+  options: selectionOptions(),
+  examples: ['warren dlq list orders', 'warren dlq list orders --match ECONNREFUSED --limit 10 --json'],
+
+  run: (invocation) =>
+    withParking(invocation, async (open, selection) => {
+      const { terminal } = invocation;
+      const parking = open();
+      const listed = await terminal.jsonArray((add) =>
+        parking.each(selection, (letter) => {
+          printLetter(letter, terminal);
+          add(() => toJson(letter));
+        }),
+      );
+      terminal.line(`${count(listed, 'message')} from ${quote(parking.source)} in ${quote(parking.name)}.`);
+      return Exit.fine;
+    }),
+};
+
+const replay: WarrenCommand<DeadLetterSelection> = {
+  usage: 'replay <queue>',
+  summary: 'Send parked messages back to the queue that failed, with their attempts reset.',
+  options: selectionOptions(),
+  examples: ['warren dlq replay orders', 'warren dlq replay orders --id 4f1c9a --id 77b0e2'],
+
+  run: (invocation) =>
+    withParking(invocation, async (open, selection) => {
+      const { terminal } = invocation;
+      const replayed = await terminal.withProgress('Replaying', (onProgress) => open(onProgress).replay(selection));
+      terminal.line(`Replayed ${count(replayed, 'message')} to ${quote(open().source)}.`);
+      terminal.json({ replayed });
+      return Exit.fine;
+    }),
+};
+
+const discard: WarrenCommand<DeadLetterSelection & { yes?: boolean }> = {
+  usage: 'discard <queue>',
+  summary: 'Delete parked messages for good.',
+  options: [...selectionOptions(), yesOption()],
+  examples: ['warren dlq discard orders --id 4f1c9a', 'warren dlq discard orders --match "test order" --yes'],
+
+  run: (invocation) =>
+    withParking(invocation, async (open, selection) => {
+      const { terminal, options } = invocation;
+      const { source, name } = open();
+      const limit = await terminal.withProgress('Counting', (onProgress) => open(onProgress).each(selection, () => {}));
+      if (limit > 0) {
+        terminal.note(`Discard ${count(limit, 'message')} from ${quote(source)} in ${quote(name)}, for good.`);
+        if (!options.yes && !(await terminal.confirm('Discard?'))) throw new Error('Cancelled. Nothing was discarded.');
+      }
+      // The limit spares what is parked while the question waits.
+      const discarded = await terminal.withProgress('Discarding', (onProgress) =>
+        open(onProgress).discard({ ...selection, limit }),
+      );
+      terminal.line(`Discarded ${count(discarded, 'message')}.`);
+      terminal.json({ discarded });
+      return Exit.fine;
+    }),
+};
+
+export const dlq: CommandGroup = {
+  usage: 'dlq',
+  summary: 'List, replay or discard what a queue has parked.',
+  commands: [list, replay, discard],
+};
+
+function selectionOptions(): Option[] {
+  return [
+    new Option('--id <messageId>', 'only this message; can be repeated').argParser((id, ids: string[] = []) => [
+      ...ids,
+      id,
+    ]),
+    new Option('--match <text>', 'only those whose reason, error, routing key or body contains this text'),
+    new Option('--limit <count>', 'at most this many, the oldest first').argParser((text) => {
+      if (/^\d{1,15}$/.test(text)) return Number(text);
+      throw new InvalidArgumentError('Write a whole number.');
+    }),
+  ];
+}
+
+function withParking(
+  invocation: Invocation<DeadLetterSelection>,
+  work: (open: (onProgress?: Progress) => ParkingQueue, selection: DeadLetterSelection) => Promise<Exit>,
+): Promise<Exit> {
+  const plan = invocation.plan({ fileOptional: true });
+  const [queue = ''] = invocation.args;
+  const { id, match, limit } = invocation.options;
+  return withBroker(plan, ({ calls }) =>
+    work((onProgress) => new ParkingQueue(calls, plan, queue, onProgress), { ...(id && { id }), match, limit }),
+  );
+}
+
+function printLetter(letter: DeadLetter, terminal: Terminal): void {
+  const { messageId, reason, attempts, failedAt, routingKey, error, content } = letter;
+  const facts = [
+    attempts === undefined ? [] : count(attempts, 'attempt'),
+    failedAt ? `${ms(Math.max(Date.now() - failedAt.getTime(), 0))} ago` : [],
+    `key ${quote(routingKey)}`,
+  ].flat();
+  const cause = styled('yellow', reason ?? 'no reason given');
+  terminal.line(styled('bold', messageId ?? '(no id)'), '  ', cause, `, ${facts.join(', ')}`);
+  if (error !== undefined) terminal.line('  ', error);
+  const preview = content.toString('utf8', 0, PREVIEW_BYTES) + (content.length > PREVIEW_BYTES ? '...' : '');
+  terminal.line('  ', styled('dim', isUtf8(content) ? preview : `(${count(content.length, 'byte')}, not text)`));
+}
+
+function toJson({ content, ...letter }: DeadLetter): object {
+  const bodyEncoding = isUtf8(content) ? 'utf8' : 'base64';
+  return { ...letter, body: content.toString(bodyEncoding), bodyEncoding };
+}

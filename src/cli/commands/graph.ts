@@ -1,0 +1,18 @@
+import { Option } from 'commander';
+import { Exit, type WarrenCommand } from '../command.js';
+import { diagramOf, toDot, toMermaid } from '../offline/diagram.js';
+
+export const graph: WarrenCommand<{ format: 'mermaid' | 'dot' }> = {
+  usage: 'graph',
+  summary: 'draw the topology as Mermaid or DOT, offline',
+  options: [new Option('--format <format>', 'the language').choices(['mermaid', 'dot']).default('mermaid')],
+  examples: ['warren graph', 'warren graph --format dot | dot -Tsvg > topology.svg'],
+
+  run(invocation): Exit {
+    const { options, terminal } = invocation;
+    const diagram = diagramOf(invocation.plan({ offline: true }).links);
+    terminal.document(options.format === 'dot' ? toDot(diagram) : toMermaid(diagram));
+    terminal.json(diagram);
+    return Exit.fine;
+  },
+};

@@ -1,0 +1,140 @@
+import { Option } from 'commander';
+import { ManagementApi } from '../../admin/management-api.js';
+import { Migration } from '../../admin/migration.js';
+import {
+  lockForMigration,
+  type MigrationPlan,
+  type MigrationTools,
+  planMigration,
+  queuesToMigrate,
+  refusal,
+} from '../../admin/migration-plan.js';
+import { messageOf, RabbitError } from '../../message/errors.js';
+import { quote } from '../../message/message.js';
+import type { QueueDeclaration } from '../../topology/declaration.js';
+import { migrationNames } from '../../topology/migration-names.js';
+import type { Plan } from '../../topology/plan.js';
+import { Exit, type WarrenCommand } from '../command.js';
+import { withBroker } from '../connection.js';
+import type { Invocation } from '../invocation.js';
+import { managementUrlOption, yesOption } from '../options.js';
+import { styled, type Terminal } from '../terminal.js';
+import { count, describe, describeDifference, withNulls } from '../wording.js';
+
+interface Options {
+  readonly managementUrl?: string;
+  readonly bindingsInFile?: boolean;
+  readonly despiteSends?: boolean;
+  readonly yes?: boolean;
+}
+
+const NOT_KEPT = [
+  "Each message's TTL starts again.",
+  'A send straight to the queue can be returned for a moment.',
+  'What is published in the moment that a binding moves can arrive twice, or out of order.',
+];
+
+export const migrate: WarrenCommand<Options> = {
+  usage: 'migrate <queue>',
+  summary: 'Give a queue the type and arguments that the file states, and keep its messages.',
+  options: [
+    managementUrlOption('to keep bindings that the file does not list'),
+    new Option('--bindings-in-file', 'in place of --management-url: the file lists every binding of the queue'),
+    new Option('--despite-sends', 'go on while something sends straight to the queue, which can lose a few of those'),
+    yesOption(),
+  ],
+  examples: [
+    'warren migrate orders --management-url http://rabbit.internal:15672',
+    'warren migrate orders --bindings-in-file --yes',
+  ],
+
+  async run(invocation) {
+    const { managementUrl, bindingsInFile } = invocation.options;
+    const plan = invocation.plan({ declaring: true });
+    const queues = queuesToMigrate(plan, invocation.args[0]!);
+    if (managementUrl === undefined && !bindingsInFile) {
+      throw refusal(
+        queues.at(-1)!.name,
+        'AMQP cannot list its bindings, and those that the file lacks would be lost. Pass --management-url, ' +
+          'or --bindings-in-file if the file lists them all',
+      );
+    }
+    const management =
+      managementUrl === undefined ? undefined : new ManagementApi(managementUrl, plan.settings.connection);
+    return withBroker(plan, (broker) => migrateAll({ ...broker, management }, plan, queues, invocation));
+  },
+};
+
+async function migrateAll(
+  tools: MigrationTools,
+  plan: Plan,
+  queues: readonly QueueDeclaration[],
+  { terminal, options }: Invocation<Options>,
+): Promise<Exit> {
+  const named = queues.at(-1)!;
+  const planned: MigrationPlan[] = [];
+  for (const queue of queues.toReversed()) await lockForMigration(tools, queue.name);
+  for (const queue of queues) {
+    const migration = await planMigration(tools, plan, queue);
+    if (migration) planned.push(migration);
+  }
+  if (!planned.some(({ queue }) => queue === named) && !(await tools.maintenance.exists(named))) {
+    throw refusal(named.name, 'it is not on the broker. "warren apply" declares it');
+  }
+
+  if (planned.length === 0) {
+    const seen = tools.management ? '' : ', as far as AMQP shows';
+    terminal.line(`Queue ${quote(named.name)} matches the file${seen}. Nothing to do.`);
+  } else {
+    printPlan(planned, terminal);
+    if (!options.yes && !(await terminal.confirm('Migrate?'))) throw new Error('Cancelled. Nothing was changed.');
+    // Whatever the new queue dead-letters must have somewhere to go.
+    const missing = queues.filter((queue) => queue !== named && !planned.some((each) => each.queue === queue));
+    if (named.arguments['x-dead-letter-exchange'] === '') await tools.calls.declare(missing);
+  }
+
+  const migrated = [];
+  for (const [index, first] of planned.entries()) {
+    // The question, or the queue before, may have taken long.
+    const migration = options.yes && index === 0 ? first : await planMigration(tools, plan, first.queue);
+    if (!migration) continue;
+    const messages = await carryOut(tools, migration, terminal, options.despiteSends);
+    const { queue, differences, unlisted } = migration;
+    terminal.line(styled('green', 'migrated '), `${describe(queue)}, and moved ${count(messages, 'message')}`);
+    migrated.push({ queue: queue.name, messages, differences: withNulls(differences), unlistedBindings: unlisted });
+  }
+  terminal.json({ migrated });
+  return Exit.fine;
+}
+
+async function carryOut(
+  tools: MigrationTools,
+  migration: MigrationPlan,
+  terminal: Terminal,
+  despiteSends = false,
+): Promise<number> {
+  try {
+    return await terminal.withProgress('Moving', (update) => {
+      // One bar for both ways, each of which is half the work.
+      const out = (done: number, total: number): void => update(Math.floor(done / 2), total);
+      const back = (done: number, total: number): void => update(Math.floor((total + done) / 2), total);
+      return new Migration(tools, migration, { despiteSends, onProgress: { out, back } }).run();
+    });
+  } catch (cause) {
+    const { name } = migration.queue;
+    const state =
+      `The migration is unfinished. The messages are in ${quote(name)} and ${quote(migrationNames(name).held)}. ` +
+      'Run the same command again to finish it.';
+    throw new RabbitError(cause instanceof RabbitError ? cause.code : 'REFUSED', `${messageOf(cause)}\n${state}`);
+  }
+}
+
+function printPlan(planned: readonly MigrationPlan[], terminal: Terminal): void {
+  for (const { queue, isResumed, messages, differences, unlisted } of planned) {
+    const action = isResumed ? 'Finish migrating' : 'Migrate';
+    terminal.note(styled('bold', `${action} ${describe(queue)}`), `, which has ${count(messages, 'message')}:`);
+    for (const difference of differences) terminal.note(`  ${describeDifference(difference)}`);
+    for (const binding of unlisted) terminal.note(`  keeps the ${describe(binding)}, which the file does not list`);
+  }
+  for (const caveat of NOT_KEPT) terminal.note(styled('yellow', caveat));
+}

@@ -1,0 +1,105 @@
+import { InvalidArgumentError, Option } from 'commander';
+import { quote } from '../../message/message.js';
+import type { Links } from '../../topology/links.js';
+import { resolveAddress } from '../../topology/plan.js';
+import { type Hop, trace } from '../../topology/trace.js';
+import { Exit, type WarrenCommand } from '../command.js';
+import { causesOf, conditionOf } from '../offline/wording.js';
+import { styled } from '../terminal.js';
+
+type Headers = ReadonlyMap<string, string>;
+
+/** A hop in words. A list in the order of a tree, so that no depth is too much to print. */
+interface Step extends Pick<Hop, 'kind' | 'name' | 'routingKey'> {
+  readonly depth: number;
+  readonly why: string;
+  /** Whether the message gets here only by being dead-lettered. */
+  readonly deadLettered: boolean;
+  readonly note?: string;
+}
+
+const DEEPEST_INDENT = 40;
+
+export const route: WarrenCommand<{ header?: Headers }> = {
+  usage: 'route <exchange> <key>',
+  summary: 'show the queues that a message reaches, and why, offline',
+  options: [new Option('--header <name=value>', 'a header of the message; repeat it for more').argParser(addHeader)],
+  examples: [
+    'warren route orders order.eu.created',
+    "warren route documents '' --header format=pdf --header region=eu",
+  ],
+
+  run(invocation): Exit {
+    const { args, options, terminal } = invocation;
+    const plan = invocation.plan({ offline: true });
+    const address = resolveAddress(plan, args[0]!, args[1]!);
+    if (address.exchange !== '' && plan.links.typeOf(address.exchange) === undefined) {
+      throw new Error(`${invocation.file} has no exchange ${quote(address.exchange)}. The exchange '' addresses a queue.`);
+    }
+    const [start] = trace(plan.links, { ...address, headers: options.header ?? new Map() });
+    const steps = stepsFrom(plan.links, start);
+    for (const { depth, kind, name, why, note } of steps) {
+      terminal.line(
+        '  '.repeat(Math.min(depth, DEEPEST_INDENT)),
+        styled(kind === 'queue' ? 'green' : 'cyan', name === '' ? 'the default exchange' : `${kind} ${name}`),
+        styled('dim', `  ${why}`),
+        styled('yellow', note ? `; ${note}` : ''),
+      );
+    }
+    const reached = steps.filter(({ kind, deadLettered }) => kind === 'queue' && !deadLettered);
+    if (reached.length === 0) terminal.line(styled('red', 'No queue takes it: a publish would be UNROUTABLE.'));
+    terminal.json({ queues: [...new Set(reached.map(({ name }) => name))], steps });
+    return reached.length > 0 ? Exit.fine : Exit.finding;
+  },
+};
+
+function stepsFrom(links: Links, start: Hop): Step[] {
+  const steps: Step[] = [];
+  const pending: { hop: Hop; from?: Step }[] = [{ hop: start }];
+  for (let entry = pending.pop(); entry; entry = pending.pop()) {
+    const { hop, from } = entry;
+    const step: Step = {
+      depth: from ? from.depth + 1 : 0,
+      kind: hop.kind,
+      name: hop.name,
+      routingKey: hop.routingKey,
+      why: reasonFor(links, hop, from),
+      deadLettered: hop.way.by === 'dead-letter' || (from?.deadLettered ?? false),
+      note: noteOn(links, hop),
+    };
+    steps.push(step);
+    for (const next of hop.next.toReversed()) pending.push({ hop: next, from: step });
+  }
+  return steps;
+}
+
+function reasonFor(links: Links, { way, routingKey }: Hop, from: Step | undefined): string {
+  switch (way.by) {
+    case 'publish':
+      return `published with key ${quote(routingKey)}`;
+    case 'name':
+      return 'by its name';
+    case 'alternate':
+      return 'the alternate exchange, as no binding matches';
+    case 'dead-letter':
+      return `dead-lettered ${causesOf(links.queues.get(from!.name)!)}, with key ${quote(routingKey)}`;
+    case 'binding': {
+      const condition = conditionOf(way.binding);
+      const bound = condition ? `bound with ${quote(condition)}` : 'bound';
+      return way.certain ? bound : `${bound}, if the exchange's type lets it through`;
+    }
+  }
+}
+
+function noteOn(links: Links, { kind, name, repeated, next }: Hop): string | undefined {
+  if (repeated) return 'reached already';
+  if (kind === 'exchange') return next.length === 0 ? 'nothing matches' : undefined;
+  const queue = links.queues.get(name);
+  return queue?.messageTtl !== undefined && next.length === 0 ? `dropped ${causesOf(queue)}` : undefined;
+}
+
+function addHeader(text: string, others: Headers | undefined): Headers {
+  const [, name, value] = /^([^=]+)=(.*)$/s.exec(text) ?? [];
+  if (name === undefined || value === undefined) throw new InvalidArgumentError('Write it as name=value.');
+  return new Map(others).set(name, value);
+}

@@ -1,0 +1,19 @@
+import { InvalidArgumentError, Option } from 'commander';
+import { DURATION_HINT, MAX_DELAY, parseDuration } from '../message/duration.js';
+
+export function managementUrlOption(purpose: string): Option {
+  const description = `the management API, ${purpose}; without a login of its own it gets the connection's`;
+  return new Option('--management-url <url>', description).env('WARREN_MANAGEMENT_URL');
+}
+
+export function maxDelayOption(): Option {
+  return new Option('--max-delay <duration>', 'the longest delay that the apps publish with').argParser((text) => {
+    const delay = parseDuration(text);
+    if (delay !== undefined && delay <= MAX_DELAY) return delay;
+    throw new InvalidArgumentError(`Write ${DURATION_HINT}, and at most 366d.`);
+  });
+}
+
+export function yesOption(): Option {
+  return new Option('-y, --yes', 'go ahead without asking');
+}

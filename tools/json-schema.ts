@@ -1,0 +1,48 @@
+// Makes schema.json from the loader's own schema. `npm test -- json-schema --update` writes it.
+import { z } from 'zod';
+import { exchangeSchema, queueSchema, rootSchema } from '../src/config/schema.js';
+
+type JsonSchema = z.core.JSONSchema.JSONSchema;
+
+const VARIABLE = { $ref: '#/definitions/variable' };
+
+export function jsonSchema(): JsonSchema {
+  const root = convert(rootSchema);
+  const named = (entry: z.ZodType): JsonSchema => ({ ...section(), additionalProperties: convert(entry) });
+  return {
+    $schema: 'http://json-schema.org/draft-07/schema#',
+    title: 'nestjs-warren configuration',
+    ...root,
+    properties: { ...root.properties, exchanges: named(exchangeSchema), queues: named(queueSchema) },
+    // A top-level key such as `x-defaults` only holds anchors.
+    patternProperties: { '^x-': {} },
+    definitions: { variable: { type: 'string', pattern: '\\$\\{' } },
+  };
+}
+
+function convert(schema: z.ZodType): JsonSchema {
+  const converted = z.toJSONSchema(schema, { target: 'draft-7', io: 'input', unrepresentable: 'any' });
+  delete converted.$schema;
+  return loosen(converted);
+}
+
+/** Adds the forms that the loader tidies up before its schema sees them. */
+function loosen(schema: JsonSchema): JsonSchema {
+  const { type, properties, items, anyOf } = schema;
+  if (properties) {
+    const entries = Object.entries(properties).map(([key, inner]) => [key, loosen(inner as JsonSchema)]);
+    return { ...schema, ...section(), properties: Object.fromEntries(entries) as JsonSchema['properties'] };
+  }
+  if (anyOf) return { anyOf: anyOf.map(loosen) };
+  if (items) {
+    const item = loosen(items as JsonSchema);
+    return { anyOf: [{ ...schema, items: item }, schema.minItems === 1 ? item : { type: 'null' }] };
+  }
+  if (type === undefined) return schema;
+  return { anyOf: [schema, type === 'string' && !schema.enum ? { type: 'number' } : VARIABLE] };
+}
+
+/** A section may be left empty. */
+function section(): JsonSchema {
+  return { type: ['object', 'null'] } as unknown as JsonSchema;
+}
