@@ -1,40 +1,44 @@
 import type { Channel, Message as DriverMessage } from 'amqplib';
 
+/** All that the driver reads to settle a delivery. Without the body, one that is only held costs little. */
+export type Receipt = Pick<DriverMessage, 'fields'>;
+
 /**
  * Settles one channel's deliveries, each at most once. Tags mean nothing on another channel, so after this one
  * has closed it does nothing.
  */
 export class Acknowledger {
   /** In the order of delivery, which is the order of their tags. */
-  private readonly unsettled = new Set<DriverMessage>();
-  private finished: DriverMessage[] = [];
+  private readonly unsettled = new Set<Receipt>();
+  private finished: Receipt[] = [];
   private abandoned = false;
 
   constructor(private readonly channel: Channel) {
     channel.on('close', () => this.abandon());
   }
 
-  track(message: DriverMessage): void {
+  track(message: Receipt): void {
     // Otherwise its `multiple` ack would cover what was abandoned.
     if (!this.abandoned) this.unsettled.add(message);
   }
 
-  holds(message: DriverMessage): boolean {
+  holds(message: Receipt): boolean {
     return this.unsettled.has(message);
   }
 
   /** The ack goes out with the others of this turn of the event loop. */
-  ack(message: DriverMessage): void {
+  ack(message: Receipt): void {
     if (this.unsettled.delete(message) && this.finished.push(message) === 1)
       process.nextTick(() => this.flush());
   }
 
-  requeue(message: DriverMessage): void {
-    if (this.unsettled.delete(message)) this.send(() => this.channel.nack(message, false, true));
+  requeue(message: Receipt): void {
+    if (this.unsettled.delete(message))
+      this.send(() => this.channel.nack(message as DriverMessage, false, true));
   }
 
-  reject(message: DriverMessage): void {
-    if (this.unsettled.delete(message)) this.send(() => this.channel.reject(message, false));
+  reject(message: Receipt): void {
+    if (this.unsettled.delete(message)) this.send(() => this.channel.reject(message as DriverMessage, false));
   }
 
   /** A `multiple` ack covers every earlier tag, so it may only reach up to the oldest unsettled one. */
@@ -44,12 +48,12 @@ export class Acknowledger {
     const [oldest] = this.unsettled;
     const barrier = oldest ? tagOf(oldest) : Infinity;
     this.send(() => {
-      let endOfRun: DriverMessage | undefined;
+      let endOfRun: Receipt | undefined;
       for (const message of finished) {
-        if (tagOf(message) > barrier) this.channel.ack(message);
+        if (tagOf(message) > barrier) this.channel.ack(message as DriverMessage);
         else if (!endOfRun || tagOf(message) > tagOf(endOfRun)) endOfRun = message;
       }
-      if (endOfRun) this.channel.ack(endOfRun, true);
+      if (endOfRun) this.channel.ack(endOfRun as DriverMessage, true);
     });
   }
 
@@ -70,6 +74,6 @@ export class Acknowledger {
   }
 }
 
-function tagOf(message: DriverMessage): number {
+function tagOf(message: Receipt): number {
   return message.fields.deliveryTag;
 }

@@ -5,6 +5,7 @@ import { quote } from '../message/message.js';
 import { deferred, ignore, sharedAbort, unlessAborted } from '../message/waiting.js';
 import type { Topology } from '../topology/declaration.js';
 import type { ConnectionStatus } from '../transport/connection-status.js';
+import type { Bounded, Maintenance } from '../transport/maintenance.js';
 import type {
   CallLimits,
   ConsumeRequest,
@@ -16,6 +17,7 @@ import type {
   Transport,
   TransportOptions,
 } from '../transport/transport.js';
+import { AmqpMaintenance } from './amqp-maintenance.js';
 import { Backlog } from './backlog.js';
 import { checkBrokerVersion } from './connect-failure.js';
 import { DeclaredParts } from './declared-parts.js';
@@ -134,6 +136,10 @@ export class AmqpTransport implements Transport {
   async purge(queue: string, signal: AbortSignal): Promise<number> {
     return (await this.call(`purge queue ${quote(queue)}`, (channel) => channel.purgeQueue(queue), signal))
       .messageCount;
+  }
+
+  maintenance(bounded: Bounded): Maintenance {
+    return new AmqpMaintenance(this.consumer, bounded);
   }
 
   private call<T>(doing: string, work: (channel: Channel) => Promise<T>, signal: AbortSignal): Promise<T> {

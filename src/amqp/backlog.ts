@@ -1,4 +1,4 @@
-import { systemClock } from '../message/clock.js';
+import { type Clock, systemClock } from '../message/clock.js';
 import { aborted, RabbitError } from '../message/errors.js';
 import { describeAddress, type OutgoingMessage } from '../message/message.js';
 import { onAbort } from '../message/waiting.js';
@@ -39,7 +39,7 @@ export class PendingPublish {
       this.resolve = resolve;
       this.reject = reject;
     });
-    this.cancelTimer = systemClock.after(limits.timeout, () => this.giveUp(`within ${limits.timeout} ms`));
+    this.cancelTimer = backlog.clock.after(limits.timeout, () => this.giveUp(`within ${limits.timeout} ms`));
     this.stopListening = onAbort(limits.signal, () => this.fail(aborted(limits.signal, this.written)));
   }
 
@@ -106,6 +106,7 @@ export class Backlog {
     private readonly bounds: TransportOptions['backlog'],
     /** Why publishes are waiting just now. */
     readonly explainWait: () => string,
+    readonly clock: Clock = systemClock,
   ) {}
 
   /** Throws `NOT_SENT` past a bound, and `ABORTED` for a signal that has fired. */

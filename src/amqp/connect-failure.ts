@@ -34,6 +34,9 @@ export function explainConnectFailure(failure: unknown, node: BrokerNode): Conne
         'user has permissions in it, and that no connection limit is reached.',
     );
   }
+  if (text.includes('SASL mechanism')) {
+    return lasting('ACCESS_REFUSED', `${broker} takes no password. Add PLAIN to its auth_mechanisms.`);
+  }
   if (code === 'ENOTFOUND') {
     return lasting('CONNECTION_FAILED', `The host ${quote(node.host)} does not exist. Check its name.`);
   }
@@ -44,7 +47,8 @@ export function explainConnectFailure(failure: unknown, node: BrokerNode): Conne
         'servername in connection.tls.',
     );
   }
-  const advice = 'Check that it is running, and the host and the port.';
+  const hungUp = !node.secure && (code === 'ECONNRESET' || text.includes('during opening handshake'));
+  const advice = `Check that it is running, and the host and the port${hungUp ? ', and whether that expects TLS' : ''}.`;
   const cause = failure instanceof AggregateError ? code : text;
   return {
     lasting: false,

@@ -1,7 +1,8 @@
 import { systemClock } from '../message/clock.js';
-import { RabbitError } from '../message/errors.js';
+import type { RabbitError } from '../message/errors.js';
 import type { Topology, TopologyPart } from '../topology/declaration.js';
 import type { PendingPublish } from './backlog.js';
+import { undelayable } from './refusals.js';
 
 /** Someone may delete a part, or a target's binding, behind our back. After this long it is declared again. */
 const LIFETIME = 30_000;
@@ -49,8 +50,7 @@ export class DeclaredParts {
       },
       (cause: RabbitError) => {
         this.waiting.delete(part.id);
-        const code = part.isTargetQueue && cause.message.includes('NOT_FOUND') ? 'UNROUTABLE' : 'REFUSED';
-        const error = new RabbitError(code, `The message cannot be delayed. ${cause.message}`, { cause });
+        const error = undelayable(part, cause);
         for (const publish of line) publish.fail(error);
       },
     );

@@ -60,7 +60,7 @@ export class Declarer {
   }
 }
 
-function send(channel: Channel, step: Exclude<Declaration, OptionalSteps>): Promise<unknown> {
+export function send(channel: Channel, step: Exclude<Declaration, OptionalSteps>): Promise<unknown> {
   switch (step.kind) {
     case 'exchange':
       return channel.assertExchange(step.name, step.type, step);

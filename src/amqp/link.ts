@@ -52,6 +52,7 @@ export class Link extends SessionGate {
   }
 
   connect(): void {
+    this.reason = `No answer has come from ${this.settings.nodes.map(addressOf).join(' or ')} yet.`;
     this.renewSocket();
     this.manager.connect().catch(ignore);
   }
@@ -60,6 +61,7 @@ export class Link extends SessionGate {
   async close(deadline: AbortSignal): Promise<void> {
     const session = this.session;
     this.state = 'closed';
+    this.reason = undefined;
     this.shut();
     const closed = this.manager.close().catch(ignore);
     if (session) await unlessAborted(goodbye(closed), deadline).catch(ignore);
@@ -118,7 +120,7 @@ export class Link extends SessionGate {
       this.manager.reconnectTimeInSeconds = 0;
       return;
     }
-    const isNews = this.state === 'up' || this.reason === undefined;
+    const isNews = this.state === 'up' || (this.state === 'connecting' && this.failures === 0);
     if (this.state === 'up') this.state = 'down';
     this.reason = reason;
     this.failures += 1;

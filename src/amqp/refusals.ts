@@ -1,6 +1,6 @@
 import { messageOf, RabbitError } from '../message/errors.js';
 import { describeAddress, type OutgoingMessage, printable, quote } from '../message/message.js';
-import type { Declaration, OptionalSteps } from '../topology/declaration.js';
+import type { Declaration, OptionalSteps, TopologyPart } from '../topology/declaration.js';
 
 /** The broker's reason for closing a channel or a connection. */
 export interface Refusal {
@@ -9,8 +9,8 @@ export interface Refusal {
 }
 
 const ACCESS_REFUSED = 403;
-const NOT_FOUND = 404;
-const RESOURCE_LOCKED = 405;
+export const NOT_FOUND = 404;
+export const RESOURCE_LOCKED = 405;
 const CONNECTION_FORCED = 320;
 const INTERNAL_ERROR = 541;
 
@@ -63,6 +63,23 @@ export function unroutable(message: { exchange: string; routingKey: string }): R
   return new RabbitError('UNROUTABLE', `No queue took the message to ${describeAddress(message)}. ${advice}`);
 }
 
+/** A delayed message for which `part` of the ladder could not be declared. */
+export function undelayable(part: TopologyPart, cause: RabbitError): RabbitError {
+  const code = part.isTargetQueue && cause.message.includes('NOT_FOUND') ? 'UNROUTABLE' : 'REFUSED';
+  return new RabbitError(code, `The message cannot be delayed. ${cause.message}`, { cause });
+}
+
+export function refusedTransaction({ text }: Refusal): RabbitError {
+  const fate = text.includes('partial')
+    ? 'A queue is full or unavailable; the other queues kept their messages'
+    : 'Nothing was delivered';
+  return new RabbitError('REFUSED', `The broker refused the transaction: ${text}. ${fate}.`);
+}
+
+export function partlyUnroutable(returned: RabbitError): RabbitError {
+  return new RabbitError('UNROUTABLE', `${returned.message} The rest of the transaction was committed.`);
+}
+
 /** Explains a failed call that `doing` describes, such as `consume queue "orders"`. */
 export function failedCall(doing: string, failure: unknown): RabbitError {
   const refusal = refusalIn(failure);
@@ -101,8 +118,12 @@ function explainMismatch({ code, text }: Refusal, kind: string): string {
   const difference = argument
     ? `${argument} is ${found} on the broker, and ${wanted} in the configuration`
     : text;
+  const change =
+    kind === 'queue'
+      ? 'run "warren migrate <queue>", which changes it and keeps its messages'
+      : 'give the exchange a new name';
   return (
     `it exists with other settings: ${difference}. Nothing was deleted. Make the configuration match, ` +
-    `set declare: false on it, or give the ${kind} a new name.`
+    `set declare: false on it, or ${change}.`
   );
 }

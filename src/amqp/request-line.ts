@@ -1,5 +1,6 @@
 import type { ConfirmChannel } from 'amqplib';
 import { RabbitError } from '../message/errors.js';
+import { describeAddress } from '../message/message.js';
 import type { ReplyListener } from '../transport/transport.js';
 import type { PendingPublish } from './backlog.js';
 import type { LineHooks } from './publish-line.js';
@@ -21,9 +22,17 @@ export function requestHooks(listener: ReplyListener): LineHooks {
         { noAck: true },
       ),
     onClosed(unconfirmed: readonly PendingPublish[]): void {
-      listener.onInterrupted();
-      for (const request of unconfirmed)
-        request.fail(new RabbitError('RPC_INTERRUPTED', 'The reply path was lost.'));
+      for (const request of unconfirmed) request.fail(interrupted(request));
+      // A request that the broker refused is to hear that first. The next channel is some round trips away.
+      setImmediate(() => listener.onInterrupted());
     },
   };
+}
+
+function interrupted({ message }: PendingPublish): RabbitError {
+  return new RabbitError(
+    'RPC_INTERRUPTED',
+    `The request to ${describeAddress(message)} can no longer be answered: the connection or the channel that it ` +
+      'was sent on has closed. It may have run.',
+  );
 }

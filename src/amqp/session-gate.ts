@@ -10,7 +10,7 @@ export class SessionGate {
 
   /** Rejects when the signal fires, or the link is closed for good. */
   async whenReady(signal?: AbortSignal): Promise<Session> {
-    if (this.isShut) throw closed();
+    if (this.isShut) throw shutDown();
     if (this.ready?.alive) return this.ready;
     const next = deferred<Session>();
     this.waiting.add(next);
@@ -41,11 +41,11 @@ export class SessionGate {
 
   protected shut(): void {
     this.isShut = true;
-    for (const next of this.waiting) next.reject(closed());
+    for (const next of this.waiting) next.reject(shutDown());
   }
 }
 
-function closed(): RabbitError {
+export function shutDown(): RabbitError {
   return new RabbitError(
     'CONNECTION_FAILED',
     'The connection to RabbitMQ is closed, because the app has shut down.',

@@ -4,7 +4,7 @@ import { messageOf } from '../message/errors.js';
 import { type Message, type MessageProperties, quote } from '../message/message.js';
 import { deferred } from '../message/waiting.js';
 import type { ConsumeRequest, Delivery, Subscription } from '../transport/transport.js';
-import { Acknowledger } from './acknowledger.js';
+import { Acknowledger, type Receipt } from './acknowledger.js';
 import { failedCall, refusalIn } from './refusals.js';
 import { goodbye, type Session } from './session.js';
 
@@ -20,7 +20,6 @@ export async function subscribe(session: Session, request: ConsumeRequest): Prom
 
     const receive = (message: DriverMessage | null): void => {
       if (!message) return lost.resolve('the broker cancelled it, as it does when the queue is deleted');
-      acks?.track(message);
       onDelivery(new AmqpDelivery(message, acks));
     };
     if (prefetch !== 'no-ack') await channel.prefetch(prefetch);
@@ -54,10 +53,11 @@ class AmqpDelivery implements Delivery {
   readonly exchange: string;
   readonly routingKey: string;
   readonly redelivered: boolean;
+  private readonly receipt: Receipt;
 
   /** Without `acks`, the broker has already forgotten the message, so it stays ours whatever happens. */
   constructor(
-    private readonly message: DriverMessage,
+    message: DriverMessage,
     private readonly acks: Acknowledger | undefined,
   ) {
     ({ content: this.content, properties: this.properties } = fromDriver(message));
@@ -66,22 +66,24 @@ class AmqpDelivery implements Delivery {
       routingKey: this.routingKey,
       redelivered: this.redelivered,
     } = message.fields);
+    this.receipt = { fields: message.fields };
+    acks?.track(this.receipt);
   }
 
   get held(): boolean {
-    return this.acks?.holds(this.message) ?? true;
+    return this.acks?.holds(this.receipt) ?? true;
   }
 
   ack(): void {
-    this.acks?.ack(this.message);
+    this.acks?.ack(this.receipt);
   }
 
   requeue(): void {
-    this.acks?.requeue(this.message);
+    this.acks?.requeue(this.receipt);
   }
 
   reject(): void {
-    this.acks?.reject(this.message);
+    this.acks?.reject(this.receipt);
   }
 }
 

@@ -1,9 +1,9 @@
 import type { Channel } from 'amqplib';
-import { RabbitError } from '../message/errors.js';
+import type { RabbitError } from '../message/errors.js';
 import type { OutgoingMessage } from '../message/message.js';
 import type { PendingPublish } from './backlog.js';
 import { tx } from './driver-internals.js';
-import { refusalIn, unroutable } from './refusals.js';
+import { partlyUnroutable, refusalIn, refusedTransaction, unroutable } from './refusals.js';
 
 /** Writes and commits `messages`, and settles `pending` for them all. Rejects only if nothing was written. */
 export async function commitTransaction(
@@ -25,15 +25,8 @@ export async function commitTransaction(
   } catch (failure) {
     const refusal = refusalIn(failure);
     if (!refusal) return pending.giveUp('before the connection was lost');
-    const fate = refusal.text.includes('partial')
-      ? 'A queue is full or unavailable; the other queues kept their messages'
-      : 'Nothing was delivered';
-    return pending.fail(
-      new RabbitError('REFUSED', `The broker refused the transaction: ${refusal.text}. ${fate}.`),
-    );
+    return pending.fail(refusedTransaction(refusal));
   }
   if (!returned) return pending.confirm();
-  pending.fail(
-    new RabbitError('UNROUTABLE', `${returned.message} The rest of the transaction was committed.`),
-  );
+  pending.fail(partlyUnroutable(returned));
 }

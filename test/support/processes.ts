@@ -49,6 +49,8 @@ export function launch([command, ...args]: string[], cwd: string, env: NodeJS.Pr
     ended,
     /** Signals the whole group, as Ctrl-C does. */
     signal,
+    /** Signals the command's own process, and none of its children. */
+    signalAlone: (name: NodeJS.Signals) => child.kill(name),
     /** Waits until the output matches, and fails if the command ends first. */
     async prints(pattern: RegExp) {
       while (!pattern.test(output)) {

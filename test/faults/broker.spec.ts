@@ -1,0 +1,197 @@
+import type { RabbitConfig } from 'nestjs-warren';
+import { describe, expect, it, onTestFinished } from 'vitest';
+import { deferred } from '../../src/message/waiting.js';
+import { observe, startApp, unique } from '../support/index.js';
+import { ownBroker } from './own-broker.js';
+import { runProgram } from './programs/run.js';
+import { distinct, failureOf, numbers, outcomeOf, watchApp } from './scene.js';
+
+const broker = ownBroker(() => ({ config: { max_message_size: 100_000, frame_max: 8192 } }));
+
+const onOwn = (config: RabbitConfig) => ({ ...config, connection: { url: broker().url, ...config.connection } });
+
+/** Each run of `rabbitmqctl` boots an Erlang VM, so one run does several things. */
+const erlang = (...calls: string[]) => broker().ctl('eval', `${calls.join(', ')}.`);
+
+const shop = {
+  exchanges: { shop: {} },
+  queues: { jobs: { bindings: [{ exchange: 'shop', routingKey: '#' }] } },
+};
+
+describe('a broker with lower limits than ours', () => {
+  it.each([
+    ['body', Buffer.alloc(200_000), {}, /size/],
+    ['header', 0, { headers: { large: 'x'.repeat(20_000) } }, /frame_too_large/],
+  ])('refuses a message with too large a %s, and confirms its neighbours', async (_, payload, options, reason) => {
+    const { rabbit } = await watchApp(onOwn({ ...shop, publish: { timeout: '2m' } }));
+    await rabbit.send('jobs', 0);
+
+    const before = numbers(10).map((index) => rabbit.send('jobs', index));
+    const refused = failureOf(rabbit.send('jobs', payload, options));
+    const after = numbers(10).map((index) => rabbit.send('jobs', index));
+
+    await Promise.all([...before, ...after]);
+    expect(await refused).toMatchObject({ code: 'REFUSED', message: expect.stringMatching(reason) });
+  });
+});
+
+describe('a memory alarm', () => {
+  it('fails publishes at their deadline, lets consumers go on and a process exit, and ends by itself', async () => {
+    const config = onOwn({ queues: { jobs: {}, waiting: { prefetch: 1 } } });
+    const { rabbit, collect, health, becomes, eventsOf } = await watchApp(config);
+    const worker = runProgram(['worker'], { ...config, shutdown: { timeout: 200 } });
+    for (const index of numbers(5)) await rabbit.send('waiting', index);
+    await worker.prints(/ready/);
+    const setWatermark = (fraction: string) => broker().ctl('set_vm_memory_high_watermark', fraction);
+    await setWatermark('0.000001');
+    let relief: Promise<unknown> | undefined;
+    onTestFinished(async () => void (await (relief ?? setWatermark('0.6'))));
+
+    // The broker blocks a connection when it next publishes.
+    await expect.poll(async () => (await outcomeOf(rabbit.send('jobs', 'first', { timeout: 200 })), health().status)).toBe('down');
+    expect(health().message).toContain('blocked (low on memory)');
+    const held = [rabbit.send('waiting', -1, { timeout: 200 }), rabbit.transaction((tx) => tx.publish('', 'waiting', -2))];
+    expect(await failureOf(held[0]!)).toMatchObject({ code: 'NOT_SENT', message: expect.stringContaining('low on memory') });
+    const patient = rabbit.send('waiting', 5, { timeout: '2m' });
+    const handled = await collect('waiting');
+    await expect.poll(() => handled).toEqual(numbers(5));
+
+    worker.signalAlone('SIGINT');
+    expect(await worker.ended).toMatchObject({ code: 0, output: expect.stringMatching(/\nclosed\n$/) });
+    expect(await outcomeOf(held[1]!)).toBe('NOT_SENT');
+
+    await (relief = setWatermark('0.6'));
+    await patient;
+    await becomes('up');
+    await expect.poll(() => handled).toEqual(numbers(6));
+    expect(eventsOf('connection.unblocked')).toHaveLength(1);
+    expect(eventsOf('connection.down')).toEqual([]);
+  });
+});
+
+describe("the broker's consumer timeout", () => {
+  it('is reported, and then the consumer returns and gets the message again', async () => {
+    const set = (timeout: number, tick: number) =>
+      erlang(`application:set_env(rabbit, consumer_timeout, ${timeout})`, `application:set_env(rabbit, channel_tick_interval, ${tick})`);
+    await set(1000, 200);
+    onTestFinished(async () => void (await set(1_800_000, 60_000)));
+    const { rabbit, consumers, eventsOf, becomes, close } = await watchApp(onOwn(shop));
+    const again = deferred();
+    await consumers.subscribe('jobs', (_, ctx) => (ctx.redelivered ? again.resolve() : again.promise));
+
+    await rabbit.send('jobs', 1);
+
+    await again.promise;
+    expect(eventsOf('consumer.lost')[0]).toMatchObject({ reason: expect.stringContaining('timed out') });
+    await becomes('up');
+    await close();
+    expect(await (await observe(broker().url)).count(unique('jobs'))).toBe(0);
+  });
+});
+
+describe('permissions', () => {
+  const auth = (call: string, ...args: string[]) =>
+    `rabbit_auth_backend_internal:${call}(${[...args, 'test'].map((arg) => `<<"${arg}">>`).join(', ')})`;
+  const permit = (user: string, { configure = '.*', write = '.*', read = '.*' }) =>
+    auth('set_permissions', user, '/', configure, write, read);
+  const closeConnections = 'rabbit_networking:close_all_connections("by the test")';
+  const connection = (username: string) => ({ username, password: 'secret' });
+
+  it('names what is revoked while the app runs, and recovers when it is granted again', async () => {
+    await erlang(auth('add_user', 'revoked', 'secret'), permit('revoked', {}));
+    const config = onOwn({ ...shop, connection: connection('revoked') });
+    const { rabbit, collect, health, becomes, eventsOf } = await watchApp(config);
+    const handled = await collect('jobs');
+
+    // An open channel remembers what it was allowed.
+    await erlang(permit('revoked', { write: '^$', read: '^$' }), closeConnections);
+
+    await expect.poll(() => health().message).toMatch(/"jobs" is recovering \(Not allowed to .*permissions/);
+    expect(await failureOf(rabbit.publish('shop', 'a', 1))).toMatchObject({
+      code: 'REFUSED',
+      message: expect.stringContaining('write permission'),
+    });
+    expect(await failureOf(startApp({ config }))).toMatchObject({ code: 'ACCESS_REFUSED' });
+    expect(eventsOf('topology.failed')).toHaveLength(1);
+
+    await erlang(permit('revoked', {}));
+    await becomes('up');
+    await rabbit.publish('shop', 'a', 2);
+    await expect.poll(() => handled).toEqual([2]);
+
+    await erlang(auth('change_password', 'revoked', 'rotated'), closeConnections);
+    await expect.poll(() => health().message).toContain('refused the login');
+    await erlang(auth('change_password', 'revoked', 'secret'));
+    await becomes('up');
+  });
+
+  it('refuses only the routing keys that a topic permission forbids', async () => {
+    await erlang(
+      auth('add_user', 'limited', 'secret'),
+      permit('limited', {}),
+      auth('set_topic_permissions', 'limited', '/', unique('shop'), '^open', '.*'),
+    );
+    const { rabbit, collect } = await watchApp(onOwn({ ...shop, publish: { timeout: '2m' }, connection: connection('limited') }));
+    const handled = await collect('jobs');
+    const isOpen = (index: number) => index % 10 !== 5;
+
+    const outcomes = numbers(200).map((index) => outcomeOf(rabbit.publish('shop', isOpen(index) ? 'open' : 'secret', index)));
+
+    expect(await Promise.all(outcomes)).toEqual(numbers(200).map((index) => (isOpen(index) ? 'confirmed' : 'REFUSED')));
+    await expect.poll(() => distinct(handled)).toEqual(numbers(200).filter(isOpen));
+  });
+});
+
+describe('kill -9 of the broker', () => {
+  it('loses nothing that was confirmed: ready, in a handler, delayed or between two attempts', async () => {
+    const retry = { delays: Array<number>(20).fill(3000) };
+    const { rabbit, consumers, collect, eventsOf, becomes } = await watchApp(
+      onOwn({
+        publish: { timeout: '3m' },
+        queues: { classic: {}, quorum: { type: 'quorum' }, running: {}, delayed: {}, failing: { retry } },
+      }),
+    );
+    const killed = deferred();
+    let isAfterKill = false;
+    const reruns = { running: new Set(), failing: new Set() };
+    await consumers.subscribe('running', (payload, ctx) => (ctx.redelivered ? reruns.running.add(payload) : killed.promise));
+    await consumers.subscribe('failing', (payload, ctx) =>
+      isAfterKill && ctx.attempt > 1 ? reruns.failing.add(payload) : ctx.retry(),
+    );
+    const twenty = (queue: string, delay?: number) => numbers(20).map((index) => rabbit.send(queue, index, { delay }));
+    const confirmed = { classic: [] as number[], quorum: [] as number[] };
+    let next = 0;
+    const keepSending = async (queue: keyof typeof confirmed) => {
+      while (!isAfterKill) {
+        const index = next++;
+        await rabbit.send(queue, index);
+        confirmed[queue].push(index);
+      }
+    };
+    await Promise.all([...twenty('running'), ...twenty('delayed', 3000), ...twenty('failing')]);
+    await expect.poll(() => eventsOf('message.retried').length).toBeGreaterThanOrEqual(20);
+    const load = numbers(10).flatMap(() => [keepSending('classic'), keepSending('quorum')]);
+    await expect.poll(() => Math.min(confirmed.classic.length, confirmed.quorum.length)).toBeGreaterThan(30);
+
+    await broker().kill();
+    isAfterKill = true;
+    killed.resolve();
+    await becomes('down');
+    await broker().restart();
+
+    await Promise.all(load);
+    await becomes('up');
+    const [classic, quorum, delayed] = [await collect('classic'), await collect('quorum'), await collect('delayed')];
+    const missing = (all: number[], found: Iterable<unknown>) => all.filter((index) => !new Set(found).has(index));
+    await expect
+      .poll(
+        () => [
+          missing(confirmed.classic, classic),
+          missing(confirmed.quorum, quorum),
+          ...[delayed, reruns.running, reruns.failing].map((found) => missing(numbers(20), found)),
+        ],
+        { timeout: 240_000 },
+      )
+      .toEqual([[], [], [], [], []]);
+  }, 400_000);
+});

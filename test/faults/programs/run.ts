@@ -1,0 +1,14 @@
+import { join } from 'node:path';
+import type { RabbitConfig } from 'nestjs-warren';
+import { testConfig } from '../../support/index.js';
+import { checkout, launch } from '../../support/processes.js';
+
+/** Runs a program of this folder on the test's own names. It is killed when the test ends. */
+export function runProgram(
+  [name, ...args]: [name: 'worker' | 'flood', ...args: string[]],
+  config: RabbitConfig,
+  nodeFlags: string[] = [],
+) {
+  const command = [process.execPath, ...nodeFlags, '--import', 'tsx', join(import.meta.dirname, `${name}.ts`)];
+  return launch([...command, ...args], checkout, { CONFIG: JSON.stringify(testConfig(config)) });
+}
