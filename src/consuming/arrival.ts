@@ -1,6 +1,5 @@
-import { isShortString } from '../message/header-table.js';
 import { countIn, Header } from '../message/headers.js';
-import { isLadderExchange } from '../topology/delay-ladder.js';
+import { originOf } from '../topology/origin.js';
 import type { QueuePlan } from '../topology/plan.js';
 import type { Delivery } from '../transport/transport.js';
 
@@ -22,18 +21,15 @@ export interface Arrival {
 export function arrivalOf(delivery: Delivery, queue: QueuePlan, at: number): Arrival {
   const { headers } = delivery.properties;
   const copiedBy = headers[Header.queue];
-  // Once an exchange of the user's has routed it again, as after dead-lettering, that is its address.
-  const tookDetour = delivery.exchange === '' ? copiedBy !== undefined : isLadderExchange(delivery.exchange);
-  const original = (header: string, otherwise: string): string =>
-    tookDetour && isShortString(headers[header]) ? headers[header] : otherwise;
+  const { exchange, routingKey } = originOf(delivery, headers);
   // A parked copy that someone has moved back starts afresh.
   const continues = copiedBy === queue.name && headers[Header.reason] === undefined;
   return {
     delivery,
     queue,
     at,
-    exchange: original(Header.originalExchange, delivery.exchange),
-    routingKey: original(Header.originalRoutingKey, delivery.routingKey),
+    exchange,
+    routingKey,
     attempts: (continues && countIn(headers, Header.attempts)) || 0,
     returns: (continues && countIn(headers, Header.returns)) || 0,
   };

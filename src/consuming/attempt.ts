@@ -18,6 +18,8 @@ export class Attempt implements RunningAttempt {
   readonly ctx: RabbitContext;
   readonly result: Promise<Result>;
   onTimeout: ((error: Error) => void) | undefined;
+  /** Stays false if middleware took the message, or swallowed the handler's error. */
+  handlerReturned = false;
   private readonly clock: Clock;
   private resolve!: (result: Result) => void;
   private concluded = false;
@@ -53,7 +55,7 @@ export class Attempt implements RunningAttempt {
     this.cancelTimeout = this.clock.after(this.arrival.queue.consume.timeout, () => this.timedOut());
     try {
       await work(this);
-      if (!this.route.manual) this.conclude({ kind: 'done' });
+      if (!this.route.manual || !this.handlerReturned) this.conclude({ kind: 'done' });
       else if (!this.concluded) this.awaitSettlement();
     } catch (error) {
       const isNews = this.concluded && !this.controller?.signal.aborted;

@@ -1,4 +1,5 @@
 import { closest, distance } from 'fastest-levenshtein';
+import { type HandlerOutline, replySchemaOf } from '../message/contract.js';
 import { RabbitError } from '../message/errors.js';
 import { quote } from '../message/message.js';
 import { ignore, sharedAbort, withDeadline } from '../message/waiting.js';
@@ -28,6 +29,19 @@ export class Consumers {
       const names = new Set(Array.from(routes.handlers, ({ name }) => name));
       return `${quote(queue.key)} (${[...names].join(', ')})`;
     });
+  }
+
+  outline(): HandlerOutline[] {
+    return this.inUse().flatMap(({ queue, routes }) =>
+      Array.from(routes.list(), ([{ handler, schema }, routingKeys]) => ({
+        name: handler.name,
+        queue: queue.key,
+        routingKeys,
+        answers: handler.responder !== undefined,
+        payload: schema,
+        reply: replySchemaOf(handler.options.message),
+      })),
+    );
   }
 
   /** Checks a handler and keeps it for `start`. Throws `INVALID_CONFIG`. */

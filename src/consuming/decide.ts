@@ -38,7 +38,7 @@ export interface Circumstances {
   readonly attempt: number;
   /** Whether the message has to keep its place among others. */
   readonly ordered: boolean;
-  /** Whether the breaker is open, so that a failure says nothing about this message. */
+  /** Whether the breaker has seen an outage, so that a failure says nothing about this message. */
   readonly outage: boolean;
   /** How long a requeued message is to wait. */
   readonly pause: number;
@@ -51,7 +51,9 @@ const ACK: Outcome = { kind: 'ack' };
 /** The whole policy: what becomes of a delivery after an attempt. Pure. */
 export function decide(result: Result, { queue, returns }: Arrival, circumstances: Circumstances): Outcome {
   const { attempt, ordered, outage, pause, random } = circumstances;
-  const again = ordered ? 'repeat' : 'retry';
+  // A copy in a stream would be one more entry, which all of its readers get.
+  const inPlace = ordered || queue.type === 'stream';
+  const again = inPlace ? 'repeat' : 'retry';
   const brokerHoldsIt = queue.consume.ack !== 'none';
   const park = (reason: string, error: unknown): Outcome => ({
     kind: queue.perInstance ? 'drop' : 'park',
@@ -73,7 +75,7 @@ export function decide(result: Result, { queue, returns }: Arrival, circumstance
         : park('rejected', 'the handler called ctx.reject()');
     case 'requeued':
       // A message suspected of crashes has just cleared itself, which only a fresh copy can record.
-      return brokerHoldsIt && !ordered && returns === 0
+      return brokerHoldsIt && !inPlace && returns === 0
         ? { kind: 'requeue', delay: pause }
         : { kind: again, attempts: attempt - 1, delay: pause };
     case 'failed': {
@@ -82,8 +84,8 @@ export function decide(result: Result, { queue, returns }: Arrival, circumstance
         return park(error instanceof BadMessage ? error.reason : 'permanent', error);
       if (queue.perInstance) return park('failed', error);
       const scheduled = delayAfter(attempt, queue.consume.retry, random);
-      // The open breaker already holds the message back, so it need not wait as well.
-      if (outage) return { kind: again, attempts: attempt - 1, delay: 0, failure: { error } };
+      // The open breaker already holds the message back, so it waits only if the handler says so.
+      if (outage) return { kind: again, attempts: attempt - 1, delay: result.delay ?? 0, failure: { error } };
       if (scheduled === undefined) return park('exhausted', error);
       return { kind: again, attempts: attempt, delay: result.delay ?? scheduled, failure: { error } };
     }

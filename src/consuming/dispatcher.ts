@@ -50,12 +50,11 @@ export class Dispatcher {
   async dispatch(delivery: Delivery, leaving: AbortSignal): Promise<void> {
     const arrival = arrivalOf(delivery, this.queue, this.parts.transport.clock.now());
     this.position?.arrived(delivery);
+    if (leaving.aborted) return;
+    if (this.position?.isOpen(delivery) === false) return this.skip(arrival, leaving);
 
     const route = this.routes.match(arrival.routingKey);
-    if (!route) {
-      const error = `no handler takes the routing key ${quote(arrival.routingKey)}`;
-      return this.turnAway(arrival, { kind: 'parked', reason: 'unhandled', error }, leaving);
-    }
+    if (!route) return this.turnAway(arrival, unhandled(arrival), leaving);
 
     let key: unknown;
     try {
@@ -79,22 +78,27 @@ export class Dispatcher {
   /** Makes one attempt, or several if they are to be in place. Resolves once the handler has ended too. */
   private async handle(
     arrival: Arrival,
-    route: Route,
+    matched: Route,
     ordered: boolean,
     leaving: AbortSignal,
   ): Promise<void> {
     const { delivery } = arrival;
+    let route: Route | undefined = matched;
     let attempts = arrival.attempts;
     let alone = isSuspect(arrival);
 
     while (delivery.held && !leaving.aborted) {
-      if (this.position?.isOpen(delivery) === false) {
-        await this.settle(arrival, { kind: 'ack' }, leaving);
-        return;
-      }
+      if (this.position?.isOpen(delivery) === false) return this.skip(arrival, leaving);
+      if (!route) return this.turnAway(arrival, unhandled(arrival), leaving);
       const admission = this.flow.admit(route, alone);
       const pass = admission instanceof Promise ? await admission : admission;
       if (!pass || !delivery.held) return pass?.forgo();
+      if (!this.routes.handlers.has(route.handler)) {
+        // The handler was removed while the message waited.
+        pass.forgo();
+        route = this.routes.match(arrival.routingKey);
+        continue;
+      }
 
       const attempt = new Attempt(arrival, route, attempts + 1, this.parts);
       this.workload.attempts.add(attempt);
@@ -102,8 +106,9 @@ export class Dispatcher {
       const result = await attempt.result;
       pass.concluded(result);
 
-      alone = result.kind === 'failed' && result.thrown !== false && pass.sharesBlame;
-      const outcome = alone
+      const sharesBlame = result.kind === 'failed' && result.thrown !== false && pass.sharesBlame;
+      alone ||= sharesBlame;
+      const outcome = sharesBlame
         ? { kind: 'repeat' as const, attempts, delay: 0 }
         : this.decide(result, arrival, attempts + 1, ordered);
       if (outcome.kind !== 'repeat') await this.settle(arrival, outcome, leaving);
@@ -114,6 +119,11 @@ export class Dispatcher {
       attempts = outcome.attempts;
       await this.settle(arrival, outcome, leaving);
     }
+  }
+
+  /** For a message of a stream that came again after a reconnect, and has been dealt with. */
+  private async skip(arrival: Arrival, leaving: AbortSignal): Promise<void> {
+    await this.settle(arrival, { kind: 'ack' }, leaving);
   }
 
   /** For a message that cannot even reach a handler. */
@@ -127,7 +137,7 @@ export class Dispatcher {
       attempt,
       ordered,
       pause,
-      outage: this.flow.gates.outage,
+      outage: this.flow.gates.breaker?.excusesFailures ?? false,
       random: Math.random(),
     });
   }
@@ -165,4 +175,9 @@ export class Dispatcher {
     this.requeues = { streak, at: now };
     return Number(backoff(streak).toPrecision(1));
   }
+}
+
+function unhandled({ routingKey }: Arrival): Result {
+  const error = `no handler takes the routing key ${quote(routingKey)}`;
+  return { kind: 'parked', reason: 'unhandled', error };
 }

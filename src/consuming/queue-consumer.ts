@@ -21,6 +21,9 @@ class Shift {
   /** No further message will start. */
   readonly quiet = deferred();
   over: Promise<void> = Promise.resolve();
+
+  /** `justDeclared` holds at start-up. At any later time, the queue may have expired or been deleted. */
+  constructor(public justDeclared: boolean) {}
 }
 
 /** Keeps one subscription to one queue alive, whatever ends it, and winds it down when asked. */
@@ -30,7 +33,6 @@ export class QueueConsumer {
   private state: ConsumerStatus['state'] = 'starting';
   private reason: string | undefined;
   private shift: Shift | undefined;
-  private hasSubscribed = false;
 
   constructor(
     readonly queue: QueuePlan,
@@ -57,15 +59,15 @@ export class QueueConsumer {
   }
 
   /** Resolves once it consumes. Rejects with the first failure, but keeps trying until it is stopped. */
-  start(): Promise<void> {
+  start(justDeclared: boolean): Promise<void> {
     const previous = this.shift;
     if (previous && !previous.stop.signal.aborted)
       return this.state === 'running' ? Promise.resolve() : previous.subscribed.promise;
-    const shift = (this.shift = new Shift());
+    const shift = (this.shift = new Shift(justDeclared));
     this.state = 'starting';
-    shift.abandon.signal.addEventListener('abort', () => previous?.abandon.abort());
-    // What the last shift has not started goes back first, or it would lose its place.
-    shift.over = (previous?.over ?? Promise.resolve()).then(() => this.work(shift));
+    shift.over = this.relieve(previous, shift).then(() => this.work(shift));
+    // The handlers that it has to wait for may take long, and one of them may be the caller.
+    if (this.workload.attempts.size > 0) shift.subscribed.resolve();
     return shift.subscribed.promise;
   }
 
@@ -90,6 +92,15 @@ export class QueueConsumer {
       this.dispatcher.flow.dismiss();
       shift.abandon.abort();
     });
+  }
+
+  /** What the last shift has not started goes back first, or it would lose its place. */
+  private async relieve(previous: Shift | undefined, next: Shift): Promise<void> {
+    if (!previous) return;
+    await unlessAborted(previous.over, next.stop.signal).catch(() =>
+      previous.quiet.promise.then(next.quiet.resolve),
+    );
+    await unlessAborted(previous.over, next.abandon.signal).catch(() => previous.abandon.abort());
   }
 
   private async work(shift: Shift): Promise<void> {
@@ -122,8 +133,9 @@ export class QueueConsumer {
     const stop = shift.stop.signal;
     const leaving = sharedAbort();
 
-    const isFirst = !this.hasSubscribed && this.state === 'starting';
-    await unlessAborted(transport.declare(isFirst ? parking : topology, stop), stop);
+    const missing = shift.justDeclared ? parking : topology;
+    shift.justDeclared = false;
+    await unlessAborted(transport.declare(missing, stop), stop);
     const subscription = await transport.consume(
       {
         queue: name,
@@ -133,7 +145,6 @@ export class QueueConsumer {
       },
       stop,
     );
-    this.hasSubscribed = true;
     if (!stop.aborted) this.running(shift);
 
     const reason = await unlessAborted(subscription.lost, stop).catch(() =>
@@ -169,11 +180,14 @@ export class QueueConsumer {
     const abandon = shift.abandon.signal;
     // A cancel would start the standby consumer, or delete the queue, while our messages are still running.
     const mayCancel = consume.ack === 'none' || !(singleActiveConsumer || autoDelete);
-    if (mayCancel) await unlessAborted(subscription.cancel(), abandon).catch(ignore);
+    const cancelled = mayCancel ? unlessAborted(subscription.cancel(), abandon).catch(ignore) : undefined;
+    // Without acks, what is still on its way has to be handled, since the broker has forgotten it.
+    if (consume.ack === 'none') await cancelled;
     leaving.abort();
     this.dispatcher.flow.windDown();
+    await cancelled;
     shift.quiet.resolve();
-    await unlessAborted(this.workload.empty(), abandon).catch(ignore);
+    await unlessAborted(Promise.race([this.workload.empty(), subscription.lost]), abandon).catch(ignore);
     return 'it was stopped';
   }
 

@@ -36,6 +36,15 @@ export class Routes {
     return this.all;
   }
 
+  /** Each handler's route, with the patterns that lead to it. */
+  list(): Map<Route, string[]> {
+    const patterns = new Map<Route, string[]>();
+    for (const { route, pattern } of this.byPattern.values()) {
+      patterns.set(route, [...(patterns.get(route) ?? []), pattern]);
+    }
+    return patterns;
+  }
+
   /** Throws `INVALID_CONFIG` for options that cannot work, and for a pattern that is taken. */
   add(handler: Handler, routingKey = handler.options.routingKey): void {
     const patterns = new Set([routingKey ?? '#'].flat());

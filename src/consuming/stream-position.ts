@@ -17,11 +17,11 @@ export class StreamPosition {
     const [oldest] = this.open;
     this.askedFor = oldest ?? this.next;
     if (this.askedFor !== undefined) return this.askedFor;
-    if (this.start !== 'next') return this.start;
-    // Asking for `next` again would skip what was published during the outage.
+    if (this.start !== 'next' && this.start !== 'last') return this.start;
+    // Asking for the end again would skip what was published during the outage.
     if (this.firstAskedAt) return this.firstAskedAt;
     this.firstAskedAt = new Date(now);
-    return 'next';
+    return this.start;
   }
 
   arrived(delivery: Delivery): void {

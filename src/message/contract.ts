@@ -31,6 +31,17 @@ export interface RpcContract<
 
 export type Contract = MessageContract | RpcContract;
 
+/** What a handler takes and gives, whether a contract or its own options say so. */
+export interface HandlerOutline {
+  readonly name: string;
+  /** Its queue's key. */
+  readonly queue: string;
+  readonly routingKeys: readonly string[];
+  readonly answers: boolean;
+  readonly payload?: StandardSchemaV1;
+  readonly reply?: StandardSchemaV1;
+}
+
 /**
  * Ties an address to a payload. With a `schema`, the payload is checked before it is sent and after it arrives.
  * With a type alone, as in `defineMessage<Lock>({ exchange, routingKey })`, only the compiler checks it.

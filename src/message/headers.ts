@@ -11,6 +11,7 @@ export const Header = {
   reason: 'x-warren-reason',
   failedAt: 'x-warren-failed-at',
   droppedHeaders: 'x-warren-dropped-headers',
+  movedFrom: 'x-warren-moved-from',
   userId: 'x-warren-user-id',
   cc: 'x-warren-cc',
   timeout: 'x-warren-timeout',

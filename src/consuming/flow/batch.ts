@@ -19,6 +19,10 @@ export class Batcher {
     private readonly enterGates: () => Turn | Promise<Turn | undefined>,
   ) {}
 
+  get isEmpty(): boolean {
+    return this.gathered.length === 0;
+  }
+
   join(): Promise<Pass | undefined> {
     const member = deferred<Pass | undefined>();
     const count = this.gathered.push(member);

@@ -1,7 +1,6 @@
 import type { BreakerSettings } from '../../config/settings.js';
 import type { Clock } from '../../message/clock.js';
 import { PermanentError } from '../../message/errors.js';
-import { ignore } from '../../message/waiting.js';
 import type { Result } from '../decide.js';
 import { WaitingLine } from './waiting-line.js';
 
@@ -19,7 +18,9 @@ export class Breaker {
   private phase: 'closed' | 'open' | 'ready' | 'probing' = 'closed';
   private failedAt: number[] = [];
   private readonly line = new WaitingLine();
-  private cancelPause: () => void = ignore;
+  private failedWhileOpen = false;
+  private pausedUntil = 0;
+  private cancelPause: (() => void) | undefined;
 
   constructor(
     private readonly settings: BreakerSettings,
@@ -31,10 +32,17 @@ export class Breaker {
     return this.phase === 'ready' ? 'open' : this.phase;
   }
 
+  /** One failure alone is no outage, or with `failures: 1` a bad message would never run out of attempts. */
+  get excusesFailures(): boolean {
+    return this.phase !== 'closed' && (this.settings.failures > 1 || this.failedWhileOpen);
+  }
+
   /** Resolves to how the message may pass, or to false if it was sent away. A probe must be recorded. */
   async take(): Promise<'freely' | 'as-probe' | false> {
+    this.timePause();
     while (this.phase === 'open' || this.phase === 'probing') {
       if (!(await this.line.join())) return false;
+      this.timePause();
     }
     if (this.phase === 'closed') return 'freely';
     this.phase = 'probing';
@@ -42,6 +50,7 @@ export class Breaker {
   }
 
   record(evidence: Evidence, isProbe: boolean): void {
+    if (evidence === 'fails') this.failedWhileOpen = this.phase !== 'closed';
     if (!isProbe) {
       if (evidence === 'fails' && this.phase === 'closed') this.countFailure();
     } else if (evidence === 'fails') {
@@ -55,11 +64,11 @@ export class Breaker {
     }
   }
 
-  /** Sends the waiting away. The pause ends too, so that no timer outlives the consumer. */
+  /** Sends the waiting away. The pause goes on, but without a timer, which would outlive the consumer. */
   dismiss(): void {
     this.line.releaseAll(false);
-    this.cancelPause();
-    if (this.phase === 'open') this.phase = 'ready';
+    this.cancelPause?.();
+    this.cancelPause = undefined;
   }
 
   private countFailure(): void {
@@ -74,10 +83,19 @@ export class Breaker {
 
   private pause(): void {
     this.phase = 'open';
-    this.cancelPause = this.clock.after(this.settings.pause, () => this.invite());
+    this.pausedUntil = this.clock.monotonic() + this.settings.pause;
+    if (this.line.length > 0) this.timePause();
+  }
+
+  private timePause(): void {
+    if (this.phase !== 'open' || this.cancelPause) return;
+    const remaining = this.pausedUntil - this.clock.monotonic();
+    if (remaining > 0) this.cancelPause = this.clock.after(remaining, () => this.invite());
+    else this.invite();
   }
 
   private invite(): void {
+    this.cancelPause = undefined;
     this.phase = 'ready';
     this.line.admitOne();
   }

@@ -1,12 +1,18 @@
+import ms from 'ms';
+import type { ConsumeSettings } from '../../config/settings.js';
+import { parseDuration } from '../../message/duration.js';
 import type { QueuePlan } from '../../topology/plan.js';
 import type { Handler } from '../handler.js';
-import { parseDuration } from '../../message/duration.js';
 
 /** By default, RabbitMQ closes a channel that holds a message unacked for longer than this. */
 const DEFAULT_CONSUMER_TIMEOUT = 30 * 60_000;
 
-/** Settings under which a message would be held past the broker's consumer timeout, each with its fix. */
-export function warningsFor(queue: QueuePlan, { name, options }: Handler): string[] {
+/** Settings that cannot work as they are meant to, each with its fix. */
+export function warningsFor(queue: QueuePlan, handler: Handler): string[] {
+  return [...heldTooLong(queue, handler), ...breakerOutOfReach(queue.consume)];
+}
+
+function heldTooLong(queue: QueuePlan, { name, options }: Handler): string[] {
   const { prefetch, rateLimit, breaker, retry, timeout, ack } = queue.consume;
   if (ack === 'none') return [];
   const limit = Number(queue.arguments['x-consumer-timeout'] ?? DEFAULT_CONSUMER_TIMEOUT);
@@ -28,11 +34,17 @@ export function warningsFor(queue: QueuePlan, { name, options }: Handler): strin
     .filter(([, duration]) => duration >= limit)
     .map(
       ([cause, duration, fix]) =>
-        `With ${cause}, ${name} can hold a message for ${minutes(duration)}, but the broker takes it back after ` +
-        `${minutes(limit)} unless it is set up otherwise. ${fix}, or raise the broker's consumer_timeout`,
+        `With ${cause}, ${name} can hold a message for ${ms(duration)}, but the broker takes it back after ` +
+        `${ms(limit)} unless it is set up otherwise. ${fix}, or raise the broker's consumer_timeout`,
     );
 }
 
-function minutes(duration: number): string {
-  return `${Math.round(duration / 60_000)} min`;
+function breakerOutOfReach({ breaker, rateLimit }: ConsumeSettings): string[] {
+  if (!breaker || !rateLimit) return [];
+  const starts = Math.ceil((breaker.within * rateLimit.max) / rateLimit.per);
+  if (starts >= breaker.failures) return [];
+  return [
+    `The breaker needs ${breaker.failures} failures within ${ms(breaker.within)}, but rateLimit lets only ` +
+      `${starts} start in that time. Lower breaker.failures, or raise breaker.within`,
+  ];
 }

@@ -24,8 +24,7 @@ export class FlowControl {
   /** Undefined if the message was sent away. `alone` keeps a message out of other messages' batches. */
   admit(route: Route, alone: boolean): Pass | Promise<Pass | undefined> {
     if (!route.batch) return this.enterGates();
-    const batcher = this.batchers.get(route) ?? new Batcher(route.batch, this.clock, () => this.enterGates());
-    this.batchers.set(route, batcher);
+    const batcher = this.batchers.get(route) ?? this.addBatcher(route, route.batch);
     return alone ? batcher.alone() : batcher.join();
   }
 
@@ -40,6 +39,14 @@ export class FlowControl {
     this.dismissGates();
     for (const batcher of this.batchers.values()) batcher.dismiss();
     this.batchers.clear();
+  }
+
+  /** Empty ones go, since their handlers may have been removed. */
+  private addBatcher(route: Route, settings: NonNullable<Route['batch']>): Batcher {
+    for (const [other, { isEmpty }] of this.batchers) if (isEmpty) this.batchers.delete(other);
+    const batcher = new Batcher(settings, this.clock, () => this.enterGates());
+    this.batchers.set(route, batcher);
+    return batcher;
   }
 
   private dismissGates(): void {

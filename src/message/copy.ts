@@ -1,0 +1,82 @@
+import { HeaderTable, isShortString } from './header-table.js';
+import { Header, withoutBookkeeping, withoutJourney } from './headers.js';
+import {
+  type Message,
+  type MessageHeaders,
+  type MessageProperties,
+  type OutgoingMessage,
+  PERSISTENT,
+} from './message.js';
+import { MAX_HEADER_BYTES, TEXT_PROPERTIES } from './wire-check.js';
+
+/** Where a message was first published to, and the queue whose handler it is for. */
+export interface Source {
+  readonly exchange: string;
+  readonly routingKey: string;
+  readonly queue: string;
+}
+
+/** The original bytes and properties, less all that would misroute the copy or make the broker refuse it. */
+export function copyForQueue(
+  queue: string,
+  { content, properties: original }: Message,
+  source: Source,
+  notes: MessageHeaders,
+): { message: OutgoingMessage; bytes: number } {
+  const {
+    CC,
+    BCC: _,
+    [Header.exceptionMessage]: __,
+    ...own
+  } = withoutBookkeeping(withoutJourney(original.headers));
+  const { headers, bytes } = fitHeaders({
+    ...own,
+    [Header.cc]: CC ?? original.headers[Header.cc],
+    [Header.userId]: original.userId ?? original.headers[Header.userId],
+  });
+
+  const properties: MessageProperties = {
+    deliveryMode: PERSISTENT,
+    priority: original.priority,
+    timestamp: Number.isSafeInteger(original.timestamp) ? original.timestamp : undefined,
+    headers: {
+      ...headers,
+      ...rpcHeadersOf(original.headers),
+      [Header.originalExchange]: source.exchange,
+      [Header.originalRoutingKey]: source.routingKey,
+      [Header.queue]: source.queue,
+      ...notes,
+    },
+  };
+  for (const name of TEXT_PROPERTIES) if (isShortString(original[name])) properties[name] = original[name];
+  return {
+    message: { exchange: '', routingKey: queue, mandatory: true, content, properties },
+    bytes: content.length + bytes,
+  };
+}
+
+function rpcHeadersOf(headers: MessageHeaders): MessageHeaders {
+  const kept = [Header.timeout, Header.deadline, Header.stream].map((name): [string, unknown] => [
+    name,
+    headers[name],
+  ]);
+  return Object.fromEntries(kept.filter(([, value]) => Number.isFinite(value) || value === true));
+}
+
+/** Another client may send headers that we cannot write. A copy without those beats a message that is stuck. */
+export function fitHeaders(all: MessageHeaders): { headers: MessageHeaders; bytes: number } {
+  const table = new HeaderTable(MAX_HEADER_BYTES);
+  const kept: [string, unknown][] = [];
+  const dropped: string[] = [];
+  for (const [name, value] of Object.entries(all)) {
+    const before = table.bytes;
+    try {
+      kept.push(...Object.entries(table.copy({ [name]: value })));
+    } catch {
+      table.bytes = before;
+      dropped.push(name);
+    }
+  }
+  if (dropped.length > 0) kept.push([Header.droppedHeaders, dropped.join(', ').slice(0, 200)]);
+  return { headers: Object.fromEntries(kept), bytes: table.bytes };
+}
