@@ -1,3 +1,7 @@
+export type { DeadLetter } from './admin/dead-letter.js';
+export type { DeadLetterSelection } from './admin/dead-letter-selection.js';
+export type { DeadLetters } from './admin/parking-queue.js';
+export type { AsyncApiInfo } from './admin/asyncapi.js';
 export type { ExchangeConfig, QueueConfig, RabbitConfig, TopologyConfig } from './config/rabbit-config.js';
 export type { ConsumeMiddleware, HandlerOptions, SubscribeOptions } from './consuming/handler.js';
 export { RabbitContext } from './consuming/rabbit-context.js';
@@ -19,7 +23,12 @@ export { RabbitAdmin } from './nest/rabbit-admin.js';
 export { RabbitClient } from './nest/rabbit-client.js';
 export { RabbitConsumers, type RabbitSubscription } from './nest/rabbit-consumers.js';
 export { RabbitHealthIndicator } from './nest/rabbit-health.indicator.js';
-export type { RabbitFeatureOptions, RabbitModuleOptions } from './nest/rabbit-module-options.js';
+export type {
+  RabbitFeatureOptions,
+  RabbitModuleAsyncOptions,
+  RabbitModuleOptions,
+  RabbitOptionsFactory,
+} from './nest/rabbit-module-options.js';
 export { RabbitMonitor } from './nest/rabbit-monitor.js';
 export { RabbitModule } from './nest/rabbit.module.js';
 export type {
@@ -31,4 +40,5 @@ export type {
 export type { RabbitTransaction } from './publishing/transaction.js';
 export type { RequestOptions } from './rpc/requester.js';
 export type { RabbitEvent, RabbitStatus } from './runtime/events.js';
+export type { RabbitTransport } from './runtime/stand-in.js';
 export type { QueueCounts } from './transport/transport.js';

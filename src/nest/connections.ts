@@ -12,6 +12,7 @@ import {
   type RabbitFeatureOptions,
   type RabbitModuleOptions,
 } from './rabbit-module-options.js';
+import { swapFor, swapsIn } from './transport-swap.js';
 
 export const FEATURE_OPTIONS = 'nestjs-warren:feature-options';
 
@@ -42,7 +43,11 @@ export class Connections {
     if (((options as { name?: string }).name ?? name) !== name)
       throw misuse('forRootAsync takes name beside useFactory, not from it.');
     const features = this.features().filter(({ connection = DEFAULT_CONNECTION }) => connection === name);
-    const runtime = createRuntime(options, { name, features, onEvent: (event) => this.events.next(event) });
+    const transport = swapFor(this.modules, name) ?? options.transport;
+    const runtime = createRuntime(
+      { ...options, transport },
+      { name, features, onEvent: (event) => this.events.next(event) },
+    );
     this.byName.set(name, { runtime, globalEnhancers });
     return runtime;
   }
@@ -59,6 +64,7 @@ export class Connections {
 
   checkFeatures(): void {
     for (const { connection } of this.features()) this.get(connection, 'forFeature');
+    for (const { connection } of swapsIn(this.modules)) if (connection) this.get(connection, 'asModule');
   }
 
   /** These are value providers, so they are there before any factory runs. */

@@ -3,6 +3,7 @@ import { AmqpTransport } from '../amqp/amqp-transport.js';
 import { Configuration, type TopologySource } from '../config/configuration.js';
 import type { RabbitEvent } from '../runtime/events.js';
 import { Runtime } from '../runtime/runtime.js';
+import { standInOf } from '../runtime/stand-in.js';
 import { DEFAULT_CONNECTION, type RabbitOptions } from './rabbit-module-options.js';
 import { translateException } from './translate-exception.js';
 
@@ -17,14 +18,24 @@ export function createRuntime(
   options: RabbitOptions,
   { name = DEFAULT_CONNECTION, features, onEvent }: Surroundings = {},
 ): Runtime {
-  return new Runtime({
+  const { file, config, transport, middleware } = options;
+  const standIn = transport === undefined ? undefined : standInOf(transport);
+  const configuration = Configuration.load(
+    { file, config },
+    { features, connectionOptional: Boolean(standIn) },
+  );
+  const attachment = standIn?.attach(() => runtime);
+  const runtime: Runtime = new Runtime({
     name,
-    configuration: Configuration.load({ file: options.file, config: options.config }, { features }),
-    createTransport: (transportOptions) => new AmqpTransport(transportOptions),
+    configuration,
+    createTransport: (given) => attachment?.createTransport(given) ?? new AmqpTransport(given),
     codecs: options.codecs,
-    middleware: options.middleware,
+    middleware: attachment
+      ? { ...middleware, consume: [attachment.watch, ...(middleware?.consume ?? [])] }
+      : middleware,
     translateError: translateException,
     log: new Logger(name === DEFAULT_CONNECTION ? 'Rabbit' : `Rabbit:${name}`),
     onEvent,
   });
+  return runtime;
 }

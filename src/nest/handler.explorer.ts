@@ -5,7 +5,7 @@ import { messageOf, RabbitError } from '../message/errors.js';
 import { Connections } from './connections.js';
 import { type HandlerMetadata, handlersOf } from './handler.decorators.js';
 import { createInvoker } from './invoker.js';
-import { Enhancers, type Host } from './nest-internals.js';
+import { Enhancers, type Host, isShared } from './nest-internals.js';
 
 /** Finds the decorated methods of all providers and controllers, and hands them to their connections. */
 @Injectable()
@@ -38,9 +38,7 @@ export class HandlerExplorer {
   private hosts(): Map<object, Host> {
     const hosts = new Map<object, Host>();
     for (const host of [...this.discovery.getProviders(), ...this.discovery.getControllers()]) {
-      const instance: unknown = host.instance;
-      const prototype =
-        typeof instance === 'object' && instance && (Object.getPrototypeOf(instance) as object | null);
+      const prototype = prototypeOf(host);
       if (!prototype || host.isAlias) continue;
       // A factory may only pass on an instance whose enhancers belong to another module.
       if (!hosts.has(prototype) || !host.isNotMetatype) hosts.set(prototype, host);
@@ -64,4 +62,11 @@ export class HandlerExplorer {
     };
     runtime.consumers.register(queue, handler);
   }
+}
+
+/** A scoped factory has made nothing yet, so only its token can tell what it makes. */
+function prototypeOf(host: Host): object | null {
+  const instance: unknown = host.instance;
+  if (typeof instance === 'object' && instance) return Object.getPrototypeOf(instance) as object | null;
+  return typeof host.token === 'function' && !isShared(host) ? (host.token.prototype as object) : null;
 }

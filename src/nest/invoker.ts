@@ -1,11 +1,10 @@
-import { ContextIdFactory } from '@nestjs/core';
 import type { RequestContext } from '@nestjs/microservices';
-import { catchError, concatMap, from, isObservable, lastValueFrom, of } from 'rxjs';
+import { catchError, isObservable, lastValueFrom } from 'rxjs';
 import type { Handler } from '../consuming/handler.js';
 import type { RabbitContext } from '../consuming/rabbit-context.js';
 import { isSequence } from '../consuming/sequences.js';
 import { recover } from './recover.js';
-import { type Enhanced, type Enhancers, type Host, type Method, resolveFor } from './nest-internals.js';
+import { type Enhanced, type Enhancers, type Host, isShared, type Method } from './nest-internals.js';
 
 type Run = Handler['run'];
 
@@ -23,11 +22,9 @@ export function createInvoker(host: Host, method: string, answers: boolean, enha
       );
 
   const perMessage: Run = async (payload, ctx) => {
-    const request = requestOf(payload, ctx);
-    const contextId = ContextIdFactory.getByRequest(request);
-    enhancers.registerRequest(request, contextId);
-    await Promise.all(enhancers.scoped.map((enhancer) => resolveFor(enhancer, contextId)));
-    const instance = isShared(host) ? (host.instance as object) : await resolveFor(host, contextId);
+    const contextId = enhancers.registerRequest(requestOf(payload, ctx), host);
+    await Promise.all(enhancers.scoped.map((enhancer) => enhancers.resolve(enhancer, contextId)));
+    const instance = await enhancers.resolve(host, contextId);
     return through(enhancers.wrap(host, instance, method, contextId))(payload, ctx);
   };
 
@@ -52,11 +49,7 @@ async function callEnhanced(
   const result = await call(payload, ctx).catch(onError);
   if (!isSequence(result)) return result;
   if (!isObservable(result)) return recovering(result, onError);
-  // An interceptor passes an async iterable on as one value.
-  const values = result.pipe(
-    concatMap((value) => (isSequence(value) ? from(value) : of(value))),
-    catchError(onError),
-  );
+  const values = result.pipe(catchError(onError));
   // Unsubscribing from an interceptor would not stop the handler behind it, so a subscriber is seen to its end.
   return answers ? values : lastValueFrom(values, { defaultValue: undefined });
 }
@@ -70,10 +63,6 @@ async function* recovering(
   } catch (error) {
     yield await onError(error);
   }
-}
-
-function isShared(host: Host): boolean {
-  return host.isDependencyTreeStatic() && !host.isTransient;
 }
 
 /** What `@Inject(REQUEST)` gives, in the shape that Nest's own transports use. */

@@ -42,9 +42,8 @@ export class RabbitConnectionsModule implements OnModuleInit, OnApplicationShutd
     }));
   }
 
-  async onApplicationShutdown(): Promise<void> {
-    await onEach(this.connections, (runtime) => runtime.close());
-    this.connections.events.complete();
+  onApplicationShutdown(): Promise<void> {
+    return closeAll(this.connections);
   }
 }
 
@@ -75,12 +74,17 @@ async function onEach({ runtimes }: Connections, step: (runtime: Runtime) => Pro
   await Promise.all(runtimes.map(step));
 }
 
+async function closeAll(connections: Connections): Promise<void> {
+  await onEach(connections, (runtime) => runtime.close());
+  connections.events.complete();
+}
+
 /** Nest calls no shutdown hook after a failed start, and an open socket would keep the process alive. */
 export async function closeAllOnFailure(connections: Connections, start: () => Promise<void>): Promise<void> {
   try {
     await start();
   } catch (error) {
-    await onEach(connections, (runtime) => runtime.close());
+    await closeAll(connections);
     throw error;
   }
 }

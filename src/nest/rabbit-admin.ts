@@ -1,3 +1,5 @@
+import type { DeadLetters } from '../admin/parking-queue.js';
+import { type AsyncApiInfo, asyncApiOf } from '../admin/asyncapi.js';
 import type { TopologyConfig } from '../config/rabbit-config.js';
 import type { Runtime } from '../runtime/runtime.js';
 import type { QueueCounts } from '../transport/transport.js';
@@ -23,6 +25,14 @@ export class RabbitAdmin {
     return this.#runtime.opened().declare({ config });
   }
 
+  /**
+   * An AsyncAPI 3 document of the topology, and of the handlers with their schemas. Handlers are known once the
+   * app has started. It needs no broker, and holds no address or password.
+   */
+  asyncApi(info: AsyncApiInfo = {}): Record<string, unknown> {
+    return asyncApiOf(this.#runtime.plan, this.#runtime.consumers.outline(), info);
+  }
+
   /** @throws `REFUSED` if the queue does not exist. */
   inspect(queue: string): Promise<QueueCounts> {
     return this.#runtime.opened().admin.inspect(queue);
@@ -31,5 +41,15 @@ export class RabbitAdmin {
   /** Deletes the queue's ready messages, and resolves to their number. */
   purge(queue: string): Promise<number> {
     return this.#runtime.opened().admin.purge(queue);
+  }
+
+  /**
+   * What this queue has parked, to list, replay or discard. Those calls fail with `REFUSED` if its parking queue
+   * does not exist.
+   *
+   * @throws `INVALID_CONFIG` for a `perInstance` queue, which parks nothing.
+   */
+  deadLetters(queue: string): DeadLetters {
+    return this.#runtime.opened().admin.deadLetters(queue);
   }
 }

@@ -27,7 +27,9 @@ export class RabbitHealthIndicator {
         .map((fault) => describe(`The ${fault.role} connection of ${quote(fault.connection)}`, fault)),
       ...consumers
         .filter(({ state }) => state !== 'running' && state !== 'paused')
-        .map((fault) => describe(`The consumer of queue ${quote(fault.queue)}`, fault)),
+        .map((fault) =>
+          describe(`The consumer of queue ${quote(fault.queue)} on ${quote(fault.connection)}`, fault),
+        ),
     ];
     const verdict = faults.length === 0 ? { status: 'up' } : { status: 'down', message: faults.join('; ') };
     return { [key]: { ...verdict, connections, consumers } } as Record<string, unknown> as Record<

@@ -1,10 +1,14 @@
+import type { ConfigurableModuleAsyncOptions } from '@nestjs/common';
 import type { RabbitConfig, TopologyConfig } from '../config/rabbit-config.js';
 import type { ConsumeMiddleware } from '../consuming/handler.js';
 import type { Codec } from '../message/codecs.js';
 import type { PublishMiddleware } from '../publishing/publish-options.js';
 import type { RabbitEvent } from '../runtime/events.js';
+import type { RabbitTransport } from '../runtime/stand-in.js';
 
-export type EnhancerKind = 'guards' | 'pipes' | 'interceptors' | 'filters';
+export const ENHANCER_KINDS = ['guards', 'pipes', 'interceptors', 'filters'] as const;
+
+export type EnhancerKind = (typeof ENHANCER_KINDS)[number];
 
 /** What a connection is made from. */
 export interface RabbitOptions {
@@ -14,6 +18,8 @@ export interface RabbitOptions {
   readonly config?: RabbitConfig;
   /** By content type, such as `application/x-protobuf` or `image/*`. They come before the built-in ones. */
   readonly codecs?: Readonly<Record<string, Codec>>;
+  /** A `MemoryBroker`, to run without RabbitMQ. No `connection` is needed then, and none is dialled. */
+  readonly transport?: RabbitTransport;
   /** In each list, the first is the outermost. */
   readonly middleware?: {
     readonly publish?: readonly PublishMiddleware[];
@@ -23,6 +29,7 @@ export interface RabbitOptions {
   };
 }
 
+/** The options of `forRoot`, and what a factory gives `forRootAsync`. One of `file` and `config` is needed. */
 export interface RabbitModuleOptions extends RabbitOptions {
   /**
    * The app-wide enhancers that apply to handlers. By default only pipes, since app-wide guards and filters are
@@ -31,10 +38,27 @@ export interface RabbitModuleOptions extends RabbitOptions {
   readonly globalEnhancers?: readonly EnhancerKind[];
 }
 
+export interface Named {
+  /** For a second broker. Its services are injected with `@InjectRabbit(name)`. By default `default`. */
+  readonly name?: string;
+}
+
+/** The options of `forRootAsync`: one of `useFactory`, `useClass` and `useExisting`, with what it needs. */
+export interface RabbitModuleAsyncOptions
+  extends ConfigurableModuleAsyncOptions<RabbitModuleOptions>, Named {}
+
+/** What the class of `useClass` or `useExisting` implements. */
+export interface RabbitOptionsFactory {
+  create(): RabbitModuleOptions | Promise<RabbitModuleOptions>;
+}
+
+/** The options of `forFeature`. */
 export interface RabbitFeatureOptions {
+  /** A YAML file with `exchanges` and `queues` only, relative to the working directory. */
   readonly file?: string;
+  /** The same shape, merged over `file`. */
   readonly config?: TopologyConfig;
-  /** The `name` of the connection that they belong to. */
+  /** The `name` of the connection that they belong to. By default, the one without a name. */
   readonly connection?: string;
 }
 

@@ -1,27 +1,19 @@
-import {
-  type ConfigurableModuleAsyncOptions,
-  ConfigurableModuleBuilder,
-  type DynamicModule,
-  Module,
-  type Provider,
-} from '@nestjs/common';
+import { ConfigurableModuleBuilder, type DynamicModule, Module, type Provider } from '@nestjs/common';
 import type { Runtime } from '../runtime/runtime.js';
+import { checkFeatureOptions, misuse } from './check-options.js';
 import { Connections, FEATURE_OPTIONS } from './connections.js';
 import { CONNECTION_SERVICES, getRabbitToken } from './inject-rabbit.decorator.js';
 import { RabbitConnectionsModule, RabbitConsumersModule } from './lifecycle.modules.js';
 import {
   DEFAULT_CONNECTION,
+  type Named,
   type RabbitFeatureOptions,
+  type RabbitModuleAsyncOptions,
   type RabbitModuleOptions,
 } from './rabbit-module-options.js';
 
 const OPTIONS = 'nestjs-warren:options';
 const RUNTIME = 'nestjs-warren:runtime';
-
-interface Named {
-  /** For a second broker. Its services are injected with `@InjectRabbit(name)`. */
-  readonly name?: string;
-}
 
 const { ConfigurableModuleClass } = new ConfigurableModuleBuilder<RabbitModuleOptions>({
   optionsInjectionToken: OPTIONS,
@@ -35,20 +27,30 @@ const { ConfigurableModuleClass } = new ConfigurableModuleBuilder<RabbitModuleOp
 @Module({})
 class RabbitFeatureModule {}
 
+/** Provides `RabbitClient`, `RabbitConsumers`, `RabbitAdmin`, `RabbitMonitor` and `RabbitHealthIndicator`. */
 @Module({})
 export class RabbitModule {
-  /** Connects at start-up, declares the topology, and runs the app's handlers. The module is global. */
+  /**
+   * Connects and declares the topology before any other module's hooks, starts the handlers after them all, and
+   * drains them before any module shuts down. The module is global. Draining on SIGTERM needs
+   * `app.enableShutdownHooks()`.
+   *
+   * Start-up fails with `INVALID_CONFIG`, `TOPOLOGY_MISMATCH`, `CONNECTION_FAILED` or `ACCESS_REFUSED`.
+   */
   static forRoot(options: RabbitModuleOptions & Named): DynamicModule {
     return { ...ConfigurableModuleClass.forRoot(options), module: RabbitModule };
   }
 
   /** As `forRoot`, with options from `useFactory`, or from the `create()` of `useClass` or `useExisting`. */
-  static forRootAsync(options: ConfigurableModuleAsyncOptions<RabbitModuleOptions> & Named): DynamicModule {
+  static forRootAsync(options: RabbitModuleAsyncOptions): DynamicModule {
+    if (!(options.useFactory ?? options.useClass ?? options.useExisting))
+      throw misuse('forRootAsync needs useFactory, useClass or useExisting.');
     return { ...ConfigurableModuleClass.forRootAsync(options), module: RabbitModule };
   }
 
   /** A feature module's own exchanges and queues. They are checked and declared with those of `forRoot`. */
   static forFeature(options: RabbitFeatureOptions): DynamicModule {
+    checkFeatureOptions(options);
     return { module: RabbitFeatureModule, providers: [{ provide: FEATURE_OPTIONS, useValue: options }] };
   }
 }

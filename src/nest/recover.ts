@@ -2,7 +2,7 @@ import { HttpException } from '@nestjs/common';
 import { RpcException } from '@nestjs/microservices';
 import { isObservable, lastValueFrom } from 'rxjs';
 import { BadMessage } from '../consuming/bad-message.js';
-import { messageOf, PermanentError } from '../message/errors.js';
+import { messageOf, PermanentError, RpcError } from '../message/errors.js';
 import type { Enhancers } from './nest-internals.js';
 
 /** Statuses below 500 that still mean "later". */
@@ -30,21 +30,30 @@ export async function recover(
     failure = replaced instanceof Error ? replaced : new RpcException(replaced as object);
   }
 
-  const reason = refusalIn(error, origins.get(error as object));
+  const reason = refusalIn(error, origins.get(error as object), answers);
   if (reason) throw new BadMessage(reason, messageOf(failure), detailsOf(error), { cause: failure });
   if (!answers && error instanceof PermanentError && failure !== error)
     throw new PermanentError(messageOf(failure), { cause: failure });
   throw failure;
 }
 
-/** A guard may also fail because its database is down, which is no refusal. A pipe says so with a 5xx status. */
-function refusalIn(error: unknown, origin: 'guard' | 'pipe' | undefined): BadMessage['reason'] | undefined {
+/**
+ * A guard may also fail because its database is down, which is no refusal. A pipe says so with a 5xx status. A
+ * caller is told the text of a refusal, so there it takes an exception that was written for callers.
+ */
+function refusalIn(
+  error: unknown,
+  origin: 'guard' | 'pipe' | undefined,
+  answers: boolean,
+): BadMessage['reason'] | undefined {
   if (!origin) return undefined;
   const reason = origin === 'guard' ? 'forbidden' : 'invalid';
   if (error instanceof HttpException) {
     return error.getStatus() < 500 && !PASSING_STATUSES.has(error.getStatus()) ? reason : undefined;
   }
-  return origin === 'pipe' || error instanceof RpcException ? reason : undefined;
+  return (origin === 'pipe' && !answers) || error instanceof RpcException || error instanceof RpcError
+    ? reason
+    : undefined;
 }
 
 /** `ValidationPipe` lists the broken constraints in its response. */

@@ -2,7 +2,7 @@ import type { Clock } from '../message/clock.js';
 import { aborted, RabbitError } from '../message/errors.js';
 import { Header } from '../message/headers.js';
 import { describeAddress, type Message, type OutgoingMessage } from '../message/message.js';
-import { ignore } from '../message/waiting.js';
+import { ignore, onAbort } from '../message/waiting.js';
 import type { CallLimits, Parcel, RequestChannel, Transport } from '../transport/transport.js';
 
 /** Takes each reply to one call, and returns whether more are to come. What it throws fails the call. */
@@ -50,6 +50,7 @@ class Call {
   private readonly deadline: number;
   private state: 'unwritten' | 'written' | 'ended' = 'unwritten';
   private cancelTimer: () => void = ignore;
+  private stopListening: () => void = ignore;
 
   constructor(
     private readonly request: OutgoingMessage,
@@ -70,7 +71,7 @@ class Call {
     properties.headers[Header.deadline] = this.deadline;
     this.state = 'written';
     this.awaitReply(remaining);
-    signal?.addEventListener('abort', this);
+    this.stopListening = onAbort(signal, () => this.end(aborted(signal, true)));
   }
 
   sendFailed(error: RabbitError): void {
@@ -94,11 +95,6 @@ class Call {
     );
   }
 
-  /** Called by the caller's signal. */
-  handleEvent(): void {
-    this.end(aborted(this.limits.signal, true));
-  }
-
   private awaitReply(delay: number): void {
     this.cancelTimer();
     if (this.state === 'ended') return;
@@ -113,7 +109,7 @@ class Call {
   private end(error?: Error): void {
     this.state = 'ended';
     this.cancelTimer();
-    this.limits.signal?.removeEventListener('abort', this);
+    this.stopListening();
     this.onEnd(error);
   }
 }

@@ -5,7 +5,7 @@ import { forEachValue, isSequence } from '../consuming/sequences.js';
 import { messageOf, PermanentError, RpcError } from '../message/errors.js';
 import { countIn, Header } from '../message/headers.js';
 import { ignore } from '../message/waiting.js';
-import { sendReply } from './send-reply.js';
+import { Replies, sendReply } from './send-reply.js';
 import { errorReply, type Reply } from './wire.js';
 
 /** Turns what a framework's own exceptions say into an `RpcError`. Undefined for any other error. */
@@ -32,18 +32,24 @@ export class RpcResponder implements Responder {
     }
     if (remaining !== undefined) attempt.abortAfter(remaining);
 
+    const replies = new Replies(attempt, this.parts);
     let answered = false;
-    const send = (reply: Reply): Promise<void> =>
-      answered ? Promise.resolve() : sendReply(reply, attempt, this.parts);
-    const fail = async (error: unknown): Promise<void> => {
-      if (answered) return;
-      answered = true;
-      await this.sendError(error, attempt);
+    let failing: Promise<void> | undefined;
+    const fail = (error: unknown): Promise<void> => {
+      // After the signal, INTERNAL would overtake the caller's own timeout, or the answer of the next server.
+      const silent = answered || (attempt.signal.aborted && !this.tell(error));
+      return (failing ??= replies
+        .close()
+        .then(() => (silent ? this.report(error, attempt) : this.sendError(error, attempt))));
     };
     attempt.onTimeout = (error): void => void fail(error).then(() => attempt.conclude({ kind: 'done' }));
 
     try {
-      await work((result) => this.sendResult(result, attempt, send));
+      await work(async (result) => {
+        await this.sendResult(result, attempt, (reply) => replies.send(reply));
+        answered = true;
+      });
+      if (!answered) await fail(new Error('Middleware ended the request without a reply or an error'));
     } catch (error) {
       await fail(error);
       // Bytes that nobody could read are kept for a person to look at.
@@ -100,17 +106,20 @@ export class RpcResponder implements Responder {
   }
 
   protected async sendError(error: unknown, attempt: RunningAttempt): Promise<void> {
-    const { arrival, ctx } = attempt;
     const told = this.tell(error);
-    if (!told) this.parts.report({ type: 'request.failed', ...failureOf(arrival, ctx.attempt, error) });
+    if (!told) this.report(error, attempt);
     const internal = new RpcError('INTERNAL', "The handler failed. The cause is in the server's log.");
     try {
       await sendReply(errorReply(told ?? internal), attempt, this.parts);
     } catch (failure) {
-      warn(this.parts, arrival, `An error could not be sent to the caller: ${messageOf(failure)}`);
+      warn(this.parts, attempt.arrival, `An error could not be sent to the caller: ${messageOf(failure)}`);
       // Its details may be what could not be encoded.
       if (told?.details !== undefined) await this.sendError(new RpcError(told.code, told.message), attempt);
     }
+  }
+
+  protected report(error: unknown, { arrival, ctx }: RunningAttempt): void {
+    this.parts.report({ type: 'request.failed', ...failureOf(arrival, ctx.attempt, error) });
   }
 
   /** What the caller may know. The text of any other error stays on this side. */

@@ -1,32 +1,71 @@
 import type { ConsumerParts } from '../consuming/consumer-parts.js';
 import type { RunningAttempt } from '../consuming/handler.js';
 import { replySchemaOf } from '../message/contract.js';
+import { isShortString } from '../message/header-table.js';
 import { Header } from '../message/headers.js';
 import { type OutgoingMessage, TRANSIENT } from '../message/message.js';
 import { type Misfit, validate } from '../message/validation.js';
+import { ignore } from '../message/waiting.js';
 import { checkForWire } from '../message/wire-check.js';
+import type { Parcel } from '../transport/transport.js';
 import { type Reply, replyAddress } from './wire.js';
 
+/** A caller on @golevelup/nestjs-rabbitmq that sets this header ignores a reply without it. */
+const REQUEST_ID = 'X-Request-ID';
+
 /** Sends one reply to the request of `attempt`. Rejects if it cannot be encoded, or the broker does not take it. */
-export async function sendReply(
+export async function sendReply(reply: Reply, attempt: RunningAttempt, parts: ConsumerParts): Promise<void> {
+  await publish(await pack(reply, attempt, parts), parts);
+}
+
+/** The replies to one request. They leave in the order given, and none follows one that could not be encoded. */
+export class Replies {
+  private last: Promise<Parcel> | undefined;
+  private closed = false;
+
+  constructor(
+    private readonly attempt: RunningAttempt,
+    private readonly parts: ConsumerParts,
+  ) {}
+
+  /** As `sendReply`. It need not be awaited before the next call. */
+  async send(reply: Reply): Promise<void> {
+    if (this.closed) return;
+    const packed = pack(reply, this.attempt, this.parts);
+    packed.catch(ignore);
+    this.last = this.last?.then(() => packed) ?? packed;
+    await publish(await this.last, this.parts);
+  }
+
+  /** Takes no more, and resolves once those that it has are on their way. */
+  async close(): Promise<void> {
+    this.closed = true;
+    await this.last?.catch(ignore);
+  }
+}
+
+function publish(parcel: Parcel, { transport, plan }: ConsumerParts): Promise<void> {
+  return transport.publish(parcel, { timeout: plan().settings.publish.timeout });
+}
+
+async function pack(
   reply: Reply,
   { ctx, arrival, route }: RunningAttempt,
-  parts: ConsumerParts,
-): Promise<void> {
-  const { codecs, transport } = parts;
-  const { limits, publish } = parts.plan().settings;
+  { codecs, plan }: ConsumerParts,
+): Promise<Parcel> {
   const requestType = ctx.properties.contentType ?? arrival.queue.consume.contentType;
   const { content, contentType } = codecs.encode(
     reply.payload,
     reply.contentType ?? codecs.replyType(requestType, reply.payload),
   );
+  const requestId = ctx.headers[REQUEST_ID];
   const message: OutgoingMessage = {
     ...replyAddress(ctx.properties.replyTo ?? ''),
     content,
     // The broker returns every mandatory direct reply, even one that arrived.
     mandatory: false,
     properties: {
-      headers: reply.headers ?? {},
+      headers: { ...reply.headers, ...(isShortString(requestId) && { [REQUEST_ID]: requestId }) },
       contentType,
       deliveryMode: TRANSIENT,
       correlationId: ctx.correlationId ?? ctx.messageId,
@@ -35,10 +74,7 @@ export async function sendReply(
   const schema = replySchemaOf(route.handler.options.message);
   if (schema && carriesResult(reply))
     await validate(schema, codecs.decode(message, contentType), misfitError);
-  await transport.publish(
-    { message, bytes: checkForWire(message, limits.messageBytes) },
-    { timeout: publish.timeout },
-  );
+  return { message, bytes: checkForWire(message, plan().settings.limits.messageBytes) };
 }
 
 function carriesResult({ headers = {} }: Reply): boolean {

@@ -136,14 +136,24 @@ export class Runtime {
 
   /** Stops consuming and lets handlers finish. Publishing still works. */
   drain(): Promise<void> {
-    return (this.draining ??= this.withinShutdown(0, (deadline) => this.consumers.stop(deadline)));
+    return (this.draining ??= this.withinShutdown(0, (deadline) =>
+      this.unattended(this.consumers.stop(deadline)),
+    ));
   }
 
   /** Drains, flushes and disconnects, all within `shutdown.timeout`. It is safe to call twice. */
   close(): Promise<void> {
     return (this.closing ??= this.drain()
-      .then(() => this.withinShutdown(LAST_WORDS, (deadline) => this.transport.close(deadline)))
+      .then(() =>
+        this.withinShutdown(LAST_WORDS, (deadline) => this.unattended(this.transport.close(deadline))),
+      )
       .finally(() => this.eventLog.close()));
+  }
+
+  /** For a step of shutdown, which must end on virtual time too. */
+  private unattended(step: Promise<void>): Promise<void> {
+    this.transport.clock.runUntil?.(step);
+    return step;
   }
 
   private async connect(): Promise<void> {

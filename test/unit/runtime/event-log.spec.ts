@@ -1,0 +1,60 @@
+import { afterEach, beforeEach, expect, it, vi } from 'vitest';
+import { systemClock } from '../../../src/message/clock.js';
+import { EventLog } from '../../../src/runtime/event-log.js';
+
+beforeEach(() => void vi.useFakeTimers());
+afterEach(() => void vi.useRealTimers());
+
+function start() {
+  const lines: string[] = [];
+  const write = (line: string) => void lines.push(line);
+  const log = new EventLog({ log: write, warn: write, error: write }, systemClock);
+  const park = (times: number, queue = 'orders', cause = 'No good') => {
+    const event = { connection: 'default', queue, messageId: 'm', attempts: 1, cause, error: cause };
+    for (let n = 0; n < times; n++) log.record({ ...event, type: 'message.parked', reason: 'exhausted' });
+  };
+  return { log, lines, park };
+}
+
+it('writes ten lines on a subject in ten seconds, then their sum, and then begins anew', () => {
+  const { lines, park } = start();
+
+  park(1000);
+  vi.advanceTimersByTime(9999);
+  expect(lines).toHaveLength(10);
+
+  vi.advanceTimersByTime(1);
+  expect(lines.slice(10)).toEqual(['990 more parked messages of queue "orders" were not logged one by one']);
+  park(1);
+  expect(lines).toHaveLength(12);
+});
+
+it("lets no queue's storm hide another queue, or an outage", () => {
+  const { log, lines, park } = start();
+
+  park(1000);
+  park(1, 'mail');
+  log.record({ type: 'connection.down', connection: 'default', role: 'consumer', reason: 'Lost it' });
+
+  expect(lines.slice(10)).toEqual([expect.stringContaining('"mail"'), expect.stringContaining('Lost it')]);
+});
+
+it('writes the last sum when it closes, and leaves no timer', () => {
+  const { log, lines, park } = start();
+
+  park(11);
+  log.close();
+  park(1, 'mail');
+
+  expect(lines[10]).toMatch(/^1 more parked/);
+  expect(vi.getTimerCount()).toBe(0);
+});
+
+it('keeps a long cause with line breaks to one bounded line', () => {
+  const { lines, park } = start();
+
+  park(1, 'orders', `first\nsecond ${'x'.repeat(100_000)}`);
+
+  expect(lines[0]).toContain('first\\u000asecond');
+  expect(lines[0]!.length).toBeLessThan(2100);
+});
