@@ -4,10 +4,11 @@ import { messageOf } from '../message/errors.js';
 import { createRuntime } from '../nest/create-runtime.js';
 import type { RabbitOptions } from '../nest/rabbit-module-options.js';
 import type { Runtime } from '../runtime/runtime.js';
+import { NEST_CODECS } from './envelope.js';
 import { applyProperties } from './record-options.js';
 
 /** The values of Nest's `RmqStatus`. */
-export type EndpointStatus = 'connected' | 'disconnected' | 'blocked' | 'unblocked';
+type EndpointStatus = 'connected' | 'disconnected' | 'blocked' | 'unblocked';
 
 const EVENT_OF = {
   connected: 'connect',
@@ -66,10 +67,10 @@ export class Endpoint {
   }
 
   private create(): Runtime {
-    const { middleware } = this.options;
+    const { codecs, middleware } = this.options;
     const publish = [applyProperties, ...(middleware?.publish ?? [])];
     const runtime: Runtime = createRuntime(
-      { ...this.options, middleware: { ...middleware, publish } },
+      { ...this.options, codecs: { ...NEST_CODECS, ...codecs }, middleware: { ...middleware, publish } },
       {
         onEvent: (event) => {
           if (event.type === 'connection.down') this.announce('disconnected', event);

@@ -1,6 +1,6 @@
 import { RmqRecord, RpcException } from '@nestjs/microservices';
 import { isObservable } from 'rxjs';
-import { failureOf, warn } from '../consuming/consumer-parts.js';
+import { warn } from '../consuming/consumer-parts.js';
 import type { Responder, RunningAttempt } from '../consuming/handler.js';
 import type { RabbitContext } from '../consuming/rabbit-context.js';
 import { forEachValue } from '../consuming/sequences.js';
@@ -48,8 +48,7 @@ export class EnvelopeResponder extends RpcResponder {
   protected override async sendError(error: unknown, attempt: RunningAttempt): Promise<void> {
     const { arrival, ctx } = attempt;
     const err = this.told.get(ctx);
-    if (!(error instanceof RpcException))
-      this.parts.report({ type: 'request.failed', ...failureOf(arrival, ctx.attempt, error) });
+    if (!(error instanceof RpcException)) this.report(error, attempt);
     const payload: ReplyEnvelope = { err: err || INTERNAL_ERROR, isDisposed: true };
     try {
       await sendReply({ payload, contentType: JSON_TYPE }, attempt, this.parts);
@@ -64,5 +63,5 @@ export class EnvelopeResponder extends RpcResponder {
 function replyWith(value: unknown, isDisposed?: true): Reply {
   const { data, options } = value instanceof RmqRecord ? value : new RmqRecord(value);
   const payload: ReplyEnvelope = { response: data, isDisposed };
-  return { payload, headers: { ...options?.headers } };
+  return { payload, contentType: JSON_TYPE, headers: { ...options?.headers } };
 }

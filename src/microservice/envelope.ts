@@ -1,4 +1,6 @@
 // What Nest's own RabbitMQ transport puts around a payload.
+import type { Codec } from '../message/codecs.js';
+import { textDecoder } from '../message/content-encoding.js';
 import { isPlainObject } from '../message/header-table.js';
 
 /** An event or a request. A request also has an `id`, which its `correlationId` makes needless. */
@@ -33,3 +35,22 @@ export function asReply(body: unknown): ReplyEnvelope {
     Object.keys(body).every((key) => REPLY_KEYS.includes(key));
   return isWrapped ? body : { response: body, isDisposed: true };
 }
+
+const jsonOrText: Codec = {
+  encode: (payload: unknown): Buffer => Buffer.from(JSON.stringify(payload)),
+  decode(content: Buffer, charset = 'utf-8'): unknown {
+    const text = textDecoder(charset).decode(content);
+    try {
+      return JSON.parse(text);
+    } catch {
+      return text;
+    }
+  },
+};
+
+/** Nest ignores the content type, so its senders label an envelope as they like: Spring's, as `text/plain`. */
+export const NEST_CODECS: Readonly<Record<string, Codec>> = {
+  'text/*': jsonOrText,
+  'application/*': jsonOrText,
+  'application/octet-stream': jsonOrText,
+};

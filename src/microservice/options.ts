@@ -4,8 +4,8 @@ export interface RabbitServerOptions extends RabbitOptions {
   /** The key of the queue to consume, in the configuration. */
   readonly queue: string;
   /**
-   * For a message from this exchange the pattern is the routing key, which the broker's topic permissions
-   * cover, and not what the body claims. The queue's bindings are in the configuration.
+   * The key of an exchange. For a message from it the pattern is the routing key, which the broker's topic
+   * permissions cover, and not what the body claims. The queue's bindings are in the configuration.
    */
   readonly exchange?: string;
 }

@@ -6,7 +6,7 @@ import { messageOf, RabbitError } from '../message/errors.js';
 import { printable } from '../message/message.js';
 import type { Request } from '../rpc/requester.js';
 import { LogThrottle } from '../runtime/log-throttle.js';
-import { Endpoint, type EndpointStatus } from './endpoint.js';
+import { Endpoint } from './endpoint.js';
 import { asReply } from './envelope.js';
 import type { RabbitClientProxyOptions } from './options.js';
 import { toPublishOptions } from './record-options.js';
@@ -16,7 +16,7 @@ import { toPublishOptions } from './record-options.js';
  * confirmed the message and a queue has taken it; `send()` fails after `rpc.timeout` without a reply.
  */
 export class RabbitClientProxy
-  extends ClientProxy<Record<string, Function>, EndpointStatus>
+  extends ClientProxy<Record<string, Function>>
   implements OnApplicationShutdown
 {
   readonly #options: RabbitClientProxyOptions;

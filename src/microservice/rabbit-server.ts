@@ -3,13 +3,14 @@ import { catchError, concat, defer, finalize, ignoreElements, isObservable, of, 
 import { BadMessage } from '../consuming/bad-message.js';
 import type { RabbitContext } from '../consuming/rabbit-context.js';
 import { forEachValue } from '../consuming/sequences.js';
+import { RabbitError } from '../message/errors.js';
 import { isShortString } from '../message/header-table.js';
 import { quote } from '../message/message.js';
 import { ignore } from '../message/waiting.js';
 import { translateException } from '../nest/translate-exception.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { matchesTopic, wordsOf } from '../topology/topic-pattern.js';
-import { Endpoint, type EndpointStatus } from './endpoint.js';
+import { Endpoint } from './endpoint.js';
 import { EnvelopeResponder, isRequest } from './envelope-responder.js';
 import { isEnvelope, NO_HANDLER } from './envelope.js';
 import { HandChannel } from './hand-channel.js';
@@ -26,20 +27,28 @@ interface Match {
  * A Nest transport strategy for `@EventPattern` and `@MessagePattern` controllers, on the wire format of Nest's
  * own RabbitMQ transport. An event that fails is retried and then parked; a request is answered, and never retried.
  */
-export class RabbitServer
-  extends Server<Record<string, Function>, EndpointStatus>
-  implements CustomTransportStrategy
-{
+export class RabbitServer extends Server implements CustomTransportStrategy {
   /** So that it serves the handlers that are bound to `Transport.RMQ`, and not those of other transports. */
   override transportId: Transport | symbol = Transport.RMQ;
-  readonly #options: RabbitServerOptions;
+  readonly #queue: string;
+  /** Its name on the broker. */
+  readonly #exchange: string | undefined;
   readonly #endpoint: Endpoint;
 
   /** Throws `INVALID_CONFIG`. */
   constructor(options: RabbitServerOptions) {
     super();
-    this.#options = options;
+    this.#queue = options.queue;
     this.#endpoint = new Endpoint(options, (status) => this._status$.next(status));
+    const { exchange } = options;
+    const { exchanges } = this.#endpoint.runtime.plan;
+    this.#exchange = exchange?.startsWith('amq.') ? exchange : exchanges.get(exchange ?? '')?.name;
+    if (exchange !== undefined && this.#exchange === undefined) {
+      throw new RabbitError(
+        'INVALID_CONFIG',
+        `RabbitServer takes exchange ${quote(exchange)}, which is not in the configuration. Add it under exchanges.`,
+      );
+    }
   }
 
   listen(callback: (error?: unknown) => void): void {
@@ -62,7 +71,7 @@ export class RabbitServer
   }
 
   async #start(runtime: Runtime): Promise<void> {
-    const { queue } = this.#options;
+    const queue = this.#queue;
     const responder = new EnvelopeResponder(runtime.consumerParts, translateException);
     runtime.consumers.register(queue, {
       name: 'RabbitServer',
@@ -80,7 +89,7 @@ export class RabbitServer
     runtime: Runtime,
     responder: EnvelopeResponder,
   ): Promise<unknown> {
-    const { pattern, data, handler } = this.#match(body, ctx, runtime);
+    const { pattern, data, handler } = this.#match(body, ctx);
     if (!handler) {
       responder.told.set(ctx, NO_HANDLER);
       throw new BadMessage('unhandled', `no handler takes the pattern ${quote(pattern.slice(0, 255))}`);
@@ -115,15 +124,14 @@ export class RabbitServer
     });
   }
 
-  #match(body: unknown, ctx: RabbitContext, { plan }: Runtime): Match {
-    const { exchange } = this.#options;
+  #match(body: unknown, ctx: RabbitContext): Match {
     const { routingKey } = ctx;
     if (!isEnvelope(body)) {
       // On Nest's transport, a handler without a pattern takes the messages of other senders.
       const handler = this.#byKey(routingKey) ?? this.messageHandlers.get(undefined as never);
       return { pattern: routingKey, data: body, handler };
     }
-    if (exchange !== undefined && ctx.exchange === (plan.exchanges.get(exchange)?.name ?? exchange))
+    if (ctx.exchange === this.#exchange)
       return { pattern: routingKey, data: body.data, handler: this.#byKey(routingKey) };
     const pattern = typeof body.pattern === 'string' ? body.pattern : JSON.stringify(body.pattern);
     return { pattern, data: body.data, handler: this.getHandlerByPattern(pattern) ?? this.#byKey(pattern) };

@@ -6,6 +6,7 @@ import {
   MessagePattern,
   Payload,
   type RmqContext,
+  type RmqOptions,
   RmqRecordBuilder,
   RpcException,
   Transport,
@@ -22,7 +23,7 @@ beforeEach(() => void (seen = []));
 /** Written for Nest's transport with `noAck: false`. */
 @Controller()
 class Cats {
-  @EventPattern('cat.born')
+  @EventPattern<string>('cat.born')
   born(@Payload() cat: unknown, @Ctx() context: RmqContext) {
     const { headers, priority } = context.getMessage().properties;
     seen.push({ cat, pattern: context.getPattern(), version: headers.version, priority });
@@ -44,11 +45,10 @@ class Cats {
   }
 }
 
-const rmq = (options = {}) =>
-  ({
-    transport: Transport.RMQ,
-    options: { urls: [brokerUrl], queue: unique('cats'), queueOptions: { durable: true }, ...options },
-  }) as const;
+const rmq = (options = {}): RmqOptions => ({
+  transport: Transport.RMQ,
+  options: { urls: [brokerUrl], queue: unique('cats'), queueOptions: { durable: true }, ...options },
+});
 
 function nestClient(options?: object) {
   const client = ClientProxyFactory.create(rmq(options));

@@ -15,7 +15,7 @@ async function serveByHand(
   const messages: any[] = [];
   @Controller()
   class Cats {
-    @EventPattern('event')
+    @EventPattern<string>('event')
     handle(@Ctx() context: RmqContext) {
       messages.push(context.getMessage());
       return act(context.getChannelRef(), context.getMessage());
@@ -33,7 +33,7 @@ async function serveByHand(
     messages,
     emit: () => broker.send(unique('cats'), { pattern: 'event', data: {} }),
     /** Closing gives back all that is unacked. */
-    async leftAfterClose() {
+    leftAfterClose: async () => {
       await app.close();
       return { queue: await broker.count(unique('cats')), parked: await broker.count(unique('cats.dlq')) };
     },
@@ -85,7 +85,9 @@ it('retries a handler that throws before its ack', async () => {
 
 it('with ack: manual, holds a message until some later handler acks it', async () => {
   const { emit, messages, leftAfterClose } = await serveByHand(
-    (channel) => void (messages.length === 3 && messages.slice(0, 2).forEach((kept) => channel.ack(kept))),
+    (channel) => {
+      if (messages.length === 3) for (const kept of messages.slice(0, 2)) channel.ack(kept);
+    },
     { ack: 'manual' },
     { config: { shutdown: { timeout: 100 } } },
   );

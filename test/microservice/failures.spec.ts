@@ -28,47 +28,47 @@ class Apologises {
 
 @Controller()
 class Cats {
-  @EventPattern('throws')
+  @EventPattern<string>('throws')
   throws() {
     fail();
   }
 
-  @EventPattern('observable')
+  @EventPattern<string>('observable')
   observable() {
     return timer(1).pipe(concatMap(() => fail()));
   }
 
-  @EventPattern('filtered')
+  @EventPattern<string>('filtered')
   @UseFilters(OnlyLogs)
   filtered() {
     fail();
   }
 
-  @EventPattern('recovers')
+  @EventPattern<string>('recovers')
   recovers() {
     if (runs === 0) fail();
     runs += 1;
   }
 
-  @EventPattern('shared')
+  @EventPattern<string>('shared')
   first() {}
 
-  @EventPattern('shared')
+  @EventPattern<string>('shared')
   second() {
     fail();
   }
 
-  @EventPattern('permanent')
+  @EventPattern<string>('permanent')
   permanent() {
     fail(new PermanentError('No such cat'));
   }
 
-  @EventPattern('validated')
+  @EventPattern<string>('validated')
   validated(@Payload(ParseIntPipe) _age: number) {
     runs += 1;
   }
 
-  @EventPattern('guarded')
+  @EventPattern<string>('guarded')
   @UseGuards({ canActivate: () => false })
   guarded() {
     runs += 1;

@@ -54,7 +54,7 @@ it('lets a running handler finish, and acks it, when it closes', async () => {
   let finish: (() => void) | undefined;
   @Controller()
   class Slow {
-    @EventPattern('nap')
+    @EventPattern<string>('nap')
     nap() {
       return new Promise<void>((resolve) => (finish = resolve));
     }
@@ -96,7 +96,10 @@ it('fails to start on a queue that is not in the configuration, naming the neare
   });
 });
 
-it('refuses a client with nowhere to send', () => {
+it('refuses a server on an unknown exchange, and a client with nowhere to send', () => {
+  expect(() => catsServer({}, { exchange: 'pets' })).toThrow(
+    'exchange "pets", which is not in the configuration',
+  );
   expect(() => new RabbitClientProxy({ config: testConfig() })).toThrow('needs a queue or an exchange');
 });
 

@@ -20,12 +20,12 @@ beforeEach(() => void (seen = []));
 
 @Controller()
 class Cats {
-  @EventPattern('cat.born')
+  @EventPattern<string>('cat.born')
   born(@Payload() cat: unknown, @Ctx() context: RmqContext) {
     seen.push({ cat, context });
   }
 
-  @EventPattern('cat.*.fed')
+  @EventPattern<string>('cat.*.fed')
   fed(@Payload('food') food: string, @Ctx() context: RmqContext) {
     seen.push([context.getPattern(), food]);
   }
@@ -198,6 +198,16 @@ it('gives a message without an envelope to the handler of its routing key, or el
     ]);
 });
 
+it.each(['text/plain', 'application/vnd.cats.v2', 'application/octet-stream'])(
+  'reads an envelope that is labelled %s, as Nest does',
+  async (contentType) => {
+    await serve(Cats);
+    const record = new RmqRecordBuilder([1, 2]).setOptions({ contentType }).build();
+
+    expect(await lastValueFrom(cats().send({ role: 'math', cmd: 'sum' }, record))).toBe(3);
+  },
+);
+
 it('makes request-scoped providers anew for each message', async () => {
   @Injectable({ scope: Scope.REQUEST })
   class Visit {
@@ -224,7 +234,7 @@ it("calls Nest's processing hooks once around each message", async () => {
   const server = catsServer();
   server.setOnProcessingStartHook((_, context, done) => {
     seen.push(`start ${(context as RmqContext).getPattern()}`);
-    return done();
+    void done();
   });
   server.setOnProcessingEndHook((_, context) => seen.push(`end ${(context as RmqContext).getPattern()}`));
   await bootMicroservice({ controllers: [Cats] }, { strategy: server });

@@ -1,0 +1,33 @@
+import { symlink, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { expect, it } from 'vitest';
+import { brokerUrl } from '../support/index.js';
+import { checkout, scratchFolder, succeed } from '../support/processes.js';
+
+it('passes the tests of RabbitServer and RabbitClientProxy on Nest 11', { timeout: 280_000 }, async () => {
+  const folder = await scratchFolder();
+  const nest = ['common', 'core', 'microservices', 'platform-express'].map((name) => [
+    `@nestjs/${name}`,
+    '^11',
+  ]);
+  // The same copies as ours: the harness records what amqplib declares, and decorators share their metadata.
+  const shared = ['amqplib', 'amqp-connection-manager', 'reflect-metadata', 'rxjs'];
+  await writeFile(join(folder, 'package.json'), JSON.stringify({ dependencies: Object.fromEntries(nest) }));
+  await succeed(
+    ['npm', 'install', '--prefer-offline', '--no-audit', '--ignore-scripts', '--legacy-peer-deps'],
+    folder,
+  );
+  for (const name of shared)
+    await symlink(join(checkout, 'node_modules', name), join(folder, 'node_modules', name));
+
+  const output = await succeed(
+    ['npx', 'vitest', 'run', '--config', 'test/interop/nest-11.config.ts'],
+    checkout,
+    {
+      NEST_FOLDER: folder,
+      RABBITMQ_URL: brokerUrl,
+    },
+  );
+
+  expect(output).toMatch(/Tests +\d+ passed/);
+});
