@@ -1,25 +1,30 @@
 import { Injectable, Logger } from '@nestjs/common';
 import { Ctx, Payload } from '@nestjs/microservices';
 import { RabbitContext, RpcError, RpcHandler, Subscribe } from 'nestjs-warren';
-import { CouponDto, CouponLockDto, type Offer } from './shop.dto.js';
+import { Inbox } from 'nestjs-warren/outbox';
+import { checkCoupon, type CouponLock, type CouponRef, type Offer, releaseCoupon } from './shop.contracts.js';
 import { ShopStore } from './shop.store.js';
 
 @Injectable()
 export class CouponHandlers {
   private readonly logger = new Logger(CouponHandlers.name);
 
-  constructor(private readonly store: ShopStore) {}
+  constructor(
+    private readonly inbox: Inbox,
+    private readonly store: ShopStore,
+  ) {}
 
   /** Runs when the time to pay is over. If it throws, it is retried as rabbit.yaml says, then parked. */
-  @Subscribe('coupon.release.queue', { ack: 'manual' })
-  async release(@Payload() lock: CouponLockDto, @Ctx() ctx: RabbitContext): Promise<void> {
-    const released = await this.store.release(lock.couponId, lock.orderId);
+  @Subscribe('coupon.release.queue', { message: releaseCoupon, ack: 'manual' })
+  async release(@Payload() lock: CouponLock, @Ctx() ctx: RabbitContext): Promise<void> {
+    // A message can arrive twice. Its id commits with the release, so the second one is skipped.
+    const released = await this.inbox.once(ctx, (tx) => this.store.release(tx, lock.orderId));
     ctx.ack();
     if (released) this.logger.log(`Released ${lock.couponId}: order ${lock.orderId} was not paid in time`);
   }
 
-  @RpcHandler('coupon.check.queue')
-  async check(@Payload() { couponId }: CouponDto): Promise<Offer> {
+  @RpcHandler('coupon.check.queue', { message: checkCoupon })
+  async check(@Payload() { couponId }: CouponRef): Promise<Offer> {
     const coupon = await this.store.findCoupon(couponId);
     if (!coupon) throw new RpcError('COUPON_UNKNOWN', 'There is no such coupon');
     return { percentOff: coupon.percentOff };

@@ -1,4 +1,5 @@
 import {
+  BadRequestException,
   Body,
   ConflictException,
   Controller,
@@ -6,61 +7,65 @@ import {
   HttpCode,
   NotFoundException,
   Param,
+  ParseUUIDPipe,
   Post,
 } from '@nestjs/common';
 import { RabbitClient, RpcError } from 'nestjs-warren';
-import { CouponDto, type CouponLockDto, type Offer } from './shop.dto.js';
+import { Outbox } from 'nestjs-warren/outbox';
+import { z } from 'zod';
+import { checkCoupon, CouponRef, type Offer, releaseCoupon } from './shop.contracts.js';
 import { ShopStore, type Coupon, type Order } from './shop.store.js';
-
-const EXCHANGE = 'coupon.event.exchange';
 
 @Controller()
 export class ShopController {
   constructor(
     private readonly rabbit: RabbitClient,
+    private readonly outbox: Outbox,
     private readonly store: ShopStore,
   ) {}
 
   @Post('orders')
-  async placeOrder(@Body() { couponId }: CouponDto): Promise<Order & Offer> {
+  async placeOrder(@Body() body: unknown): Promise<Order & Offer> {
+    const couponId = couponIdIn(body);
     const offer = await this.askForOffer(couponId);
-    const order = await this.store.lock(couponId);
-    if (!order) throw new ConflictException('The coupon is taken');
-
-    const lock: CouponLockDto = { couponId, orderId: order.id };
-    try {
-      // Once this resolves the broker holds the message, and hands it on when the time to pay is over.
-      await this.rabbit.publish(EXCHANGE, 'coupon.release.delay.routing.key', lock);
-    } catch (error) {
-      await this.store.release(couponId, order.id); // Nothing else may ever free it.
-      throw error;
-    }
-    return { ...order, ...offer };
+    // The lock and the message that will release it commit together, so no crash can leave a coupon locked.
+    return this.outbox.transaction(async (tx) => {
+      const order = await this.store.lock(tx, couponId);
+      if (!order) throw new ConflictException('The coupon is taken');
+      await this.outbox.publish(tx, releaseCoupon, { couponId, orderId: order.id });
+      return { ...order, ...offer };
+    });
   }
 
   @Post('orders/:id/pay')
   @HttpCode(200)
-  async pay(@Param('id') id: string): Promise<Order> {
+  async pay(@Param('id', ParseUUIDPipe) id: string): Promise<Order> {
     const order = await this.store.pay(id);
     if (!order) throw new NotFoundException('There is no such order');
     if (order.state === 'cancelled') throw new ConflictException('The order was not paid in time');
     return order;
   }
 
-  @Get('coupons/:id')
-  async showCoupon(@Param('id') id: string): Promise<Coupon> {
-    const coupon = await this.store.findCoupon(id);
+  @Get('coupons/:couponId')
+  async showCoupon(@Param() params: unknown): Promise<Coupon> {
+    const coupon = await this.store.findCoupon(couponIdIn(params));
     if (!coupon) throw new NotFoundException('There is no such coupon');
     return coupon;
   }
 
   private async askForOffer(couponId: string): Promise<Offer> {
     try {
-      return await this.rabbit.request<Offer>(EXCHANGE, 'coupon.check', { couponId });
+      return await this.rabbit.request(checkCoupon, { couponId });
     } catch (error) {
       if (error instanceof RpcError && error.code === 'COUPON_UNKNOWN')
         throw new NotFoundException(error.message);
       throw error;
     }
   }
+}
+
+function couponIdIn(input: unknown): string {
+  const { data, error } = CouponRef.safeParse(input);
+  if (error) throw new BadRequestException(z.prettifyError(error));
+  return data.couponId;
 }

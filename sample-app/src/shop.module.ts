@@ -1,16 +1,21 @@
-import { Module, ValidationPipe } from '@nestjs/common';
-import { APP_PIPE } from '@nestjs/core';
+import { Module } from '@nestjs/common';
+import { OutboxModule } from 'nestjs-warren/outbox';
+import { Pool } from 'pg';
 import { CouponHandlers } from './coupon.handlers.js';
+import { DatabaseModule } from './database.module.js';
 import { ShopController } from './shop.controller.js';
 import { ShopStore } from './shop.store.js';
 
 @Module({
-  controllers: [ShopController],
-  providers: [
-    ShopStore,
-    CouponHandlers,
-    // One pipe checks both: a bad HTTP body gets a 400, and a bad message is parked.
-    { provide: APP_PIPE, useValue: new ValidationPipe({ whitelist: true }) },
+  imports: [
+    DatabaseModule,
+    OutboxModule.forRootAsync({
+      imports: [DatabaseModule],
+      inject: [Pool],
+      useFactory: (pool: Pool) => ({ pool }),
+    }),
   ],
+  controllers: [ShopController],
+  providers: [ShopStore, CouponHandlers],
 })
 export class ShopModule {}

@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
-import { RabbitModule, type RabbitClient } from 'nestjs-warren';
+import { RabbitConsumers, RabbitModule, type RabbitClient } from 'nestjs-warren';
 import { ShopModule } from '../../sample-app/src/shop.module.js';
 import { ShopStore, type Coupon, type Order } from '../../sample-app/src/shop.store.js';
 import { recordDeclarations } from '../../tools/broker/declarations.js';
@@ -26,20 +26,19 @@ async function main() {
     const stateOf = async (id: string) =>
       ((await (await fetch(`${url}/coupons/${id}`)).json()) as Coupon).state;
 
-    // Releases wait for the payment, so that a slow machine cannot pay too late; the first then fails.
+    // The first release fails.
     const store = app.get(ShopStore);
     const release = store.release.bind(store);
     let attempts = 0;
     let finished = 0;
-    store.release = async (couponId, orderId) => {
-      await payment;
+    store.release = async (tx, orderId) => {
       if (++attempts === 1) throw new Error('The database is down');
-      return release(couponId, orderId).finally(() => finished++);
+      return release(tx, orderId).finally(() => finished++);
     };
-    const payment = post('/orders', 'SAVE10').then(async (response) =>
-      post(`/orders/${((await response.json()) as Order).id}/pay`),
-    );
-    await payment;
+    // Releases wait for the payment, so that a slow machine cannot pay too late.
+    await app.get(RabbitConsumers).pause('coupon.release.queue');
+    await post(`/orders/${((await (await post('/orders', 'SAVE10')).json()) as Order).id}/pay`);
+    await app.get(RabbitConsumers).resume('coupon.release.queue');
     await post('/orders', 'SAVE20');
     for (const deadline = Date.now() + 30_000; finished < 2 && Date.now() < deadline;) await sleep(25);
 

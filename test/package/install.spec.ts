@@ -42,12 +42,20 @@ async function gitUrl() {
 /** Installs the package into a new app, compiles that against the shipped types, and runs it. */
 async function runApp(source: string, nest: number, type: 'module' | 'commonjs') {
   const app = await scratchFolder();
-  const { devDependencies } = await readJson(checkout, 'package.json');
-  const asHere = ['@types/node', 'class-transformer', 'class-validator', 'reflect-metadata', 'rxjs'];
+  const manifest = await readJson(checkout, 'package.json');
+  const asHere = [
+    '@electric-sql/pglite',
+    '@types/node',
+    '@types/pg',
+    'pg',
+    'reflect-metadata',
+    'rxjs',
+    'zod',
+  ];
   const dependencies = Object.fromEntries([
     ['nestjs-warren', source],
     ...['common', 'core', 'microservices', 'platform-express'].map((name) => [`@nestjs/${name}`, `^${nest}`]),
-    ...asHere.map((name) => [name, devDependencies[name]]),
+    ...asHere.map((name) => [name, manifest.devDependencies[name] ?? manifest.dependencies[name]]),
   ]);
   const compilerOptions = {
     target: 'ES2023',
@@ -69,7 +77,10 @@ async function runApp(source: string, nest: number, type: 'module' | 'commonjs')
   await succeed(['npm', 'install', '--prefer-offline', '--no-audit'], app);
   await succeed([join(checkout, 'node_modules/.bin/tsc')], app);
   const CONFIG = JSON.stringify(shopOptions(brokerUrl, unique(type), 100).config);
-  const output = await succeed(['node', join('dist', PROGRAM.replace(/ts$/, 'js'))], app, { CONFIG });
+  const output = await succeed(['node', join('dist', PROGRAM.replace(/ts$/, 'js'))], app, {
+    CONFIG,
+    DATABASE_URL: '',
+  });
 
   expect((await readJson(app, 'node_modules/@nestjs/core/package.json')).version).toMatch(
     new RegExp(`^${nest}\\.`),

@@ -1,9 +1,8 @@
 import { readdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { RabbitModule } from 'nestjs-warren';
+import { RabbitConsumers, RabbitModule } from 'nestjs-warren';
 import { afterAll, beforeAll, expect, it, vi } from 'vitest';
 import { parseDocument } from 'yaml';
-import { ShopModule } from '../../sample-app/src/shop.module.js';
 import { shopOptions } from '../../tools/demo/shop-options.js';
 import { temporaryFolder, type TemporaryFolder } from '../../tools/tether.js';
 import { bootApp, brokerUrl, observe, testPrefix, unique } from '../support/index.js';
@@ -38,7 +37,7 @@ it('npm run demo tells its four scenes, leaves nothing on the broker, and fails 
   // Breaks the built shop, so that it releases a paid coupon, and runs the demo without a new build.
   const sampleApp = join(clone.path, 'sample-app');
   const store = join(sampleApp, 'dist/shop.store.js');
-  await writeFile(store, (await readFile(store, 'utf8')).replace("coupon?.state !== 'locked'", 'false'));
+  await writeFile(store, (await readFile(store, 'utf8')).replaceAll("AND state = 'unpaid'", ''));
   const env = { RABBITMQ_URL: brokerUrl, TSX_TSCONFIG_PATH: 'tsconfig.build.json' };
   expect(await launch(['node', '--import', 'tsx', '../tools/demo/main.ts'], sampleApp, env).ended).toEqual({
     code: 1,
@@ -66,6 +65,7 @@ it('npm start serves the sample app until it is stopped', async () => {
   await giveTheCloneOwnNames();
   const app = launch(['npm', 'start'], clone.path, {
     RABBITMQ_URL: brokerUrl,
+    DATABASE_URL: '',
     PORT: '0',
     COUPON_TTL: '100ms',
   });
@@ -88,7 +88,10 @@ it('npm start serves the sample app until it is stopped', async () => {
 async function giveTheCloneOwnNames() {
   const options = shopOptions(brokerUrl, testPrefix(), 100);
   // Declared from this process first, so that they are deleted when the test ends.
-  await (await bootApp({ imports: [RabbitModule.forRoot(options), ShopModule] })).close();
+  const { app, close } = await bootApp({ imports: [RabbitModule.forRoot(options)] });
+  for (const queue of ['coupon.release.queue', 'coupon.check.queue'])
+    await app.get(RabbitConsumers).subscribe(queue, () => {});
+  await close();
 
   const file = join(clone.path, 'sample-app/rabbit.yaml');
   const yaml = parseDocument(await readFile(file, 'utf8'));

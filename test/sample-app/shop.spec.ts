@@ -1,35 +1,29 @@
-import { RabbitModule } from 'nestjs-warren';
+import { randomUUID } from 'node:crypto';
+import { RabbitMonitor } from 'nestjs-warren';
+import { Outbox } from 'nestjs-warren/outbox';
 import { expect, it, vi } from 'vitest';
-import { ShopModule } from '../../sample-app/src/shop.module.js';
 import { ShopStore } from '../../sample-app/src/shop.store.js';
-import { shopOptions } from '../../tools/demo/shop-options.js';
-import { bootApp, brokerUrl, observe, testPrefix, unique } from '../support/index.js';
+import { observe, unique } from '../support/index.js';
+import { useEmbeddedDatabase } from './embedded-database.js';
+import { serveShop } from './serve-shop.js';
+
+const emptyDatabase = useEmbeddedDatabase();
 
 /** Its time to pay is an hour by default: a test then ends the wait itself, with `timeIsUp`. */
 async function openShop(timeToPay = 3_600_000) {
-  const root = RabbitModule.forRoot(shopOptions(brokerUrl, testPrefix(), timeToPay));
-  const { app } = await bootApp({ imports: [root, ShopModule] });
-  await app.listen(0, '127.0.0.1');
-  const url = await app.getUrl();
+  const shop = await serveShop(timeToPay, await emptyDatabase());
   const broker = await observe();
-  const release = vi.spyOn(app.get(ShopStore), 'release');
-
-  async function http(method: string, path: string, body?: unknown) {
-    const headers = { 'content-type': 'application/json' };
-    const response = await fetch(url + path, { method, headers, body: JSON.stringify(body) });
-    return { status: response.status, body: (await response.json()) as any };
-  }
-
+  const release = vi.spyOn(shop.app.get(ShopStore), 'release');
+  const sendRelease = (orderId: string, messageId: string) =>
+    broker.send(unique('coupon.release.queue'), { couponId: 'SAVE10', orderId }, { messageId });
   return {
+    ...shop,
     broker,
-    http,
     release,
-    order: (couponId = 'SAVE10') => http('POST', '/orders', { couponId }),
-    pay: (orderId: string) => http('POST', `/orders/${orderId}/pay`),
-    coupon: async () => (await http('GET', '/coupons/SAVE10')).body,
-    async timeIsUp(orderId: string) {
+    sendRelease,
+    async timeIsUp(orderId: string, messageId = randomUUID()) {
       const before = release.mock.calls.length;
-      await broker.send(unique('coupon.release.queue'), { couponId: 'SAVE10', orderId });
+      await sendRelease(orderId, messageId);
       await expect.poll(() => release.mock.calls.length).toBeGreaterThan(before);
     },
   };
@@ -49,7 +43,7 @@ it('locks the coupon for one order, at the discount that the RPC gives', async (
 it('releases the coupon of an unpaid order, and refuses a late payment', async () => {
   const shop = await openShop(200);
   const { body: order } = await shop.order();
-  await expect.poll(shop.coupon).toEqual({ id: 'SAVE10', percentOff: 10, state: 'available' });
+  await expect.poll(shop.coupon).toEqual({ id: 'SAVE10', percentOff: 10, state: 'available', orderId: null });
   expect((await shop.pay(order.id)).status).toBe(409);
 });
 
@@ -62,7 +56,7 @@ it('lets a paid order keep its coupon, however often it is paid', async () => {
   expect(await shop.coupon()).toMatchObject({ state: 'used', orderId: order.id });
 });
 
-it("leaves a later order's lock alone when a release arrives twice", async () => {
+it("leaves a later order's lock alone when an old order is released again", async () => {
   const shop = await openShop();
   const { body: first } = await shop.order();
   await shop.timeIsUp(first.id);
@@ -87,11 +81,34 @@ it('parks a message that fails validation, without running the release', async (
   expect(shop.release).not.toHaveBeenCalled();
 });
 
-it('frees the coupon when the broker does not take the release message', async () => {
+it('runs no release for a message that it has handled already', async () => {
   const shop = await openShop();
-  await shop.broker.deleteQueue(unique('coupon.release.delay.queue'));
+  const [first, second, messageId] = [randomUUID(), randomUUID(), randomUUID()];
+  await shop.timeIsUp(first, messageId);
+  await shop.sendRelease(first, messageId);
+  await shop.timeIsUp(second);
+  expect(shop.release.mock.calls.map(([, orderId]) => orderId)).toEqual([first, second]);
+});
+
+it('locks no coupon when the release message cannot be written', async () => {
+  const shop = await openShop();
+  vi.spyOn(shop.app.get(Outbox), 'publish').mockRejectedValueOnce(new Error('The disk is full'));
   expect((await shop.order()).status).toBe(500);
   expect(await shop.coupon()).toMatchObject({ state: 'available' });
+});
+
+it('keeps the release message while the broker does not take it', async () => {
+  const shop = await openShop();
+  await shop.broker.deleteQueue(unique('coupon.release.delay.queue'));
+  const { body: order } = await shop.order();
+  await expect
+    .poll(() => shop.app.get(RabbitMonitor).status().outbox)
+    .toMatchObject({ backlog: 1, refused: 1 });
+
+  const channel = await shop.broker.channel();
+  await channel.bindQueue(unique('coupon.release.queue'), unique('coupon.event.exchange'), '#.delay.#');
+  await expect.poll(shop.coupon).toMatchObject({ state: 'available' });
+  expect((await shop.pay(order.id)).status).toBe(409);
 });
 
 it('answers bad input with 400 and unknown things with 404', async () => {
@@ -110,6 +127,8 @@ it('answers bad input with 400 and unknown things with 404', async () => {
     status: 404,
     body: { message: 'There is no such coupon' },
   });
-  expect((await shop.pay('nope')).status).toBe(404);
+  expect((await shop.pay('nope')).status).toBe(400);
+  expect((await shop.pay(randomUUID())).status).toBe(404);
+  expect((await shop.http('GET', '/coupons/%00')).status).toBe(400);
   expect((await shop.http('GET', '/coupons/NOPE')).status).toBe(404);
 });

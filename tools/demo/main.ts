@@ -3,6 +3,7 @@ import { randomBytes } from 'node:crypto';
 import { Test } from '@nestjs/testing';
 import { connect } from 'amqplib';
 import { RabbitModule } from 'nestjs-warren';
+import { Pool } from 'pg';
 import { ShopModule } from '../../sample-app/dist/shop.module.js';
 import { ShopStore } from '../../sample-app/dist/shop.store.js';
 import { recordDeclarations } from '../broker/declarations.js';
@@ -19,13 +20,15 @@ await command(async (stopped) => {
     throw new Error(`Cannot connect to the broker at RABBITMQ_URL: ${error.message || error.code}`);
   });
 
-  const store = new WatchedStore();
+  // The story uses up its coupons, so it gets the embedded database.
+  delete process.env.DATABASE_URL;
   const shop = await Test.createTestingModule({
     imports: [RabbitModule.forRoot(shopOptions(url, prefix, TIME_TO_PAY_MS)), ShopModule],
   })
     .overrideProvider(ShopStore)
-    .useValue(store)
+    .useFactory({ inject: [Pool], factory: (pool: Pool) => new WatchedStore(pool) })
     .compile();
+  const store = shop.get<ShopStore, WatchedStore>(ShopStore);
   const app = shop.createNestApplication({ logger: false, forceCloseConnections: true });
   const connection = await connect(url);
   try {

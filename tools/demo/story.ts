@@ -37,7 +37,7 @@ async function unpaidOrder(stage: Stage): Promise<void> {
 
 async function failingRelease(stage: Stage): Promise<void> {
   console.log('\n3. A failing release is retried');
-  stage.store.failOnce.add('SAVE30');
+  stage.store.failsNext = true;
   const order = await placeOrder(stage, 'SAVE30');
   await expectRelease(stage, order, 1, 'failed');
   await expectRelease(stage, order, 2, 'released');

@@ -1,3 +1,4 @@
+import type { PoolClient } from 'pg';
 import { ShopStore } from '../../sample-app/dist/shop.store.js';
 
 export interface Release {
@@ -9,14 +10,15 @@ export interface Release {
 /** The shop's store, which also notes each release and can be told to fail one. */
 export class WatchedStore extends ShopStore {
   readonly releases: Release[] = [];
-  readonly failOnce = new Set<string>();
+  failsNext = false;
 
-  override async release(couponId: string, orderId: string): Promise<boolean> {
-    if (this.failOnce.delete(couponId)) {
+  override async release(tx: PoolClient, orderId: string): Promise<boolean> {
+    if (this.failsNext) {
+      this.failsNext = false;
       this.releases.push({ orderId, outcome: 'failed', at: Date.now() });
       throw new Error('The database is down');
     }
-    const released = await super.release(couponId, orderId);
+    const released = await super.release(tx, orderId);
     this.releases.push({ orderId, outcome: released ? 'released' : 'left alone', at: Date.now() });
     return released;
   }
