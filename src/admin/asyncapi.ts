@@ -32,7 +32,12 @@ export function asyncApiOf(plan: Plan, handlers: readonly HandlerOutline[], info
     channels[id] = { ...channel, messages: {} };
     return id;
   };
-  const addMessage = (channel: string, label: string, contentType?: string, schema?: StandardSchemaV1): Json => {
+  const addMessage = (
+    channel: string,
+    label: string,
+    contentType?: string,
+    schema?: StandardSchemaV1,
+  ): Json => {
     const id = idOf(label);
     const payload = jsonSchemaOf(schema, `#/components/schemas/${id}`);
     if (payload) schemas[id] = payload;
@@ -46,7 +51,8 @@ export function asyncApiOf(plan: Plan, handlers: readonly HandlerOutline[], info
     };
   };
 
-  for (const exchange of plan.exchanges.values()) addChannel(`exchange.${exchange.key}`, exchangeChannel(exchange));
+  for (const exchange of plan.exchanges.values())
+    addChannel(`exchange.${exchange.key}`, exchangeChannel(exchange));
   const queues = new Map(
     Array.from(plan.queues, ([key, queue]) => [key, addChannel(`queue.${key}`, queueChannel(plan, queue))]),
   );
@@ -55,7 +61,12 @@ export function asyncApiOf(plan: Plan, handlers: readonly HandlerOutline[], info
     const { contentType } = plan.queues.get(queue)!.consume;
     const answer = (): Json => ({
       address: { location: '$message.header#/replyTo' },
-      ...addMessage((replies ??= addChannel('replies', { address: null })), `${name}.reply`, contentType, reply),
+      ...addMessage(
+        (replies ??= addChannel('replies', { address: null })),
+        `${name}.reply`,
+        contentType,
+        reply,
+      ),
     });
     operations[idOf(name)] = {
       action: 'receive',

@@ -70,7 +70,9 @@ export function bindingDrift(inventory: Inventory, { stated, onDemand, isComplet
   const isExtra = ([id, { source, destination }]: [string, BindingDeclaration]): boolean =>
     !wanted.has(id) && owned.has(idOf(destination)) && !isOfModule(source);
   return [
-    ...[...wanted].filter(([id]) => !found.has(id)).map(([, binding]): Drift => ({ problem: 'missing', ...binding })),
+    ...[...wanted]
+      .filter(([id]) => !found.has(id))
+      .map(([, binding]): Drift => ({ problem: 'missing', ...binding })),
     ...[...found].filter(isExtra).map(([, binding]): Drift => ({ problem: 'extra', ...binding })),
   ];
 }

@@ -22,7 +22,10 @@ export const table: z.ZodType<Arguments> = z.preprocess(
 
 /** RabbitMQ also reads `"true"` and `"false"`. */
 const flag = (otherwise: boolean): z.ZodType<boolean> =>
-  z.union([z.boolean(), z.stringbool()], 'expected true or false').nullish().transform((value) => value ?? otherwise);
+  z
+    .union([z.boolean(), z.stringbool()], 'expected true or false')
+    .nullish()
+    .transform((value) => value ?? otherwise);
 
 const common = { name: z.string(), durable: flag(true), auto_delete: flag(false), arguments: table };
 
@@ -71,7 +74,9 @@ export function compare(wanted: Declared, found: Declared): Difference[] {
 
 function settingsOf(declared: Declared): Map<string, unknown> {
   const own =
-    declared.kind === 'queue' ? { exclusive: declared.exclusive } : { type: declared.type, internal: declared.internal };
+    declared.kind === 'queue'
+      ? { exclusive: declared.exclusive }
+      : { type: declared.type, internal: declared.internal };
   const flags = { durable: declared.durable, auto_delete: declared.autoDelete };
   return new Map([...Object.entries(declared.arguments), ...Object.entries({ ...own, ...flags })]);
 }
@@ -90,7 +95,10 @@ export function bindingIdentity(binding: BindingDeclaration, type: string | unde
 }
 
 /** What a headers exchange compares. It skips names that start with `x-`, unless `x-match` says otherwise. */
-export function headerCriteria({ 'x-match': mode, ...all }: Arguments): { match: 'all' | 'any'; headers: Arguments } {
+export function headerCriteria({ 'x-match': mode, ...all }: Arguments): {
+  match: 'all' | 'any';
+  headers: Arguments;
+} {
   const counts = (name: string): boolean => String(mode).endsWith('-with-x') || !name.startsWith('x-');
   return {
     match: String(mode).startsWith('any') ? 'any' : 'all',

@@ -75,7 +75,10 @@ export class ManagementApi {
   private async list(what: string): Promise<unknown> {
     const url = new URL(`${what}/${encodeURIComponent(this.vhost)}?disable_stats=true`, this.base);
     const unreachable = (error: Error): never => {
-      throw this.failure('CONNECTION_FAILED', `cannot be reached: ${messageOf(error.cause ?? error)}. Check its address`);
+      throw this.failure(
+        'CONNECTION_FAILED',
+        `cannot be reached: ${messageOf(error.cause ?? error)}. Check its address`,
+      );
     };
     const response = await fetch(url, {
       headers: { authorization: this.#authorization, accept: 'application/json' },

@@ -87,7 +87,9 @@ export async function planMigration(
     differences,
     isResumed,
     messages: messages + held,
-    prerequisites: own.filter((step) => step.kind === 'exchange' || (step.kind === 'check' && step.target.kind === 'exchange')),
+    prerequisites: own.filter(
+      (step) => step.kind === 'exchange' || (step.kind === 'check' && step.target.kind === 'exchange'),
+    ),
     ...withUnlisted(listed, inventory, queue.name),
   };
   // The new queue is not read: it may be a stream, or auto-delete.
@@ -97,7 +99,10 @@ export async function planMigration(
 }
 
 /** A setting of the queue that is being replaced. */
-export function oldSetting({ queue, differences }: Pick<MigrationPlan, 'queue' | 'differences'>, name: string): unknown {
+export function oldSetting(
+  { queue, differences }: Pick<MigrationPlan, 'queue' | 'differences'>,
+  name: string,
+): unknown {
   const difference = differences.find(({ setting }) => setting === name);
   if (difference) return difference.found;
   return name === 'auto_delete' ? queue.autoDelete : queue.arguments[name];
@@ -105,7 +110,10 @@ export function oldSetting({ queue, differences }: Pick<MigrationPlan, 'queue' |
 
 export function checkConsumers(queue: string, consumers: number): void {
   if (consumers === 0) return;
-  throw refusal(queue, `it has ${consumers} ${consumers === 1 ? 'consumer' : 'consumers'}. Stop the apps that consume it`);
+  throw refusal(
+    queue,
+    `it has ${consumers} ${consumers === 1 ? 'consumer' : 'consumers'}. Stop the apps that consume it`,
+  );
 }
 
 export function refusal(queue: string, why: string): RabbitError {
@@ -131,7 +139,11 @@ function checkOldQueue(queue: QueueDeclaration, differences: readonly Difference
 }
 
 /** The file's bindings, and the queue's way out of the delay ladder if there is a ladder. */
-async function listedBindings({ maintenance }: MigrationTools, plan: Plan, { name }: QueueDeclaration): Promise<BindingDeclaration[]> {
+async function listedBindings(
+  { maintenance }: MigrationTools,
+  plan: Plan,
+  { name }: QueueDeclaration,
+): Promise<BindingDeclaration[]> {
   const toQueue = (steps: Topology): BindingDeclaration[] =>
     steps
       .filter((step) => step.kind === 'binding')
@@ -159,9 +171,17 @@ function withUnlisted(
 }
 
 /** At a length limit, the new queue would drop messages or refuse them. */
-async function checkRoom(calls: BrokerCalls, migration: MigrationPlan, sources: readonly string[]): Promise<void> {
+async function checkRoom(
+  calls: BrokerCalls,
+  migration: MigrationPlan,
+  sources: readonly string[],
+): Promise<void> {
   const { queue, differences, messages } = migration;
-  const { 'x-max-length': maxLength, 'x-max-length-bytes': maxBytes, 'x-overflow': overflow } = queue.arguments;
+  const {
+    'x-max-length': maxLength,
+    'x-max-length-bytes': maxBytes,
+    'x-overflow': overflow,
+  } = queue.arguments;
   // A queue that only refuses can take the rest while its consumers make room.
   if (differences.length === 0 && overflow === 'reject-publish') return;
   const advice = 'Let consumers drain it first, or raise the limit';
@@ -180,7 +200,7 @@ async function weigh(calls: BrokerCalls, queue: string): Promise<number> {
   const reader = new QueueReader(calls, queue);
   let bytes = 0;
   try {
-    for (let left = (await calls.inspect(queue)).messages; left > 0; ) {
+    for (let left = (await calls.inspect(queue)).messages; left > 0;) {
       const page = await reader.nextPage();
       if (page.length === 0) break;
       for (const { content } of page) bytes += content.length;

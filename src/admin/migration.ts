@@ -8,7 +8,13 @@ import {
   type Topology,
 } from '../topology/declaration.js';
 import { type MigrationNames, migrationNames } from '../topology/migration-names.js';
-import { checkConsumers, type MigrationPlan, type MigrationTools, oldSetting, refusal } from './migration-plan.js';
+import {
+  checkConsumers,
+  type MigrationPlan,
+  type MigrationTools,
+  oldSetting,
+  refusal,
+} from './migration-plan.js';
 import { Mover } from './mover.js';
 import type { Progress } from './parking-queue.js';
 
@@ -51,7 +57,8 @@ export class Migration {
     const { held, out, back } = this.names;
     await calls.declare(prerequisites);
     if (differences.length > 0) await this.tryNewSettings();
-    if (!(await maintenance.exists({ kind: 'queue', name: held }))) await calls.declare([this.holdingQueue()]);
+    if (!(await maintenance.exists({ kind: 'queue', name: held })))
+      await calls.declare([this.holdingQueue()]);
 
     if (differences.length > 0) {
       await calls.declare(fanout(out, held));
@@ -81,7 +88,10 @@ export class Migration {
       const dropped = await maintenance.deleteQueue(from);
       await mover.finish();
       if (dropped === 0) return mover.moved;
-      throw new RabbitError('REFUSED', `${dropped} messages reached ${quote(from)} as it was deleted, and are lost.`);
+      throw new RabbitError(
+        'REFUSED',
+        `${dropped} messages reached ${quote(from)} as it was deleted, and are lost.`,
+      );
     } finally {
       await mover.close();
     }
@@ -124,8 +134,22 @@ export class Migration {
 
 function fanout(name: string, queue: string): Topology {
   return [
-    { kind: 'exchange', name, type: 'fanout', durable: true, autoDelete: false, internal: false, arguments: {} },
-    { kind: 'binding', source: name, destination: { kind: 'queue', name: queue }, routingKey: '', arguments: {} },
+    {
+      kind: 'exchange',
+      name,
+      type: 'fanout',
+      durable: true,
+      autoDelete: false,
+      internal: false,
+      arguments: {},
+    },
+    {
+      kind: 'binding',
+      source: name,
+      destination: { kind: 'queue', name: queue },
+      routingKey: '',
+      arguments: {},
+    },
   ];
 }
 

@@ -74,7 +74,8 @@ export class Mover {
     for (;;) {
       const { messages: ready } = await this.calls.inspect(this.queue);
       if (this.failure) throw this.failure.error;
-      if (this.isLost) throw new RabbitError('REFUSED', `The broker ended the consumer of ${quote(this.queue)}.`);
+      if (this.isLost)
+        throw new RabbitError('REFUSED', `The broker ended the consumer of ${quote(this.queue)}.`);
       if (isDone(ready)) return;
       if (ready > 0 && this.inFlight.size === 0 && this.quietFor() > this.calls.patience) {
         throw this.calls.late(`deliver from queue ${quote(this.queue)}`);
@@ -111,7 +112,9 @@ export class Mover {
   private copyOf({ content, properties, exchange, routingKey }: Delivery): Parcel {
     const { 'x-delivery-count': _, 'x-acquired-count': __, ...own } = properties.headers;
     // The broker takes a `userId` only from that user.
-    const isOurs = this.calls.settings.connection.nodes.every(({ username }) => username === properties.userId);
+    const isOurs = this.calls.settings.connection.nodes.every(
+      ({ username }) => username === properties.userId,
+    );
     const { headers, bytes } = fitHeaders({
       ...own,
       ...(properties.userId !== undefined && !isOurs && { [Header.userId]: properties.userId }),

@@ -18,7 +18,9 @@ const PRIORITIES = [0, 255];
 /** `maxDelay` is the longest `delay` that the apps publish with, or 0 for none. */
 export function provision(plan: Plan, maxDelay = 0): Provision {
   const queues = [...plan.queues.values()].filter(({ perInstance }) => !perInstance);
-  const exclusive = new Set([...plan.queues.values()].flatMap((queue) => (queue.exclusive ? queue.name : [])));
+  const exclusive = new Set(
+    [...plan.queues.values()].flatMap((queue) => (queue.exclusive ? queue.name : [])),
+  );
   const known = new Set<string>();
   const needed = (topology: Topology): Topology =>
     topology.filter((step) => {
@@ -33,7 +35,9 @@ export function provision(plan: Plan, maxDelay = 0): Provision {
 
 function ladderFor(plan: Plan, queues: readonly QueuePlan[], maxDelay: number): Topology {
   // A stream retries in place.
-  const retrying = queues.filter(({ type, consume }) => type !== 'stream' && consume.retry.delays.some(Boolean));
+  const retrying = queues.filter(
+    ({ type, consume }) => type !== 'stream' && consume.retry.delays.some(Boolean),
+  );
   const policies = new Map(retrying.map(({ consume: { retry } }) => [JSON.stringify(retry), retry]));
   const delays = new Set([...[...policies.values()].flatMap(retryDelays), ...roundNumbers(1, maxDelay)]);
   const targets: Target[] = [
@@ -49,7 +53,13 @@ function ladderFor(plan: Plan, queues: readonly QueuePlan[], maxDelay: number): 
   const parts = new Map<string, TopologyPart>();
   const add = (target: Target, delay: number, priority: number): void => {
     const properties = { headers: {}, priority };
-    const message: OutgoingMessage = { exchange: '', routingKey: '', mandatory: true, content: Buffer.of(), properties };
+    const message: OutgoingMessage = {
+      exchange: '',
+      routingKey: '',
+      mandatory: true,
+      content: Buffer.of(),
+      properties,
+    };
     for (const part of plan.ladder.route(message, target, delay).needs) parts.set(part.id, part);
   };
   for (const target of targets) add(target, someDelay, 0);

@@ -41,9 +41,13 @@ export async function withBroker<T>({ settings }: Plan, work: (broker: Broker) =
   });
   const calls = new BrokerCalls(transport, settings, stop.signal);
   try {
-    await calls.bounded('connect', () => transport.open()).catch((error: RabbitError) => {
-      throw error.code === 'CONNECTION_FAILED' && lastFailure ? new RabbitError(error.code, lastFailure) : error;
-    });
+    await calls
+      .bounded('connect', () => transport.open())
+      .catch((error: RabbitError) => {
+        throw error.code === 'CONNECTION_FAILED' && lastFailure
+          ? new RabbitError(error.code, lastFailure)
+          : error;
+      });
     isConnected = true;
     return await work({ calls, maintenance: transport.maintenance(calls.bounded) });
   } finally {

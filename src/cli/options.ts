@@ -7,11 +7,13 @@ export function managementUrlOption(purpose: string): Option {
 }
 
 export function maxDelayOption(): Option {
-  return new Option('--max-delay <duration>', 'the longest delay that the apps publish with').argParser((text) => {
-    const delay = parseDuration(text);
-    if (delay !== undefined && delay <= MAX_DELAY) return delay;
-    throw new InvalidArgumentError(`Write ${DURATION_HINT}, and at most 366d.`);
-  });
+  return new Option('--max-delay <duration>', 'the longest delay that the apps publish with').argParser(
+    (text) => {
+      const delay = parseDuration(text);
+      if (delay !== undefined && delay <= MAX_DELAY) return delay;
+      throw new InvalidArgumentError(`Write ${DURATION_HINT}, and at most 366d.`);
+    },
+  );
 }
 
 export function yesOption(): Option {

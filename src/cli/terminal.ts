@@ -69,7 +69,10 @@ export class Terminal {
   }
 
   /** Runs `work` under a bar, which shows from its first update and only on a terminal. */
-  async withProgress<T>(label: string, work: (update: (done: number, total: number) => void) => Promise<T>): Promise<T> {
+  async withProgress<T>(
+    label: string,
+    work: (update: (done: number, total: number) => void) => Promise<T>,
+  ): Promise<T> {
     const format = `${label} {bar} {percentage}% of {total}`;
     const bar = new SingleBar({ format, stream: process.stderr, clearOnComplete: true, linewrap: true });
     let isStarted = false;

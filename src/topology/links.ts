@@ -47,7 +47,9 @@ export class Links {
 
   /** Those of an exchange's bindings that can match this key, found without a look at the others. */
   candidates(exchange: string, routingKey: string): Binding[] {
-    return [...new Set([routingKey, ''])].flatMap((key) => this.byKey.get(JSON.stringify([exchange, key])) ?? []);
+    return [...new Set([routingKey, ''])].flatMap(
+      (key) => this.byKey.get(JSON.stringify([exchange, key])) ?? [],
+    );
   }
 
   /** Whether an exchange belongs to the broker or to another service, which may have bound more to it. */

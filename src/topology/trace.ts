@@ -27,7 +27,11 @@ export interface Hop extends Target {
  * Follows a message through bindings and alternate exchanges, and on from each queue that can dead-letter it.
  * The first hop is the exchange that it was published to, and holds the tree; the list is in order of distance.
  */
-export function trace(links: Links, message: TracedMessage, { deadLetters = true }: { deadLetters?: boolean } = {}): [Hop, ...Hop[]] {
+export function trace(
+  links: Links,
+  message: TracedMessage,
+  { deadLetters = true }: { deadLetters?: boolean } = {},
+): [Hop, ...Hop[]] {
   const seen = new Set<string>();
   const reach = ({ kind, name }: Target, routingKey: string, way: Way): Hop => {
     const place = JSON.stringify([kind, name, routingKey]);

@@ -84,10 +84,18 @@ describe('warren types', () => {
 describe('warren asyncapi', () => {
   it('writes a document that the official parser accepts, whatever the names', async () => {
     const { warren } = await workspace(oddNames);
-    const { document, diagnostics } = await new Parser().parse((await warren('asyncapi', '--title', 'Shop')).stdout);
+    const { document, diagnostics } = await new Parser().parse(
+      (await warren('asyncapi', '--title', 'Shop')).stdout,
+    );
     expect(diagnostics.filter(({ severity }) => severity === 0)).toEqual([]);
     expect(document.info().title()).toBe('Shop');
     const described = document.allChannels().map((channel) => channel.json().bindings.amqp);
-    expect(described.map(({ exchange, queue }) => (exchange ?? queue).name)).toEqual([ODD, 'byHeaders', ODD, 'a_b', 'a/b']);
+    expect(described.map(({ exchange, queue }) => (exchange ?? queue).name)).toEqual([
+      ODD,
+      'byHeaders',
+      ODD,
+      'a_b',
+      'a/b',
+    ]);
   });
 });

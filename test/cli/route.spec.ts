@@ -47,7 +47,13 @@ describe('warren route', () => {
     [['region=us'], [], 1],
   ])('matches the headers %j', async (headers, queues, code) => {
     const { warren } = await workspace(config);
-    const result = await warren('route', 'documents', '', '--json', ...headers.map((one) => `--header=${one}`));
+    const result = await warren(
+      'route',
+      'documents',
+      '',
+      '--json',
+      ...headers.map((one) => `--header=${one}`),
+    );
     expect({ queues: result.json().queues, code: result.code }).toEqual({ queues, code });
   });
 
@@ -61,6 +67,9 @@ describe('warren route', () => {
     [['orders', 'key', '--header', 'format'], 'Write it as name=value'],
   ])('refuses %j', async (args, problem) => {
     const { warren } = await workspace(config);
-    expect(await warren('route', ...args)).toMatchObject({ code: 2, stderr: expect.stringContaining(problem) });
+    expect(await warren('route', ...args)).toMatchObject({
+      code: 2,
+      stderr: expect.stringContaining(problem),
+    });
   });
 });

@@ -81,7 +81,9 @@ describe('ack modes', () => {
   it('none: a failure is still retried and parked, and ctx.requeue() sends a copy', async () => {
     const { consumers, send, takeParked } = await startJobs({ ack: 'none', retry: { delays: [0] } });
     const attempts: number[] = [];
-    await consumers.subscribe('jobs', (_, ctx) => (attempts.push(ctx.attempt) === 1 ? ctx.requeue() : fail()));
+    await consumers.subscribe('jobs', (_, ctx) =>
+      attempts.push(ctx.attempt) === 1 ? ctx.requeue() : fail(),
+    );
 
     await send('job');
 
@@ -158,7 +160,8 @@ describe('settlements', () => {
     const seen: string[] = [];
     await consumers.subscribe('jobs', function undecided(first: 'ack' | 'park', ctx) {
       seen.push(first);
-      for (const settlement of [first, 'ack', 'retry', 'requeue', 'reject', 'park'] as const) ctx[settlement]();
+      for (const settlement of [first, 'ack', 'retry', 'requeue', 'reject', 'park'] as const)
+        ctx[settlement]();
       fail();
     });
 

@@ -30,7 +30,19 @@ it('parks a failing message once, within its attempts, whatever its bookkeeping 
   const { consumers, broker, eventsOf, expectLeft } = await startJobs({ retry: { delays: ['10ms'] } });
   const runs = new Map<number, number>();
   await consumers.subscribe('jobs', (id: number) => (runs.set(id, (runs.get(id) ?? 0) + 1), fail()));
-  const values = [-5, 1.5, 2 ** 53 - 1, 'NaN', '', 'k'.repeat(300), null, true, [1], { a: 1 }, Buffer.from('1')];
+  const values = [
+    -5,
+    1.5,
+    2 ** 53 - 1,
+    'NaN',
+    '',
+    'k'.repeat(300),
+    null,
+    true,
+    [1],
+    { a: 1 },
+    Buffer.from('1'),
+  ];
   const names = ['attempts', 'returns', 'reason', 'failed-at', 'cc', 'user-id', 'timeout', 'delay-0']
     .map((name) => `x-warren-${name}`)
     .concat('x-original-exchange', 'x-original-routingKey', 'x-exception-message', 'x-delivery-count');

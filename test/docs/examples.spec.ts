@@ -18,13 +18,19 @@ const blocks = (language: string) =>
   pages.flatMap(({ name, text }) =>
     [...text.matchAll(FENCED)]
       .filter((match) => match[1] === language)
-      .map((match) => ({ place: `${name}:${text.slice(0, match.index).split('\n').length}`, code: match[2] })),
+      .map((match) => ({
+        place: `${name}:${text.slice(0, match.index).split('\n').length}`,
+        code: match[2],
+      })),
   );
 
 /** As GitHub makes them. */
 const anchorsOf = (text: string) =>
   [...text.replace(FENCED, '').matchAll(/^#+ (.*)$/gm)].map(([, heading]) =>
-    heading.toLowerCase().replace(/[^\w -]/g, '').replaceAll(' ', '-'),
+    heading
+      .toLowerCase()
+      .replace(/[^\w -]/g, '')
+      .replaceAll(' ', '-'),
   );
 
 describe("the manual's examples", () => {

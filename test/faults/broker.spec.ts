@@ -8,7 +8,10 @@ import { distinct, failureOf, numbers, outcomeOf, watchApp } from './scene.js';
 
 const broker = ownBroker(() => ({ config: { max_message_size: 100_000, frame_max: 8192 } }));
 
-const onOwn = (config: RabbitConfig) => ({ ...config, connection: { url: broker().url, ...config.connection } });
+const onOwn = (config: RabbitConfig) => ({
+  ...config,
+  connection: { url: broker().url, ...config.connection },
+});
 
 /** Each run of `rabbitmqctl` boots an Erlang VM, so one run does several things. */
 const erlang = (...calls: string[]) => broker().ctl('eval', `${calls.join(', ')}.`);
@@ -22,17 +25,20 @@ describe('a broker with lower limits than ours', () => {
   it.each([
     ['body', Buffer.alloc(200_000), {}, /size/],
     ['header', 0, { headers: { large: 'x'.repeat(20_000) } }, /frame_too_large/],
-  ])('refuses a message with too large a %s, and confirms its neighbours', async (_, payload, options, reason) => {
-    const { rabbit } = await watchApp(onOwn({ ...shop, publish: { timeout: '2m' } }));
-    await rabbit.send('jobs', 0);
+  ])(
+    'refuses a message with too large a %s, and confirms its neighbours',
+    async (_, payload, options, reason) => {
+      const { rabbit } = await watchApp(onOwn({ ...shop, publish: { timeout: '2m' } }));
+      await rabbit.send('jobs', 0);
 
-    const before = numbers(10).map((index) => rabbit.send('jobs', index));
-    const refused = failureOf(rabbit.send('jobs', payload, options));
-    const after = numbers(10).map((index) => rabbit.send('jobs', index));
+      const before = numbers(10).map((index) => rabbit.send('jobs', index));
+      const refused = failureOf(rabbit.send('jobs', payload, options));
+      const after = numbers(10).map((index) => rabbit.send('jobs', index));
 
-    await Promise.all([...before, ...after]);
-    expect(await refused).toMatchObject({ code: 'REFUSED', message: expect.stringMatching(reason) });
-  });
+      await Promise.all([...before, ...after]);
+      expect(await refused).toMatchObject({ code: 'REFUSED', message: expect.stringMatching(reason) });
+    },
+  );
 });
 
 describe('a memory alarm', () => {
@@ -48,10 +54,18 @@ describe('a memory alarm', () => {
     onTestFinished(async () => void (await (relief ?? setWatermark('0.6'))));
 
     // The broker blocks a connection when it next publishes.
-    await expect.poll(async () => (await outcomeOf(rabbit.send('jobs', 'first', { timeout: 200 })), health().status)).toBe('down');
+    await expect
+      .poll(async () => (await outcomeOf(rabbit.send('jobs', 'first', { timeout: 200 })), health().status))
+      .toBe('down');
     expect(health().message).toContain('blocked (low on memory)');
-    const held = [rabbit.send('waiting', -1, { timeout: 200 }), rabbit.transaction((tx) => tx.publish('', 'waiting', -2))];
-    expect(await failureOf(held[0]!)).toMatchObject({ code: 'NOT_SENT', message: expect.stringContaining('low on memory') });
+    const held = [
+      rabbit.send('waiting', -1, { timeout: 200 }),
+      rabbit.transaction((tx) => tx.publish('', 'waiting', -2)),
+    ];
+    expect(await failureOf(held[0]!)).toMatchObject({
+      code: 'NOT_SENT',
+      message: expect.stringContaining('low on memory'),
+    });
     const patient = rabbit.send('waiting', 5, { timeout: '2m' });
     const handled = await collect('waiting');
     await expect.poll(() => handled).toEqual(numbers(5));
@@ -72,7 +86,10 @@ describe('a memory alarm', () => {
 describe("the broker's consumer timeout", () => {
   it('is reported, and then the consumer returns and gets the message again', async () => {
     const set = (timeout: number, tick: number) =>
-      erlang(`application:set_env(rabbit, consumer_timeout, ${timeout})`, `application:set_env(rabbit, channel_tick_interval, ${tick})`);
+      erlang(
+        `application:set_env(rabbit, consumer_timeout, ${timeout})`,
+        `application:set_env(rabbit, channel_tick_interval, ${tick})`,
+      );
     await set(1000, 200);
     onTestFinished(async () => void (await set(1_800_000, 60_000)));
     const { rabbit, consumers, eventsOf, becomes, close } = await watchApp(onOwn(shop));
@@ -131,13 +148,19 @@ describe('permissions', () => {
       permit('limited', {}),
       auth('set_topic_permissions', 'limited', '/', unique('shop'), '^open', '.*'),
     );
-    const { rabbit, collect } = await watchApp(onOwn({ ...shop, publish: { timeout: '2m' }, connection: connection('limited') }));
+    const { rabbit, collect } = await watchApp(
+      onOwn({ ...shop, publish: { timeout: '2m' }, connection: connection('limited') }),
+    );
     const handled = await collect('jobs');
     const isOpen = (index: number) => index % 10 !== 5;
 
-    const outcomes = numbers(200).map((index) => outcomeOf(rabbit.publish('shop', isOpen(index) ? 'open' : 'secret', index)));
+    const outcomes = numbers(200).map((index) =>
+      outcomeOf(rabbit.publish('shop', isOpen(index) ? 'open' : 'secret', index)),
+    );
 
-    expect(await Promise.all(outcomes)).toEqual(numbers(200).map((index) => (isOpen(index) ? 'confirmed' : 'REFUSED')));
+    expect(await Promise.all(outcomes)).toEqual(
+      numbers(200).map((index) => (isOpen(index) ? 'confirmed' : 'REFUSED')),
+    );
     await expect.poll(() => distinct(handled)).toEqual(numbers(200).filter(isOpen));
   });
 });
@@ -154,11 +177,14 @@ describe('kill -9 of the broker', () => {
     const killed = deferred();
     let isAfterKill = false;
     const reruns = { running: new Set(), failing: new Set() };
-    await consumers.subscribe('running', (payload, ctx) => (ctx.redelivered ? reruns.running.add(payload) : killed.promise));
+    await consumers.subscribe('running', (payload, ctx) =>
+      ctx.redelivered ? reruns.running.add(payload) : killed.promise,
+    );
     await consumers.subscribe('failing', (payload, ctx) =>
       isAfterKill && ctx.attempt > 1 ? reruns.failing.add(payload) : ctx.retry(),
     );
-    const twenty = (queue: string, delay?: number) => numbers(20).map((index) => rabbit.send(queue, index, { delay }));
+    const twenty = (queue: string, delay?: number) =>
+      numbers(20).map((index) => rabbit.send(queue, index, { delay }));
     const confirmed = { classic: [] as number[], quorum: [] as number[] };
     let next = 0;
     const keepSending = async (queue: keyof typeof confirmed) => {
@@ -181,8 +207,13 @@ describe('kill -9 of the broker', () => {
 
     await Promise.all(load);
     await becomes('up');
-    const [classic, quorum, delayed] = [await collect('classic'), await collect('quorum'), await collect('delayed')];
-    const missing = (all: number[], found: Iterable<unknown>) => all.filter((index) => !new Set(found).has(index));
+    const [classic, quorum, delayed] = [
+      await collect('classic'),
+      await collect('quorum'),
+      await collect('delayed'),
+    ];
+    const missing = (all: number[], found: Iterable<unknown>) =>
+      all.filter((index) => !new Set(found).has(index));
     await expect
       .poll(
         () => [

@@ -41,13 +41,15 @@ describe('a consumer process that dies', () => {
 
       let output = '';
       let deaths = 0;
-      for (let isParked = false; !isParked; ) {
+      for (let isParked = false; !isParked;) {
         expect(deaths).toBeLessThanOrEqual(6);
         const worker = runProgram(['worker'], config);
         let hasEnded = false;
         void worker.ended.then(() => (hasEnded = true));
         await expect
-          .poll(async () => hasEnded || (isParked = (await broker.count(unique('jobs.dlq'))) > 0), { timeout: 60_000 })
+          .poll(async () => hasEnded || (isParked = (await broker.count(unique('jobs.dlq'))) > 0), {
+            timeout: 60_000,
+          })
           .toBe(true);
         if (isParked) worker.signalAlone('SIGTERM');
         else deaths++;
@@ -59,7 +61,9 @@ describe('a consumer process that dies', () => {
         text: '"poison"',
         headers: { 'x-warren-reason': 'crashed' },
       });
-      expect(linesOf(output)).toEqual(expect.arrayContaining(['finished before', 'finished after', 'finished last']));
+      expect(linesOf(output)).toEqual(
+        expect.arrayContaining(['finished before', 'finished after', 'finished last']),
+      );
       expect([await broker.count(unique('jobs')), await broker.count(unique('jobs.dlq'))]).toEqual([0, 0]);
     },
   );

@@ -37,7 +37,9 @@ describe('requests', () => {
       answers: Promise<unknown>[] = [];
       constructor(@Inject(RabbitClient) private readonly rabbit: RabbitClient) {}
       onModuleInit() {
-        this.answers = numbers(20).map((value) => this.rabbit.request('', 'double', value, { timeout: '1m' }));
+        this.answers = numbers(20).map((value) =>
+          this.rabbit.request('', 'double', value, { timeout: '1m' }),
+        );
       }
     }
 
@@ -89,7 +91,10 @@ describe('requests', () => {
 
   it('names an exchange that was deleted while in use', async () => {
     const { rabbit } = await watchApp(
-      { exchanges: { maths: {} }, queues: { double: { bindings: [{ exchange: 'maths', routingKey: '#' }] } } },
+      {
+        exchanges: { maths: {} },
+        queues: { double: { bindings: [{ exchange: 'maths', routingKey: '#' }] } },
+      },
       { providers },
     );
     await rabbit.request('maths', 'any', 1);

@@ -33,7 +33,13 @@ const broker = ownBroker(async () => {
   const definitions = {
     vhosts: [...new Set(all.map(({ vhost }) => vhost))].map((name) => ({ name })),
     users: all.map(({ username, password }) => ({ name: username, password, tags: '' })),
-    permissions: all.map(({ username, vhost }) => ({ user: username, vhost, configure: '.*', write: '.*', read: '.*' })),
+    permissions: all.map(({ username, vhost }) => ({
+      user: username,
+      vhost,
+      configure: '.*',
+      write: '.*',
+      read: '.*',
+    })),
   };
   await writeFile(join(folder.path, 'definitions.json'), JSON.stringify(definitions));
   return {
@@ -82,11 +88,20 @@ describe('TLS', () => {
   });
 
   it('works with PEM text, and with one good authority among several', async () => {
-    const [other, own, cert, key] = await Promise.all([stranger.cert, ca, client.cert, client.key].map((file) => readFile(file, 'utf8')));
+    const [other, own, cert, key] = await Promise.all(
+      [stranger.cert, ca, client.cert, client.key].map((file) => readFile(file, 'utf8')),
+    );
 
-    const { health } = await roundTrip({ host, port: tlsPort, tls: { ...goodTls, ca: [other!, own!], cert, key } });
+    const { health } = await roundTrip({
+      host,
+      port: tlsPort,
+      tls: { ...goodTls, ca: [other!, own!], cert, key },
+    });
 
-    expect(health().connections).toMatchObject([{ node: `${host}:${tlsPort}` }, { node: `${host}:${tlsPort}` }]);
+    expect(health().connections).toMatchObject([
+      { node: `${host}:${tlsPort}` },
+      { node: `${host}:${tlsPort}` },
+    ]);
   });
 
   it.each([
@@ -94,7 +109,11 @@ describe('TLS', () => {
     ['a server that no known authority signed', { ca: undefined }, /self.signed|unable to verify/],
     ['a server with another name', { servername: 'other.test' }, /other\.test.*rabbit\.test/],
     ['a server whose certificate lacks the host', { servername: undefined }, /IP: 127\.0\.0\.1/],
-    ['a client without a certificate', { cert: undefined, key: undefined, passphrase: undefined }, /certificate required/],
+    [
+      'a client without a certificate',
+      { cert: undefined, key: undefined, passphrase: undefined },
+      /certificate required/,
+    ],
     ['a client that another authority signed', { ...stranger, passphrase: undefined }, /alert/],
   ])('fails at once for %s', async (_, change, reason) => {
     const error = await refusalOf({ host, port: tlsPort, tls: { ...goodTls, ...change } });
@@ -107,11 +126,15 @@ describe('TLS', () => {
     vi.stubEnv('NODE_TLS_REJECT_UNAUTHORIZED', '0');
     onTestFinished(() => void vi.unstubAllEnvs());
 
-    expect((await refusalOf({ host, port: tlsPort, tls: { ...goodTls, ca: stranger.cert } })).code).toBe('CONNECTION_FAILED');
+    expect((await refusalOf({ host, port: tlsPort, tls: { ...goodTls, ca: stranger.cert } })).code).toBe(
+      'CONNECTION_FAILED',
+    );
   });
 
   it('names TLS when only one side speaks it', async () => {
-    expect((await refusalOf({ host, port: plainPort(), tls: goodTls })).message).toMatch(/TLS with .* Check the port/s);
+    expect((await refusalOf({ host, port: plainPort(), tls: goodTls })).message).toMatch(
+      /TLS with .* Check the port/s,
+    );
     expect((await refusalOf({ host, port: tlsPort, connectTimeout: '3s' })).message).toContain('expects TLS');
   });
 });
@@ -132,7 +155,11 @@ describe('a planted password', () => {
     const options = { depth: null, showHidden: true, maxArrayLength: null, maxStringLength: null };
     const text = inspect(values, options) + JSON.stringify(values);
     expect(text).not.toContain(SECRET);
-    expect(text).not.toContain(Buffer.from(SECRET).toString('hex').replace(/..(?=.)/g, '$& '));
+    expect(text).not.toContain(
+      Buffer.from(SECRET)
+        .toString('hex')
+        .replace(/..(?=.)/g, '$& '),
+    );
   }
 
   it('is in no error or log of a start-up that fails', async () => {
@@ -179,14 +206,20 @@ describe('a planted password', () => {
 
   it('is in no log, error, event, status or health output of an outage', async () => {
     const proxy = await startProxy(urlOf(planted, tlsPort, 'amqps'));
-    const { app, rabbit, logs, events, health, becomes, close } = await roundTrip({ url: proxy.url, tls: goodTls });
+    const { app, rabbit, logs, events, health, becomes, close } = await roundTrip({
+      url: proxy.url,
+      tls: goodTls,
+    });
     const seen: unknown[] = [health(), await failureOf(app.get(RabbitAdmin).inspect(unique('missing')))];
 
     proxy.refuse();
     proxy.cut();
     await expect.poll(() => health().message).toContain('Cannot reach');
     seen.push(health(), app.get(RabbitMonitor).status());
-    seen.push(await failureOf(rabbit.send('jobs', 1, { timeout: 50 })), await failureOf(rabbit.request('', 'jobs', 1, { timeout: 50 })));
+    seen.push(
+      await failureOf(rabbit.send('jobs', 1, { timeout: 50 })),
+      await failureOf(rabbit.request('', 'jobs', 1, { timeout: 50 })),
+    );
     seen.push(inspect([rabbit, app.get(RabbitAdmin), app.get(RabbitMonitor)], { depth: 4 }));
     proxy.heal();
     await becomes('up');

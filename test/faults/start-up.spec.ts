@@ -22,34 +22,53 @@ describe('a start-up that cannot succeed', () => {
 
   it('names a host that does not exist at once', async () => {
     const notFound = Object.assign(new Error('getaddrinfo ENOTFOUND'), { code: 'ENOTFOUND' });
-    const lookup = vi.spyOn(dns, 'lookup').mockImplementation((...args: any[]) => setImmediate(args.at(-1), notFound));
+    const lookup = vi
+      .spyOn(dns, 'lookup')
+      .mockImplementation((...args: any[]) => setImmediate(args.at(-1), notFound));
     onTestFinished(() => lookup.mockRestore());
 
-    const error = await failureOf(startApp({ config: { connection: { host: 'typo.invalid', connectTimeout } } }));
+    const error = await failureOf(
+      startApp({ config: { connection: { host: 'typo.invalid', connectTimeout } } }),
+    );
 
-    expect(error).toMatchObject({ code: 'CONNECTION_FAILED', message: expect.stringContaining('"typo.invalid" does not exist') });
+    expect(error).toMatchObject({
+      code: 'CONNECTION_FAILED',
+      message: expect.stringContaining('"typo.invalid" does not exist'),
+    });
   });
 
-  it.each(['refuse', 'swallow'] as const)('gives up at connectTimeout on a port that will only %s', async (fault) => {
-    const proxy = await startProxy();
-    proxy[fault]();
+  it.each(['refuse', 'swallow'] as const)(
+    'gives up at connectTimeout on a port that will only %s',
+    async (fault) => {
+      const proxy = await startProxy();
+      proxy[fault]();
 
-    const error = await failureOf(startApp({ config: { connection: { url: proxy.url, connectTimeout: 500 } } }));
+      const error = await failureOf(
+        startApp({ config: { connection: { url: proxy.url, connectTimeout: 500 } } }),
+      );
 
-    expect(error).toMatchObject({ code: 'CONNECTION_FAILED', message: expect.stringContaining(new URL(proxy.url).host) });
-    await expect.poll(() => proxy.connections()).toBe(0);
-  });
+      expect(error).toMatchObject({
+        code: 'CONNECTION_FAILED',
+        message: expect.stringContaining(new URL(proxy.url).host),
+      });
+      await expect.poll(() => proxy.connections()).toBe(0);
+    },
+  );
 
   it('names the queue, the argument, both values and the way out, and deletes nothing', async () => {
     const broker = await observe();
     await (await broker.channel()).assertQueue(unique('jobs'), { maxLength: 5 });
     await broker.send(unique('jobs'), 'kept');
 
-    const error = await failureOf(startApp({ config: { connection: { connectTimeout }, queues: { jobs: { maxLength: 9 } } } }));
+    const error = await failureOf(
+      startApp({ config: { connection: { connectTimeout }, queues: { jobs: { maxLength: 9 } } } }),
+    );
 
     expect(error.code).toBe('TOPOLOGY_MISMATCH');
     expect(error.message).toContain(unique('jobs'));
-    expect(error.message).toMatch(/x-max-length is '5' on the broker, and '9' in the configuration.*declare: false/);
+    expect(error.message).toMatch(
+      /x-max-length is '5' on the broker, and '9' in the configuration.*declare: false/,
+    );
     expect((await broker.take(unique('jobs'))).json).toBe('kept');
   });
 
@@ -107,12 +126,17 @@ describe('a start-up that can', () => {
     class HttpFilter {
       catch = (_: unknown, host: ArgumentsHost) => host.switchToHttp().getResponse().status(500);
     }
-    const httpGuard = { canActivate: (context: ExecutionContext) => context.switchToHttp().getRequest().headers.token };
+    const httpGuard = {
+      canActivate: (context: ExecutionContext) => context.switchToHttp().getRequest().headers.token,
+    };
     const enhancers = [
       { provide: APP_GUARD, useValue: httpGuard },
       { provide: APP_FILTER, useClass: HttpFilter },
     ];
-    const { rabbit } = await watchApp({ queues: { jobs: {} } }, { providers: [UnitOfWork, Worker, ...enhancers] });
+    const { rabbit } = await watchApp(
+      { queues: { jobs: {} } },
+      { providers: [UnitOfWork, Worker, ...enhancers] },
+    );
 
     for (const payload of [1, 2, 3]) await rabbit.send('jobs', payload);
 
@@ -144,26 +168,29 @@ describe('closing', () => {
       expect(error).toMatchObject({ code: 'NOT_SENT', message: expect.stringContaining('shut down') });
   });
 
-  it.each(['classic', 'quorum'] as const)('hands no finished message of a busy %s queue to the next app', async (type) => {
-    const config = { queues: { jobs: { type, prefetch: 50 } } };
-    const handled: number[] = [];
-    const { rabbit } = await watchApp(config);
-    await Promise.all(Array.from({ length: 1500 }, (_, index) => rabbit.send('jobs', index)));
+  it.each(['classic', 'quorum'] as const)(
+    'hands no finished message of a busy %s queue to the next app',
+    async (type) => {
+      const config = { queues: { jobs: { type, prefetch: 50 } } };
+      const handled: number[] = [];
+      const { rabbit } = await watchApp(config);
+      await Promise.all(Array.from({ length: 1500 }, (_, index) => rabbit.send('jobs', index)));
 
-    for (const stopAt of [300, 600, 900, 1500]) {
-      const { consumers, close } = await watchApp(config);
-      await new Promise<void>((resolve, reject) => {
-        const handle = async (payload: number) => {
-          if (handled.push(payload) >= stopAt) resolve();
-          await new Promise((next) => setImmediate(next));
-        };
-        if (handled.length >= stopAt) resolve();
-        else consumers.subscribe('jobs', handle).catch(reject);
-      });
-      await close();
-    }
+      for (const stopAt of [300, 600, 900, 1500]) {
+        const { consumers, close } = await watchApp(config);
+        await new Promise<void>((resolve, reject) => {
+          const handle = async (payload: number) => {
+            if (handled.push(payload) >= stopAt) resolve();
+            await new Promise((next) => setImmediate(next));
+          };
+          if (handled.length >= stopAt) resolve();
+          else consumers.subscribe('jobs', handle).catch(reject);
+        });
+        await close();
+      }
 
-    expect([handled.length, new Set(handled).size]).toEqual([1500, 1500]);
-    expect(await (await observe()).count(unique('jobs'))).toBe(0);
-  });
+      expect([handled.length, new Set(handled).size]).toEqual([1500, 1500]);
+      expect(await (await observe()).count(unique('jobs'))).toBe(0);
+    },
+  );
 });

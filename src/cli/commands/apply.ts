@@ -40,7 +40,8 @@ export const apply: WarrenCommand<{ maxDelay?: number }> = {
     }
 
     for (const problem of problems) terminal.line(styled('red', 'failed  '), problem);
-    const outcome = problems.length > 0 ? `${count(problems.length, 'step')} failed` : 'everything is declared';
+    const outcome =
+      problems.length > 0 ? `${count(problems.length, 'step')} failed` : 'everything is declared';
     terminal.line(`Created ${count(created.length, 'object')}; ${outcome}.`);
     terminal.json({ created, problems });
     return problems.length > 0 ? Exit.finding : Exit.fine;

@@ -1,5 +1,12 @@
 import { Option } from 'commander';
-import { bindingDrift, type Drift, type Expectation, extraObjects, objectDrift, objectsOf } from '../../admin/drift.js';
+import {
+  bindingDrift,
+  type Drift,
+  type Expectation,
+  extraObjects,
+  objectDrift,
+  objectsOf,
+} from '../../admin/drift.js';
 import { type AppliedPolicy, ManagementApi } from '../../admin/management-api.js';
 import { provision } from '../../admin/provision.js';
 import { idOf, surveyOf } from '../../admin/survey.js';
@@ -31,7 +38,10 @@ export const diff: WarrenCommand<Options> = {
   options: [
     managementUrlOption('to see bindings, extra objects and policies'),
     maxDelayOption(),
-    new Option('--ignore-extra', 'allow exchanges and queues that the file does not list, as in a shared vhost'),
+    new Option(
+      '--ignore-extra',
+      'allow exchanges and queues that the file does not list, as in a shared vhost',
+    ),
   ],
   examples: ['warren diff', 'warren diff --management-url http://rabbit.internal:15672 --ignore-extra'],
 
@@ -58,16 +68,27 @@ async function overAmqp(plan: Plan, expected: Expectation, terminal: Terminal): 
   const { drift, uncompared } = await withBroker(plan, ({ maintenance }) =>
     terminal.withProgress('Comparing', (onProgress) => objectDrift(maintenance, expected, onProgress)),
   );
-  const forbidden = uncompared.map((target) => `the settings of ${describe(target)} (no configure permission)`);
+  const forbidden = uncompared.map(
+    (target) => `the settings of ${describe(target)} (no configure permission)`,
+  );
   return { drift, policies: [], unseen: [...BEYOND_AMQP, ...forbidden] };
 }
 
-async function overHttp(plan: Plan, expected: Expectation, url: string, ignoreExtra = false): Promise<Comparison> {
+async function overHttp(
+  plan: Plan,
+  expected: Expectation,
+  url: string,
+  ignoreExtra = false,
+): Promise<Comparison> {
   const inventory = await new ManagementApi(url, plan.settings.connection).inventory();
   const { drift } = await objectDrift(surveyOf(inventory), expected);
   const ours = new Set(objectsOf([...expected.stated, ...expected.onDemand]).map(idOf));
   return {
-    drift: [...drift, ...bindingDrift(inventory, expected), ...(ignoreExtra ? [] : extraObjects(inventory, plan))],
+    drift: [
+      ...drift,
+      ...bindingDrift(inventory, expected),
+      ...(ignoreExtra ? [] : extraObjects(inventory, plan)),
+    ],
     policies: inventory.policies.filter(({ target }) => ours.has(idOf(target))),
     unseen: [],
   };
@@ -76,19 +97,31 @@ async function overHttp(plan: Plan, expected: Expectation, url: string, ignoreEx
 function print({ drift, policies, unseen }: Comparison, terminal: Terminal): void {
   const label = (text: string): string => text.padEnd(11);
   for (const found of drift) {
-    terminal.line(styled(found.problem === 'extra' ? 'yellow' : 'red', label(found.problem)), describe(found));
+    terminal.line(
+      styled(found.problem === 'extra' ? 'yellow' : 'red', label(found.problem)),
+      describe(found),
+    );
     for (const difference of found.problem === 'different' ? found.differences : []) {
       terminal.line(label(''), describeDifference(difference));
     }
   }
   for (const { target, policies: names, definition } of policies) {
     const effect = Object.keys(definition).length > 0 ? `: ${JSON.stringify(definition)}` : '';
-    terminal.line(styled('cyan', label('policy')), `${names.map(quote).join(' and ')} on ${describe(target)}${effect}`);
+    terminal.line(
+      styled('cyan', label('policy')),
+      `${names.map(quote).join(' and ')} on ${describe(target)}${effect}`,
+    );
   }
   terminal.line(drift.length > 0 ? `${count(drift.length, 'difference')}.` : 'No differences.');
-  if (drift.some(({ problem }) => problem === 'missing')) terminal.line('"warren apply" declares what is missing.');
-  if (drift.some(({ problem, kind }) => kind === 'queue' && (problem === 'different' || problem === 'migrating'))) {
+  if (drift.some(({ problem }) => problem === 'missing'))
+    terminal.line('"warren apply" declares what is missing.');
+  if (
+    drift.some(
+      ({ problem, kind }) => kind === 'queue' && (problem === 'different' || problem === 'migrating'),
+    )
+  ) {
     terminal.line('"warren migrate <queue>" changes a queue and keeps its messages, or finishes doing so.');
   }
-  if (unseen.length > 0) terminal.line(styled('dim', `Not seen without --management-url: ${unseen.join(', ')}.`));
+  if (unseen.length > 0)
+    terminal.line(styled('dim', `Not seen without --management-url: ${unseen.join(', ')}.`));
 }

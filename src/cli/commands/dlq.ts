@@ -44,7 +44,9 @@ const replay: WarrenCommand<DeadLetterSelection> = {
   run: (invocation) =>
     withParking(invocation, async (open, selection) => {
       const { terminal } = invocation;
-      const replayed = await terminal.withProgress('Replaying', (onProgress) => open(onProgress).replay(selection));
+      const replayed = await terminal.withProgress('Replaying', (onProgress) =>
+        open(onProgress).replay(selection),
+      );
       terminal.line(`Replayed ${count(replayed, 'message')} to ${quote(open().source)}.`);
       terminal.json({ replayed });
       return Exit.fine;
@@ -61,10 +63,15 @@ const discard: WarrenCommand<DeadLetterSelection & { yes?: boolean }> = {
     withParking(invocation, async (open, selection) => {
       const { terminal, options } = invocation;
       const { source, name } = open();
-      const limit = await terminal.withProgress('Counting', (onProgress) => open(onProgress).each(selection, () => {}));
+      const limit = await terminal.withProgress('Counting', (onProgress) =>
+        open(onProgress).each(selection, () => {}),
+      );
       if (limit > 0) {
-        terminal.note(`Discard ${count(limit, 'message')} from ${quote(source)} in ${quote(name)}, for good.`);
-        if (!options.yes && !(await terminal.confirm('Discard?'))) throw new Error('Cancelled. Nothing was discarded.');
+        terminal.note(
+          `Discard ${count(limit, 'message')} from ${quote(source)} in ${quote(name)}, for good.`,
+        );
+        if (!options.yes && !(await terminal.confirm('Discard?')))
+          throw new Error('Cancelled. Nothing was discarded.');
       }
       // The limit spares what is parked while the question waits.
       const discarded = await terminal.withProgress('Discarding', (onProgress) =>
@@ -84,10 +91,9 @@ export const dlq: CommandGroup = {
 
 function selectionOptions(): Option[] {
   return [
-    new Option('--id <messageId>', 'only this message; can be repeated').argParser((id, ids: string[] = []) => [
-      ...ids,
-      id,
-    ]),
+    new Option('--id <messageId>', 'only this message; can be repeated').argParser(
+      (id, ids: string[] = []) => [...ids, id],
+    ),
     new Option('--match <text>', 'only those whose reason, error, routing key or body contains this text'),
     new Option('--limit <count>', 'at most this many, the oldest first').argParser((text) => {
       if (/^\d{1,15}$/.test(text)) return Number(text);
@@ -104,7 +110,11 @@ function withParking(
   const [queue = ''] = invocation.args;
   const { id, match, limit } = invocation.options;
   return withBroker(plan, ({ calls }) =>
-    work((onProgress) => new ParkingQueue(calls, plan, queue, onProgress), { ...(id && { id }), match, limit }),
+    work((onProgress) => new ParkingQueue(calls, plan, queue, onProgress), {
+      ...(id && { id }),
+      match,
+      limit,
+    }),
   );
 }
 
@@ -119,7 +129,10 @@ function printLetter(letter: DeadLetter, terminal: Terminal): void {
   terminal.line(styled('bold', messageId ?? '(no id)'), '  ', cause, `, ${facts.join(', ')}`);
   if (error !== undefined) terminal.line('  ', error);
   const preview = content.toString('utf8', 0, PREVIEW_BYTES) + (content.length > PREVIEW_BYTES ? '...' : '');
-  terminal.line('  ', styled('dim', isUtf8(content) ? preview : `(${count(content.length, 'byte')}, not text)`));
+  terminal.line(
+    '  ',
+    styled('dim', isUtf8(content) ? preview : `(${count(content.length, 'byte')}, not text)`),
+  );
 }
 
 function toJson({ content, ...letter }: DeadLetter): object {

@@ -39,8 +39,14 @@ export const migrate: WarrenCommand<Options> = {
   summary: 'Give a queue the type and arguments that the file states, and keep its messages.',
   options: [
     managementUrlOption('to keep bindings that the file does not list'),
-    new Option('--bindings-in-file', 'in place of --management-url: the file lists every binding of the queue'),
-    new Option('--despite-sends', 'go on while something sends straight to the queue, which can lose a few of those'),
+    new Option(
+      '--bindings-in-file',
+      'in place of --management-url: the file lists every binding of the queue',
+    ),
+    new Option(
+      '--despite-sends',
+      'go on while something sends straight to the queue, which can lose a few of those',
+    ),
     yesOption(),
   ],
   examples: [
@@ -87,9 +93,12 @@ async function migrateAll(
     terminal.line(`Queue ${quote(named.name)} matches the file${seen}. Nothing to do.`);
   } else {
     printPlan(planned, terminal);
-    if (!options.yes && !(await terminal.confirm('Migrate?'))) throw new Error('Cancelled. Nothing was changed.');
+    if (!options.yes && !(await terminal.confirm('Migrate?')))
+      throw new Error('Cancelled. Nothing was changed.');
     // Whatever the new queue dead-letters must have somewhere to go.
-    const missing = queues.filter((queue) => queue !== named && !planned.some((each) => each.queue === queue));
+    const missing = queues.filter(
+      (queue) => queue !== named && !planned.some((each) => each.queue === queue),
+    );
     if (named.arguments['x-dead-letter-exchange'] === '') await tools.calls.declare(missing);
   }
 
@@ -100,8 +109,16 @@ async function migrateAll(
     if (!migration) continue;
     const messages = await carryOut(tools, migration, terminal, options.despiteSends);
     const { queue, differences, unlisted } = migration;
-    terminal.line(styled('green', 'migrated '), `${describe(queue)}, and moved ${count(messages, 'message')}`);
-    migrated.push({ queue: queue.name, messages, differences: withNulls(differences), unlistedBindings: unlisted });
+    terminal.line(
+      styled('green', 'migrated '),
+      `${describe(queue)}, and moved ${count(messages, 'message')}`,
+    );
+    migrated.push({
+      queue: queue.name,
+      messages,
+      differences: withNulls(differences),
+      unlistedBindings: unlisted,
+    });
   }
   terminal.json({ migrated });
   return Exit.fine;
@@ -125,16 +142,23 @@ async function carryOut(
     const state =
       `The migration is unfinished. The messages are in ${quote(name)} and ${quote(migrationNames(name).held)}. ` +
       'Run the same command again to finish it.';
-    throw new RabbitError(cause instanceof RabbitError ? cause.code : 'REFUSED', `${messageOf(cause)}\n${state}`);
+    throw new RabbitError(
+      cause instanceof RabbitError ? cause.code : 'REFUSED',
+      `${messageOf(cause)}\n${state}`,
+    );
   }
 }
 
 function printPlan(planned: readonly MigrationPlan[], terminal: Terminal): void {
   for (const { queue, isResumed, messages, differences, unlisted } of planned) {
     const action = isResumed ? 'Finish migrating' : 'Migrate';
-    terminal.note(styled('bold', `${action} ${describe(queue)}`), `, which has ${count(messages, 'message')}:`);
+    terminal.note(
+      styled('bold', `${action} ${describe(queue)}`),
+      `, which has ${count(messages, 'message')}:`,
+    );
     for (const difference of differences) terminal.note(`  ${describeDifference(difference)}`);
-    for (const binding of unlisted) terminal.note(`  keeps the ${describe(binding)}, which the file does not list`);
+    for (const binding of unlisted)
+      terminal.note(`  keeps the ${describe(binding)}, which the file does not list`);
   }
   for (const caveat of NOT_KEPT) terminal.note(styled('yellow', caveat));
 }

@@ -23,7 +23,9 @@ const DEEPEST_INDENT = 40;
 export const route: WarrenCommand<{ header?: Headers }> = {
   usage: 'route <exchange> <key>',
   summary: 'show the queues that a message reaches, and why, offline',
-  options: [new Option('--header <name=value>', 'a header of the message; repeat it for more').argParser(addHeader)],
+  options: [
+    new Option('--header <name=value>', 'a header of the message; repeat it for more').argParser(addHeader),
+  ],
   examples: [
     'warren route orders order.eu.created',
     "warren route documents '' --header format=pdf --header region=eu",
@@ -34,7 +36,9 @@ export const route: WarrenCommand<{ header?: Headers }> = {
     const plan = invocation.plan({ offline: true });
     const address = resolveAddress(plan, args[0]!, args[1]!);
     if (address.exchange !== '' && plan.links.typeOf(address.exchange) === undefined) {
-      throw new Error(`${invocation.file} has no exchange ${quote(address.exchange)}. The exchange '' addresses a queue.`);
+      throw new Error(
+        `${invocation.file} has no exchange ${quote(address.exchange)}. The exchange '' addresses a queue.`,
+      );
     }
     const [start] = trace(plan.links, { ...address, headers: options.header ?? new Map() });
     const steps = stepsFrom(plan.links, start);
@@ -47,7 +51,8 @@ export const route: WarrenCommand<{ header?: Headers }> = {
       );
     }
     const reached = steps.filter(({ kind, deadLettered }) => kind === 'queue' && !deadLettered);
-    if (reached.length === 0) terminal.line(styled('red', 'No queue takes it: a publish would be UNROUTABLE.'));
+    if (reached.length === 0)
+      terminal.line(styled('red', 'No queue takes it: a publish would be UNROUTABLE.'));
     terminal.json({ queues: [...new Set(reached.map(({ name }) => name))], steps });
     return reached.length > 0 ? Exit.fine : Exit.finding;
   },

@@ -72,7 +72,8 @@ export function toMermaid({ nodes, edges }: Diagram): string {
       return `  ${node.id}${node.kind === 'exchange' ? `{{${label}}}` : `[${label}]`}`;
     }),
     ...edges.map(
-      ({ kind, from, to, label }) => `  ${from} ${arrows[kind]}${label.length > 0 ? `|${text(label)}|` : ''} ${to}`,
+      ({ kind, from, to, label }) =>
+        `  ${from} ${arrows[kind]}${label.length > 0 ? `|${text(label)}|` : ''} ${to}`,
     ),
   ].join('\n');
 }
@@ -80,7 +81,9 @@ export function toMermaid({ nodes, edges }: Diagram): string {
 export function toDot({ nodes, edges }: Diagram): string {
   // Graphviz reads entities and backslash codes inside quotes.
   const escape = (line: string): string =>
-    line.replace(/["&\\\p{C}\p{Zl}\p{Zp}]/gu, (character) => (character === '\\' ? '\\\\' : `&#${character.codePointAt(0)};`));
+    line.replace(/["&\\\p{C}\p{Zl}\p{Zp}]/gu, (character) =>
+      character === '\\' ? '\\\\' : `&#${character.codePointAt(0)};`,
+    );
   const text = (lines: readonly string[]): string => `"${lines.map(escape).join('\\n')}"`;
   const styles = { binding: 'solid', alternate: 'dotted', delay: 'bold', 'dead-letter': 'dashed' };
   return [

@@ -65,8 +65,11 @@ function literalWildcards(links: Links, { bindings }: ExchangeSettings | QueueSe
     const type = links.typeOf(exchange);
     const literal = `the routing key ${quote(routingKey)} matches only itself`;
     if (type === 'direct' && /[*#]/.test(routingKey))
-      return [['literal-wildcard', `${literal}: a direct exchange has no wildcards; make it a topic exchange`]];
-    if (type !== 'topic' || !wordsOf(routingKey).some((word) => word.length > 1 && /[*#]/.test(word))) return [];
+      return [
+        ['literal-wildcard', `${literal}: a direct exchange has no wildcards; make it a topic exchange`],
+      ];
+    if (type !== 'topic' || !wordsOf(routingKey).some((word) => word.length > 1 && /[*#]/.test(word)))
+      return [];
     const meant = routingKey.replace(/(?<=[^.])(?=[*#])|(?<=[*#])(?=[^.])/g, '.');
     return [['literal-wildcard', `${literal}: a wildcard is a whole word, as in ${quote(meant)}`]];
   });
@@ -79,11 +82,15 @@ function ofDeadLetters(links: Links, queue: QueueSettings): Finding[] {
   const lost = fates.find((fate) => isLost(links, route.exchange, fate));
   if (lost) {
     const address = describeAddress({ exchange: route.exchange, routingKey: lost.routingKey });
-    return [['dead-letter-unroutable', `it dead-letters to ${address}, which reaches no queue here; bind one`]];
+    return [
+      ['dead-letter-unroutable', `it dead-letters to ${address}, which reaches no queue here; bind one`],
+    ];
   }
   // A queue with a TTL dead-letters on purpose, as a fixed delay.
   if (queue.messageTtl !== undefined || queue.perInstance || links.isParking(queue.name)) return [];
-  const elsewhere = fates.find(({ queues }) => queues.length > 0 && queues.every(({ name }) => name !== queue.parkIn));
+  const elsewhere = fates.find(
+    ({ queues }) => queues.length > 0 && queues.every(({ name }) => name !== queue.parkIn),
+  );
   if (!elsewhere) return [];
   const message =
     `the broker dead-letters to ${quote(elsewhere.queues[0]!.name)}, but failures are parked in ` +
@@ -111,5 +118,7 @@ function removedFeatures({ durable, exclusive, arguments: args }: QueueSettings)
     !durable && !exclusive && 'a queue that is neither durable nor exclusive; make it durable, with expires',
     'x-queue-mode' in args && 'the argument x-queue-mode; remove it',
     String(args['x-queue-version']) === '1' && 'x-queue-version: 1; remove it',
-  ].flatMap((feature): Finding[] => (feature ? [['removed-feature', `RabbitMQ 4.3 refuses ${feature}`]] : []));
+  ].flatMap((feature): Finding[] =>
+    feature ? [['removed-feature', `RabbitMQ 4.3 refuses ${feature}`]] : [],
+  );
 }

@@ -12,7 +12,8 @@ export function conditionOf({ routingKey, headers, match }: BindingSettings): st
 /** When a queue dead-letters a message. */
 export function causesOf(queue: QueueSettings): string {
   if (queue.messageTtl !== undefined) return `after ${durationText(queue.messageTtl)}`;
-  const hasLimit = (queue.maxLength ?? queue.maxLengthBytes) !== undefined && queue.overflow !== 'reject-publish';
+  const hasLimit =
+    (queue.maxLength ?? queue.maxLengthBytes) !== undefined && queue.overflow !== 'reject-publish';
   const causes = [
     'rejected',
     'expired',

@@ -9,6 +9,12 @@ export function runProgram(
   config: RabbitConfig,
   nodeFlags: string[] = [],
 ) {
-  const command = [process.execPath, ...nodeFlags, '--import', 'tsx', join(import.meta.dirname, `${name}.ts`)];
+  const command = [
+    process.execPath,
+    ...nodeFlags,
+    '--import',
+    'tsx',
+    join(import.meta.dirname, `${name}.ts`),
+  ];
   return launch([...command, ...args], checkout, { CONFIG: JSON.stringify(testConfig(config)) });
 }

@@ -21,16 +21,19 @@ const released = deferred();
 // Slow jobs run until this signal.
 process.once('SIGUSR2', () => released.resolve());
 
-const app = await NestFactory.createApplicationContext(WorkerModule, { logger: false, abortOnError: false }).catch(
-  (error: { code: string }) => void say(`failed with ${error.code}`),
-);
+const app = await NestFactory.createApplicationContext(WorkerModule, {
+  logger: false,
+  abortOnError: false,
+}).catch((error: { code: string }) => void say(`failed with ${error.code}`));
 
 if (app) {
   const rabbit = app.get(RabbitClient);
   app.enableShutdownHooks(['SIGTERM']);
   // Unlike Nest's hook, this does not end the process: only the lack of open handles can.
   process.once('SIGINT', async () => {
-    const sent = rabbit.send('jobs', 'last words', { timeout: '1h' }).catch((error) => say(`send: ${error.code}`));
+    const sent = rabbit
+      .send('jobs', 'last words', { timeout: '1h' })
+      .catch((error) => say(`send: ${error.code}`));
     await Promise.all([app.close(), app.close(), sent]);
     await app.close();
     say('closed');

@@ -37,12 +37,21 @@ describe('the warnings of check', () => {
       /^dead-letter-not-parked queues.a: .*to "b", but failures are parked in "a.dlq"/,
     ],
     ['exchanges: { e: {} }', /^exchange-unbound exchanges.e/],
-    [`{ exchanges: { e: {} }, queues: { a: { ${bound('goods#')} } } }`, /^literal-wildcard .*as in "goods.#"/],
-    [`{ exchanges: { e: { type: direct } }, queues: { a: { ${bound('a.*')} } } }`, /^literal-wildcard .*direct/],
+    [
+      `{ exchanges: { e: {} }, queues: { a: { ${bound('goods#')} } } }`,
+      /^literal-wildcard .*as in "goods.#"/,
+    ],
+    [
+      `{ exchanges: { e: { type: direct } }, queues: { a: { ${bound('a.*')} } } }`,
+      /^literal-wildcard .*direct/,
+    ],
     ['queues: { a: { durable: false } }', /^removed-feature .*neither durable nor exclusive/],
     ['queues: { a: { arguments: { x-queue-mode: lazy } } }', /^removed-feature .*x-queue-mode/],
     ['queues: { a: { arguments: { x-queue-version: 1 } } }', /^removed-feature .*x-queue-version/],
-    [`{ exchanges: { e: { type: x-delayed-message } }, queues: { a: { ${bound('k')} } } }`, /^removed-feature/],
+    [
+      `{ exchanges: { e: { type: x-delayed-message } }, queues: { a: { ${bound('k')} } } }`,
+      /^removed-feature/,
+    ],
   ])('has one for %s', (config, warning) => {
     expect(warnings(config)).toEqual([expect.stringMatching(warning)]);
   });
