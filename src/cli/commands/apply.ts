@@ -9,7 +9,7 @@ import { count, describe } from '../wording.js';
 
 export const apply: WarrenCommand<{ maxDelay?: number }> = {
   usage: 'apply',
-  summary: 'Declare all that apps need to run with declare: false. It deletes nothing.',
+  summary: 'declare all that apps need to run with declare: false, deleting nothing',
   options: [maxDelayOption()],
   examples: ['warren apply', 'warren apply --max-delay 2h --url amqp://admin@rabbit.internal/shop'],
 

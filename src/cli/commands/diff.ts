@@ -34,7 +34,7 @@ const BEYOND_AMQP = ['bindings', 'extra objects', 'policies', 'arguments that th
 
 export const diff: WarrenCommand<Options> = {
   usage: 'diff',
-  summary: 'Compare the file with the broker. It changes nothing.',
+  summary: 'compare the file with the broker, changing nothing',
   options: [
     managementUrlOption('to see bindings, extra objects and policies'),
     maxDelayOption(),

@@ -16,7 +16,7 @@ const PREVIEW_BYTES = 160;
 
 const list: WarrenCommand<DeadLetterSelection> = {
   usage: 'list <queue>',
-  summary: 'Show what a queue has parked, oldest first, and leave it as it is.',
+  summary: 'show what a queue has parked, oldest first, and leave it as it is',
   options: selectionOptions(),
   examples: ['warren dlq list orders', 'warren dlq list orders --match ECONNREFUSED --limit 10 --json'],
 
@@ -37,7 +37,7 @@ const list: WarrenCommand<DeadLetterSelection> = {
 
 const replay: WarrenCommand<DeadLetterSelection> = {
   usage: 'replay <queue>',
-  summary: 'Send parked messages back to the queue that failed, with their attempts reset.',
+  summary: 'send parked messages back to the queue that failed, with their attempts reset',
   options: selectionOptions(),
   examples: ['warren dlq replay orders', 'warren dlq replay orders --id 4f1c9a --id 77b0e2'],
 
@@ -55,7 +55,7 @@ const replay: WarrenCommand<DeadLetterSelection> = {
 
 const discard: WarrenCommand<DeadLetterSelection & { yes?: boolean }> = {
   usage: 'discard <queue>',
-  summary: 'Delete parked messages for good.',
+  summary: 'delete parked messages for good',
   options: [...selectionOptions(), yesOption()],
   examples: ['warren dlq discard orders --id 4f1c9a', 'warren dlq discard orders --match "test order" --yes'],
 
@@ -85,7 +85,7 @@ const discard: WarrenCommand<DeadLetterSelection & { yes?: boolean }> = {
 
 export const dlq: CommandGroup = {
   usage: 'dlq',
-  summary: 'List, replay or discard what a queue has parked.',
+  summary: 'list, replay or discard what a queue has parked',
   commands: [list, replay, discard],
 };
 

@@ -1,9 +1,23 @@
 import type { CommandGroup, WarrenCommand } from '../command.js';
+import { apply } from './apply.js';
 import { asyncapi } from './asyncapi.js';
 import { check } from './check.js';
+import { diff } from './diff.js';
+import { dlq } from './dlq.js';
 import { graph } from './graph.js';
+import { migrate } from './migrate.js';
 import { route } from './route.js';
 import { types } from './types.js';
 
 /** In the order of the help. */
-export const commands: readonly (WarrenCommand | CommandGroup)[] = [check, route, graph, types, asyncapi];
+export const commands: readonly (WarrenCommand | CommandGroup)[] = [
+  check,
+  route,
+  graph,
+  diff,
+  apply,
+  migrate,
+  dlq,
+  types,
+  asyncapi,
+];

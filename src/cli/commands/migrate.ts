@@ -36,7 +36,7 @@ const NOT_KEPT = [
 
 export const migrate: WarrenCommand<Options> = {
   usage: 'migrate <queue>',
-  summary: 'Give a queue the type and arguments that the file states, and keep its messages.',
+  summary: 'give a queue the type and arguments that the file states, and keep its messages',
   options: [
     managementUrlOption('to keep bindings that the file does not list'),
     new Option(

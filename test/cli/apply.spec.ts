@@ -1,0 +1,67 @@
+import { Injectable } from '@nestjs/common';
+import { Subscribe, type RabbitConfig } from 'nestjs-warren';
+import { describe, expect, it } from 'vitest';
+import { managed, site } from './support/site.js';
+
+@Injectable()
+class Failing {
+  @Subscribe('orders')
+  handle() {
+    throw new Error('Out of stock');
+  }
+}
+
+describe('warren apply', () => {
+  it('declares all that an app with declare: false needs to delay, retry and park', async () => {
+    const { warren, startApp, broker, definitions } = await site({
+      declare: false,
+      exchanges: { events: {} },
+      queues: {
+        orders: { retry: { delays: [20, 110] }, bindings: [{ exchange: 'events', routingKey: 'order.*' }] },
+      },
+    });
+    await expect(startApp(Failing)).rejects.toMatchObject({ code: 'TOPOLOGY_MISMATCH' });
+
+    const { code, json } = await warren('apply', '--max-delay', '3ms', '--json');
+
+    expect(code).toBe(0);
+    expect(json().created).toContainEqual({ kind: 'queue', name: 'orders.dlq' });
+    const applied = await definitions();
+    const { rabbit } = await startApp(Failing);
+    await rabbit.publish('events', 'order.placed', {}, { delay: 3 });
+    await rabbit.send('orders', {}, { delay: 2, priority: 9 });
+    for (const { headers } of await broker.takeMany('orders.dlq', 2)) {
+      expect(headers).toMatchObject({ 'x-warren-attempts': 3, 'x-exception-message': 'Out of stock' });
+    }
+    expect(await definitions()).toEqual(applied);
+    expect(await warren('diff', '--max-delay', '3ms', ...managed)).toMatchObject({ code: 0 });
+    expect((await warren('apply', '--max-delay', '3ms')).stdout).toBe(
+      'Created 0 objects; everything is declared.\n',
+    );
+  });
+
+  it('goes on past a queue that differs, deletes nothing, and names migrate', async () => {
+    const config: RabbitConfig = {
+      defaults: { retry: false },
+      queues: { orders: { messageTtl: '1h' }, invoices: {}, cache: { perInstance: true } },
+    };
+    const { warren, broker, fill, names } = await site(config);
+    for (const queue of ['orders', 'stray']) await (await broker.channel()).assertQueue(queue);
+    await fill('orders', 3);
+
+    const { code, stdout } = await warren('apply');
+
+    expect(code).toBe(1);
+    expect(stdout).toMatch(/failed .*x-message-ttl.*warren migrate/);
+    expect(await names('queues')).toEqual(['invoices', 'invoices.dlq', 'orders', 'orders.dlq', 'stray']);
+    expect(await broker.count('orders')).toBe(3);
+  });
+
+  it('refuses a --max-delay that is no duration', async () => {
+    const { warren } = await site();
+    expect(await warren('apply', '--max-delay', 'soon')).toMatchObject({
+      code: 2,
+      stderr: expect.stringContaining('at most 366d'),
+    });
+  });
+});
