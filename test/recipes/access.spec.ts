@@ -1,0 +1,157 @@
+import { RabbitAdmin, type RabbitConfig, RabbitConsumers, RabbitModule } from 'nestjs-warren';
+import { describe, expect, it, vi } from 'vitest';
+import { ownBroker } from '../faults/own-broker.js';
+import { failureOf } from '../publishing/failure.js';
+import { bootApp, observe, testPrefix, unique } from '../support/index.js';
+import { checkout, succeed } from '../support/processes.js';
+import { Recipe, recipesOf, setVariable } from './recipe.js';
+
+// Each call of rabbitmqctl starts an Erlang VM.
+vi.setConfig({ testTimeout: 180_000 });
+
+const node = ownBroker(() => ({}));
+const recipe = recipesOf('access');
+const PASSWORD = 'a secret';
+
+/** Runs the recipe's commands against this file's broker. */
+async function runCommands(from: Recipe) {
+  const variables = { '"$ADMIN_URL"': node().url, '"$ORDERS_PASSWORD"': PASSWORD };
+  for (const line of from.block('sh').trim().split('\n')) {
+    const [program, ...args] = line.split(' ').map((word) => variables[word] ?? word.replaceAll("'", ''));
+    if (program === 'rabbitmqctl') {
+      await node().ctl(...args);
+    } else {
+      expect(program).toBe('warren');
+      const warren = [process.execPath, '--import', 'tsx', 'src/cli/main.ts'];
+      await succeed([...warren, ...args, '--file', await from.file()], checkout);
+    }
+  }
+}
+
+recipe('Virtual hosts', 'the same queue in two vhosts is two queues', async (mail) => {
+  await runCommands(mail);
+  setVariable('RABBITMQ_URL', node().url);
+  const startIn = async (vhost: string) => {
+    setVariable('RABBITMQ_VHOST', vhost);
+    const { provider, printed } = mail.load();
+    const config = { queues: { mail: { name: unique('mail') } } };
+    const imports = [RabbitModule.forRoot({ file: await mail.file(), config })];
+    return { printed, rabbit: (await bootApp({ imports, providers: [provider] })).rabbit };
+  };
+  const [production, staging] = [await startIn(''), await startIn('staging')];
+
+  for (const subject of ['a', 'b']) await staging.rabbit.send('mail', subject);
+  await production.rabbit.send('mail', 'c');
+
+  await expect.poll(() => [production.printed, staging.printed]).toEqual([['c'], ['a', 'b']]);
+  expect(await failureOf(startIn('absent'))).toMatchObject({ code: 'ACCESS_REFUSED' });
+});
+
+describe('under declare: false', () => {
+  const NARROW = 'A user with narrow permissions';
+  const orders = Recipe.at('access', NARROW);
+  let provided: Promise<void> | undefined;
+
+  /** Starts the recipe's app under its own names, which the permissions refer to. Every order fails. */
+  async function start(config?: RabbitConfig) {
+    await (provided ??= runCommands(orders));
+    const broker = await observe(node().url);
+    for (const queue of ['orders', 'orders.dlq']) await (await broker.channel()).purgeQueue(queue);
+    setVariable('RABBITMQ_URL', node().url);
+    setVariable('ORDERS_PASSWORD', PASSWORD);
+    const fulfil = vi.fn(() => Promise.reject(new Error('Out of stock')));
+    const { provider } = orders.load({ fulfil });
+    const { app, rabbit, logs } = await bootApp({
+      imports: [RabbitModule.forRoot({ file: await orders.file(), config })],
+      providers: [provider],
+    });
+    return { service: app.get(provider), admin: app.get(RabbitAdmin), app, rabbit, logs, broker, fulfil };
+  }
+
+  /** The same as a new user, who has the least that the table lists for the recipe, but for `changes`. */
+  async function startWith(changes: Record<string, string>, config?: RabbitConfig) {
+    const { configure, write, read } = {
+      configure: '',
+      write: 'events|amq.default|warren.delay.v1.level.*',
+      read: 'orders',
+      ...changes,
+    };
+    const username = `user-${crypto.randomUUID()}`;
+    const patterns = [configure, write, read].map((names) => `<<"^(${names})$">>`).join(', ');
+    await node().ctl(
+      'eval',
+      `ok = rabbit_auth_backend_internal:add_user(<<"${username}">>, <<"${PASSWORD}">>, <<"test">>),` +
+        `ok = rabbit_auth_backend_internal:set_permissions(<<"${username}">>, <<"/">>, ${patterns}, <<"test">>).`,
+    );
+    return start({ ...config, connection: { username } });
+  }
+
+  recipe(NARROW, 'it publishes, retries, parks and replays, and changes nothing', async () => {
+    const { service, admin, rabbit, broker, fulfil } = await start();
+
+    await service.place('o-1');
+
+    await expect.poll(() => broker.count('orders.dlq')).toBe(1);
+    expect(fulfil).toHaveBeenCalledTimes(2);
+    expect(await admin.deadLetters('orders').replay()).toBe(1);
+    await expect.poll(() => fulfil).toHaveBeenCalledTimes(4);
+    expect(await failureOf(rabbit.publish('amq.topic', 'key', 1))).toMatchObject({ code: 'REFUSED' });
+    const declaring = admin.declare({ queues: { mine: { name: unique('mine'), exclusive: true } } });
+    expect(await failureOf(declaring)).toMatchObject({ code: 'ACCESS_REFUSED' });
+  });
+
+  it('retries and parks with the least permissions, and cannot list what it parked', async () => {
+    const { service, admin, broker, fulfil } = await startWith({});
+
+    await service.place('o-1');
+
+    await expect.poll(() => broker.count('orders.dlq')).toBe(1);
+    expect(fulfil).toHaveBeenCalledTimes(2);
+    expect(await failureOf(admin.deadLetters('orders').list())).toMatchObject({ code: 'ACCESS_REFUSED' });
+  });
+
+  it('does not start without read on the queue', async () => {
+    expect(await failureOf(startWith({ read: '' }))).toMatchObject({ code: 'ACCESS_REFUSED' });
+  });
+
+  it.each([
+    ['the ladder', 'amq.default', 1],
+    ['amq.default', 'warren.delay.v1.level.*', 2],
+  ])('holds a failed message without write on %s', async (_, write, runs) => {
+    const { service, app, logs, broker, fulfil } = await startWith({ write });
+    expect(await failureOf(service.place('o-1'))).toMatchObject({ code: 'REFUSED' });
+
+    await broker.send('orders', 'o-2');
+
+    await expect.poll(() => logs.join('\n')).toMatch(/is held.*ACCESS_REFUSED/);
+    expect(fulfil).toHaveBeenCalledTimes(runs);
+    await app.get(RabbitConsumers).drain();
+    await expect.poll(() => broker.count('orders')).toBe(1);
+  });
+
+  it('needs all three permissions on a perInstance queue, and read on its exchange', async () => {
+    const own = `${testPrefix()}.*`;
+    const bindings = [{ exchange: 'events', routingKey: 'reset' }];
+    const config = { queues: { cache: { name: unique('cache'), perInstance: true, bindings } } };
+    const all = { configure: own, write: `events|${own}`, read: `orders|events|${own}` };
+    const listen = async (changes: object) => {
+      const { app, rabbit } = await startWith({ ...all, ...changes }, config);
+      const heard = vi.fn();
+      await app.get(RabbitConsumers).subscribe('cache', heard);
+      return { rabbit, heard };
+    };
+
+    const { rabbit, heard } = await listen({});
+    await rabbit.publish('events', 'reset', 1);
+    await expect.poll(() => heard).toHaveBeenCalledOnce();
+
+    for (const less of [
+      { configure: '' },
+      { write: '' },
+      { read: 'orders|events' },
+      { read: `orders|${own}` },
+    ]) {
+      expect(await failureOf(listen(less))).toMatchObject({ code: 'ACCESS_REFUSED' });
+    }
+  });
+});
