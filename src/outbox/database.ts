@@ -35,20 +35,25 @@ export interface Loan {
 }
 
 export async function borrow(pool: Pool, signal: AbortSignal, onLost: () => void = ignore): Promise<Loan> {
-  const connecting = pool.connect();
-  const client = await unlessAborted(connecting, signal).catch((error: unknown) => {
-    connecting.then((late) => late.release(), ignore);
+  const lending = new Promise<Loan>((resolve, reject) => {
+    // The pool does not listen to a client that it has lent, and an error that nobody hears ends the process. One
+    // can come in the packet that opens the connection, before the pool's promise would have resolved.
+    pool.connect((error, client) => {
+      if (!client) return reject(error);
+      client.on('error', onLost);
+      resolve({
+        client,
+        end(clean: boolean): void {
+          client.off('error', onLost);
+          client.release(!clean);
+        },
+      });
+    });
+  });
+  return unlessAborted(lending, signal).catch((error: unknown) => {
+    lending.then((late) => late.end(true), ignore);
     throw error;
   });
-  // The pool does not listen to a client that it has lent, and an error that nobody hears ends the process.
-  client.on('error', onLost);
-  return {
-    client,
-    end(clean: boolean): void {
-      client.off('error', onLost);
-      client.release(!clean);
-    },
-  };
 }
 
 /** Commits what `work` does. Rolls back if it throws, or as soon as the signal fires. */

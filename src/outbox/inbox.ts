@@ -1,6 +1,7 @@
 import type { Pool, PoolClient } from 'pg';
 import { BadMessage } from '../consuming/bad-message.js';
 import type { RabbitContext } from '../consuming/rabbit-context.js';
+import { RabbitError } from '../message/errors.js';
 import { checkTransaction, inTransaction, type SqlTransaction } from './database.js';
 import type { InboxTable } from './inbox-table.js';
 
@@ -33,11 +34,20 @@ export class Inbox {
   /** Records the message's id in a transaction of your own, such as an ORM's. Resolves to false for a duplicate. */
   async record(tx: SqlTransaction, ctx: RabbitContext): Promise<boolean> {
     checkTransaction(tx);
-    return this.#table.record(tx, ctx.queue, idOf(ctx));
+    const messageId = idOf(ctx);
+    return this.#table.record(tx, ctx.queue, messageId);
   }
 }
 
-function idOf({ messageId }: RabbitContext): string {
+function idOf(ctx: RabbitContext): string {
+  // By its shape, since the context may come from the package's other build.
+  if (typeof (ctx as Partial<RabbitContext> | undefined)?.ack !== 'function') {
+    throw new RabbitError(
+      'INVALID_MESSAGE',
+      "The inbox needs the handler's RabbitContext. In a batch handler, call it with each context in turn.",
+    );
+  }
+  const { messageId } = ctx;
   // The driver turns bytes that are not UTF-8 into U+FFFD, so two such ids could pass for one.
   if (messageId && !/[\0\uFFFD]/.test(messageId)) return messageId;
   throw new BadMessage(

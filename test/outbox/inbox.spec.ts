@@ -115,6 +115,31 @@ it.each([
   expect(await effects()).toEqual([]);
 });
 
+it('takes each context of a batch, and refuses what is no context without borrowing a connection', async () => {
+  const { app, inbox, rabbit, pool, close } = await startOutbox();
+  const handled = deferred<PromiseSettledResult<unknown>[]>();
+  const once = (ctx: unknown) => inbox.once(ctx as RabbitContext, () => 'ran');
+  await app.get(RabbitConsumers).subscribe(
+    'orders',
+    async (payloads: unknown[], contexts: RabbitContext[]) => {
+      const wrong = [contexts, payloads[0], undefined];
+      const calls = [...contexts.map(once), ...wrong.map(once), inbox.record(pool, contexts as never)];
+      handled.resolve(await Promise.allSettled(calls));
+    },
+    { batch: { size: 2, wait: '1m' } },
+  );
+  for (const messageId of ['a', 'b']) await rabbit.send('orders', { messageId });
+
+  const refusal = { reason: { code: 'INVALID_MESSAGE', message: expect.stringContaining('RabbitContext') } };
+  expect(await handled.promise).toMatchObject([
+    { value: 'ran' },
+    { value: 'ran' },
+    ...range(4).map(() => refusal),
+  ]);
+  await close();
+  expect(pool.idleCount).toBe(pool.totalCount);
+});
+
 it('forgets the ids that are past their retention, however many, and no others', async () => {
   const { deliver, select, results } = await startInbox(undefined, {}, { retention: '1h' });
   await select(

@@ -1,9 +1,13 @@
+import { Socket } from 'node:net';
 import { RabbitConsumers } from 'nestjs-warren';
 import { describe, expect, it } from 'vitest';
 import { eventually, startProxy, unique } from '../support/index.js';
 import { range, transaction, usePostgres } from './database.js';
 
 const { startOutbox, openPool, server } = usePostgres();
+
+/** What PostgreSQL sends to each of its connections as it shuts down. */
+const FATAL = Buffer.from('E\0\0\0\x21SFATAL\0C57P01\0Mterminating.\0\0');
 
 type Started = Awaited<ReturnType<typeof startOutbox>>;
 
@@ -104,6 +108,17 @@ describe('the relay', () => {
 });
 
 describe('a row that is refused', () => {
+  it('holds up no other when there are more of them than a batch holds', async () => {
+    const writer = await startOutbox({ outbox: { relay: false } });
+    await writer.commit(unique('missing'), ...range(12));
+    await writer.commit('orders', 'behind them');
+    const config = { queues: { orders: {} }, publish: { maxPending: 8 } };
+    const { broker, rows } = await startOutbox({ config, outbox: { pollInterval: '1h' } });
+
+    expect((await broker.take(unique('orders'))).json).toBe('behind them');
+    await expect.poll(rows).toHaveLength(12);
+  });
+
   it('backs off, is reported, holds up no other, and goes once a queue takes it', async () => {
     const { commit, broker, events, rows, logs, status } = await startOutbox();
     const [messageId] = await commit(unique('missing'), 'secret payload');
@@ -196,6 +211,31 @@ describe('in an outage', () => {
 
     await startOutbox();
     await expect.poll(status).toMatchObject({ backlog: 0, oldestAge: 0 });
+  });
+
+  it('a connection that is ended in the packet that opens it fails its own transaction, and no more', async () => {
+    let isDoomed = false;
+    const pool = openPool({
+      maxUses: 1,
+      stream() {
+        const socket = new Socket();
+        const emit = socket.emit.bind(socket);
+        socket.emit = (event: string, ...args: any[]) => {
+          const isLastOfHandshake = event === 'data' && args[0].includes('server_version');
+          return emit(event, ...(isDoomed && isLastOfHandshake ? [Buffer.concat([args[0], FATAL])] : args));
+        };
+        return socket;
+      },
+    });
+    const { outbox, broker } = await startOutbox({ outbox: { pool } });
+    const send = (payload: string) => outbox.transaction((tx) => outbox.send(tx, 'orders', payload));
+
+    isDoomed = true;
+    await expect(send('lost')).rejects.toThrow('not queryable');
+    isDoomed = false;
+
+    await send('afterwards');
+    expect((await broker.take(unique('orders'))).json).toBe('afterwards');
   });
 
   it('a crash of the database is reported once, and the relay comes back by itself', async () => {
