@@ -22,7 +22,8 @@ export async function provideBroker(): Promise<Pick<Broker, 'url' | 'stop'>> {
 export async function startBroker(options: BrokerOptions = {}): Promise<Broker> {
   const installation = await findRabbitMq(options.version ?? process.env.RABBITMQ_VERSION);
   const folder = await temporaryFolder('broker');
-  const broker = new Broker(installation, folder, await setUpNode(folder.path, installation, options));
+  const node = await setUpNode(folder.path, installation, options);
+  const broker = new Broker(installation, folder, node, !options.join);
   try {
     await broker.restart();
     return broker;
@@ -38,18 +39,19 @@ export class Broker {
   /** Answers only with the `management` option. */
   readonly managementUrl: string;
   private readonly log: ServerLog;
-  private readonly epmd: Tethered;
+  private readonly epmd?: Tethered;
   private server?: Tethered;
 
   constructor(
     private readonly installation: Installation,
     private readonly folder: TemporaryFolder,
     readonly node: NodeSetup,
+    ownsEpmd: boolean,
   ) {
     this.url = `amqp://127.0.0.1:${node.ports.amqp}`;
     this.managementUrl = `http://127.0.0.1:${node.ports.management}`;
     this.log = new ServerLog('RabbitMQ', { cwd: folder.path, env: node.env });
-    this.epmd = this.log.run(['epmd']);
+    if (ownsEpmd) this.epmd = this.log.run(['epmd']);
   }
 
   /** Runs `rabbitmqctl` against this node and gives its output. Rejects if it fails. */
@@ -64,6 +66,11 @@ export class Broker {
     await this.server?.kill();
   }
 
+  /** Ends the node in good order, as an upgrade would. Its data stays for `restart`. */
+  async shutDown(): Promise<void> {
+    await this.server?.kill('SIGTERM');
+  }
+
   /** Kills the node if it runs, boots it on the same ports and data, and waits until it accepts clients. */
   async restart(): Promise<void> {
     await this.kill();
@@ -73,7 +80,7 @@ export class Broker {
 
   /** Ends the node and its epmd, and removes its data. */
   async stop(): Promise<void> {
-    await Promise.all([this.kill(), this.epmd.kill()]);
+    await Promise.all([this.kill(), this.epmd?.kill()]);
     await this.folder.remove();
   }
 

@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Installation } from './installation.js';
@@ -8,10 +9,14 @@ export interface NodeOptions {
   management?: boolean;
   /** Further lines of rabbitmq.conf. They win over the launcher's own. */
   config?: Record<string, string | number | boolean>;
+  /** A running node, whose cluster this one joins at its first boot and whose epmd it shares. */
+  join?: NodeSetup;
 }
 
 export interface NodeSetup {
   name: string;
+  /** The secret by which the nodes of a cluster know each other. */
+  cookie: string;
   ports: Record<'amqp' | 'management' | 'distribution' | 'epmd', number>;
   /** The whole environment of the node and its tools: nothing of the machine's own RabbitMQ leaks in. */
   env: NodeJS.ProcessEnv;
@@ -27,15 +32,21 @@ export async function setUpNode(
     amqp: await freePort(),
     management: await freePort(),
     distribution: await freePort(),
-    epmd: await freePort(),
+    epmd: options.join?.ports.epmd ?? (await freePort()),
   };
   const name = `warren-${ports.amqp}@localhost`;
+  const cookie = options.join?.cookie ?? randomUUID();
   const config = {
     'listeners.tcp.1': `127.0.0.1:${ports.amqp}`,
     'log.console': true,
     'log.console.level': 'warning',
     'log.file': false,
     ...(options.management && { 'management.tcp.ip': '127.0.0.1', 'management.tcp.port': ports.management }),
+    ...(options.join && {
+      'cluster_formation.peer_discovery_backend': 'classic_config',
+      'cluster_formation.classic_config.nodes.1': options.join.name,
+      'cluster_formation.classic_config.nodes.2': name,
+    }),
     ...options.config,
   };
   const env = {
@@ -66,5 +77,6 @@ export async function setUpNode(
   const lines = Object.entries(config).map(([key, value]) => `${key} = ${value}\n`);
   await writeFile(env.RABBITMQ_CONFIG_FILE, lines.join(''));
   await writeFile(env.RABBITMQ_ENABLED_PLUGINS_FILE, options.management ? '[rabbitmq_management].' : '[].');
-  return { name, ports, env };
+  await writeFile(join(folder, '.erlang.cookie'), cookie, { mode: 0o400 });
+  return { name, cookie, ports, env };
 }

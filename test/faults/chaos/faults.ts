@@ -1,0 +1,92 @@
+import fc from 'fast-check';
+import type { Broker } from '../../../tools/broker/launcher.js';
+import type { startProxy } from '../../support/index.js';
+import type { Member } from './member.js';
+import type { Traffic } from './traffic.js';
+
+export interface Target {
+  member: Member;
+  /** The proxy between that member and the broker. */
+  link: Awaited<ReturnType<typeof startProxy>>;
+  broker: Broker;
+  traffic: Traffic;
+}
+
+export interface Fault {
+  name: string;
+  side: 'producers' | 'consumers' | 'broker';
+  /** It has landed when this returns, or resolves. */
+  strike(target: Target): unknown;
+  /** A fault without one is over at once. */
+  mend?(target: Target): unknown;
+}
+
+const ofAnApp: Omit<Fault, 'side'>[] = [
+  {
+    name: 'kill -9',
+    strike: ({ member }) => void member.end('SIGKILL'),
+    mend: ({ member }) => member.restart(),
+  },
+  { name: 'link cut', strike: ({ link }) => link.cut() },
+  { name: 'link stalled', strike: ({ link }) => link.stall(), mend: ({ link }) => link.heal() },
+  {
+    name: 'its bytes lost',
+    strike: ({ link }) => link.swallow('toBroker'),
+    mend: ({ link }) => (link.cut(), link.heal()),
+  },
+  {
+    name: "the broker's bytes lost",
+    strike: ({ link }) => link.swallow('toClient'),
+    mend: ({ link }) => (link.cut(), link.heal()),
+  },
+];
+
+export const FAULTS: Fault[] = [
+  ...ofAnApp.map((fault): Fault => ({ ...fault, side: 'producers', name: `producer: ${fault.name}` })),
+  ...ofAnApp.map((fault): Fault => ({ ...fault, side: 'consumers', name: `consumer: ${fault.name}` })),
+  {
+    name: 'consumer: SIGTERM',
+    side: 'consumers',
+    strike: ({ member }) => void member.end('SIGTERM'),
+    mend: ({ member }) => member.restart(),
+  },
+  {
+    name: 'broker: memory alarm',
+    side: 'broker',
+    strike: ({ broker, traffic }) =>
+      Promise.all([
+        traffic.next('the alarm', ({ type }) => type === 'blocked'),
+        broker.ctl('set_vm_memory_high_watermark', '0.000001'),
+      ]),
+    mend: ({ broker }) => broker.ctl('set_vm_memory_high_watermark', '0.6'),
+  },
+  {
+    name: 'broker: kill -9',
+    side: 'broker',
+    strike: ({ broker }) => void broker.kill(),
+    mend: ({ broker }) => broker.restart(),
+  },
+];
+
+export interface Blow {
+  fault: Fault;
+  /** Which of the producers or the consumers. */
+  victim: number;
+  /** Milliseconds before it is mended. */
+  hold: number;
+}
+
+/** Each of the faults once a round, in a seeded order. */
+export function scheduleOf(seed: number, faults: Fault[], rounds: number): Blow[] {
+  const blows = fc.tuple(
+    ...faults.map((fault) =>
+      fc.record({
+        fault: fc.constant(fault),
+        victim: fc.nat(1),
+        hold: fc.integer({ min: 100, max: 1000 }),
+      }),
+    ),
+  );
+  const round = blows.chain((all) => fc.shuffledSubarray(all, { minLength: all.length }));
+  return fc.sample(round, { seed, numRuns: rounds, unbiased: true }).flat();
+}

@@ -1,0 +1,39 @@
+import fc from 'fast-check';
+import { QUEUES, type Order } from './protocol.js';
+
+/** Long enough to outlast any fault, so that most of what a fault catches is sent again and confirmed. */
+const PATIENT = 300_000;
+const REQUEST_TIMEOUT = 10_000;
+
+const weighted = <T>(...choices: [weight: number, value: T][]) =>
+  fc.oneof(...choices.map(([weight, value]) => ({ weight, arbitrary: fc.constant(value) })));
+
+const draws = fc.record({
+  kind: weighted<Order['kind']>(
+    [60, 'plain'],
+    [15, 'delayed'],
+    [10, 'failing once'],
+    [5, 'failing always'],
+    [10, 'rpc'],
+  ),
+  queue: fc.constantFrom(...QUEUES),
+  viaExchange: fc.boolean(),
+  delay: fc.constantFrom(200, 1000, 1200, 2000),
+  work: weighted([80, 0], [17, 10], [3, 200]),
+});
+
+/** An endless, seeded series of orders. */
+export function* ordersFrom(seed: number): Generator<Order, never> {
+  const drawn = fc.sample(draws, { seed, numRuns: 10_000, unbiased: true });
+  for (let id = 0; ; id++) {
+    const draw = drawn[id % drawn.length]!;
+    const isRequest = draw.kind === 'rpc';
+    yield {
+      ...draw,
+      id,
+      queue: isRequest ? 'requests' : draw.queue,
+      delay: draw.kind === 'delayed' ? draw.delay : 0,
+      timeout: isRequest ? REQUEST_TIMEOUT : PATIENT,
+    };
+  }
+}

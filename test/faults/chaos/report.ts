@@ -1,0 +1,40 @@
+import { breachesIn, duplicatesIn } from './audit.js';
+import type { Ledger } from './ledger.js';
+import type { Landing } from './run.js';
+
+function groups<T>(items: T[], keyOf: (item: T) => string) {
+  const keys = [...new Set(items.map(keyOf))].toSorted();
+  return keys.map((key) => [key, items.filter((item) => keyOf(item) === key)] as const);
+}
+
+function tally<T>(items: T[], keyOf: (item: T) => string) {
+  return groups(items, keyOf)
+    .map(([key, { length }]) => `${key} ${length}`)
+    .join(', ');
+}
+
+function spread(milliseconds: number[]) {
+  const sorted = milliseconds.toSorted((a, b) => a - b);
+  return `median ${sorted[sorted.length >> 1]} ms, worst ${sorted.at(-1)} ms`;
+}
+
+/** The figures of a run, for people to read. */
+export function reportOf(ledger: Ledger, landings: Landing[]) {
+  const accounts = ledger.accounts();
+  const lateness = accounts.flatMap(({ sent, runs: [first] }) =>
+    first && sent.order.delay > 0 ? first.at - sent.at - sent.order.delay : [],
+  );
+  return [
+    `messages: ${accounts.length} (${tally(accounts, ({ sent }) => sent.order.kind)})`,
+    `outcomes: ${tally(accounts, ({ settled }) => settled?.outcome ?? 'killed with its producer')}`,
+    ...Object.entries(breachesIn(ledger)).map(([what, { length }]) => `${what}: ${length}`),
+    `duplicates: ${duplicatesIn(ledger)}`,
+    `lateness of delayed messages: ${spread(lateness)}`,
+    `time to recover from ${landings.length} faults: ${spread(landings.map(({ recovery }) => recovery))}`,
+    ...groups(landings, ({ fault }) => fault).map(([fault, all]) => {
+      const inFlight = all.reduce((sum, landing) => sum + landing.inFlight, 0);
+      const times = spread(all.map(({ recovery }) => recovery));
+      return `  ${fault.padEnd(36)}${all.length} times, ${inFlight} in flight, ${times}`;
+    }),
+  ].join('\n');
+}

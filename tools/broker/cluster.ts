@@ -1,0 +1,24 @@
+import { type Broker, type BrokerOptions, startBroker } from './launcher.js';
+
+export interface Cluster {
+  readonly nodes: readonly Broker[];
+  stop(): Promise<void>;
+}
+
+/** Starts throwaway nodes on loopback, and resolves once they are one cluster. */
+export async function startCluster(size: number, options: BrokerOptions = {}): Promise<Cluster> {
+  const first = await startBroker(options);
+  const nodes = [first];
+  const stop = async (): Promise<void> => void (await Promise.all(nodes.map((node) => node.stop())));
+  try {
+    while (nodes.length < size) nodes.push(await startBroker({ ...options, join: first.node }));
+    // A node that cannot join boots all the same, on its own.
+    const members = await first.ctl('eval', 'rabbit_nodes:all_running().');
+    const loner = nodes.find(({ node }) => !members.includes(node.name));
+    if (loner) throw new Error(`${loner.node.name} did not join the cluster. Its output:\n${loner.output()}`);
+    return { nodes, stop };
+  } catch (error) {
+    await stop();
+    throw error;
+  }
+}

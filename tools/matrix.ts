@@ -1,0 +1,51 @@
+// Runs the tests on several versions of RabbitMQ and Node, which come from conda-forge.
+// Arguments such as `3.13.7:24` choose the cells. All others go to vitest.
+import { delimiter, join } from 'node:path';
+import { findRabbitMq } from './broker/installation.js';
+import { command, exitCodeOf } from './command.js';
+import { installFromCondaForge, thisMachine } from './packages.js';
+import { runVitest } from './vitest.js';
+
+/** Each supported version is in at least one. */
+const CELLS = ['4.2.5:24', '3.13.7:24', '3.10.8:20'];
+const CELL = /^\d+\.\d+\.\d+:\d+$/;
+
+/** The folder of that Node's programs. */
+async function findNode(major: string): Promise<string> {
+  const wanted = { spec: `nodejs=${major}`, folder: `node-${major}`, program: 'node' };
+  const prefix = await installFromCondaForge(wanted, thisMachine([]));
+  if (!prefix) throw new Error(`Node ${major} comes from conda-forge. Install micromamba, which fetches it.`);
+  return join(prefix, 'bin');
+}
+
+async function runCell(cell: string, args: string[], stopped: Promise<NodeJS.Signals>): Promise<number> {
+  const [broker, major] = cell.split(':') as [string, string];
+  console.log(`\nRabbitMQ ${broker}, Node ${major}`);
+  // Here, so that test files which start their own brokers do not all install it at once.
+  await findRabbitMq(broker);
+  const programs = await findNode(major);
+  const env = {
+    PATH: programs + delimiter + process.env.PATH,
+    RABBITMQ_VERSION: broker,
+    RABBITMQ_URL: undefined,
+    RABBITMQ_MANAGEMENT_URL: undefined,
+  };
+  return runVitest(args, { env, stopped, node: join(programs, 'node') });
+}
+
+await command(async (stopped) => {
+  const given = process.argv.slice(2);
+  const misshapen = given.find((arg) => /^\d+\.\d/.test(arg) && !CELL.test(arg));
+  if (misshapen) throw new Error(`A cell is <RabbitMQ>:<Node>, such as ${CELLS[0]}, not "${misshapen}".`);
+  const chosen = given.filter((arg) => CELL.test(arg));
+  const args = given.filter((arg) => !CELL.test(arg));
+
+  const results = new Map<string, number>();
+  for (const cell of chosen.length > 0 ? chosen : CELLS) {
+    const result = await Promise.race([stopped, runCell(cell, args, stopped)]);
+    if (typeof result === 'string') return exitCodeOf(result);
+    results.set(cell, result);
+  }
+  for (const [cell, code] of results) console.log(`${cell} ${code === 0 ? 'passed' : 'FAILED'}`);
+  return [...results.values()].some((code) => code !== 0) ? 1 : 0;
+});
