@@ -39,7 +39,7 @@ export const queueRecord: z.ZodType<QueueDeclaration> = z
     kind: 'queue' as const,
     autoDelete,
     ...rest,
-    arguments: { ...args, 'x-queue-type': queueType(type, args['x-queue-type']) },
+    arguments: { ...unquoted(args), 'x-queue-type': queueType(type, args['x-queue-type']) },
   }));
 
 export const bindingRecord: z.ZodType<BindingDeclaration> = z
@@ -57,6 +57,15 @@ export const bindingRecord: z.ZodType<BindingDeclaration> = z
     routingKey: record.routing_key ?? '',
     arguments: record.arguments,
   }));
+
+const NUMERIC = /^x-(message-ttl|expires|max-length(-bytes)?|max-priority|delivery-limit)$/;
+
+/** A file that was written from a template may quote a number. The broker itself never has one as text. */
+function unquoted(args: Arguments): Arguments {
+  const read = (name: string, value: unknown): unknown =>
+    NUMERIC.test(name) && typeof value === 'string' && /^-?\d{1,15}$/.test(value) ? Number(value) : value;
+  return Object.fromEntries(Object.entries(args).map(([name, value]) => [name, read(name, value)]));
+}
 
 /** Some versions state the type as the name of an Erlang module, and some write `undefined` into the argument. */
 function queueType(...statements: unknown[]): unknown {

@@ -3,7 +3,7 @@ import type { QueueType } from './settings.js';
 import { child, entriesOf, filterKeys, isEmpty, section, type Tree } from './tree.js';
 
 /** The arguments that have a key of their own, and the key within it for `deadLetter`. */
-const KEYS = new Map<string, readonly [string, string?]>([
+export const ARGUMENT_KEYS: ReadonlyMap<string, readonly [string, string?]> = new Map([
   ['x-message-ttl', ['messageTtl']],
   ['x-expires', ['expires']],
   ['x-max-length', ['maxLength']],
@@ -42,7 +42,7 @@ export function liftArguments(queue: Tree, problems: Problems): Tree {
   const entries = new Map(entriesOf(queue));
   for (const [argument, value] of table.entries) {
     if (argument === 'x-queue-type') problems.add(value, 'type sets this argument; write type instead');
-    const [key, inner] = KEYS.get(argument) ?? [];
+    const [key, inner] = ARGUMENT_KEYS.get(argument) ?? [];
     if (!key) continue;
     const stated = child(queue, key);
     if (stated && !isEmpty(stated))
@@ -51,7 +51,7 @@ export function liftArguments(queue: Tree, problems: Problems): Tree {
   }
   entries.set(
     'arguments',
-    filterKeys(table, (argument) => !KEYS.has(argument)),
+    filterKeys(table, (argument) => !ARGUMENT_KEYS.has(argument)),
   );
   return section(queue, entries);
 }

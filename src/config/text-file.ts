@@ -1,13 +1,18 @@
 import { readFileSync, statSync } from 'node:fs';
 
-export const MAX_FILE_BYTES = 1024 * 1024;
+const MIB = 1024 * 1024;
+
+export const MAX_FILE_BYTES = MIB;
 
 /** A small file's text, or why there is none. The reason follows the file's name in a sentence. */
-export function readTextFile(path: string): { text: string } | { failure: string } {
+export function readTextFile(
+  path: string,
+  limit: number = MAX_FILE_BYTES,
+): { text: string } | { failure: string } {
   try {
     const stats = statSync(path);
     if (!stats.isFile()) return { failure: 'is not a regular file; give the path of one' };
-    if (stats.size > MAX_FILE_BYTES) return { failure: 'is larger than the limit of 1 MiB; split it' };
+    if (stats.size > limit) return { failure: `is larger than the limit of ${limit / MIB} MiB; split it` };
     return { text: new TextDecoder('utf-8', { fatal: true }).decode(readFileSync(path)) };
   } catch (error) {
     const { code } = error as NodeJS.ErrnoException;

@@ -4,6 +4,7 @@ import {
   checksOnly,
   durableQueue,
   NO_DELIVERY_LIMIT,
+  type QueueDeclaration,
   type Target,
   type Topology,
 } from './declaration.js';
@@ -56,10 +57,7 @@ export function compilePlan(settings: Settings, instanceId: string): Plan {
     if (perInstance) return [];
     const own = listed.get(parkIn);
     if (own) return declareQueue(own);
-    const type = parkingTypes.get(parkIn);
-    const steps = [
-      durableQueue(parkIn, { 'x-queue-type': type, ...(type === 'quorum' && NO_DELIVERY_LIMIT) }),
-    ];
+    const steps = [parkingQueue(parkIn, parkingTypes.get(parkIn)!)];
     return settings.declare ? steps : checksOnly(steps);
   };
 
@@ -108,6 +106,11 @@ export function resolveAddress(
 ): { exchange: string; routingKey: string } {
   if (exchange === '') return { exchange, routingKey: plan.queues.get(routingKey)?.name ?? routingKey };
   return { exchange: plan.exchanges.get(exchange)?.name ?? exchange, routingKey };
+}
+
+/** A parking queue that the configuration does not list. */
+export function parkingQueue(name: string, type: 'classic' | 'quorum'): QueueDeclaration {
+  return durableQueue(name, { 'x-queue-type': type, ...(type === 'quorum' && NO_DELIVERY_LIMIT) });
 }
 
 /** By name. Where queues of several types share a parking queue, it is a quorum queue. */

@@ -64,19 +64,22 @@ describe('warren dlq', () => {
     expect([await broker.count('orders.dlq'), await broker.count('audit')]).toEqual([0, 1]);
   });
 
-  it.each(['classic', 'quorum'] as const)('leaves a %s queue as it was, however often it lists', async (type) => {
-    const { warren, deadLetters, drain } = await parked(700, { type });
+  it.each(['classic', 'quorum'] as const)(
+    'leaves a %s queue as it was, however often it lists',
+    async (type) => {
+      const { warren, deadLetters, drain } = await parked(700, { type });
 
-    // More often than RabbitMQ 4's default delivery limit.
-    for (const round of upTo(22)) {
-      const limit = [1, 300, 700][round % 3]!;
-      const ids = (await deadLetters.list({ limit })).map(({ messageId }) => messageId);
-      expect(ids).toEqual(upTo(limit).map((n) => `m${n}`));
-    }
-    expect((await warren('dlq', 'list', 'orders', '--json')).json()).toHaveLength(700);
+      // More often than RabbitMQ 4's default delivery limit.
+      for (const round of upTo(22)) {
+        const limit = [1, 300, 700][round % 3]!;
+        const ids = (await deadLetters.list({ limit })).map(({ messageId }) => messageId);
+        expect(ids).toEqual(upTo(limit).map((n) => `m${n}`));
+      }
+      expect((await warren('dlq', 'list', 'orders', '--json')).json()).toHaveLength(700);
 
-    expect(await drain('orders.dlq')).toEqual(upTo(700));
-  });
+      expect(await drain('orders.dlq')).toEqual(upTo(700));
+    },
+  );
 
   it.each(['classic', 'quorum'] as const)('selects by id, text and number in a %s queue', async (type) => {
     const { warren, deadLetters, drain } = await parked(10, { type });
@@ -146,7 +149,12 @@ describe('warren dlq', () => {
     const [letter] = (await warren('dlq', 'list', 'orders', '--url', url, '--json')).json();
     await warren('dlq', 'replay', 'orders', '--url', url);
 
-    expect(letter).toMatchObject({ queue: 'orders', reason: 'expired', body: '/w==', bodyEncoding: 'base64' });
+    expect(letter).toMatchObject({
+      queue: 'orders',
+      reason: 'expired',
+      body: '/w==',
+      bodyEncoding: 'base64',
+    });
     expect(Date.parse(letter.failedAt)).toBeGreaterThan(Date.now() - 600_000);
     const { properties, headers } = await broker.take('orders');
     expect(properties).toMatchObject({ messageId: 'late', expiration: undefined });

@@ -38,7 +38,10 @@ describe('warren migrate refuses, and changes nothing,', () => {
 
     await (await here.broker.channel()).consume('orders', () => {});
     first.child.stdin.write('y\n');
-    expect(await first.ended).toMatchObject({ code: 2, stdout: expect.stringContaining('it has 1 consumer') });
+    expect(await first.ended).toMatchObject({
+      code: 2,
+      stdout: expect.stringContaining('it has 1 consumer'),
+    });
     expect(await here.names('queues')).toEqual(['orders']);
   });
 

@@ -5,6 +5,7 @@ import { check } from './check.js';
 import { diff } from './diff.js';
 import { dlq } from './dlq.js';
 import { graph } from './graph.js';
+import { importDefinitions } from './import.js';
 import { migrate } from './migrate.js';
 import { route } from './route.js';
 import { types } from './types.js';
@@ -18,6 +19,7 @@ export const commands: readonly (WarrenCommand | CommandGroup)[] = [
   apply,
   migrate,
   dlq,
+  importDefinitions,
   types,
   asyncapi,
 ];

@@ -4,8 +4,8 @@ import type { Links } from '../../topology/links.js';
 import { resolveAddress } from '../../topology/plan.js';
 import { type Hop, trace } from '../../topology/trace.js';
 import { Exit, type WarrenCommand } from '../command.js';
-import { causesOf, conditionOf } from '../offline/wording.js';
 import { styled } from '../terminal.js';
+import { causesOf, conditionOf } from '../wording.js';
 
 type Headers = ReadonlyMap<string, string>;
 

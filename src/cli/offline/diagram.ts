@@ -1,6 +1,6 @@
 import type { Target } from '../../topology/declaration.js';
 import type { Links } from '../../topology/links.js';
-import { causesOf, conditionOf } from './wording.js';
+import { causesOf, conditionOf } from '../wording.js';
 
 export interface Node extends Target {
   /** Made up here, so that no name can be taken for syntax. */

@@ -1,0 +1,95 @@
+import { z } from 'zod';
+import { bindingRecord, exchangeRecord, type Inventory, queueRecord } from '../../admin/inventory.js';
+import { readTextFile } from '../../config/text-file.js';
+import { RabbitError } from '../../message/errors.js';
+import { quote } from '../../message/message.js';
+
+const MAX_BYTES = 16 * 1024 * 1024;
+
+/** One vhost of a definitions export. */
+export interface Definitions {
+  readonly inventory: Inventory;
+  /** All else in the file, by name alone: users have password hashes, and parameters hold URLs with logins. */
+  readonly leftOut: readonly string[];
+}
+
+/** The export of a single vhost does not name it in its records. */
+const located = z.looseObject({ vhost: z.string().nullish() });
+const named = located.extend({ name: z.string(), component: z.string().optional() });
+
+function listOf<T>(item: z.ZodType<T>): z.ZodType<T[]> {
+  return z.preprocess((value) => value ?? [], z.array(item));
+}
+
+function inVhost<T>(record: z.ZodType<T>): z.ZodType<(T & { vhost?: string | null })[]> {
+  return listOf(z.intersection(record, z.object(located.shape)));
+}
+
+const exportSchema = z.object({
+  exchanges: inVhost(exchangeRecord),
+  queues: inVhost(queueRecord),
+  bindings: inVhost(bindingRecord),
+  vhosts: listOf(named),
+  users: listOf(named),
+  permissions: listOf(located),
+  topic_permissions: listOf(located),
+  policies: listOf(named),
+  parameters: listOf(named),
+  global_parameters: listOf(named),
+});
+
+/** Without `wanted`, takes the only vhost that has a topology. Throws `INVALID_CONFIG`, and never quotes the file. */
+export function readDefinitionsFile(path: string, wanted: string | undefined): Definitions {
+  const all = parse(path);
+  const used = new Set(
+    [...all.exchanges, ...all.queues, ...all.bindings].flatMap(({ vhost }) => vhost ?? []),
+  );
+  const known = new Set([...used, ...all.vhosts.map(({ name }) => name)]);
+  if (wanted === undefined ? used.size > 1 : known.size > 0 && !known.has(wanted)) {
+    throw invalid(path, `has the vhosts ${[...known].map(quote).join(', ')}; choose one with --vhost`);
+  }
+  const [chosen] = wanted === undefined ? used : [wanted];
+  const here = <T extends z.output<typeof located>>(records: readonly T[]): T[] =>
+    records.filter(({ vhost }) => vhost == null || vhost === chosen);
+  const list = (what: string, records: readonly z.output<typeof named>[]): string[] =>
+    records.map(({ name, component }) => `${component ? `${quote(component)} ` : ''}${what} ${quote(name)}`);
+
+  return {
+    inventory: { exchanges: here(all.exchanges), queues: here(all.queues), bindings: here(all.bindings) },
+    leftOut: [
+      ...[...known].filter((name) => name !== chosen).map((name) => `vhost ${quote(name)}`),
+      ...list('user', all.users),
+      ...(here([...all.permissions, ...all.topic_permissions]).length > 0 ? ['permissions'] : []),
+      ...list('policy', here(all.policies)),
+      ...list('parameter', here(all.parameters)),
+      ...list('global parameter', all.global_parameters),
+    ],
+  };
+}
+
+function parse(path: string): z.output<typeof exportSchema> {
+  const json = readJson(path);
+  const isExport = json instanceof Object && ['queues', 'exchanges', 'bindings'].some((key) => key in json);
+  if (!isExport) throw invalid(path, 'is not a definitions export; it has no queues, exchanges or bindings');
+  const { data, error } = exportSchema.safeParse(json);
+  if (data) return data;
+  const { path: place, message } = error.issues[0]!;
+  throw invalid(path, `is not a definitions export; at ${z.core.toDotPath(place)}: ${message}`);
+}
+
+function readJson(path: string): unknown {
+  const read = readTextFile(path, MAX_BYTES);
+  if ('failure' in read) throw invalid(path, read.failure);
+  try {
+    return JSON.parse(read.text);
+  } catch (error) {
+    // The parser's own message quotes the text around the mistake.
+    const [, position] = / JSON at position (\d+)/.exec(String(error)) ?? [];
+    const line = position ? ` on line ${read.text.slice(0, Number(position)).split('\n').length}` : '';
+    throw invalid(path, `is not valid JSON${line}; export the definitions again`);
+  }
+}
+
+function invalid(path: string, what: string): RabbitError {
+  return new RabbitError('INVALID_CONFIG', `${path} ${what}.`);
+}
