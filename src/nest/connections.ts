@@ -6,6 +6,7 @@ import type { OutboxStatus, RabbitEvent } from '../runtime/events.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { checkRootOptions, misuse } from './check-options.js';
 import { createRuntime } from './create-runtime.js';
+import { valuesOf } from './internals/modules.js';
 import {
   DEFAULT_CONNECTION,
   type EnhancerKind,
@@ -67,10 +68,7 @@ export class Connections {
     for (const { connection } of swapsIn(this.modules)) if (connection) this.get(connection, 'asModule');
   }
 
-  /** These are value providers, so they are there before any factory runs. */
   private features(): RabbitFeatureOptions[] {
-    return [...this.modules.values()].flatMap(
-      (module) => (module.providers.get(FEATURE_OPTIONS)?.instance as RabbitFeatureOptions | undefined) ?? [],
-    );
+    return valuesOf(this.modules, FEATURE_OPTIONS);
   }
 }

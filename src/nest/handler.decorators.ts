@@ -75,6 +75,13 @@ export function handlersOf(prototype: object, method: string): readonly HandlerM
   return (Reflect.getMetadata(HANDLERS, prototype, method) as HandlerMetadata[] | undefined) ?? [];
 }
 
+/** The prototype whose decorators made `method` a handler: this one, or one that it inherits from. */
+export function declarerOf(prototype: object, method: string): object {
+  return Reflect.hasOwnMetadata(HANDLERS, prototype, method)
+    ? prototype
+    : declarerOf(Object.getPrototypeOf(prototype) as object, method);
+}
+
 /** On the prototype, not on the function, which another decorator may replace. */
 function mark(handler: HandlerMetadata): MethodDecorator {
   return (target: object, method: string | symbol): void => {

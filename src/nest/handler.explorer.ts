@@ -2,10 +2,11 @@ import { Inject, Injectable } from '@nestjs/common';
 import { DiscoveryService, MetadataScanner, ModuleRef } from '@nestjs/core';
 import type { Handler } from '../consuming/handler.js';
 import { messageOf, RabbitError } from '../message/errors.js';
+import { checkEnhancers } from './check-enhancers.js';
 import { Connections } from './connections.js';
 import { type HandlerMetadata, handlersOf } from './handler.decorators.js';
+import { type Host, isShared } from './internals/modules.js';
 import { createInvoker } from './invoker.js';
-import { Enhancers, type Host, isShared } from './nest-internals.js';
 
 /** Finds the decorated methods of all providers and controllers, and hands them to their connections. */
 @Injectable()
@@ -19,19 +20,20 @@ export class HandlerExplorer {
 
   /** Throws one `INVALID_CONFIG` for all handlers that cannot work. */
   registerHandlers(): void {
-    const problems: string[] = [];
+    const problems = new Set<string>();
     for (const [prototype, host] of this.hosts()) {
       for (const method of this.scanner.getAllMethodNames(prototype)) {
         for (const metadata of handlersOf(prototype, method)) {
           try {
+            checkEnhancers(host, prototype, method);
             this.register(host, `${prototype.constructor.name}.${method}`, method, metadata);
           } catch (error) {
-            problems.push(messageOf(error));
+            problems.add(messageOf(error));
           }
         }
       }
     }
-    if (problems.length > 0) throw new RabbitError('INVALID_CONFIG', problems.join('\n'));
+    if (problems.size > 0) throw new RabbitError('INVALID_CONFIG', [...problems].join('\n'));
   }
 
   /** By class, since one may be provided under several tokens, or in several modules. */
@@ -53,11 +55,10 @@ export class HandlerExplorer {
     { queue, answers, options }: HandlerMetadata,
   ): void {
     const { runtime, globalEnhancers } = this.connections.get(options.connection, name);
-    const enhancers = new Enhancers(this.moduleRef, globalEnhancers);
     const handler: Handler = {
       name,
       options,
-      run: createInvoker(host, method, answers, enhancers),
+      run: createInvoker(this.moduleRef, { host, method, answers, globalEnhancers }),
       responder: answers ? runtime.responder : undefined,
     };
     runtime.consumers.register(queue, handler);

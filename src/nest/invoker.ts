@@ -1,15 +1,29 @@
+import type { ModuleRef } from '@nestjs/core';
 import type { RequestContext } from '@nestjs/microservices';
 import { catchError, isObservable, lastValueFrom } from 'rxjs';
 import type { Handler } from '../consuming/handler.js';
 import type { RabbitContext } from '../consuming/rabbit-context.js';
 import { isSequence } from '../consuming/sequences.js';
+import { type Enhanced, Enhancers, type Method } from './internals/enhancers.js';
+import { MessageScopes } from './internals/message-scopes.js';
+import { type Host, isShared } from './internals/modules.js';
+import type { EnhancerKind } from './rabbit-module-options.js';
 import { recover } from './recover.js';
-import { type Enhanced, type Enhancers, type Host, isShared, type Method } from './nest-internals.js';
 
 type Run = Handler['run'];
 
+interface Target {
+  readonly host: Host;
+  readonly method: string;
+  readonly answers: boolean;
+  readonly globalEnhancers: readonly EnhancerKind[];
+}
+
 /** Calls a handler as Nest would. The way is chosen at the first message, when all app-wide enhancers are known. */
-export function createInvoker(host: Host, method: string, answers: boolean, enhancers: Enhancers): Run {
+export function createInvoker(moduleRef: ModuleRef, { host, method, answers, globalEnhancers }: Target): Run {
+  const enhancers = new Enhancers(moduleRef, host, globalEnhancers);
+  const scopes = new MessageScopes(moduleRef);
+
   const through =
     (enhanced: Enhanced): Run =>
     (payload, ctx) =>
@@ -22,17 +36,17 @@ export function createInvoker(host: Host, method: string, answers: boolean, enha
       );
 
   const perMessage: Run = async (payload, ctx) => {
-    const contextId = enhancers.registerRequest(requestOf(payload, ctx), host);
-    await Promise.all(enhancers.scoped.map((enhancer) => enhancers.resolve(enhancer, contextId)));
-    const instance = await enhancers.resolve(host, contextId);
-    return through(enhancers.wrap(host, instance, method, contextId))(payload, ctx);
+    const contextId = scopes.open(requestOf(payload, ctx), host);
+    await Promise.all(enhancers.scoped.map((enhancer) => scopes.resolve(enhancer, contextId)));
+    const instance = await scopes.resolve(host, contextId);
+    return through(enhancers.wrap(instance, method, contextId))(payload, ctx);
   };
 
   const choose = (): Run => {
     if (!isShared(host) || enhancers.scoped.length > 0) return perMessage;
     const instance = host.instance as Record<string, Method>;
     if (enhancers.isPlain(instance, method)) return (payload, ctx) => instance[method]!(payload, ctx);
-    return through(enhancers.wrap(host, instance, method));
+    return through(enhancers.wrap(instance, method));
   };
 
   let run: Run | undefined;

@@ -11,7 +11,7 @@ import { DiscoveryModule, ModulesContainer } from '@nestjs/core';
 import type { Runtime } from '../runtime/runtime.js';
 import { Connections } from './connections.js';
 import { HandlerExplorer } from './handler.explorer.js';
-import { setHookOrder } from './nest-internals.js';
+import { setHookOrder } from './internals/modules.js';
 import { RabbitHealthIndicator } from './rabbit-health.indicator.js';
 import { RabbitMonitor } from './rabbit-monitor.js';
 

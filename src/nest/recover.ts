@@ -3,7 +3,7 @@ import { RpcException } from '@nestjs/microservices';
 import { isObservable, lastValueFrom } from 'rxjs';
 import { BadMessage } from '../consuming/bad-message.js';
 import { messageOf, PermanentError, RpcError } from '../message/errors.js';
-import type { Enhancers } from './nest-internals.js';
+import type { Enhancers } from './internals/enhancers.js';
 
 /** Statuses below 500 that still mean "later". */
 const PASSING_STATUSES = new Set([408, 429]);

@@ -1,5 +1,6 @@
 import type { ModulesContainer } from '@nestjs/core';
 import type { RabbitTransport } from '../runtime/stand-in.js';
+import { valuesOf } from './internals/modules.js';
 
 export const TRANSPORT_SWAP = 'nestjs-warren:transport-swap';
 
@@ -10,11 +11,8 @@ export interface TransportSwap {
   readonly connection?: string;
 }
 
-/** These are value providers, so they are there before any factory runs. */
 export function swapsIn(modules: ModulesContainer): TransportSwap[] {
-  return [...modules.values()].flatMap(
-    (module) => (module.providers.get(TRANSPORT_SWAP)?.instance as TransportSwap | undefined) ?? [],
-  );
+  return valuesOf(modules, TRANSPORT_SWAP);
 }
 
 export function swapFor(modules: ModulesContainer, name: string): RabbitTransport | undefined {

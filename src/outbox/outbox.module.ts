@@ -16,7 +16,7 @@ import { RabbitError } from '../message/errors.js';
 import { Connections } from '../nest/connections.js';
 import { getRabbitToken } from '../nest/inject-rabbit.decorator.js';
 import { closeAllOnFailure } from '../nest/lifecycle.modules.js';
-import { setHookOrder } from '../nest/nest-internals.js';
+import { setHookOrder } from '../nest/internals/modules.js';
 import { Inbox } from './inbox.js';
 import { Outbox } from './outbox.js';
 import { checkOptions, type OutboxModuleOptions } from './outbox-options.js';

@@ -1,4 +1,4 @@
-// Runs the microservice tests on the Nest that is installed in the folder NEST_FOLDER.
+// Runs the tests of all that touches Nest's internals on the Nest that is installed in the folder NEST_FOLDER.
 import { join } from 'node:path';
 import { defineConfig } from 'vitest/config';
 import base from '../../vitest.config.js';
@@ -12,7 +12,11 @@ export default defineConfig({
   test: {
     ...base.test,
     projects: undefined,
-    include: ['test/microservice/*.spec.ts', 'test/interop/nest-transport.spec.ts'],
+    include: [
+      'test/{microservice,unit/nest}/*.spec.ts',
+      'test/nest/{discovery,enhancers,hosts,lifecycle,pipes}.spec.ts',
+      'test/interop/nest-transport.spec.ts',
+    ],
     globalSetup: 'test/support/global-setup.ts',
     setupFiles: ['test/support/each-test.ts', 'test/interop/nest-11.setup.ts'],
     maxWorkers: 2,

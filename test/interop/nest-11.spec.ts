@@ -4,14 +4,21 @@ import { expect, it } from 'vitest';
 import { brokerUrl } from '../support/index.js';
 import { checkout, scratchFolder, succeed } from '../support/processes.js';
 
-it('passes the tests of RabbitServer and RabbitClientProxy on Nest 11', { timeout: 280_000 }, async () => {
+it('passes the tests of the module and of the transport on Nest 11', { timeout: 280_000 }, async () => {
   const folder = await scratchFolder();
-  const nest = ['common', 'core', 'microservices', 'platform-express'].map((name) => [
+  const nest = ['common', 'core', 'microservices', 'platform-express', 'testing'].map((name) => [
     `@nestjs/${name}`,
     '^11',
   ]);
   // The same copies as ours: the harness records what amqplib declares, and decorators share their metadata.
-  const shared = ['amqplib', 'amqp-connection-manager', 'reflect-metadata', 'rxjs'];
+  const shared = [
+    'amqplib',
+    'amqp-connection-manager',
+    'class-transformer',
+    'class-validator',
+    'reflect-metadata',
+    'rxjs',
+  ];
   await writeFile(join(folder, 'package.json'), JSON.stringify({ dependencies: Object.fromEntries(nest) }));
   await succeed(
     ['npm', 'install', '--prefer-offline', '--no-audit', '--ignore-scripts', '--legacy-peer-deps'],

@@ -1,4 +1,4 @@
-// Each test states one fact about Nest that `src/nest/nest-internals.ts` relies on, and uses nothing of ours.
+// Each test states one fact about Nest that `src/nest/internals` relies on, and uses nothing of ours.
 import 'reflect-metadata';
 import { Controller, Global, Injectable, Module, type ModuleMetadata, Scope } from '@nestjs/common';
 import { UseFilters, UseGuards, UseInterceptors, UsePipes } from '@nestjs/common';
@@ -81,6 +81,27 @@ it("builds a call from the steps that we replace, and from the container's appli
   expect(spies.filter(([, spy]) => spy.mock.calls.length === 0).map(([name]) => name)).toEqual([]);
   expect(creator.interceptorsConsumer.intercept.mock.calls[0][0]).toEqual([enhancer]);
   expect(filters.invokeCustomFilters(new Error(), {})).toBe('filtered');
+});
+
+it('looks for an enhancer class among the injectables of the module that getContextModuleKey names', async () => {
+  @Injectable()
+  class Refusing {
+    canActivate = () => false;
+  }
+  @Controller()
+  class Routes {
+    @UseGuards(Refusing)
+    handle() {}
+  }
+  const { app, moduleRef } = await start({ controllers: [Routes] });
+  const { host: module, instance } = app.get(DiscoveryService).getControllers()[0]!;
+  const creator: any = ExternalContextCreator.fromContainer(moduleRef.container);
+  creator.getContextModuleKey = () => module!.token;
+
+  const call = creator.create(instance, instance.handle, 'handle');
+
+  expect(module!.injectables.has(Refusing)).toBe(true);
+  await expect(call()).rejects.toThrow('Forbidden resource');
 });
 
 it("hands an error and the arguments to the `next` of an error proxy's handler", async () => {

@@ -1,0 +1,53 @@
+import { type ContextId, ContextIdFactory, type ModuleRef } from '@nestjs/core';
+import { scopedIn } from './enhancer-kinds.js';
+import { containerOf, type Host, isShared } from './modules.js';
+
+/** Where a request keeps its context id. Nest does not export the symbol, but it is the first thing that it reads. */
+const CONTEXT_ID = ContextIdFactory.getByRequest(
+  new Proxy({}, { get: (_, key) => key }),
+) as unknown as symbol;
+
+interface Injector {
+  loadPerContext(
+    instance: unknown,
+    module: unknown,
+    among: unknown,
+    id: ContextId,
+    host: Host,
+  ): Promise<object>;
+  loadEnhancersPerContext(host: Pick<Host, 'getEnhancersMetadata'>, ...rest: unknown[]): Promise<void>;
+}
+
+/** Makes request-scoped providers for one message, as Nest does for a request. */
+export class MessageScopes {
+  private readonly injector: Injector;
+
+  constructor(private readonly moduleRef: ModuleRef) {
+    const { injector } = moduleRef as unknown as { injector: Injector };
+    // Nest ties scoped app-wide enhancers to every controller, and one for HTTP may not survive being made here.
+    this.injector = Object.create(injector) as Injector;
+    this.injector.loadEnhancersPerContext = (host, ...rest): Promise<void> => {
+      const appWide = scopedIn(containerOf(moduleRef).applicationConfig);
+      const own = host.getEnhancersMetadata()?.filter((enhancer) => !appWide.includes(enhancer));
+      return injector.loadEnhancersPerContext({ getEnhancersMetadata: () => own }, ...rest);
+    };
+  }
+
+  open(request: object, host: Host): ContextId {
+    const contextId = ContextIdFactory.getByRequest(request);
+    Object.defineProperty(request, CONTEXT_ID, { value: contextId });
+    const injected = host.isDependencyTreeDurable()
+      ? contextId.payload
+      : Object.assign(request, contextId.payload);
+    this.moduleRef.registerRequestByContextId(injected, contextId);
+    return contextId;
+  }
+
+  /** The instance of `host` for one message, with its scoped dependencies and its own enhancers. */
+  async resolve(host: Host, contextId: ContextId): Promise<object> {
+    if (isShared(host)) return host.instance as object;
+    const { providers, controllers, injectables } = host.host!;
+    const among = [providers, controllers, injectables].find((all) => all.get(host.token) === host);
+    return this.injector.loadPerContext(host.instance, host.host, among, contextId, host);
+  }
+}

@@ -1,0 +1,41 @@
+export const PARAMETERS_KEY = '__routeArguments__';
+const PAYLOAD = 3;
+const CONTEXT = 6;
+
+interface Parameter {
+  readonly index: number;
+  readonly data?: unknown;
+  readonly pipes: readonly unknown[];
+}
+
+/** By `<type>:<index>`. */
+export type ParameterMap = Record<string, Parameter>;
+
+/** The first parameters without a decorator get the payload and the context, as far as none has asked for them. */
+export function parametersOf({ constructor }: object, method: string): ParameterMap {
+  const decorated = (Reflect.getMetadata(PARAMETERS_KEY, constructor, method) ?? {}) as ParameterMap;
+  const parameters = { ...decorated };
+  let index = 0;
+  for (const type of [PAYLOAD, CONTEXT]) {
+    if (Object.keys(decorated).some((key) => key.startsWith(`${type}:`))) continue;
+    while (Object.values(parameters).some((parameter) => parameter.index === index)) index++;
+    parameters[`${type}:${index}`] = { index, pipes: [] };
+  }
+  return parameters;
+}
+
+/** Whether they are just `(payload, ctx)`. */
+export function arePlain(parameters: ParameterMap): boolean {
+  return Object.entries(parameters).every(
+    ([key, { data, pipes }]) =>
+      (key === `${PAYLOAD}:0` || key === `${CONTEXT}:1`) && !data && pipes.length === 0,
+  );
+}
+
+/** What `@Payload(property)` or `@Ctx()` stands for. */
+export function valueOf(type: number, property: unknown, [payload, ctx]: unknown[]): unknown {
+  if (type !== PAYLOAD) return type === CONTEXT ? ctx : undefined;
+  if (typeof property !== 'string') return payload;
+  const isOwn = typeof payload === 'object' && payload !== null && Object.hasOwn(payload, property);
+  return isOwn ? Reflect.get(payload, property) : undefined;
+}
