@@ -1,31 +1,57 @@
-// `npm start` and `npm run demo`: builds the sample app while a broker boots, then runs one on the other.
-import { join } from 'node:path';
+// `npm start`, `npm run demo` and `npm run flash-sale`: builds the sample app while a broker boots, then runs
+// one on the other.
+import { findRabbitMq } from './broker/installation.js';
 import { provideBroker } from './broker/launcher.js';
 import { command, exitCodeOf } from './command.js';
+import { readSale } from './flash-sale/sale.js';
+import { buildSampleApp, sampleApp } from './sample/build.js';
 import { tether } from './tether.js';
 
-const root = join(import.meta.dirname, '..');
-const sampleApp = join(root, 'sample-app');
-const nest = join(root, 'node_modules', '.bin', 'nest');
+interface Program {
+  readonly onRabbitMq: string[];
+  readonly inMemory?: string[];
+  /** Throws for wrong arguments, before anything slow has begun. */
+  readonly check?: (args: string[]) => unknown;
+}
 
-const program = process.argv[2] === 'demo' ? ['--import', 'tsx', '../tools/demo/main.ts'] : ['dist/main.js'];
+const tool = (path: string): string[] => ['--import', 'tsx', `../tools/${path}`];
 
-async function build(): Promise<void> {
-  for (const cwd of [root, sampleApp]) {
-    if ((await tether([nest, 'build'], { cwd }).exited) !== 0) throw new Error(`nest build failed in ${cwd}`);
+const PROGRAMS = {
+  serve: { onRabbitMq: ['dist/main.js'], inMemory: tool('sample/serve-in-memory.ts') },
+  demo: { onRabbitMq: tool('demo/main.ts'), inMemory: tool('demo/main.ts') },
+  'flash-sale': { onRabbitMq: tool('flash-sale/main.ts'), check: readSale },
+} satisfies Record<string, Program>;
+
+const [name, ...args] = process.argv.slice(2);
+const program: Program = PROGRAMS[name as keyof typeof PROGRAMS];
+
+/** Undefined where no RabbitMQ can be had, none was asked for, and the program can do without. */
+async function startRabbitMq(): Promise<Awaited<ReturnType<typeof provideBroker>> | undefined> {
+  const { RABBITMQ_URL, RABBITMQ_VERSION } = process.env;
+  if (program.inMemory && !RABBITMQ_URL && !RABBITMQ_VERSION) {
+    try {
+      await findRabbitMq();
+    } catch (error) {
+      console.log((error as Error).message);
+      console.log('Until then, this runs on MemoryBroker, in real time: a stand-in that keeps nothing.');
+      return undefined;
+    }
   }
+  if (!RABBITMQ_URL) console.log('Starting RabbitMQ...');
+  return provideBroker();
 }
 
 await command(async (stopped) => {
-  console.log(`Building the sample app${process.env.RABBITMQ_URL ? '' : ' and starting RabbitMQ'}...`);
-  const ready = await Promise.race([Promise.all([provideBroker(), build()]), stopped]);
+  program.check?.(args);
+  const ready = await Promise.race([Promise.all([startRabbitMq(), buildSampleApp()]), stopped]);
   if (typeof ready === 'string') return exitCodeOf(ready);
 
   const [broker] = ready;
+  const script = broker ? program.onRabbitMq : program.inMemory!;
   // With the sample's own tsconfig, `nestjs-warren` is the built package and not an alias of its source.
-  const env = { ...process.env, RABBITMQ_URL: broker.url, TSX_TSCONFIG_PATH: 'tsconfig.build.json' };
-  const app = tether([process.execPath, ...program], { cwd: sampleApp, env });
+  const env = { ...process.env, RABBITMQ_URL: broker?.url, TSX_TSCONFIG_PATH: 'tsconfig.build.json' };
+  const app = tether([process.execPath, ...script, ...args], { cwd: sampleApp, env });
   const code = await Promise.race([app.exited, stopped.then((signal) => app.kill(signal))]);
-  await broker.stop();
+  await broker?.stop();
   return code;
 });

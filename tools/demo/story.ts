@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Channel } from 'amqplib';
+import type { RabbitAdmin, RabbitClient } from 'nestjs-warren';
 import type { Coupon, Order } from '../../sample-app/dist/shop.store.js';
 import type { Release, WatchedStore } from './watched-store.js';
 
@@ -9,9 +9,8 @@ const PATIENCE_MS = 20_000;
 export interface Stage {
   shopUrl: string;
   store: WatchedStore;
-  /** A plain AMQP channel, standing for another service. */
-  channel: Channel;
-  releaseQueue: string;
+  rabbit: RabbitClient;
+  admin: RabbitAdmin;
 }
 
 /** Plays four scenes and prints what it sees. Throws at the first outcome that is wrong. */
@@ -44,19 +43,14 @@ async function failingRelease(stage: Stage): Promise<void> {
   await expectCoupon(stage, 'SAVE30', 'available');
 }
 
-async function badMessage({ channel, releaseQueue }: Stage): Promise<void> {
+async function badMessage({ rabbit, admin }: Stage): Promise<void> {
   console.log('\n4. A bad message is parked');
   const body = '{ not JSON';
-  const parkingQueue = `${releaseQueue}.dlq`;
-  channel.sendToQueue(releaseQueue, Buffer.from(body));
-  const { content, properties } = await until('a parked message', () =>
-    channel.get(parkingQueue, { noAck: true }),
-  );
-  report(content.toString() === body, `${parkingQueue} holds "${content.toString()}"`);
-  for (const header of ['x-warren-reason', 'x-exception-message']) {
-    const value: unknown = properties.headers?.[header];
-    report(typeof value === 'string', `${header}: ${String(value)}`);
-  }
+  await rabbit.publish('coupon.event.exchange', 'coupon.release.routing.key', Buffer.from(body), { contentType: 'application/json' });
+  const parked = admin.deadLetters('coupon.release.queue');
+  const { content, queue, reason, error } = await until('a parked message', async () => (await parked.list())[0]);
+  report(content.toString() === body, `the parking queue of ${queue} holds "${content.toString()}"`);
+  report(reason === 'undecodable', `it was parked as ${reason}: ${error}`);
 }
 
 type PlacedOrder = Order & { placedAt: number };
@@ -106,7 +100,7 @@ async function http<T>({ shopUrl }: Stage, method: string, path: string, body?: 
   return (await response.json()) as T;
 }
 
-async function until<T>(what: string, look: () => Promise<T | false> | T | undefined): Promise<T> {
+async function until<T>(what: string, look: () => Promise<T | undefined> | T | undefined): Promise<T> {
   for (const deadline = Date.now() + PATIENCE_MS; Date.now() < deadline; await sleep(25)) {
     const found = await look();
     if (found) return found;

@@ -1,0 +1,28 @@
+import { Injectable } from '@nestjs/common';
+import { defineMessage, RabbitClient, Subscribe } from 'nestjs-warren';
+import { z } from 'zod';
+import { FragileStore } from './fragile-store.js';
+
+const SaleOrder = z.object({ number: z.int().nonnegative(), item: z.string() });
+export type SaleOrder = z.infer<typeof SaleOrder>;
+
+const orderPlaced = defineMessage({ exchange: 'sale.exchange', routingKey: 'order.placed', schema: SaleOrder });
+
+@Injectable()
+export class OrderDesk {
+  constructor(
+    private readonly rabbit: RabbitClient,
+    private readonly store: FragileStore,
+  ) {}
+
+  /** An order is safe once the broker has confirmed it, so its customer never waits for the store. */
+  async accept(order: SaleOrder): Promise<void> {
+    await this.rabbit.publish(orderPlaced, order);
+  }
+
+  /** Runs no more often than the rateLimit of flash-sale.yaml allows. */
+  @Subscribe('sale.orders.queue', { message: orderPlaced })
+  async save(order: SaleOrder): Promise<void> {
+    await this.store.save(order.number);
+  }
+}

@@ -1,0 +1,27 @@
+export interface Sale {
+  readonly orders: number;
+  /** The writes a second above which the store fails. */
+  readonly capacity: number;
+}
+
+const MOST = 10_000_000;
+const USAGE = 'Usage: npm run flash-sale [orders]';
+
+/** From the command's arguments and STORE_CAPACITY. Throws for what is wrong with them. */
+export function readSale([orders = '200000', ...rest]: string[]): Sale {
+  if (rest.length > 0) throw new Error(`There is only one argument. ${USAGE}`);
+  return {
+    orders: countOf('The number of orders', orders),
+    capacity: countOf('STORE_CAPACITY', process.env.STORE_CAPACITY || '2000'),
+  };
+}
+
+function countOf(what: string, text: string): number {
+  const count = /^\d+([,_]\d{3})*$/.test(text) ? Number(text.replace(/\D/g, '')) : 0;
+  if (count >= 1 && count <= MOST) return count;
+  throw new Error(`${what} must be a whole number from 1 to ${figure(MOST)}, not ${JSON.stringify(text)}.`);
+}
+
+export function figure(value: number): string {
+  return Math.round(value).toLocaleString('en-US');
+}

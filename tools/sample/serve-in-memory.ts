@@ -1,0 +1,11 @@
+// What `npm start` runs in place of the sample app's own main.ts, where no RabbitMQ can be had.
+import { Logger } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+import { MemoryBroker } from 'nestjs-warren/testing';
+import { AppModule } from '../../sample-app/dist/app.module.js';
+
+const imports = [AppModule, new MemoryBroker({ realTime: true }).asModule()];
+const app = await NestFactory.create({ module: class InMemoryModule {}, imports });
+app.enableShutdownHooks();
+await app.listen(process.env.PORT ?? 3000, '127.0.0.1');
+Logger.log(`Listening on ${await app.getUrl()} with a MemoryBroker`, 'Shop');
