@@ -1,0 +1,59 @@
+import type { Setup } from './libraries/library.js';
+
+export interface Scenario {
+  readonly key: string;
+  readonly title: string;
+  readonly work: 'publish' | 'consume' | 'call';
+  readonly type: Setup['type'];
+  readonly bytes: number;
+  /** Messages that are timed. A quarter as many go before them, to warm up. */
+  readonly count: number;
+  readonly inFlight: number;
+  readonly rounds: number;
+  /** The ratio to the faster Nest peer that we aim for. */
+  readonly target?: number;
+}
+
+export interface Contender {
+  readonly label: string;
+  /** A file in `libraries`. */
+  readonly library: string;
+  readonly role: 'ours' | 'peer' | 'reference' | 'peer on its defaults';
+}
+
+const small = { type: 'classic', bytes: 250, inFlight: 500, rounds: 5 } as const;
+const quorum = { ...small, type: 'quorum', rounds: 3, count: 20_000 } as const;
+const large = { ...small, bytes: 64 * 1024, rounds: 3, count: 2400 } as const;
+
+export const SCENARIOS: readonly Scenario[] = [
+  { ...small, key: 'publish', title: 'Publish', work: 'publish', count: 40_000, target: 1.05 },
+  { ...small, key: 'consume', title: 'Consume', work: 'consume', count: 48_000, target: 1.2 },
+  { ...small, key: 'rpc-1', title: 'RPC, one at a time', work: 'call', inFlight: 1, count: 4000, target: 1 },
+  {
+    ...small,
+    key: 'rpc-100',
+    title: 'RPC, 100 at a time',
+    work: 'call',
+    inFlight: 100,
+    count: 20_000,
+    target: 1.5,
+  },
+  { ...quorum, key: 'publish-quorum', title: 'Publish, quorum queue', work: 'publish' },
+  { ...quorum, key: 'consume-quorum', title: 'Consume, quorum queue', work: 'consume' },
+  { ...large, key: 'publish-large', title: 'Publish, 64 KiB', work: 'publish' },
+  { ...large, key: 'consume-large', title: 'Consume, 64 KiB', work: 'consume' },
+];
+
+const CONTENDERS: readonly Contender[] = [
+  { label: 'nestjs-warren', library: 'warren', role: 'ours' },
+  { label: 'golevelup', library: 'golevelup', role: 'peer' },
+  { label: "Nest's transport", library: 'nest', role: 'peer' },
+  { label: 'amqplib', library: 'amqplib', role: 'reference' },
+  { label: 'rabbitmq-client', library: 'rabbitmq-client', role: 'reference' },
+  { label: 'golevelup, on its defaults', library: 'golevelup', role: 'peer on its defaults' },
+  { label: "Nest's transport, on its defaults", library: 'nest', role: 'peer on its defaults' },
+];
+
+export function contendersIn({ work }: Scenario): Contender[] {
+  return CONTENDERS.filter(({ role }) => work === 'call' || role !== 'peer on its defaults');
+}

@@ -1,0 +1,14 @@
+// The other end of `inFreshProcess`.
+import 'reflect-metadata';
+import { once } from 'node:events';
+
+interface Order {
+  readonly moduleUrl: string;
+  readonly name: string;
+  readonly input: unknown;
+}
+
+process.on('disconnect', () => process.exit(1));
+const [{ moduleUrl, name, input }] = (await once(process, 'message')) as [Order];
+const measurements = (await import(moduleUrl)) as Record<string, (input: unknown) => Promise<object>>;
+process.send!(await measurements[name]!(input), () => process.exit(0));
