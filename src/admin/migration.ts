@@ -53,10 +53,8 @@ export class Migration {
   /** Resolves to the number of messages that it put into the new queue. */
   async run(): Promise<number> {
     const { calls, maintenance } = this.tools;
-    const { queue, differences, prerequisites } = this.plan;
+    const { queue, differences } = this.plan;
     const { held, out, back } = this.names;
-    await calls.declare(prerequisites);
-    if (differences.length > 0) await this.tryNewSettings();
     if (!(await maintenance.exists({ kind: 'queue', name: held })))
       await calls.declare([this.holdingQueue()]);
 
@@ -107,15 +105,6 @@ export class Migration {
     );
   }
 
-  /** The broker must not first refuse them when the old queue is gone. */
-  private async tryNewSettings(): Promise<void> {
-    const { calls, maintenance } = this.tools;
-    const { trial } = this.names;
-    await maintenance.deleteQueue(trial);
-    await calls.declare([{ ...this.plan.queue, name: trial }]);
-    await maintenance.deleteQueue(trial);
-  }
-
   private holdingQueue(): QueueDeclaration {
     const { arguments: args } = this.plan.queue;
     const types = [args['x-queue-type'], oldSetting(this.plan, 'x-queue-type')];
@@ -130,6 +119,19 @@ export class Migration {
       'x-dead-letter-routing-key': args['x-dead-letter-routing-key'],
     });
   }
+}
+
+/** Comes before a `Migration`, since the broker must not first refuse the new settings when the old queue is gone. */
+export async function rehearse(
+  { calls, maintenance }: MigrationTools,
+  { queue, differences, prerequisites }: MigrationPlan,
+): Promise<void> {
+  await calls.declare(prerequisites);
+  if (differences.length === 0) return;
+  const { trial } = migrationNames(queue.name);
+  await maintenance.deleteQueue(trial);
+  await calls.declare([{ ...queue, name: trial }]);
+  await maintenance.deleteQueue(trial);
 }
 
 function fanout(name: string, queue: string): Topology {

@@ -62,7 +62,7 @@ describe('warren migrate refuses, and changes nothing,', () => {
   it('when the broker does not accept the new settings', async () => {
     const here = await oldQueue({ arguments: { 'x-queue-leader-locator': 'nowhere' } });
 
-    await expectRefusal(here, migrate, 'Nothing was changed');
+    await expectRefusal(here, migrate, 'No message was moved');
   });
 });
 

@@ -64,11 +64,10 @@ describe('warren migrate', () => {
 
   it('keeps a delayed message on its way to the queue', async () => {
     const { warren, configure, startApp, broker } = await oldQueue({});
-    const { rabbit, close } = await startApp();
+    const { rabbit } = await startApp();
     await rabbit.send('orders', 1, { delay: 1 });
     await expect.poll(() => broker.count('orders')).toBe(1);
     await rabbit.send('orders', 2, { delay: '4s' });
-    await close();
     await configure({ queues: { orders: { maxLength: 100 } } });
 
     expect(await warren('migrate', 'orders', '--bindings-in-file', '--yes')).toMatchObject({ code: 0 });

@@ -1,6 +1,6 @@
 import { Option } from 'commander';
 import { ManagementApi } from '../../admin/management-api.js';
-import { Migration } from '../../admin/migration.js';
+import { Migration, rehearse } from '../../admin/migration.js';
 import {
   lockForMigration,
   type MigrationPlan,
@@ -30,7 +30,7 @@ interface Options {
 
 const NOT_KEPT = [
   "Each message's TTL starts again.",
-  'A send straight to the queue can be returned for a moment.',
+  'A send straight to the queue can be returned for a moment, or dropped in the instant of its deletion.',
   'What is published in the moment that a binding moves can arrive twice, or out of order.',
 ];
 
@@ -95,6 +95,9 @@ async function migrateAll(
     printPlan(planned, terminal);
     if (!options.yes && !(await terminal.confirm('Migrate?')))
       throw new Error('Cancelled. Nothing was changed.');
+    for (const migration of planned) {
+      await rehearse(tools, migration).catch((error: unknown) => failWith(error, 'No message was moved.'));
+    }
     // Whatever the new queue dead-letters must have somewhere to go.
     const missing = queues.filter(
       (queue) => queue !== named && !planned.some((each) => each.queue === queue),
@@ -142,11 +145,15 @@ async function carryOut(
     const state =
       `The migration is unfinished. The messages are in ${quote(name)} and ${quote(migrationNames(name).held)}. ` +
       'Run the same command again to finish it.';
-    throw new RabbitError(
-      cause instanceof RabbitError ? cause.code : 'REFUSED',
-      `${messageOf(cause)}\n${state}`,
-    );
+    return failWith(cause, state);
   }
+}
+
+function failWith(cause: unknown, state: string): never {
+  throw new RabbitError(
+    cause instanceof RabbitError ? cause.code : 'REFUSED',
+    `${messageOf(cause)}\n${state}`,
+  );
 }
 
 function printPlan(planned: readonly MigrationPlan[], terminal: Terminal): void {

@@ -1,9 +1,11 @@
 import { randomBytes } from 'node:crypto';
 import { join } from 'node:path';
+import { Module, type Provider } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
 import type { Options } from 'amqplib';
-import { RabbitModule, type RabbitConfig } from 'nestjs-warren';
+import { RabbitClient, RabbitModule, type RabbitConfig } from 'nestjs-warren';
 import { inject, onTestFinished } from 'vitest';
-import { bootApp, brokerUrl, observe } from '../../support/index.js';
+import { brokerUrl, observe } from '../../support/index.js';
 import { warrenScript, workspace } from './warren.js';
 
 export const managementUrl = inject('managementUrl');
@@ -58,8 +60,14 @@ export async function site(config: RabbitConfig = {}) {
     },
 
     /** Starts a Nest app on the same file. */
-    startApp: (...providers: any[]) =>
-      bootApp({ imports: [RabbitModule.forRoot({ file: join(space.folder, 'rabbit.yaml') })], providers }),
+    async startApp(...providers: Provider[]) {
+      @Module({ imports: [RabbitModule.forRoot({ file: join(space.folder, 'rabbit.yaml') })], providers })
+      class App {}
+
+      const app = await NestFactory.createApplicationContext(App, { logger: false, abortOnError: false });
+      onTestFinished(() => app.close());
+      return { app, rabbit: app.get(RabbitClient) };
+    },
 
     /** Sends `count` messages whose bodies are their numbers, from 0. */
     async fill(queue: string, count: number, options: (n: number) => Options.Publish = () => ({})) {
