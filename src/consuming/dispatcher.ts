@@ -60,7 +60,7 @@ export class Dispatcher {
     try {
       key = this.orderKeyOf(arrival, route);
     } catch (error) {
-      return this.turnAway(arrival, { kind: 'failed', error }, leaving);
+      return this.turnAway(arrival, await this.refuse(arrival, route, error), leaving);
     }
 
     const ordered = key !== undefined;
@@ -126,6 +126,15 @@ export class Dispatcher {
     await this.settle(arrival, { kind: 'ack' }, leaving);
   }
 
+  /** A caller is told, as of any other failure. */
+  private async refuse(arrival: Arrival, route: Route, error: unknown): Promise<Result> {
+    const { responder } = route.handler;
+    if (!responder) return { kind: 'failed', error };
+    const attempt = new Attempt(arrival, route, arrival.attempts + 1, this.parts);
+    await attempt.run(() => responder.serve(attempt, () => Promise.reject(error)));
+    return attempt.result;
+  }
+
   /** For a message that cannot even reach a handler. */
   private async turnAway(arrival: Arrival, result: Result, leaving: AbortSignal): Promise<void> {
     await this.settle(arrival, this.decide(result, arrival, arrival.attempts + 1, false), leaving);
@@ -159,6 +168,8 @@ export class Dispatcher {
       // As text, so that 7 and '7' are one key.
       return key === undefined ? undefined : String(key);
     } catch (cause) {
+      // A caller would get to read a BadMessage.
+      if (handler.responder) throw cause;
       throw new BadMessage(
         'invalid',
         `The orderBy of ${handler.name} threw: ${messageOf(cause)}`,
