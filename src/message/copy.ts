@@ -1,6 +1,7 @@
 import { HeaderTable, isShortString } from './header-table.js';
 import { Header, withoutBookkeeping, withoutJourney } from './headers.js';
 import {
+  type Address,
   type Message,
   type MessageHeaders,
   type MessageProperties,
@@ -10,9 +11,7 @@ import {
 import { MAX_HEADER_BYTES, TEXT_PROPERTIES } from './wire-check.js';
 
 /** Where a message was first published to, and the queue whose handler it is for. */
-export interface Source {
-  readonly exchange: string;
-  readonly routingKey: string;
+export interface Source extends Address {
   readonly queue: string;
 }
 

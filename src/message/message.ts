@@ -25,6 +25,11 @@ export interface Message {
   properties: MessageProperties;
 }
 
+export interface Address {
+  readonly exchange: string;
+  readonly routingKey: string;
+}
+
 /** An encoded message with its address. `exchange` is a name on the broker; `''` addresses a queue. */
 export interface OutgoingMessage extends Message {
   exchange: string;
@@ -35,7 +40,7 @@ export interface OutgoingMessage extends Message {
 export const TRANSIENT = 1;
 export const PERSISTENT = 2;
 
-export function describeAddress({ exchange, routingKey }: { exchange: string; routingKey: string }): string {
+export function describeAddress({ exchange, routingKey }: Address): string {
   return exchange === ''
     ? `queue ${quote(routingKey)}`
     : `exchange ${quote(exchange)} with key ${quote(routingKey)}`;

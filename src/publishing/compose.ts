@@ -4,14 +4,15 @@ import type { Codecs } from '../message/codecs.js';
 import { type Duration, DURATION_HINT, MAX_DELAY, parseDuration } from '../message/duration.js';
 import { isPlainObject } from '../message/header-table.js';
 import { withoutBookkeeping, withoutJourney } from '../message/headers.js';
-import { type MessageHeaders, type OutgoingMessage, PERSISTENT, TRANSIENT } from '../message/message.js';
+import {
+  type Address,
+  type MessageHeaders,
+  type OutgoingMessage,
+  PERSISTENT,
+  TRANSIENT,
+} from '../message/message.js';
 import type { CallLimits } from '../transport/transport.js';
 import type { PublishOptions } from './publish-options.js';
-
-export interface Address {
-  readonly exchange: string;
-  readonly routingKey: string;
-}
 
 /** Without a zone, the same text would mean another time on each machine. */
 const ISO_TIME = /^\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-]\d\d:\d\d)$/;

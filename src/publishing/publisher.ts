@@ -1,13 +1,13 @@
 import type { Clock } from '../message/clock.js';
 import { type Codecs, JSON_TYPE } from '../message/codecs.js';
 import { type BatchResult, messageOf, RabbitError } from '../message/errors.js';
-import { describeAddress, type OutgoingMessage } from '../message/message.js';
+import { type Address, describeAddress, type OutgoingMessage } from '../message/message.js';
 import { type Misfit, validate } from '../message/validation.js';
 import { checkForWire } from '../message/wire-check.js';
 import type { Target } from '../topology/declaration.js';
 import { type Plan, resolveAddress } from '../topology/plan.js';
 import type { CallLimits, Parcel } from '../transport/transport.js';
-import { type Address, checkForDelay, compose, delayOf, limitsOf } from './compose.js';
+import { checkForDelay, compose, delayOf, limitsOf } from './compose.js';
 import { throughMiddleware } from './middleware.js';
 import { type Call, type CallArguments, callOf } from './publish-call.js';
 import type { BatchMessage, PublishMiddleware, PublishOptions, PublishResult } from './publish-options.js';

@@ -2,8 +2,7 @@ import { JSON_TYPE } from '../message/codecs.js';
 import { RpcError } from '../message/errors.js';
 import { isPlainObject } from '../message/header-table.js';
 import { Header } from '../message/headers.js';
-import type { Message, MessageHeaders } from '../message/message.js';
-import type { Address } from '../publishing/compose.js';
+import type { Address, Message, MessageHeaders } from '../message/message.js';
 
 /** One message from a responder to its caller. */
 export interface Reply {

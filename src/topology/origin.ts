@@ -1,13 +1,8 @@
 import { isShortString } from '../message/header-table.js';
 import { Header } from '../message/headers.js';
-import type { MessageHeaders } from '../message/message.js';
+import type { Address, MessageHeaders } from '../message/message.js';
 import { isLadderExchange } from './delay-ladder.js';
 import { isOfMigration } from './migration-names.js';
-
-export interface Address {
-  readonly exchange: string;
-  readonly routingKey: string;
-}
 
 /** Where a message was published to, before any delay, retry, parking or migration took it elsewhere. */
 export function originOf(arrivedBy: Address, headers: MessageHeaders): Address {

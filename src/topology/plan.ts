@@ -1,4 +1,5 @@
 import type { BindingSettings, ExchangeSettings, QueueSettings, Settings } from '../config/settings.js';
+import type { Address } from '../message/message.js';
 import {
   type BindingDeclaration,
   checksOnly,
@@ -99,11 +100,7 @@ export function compilePlan(settings: Settings, instanceId: string): Plan {
 }
 
 /** Keys become names. What the configuration does not know is taken to be a name already. */
-export function resolveAddress(
-  plan: Plan,
-  exchange: string,
-  routingKey: string,
-): { exchange: string; routingKey: string } {
+export function resolveAddress(plan: Plan, exchange: string, routingKey: string): Address {
   if (exchange === '') return { exchange, routingKey: plan.queues.get(routingKey)?.name ?? routingKey };
   return { exchange: plan.exchanges.get(exchange)?.name ?? exchange, routingKey };
 }
