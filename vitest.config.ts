@@ -3,7 +3,7 @@ import { defineConfig } from 'vitest/config';
 
 const src = join(import.meta.dirname, 'src');
 
-const unit = ['test/unit/**/*.spec.ts'];
+const unit = ['test/{unit,testing}/**/*.spec.ts'];
 const faults = ['test/faults/**/*.spec.ts'];
 const cli = ['test/cli/**/*.spec.ts'];
 /** Tests that build the package, or need more than a broker. */

@@ -1,4 +1,5 @@
 import { JSON_TYPE } from '../message/codecs.js';
+import { isPlainObject } from '../message/header-table.js';
 import { Header, withoutJourney } from '../message/headers.js';
 import type { Message, MessageHeaders, MessageProperties, OutgoingMessage } from '../message/message.js';
 import type { Runtime } from '../runtime/runtime.js';
@@ -95,7 +96,7 @@ export function matches(
 export function checkFilter(filter: PublishedFilter): void {
   const isValid = ([key, value]: [string, unknown]): boolean =>
     ['exchange', 'routingKey', 'queue'].includes(key) && (value === undefined || typeof value === 'string');
-  if (typeof filter === 'object' && Object.entries(filter).every(isValid)) return;
+  if (isPlainObject(filter) && Object.entries(filter).every(isValid)) return;
   throw new TypeError(
     'MemoryBroker: a filter is an object with any of the strings exchange, routingKey and queue.',
   );

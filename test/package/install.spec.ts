@@ -8,6 +8,7 @@ import { unique } from '../support/names.js';
 import { checkout, copyWorkTree, lendPackages, scratchFolder, succeed } from '../support/processes.js';
 
 const PROGRAM = 'test/package/coupon-flow.ts';
+const JEST_SUITE = 'test/package/jest-suite.ts';
 const PACKAGE = 'node_modules/nestjs-warren';
 
 async function tarball() {
@@ -54,7 +55,10 @@ async function runApp(source: string, nest: number, type: 'module' | 'commonjs')
   ];
   const dependencies = Object.fromEntries([
     ['nestjs-warren', source],
-    ...['common', 'core', 'microservices', 'platform-express'].map((name) => [`@nestjs/${name}`, `^${nest}`]),
+    ...['common', 'core', 'microservices', 'platform-express', 'testing'].map((name) => [
+      `@nestjs/${name}`,
+      `^${nest}`,
+    ]),
     ...asHere.map((name) => [name, manifest.devDependencies[name] ?? manifest.dependencies[name]]),
   ]);
   const compilerOptions = {
@@ -69,8 +73,17 @@ async function runApp(source: string, nest: number, type: 'module' | 'commonjs')
     emitDecoratorMetadata: true,
   };
   await writeFile(join(app, 'package.json'), JSON.stringify({ type, dependencies }));
-  await writeFile(join(app, 'tsconfig.json'), JSON.stringify({ compilerOptions, files: [PROGRAM] }));
-  for (const path of [PROGRAM, 'sample-app/src', 'sample-app/rabbit.yaml', 'tools/broker/declarations.ts']) {
+  await writeFile(
+    join(app, 'tsconfig.json'),
+    JSON.stringify({ compilerOptions, files: [PROGRAM, JEST_SUITE] }),
+  );
+  for (const path of [
+    PROGRAM,
+    JEST_SUITE,
+    'sample-app/src',
+    'sample-app/rabbit.yaml',
+    'tools/broker/declarations.ts',
+  ]) {
     await cp(join(checkout, path), join(app, path), { recursive: true });
   }
 
@@ -88,7 +101,28 @@ async function runApp(source: string, nest: number, type: 'module' | 'commonjs')
   expect(output).toContain(
     `outcome: ${JSON.stringify({ format: type, paid: 'used', unpaid: 'available', attempts: 3, unknown: 404 })}`,
   );
+  expect(await runJest(app, type)).toMatch(/Tests: +2 passed, 2 total/);
   return filesIn(join(app, PACKAGE));
+}
+
+/** Runs the compiled suite twice: on real timers, and on Jest's fake ones. */
+function runJest(app: string, type: 'module' | 'commonjs') {
+  const projects = [false, true].map((enableGlobally) => ({
+    displayName: enableGlobally ? 'fake timers' : 'real timers',
+    rootDir: app,
+    testMatch: [join(app, 'dist', JEST_SUITE.replace(/ts$/, 'js'))],
+    transform: {},
+    fakeTimers: { enableGlobally },
+  }));
+  const config = JSON.stringify({ projects, testTimeout: 60_000 });
+  const jest = [
+    join(checkout, 'node_modules/jest/bin/jest.js'),
+    '--runInBand',
+    '--no-cache',
+    '--config',
+    config,
+  ];
+  return succeed(['node', ...(type === 'module' ? ['--experimental-vm-modules'] : []), ...jest], app);
 }
 
 async function readJson(...path: string[]) {

@@ -1,30 +1,36 @@
 import { randomUUID } from 'node:crypto';
-import { RabbitMonitor } from 'nestjs-warren';
+import { RabbitClient, RabbitMonitor } from 'nestjs-warren';
 import { Outbox } from 'nestjs-warren/outbox';
 import { expect, it, vi } from 'vitest';
 import { ShopStore } from '../../sample-app/src/shop.store.js';
 import { observe, unique } from '../support/index.js';
 import { useEmbeddedDatabase } from './embedded-database.js';
-import { serveShop } from './serve-shop.js';
+import { serveShop, serveShopInMemory } from './serve-shop.js';
 
 const emptyDatabase = useEmbeddedDatabase();
 
-/** Its time to pay is an hour by default: a test then ends the wait itself, with `timeIsUp`. */
-async function openShop(timeToPay = 3_600_000) {
-  const shop = await serveShop(timeToPay, await emptyDatabase());
-  const broker = await observe();
-  const release = vi.spyOn(shop.app.get(ShopStore), 'release');
-  const sendRelease = (orderId: string, messageId: string) =>
-    broker.send(unique('coupon.release.queue'), { couponId: 'SAVE10', orderId }, { messageId });
+const AVAILABLE = { id: 'SAVE10', percentOff: 10, state: 'available', orderId: null };
+
+async function openShop() {
+  const shop = await serveShopInMemory(await emptyDatabase());
+  const { app, broker } = shop;
   return {
     ...shop,
-    broker,
-    release,
-    sendRelease,
-    async timeIsUp(orderId: string, messageId = randomUUID()) {
-      const before = release.mock.calls.length;
-      await sendRelease(orderId, messageId);
-      await expect.poll(() => release.mock.calls.length).toBeGreaterThan(before);
+    release: vi.spyOn(app.get(ShopStore), 'release'),
+    /** The outbox publishes after the commit, in real time. */
+    async placeOrder() {
+      const { body: order } = await shop.order();
+      await expect
+        .poll(() => broker.published({ routingKey: '#.delay.#' }).map(({ payload }) => payload))
+        .toContainEqual({ couponId: 'SAVE10', orderId: order.id });
+      return order;
+    },
+    async deliverRelease(orderId: unknown, messageId?: string) {
+      const lock = { couponId: 'SAVE10', orderId };
+      await app
+        .get(RabbitClient)
+        .publish('coupon.event.exchange', 'coupon.release.routing.key', lock, { messageId });
+      await broker.idle();
     },
   };
 }
@@ -36,79 +42,88 @@ it('locks the coupon for one order, at the discount that the RPC gives', async (
   expect(won).toMatchObject({ status: 201, body: { state: 'unpaid', percentOff: 10 } });
   expect(lost.status).toBe(409);
   expect(await shop.coupon()).toMatchObject({ state: 'locked', orderId: won.body.id });
-  const waiting = await shop.broker.take(unique('coupon.release.delay.queue'));
-  expect(waiting.json).toEqual({ couponId: 'SAVE10', orderId: won.body.id });
+  await expect
+    .poll(() => shop.broker.messages('coupon.release.delay.queue'))
+    .toMatchObject([{ payload: { couponId: 'SAVE10', orderId: won.body.id } }]);
 });
 
-it('releases the coupon of an unpaid order, and refuses a late payment', async () => {
-  const shop = await openShop(200);
-  const { body: order } = await shop.order();
-  await expect.poll(shop.coupon).toEqual({ id: 'SAVE10', percentOff: 10, state: 'available', orderId: null });
+it('releases the coupon of an unpaid order after 30 minutes, and refuses a late payment', async () => {
+  const shop = await openShop();
+  const order = await shop.placeOrder();
+  await shop.broker.advance('29m');
+  expect(await shop.coupon()).toMatchObject({ state: 'locked' });
+  await shop.broker.advance('1m');
+  expect(await shop.coupon()).toEqual(AVAILABLE);
   expect((await shop.pay(order.id)).status).toBe(409);
 });
 
 it('lets a paid order keep its coupon, however often it is paid', async () => {
   const shop = await openShop();
-  const { body: order } = await shop.order();
+  const order = await shop.placeOrder();
+  await shop.broker.advance('29m');
   await shop.pay(order.id);
-  await shop.timeIsUp(order.id);
+  await shop.broker.advance('1m');
+  expect(shop.release).toHaveBeenCalledOnce();
   expect(await shop.pay(order.id)).toMatchObject({ status: 200, body: { state: 'paid' } });
   expect(await shop.coupon()).toMatchObject({ state: 'used', orderId: order.id });
 });
 
 it("leaves a later order's lock alone when an old order is released again", async () => {
   const shop = await openShop();
-  const { body: first } = await shop.order();
-  await shop.timeIsUp(first.id);
-  const { body: second } = await shop.order();
-  await shop.timeIsUp(first.id);
+  const first = await shop.placeOrder();
+  await shop.broker.advance('30m');
+  const second = await shop.placeOrder();
+  await shop.deliverRelease(first.id);
+  expect(shop.release).toHaveBeenCalledTimes(2);
   expect(await shop.coupon()).toMatchObject({ state: 'locked', orderId: second.id });
 });
 
-it('retries a release that fails', async () => {
-  const shop = await openShop(200);
-  shop.release.mockRejectedValueOnce(new Error('The database is down'));
-  await shop.order();
-  await expect.poll(shop.coupon).toMatchObject({ state: 'available' });
-  expect(shop.release).toHaveBeenCalledTimes(2);
+it('parks a release that fails four times, and keeps the coupon locked', async () => {
+  const shop = await openShop();
+  shop.release.mockRejectedValue(new Error('The database is down'));
+  const order = await shop.placeOrder();
+  await shop.broker.advance('1d');
+  expect(shop.release).toHaveBeenCalledTimes(4);
+  expect(shop.broker.messages('coupon.release.queue.dlq')).toMatchObject([
+    { payload: { orderId: order.id } },
+  ]);
+  expect(await shop.coupon()).toMatchObject({ state: 'locked' });
 });
 
 it('parks a message that fails validation, without running the release', async () => {
   const shop = await openShop();
-  await shop.broker.send(unique('coupon.release.queue'), { couponId: 'SAVE10', orderId: 7 });
-  const parked = await shop.broker.take(unique('coupon.release.queue.dlq'));
-  expect(parked.json).toEqual({ couponId: 'SAVE10', orderId: 7 });
+  await shop.deliverRelease(7);
+  expect(shop.broker.messages('coupon.release.queue.dlq')).toMatchObject([
+    { payload: { orderId: 7 }, headers: { 'x-warren-reason': 'invalid' } },
+  ]);
   expect(shop.release).not.toHaveBeenCalled();
 });
 
 it('runs no release for a message that it has handled already', async () => {
   const shop = await openShop();
-  const [first, second, messageId] = [randomUUID(), randomUUID(), randomUUID()];
-  await shop.timeIsUp(first, messageId);
-  await shop.sendRelease(first, messageId);
-  await shop.timeIsUp(second);
-  expect(shop.release.mock.calls.map(([, orderId]) => orderId)).toEqual([first, second]);
+  const [orderId, messageId] = [randomUUID(), randomUUID()];
+  await shop.deliverRelease(orderId, messageId);
+  await shop.deliverRelease(orderId, messageId);
+  expect(shop.release).toHaveBeenCalledOnce();
+  expect(shop.broker.messages('coupon.release.queue.dlq')).toEqual([]);
 });
 
 it('locks no coupon when the release message cannot be written', async () => {
   const shop = await openShop();
   vi.spyOn(shop.app.get(Outbox), 'publish').mockRejectedValueOnce(new Error('The disk is full'));
   expect((await shop.order()).status).toBe(500);
-  expect(await shop.coupon()).toMatchObject({ state: 'available' });
+  expect(await shop.coupon()).toEqual(AVAILABLE);
 });
 
-it('keeps the release message while the broker does not take it', async () => {
+it('keeps the release message when the broker refuses it', async () => {
   const shop = await openShop();
-  await shop.broker.deleteQueue(unique('coupon.release.delay.queue'));
-  const { body: order } = await shop.order();
-  await expect
-    .poll(() => shop.app.get(RabbitMonitor).status().outbox)
-    .toMatchObject({ backlog: 1, refused: 1 });
-
-  const channel = await shop.broker.channel();
-  await channel.bindQueue(unique('coupon.release.queue'), unique('coupon.event.exchange'), '#.delay.#');
-  await expect.poll(shop.coupon).toMatchObject({ state: 'available' });
-  expect((await shop.pay(order.id)).status).toBe(409);
+  const events: string[] = [];
+  shop.app.get(RabbitMonitor).events$.subscribe(({ type }) => events.push(type));
+  shop.broker.refuseNext({ routingKey: '#.delay.#' });
+  await shop.placeOrder();
+  await shop.broker.advance('30m');
+  expect(events).toContain('outbox.refused');
+  expect(await shop.coupon()).toEqual(AVAILABLE);
 });
 
 it('answers bad input with 400 and unknown things with 404', async () => {
@@ -131,4 +146,19 @@ it('answers bad input with 400 and unknown things with 404', async () => {
   expect((await shop.pay(randomUUID())).status).toBe(404);
   expect((await shop.http('GET', '/coupons/%00')).status).toBe(400);
   expect((await shop.http('GET', '/coupons/NOPE')).status).toBe(404);
+});
+
+it('on RabbitMQ, releases a coupon at the second attempt, and leaves nothing behind', async () => {
+  const shop = await serveShop(200, await emptyDatabase());
+  const release = vi
+    .spyOn(shop.app.get(ShopStore), 'release')
+    .mockRejectedValueOnce(new Error('The database is down'));
+  expect(await shop.order()).toMatchObject({ status: 201, body: { percentOff: 10 } });
+  await expect.poll(shop.coupon).toEqual(AVAILABLE);
+  await shop.close();
+
+  expect(release).toHaveBeenCalledTimes(2);
+  const broker = await observe();
+  for (const queue of ['delay.queue', 'queue', 'queue.dlq'])
+    expect(await broker.count(unique(`coupon.release.${queue}`)), queue).toBe(0);
 });

@@ -46,9 +46,14 @@ async function failingRelease(stage: Stage): Promise<void> {
 async function badMessage({ rabbit, admin }: Stage): Promise<void> {
   console.log('\n4. A bad message is parked');
   const body = '{ not JSON';
-  await rabbit.publish('coupon.event.exchange', 'coupon.release.routing.key', Buffer.from(body), { contentType: 'application/json' });
+  await rabbit.publish('coupon.event.exchange', 'coupon.release.routing.key', Buffer.from(body), {
+    contentType: 'application/json',
+  });
   const parked = admin.deadLetters('coupon.release.queue');
-  const { content, queue, reason, error } = await until('a parked message', async () => (await parked.list())[0]);
+  const { content, queue, reason, error } = await until(
+    'a parked message',
+    async () => (await parked.list())[0],
+  );
   report(content.toString() === body, `the parking queue of ${queue} holds "${content.toString()}"`);
   report(reason === 'undecodable', `it was parked as ${reason}: ${error}`);
 }

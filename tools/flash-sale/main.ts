@@ -36,7 +36,9 @@ await command(async (stopped) => {
   void stopped.then(() => interrupted.abort());
   const app = await NestFactory.createApplicationContext(module, { logger: false, abortOnError: false });
   try {
-    console.log(`${figure(orders)} orders on ${venue.name}. The store fails above ${figure(capacity)} a second.\n`);
+    console.log(
+      `${figure(orders)} orders on ${venue.name}. The store fails above ${figure(capacity)} a second.\n`,
+    );
     const crowd = new Crowd(app.get(OrderDesk), orders);
     const scene = { orders, crowd, store, queue, admin: app.get(RabbitAdmin) };
     void crowd.rush();

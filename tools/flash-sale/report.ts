@@ -2,7 +2,11 @@ import { figure, type Sale } from './sale.js';
 import type { Depths, Scene } from './watch.js';
 
 /** Prints the measured figures. Throws if an outcome is wrong. */
-export function report({ orders, capacity }: Sale, { crowd, store }: Scene, { parked, peakBacklog }: Depths): void {
+export function report(
+  { orders, capacity }: Sale,
+  { crowd, store }: Scene,
+  { parked, peakBacklog }: Depths,
+): void {
   const arrivalRate = crowd.accepted / (crowd.seconds ?? Infinity);
   const times = (arrivalRate / capacity).toFixed(1);
   const rows = {
@@ -20,7 +24,8 @@ export function report({ orders, capacity }: Sale, { crowd, store }: Scene, { pa
 
   const wrong = [
     crowd.accepted < orders && `not every order was accepted (${crowd.refusal ?? 'the broker stalled'})`,
-    store.stored < crowd.accepted && `${figure(crowd.accepted - store.stored)} accepted orders were not stored`,
+    store.stored < crowd.accepted &&
+      `${figure(crowd.accepted - store.stored)} accepted orders were not stored`,
     parked > 0 && `${figure(parked)} orders were parked`,
     store.failures > 0 && 'the store was overloaded',
   ].filter(Boolean);
@@ -28,5 +33,7 @@ export function report({ orders, capacity }: Sale, { crowd, store }: Scene, { pa
 
   console.log('Every outcome was right.');
   if (arrivalRate < 2 * capacity)
-    console.log('But the peak was under twice the capacity. Send more orders, or lower STORE_CAPACITY and RATE_LIMIT.');
+    console.log(
+      'But the peak was under twice the capacity. Send more orders, or lower STORE_CAPACITY and RATE_LIMIT.',
+    );
 }

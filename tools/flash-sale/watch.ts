@@ -49,7 +49,8 @@ export async function watchSale(scene: Scene, signal: AbortSignal): Promise<Dept
       const { accepted } = crowd;
       const { stored, failures } = store;
       bar.update(stored, { accepted: figure(accepted), backlog: figure(backlog), stored: figure(stored) });
-      if (accepted + stored + failures > moves) [moves, movedAt] = [accepted + stored + failures, performance.now()];
+      if (accepted + stored + failures > moves)
+        [moves, movedAt] = [accepted + stored + failures, performance.now()];
     }
     return { parked, peakBacklog };
   } finally {

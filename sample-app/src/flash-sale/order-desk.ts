@@ -6,7 +6,11 @@ import { FragileStore } from './fragile-store.js';
 const SaleOrder = z.object({ number: z.int().nonnegative(), item: z.string() });
 export type SaleOrder = z.infer<typeof SaleOrder>;
 
-const orderPlaced = defineMessage({ exchange: 'sale.exchange', routingKey: 'order.placed', schema: SaleOrder });
+const orderPlaced = defineMessage({
+  exchange: 'sale.exchange',
+  routingKey: 'order.placed',
+  schema: SaleOrder,
+});
 
 @Injectable()
 export class OrderDesk {
