@@ -11,6 +11,11 @@ export const CHANNEL = 'warren_outbox';
 /** Wide numbers and JSON are read as text, so that the app's own type parsers change nothing. */
 export interface Row {
   readonly id: string;
+  /**
+   * Its `ctid`, which holds while it is locked. Asked for an `id` in a table that was empty when last analyzed,
+   * the planner reads all of the wrong index.
+   */
+  readonly place: string;
   readonly format: number;
   readonly exchange: string;
   readonly routingKey: string;
@@ -23,7 +28,7 @@ export interface Row {
 }
 
 export interface Postponement {
-  readonly id: string;
+  readonly place: string;
   readonly pause: number;
   readonly error: string;
 }
@@ -59,13 +64,13 @@ export class OutboxTable {
   async claim(client: PoolClient, limit: { rows: number; bytes: number }): Promise<Row[]> {
     const { rows } = await client.query<Row>(
       `WITH due AS (
-         SELECT * FROM ${this.name} WHERE next_attempt_at <= now()
+         SELECT *, ctid::text AS place FROM ${this.name} WHERE next_attempt_at <= now()
          ORDER BY next_attempt_at, id LIMIT $1 FOR UPDATE SKIP LOCKED
        ), sized AS (
          SELECT *, sum(octet_length(body)) OVER (ORDER BY next_attempt_at, id) AS bytes FROM due
        )
-       SELECT id::text, format, exchange, routing_key AS "routingKey", mandatory, properties::text, body, attempts,
-         greatest(ceil(extract(epoch FROM deliver_at - clock_timestamp()) * 1000), 0)::text AS delay
+       SELECT id::text, place, format, exchange, routing_key AS "routingKey", mandatory, properties::text, body,
+         attempts, greatest(ceil(extract(epoch FROM deliver_at - clock_timestamp()) * 1000), 0)::text AS delay
        FROM sized WHERE bytes - octet_length(body) < $2
        ORDER BY sized.next_attempt_at, sized.id`,
       [limit.rows, limit.bytes],
@@ -73,8 +78,9 @@ export class OutboxTable {
     return rows;
   }
 
-  async remove(client: PoolClient, ids: readonly string[]): Promise<void> {
-    if (ids.length > 0) await client.query(`DELETE FROM ${this.name} WHERE id = ANY($1::bigint[])`, [ids]);
+  async remove(client: PoolClient, places: readonly string[]): Promise<void> {
+    if (places.length === 0) return;
+    await client.query(`DELETE FROM ${this.name} WHERE ctid = ANY($1::tid[])`, [places]);
   }
 
   async postpone(client: PoolClient, rows: readonly Postponement[]): Promise<void> {
@@ -82,9 +88,9 @@ export class OutboxTable {
     await client.query(
       `UPDATE ${this.name} AS outbox
        SET attempts = attempts + 1, last_error = error, next_attempt_at = clock_timestamp() + pause * interval '1 ms'
-       FROM unnest($1::bigint[], $2::float8[], $3::text[]) AS failed (id, pause, error)
-       WHERE outbox.id = failed.id AND outbox.id = ANY($1::bigint[])`,
-      [rows.map(({ id }) => id), rows.map(({ pause }) => pause), rows.map(({ error }) => error)],
+       FROM unnest($1::tid[], $2::float8[], $3::text[]) AS failed (place, pause, error)
+       WHERE outbox.ctid = place AND outbox.ctid = ANY($1::tid[])`,
+      [rows.map(({ place }) => place), rows.map(({ pause }) => pause), rows.map(({ error }) => error)],
     );
   }
 

@@ -54,14 +54,16 @@ export class Relay {
     const outcomes = await Promise.all(rows.map((row) => this.publish(row)));
     signal.throwIfAborted();
 
-    const confirmed = rows.filter((_, index) => outcomes[index] === 'confirmed').map(({ id }) => id);
-    const refusals = outcomes.filter((outcome) => typeof outcome === 'object');
+    const confirmed = rows.filter((_, index) => outcomes[index] === 'confirmed').map(({ place }) => place);
+    const refused = outcomes.flatMap((outcome, index) =>
+      typeof outcome === 'object' ? [{ place: rows[index]!.place, refusal: outcome }] : [],
+    );
     await this.table.remove(client, confirmed);
     await this.table.postpone(
       client,
-      refusals.map(({ row, delay, reason }) => ({ id: row, pause: delay, error: reason })),
+      refused.map(({ place, refusal }) => ({ place, pause: refusal.delay, error: refusal.reason })),
     );
-    for (const refusal of refusals) this.runtime.report(refusal);
+    for (const { refusal } of refused) this.runtime.report(refusal);
 
     const bytes = rows.reduce((sum, { body }) => sum + body.length, 0);
     return rows.length === limit.rows || bytes >= limit.bytes || outcomes.includes('interrupted');

@@ -15,7 +15,7 @@ const ACCESS_CODES = /^(28...|3D000|42501)$/;
 
 /** A table's version is the default of its `format` column, which dumps and migration tools keep. */
 const FORMAT_OF_TABLE = `
-  SELECT pg_get_expr(d.adbin, d.adrelid) AS format
+  SELECT pg_get_expr(d.adbin, d.adrelid) AS format, c.relkind = 'p' AS "isPartitioned"
   FROM pg_class c
   JOIN pg_namespace n ON n.oid = c.relnamespace
   LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attname = 'format'
@@ -90,10 +90,13 @@ export async function prepareTables(settings: OutboxSettings, timeout: number): 
 
 async function prepareTable(client: PoolClient, settings: OutboxSettings, key: TableKey): Promise<void> {
   const table = tableOf(settings, key);
-  const { rows } = await client.query<{ format: string | null }>(FORMAT_OF_TABLE, [
+  const { rows } = await client.query<{ format: string | null; isPartitioned: boolean }>(FORMAT_OF_TABLE, [
     settings.schema,
     settings[key],
   ]);
+  // Rows are removed by their `ctid`, which each partition would have once.
+  if (rows[0]?.isPartitioned)
+    throw mismatch(table, 'is partitioned. Make it a plain table, as outboxSql() does');
   const format = rows[0]?.format;
   if (format === String(FORMAT)) return;
   if (format === null)

@@ -69,6 +69,10 @@ describe('the tables', () => {
   it.each([
     ['ALTER TABLE warren_outbox ALTER format SET DEFAULT 2', '"warren_outbox" has format 2, not 1'],
     ['ALTER TABLE warren_inbox DROP format', '"warren_inbox" has no format'],
+    [
+      'DROP TABLE warren_inbox; CREATE TABLE warren_inbox (format smallint DEFAULT 1) PARTITION BY HASH (format)',
+      '"warren_inbox" is partitioned',
+    ],
   ])('fail start-up after %s', async (change, text) => {
     const { close, select } = await startOutbox();
     await close();

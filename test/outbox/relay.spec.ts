@@ -1,7 +1,10 @@
 import { Socket } from 'node:net';
 import { RabbitConsumers } from 'nestjs-warren';
 import { describe, expect, it } from 'vitest';
-import { eventually, startProxy, unique } from '../support/index.js';
+import { BY_INDEX, inTransaction } from '../../src/outbox/database.js';
+import { checkOptions } from '../../src/outbox/outbox-options.js';
+import { OutboxTable } from '../../src/outbox/outbox-table.js';
+import { eventually, startProxy, testPrefix, unique } from '../support/index.js';
 import { range, transaction, usePostgres } from './database.js';
 
 const { startOutbox, openPool, server } = usePostgres();
@@ -42,6 +45,40 @@ describe('the relay', () => {
     await app.commit('orders', ...payloads);
     await expect.poll(() => received).toEqual(payloads);
     expect(app.events).toEqual([]);
+  });
+
+  it('reads a few pages for each row of a batch, in a long table that was empty when last analyzed', async () => {
+    const { pool, select } = await startOutbox({ outbox: { relay: false, pollInterval: '1h' } });
+    const fill = (rows: number) => `
+      INSERT INTO warren_outbox (exchange, routing_key, mandatory, properties, body)
+      SELECT '', 'orders', true, '{}', '' FROM generate_series(1, ${rows})`;
+    await select('ALTER TABLE warren_outbox SET (autovacuum_enabled = false)');
+    for (const step of [fill(1000), 'DELETE FROM warren_outbox', 'ANALYZE warren_outbox', fill(100_000)])
+      await select(step);
+
+    const table = new OutboxTable(checkOptions({ pool, schema: testPrefix() }));
+    const pages: number[] = [];
+    await inTransaction(pool, { begin: BY_INDEX, signal: new AbortController().signal }, async (tx) => {
+      const explaining = {
+        async query(text: string, values: unknown[]) {
+          const { rows } = await tx.query(`EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) ${text}`, values);
+          const [{ Plan: plan }] = rows[0]['QUERY PLAN'];
+          pages.push(plan['Shared Hit Blocks'] + plan['Shared Read Blocks']);
+          return { rows: [] };
+        },
+      } as never;
+      const limit = { rows: 10, bytes: 1000 };
+      await table.claim(explaining, limit);
+      const [first, ...rest] = (await table.claim(tx, limit)).map(({ place }) => place);
+      await table.postpone(explaining, [{ place: first!, pause: 1, error: 'refused' }]);
+      await table.remove(explaining, rest);
+    });
+
+    expect(await select('SELECT sum(attempts)::int, count(*)::int FROM warren_outbox')).toEqual([
+      { sum: 1, count: 99_991 },
+    ]);
+    // Either index has more than 250 pages.
+    expect(Math.max(...pages)).toBeLessThan(100);
   });
 
   it('hears of a commit by another instance, also after its listening connection was lost', async () => {

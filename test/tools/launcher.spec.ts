@@ -4,6 +4,7 @@ import { connect } from 'amqplib';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { findRabbitMq } from '../../tools/broker/installation.js';
 import { startBroker } from '../../tools/broker/launcher.js';
+import { findPostgres } from '../../tools/postgres/installation.js';
 import { observe } from '../support/observer.js';
 import { unique } from '../support/names.js';
 import { checkout, launch, scratchFolder, survivorsOf } from '../support/processes.js';
@@ -43,6 +44,22 @@ describe('finding RabbitMQ', () => {
 
   it('refuses a version that is not one', async () => {
     await expect(findRabbitMq('../4', await machineWith())).rejects.toThrow('must be a version');
+  });
+});
+
+describe('finding PostgreSQL', () => {
+  it('says what to install when there is no source', async () => {
+    await expect(findPostgres(await machineWith('apt-get'))).rejects.toThrow(
+      /micromamba.*apt-get install postgresql/s,
+    );
+  });
+
+  it('prefers an installed one, and else asks conda-forge', async () => {
+    const machine = await machineWith('postgres', 'micromamba');
+    expect(await findPostgres(machine)).toBe(machine.path);
+    await expect(findPostgres(await machineWith('micromamba'))).rejects.toThrow(
+      /micromamba was run with .* conda-forge postgresql=/,
+    );
   });
 });
 
