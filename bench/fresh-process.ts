@@ -13,7 +13,7 @@ export async function inFreshProcess<Input, Figures>(
   measurement: Measurement<Input, Figures>,
   input: Input,
 ): Promise<Figures> {
-  const child = fork(fileURLToPath(new URL('worker.ts', import.meta.url)), {
+  const child = fork(fileURLToPath(new URL('worker.js', import.meta.url)), {
     execArgv: [...process.execArgv, '--expose-gc'],
     timeout: LONGEST_RUN,
   });

@@ -55,7 +55,7 @@ async function run(): Promise<number> {
 
   const chart = chartOf(charted);
   if (!values.brief && charted.length === CHARTED.length) {
-    await writeFile(new URL('../docs/benchmarks.svg', import.meta.url), chart);
+    await writeFile('docs/benchmarks.svg', chart);
   }
   return 0;
 }
