@@ -2,6 +2,8 @@ import { type QueueConfig, RabbitConsumers, type RabbitEvent, RabbitMonitor } fr
 import { expect, onTestFinished } from 'vitest';
 import { observe, startApp, startProxy, unique } from '../support/index.js';
 
+export { fail, range, sorted } from './values.js';
+
 type AppOptions = NonNullable<Parameters<typeof startApp>[0]>;
 
 /** An app with the queue `jobs`, bound by `#` to the exchange `events`, and what a test needs to watch it. */
@@ -60,16 +62,4 @@ export function latch() {
   const opened = new Promise<void>((resolve) => (open = resolve));
   onTestFinished(open);
   return { opened, open };
-}
-
-export function range(length: number, from = 0) {
-  return Array.from({ length }, (_, index) => from + index);
-}
-
-export function sorted(numbers: Iterable<number>) {
-  return [...numbers].toSorted((a, b) => a - b);
-}
-
-export function fail(): never {
-  throw new Error('The database is down');
 }

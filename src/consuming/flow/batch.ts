@@ -7,9 +7,13 @@ import { forEachValue, isSequence } from '../sequences.js';
 import { type Evidence, evidenceOf } from './breaker.js';
 import type { Pass, Turn } from './gates.js';
 
-/** Gathers one handler's messages until there are `size`, or the first has waited `wait`. */
+/**
+ * Gathers one handler's messages until there are `size`, or the first has waited `wait`. A batch that is due goes on
+ * filling until it starts. Otherwise each small batch would make room for another as small, whatever the backlog.
+ */
 export class Batcher {
   private gathered: Deferred<Pass | undefined>[] = [];
+  private isDue = false;
   private cancelTimer: () => void = ignore;
 
   /** `enterGates` is called once for each batch, which is one start and takes one slot. */
@@ -26,8 +30,12 @@ export class Batcher {
   join(): Promise<Pass | undefined> {
     const member = deferred<Pass | undefined>();
     const count = this.gathered.push(member);
-    if (count >= this.settings.size) this.flush();
-    else if (count === 1) this.cancelTimer = this.clock.after(this.settings.wait, () => this.flush());
+    if (count >= this.settings.size) {
+      this.flush();
+      this.startAfresh();
+    } else if (count === 1) {
+      this.cancelTimer = this.clock.after(this.settings.wait, () => this.flush());
+    }
     return member.promise;
   }
 
@@ -38,21 +46,27 @@ export class Batcher {
   }
 
   flush(): void {
-    const members = this.takeGathered();
-    if (members.length > 0) void this.admit(members);
-  }
-
-  dismiss(): void {
-    for (const member of this.takeGathered()) member.resolve(undefined);
-  }
-
-  private takeGathered(): Deferred<Pass | undefined>[] {
+    if (this.isDue || this.isEmpty) return;
+    this.isDue = true;
     this.cancelTimer();
-    return this.gathered.splice(0);
+    void this.admit(this.gathered);
+  }
+
+  /** A batch that is due is the gates' to send away. */
+  dismiss(): void {
+    if (!this.isDue) for (const member of this.gathered) member.resolve(undefined);
+    this.startAfresh();
+  }
+
+  private startAfresh(): void {
+    this.cancelTimer();
+    this.gathered = [];
+    this.isDue = false;
   }
 
   private async admit(members: readonly Deferred<Pass | undefined>[]): Promise<void> {
     const turn = await this.enterGates();
+    if (members === this.gathered) this.startAfresh();
     const batch = turn && new Batch(turn, members.length);
     members.forEach((member, index) => member.resolve(batch && new Seat(batch, index)));
   }

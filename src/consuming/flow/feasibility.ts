@@ -21,7 +21,8 @@ function heldTooLong(queue: QueuePlan, { name, options }: Handler): string[] {
 
   const holds: [cause: string, duration: number, fix: string][] = [
     ['rateLimit', rateLimit ? (starts * rateLimit.per) / rateLimit.max : 0, 'Lower prefetch'],
-    ['breaker', breaker ? starts * breaker.pause : 0, 'Lower prefetch or breaker.pause'],
+    // Probes go one message at a time, even with batches.
+    ['breaker', breaker ? prefetch * breaker.pause : 0, 'Lower prefetch or breaker.pause'],
     [
       'retrying in place',
       inPlace ? retry.delays.reduce((sum, delay) => sum + delay, 0) : 0,

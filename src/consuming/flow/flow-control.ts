@@ -5,6 +5,9 @@ import { Batcher } from './batch.js';
 import { Gates, type Pass } from './gates.js';
 import { Order } from './order.js';
 
+/** A batch that the rate limit would hold for longer is not worth delaying a shutdown for. */
+const LONGEST_FLUSH_WAIT = 1000;
+
 /** One queue's controls. They outlive its channel, so a reconnect neither frees a slot nor resets a rate. */
 export class FlowControl {
   readonly order = new Order();
@@ -28,9 +31,10 @@ export class FlowControl {
     return alone ? batcher.alone() : batcher.join();
   }
 
-  /** Sends away all that wait, except that a batch being gathered starts now, unless it is sure to fail. */
+  /** Sends away all that wait, except that a batch being gathered starts, unless it would fail or linger. */
   windDown(): void {
-    if (this.gates.outage) return this.dismiss();
+    const { outage, rate } = this.gates;
+    if (outage || (rate && rate.dueAt > this.clock.monotonic() + LONGEST_FLUSH_WAIT)) return this.dismiss();
     this.dismissGates();
     for (const batcher of this.batchers.values()) batcher.flush();
   }

@@ -54,7 +54,7 @@ export class Gates {
   running = 0;
   readonly slots: Concurrency;
   readonly breaker: Breaker | undefined;
-  private readonly rate: RateLimit | undefined;
+  readonly rate: RateLimit | undefined;
 
   constructor(settings: ConsumeSettings, clock: Clock, onBreaker: (open: boolean) => void) {
     // Without acks, messages that waited here would pile up without bound.

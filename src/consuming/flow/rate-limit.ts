@@ -12,10 +12,11 @@ const CATCH_UP = 20;
 export class RateLimit {
   private readonly line = new WaitingLine();
   private readonly window: number;
+  private readonly spacing: number;
   /** The times of the last `max` starts, as a ring. */
   private readonly starts: number[] = [];
   private oldest = 0;
-  private nextDue = -Infinity;
+  private nextSpaced = -Infinity;
   private cancelTimer: (() => void) | undefined;
 
   constructor(
@@ -23,11 +24,18 @@ export class RateLimit {
     private readonly clock: Clock,
   ) {
     this.window = settings.per * MARGIN;
+    this.spacing = this.window / settings.max;
+  }
+
+  /** When the next start is allowed, on the monotonic scale. */
+  get dueAt(): number {
+    return Math.max(this.nextSpaced, (this.starts[this.oldest] ?? -Infinity) + this.window);
   }
 
   take(): Promise<boolean> {
     const turn = this.line.join();
-    if (!this.cancelTimer) this.admitDue();
+    // At a slow rate, a start after an idle time must not pull the next one closer.
+    if (!this.cancelTimer) this.admitDue(this.spacing < CATCH_UP ? CATCH_UP : 0);
     return turn;
   }
 
@@ -37,21 +45,18 @@ export class RateLimit {
     this.line.releaseAll(false);
   }
 
-  private admitDue(): void {
-    const { max } = this.settings;
+  private admitDue(catchUp: number): void {
     const now = this.clock.monotonic();
     this.cancelTimer = undefined;
     while (this.line.length > 0) {
-      const due = Math.max(this.nextDue, (this.starts[this.oldest] ?? -Infinity) + this.window);
+      const due = this.dueAt;
       if (due > now) {
-        this.cancelTimer = this.clock.after(due - now, () => this.admitDue());
+        this.cancelTimer = this.clock.after(due - now, () => this.admitDue(CATCH_UP));
         return;
       }
-      const spacing = this.window / max;
-      // At a slow rate, a start long overdue must not pull the next one closer.
-      this.nextDue = Math.max(this.nextDue, now - (spacing < CATCH_UP ? CATCH_UP : 1)) + spacing;
+      this.nextSpaced = Math.max(this.nextSpaced, now - catchUp) + this.spacing;
       this.starts[this.oldest] = now;
-      this.oldest = (this.oldest + 1) % max;
+      this.oldest = (this.oldest + 1) % this.settings.max;
       this.line.admitOne();
     }
   }

@@ -1,0 +1,13 @@
+/** Counts the calls that are under way, and remembers the most. */
+export function overlap() {
+  const calls = { now: 0, most: 0, during };
+  async function during<T>(work: () => T | Promise<T>) {
+    calls.most = Math.max(calls.most, ++calls.now);
+    try {
+      return await work();
+    } finally {
+      calls.now--;
+    }
+  }
+  return calls;
+}
