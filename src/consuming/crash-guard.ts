@@ -1,6 +1,9 @@
+import type { Clock } from '../message/clock.js';
 import { countIn } from '../message/headers.js';
+import { sleep } from '../message/waiting.js';
 import type { Arrival } from './arrival.js';
 import type { Outcome } from './decide.js';
+import { Workload } from './workload.js';
 
 /** A message that comes back unsettled this often in a row is parked. */
 const MOST_RETURNS = 5;
@@ -21,14 +24,40 @@ export class CrashGuard {
   /** A crash makes a fresh process. One that has given messages back itself takes redeliveries for its own. */
   private fresh = true;
   private foundCulprit = false;
+  /** The originals whose copies are on their way. */
+  private readonly counting = new Workload();
+
+  constructor(private readonly clock: Clock) {}
 
   gaveBack(): void {
     this.fresh = false;
   }
 
-  /** What to do instead of running the message: outcomes to try in turn. If none works, it runs. */
-  inspect(arrival: Arrival): readonly Outcome[] | undefined {
-    if (!arrival.delivery.redelivered || !this.fresh || !needsCounting(arrival)) return undefined;
+  mustCount(arrival: Arrival): boolean {
+    return arrival.delivery.redelivered && this.fresh && needsCounting(arrival);
+  }
+
+  /** Replaces the message with a counted copy, or parks it. False if neither could be done. */
+  async count(arrival: Arrival, settle: (outcome: Outcome) => Promise<boolean>): Promise<boolean> {
+    this.counting.add();
+    try {
+      for (const outcome of this.outcomesFor(arrival)) if (await settle(outcome)) return true;
+      return false;
+    } finally {
+      this.counting.remove();
+    }
+  }
+
+  /**
+   * A copy can arrive before its confirm. If it killed the process then, the originals would come back beside their
+   * copies, and double at each crash. So it waits for their acks, and for the turn that writes them to the socket.
+   */
+  async originalsAcked(leaving: AbortSignal): Promise<void> {
+    await this.counting.empty();
+    await sleep(this.clock, 0, leaving);
+  }
+
+  private outcomesFor(arrival: Arrival): readonly Outcome[] {
     const { attempts } = arrival;
     const returns = arrival.returns + 1;
     if (returns >= MOST_RETURNS) {

@@ -30,7 +30,7 @@ const STREAK_ENDS_AFTER = 5000;
 export class Dispatcher {
   readonly routes: Routes;
   readonly flow: FlowControl;
-  readonly crashGuard = new CrashGuard();
+  readonly crashGuard: CrashGuard;
   readonly position: StreamPosition | undefined;
   private requeues = { streak: 0, at: -Infinity };
 
@@ -40,6 +40,7 @@ export class Dispatcher {
     private readonly workload: Workload,
   ) {
     this.routes = new Routes(queue);
+    this.crashGuard = new CrashGuard(parts.transport.clock);
     this.position = queue.type === 'stream' ? new StreamPosition(queue.consume.offset) : undefined;
     this.flow = new FlowControl(queue.consume, parts.transport.clock, (open) =>
       parts.report({ type: open ? 'breaker.opened' : 'breaker.closed', queue: queue.key }),
@@ -64,9 +65,12 @@ export class Dispatcher {
     }
 
     const ordered = key !== undefined;
-    for (const outcome of (!ordered && this.crashGuard.inspect(arrival)) || []) {
-      if (leaving.aborted || (await this.settle(arrival, outcome, leaving))) return;
+    if (!ordered && this.crashGuard.mustCount(arrival)) {
+      const replace = async (outcome: Outcome): Promise<boolean> =>
+        leaving.aborted || this.settle(arrival, outcome, leaving);
+      if (await this.crashGuard.count(arrival, replace)) return;
     }
+    if (!ordered && arrival.returns > 0) await this.crashGuard.originalsAcked(leaving);
 
     const line = key ?? (isSuspect(arrival) ? SUSPECTS : undefined);
     if (line === undefined) return this.handle(arrival, route, false, leaving);
@@ -109,7 +113,7 @@ export class Dispatcher {
       const sharesBlame = result.kind === 'failed' && result.thrown !== false && pass.sharesBlame;
       alone ||= sharesBlame;
       const outcome = sharesBlame
-        ? { kind: 'repeat' as const, attempts, delay: 0 }
+        ? { kind: 'repeat' as const, attempts, delay: 0, failure: { error: result.error } }
         : this.decide(result, arrival, attempts + 1, ordered);
       if (outcome.kind !== 'repeat') await this.settle(arrival, outcome, leaving);
       await ended;
