@@ -1,4 +1,4 @@
-import { messageOf } from '../message/errors.js';
+import { messageOf, RabbitError } from '../message/errors.js';
 import { backoff, deferred, ignore, sharedAbort, sleep, unlessAborted } from '../message/waiting.js';
 import type { QueuePlan } from '../topology/plan.js';
 import type { Delivery, Subscription } from '../transport/transport.js';
@@ -135,6 +135,7 @@ export class QueueConsumer {
 
     const missing = shift.justDeclared ? parking : topology;
     shift.justDeclared = false;
+    await this.noticeDeletedStream(stop);
     await unlessAborted(transport.declare(missing, stop), stop);
     const subscription = await transport.consume(
       {
@@ -154,6 +155,14 @@ export class QueueConsumer {
     this.letGo(leaving, stop);
     await closed;
     return reason;
+  }
+
+  private async noticeDeletedStream(stop: AbortSignal): Promise<void> {
+    const { position } = this.dispatcher;
+    if (!position?.hasBegun) return;
+    await unlessAborted(this.parts.transport.inspect(this.queue.name, stop), stop).catch((error: unknown) => {
+      if (error instanceof RabbitError && error.code === 'REFUSED') position.startOver();
+    });
   }
 
   private take(delivery: Delivery, leaving: AbortSignal): void {

@@ -6,11 +6,17 @@ import type { Delivery } from '../transport/transport.js';
 export class StreamPosition {
   /** Delivered but not dealt with, lowest first. */
   private readonly open = new Set<number>();
+  /** Offsets of a stream that has since been deleted say nothing about its successor. */
+  private ofThisStream = new WeakSet<Delivery>();
   private next: number | undefined;
   private askedFor: number | undefined;
   private firstAskedAt: Date | undefined;
 
   constructor(private readonly start: StreamOffset) {}
+
+  get hasBegun(): boolean {
+    return this.next !== undefined;
+  }
 
   /** Where a new subscription is to begin. */
   resumeAt(now: number): StreamOffset {
@@ -24,9 +30,17 @@ export class StreamPosition {
     return this.start;
   }
 
+  /** The stream was deleted. Asked for the old offset, the broker would skip that much of the new one. */
+  startOver(): void {
+    this.open.clear();
+    this.ofThisStream = new WeakSet();
+    this.next = 0;
+  }
+
   arrived(delivery: Delivery): void {
     const offset = offsetOf(delivery);
     if (this.askedFor !== undefined) this.realign(offset, this.askedFor);
+    this.ofThisStream.add(delivery);
     if (offset < (this.next ?? 0)) return;
     this.open.add(offset);
     this.next = offset + 1;
@@ -38,14 +52,14 @@ export class StreamPosition {
   }
 
   finished(delivery: Delivery): void {
-    this.open.delete(offsetOf(delivery));
+    if (this.ofThisStream.has(delivery)) this.open.delete(offsetOf(delivery));
   }
 
   /** An offset below the one asked for means a stream that was made anew; one above, that retention passed us. */
   private realign(first: number, askedFor: number): void {
     this.askedFor = undefined;
-    if (first < askedFor) this.next = first;
-    for (const offset of this.open) if (first < askedFor || offset < first) this.open.delete(offset);
+    if (first < askedFor) this.startOver();
+    for (const offset of this.open) if (offset < first) this.open.delete(offset);
   }
 }
 
