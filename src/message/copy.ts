@@ -30,6 +30,7 @@ export function copyForQueue(
   } = withoutBookkeeping(withoutJourney(original.headers));
   const { headers, bytes } = fitHeaders({
     ...own,
+    [Header.droppedHeaders]: original.headers[Header.droppedHeaders],
     [Header.cc]: CC ?? original.headers[Header.cc],
     [Header.userId]: original.userId ?? original.headers[Header.userId],
   });
