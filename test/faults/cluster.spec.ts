@@ -4,6 +4,7 @@ import { startCluster, type Cluster } from '../../tools/broker/cluster.js';
 import type { Broker } from '../../tools/broker/launcher.js';
 import { eventually, unique } from '../support/index.js';
 import { audit } from './chaos/audit.js';
+import { SLOW } from './chaos/orders.js';
 import { QUEUES } from './chaos/protocol.js';
 import { reportOf } from './chaos/report.js';
 import type { Landing } from './chaos/run.js';
@@ -46,7 +47,7 @@ it('loses nothing, and consumes again within 5 s, as the leader is killed and ea
   const from = (first: number) => nodes.map((_, index) => nodes[(first + index) % nodes.length]!.url);
   const traffic = new Traffic({
     seed: 1,
-    rate: 50,
+    rate: 100,
     producers: [from(0)],
     consumers: [from(0), from(1)],
     secondType: 'quorum',
@@ -57,13 +58,14 @@ it('loses nothing, and consumes again within 5 s, as the leader is killed and ea
 
   async function takeDown(fault: string, victim: Broker, end: () => Promise<void>) {
     await traffic.reach(ledger.sentCount + 100);
-    traffic.burst(10, { work: 200 });
+    traffic.burst(10, { work: SLOW });
     traffic.burst(10, { kind: 'delayed', queue: 'first', delay: 2000 });
     traffic.burst(10, { kind: 'failing always', queue: 'second', delay: 0 });
     await traffic.next('a retry', (entry) => entry.type === 'failed' && entry.attempt === 2);
-    traffic.burst(10, { work: 200 });
+    traffic.burst(10, { work: SLOW });
     const { at } = await traffic.next('a publish', ({ type }) => type === 'sent');
 
+    traffic.limit = ledger.sentCount + 200;
     await end();
     await Promise.all(nodes.filter((node) => node !== victim).map(serves));
     landings.push({ fault, recovery: await traffic.recovery(), inFlight: ledger.inFlight(processes(), at) });

@@ -14,7 +14,7 @@ import {
   type RabbitContext,
   type RabbitError,
 } from '../../../src/index.js';
-import { messageIdOf, type Note, type Order, type Role } from './protocol.js';
+import { messageIdOf, QUEUES, type Note, type Order, type Role } from './protocol.js';
 
 const role = process.argv[2] as Role;
 const ack = role === 'consumer that acks first' ? 'manual' : 'auto';
@@ -31,33 +31,25 @@ async function handle({ id, kind, queue, work }: Order, { attempt, messageId }: 
   return id;
 }
 
-function consume(order: Order, ctx: RabbitContext) {
-  if (ack === 'manual') ctx.ack();
-  return handle(order, ctx);
-}
-
 class Handlers {
-  @Subscribe('first', { ack })
-  first(order: Order, ctx: RabbitContext) {
-    return consume(order, ctx);
+  consume(order: Order, ctx: RabbitContext) {
+    if (ack === 'manual') ctx.ack();
+    return handle(order, ctx);
   }
 
-  @Subscribe('second', { ack })
-  second(order: Order, ctx: RabbitContext) {
-    return consume(order, ctx);
-  }
-
-  @RpcHandler('requests')
   answer(order: Order, ctx: RabbitContext) {
     return handle(order, ctx);
   }
 }
+class AppModule {}
 
-@Module({
+// Called by hand: tsx compiles decorators only in the files of the root tsconfig.json.
+for (const queue of QUEUES) Subscribe(queue, { ack })(Handlers.prototype, 'consume', {});
+RpcHandler('requests')(Handlers.prototype, 'answer', {});
+Module({
   imports: [RabbitModule.forRoot({ config: JSON.parse(process.env.CONFIG!) })],
   providers: role === 'producer' ? [] : [Handlers],
-})
-class AppModule {}
+})(AppModule);
 
 async function send(order: Order) {
   const { id, kind, queue, viaExchange, delay, timeout } = order;

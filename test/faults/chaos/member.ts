@@ -46,7 +46,7 @@ export class Member {
     const program = join(import.meta.dirname, 'app.ts');
     const child = (this.child = spawn(process.execPath, ['--import', 'tsx', program, this.role], {
       cwd: checkout,
-      env: { ...process.env, TSX_TSCONFIG_PATH: 'test/tsconfig.json', CONFIG: JSON.stringify(this.config) },
+      env: { ...process.env, CONFIG: JSON.stringify(this.config) },
     }));
     // Orders may be on their way to a process that has just died.
     child.stdin.on('error', () => {});

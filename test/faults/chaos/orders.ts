@@ -5,6 +5,9 @@ import { QUEUES, type Order } from './protocol.js';
 const PATIENT = 300_000;
 const REQUEST_TIMEOUT = 10_000;
 
+/** Milliseconds of work that a fault can land in. */
+export const SLOW = 200;
+
 const weighted = <T>(...choices: [weight: number, value: T][]) =>
   fc.oneof(...choices.map(([weight, value]) => ({ weight, arbitrary: fc.constant(value) })));
 
@@ -19,7 +22,7 @@ const draws = fc.record({
   queue: fc.constantFrom(...QUEUES),
   viaExchange: fc.boolean(),
   delay: fc.constantFrom(200, 1000, 1200, 2000),
-  work: weighted([80, 0], [17, 10], [3, 200]),
+  work: weighted([80, 0], [17, 10], [3, SLOW]),
 });
 
 /** An endless, seeded series of orders. */

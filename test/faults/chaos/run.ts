@@ -4,13 +4,14 @@ import { startProxy } from '../../support/index.js';
 import { audit } from './audit.js';
 import { FAULTS, scheduleOf, type Blow, type Fault, type Target } from './faults.js';
 import type { Ledger } from './ledger.js';
+import { SLOW } from './orders.js';
 import { KINDS, type Role } from './protocol.js';
 import { Traffic } from './traffic.js';
 
 /** Each kind of fault strikes once in this many messages. */
 const ROUND = 10_000;
-/** The flow is paced to take this many seconds from one fault to the next. */
-const BETWEEN_FAULTS = 1.5;
+/** Messages a second, at most. */
+const RATE = 500;
 /** A fault that finds nothing in flight strikes again, up to this often in all. */
 const TRIES = 4;
 
@@ -45,7 +46,7 @@ export async function runChaos(broker: Broker, options: ChaosOptions): Promise<C
   const links = { producers: await twoLinks(), consumers: await twoLinks() };
   const traffic = new Traffic({
     seed,
-    rate: share / BETWEEN_FAULTS,
+    rate: RATE,
     producers: links.producers.map(({ url }) => [url]),
     consumers: links.consumers.map(({ url }) => [url]),
     secondType: 'classic',
@@ -59,7 +60,7 @@ export async function runChaos(broker: Broker, options: ChaosOptions): Promise<C
     const target = { member: traffic[side][blow.victim]!, link: links[side][blow.victim]!, broker, traffic };
     await traffic.reach(share * (index + 1));
     for (let tries = 0, inFlight = 0; inFlight === 0 && tries < TRIES; tries++) {
-      landings.push(await deal(blow, target, share / 2));
+      landings.push(await deal(blow, target, share / 3));
       ({ inFlight } = landings.at(-1)!);
     }
   }
@@ -74,10 +75,12 @@ async function deal({ fault, hold }: Blow, target: Target, meanwhile: number): P
   const { traffic, member } = target;
   const { ledger } = traffic;
   const victims = (fault.side === 'broker' ? traffic.members : [member]).map(({ process }) => process);
-  traffic.burst(10, { work: 200 });
+  const isSlow = (id: number) => ledger.account(id).sent?.order.work === SLOW;
+  traffic.burst(10, { work: SLOW });
   await traffic.next(
     `${member.name} to be busy`,
-    ({ type, by }) => by === member.process && (type === 'sent' || type === 'arrived'),
+    (entry) =>
+      entry.by === member.process && (entry.type === 'sent' || (entry.type === 'arrived' && isSlow(entry.id))),
   );
 
   await fault.strike(target);

@@ -50,11 +50,12 @@ export class Traffic {
   readonly producers: Member[];
   readonly consumers: Member[];
   readonly members: Member[];
-  /** The flow pauses once this many messages are sent. */
+  /** Past this many messages the flow pauses, but for a trickle while something is awaited. */
   limit = 0;
   private readonly orders: Generator<Order, never>;
   private readonly unseen = new Set<number>();
   private turn = 0;
+  private waits = 0;
 
   constructor(private readonly options: TrafficOptions) {
     const { seed, producers, consumers, secondType, consumerRole = 'consumer' } = options;
@@ -90,15 +91,17 @@ export class Traffic {
       PATIENCE,
     );
     this.ledger.on('entry', listener);
+    this.waits++;
     return promise.finally(() => {
+      this.waits--;
       clearTimeout(timer);
       this.ledger.off('entry', listener);
     });
   }
 
-  /** Lets messages flow until this many are sent, and leaves them flowing. */
+  /** Lets messages flow until this many are sent. */
   async reach(count: number) {
-    this.limit = Infinity;
+    this.limit = count;
     while (this.ledger.sentCount < count) await this.next('a publish', ({ type }) => type === 'sent');
   }
 
@@ -113,7 +116,7 @@ export class Traffic {
       ...this.producers.map(({ process }) => process),
       ...this.consumers.flatMap(({ process }) => [...QUEUES, 'requests'].map((key) => `${process} ${key}`)),
     ]);
-    this.limit = Infinity;
+    this.burst(10);
     const last = await this.next('recovery', (entry) => {
       if (!('id' in entry) || entry.id < firstId) return false;
       if (entry.type === 'settled' && entry.outcome === 'confirmed') awaited.delete(entry.by);
@@ -151,7 +154,8 @@ export class Traffic {
 
   private flow(count: number) {
     for (let given = 0; given < count && this.unseen.size < MOST_AHEAD; given++) {
-      if (this.ledger.sentCount + given >= this.limit) return;
+      const isTrickle = given === 0 && this.waits > 0;
+      if (this.ledger.sentCount + given >= this.limit && !isTrickle) return;
       const producer = this.producers[this.turn++ % this.producers.length]!;
       if (producer.isReady && producer.busy < WINDOW) producer.give(this.orders.next().value);
     }
