@@ -21,8 +21,14 @@ export function tuneConnection(model: ChannelModel): void {
   writeOncePerTurn(connection);
 }
 
-export function hasClosed(model: ChannelModel): boolean {
-  return (model.connection as unknown as ConnectionInternals).expectSocketClose;
+/**
+ * A close that arrives together with the end of the handshake is over before anyone can listen for it. This tells
+ * the listeners of now, and says whether there was one.
+ */
+export function repeatMissedClose(model: ChannelModel): boolean {
+  const { expectSocketClose } = model.connection as unknown as ConnectionInternals;
+  if (expectSocketClose) model.emit('close', new Error('the broker closed it at once'));
+  return expectSocketClose;
 }
 
 /**

@@ -7,7 +7,7 @@ import { printable } from '../message/message.js';
 import { backoff, ignore, unlessAborted } from '../message/waiting.js';
 import type { ConnectionEvent, ConnectionRole, ConnectionStatus } from '../transport/connection-status.js';
 import { addressOf, explainConnectFailure } from './connect-failure.js';
-import { hasClosed } from './driver-internals.js';
+import { repeatMissedClose } from './driver-internals.js';
 import { goodbye, Session, STABLE_AFTER } from './session.js';
 import { SessionGate } from './session-gate.js';
 
@@ -87,8 +87,7 @@ export class Link extends SessionGate {
     this.session = session;
     this.connectedAt = systemClock.monotonic();
     this.refusing.clear();
-    // A close that arrives together with the end of the handshake is over before the manager listens for it.
-    if (hasClosed(model)) return void model.emit('close', new Error('the broker closed it at once'));
+    if (repeatMissedClose(model)) return;
     this.reason = 'the topology is not declared yet';
     this.listener.prepare(session).then(() => {
       if (!session.alive || this.state === 'closed') return;

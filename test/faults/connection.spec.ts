@@ -1,6 +1,7 @@
 import { RabbitAdmin, RabbitMonitor } from 'nestjs-warren';
 import { describe, expect, it } from 'vitest';
 import { deferred } from '../../src/message/waiting.js';
+import { CONNECTION_OPEN_OK, FORCED_CLOSE, method } from '../amqp/frames.js';
 import { observe, startProxy, unique } from '../support/index.js';
 import { behindProxy, distinct, failureOf, numbers, watchApp } from './scene.js';
 
@@ -8,9 +9,6 @@ const shop = {
   exchanges: { shop: {} },
   queues: { jobs: { bindings: [{ exchange: 'shop', routingKey: 'job' }] } },
 };
-
-/** The class and the number with which an AMQP method starts. */
-const method = (classId: number, methodId: number) => Buffer.from([0, classId, 0, methodId]);
 
 describe('a link that fails', () => {
   it.each(['classic', 'quorum'] as const)(
@@ -179,8 +177,7 @@ describe('a cut at the worst moment', () => {
 
   it('connects again when the broker closes the connection with the last word of the handshake', async () => {
     const proxy = await startProxy();
-    const forced = Buffer.from([1, 0, 0, 0, 0, 0, 11, 0, 10, 0, 50, 1, 64, 0, 0, 0, 0, 0, 0xce]);
-    for (const _ of ['publisher', 'consumer']) proxy.when('toClient', method(10, 41), () => forced);
+    for (const _ of ['publisher', 'consumer']) proxy.when('toClient', CONNECTION_OPEN_OK, () => FORCED_CLOSE);
 
     const { rabbit } = await watchApp({ ...shop, connection: { url: proxy.url } });
 

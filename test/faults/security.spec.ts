@@ -1,11 +1,11 @@
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { inspect } from 'node:util';
-import { RabbitAdmin, RabbitMonitor, type RabbitConfig } from 'nestjs-warren';
+import { RabbitAdmin, RabbitModule, RabbitMonitor, type RabbitConfig } from 'nestjs-warren';
 import { afterAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { freePort } from '../../tools/broker/ports.js';
 import { temporaryFolder } from '../../tools/tether.js';
-import { captureLogs, startApp, startProxy, unique } from '../support/index.js';
+import { bootApp, captureLogs, startApp, startProxy, unique } from '../support/index.js';
 import { makeCertificates, SERVER_NAME } from './certificates.js';
 import { ownBroker } from './own-broker.js';
 import { failureOf, watchApp } from './scene.js';
@@ -196,9 +196,9 @@ describe('a planted password', () => {
     ['a repeated key', `password: ${SECRET}\n  password: ${SECRET}`],
   ])('is not in the error for a YAML line with %s', async (_, line) => {
     const file = join(folder.path, `${unique('rabbit')}.yaml`);
-    await writeFile(file, `connection:\n  ${line}\n`);
+    await writeFile(file, `connection:\n  url: ${broker().url}\n  ${line}\n`);
 
-    const error = await failureOf(startApp({ file, config: { connection: { url: broker().url } } }));
+    const error = await failureOf(bootApp({ imports: [RabbitModule.forRoot({ file })] }));
 
     expect(error.code).toBe('INVALID_CONFIG');
     expectNoSecretIn(error, captureLogs().logs);
