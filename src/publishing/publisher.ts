@@ -61,8 +61,10 @@ export class Publisher {
 
     const send = (left: CallLimits): Promise<void> =>
       this.lastStep(pack(plan, message, delay), left, message, delay);
-    await (middleware.length === 0 ? send(limits) : throughMiddleware(this.parts, message, limits, send));
-    return { messageId: message.properties.messageId ?? '' };
+    const sent =
+      middleware.length === 0 ? send(limits) : throughMiddleware(this.parts, message, limits, send);
+    // An `await` would keep the payload alive beside its bytes, where no bound counts it.
+    return sent.then(() => ({ messageId: message.properties.messageId ?? '' }));
   }
 
   async publishBatch(messages: readonly BatchMessage[]): Promise<PublishResult[]> {

@@ -1,30 +1,19 @@
 // An app in a process of its own. It consumes the queue `jobs` of CONFIG and prints what it does.
-import 'reflect-metadata';
-import { writeSync } from 'node:fs';
-import { Module } from '@nestjs/common';
-import { NestFactory } from '@nestjs/core';
-import { RabbitClient, RabbitConsumers, RabbitModule, type RabbitConfig } from '../../../src/index.js';
+import { RabbitClient, RabbitConsumers } from '../../../src/index.js';
 import { deferred } from '../../../src/message/waiting.js';
-
-const config: RabbitConfig = JSON.parse(process.env.CONFIG!);
-const say = (line: string) => writeSync(1, `${line}\n`);
+import { boot, say } from './boot.js';
 
 class Database {
   onModuleDestroy() {
     say('database closed');
   }
 }
-class WorkerModule {}
-Module({ imports: [RabbitModule.forRoot({ config })], providers: [Database] })(WorkerModule);
 
 const released = deferred();
 // Slow jobs run until this signal.
 process.once('SIGUSR2', () => released.resolve());
 
-const app = await NestFactory.createApplicationContext(WorkerModule, {
-  logger: false,
-  abortOnError: false,
-}).catch((error: { code: string }) => void say(`failed with ${error.code}`));
+const app = await boot([Database]).catch((error: { code: string }) => void say(`failed with ${error.code}`));
 
 if (app) {
   const rabbit = app.get(RabbitClient);
