@@ -1,11 +1,14 @@
 import {
   type INestApplicationContext,
+  Logger,
   Module,
   type ModuleMetadata,
   type Provider,
   type Type,
 } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
+
+Logger.overrideLogger(['error']);
 
 export function moduleOf(metadata: ModuleMetadata): Type {
   @Module(metadata)
@@ -18,7 +21,7 @@ export function startApp(
   providers: Provider[] = [],
 ): Promise<INestApplicationContext> {
   return NestFactory.createApplicationContext(moduleOf({ imports: [rabbitModule], providers }), {
-    logger: false,
+    logger: ['error'],
     abortOnError: false,
   });
 }

@@ -1,11 +1,8 @@
 import { AmqpConnection, RabbitMQModule, RabbitRPC, RabbitSubscribe } from '@golevelup/nestjs-rabbitmq';
-import { Logger, type Provider } from '@nestjs/common';
+import type { Provider } from '@nestjs/common';
 import { startApp } from '../app.js';
 import type { Payload } from '../load.js';
 import { type Library, PREFETCH, queueOptions, type Setup } from './library.js';
-
-// It logs its first line before the app's logger is set.
-Logger.overrideLogger(false);
 
 async function start({ url, noDelay }: Setup, providers?: Provider[]): Promise<AmqpConnection> {
   const rabbitModule = RabbitMQModule.forRoot({

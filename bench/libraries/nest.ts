@@ -35,7 +35,7 @@ async function connect(setup: Setup, persistent: boolean): Promise<ClientProxy> 
 async function serve(setup: Setup, controller: Type): Promise<void> {
   const app = await NestFactory.createMicroservice(moduleOf({ controllers: [controller] }), {
     ...optionsOf(setup, { noAck: false, prefetchCount: PREFETCH }),
-    logger: false,
+    logger: ['error'],
   });
   await app.listen();
 }
