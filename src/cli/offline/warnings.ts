@@ -117,6 +117,7 @@ function removedFeatures({ durable, exclusive, arguments: args }: QueueSettings)
   return [
     !durable && !exclusive && 'a queue that is neither durable nor exclusive; make it durable, with expires',
     'x-queue-mode' in args && 'the argument x-queue-mode; remove it',
+    'x-queue-master-locator' in args && 'x-queue-master-locator; use x-queue-leader-locator',
     String(args['x-queue-version']) === '1' && 'x-queue-version: 1; remove it',
   ].flatMap((feature): Finding[] =>
     feature ? [['removed-feature', `RabbitMQ 4.3 refuses ${feature}`]] : [],

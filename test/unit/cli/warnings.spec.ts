@@ -47,6 +47,7 @@ describe('the warnings of check', () => {
     ],
     ['queues: { a: { durable: false } }', /^removed-feature .*neither durable nor exclusive/],
     ['queues: { a: { arguments: { x-queue-mode: lazy } } }', /^removed-feature .*x-queue-mode/],
+    ['queues: { a: { arguments: { x-queue-master-locator: random } } }', /^removed-feature .*master-locator/],
     ['queues: { a: { arguments: { x-queue-version: 1 } } }', /^removed-feature .*x-queue-version/],
     [
       `{ exchanges: { e: { type: x-delayed-message } }, queues: { a: { ${bound('k')} } } }`,
