@@ -65,3 +65,22 @@ it('binds the targets that a user may bind, behind one that it may not, and refu
   expect((await broker.take(unique('orders'))).json).toBe('bound again');
   expect(await failureOf(rabbit.send('theirs', 1, { delay: 1 }))).toMatchObject({ code: 'REFUSED' });
 });
+
+it("lets a writer of the ladder reach any target that is bound to it, but none of another prefix's", async () => {
+  const shared = await start({ theirs: {} });
+  await shared.rabbit.send('theirs', 1, { delay: '1000s' });
+  const apart = await startApp({
+    config: { connection: { url: node.url }, prefix: unique('apart'), queues: { guarded: {} } },
+  });
+  await apart.rabbit.send('guarded', 1, { delay: '1000s' });
+  const narrow = await observe(node.url.replace('//', '//narrow:narrow@'));
+
+  for (const queue of ['theirs', 'guarded']) {
+    const headers = { 'x-warren-delay-target': `queue.${unique(queue)}` };
+    await narrow.publish(ladder('out'), '', `for ${queue}`, { headers });
+  }
+
+  expect((await shared.broker.take(unique('theirs'))).json).toBe('for theirs');
+  expect((await shared.broker.take(ladder('orphans'))).json).toBe('for guarded');
+  await expect(narrow.send(unique('theirs'), 'directly')).rejects.toThrow();
+});

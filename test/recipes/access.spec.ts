@@ -1,4 +1,5 @@
-import { RabbitAdmin, type RabbitConfig, RabbitConsumers, RabbitModule } from 'nestjs-warren';
+import type { Type } from '@nestjs/common';
+import { RabbitAdmin, type RabbitConfig, RabbitConsumers, RabbitModule, RpcHandler } from 'nestjs-warren';
 import { describe, expect, it, vi } from 'vitest';
 import { ownBroker } from '../faults/own-broker.js';
 import { failureOf } from '../publishing/failure.js';
@@ -9,7 +10,7 @@ import { Recipe, recipesOf, setVariable } from './recipe.js';
 // Each call of rabbitmqctl starts an Erlang VM.
 vi.setConfig({ testTimeout: 180_000 });
 
-const node = ownBroker(() => ({}));
+const node = ownBroker(() => ({ management: true }));
 const recipe = recipesOf('access');
 const PASSWORD = 'a secret';
 
@@ -26,6 +27,27 @@ async function runCommands(from: Recipe) {
       await succeed([...warren, ...args, '--file', await from.file()], checkout);
     }
   }
+}
+
+async function put(path: string, body: object) {
+  const response = await fetch(`${node().managementUrl}/api/${path}`, {
+    method: 'PUT',
+    headers: { authorization: `Basic ${btoa('guest:guest')}`, 'content-type': 'application/json' },
+    body: JSON.stringify(body),
+  });
+  expect(response.status).toBe(201);
+}
+
+/** Gives the name of a new user with these permissions. */
+async function addUser({ configure = '', write = '', read = '' }) {
+  const username = `user-${crypto.randomUUID()}`;
+  await put(`users/${username}`, { password: PASSWORD, tags: '' });
+  await put(`permissions/%2F/${username}`, {
+    configure: `^(${configure})$`,
+    write: `^(${write})$`,
+    read: `^(${read})$`,
+  });
+  return username;
 }
 
 recipe('Virtual hosts', 'the same queue in two vhosts is two queues', async (mail) => {
@@ -52,11 +74,17 @@ describe('under declare: false', () => {
   const orders = Recipe.at('access', NARROW);
   let provided: Promise<void> | undefined;
 
-  /** Starts the recipe's app under its own names, which the permissions refer to. Every order fails. */
-  async function start(config?: RabbitConfig) {
+  /** Runs the commands once, and leaves the queues empty. */
+  async function provide() {
     await (provided ??= runCommands(orders));
     const broker = await observe(node().url);
     for (const queue of ['orders', 'orders.dlq']) await (await broker.channel()).purgeQueue(queue);
+    return broker;
+  }
+
+  /** Starts the recipe's app under its own names, which the permissions refer to. Every order fails. */
+  async function start(config?: RabbitConfig) {
+    const broker = await provide();
     setVariable('RABBITMQ_URL', node().url);
     setVariable('ORDERS_PASSWORD', PASSWORD);
     const fulfil = vi.fn(() => Promise.reject(new Error('Out of stock')));
@@ -69,21 +97,9 @@ describe('under declare: false', () => {
   }
 
   /** The same as a new user, who has the least that the table lists for the recipe, but for `changes`. */
-  async function startWith(changes: Record<string, string>, config?: RabbitConfig) {
-    const { configure, write, read } = {
-      configure: '',
-      write: 'events|amq.default|warren.delay.v1.level.*',
-      read: 'orders',
-      ...changes,
-    };
-    const username = `user-${crypto.randomUUID()}`;
-    const patterns = [configure, write, read].map((names) => `<<"^(${names})$">>`).join(', ');
-    await node().ctl(
-      'eval',
-      `ok = rabbit_auth_backend_internal:add_user(<<"${username}">>, <<"${PASSWORD}">>, <<"test">>),` +
-        `ok = rabbit_auth_backend_internal:set_permissions(<<"${username}">>, <<"/">>, ${patterns}, <<"test">>).`,
-    );
-    return start({ ...config, connection: { username } });
+  async function startWith(changes: object, config?: RabbitConfig) {
+    const least = { write: 'events|amq.default|warren.delay.v1.level.*', read: 'orders' };
+    return start({ ...config, connection: { username: await addUser({ ...least, ...changes }) } });
   }
 
   recipe(NARROW, 'it publishes, retries, parks and replays, and changes nothing', async () => {
@@ -108,6 +124,25 @@ describe('under declare: false', () => {
     await expect.poll(() => broker.count('orders.dlq')).toBe(1);
     expect(fulfil).toHaveBeenCalledTimes(2);
     expect(await failureOf(admin.deadLetters('orders').list())).toMatchObject({ code: 'ACCESS_REFUSED' });
+  });
+
+  it('needs write on the exchange alone for a request, and on amq.default for its reply', async () => {
+    class Stock {
+      @RpcHandler('orders')
+      check(order: string) {
+        return `${order} is in stock`;
+      }
+    }
+    await provide();
+    const boot = async (write: string, read: string, providers: Type[]) => {
+      const connection = { url: node().url, username: await addUser({ write, read }), password: PASSWORD };
+      const config = { connection, declare: false, queues: providers.length > 0 ? { orders: {} } : {} };
+      return bootApp({ imports: [RabbitModule.forRoot({ config })], providers });
+    };
+    await boot('amq.default', 'orders', [Stock]);
+    const { rabbit } = await boot('events', '', []);
+
+    expect(await rabbit.request('events', 'order.check', 'o-1')).toBe('o-1 is in stock');
   });
 
   it('does not start without read on the queue', async () => {
