@@ -1,4 +1,3 @@
-import { systemClock } from '../message/clock.js';
 import { ignore } from '../message/waiting.js';
 import type { OutboxStatus } from '../runtime/events.js';
 import type { Runtime } from '../runtime/runtime.js';
@@ -15,8 +14,8 @@ import { prepareTables } from './tables.js';
 
 const SWEEP_INTERVAL = 60_000;
 
-/** Counting reads the whole backlog, so it gets at most this share of the time. */
-const COUNTING_SHARE = 0.02;
+/** Counting reads the whole backlog, so a long one is counted less often: a million rows every 10 s. */
+const COUNTED_ROWS_PER_MS = 100;
 
 /** Left for the last batch, when draining has used up `shutdown.timeout`. */
 const LAST_BATCH = 1000;
@@ -106,13 +105,11 @@ export class OutboxRuntime {
 
   private async measure(stopped: AbortSignal): Promise<number> {
     const { pool, pollInterval } = this.settings;
-    return inTime(DATABASE_TIMEOUT, stopped, (signal) =>
-      inTransaction(pool, { begin: 'BEGIN ISOLATION LEVEL READ COMMITTED', signal }, async (client) => {
-        const startedAt = systemClock.monotonic();
-        this.backlog = await this.outboxTable.measure(client);
-        return Math.max(pollInterval, (systemClock.monotonic() - startedAt) / COUNTING_SHARE);
-      }),
+    const begin = 'BEGIN ISOLATION LEVEL READ COMMITTED';
+    this.backlog = await inTime(DATABASE_TIMEOUT, stopped, (signal) =>
+      inTransaction(pool, { begin, signal }, (client) => this.outboxTable.measure(client)),
     );
+    return Math.max(pollInterval, Math.ceil(this.backlog.backlog / COUNTED_ROWS_PER_MS));
   }
 
   private async sweep(stopped: AbortSignal): Promise<number> {

@@ -175,7 +175,7 @@ describe('a row that is refused', () => {
       return found;
     });
     expect(row.next_attempt_at - row.written_at).toBeGreaterThanOrEqual(3000);
-    expect(status()).toMatchObject({ state: 'up', backlog: 1, refused: 1 });
+    await expect.poll(status).toMatchObject({ state: 'up', backlog: 1, refused: 1 });
     expect(logs.join('\n')).toMatch(/error: Row 1 of the outbox is kept/);
     expect(logs.join('\n')).not.toContain('secret payload');
 
@@ -248,6 +248,20 @@ describe('in an outage', () => {
 
     await startOutbox();
     await expect.poll(status).toMatchObject({ backlog: 0, oldestAge: 0 });
+  });
+
+  it('the monitor goes on counting after a count that had to wait', async () => {
+    const { commit, pool, select, status } = await startOutbox({ outbox: { relay: false } });
+    await transaction(pool, async (tx) => {
+      await tx.query('LOCK warren_outbox');
+      await expect
+        .poll(() => select("SELECT FROM pg_locks WHERE NOT granted AND waitstart < now() - interval '0.5 s'"))
+        .toHaveLength(1);
+    });
+    for (const backlog of [1, 2]) {
+      await commit('orders', backlog);
+      await expect.poll(status).toMatchObject({ backlog });
+    }
   });
 
   it('a connection that is ended in the packet that opens it fails its own transaction, and no more', async () => {
