@@ -1,6 +1,7 @@
 import type { DynamicModule } from '@nestjs/common';
 import { Configuration } from '../config/configuration.js';
 import type { RabbitConfig } from '../config/rabbit-config.js';
+import type { MessageContract } from '../message/contract.js';
 import { type Duration, DURATION_HINT, parseDuration } from '../message/duration.js';
 import { quote } from '../message/message.js';
 import { TRANSPORT_SWAP, type TransportSwap } from '../nest/transport-swap.js';
@@ -96,9 +97,10 @@ export class MemoryBroker implements RabbitTransport {
   }
 
   /** What apps have published and the broker has confirmed, oldest first. Retries, parking and replies are left out. */
-  published<Payload = unknown>(filter: PublishedFilter = {}): PublishedMessage<Payload>[] {
-    checkFilter(filter);
-    return this.journal.read(filter) as PublishedMessage<Payload>[];
+  published<Payload = unknown>(
+    filter: PublishedFilter | MessageContract<Payload, unknown> = {},
+  ): PublishedMessage<Payload>[] {
+    return this.journal.read(checkFilter(filter)) as PublishedMessage<Payload>[];
   }
 
   /**
@@ -117,8 +119,7 @@ export class MemoryBroker implements RabbitTransport {
 
   /** The broker refuses the next publish that matches, as a full queue would: it rejects with `REFUSED`. */
   refuseNext(filter: PublishedFilter = {}): void {
-    checkFilter(filter);
-    this.journal.refuseNext(filter);
+    this.journal.refuseNext(checkFilter(filter));
   }
 
   /** Drops every app's connections, and takes no new one for `downtime`. Unacked messages go back to their queues. */

@@ -1,4 +1,5 @@
 import { JSON_TYPE } from '../message/codecs.js';
+import { isContract } from '../message/contract.js';
 import { isPlainObject } from '../message/header-table.js';
 import { Header, withoutJourney } from '../message/headers.js';
 import type { Message, MessageHeaders, MessageProperties, OutgoingMessage } from '../message/message.js';
@@ -28,7 +29,7 @@ export interface PublishedMessage<Payload = unknown> extends MemoryMessage<Paylo
   readonly delay: number;
 }
 
-/** A message has to match all that is stated. */
+/** A message has to match all that is stated. A contract is a filter too, for its own address. */
 export interface PublishedFilter {
   readonly exchange?: string;
   /** A topic pattern, such as `order.*`. */
@@ -93,12 +94,13 @@ export function matches(
 }
 
 /** A misspelt filter would match everything, and the test would pass for the wrong reason. */
-export function checkFilter(filter: PublishedFilter): void {
+export function checkFilter(filter: PublishedFilter): PublishedFilter {
+  if (isContract(filter)) return { exchange: filter.exchange, routingKey: filter.routingKey };
   const isValid = ([key, value]: [string, unknown]): boolean =>
     ['exchange', 'routingKey', 'queue'].includes(key) && (value === undefined || typeof value === 'string');
-  if (isPlainObject(filter) && Object.entries(filter).every(isValid)) return;
+  if (isPlainObject(filter) && Object.entries(filter).every(isValid)) return filter;
   throw new TypeError(
-    'MemoryBroker: a filter is an object with any of the strings exchange, routingKey and queue.',
+    'MemoryBroker: a filter is a contract, or an object with any of the strings exchange, routingKey and queue.',
   );
 }
 

@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { RabbitClient, RabbitMonitor } from 'nestjs-warren';
 import { Outbox } from 'nestjs-warren/outbox';
 import { expect, it, vi } from 'vitest';
+import { releaseCoupon } from '../../sample-app/src/shop.contracts.js';
 import { ShopStore } from '../../sample-app/src/shop.store.js';
 import { observe, unique } from '../support/index.js';
 import { useEmbeddedDatabase } from './embedded-database.js';
@@ -21,7 +22,7 @@ async function openShop() {
     async placeOrder() {
       const { body: order } = await shop.order();
       await expect
-        .poll(() => broker.published({ routingKey: '#.delay.#' }).map(({ payload }) => payload))
+        .poll(() => broker.published(releaseCoupon).map(({ payload }) => payload))
         .toContainEqual({ couponId: 'SAVE10', orderId: order.id });
       return order;
     },
@@ -119,7 +120,7 @@ it('keeps the release message when the broker refuses it', async () => {
   const shop = await openShop();
   const events: string[] = [];
   shop.app.get(RabbitMonitor).events$.subscribe(({ type }) => events.push(type));
-  shop.broker.refuseNext({ routingKey: '#.delay.#' });
+  shop.broker.refuseNext(releaseCoupon);
   await shop.placeOrder();
   await shop.broker.advance('30m');
   expect(events).toContain('outbox.refused');

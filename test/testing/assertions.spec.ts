@@ -1,3 +1,4 @@
+import { defineMessage } from 'nestjs-warren';
 import { MemoryBroker } from 'nestjs-warren/testing';
 import { describe, expect, it } from 'vitest';
 import { appOn, codeOf, payloads } from './memory-app.js';
@@ -49,6 +50,16 @@ describe('published', () => {
     expect(found({ exchange: 'shop', routingKey: '#.paid' })).toEqual([2]);
   });
 
+  it('takes a contract as a filter, and then knows the type of the payload', async () => {
+    const { broker, rabbit } = await shop();
+    const paid = defineMessage<{ id: number }>({ exchange: 'shop', routingKey: 'order.paid' });
+    broker.refuseNext(paid);
+    await rabbit.publish('shop', 'order.placed', { id: 1 });
+    expect(await codeOf(rabbit.publish(paid, { id: 2 }))).toBe('REFUSED');
+    await rabbit.publish(paid, { id: 3 });
+    expect(broker.published(paid).map(({ payload }) => payload.id)).toEqual([3]);
+  });
+
   it('leaves out what failed or was rolled back, and the copies for retries and parking', async () => {
     const { broker, rabbit, consumers } = await shop();
     await consumers.subscribe('mail', () => Promise.reject(new Error('No luck')));
@@ -81,8 +92,8 @@ describe('published', () => {
     'refuses the filter %j',
     (filter) => {
       const broker = new MemoryBroker();
-      expect(() => broker.published(filter as never)).toThrow(/a filter is an object/);
-      expect(() => broker.refuseNext(filter as never)).toThrow(/a filter is an object/);
+      expect(() => broker.published(filter as never)).toThrow(/a filter is a contract, or an object/);
+      expect(() => broker.refuseNext(filter as never)).toThrow(/a filter is a contract, or an object/);
     },
   );
 });
