@@ -1,14 +1,10 @@
 import { RmqRecord, RpcException } from '@nestjs/microservices';
 import { isObservable } from 'rxjs';
-import { warn } from '../consuming/consumer-parts.js';
 import type { Responder, RunningAttempt } from '../consuming/handler.js';
 import type { RabbitContext } from '../consuming/rabbit-context.js';
 import { forEachValue } from '../consuming/sequences.js';
 import { JSON_TYPE } from '../message/codecs.js';
-import { messageOf } from '../message/errors.js';
-import { countIn, Header } from '../message/headers.js';
 import { RpcResponder } from '../rpc/responder.js';
-import { sendReply } from '../rpc/send-reply.js';
 import type { Reply } from '../rpc/wire.js';
 import { INTERNAL_ERROR, type ReplyEnvelope } from './envelope.js';
 
@@ -35,9 +31,7 @@ export class EnvelopeResponder extends RpcResponder {
     send: (reply: Reply) => Promise<void>,
   ): Promise<void> {
     if (!isObservable(result)) return send(replyWith(result, true));
-    const timeout = countIn(attempt.ctx.headers, Header.timeout);
     const sendValue = async (value: unknown): Promise<void> => {
-      if (timeout !== undefined) attempt.abortAfter(timeout);
       // It would be written as `{}`, which Nest's client takes for a value.
       if (value !== undefined) await send(replyWith(value));
     };
@@ -45,18 +39,13 @@ export class EnvelopeResponder extends RpcResponder {
     await send(replyWith(undefined, true));
   }
 
-  protected override async sendError(error: unknown, attempt: RunningAttempt): Promise<void> {
-    const { arrival, ctx } = attempt;
-    const err = this.told.get(ctx);
+  protected override errorReplies(error: unknown, attempt: RunningAttempt): Reply[] {
     if (!(error instanceof RpcException)) this.report(error, attempt);
-    const payload: ReplyEnvelope = { err: err || INTERNAL_ERROR, isDisposed: true };
-    try {
-      await sendReply({ payload, contentType: JSON_TYPE }, attempt, this.parts);
-    } catch (failure) {
-      warn(this.parts, arrival, `An error could not be sent to the caller: ${messageOf(failure)}`);
-      // What it says may be what could not be encoded.
-      if (this.told.delete(ctx)) await this.sendError(failure, attempt);
-    }
+    const told = this.told.get(attempt.ctx);
+    return (told ? [told, INTERNAL_ERROR] : [INTERNAL_ERROR]).map((err) => ({
+      payload: { err, isDisposed: true } satisfies ReplyEnvelope,
+      contentType: JSON_TYPE,
+    }));
   }
 }
 

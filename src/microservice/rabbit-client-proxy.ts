@@ -2,13 +2,14 @@ import { randomUUID } from 'node:crypto';
 import type { OnApplicationShutdown } from '@nestjs/common';
 import { ClientProxy, type ReadPacket, RmqRecord, type WritePacket } from '@nestjs/microservices';
 import { defer, lastValueFrom, type Observable } from 'rxjs';
-import { messageOf, RabbitError } from '../message/errors.js';
+import { messageOf } from '../message/errors.js';
 import { printable } from '../message/message.js';
+import { checkOptions, misuse } from '../nest/check-options.js';
 import type { Request } from '../rpc/requester.js';
 import { LogThrottle } from '../runtime/log-throttle.js';
 import { Endpoint } from './endpoint.js';
 import { asReply } from './envelope.js';
-import type { RabbitClientProxyOptions } from './options.js';
+import { OWN_KEYS, type RabbitClientProxyOptions } from './options.js';
 import { toPublishOptions } from './record-options.js';
 
 /**
@@ -27,8 +28,9 @@ export class RabbitClientProxy
   /** Throws `INVALID_CONFIG`. It connects at the first message, or at `connect()`. */
   constructor(options: RabbitClientProxyOptions) {
     super();
-    if (!options?.queue && !options?.exchange)
-      throw new RabbitError('INVALID_CONFIG', 'RabbitClientProxy needs a queue or an exchange to send to.');
+    checkOptions('RabbitClientProxy', options, OWN_KEYS);
+    if (!options.queue && !options.exchange)
+      throw misuse('RabbitClientProxy needs a queue or an exchange to send to.');
     this.#options = options;
     this.#endpoint = new Endpoint(options, (status) => this._status$.next(status));
     const { runtime, logger } = this.#endpoint;

@@ -3,10 +3,10 @@ import { catchError, concat, defer, finalize, ignoreElements, isObservable, of, 
 import { BadMessage } from '../consuming/bad-message.js';
 import type { RabbitContext } from '../consuming/rabbit-context.js';
 import { forEachValue } from '../consuming/sequences.js';
-import { RabbitError } from '../message/errors.js';
 import { isShortString } from '../message/header-table.js';
 import { quote } from '../message/message.js';
 import { ignore } from '../message/waiting.js';
+import { checkOptions, misuse } from '../nest/check-options.js';
 import { translateException } from '../nest/translate-exception.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { matchesTopic, wordsOf } from '../topology/topic-pattern.js';
@@ -14,7 +14,7 @@ import { Endpoint } from './endpoint.js';
 import { EnvelopeResponder, isRequest } from './envelope-responder.js';
 import { isEnvelope, NO_HANDLER } from './envelope.js';
 import { HandChannel } from './hand-channel.js';
-import type { RabbitServerOptions } from './options.js';
+import { OWN_KEYS, type RabbitServerOptions } from './options.js';
 import { classify, WatchedContext } from './thrown-errors.js';
 
 interface Match {
@@ -38,14 +38,15 @@ export class RabbitServer extends Server implements CustomTransportStrategy {
   /** Throws `INVALID_CONFIG`. */
   constructor(options: RabbitServerOptions) {
     super();
+    checkOptions('RabbitServer', options, OWN_KEYS);
+    if (!options.queue) throw misuse('RabbitServer needs a queue to consume.');
     this.#queue = options.queue;
     this.#endpoint = new Endpoint(options, (status) => this._status$.next(status));
     const { exchange } = options;
     const { exchanges } = this.#endpoint.runtime.plan;
     this.#exchange = exchange?.startsWith('amq.') ? exchange : exchanges.get(exchange ?? '')?.name;
     if (exchange !== undefined && this.#exchange === undefined) {
-      throw new RabbitError(
-        'INVALID_CONFIG',
+      throw misuse(
         `RabbitServer takes exchange ${quote(exchange)}, which is not in the configuration. Add it under exchanges.`,
       );
     }

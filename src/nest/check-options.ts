@@ -5,43 +5,54 @@ import {
   ENHANCER_KINDS,
   type RabbitFeatureOptions,
   type RabbitModuleOptions,
+  type RabbitOptions,
 } from './rabbit-module-options.js';
 
-const ROOT_KEYS = ['file', 'config', 'name', 'codecs', 'middleware', 'globalEnhancers', 'transport'];
+const COMMON_KEYS = ['file', 'config', 'codecs', 'middleware', 'transport'];
 const FEATURE_KEYS = ['file', 'config', 'connection'];
 const MIDDLEWARE_KEYS = ['publish', 'consume', 'events'];
 
-/** The compiler lets a factory return any further key, and a mistake here would show only at the first message. */
-export function checkRootOptions(options: RabbitModuleOptions): void {
-  checkKeys('forRoot', options, ROOT_KEYS);
-  const { globalEnhancers = [], middleware = {}, codecs = {} } = options;
-  if (!isListOf(globalEnhancers, (kind) => ENHANCER_KINDS.some((known) => known === kind)))
-    throw misuse(`globalEnhancers must be a list that holds only ${ENHANCER_KINDS.join(', ')}.`);
+/**
+ * The compiler lets a factory, or `ClientsModule`, give any further key, and a mistake here would show only at the
+ * first message. `user` names who was given the options, and `ownKeys` are those that only it takes.
+ */
+export function checkOptions(user: string, options: RabbitOptions, ownKeys: readonly string[]): void {
+  checkKeys(user, options, [...COMMON_KEYS, ...ownKeys]);
+  const { middleware = {}, codecs = {} } = options;
   const isStage = ([key, list = []]: [string, unknown]): boolean =>
     MIDDLEWARE_KEYS.includes(key) && isListOf(list, isFunction);
   if (!isPlainObject(middleware) || !Object.entries(middleware).every(isStage))
-    throw misuse(`middleware must be { ${MIDDLEWARE_KEYS.join(', ')} }, each a list of functions.`);
+    throw misuse(`${user}'s middleware must be { ${MIDDLEWARE_KEYS.join(', ')} }, each a list of functions.`);
   const isCodec = (codec: { encode?: unknown; decode?: unknown } | undefined): boolean =>
     isFunction(codec?.encode) && isFunction(codec?.decode);
   if (!isPlainObject(codecs) || !Object.values(codecs).every(isCodec))
-    throw misuse('codecs must map each content type to an object with encode and decode.');
+    throw misuse(`${user}'s codecs must map each content type to an object with encode and decode.`);
+}
+
+export function checkRootOptions(options: RabbitModuleOptions): void {
+  checkOptions('RabbitModule.forRoot', options, ['name', 'globalEnhancers']);
+  const { globalEnhancers = [] } = options;
+  if (!isListOf(globalEnhancers, (kind) => ENHANCER_KINDS.some((known) => known === kind)))
+    throw misuse(
+      `RabbitModule's globalEnhancers must be a list that holds only ${ENHANCER_KINDS.join(', ')}.`,
+    );
 }
 
 export function checkFeatureOptions(options: RabbitFeatureOptions): void {
-  checkKeys('forFeature', options, FEATURE_KEYS);
+  checkKeys('RabbitModule.forFeature', options, FEATURE_KEYS);
 }
 
 export function misuse(message: string): RabbitError {
-  return new RabbitError('INVALID_CONFIG', `RabbitModule: ${message}`);
+  return new RabbitError('INVALID_CONFIG', message);
 }
 
-function checkKeys(method: string, options: unknown, known: readonly string[]): void {
+function checkKeys(user: string, options: unknown, known: readonly string[]): void {
   if (typeof options !== 'object' || options === null)
-    throw misuse(`${method}'s options must be an object, such as { file: 'rabbit.yaml' }.`);
+    throw misuse(`${user}'s options must be an object, such as { file: 'rabbit.yaml' }.`);
   const unknown = Object.keys(options).find((key) => !known.includes(key));
   if (unknown === undefined) return;
   throw misuse(
-    `${method} has no option ${quote(unknown)}. It takes ${known.join(', ')}; the keys of the YAML go under config.`,
+    `${user} has no option ${quote(unknown)}. It takes ${known.join(', ')}; the keys of the YAML go under config.`,
   );
 }
 

@@ -40,9 +40,11 @@ export class Connections {
     checkRootOptions(options);
     const { globalEnhancers = ['pipes'] } = options;
     if (this.byName.has(name))
-      throw misuse(`forRoot is imported twice for the connection ${quote(name)}. Give one another name.`);
+      throw misuse(
+        `RabbitModule.forRoot is imported twice for the connection ${quote(name)}. Give one another name.`,
+      );
     if (((options as { name?: string }).name ?? name) !== name)
-      throw misuse('forRootAsync takes name beside useFactory, not from it.');
+      throw misuse('RabbitModule.forRootAsync takes name beside useFactory, not from it.');
     const features = this.features().filter(({ connection = DEFAULT_CONNECTION }) => connection === name);
     const transport = swapFor(this.modules, name) ?? options.transport;
     const runtime = createRuntime(
@@ -59,7 +61,7 @@ export class Connections {
     if (connection) return connection;
     const known = [...this.byName.keys()].map(quote).join(', ');
     throw misuse(
-      `${user} uses the connection ${quote(name ?? DEFAULT_CONNECTION)}, but forRoot has made only ${known}. Set its connection option.`,
+      `${user} uses the connection ${quote(name ?? DEFAULT_CONNECTION)}, but RabbitModule.forRoot has made only ${known}. Set its connection option.`,
     );
   }
 

@@ -1,7 +1,7 @@
 import { Logger } from '@nestjs/common';
 import { AmqpTransport } from '../amqp/amqp-transport.js';
 import { Configuration, type TopologySource } from '../config/configuration.js';
-import type { RabbitEvent } from '../runtime/events.js';
+import type { Listener } from '../runtime/middleware.js';
 import { Runtime } from '../runtime/runtime.js';
 import { standInOf } from '../runtime/stand-in.js';
 import { DEFAULT_CONNECTION, type RabbitOptions } from './rabbit-module-options.js';
@@ -10,7 +10,7 @@ import { translateException } from './translate-exception.js';
 interface Surroundings {
   readonly name?: string;
   readonly features?: readonly TopologySource[];
-  readonly onEvent?: (event: RabbitEvent) => void;
+  readonly onEvent?: Listener;
 }
 
 /** The core, on RabbitMQ, with Nest's logger and exceptions. Throws `INVALID_CONFIG`; connects to nothing yet. */
@@ -18,7 +18,7 @@ export function createRuntime(
   options: RabbitOptions,
   { name = DEFAULT_CONNECTION, features, onEvent }: Surroundings = {},
 ): Runtime {
-  const { file, config, transport, middleware } = options;
+  const { file, config, transport, middleware = {} } = options;
   const standIn = transport === undefined ? undefined : standInOf(transport);
   const configuration = Configuration.load(
     { file, config },
@@ -30,12 +30,13 @@ export function createRuntime(
     configuration,
     createTransport: (given) => attachment?.createTransport(given) ?? new AmqpTransport(given),
     codecs: options.codecs,
-    middleware: attachment
-      ? { ...middleware, consume: [attachment.watch, ...(middleware?.consume ?? [])] }
-      : middleware,
+    middleware: {
+      publish: middleware.publish,
+      consume: [attachment?.watch ?? [], middleware.consume ?? []].flat(),
+      events: [middleware.events ?? [], onEvent ?? []].flat(),
+    },
     translateError: translateException,
     log: new Logger(name === DEFAULT_CONNECTION ? 'Rabbit' : `Rabbit:${name}`),
-    onEvent,
   });
   return runtime;
 }

@@ -1,9 +1,7 @@
 import type { ConfigurableModuleAsyncOptions } from '@nestjs/common';
 import type { RabbitConfig, TopologyConfig } from '../config/rabbit-config.js';
-import type { ConsumeMiddleware } from '../consuming/handler.js';
 import type { Codec } from '../message/codecs.js';
-import type { PublishMiddleware } from '../publishing/publish-options.js';
-import type { RabbitEvent } from '../runtime/events.js';
+import type { Middleware } from '../runtime/middleware.js';
 import type { RabbitTransport } from '../runtime/stand-in.js';
 
 export const ENHANCER_KINDS = ['guards', 'pipes', 'interceptors', 'filters'] as const;
@@ -20,13 +18,7 @@ export interface RabbitOptions {
   readonly codecs?: Readonly<Record<string, Codec>>;
   /** A `MemoryBroker`, to run without RabbitMQ. No `connection` is needed then, and none is dialled. */
   readonly transport?: RabbitTransport;
-  /** In each list, the first is the outermost. */
-  readonly middleware?: {
-    readonly publish?: readonly PublishMiddleware[];
-    readonly consume?: readonly ConsumeMiddleware[];
-    /** Told of each event of this connection, such as a retry or a park. What one throws is ignored. */
-    readonly events?: readonly ((event: RabbitEvent) => void)[];
-  };
+  readonly middleware?: Middleware;
 }
 
 /** The options of `forRoot`, and what a factory gives `forRootAsync`. One of `file` and `config` is needed. */

@@ -1,6 +1,6 @@
 import { ConfigurableModuleBuilder, type DynamicModule, Module, type Provider } from '@nestjs/common';
 import type { Runtime } from '../runtime/runtime.js';
-import { checkFeatureOptions, misuse } from './check-options.js';
+import { checkFeatureOptions, checkRootOptions, misuse } from './check-options.js';
 import { Connections, FEATURE_OPTIONS } from './connections.js';
 import { CONNECTION_SERVICES, getRabbitToken } from './inject-rabbit.decorator.js';
 import { RabbitConnectionsModule, RabbitConsumersModule } from './lifecycle.modules.js';
@@ -38,13 +38,14 @@ export class RabbitModule {
    * Start-up fails with `INVALID_CONFIG`, `TOPOLOGY_MISMATCH`, `CONNECTION_FAILED` or `ACCESS_REFUSED`.
    */
   static forRoot(options: RabbitModuleOptions & Named): DynamicModule {
+    checkRootOptions(options);
     return { ...ConfigurableModuleClass.forRoot(options), module: RabbitModule };
   }
 
   /** As `forRoot`, with options from `useFactory`, or from the `create()` of `useClass` or `useExisting`. */
   static forRootAsync(options: RabbitModuleAsyncOptions): DynamicModule {
     if (!(options.useFactory ?? options.useClass ?? options.useExisting))
-      throw misuse('forRootAsync needs useFactory, useClass or useExisting.');
+      throw misuse('RabbitModule.forRootAsync needs useFactory, useClass or useExisting.');
     return { ...ConfigurableModuleClass.forRootAsync(options), module: RabbitModule };
   }
 

@@ -1,12 +1,28 @@
 // The names of OpenTelemetry's semantic conventions for messaging and for RabbitMQ, as of 1.44.
 import type { Attributes } from '@opentelemetry/api';
+import type { BadMessage } from '../consuming/bad-message.js';
 import type { RabbitContext } from '../consuming/rabbit-context.js';
 import { RabbitError, RpcError } from '../message/errors.js';
 import type { MessageProperties, OutgoingMessage } from '../message/message.js';
 
 export const SCOPE = 'nestjs-warren';
-export const SYSTEM = { 'messaging.system': 'rabbitmq' };
+const SYSTEM = { 'messaging.system': 'rabbitmq' };
 export const ERROR_TYPE = 'error.type';
+
+/** Any other reason for a park is the handler's own text, of which there can be any number. */
+const REASONS = {
+  exhausted: true,
+  permanent: true,
+  unsettled: true,
+  rejected: true,
+  crashed: true,
+  failed: true,
+  undecodable: true,
+  invalid: true,
+  forbidden: true,
+  unhandled: true,
+  'no-message-id': true,
+} satisfies Record<BadMessage['reason'], true> & Record<string, true>;
 
 /** One publish, or one attempt at one message. */
 export interface Operation {
@@ -33,6 +49,15 @@ export function processOf({ exchange, routingKey, queue, properties, attempt }: 
     common: commonTo('process', 'process', queue),
     particular: { ...particularTo(destination, routingKey, properties), 'warren.attempt': attempt },
   };
+}
+
+export function ofQueue({ queue }: { queue: string }): Attributes {
+  return { ...SYSTEM, 'warren.queue': queue };
+}
+
+export function withReason(event: { queue: string; reason: string }): Attributes {
+  const reason = Object.hasOwn(REASONS, event.reason) ? event.reason : 'requested';
+  return { ...ofQueue(event), 'warren.reason': reason };
 }
 
 /** `node` is `host:port`. */

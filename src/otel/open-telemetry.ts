@@ -14,34 +14,21 @@ import {
 import type { ConsumeMiddleware } from '../consuming/handler.js';
 import { messageOf } from '../message/errors.js';
 import type { MessageHeaders } from '../message/message.js';
-import type { RabbitOptions } from '../nest/rabbit-module-options.js';
 import type { PublishMiddleware } from '../publishing/publish-options.js';
 import type { RabbitEvent } from '../runtime/events.js';
+import type { Middleware } from '../runtime/middleware.js';
 import {
   ERROR_TYPE,
   errorTypeOf,
+  ofQueue,
   type Operation,
   processOf,
   publishOf,
   SCOPE,
   serverOf,
-  SYSTEM,
+  withReason,
 } from './conventions.js';
 import { createInstruments, type Instruments, type Measures } from './instruments.js';
-
-/** Any other reason is the handler's own text, of which there can be any number. */
-const REASONS = new Set([
-  'exhausted',
-  'permanent',
-  'undecodable',
-  'invalid',
-  'forbidden',
-  'unhandled',
-  'unsettled',
-  'rejected',
-  'crashed',
-  'failed',
-]);
 
 /** Clients in some languages write header text as bytes. */
 const headerGetter: TextMapGetter<MessageHeaders> = {
@@ -56,7 +43,7 @@ const headerGetter: TextMapGetter<MessageHeaders> = {
  * The `middleware` of one connection, for spans and metrics through OpenTelemetry's global providers and
  * propagator. Without an SDK it records nothing.
  */
-export function openTelemetry(): Required<NonNullable<RabbitOptions['middleware']>> {
+export function openTelemetry(): Required<Middleware> {
   const tracer = trace.getTracer(SCOPE);
   const servers: { publisher?: Attributes; consumer?: Attributes } = {};
   let created: Instruments | undefined;
@@ -130,12 +117,4 @@ function contextIn(headers: MessageHeaders): Context {
 function linksTo(creation: Context): Link[] {
   const spanContext = trace.getSpanContext(creation);
   return spanContext ? [{ context: spanContext }] : [];
-}
-
-function ofQueue({ queue }: { queue: string }): Attributes {
-  return { ...SYSTEM, 'warren.queue': queue };
-}
-
-function withReason(event: { queue: string; reason: string }): Attributes {
-  return { ...ofQueue(event), 'warren.reason': REASONS.has(event.reason) ? event.reason : 'requested' };
 }

@@ -1,4 +1,5 @@
 import type { Clock } from '../message/clock.js';
+import { MAX_DELAY } from '../message/duration.js';
 import { aborted, RabbitError } from '../message/errors.js';
 import { Header } from '../message/headers.js';
 import { describeAddress, type Message, type OutgoingMessage } from '../message/message.js';
@@ -22,7 +23,9 @@ export class PendingCalls {
   }
 
   /** Resolves after the last reply. `timeout` runs until the first, and then between replies. */
-  call(parcel: Parcel, { timeout, signal }: CallLimits, take: ReplyTaker): Promise<void> {
+  call(parcel: Parcel, { timeout: wanted, signal }: CallLimits, take: ReplyTaker): Promise<void> {
+    // It becomes the request's expiration, and for a huge one the broker closes the channel of all calls.
+    const timeout = Math.min(wanted, MAX_DELAY);
     // A reply can only reach the channel that asked, so a counter is unique enough.
     const id = String(this.nextId++);
     parcel.message.properties.correlationId = id;

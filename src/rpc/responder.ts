@@ -22,7 +22,8 @@ export class RpcResponder implements Responder {
 
   async serve(attempt: RunningAttempt, work: Work): Promise<void> {
     if (!attempt.ctx.properties.replyTo) return this.serveNobody(attempt, work);
-    const remaining = this.timeLeft(attempt);
+    const timeout = countIn(attempt.ctx.headers, Header.timeout);
+    const remaining = timeout === undefined ? undefined : this.timeLeft(attempt, timeout);
     if (remaining !== undefined && remaining <= 0) {
       return warn(
         this.parts,
@@ -33,6 +34,11 @@ export class RpcResponder implements Responder {
     if (remaining !== undefined) attempt.abortAfter(remaining);
 
     const replies = new Replies(attempt, this.parts);
+    const send = (reply: Reply): Promise<void> => {
+      // The caller's timeout begins anew with each reply.
+      if (timeout !== undefined) attempt.abortAfter(timeout);
+      return replies.send(reply);
+    };
     let answered = false;
     let failing: Promise<void> | undefined;
     const fail = (error: unknown): Promise<void> => {
@@ -46,7 +52,7 @@ export class RpcResponder implements Responder {
 
     try {
       await work(async (result) => {
-        await this.sendResult(result, attempt, (reply) => replies.send(reply));
+        await this.sendResult(result, attempt, send);
         answered = true;
       });
       if (!answered) await fail(new Error('Middleware ended the request without a reply or an error'));
@@ -72,12 +78,9 @@ export class RpcResponder implements Responder {
   }
 
   /** The timeout counts from its arrival here. Only the deadline also covers the time in the queue. */
-  private timeLeft({ ctx, arrival }: RunningAttempt): number | undefined {
-    const { clock } = this.parts.transport;
-    const timeout = countIn(ctx.headers, Header.timeout);
-    const deadline = countIn(ctx.headers, Header.deadline);
-    if (timeout === undefined) return undefined;
-    return Math.min(arrival.at + timeout, deadline ?? Infinity) - clock.now();
+  private timeLeft({ ctx, arrival }: RunningAttempt, timeout: number): number {
+    const deadline = countIn(ctx.headers, Header.deadline) ?? Infinity;
+    return Math.min(arrival.at + timeout, deadline) - this.parts.transport.clock.now();
   }
 
   protected async sendResult(
@@ -85,8 +88,7 @@ export class RpcResponder implements Responder {
     attempt: RunningAttempt,
     send: (reply: Reply) => Promise<void>,
   ): Promise<void> {
-    const { headers } = attempt.ctx;
-    if (!headers[Header.stream]) {
+    if (!attempt.ctx.headers[Header.stream]) {
       let last = result;
       if (isSequence(result)) {
         last = undefined;
@@ -95,26 +97,29 @@ export class RpcResponder implements Responder {
       return send({ payload: last });
     }
 
-    const timeout = countIn(headers, Header.timeout);
     let sequence = 0;
-    const sendItem = (payload: unknown): Promise<void> => {
-      if (timeout !== undefined) attempt.abortAfter(timeout);
-      return send({ payload, headers: { [Header.sequence]: sequence++ } });
-    };
+    const sendItem = (payload: unknown): Promise<void> =>
+      send({ payload, headers: { [Header.sequence]: sequence++ } });
     await (isSequence(result) ? forEachValue(result, sendItem, attempt.signal) : sendItem(result));
     await send({ payload: undefined, headers: { [Header.end]: true, [Header.sequence]: sequence } });
   }
 
-  protected async sendError(error: unknown, attempt: RunningAttempt): Promise<void> {
+  /** The fullest first. The next is for when that cannot be sent, since its details may be what cannot be encoded. */
+  protected errorReplies(error: unknown, attempt: RunningAttempt): Reply[] {
     const told = this.tell(error);
-    if (!told) this.report(error, attempt);
-    const internal = new RpcError('INTERNAL', "The handler failed. The cause is in the server's log.");
-    try {
-      await sendReply(errorReply(told ?? internal), attempt, this.parts);
-    } catch (failure) {
-      warn(this.parts, attempt.arrival, `An error could not be sent to the caller: ${messageOf(failure)}`);
-      // Its details may be what could not be encoded.
-      if (told?.details !== undefined) await this.sendError(new RpcError(told.code, told.message), attempt);
+    if (told?.details !== undefined) return [told, new RpcError(told.code, told.message)].map(errorReply);
+    if (told) return [errorReply(told)];
+    this.report(error, attempt);
+    return [errorReply(new RpcError('INTERNAL', "The handler failed. The cause is in the server's log."))];
+  }
+
+  private async sendError(error: unknown, attempt: RunningAttempt): Promise<void> {
+    for (const reply of this.errorReplies(error, attempt)) {
+      try {
+        return await sendReply(reply, attempt, this.parts);
+      } catch (failure) {
+        warn(this.parts, attempt.arrival, `An error could not be sent to the caller: ${messageOf(failure)}`);
+      }
     }
   }
 

@@ -26,7 +26,7 @@ export class EventLog {
     private readonly log: Log,
     private readonly clock: Clock,
   ) {
-    this.throttle = new LogThrottle(clock, (line) => log.warn(line));
+    this.throttle = new LogThrottle(clock, (line) => this.print('warn', line));
   }
 
   record(event: RabbitEvent): void {
@@ -133,7 +133,15 @@ export class EventLog {
 
   private write(level: keyof Log, subject: string, line: string | (() => string)): void {
     if (!this.closed && !this.throttle.allows(subject)) return;
-    this.log[level](printable((typeof line === 'string' ? line : line()).slice(0, LONGEST_LINE)));
+    this.print(level, typeof line === 'string' ? line : line());
+  }
+
+  private print(level: keyof Log, line: string): void {
+    try {
+      this.log[level](printable(line.slice(0, LONGEST_LINE)));
+    } catch {
+      // A storm's sum is written from a timer, where a logger that throws would end the process.
+    }
   }
 }
 

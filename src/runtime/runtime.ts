@@ -4,11 +4,10 @@ import type { Configuration, TopologySource } from '../config/configuration.js';
 import type { ConsumerEvent } from '../consuming/consumer-events.js';
 import type { ConsumerParts } from '../consuming/consumer-parts.js';
 import { Consumers } from '../consuming/consumers.js';
-import type { ConsumeMiddleware, Responder } from '../consuming/handler.js';
+import type { Responder } from '../consuming/handler.js';
 import { type Codec, Codecs } from '../message/codecs.js';
 import { RabbitError } from '../message/errors.js';
 import { ignore, sharedAbort, withDeadline } from '../message/waiting.js';
-import type { PublishMiddleware } from '../publishing/publish-options.js';
 import { Publisher, type PublisherParts } from '../publishing/publisher.js';
 import { type RabbitTransaction, transact } from '../publishing/transaction.js';
 import { PendingCalls } from '../rpc/pending-calls.js';
@@ -19,20 +18,16 @@ import type { ConnectionEvent } from '../transport/connection-status.js';
 import type { Transport, TransportOptions } from '../transport/transport.js';
 import { EventLog, type Log } from './event-log.js';
 import type { OutboxEvent, RabbitEvent, RabbitStatus } from './events.js';
+import type { Listener, Middleware } from './middleware.js';
 
 export interface RuntimeOptions {
   readonly name: string;
   readonly configuration: Configuration;
   readonly createTransport: (options: TransportOptions) => Transport;
   readonly codecs?: Readonly<Record<string, Codec>>;
-  readonly middleware?: {
-    readonly publish?: readonly PublishMiddleware[];
-    readonly consume?: readonly ConsumeMiddleware[];
-    readonly events?: readonly ((event: RabbitEvent) => void)[];
-  };
+  readonly middleware?: Middleware;
   readonly translateError: ErrorTranslator;
   readonly log: Log;
-  readonly onEvent?: (event: RabbitEvent) => void;
 }
 
 /** Left for flushing and closing, when draining has used up `shutdown.timeout`. */
@@ -51,6 +46,7 @@ export class Runtime {
   readonly consumerParts: ConsumerParts;
   private readonly instanceId = randomBytes(6).toString('hex');
   private readonly eventLog: EventLog;
+  private readonly listeners: readonly Listener[];
   private configuration: Configuration;
   private currentPlan: Plan;
   private opening: Promise<void> | undefined;
@@ -76,6 +72,7 @@ export class Runtime {
 
     this.transport = transport;
     this.eventLog = new EventLog(options.log, transport.clock);
+    this.listeners = [(event): void => this.eventLog.record(event), ...(options.middleware?.events ?? [])];
     this.publisherParts = {
       plan,
       codecs,
@@ -190,18 +187,11 @@ export class Runtime {
 
   report(happened: ConnectionEvent | ConsumerEvent | OutboxEvent): void {
     const event: RabbitEvent = { ...happened, connection: this.name };
-    try {
-      this.eventLog.record(event);
-    } catch {
-      // A logger that throws must not break the handling of a message, and there is nowhere else to say so.
-    }
-    for (const listen of this.options.middleware?.events ?? []) {
-      try {
-        listen(event);
-      } catch {
-        // Nor must a listener.
-      }
-    }
-    this.options.onEvent?.(event);
+    for (const listen of this.listeners) tell(listen, event).catch(ignore);
   }
+}
+
+/** A listener that fails must not break the handling of a message, and there is nowhere to say so. */
+async function tell(listen: Listener, event: RabbitEvent): Promise<void> {
+  await listen(event);
 }

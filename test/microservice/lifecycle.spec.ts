@@ -103,6 +103,17 @@ it('refuses a server on an unknown exchange, and a client with nowhere to send',
   expect(() => new RabbitClientProxy({ config: testConfig() })).toThrow('needs a queue or an exchange');
 });
 
+it("refuses a server without a queue, and options that are left over from Nest's transport", () => {
+  const options = { config: testConfig(), queue: 'cats' };
+
+  expect(() => catsServer({}, { queue: undefined })).toThrow('RabbitServer needs a queue');
+  expect(() => catsServer({}, { noAck: false } as object)).toThrow('RabbitServer has no option "noAck"');
+  expect(() => new RabbitClientProxy({ ...options, serializer: {} } as never)).toThrow(
+    'RabbitClientProxy has no option "serializer"',
+  );
+  expect(() => new RabbitClientProxy({ ...options, middleware: [] as never })).toThrow('middleware must be');
+});
+
 it('fails an event that no queue takes, and logs that if nobody subscribed', async () => {
   const { logs, logger } = captureLogs();
   Logger.overrideLogger(logger);

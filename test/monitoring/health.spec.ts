@@ -59,7 +59,6 @@ it('is up with its connections and consumers, down while the connection is lost,
   await expect
     .poll(probe)
     .toMatchObject(down(/publisher connection of "default" is down.*"orders".* is recovering/));
-  expect(JSON.stringify(await probe())).not.toContain(`:${new URL(brokerUrl).password}@`);
   proxy.heal();
   await expect.poll(probe).toMatchObject(up);
 });
@@ -73,6 +72,15 @@ it('boots down under waitForBroker: false, and comes up with the broker', async 
 
   proxy.heal();
   await expect.poll(probe).toMatchObject({ ...up, consumers: [{ state: 'running' }] });
+});
+
+it('says that the login was refused, and keeps the password to itself', async () => {
+  const url = Object.assign(new URL(brokerUrl), { username: unique('nobody'), password: 'planted' }).href;
+  const { probe, logs } = await start({ config: { connection: { url, waitForBroker: false } } });
+
+  await expect.poll(probe).toMatchObject(down(/password/));
+
+  expect(JSON.stringify([await probe(), logs])).not.toContain('planted');
 });
 
 it('is down for a consumer that has died, naming its queue and connection, until its queue is back', async () => {

@@ -60,6 +60,11 @@ describe('options that cannot work', () => {
   const from = (made: unknown) => RabbitModule.forRootAsync({ useFactory: () => made as never });
 
   it.each<[string, () => any[], RegExp]>([
+    [
+      'forRoot without options',
+      () => [RabbitModule.forRoot(undefined as never)],
+      /options must be an object/,
+    ],
     ['a factory that returns nothing', () => [from(undefined)], /options must be an object/],
     [
       'forRootAsync without a source',

@@ -76,13 +76,13 @@ it("counts retries, parks and drops, without a handler's own words as an attribu
   await expect.poll(() => points('dropped')).toEqual(new Set([point(1, 'news', 'failed')]));
 });
 
-it('goes on when a listener of events throws', async () => {
+it('goes on when a listener of events throws or rejects', async () => {
   const sdk = startSdk();
   const otel = openTelemetry();
   const careless = () => {
     throw new Error('A careless listener');
   };
-  const { rabbit } = await startShop({ ...otel, events: [careless, ...otel.events] });
+  const { rabbit } = await startShop({ ...otel, events: [careless, async () => careless(), ...otel.events] });
 
   await rabbit.send('orders', 'park');
 

@@ -28,14 +28,16 @@ class Shop {
   }
 }
 
-export function startShop(middleware = openTelemetry()) {
+export function startShop(middleware = openTelemetry(), delay = 0) {
   return startApp({
     middleware,
     providers: [Shop],
     config: {
+      // A copy that is unconfirmed at this deadline is sent again, and would be counted twice.
+      publish: { timeout: '1m' },
       exchanges: { shop: {} },
       queues: {
-        orders: { bindings: [{ exchange: 'shop', routingKey: 'order.#' }], retry: { delays: [10, 10] } },
+        orders: { bindings: [{ exchange: 'shop', routingKey: 'order.#' }], retry: { delays: [delay, delay] } },
         news: { perInstance: true, bindings: [{ exchange: 'shop', routingKey: 'news' }] },
         prices: {},
       },

@@ -53,6 +53,12 @@ describe('a reply', () => {
     expect(reply).toEqual(['coupon.check', 'a', 'm']);
   });
 
+  it('comes under the longest timeout too, which the broker would refuse as an expiration', async () => {
+    const { rabbit } = await serve((_, { signal }) => signal.aborted);
+
+    expect(await rabbit.request('', 'calls', 1, { timeout: Number.MAX_SAFE_INTEGER })).toBe(false);
+  });
+
   it('reaches each of thousands of concurrent callers, who leave no timer and cause no warning', async () => {
     const { rabbit } = await serve((n: number) => n * 2, {
       config: { queues: { calls: { prefetch: 200 } } },
@@ -168,6 +174,21 @@ describe('an error', () => {
 
     await expect(call).rejects.toMatchObject({ code: 'BAD_REQUEST' });
     expect((await (await observe()).take(unique('calls.dlq'))).text).toBe('{oops');
+  });
+
+  it('also reaches the caller when the key of orderBy cannot be worked out', async () => {
+    const { rabbit, logs } = await serve(() => 'ran', { handler: { orderBy: (order) => order.id } });
+
+    const [broken, keyless] = await Promise.all(
+      [Buffer.from('{oops'), null].map((payload) =>
+        failureOf(rabbit.request('', 'calls', payload, { contentType: 'application/json' })),
+      ),
+    );
+
+    expect([broken.code, keyless.code]).toEqual(['BAD_REQUEST', 'INTERNAL']);
+    expect((await (await observe()).take(unique('calls.dlq'))).text).toBe('{oops');
+    expect(logs).toContainEqual(expect.stringContaining("reading 'id'"));
+    expect(await rabbit.request('', 'calls', { id: 1 })).toBe('ran');
   });
 
   it('is INTERNAL when middleware swallows it, or never lets the handler run', async () => {

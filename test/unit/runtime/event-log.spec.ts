@@ -5,9 +5,9 @@ import { EventLog } from '../../../src/runtime/event-log.js';
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());
 
-function start() {
+function start(onWrite = () => {}) {
   const lines: string[] = [];
-  const write = (line: string) => void lines.push(line);
+  const write = (line: string) => (lines.push(line), onWrite());
   const log = new EventLog({ log: write, warn: write, error: write }, systemClock);
   const park = (times: number, queue = 'orders', cause = 'No good') => {
     const event = { connection: 'default', queue, messageId: 'm', attempts: 1, cause, error: cause };
@@ -48,6 +48,17 @@ it('writes the last sum when it closes, and leaves no timer', () => {
 
   expect(lines[10]).toMatch(/^1 more parked/);
   expect(vi.getTimerCount()).toBe(0);
+});
+
+it('survives a logger that throws, also in the timer that sums up a storm', () => {
+  const { lines, park } = start(() => {
+    throw new Error('The disk is full');
+  });
+
+  park(11);
+  vi.advanceTimersByTime(10_000);
+
+  expect(lines[10]).toMatch(/^1 more parked/);
 });
 
 it('keeps a long cause with line breaks to one bounded line', () => {
