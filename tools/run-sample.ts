@@ -16,10 +16,13 @@ interface Program {
 
 const tool = (path: string): string[] => ['--import', 'tsx', `../tools/${path}`];
 
+/** With room to spare, V8 lets garbage pile up for longer in a long run. This also ends a run that leaks. */
+const FIXED_HEAP = ['--max-old-space-size=128', '--max-semi-space-size=8'];
+
 const PROGRAMS = {
   serve: { onRabbitMq: ['dist/main.js'], inMemory: tool('sample/serve-in-memory.ts') },
   demo: { onRabbitMq: tool('demo/main.ts'), inMemory: tool('demo/main.ts') },
-  'flash-sale': { onRabbitMq: tool('flash-sale/main.ts'), check: readSale },
+  'flash-sale': { onRabbitMq: [...FIXED_HEAP, ...tool('flash-sale/main.ts')], check: readSale },
 } satisfies Record<string, Program>;
 
 const [name, ...args] = process.argv.slice(2);
