@@ -31,6 +31,7 @@ export function arrivalOf(delivery: Delivery, queue: QueuePlan, at: number): Arr
     exchange,
     routingKey,
     attempts: (continues && countIn(headers, Header.attempts)) || 0,
-    returns: (continues && countIn(headers, Header.returns)) || 0,
+    // Without acks nothing can come back, and a suspect that was made to wait would be lost at shutdown.
+    returns: (continues && queue.consume.ack !== 'none' && countIn(headers, Header.returns)) || 0,
   };
 }

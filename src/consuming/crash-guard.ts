@@ -76,6 +76,8 @@ export function isSuspect({ returns }: Arrival): boolean {
 }
 
 function needsCounting({ queue, delivery, returns }: Arrival): boolean {
+  // Without acks, a crash takes the message with it.
+  if (queue.consume.ack === 'none') return false;
   // These would lose their order, die with the process anyway, or have a limit of the user's own.
   if (queue.singleActiveConsumer || queue.exclusive || queue.deliveryLimit !== undefined) return false;
   // A quorum queue counts by itself, so a first return, which is nearly always harmless, can keep its place.

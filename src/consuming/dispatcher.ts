@@ -74,7 +74,7 @@ export class Dispatcher {
 
     const line = key ?? (isSuspect(arrival) ? SUSPECTS : undefined);
     if (line === undefined) return this.handle(arrival, route, false, leaving);
-    await this.flow.order.take(line);
+    if (!(await this.flow.order.take(line))) return;
     if (line === SUSPECTS) await sleep(this.parts.transport.clock, BETWEEN_SUSPECTS, leaving);
     await this.handle(arrival, route, ordered, leaving).finally(() => this.flow.order.release(line));
   }

@@ -54,7 +54,7 @@ it.each(['classic', 'quorum'] as const)(
 
     await reconnect();
 
-    await expect.poll(() => status()?.waiting).toBeGreaterThanOrEqual(3);
+    await expect.poll(status).toMatchObject({ running: 1, waiting: 3 });
     expect(started).toEqual(['a1']);
     open();
     await expect.poll(() => started).toEqual(['a1', 'a1', 'a2', 'a3']);

@@ -35,12 +35,12 @@ export class FlowControl {
   windDown(): void {
     const { outage, rate } = this.gates;
     if (outage || (rate && rate.dueAt > this.clock.monotonic() + LONGEST_FLUSH_WAIT)) return this.dismiss();
-    this.dismissGates();
+    this.dismissWaiting();
     for (const batcher of this.batchers.values()) batcher.flush();
   }
 
   dismiss(): void {
-    this.dismissGates();
+    this.dismissWaiting();
     for (const batcher of this.batchers.values()) batcher.dismiss();
     this.batchers.clear();
   }
@@ -53,8 +53,9 @@ export class FlowControl {
     return batcher;
   }
 
-  private dismissGates(): void {
+  private dismissWaiting(): void {
     this.epoch += 1;
+    this.order.dismiss();
     this.gates.dismiss();
   }
 

@@ -14,4 +14,9 @@ export class Order {
   release(key: unknown): void {
     if (!this.lines.get(key)?.admitOne()) this.lines.delete(key);
   }
+
+  /** Sends the waiting away, or each reconnect would add to the line behind a slow holder. Holders keep their keys. */
+  dismiss(): void {
+    for (const line of this.lines.values()) line.releaseAll(false);
+  }
 }

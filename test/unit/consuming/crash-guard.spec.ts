@@ -89,3 +89,18 @@ it('does not count what comes back after its own channel was lost', async () => 
 
   expect(counts).toEqual(Array(6).fill(undefined));
 });
+
+it('neither counts nor holds back a message that the broker has already forgotten', async () => {
+  const { consume, queue, advance } = rig({ ack: 'none' });
+  const handled: unknown[] = [];
+  queue.add(returned('first'));
+  queue.add(returned('fifth', 4));
+
+  await consume((job, { headers }) => handled.push([job, headers['x-warren-returns']]));
+  await advance();
+
+  expect(handled).toEqual([
+    ['first', undefined],
+    ['fifth', 4],
+  ]);
+});

@@ -36,7 +36,8 @@ export class FakeQueue {
 
 class FakeChannel extends EventEmitter {
   readonly unacked = new Map<number, Stored>();
-  private limit = 0;
+  private limit = Infinity;
+  private noAck = false;
   private lastTag = 0;
   private closed = false;
   private receive: ((message: object) => void) | undefined;
@@ -49,7 +50,8 @@ class FakeChannel extends EventEmitter {
     this.limit = limit;
   }
 
-  async consume(_queue: string, receive: (message: object) => void) {
+  async consume(_queue: string, receive: (message: object) => void, { noAck }: { noAck: boolean }) {
+    this.noAck = noAck;
     this.receive = receive;
     this.deliver();
     return { consumerTag: 'consumer' };
@@ -87,7 +89,8 @@ class FakeChannel extends EventEmitter {
       while (this.receive && this.unacked.size < this.limit && this.queue.ready.length > 0) {
         const { content, properties, redelivered = false } = this.queue.ready.shift()!;
         const message = { content: Buffer.from(content), properties };
-        this.unacked.set(++this.lastTag, message);
+        this.lastTag += 1;
+        if (!this.noAck) this.unacked.set(this.lastTag, message);
         const fields = { deliveryTag: this.lastTag, redelivered, exchange: '', routingKey: 'jobs' };
         this.receive({ ...message, fields });
       }
