@@ -97,7 +97,7 @@ const inheritableKeys = {
   retry: z
     .union([is.off, retry], 'is not allowed; write { delays: [1s, 5s] }, { attempts: 4 }, or false')
     .optional(),
-  parkIn: is.name.optional(),
+  parkIn: is.queueName.optional(),
   timeout: timeout.optional(),
   contentType: is.name.optional(),
   offset: is.offset.optional(),

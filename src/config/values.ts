@@ -63,6 +63,9 @@ export const shortText = text.refine(
 
 export const name = shortText.refine((value) => value !== '', 'is empty; give a name');
 
+/** The broker strips line breaks from a name when it declares it, but not when it routes to it. */
+export const queueName = name.refine((value) => !/[\r\n]/.test(value), 'holds a line break; remove it');
+
 export const boolean = z.preprocess(toBoolean, z.boolean('is not true or false; write one of them'));
 
 export const off = z.preprocess(toBoolean, z.literal(false));

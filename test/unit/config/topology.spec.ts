@@ -92,6 +92,7 @@ describe('a queue', () => {
     ['concurrency: 21', 'raise prefetch'],
     ['perInstance: true, durable: true', 'ends with its app'],
     ['parkIn: q', 'this queue itself'],
+    ['parkIn: "failed\\r"', 'holds a line break'],
     ['name: amq.q', 'belong to the broker'],
     [`name: ${'é'.repeat(128)}`, 'longer than 255 bytes'],
     [`name: ${'a'.repeat(252)}`, 'shorten it to 251 bytes'],
