@@ -30,8 +30,8 @@ export function explainConnectFailure(failure: unknown, node: BrokerNode): Conne
   if (text.includes('Expected ConnectionOpenOk')) {
     return lasting(
       'ACCESS_REFUSED',
-      `${broker} refused the vhost ${quote(node.vhost)} to ${user}. Check that the vhost exists, that the ` +
-        'user has permissions in it, and that no connection limit is reached.',
+      `${broker} refused the vhost ${quote(node.vhost)} to ${user}. Check that the vhost exists and runs, ` +
+        'that the user has permissions in it, and that no connection limit is reached.',
     );
   }
   if (text.includes('SASL mechanism')) {

@@ -6,7 +6,11 @@ import { ownBroker } from './own-broker.js';
 import { runProgram } from './programs/run.js';
 import { distinct, failureOf, numbers, outcomeOf, watchApp } from './scene.js';
 
-const broker = ownBroker(() => ({ config: { max_message_size: 100_000, frame_max: 8192 } }));
+const broker = ownBroker(() => ({
+  config: { max_message_size: 100_000, frame_max: 8192 },
+  // A message that falls due while the broker boots may find no route yet. The next try is 3 minutes later.
+  erlangFlags: '-rabbit dead_letter_worker_publisher_confirm_timeout 2000',
+}));
 
 const onOwn = (config: RabbitConfig) => ({
   ...config,
@@ -123,7 +127,9 @@ describe('permissions', () => {
     // An open channel remembers what it was allowed.
     await erlang(permit('revoked', { write: '^$', read: '^$' }), closeConnections);
 
-    await expect.poll(() => health().message).toMatch(/"jobs" is recovering \(Not allowed to .*permissions/);
+    await expect
+      .poll(() => health().message)
+      .toMatch(/"jobs" .*is recovering \(Not allowed to .*permissions/);
     expect(await failureOf(rabbit.publish('shop', 'a', 1))).toMatchObject({
       code: 'REFUSED',
       message: expect.stringContaining('write permission'),
@@ -174,6 +180,9 @@ describe('kill -9 of the broker', () => {
         queues: { classic: {}, quorum: { type: 'quorum' }, running: {}, delayed: {}, failing: { retry } },
       }),
     );
+    // The broker saves its list of quorum queues a moment after it has made one, and before that a crash empties it.
+    for (const queue of ['delayed', 'failing']) await rabbit.send(queue, -1, { delay: 3000 });
+    await erlang('[ok = dets:sync(Table) || Table <- dets:all()]');
     const killed = deferred();
     let isAfterKill = false;
     const reruns = { running: new Set(), failing: new Set() };
@@ -195,7 +204,7 @@ describe('kill -9 of the broker', () => {
       }
     };
     await Promise.all([...twenty('running'), ...twenty('delayed', 3000), ...twenty('failing')]);
-    await expect.poll(() => eventsOf('message.retried').length).toBeGreaterThanOrEqual(20);
+    await expect.poll(() => eventsOf('message.retried').length).toBeGreaterThan(20);
     const load = numbers(10).flatMap(() => [keepSending('classic'), keepSending('quorum')]);
     await expect.poll(() => Math.min(confirmed.classic.length, confirmed.quorum.length)).toBeGreaterThan(30);
 
@@ -221,7 +230,7 @@ describe('kill -9 of the broker', () => {
           missing(confirmed.quorum, quorum),
           ...[delayed, reruns.running, reruns.failing].map((found) => missing(numbers(20), found)),
         ],
-        { timeout: 240_000 },
+        { timeout: 60_000 },
       )
       .toEqual([[], [], [], [], []]);
   }, 400_000);

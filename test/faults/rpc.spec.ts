@@ -70,6 +70,8 @@ describe('requests', () => {
   it('drops a late reply', async () => {
     const { rabbit, app } = await watchApp(config, { providers });
     const doubler = app.get(Doubler);
+    // With its channel open, the next request is written at once.
+    await rabbit.request('', 'double', 0);
     const late = outcomeOf(rabbit.request('', 'double', 1, { timeout: '1s' }));
     doubler.before = () => late;
 

@@ -9,6 +9,8 @@ export interface NodeOptions {
   management?: boolean;
   /** Further lines of rabbitmq.conf. They win over the launcher's own. */
   config?: Record<string, string | number | boolean>;
+  /** Flags for the node's Erlang VM, for settings that rabbitmq.conf has no key for. */
+  erlangFlags?: string;
   /** A running node, whose cluster this one joins at its first boot and whose epmd it shares. */
   join?: NodeSetup;
 }
@@ -72,7 +74,7 @@ export async function setUpNode(
     RABBITMQ_SCHEDULER_BIND_TYPE: 'u',
     // With this the script becomes the VM instead of forking it, so its exit means that the ports are free.
     RABBITMQ_ALLOW_INPUT: 'true',
-    RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS: '-noinput',
+    RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS: `-noinput ${options.erlangFlags ?? ''}`,
   };
   const lines = Object.entries(config).map(([key, value]) => `${key} = ${value}\n`);
   await writeFile(env.RABBITMQ_CONFIG_FILE, lines.join(''));
