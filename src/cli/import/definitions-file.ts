@@ -49,7 +49,7 @@ export function readDefinitionsFile(path: string, wanted: string | undefined): D
     throw invalid(path, `has the vhosts ${[...known].map(quote).join(', ')}; choose one with --vhost`);
   }
   const [chosen] = wanted === undefined ? used : [wanted];
-  const here = <T extends z.output<typeof located>>(records: readonly T[]): T[] =>
+  const here = <T extends { vhost?: string | null }>(records: readonly T[]): T[] =>
     records.filter(({ vhost }) => vhost == null || vhost === chosen);
   const list = (what: string, records: readonly z.output<typeof named>[]): string[] =>
     records.map(({ name, component }) => `${component ? `${quote(component)} ` : ''}${what} ${quote(name)}`);
