@@ -113,8 +113,8 @@ export class QueueConsumer {
         return messageOf(error);
       });
       if (stop.aborted) break;
-      if (this.state !== 'recovering')
-        this.parts.report({ type: 'consumer.lost', queue: this.queue.key, reason });
+      // A new reason is news, as when the broker refuses it after an outage.
+      if (reason !== this.reason) this.parts.report({ type: 'consumer.lost', queue: this.queue.key, reason });
       this.state = 'recovering';
       this.reason = reason;
       if (clock.monotonic() - startedAt > STABLE_AFTER) failures = 1;

@@ -145,6 +145,25 @@ describe('the log', () => {
       ]);
   });
 
+  it('has one line for a consumer that cannot come back after an outage', async () => {
+    const { proxy, lines, states } = await start();
+    const broker = await observe();
+    proxy.refuse();
+    proxy.cut();
+    await expect.poll(() => broker.consumers(unique('orders'))).toBe(0);
+    const channel = await broker.channel();
+    const { consumerTag } = await channel.consume(unique('orders'), () => {}, { exclusive: true });
+
+    proxy.heal();
+
+    await expect
+      .poll(() => lines().at(-1))
+      .toMatch(/^warn: The consumer of queue "orders" is down.*exclusive/);
+    await channel.cancel(consumerTag);
+    await expect.poll(states).toEqual(['up', 'up', 'running', 'running']);
+    expect(lines().filter((line) => line.includes('The consumer'))).toHaveLength(2);
+  });
+
   it('has one line for each park, with queue, id and cause, and never the payload', async () => {
     const { lines, logs } = await start(fail, { concurrency: 1 });
     const broker = await observe();

@@ -37,7 +37,10 @@ export function startShop(middleware = openTelemetry(), delay = 0) {
       publish: { timeout: '1m' },
       exchanges: { shop: {} },
       queues: {
-        orders: { bindings: [{ exchange: 'shop', routingKey: 'order.#' }], retry: { delays: [delay, delay] } },
+        orders: {
+          bindings: [{ exchange: 'shop', routingKey: 'order.#' }],
+          retry: { delays: [delay, delay] },
+        },
         news: { perInstance: true, bindings: [{ exchange: 'shop', routingKey: 'news' }] },
         prices: {},
       },

@@ -57,7 +57,7 @@ it("joins the publisher's and the handler's spans in one trace, named by the con
 
 it('keeps the trace through a delay, each retry and parking', async () => {
   const sdk = startSdk();
-  const { rabbit } = await startShop();
+  const { rabbit } = await startShop(undefined, 10);
 
   await rabbit.publish('shop', 'order.7', 'fail', { delay: 10 });
 
