@@ -102,6 +102,10 @@ async function runApp(source: string, nest: number, type: 'module' | 'commonjs')
     `outcome: ${JSON.stringify({ format: type, paid: 'used', unpaid: 'available', attempts: 3, unknown: 404 })}`,
   );
   expect(await runJest(app, type)).toMatch(/Tests: +2 passed, 2 total/);
+  // With --no, npx takes the installed command or fails.
+  const warren = (...args: string[]) => succeed(['npx', '--no', '--', 'warren', ...args], app);
+  expect(await warren('--version')).toContain(manifest.version);
+  expect(await warren('graph', '--file', 'sample-app/rabbit.yaml')).toContain('flowchart');
   return filesIn(join(app, PACKAGE));
 }
 
