@@ -49,7 +49,9 @@ export function usePostgres() {
     const monitor = started.app.get(RabbitMonitor);
     const outbox = started.app.get(Outbox);
     const events: RabbitEvent[] = [];
-    monitor.events$.subscribe((event) => void (event.type.startsWith('outbox.') && events.push(event)));
+    monitor.events$.subscribe((event) => {
+      if (event.type.startsWith('outbox.')) events.push(event);
+    });
     const select = async (text: string, values?: unknown[]) => (await pool.query(text, values)).rows;
     return {
       ...started,
