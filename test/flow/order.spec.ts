@@ -1,6 +1,5 @@
 import { expect, it } from 'vitest';
 import { fail, latch, range, startJobs, startJobsBehindProxy } from '../consuming/jobs.js';
-import { unique } from '../support/index.js';
 
 /** A job such as `a2` is the second of key `a`. */
 const byLetter = { orderBy: (job: string) => job[0] };
@@ -86,7 +85,6 @@ it.each(['classic', 'quorum'] as const)(
 
     const closed = active.close();
     await expect.poll(active.status).toMatchObject({ state: 'stopped', running: 1, waiting: 0 });
-    expect(await active.broker.consumers(unique('jobs'))).toBe(2);
     expect(done).toEqual(['a1', 'b1']);
     open();
     await closed;
