@@ -1,3 +1,6 @@
+import * as http from 'node:http';
+import * as https from 'node:https';
+import { text } from 'node:stream/consumers';
 import { z } from 'zod';
 import type { Arguments, ConnectionSettings } from '../config/settings.js';
 import { messageOf, RabbitError } from '../message/errors.js';
@@ -74,24 +77,26 @@ export class ManagementApi {
   /** Without statistics, the answer is read from the broker's metadata, and so is never stale. */
   private async list(what: string): Promise<unknown> {
     const url = new URL(`${what}/${encodeURIComponent(this.vhost)}?disable_stats=true`, this.base);
-    const unreachable = (error: Error): never => {
-      throw this.failure(
-        'CONNECTION_FAILED',
-        `cannot be reached: ${messageOf(error.cause ?? error)}. Check its address`,
-      );
-    };
-    const response = await fetch(url, {
-      headers: { authorization: this.#authorization, accept: 'application/json' },
-      redirect: 'manual',
-      signal: AbortSignal.timeout(this.timeout),
-    }).catch(unreachable);
-    const body = await response.text().catch(unreachable);
-    if (!response.ok) throw this.refusal(response.status);
+    const { status, body } = await this.get(url).catch((error: Error) => {
+      const why = messageOf(error.cause ?? error);
+      throw this.failure('CONNECTION_FAILED', `cannot be reached: ${why}. Check its address`);
+    });
+    if (status !== 200) throw this.refusal(status);
     try {
       return JSON.parse(body);
     } catch {
       throw this.notRabbit();
     }
+  }
+
+  /** Not `fetch`: on Node 20 that may never settle when a connection is reset as it opens. */
+  private async get(url: URL): Promise<{ status: number | undefined; body: string }> {
+    const response = await new Promise<http.IncomingMessage>((resolve, reject) => {
+      const headers = { authorization: this.#authorization, accept: 'application/json' };
+      const options = { headers, signal: AbortSignal.timeout(this.timeout) };
+      (url.protocol === 'https:' ? https : http).get(url, options, resolve).on('error', reject);
+    });
+    return { status: response.statusCode, body: await text(response) };
   }
 
   private read<T>(record: z.ZodType<T>, records: unknown): T[] {
@@ -100,7 +105,7 @@ export class ManagementApi {
     return data;
   }
 
-  private refusal(status: number): RabbitError {
+  private refusal(status: number | undefined): RabbitError {
     const vhost = `the vhost ${quote(this.vhost)}`;
     if (status === 401 || status === 403) {
       const advice = `Check the password, and that the user has the tag management and permissions in ${vhost}`;

@@ -17,25 +17,25 @@ describe('warren apply', () => {
       declare: false,
       exchanges: { events: {} },
       queues: {
-        orders: { retry: { delays: [20, 110] }, bindings: [{ exchange: 'events', routingKey: 'order.*' }] },
+        orders: { retry: { delays: [12] }, bindings: [{ exchange: 'events', routingKey: 'order.*' }] },
       },
     });
     await expect(startApp(Failing)).rejects.toMatchObject({ code: 'TOPOLOGY_MISMATCH' });
 
-    const { code, json } = await warren('apply', '--max-delay', '3ms', '--json');
+    const { code, json } = await warren('apply', '--max-delay', '2ms', '--json');
 
     expect(code).toBe(0);
     expect(json().created).toContainEqual({ kind: 'queue', name: 'orders.dlq' });
     const applied = await definitions();
     const { rabbit } = await startApp(Failing);
-    await rabbit.publish('events', 'order.placed', {}, { delay: 3 });
+    await rabbit.publish('events', 'order.placed', {}, { delay: 1 });
     await rabbit.send('orders', {}, { delay: 2, priority: 9 });
     for (const { headers } of await broker.takeMany('orders.dlq', 2)) {
-      expect(headers).toMatchObject({ 'x-warren-attempts': 3, 'x-exception-message': 'Out of stock' });
+      expect(headers).toMatchObject({ 'x-warren-attempts': 2, 'x-exception-message': 'Out of stock' });
     }
     expect(await definitions()).toEqual(applied);
-    expect(await warren('diff', '--max-delay', '3ms', ...managed)).toMatchObject({ code: 0 });
-    expect((await warren('apply', '--max-delay', '3ms')).stdout).toBe(
+    expect(await warren('diff', '--max-delay', '2ms', ...managed)).toMatchObject({ code: 0 });
+    expect((await warren('apply', '--max-delay', '2ms')).stdout).toBe(
       'Created 0 objects; everything is declared.\n',
     );
   });

@@ -121,6 +121,17 @@ describe('warren diff', () => {
     expect(refused.stdout + refused.stderr).not.toContain('wr0ng');
   });
 
+  it('gives up on a management API that stays silent', async () => {
+    const { warren } = await site({ connection: { connectTimeout: 200 } });
+    const silent = await startProxy(managementUrl);
+    silent.stall();
+
+    expect(await warren('diff', '--management-url', silent.url)).toMatchObject({
+      code: 2,
+      stderr: expect.stringContaining('timeout'),
+    });
+  });
+
   it('exits with 2 when it cannot ask the broker, and prints no password', async () => {
     const { warren, url } = await site(shop);
     const down = await startProxy(url);
