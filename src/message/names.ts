@@ -7,7 +7,7 @@ export interface RabbitQueues {}
 type KeyOf<Known> = [keyof Known] extends [never] ? string : keyof Known & string;
 
 /** Any string, or with the file from `warren types`, a key of `exchanges`. `''` addresses a queue. */
-export type ExchangeKey = KeyOf<RabbitExchanges> | '';
+export type ExchangeKey = KeyOf<RabbitExchanges> | ''; // oxlint-disable-line typescript/no-redundant-type-constituents
 
 /** Any string, or with the file from `warren types`, a key of `queues`. */
 export type QueueKey = KeyOf<RabbitQueues>;

@@ -20,7 +20,8 @@ export interface MigrationNames {
 
 export function migrationNames(queue: string): MigrationNames {
   const hash = (): string => createHash('sha256').update(queue).digest('hex').slice(0, 32);
-  const stem = Buffer.byteLength(queue) <= LONGEST_STEM ? queue : [...queue].slice(0, 30).join('') + hash();
+  const stem =
+    Buffer.byteLength(queue) <= LONGEST_STEM ? queue : Array.from(queue).slice(0, 30).join('') + hash();
   const name = (part: keyof MigrationNames): string => stem + MARK + part;
   return {
     held: name('held'),

@@ -57,7 +57,7 @@ it('binds a target that was deleted again at the next start', async () => {
   await skipWaits(broker, 'wait.1000000', 'wait.1000000');
 
   const messages = await broker.takeMany(unique('orders'), 2);
-  expect(messages.map(({ json }) => json).toSorted()).toEqual(['published', 'sent']);
+  expect(new Set(messages.map(({ json }) => json))).toEqual(new Set(['published', 'sent']));
 });
 
 it('delivers a message whose gate was deleted', async () => {
