@@ -27,8 +27,9 @@ export class MessageScopes {
     // Nest ties scoped app-wide enhancers to every controller, and one for HTTP may not survive being made here.
     this.injector = Object.create(injector) as Injector;
     this.injector.loadEnhancersPerContext = (host, ...rest): Promise<void> => {
-      const appWide = scopedIn(containerOf(moduleRef).applicationConfig);
-      const own = host.getEnhancersMetadata()?.filter((enhancer) => !appWide.includes(enhancer));
+      // By token, since the first releases of Nest 11 hold each of them twice.
+      const appWide = scopedIn(containerOf(moduleRef).applicationConfig).map(({ token }) => token);
+      const own = host.getEnhancersMetadata()?.filter(({ token }) => !appWide.includes(token));
       return injector.loadEnhancersPerContext({ getEnhancersMetadata: () => own }, ...rest);
     };
   }

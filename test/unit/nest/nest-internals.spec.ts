@@ -147,7 +147,8 @@ it("makes a controller's scoped app-wide enhancers in the injector's loadEnhance
   without.loadEnhancersPerContext = (_: unknown, ...rest: unknown[]) =>
     moduleRef.injector.loadEnhancersPerContext({ getEnhancersMetadata: () => [] }, ...rest);
 
-  expect(host.getEnhancersMetadata()).toEqual(moduleRef.container.applicationConfig.getGlobalRequestGuards());
+  const [{ token }] = moduleRef.container.applicationConfig.getGlobalRequestGuards();
+  expect(host.getEnhancersMetadata()!.map((tied) => tied.token)).toEqual([token]);
   expect([await load(without), guards]).toEqual([expect.any(Routes), 0]);
   expect([await load(moduleRef.injector), guards]).toEqual([expect.any(Routes), 1]);
 });
