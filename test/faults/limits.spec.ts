@@ -11,8 +11,8 @@ const MiB = 1024 * KiB;
 const BOOKKEEPING = 3 * KiB;
 
 /** Runs a program under a cap on its heap, and gives what it prints. The test's timeout caps its time. */
-async function runCapped(heapMiB: number, ...[program, config]: Parameters<typeof runProgram>) {
-  const flags = [`--max-old-space-size=${heapMiB}`, '--expose-gc'];
+async function runCapped(...[program, config]: Parameters<typeof runProgram>) {
+  const flags = ['--max-old-space-size=128', '--expose-gc'];
   const { code, output } = await runProgram(program, config, flags).ended;
   expect({ code, output }).toMatchObject({ code: 0 });
   return JSON.parse(output);
@@ -32,7 +32,7 @@ describe('a message past a limit', () => {
       await broker.send(unique('jobs'), body, { contentEncoding });
     await broker.send(unique('jobs'), 'last');
 
-    const { refusals, handled, grownBy } = await runCapped(128, ['oversize'], config);
+    const { refusals, handled, grownBy } = await runCapped(['oversize'], config);
 
     const refusal = (cause: string) => expect.stringMatching(`^INVALID_MESSAGE .*${cause}`);
     expect(refusals).toEqual({
@@ -79,34 +79,28 @@ describe('a message at the limits', () => {
 });
 
 describe('publishes at a dead broker', () => {
-  async function flood(heapMiB: number, count: number, size: number, bounds: object) {
-    const dead = await startProxy();
-    dead.refuse();
-    return runCapped(heapMiB, ['flood', String(count), String(size)], {
-      connection: { url: dead.url, waitForBroker: false },
-      publish: { timeout: '1h', ...bounds },
-      shutdown: { timeout: 1 },
-      queues: { jobs: {} },
-    });
-  }
+  it.each([
+    { count: 1_000_000, size: 256, bound: 'maxPendingBytes', value: 4 * MiB, fit: 16_384 },
+    { count: 20_000, size: 8 * KiB, bound: 'maxPending', value: 10_000, fit: 10_000 },
+  ])(
+    'stay within publish.$bound, $count of them',
+    async ({ count, size, bound, value, fit }) => {
+      const dead = await startProxy();
+      dead.refuse();
 
-  it('stay within publish.maxPendingBytes, a million of them', async () => {
-    const [maxPendingBytes, size] = [32 * MiB, 4 * KiB];
+      // With its quotes, each payload has exactly that size.
+      const { held, refusal, grownBy } = await runCapped(['flood', String(count), String(size - 2)], {
+        connection: { url: dead.url, waitForBroker: false },
+        publish: { timeout: '1h', [bound]: value },
+        shutdown: { timeout: 1 },
+        queues: { jobs: {} },
+      });
 
-    // With its quotes, each payload has exactly that size.
-    const { held, refusal, grownBy } = await flood(128, 1_000_000, size - 2, { maxPendingBytes });
-
-    expect(held).toBe(maxPendingBytes / size);
-    expect(refusal).toMatch(/reached publish.maxPendingBytes .* no connection/);
-    expect(grownBy).toBeGreaterThan(maxPendingBytes);
-    expect(grownBy).toBeLessThan(maxPendingBytes + held * BOOKKEEPING);
-  }, 400_000);
-
-  it('stay within publish.maxPending when they are tiny', async () => {
-    const { held, refusal, grownBy } = await flood(128, 60_000, 1, { maxPending: 20_000 });
-
-    expect(held).toBe(20_000);
-    expect(refusal).toContain('reached publish.maxPending (20000)');
-    expect(grownBy).toBeLessThan(held * BOOKKEEPING);
-  });
+      expect(held).toBe(fit);
+      expect(refusal).toContain(`reached publish.${bound} (${value}), and there is no connection`);
+      expect(grownBy).toBeGreaterThan(fit * size);
+      expect(grownBy).toBeLessThan(fit * (size + BOOKKEEPING));
+    },
+    400_000,
+  );
 });

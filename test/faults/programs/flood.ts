@@ -15,6 +15,9 @@ async function memoryInUse() {
   return heapUsed + external;
 }
 
+// Stack traces would take most of the time, and no error is kept.
+Error.stackTraceLimit = 0;
+
 const app = await boot();
 const rabbit = app.get(RabbitClient);
 const refusals = { count: 0, last: '' };
