@@ -28,7 +28,7 @@ export async function startJobs(queue: QueueConfig = {}, { config, ...options }:
     send: (...payloads: unknown[]) => Promise.all(payloads.map((payload) => rabbit.send('jobs', payload))),
     takeParked: () => broker.take(unique('jobs.dlq')),
     /** Closes the app first, so that what it held unacked is counted too. */
-    async expectLeft(left: { queued?: number; parked?: number }) {
+    expectLeft: async (left: { queued?: number; parked?: number }) => {
       await close();
       const count = async () => ({
         queued: await broker.count(unique('jobs')),

@@ -69,11 +69,11 @@ export function rig(jobs: QueueConfig = {}) {
     eventsOf: (type: ConsumerEvent['type']) => events.filter((event) => event.type === type),
     warnings: () => events.flatMap((event) => (event.type === 'consumer.warning' ? event.reason : [])),
     loseChannel: () => queue.channel?.close(),
-    send(...payloads: unknown[]) {
+    send: (...payloads: unknown[]) => {
       for (const payload of payloads)
         queue.add({ content: Buffer.from(JSON.stringify(payload)), properties: { headers: {} } });
     },
-    async consume(run: (payload: any, ctx: any) => unknown, options: SubscribeOptions = {}) {
+    consume: async (run: (payload: any, ctx: any) => unknown, options: SubscribeOptions = {}) => {
       consumers.register('jobs', { name: 'Jobs.run', options, run });
       await consumers.start();
     },
