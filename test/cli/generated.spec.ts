@@ -88,8 +88,8 @@ describe('warren asyncapi', () => {
       (await warren('asyncapi', '--title', 'Shop')).stdout,
     );
     expect(diagnostics.filter(({ severity }) => severity === 0)).toEqual([]);
-    expect(document.info().title()).toBe('Shop');
-    const described = document.allChannels().map((channel) => channel.json().bindings.amqp);
+    expect(document!.info().title()).toBe('Shop');
+    const described = document!.allChannels().map((channel) => channel.json().bindings.amqp);
     expect(described.map(({ exchange, queue }) => (exchange ?? queue).name)).toEqual([
       ODD,
       'byHeaders',

@@ -92,7 +92,7 @@ export const dlq: CommandGroup = {
 function selectionOptions(): Option[] {
   return [
     new Option('--id <messageId>', 'only this message; can be repeated').argParser(
-      (id, ids: string[] = []) => [...ids, id],
+      (id, ids: string[] | undefined) => [...(ids ?? []), id],
     ),
     new Option('--match <text>', 'only those whose reason, error, routing key or body contains this text'),
     new Option('--limit <count>', 'at most this many, the oldest first').argParser((text) => {

@@ -22,7 +22,9 @@ export default async function setup(project: TestProject) {
   project.provide('brokerUrl', broker.url);
   project.provide('managementUrl', broker.managementUrl);
   project.provide('warrenScript', join(folder.path, 'dist/esm/cli/main.js'));
-  return async () => void (await Promise.all([broker.stop(), folder.remove()]));
+  return async () => {
+    await Promise.all([broker.stop(), folder.remove()]);
+  };
 }
 
 async function provideManagedBroker() {

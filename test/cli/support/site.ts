@@ -55,12 +55,12 @@ export async function site(config: RabbitConfig = {}) {
     configure,
     definitions,
 
-    async names(kind: 'queues' | 'exchanges'): Promise<string[]> {
+    names: async (kind: 'queues' | 'exchanges'): Promise<string[]> => {
       return (await definitions())[kind].map(({ name }: { name: string }) => name).toSorted();
     },
 
     /** Starts a Nest app on the same file. */
-    async startApp(...providers: Provider[]) {
+    startApp: async (...providers: Provider[]) => {
       @Module({ imports: [RabbitModule.forRoot({ file: join(space.folder, 'rabbit.yaml') })], providers })
       class App {}
 
@@ -70,7 +70,7 @@ export async function site(config: RabbitConfig = {}) {
     },
 
     /** Sends `count` messages whose bodies are their numbers, from 0. */
-    async fill(queue: string, count: number, options: (n: number) => Options.Publish = () => ({})) {
+    fill: async (queue: string, count: number, options: (n: number) => Options.Publish = () => ({})) => {
       const channel = await broker.channel();
       for (let n = 0; n < count; n++) {
         channel.sendToQueue(queue, Buffer.from(String(n)), options(n));
@@ -80,7 +80,7 @@ export async function site(config: RabbitConfig = {}) {
     },
 
     /** Removes the messages that are ready now, and gives their bodies as numbers. */
-    async drain(queue: string) {
+    drain: async (queue: string) => {
       const count = await broker.count(queue);
       const channel = await broker.channel();
       const numbers: number[] = [];
@@ -97,7 +97,7 @@ export async function site(config: RabbitConfig = {}) {
     },
 
     /** Runs `warren` on a pseudo-terminal, where both of its streams arrive as `stdout`. */
-    onTerminal(args: string[], env: NodeJS.ProcessEnv = {}) {
+    onTerminal: (args: string[], env: NodeJS.ProcessEnv = {}) => {
       const pty = 'import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))';
       const command = ['python3', '-c', pty, process.execPath, warrenScript, ...args];
       return space.start(command, { TERM: 'xterm-256color', HOME: process.env.HOME, ...env });
