@@ -9,6 +9,7 @@ import { reportDelays } from './delays.js';
 import { reportEndurance } from './endurance.js';
 import { rounded } from './figures.js';
 import { reportGrowth } from './growth.js';
+import { reportOutbox } from './outbox.js';
 import { race, type Race, reportRace } from './race.js';
 import { SCENARIOS } from './scenarios.js';
 
@@ -28,6 +29,7 @@ const PARTS = new Map<string, Report>([
       return reportRace(finished);
     },
   ]),
+  ['outbox', reportOutbox],
   ['heap', reportEndurance],
   ['delays', reportDelays],
   ['growth', reportGrowth],
