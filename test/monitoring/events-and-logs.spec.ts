@@ -30,7 +30,7 @@ async function start(run: (payload: any) => unknown = () => {}, orders = {}) {
     completed: () => completed,
     lines: () => started.logs.filter((line) => line.endsWith(' Rabbit')).map((line) => line.slice(0, -7)),
     /** Lasts for several attempts to connect. */
-    async outage() {
+    outage: async () => {
       const attempts = proxy.attempts();
       proxy.refuse();
       proxy.cut();

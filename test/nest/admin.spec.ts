@@ -29,12 +29,12 @@ async function start(connection = {}) {
     proxy,
     admin: app.get(RabbitAdmin),
     broker: await observe(),
-    async disconnect() {
+    disconnect: async () => {
       proxy.refuse();
       proxy.cut();
       await expect.poll(states).toEqual(['down', 'down']);
     },
-    async reconnect() {
+    reconnect: async () => {
       proxy.heal();
       await expect.poll(states).toEqual(['up', 'up']);
     },

@@ -47,7 +47,7 @@ async function startWith(
     ask: (payload: unknown) =>
       app.rabbit.request('', 'calls', payload).catch(({ code, message }) => `${code}: ${message}`),
     /** Sends a message that is to be parked, and gives the reason, attempts and cause. */
-    async park(payload: unknown) {
+    park: async (payload: unknown) => {
       await app.rabbit.send('events', payload);
       const { headers } = await broker.take(unique('events.dlq'));
       return [headers['x-warren-reason'], headers['x-warren-attempts'], headers['x-exception-message']];

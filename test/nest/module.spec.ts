@@ -98,7 +98,7 @@ describe('options that cannot work', () => {
       /forFeature has no option "queues"/,
     ],
   ])('are refused: %s', async (_, imports, message) => {
-    const start = async () => void (await bootApp({ imports: imports() }));
+    const start = async () => bootApp({ imports: imports() }).then(() => 'started');
 
     await expect(start()).rejects.toMatchObject({
       code: 'INVALID_CONFIG',

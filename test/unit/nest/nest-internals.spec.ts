@@ -70,8 +70,15 @@ it("builds a call from the steps that we replace, and from the container's appli
   const instance = app.get(Handlers);
 
   const { call, filters } = creator.create(
-    ...[instance, Reflect.get(instance, 'handle'), 'handle', '__routeArguments__', values],
-    ...[ContextIdFactory.create(), undefined, undefined, 'rpc'],
+    instance,
+    Reflect.get(instance, 'handle'),
+    'handle',
+    '__routeArguments__',
+    values,
+    ContextIdFactory.create(),
+    undefined,
+    undefined,
+    'rpc',
   );
 
   expect(await lastValueFrom(await call('a', 'b'))).toEqual([
