@@ -9,7 +9,7 @@ import type {
 import type { Bounded, Difference, Maintenance } from '../transport/maintenance.js';
 import { send } from './declarer.js';
 import { adopt, inequivalenceIn } from './inequivalence.js';
-import { failedCall, NOT_FOUND, type Refusal, refusalIn, RESOURCE_LOCKED } from './refusals.js';
+import { failedCall, isAway, NOT_FOUND, type Refusal, refusalIn, RESOURCE_LOCKED } from './refusals.js';
 import type { SessionGate } from './session-gate.js';
 
 const PRECONDITION_FAILED = 406;
@@ -28,8 +28,7 @@ export class AmqpMaintenance implements Maintenance {
       [NOT_FOUND, RESOURCE_LOCKED],
     );
     if (refusal?.code !== NOT_FOUND) return true;
-    // A queue whose node is down is "not found" too, and must not be taken for one that is gone.
-    if (refusal.text.includes(`no ${target.kind} '`)) return false;
+    if (!isAway(refusal)) return false;
     throw failedCall(`find ${target.kind} ${quote(target.name)}`, {
       code: refusal.code,
       message: refusal.text,

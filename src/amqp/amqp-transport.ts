@@ -56,9 +56,10 @@ export class AmqpTransport implements Transport {
       refused,
       prepare: (): Promise<void> => this.consumer.whenReady().then(ignore),
     });
-    this.keeper = new TopologyKeeper(this.consumer, this.closing.signal, (error) =>
-      this.topologyFailed(error),
-    );
+    this.keeper = new TopologyKeeper(this.consumer, this.closing.signal, {
+      failed: (error): void => this.topologyFailed(error),
+      waiting: ({ message }): void => this.consumer.explain(message),
+    });
     this.backlog = new Backlog(options.backlog, () => this.explainWait());
     this.line = new PublishLine(this.publisher, this.closing.signal);
   }

@@ -1,6 +1,11 @@
 import { messageOf, RabbitError } from '../message/errors.js';
 import { describeAddress, type OutgoingMessage, printable, quote } from '../message/message.js';
-import type { Declaration, OptionalSteps, TopologyPart } from '../topology/declaration.js';
+import {
+  type Declaration,
+  type OptionalSteps,
+  subjectOf,
+  type TopologyPart,
+} from '../topology/declaration.js';
 
 /** The broker's reason for closing a channel or a connection. */
 export interface Refusal {
@@ -65,7 +70,8 @@ export function unroutable(message: { exchange: string; routingKey: string }): R
 
 /** A delayed message for which `part` of the ladder could not be declared. */
 export function undelayable(part: TopologyPart, cause: RabbitError): RabbitError {
-  const code = part.isTargetQueue && cause.message.includes('NOT_FOUND') ? 'UNROUTABLE' : 'REFUSED';
+  const isMissing = cause.code === 'TOPOLOGY_MISMATCH' && cause.message.includes('NOT_FOUND');
+  const code = part.isTargetQueue && isMissing ? 'UNROUTABLE' : 'REFUSED';
   return new RabbitError(code, `The message cannot be delayed. ${cause.message}`, { cause });
 }
 
@@ -94,7 +100,7 @@ export function failedCall(doing: string, failure: unknown): RabbitError {
 }
 
 export function failedDeclaration(step: Exclude<Declaration, OptionalSteps>, failure: unknown): RabbitError {
-  const target = step.kind === 'check' ? step.target : step.kind === 'binding' ? step.destination : step;
+  const target = subjectOf(step);
   const subject = `${target.kind} ${quote(target.name)}`;
   const doing =
     step.kind === 'binding'
@@ -102,7 +108,20 @@ export function failedDeclaration(step: Exclude<Declaration, OptionalSteps>, fai
       : `${step.kind === 'check' ? 'find' : 'declare'} ${subject}`;
   const refusal = refusalIn(failure);
   if (!refusal || refusal.code === ACCESS_REFUSED) return failedCall(doing, failure);
+  if (isAway(refusal))
+    return new RabbitError('CONNECTION_FAILED', `Cannot ${doing}: ${refusal.text}. ${AWAY}`);
   return new RabbitError('TOPOLOGY_MISMATCH', `Cannot ${doing}: ${explainMismatch(refusal, target.kind)}`);
+}
+
+const AWAY = 'A classic queue is away while its node is down: start that node, or use type: quorum.';
+
+export function silentQueue(name: string): RabbitError {
+  return new RabbitError('CONNECTION_FAILED', `The broker does not answer for queue ${quote(name)}. ${AWAY}`);
+}
+
+/** A queue whose node is down is "not found" too, and must not be taken for one that is gone. */
+export function isAway({ code, text }: Refusal): boolean {
+  return code === NOT_FOUND && !/ no (queue|exchange) '/.test(text);
 }
 
 function explainMismatch({ code, text }: Refusal, kind: string): string {

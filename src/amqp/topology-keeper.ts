@@ -1,10 +1,21 @@
 import { systemClock } from '../message/clock.js';
 import type { RabbitError } from '../message/errors.js';
 import { backoff, sleep } from '../message/waiting.js';
-import type { Topology } from '../topology/declaration.js';
-import { Declarer, type FailedStep } from './declarer.js';
+import { type Declaration, subjectOf, type Topology } from '../topology/declaration.js';
+import { Declarer, type OnSilence } from './declarer.js';
 import type { Session } from './session.js';
 import { isMismatch, type SessionGate } from './session-gate.js';
+
+export interface KeeperListener {
+  readonly failed: (error: RabbitError) => void;
+  /** What the first declaration, which waits for everything, is waiting for. */
+  readonly waiting: OnSilence;
+}
+
+interface FailedStep {
+  readonly step: Declaration;
+  readonly error: RabbitError;
+}
 
 /**
  * Keeps the topology on the broker. It all goes over the consuming connection, which the broker never blocks,
@@ -17,15 +28,15 @@ export class TopologyKeeper {
   constructor(
     private readonly sessions: SessionGate,
     private readonly closing: AbortSignal,
-    private readonly onFailure: (error: RabbitError) => void,
+    private readonly listener: KeeperListener,
   ) {}
 
   /**
    * Declares everything on a new session, and keeps trying the steps that fail. The first time, it resolves
-   * only once all is there. After a reconnect, one broken object must not keep the whole app down.
+   * only once all is there. After a reconnect, one broken or silent object must not keep the whole app down.
    */
   async restore(session: Session, topology: Topology): Promise<void> {
-    const failed = await this.declarerOf(session).declareEach(topology);
+    const failed = await this.declareEach(session, topology);
     const mended = this.mend(session, failed);
     if (!this.wasWhole) await mended;
     this.wasWhole ||= session.alive;
@@ -38,11 +49,33 @@ export class TopologyKeeper {
   private async mend(session: Session, firstFailed: FailedStep[]): Promise<void> {
     let failed = firstFailed;
     const culprit = failed.find(({ error }) => session.alive || isMismatch(error));
-    if (culprit) this.onFailure(culprit.error);
+    if (culprit) this.listener.failed(culprit.error);
     for (let round = 1; failed.length > 0 && session.alive && !this.closing.aborted; round++) {
       await sleep(systemClock, backoff(round), this.closing);
-      failed = await this.declarerOf(session).declareEach(failed.map(({ step }) => step));
+      failed = await this.declareEach(
+        session,
+        failed.map(({ step }) => step),
+      );
     }
+  }
+
+  /** Goes on after a failure, so that one bad object keeps no other from coming back. */
+  private async declareEach(session: Session, topology: Topology): Promise<FailedStep[]> {
+    const declarer = this.declarerOf(session);
+    const failed: FailedStep[] = [];
+    const take = (step: Declaration): Promise<void> =>
+      new Promise((resolve, reject) => {
+        declarer.declare([step], this.wasWhole ? reject : this.listener.waiting).then(resolve, reject);
+      });
+    const takeAll = async (steps: Topology): Promise<void> => {
+      for (const step of steps) {
+        await take(step).catch((error: RabbitError) => failed.push({ step, error }));
+        if (!session.alive) break;
+      }
+    };
+    for (const stage of this.wasWhole ? stagesOf(topology) : [[topology]])
+      await Promise.all(stage.map(takeAll));
+    return failed;
   }
 
   private declarerOf(session: Session): Declarer {
@@ -50,4 +83,18 @@ export class TopologyKeeper {
     this.declarers.set(session, declarer);
     return declarer;
   }
+}
+
+/** The exchanges; then each queue with its bindings, side by side, so that silences do not add up; then the rest. */
+function stagesOf(topology: Topology): Topology[][] {
+  const exchanges: Declaration[] = [];
+  const queues = new Map<string, Declaration[]>();
+  const optional: Declaration[] = [];
+  for (const step of topology) {
+    const subject = step.kind === 'optional' ? undefined : subjectOf(step);
+    if (!subject) optional.push(step);
+    else if (subject.kind === 'exchange') exchanges.push(step);
+    else queues.set(subject.name, [...(queues.get(subject.name) ?? []), step]);
+  }
+  return [[exchanges], [...queues.values()], [optional]];
 }

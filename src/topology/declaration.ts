@@ -63,6 +63,11 @@ export function check({ kind, name }: Target): ExistenceCheck {
   return { kind: 'check', target: { kind, name } };
 }
 
+/** What a step makes, looks for or binds. */
+export function subjectOf(step: Exclude<Declaration, OptionalSteps>): Target {
+  return step.kind === 'check' ? step.target : step.kind === 'binding' ? step.destination : step;
+}
+
 /** What `declare: false` leaves of a topology. AMQP has no way to check a binding. */
 export function checksOnly(topology: Topology): Topology {
   return topology.flatMap((step) => {

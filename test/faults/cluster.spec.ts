@@ -1,4 +1,5 @@
 import { connect } from 'amqplib';
+import type { RabbitConfig } from 'nestjs-warren';
 import { afterAll, beforeAll, expect, it } from 'vitest';
 import { startCluster, type Cluster } from '../../tools/broker/cluster.js';
 import type { Broker } from '../../tools/broker/launcher.js';
@@ -9,6 +10,7 @@ import { QUEUES } from './chaos/protocol.js';
 import { reportOf } from './chaos/report.js';
 import type { Landing } from './chaos/run.js';
 import { PATIENCE, Traffic } from './chaos/traffic.js';
+import { failureOf, numbers, watchApp } from './scene.js';
 
 let cluster: Cluster;
 beforeAll(async () => void (cluster = await startCluster(3)), 600_000);
@@ -87,3 +89,46 @@ it('loses nothing, and consumes again within 5 s, as the leader is killed and ea
   expect(audit(ledger)).toEqual([]);
   expect(landings.filter(({ inFlight, recovery }) => inFlight === 0 || recovery > 5000)).toEqual([]);
 }, 1_200_000);
+
+it('serves its other queues while the node of its classic queues is down, and those once it is back', async () => {
+  const [first, second, home] = cluster.nodes as [Broker, Broker, Broker];
+  const classic = numbers(3).map((index) => `classic-${index}`);
+  const others = {
+    quorum: { type: 'quorum' },
+    stream: { type: 'stream' },
+    own: { perInstance: true },
+  } as const;
+  const config: RabbitConfig = {
+    connection: { urls: [home.url, first.url, second.url], connectTimeout: '2m' },
+    // Under the minute for which the broker holds a question about such a queue.
+    publish: { timeout: '45s' },
+    queues: { ...Object.fromEntries(classic.map((key) => [key, {}])), ...others },
+  };
+  const { rabbit, consumers, health, becomes, eventsOf } = await watchApp(config);
+  const handled = new Set<string>();
+  for (const key of Object.keys(config.queues!))
+    await consumers.subscribe<string>(key, (text) => handled.add(text));
+  const arrives = async (key: string, delay = 0) => {
+    await rabbit.send(key, `${key} ${delay}`, { delay });
+    await eventually(() => expect(handled).toContain(`${key} ${delay}`), 45_000);
+  };
+
+  await home.kill();
+  await becomes('down');
+
+  await Promise.all([...Object.keys(others).map((key) => arrives(key)), arrives('quorum', 7)]);
+  expect(eventsOf('topology.failed')).toMatchObject([
+    { reason: expect.stringMatching(/classic-0.*its node is down/) },
+  ]);
+  expect(health()).toMatchObject({ status: 'down', message: expect.stringContaining('"classic-0"') });
+  expect(await failureOf(rabbit.send('classic-0', 'refused'))).toMatchObject({ code: 'REFUSED' });
+  const newcomer = watchApp({ ...config, connection: { url: first.url, connectTimeout: '6s' } });
+  expect(await failureOf(newcomer)).toMatchObject({
+    code: 'CONNECTION_FAILED',
+    message: expect.stringMatching(/classic-0.*its node is down/),
+  });
+
+  await home.restart();
+  await becomes('up');
+  await Promise.all(classic.map((key) => arrives(key)));
+}, 600_000);

@@ -21,6 +21,10 @@ export interface Fault {
   mend?(target: Target): unknown;
 }
 
+// The class and method numbers that start these AMQP frames.
+const CHANNEL_OPEN = Buffer.from([0, 20, 0, 10]);
+const QUEUE_DECLARE = Buffer.from([0, 50, 0, 10]);
+
 const ofAnApp: Omit<Fault, 'side'>[] = [
   {
     name: 'kill -9',
@@ -28,6 +32,17 @@ const ofAnApp: Omit<Fault, 'side'>[] = [
     mend: ({ member }) => member.restart(),
   },
   { name: 'link cut', strike: ({ link }) => link.cut() },
+  {
+    name: 'link flapping',
+    strike: ({ link }) => link.cut(),
+    async mend({ link }) {
+      link.cut();
+      // And twice more, in the middle of its recovery.
+      for (const method of [QUEUE_DECLARE, CHANNEL_OPEN]) {
+        await new Promise<void>((resolve) => link.when('toBroker', method, () => resolve(link.cut())));
+      }
+    },
+  },
   { name: 'link stalled', strike: ({ link }) => link.stall(), mend: ({ link }) => link.heal() },
   {
     name: 'its bytes lost',

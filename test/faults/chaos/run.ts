@@ -80,7 +80,8 @@ async function deal({ fault, hold }: Blow, target: Target, meanwhile: number): P
   await traffic.next(
     `${member.name} to be busy`,
     (entry) =>
-      entry.by === member.process && (entry.type === 'sent' || (entry.type === 'arrived' && isSlow(entry.id))),
+      entry.by === member.process &&
+      (entry.type === 'sent' || (entry.type === 'arrived' && isSlow(entry.id))),
   );
 
   await fault.strike(target);
