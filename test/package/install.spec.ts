@@ -55,6 +55,8 @@ async function runApp(source: string, nest: number, type: 'module' | 'commonjs')
   ];
   const dependencies = Object.fromEntries([
     ['nestjs-warren', source],
+    // Every library's types are checked, and PGlite's refer to these.
+    ['@types/emscripten', '^1.41.1'],
     ...['common', 'core', 'microservices', 'platform-express', 'testing'].map((name) => [
       `@nestjs/${name}`,
       `^${nest}`,
@@ -65,7 +67,7 @@ async function runApp(source: string, nest: number, type: 'module' | 'commonjs')
     target: 'ES2023',
     // Unlike nodenext, node16 refuses to let CommonJS import the types of an ES module.
     module: 'node16',
-    types: ['node'],
+    types: ['node', 'emscripten'],
     rootDir: '.',
     outDir: 'dist',
     strict: true,
