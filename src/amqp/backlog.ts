@@ -1,7 +1,8 @@
 import { type Clock, systemClock } from '../message/clock.js';
 import { aborted, RabbitError } from '../message/errors.js';
-import { describeAddress, type OutgoingMessage } from '../message/message.js';
+import type { OutgoingMessage } from '../message/message.js';
 import { onAbort } from '../message/waiting.js';
+import { describeDestination } from '../topology/delay-ladder.js';
 import type { CallLimits, Parcel, TransportOptions } from '../transport/transport.js';
 
 /** Where a publish waits for its next step. */
@@ -70,7 +71,7 @@ export class PendingPublish {
   }
 
   giveUp(when: string): void {
-    const subject = `The message to ${describeAddress(this.message)}`;
+    const subject = `The message to ${describeDestination(this.message)}`;
     const why = this.backlog.explainWait();
     this.fail(
       this.written
@@ -116,7 +117,7 @@ export class Backlog {
     if (obstacle) {
       throw new RabbitError(
         'NOT_SENT',
-        `The message to ${describeAddress(parcel.message)} was not sent: ${obstacle}.`,
+        `The message to ${describeDestination(parcel.message)} was not sent: ${obstacle}.`,
       );
     }
     const publish = new PendingPublish(parcel, limits, this);

@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import type { Arguments } from '../config/settings.js';
 import { Header, withoutJourney } from '../message/headers.js';
-import type { MessageHeaders, OutgoingMessage } from '../message/message.js';
+import { describeAddress, type MessageHeaders, type OutgoingMessage } from '../message/message.js';
 import {
   AT_LEAST_ONCE,
   type BindingDeclaration,
@@ -35,6 +35,17 @@ export interface DelayedRoute {
 /** Whether a delivery from this exchange has just left a ladder, of any prefix. */
 export function isLadderExchange(exchange: string): boolean {
   return exchange.includes(FORMAT);
+}
+
+/** As `describeAddress`, but a message that was readdressed to the ladder is named by its target. */
+export function describeDestination(message: OutgoingMessage): string {
+  const label = message.properties.headers[TARGET_HEADER];
+  if (!isLadderExchange(message.exchange) || typeof label !== 'string') return describeAddress(message);
+  const name = label.slice(label.indexOf('.') + 1);
+  const target = label.startsWith('queue.')
+    ? { exchange: '', routingKey: name }
+    : { exchange: name, routingKey: message.routingKey };
+  return `${describeAddress(target)} (delayed)`;
 }
 
 /**

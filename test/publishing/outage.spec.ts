@@ -26,6 +26,18 @@ describe('the deadline', () => {
     expect(seen).toEqual(['after', 'last']);
   });
 
+  it('names the target of a delayed message, and not the ladder', async () => {
+    const { rabbit, goDown } = await startShopBehindProxy();
+    await goDown();
+    const options = { delay: '1h', timeout: 20 };
+
+    const sent = await failureOf(rabbit.send('orders', 1, options));
+    const published = await failureOf(rabbit.publish('events', 'order.paid', 1, options));
+
+    expect(sent.message).toContain(`to queue "${unique('orders')}" (delayed)`);
+    expect(published.message).toContain(`to exchange "${unique('events')}" with key "order.paid" (delayed)`);
+  });
+
   it('is UNCONFIRMED for a message that was written and not answered', async () => {
     const { rabbit, proxy, broker } = await startShopBehindProxy();
     proxy.stall('toClient');

@@ -7,6 +7,8 @@ export async function startShop(config: RabbitConfig = {}, options: RabbitModule
   const app = await startApp({
     ...options,
     config: {
+      // A first delay declares several quorum queues, which is slow on a busy machine.
+      publish: { timeout: '50s' },
       ...config,
       exchanges: { events: {}, ...config.exchanges },
       queues: {
