@@ -93,16 +93,12 @@ it('loses nothing, and consumes again within 5 s, as the leader is killed and ea
 it('serves its other queues while the node of its classic queues is down, and those once it is back', async () => {
   const [first, second, home] = cluster.nodes as [Broker, Broker, Broker];
   const classic = numbers(3).map((index) => `classic-${index}`);
-  const others = {
-    quorum: { type: 'quorum' },
-    stream: { type: 'stream' },
-    own: { perInstance: true },
-  } as const;
+  const others = { quorum: { type: 'quorum' }, stream: { type: 'stream' } } as const;
   const config: RabbitConfig = {
     connection: { urls: [home.url, first.url, second.url], connectTimeout: '2m' },
     // Under the minute for which the broker holds a question about such a queue.
     publish: { timeout: '45s' },
-    queues: { ...Object.fromEntries(classic.map((key) => [key, {}])), ...others },
+    queues: { ...Object.fromEntries(classic.map((key) => [key, {}])), own: { perInstance: true }, ...others },
   };
   const { rabbit, consumers, health, becomes, eventsOf } = await watchApp(config);
   const handled = new Set<string>();
@@ -130,5 +126,5 @@ it('serves its other queues while the node of its classic queues is down, and th
 
   await home.restart();
   await becomes('up');
-  await Promise.all(classic.map((key) => arrives(key)));
+  await Promise.all([...classic, 'own'].map((key) => arrives(key)));
 }, 600_000);
