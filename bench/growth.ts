@@ -39,7 +39,7 @@ export async function consumeWithHandlers({ url, size, scale }: Job): Promise<Co
   });
   let handled = 0;
   for (let index = 0; index < size; index++) {
-    await consumers.subscribe(name, () => void handled++, { routingKey: `order.*.kind${index}` });
+    await consumers.subscribe(name, () => ++handled, { routingKey: `order.*.kind${index}` });
   }
   await consumers.pause(name);
   await keepInFlight(500, count, (id) => rabbit.publish(name, `order.${id}.kind${id % size}`, payload(id)));

@@ -29,7 +29,11 @@ export default {
       {},
       { dependencyTypes: ['npm-dev'], dependencyTypesNot: ['npm-peer'], pathNot: '@types/' },
     ),
-    forbid('no-undeclared-dependency', {}, { dependencyTypes: ['npm-no-pkg', 'npm-unknown'] }),
+    forbid(
+      'no-undeclared-dependency',
+      {},
+      { dependencyTypes: ['npm-no-pkg', 'npm-unknown'], dependencyTypesNot: ['npm-peer'] },
+    ),
     ...Object.entries(core).map(([folder, allowed]) =>
       forbid(
         `direction-of-${folder}`,

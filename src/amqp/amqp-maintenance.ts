@@ -86,7 +86,8 @@ export class AmqpMaintenance implements Maintenance {
   ): Promise<Refusal | undefined> {
     return this.call(doing, async (channel) => {
       try {
-        return void (await work(channel));
+        await work(channel);
+        return undefined;
       } catch (failure) {
         const refusal = refusalIn(failure);
         if (refusal && codes.includes(refusal.code)) return refusal;

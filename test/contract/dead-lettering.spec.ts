@@ -138,7 +138,7 @@ onBothBrokers('dead-lettering', (setStage) => {
     await app.send('q', [1]);
     await app.send('dead', ['time has passed'], { delay: 100 });
 
-    expect(payloadsOf(await app.take('dead', 2)).toSorted()).toEqual([1, 'time has passed']);
+    expect(new Set(payloadsOf(await app.take('dead', 2)))).toEqual(new Set([1, 'time has passed']));
     await app.holds('q', 0);
   });
 });

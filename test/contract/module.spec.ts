@@ -90,6 +90,6 @@ onBothBrokers('the module', (setStage) => {
       await stage.until(() => expect(events.filter((type) => type === 'consumer.started')).toHaveLength(2));
     await apps[0]!.publish('x', '', 'hello');
 
-    await stage.until(() => expect(heard.toSorted()).toEqual([0, 1]));
+    await stage.until(() => expect(heard.map(String).toSorted()).toEqual(['0', '1']));
   });
 });

@@ -55,7 +55,9 @@ describe('a memory alarm', () => {
     const setWatermark = (fraction: string) => broker().ctl('set_vm_memory_high_watermark', fraction);
     await setWatermark('0.000001');
     let relief: Promise<unknown> | undefined;
-    onTestFinished(async () => void (await (relief ?? setWatermark('0.6'))));
+    onTestFinished(async () => {
+      await (relief ?? setWatermark('0.6'));
+    });
 
     // The broker blocks a connection when it next publishes.
     await expect
@@ -95,7 +97,9 @@ describe("the broker's consumer timeout", () => {
         `application:set_env(rabbit, channel_tick_interval, ${tick})`,
       );
     await set(1000, 200);
-    onTestFinished(async () => void (await set(1_800_000, 60_000)));
+    onTestFinished(async () => {
+      await set(1_800_000, 60_000);
+    });
     const { rabbit, consumers, eventsOf, becomes, close } = await watchApp(onOwn(shop));
     const again = deferred();
     await consumers.subscribe('jobs', (_, ctx) => (ctx.redelivered ? again.resolve() : again.promise));

@@ -36,7 +36,7 @@ export async function watchApp(config: RabbitConfig, extras: Extras = {}) {
     eventsOf: (type: RabbitEvent['type']) => events.filter((event) => event.type === type),
     becomes: (status: 'up' | 'down') => expect.poll(health, { timeout: 60_000 }).toMatchObject({ status }),
     /** Consumes the queue, and gives the list that its payloads are added to. */
-    async collect<Payload = number>(queue: string) {
+    collect: async <Payload = number>(queue: string) => {
       const payloads: Payload[] = [];
       await consumers.subscribe<Payload>(queue, (payload) => void payloads.push(payload));
       return payloads;

@@ -24,7 +24,7 @@ describe('a start-up that cannot succeed', () => {
     const notFound = Object.assign(new Error('getaddrinfo ENOTFOUND'), { code: 'ENOTFOUND' });
     const lookup = vi
       .spyOn(dns, 'lookup')
-      .mockImplementation((...args: any[]) => setImmediate(args.at(-1), notFound));
+      .mockImplementation((...args: any[]) => setImmediate(() => args.at(-1)(notFound)));
     onTestFinished(() => lookup.mockRestore());
 
     const error = await failureOf(

@@ -43,7 +43,9 @@ export function launch([command, ...args]: string[], cwd: string, env: NodeJS.Pr
     return { code: code as number | null, output };
   });
   const signal = (name: NodeJS.Signals) => process.kill(-child.pid!, name);
-  onTestFinished(() => void (isRunning && signal('SIGKILL')));
+  onTestFinished(() => {
+    if (isRunning) signal('SIGKILL');
+  });
 
   return {
     ended,

@@ -65,7 +65,7 @@ describe('published', () => {
     await consumers.subscribe('mail', () => Promise.reject(new Error('No luck')));
     expect(await codeOf(rabbit.publish('shop', 'nobody.listens', 'unroutable'))).toBe('UNROUTABLE');
     const rolledBack = rabbit.transaction((tx) => {
-      tx.publish('shop', 'order.placed', 'rolled back');
+      void tx.publish('shop', 'order.placed', 'rolled back');
       throw new Error('Changed my mind');
     });
     await expect(rolledBack).rejects.toThrow('Changed my mind');

@@ -9,7 +9,9 @@ export interface Cluster {
 export async function startCluster(size: number, options: BrokerOptions = {}): Promise<Cluster> {
   const first = await startBroker(options);
   const nodes = [first];
-  const stop = async (): Promise<void> => void (await Promise.all(nodes.map((node) => node.stop())));
+  const stop = async (): Promise<void> => {
+    await Promise.all(nodes.map((node) => node.stop()));
+  };
   try {
     while (nodes.length < size) nodes.push(await startBroker({ ...options, join: first.node }));
     // A node that cannot join boots all the same, on its own.

@@ -1,15 +1,22 @@
 import type { Clock } from '../../message/clock.js';
 import type { MessageHeaders } from '../../message/message.js';
 import { deferred } from '../../message/waiting.js';
+import type { QueueDeclaration } from '../../topology/declaration.js';
 import type { ConsumeRequest, Delivery } from '../../transport/transport.js';
 import { Alarm } from './alarm.js';
 import { copyOf } from './envelope.js';
-import type { Queue } from './queue.js';
 import type { Entry } from './ready-line.js';
 
 const DEFAULT_CONSUMER_TIMEOUT = 30 * 60_000;
 
 export type Settlement = 'ack' | 'requeue' | 'reject';
+
+/** What a consumer needs of its queue. */
+interface Source {
+  readonly declared: QueueDeclaration;
+  settle(entries: readonly Entry[], settlement: Settlement): void;
+  remove(consumer: Consumer, unacked?: readonly Entry[]): void;
+}
 
 /** A channel with one consumer on it, and the messages that it holds unacked. */
 export class Consumer {
@@ -22,7 +29,7 @@ export class Consumer {
   private closed = false;
 
   constructor(
-    private readonly queue: Queue,
+    private readonly queue: Source,
     readonly request: ConsumeRequest,
     private readonly clock: Clock,
     private readonly defer: (task: () => void) => void,

@@ -85,7 +85,9 @@ export class Traffic {
   /** Resolves in the very turn in which a matching entry is read. */
   async next(what: string, matches: (entry: Entry) => boolean) {
     const { promise, resolve, reject } = deferred<Entry>();
-    const listener = (entry: Entry) => void (matches(entry) && resolve(entry));
+    const listener = (entry: Entry) => {
+      if (matches(entry)) resolve(entry);
+    };
     const timer = setTimeout(
       () => reject(new Error(`Still waiting for ${what}.${this.lastWords()}`)),
       PATIENCE,

@@ -18,15 +18,16 @@ const app = await boot([Database]).catch((error: { code: string }) => void say(`
 if (app) {
   const rabbit = app.get(RabbitClient);
   app.enableShutdownHooks(['SIGTERM']);
-  // Unlike Nest's hook, this does not end the process: only the lack of open handles can.
-  process.once('SIGINT', async () => {
+  const leave = async () => {
     const sent = rabbit
       .send('jobs', 'last words', { timeout: '1h' })
       .catch((error) => say(`send: ${error.code}`));
     await Promise.all([app.close(), app.close(), sent]);
     await app.close();
     say('closed');
-  });
+  };
+  // Unlike Nest's hook, this does not end the process: only the lack of open handles can.
+  process.once('SIGINT', () => void leave());
 
   await app.get(RabbitConsumers).subscribe<string>('jobs', async (job) => {
     say(`started ${job}`);
