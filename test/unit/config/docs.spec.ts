@@ -5,7 +5,7 @@ import { exchangeSchema, queueSchema, rootSchema } from '../../../src/config/sch
 import { load, problemsOf } from './loading.js';
 
 const page = readFileSync(join(import.meta.dirname, '../../../docs/configuration.md'), 'utf8');
-const blocks = [...page.matchAll(/^```yaml\n(.*?)^```\n(?:\n```text\n(.*?)\n```)?/gms)].map(
+const blocks = [...page.matchAll(/^```ya?ml\n(.*?)^```\n(?:\n```text\n(.*?)\n```)?/gms)].map(
   ([, yaml = '', error]) => ({ yaml, error }),
 );
 
