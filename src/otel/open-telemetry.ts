@@ -52,21 +52,24 @@ export function openTelemetry(): Required<Middleware> {
 
   async function record(
     { name, common, particular }: Operation,
-    { parent, server, measures, ...options }: Recording,
+    { parent, server, measures, signal, ...options }: Recording,
     work: () => Promise<void>,
   ): Promise<void> {
     const attributes = { ...common, ...server };
     const span = tracer.startSpan(name, { ...options, attributes: { ...attributes, ...particular } }, parent);
     const startedAt = performance.now();
+    const fail = (error: unknown): void => {
+      const type = errorTypeOf(error);
+      if (type === undefined) return;
+      attributes[ERROR_TYPE] = type;
+      span.setAttribute(ERROR_TYPE, type);
+      span.setStatus({ code: SpanStatusCode.ERROR, message: messageOf(error) });
+    };
     try {
       await context.with(trace.setSpan(parent, span), work);
+      if (signal?.aborted) fail(signal.reason);
     } catch (error) {
-      const type = errorTypeOf(error);
-      if (type !== undefined) {
-        attributes[ERROR_TYPE] = type;
-        span.setAttribute(ERROR_TYPE, type);
-        span.setStatus({ code: SpanStatusCode.ERROR, message: messageOf(error) });
-      }
+      fail(error);
       throw error;
     } finally {
       span.end();
@@ -90,7 +93,11 @@ export function openTelemetry(): Required<Middleware> {
   const consume: ConsumeMiddleware = (ctx, next) => {
     const parent = contextIn(ctx.headers);
     const recording = { kind: SpanKind.CONSUMER, links: linksTo(parent), parent, server: servers.consumer };
-    return record(processOf(ctx), { ...recording, measures: instruments().process }, next);
+    return record(
+      processOf(ctx),
+      { ...recording, measures: instruments().process, signal: ctx.signal },
+      next,
+    );
   };
 
   const count = (event: RabbitEvent): void => {
@@ -107,6 +114,8 @@ interface Recording extends SpanOptions {
   readonly parent: Context;
   readonly server: Attributes | undefined;
   readonly measures: Measures;
+  /** Work that ends after this signal has failed, although it does not throw. */
+  readonly signal?: AbortSignal;
 }
 
 /** From the root, since the context around a delivery is that of whoever opened the socket. */

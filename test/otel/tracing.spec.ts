@@ -1,11 +1,13 @@
+import { once } from 'node:events';
 import { Controller } from '@nestjs/common';
 import { MessagePattern } from '@nestjs/microservices';
 import { context, propagation, SpanKind, SpanStatusCode } from '@opentelemetry/api';
+import { RabbitConsumers } from 'nestjs-warren';
 import { openTelemetry } from 'nestjs-warren/otel';
 import { firstValueFrom } from 'rxjs';
 import { expect, it } from 'vitest';
 import { proxyTo, serve } from '../microservice/services.js';
-import { brokerUrl, observe, unique } from '../support/index.js';
+import { brokerUrl, observe, startApp, unique } from '../support/index.js';
 import { inSpan, startSdk } from './sdk.js';
 import { startShop } from './shop.js';
 
@@ -72,6 +74,22 @@ it('keeps the trace through a delay, each retry and parking', async () => {
       attributes: { 'error.type': 'StoreDown', 'warren.attempt': attempt },
     })),
   );
+});
+
+it('marks a handler that outlasts its timeout as failed, although it then returns', async () => {
+  const sdk = startSdk();
+  const config = { queues: { slow: { timeout: 10, retry: false as const } } };
+  const { app, rabbit } = await startApp({ middleware: openTelemetry(), config });
+  await app.get(RabbitConsumers).subscribe('slow', (_, ctx) => once(ctx.signal, 'abort'));
+
+  await rabbit.send('slow', {});
+
+  expect(await sdk.spans('process')).toMatchObject([
+    { status: { code: SpanStatusCode.ERROR }, attributes: { 'error.type': 'TimeoutError' } },
+  ]);
+  expect((await sdk.metric('messaging.process.duration')).points).toMatchObject([
+    { attributes: { 'error.type': 'TimeoutError' } },
+  ]);
 });
 
 it('carries the trace and its baggage to an RPC handler, and marks both sides of an error', async () => {
