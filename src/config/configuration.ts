@@ -1,3 +1,4 @@
+import { isPlainObject } from '../message/header-table.js';
 import { type Checked, check, defined } from './check.js';
 import { resolveConnection } from './connection.js';
 import { byKey, type Definitions, readDefinitions } from './definitions.js';
@@ -9,7 +10,8 @@ import type { RabbitConfig, TopologyConfig } from './rabbit-config.js';
 import { rootSchema, type StatedQueue, type StatedRoot, topologySchema } from './schema.js';
 import type { Settings } from './settings.js';
 import { readSource } from './source.js';
-import { child, descendants, entriesOf, filterKeys, isRecord, section, type Tree } from './tree.js';
+import { MIB } from './text-file.js';
+import { child, descendants, entriesOf, filterKeys, section, type Tree } from './tree.js';
 import type { Environment } from './variables.js';
 
 /** A YAML file, an object of the same shape, or both: sections merge, with `config` on top. */
@@ -31,8 +33,6 @@ interface LoadOptions {
   /** For when nothing will dial: with no address, or with its variables unset, the connection has no nodes. */
   readonly connectionOptional?: boolean;
 }
-
-const MIB = 1024 * 1024;
 
 /** Checked, immutable settings. Every failure is one `INVALID_CONFIG` error that lists all problems. */
 export class Configuration {
@@ -162,6 +162,6 @@ function resolveTopology(
 }
 
 function deepFreeze(value: unknown): void {
-  if (Object.isFrozen(value) || !(Array.isArray(value) || isRecord(value))) return;
+  if (Object.isFrozen(value) || !(Array.isArray(value) || isPlainObject(value))) return;
   for (const inner of Object.values(Object.freeze(value))) deepFreeze(inner);
 }

@@ -153,7 +153,7 @@ export interface QueueConfig {
   readonly contentType?: string;
   /** Where a stream is read from; a string may also be an ISO 8601 time. Default: `next`. */
   readonly offset?: 'first' | 'last' | 'next' | number | Date | `${number}-${string}`;
-  /** At most `max` messages are started in each `per`. */
+  /** At most `max` handler calls start in each `per`, in each running app. A batch is one call. */
   readonly rateLimit?: { readonly max: number; readonly per: Duration };
   /** After `failures` failures `within` a time, consuming stops for `pause`. */
   readonly breaker?: { readonly failures: number; readonly within: Duration; readonly pause: Duration };

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { MAX_DELAY } from '../message/duration.js';
-import { isRecord } from './tree.js';
+import { isPlainObject } from '../message/header-table.js';
 import * as is from './values.js';
 
 export const MAX_ATTEMPTS = 1000;
@@ -127,7 +127,7 @@ export const exchangeSchema = is.keys({
 
 /** Its entries are checked one by one, with `exchangeSchema` or `queueSchema`, so that any key is a name. */
 const named = z
-  .custom(isRecord, 'is not a section; write each name as a key, with no "- " before it')
+  .custom(isPlainObject, 'is not a section; write each name as a key, with no "- " before it')
   .optional();
 
 const topologyKeys = { exchanges: named, queues: named };

@@ -1,7 +1,8 @@
+import { isPlainObject } from '../message/header-table.js';
 import { merge } from './merge.js';
 import type { Problems } from './problems.js';
 import { fromSpring, isSpring } from './spring.js';
-import { filterKeys, fromData, isEmpty, isRecord, section, type Tree } from './tree.js';
+import { filterKeys, fromData, isEmpty, section, type Tree } from './tree.js';
 import { type Environment, Variables } from './variables.js';
 import { readYamlFile } from './yaml-file.js';
 
@@ -25,7 +26,7 @@ export function readSource(
     problems.add({ path: ['file'] }, 'this is not a path; give the path of a YAML file');
     return undefined;
   }
-  if (config !== undefined && !isRecord(config)) {
+  if (config !== undefined && !isPlainObject(config)) {
     problems.add({ path: ['config'] }, 'this is not an object; give one in the shape of the YAML');
     return undefined;
   }

@@ -1,8 +1,11 @@
 import { readFileSync, statSync } from 'node:fs';
 
-const MIB = 1024 * 1024;
+export const MIB: number = 1024 * 1024;
 
-export const MAX_FILE_BYTES = MIB;
+export const MAX_FILE_BYTES: number = MIB;
+
+/** What the aliases of a file may expand to, and its variables too. */
+export const MAX_EXPANDED_TEXT: number = 8 * MIB;
 
 /** A small file's text, or why there is none. The reason follows the file's name in a sentence. */
 export function readTextFile(

@@ -1,3 +1,5 @@
+import { isPlainObject } from '../message/header-table.js';
+
 /** Where something stands in a file. Lines and columns count from 1. */
 export interface Place {
   readonly file: string;
@@ -114,11 +116,6 @@ export function textOf(tree: Tree | undefined): string | undefined {
   return typeof value === 'number' || typeof value === 'boolean' ? (text ?? String(value)) : undefined;
 }
 
-/** Not `instanceof`, which fails for objects from another realm, as under Jest. */
-export function isRecord(value: unknown): value is Record<string, unknown> {
-  return Object.prototype.toString.call(value) === '[object Object]';
-}
-
 /**
  * The data without what was rejected. YAML scalars stay text, since the schema knows which are numbers,
  * except in the tables that go to the broker as they are.
@@ -157,7 +154,7 @@ export function fromData(data: unknown): Tree {
         Array.from(value, (item, index) => convert(item ?? null, [...path, index])),
       );
     }
-    if (!isRecord(value)) return scalar({ path }, value);
+    if (!isPlainObject(value)) return scalar({ path }, value);
     return section(
       { path },
       Object.entries(value)

@@ -1,8 +1,8 @@
 import { types } from 'node:util';
 import { z } from 'zod';
 import { DURATION_HINT, parseDuration } from '../message/duration.js';
+import { isPlainObject } from '../message/header-table.js';
 import { nearest } from './problems.js';
-import { isRecord } from './tree.js';
 
 // Each message here is "what is wrong; what to do", and follows the value in a sentence.
 
@@ -19,7 +19,7 @@ export function keys<Shape extends z.ZodRawShape>(shape: Shape): Keys<Shape> {
     `is not a section; give it keys such as ${known.slice(0, 3).join(', ')}`,
   );
   return z.preprocess((value, context) => {
-    for (const key of isRecord(value) ? Object.keys(value) : []) {
+    for (const key of isPlainObject(value) ? Object.keys(value) : []) {
       if (known.includes(key)) continue;
       const meant = nearest(key, known);
       const message = `unknown key; ${meant ? `did you mean "${meant}"?` : `use one of ${known.join(', ')}`}`;
@@ -142,7 +142,7 @@ export const exchangeType = parsed(
 
 /** Checked in place: `z.record` would drop a key named `__proto__`. */
 export const table = z
-  .custom<Record<string, unknown>>(isRecord, 'is not a section; give it keys and values')
+  .custom<Record<string, unknown>>(isPlainObject, 'is not a section; give it keys and values')
   .superRefine((fields, context) => {
     const wrong = Object.entries(fields).filter(([key, value]) => !isField(key, value));
     for (const [key] of wrong) {
@@ -158,7 +158,7 @@ function isField(key: string, value: unknown): boolean {
   // The driver takes a "!" key for a type annotation.
   if (key === '!' || Buffer.byteLength(key) > MAX_NAME_BYTES) return false;
   if (Array.isArray(value)) return value.every((item) => isField('', item));
-  if (isRecord(value)) return Object.entries(value).every(([inner, item]) => isField(inner, item));
+  if (isPlainObject(value)) return Object.entries(value).every(([inner, item]) => isField(inner, item));
   if (typeof value === 'number') return Math.abs(value) <= Number.MAX_SAFE_INTEGER;
   return value === null || typeof value === 'string' || typeof value === 'boolean' || Buffer.isBuffer(value);
 }

@@ -1,9 +1,8 @@
-import { MAX_FILE_BYTES } from './text-file.js';
+import { MAX_EXPANDED_TEXT } from './text-file.js';
 import { entriesOf, faulty, list, MAX_DEPTH, type Scalar, scalar, section, type Tree } from './tree.js';
 
 export type Environment = Readonly<Record<string, string | undefined>>;
 
-const MAX_EXPANDED_TEXT = 8 * MAX_FILE_BYTES;
 const MAX_REPLACEMENTS = 100_000;
 const LITERAL = 'or $${ for a literal ${';
 

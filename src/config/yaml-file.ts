@@ -11,12 +11,20 @@ import {
   type YAMLMap,
 } from 'yaml';
 import { escape, type Problems } from './problems.js';
-import { MAX_FILE_BYTES, readTextFile } from './text-file.js';
-import { entriesOf, list, MAX_DEPTH, MAX_VALUES, type Origin, type Place } from './tree.js';
-import { scalar, section, type Tree } from './tree.js';
+import { MAX_EXPANDED_TEXT, readTextFile } from './text-file.js';
+import {
+  entriesOf,
+  list,
+  MAX_DEPTH,
+  MAX_VALUES,
+  type Origin,
+  type Place,
+  scalar,
+  section,
+  type Tree,
+} from './tree.js';
 import { type ParsedYaml, parseYaml, TOO_DEEP } from './yaml-syntax.js';
 
-const MAX_EXPANDED_TEXT = 8 * MAX_FILE_BYTES;
 const TOO_MANY = `more than ${MAX_VALUES} values, counting each use of an alias; split the file`;
 
 /** A tree for each document, aliases and merge keys expanded. Undefined if the file cannot be read whole. */

@@ -12,7 +12,7 @@ import {
   type Provider,
 } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
-import { RabbitError } from '../message/errors.js';
+import { misuse } from '../nest/check-options.js';
 import { Connections } from '../nest/connections.js';
 import { getRabbitToken } from '../nest/inject-rabbit.decorator.js';
 import { closeAllOnFailure } from '../nest/lifecycle.modules.js';
@@ -108,8 +108,8 @@ async function createRuntime(
   connections: Connections | undefined,
   connection: string | undefined,
 ): Promise<OutboxRuntime> {
-  if (!connections) throw misuse('needs RabbitModule.forRoot. Import that too');
-  if (connections.outbox) throw misuse('is imported twice. It is global, so import it once');
+  if (!connections) throw misuse('OutboxModule needs RabbitModule.forRoot. Import that too.');
+  if (connections.outbox) throw misuse('OutboxModule is imported twice. It is global, so import it once.');
   const runtime = new OutboxRuntime(
     connections.get(connection, 'OutboxModule').runtime,
     checkOptions(options),
@@ -118,8 +118,4 @@ async function createRuntime(
   // Early, so that any hook can write. Tables that a migration makes are checked once that has had its turn.
   if (runtime.settings.createTables) await closeAllOnFailure(connections, () => runtime.prepare());
   return runtime;
-}
-
-function misuse(problem: string): RabbitError {
-  return new RabbitError('INVALID_CONFIG', `OutboxModule ${problem}.`);
 }

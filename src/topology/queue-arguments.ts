@@ -1,3 +1,4 @@
+import { defined } from '../config/check.js';
 import type { Arguments, DeadLetterSettings, QueueSettings } from '../config/settings.js';
 import { AT_LEAST_ONCE, NO_DELIVERY_LIMIT } from './declaration.js';
 
@@ -43,8 +44,4 @@ function deadLetterArguments({ exchange, routingKey, strategy }: DeadLetterSetti
     }),
     ...(strategy === 'at-least-once' && AT_LEAST_ONCE),
   };
-}
-
-function defined(args: Arguments): Arguments {
-  return Object.fromEntries(Object.entries(args).filter(([, value]) => value !== undefined));
 }
