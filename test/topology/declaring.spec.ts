@@ -73,6 +73,22 @@ describe('a queue', () => {
 
     expect((await (await observe()).take(unique('jobs.dlq'))).json).toBe('expired');
   });
+
+  it('of type quorum refuses the new message at its length limit, or with drop-head parks the oldest', async () => {
+    const full = { type: 'quorum', maxLength: 1 } as const;
+    const { rabbit } = await startApp({
+      config: { queues: { refusing: full, dropping: { ...full, overflow: 'drop-head' } } },
+    });
+    // A quorum queue tells its publishers that it is full a few messages late.
+    const fill = async (queue: string) => {
+      for (let number = 0; number < 10; number++) await rabbit.send(queue, number);
+    };
+
+    await expect(fill('refusing')).rejects.toMatchObject({ code: 'REFUSED' });
+    await fill('dropping');
+
+    expect((await (await observe()).take(unique('dropping.dlq'))).json).toBe(0);
+  });
 });
 
 describe('TOPOLOGY_MISMATCH', () => {
