@@ -1,4 +1,4 @@
-import type { RabbitConfig } from 'nestjs-warren';
+import { RabbitMonitor, type RabbitConfig } from 'nestjs-warren';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { deferred } from '../../src/message/waiting.js';
 import { observe, startApp, unique } from '../support/index.js';
@@ -7,7 +7,7 @@ import { runProgram } from './programs/run.js';
 import { distinct, failureOf, numbers, outcomeOf, watchApp } from './scene.js';
 
 const broker = ownBroker(() => ({
-  config: { max_message_size: 100_000, frame_max: 8192 },
+  config: { max_message_size: 100_000, frame_max: 8192, channel_max: 50 },
   // A message that falls due while the broker boots may find no route yet. The next try is 3 minutes later.
   erlangFlags: '-rabbit dead_letter_worker_publisher_confirm_timeout 2000',
 }));
@@ -43,6 +43,20 @@ describe('a broker with lower limits than ours', () => {
       expect(await refused).toMatchObject({ code: 'REFUSED', message: expect.stringMatching(reason) });
     },
   );
+
+  it('says NOT_SENT for the transactions that find no free channel, and commits the others', async () => {
+    const { rabbit, eventsOf } = await watchApp(onOwn(shop));
+
+    const outcomes = await Promise.all(
+      numbers(100).map((index) => outcomeOf(rabbit.transaction((tx) => tx.send('jobs', index)))),
+    );
+
+    expect(distinct(outcomes).toSorted()).toEqual(['NOT_SENT', 'confirmed']);
+    expect(await (await observe(broker().url)).count(unique('jobs'))).toBe(
+      outcomes.filter((outcome) => outcome === 'confirmed').length,
+    );
+    expect(eventsOf('connection.down')).toEqual([]);
+  });
 });
 
 describe('a memory alarm', () => {
@@ -90,7 +104,7 @@ describe('a memory alarm', () => {
 });
 
 describe("the broker's consumer timeout", () => {
-  it('is reported, and then the consumer returns and gets the message again', async () => {
+  it('is an event and health down, and then the consumer returns and gets the message again', async () => {
     const set = (timeout: number, tick: number) =>
       erlang(
         `application:set_env(rabbit, consumer_timeout, ${timeout})`,
@@ -100,7 +114,11 @@ describe("the broker's consumer timeout", () => {
     onTestFinished(async () => {
       await set(1_800_000, 60_000);
     });
-    const { rabbit, consumers, eventsOf, becomes, close } = await watchApp(onOwn(shop));
+    const { app, rabbit, consumers, eventsOf, health, becomes, close } = await watchApp(onOwn(shop));
+    const atLoss = deferred<ReturnType<typeof health>>();
+    app.get(RabbitMonitor).events$.subscribe(({ type }) => {
+      if (type === 'consumer.lost') queueMicrotask(() => atLoss.resolve(health()));
+    });
     const again = deferred();
     await consumers.subscribe('jobs', (_, ctx) => (ctx.redelivered ? again.resolve() : again.promise));
 
@@ -108,9 +126,42 @@ describe("the broker's consumer timeout", () => {
 
     await again.promise;
     expect(eventsOf('consumer.lost')[0]).toMatchObject({ reason: expect.stringContaining('timed out') });
+    expect(await atLoss.promise).toMatchObject({
+      status: 'down',
+      message: expect.stringContaining('"jobs"'),
+    });
     await becomes('up');
     await close();
     expect(await (await observe(broker().url)).count(unique('jobs'))).toBe(0);
+  });
+});
+
+describe('a wait queue that a policy has made full', () => {
+  it('holds a failed message, and takes its copy when there is room', async () => {
+    const waitQueue = unique('delay.v1.wait.1000000');
+    await broker().ctl('set_policy', 'full', '[.]wait[.]1000000$', '{"max-length":1}');
+    const { rabbit, consumers, eventsOf, close } = await watchApp(
+      onOwn({ queues: { jobs: { retry: { delays: [1_000_000] } } } }),
+    );
+    const observer = await observe(broker().url);
+    let runs = 0;
+    await consumers.subscribe('jobs', (_, ctx) => (runs++, ctx.retry()));
+    // A quorum queue refuses only once it is past its limit.
+    await expect
+      .poll(() => outcomeOf(rabbit.send('jobs', 'in the way', { delay: 1_000_000 })))
+      .toBe('REFUSED');
+
+    await rabbit.send('jobs', 'kept');
+
+    await expect
+      .poll(() => eventsOf('consumer.warning'))
+      .toMatchObject([{ reason: expect.stringContaining('full') }]);
+    expect(eventsOf('message.retried')).toEqual([]);
+    await (await observer.channel()).purgeQueue(waitQueue);
+    await expect.poll(() => eventsOf('message.retried')).toHaveLength(1);
+    await close();
+    expect((await observer.take(waitQueue)).json).toBe('kept');
+    expect([runs, await observer.count(unique('jobs'))]).toEqual([1, 0]);
   });
 });
 
