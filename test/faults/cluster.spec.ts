@@ -113,8 +113,9 @@ it('serves its other queues while the node of its classic queues is down, and th
   await becomes('down');
 
   await Promise.all([...Object.keys(others).map((key) => arrives(key)), arrives('quorum', 7)]);
+  // The event names the first failure, and the dead node's exclusive queue may be refused before the rest count as silent.
   expect(eventsOf('topology.failed')).toMatchObject([
-    { reason: expect.stringMatching(/classic-0.*its node is down/) },
+    { reason: expect.stringMatching(/classic-0.*its node is down|\.own\..*RESOURCE_LOCKED/) },
   ]);
   expect(health()).toMatchObject({ status: 'down', message: expect.stringContaining('"classic-0"') });
   expect(await failureOf(rabbit.send('classic-0', 'refused'))).toMatchObject({ code: 'REFUSED' });

@@ -15,6 +15,7 @@ export interface Target {
 export interface Fault {
   name: string;
   side: 'producers' | 'consumers' | 'broker';
+  prepare?(target: Target): unknown;
   /** It has landed when this returns, or resolves. */
   strike(target: Target): unknown;
   /** A fault without one is over at once. */
@@ -78,6 +79,8 @@ export const FAULTS: Fault[] = [
   {
     name: 'broker: kill -9',
     side: 'broker',
+    // The broker saves its list of quorum queues a moment after it has made one, and before that a crash empties it.
+    prepare: ({ broker }) => broker.ctl('eval', '[ok = dets:sync(Table) || Table <- dets:all()].'),
     strike: ({ broker }) => void broker.kill(),
     mend: ({ broker }) => broker.restart(),
   },

@@ -76,6 +76,7 @@ async function deal({ fault, hold }: Blow, target: Target, meanwhile: number): P
   const { ledger } = traffic;
   const victims = (fault.side === 'broker' ? traffic.members : [member]).map(({ process }) => process);
   const isSlow = (id: number) => ledger.account(id).sent?.order.work === SLOW;
+  await fault.prepare?.(target);
   traffic.burst(10, { work: SLOW });
   await traffic.next(
     `${member.name} to be busy`,
