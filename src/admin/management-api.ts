@@ -27,6 +27,20 @@ const policyRecord = z.object({
   effective_policy_definition: table,
 });
 
+/** A queue that has not reported yet has none. */
+const totalsRecord = z.object({
+  messages: z.number().catch(0),
+  messages_ready: z.number().catch(0),
+  messages_unacknowledged: z.number().catch(0),
+});
+
+/** The messages of a queue that no consumer can get, and that AMQP does not count. */
+export interface HiddenMessages {
+  readonly unacked: number;
+  /** Dead letters that a quorum queue keeps until another queue takes them. */
+  readonly undelivered: number;
+}
+
 /** Reads one vhost through RabbitMQ's HTTP API, for which the tag `management` is enough. It changes nothing. */
 export class ManagementApi {
   readonly #authorization: string;
@@ -64,6 +78,17 @@ export class ManagementApi {
     };
   }
 
+  /** Up to date for a classic queue. A quorum queue reports every few seconds. */
+  async hiddenMessages(queue: string): Promise<HiddenMessages> {
+    const record = await this.list('queues', `/${encodeURIComponent(queue)}?enable_queue_totals=true`);
+    const {
+      messages,
+      messages_ready: ready,
+      messages_unacknowledged: unacked,
+    } = this.read(totalsRecord, [record])[0]!;
+    return { unacked, undelivered: Math.max(messages - ready - unacked, 0) };
+  }
+
   private policiesOf(kind: Target['kind'], records: unknown): AppliedPolicy[] {
     return this.read(policyRecord, records)
       .map((record) => ({
@@ -75,8 +100,9 @@ export class ManagementApi {
   }
 
   /** Without statistics, the answer is read from the broker's metadata, and so is never stale. */
-  private async list(what: string): Promise<unknown> {
-    const url = new URL(`${what}/${encodeURIComponent(this.vhost)}?disable_stats=true`, this.base);
+  private async list(what: string, narrowing = ''): Promise<unknown> {
+    const url = new URL(`${what}/${encodeURIComponent(this.vhost)}${narrowing}`, this.base);
+    url.searchParams.set('disable_stats', 'true');
     const { status, body } = await this.get(url).catch((error: Error) => {
       const why = messageOf(error.cause ?? error);
       throw this.failure('CONNECTION_FAILED', `cannot be reached: ${why}. Check its address`);

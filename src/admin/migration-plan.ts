@@ -5,6 +5,7 @@ import { migrationNames } from '../topology/migration-names.js';
 import type { Plan } from '../topology/plan.js';
 import type { Difference, Maintenance } from '../transport/maintenance.js';
 import type { BrokerCalls } from './broker-calls.js';
+import { deadLetterWay } from './dead-letter-way.js';
 import { bindingIdentity, type Inventory } from './inventory.js';
 import type { ManagementApi } from './management-api.js';
 import { flatten } from './provision.js';
@@ -27,7 +28,7 @@ export interface MigrationPlan {
   readonly isResumed: boolean;
   /** In the queue and its holding queue. */
   readonly messages: number;
-  /** What the new queue and its bindings need. */
+  /** What the new queue, its bindings and its dead letters need. */
   readonly prerequisites: Topology;
   readonly bindings: readonly BindingDeclaration[];
   /** Those of `bindings` that only the broker knew. */
@@ -77,7 +78,10 @@ export async function planMigration(
 
   if (differences.length > 0) checkOldQueue(queue, differences);
   const { messages, consumers } = exists ? await calls.inspect(queue.name) : { messages: 0, consumers: 0 };
-  if (differences.length > 0) checkConsumers(queue.name, consumers);
+  if (differences.length > 0) {
+    checkConsumers(queue.name, consumers);
+    await checkHidden(tools, { queue, differences });
+  }
   const held = isHolding ? (await calls.inspect(names.held)).messages : 0;
 
   const own = [...plan.queues.values()].find(({ name }) => name === queue.name)?.topology ?? [];
@@ -87,13 +91,17 @@ export async function planMigration(
     differences,
     isResumed,
     messages: messages + held,
-    prerequisites: own.filter(
-      (step) => step.kind === 'exchange' || (step.kind === 'check' && step.target.kind === 'exchange'),
-    ),
+    prerequisites: [
+      ...own.filter(
+        (step) => step.kind === 'exchange' || (step.kind === 'check' && step.target.kind === 'exchange'),
+      ),
+      ...(await deadLetterWay(survey, plan, queue)),
+    ],
     ...withUnlisted(listed, inventory, queue.name),
   };
   // The new queue is not read: it may be a stream, or auto-delete.
-  const sources = [...(differences.length > 0 ? [queue.name] : []), ...(isHolding ? [names.held] : [])];
+  const canRead = differences.length > 0 && !isWeighedLater(migration);
+  const sources = [...(canRead ? [queue.name] : []), ...(isHolding ? [names.held] : [])];
   await checkRoom(calls, migration, sources);
   return migration;
 }
@@ -106,6 +114,11 @@ export function oldSetting(
   const difference = differences.find(({ setting }) => setting === name);
   if (difference) return difference.found;
   return name === 'auto_delete' ? queue.autoDelete : queue.arguments[name];
+}
+
+/** Reading a quorum queue counts toward its delivery limit, so its messages are weighed in the holding queue. */
+export function isWeighedLater(migration: MigrationPlan): boolean {
+  return oldSetting(migration, 'x-queue-type') === 'quorum';
 }
 
 export function checkConsumers(queue: string, consumers: number): void {
@@ -136,6 +149,30 @@ function checkOldQueue(queue: QueueDeclaration, differences: readonly Difference
     (old('auto_delete') === true &&
       'it is auto-delete, so an interrupted move would delete it. Let its consumers drain it, and it goes by itself');
   if (obstacle) throw refusal(queue.name, obstacle);
+}
+
+/** What the old queue has beside its ready messages would be deleted with it. */
+async function checkHidden(
+  { management }: MigrationTools,
+  change: Pick<MigrationPlan, 'queue' | 'differences'>,
+): Promise<void> {
+  if (!management) return;
+  const { name } = change.queue;
+  const { unacked, undelivered } = await management.hiddenMessages(name);
+  // A quorum queue goes on counting a cancelled consumer that holds messages, and sooner than it reports.
+  if (unacked > 0 && oldSetting(change, 'x-queue-type') !== 'quorum') {
+    throw refusal(
+      name,
+      `an app that has paused or is draining holds ${unacked} of its messages. Let it exit`,
+    );
+  }
+  if (undelivered > 0) {
+    throw refusal(
+      name,
+      `no queue has taken ${undelivered} of its dead letters yet. Bind one that has room to its dead-letter ` +
+        'exchange, and wait: the broker tries again every 3 minutes',
+    );
+  }
 }
 
 /** The file's bindings, and the queue's way out of the delay ladder if there is a ladder. */
@@ -171,7 +208,7 @@ function withUnlisted(
 }
 
 /** At a length limit, the new queue would drop messages or refuse them. */
-async function checkRoom(
+export async function checkRoom(
   calls: BrokerCalls,
   migration: MigrationPlan,
   sources: readonly string[],
@@ -184,7 +221,9 @@ async function checkRoom(
   } = queue.arguments;
   // A queue that only refuses can take the rest while its consumers make room.
   if (differences.length === 0 && overflow === 'reject-publish') return;
-  const advice = 'Let consumers drain it first, or raise the limit';
+  // No consumer can drain the holding queue.
+  const isHolding = sources.includes(migrationNames(queue.name).held);
+  const advice = isHolding ? 'Raise the limit' : 'Let consumers drain it first, or raise the limit';
   if (typeof maxLength === 'number' && messages > maxLength) {
     throw refusal(queue.name, `it has ${messages} messages, and maxLength is ${maxLength}. ${advice}`);
   }

@@ -10,6 +10,8 @@ import {
 import { type MigrationNames, migrationNames } from '../topology/migration-names.js';
 import {
   checkConsumers,
+  checkRoom,
+  isWeighedLater,
   type MigrationPlan,
   type MigrationTools,
   oldSetting,
@@ -76,6 +78,7 @@ export class Migration {
     try {
       // Messages first: once it is bound, new ones would get ahead of them.
       await mover.catchUp(this.options.onProgress[way]);
+      if (way === 'out' && isWeighedLater(this.plan)) await checkRoom(calls, this.plan, [to]);
       for (const binding of this.plan.bindings) {
         await calls.declare([leadingTo(to, binding)]);
         await maintenance.unbind(leadingTo(from, binding));

@@ -1,7 +1,8 @@
 import { describe, expect, it } from 'vitest';
+import { AT_LEAST_ONCE } from '../../src/topology/declaration.js';
 import { eventually, startProxy } from '../support/index.js';
 import { keepPublishing, migrate, oldQueue } from './support/old-queue.js';
-import { managed, type Site, upTo } from './support/site.js';
+import { api, managed, type Site, upTo } from './support/site.js';
 
 const changed = { messageTtl: '1h' } as const;
 
@@ -27,6 +28,31 @@ describe('warren migrate refuses, and changes nothing,', () => {
     await (await here.broker.channel()).consume('orders', () => {});
 
     await expectRefusal(here, migrate, 'it has 1 consumer');
+  });
+
+  it.each(['classic', 'quorum'])('while a cancelled consumer holds messages of a %s queue', async (type) => {
+    const here = await oldQueue(changed, { arguments: { 'x-queue-type': type } });
+    await here.fill('orders', 3);
+    const channel = await here.broker.channel();
+    let held = 0;
+    const { consumerTag } = await channel.consume('orders', () => held++);
+    await expect.poll(() => held).toBe(3);
+    await channel.cancel(consumerTag);
+
+    await expectRefusal(here, migrate, type === 'classic' ? 'holds 3 of its messages' : 'it has 1 consumer');
+  });
+
+  it('while a quorum queue keeps dead letters that no queue has taken', async () => {
+    const here = await oldQueue(changed, {
+      messageTtl: 1,
+      deadLetterExchange: 'amq.direct',
+      arguments: { 'x-queue-type': 'quorum', ...AT_LEAST_ONCE },
+    });
+    await here.fill('orders', 2);
+    const totals = `queues/${here.vhost}/orders?disable_stats=true&enable_queue_totals=true`;
+    await expect.poll(() => api('GET', totals)).toMatchObject({ messages: 2, messages_ready: 0 });
+
+    await expectRefusal(here, migrate, 'no queue has taken 2 of its dead letters');
   });
 
   it('while another migration of the queue runs, and when a consumer comes while it asks', async () => {
@@ -79,6 +105,21 @@ describe('warren migrate stops half way, and loses nothing,', () => {
     expect((await here.warren('diff')).stdout).toMatch(/migrating +queue "orders"/);
     expect(await here.warren(...migrate)).toMatchObject({ code: 0 });
     expect(await here.drain('orders')).toEqual(upTo(sent));
+  });
+
+  it('when a quorum queue, which drops what is read too often, has more bytes than the new limit', async () => {
+    const old = { arguments: { 'x-queue-type': 'quorum', 'x-delivery-limit': 0 } };
+    const { warren, fill, drain, configure } = await oldQueue({ maxLengthBytes: 29 }, old);
+    await fill('orders', 20);
+
+    expect(await warren(...migrate)).toMatchObject({
+      code: 2,
+      stderr: expect.stringContaining('it has 30 bytes, and maxLengthBytes is 29. Raise the limit'),
+    });
+
+    await configure({ queues: { orders: { maxLengthBytes: 30 } } });
+    expect(await warren(...migrate)).toMatchObject({ code: 0 });
+    expect(await drain('orders')).toEqual(upTo(20));
   });
 
   it('when its connection is lost', async () => {

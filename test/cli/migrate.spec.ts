@@ -87,6 +87,29 @@ describe('warren migrate', () => {
     expect((await broker.take('due')).json).toBe(7);
   });
 
+  it('first declares the way that the file gives its dead letters, and nothing else', async () => {
+    const { warren, configure, fill, broker, names } = await oldQueue({});
+    await fill('orders', 2);
+    await configure({
+      exchanges: { dlx: { alternateExchange: 'rest' }, rest: { type: 'fanout' } },
+      queues: {
+        orders: { messageTtl: 1, deadLetter: { exchange: 'dlx' } },
+        wait: {
+          bindings: [{ exchange: 'rest' }],
+          messageTtl: 1,
+          deadLetter: { exchange: '', routingKey: 'due' },
+        },
+        due: {},
+        unrelated: {},
+      },
+    });
+
+    expect(await warren(...migrate)).toMatchObject({ code: 0 });
+
+    expect(await names('queues')).toEqual(['due', 'orders', 'wait']);
+    expect((await broker.takeMany('due', 2)).map(({ json }) => json)).toEqual([0, 1]);
+  });
+
   it.each([
     ['quorum', 'classic'],
     ['classic', 'stream'],

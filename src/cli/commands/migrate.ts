@@ -34,6 +34,10 @@ const NOT_KEPT = [
   'What is published in the moment that a binding moves can arrive twice, or out of order.',
 ];
 
+const NOT_SEEN =
+  'Without --management-url, messages that a paused app holds unacked, and dead letters that a quorum queue ' +
+  'could not deliver yet, are not seen, and are deleted with the old queue.';
+
 export const migrate: WarrenCommand<Options> = {
   usage: 'migrate <queue>',
   summary: 'give a queue the type and arguments that the file states, and keep its messages',
@@ -41,7 +45,7 @@ export const migrate: WarrenCommand<Options> = {
     managementUrlOption('to keep bindings that the file does not list'),
     new Option(
       '--bindings-in-file',
-      'in place of --management-url: the file lists every binding of the queue',
+      'in place of --management-url: the file lists every binding of the queue and its parking queue',
     ),
     new Option(
       '--despite-sends',
@@ -93,16 +97,12 @@ async function migrateAll(
     terminal.line(`Queue ${quote(named.name)} matches the file${seen}. Nothing to do.`);
   } else {
     printPlan(planned, terminal);
+    if (!tools.management) terminal.note(styled('yellow', NOT_SEEN));
     if (!options.yes && !(await terminal.confirm('Migrate?')))
       throw new Error('Cancelled. Nothing was changed.');
     for (const migration of planned) {
       await rehearse(tools, migration).catch((error: unknown) => failWith(error, 'No message was moved.'));
     }
-    // Whatever the new queue dead-letters must have somewhere to go.
-    const missing = queues.filter(
-      (queue) => queue !== named && !planned.some((each) => each.queue === queue),
-    );
-    if (named.arguments['x-dead-letter-exchange'] === '') await tools.calls.declare(missing);
   }
 
   const migrated = [];
