@@ -1,6 +1,7 @@
 import { copyForQueue } from '../message/copy.js';
 import { messageOf, RabbitError } from '../message/errors.js';
 import { quote } from '../message/message.js';
+import type { Links } from '../topology/links.js';
 import type { Plan } from '../topology/plan.js';
 import type { Delivery } from '../transport/transport.js';
 import type { BrokerCalls } from './broker-calls.js';
@@ -8,6 +9,7 @@ import { type DeadLetter, deadLetterOf } from './dead-letter.js';
 import { type DeadLetterSelection, selector } from './dead-letter-selection.js';
 import { queueName } from './queue-name.js';
 import { QueueReader } from './queue-reader.js';
+import { ReplayRoom } from './replay-room.js';
 
 /**
  * What one queue has parked, and what the broker dead-lettered from it to the same place. Each call covers the
@@ -40,6 +42,7 @@ export class ParkingQueue implements DeadLetters {
   /** The name on the broker of the queue that parks here. */
   readonly source: string;
   private readonly isShared: boolean;
+  private readonly links: Links;
 
   constructor(
     private readonly calls: BrokerCalls,
@@ -50,6 +53,7 @@ export class ParkingQueue implements DeadLetters {
     const { links } = plan;
     const source = queueName(plan, queue);
     this.source = source;
+    this.links = links;
     const settings = links.queues.get(source);
     this.name = settings?.parkIn ?? `${source}.dlq`;
     this.isShared = [...links.queues.values()].some(
@@ -81,7 +85,17 @@ export class ParkingQueue implements DeadLetters {
     return this.sweep(selection, (page) => page.forEach(({ delivery }) => delivery.ack()));
   }
 
+  /** As `discard`, after `each`. It spares what nobody has read yet, wherever in the queue that has come to be. */
+  discardRead(selection: DeadLetterSelection): Promise<number> {
+    return this.sweep(
+      selection,
+      (page) => page.forEach(({ delivery }) => delivery.ack()),
+      ({ redelivered }) => redelivered,
+    );
+  }
+
   async replay(selection: DeadLetterSelection = {}): Promise<number> {
+    const room = new ReplayRoom(this.calls, this.links, this.source);
     let replayed = 0;
     const resend = async ({ letter, delivery }: Found): Promise<void> => {
       await this.calls.publish(copyForQueue(this.source, letter, { ...letter, queue: this.source }, {}));
@@ -91,9 +105,12 @@ export class ParkingQueue implements DeadLetters {
     try {
       return await this.sweep(selection, async (page) => {
         for (const batch of this.batches(page)) {
-          const results = await Promise.allSettled(batch.map(resend));
-          const failure = results.find((result) => result.status === 'rejected');
-          if (failure) throw failure.reason;
+          while (batch.length > 0) {
+            const fitting = batch.splice(0, await room.claim(batch.map(({ letter }) => letter)));
+            const results = await Promise.allSettled(fitting.map(resend));
+            const failure = results.find((result) => result.status === 'rejected');
+            if (failure) throw failure.reason;
+          }
         }
       });
     } catch (cause) {
@@ -107,6 +124,7 @@ export class ParkingQueue implements DeadLetters {
   private async sweep(
     selection: DeadLetterSelection,
     act: (page: readonly Found[]) => void | Promise<void>,
+    isEligible: (delivery: Delivery) => boolean = (): boolean => true,
   ): Promise<number> {
     const selects = selector(selection);
     const { limit = Infinity } = selection;
@@ -119,6 +137,7 @@ export class ParkingQueue implements DeadLetters {
       for (let goOn = total > 0 && limit > 0; goOn;) {
         const page = (await reader.nextPage()).slice(0, total - seen);
         const found = (selected < limit ? page : [])
+          .filter(isEligible)
           .map((delivery) => ({ delivery, letter: deadLetterOf(delivery) }))
           .filter(({ letter }) => this.isOurs(letter) && selects(letter))
           .slice(0, limit - selected);

@@ -127,6 +127,29 @@ describe('warren dlq', () => {
     ]);
   });
 
+  it.each([{ maxLength: 2 }, { maxLengthBytes: 2 }])(
+    'never replays past %j, where the queue would drop its oldest',
+    async (limit) => {
+      const { warren, deadLetters, broker, drain } = await parked(9, limit);
+
+      expect(await warren('dlq', 'replay', 'orders')).toMatchObject({
+        code: 2,
+        stderr: expect.stringMatching(/at its length limit.*Replayed 2 until then/),
+      });
+      expect(await drain('orders')).toEqual([0, 1]);
+
+      const channel = await broker.channel();
+      const handled: number[] = [];
+      await channel.prefetch(1);
+      await channel.consume('orders', (message) => {
+        handled.push(Number(message?.content));
+        if (message) channel.ack(message);
+      });
+      expect(await deadLetters.replay()).toBe(7);
+      await expect.poll(() => handled).toEqual(upTo(9).slice(2));
+    },
+  );
+
   it('keeps the parked copies when the connection ends before the confirm', async () => {
     const { startWarren, url, broker } = await parked(5);
     const proxy = await startProxy(url);
@@ -195,6 +218,18 @@ describe('warren dlq', () => {
     expect(piped).toMatchObject({ code: 2, stderr: expect.stringMatching(/Discard 3 messages.*--yes/s) });
     expect(declined).toMatchObject({ code: 2, stdout: expect.stringContaining('Nothing was discarded') });
     expect(accepted).toMatchObject({ code: 0, stdout: expect.stringMatching(/Discarding .*100%/) });
+    expect(await drain('orders.dlq')).toEqual([99]);
+  });
+
+  it('does not discard a newcomer in place of a counted message that has gone', async () => {
+    const { onTerminal, broker, drain } = await parked(2);
+    const { child, output, ended } = onTerminal(['dlq', 'discard', 'orders']);
+    await eventually(() => expect(output.stdout).toContain('[y/N]'));
+    await (await broker.channel()).get('orders.dlq', { noAck: true });
+    await broker.send('orders.dlq', 99);
+    child.stdin.write('y\n');
+
+    expect((await ended).stdout).toContain('Discarded 1 message.');
     expect(await drain('orders.dlq')).toEqual([99]);
   });
 

@@ -73,9 +73,9 @@ const discard: WarrenCommand<DeadLetterSelection & { yes?: boolean }> = {
         if (!options.yes && !(await terminal.confirm('Discard?')))
           throw new Error('Cancelled. Nothing was discarded.');
       }
-      // The limit spares what is parked while the question waits.
+      // What is parked while the question waits is spared.
       const discarded = await terminal.withProgress('Discarding', (onProgress) =>
-        open(onProgress).discard({ ...selection, limit }),
+        open(onProgress).discardRead({ ...selection, limit }),
       );
       terminal.line(`Discarded ${count(discarded, 'message')}.`);
       terminal.json({ discarded });

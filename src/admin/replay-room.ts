@@ -1,0 +1,52 @@
+import { RabbitError } from '../message/errors.js';
+import { type Message, quote } from '../message/message.js';
+import type { Links } from '../topology/links.js';
+import { queueArguments } from '../topology/queue-arguments.js';
+import type { BrokerCalls } from './broker-calls.js';
+
+const POLL = 50;
+
+/** Keeps a replay within the limits of a queue that would confirm every message, and drop its oldest for it. */
+export class ReplayRoom {
+  private readonly maxLength: number;
+  private readonly maxBytes: number;
+  /** What was replayed since the queue was last seen empty. AMQP does not tell the size of the rest. */
+  private bytes = 0;
+
+  constructor(
+    private readonly calls: BrokerCalls,
+    links: Links,
+    private readonly queue: string,
+  ) {
+    const settings = links.queues.get(queue);
+    const args = settings ? queueArguments(settings, links.isParking(queue)) : {};
+    const dropsHead = settings?.type !== 'stream' && (args['x-overflow'] ?? 'drop-head') === 'drop-head';
+    const limit = (name: string): number => (dropsHead ? Number(args[name] ?? Infinity) : Infinity);
+    this.maxLength = limit('x-max-length');
+    this.maxBytes = limit('x-max-length-bytes');
+  }
+
+  /** How many of these, from the first, may be sent now. It waits for consumers to make room for one, or throws. */
+  async claim(wanted: readonly Message[]): Promise<number> {
+    const { calls, queue, maxLength, maxBytes } = this;
+    if (maxLength === Infinity && maxBytes === Infinity) return wanted.length;
+    for (const startedAt = calls.now(); ; await calls.pause(POLL)) {
+      const { messages, consumers } = await calls.inspect(queue);
+      if (messages === 0) this.bytes = 0;
+      let count = 0;
+      for (const { content } of wanted) {
+        if (messages + count >= maxLength || this.bytes + content.length > maxBytes) break;
+        this.bytes += content.length;
+        count++;
+      }
+      if (count > 0) return count;
+      if (consumers === 0 || calls.now() - startedAt > calls.patience) {
+        throw new RabbitError(
+          'REFUSED',
+          `Queue ${quote(queue)} is at its length limit, and would drop its oldest messages for more. ` +
+            'Let its consumers make room, and replay again.',
+        );
+      }
+    }
+  }
+}
