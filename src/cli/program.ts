@@ -14,9 +14,9 @@ export async function runProgram(argv: readonly string[]): Promise<Exit> {
 
   const add = (parent: Command, definition: WarrenCommand | CommandGroup): void => {
     const command = parent.command(definition.usage).description(definition.summary);
+    command.addHelpText('after', examplesOf('commands' in definition ? definition.commands : definition));
     if ('commands' in definition) return definition.commands.forEach((inner) => add(command, inner));
     for (const option of [...(definition.options ?? []), ...sharedOptions()]) command.addOption(option);
-    command.addHelpText('after', ['\nExamples:', ...definition.examples].join('\n  '));
     command.action(async () => {
       exit = await definition.run(new Invocation(command.args, command.opts<SharedOptions>(), terminal));
     });
@@ -26,6 +26,7 @@ export async function runProgram(argv: readonly string[]): Promise<Exit> {
     const program = new Command('warren')
       .description('Check, see, change and repair a RabbitMQ topology.')
       .version(version())
+      .addHelpText('after', examplesOf(commands))
       .addHelpText('after', '\nExit codes: 0 is fine, 1 is a finding, 2 is a failure to run.')
       .configureOutput({ outputError: () => {} })
       .exitOverride();
@@ -35,6 +36,15 @@ export async function runProgram(argv: readonly string[]): Promise<Exit> {
   } catch (error) {
     return failed(error, terminal);
   }
+}
+
+/** All of a command's, or the first of each in a list. */
+function examplesOf(what: WarrenCommand | readonly (WarrenCommand | CommandGroup)[]): string {
+  const lines =
+    'examples' in what
+      ? what.examples
+      : what.map((each) => ('commands' in each ? each.commands[0]! : each).examples[0]);
+  return ['\nExamples:', ...lines].join('\n  ');
 }
 
 function sharedOptions(): Option[] {

@@ -28,8 +28,17 @@ describe('warren check', () => {
     expect((await warren('check', '--strict')).code).toBe(1);
   });
 
-  it('exits with 2 when there is no file', async () => {
+  it('does not pass an empty file', async () => {
+    const { warren } = await workspace('\n');
+    expect(await warren('check')).toMatchObject({ code: 1, stdout: 'error rabbit.yaml is empty\n' });
+  });
+
+  it('exits with 2 when there is no file that it can read', async () => {
     const { warren } = await workspace();
-    expect(await warren('check')).toMatchObject({ code: 2, stderr: expect.stringContaining('rabbit.yaml') });
+    expect(await warren('check')).toMatchObject({
+      code: 2,
+      stderr: expect.stringContaining('rabbit.yaml does not exist'),
+    });
+    expect(await warren('check', '--file', '.')).toMatchObject({ code: 2, stdout: '' });
   });
 });

@@ -6,6 +6,9 @@ describe('warren', () => {
     const { warren } = await workspace();
 
     expect(await warren('--help')).toMatchObject({ code: 0, stdout: expect.stringContaining('Exit codes') });
+    for (const command of [[], ['dlq'], ['dlq', 'list']]) {
+      expect((await warren(...command, '--help')).stdout).toMatch(/Examples:.*warren dlq list orders/s);
+    }
     expect((await warren('--version')).stdout).toMatch(/^\d+\.\d+\.\d+/);
   });
 

@@ -1,5 +1,5 @@
-import { accessSync, constants } from 'node:fs';
 import { Option } from 'commander';
+import { readTextFile } from '../../config/text-file.js';
 import { RabbitError } from '../../message/errors.js';
 import { Exit, type WarrenCommand } from '../command.js';
 import type { Invocation } from '../invocation.js';
@@ -27,7 +27,10 @@ export const check: WarrenCommand<{ strict?: boolean }> = {
 
 function examine(invocation: Invocation): { errors: string[]; warnings: Warning[] } {
   // A file that cannot be read is a failure to run, not a finding.
-  accessSync(invocation.file, constants.R_OK);
+  const read = readTextFile(invocation.file);
+  if ('failure' in read) throw new RabbitError('INVALID_CONFIG', `${invocation.file} ${read.failure}.`);
+  // As a failed `warren import > rabbit.yaml` leaves it.
+  if (read.text.trim() === '') return { errors: [`${invocation.file} is empty`], warnings: [] };
   try {
     return { errors: [], warnings: warningsOf(invocation.plan({ offline: true }).links) };
   } catch (error) {
