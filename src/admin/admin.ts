@@ -1,3 +1,5 @@
+import { RabbitError } from '../message/errors.js';
+import { quote } from '../message/message.js';
 import type { Topology } from '../topology/declaration.js';
 import type { Plan } from '../topology/plan.js';
 import type { QueueCounts, Transport } from '../transport/transport.js';
@@ -24,7 +26,16 @@ export class Admin {
   }
 
   async purge(queue: string): Promise<number> {
-    return this.calls().purge(queueName(this.plan(), queue));
+    const name = queueName(this.plan(), queue);
+    // The broker would answer by closing the whole connection.
+    if (this.plan().links.queues.get(name)?.type === 'stream') {
+      const advice = 'Limit it with maxAge or maxLengthBytes';
+      throw new RabbitError(
+        'REFUSED',
+        `Queue ${quote(name)} is a stream, which cannot be purged. ${advice}.`,
+      );
+    }
+    return this.calls().purge(name);
   }
 
   deadLetters(queue: string): ParkingQueue {

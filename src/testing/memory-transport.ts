@@ -160,8 +160,9 @@ export class MemoryTransport implements Transport {
 
   inspect(queue: string, signal: AbortSignal): Promise<QueueCounts> {
     const count = (): QueueCounts => {
-      const { size, consumers } = this.broker.host.queue(queue, this.link);
-      return { messages: size, consumers: consumers.size };
+      const found = this.broker.host.queue(queue, this.link);
+      found.touch();
+      return { messages: found.size, consumers: found.consumers.size };
     };
     return this.call(`inspect queue ${quote(queue)}`, count, signal);
   }

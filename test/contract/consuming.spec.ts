@@ -75,6 +75,33 @@ onBothBrokers('consuming', (setStage) => {
     expect(payloadsOf(await app.take('plain', 6))).toEqual([0, 1, 2, 3, 4, 5]);
   });
 
+  it('delivers each message of a quorum queue once, and one of high priority early', async () => {
+    const app = await (await setStage()).connect({ queues: { q: { type: 'quorum' } } });
+    const priorities = [0, 9, 9, 1, 5, 5, 4, 9, 9, 0];
+    for (const [index, priority] of priorities.entries()) await app.send('q', [index], { priority });
+
+    const order = payloadsOf(await app.take('q', 10));
+    expect(order.toSorted((a, b) => a - b)).toEqual([...priorities.keys()]);
+    // Before RabbitMQ 4, a quorum queue has no priorities.
+    expect([[1, 2, 0, 4, 5, 3, 7, 8, 6, 9], [...priorities.keys()]]).toContainEqual(order);
+  });
+
+  it('refuses to purge a stream, and keeps its connection', async () => {
+    const app = await (await setStage()).connect({ queues: { log: { type: 'stream' } } });
+
+    await expect(app.runtime.admin.purge('log')).rejects.toThrow('is a stream, which cannot be purged');
+    expect(app.events).not.toContain('connection.down');
+  });
+
+  it('loses the nested headers of a message in a stream', async () => {
+    const app = await (await setStage()).connect({ queues: { log: { type: 'stream' } } });
+    const consumer = await app.consume('log', { offset: 'first' });
+    await app.send('log', [1], { headers: { n: 1.5, list: [1], table: { a: 1 }, bytes: Buffer.from('b') } });
+
+    const [delivery] = await consumer.got(1);
+    expect(delivery!.properties.headers).toEqual({ n: 1.5, bytes: 'b', 'x-stream-offset': 0 });
+  });
+
   it('purges what is ready, and not what is held', async () => {
     const app = await (await setStage()).connect({ queues: { q: {} } });
     await app.send('q', [1, 2, 3]);

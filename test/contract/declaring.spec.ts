@@ -20,6 +20,19 @@ onBothBrokers('declaring', (setStage) => {
     });
   });
 
+  it.each([
+    ['classic', { 'x-queue-mode': 'idle' }],
+    ['classic', { 'x-queue-version': 7 }],
+    ['quorum', { 'x-quorum-initial-group-size': 'three' }],
+  ] as const)('refuses a %s queue with %j', async (type, args) => {
+    const stage = await setStage();
+
+    await expect(stage.connect({ queues: { q: { type, arguments: args } } })).rejects.toMatchObject({
+      code: 'TOPOLOGY_MISMATCH',
+      message: expect.stringContaining(Object.keys(args)[0]!),
+    });
+  });
+
   it('only looks for what has declare: false', async () => {
     const stage = await setStage();
     const borrower = { queues: { q: { declare: false } } };

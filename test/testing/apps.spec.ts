@@ -122,6 +122,7 @@ describe('what is not modelled', () => {
   it.each([
     ['x-consistent-hash', { exchanges: { x: { type: 'x-consistent-hash' } } }],
     ['x-message-deduplication', { queues: { q: { arguments: { 'x-message-deduplication': true } } } }],
+    ['q', { queues: { q: { arguments: { 'x-consumer-timeout': '5m' } } } }],
     [
       'amq.rabbitmq.trace',
       { queues: { q: { bindings: [{ exchange: 'amq.rabbitmq.trace', routingKey: '#' }] } } },

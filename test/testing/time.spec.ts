@@ -153,6 +153,18 @@ describe('advance', () => {
     ]);
   });
 
+  it('starts the time of expires anew when a queue is looked at', async () => {
+    const broker = new MemoryBroker();
+    const { admin } = await appOn(broker, { queues: { q: { expires: '1h' } } });
+    await broker.advance('59m');
+    await admin.inspect('q');
+
+    await broker.advance('59m');
+    expect(broker.messages('q')).toEqual([]);
+    await broker.advance('1m');
+    expect(() => broker.messages('q')).toThrow('has no queue');
+  });
+
   it('adds up calls that overlap', async () => {
     const { broker, elapsed } = await worker();
     await Promise.all([broker.advance('1h'), broker.advance('2h')]);

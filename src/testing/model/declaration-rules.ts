@@ -43,6 +43,28 @@ const KNOWN = new Set([
   'x-stream-filter-size-bytes',
 ]);
 
+const wholeNumber =
+  (least: number, most = Infinity) =>
+  (value: unknown): boolean =>
+    typeof value === 'number' && Number.isInteger(value) && value >= least && value <= most;
+
+const oneOf =
+  (...choices: unknown[]) =>
+  (value: unknown): boolean =>
+    choices.includes(value);
+
+/** What RabbitMQ accepts in the arguments that the configuration passes on unchecked. */
+const ACCEPTS: Readonly<Record<string, (value: unknown) => boolean>> = {
+  'x-queue-leader-locator': oneOf('client-local', 'balanced', 'random', 'least-leaders'),
+  'x-queue-mode': oneOf('default', 'lazy'),
+  'x-queue-version': oneOf(1, 2),
+  'x-quorum-initial-group-size': wholeNumber(1),
+  'x-initial-cluster-size': wholeNumber(1),
+  'x-max-in-memory-length': wholeNumber(0),
+  'x-max-in-memory-bytes': wholeNumber(0),
+  'x-stream-filter-size-bytes': wholeNumber(16, 255),
+};
+
 /** Throws for an object that RabbitMQ would not create, or that would behave otherwise here. */
 export function checkNew(wanted: Declared): void {
   const { kind, name } = wanted;
@@ -52,6 +74,18 @@ export function checkNew(wanted: Declared): void {
     throw notModelled(`the type ${quote(wanted.type)} of exchange ${quote(name)}`);
   const unknown = Object.keys(wanted.arguments).find((key) => key.startsWith('x-') && !KNOWN.has(key));
   if (unknown) throw notModelled(`the argument ${quote(unknown)} of ${kind} ${quote(name)}`);
+  if (kind === 'exchange') return;
+  const { 'x-consumer-timeout': timeout = 0 } = wanted.arguments;
+  if (!wholeNumber(0)(timeout))
+    throw notModelled(`the x-consumer-timeout ${show(timeout)} of queue ${quote(name)}`);
+  for (const [key, accepts] of Object.entries(ACCEPTS)) {
+    const value = wanted.arguments[key];
+    if (value === undefined || accepts(value)) continue;
+    throw new ChannelError(
+      'PRECONDITION_FAILED',
+      `invalid arg '${key}' for ${inVhost(kind, name)}: ${show(value)}`,
+    );
+  }
 }
 
 /** Throws for the first difference. */

@@ -88,9 +88,11 @@ export class QuorumLine extends ReadyLine {
 
   override take(): Entry | undefined {
     const lane = this.nextLane();
+    // Before the count changes, since that decides which lane is next.
+    const entry = super.take();
     if (lane === this.high) this.highInARow += 1;
-    else if (lane === this.normal && lane.head) this.highInARow = 0;
-    return super.take();
+    else if (lane === this.normal && entry) this.highInARow = 0;
+    return entry;
   }
 
   protected place(entry: Entry): void {

@@ -1,4 +1,5 @@
 import type { StreamOffset } from '../../config/settings.js';
+import { isPlainObject } from '../../message/header-table.js';
 import { ChannelError, inVhost } from './channel-error.js';
 import type { Consumer } from './consumer.js';
 import type { Envelope } from './envelope.js';
@@ -18,7 +19,7 @@ export class Stream extends Queue {
   }
 
   offer(envelope: Envelope): boolean {
-    this.log.push({ envelope, at: this.host.clock.now() });
+    this.log.push({ envelope: asStored(envelope), at: this.host.clock.now() });
     this.flow();
     return true;
   }
@@ -58,4 +59,14 @@ export class Stream extends Queue {
     const since = Math.floor(offset.getTime() / 1000) * 1000;
     return this.log.findLastIndex(({ at }) => at < since) + 1;
   }
+}
+
+/** A stream stores AMQP 1.0, where only an `x-` header can be a list or a table. Bytes come back as text. */
+function asStored(envelope: Envelope): Envelope {
+  const isNested = (value: unknown): boolean =>
+    Array.isArray(value) || (isPlainObject(value) && value['!'] !== 'timestamp');
+  const kept = Object.entries(envelope.properties.headers)
+    .filter(([name, value]) => name.startsWith('x-') || name === 'CC' || !isNested(value))
+    .map(([name, value]): [string, unknown] => [name, Buffer.isBuffer(value) ? value.toString() : value]);
+  return { ...envelope, properties: { ...envelope.properties, headers: Object.fromEntries(kept) } };
 }

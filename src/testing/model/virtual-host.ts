@@ -49,7 +49,8 @@ export class VirtualHost implements QueueHost {
     if (step.kind === 'exchange') this.declareExchange(step);
     else if (step.kind === 'queue') this.declareQueue(step, connection);
     else if (step.kind === 'binding') this.bind(step, connection);
-    else this.find(step.target, connection);
+    else if (step.target.kind === 'queue') this.queue(step.target.name, connection).touch();
+    else this.exchange(step.target.name);
   }
 
   queue(name: string, connection: object): Queue {
