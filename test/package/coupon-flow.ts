@@ -1,8 +1,11 @@
 // The program that each installed app compiles and runs: the sample's shop, driven over HTTP.
 import { setTimeout as sleep } from 'node:timers/promises';
+import { PGlite } from '@electric-sql/pglite';
+import { createPgConfig } from '@electric-sql/pglite/node-postgres';
 import { Module } from '@nestjs/common';
-import { NestFactory } from '@nestjs/core';
+import { Test } from '@nestjs/testing';
 import { RabbitConsumers, RabbitModule, type RabbitClient } from 'nestjs-warren';
+import { Pool } from 'pg';
 import { ShopModule } from '../../sample-app/src/shop.module.js';
 import { ShopStore, type Coupon, type Order } from '../../sample-app/src/shop.store.js';
 import { recordDeclarations } from '../../tools/broker/declarations.js';
@@ -17,7 +20,13 @@ export const exchange: Parameters<RabbitClient['publish']>[0] = 1;
 
 async function main() {
   const declarations = await recordDeclarations(config.connection.url);
-  const app = await NestFactory.create(AppModule, { logger: ['error'], forceCloseConnections: true });
+  // The shop leaves it to createPgConfig to start PGlite, whose CommonJS build then looks for its files in vain.
+  const database = await PGlite.create();
+  const shop = await Test.createTestingModule({ imports: [AppModule] })
+    .overrideProvider(Pool)
+    .useFactory({ factory: () => new Pool(createPgConfig(database)) })
+    .compile();
+  const app = shop.createNestApplication({ logger: ['error'], forceCloseConnections: true });
   try {
     await app.listen(0, '127.0.0.1');
     const url = await app.getUrl();
@@ -52,6 +61,7 @@ async function main() {
     console.log(`outcome: ${JSON.stringify(outcome)}`);
   } finally {
     await app.close();
+    await database.close();
     await declarations.deleteMarked(config.prefix);
   }
 }

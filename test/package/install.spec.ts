@@ -92,10 +92,7 @@ async function runApp(source: string, nest: number, type: 'module' | 'commonjs')
   await succeed(['npm', 'install', '--prefer-offline', '--no-audit'], app);
   await succeed([join(checkout, 'node_modules/.bin/tsc')], app);
   const CONFIG = JSON.stringify(shopOptions(brokerUrl, unique(type), 100).config);
-  const output = await succeed(['node', join('dist', PROGRAM.replace(/ts$/, 'js'))], app, {
-    CONFIG,
-    DATABASE_URL: '',
-  });
+  const output = await succeed(['node', join('dist', PROGRAM.replace(/ts$/, 'js'))], app, { CONFIG });
 
   expect((await readJson(app, 'node_modules/@nestjs/core/package.json')).version).toMatch(
     new RegExp(`^${nest}\\.`),
