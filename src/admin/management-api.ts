@@ -12,7 +12,7 @@ import { bindingRecord, exchangeRecord, type Inventory, queueRecord, table } fro
 export interface AppliedPolicy {
   readonly target: Target;
   readonly policies: readonly string[];
-  /** What they come to. The broker tells this of queues only. */
+  /** What they come to. The broker tells this of queues only, and 3.13 does not. */
   readonly definition: Arguments;
 }
 

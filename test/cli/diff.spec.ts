@@ -57,6 +57,8 @@ describe('warren diff', () => {
   it('sees bindings, extra objects and policies through the management API', async () => {
     const { warren, vhost } = await drifted();
     await api('PUT', `policies/${vhost}/cap`, { pattern: '^orders$', definition: { 'max-length': 5 } });
+    const { rabbitmq_version: version } = await api('GET', 'overview');
+    const effect = version.startsWith('3.') ? '' : ': {"max-length":5}';
 
     const { code, stdout } = await warren('diff', ...managed);
 
@@ -68,7 +70,7 @@ describe('warren diff', () => {
         'missing binding from exchange "events" to queue "orders" with key "order.*"',
         'extra binding from exchange "events" to queue "orders" with key "old"',
         'extra queue "stray\\u001b[2J"',
-        'policy "cap" on queue "orders": {"max-length":5}',
+        `policy "cap" on queue "orders"${effect}`,
         '5 differences.',
       ]),
     );

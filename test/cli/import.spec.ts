@@ -78,7 +78,7 @@ describe('warren import', () => {
   it('gives a file that matches the broker, from the export of a vhost and of the cluster', async () => {
     const here = await site();
     const channel = await here.broker.channel();
-    const odd = ['<<', '__proto__', '007', 'yes', 'a: b # c', '${HOME}', '$${x}', 'ü\u202e "\\'];
+    const odd = ['<<', '__proto__', '007', 'yes', 'a: b # c', '${HOME}', '$${x}', 'ü "\\'];
     await channel.assertExchange('spare', 'fanout', { internal: true });
     await channel.assertExchange('events', 'topic', { alternateExchange: 'spare' });
     await channel.assertExchange('scans', 'headers', { durable: false, alternateExchange: 'gone' });
@@ -98,6 +98,8 @@ describe('warren import', () => {
       await channel.assertQueue(name, { deadLetterExchange: name, arguments: { note: [`${name}\n`] } });
       await channel.bindQueue(name, name, name);
     }
+    // Not in a name: RabbitMQ 3.13 cannot say that one beyond Latin-1 is missing, and closes the connection.
+    await channel.bindQueue('plain', 'events', '日本\u202e');
 
     const ofVhost = await roundTrip(here, await here.definitions());
     const ofCluster = await roundTrip(here, await api('GET', 'definitions'), '--vhost', here.vhostName);

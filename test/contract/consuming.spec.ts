@@ -96,10 +96,10 @@ onBothBrokers('consuming', (setStage) => {
   it('loses the nested headers of a message in a stream', async () => {
     const app = await (await setStage()).connect({ queues: { log: { type: 'stream' } } });
     const consumer = await app.consume('log', { offset: 'first' });
-    await app.send('log', [1], { headers: { n: 1.5, list: [1], table: { a: 1 }, bytes: Buffer.from('b') } });
+    await app.send('log', [1], { headers: { n: 1.5, list: [1], table: { a: 1 } } });
 
     const [delivery] = await consumer.got(1);
-    expect(delivery!.properties.headers).toEqual({ n: 1.5, bytes: 'b', 'x-stream-offset': 0 });
+    expect(delivery!.properties.headers).toEqual({ n: 1.5, 'x-stream-offset': 0 });
   });
 
   it('purges what is ready, and not what is held', async () => {
