@@ -1,6 +1,7 @@
 import type { ConfirmChannel, Message as DriverMessage } from 'amqplib';
 import { messageOf, RabbitError } from '../message/errors.js';
 import type { PendingPublish } from './backlog.js';
+import { publishChecked } from './driver-internals.js';
 import { nackedPublish, type Refusal, refusalIn, unroutable } from './refusals.js';
 import { fromDriver } from './subscription.js';
 import { Unconfirmed } from './unconfirmed.js';
@@ -43,9 +44,8 @@ export class ConfirmedChannel {
   write(publish: PendingPublish): void {
     publish.markWritten();
     if (publish.settled) return;
-    const { exchange, routingKey, content, properties, mandatory } = publish.message;
     try {
-      this.congested = !this.channel.publish(exchange, routingKey, content, { ...properties, mandatory });
+      this.congested = !publishChecked(this.channel, publish.message);
     } catch (cause) {
       // While the connection is closing, the message waits for the next one.
       if ((cause as Error).name === 'IllegalOperationError') this.congested = true;

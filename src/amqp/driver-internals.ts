@@ -1,6 +1,7 @@
 // All that reaches past amqplib's public API. `test/amqp/driver-internals.spec.ts` fails when it changes.
 import type { Duplex, Readable } from 'node:stream';
-import type { Channel, ChannelModel } from 'amqplib';
+import type { Channel, ChannelModel, ConfirmChannel } from 'amqplib';
+import type { OutgoingMessage } from '../message/message.js';
 
 interface ConnectionInternals {
   readonly stream: Duplex;
@@ -13,6 +14,8 @@ interface ConnectionInternals {
 
 interface ChannelInternals {
   rpc(method: number, fields: object, expect: number): Promise<unknown>;
+  sendMessage(fields: object, properties: object, content: Buffer): boolean;
+  pushConfirmCallback(): void;
 }
 
 export function tuneConnection(model: ChannelModel): void {
@@ -54,6 +57,17 @@ function writeOncePerTurn({ muxer, stream }: ConnectionInternals): void {
     write();
     stream.uncork();
   };
+}
+
+/**
+ * As `channel.publish`, for a checked message. That makes each message's headers the prototype of another object,
+ * which costs V8 more than all the encoding.
+ */
+export function publishChecked(channel: ConfirmChannel, message: OutgoingMessage): boolean {
+  const internals = channel as unknown as ChannelInternals;
+  const hasRoom = internals.sendMessage(message, message.properties, message.content);
+  internals.pushConfirmCallback();
+  return hasRoom;
 }
 
 const TX_CLASS = 90;

@@ -23,8 +23,13 @@ export class HeaderTable {
   constructor(private readonly maxBytes: number) {}
 
   copy(headers: object, depth = 0): MessageHeaders {
-    const entries = Object.entries(headers).filter(([, value]) => value !== undefined);
-    return Object.fromEntries(entries.map(([name, value]) => [name, this.copyEntry(name, value, depth)]));
+    // Spreading makes even `__proto__` a property of the copy's own, which can then be assigned to.
+    const copy: MessageHeaders = { ...headers };
+    for (const name of Object.keys(copy)) {
+      if (copy[name] === undefined) delete copy[name];
+      else copy[name] = this.copyEntry(name, copy[name], depth);
+    }
+    return copy;
   }
 
   private copyEntry(name: string, value: unknown, depth: number): unknown {

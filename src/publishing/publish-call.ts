@@ -10,17 +10,17 @@ export interface Call<Options> {
   readonly exchange: string;
   readonly routingKey: string;
   readonly payload: unknown;
-  readonly options: Options | undefined;
+  readonly options: Partial<Options>;
   readonly contract?: Contract;
   readonly schema?: StandardSchemaV1;
 }
 
 export function callOf<Options>(args: CallArguments<Options>): Call<Options> {
   if (!byContract(args))
-    return { exchange: args[0], routingKey: args[1], payload: args[2], options: args[3] };
+    return { exchange: args[0], routingKey: args[1], payload: args[2], options: args[3] ?? {} };
   const [contract, payload, options] = args;
   const { exchange, routingKey } = contract;
-  return { exchange, routingKey, payload, options, contract, schema: payloadSchemaOf(contract) };
+  return { exchange, routingKey, payload, options: options ?? {}, contract, schema: payloadSchemaOf(contract) };
 }
 
 function byContract<Options>(args: CallArguments<Options>): args is [Contract, unknown, Options?] {

@@ -42,7 +42,7 @@ export class Publisher {
   }
 
   async perform(call: Call<PublishOptions>): Promise<PublishResult> {
-    const { exchange, routingKey, payload, options = {}, schema } = call;
+    const { exchange, routingKey, payload, options, schema } = call;
     const { clock, codecs, middleware } = this.parts;
     const plan = this.parts.plan();
     const address = resolveAddress(plan, exchange, routingKey);

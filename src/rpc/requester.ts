@@ -23,7 +23,7 @@ export class Requester {
   ) {}
 
   async request(...args: CallArguments<RequestOptions>): Promise<unknown> {
-    const request = requestOf(args);
+    const request = callOf(args);
     let answer: unknown;
     await this.call(request, (reply) => {
       answer = this.read(reply, request.options);
@@ -34,7 +34,7 @@ export class Requester {
   }
 
   stream(...args: CallArguments<RequestOptions>): Observable<unknown> {
-    const request = requestOf(args);
+    const request = callOf(args);
     const schema = replySchemaOf(request.contract);
     const items = this.items(request);
     return schema ? items.pipe(concatMap(async (item) => validate(schema, item, misfitError))) : items;
@@ -128,13 +128,7 @@ export class Requester {
 }
 
 export interface Request extends Call<RequestOptions> {
-  readonly options: RequestOptions;
   readonly streams?: boolean;
-}
-
-function requestOf(args: CallArguments<RequestOptions>): Request {
-  const call = callOf(args);
-  return { ...call, options: call.options ?? {} };
 }
 
 function misfitError({ places, details }: Misfit): Error {

@@ -58,14 +58,17 @@ async function pack(
     reply.payload,
     reply.contentType ?? codecs.replyType(requestType, reply.payload),
   );
+  const { headers = {} } = reply;
   const requestId = ctx.headers[REQUEST_ID];
+  const { exchange, routingKey } = replyAddress(ctx.properties.replyTo ?? '');
   const message: OutgoingMessage = {
-    ...replyAddress(ctx.properties.replyTo ?? ''),
+    exchange,
+    routingKey,
     content,
     // The broker returns every mandatory direct reply, even one that arrived.
     mandatory: false,
     properties: {
-      headers: { ...reply.headers, ...(isShortString(requestId) && { [REQUEST_ID]: requestId }) },
+      headers: isShortString(requestId) ? { ...headers, [REQUEST_ID]: requestId } : headers,
       contentType,
       deliveryMode: TRANSIENT,
       correlationId: ctx.correlationId ?? ctx.messageId,
