@@ -16,6 +16,8 @@ export interface Arrival {
   readonly attempts: number;
   /** How often in a row it came back from a consumer that never settled it. */
   readonly returns: number;
+  /** Also true of a copy that was made of a redelivered message. */
+  readonly redelivered: boolean;
 }
 
 export function arrivalOf(delivery: Delivery, queue: QueuePlan, at: number): Arrival {
@@ -24,6 +26,8 @@ export function arrivalOf(delivery: Delivery, queue: QueuePlan, at: number): Arr
   const { exchange, routingKey } = originOf(delivery, headers);
   // A parked copy that someone has moved back starts afresh.
   const continues = copiedBy === queue.name && headers[Header.reason] === undefined;
+  // Without acks nothing can come back, and a suspect that was made to wait would be lost at shutdown.
+  const returns = continues && queue.consume.ack !== 'none' ? countIn(headers, Header.returns) : undefined;
   return {
     delivery,
     queue,
@@ -31,7 +35,7 @@ export function arrivalOf(delivery: Delivery, queue: QueuePlan, at: number): Arr
     exchange,
     routingKey,
     attempts: (continues && countIn(headers, Header.attempts)) || 0,
-    // Without acks nothing can come back, and a suspect that was made to wait would be lost at shutdown.
-    returns: (continues && queue.consume.ack !== 'none' && countIn(headers, Header.returns)) || 0,
+    returns: returns ?? 0,
+    redelivered: delivery.redelivered || returns !== undefined,
   };
 }

@@ -1,4 +1,4 @@
-import { closest, distance } from 'fastest-levenshtein';
+import { nearest } from '../config/problems.js';
 import { type HandlerOutline, replySchemaOf } from '../message/contract.js';
 import { RabbitError } from '../message/errors.js';
 import { quote } from '../message/message.js';
@@ -173,8 +173,6 @@ export class Consumers {
 }
 
 function suggest(wrong: string, known: readonly string[]): string {
-  const nearest = known.length > 0 ? closest(wrong, known) : undefined;
-  return nearest !== undefined && distance(wrong, nearest) <= wrong.length / 3
-    ? ` Did you mean ${quote(nearest)}?`
-    : '';
+  const meant = nearest(wrong, known);
+  return meant === undefined ? '' : ` Did you mean ${quote(meant)}?`;
 }

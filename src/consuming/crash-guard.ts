@@ -71,6 +71,11 @@ export class CrashGuard {
   }
 }
 
+/** For a counted message that goes back at an orderly stop. Otherwise enough deployments would park it. */
+export function acquittal({ attempts }: Arrival): Outcome {
+  return { kind: 'retry', attempts, returns: 0, delay: 0 };
+}
+
 export function isSuspect({ returns }: Arrival): boolean {
   return returns >= SUSPECT_FROM;
 }

@@ -8,6 +8,8 @@ import { BadMessage } from './bad-message.js';
 export type Result =
   | { readonly kind: 'done' | 'requeued' | 'rejected' | 'abandoned' }
   | { readonly kind: 'failed'; readonly error: unknown; readonly thrown?: false; readonly delay?: number }
+  /** A request that got no result. It is `faulty` unless the request was to blame, or its handler said no. */
+  | { readonly kind: 'declined'; readonly faulty: boolean }
   | { readonly kind: 'parked'; readonly error: unknown; readonly reason: string };
 
 /** What is to be done with a delivery. `attempts` is the number used up so far. */
@@ -64,6 +66,7 @@ export function decide(result: Result, { queue, returns }: Arrival, circumstance
 
   switch (result.kind) {
     case 'done':
+    case 'declined':
       return ACK;
     case 'abandoned':
       return { kind: 'leave' };

@@ -8,7 +8,7 @@ import { Attempt } from './attempt.js';
 import { BadMessage } from './bad-message.js';
 import { decode, runChain } from './chain.js';
 import type { ConsumerParts } from './consumer-parts.js';
-import { CrashGuard, isSuspect } from './crash-guard.js';
+import { acquittal, CrashGuard, isSuspect } from './crash-guard.js';
 import { decide, type Outcome, type Result } from './decide.js';
 import { FlowControl } from './flow/flow-control.js';
 import { RabbitContext } from './rabbit-context.js';
@@ -48,8 +48,14 @@ export class Dispatcher {
   }
 
   /** Once `leaving` has fired, nothing more starts, and what is unsettled is left for the broker to take back. */
-  async dispatch(delivery: Delivery, leaving: AbortSignal): Promise<void> {
+  dispatch(delivery: Delivery, leaving: AbortSignal): Promise<void> {
     const arrival = arrivalOf(delivery, this.queue, this.parts.transport.clock.now());
+    const finished = this.route(arrival, leaving);
+    return arrival.returns === 0 ? finished : finished.then(() => this.acquit(arrival, leaving));
+  }
+
+  private async route(arrival: Arrival, leaving: AbortSignal): Promise<void> {
+    const { delivery } = arrival;
     this.position?.arrived(delivery);
     if (leaving.aborted) return;
     if (this.position?.isOpen(delivery) === false) return this.skip(arrival, leaving);
@@ -123,6 +129,11 @@ export class Dispatcher {
       attempts = outcome.attempts;
       await this.settle(arrival, outcome, leaving);
     }
+  }
+
+  private async acquit(arrival: Arrival, leaving: AbortSignal): Promise<void> {
+    if (leaving.aborted && arrival.delivery.held && !this.position)
+      await this.settle(arrival, acquittal(arrival), leaving);
   }
 
   /** For a message of a stream that came again after a reconnect, and has been dealt with. */

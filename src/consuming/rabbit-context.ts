@@ -32,7 +32,11 @@ export class RabbitContext {
   readonly #owner: Owner;
 
   /** @internal */
-  constructor({ delivery, queue, exchange, routingKey, returns }: Arrival, attempt: number, owner: Owner) {
+  constructor(
+    { delivery, queue, exchange, routingKey, redelivered }: Arrival,
+    attempt: number,
+    owner: Owner,
+  ) {
     this.messageId = delivery.properties.messageId;
     this.correlationId = delivery.properties.correlationId;
     this.exchange = exchange;
@@ -42,7 +46,7 @@ export class RabbitContext {
     this.properties = delivery.properties;
     this.content = delivery.content;
     this.attempt = attempt;
-    this.redelivered = delivery.redelivered || returns > 0;
+    this.redelivered = redelivered;
     this.#owner = owner;
   }
 

@@ -45,8 +45,8 @@ export async function settle(
       const notes = { [Header.attempts]: attempts, [Header.returns]: returns };
       const copy = copyForRetry(arrival, notes, delay, parts.plan().ladder);
       // A suspect's copy is only a count. If that cannot be written, the message is better run than held.
-      if (!(await (returns ? forwardOnce(copy, parts) : forward(copy, arrival, parts, leaving))))
-        return false;
+      const sent = returns === undefined ? forward(copy, arrival, parts, leaving) : forwardOnce(copy, parts);
+      if (!(await sent)) return false;
       if (failure)
         parts.report({ type: 'message.retried', ...failureOf(arrival, attempts, failure.error), delay });
       break;

@@ -25,6 +25,7 @@ export class RpcResponder implements Responder {
     const timeout = countIn(attempt.ctx.headers, Header.timeout);
     const remaining = timeout === undefined ? undefined : this.timeLeft(attempt, timeout);
     if (remaining !== undefined && remaining <= 0) {
+      attempt.conclude({ kind: 'declined', faulty: false });
       return warn(
         this.parts,
         attempt.arrival,
@@ -48,7 +49,9 @@ export class RpcResponder implements Responder {
         .close()
         .then(() => (silent ? this.report(error, attempt) : this.sendError(error, attempt))));
     };
-    attempt.onTimeout = (error): void => void fail(error).then(() => attempt.conclude({ kind: 'done' }));
+    const decline = (error: unknown): void =>
+      attempt.conclude({ kind: 'declined', faulty: !this.tell(error) });
+    attempt.onTimeout = (error): void => void fail(error).then(() => decline(error));
 
     try {
       await work(async (result) => {
@@ -60,6 +63,7 @@ export class RpcResponder implements Responder {
       await fail(error);
       // Bytes that nobody could read are kept for a person to look at.
       if (error instanceof BadMessage && error.reason === 'undecodable') throw error;
+      decline(error);
     }
   }
 

@@ -1,3 +1,4 @@
+import { RpcError, RpcHandler } from 'nestjs-warren';
 import { expect, it } from 'vitest';
 import { fail, latch, range, sorted, startJobs, startJobsBehindProxy } from '../consuming/jobs.js';
 import { unique } from '../support/index.js';
@@ -50,4 +51,32 @@ it('holds only prefetch while open, stays open across a reconnect, and returns a
   await expect.poll(status).toMatchObject({ state: 'running', breaker: 'open', waiting: 4 });
   await expectLeft({ queued: 10 });
   expect(calls).toBe(2);
+});
+
+it("counts a request's unexpected errors, and neither its refusals nor one that expired", async () => {
+  class Prices {
+    @RpcHandler('jobs')
+    quote(item: string) {
+      if (item === 'unknown') throw new RpcError('NO_SUCH_ITEM', 'Not sold here');
+      return item === 'broken' ? fail() : 1;
+    }
+  }
+  const { rabbit, status } = await startJobs(
+    { breaker: { failures: 2, within: '1m', pause: '300ms' } },
+    { providers: [Prices] },
+  );
+  const ask = (item: string, timeout = 20_000) =>
+    rabbit.request('', 'jobs', item, { timeout }).catch(({ code }) => code);
+  const expectIdle = (breaker: string) =>
+    expect.poll(status).toMatchObject({ breaker, running: 0, waiting: 0 });
+
+  expect(await Promise.all([ask('unknown'), ask('unknown')])).toEqual(['NO_SUCH_ITEM', 'NO_SUCH_ITEM']);
+  await expectIdle('closed');
+  expect(await Promise.all([ask('broken'), ask('broken')])).toEqual(['INTERNAL', 'INTERNAL']);
+  await expectIdle('open');
+  await ask('broken', 50);
+  expect(await ask('unknown')).toBe('NO_SUCH_ITEM');
+  await expectIdle('open');
+  expect(await ask('tea')).toBe(1);
+  await expectIdle('closed');
 });

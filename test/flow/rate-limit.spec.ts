@@ -65,3 +65,22 @@ it("warns at start-up of a rate that would run into the broker's consumer timeou
 
   expect(logs).toContainEqual(expect.stringMatching(/^warn: .*Reports.print .* for 20h.*Lower prefetch/));
 });
+
+it.each(['classic', 'quorum'] as const)(
+  'parks nothing that waits through many deployments (%s)',
+  async (type) => {
+    const started = new Map<number, boolean>();
+    for (let deployment = 1; deployment <= 8; deployment++) {
+      const { consumers, send, status, expectLeft } = await startJobs({
+        type,
+        rateLimit: { max: 1, per: '1m' },
+      });
+      if (deployment === 1) await send(...range(10));
+      await consumers.subscribe('jobs', (job: number, { redelivered }) => started.set(job, redelivered));
+      await expect.poll(() => [started.size, status()?.waiting]).toEqual([deployment, 10 - deployment]);
+
+      await expectLeft({ queued: 10 - deployment });
+    }
+    expect([...started.values()]).toEqual(range(8).map((index) => index > 0));
+  },
+);

@@ -9,6 +9,7 @@ export type Evidence = 'works' | 'fails' | 'none';
 
 export function evidenceOf(result: Result): Evidence {
   if (result.kind === 'done') return 'works';
+  if (result.kind === 'declined') return result.faulty ? 'fails' : 'none';
   return result.kind === 'failed' && !(result.error instanceof PermanentError) ? 'fails' : 'none';
 }
 

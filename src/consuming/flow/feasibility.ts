@@ -28,7 +28,8 @@ function heldTooLong(queue: QueuePlan, { name, options }: Handler): string[] {
       inPlace ? retry.delays.reduce((sum, delay) => sum + delay, 0) : 0,
       'Shorten the retry delays',
     ],
-    ['batch', parseDuration(options.batch?.wait) ?? 0, 'Lower batch.wait'],
+    // Messages with one key go into one batch each.
+    ['batch', (parseDuration(options.batch?.wait) ?? 0) * (inPlace ? prefetch : 1), 'Lower batch.wait'],
     ['timeout', timeout, 'Lower timeout'],
   ];
   return holds

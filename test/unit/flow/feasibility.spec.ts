@@ -16,6 +16,7 @@ it.each<Case>([
   [{ retry: { delays: ['10m', '25m'] } }, { orderBy }, /in place.* 35m.*Shorten the retry delays/],
   [{ type: 'stream', retry: { delays: ['1h'] } }, {}, /in place.* 1h/],
   [{}, { batch: { size: 2, wait: '1h' } }, /Lower batch.wait/],
+  [{ prefetch: 500 }, { orderBy, batch: { size: 100, wait: '5s' } }, /With batch.* 42m/],
   [{ timeout: '2h' }, {}, /Lower timeout, or raise the broker's consumer_timeout/],
   [{ arguments: { 'x-consumer-timeout': 600_000 } }, {}, /for 15m.* after 10m/],
   [
