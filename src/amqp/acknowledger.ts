@@ -3,6 +3,8 @@ import type { Channel, Message as DriverMessage } from 'amqplib';
 /** All that the driver reads to settle a delivery. Without the body, one that is only held costs little. */
 export type Receipt = Pick<DriverMessage, 'fields'>;
 
+const SLOW_FLUSH = 100;
+
 /**
  * Settles one channel's deliveries, each at most once. Tags mean nothing on another channel, so after this one
  * has closed it does nothing.
@@ -12,6 +14,7 @@ export class Acknowledger {
   private readonly unsettled = new Set<Receipt>();
   private finished: Receipt[] = [];
   private abandoned = false;
+  private slow = false;
 
   constructor(private readonly channel: Channel) {
     channel.on('close', () => this.abandon());
@@ -28,8 +31,17 @@ export class Acknowledger {
 
   /** The ack goes out with the others of this turn of the event loop. */
   ack(message: Receipt): void {
-    if (this.unsettled.delete(message) && this.finished.push(message) === 1)
-      process.nextTick(() => this.flush());
+    if (!this.unsettled.delete(message) || this.finished.push(message) > 1) return;
+    if (this.slow) setTimeout(() => this.flush(), SLOW_FLUSH).unref();
+    else process.nextTick(() => this.flush());
+  }
+
+  /**
+   * The broker holds back the acks of a channel that has many on their way to a quorum queue, and forgets them if it
+   * closes. So the last ones are gathered into few.
+   */
+  slowDown(): void {
+    this.slow = true;
   }
 
   requeue(message: Receipt): void {

@@ -139,6 +139,9 @@ export class Link extends SessionGate {
       // Stated, or NODE_TLS_REJECT_UNAUTHORIZED would turn it off.
       rejectUnauthorized: true,
       noDelay: true,
+      // All that notices a dead link under `heartbeat: 0`.
+      keepAlive: true,
+      keepAliveDelay: 30_000,
       timeout: Math.min(HANDSHAKE_TIMEOUT, connectTimeout),
       signal: this.socket.signal,
       clientProperties: { connection_name: `nestjs-warren ${this.role}` },

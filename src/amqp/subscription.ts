@@ -31,6 +31,7 @@ export async function subscribe(session: Session, request: ConsumeRequest): Prom
     return {
       lost: lost.promise,
       cancel: (): Promise<void> => goodbye(channel.cancel(consumerTag)),
+      prepareToClose: (): void => acks?.slowDown(),
       close(): Promise<void> {
         acks?.flush();
         acks?.abandon();

@@ -187,6 +187,7 @@ export class QueueConsumer {
   ): Promise<string> {
     const { singleActiveConsumer, autoDelete, consume } = this.queue;
     const abandon = shift.abandon.signal;
+    subscription.prepareToClose?.();
     // A cancel would start the standby consumer, or delete the queue, while our messages are still running.
     const mayCancel = consume.ack === 'none' || !(singleActiveConsumer || autoDelete);
     const cancelled = mayCancel ? unlessAborted(subscription.cancel(), abandon).catch(ignore) : undefined;

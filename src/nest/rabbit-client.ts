@@ -97,7 +97,7 @@ export class RabbitClient {
   /**
    * Commits what `work` publishes on `tx` in one AMQP transaction, under `publish.timeout`, and resolves to what
    * `work` returned. If `work` throws, nothing is sent. It is far slower than `publishBatch`, and not atomic when
-   * a queue refuses its message or none matches.
+   * a queue refuses its message or none matches. The broker does not report a quorum queue's refusal.
    */
   transaction<T>(work: (tx: RabbitTransaction) => T | Promise<T>): Promise<T> {
     return this.#runtime.opened().transaction(work);

@@ -62,12 +62,20 @@ export function compilePlan(settings: Settings, instanceId: string): Plan {
     return settings.declare ? steps : checksOnly(steps);
   };
 
+  const sourcesOf = ({ bindings }: QueueSettings | ExchangeSettings): ExchangeSettings[] =>
+    bindings.flatMap((binding) => exchanges.get(binding.exchange) ?? []);
+
   const planQueue = (queue: QueueSettings): QueuePlan => {
-    const sources = new Set(queue.bindings.flatMap((binding) => exchanges.get(binding.exchange) ?? []));
+    const sources = new Set(sourcesOf(queue));
+    // An auto-delete exchange goes with the queue, and so do its own bindings, and perhaps their exchanges.
+    for (const source of sources)
+      if (source.autoDelete) for (const next of sourcesOf(source)) sources.add(next);
+    const fleeting = [...sources].filter(({ autoDelete }) => autoDelete);
     const parking = declareParking(queue);
-    const rebind = ladder.rebind([asQueue(queue)]);
+    const rebind = ladder.rebind([...delayTargets(fleeting), asQueue(queue)]);
     const topology = [
       ...[...sources].flatMap(declareExchange),
+      ...fleeting.flatMap(bindExchange),
       ...declareQueue(queue),
       ...parking,
       ...rebind,
@@ -91,10 +99,7 @@ export function compilePlan(settings: Settings, instanceId: string): Plan {
       ...settings.exchanges.flatMap(bindExchange),
       ...queues.filter(brokerParks).flatMap(declareParking),
       ...queues.flatMap(declareQueue),
-      ...ladder.rebind([
-        ...settings.exchanges.filter(({ internal }) => !internal).map(asExchange),
-        ...queues.map(asQueue),
-      ]),
+      ...ladder.rebind([...delayTargets(settings.exchanges), ...queues.map(asQueue)]),
     ],
   };
 }
@@ -155,6 +160,10 @@ function bind(
 function matching(headers: object, match: 'all' | 'any' = 'all'): Record<string, unknown> {
   const withX = Object.keys(headers).some((name) => name.startsWith('x-'));
   return { ...headers, 'x-match': withX ? `${match}-with-x` : match };
+}
+
+function delayTargets(exchanges: readonly ExchangeSettings[]): Target[] {
+  return exchanges.filter(({ internal }) => !internal).map(asExchange);
 }
 
 function asQueue({ name }: QueueSettings): Target {

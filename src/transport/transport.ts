@@ -92,6 +92,8 @@ export interface Subscription {
   readonly lost: Promise<string>;
   /** Stops new deliveries. Those already here can still be settled. Never rejects. */
   cancel(): Promise<void>;
+  /** Says that `close` is near, so that acks can be sent in a way that outlives it. */
+  prepareToClose?(): void;
   /** Sends outstanding acks, and returns all unsettled messages to the queue. Never rejects. */
   close(): Promise<void>;
 }

@@ -187,6 +187,25 @@ describe('a cut at the worst moment', () => {
 });
 
 describe('topology that changes under the app', () => {
+  it('brings back the auto-delete exchanges that went with a queue, and their bindings', async () => {
+    const from = (exchange: string) => ({ bindings: [{ exchange, routingKey: '#' }] });
+    const { rabbit, collect, eventsOf } = await watchApp({
+      exchanges: {
+        shop: {},
+        region: { autoDelete: true, ...from('shop') },
+        town: { autoDelete: true, ...from('region') },
+      },
+      queues: { jobs: from('town') },
+    });
+    const handled = await collect('jobs');
+
+    await (await observe()).deleteQueue(unique('jobs'));
+
+    await expect.poll(() => eventsOf('consumer.started')).toHaveLength(2);
+    await rabbit.publish('shop', 'job', 1);
+    await expect.poll(() => handled).toEqual([1]);
+  });
+
   it.each(['classic', 'quorum'] as const)(
     'brings back a deleted %s queue, its binding and its consumer',
     async (type) => {

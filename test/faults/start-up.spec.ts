@@ -193,4 +193,24 @@ describe('closing', () => {
       expect(await (await observe()).count(unique('jobs'))).toBe(0);
     },
   );
+
+  it('keeps the acks of many handlers that end one after another, just before the channel closes', async () => {
+    const config = { queues: { jobs: { type: 'quorum', prefetch: 100 } } } as const;
+    const { rabbit, consumers, close } = await watchApp(config);
+    const running: (() => void)[] = [];
+    await consumers.subscribe('jobs', () => new Promise<void>((finish) => running.push(finish)));
+    await Promise.all(Array.from({ length: 100 }, (_, index) => rabbit.send('jobs', index)));
+    await expect.poll(() => running.length).toBe(100);
+
+    await consumers.pause('jobs');
+    const closing = close();
+    for (const finish of running) await new Promise((next) => setImmediate(next)).then(finish);
+    await closing;
+
+    const next = await watchApp(config);
+    const payloads = await next.collect<unknown>('jobs');
+    await next.rabbit.send('jobs', 'last');
+    await expect.poll(() => payloads).toContain('last');
+    expect(payloads).toEqual(['last']);
+  });
 });
