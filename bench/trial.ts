@@ -63,7 +63,9 @@ async function call(library: Library, trial: Trial): Promise<TrialFigures> {
     latencies[id] = performance.now() - start;
     assert(reply.id === id, 'A call got the reply to another');
   };
-  await keepInFlight(trial.inFlight, trial.warmUp, timedCall);
+  // Many at a time, or it would take a minute to bring the compiler to its last stage.
+  await keepInFlight(100, trial.warmUp, (id) => send(payload(id)));
+  await keepInFlight(trial.inFlight, Math.ceil(trial.count / 10), timedCall);
   const read = stopwatch();
   await keepInFlight(trial.inFlight, trial.count, timedCall);
   return { ...ratesOf(read(), trial), p50: percentile(latencies, 50), p99: percentile(latencies, 99) };

@@ -1,7 +1,8 @@
 import type { Channel, Message as DriverMessage } from 'amqplib';
+import { Roll } from '../message/roll.js';
 
 /** All that the driver reads to settle a delivery. Without the body, one that is only held costs little. */
-export type Receipt = Pick<DriverMessage, 'fields'>;
+type Receipt = Pick<DriverMessage, 'fields'>;
 
 const SLOW_FLUSH = 100;
 
@@ -11,7 +12,7 @@ const SLOW_FLUSH = 100;
  */
 export class Acknowledger {
   /** In the order of delivery, which is the order of their tags. */
-  private readonly unsettled = new Set<Receipt>();
+  private unsettled = new Roll<Receipt>();
   private finished: Receipt[] = [];
   private abandoned = false;
   private slow = false;
@@ -20,18 +21,20 @@ export class Acknowledger {
     channel.on('close', () => this.abandon());
   }
 
-  track(message: Receipt): void {
+  /** Returns the place by which the other methods know it. */
+  track({ fields }: Receipt): number {
     // Otherwise its `multiple` ack would cover what was abandoned.
-    if (!this.abandoned) this.unsettled.add(message);
+    return this.abandoned ? 0 : this.unsettled.add({ fields });
   }
 
-  holds(message: Receipt): boolean {
-    return this.unsettled.has(message);
+  holds(place: number): boolean {
+    return this.unsettled.get(place) !== undefined;
   }
 
   /** The ack goes out with the others of this turn of the event loop. */
-  ack(message: Receipt): void {
-    if (!this.unsettled.delete(message) || this.finished.push(message) > 1) return;
+  ack(place: number): void {
+    const message = this.unsettled.delete(place);
+    if (!message || this.finished.push(message) > 1) return;
     if (this.slow) setTimeout(() => this.flush(), SLOW_FLUSH).unref();
     else process.nextTick(() => this.flush());
   }
@@ -44,20 +47,21 @@ export class Acknowledger {
     this.slow = true;
   }
 
-  requeue(message: Receipt): void {
-    if (this.unsettled.delete(message))
-      this.send(() => this.channel.nack(message as DriverMessage, false, true));
+  requeue(place: number): void {
+    const message = this.unsettled.delete(place);
+    if (message) this.send(() => this.channel.nack(message as DriverMessage, false, true));
   }
 
-  reject(message: Receipt): void {
-    if (this.unsettled.delete(message)) this.send(() => this.channel.reject(message as DriverMessage, false));
+  reject(place: number): void {
+    const message = this.unsettled.delete(place);
+    if (message) this.send(() => this.channel.reject(message as DriverMessage, false));
   }
 
   /** A `multiple` ack covers every earlier tag, so it may only reach up to the oldest unsettled one. */
   flush(): void {
     const finished = this.finished;
     this.finished = [];
-    const [oldest] = this.unsettled;
+    const oldest = this.unsettled.first();
     const barrier = oldest ? tagOf(oldest) : Infinity;
     this.send(() => {
       let endOfRun: Receipt | undefined;
@@ -72,7 +76,7 @@ export class Acknowledger {
   /** Leaves all that is unsettled to the broker, which takes it back when the channel closes. */
   abandon(): void {
     this.abandoned = true;
-    this.unsettled.clear();
+    this.unsettled = new Roll();
     this.finished = [];
   }
 

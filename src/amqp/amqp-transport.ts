@@ -89,7 +89,7 @@ export class AmqpTransport implements Transport {
     const pending = this.backlog.admit(parcel, limits);
     if (parcel.needs) this.parts.whenDeclared(parcel.needs, pending, () => this.line.add(pending));
     else this.line.add(pending);
-    return pending.outcome;
+    await pending.outcome;
   }
 
   async commit(parcels: readonly Parcel[], limits: CallLimits): Promise<void> {

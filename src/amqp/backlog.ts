@@ -1,14 +1,16 @@
 import { type Clock, systemClock } from '../message/clock.js';
 import { aborted, RabbitError } from '../message/errors.js';
 import type { OutgoingMessage } from '../message/message.js';
+import { Roll } from '../message/roll.js';
 import { onAbort } from '../message/waiting.js';
 import { describeDestination } from '../topology/delay-ladder.js';
 import type { CallLimits, Parcel, TransportOptions } from '../transport/transport.js';
 
 /** Where a publish waits for its next step. */
 export interface Line {
-  add(publish: PendingPublish): unknown;
-  delete(publish: PendingPublish): unknown;
+  /** Returns its place. */
+  add(publish: PendingPublish): number;
+  delete(place: number): unknown;
 }
 
 /** A publish that has not settled. It settles once: by the broker's answer, its deadline, or its signal. */
@@ -21,9 +23,9 @@ export class PendingPublish {
   written = false;
   /** How often it was unconfirmed when the broker closed the channel, and so may have been the cause. */
   suspicions = 0;
-  /** Its number on the channel that wrote it last. */
-  sequence = 0;
   private line: Line | undefined;
+  private place = 0;
+  private readonly ticket: number;
   private resolve!: () => void;
   private reject!: (error: RabbitError) => void;
   private readonly cancelTimer: () => void;
@@ -36,6 +38,7 @@ export class PendingPublish {
   ) {
     this.message = parcel.message;
     this.bytes = parcel.bytes;
+    this.ticket = backlog.pending.add(this);
     this.outcome = new Promise((resolve, reject) => {
       this.resolve = resolve;
       this.reject = reject;
@@ -52,9 +55,9 @@ export class PendingPublish {
   /** Moves it to the end of a line, which it leaves when it settles. */
   join(line: Line): void {
     if (this.settled) return;
-    this.line?.delete(this);
+    this.line?.delete(this.place);
     this.line = line;
-    line.add(this);
+    this.place = line.add(this);
   }
 
   markWritten(): void {
@@ -91,15 +94,15 @@ export class PendingPublish {
     this.settled = true;
     this.cancelTimer();
     this.stopListening();
-    this.line?.delete(this);
-    this.backlog.release(this);
+    this.line?.delete(this.place);
+    this.backlog.release(this.ticket, this.bytes);
     return true;
   }
 }
 
 /** Bounds the publishes that are not settled, by count and by bytes. */
 export class Backlog {
-  private readonly pending = new Set<PendingPublish>();
+  readonly pending = new Roll<PendingPublish>();
   private bytes = 0;
   private closed = false;
 
@@ -120,25 +123,23 @@ export class Backlog {
         `The message to ${describeDestination(parcel.message)} was not sent: ${obstacle}.`,
       );
     }
-    const publish = new PendingPublish(parcel, limits, this);
-    this.pending.add(publish);
-    this.bytes += publish.bytes;
-    return publish;
+    this.bytes += parcel.bytes;
+    return new PendingPublish(parcel, limits, this);
   }
 
-  release(publish: PendingPublish): void {
-    this.pending.delete(publish);
-    this.bytes -= publish.bytes;
+  release(ticket: number, bytes: number): void {
+    this.pending.delete(ticket);
+    this.bytes -= bytes;
   }
 
   /** Admits no more, and resolves when all that is here has settled. */
   async flush(): Promise<void> {
     this.closed = true;
-    await Promise.allSettled(Array.from(this.pending, ({ outcome }) => outcome));
+    await Promise.allSettled(this.pending.all().map(({ outcome }) => outcome));
   }
 
   abandon(): void {
-    for (const publish of this.pending) publish.giveUp('before the app shut down');
+    for (const publish of this.pending.all()) publish.giveUp('before the app shut down');
   }
 
   private obstacleTo({ bytes }: Parcel): string | undefined {

@@ -41,19 +41,21 @@ export class ConfirmedChannel {
     return this.unconfirmed.size === 0 || !(publish.goesAlone || this.lastWentAlone);
   }
 
-  write(publish: PendingPublish): void {
+  /** False if the publish has to wait for another channel. */
+  write(publish: PendingPublish): boolean {
     publish.markWritten();
-    if (publish.settled) return;
+    if (publish.settled) return true;
     try {
       this.congested = !publishChecked(this.channel, publish.message);
     } catch (cause) {
       // While the connection is closing, the message waits for the next one.
       if ((cause as Error).name === 'IllegalOperationError') this.congested = true;
       else publish.fail(unencodable(cause));
-      return;
+      return publish.settled;
     }
     this.lastWentAlone = publish.goesAlone;
     publish.join(this.unconfirmed);
+    return true;
   }
 
   private returned(message: DriverMessage): void {

@@ -1,5 +1,6 @@
 import { systemClock } from '../message/clock.js';
 import type { RabbitError } from '../message/errors.js';
+import { Roll } from '../message/roll.js';
 import type { Topology, TopologyPart } from '../topology/declaration.js';
 import type { PendingPublish } from './backlog.js';
 import { undelayable } from './refusals.js';
@@ -12,7 +13,7 @@ export class DeclaredParts {
   /** When each part was declared, oldest first. */
   private readonly declared = new Map<string, number>();
   /** Lines instead of promises, so that a publish that gives up leaves nothing behind. */
-  private readonly waiting = new Map<string, Set<PendingPublish>>();
+  private readonly waiting = new Map<string, Roll<PendingPublish>>();
   private readonly nextSteps = new WeakMap<PendingPublish, () => void>();
 
   constructor(private readonly declare: (topology: Topology) => Promise<void>) {}
@@ -39,19 +40,19 @@ export class DeclaredParts {
     publish.join(this.waiting.get(part.id) ?? this.begin(part));
   }
 
-  private begin(part: TopologyPart): Set<PendingPublish> {
-    const line = new Set<PendingPublish>();
+  private begin(part: TopologyPart): Roll<PendingPublish> {
+    const line = new Roll<PendingPublish>();
     this.waiting.set(part.id, line);
     this.declare(part.build()).then(
       () => {
         this.waiting.delete(part.id);
         this.declared.set(part.id, systemClock.monotonic());
-        for (const publish of line) this.nextSteps.get(publish)?.();
+        for (const publish of line.all()) this.nextSteps.get(publish)?.();
       },
       (cause: RabbitError) => {
         this.waiting.delete(part.id);
         const error = undelayable(part, cause);
-        for (const publish of line) publish.fail(error);
+        for (const publish of line.all()) publish.fail(error);
       },
     );
     return line;

@@ -139,6 +139,8 @@ export class Link extends SessionGate {
       // Stated, or NODE_TLS_REJECT_UNAUTHORIZED would turn it off.
       rejectUnauthorized: true,
       noDelay: true,
+      // amqplib stops writing at this mark, so Node 20's 16 KiB would split a turn's frames over many system calls.
+      writableHighWaterMark: 256 * 1024,
       // All that notices a dead link under `heartbeat: 0`.
       keepAlive: true,
       keepAliveDelay: 30_000,

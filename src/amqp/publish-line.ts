@@ -1,5 +1,6 @@
 import type { ConfirmChannel } from 'amqplib';
 import { systemClock } from '../message/clock.js';
+import { Roll } from '../message/roll.js';
 import { backoff, ignore, sleep } from '../message/waiting.js';
 import type { PendingPublish } from './backlog.js';
 import { ConfirmedChannel } from './confirmed-channel.js';
@@ -17,9 +18,11 @@ export interface LineHooks {
 
 /** Writes publishes in order, pipelined, on a confirm channel that it replaces whenever it is lost. */
 export class PublishLine {
-  private waiting = new Set<PendingPublish>();
+  private waiting = new Roll<PendingPublish>();
   private wake: () => void = ignore;
   private serving = false;
+  /** Writes on the open channel, unless the publish has to wait. */
+  private writeAtOnce: ((publish: PendingPublish) => boolean) | undefined;
 
   constructor(
     private readonly sessions: SessionGate,
@@ -28,6 +31,7 @@ export class PublishLine {
   ) {}
 
   add(publish: PendingPublish): void {
+    if (this.waiting.size === 0 && this.writeAtOnce?.(publish)) return;
     publish.join(this.waiting);
     if (this.serving) return this.wake();
     this.serving = true;
@@ -51,6 +55,8 @@ export class PublishLine {
     const stopListening = session.onUnblocked(() => this.wake());
     try {
       await this.hooks.prepare?.(raw);
+      this.writeAtOnce = (publish): boolean =>
+        isOpenTo(publish, channel, session) && rehearsal.hasCleared(publish) && channel.write(publish);
       while (!channel.closed) {
         const doubtful = this.writeWaiting(session, channel, rehearsal);
         if (doubtful) await this.rehearse(doubtful, rehearsal);
@@ -58,6 +64,7 @@ export class PublishLine {
       }
       return channel.refusal !== undefined && channel.unconfirmed.size > 0;
     } finally {
+      this.writeAtOnce = undefined;
       stopListening();
       rehearsal.close();
       if (!channel.closed) await closeChannel(raw);
@@ -72,9 +79,8 @@ export class PublishLine {
     channel: ConfirmedChannel,
     rehearsal: Rehearsal,
   ): PendingPublish | undefined {
-    for (const publish of this.waiting) {
-      // What is held back here can still be reported as never sent.
-      if (!channel.accepts(publish) || session.blocked !== undefined) break;
+    for (let publish; (publish = this.waiting.first());) {
+      if (!isOpenTo(publish, channel, session)) break;
       if (!rehearsal.hasCleared(publish)) return publish;
       channel.write(publish);
     }
@@ -86,7 +92,7 @@ export class PublishLine {
     if (!refusal) return;
     const { exchange } = publish.message;
     const refused = refusesExchange(refusal)
-      ? [...this.waiting].filter(({ message }) => message.exchange === exchange)
+      ? this.waiting.all().filter(({ message }) => message.exchange === exchange)
       : [publish];
     for (const each of refused) each.fail(refusedPublish(each.message, refusal));
   }
@@ -94,10 +100,15 @@ export class PublishLine {
   /** Puts what a closed channel left unconfirmed ahead of what still waits. */
   private takeBack(unconfirmed: readonly PendingPublish[]): void {
     this.hooks.onClosed?.(unconfirmed);
-    const inOrder = [...unconfirmed, ...this.waiting];
-    this.waiting = new Set();
+    const inOrder = [...unconfirmed, ...this.waiting.all()];
+    this.waiting = new Roll();
     for (const publish of inOrder) publish.join(this.waiting);
   }
+}
+
+/** What is held back can still be reported as never sent. */
+function isOpenTo(publish: PendingPublish, channel: ConfirmedChannel, session: Session): boolean {
+  return channel.accepts(publish) && session.blocked === undefined;
 }
 
 /**

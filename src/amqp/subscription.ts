@@ -4,7 +4,7 @@ import { messageOf } from '../message/errors.js';
 import { type Message, type MessageProperties, quote } from '../message/message.js';
 import { deferred } from '../message/waiting.js';
 import type { ConsumeRequest, Delivery, Subscription } from '../transport/transport.js';
-import { Acknowledger, type Receipt } from './acknowledger.js';
+import { Acknowledger } from './acknowledger.js';
 import { failedCall, refusalIn } from './refusals.js';
 import { goodbye, type Session } from './session.js';
 
@@ -54,7 +54,7 @@ class AmqpDelivery implements Delivery {
   readonly exchange: string;
   readonly routingKey: string;
   readonly redelivered: boolean;
-  private readonly receipt: Receipt;
+  private readonly place: number;
 
   /** Without `acks`, the broker has already forgotten the message, so it stays ours whatever happens. */
   constructor(
@@ -67,24 +67,23 @@ class AmqpDelivery implements Delivery {
       routingKey: this.routingKey,
       redelivered: this.redelivered,
     } = message.fields);
-    this.receipt = { fields: message.fields };
-    acks?.track(this.receipt);
+    this.place = acks?.track(message) ?? 0;
   }
 
   get held(): boolean {
-    return this.acks?.holds(this.receipt) ?? true;
+    return this.acks?.holds(this.place) ?? true;
   }
 
   ack(): void {
-    this.acks?.ack(this.receipt);
+    this.acks?.ack(this.place);
   }
 
   requeue(): void {
-    this.acks?.requeue(this.receipt);
+    this.acks?.requeue(this.place);
   }
 
   reject(): void {
-    this.acks?.reject(this.receipt);
+    this.acks?.reject(this.place);
   }
 }
 

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { OutgoingMessage } from '../message/message.js';
+import { Roll } from '../message/roll.js';
 import type { Line, PendingPublish } from './backlog.js';
 
 export type ReturnedMessage = Omit<OutgoingMessage, 'mandatory'>;
@@ -15,13 +16,12 @@ export interface Answer {
  * leaves nothing here, so a broker that never answers cannot make memory grow.
  */
 export class Unconfirmed implements Line {
-  private readonly bySequence = new Map<number, PendingPublish>();
-  private lastWritten = 0;
+  private readonly bySequence = new Roll<PendingPublish>();
   private answeredUpTo = 0;
   private someGaveUp = false;
   /** Filled only when a return arrives, so that routable messages do not pay for it. */
-  private readonly byLabel = new Map<string, Set<PendingPublish>>();
-  private readonly labels = new Map<PendingPublish, string>();
+  private readonly byLabel = new Map<string, Set<number>>();
+  private readonly labels = new Map<number, string>();
   private labelledUpTo = 0;
 
   constructor(private readonly onEmpty: () => void) {}
@@ -32,7 +32,7 @@ export class Unconfirmed implements Line {
 
   /** In the order written. */
   all(): PendingPublish[] {
-    return [...this.bySequence.values()];
+    return this.bySequence.all();
   }
 
   /** The publish, if the broker is known to owe an answer to no other. */
@@ -40,14 +40,13 @@ export class Unconfirmed implements Line {
     return this.size === 1 && !this.someGaveUp ? this.all()[0] : undefined;
   }
 
-  add(publish: PendingPublish): void {
-    publish.sequence = ++this.lastWritten;
-    this.bySequence.set(publish.sequence, publish);
+  add(publish: PendingPublish): number {
+    return this.bySequence.add(publish);
   }
 
-  delete(publish: PendingPublish): void {
-    if (this.bySequence.delete(publish.sequence)) this.someGaveUp = true;
-    if (publish.sequence <= this.labelledUpTo) this.unlabel(publish);
+  delete(sequence: number): void {
+    if (this.bySequence.delete(sequence)) this.someGaveUp = true;
+    if (sequence <= this.labelledUpTo) this.unlabel(sequence);
     if (this.size === 0) this.onEmpty();
   }
 
@@ -56,10 +55,8 @@ export class Unconfirmed implements Line {
     const first = multiple ? this.answeredUpTo + 1 : deliveryTag;
     if (first === this.answeredUpTo + 1) this.answeredUpTo = Math.max(deliveryTag, this.answeredUpTo);
     for (let sequence = first; sequence <= deliveryTag; sequence++) {
-      const publish = this.bySequence.get(sequence);
-      if (!publish) continue;
-      this.bySequence.delete(sequence);
-      settle(publish);
+      const publish = this.bySequence.delete(sequence);
+      if (publish) settle(publish);
     }
   }
 
@@ -69,34 +66,34 @@ export class Unconfirmed implements Line {
    */
   takeReturned(returned: ReturnedMessage): PendingPublish | undefined {
     this.labelNew();
-    let best: PendingPublish | undefined;
+    let best = 0;
     let bestScore = -1;
-    for (const publish of this.byLabel.get(labelOf(returned)) ?? []) {
-      const score = likeness(publish.message, returned);
-      if (score > bestScore) [best, bestScore] = [publish, score];
+    for (const sequence of this.byLabel.get(labelOf(returned)) ?? []) {
+      const score = likeness(this.bySequence.get(sequence)!.message, returned);
+      if (score > bestScore) [best, bestScore] = [sequence, score];
       if (score === IDENTICAL) break;
     }
-    if (best) this.bySequence.delete(best.sequence);
-    return best;
+    return this.bySequence.delete(best);
   }
 
   private labelNew(): void {
     this.labelledUpTo = Math.max(this.labelledUpTo, this.answeredUpTo);
-    while (this.labelledUpTo < this.lastWritten) {
-      const publish = this.bySequence.get(++this.labelledUpTo);
+    while (this.labelledUpTo < this.bySequence.latest) {
+      const sequence = ++this.labelledUpTo;
+      const publish = this.bySequence.get(sequence);
       if (!publish?.message.mandatory) continue;
       const label = labelOf(publish.message);
-      this.labels.set(publish, label);
-      this.byLabel.set(label, (this.byLabel.get(label) ?? new Set<PendingPublish>()).add(publish));
+      this.labels.set(sequence, label);
+      this.byLabel.set(label, (this.byLabel.get(label) ?? new Set<number>()).add(sequence));
     }
   }
 
-  private unlabel(publish: PendingPublish): void {
-    const label = this.labels.get(publish);
+  private unlabel(sequence: number): void {
+    const label = this.labels.get(sequence);
     if (label === undefined) return;
-    this.labels.delete(publish);
+    this.labels.delete(sequence);
     const equals = this.byLabel.get(label);
-    equals?.delete(publish);
+    equals?.delete(sequence);
     if (equals?.size === 0) this.byLabel.delete(label);
   }
 }

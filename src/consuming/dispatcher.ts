@@ -79,7 +79,7 @@ export class Dispatcher {
     if (!ordered && arrival.returns > 0) await this.crashGuard.originalsAcked(leaving);
 
     const line = key ?? (isSuspect(arrival) ? SUSPECTS : undefined);
-    if (line === undefined) return this.handle(arrival, route, false, leaving);
+    if (line === undefined) return await this.handle(arrival, route, false, leaving);
     if (!(await this.flow.order.take(line))) return;
     if (line === SUSPECTS) await sleep(this.parts.transport.clock, BETWEEN_SUSPECTS, leaving);
     await this.handle(arrival, route, ordered, leaving).finally(() => this.flow.order.release(line));
@@ -111,7 +111,7 @@ export class Dispatcher {
       }
 
       const attempt = new Attempt(arrival, route, attempts + 1, this.parts);
-      this.workload.attempts.add(attempt);
+      const place = this.workload.attempts.add(attempt);
       const ended = attempt.run(() => runChain(attempt, pass.call, this.parts)).then(() => pass.ended());
       const result = await attempt.result;
       pass.concluded(result);
@@ -123,7 +123,7 @@ export class Dispatcher {
         : this.decide(result, arrival, attempts + 1, ordered);
       if (outcome.kind !== 'repeat') await this.settle(arrival, outcome, leaving);
       await ended;
-      this.workload.attempts.delete(attempt);
+      this.workload.attempts.delete(place);
       if (outcome.kind !== 'repeat') return;
 
       attempts = outcome.attempts;

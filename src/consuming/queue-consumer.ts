@@ -88,7 +88,7 @@ export class QueueConsumer {
       const { size } = this.workload.attempts;
       if (size > 0)
         warn(this.parts, this, `${size} unfinished at shutdown.timeout, and given back to the broker`);
-      for (const attempt of this.workload.attempts) attempt.abandon();
+      for (const attempt of this.workload.attempts.all()) attempt.abandon();
       this.dispatcher.flow.dismiss();
       shift.abandon.abort();
     });
@@ -211,6 +211,6 @@ export class QueueConsumer {
     }
     leaving.abort();
     this.dispatcher.flow.dismiss();
-    for (const attempt of this.workload.attempts) attempt.interrupt();
+    for (const attempt of this.workload.attempts.all()) attempt.interrupt();
   }
 }

@@ -3,6 +3,7 @@ import { MAX_DELAY } from '../message/duration.js';
 import { aborted, RabbitError } from '../message/errors.js';
 import { Header } from '../message/headers.js';
 import { describeAddress, type Message, type OutgoingMessage } from '../message/message.js';
+import { Roll } from '../message/roll.js';
 import { ignore, onAbort } from '../message/waiting.js';
 import type { CallLimits, Parcel, RequestChannel, Transport } from '../transport/transport.js';
 
@@ -11,13 +12,12 @@ export type ReplyTaker = (reply: Message) => boolean;
 
 /** The requests that await a reply. All share one channel, and a call that has ended leaves nothing here. */
 export class PendingCalls {
-  private readonly calls = new Map<string, Call>();
+  private readonly calls = new Roll<Call>();
   private readonly channel: RequestChannel;
-  private nextId = 0;
 
   constructor(private readonly transport: Transport) {
     this.channel = transport.requests({
-      onReply: (reply) => this.calls.get(reply.properties.correlationId ?? '')?.receive(reply),
+      onReply: (reply) => this.calls.get(Number(reply.properties.correlationId))?.receive(reply),
       onInterrupted: () => this.interrupt('the connection or the channel that it was sent on has closed'),
     });
   }
@@ -26,16 +26,15 @@ export class PendingCalls {
   call(parcel: Parcel, { timeout: wanted, signal }: CallLimits, take: ReplyTaker): Promise<void> {
     // It becomes the request's expiration, and for a huge one the broker closes the channel of all calls.
     const timeout = Math.min(wanted, MAX_DELAY);
-    // A reply can only reach the channel that asked, so a counter is unique enough.
-    const id = String(this.nextId++);
-    parcel.message.properties.correlationId = id;
     return new Promise((resolve, reject) => {
       const call = new Call(parcel.message, { timeout, signal }, this.transport.clock, take, (error) => {
         this.calls.delete(id);
         if (error) reject(error);
         else resolve();
       });
-      this.calls.set(id, call);
+      // A reply can only reach the channel that asked, so a counter is unique enough.
+      const id = this.calls.add(call);
+      parcel.message.properties.correlationId = String(id);
       this.channel
         .send(parcel, { timeout, signal, onWrite: () => call.written() })
         .catch((error: RabbitError) => call.sendFailed(error));
@@ -44,7 +43,7 @@ export class PendingCalls {
 
   /** Fails every call whose request was written. The others still wait for a connection. */
   interrupt(why: string): void {
-    for (const call of this.calls.values()) call.interrupt(why);
+    for (const call of this.calls.all()) call.interrupt(why);
   }
 }
 

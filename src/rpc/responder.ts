@@ -98,7 +98,7 @@ export class RpcResponder implements Responder {
         last = undefined;
         await forEachValue(result, (value) => void (last = value), attempt.signal);
       }
-      return send({ payload: last });
+      return await send({ payload: last });
     }
 
     let sequence = 0;

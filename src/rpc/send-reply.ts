@@ -20,6 +20,7 @@ export async function sendReply(reply: Reply, attempt: RunningAttempt, parts: Co
 
 /** The replies to one request. They leave in the order given, and none follows one that could not be encoded. */
 export class Replies {
+  /** Set once a reply has had to wait for its schema, or could not be encoded. */
   private last: Promise<Parcel> | undefined;
   private closed = false;
 
@@ -31,10 +32,19 @@ export class Replies {
   /** As `sendReply`. It need not be awaited before the next call. */
   async send(reply: Reply): Promise<void> {
     if (this.closed) return;
-    const packed = pack(reply, this.attempt, this.parts);
-    packed.catch(ignore);
-    this.last = this.last?.then(() => packed) ?? packed;
-    await publish(await this.last, this.parts);
+    let packed: Parcel | Promise<Parcel>;
+    try {
+      packed = pack(reply, this.attempt, this.parts);
+    } catch (error) {
+      packed = Promise.reject(error);
+    }
+    if (this.last || packed instanceof Promise) {
+      const own = Promise.resolve(packed);
+      own.catch(ignore);
+      this.last = this.last?.then(() => own) ?? own;
+      packed = await this.last;
+    }
+    await publish(packed, this.parts);
   }
 
   /** Takes no more, and resolves once those that it has are on their way. */
@@ -48,11 +58,11 @@ function publish(parcel: Parcel, { transport, plan }: ConsumerParts): Promise<vo
   return transport.publish(parcel, { timeout: plan().settings.publish.timeout });
 }
 
-async function pack(
+function pack(
   reply: Reply,
   { ctx, arrival, route }: RunningAttempt,
   { codecs, plan }: ConsumerParts,
-): Promise<Parcel> {
+): Parcel | Promise<Parcel> {
   const requestType = ctx.properties.contentType ?? arrival.queue.consume.contentType;
   const { content, contentType } = codecs.encode(
     reply.payload,
@@ -75,9 +85,10 @@ async function pack(
     },
   };
   const schema = replySchemaOf(route.handler.options.message);
-  if (schema && carriesResult(reply))
-    await validate(schema, codecs.decode(message, contentType), misfitError);
-  return { message, bytes: checkForWire(message, plan().settings.limits.messageBytes) };
+  const parcel = { message, bytes: checkForWire(message, plan().settings.limits.messageBytes) };
+  const checked =
+    schema && carriesResult(reply) && validate(schema, codecs.decode(message, contentType), misfitError);
+  return checked instanceof Promise ? checked.then(() => parcel) : parcel;
 }
 
 function carriesResult({ headers = {} }: Reply): boolean {
