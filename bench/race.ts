@@ -40,7 +40,8 @@ function trialOf(url: string, scenario: Scenario, { library, role }: Contender, 
   const noDelay = role !== 'peer on its defaults';
   const share = noDelay ? 1 : SHARE_ON_DEFAULTS[scenario.inFlight === 1 ? 'sequential' : 'concurrent'];
   const count = scaled(scenario.count, scale * share);
-  return { ...scenario, url, library, noDelay, count, warmUp: scaled(count, 1 / 4), queue: randomUUID() };
+  const warmUp = scaled(scenario.warmUp, scale * share);
+  return { ...scenario, url, library, noDelay, count, warmUp, queue: randomUUID() };
 }
 
 /** Gives the trial a queue of its own, and asks the broker afterwards whether the work was really done. */

@@ -6,7 +6,8 @@ export interface Scenario {
   readonly work: 'publish' | 'consume' | 'call';
   readonly type: Setup['type'];
   readonly bytes: number;
-  /** Messages that are timed. A quarter as many go before them, to warm up. */
+  /** Messages that go first, and are not timed. */
+  readonly warmUp: number;
   readonly count: number;
   readonly inFlight: number;
   readonly rounds: number;
@@ -21,14 +22,14 @@ export interface Contender {
   readonly role: 'ours' | 'peer' | 'reference' | 'peer on its defaults';
 }
 
-const small = { type: 'classic', bytes: 250, inFlight: 500, rounds: 5 } as const;
-const quorum = { ...small, type: 'quorum', rounds: 3, count: 20_000 } as const;
-const large = { ...small, bytes: 64 * 1024, rounds: 3, count: 2400 } as const;
+const small = { type: 'classic', bytes: 250, inFlight: 500, rounds: 7, warmUp: 12_000 } as const;
+const quorum = { ...small, type: 'quorum', rounds: 3, warmUp: 5000, count: 20_000 } as const;
+const large = { ...small, bytes: 64 * 1024, rounds: 3, warmUp: 600, count: 2400 } as const;
 
 export const SCENARIOS: readonly Scenario[] = [
   { ...small, key: 'publish', title: 'Publish', work: 'publish', count: 40_000, target: 1.05 },
   { ...small, key: 'consume', title: 'Consume', work: 'consume', count: 48_000, target: 1.2 },
-  { ...small, key: 'rpc-1', title: 'RPC, one at a time', work: 'call', inFlight: 1, count: 4000, target: 1 },
+  { ...small, key: 'rpc-1', title: 'RPC, one at a time', work: 'call', inFlight: 1, count: 3000, target: 1 },
   {
     ...small,
     key: 'rpc-100',

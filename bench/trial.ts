@@ -6,9 +6,8 @@ import type { Library, Setup } from './libraries/library.js';
 import { keepInFlight, type Payload, payloadsOf } from './load.js';
 import type { Scenario } from './scenarios.js';
 
-export interface Trial extends Setup, Pick<Scenario, 'work' | 'bytes' | 'count' | 'inFlight'> {
+export interface Trial extends Setup, Pick<Scenario, 'work' | 'bytes' | 'warmUp' | 'count' | 'inFlight'> {
   readonly library: string;
-  readonly warmUp: number;
 }
 
 export interface TrialFigures {

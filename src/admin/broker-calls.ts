@@ -56,6 +56,15 @@ export class BrokerCalls {
     return this.bounded(`inspect queue ${quote(queue)}`, (signal) => this.transport.inspect(queue, signal));
   }
 
+  /**
+   * The ready messages of a queue that we are consuming. Undefined if the broker does not know: it reports a
+   * quorum queue that is slow to answer as having no messages and no consumers.
+   */
+  async readyIn(queue: string): Promise<number | undefined> {
+    const { messages, consumers } = await this.inspect(queue);
+    return consumers === 0 && messages === 0 ? undefined : messages;
+  }
+
   purge(queue: string): Promise<number> {
     return this.bounded(`purge queue ${quote(queue)}`, (signal) => this.transport.purge(queue, signal));
   }

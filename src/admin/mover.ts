@@ -72,15 +72,15 @@ export class Mover {
 
   private async until(isDone: (ready: number) => boolean): Promise<void> {
     for (;;) {
-      const { messages: ready } = await this.calls.inspect(this.queue);
+      const ready = await this.calls.readyIn(this.queue);
       if (this.failure) throw this.failure.error;
       if (this.isLost)
         throw new RabbitError('REFUSED', `The broker ended the consumer of ${quote(this.queue)}.`);
-      if (isDone(ready)) return;
-      if (ready > 0 && this.inFlight.size === 0 && this.quietFor() > this.calls.patience) {
+      if (ready !== undefined && isDone(ready)) return;
+      if (ready !== 0 && this.inFlight.size === 0 && this.quietFor() > this.calls.patience) {
         throw this.calls.late(`deliver from queue ${quote(this.queue)}`);
       }
-      await this.calls.pause(ready > WINDOW ? 5 * POLL : POLL);
+      await this.calls.pause((ready ?? 0) > WINDOW ? 5 * POLL : POLL);
     }
   }
 

@@ -63,7 +63,7 @@ export class QueueReader {
       if (this.arrived.length === 0) await this.calls.pause(LULL, (this.wake = new AbortController()).signal);
       if (this.arrived.length > 0 || this.failure) break;
       // What the broker had sent by then arrives before its answer to the cancel.
-      if ((await this.calls.inspect(this.queue)).messages === 0) return this.cancel();
+      if ((await this.calls.readyIn(this.queue)) === 0) return this.cancel();
       if (this.arrived.length === 0 && this.calls.now() - startedAt > this.calls.patience) {
         throw this.calls.late(`deliver from queue ${quote(this.queue)}`);
       }

@@ -1,4 +1,5 @@
 import dns from 'node:dns';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { Catch, Inject, Injectable, Scope, type ArgumentsHost, type ExecutionContext } from '@nestjs/common';
 import { APP_FILTER, APP_GUARD } from '@nestjs/core';
 import { Subscribe } from 'nestjs-warren';
@@ -196,16 +197,19 @@ describe('closing', () => {
 
   it('keeps the acks of many handlers that end one after another, just before the channel closes', async () => {
     const config = { queues: { jobs: { type: 'quorum', prefetch: 100 } } } as const;
-    const { rabbit, consumers, close } = await watchApp(config);
+    const { rabbit, consumers, close, proxy } = await behindProxy(config);
     const running: (() => void)[] = [];
     await consumers.subscribe('jobs', () => new Promise<void>((finish) => running.push(finish)));
     await Promise.all(Array.from({ length: 100 }, (_, index) => rabbit.send('jobs', index)));
     await expect.poll(() => running.length).toBe(100);
 
     await consumers.pause('jobs');
-    const closing = close();
-    for (const finish of running) await new Promise((next) => setImmediate(next)).then(finish);
-    await closing;
+    // So that the acks and the close reach the broker in one burst.
+    proxy.stall();
+    for (const finish of running) await nextTurn().then(finish);
+    await nextTurn().then(() => nextTurn());
+    proxy.heal();
+    await close();
 
     const next = await watchApp(config);
     const payloads = await next.collect<unknown>('jobs');

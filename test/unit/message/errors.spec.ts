@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs';
-import { expect, it } from 'vitest';
+import { expect, it, vi } from 'vitest';
 
 const found = (path: string, pattern: RegExp) =>
   Array.from(
@@ -12,4 +12,23 @@ it('has a row in the manual for each error code, and for no other', () => {
 
   expect(codes).toContain('UNROUTABLE');
   expect(found('docs/errors.md', /^\| `([A-Z_]+)`/gm)).toEqual(codes);
+});
+
+it('knows the errors of another copy of the package, as between its ESM and CommonJS builds', async () => {
+  const ours = await import('../../../src/message/errors.js');
+  vi.resetModules();
+  const theirs = await import('../../../src/message/errors.js');
+  const errors = [
+    new theirs.RabbitError('REFUSED', 'No'),
+    new theirs.RpcError('NO', 'No'),
+    new theirs.PermanentError('No'),
+    new Error('No'),
+  ];
+
+  expect(theirs.RpcError).not.toBe(ours.RpcError);
+  expect(
+    [ours.RabbitError, ours.RpcError, ours.PermanentError].map((kind) =>
+      errors.filter((error) => error instanceof kind),
+    ),
+  ).toEqual([[errors[0]], [errors[1]], [errors[2]]]);
 });

@@ -1,0 +1,26 @@
+import { expect, it } from 'vitest';
+import { BrokerCalls } from '../../../src/admin/broker-calls.js';
+import { Mover } from '../../../src/admin/mover.js';
+import { QueueReader } from '../../../src/admin/queue-reader.js';
+import { systemClock } from '../../../src/message/clock.js';
+import { ignore } from '../../../src/message/waiting.js';
+
+/** A broker that answers as RabbitMQ does for a quorum queue without a leader. */
+function callsToSilentQueue() {
+  const transport = {
+    clock: systemClock,
+    inspect: async () => ({ messages: 0, consumers: 0 }),
+    consume: async () => ({ lost: new Promise(ignore), cancel: async () => {}, close: async () => {} }),
+  };
+  return new BrokerCalls(transport as never, { connection: { connectTimeout: 300 } } as never);
+}
+
+it.each([
+  ['moving', (calls: BrokerCalls) => new Mover(calls, 'jobs', 'holding').catchUp(ignore)],
+  ['reading', (calls: BrokerCalls) => new QueueReader(calls, 'jobs').nextPage()],
+])('does not take a queue that gives no count for empty, when %s', async (_, work) => {
+  await expect(work(callsToSilentQueue())).rejects.toMatchObject({
+    code: 'CONNECTION_FAILED',
+    message: expect.stringContaining('deliver from queue "jobs"'),
+  });
+});
