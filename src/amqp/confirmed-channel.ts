@@ -1,10 +1,12 @@
 import type { ConfirmChannel, Message as DriverMessage } from 'amqplib';
 import { messageOf, RabbitError } from '../message/errors.js';
 import type { PendingPublish } from './backlog.js';
-import { publishChecked } from './driver-internals.js';
+import { flushChannel, publishChecked } from './driver-internals.js';
 import { nackedPublish, type Refusal, refusalIn, unroutable } from './refusals.js';
 import { fromDriver } from './subscription.js';
 import { Unconfirmed } from './unconfirmed.js';
+
+const FLUSH_EVERY = 32;
 
 /** Writes publishes on one channel, and matches the broker's confirms and returns to them. */
 export class ConfirmedChannel {
@@ -15,6 +17,7 @@ export class ConfirmedChannel {
   refusal: Refusal | undefined;
   private congested = false;
   private lastWentAlone = false;
+  private writtenThisTurn = 0;
 
   /** `onChange` is called when it has closed, or may accept what it did not before. */
   constructor(
@@ -55,7 +58,14 @@ export class ConfirmedChannel {
     }
     this.lastWentAlone = publish.goesAlone;
     publish.join(this.unconfirmed);
+    this.flushEarly();
     return true;
+  }
+
+  /** A lone message need not wait for the end of the turn, and the broker can start on a burst while it is being made. */
+  private flushEarly(): void {
+    if (this.writtenThisTurn === 0) setImmediate(() => (this.writtenThisTurn = 0));
+    if (this.writtenThisTurn++ % FLUSH_EVERY === 0) this.congested = !flushChannel(this.channel);
   }
 
   private returned(message: DriverMessage): void {

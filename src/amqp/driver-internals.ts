@@ -1,18 +1,20 @@
 // All that reaches past amqplib's public API. `test/amqp/driver-internals.spec.ts` fails when it changes.
-import type { Duplex, Readable } from 'node:stream';
+import type { Duplex } from 'node:stream';
 import type { Channel, ChannelModel, ConfirmChannel } from 'amqplib';
 import type { OutgoingMessage } from '../message/message.js';
 
 interface ConnectionInternals {
   readonly stream: Duplex;
   readonly expectSocketClose: boolean;
-  readonly muxer: { _readIncoming(): void };
-  readonly channels: readonly ({ readonly buffer: Readable } | null)[];
+  readonly muxer: { readonly blocked: boolean; readonly newStreams: Duplex[]; _readIncoming(): void };
+  readonly channels: readonly ({ readonly buffer: Duplex } | null)[];
   readonly freeChannels: { set(channel: number): void; clear(channel: number): void };
   releaseChannel(channel: number): void;
 }
 
 interface ChannelInternals {
+  readonly ch: number;
+  readonly connection: ConnectionInternals;
   rpc(method: number, fields: object, expect: number): Promise<unknown>;
   sendMessage(fields: object, properties: object, content: Buffer): boolean;
   pushConfirmCallback(): void;
@@ -68,6 +70,18 @@ export function publishChecked(channel: ConfirmChannel, message: OutgoingMessage
   const hasRoom = internals.sendMessage(message, message.properties, message.content);
   internals.pushConfirmCallback();
   return hasRoom;
+}
+
+/** Writes what the channel holds now, and not at the end of the turn. Returns whether it then has room for more. */
+export function flushChannel(channel: Channel): boolean {
+  const { connection, ch } = channel as unknown as ChannelInternals;
+  const { buffer } = connection.channels[ch]!;
+  if (!connection.muxer.blocked) {
+    connection.muxer.newStreams.push(buffer);
+    // oxlint-disable-next-line no-underscore-dangle -- amqplib's name
+    connection.muxer._readIncoming();
+  }
+  return !buffer.writableNeedDrain;
 }
 
 const TX_CLASS = 90;

@@ -6,7 +6,13 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { AmqpConnectionManagerClass } from 'amqp-connection-manager';
 import { connect, type ChannelModel } from 'amqplib';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
-import { repeatMissedClose, tuneConnection, tx } from '../../src/amqp/driver-internals.js';
+import {
+  flushChannel,
+  publishChecked,
+  repeatMissedClose,
+  tuneConnection,
+  tx,
+} from '../../src/amqp/driver-internals.js';
 import { ignore } from '../../src/message/waiting.js';
 import { brokerUrl, observe, startProxy, unique } from '../support/index.js';
 import { CONNECTION_OPEN_OK, FORCED_CLOSE } from './frames.js';
@@ -56,6 +62,52 @@ describe('amqplib', () => {
     await nextTurn();
 
     expect(spies.flatMap((spy): unknown[] => spy.mock.calls)).toHaveLength(writes);
+  });
+
+  it('writes a checked message as publish() does, and counts it among the confirms', async () => {
+    const channel = await (await open()).createConfirmChannel();
+    const { queue } = await channel.assertQueue(unique('jobs'));
+    const content = Buffer.from('body');
+    const properties = {
+      headers: { text: 'é', list: [1, { deep: true }] },
+      contentType: 'text/plain',
+      deliveryMode: 2,
+      priority: 3,
+      expiration: '60000',
+      messageId: 'id',
+      timestamp: 1_700_000_000,
+    };
+    const returned = once(channel, 'return');
+
+    for (const routingKey of [queue, unique('nobody')])
+      publishChecked(channel, { exchange: '', routingKey, mandatory: true, content, properties });
+    await new Promise((confirmed) => channel.publish('', queue, content, properties, confirmed));
+
+    const observer = await observe();
+    const [ours, theirs] = [await observer.take(queue), await observer.take(queue)];
+    expect(ours).toMatchObject({ text: 'body', properties });
+    expect(ours.properties).toEqual(theirs.properties);
+    expect(await returned).toMatchObject([{ fields: { routingKey: unique('nobody') } }]);
+  });
+
+  it("writes a channel's frames on demand, and says when a full socket leaves it no room", async () => {
+    const proxy = await startProxy();
+    const model = await open(proxy.url);
+    tuneConnection(model);
+    const channel = await model.createConfirmChannel({ highWaterMark: 4 });
+    const socket = socketOf(model);
+    const before = socket.bytesWritten;
+    const send = (bytes: number) => channel.sendToQueue(unique('nobody'), Buffer.alloc(bytes));
+
+    expect(Array.from({ length: 20 }, () => send(100))).toContain(false);
+    expect([flushChannel(channel), socket.bytesWritten - before > 2000]).toEqual([true, true]);
+
+    proxy.stall();
+    for (let count = 0; count < 32; count++) send(2 ** 20);
+    expect(flushChannel(channel)).toBe(false);
+    proxy.heal();
+    await once(channel, 'drain');
+    await channel.waitForConfirms();
   });
 
   it('shows a close that came with the last word of the handshake, and no other', async () => {
