@@ -20,7 +20,7 @@ export interface Race {
 }
 
 /** Without `noDelay`, a call can take a hundred times as long. */
-const SHARE_ON_DEFAULTS = { sequential: 1 / 100, concurrent: 1 / 10 };
+const SHARE_WITHOUT_NO_DELAY = { sequential: 1 / 100, concurrent: 1 / 10 };
 
 /** Runs every contender in turn, round after round. Each round starts one contender later. */
 export async function race(url: string, scenario: Scenario, scale: number): Promise<Race> {
@@ -28,7 +28,8 @@ export async function race(url: string, scenario: Scenario, scale: number): Prom
   const channel = await connection.createConfirmChannel();
   const standings = contendersIn(scenario).map((contender): Standing => ({ contender, runs: [] }));
   for (let round = 0; round < scaled(scenario.rounds, scale); round++) {
-    for (const { contender, runs } of [...standings.slice(round), ...standings.slice(0, round)]) {
+    const first = round % standings.length;
+    for (const { contender, runs } of [...standings.slice(first), ...standings.slice(0, first)]) {
       runs.push(await checkedTrial(channel, trialOf(url, scenario, contender, scale)));
     }
   }
@@ -37,8 +38,8 @@ export async function race(url: string, scenario: Scenario, scale: number): Prom
 }
 
 function trialOf(url: string, scenario: Scenario, { library, role }: Contender, scale: number): Trial {
-  const noDelay = role !== 'peer on its defaults';
-  const share = noDelay ? 1 : SHARE_ON_DEFAULTS[scenario.inFlight === 1 ? 'sequential' : 'concurrent'];
+  const noDelay = role !== 'peer without noDelay';
+  const share = noDelay ? 1 : SHARE_WITHOUT_NO_DELAY[scenario.inFlight === 1 ? 'sequential' : 'concurrent'];
   const count = scaled(scenario.count, scale * share);
   const warmUp = scaled(scenario.warmUp, scale * share);
   return { ...scenario, url, library, noDelay, count, warmUp, queue: randomUUID() };

@@ -19,7 +19,7 @@ export interface Contender {
   readonly label: string;
   /** A file in `libraries`. */
   readonly library: string;
-  readonly role: 'ours' | 'peer' | 'reference' | 'peer on its defaults';
+  readonly role: 'ours' | 'peer' | 'reference' | 'peer without noDelay';
 }
 
 const small = { type: 'classic', bytes: 250, inFlight: 500, rounds: 7, warmUp: 12_000 } as const;
@@ -51,10 +51,10 @@ const CONTENDERS: readonly Contender[] = [
   { label: "Nest's transport", library: 'nest', role: 'peer' },
   { label: 'amqplib', library: 'amqplib', role: 'reference' },
   { label: 'rabbitmq-client', library: 'rabbitmq-client', role: 'reference' },
-  { label: 'golevelup, on its defaults', library: 'golevelup', role: 'peer on its defaults' },
-  { label: "Nest's transport, on its defaults", library: 'nest', role: 'peer on its defaults' },
+  { label: 'golevelup, without noDelay', library: 'golevelup', role: 'peer without noDelay' },
+  { label: "Nest's transport, without noDelay", library: 'nest', role: 'peer without noDelay' },
 ];
 
 export function contendersIn({ work }: Scenario): Contender[] {
-  return CONTENDERS.filter(({ role }) => work === 'call' || role !== 'peer on its defaults');
+  return CONTENDERS.filter(({ role }) => work === 'call' || role !== 'peer without noDelay');
 }

@@ -40,6 +40,8 @@ export function checkForWire(message: OutgoingMessage, maxBodyBytes: number): nu
       /^\d+$/.test(properties.expiration) ? +properties.expiration : NaN,
       MAX_EXPIRATION,
     );
+    // Middleware may have set a number.
+    properties.expiration = String(Number(properties.expiration));
   }
   if (properties.userId !== undefined) throw new TypeError('userId cannot be set; use a header');
   if (!isPlainObject(properties.headers)) throw new TypeError('headers must be a plain object');

@@ -31,6 +31,17 @@ describe('publish middleware', () => {
     }
   });
 
+  it('may set an expiration as a number', async () => {
+    const { rabbit, broker } = await startWith((message, next) => {
+      Object.assign(message.properties, { expiration: 60_000 });
+      return next();
+    });
+
+    await rabbit.send('orders', 1);
+
+    expect((await broker.take(unique('orders'))).properties.expiration).toBe('60000');
+  });
+
   it('stops a message by throwing, and the caller gets that error', async () => {
     const veto = new Error('no tenant');
     const { rabbit, received } = await startWith(() => Promise.reject(veto));
