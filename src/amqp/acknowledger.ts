@@ -1,10 +1,12 @@
 import type { Channel, Message as DriverMessage } from 'amqplib';
+import { systemClock } from '../message/clock.js';
 import { Roll } from '../message/roll.js';
 
 /** All that the driver reads to settle a delivery. Without the body, one that is only held costs little. */
 type Receipt = Pick<DriverMessage, 'fields'>;
 
 const SLOW_FLUSH = 100;
+const LINGER = 100;
 
 /**
  * Settles one channel's deliveries, each at most once. Tags mean nothing on another channel, so after this one
@@ -16,6 +18,7 @@ export class Acknowledger {
   private finished: Receipt[] = [];
   private abandoned = false;
   private slow = false;
+  private lastAckAt = -Infinity;
 
   constructor(private readonly channel: Channel) {
     channel.on('close', () => this.abandon());
@@ -57,10 +60,23 @@ export class Acknowledger {
     if (message) this.send(() => this.channel.reject(message as DriverMessage, false));
   }
 
+  /**
+   * Sends the last acks, and settles nothing more. Resolves once the channel may close: a quorum queue can hear of
+   * that before it has heard of an ack just ahead of it, and no method waits for an ack to take effect.
+   */
+  async finish(): Promise<void> {
+    this.flush();
+    const wait = this.abandoned ? 0 : this.lastAckAt + LINGER - systemClock.monotonic();
+    this.abandon();
+    if (wait > 0) await new Promise<void>((resolve) => systemClock.after(wait, resolve));
+  }
+
   /** A `multiple` ack covers every earlier tag, so it may only reach up to the oldest unsettled one. */
-  flush(): void {
+  private flush(): void {
     const finished = this.finished;
+    if (finished.length === 0) return;
     this.finished = [];
+    this.lastAckAt = systemClock.monotonic();
     const oldest = this.unsettled.first();
     const barrier = oldest ? tagOf(oldest) : Infinity;
     this.send(() => {
@@ -74,7 +90,7 @@ export class Acknowledger {
   }
 
   /** Leaves all that is unsettled to the broker, which takes it back when the channel closes. */
-  abandon(): void {
+  private abandon(): void {
     this.abandoned = true;
     this.unsettled = new Roll();
     this.finished = [];

@@ -32,10 +32,9 @@ export async function subscribe(session: Session, request: ConsumeRequest): Prom
       lost: lost.promise,
       cancel: (): Promise<void> => goodbye(channel.cancel(consumerTag)),
       prepareToClose: (): void => acks?.slowDown(),
-      close(): Promise<void> {
-        acks?.flush();
-        acks?.abandon();
-        return goodbye(channel.close());
+      async close(): Promise<void> {
+        await acks?.finish();
+        await goodbye(channel.close());
       },
     };
   } catch (failure) {

@@ -2,14 +2,13 @@ import { RabbitMonitor, type RabbitConfig } from 'nestjs-warren';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { deferred } from '../../src/message/waiting.js';
 import { observe, startApp, unique } from '../support/index.js';
-import { ownBroker } from './own-broker.js';
+import { ownBroker, QUICK_DEAD_LETTERS, saveQuorumQueues } from './own-broker.js';
 import { runProgram } from './programs/run.js';
 import { distinct, failureOf, numbers, outcomeOf, watchApp } from './scene.js';
 
 const broker = ownBroker(() => ({
   config: { max_message_size: 100_000, frame_max: 8192, channel_max: 50 },
-  // A message that falls due while the broker boots may find no route yet. The next try is 3 minutes later.
-  erlangFlags: '-rabbit dead_letter_worker_publisher_confirm_timeout 2000',
+  erlangFlags: QUICK_DEAD_LETTERS,
 }));
 
 const onOwn = (config: RabbitConfig) => ({
@@ -235,9 +234,8 @@ describe('kill -9 of the broker', () => {
         queues: { classic: {}, quorum: { type: 'quorum' }, running: {}, delayed: {}, failing: { retry } },
       }),
     );
-    // The broker saves its list of quorum queues a moment after it has made one, and before that a crash empties it.
     for (const queue of ['delayed', 'failing']) await rabbit.send(queue, -1, { delay: 3000 });
-    await erlang('[ok = dets:sync(Table) || Table <- dets:all()]');
+    await saveQuorumQueues(broker());
     const killed = deferred();
     let isAfterKill = false;
     const reruns = { running: new Set(), failing: new Set() };

@@ -1,10 +1,11 @@
 import { Client } from 'pg';
 import { expect, it, onTestFinished } from 'vitest';
 import { usePostgres } from '../outbox/database.js';
-import { ownBroker } from './own-broker.js';
+import { ownBroker, QUICK_DEAD_LETTERS, saveQuorumQueues } from './own-broker.js';
 import { runProgram } from './programs/run.js';
+import { numbers, watchApp } from './scene.js';
 
-const broker = ownBroker(() => ({}));
+const broker = ownBroker(() => ({ erlangFlags: QUICK_DEAD_LETTERS }));
 const { server: database } = usePostgres();
 
 const ORDERS = 10_000;
@@ -38,10 +39,23 @@ async function startInstance(instance: number) {
   return shop;
 }
 
+/** For whatever is left of the shop's delay of 100 ms, which the relay rounds up to 10 ms. */
+async function makeWaitQueues() {
+  const { rabbit, collect, close } = await watchApp({
+    connection: { url: broker().url },
+    queues: { idle: {} },
+  });
+  const arrived = await collect('idle');
+  await Promise.all(numbers(10, 1).map((tens) => rabbit.send('idle', tens, { delay: tens * 10 })));
+  await expect.poll(() => arrived).toHaveLength(10);
+  await close();
+}
+
 it('releases each unpaid coupon of 10,000 orders once, while the apps, the broker and the database crash', async () => {
   let sql = await connect();
   const count = async (from: string) => (await sql.query(`SELECT count(*)::int FROM ${from}`)).rows[0].count;
   await sql.query(SHOP);
+  await makeWaitQueues();
   const instances = await Promise.all([0, 1].map(startInstance));
   await sql.query(TRAP);
 
@@ -82,6 +96,7 @@ it('releases each unpaid coupon of 10,000 orders once, while the apps, the broke
   }
 
   await inFullFlow().then(() => crashApps(0));
+  await saveQuorumQueues(broker());
   await inFullFlow().then(() => broker().restart());
   await inFullFlow().then(crashDatabase);
   await afterConfirms().then(() => crashApps(0, 1));

@@ -1,6 +1,13 @@
 import { afterAll, beforeAll } from 'vitest';
 import { startBroker, type Broker, type BrokerOptions } from '../../tools/broker/launcher.js';
 
+/** A message that falls due while the broker boots may find no route yet. By default, the next try is 3 minutes later. */
+export const QUICK_DEAD_LETTERS = '-rabbit dead_letter_worker_publisher_confirm_timeout 2000';
+
+/** The broker saves its list of quorum queues a moment after it has made one, and before that a crash empties it. */
+export const saveQuorumQueues = (broker: Broker) =>
+  broker.ctl('eval', '[ok = dets:sync(Table) || Table <- dets:all()].');
+
 /** A broker for the tests of one file, which may harm it. Each leaves it running and well for the next. */
 export function ownBroker(options: () => BrokerOptions | Promise<BrokerOptions>) {
   let broker: Broker | undefined;

@@ -1,6 +1,7 @@
 import fc from 'fast-check';
 import type { Broker } from '../../../tools/broker/launcher.js';
 import type { startProxy } from '../../support/index.js';
+import { saveQuorumQueues } from '../own-broker.js';
 import type { Member } from './member.js';
 import type { Traffic } from './traffic.js';
 
@@ -79,8 +80,7 @@ export const FAULTS: Fault[] = [
   {
     name: 'broker: kill -9',
     side: 'broker',
-    // The broker saves its list of quorum queues a moment after it has made one, and before that a crash empties it.
-    prepare: ({ broker }) => broker.ctl('eval', '[ok = dets:sync(Table) || Table <- dets:all()].'),
+    prepare: ({ broker }) => saveQuorumQueues(broker),
     strike: ({ broker }) => void broker.kill(),
     mend: ({ broker }) => broker.restart(),
   },
