@@ -29,6 +29,7 @@ const policyRecord = z.object({
 
 /** A queue that has not reported yet has none. */
 const totalsRecord = z.object({
+  name: z.string(),
   messages: z.number().catch(0),
   messages_ready: z.number().catch(0),
   messages_unacknowledged: z.number().catch(0),
@@ -80,12 +81,11 @@ export class ManagementApi {
 
   /** Up to date for a classic queue. A quorum queue reports every few seconds. */
   async hiddenMessages(queue: string): Promise<HiddenMessages> {
-    const record = await this.list('queues', `/${encodeURIComponent(queue)}?enable_queue_totals=true`);
-    const {
-      messages,
-      messages_ready: ready,
-      messages_unacknowledged: unacked,
-    } = this.read(totalsRecord, [record])[0]!;
+    // RabbitMQ 3.10 gives these totals only in the list of all queues.
+    const records = this.read(totalsRecord, await this.list('queues', '?enable_queue_totals=true'));
+    const totals = records.find(({ name }) => name === queue);
+    if (!totals) return { unacked: 0, undelivered: 0 };
+    const { messages, messages_ready: ready, messages_unacknowledged: unacked } = totals;
     return { unacked, undelivered: Math.max(messages - ready - unacked, 0) };
   }
 

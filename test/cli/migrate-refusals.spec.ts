@@ -49,8 +49,10 @@ describe('warren migrate refuses, and changes nothing,', () => {
       arguments: { 'x-queue-type': 'quorum', ...AT_LEAST_ONCE },
     });
     await here.fill('orders', 2);
-    const totals = `queues/${here.vhost}/orders?disable_stats=true&enable_queue_totals=true`;
-    await expect.poll(() => api('GET', totals)).toMatchObject({ messages: 2, messages_ready: 0 });
+    const totals = `queues/${here.vhost}?disable_stats=true&enable_queue_totals=true`;
+    await expect
+      .poll(() => api('GET', totals))
+      .toContainEqual(expect.objectContaining({ name: 'orders', messages: 2, messages_ready: 0 }));
 
     await expectRefusal(here, migrate, 'no queue has taken 2 of its dead letters');
   });
