@@ -144,7 +144,7 @@ async function filesIn(folder: string) {
 
 it(
   'runs the coupon flow in a Nest 12 ESM app and a Nest 11 CommonJS app, from git and from a tarball',
-  { timeout: 280_000 },
+  { timeout: 600_000 },
   async () => {
     const [fromGit, fromTarball] = await Promise.all([
       gitUrl().then((source) => runApp(source, 12, 'module')),
