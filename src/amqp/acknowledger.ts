@@ -1,6 +1,7 @@
 import type { Channel, Message as DriverMessage } from 'amqplib';
-import { systemClock } from '../message/clock.js';
+import type { Clock } from '../message/clock.js';
 import { Roll } from '../message/roll.js';
+import { ignore } from '../message/waiting.js';
 
 /** All that the driver reads to settle a delivery. Without the body, one that is only held costs little. */
 type Receipt = Pick<DriverMessage, 'fields'>;
@@ -18,9 +19,13 @@ export class Acknowledger {
   private finished: Receipt[] = [];
   private abandoned = false;
   private slow = false;
+  private cancelFlush: () => void = ignore;
   private lastAckAt = -Infinity;
 
-  constructor(private readonly channel: Channel) {
+  constructor(
+    private readonly channel: Channel,
+    private readonly clock: Clock,
+  ) {
     channel.on('close', () => this.abandon());
   }
 
@@ -38,7 +43,7 @@ export class Acknowledger {
   ack(place: number): void {
     const message = this.unsettled.delete(place);
     if (!message || this.finished.push(message) > 1) return;
-    if (this.slow) setTimeout(() => this.flush(), SLOW_FLUSH).unref();
+    if (this.slow) this.cancelFlush = this.clock.after(SLOW_FLUSH, () => this.flush());
     else process.nextTick(() => this.flush());
   }
 
@@ -66,9 +71,9 @@ export class Acknowledger {
    */
   async finish(): Promise<void> {
     this.flush();
-    const wait = this.abandoned ? 0 : this.lastAckAt + LINGER - systemClock.monotonic();
+    const wait = this.abandoned ? 0 : this.lastAckAt + LINGER - this.clock.monotonic();
     this.abandon();
-    if (wait > 0) await new Promise<void>((resolve) => systemClock.after(wait, resolve));
+    if (wait > 0) await new Promise<void>((resolve) => this.clock.after(wait, resolve));
   }
 
   /** A `multiple` ack covers every earlier tag, so it may only reach up to the oldest unsettled one. */
@@ -76,7 +81,7 @@ export class Acknowledger {
     const finished = this.finished;
     if (finished.length === 0) return;
     this.finished = [];
-    this.lastAckAt = systemClock.monotonic();
+    this.lastAckAt = this.clock.monotonic();
     const oldest = this.unsettled.first();
     const barrier = oldest ? tagOf(oldest) : Infinity;
     this.send(() => {
@@ -92,6 +97,7 @@ export class Acknowledger {
   /** Leaves all that is unsettled to the broker, which takes it back when the channel closes. */
   private abandon(): void {
     this.abandoned = true;
+    this.cancelFlush();
     this.unsettled = new Roll();
     this.finished = [];
   }

@@ -122,7 +122,7 @@ export class AmqpTransport implements Transport {
   }
 
   consume(request: ConsumeRequest, signal: AbortSignal): Promise<Subscription> {
-    return this.consumer.run((session) => subscribe(session, request), signal);
+    return this.consumer.run((session) => subscribe(session, request, this.clock), signal);
   }
 
   async inspect(queue: string, signal: AbortSignal): Promise<QueueCounts> {

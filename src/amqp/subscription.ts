@@ -1,5 +1,6 @@
 import type { Message as DriverMessage } from 'amqplib';
 import type { StreamOffset } from '../config/settings.js';
+import type { Clock } from '../message/clock.js';
 import { messageOf } from '../message/errors.js';
 import { type Message, type MessageProperties, quote } from '../message/message.js';
 import { deferred } from '../message/waiting.js';
@@ -9,11 +10,15 @@ import { failedCall, refusalIn } from './refusals.js';
 import { goodbye, type Session } from './session.js';
 
 /** Consumes one queue on a channel of its own. */
-export async function subscribe(session: Session, request: ConsumeRequest): Promise<Subscription> {
+export async function subscribe(
+  session: Session,
+  request: ConsumeRequest,
+  clock: Clock,
+): Promise<Subscription> {
   const { queue, prefetch, offset, onDelivery } = request;
   try {
     const channel = await session.openChannel();
-    const acks = prefetch === 'no-ack' ? undefined : new Acknowledger(channel);
+    const acks = prefetch === 'no-ack' ? undefined : new Acknowledger(channel, clock);
     const lost = deferred<string>();
     channel.on('error', (error) => lost.resolve(refusalIn(error)?.text ?? messageOf(error)));
     channel.on('close', () => lost.resolve('the connection was lost'));

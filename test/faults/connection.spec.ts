@@ -70,7 +70,8 @@ describe('a link that fails', () => {
       publish: { timeout: '1m' },
     });
     const handled = await collect('jobs');
-    proxy.swallow();
+    // One way only, or the broker might miss our heartbeats first, and close the link.
+    proxy.swallow('toClient');
 
     const sent = rabbit.publish('shop', 'job', 1);
     await expect.poll(() => health().message).toContain('Heartbeat timeout');

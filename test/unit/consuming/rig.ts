@@ -38,7 +38,7 @@ export function rig(jobs: QueueConfig = {}) {
     clock,
     declare: async () => {},
     publish: (parcel) => broker.publish(parcel),
-    consume: (request) => subscribe(queue as never, request),
+    consume: (request) => subscribe(queue as never, request, clock),
   };
   const consumers = new Consumers({
     transport: transport as Transport,

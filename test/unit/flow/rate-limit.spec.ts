@@ -86,7 +86,7 @@ it('leaves all but prefetch in the broker, and gives the waiting back at once at
   await advance();
   expect([status().waiting, queue.ready.length]).toEqual([5, 94]);
 
-  await consumers.stop(new AbortController().signal);
+  await Promise.all([consumers.stop(new AbortController().signal), advance(100)]);
 
   expect(queue.ready).toHaveLength(99);
   expect(clock.fireNext()).toBe(false);
