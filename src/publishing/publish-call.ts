@@ -20,7 +20,14 @@ export function callOf<Options>(args: CallArguments<Options>): Call<Options> {
     return { exchange: args[0], routingKey: args[1], payload: args[2], options: args[3] ?? {} };
   const [contract, payload, options] = args;
   const { exchange, routingKey } = contract;
-  return { exchange, routingKey, payload, options: options ?? {}, contract, schema: payloadSchemaOf(contract) };
+  return {
+    exchange,
+    routingKey,
+    payload,
+    options: options ?? {},
+    contract,
+    schema: payloadSchemaOf(contract),
+  };
 }
 
 function byContract<Options>(args: CallArguments<Options>): args is [Contract, unknown, Options?] {
