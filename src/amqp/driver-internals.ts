@@ -63,7 +63,7 @@ function writeOncePerTurn({ muxer, stream }: ConnectionInternals): void {
 
 /**
  * As `channel.publish`, for a checked message. That makes each message's headers the prototype of another object,
- * which costs V8 more than all the encoding.
+ * which is slow in V8.
  */
 export function publishChecked(channel: ConfirmChannel, message: OutgoingMessage): boolean {
   const internals = channel as unknown as ChannelInternals;
