@@ -19,6 +19,9 @@ import { messageIdOf, QUEUES, type Note, type Order, type Role } from './protoco
 const role = process.argv[2] as Role;
 const ack = role === 'consumer that acks first' ? 'manual' : 'auto';
 
+// Node makes this socket non-blocking: once it is full, `writeSync` throws and `stdout.write` buffers.
+(process.stdout as unknown as { _handle: { setBlocking(on: boolean): void } })._handle.setBlocking(true);
+
 /** Unbuffered, so that what was noted outlives `kill -9`. */
 const note = (what: Note) => void writeSync(1, `${JSON.stringify({ ...what, at: Date.now() })}\n`);
 
