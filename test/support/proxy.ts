@@ -12,6 +12,12 @@ interface Trap {
   spring: () => unknown;
 }
 
+interface Tally {
+  direction: Direction;
+  bytes: Buffer | string;
+  count: number;
+}
+
 /** A loopback TCP proxy before the broker. A fault applies to present and future connections, until `heal`. */
 export async function startProxy(target = brokerUrl) {
   const { hostname, port } = new URL(target);
@@ -19,6 +25,8 @@ export async function startProxy(target = brokerUrl) {
   const sources = new Map<Socket, Direction>();
   const swallowed: Record<Direction, number> = { toBroker: 0, toClient: 0 };
   const traps: Trap[] = [];
+  const tallies: Tally[] = [];
+  const withheld: { direction: Direction; end: () => void }[] = [];
   const stranded = new Set<Socket>();
   let refusing = false;
   let attempts = 0;
@@ -27,15 +35,20 @@ export async function startProxy(target = brokerUrl) {
     sources.set(from, direction);
     from.setNoDelay();
     from.on('data', (chunk) => {
+      for (const tally of tallies)
+        if (tally.direction === direction) tally.count += occurrences(tally.bytes, chunk);
       const index = traps.findIndex((trap) => trap.direction === direction && chunk.includes(trap.bytes));
       const extra = index < 0 ? undefined : traps.splice(index, 1)[0]!.spring();
       if (modes[direction] === 'swallow') swallowed[direction] += chunk.length;
       else if (to.writable) to.write(Buffer.isBuffer(extra) ? Buffer.concat([chunk, extra]) : chunk);
     });
-    from.on('error', () => to.destroy());
+    // A link that loses bytes also loses the news that its far end has gone.
+    const passOn = (end: () => void) =>
+      modes[direction] === 'swallow' ? withheld.push({ direction, end }) : end();
+    from.on('error', () => passOn(() => to.destroy()));
     from.on('close', () => {
       sources.delete(from);
-      if (!stranded.has(to)) to.end();
+      if (!stranded.has(to)) passOn(() => to.end());
     });
     if (modes[direction] === 'stall') from.pause();
   }
@@ -54,6 +67,10 @@ export async function startProxy(target = brokerUrl) {
     for (const [socket, direction] of sources) {
       if (modes[direction] === 'stall') socket.pause();
       else socket.resume();
+    }
+    for (const held of withheld.splice(0)) {
+      if (modes[held.direction] === 'swallow') withheld.push(held);
+      else held.end();
     }
   }
 
@@ -97,11 +114,17 @@ export async function startProxy(target = brokerUrl) {
     /** Calls `spring` once, just before a chunk with these bytes passes. A Buffer that it returns is appended. */
     when: (direction: Direction, bytes: Trap['bytes'], spring: Trap['spring']) =>
       void traps.push({ direction, bytes, spring }),
+    /** Counts how often these bytes arrive from now on, unless they are split between two chunks. */
+    tally(direction: Direction, bytes: Tally['bytes']) {
+      const tally = { direction, bytes, count: 0 };
+      tallies.push(tally);
+      return () => tally.count;
+    },
     /** Resets each new connection at once, and leaves open ones alone. With `cut`, the broker is down. */
     refuse,
     /** Holds bytes back until `heal`; both ways by default. */
     stall: (direction?: Direction) => set('stall', direction),
-    /** Discards bytes; both ways by default. That breaks the AMQP stream, so `cut` before `heal`. */
+    /** Discards bytes and withholds a close; both ways by default. That breaks the AMQP stream, so `cut` before `heal`. */
     swallow: (direction?: Direction) => set('swallow', direction),
     heal,
     /** Connections that are open now. */
@@ -111,4 +134,10 @@ export async function startProxy(target = brokerUrl) {
     /** Bytes discarded so far. */
     swallowed: (direction: Direction) => swallowed[direction],
   };
+}
+
+function occurrences(bytes: Buffer | string, chunk: Buffer) {
+  let count = 0;
+  for (let at = chunk.indexOf(bytes); at >= 0; at = chunk.indexOf(bytes, at + 1)) count++;
+  return count;
 }
