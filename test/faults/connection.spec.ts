@@ -64,17 +64,18 @@ describe('a link that fails', () => {
   });
 
   it('notices a silent link by its heartbeat, and goes on over a new one', async () => {
-    const { rabbit, proxy, collect, health, becomes } = await behindProxy({
+    const { rabbit, proxy, collect, eventsOf, becomes } = await behindProxy({
       ...shop,
       connection: { heartbeat: '1s' },
       publish: { timeout: '1m' },
     });
     const handled = await collect('jobs');
-    // One way only, or the broker might miss our heartbeats first, and close the link.
-    proxy.swallow('toClient');
+    proxy.swallow();
 
     const sent = rabbit.publish('shop', 'job', 1);
-    await expect.poll(() => health().message).toContain('Heartbeat timeout');
+    await expect
+      .poll(() => eventsOf('connection.down'))
+      .toContainEqual(expect.objectContaining({ reason: expect.stringContaining('Heartbeat timeout') }));
     proxy.cut();
     proxy.heal();
 
@@ -217,7 +218,7 @@ describe('topology that changes under the app', () => {
       const handled = await collect('jobs');
       const atLoss = deferred<ReturnType<typeof health>>();
       app.get(RabbitMonitor).events$.subscribe(({ type }) => {
-        if (type === 'consumer.lost') queueMicrotask(() => atLoss.resolve(health()));
+        if (type === 'consumer.lost') atLoss.resolve(health());
       });
 
       await (await observe()).deleteQueue(unique('jobs'));
