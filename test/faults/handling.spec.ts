@@ -1,6 +1,6 @@
 import { describe, expect, it } from 'vitest';
 import { observe, unique } from '../support/index.js';
-import { watchApp } from './scene.js';
+import { behindProxy, watchApp } from './scene.js';
 
 function fail(): never {
   throw new Error('out of stock');
@@ -94,20 +94,46 @@ describe('a target of a copy that is missing or full', () => {
     expect(runs).toBe(1);
   });
 
-  it('holds the message while the parking queue is full, and parks it when there is room', async () => {
-    const { rabbit, consumers, eventsOf } = await watchApp({
+  it('backs off while a parking queue that it may not declare is missing, and parks once it is back', async () => {
+    const broker = await observe();
+    const declare = async () => (await broker.channel()).assertQueue(unique('failed'));
+    await declare();
+    const { proxy, consumers } = await behindProxy({
+      queues: { jobs: { retry: false, parkIn: 'failed' }, failed: { declare: false } },
+    });
+    const runs: number[] = [];
+    await consumers.subscribe('jobs', () => (runs.push(performance.now()), fail()));
+    await broker.deleteQueue(unique('failed'));
+    const copies = proxy.tally('toBroker', '"kept"');
+
+    await broker.send(unique('jobs'), 'kept');
+
+    await expect.poll(copies).toBeGreaterThanOrEqual(6);
+    // Six tries have pauses of at least 50, 100, 200, 400 and 800 ms between them.
+    expect(performance.now() - runs[0]!).toBeGreaterThan(1500);
+    await declare();
+    expect((await broker.take(unique('failed'))).json).toBe('kept');
+    expect(runs).toHaveLength(1);
+  });
+
+  it('backs off while the parking queue is full, and parks the message when there is room', async () => {
+    const { rabbit, proxy, consumers, eventsOf } = await behindProxy({
       queues: {
         jobs: { retry: false, parkIn: 'failed' },
         failed: { maxLength: 1, overflow: 'reject-publish' },
       },
     });
     const broker = await observe();
-    let runs = 0;
-    await consumers.subscribe('jobs', () => (runs++, fail()));
+    const runs: number[] = [];
+    await consumers.subscribe('jobs', () => (runs.push(performance.now()), fail()));
     await rabbit.send('failed', 'in the way');
+    const copies = proxy.tally('toBroker', '"kept"');
 
-    await rabbit.send('jobs', 'kept');
+    await broker.send(unique('jobs'), 'kept');
 
+    await expect.poll(copies).toBeGreaterThanOrEqual(6);
+    // Six tries have pauses of at least 50, 100, 200, 400 and 800 ms between them.
+    expect(performance.now() - runs[0]!).toBeGreaterThan(1500);
     await expect
       .poll(() => eventsOf('consumer.warning'))
       .toMatchObject([{ reason: expect.stringContaining('full') }]);
@@ -115,7 +141,7 @@ describe('a target of a copy that is missing or full', () => {
       'in the way',
       'kept',
     ]);
-    expect(runs).toBe(1);
+    expect(runs).toHaveLength(1);
   });
 
   it('declares a deleted wait queue again, and retries', async () => {
