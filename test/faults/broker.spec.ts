@@ -1,7 +1,7 @@
 import { RabbitMonitor, type RabbitConfig } from 'nestjs-warren';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { deferred } from '../../src/message/waiting.js';
-import { observe, startApp, unique } from '../support/index.js';
+import { observe, startApp, startProxy, unique } from '../support/index.js';
 import { ownBroker, QUICK_DEAD_LETTERS, saveQuorumQueues } from './own-broker.js';
 import { runProgram } from './programs/run.js';
 import { distinct, failureOf, numbers, outcomeOf, watchApp } from './scene.js';
@@ -116,7 +116,7 @@ describe("the broker's consumer timeout", () => {
     const { app, rabbit, consumers, eventsOf, health, becomes, close } = await watchApp(onOwn(shop));
     const atLoss = deferred<ReturnType<typeof health>>();
     app.get(RabbitMonitor).events$.subscribe(({ type }) => {
-      if (type === 'consumer.lost') queueMicrotask(() => atLoss.resolve(health()));
+      if (type === 'consumer.lost') atLoss.resolve(health());
     });
     const again = deferred();
     await consumers.subscribe('jobs', (_, ctx) => (ctx.redelivered ? again.resolve() : again.promise));
@@ -136,22 +136,28 @@ describe("the broker's consumer timeout", () => {
 });
 
 describe('a wait queue that a policy has made full', () => {
-  it('holds a failed message, and takes its copy when there is room', async () => {
+  it('holds a failed message, backs off, and takes its copy when there is room', async () => {
     const waitQueue = unique('delay.v1.wait.1000000');
     await broker().ctl('set_policy', 'full', '[.]wait[.]1000000$', '{"max-length":1}');
-    const { rabbit, consumers, eventsOf, close } = await watchApp(
-      onOwn({ queues: { jobs: { retry: { delays: [1_000_000] } } } }),
-    );
+    const proxy = await startProxy(broker().url);
+    const { rabbit, consumers, eventsOf, close } = await watchApp({
+      connection: { url: proxy.url },
+      queues: { jobs: { retry: { delays: [1_000_000] } } },
+    });
     const observer = await observe(broker().url);
-    let runs = 0;
-    await consumers.subscribe('jobs', (_, ctx) => (runs++, ctx.retry()));
+    const runs: number[] = [];
+    await consumers.subscribe('jobs', (_, ctx) => (runs.push(performance.now()), ctx.retry()));
     // A quorum queue refuses only once it is past its limit.
     await expect
       .poll(() => outcomeOf(rabbit.send('jobs', 'in the way', { delay: 1_000_000 })))
       .toBe('REFUSED');
+    const copies = proxy.tally('toBroker', '"kept"');
 
-    await rabbit.send('jobs', 'kept');
+    await observer.send(unique('jobs'), 'kept');
 
+    await expect.poll(copies).toBeGreaterThanOrEqual(6);
+    // Six tries have pauses of at least 50, 100, 200, 400 and 800 ms between them.
+    expect(performance.now() - runs[0]!).toBeGreaterThan(1500);
     await expect
       .poll(() => eventsOf('consumer.warning'))
       .toMatchObject([{ reason: expect.stringContaining('full') }]);
@@ -160,7 +166,7 @@ describe('a wait queue that a policy has made full', () => {
     await expect.poll(() => eventsOf('message.retried')).toHaveLength(1);
     await close();
     expect((await observer.take(waitQueue)).json).toBe('kept');
-    expect([runs, await observer.count(unique('jobs'))]).toEqual([1, 0]);
+    expect([runs.length, await observer.count(unique('jobs'))]).toEqual([1, 0]);
   });
 });
 
@@ -227,14 +233,18 @@ describe('permissions', () => {
 
 describe('kill -9 of the broker', () => {
   it('loses nothing that was confirmed: ready, in a handler, delayed or between two attempts', async () => {
-    const retry = { delays: Array<number>(20).fill(3000) };
+    // The long delay outlasts the test, so its messages are certain to be waiting when the broker dies.
+    const [short, long] = [3000, 2_000_000];
+    const retry = { delays: [long] };
     const { rabbit, consumers, collect, eventsOf, becomes } = await watchApp(
       onOwn({
         publish: { timeout: '3m' },
         queues: { classic: {}, quorum: { type: 'quorum' }, running: {}, delayed: {}, failing: { retry } },
       }),
     );
-    for (const queue of ['delayed', 'failing']) await rabbit.send(queue, -1, { delay: 3000 });
+    // These declare the ladder's queues.
+    await rabbit.send('delayed', -1, { delay: short });
+    await rabbit.send('failing', -1, { delay: long });
     await saveQuorumQueues(broker());
     const killed = deferred();
     let isAfterKill = false;
@@ -242,11 +252,13 @@ describe('kill -9 of the broker', () => {
     await consumers.subscribe('running', (payload, ctx) =>
       ctx.redelivered ? reruns.running.add(payload) : killed.promise,
     );
-    await consumers.subscribe('failing', (payload, ctx) =>
-      isAfterKill && ctx.attempt > 1 ? reruns.failing.add(payload) : ctx.retry(),
-    );
-    const twenty = (queue: string, delay?: number) =>
-      numbers(20).map((index) => rabbit.send(queue, index, { delay }));
+    await consumers.subscribe('failing', (payload, ctx) => {
+      if (ctx.attempt > 1) reruns.failing.add(payload);
+      // An original whose ack died with the broker must not replace a lost copy.
+      else if (!isAfterKill) ctx.retry();
+    });
+    const twenty = (queue: string, delay?: number, from = 0) =>
+      numbers(20, from).map((index) => rabbit.send(queue, index, { delay }));
     const confirmed = { classic: [] as number[], quorum: [] as number[] };
     let next = 0;
     const keepSending = async (queue: keyof typeof confirmed) => {
@@ -256,10 +268,11 @@ describe('kill -9 of the broker', () => {
         confirmed[queue].push(index);
       }
     };
-    await Promise.all([...twenty('running'), ...twenty('delayed', 3000), ...twenty('failing')]);
-    await expect.poll(() => eventsOf('message.retried').length).toBeGreaterThan(20);
+    await Promise.all([...twenty('running'), ...twenty('delayed', long), ...twenty('failing')]);
+    await expect.poll(() => eventsOf('message.retried')).toHaveLength(20);
     const load = numbers(10).flatMap(() => [keepSending('classic'), keepSending('quorum')]);
     await expect.poll(() => Math.min(confirmed.classic.length, confirmed.quorum.length)).toBeGreaterThan(30);
+    await Promise.all(twenty('delayed', short, 20));
 
     await broker().kill();
     isAfterKill = true;
@@ -269,6 +282,14 @@ describe('kill -9 of the broker', () => {
 
     await Promise.all(load);
     await becomes('up');
+    const observer = await observe(broker().url);
+    const waitQueue = unique(`delay.v1.wait.${long}`);
+    const waiting = 1 + 20 + 20;
+    await expect.poll(() => observer.count(waitQueue)).toBe(waiting);
+    // A rejected message leaves a wait queue by the same way as one that is due.
+    const channel = await observer.channel();
+    for (const _ of numbers(waiting))
+      channel.reject((await channel.get(waitQueue)) || expect.unreachable('The wait queue is empty'), false);
     const [classic, quorum, delayed] = [
       await collect('classic'),
       await collect('quorum'),
@@ -281,7 +302,8 @@ describe('kill -9 of the broker', () => {
         () => [
           missing(confirmed.classic, classic),
           missing(confirmed.quorum, quorum),
-          ...[delayed, reruns.running, reruns.failing].map((found) => missing(numbers(20), found)),
+          missing(numbers(40), delayed),
+          ...[reruns.running, reruns.failing].map((found) => missing(numbers(20), found)),
         ],
         { timeout: 60_000 },
       )
