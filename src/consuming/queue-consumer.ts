@@ -73,11 +73,13 @@ export class QueueConsumer {
 
   /** Resolves once no further message will start, so a handler may await it. Running handlers go on. */
   async stop(state: 'paused' | 'stopped'): Promise<void> {
-    if (this.state !== state) this.parts.report({ type: `consumer.${state}`, queue: this.queue.key });
+    const { shift } = this;
+    const isNews = this.state !== state;
     this.state = state;
     this.reason = undefined;
-    this.shift?.stop.abort();
-    await this.shift?.quiet.promise;
+    shift?.stop.abort();
+    if (isNews) this.parts.report({ type: `consumer.${state}`, queue: this.queue.key });
+    await shift?.quiet.promise;
   }
 
   /** After `stop`: waits for running handlers until the deadline, and then gives their messages back. */
@@ -114,9 +116,10 @@ export class QueueConsumer {
       });
       if (stop.aborted) break;
       // A new reason is news, as when the broker refuses it after an outage.
-      if (reason !== this.reason) this.parts.report({ type: 'consumer.lost', queue: this.queue.key, reason });
+      const isNews = reason !== this.reason;
       this.state = 'recovering';
       this.reason = reason;
+      if (isNews) this.parts.report({ type: 'consumer.lost', queue: this.queue.key, reason });
       if (clock.monotonic() - startedAt > STABLE_AFTER) failures = 1;
       await sleep(clock, backoff(failures), stop);
     }
