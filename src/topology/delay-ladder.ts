@@ -92,11 +92,22 @@ export class DelayLadder {
 
   /** Deleting a target deletes its way out of the ladder. This restores it, if there is a ladder at all. */
   rebind(targets: readonly Target[]): Topology {
-    if (!this.declares || targets.length === 0) return [];
+    return this.ifThere(targets.map((target) => this.exit(target)));
+  }
+
+  /** As `rebind`, and also restores what a restart of the broker takes away. */
+  restore(targets: readonly Target[]): Topology {
+    if (targets.length === 0) return [];
+    const catchAlls = [this.catchAll('orphans'), this.catchAll('sink')];
+    return this.ifThere([...catchAlls, ...targets.map((target) => this.exit(target))]);
+  }
+
+  private ifThere(repairs: readonly Topology[]): Topology {
+    if (!this.declares) return [];
     const deliver = check({ kind: 'exchange', name: this.name('deliver') });
-    // One target that may not be bound must not keep the others from it.
-    const exits: Topology = targets.map((target) => ({ kind: 'optional', steps: this.exit(target) }));
-    return [{ kind: 'optional', steps: [deliver, ...exits] }];
+    // One that is refused must not keep the others from it.
+    const each: Topology = repairs.map((steps) => ({ kind: 'optional', steps }));
+    return [{ kind: 'optional', steps: [deliver, ...each] }];
   }
 
   private part(id: string, build: () => Topology): TopologyPart {
@@ -120,16 +131,30 @@ export class DelayLadder {
     const sink = durableQueue(this.name('sink'), { 'x-queue-type': 'quorum', 'x-message-ttl': 0 });
     const gate = this.waitQueue(`gate.${shorten(labelOf(target))}`, 0, this.name('deliver'));
     return [
-      { ...this.exchange('orphans'), type: 'fanout' },
       orphans,
-      { kind: 'binding', source: orphans.name, destination: orphans, routingKey: '', arguments: {} },
+      ...this.catchAll('orphans'),
       sink,
+      ...this.catchAll('sink'),
       this.exchange('handover', { 'alternate-exchange': this.name('orphans') }),
       this.exchange('deliver', { 'alternate-exchange': this.name('orphans') }),
       this.exchange('out', { 'alternate-exchange': this.name('deliver') }),
       ...this.exit(target),
       gate,
       this.bind('out', gate, TARGET_HEADER, labelOf(target)),
+    ];
+  }
+
+  /**
+   * The way to a queue that takes what has no other route. A broker with Mnesia dead-letters while it boots, and
+   * brings its bindings back one by one. This way is transient, so it is not among them: until an app has made it
+   * again, a message without a route stays in its gate, and is offered again.
+   */
+  private catchAll(suffix: string): Topology {
+    if (!this.declares) return [];
+    const name = this.name(suffix);
+    return [
+      { ...this.exchange(suffix), type: 'fanout', durable: false },
+      { kind: 'binding', source: name, destination: { kind: 'queue', name }, routingKey: '', arguments: {} },
     ];
   }
 
@@ -144,7 +169,7 @@ export class DelayLadder {
     return [
       link('handover', target),
       link('deliver', { kind: 'exchange', name: this.name('handover') }),
-      link('deliver', { kind: 'queue', name: this.name('sink') }),
+      link('deliver', { kind: 'exchange', name: this.name('sink') }),
     ];
   }
 

@@ -99,7 +99,7 @@ export function compilePlan(settings: Settings, instanceId: string): Plan {
       ...settings.exchanges.flatMap(bindExchange),
       ...queues.filter(brokerParks).flatMap(declareParking),
       ...queues.flatMap(declareQueue),
-      ...ladder.rebind([...delayTargets(settings.exchanges), ...queues.map(asQueue)]),
+      ...ladder.restore([...delayTargets(settings.exchanges), ...queues.map(asQueue)]),
     ],
   };
 }

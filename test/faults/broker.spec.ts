@@ -2,13 +2,13 @@ import { RabbitMonitor, type RabbitConfig } from 'nestjs-warren';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { deferred } from '../../src/message/waiting.js';
 import { observe, startApp, startProxy, unique } from '../support/index.js';
-import { ownBroker, QUICK_DEAD_LETTERS, saveQuorumQueues } from './own-broker.js';
+import { deadLettersRetryAfter, ownBroker, saveQuorumQueues } from './own-broker.js';
 import { runProgram } from './programs/run.js';
 import { distinct, failureOf, numbers, outcomeOf, watchApp } from './scene.js';
 
 const broker = ownBroker(() => ({
   config: { max_message_size: 100_000, frame_max: 8192, channel_max: 50 },
-  erlangFlags: QUICK_DEAD_LETTERS,
+  erlangFlags: deadLettersRetryAfter(2000),
 }));
 
 const onOwn = (config: RabbitConfig) => ({

@@ -1,11 +1,11 @@
 import { Client } from 'pg';
 import { expect, it, onTestFinished } from 'vitest';
 import { usePostgres } from '../outbox/database.js';
-import { ownBroker, QUICK_DEAD_LETTERS, saveQuorumQueues } from './own-broker.js';
+import { deadLettersRetryAfter, ownBroker, saveQuorumQueues } from './own-broker.js';
 import { runProgram } from './programs/run.js';
 import { numbers, watchApp } from './scene.js';
 
-const broker = ownBroker(() => ({ erlangFlags: QUICK_DEAD_LETTERS }));
+const broker = ownBroker(() => ({ erlangFlags: deadLettersRetryAfter(2000) }));
 const { server: database } = usePostgres();
 
 const ORDERS = 10_000;
@@ -104,11 +104,12 @@ it('releases each unpaid coupon of 10,000 orders once, while the apps, the broke
 
   await expect.poll(() => count('orders'), patiently).toBe(ORDERS);
   await expect.poll(() => count('warren_outbox'), patiently).toBe(0);
-  await expect.poll(() => count('handled'), patiently).toBeGreaterThanOrEqual(ORDERS);
-  // Nothing is parked, and no late duplicate is on its way.
-  await expect
-    .poll(() => broker().ctl('list_queues', '--no-table-headers', 'messages', 'name'), patiently)
-    .not.toMatch(/^[1-9]/m);
+  // All is handled, nothing is parked, and no late duplicate is on its way. A failure shows where the rest is.
+  const standing = async () => ({
+    handled: await count('handled'),
+    queued: (await broker().ctl('list_queues', '--no-table-headers', 'messages', 'name')).match(/^[1-9].*/gm),
+  });
+  await expect.poll(standing, { ...patiently, interval: 1000 }).toEqual({ handled: ORDERS, queued: null });
   await Promise.all([0, 1].map(kill));
 
   const { rows } = await sql.query(

@@ -2,7 +2,8 @@ import { afterAll, beforeAll } from 'vitest';
 import { startBroker, type Broker, type BrokerOptions } from '../../tools/broker/launcher.js';
 
 /** A message that falls due while the broker boots may find no route yet. By default, the next try is 3 minutes later. */
-export const QUICK_DEAD_LETTERS = '-rabbit dead_letter_worker_publisher_confirm_timeout 2000';
+export const deadLettersRetryAfter = (delay: number) =>
+  `-rabbit dead_letter_worker_publisher_confirm_timeout ${delay}`;
 
 /** The broker saves its list of quorum queues a moment after it has made one, and before that a crash empties it. */
 export const saveQuorumQueues = (broker: Broker) =>

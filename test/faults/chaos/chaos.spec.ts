@@ -1,5 +1,5 @@
 import { expect, it } from 'vitest';
-import { ownBroker, QUICK_DEAD_LETTERS } from '../own-broker.js';
+import { deadLettersRetryAfter, ownBroker } from '../own-broker.js';
 import { breachesIn } from './audit.js';
 import { FAULTS } from './faults.js';
 import { reportOf } from './report.js';
@@ -10,7 +10,9 @@ const seed = Number(process.env.CHAOS_SEED ?? 1);
 const messages = Number(process.env.CHAOS_MESSAGES ?? 3000);
 
 // `npm run chaos` measures a broker on its defaults.
-const broker = ownBroker(() => (process.env.CHAOS_MESSAGES ? {} : { erlangFlags: QUICK_DEAD_LETTERS }));
+const broker = ownBroker(() =>
+  process.env.CHAOS_MESSAGES ? {} : { erlangFlags: deadLettersRetryAfter(2000) },
+);
 
 it(
   `keeps every promise under chaos (--seed ${seed} --messages ${messages})`,

@@ -30,7 +30,7 @@ function lineOf(step: Declaration): string {
     return `bind ${source} "${routingKey}" to ${destination.kind} ${destination.name}${args.join('')}`;
   }
   const flags = Object.entries(step).flatMap(([name, value]) => (value === true ? [name] : []));
-  return `${flags.join(' ')} ${step.kind === 'queue' ? 'queue' : step.type} ${step.name}${args.join('')}`;
+  return [...flags, step.kind === 'queue' ? 'queue' : step.type, step.name].join(' ') + args.join('');
 }
 
 // Messages wait in these objects across upgrades. A change here needs a new version in the names.
@@ -40,10 +40,12 @@ describe('the stored format', () => {
   it('has these objects for 205 ms to a queue', () => {
     expect(route(orders, 205).steps.map(lineOf)).toEqual([
       'check queue orders',
-      'durable fanout warren.delay.v1.orphans',
       'durable queue warren.delay.v1.orphans x-queue-type="quorum" x-delivery-limit=2147483647',
+      'fanout warren.delay.v1.orphans',
       'bind warren.delay.v1.orphans "" to queue warren.delay.v1.orphans',
       'durable queue warren.delay.v1.sink x-queue-type="quorum" x-message-ttl=0',
+      'fanout warren.delay.v1.sink',
+      'bind warren.delay.v1.sink "" to queue warren.delay.v1.sink',
       'durable headers warren.delay.v1.handover alternate-exchange="warren.delay.v1.orphans"',
       'durable headers warren.delay.v1.deliver alternate-exchange="warren.delay.v1.orphans"',
       'durable headers warren.delay.v1.out alternate-exchange="warren.delay.v1.deliver"',
@@ -89,7 +91,7 @@ describe('the stored format', () => {
     expect(lines.filter((line) => line.endsWith(match))).toEqual([
       `bind warren.delay.v1.handover "" to exchange events ${match}`,
       `bind warren.delay.v1.deliver "" to exchange warren.delay.v1.handover ${match}`,
-      `bind warren.delay.v1.deliver "" to queue warren.delay.v1.sink ${match}`,
+      `bind warren.delay.v1.deliver "" to exchange warren.delay.v1.sink ${match}`,
       `bind warren.delay.v1.out "" to queue warren.delay.v1.gate.exchange.events ${match}`,
     ]);
   });
