@@ -1,7 +1,7 @@
 import type { Channel } from 'amqplib';
 import { type Clock, systemClock } from '../message/clock.js';
 import { RabbitError } from '../message/errors.js';
-import { quote } from '../message/message.js';
+import { DIRECT_REPLY_TO, quote } from '../message/message.js';
 import { deferred, ignore, sharedAbort, unlessAborted } from '../message/waiting.js';
 import type { Topology } from '../topology/declaration.js';
 import type { ConnectionStatus } from '../transport/connection-status.js';
@@ -19,14 +19,14 @@ import type {
 } from '../transport/transport.js';
 import { AmqpMaintenance } from './amqp-maintenance.js';
 import { Backlog } from './backlog.js';
-import { checkBrokerVersion } from './connect-failure.js';
+import { checkBrokerVersion } from './broker-version.js';
 import { DeclaredParts } from './declared-parts.js';
 import { Link } from './link.js';
 import { PublishLine } from './publish-line.js';
+import { Quarantine } from './quarantine.js';
 import { failedCall } from './refusals.js';
-import { DIRECT_REPLY_TO, requestHooks } from './request-line.js';
+import { requestHooks } from './request-line.js';
 import type { Session } from './session.js';
-import { subscribe } from './subscription.js';
 import { TopologyKeeper } from './topology-keeper.js';
 import { commitTransaction } from './transaction.js';
 
@@ -37,6 +37,7 @@ export class AmqpTransport implements Transport {
   private readonly opened = deferred();
   private readonly consumer: Link;
   private readonly publisher: Link;
+  private readonly quarantine: Quarantine;
   private readonly keeper: TopologyKeeper;
   private readonly parts = new DeclaredParts((topology) => this.keeper.declare(topology));
   private readonly backlog: Backlog;
@@ -56,6 +57,7 @@ export class AmqpTransport implements Transport {
       refused,
       prepare: (): Promise<void> => this.consumer.whenReady().then(ignore),
     });
+    this.quarantine = new Quarantine(this.consumer, connection);
     this.keeper = new TopologyKeeper(this.consumer, this.closing.signal, {
       failed: (error): void => this.topologyFailed(error),
       waiting: ({ message }): void => this.consumer.explain(message),
@@ -74,7 +76,7 @@ export class AmqpTransport implements Transport {
   async close(deadline: AbortSignal): Promise<void> {
     await unlessAborted(this.backlog.flush(), deadline).catch(() => this.backlog.abandon());
     this.closing.abort();
-    await Promise.all([this.publisher.close(deadline), this.consumer.close(deadline)]);
+    await Promise.all([this.publisher, this.consumer, this.quarantine].map((part) => part.close(deadline)));
   }
 
   status(): ConnectionStatus[] {
@@ -122,7 +124,7 @@ export class AmqpTransport implements Transport {
   }
 
   consume(request: ConsumeRequest, signal: AbortSignal): Promise<Subscription> {
-    return this.consumer.run((session) => subscribe(session, request, this.clock), signal);
+    return this.quarantine.subscribe(request, signal);
   }
 
   async inspect(queue: string, signal: AbortSignal): Promise<QueueCounts> {
@@ -151,7 +153,7 @@ export class AmqpTransport implements Transport {
 
   private async restore(session: Session): Promise<void> {
     try {
-      checkBrokerVersion(session.server);
+      checkBrokerVersion(session);
     } catch (error) {
       this.topologyFailed(error as RabbitError);
       throw error;

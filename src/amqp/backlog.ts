@@ -28,7 +28,7 @@ export class PendingPublish {
   private readonly ticket: number;
   private resolve!: () => void;
   private reject!: (error: RabbitError) => void;
-  private readonly cancelTimer: () => void;
+  private cancelTimer: () => void;
   private readonly stopListening: () => void;
 
   constructor(
@@ -43,7 +43,7 @@ export class PendingPublish {
       this.resolve = resolve;
       this.reject = reject;
     });
-    this.cancelTimer = backlog.clock.after(limits.timeout, () => this.giveUp(`within ${limits.timeout} ms`));
+    this.cancelTimer = this.startTimer();
     this.stopListening = onAbort(limits.signal, () => this.fail(aborted(limits.signal, this.written)));
   }
 
@@ -74,19 +74,30 @@ export class PendingPublish {
   }
 
   giveUp(when: string): void {
+    this.fail(this.lateness(when));
+  }
+
+  private startTimer(): () => void {
+    const { timeout } = this.limits;
+    return this.backlog.clock.after(timeout, () => {
+      const late = this.lateness(`within ${timeout} ms`);
+      if (this.written && this.limits.waitsOn?.(late) && !this.settled) this.cancelTimer = this.startTimer();
+      else this.fail(late);
+    });
+  }
+
+  private lateness(when: string): RabbitError {
     const subject = `The message to ${describeDestination(this.message)}`;
     const why = this.backlog.explainWait();
-    this.fail(
-      this.written
-        ? new RabbitError(
-            'UNCONFIRMED',
-            `${subject} was written, but not confirmed ${when}: ${why}. It may have arrived.`,
-          )
-        : new RabbitError(
-            'NOT_SENT',
-            `${subject} could not be written ${when}: ${why}. It is safe to send it again.`,
-          ),
-    );
+    return this.written
+      ? new RabbitError(
+          'UNCONFIRMED',
+          `${subject} was written, but not confirmed ${when}: ${why}. It may have arrived.`,
+        )
+      : new RabbitError(
+          'NOT_SENT',
+          `${subject} could not be written ${when}: ${why}. It is safe to send it again.`,
+        );
   }
 
   private finish(): boolean {

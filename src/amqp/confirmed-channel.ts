@@ -15,6 +15,7 @@ export class ConfirmedChannel {
   closed = false;
   /** Set when it was the broker that closed the channel. */
   refusal: Refusal | undefined;
+  hasNacked = false;
   private congested = false;
   private lastWentAlone = false;
   private writtenThisTurn = 0;
@@ -26,7 +27,10 @@ export class ConfirmedChannel {
   ) {
     this.unconfirmed = new Unconfirmed(onChange);
     channel.on('ack', (answer) => this.unconfirmed.answer(answer, confirm));
-    channel.on('nack', (answer) => this.unconfirmed.answer(answer, refuse));
+    channel.on('nack', (answer) => {
+      this.hasNacked = true;
+      this.unconfirmed.answer(answer, refuse);
+    });
     channel.on('return', (returned) => this.returned(returned));
     channel.on('error', (error) => (this.refusal = refusalIn(error)));
     channel.on('drain', () => {

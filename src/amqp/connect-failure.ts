@@ -8,8 +8,6 @@ export interface ConnectFailure {
   readonly lasting: boolean;
 }
 
-const OLDEST_BROKER = { major: 3, minor: 10 };
-
 export function addressOf({ host, port }: BrokerNode): string {
   return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;
 }
@@ -54,20 +52,6 @@ export function explainConnectFailure(failure: unknown, node: BrokerNode): Conne
     lasting: false,
     error: new RabbitError('CONNECTION_FAILED', `Cannot reach ${broker}: ${cause}. ${advice}`),
   };
-}
-
-/** The delay ladder routes with `x-match: all-with-x`, which older brokers lack. */
-export function checkBrokerVersion({ product, version }: { product: string; version: string }): void {
-  const [major = NaN, minor = NaN] = String(version).split('.').map(Number);
-  const tooOld =
-    major < OLDEST_BROKER.major || (major === OLDEST_BROKER.major && minor < OLDEST_BROKER.minor);
-  if (product === 'RabbitMQ' && tooOld) {
-    const floor = `${OLDEST_BROKER.major}.${OLDEST_BROKER.minor}`;
-    throw new RabbitError(
-      'CONNECTION_FAILED',
-      `The broker is RabbitMQ ${version}. Upgrade it to ${floor} or later.`,
-    );
-  }
 }
 
 function lasting(code: 'ACCESS_REFUSED' | 'CONNECTION_FAILED', message: string): ConnectFailure {

@@ -3,15 +3,22 @@ import { systemClock } from '../message/clock.js';
 import { Roll } from '../message/roll.js';
 import { backoff, ignore, sleep } from '../message/waiting.js';
 import type { PendingPublish } from './backlog.js';
+import { blame } from './blame.js';
+import { clingsToDeadLeaders } from './broker-version.js';
 import { ConfirmedChannel } from './confirmed-channel.js';
 import { refusedPublish, refusesExchange } from './refusals.js';
 import { Rehearsal } from './rehearsal.js';
 import { closeChannel, type Session, STABLE_AFTER } from './session.js';
 import type { SessionGate } from './session-gate.js';
 
+/** A full queue nacks too, so a channel is not replaced for a nack until it is this old. */
+const RENEW_AFTER = 200;
+
 export interface LineHooks {
   /** Runs on each new channel before anything is written. */
   readonly prepare?: (channel: ConfirmChannel) => Promise<unknown>;
+  /** Whether closing the channel would cost something, although all that it wrote is confirmed. */
+  readonly needsChannel?: () => boolean;
   /** Runs when a channel has closed. Those that it does not fail are sent again. */
   readonly onClosed?: (unconfirmed: readonly PendingPublish[]) => void;
 }
@@ -41,28 +48,32 @@ export class PublishLine {
   private async serve(): Promise<void> {
     for (let failures = 0; !this.closing.aborted;) {
       const startedAt = systemClock.monotonic();
-      const hasLead = await this.sessions.run((session) => this.serveChannel(session)).catch(() => false);
-      failures = hasLead || systemClock.monotonic() - startedAt > STABLE_AFTER ? 0 : failures + 1;
+      const isProgress = await this.sessions.run((session) => this.serveChannel(session)).catch(() => false);
+      failures = isProgress || systemClock.monotonic() - startedAt > STABLE_AFTER ? 0 : failures + 1;
       if (failures > 1) await sleep(systemClock, backoff(failures - 1), this.closing);
     }
   }
 
-  /** Resolves when the channel has closed: to true if that leads to a bad message, which then fails for good. */
+  /** Resolves when the channel has closed: to true if it was spent, or that leads to a bad message, which then fails. */
   private async serveChannel(session: Session): Promise<boolean> {
     const raw = await session.openConfirmChannel();
     const channel = new ConfirmedChannel(raw, () => this.wake());
     const rehearsal = new Rehearsal(session);
     const stopListening = session.onUnblocked(() => this.wake());
+    const isSpent = this.spentCheck(channel, session);
     try {
       await this.hooks.prepare?.(raw);
       this.writeAtOnce = (publish): boolean =>
-        isOpenTo(publish, channel, session) && rehearsal.hasCleared(publish) && channel.write(publish);
-      while (!channel.closed) {
+        isOpenTo(publish, channel, session) &&
+        rehearsal.hasCleared(publish) &&
+        !isSpent() &&
+        channel.write(publish);
+      while (!channel.closed && !isSpent()) {
         const doubtful = this.writeWaiting(session, channel, rehearsal);
         if (doubtful) await this.rehearse(doubtful, rehearsal);
         else await new Promise<void>((resolve) => (this.wake = resolve));
       }
-      return channel.refusal !== undefined && channel.unconfirmed.size > 0;
+      return !channel.closed || (channel.refusal !== undefined && channel.unconfirmed.size > 0);
     } finally {
       this.writeAtOnce = undefined;
       stopListening();
@@ -71,6 +82,17 @@ export class PublishLine {
       blame(channel, session);
       this.takeBack(channel.unconfirmed.all());
     }
+  }
+
+  /** Tells when a channel that may never stop nacking can be replaced at no cost. */
+  private spentCheck(channel: ConfirmedChannel, session: Session): () => boolean {
+    if (!clingsToDeadLeaders(session)) return () => false;
+    const openedAt = systemClock.monotonic();
+    return () =>
+      channel.hasNacked &&
+      channel.unconfirmed.size === 0 &&
+      systemClock.monotonic() - openedAt > RENEW_AFTER &&
+      !this.hooks.needsChannel?.();
   }
 
   /** Stops at the first publish that needs a rehearsal, and returns it. */
@@ -109,17 +131,4 @@ export class PublishLine {
 /** What is held back can still be reported as never sent. */
 function isOpenTo(publish: PendingPublish, channel: ConfirmedChannel, session: Session): boolean {
   return channel.accepts(publish) && session.blocked === undefined;
-}
-
-/**
- * The broker does not say which message made it close a channel or a connection. Suspects are rehearsed, and
- * after a second time each goes alone, so that no message can keep its neighbours from getting through.
- */
-function blame({ unconfirmed, refusal: ofChannel }: ConfirmedChannel, session: Session): void {
-  const refusal = ofChannel ?? session.refusal;
-  if (!refusal) return;
-  const lone = unconfirmed.lone();
-  // A connection has other channels, so it takes more than one coincidence.
-  if (lone && (ofChannel ?? lone.goesAlone)) lone.fail(refusedPublish(lone.message, refusal));
-  for (const publish of unconfirmed.all()) publish.suspicions += 1;
 }

@@ -30,8 +30,13 @@ export function refusalIn(failure: unknown): Refusal | undefined {
 /** Undefined unless the broker closed the connection over something that we sent, and would do so again. */
 export function connectionRefusalIn(failure: unknown): Refusal | undefined {
   const refusal = refusalIn(failure);
-  if (refusal?.code === CONNECTION_FORCED) return undefined;
-  return refusal?.code === INTERNAL_ERROR && !refusal.text.includes('deprecated') ? undefined : refusal;
+  return refusal?.code === CONNECTION_FORCED || crashIn(failure) ? undefined : refusal;
+}
+
+/** Undefined unless the broker closed the connection over a failure of its own, which what we sent may have set off. */
+export function crashIn(failure: unknown): Refusal | undefined {
+  const refusal = refusalIn(failure);
+  return refusal?.code === INTERNAL_ERROR && !refusal.text.includes('deprecated') ? refusal : undefined;
 }
 
 /** Whether every message to the same exchange would get this refusal. A topic permission is for some keys only. */
@@ -56,7 +61,15 @@ export function nackedPublish(message: OutgoingMessage): RabbitError {
   return new RabbitError(
     'REFUSED',
     `A queue refused the message to ${describeAddress(message)}: it is full or unavailable. ` +
-      'Other queues may have taken it. Try again later.',
+      'It may have arrived all the same. Try again later, with the same messageId.',
+  );
+}
+
+export function crashedPublish(message: OutgoingMessage, { text }: Refusal): RabbitError {
+  return new RabbitError(
+    'UNCONFIRMED',
+    `The broker failed and closed the connection (${text}), perhaps over the message to ` +
+      `${describeAddress(message)}, which is not sent again. It may have arrived. See the broker's log.`,
   );
 }
 
@@ -97,6 +110,14 @@ export function failedCall(doing: string, failure: unknown): RabbitError {
     );
   }
   return new RabbitError('REFUSED', `The broker refused to ${doing}: ${refusal.text}.`);
+}
+
+export function failedConsume(queue: string, crash: Refusal): RabbitError {
+  return new RabbitError(
+    'CONNECTION_FAILED',
+    `The broker failed and closed the connection when asked for queue ${quote(queue)}: ${crash.text}. ` +
+      'A quorum queue is away while most of its nodes are down: start them.',
+  );
 }
 
 export function failedDeclaration(step: Exclude<Declaration, OptionalSteps>, failure: unknown): RabbitError {

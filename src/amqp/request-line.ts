@@ -1,13 +1,11 @@
 import type { ConfirmChannel } from 'amqplib';
 import { RabbitError } from '../message/errors.js';
-import { describeAddress } from '../message/message.js';
+import { describeAddress, DIRECT_REPLY_TO } from '../message/message.js';
 import type { ReplyListener } from '../transport/transport.js';
 import type { PendingPublish } from './backlog.js';
 import type { LineHooks } from './publish-line.js';
 import { closeChannel } from './session.js';
 import { fromDriver } from './subscription.js';
-
-export const DIRECT_REPLY_TO = 'amq.rabbitmq.reply-to';
 
 /**
  * Makes a publish line carry requests. Replies come back on the very channel that sent the request, so once
@@ -21,6 +19,7 @@ export function requestHooks(listener: ReplyListener): LineHooks {
         (reply) => (reply ? listener.onReply(fromDriver(reply)) : void closeChannel(channel)),
         { noAck: true },
       ),
+    needsChannel: (): boolean => listener.awaitsReply(),
     onClosed(unconfirmed: readonly PendingPublish[]): void {
       for (const request of unconfirmed) request.fail(interrupted(request));
       // A request that the broker refused is to hear that first. The next channel is some round trips away.

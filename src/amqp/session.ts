@@ -2,7 +2,7 @@ import type { Channel, ChannelModel, ConfirmChannel } from 'amqplib';
 import { systemClock } from '../message/clock.js';
 import { deferred, ignore, unlessAborted, withDeadline } from '../message/waiting.js';
 import { tuneConnection } from './driver-internals.js';
-import { connectionRefusalIn, type Refusal } from './refusals.js';
+import { connectionRefusalIn, crashIn, type Refusal } from './refusals.js';
 
 /** A connection or a channel that ends sooner than this counts as a failure, so that flapping backs off too. */
 export const STABLE_AFTER = 1000;
@@ -34,6 +34,11 @@ export class Session {
   /** Set when the broker ended the connection over something that was sent on it. */
   get refusal(): Refusal | undefined {
     return connectionRefusalIn(this.endedBy);
+  }
+
+  /** Set when the broker ended the connection over a failure of its own. */
+  get crash(): Refusal | undefined {
+    return crashIn(this.endedBy);
   }
 
   async openChannel(): Promise<Channel> {

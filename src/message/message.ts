@@ -40,6 +40,13 @@ export interface OutgoingMessage extends Message {
 export const TRANSIENT = 1;
 export const PERSISTENT = 2;
 
+/** The `replyTo` that asks for a direct reply. The broker adds a suffix that names the caller's channel. */
+export const DIRECT_REPLY_TO = 'amq.rabbitmq.reply-to';
+
+export function isDirectReply({ exchange, routingKey }: Address): boolean {
+  return exchange === '' && routingKey.startsWith(DIRECT_REPLY_TO);
+}
+
 export function describeAddress({ exchange, routingKey }: Address): string {
   return exchange === ''
     ? `queue ${quote(routingKey)}`

@@ -18,6 +18,8 @@ export class PendingCalls {
   constructor(private readonly transport: Transport) {
     this.channel = transport.requests({
       onReply: (reply) => this.calls.get(Number(reply.properties.correlationId))?.receive(reply),
+      // Requests are written in order.
+      awaitsReply: () => this.calls.first()?.state === 'written',
       onInterrupted: () => this.interrupt('the connection or the channel that it was sent on has closed'),
     });
   }
@@ -49,8 +51,8 @@ export class PendingCalls {
 
 /** Until its request is written, the transport watches the deadline and the signal. From then on, this does. */
 class Call {
+  state: 'unwritten' | 'written' | 'ended' = 'unwritten';
   private readonly deadline: number;
-  private state: 'unwritten' | 'written' | 'ended' = 'unwritten';
   private cancelTimer: () => void = ignore;
   private stopListening: () => void = ignore;
 

@@ -44,7 +44,7 @@ export class RpcResponder implements Responder {
     let failing: Promise<void> | undefined;
     const fail = (error: unknown): Promise<void> => {
       // After the signal, INTERNAL would overtake the caller's own timeout, or the answer of the next server.
-      const silent = answered || (attempt.signal.aborted && !this.tell(error));
+      const silent = answered || replies.inDoubt || (attempt.signal.aborted && !this.tell(error));
       return (failing ??= replies
         .close()
         .then(() => (silent ? this.report(error, attempt) : this.sendError(error, attempt))));

@@ -1,6 +1,7 @@
 import type { ConsumerParts } from '../consuming/consumer-parts.js';
 import type { RunningAttempt } from '../consuming/handler.js';
 import { replySchemaOf } from '../message/contract.js';
+import type { RabbitError } from '../message/errors.js';
 import { isShortString } from '../message/header-table.js';
 import { Header } from '../message/headers.js';
 import { type OutgoingMessage, TRANSIENT } from '../message/message.js';
@@ -20,6 +21,8 @@ export async function sendReply(reply: Reply, attempt: RunningAttempt, parts: Co
 
 /** The replies to one request. They leave in the order given, and none follows one that could not be encoded. */
 export class Replies {
+  /** Set when one was written, and never confirmed. The caller may have it. */
+  inDoubt = false;
   /** Set once a reply has had to wait for its schema, or could not be encoded. */
   private last: Promise<Parcel> | undefined;
   private closed = false;
@@ -44,7 +47,12 @@ export class Replies {
       this.last = this.last?.then(() => own) ?? own;
       packed = await this.last;
     }
-    await publish(packed, this.parts);
+    try {
+      await publish(packed, this.parts);
+    } catch (error) {
+      this.inDoubt ||= (error as RabbitError).code === 'UNCONFIRMED';
+      throw error;
+    }
   }
 
   /** Takes no more, and resolves once those that it has are on their way. */

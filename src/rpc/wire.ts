@@ -2,7 +2,7 @@ import { JSON_TYPE } from '../message/codecs.js';
 import { RpcError } from '../message/errors.js';
 import { isPlainObject } from '../message/header-table.js';
 import { Header } from '../message/headers.js';
-import type { Address, Message, MessageHeaders } from '../message/message.js';
+import { type Address, DIRECT_REPLY_TO, type Message, type MessageHeaders } from '../message/message.js';
 
 /** One message from a responder to its caller. */
 export interface Reply {
@@ -35,7 +35,7 @@ export function errorIn(payload: unknown): RpcError {
 
 /** `replyTo` names a queue or, as Spring may write it, `exchange/key`. Direct reply-to names can hold a slash. */
 export function replyAddress(replyTo: string): Address {
-  const slash = replyTo.startsWith('amq.rabbitmq.reply-to') ? -1 : replyTo.indexOf('/');
+  const slash = replyTo.startsWith(DIRECT_REPLY_TO) ? -1 : replyTo.indexOf('/');
   if (slash < 0) return { exchange: '', routingKey: replyTo };
   return { exchange: replyTo.slice(0, slash), routingKey: replyTo.slice(slash + 1) };
 }

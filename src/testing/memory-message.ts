@@ -2,13 +2,18 @@ import { JSON_TYPE } from '../message/codecs.js';
 import { isContract } from '../message/contract.js';
 import { isPlainObject } from '../message/header-table.js';
 import { Header, withoutJourney } from '../message/headers.js';
-import type { Message, MessageHeaders, MessageProperties, OutgoingMessage } from '../message/message.js';
+import {
+  isDirectReply,
+  type Message,
+  type MessageHeaders,
+  type MessageProperties,
+  type OutgoingMessage,
+} from '../message/message.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { isLadderExchange } from '../topology/delay-ladder.js';
 import type { Plan } from '../topology/plan.js';
 import { matchesTopic, wordsOf } from '../topology/topic-pattern.js';
 import { copyOf } from './model/envelope.js';
-import { DIRECT_REPLY_TO } from './model/virtual-host.js';
 
 /** A message as a test sees it. Exchanges and queues have their keys in the configuration, where they have one. */
 export interface MemoryMessage<Payload = unknown> {
@@ -41,9 +46,8 @@ export interface PublishedFilter {
 type Addressed = Omit<OutgoingMessage, 'mandatory'>;
 
 /** False for what the module sends by itself: the copies for retries and parking, and RPC replies. */
-export function isFromUser({ exchange, routingKey, properties }: Addressed): boolean {
-  const isReply = exchange === '' && routingKey.startsWith(DIRECT_REPLY_TO);
-  return !isReply && properties.headers[Header.queue] === undefined;
+export function isFromUser(message: Addressed): boolean {
+  return !isDirectReply(message) && message.properties.headers[Header.queue] === undefined;
 }
 
 /** `app` lends its keys and its codecs. */

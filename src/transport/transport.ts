@@ -1,5 +1,6 @@
 import type { ConnectionSettings, PublishSettings, StreamOffset } from '../config/settings.js';
 import type { Clock } from '../message/clock.js';
+import type { RabbitError } from '../message/errors.js';
 import type { Message, OutgoingMessage } from '../message/message.js';
 import type { Topology, TopologyPart } from '../topology/declaration.js';
 import type { ConnectionEvent, ConnectionStatus } from './connection-status.js';
@@ -65,6 +66,8 @@ export interface CallLimits {
   readonly signal?: AbortSignal;
   /** Called just before each write. It may still change the message. */
   readonly onWrite?: () => void;
+  /** Called at the deadline of a message that was written. If it returns true, the deadline starts again. */
+  readonly waitsOn?: (late: RabbitError) => boolean;
 }
 
 export interface RequestChannel {
@@ -74,6 +77,8 @@ export interface RequestChannel {
 
 export interface ReplyListener {
   onReply(reply: Message): void;
+  /** Whether any request that was written is still unanswered. */
+  awaitsReply(): boolean;
   /** No request that was written so far can be answered any more. */
   onInterrupted(): void;
 }

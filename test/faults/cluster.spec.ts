@@ -10,10 +10,18 @@ import { QUEUES } from './chaos/protocol.js';
 import { reportOf } from './chaos/report.js';
 import type { Landing } from './chaos/run.js';
 import { PATIENCE, Traffic } from './chaos/traffic.js';
-import { failureOf, numbers, watchApp } from './scene.js';
+import { deadLettersRetryAfter, saveQuorumQueues } from './own-broker.js';
+import { failureOf, numbers, outcomeOf, watchApp } from './scene.js';
+
+/** Milliseconds of work that outlast a stall of the test itself. */
+const LONG = 1000;
+const DELAYED = { kind: 'delayed', queue: 'first', delay: 4000 } as const;
 
 let cluster: Cluster;
-beforeAll(async () => void (cluster = await startCluster(3)), 600_000);
+beforeAll(
+  async () => void (cluster = await startCluster(3, { erlangFlags: deadLettersRetryAfter(2000) })),
+  600_000,
+);
 afterAll(() => cluster?.stop());
 
 async function leaderOf(key: string) {
@@ -57,17 +65,21 @@ it('loses nothing, and consumes again within 5 s, as the leader is killed and ea
   const { ledger } = traffic;
   const processes = () => traffic.members.map(({ process }) => process);
   const landings: Landing[] = [];
+  const strikes: number[] = [];
+  const isSlow = (id: number) => ledger.account(id).sent?.order.work === LONG;
 
   async function takeDown(fault: string, victim: Broker, end: () => Promise<void>) {
     await traffic.reach(ledger.sentCount + 100);
     traffic.burst(10, { work: SLOW });
-    traffic.burst(10, { kind: 'delayed', queue: 'first', delay: 2000 });
+    traffic.burst(10, DELAYED);
     traffic.burst(10, { kind: 'failing always', queue: 'second', delay: 0 });
     await traffic.next('a retry', (entry) => entry.type === 'failed' && entry.attempt === 2);
-    traffic.burst(10, { work: SLOW });
-    const { at } = await traffic.next('a publish', ({ type }) => type === 'sent');
+    traffic.burst(10, { work: LONG });
+    await traffic.next('a slow handler', (entry) => entry.type === 'arrived' && isSlow(entry.id));
 
     traffic.limit = ledger.sentCount + 200;
+    const at = Date.now();
+    strikes.push(at);
     await end();
     await Promise.all(nodes.filter((node) => node !== victim).map(serves));
     landings.push({ fault, recovery: await traffic.recovery(), inFlight: ledger.inFlight(processes(), at) });
@@ -79,8 +91,12 @@ it('loses nothing, and consumes again within 5 s, as the leader is killed and ea
   }
 
   await traffic.start();
-  await traffic.reach(100);
+  // A quorum queue can break for good if its node dies while making it, so the wait queues are made first.
+  traffic.burst(1, DELAYED);
+  await traffic.reach(200);
+  await traffic.next('its confirm', () => ledger.account(0).settled !== undefined);
   const leader = await leaderOf('first');
+  await saveQuorumQueues(leader);
   await takeDown('kill -9 of the leader', leader, () => leader.kill());
   for (const node of nodes) await takeDown('restart of a node', node, () => node.shutDown());
   await traffic.finish(ledger.sentCount + 100, nodes[0]!);
@@ -88,6 +104,9 @@ it('loses nothing, and consumes again within 5 s, as the leader is killed and ea
   console.log(reportOf(ledger, landings));
   expect(audit(ledger)).toEqual([]);
   expect(landings.filter(({ inFlight, recovery }) => inFlight === 0 || recovery > 5000)).toEqual([]);
+  expect(
+    strikes.map((at) => ledger.waitingAt(at)).filter(({ delayed, retrying }) => !delayed || !retrying),
+  ).toEqual([]);
 }, 1_200_000);
 
 it('serves its other queues while the node of its classic queues is down, and those once it is back', async () => {
@@ -105,7 +124,8 @@ it('serves its other queues while the node of its classic queues is down, and th
   for (const key of Object.keys(config.queues!))
     await consumers.subscribe<string>(key, (text) => handled.add(text));
   const arrives = async (key: string, delay = 0) => {
-    await rabbit.send(key, `${key} ${delay}`, { delay });
+    // Refused while the queue has no leader.
+    await eventually(() => rabbit.send(key, `${key} ${delay}`, { delay }));
     await eventually(() => expect(handled).toContain(`${key} ${delay}`), 45_000);
   };
 
@@ -114,11 +134,12 @@ it('serves its other queues while the node of its classic queues is down, and th
 
   await Promise.all([...Object.keys(others).map((key) => arrives(key)), arrives('quorum', 7)]);
   // The event names the first failure, and the dead node's exclusive queue may be refused before the rest count as silent.
-  expect(eventsOf('topology.failed')).toMatchObject([
-    { reason: expect.stringMatching(/classic-0.*its node is down|\.own\..*RESOURCE_LOCKED/) },
-  ]);
+  expect(eventsOf('topology.failed')[0]).toMatchObject({
+    reason: expect.stringMatching(/classic-0.*its node is down|\.own\..*RESOURCE_LOCKED/),
+  });
   expect(health()).toMatchObject({ status: 'down', message: expect.stringContaining('"classic-0"') });
-  expect(await failureOf(rabbit.send('classic-0', 'refused'))).toMatchObject({ code: 'REFUSED' });
+  // RabbitMQ 3.10 takes such a queue out of routing.
+  expect(await outcomeOf(rabbit.send('classic-0', 'refused'))).toBeOneOf(['REFUSED', 'UNROUTABLE']);
   const newcomer = watchApp({ ...config, connection: { url: first.url, connectTimeout: '6s' } });
   expect(await failureOf(newcomer)).toMatchObject({
     code: 'CONNECTION_FAILED',
@@ -128,4 +149,37 @@ it('serves its other queues while the node of its classic queues is down, and th
   await home.restart();
   await becomes('up');
   await Promise.all([...classic, 'own'].map((key) => arrives(key)));
+}, 600_000);
+
+it('serves its other queues while a quorum queue has no majority, and that one once it is back', async () => {
+  const [first, second, home] = cluster.nodes as [Broker, Broker, Broker];
+  const { rabbit, collect, health, becomes, eventsOf } = await watchApp({
+    connection: { urls: [home.url, first.url, second.url], connectTimeout: '2m' },
+    defaults: { type: 'quorum' },
+    queues: { alone: { arguments: { 'x-quorum-initial-group-size': 1 } }, replicated: {} },
+  });
+  const [alone, replicated] = [await collect('alone'), await collect('replicated')];
+  await saveQuorumQueues(home);
+  const failedTries = () =>
+    [first, second].flatMap((node) => node.output().match(/error on amqp connection/gi) ?? []).length;
+  const lostConnections = () =>
+    eventsOf('connection.down').filter((event) => 'role' in event && event.role === 'consumer').length;
+  const before = failedTries();
+
+  await home.kill();
+
+  await eventually(() => expect(failedTries()).toBeGreaterThan(before + 5), 90_000);
+  expect(health()).toMatchObject({
+    status: 'down',
+    message: expect.stringMatching(/"alone".*most of its nodes/),
+  });
+  await eventually(() => rabbit.send('replicated', 1));
+  await expect.poll(() => replicated).toContain(1);
+  // With the node, at the first try, and perhaps over the other queue's election.
+  expect(lostConnections()).toBeLessThanOrEqual(3);
+
+  await home.restart();
+  await becomes('up');
+  await eventually(() => rabbit.send('alone', 2));
+  await expect.poll(() => alone).toContain(2);
 }, 600_000);

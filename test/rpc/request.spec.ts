@@ -9,6 +9,21 @@ import { observe, unique } from '../support/index.js';
 import { failureOf, serve, startCaller, untilAborted } from './serve.js';
 
 describe('a reply', () => {
+  it('to a caller whose node is down holds up no other publish', async () => {
+    const handled = deferred();
+    const { rabbit } = await serve(() => handled.resolve(), {
+      config: { publish: { timeout: '1h' }, queues: { calls: {}, other: {} }, shutdown: { timeout: '1s' } },
+    });
+    const ofNoNode =
+      'amq.rabbitmq.reply-to.g1h2AA5yZXBseUA1MTMyOTMzMgAABLgAAAAAay+BVg==.7q240Ep1DxBihwzCGe/KDw==';
+
+    await (await observe()).send(unique('calls'), 1, { replyTo: ofNoNode });
+    await handled.promise;
+
+    for (const payload of [1, 2, 3])
+      await expect(rabbit.send('other', payload, { timeout: '20s' })).resolves.toHaveProperty('messageId');
+  });
+
   it('arrives as it left, also when it is falsy, null or undefined', async () => {
     const { rabbit } = await serve((payload) => payload);
     const values = [{ a: [1] }, 'text', '', 0, false, null, undefined, Buffer.from([0, 255]), { error: {} }];

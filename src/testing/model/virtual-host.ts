@@ -1,6 +1,6 @@
 import { BUILT_IN } from '../../config/exchanges.js';
 import type { Clock } from '../../message/clock.js';
-import { type Message, type OutgoingMessage, quote } from '../../message/message.js';
+import { DIRECT_REPLY_TO, type Message, type OutgoingMessage, quote } from '../../message/message.js';
 import type {
   BindingDeclaration,
   Declaration,
@@ -22,8 +22,6 @@ const MAX_MESSAGE_BYTES = 16 * 1024 * 1024;
 
 /** The exchanges of the broker's own logs, traces and events. */
 const OF_THE_BROKER = 'amq.rabbitmq.';
-
-export const DIRECT_REPLY_TO = 'amq.rabbitmq.reply-to';
 
 export type Answer = 'confirmed' | 'returned' | 'nacked';
 

@@ -65,6 +65,19 @@ export class Ledger extends EventEmitter<{ entry: [Entry] }> {
     return [...this.byId.values()].filter((account): account is SentAccount => account.sent !== undefined);
   }
 
+  /** The messages that were in the ladder at that moment: confirmed and not yet due, or between two attempts. */
+  waitingAt(at: number) {
+    const accounts = this.accounts();
+    const isDelayed = ({ sent, settled }: SentAccount) =>
+      settled?.outcome === 'confirmed' && settled.at <= at && sent.at + sent.order.delay > at;
+    const isRetrying = ({ runs }: SentAccount) =>
+      runs.some(({ attempt, end }) => {
+        const next = runs.find((run) => run.attempt > attempt);
+        return end?.type === 'failed' && end.at <= at && next !== undefined && next.at > at;
+      });
+    return { delayed: accounts.filter(isDelayed).length, retrying: accounts.filter(isRetrying).length };
+  }
+
   /** The publishes that these processes awaited at that moment, and the handlers that they were running. */
   inFlight(processes: string[], at: number) {
     const spans = (start: Entry, end?: Entry) =>

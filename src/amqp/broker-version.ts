@@ -1,0 +1,25 @@
+import { RabbitError } from '../message/errors.js';
+import type { Session } from './session.js';
+
+/** The delay ladder routes with `x-match: all-with-x`, which older brokers lack. */
+const OLDEST_BROKER = '3.10';
+
+export function checkBrokerVersion({ server }: Session): void {
+  if (!isBefore(server, OLDEST_BROKER)) return;
+  throw new RabbitError(
+    'CONNECTION_FAILED',
+    `The broker is RabbitMQ ${server.version}. Upgrade it to ${OLDEST_BROKER} or later.`,
+  );
+}
+
+/**
+ * Whether a channel whose first publish to a quorum queue finds the leader dead goes on nacking for that queue
+ * until the node is back, although a new channel would find the new leader.
+ */
+export function clingsToDeadLeaders({ server }: Session): boolean {
+  return isBefore(server, '3.12.5');
+}
+
+function isBefore({ product, version }: Session['server'], release: string): boolean {
+  return product === 'RabbitMQ' && String(version).localeCompare(release, 'en', { numeric: true }) < 0;
+}

@@ -1,0 +1,52 @@
+import { expect, it } from 'vitest';
+import { Backlog } from '../../../src/amqp/backlog.js';
+import { blame } from '../../../src/amqp/blame.js';
+import { Unconfirmed } from '../../../src/amqp/unconfirmed.js';
+import { VirtualClock } from '../../../src/testing/virtual-clock.js';
+
+const backlog = new Backlog({ maxPending: 100, maxPendingBytes: 100 }, () => '', new VirtualClock(() => {}));
+
+function publishTo(routingKey: string) {
+  const message = {
+    exchange: '',
+    routingKey,
+    content: Buffer.alloc(0),
+    mandatory: true,
+    properties: { headers: {} },
+  };
+  return backlog.admit({ message, bytes: 0 }, { timeout: 1000 });
+}
+
+/** The broker closes the connection with an internal error, while these are unconfirmed. */
+function crashOver(...publishes: ReturnType<typeof publishTo>[]) {
+  const unconfirmed = new Unconfirmed(() => {});
+  for (const publish of publishes) publish.join(unconfirmed);
+  blame(
+    { unconfirmed, refusal: undefined },
+    { refusal: undefined, crash: { code: 541, text: 'INTERNAL_ERROR' } },
+  );
+}
+
+it('gives up a message over which the broker keeps failing, once it has gone alone', async () => {
+  const [poison, neighbour] = [publishTo('poison'), publishTo('orders')];
+
+  crashOver(poison, neighbour);
+  crashOver(poison, neighbour);
+  expect([poison, neighbour]).toMatchObject(Array(2).fill({ settled: false, goesAlone: true }));
+  crashOver(poison);
+
+  await expect(poison.outcome).rejects.toMatchObject({
+    code: 'UNCONFIRMED',
+    message: expect.stringContaining('INTERNAL_ERROR'),
+  });
+  expect(neighbour.settled).toBe(false);
+});
+
+it('gives up direct replies at the first failure, and does not suspect their neighbours', async () => {
+  const [reply, neighbour] = [publishTo('amq.rabbitmq.reply-to.caller'), publishTo('orders')];
+
+  crashOver(neighbour, reply);
+
+  await expect(reply.outcome).rejects.toMatchObject({ code: 'UNCONFIRMED' });
+  expect(neighbour).toMatchObject({ settled: false, suspicions: 0 });
+});
