@@ -1,5 +1,6 @@
 import { copyForQueue } from '../message/copy.js';
-import type { MessageHeaders } from '../message/message.js';
+import { isShortString } from '../message/header-table.js';
+import type { Address, MessageHeaders } from '../message/message.js';
 import type { DelayLadder } from '../topology/delay-ladder.js';
 import type { Parcel } from '../transport/transport.js';
 import type { Arrival } from './arrival.js';
@@ -16,18 +17,22 @@ export function copyForRetry(
 ): Parcel {
   const copy = copyTo(arrival.queue.name, arrival, notes);
   if (delay === 0) return copy;
-  const { exchange, routingKey, queue } = arrival;
   const route = ladder.route(
-    { ...copy.message, exchange, routingKey },
-    { kind: 'queue', name: queue.name },
+    { ...copy.message, ...addressOf(arrival) },
+    { kind: 'queue', name: arrival.queue.name },
     delay,
   );
   return { ...route, bytes: copy.bytes };
 }
 
 export function copyTo(queue: string, arrival: Arrival, notes: MessageHeaders): Parcel {
-  const { delivery, exchange, routingKey } = arrival;
-  return copyForQueue(queue, delivery, { exchange, routingKey, queue: arrival.queue.name }, notes);
+  return copyForQueue(queue, arrival.delivery, { ...addressOf(arrival), queue: arrival.queue.name }, notes);
+}
+
+/** The driver turns each byte that is not UTF-8 into three, which can make a key too long to write. */
+function addressOf({ exchange, routingKey }: Arrival): Address {
+  const fits: boolean = isShortString(routingKey);
+  return { exchange, routingKey: fits ? routingKey : routingKey.replaceAll('\uFFFD', '?') };
 }
 
 export function note(text: string): string {

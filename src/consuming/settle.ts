@@ -1,12 +1,13 @@
-import { messageOf, RabbitError } from '../message/errors.js';
+import { messageOf } from '../message/errors.js';
 import { Header } from '../message/headers.js';
-import { backoff, ignore, sleep } from '../message/waiting.js';
+import { sleep } from '../message/waiting.js';
 import type { Parcel } from '../transport/transport.js';
 import type { Arrival } from './arrival.js';
 import { BadMessage } from './bad-message.js';
-import { type ConsumerParts, failureOf, warn } from './consumer-parts.js';
+import { type ConsumerParts, failureOf } from './consumer-parts.js';
 import { copyForRetry, copyTo, note } from './copy.js';
 import type { Outcome } from './decide.js';
+import { forward, forwardOnce } from './forward.js';
 
 /**
  * The one place that settles a delivery. Resolves to whether the message is dealt with: if not, the broker still
@@ -43,9 +44,14 @@ export async function settle(
     case 'retry': {
       const { attempts, delay, failure, returns } = outcome;
       const notes = { [Header.attempts]: attempts, [Header.returns]: returns };
-      const copy = copyForRetry(arrival, notes, delay, parts.plan().ladder);
+      const copyAfter = (wait: number): Parcel => copyForRetry(arrival, notes, wait, parts.plan().ladder);
+      // A full queue makes no room while its consumer holds on, but the ladder can keep the copy until it has.
+      const delays = delay === 0 ? [0, 1] : [delay];
       // A suspect's copy is only a count. If that cannot be written, the message is better run than held.
-      const sent = returns === undefined ? forward(copy, arrival, parts, leaving) : forwardOnce(copy, parts);
+      const sent =
+        returns === undefined
+          ? forward(delays.map(copyAfter), arrival, parts, leaving)
+          : forwardOnce(copyAfter(delay), parts);
       if (!(await sent)) return false;
       if (failure)
         parts.report({ type: 'message.retried', ...failureOf(arrival, attempts, failure.error), delay });
@@ -61,7 +67,10 @@ export async function settle(
         [Header.exceptionMessage]: note([messageOf(error), ...details].join('; ')),
         [Header.failedAt]: new Date(clock.now()).toISOString(),
       };
-      if (kind === 'park' && !(await forward(copyTo(queue.parkIn, arrival, notes), arrival, parts, leaving)))
+      if (
+        kind === 'park' &&
+        !(await forward([copyTo(queue.parkIn, arrival, notes)], arrival, parts, leaving))
+      )
         return false;
       parts.report({
         type: kind === 'park' ? 'message.parked' : 'message.dropped',
@@ -72,41 +81,4 @@ export async function settle(
   }
   delivery.ack();
   return true;
-}
-
-/** Publishes a copy until the broker confirms it, for as long as the original is ours. */
-async function forward(
-  copy: Parcel,
-  arrival: Arrival,
-  parts: ConsumerParts,
-  leaving: AbortSignal,
-): Promise<boolean> {
-  const { transport } = parts;
-  for (let failures = 1; arrival.delivery.held; failures++) {
-    try {
-      await transport.publish(copy, { timeout: parts.plan().settings.publish.timeout });
-      return true;
-    } catch (error) {
-      if (failures === 1)
-        warn(
-          parts,
-          arrival,
-          `A failed message is held, since its copy was not accepted: ${messageOf(error)}`,
-        );
-      await sleep(transport.clock, backoff(failures), leaving);
-      if (leaving.aborted) break;
-      const targetIsGone = error instanceof RabbitError && error.code === 'UNROUTABLE';
-      if (targetIsGone) await transport.declare(arrival.queue.parking, leaving).catch(ignore);
-    }
-  }
-  return false;
-}
-
-const COUNTING_TIMEOUT = 3000;
-
-function forwardOnce(copy: Parcel, { transport }: ConsumerParts): Promise<boolean> {
-  return transport.publish(copy, { timeout: COUNTING_TIMEOUT }).then(
-    () => true,
-    () => false,
-  );
 }
