@@ -1,7 +1,7 @@
 import type { Channel, Message as DriverMessage } from 'amqplib';
 import type { Clock } from '../message/clock.js';
 import { Roll } from '../message/roll.js';
-import { ignore } from '../message/waiting.js';
+import { ignore, sleep } from '../message/waiting.js';
 
 /** All that the driver reads to settle a delivery. Without the body, one that is only held costs little. */
 type Receipt = Pick<DriverMessage, 'fields'>;
@@ -73,7 +73,7 @@ export class Acknowledger {
     this.flush();
     const wait = this.abandoned ? 0 : this.lastAckAt + LINGER - this.clock.monotonic();
     this.abandon();
-    if (wait > 0) await new Promise<void>((resolve) => this.clock.after(wait, resolve));
+    if (wait > 0) await sleep(this.clock, wait);
   }
 
   /** A `multiple` ack covers every earlier tag, so it may only reach up to the oldest unsettled one. */

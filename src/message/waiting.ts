@@ -59,10 +59,10 @@ export function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise
 }
 
 /** Resolves after `delay`, or as soon as the signal fires. It never rejects. */
-export async function sleep(clock: Clock, delay: number, signal: AbortSignal): Promise<void> {
+export async function sleep(clock: Clock, delay: number, signal?: AbortSignal): Promise<void> {
   const { promise, resolve } = deferred();
   const cancel = clock.after(delay, resolve);
-  await unlessAborted(promise, signal).catch(cancel);
+  await (signal ? unlessAborted(promise, signal).catch(cancel) : promise);
 }
 
 /** Runs `work` with a signal that fires after `timeout`, and then rejects with `late()` whatever `work` does. */
