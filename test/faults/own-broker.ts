@@ -1,7 +1,7 @@
 import { afterAll, beforeAll } from 'vitest';
 import { startBroker, type Broker, type BrokerOptions } from '../../tools/broker/launcher.js';
 
-/** A message that falls due while the broker boots may find no route yet. By default, the next try is 3 minutes later. */
+/** A message that falls due while the broker boots may find no route yet. By default, the next try is minutes later. */
 export const deadLettersRetryAfter = (delay: number) =>
   `-rabbit dead_letter_worker_publisher_confirm_timeout ${delay}`;
 

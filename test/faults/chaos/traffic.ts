@@ -15,8 +15,8 @@ const TICK = 20;
 const WINDOW = 50;
 /** Producers wait while this many messages are ready for consumers, so a slow machine builds no backlog. */
 const MOST_AHEAD = 200;
-/** With no progress for this long, the wait is over. The broker itself retries a dead letter after 3 minutes. */
-export const PATIENCE = 200_000;
+/** With no progress for this long, the wait is over. The broker itself retries a dead letter within 6 minutes. */
+export const PATIENCE = 400_000;
 
 export interface TrafficOptions {
   seed: number;
