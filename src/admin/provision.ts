@@ -36,10 +36,11 @@ export function provision(plan: Plan, maxDelay = 0): Provision {
 function ladderFor(plan: Plan, queues: readonly QueuePlan[], maxDelay: number): Topology {
   // A stream retries in place.
   const retrying = queues.filter(
-    ({ type, consume }) => type !== 'stream' && consume.retry.delays.some(Boolean),
+    ({ type, consume }) => type !== 'stream' && (consume.retry.delays.length > 0 || consume.breaker),
   );
   const policies = new Map(retrying.map(({ consume: { retry } }) => [JSON.stringify(retry), retry]));
   const delays = new Set([...[...policies.values()].flatMap(retryDelays), ...roundNumbers(1, maxDelay)]);
+  if (retrying.some(mayRetryAtOnce)) delays.add(1);
   const targets: Target[] = [
     ...(maxDelay > 0 ? queues : retrying).map(({ name }): Target => ({ kind: 'queue', name })),
     ...(maxDelay > 0 ? [...plan.exchanges.values()] : [])
@@ -65,6 +66,11 @@ function ladderFor(plan: Plan, queues: readonly QueuePlan[], maxDelay: number): 
   for (const target of targets) add(target, someDelay, 0);
   for (const delay of delays) for (const priority of PRIORITIES) add(someTarget, delay, priority);
   return [...parts.values()].flatMap((part) => part.build()).filter(({ kind }) => kind !== 'check');
+}
+
+/** Such a retry takes the ladder's shortest way when its queue refuses it. */
+function mayRetryAtOnce({ consume: { retry, breaker } }: QueuePlan): boolean {
+  return breaker !== undefined || retry.delays.includes(0);
 }
 
 function retryDelays({ delays, jitter }: RetrySettings): number[] {

@@ -40,6 +40,23 @@ describe('warren apply', () => {
     );
   });
 
+  it('makes the shortest wait for a retry without delay, and again what a restart takes from the ladder', async () => {
+    const { warren, broker, definitions, names } = await site({
+      queues: { orders: { retry: { delays: [0] } } },
+    });
+    await warren('apply');
+    const applied = await definitions();
+    for (const name of ['sink', 'orphans']) await broker.deleteExchange(`warren.delay.v1.${name}`);
+    expect(await definitions()).not.toEqual(applied);
+
+    await warren('apply');
+
+    expect(await definitions()).toEqual(applied);
+    expect(await names('queues')).toEqual(
+      expect.arrayContaining(['warren.delay.v1.wait.1', 'warren.delay.v1.gate.queue.orders']),
+    );
+  });
+
   it('goes on past a queue that differs, deletes nothing, and names migrate', async () => {
     const config: RabbitConfig = {
       defaults: { retry: false },
