@@ -81,7 +81,9 @@ export class PendingPublish {
     const { timeout } = this.limits;
     return this.backlog.clock.after(timeout, () => {
       const late = this.lateness(`within ${timeout} ms`);
-      if (this.written && this.limits.waitsOn?.(late) && !this.settled) this.cancelTimer = this.startTimer();
+      // One that goes alone holds up all others.
+      if (this.written && !this.goesAlone && this.limits.waitsOn?.(late) && !this.settled)
+        this.cancelTimer = this.startTimer();
       else this.fail(late);
     });
   }

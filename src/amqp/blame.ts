@@ -1,4 +1,5 @@
 import { isDirectReply } from '../message/message.js';
+import { failsOverDeadCallers } from './broker-version.js';
 import type { ConfirmedChannel } from './confirmed-channel.js';
 import { crashedPublish, type Refusal, refusedPublish } from './refusals.js';
 import type { Session } from './session.js';
@@ -10,7 +11,7 @@ import type { Unconfirmed } from './unconfirmed.js';
  */
 export function blame(
   { unconfirmed, refusal: ofChannel }: Pick<ConfirmedChannel, 'unconfirmed' | 'refusal'>,
-  session: Pick<Session, 'refusal' | 'crash'>,
+  session: Pick<Session, 'refusal' | 'crash' | 'server'>,
 ): void {
   const refusal = ofChannel ?? session.refusal;
   const lone = unconfirmed.lone();
@@ -19,15 +20,12 @@ export function blame(
     if (lone && (ofChannel ?? lone.goesAlone)) lone.fail(refusedPublish(lone.message, refusal));
   } else if (session.crash) {
     if (lone?.goesAlone) lone.fail(crashedPublish(lone.message, session.crash));
-    if (dropDirectReplies(unconfirmed, session.crash)) return;
+    if (failsOverDeadCallers(session) && dropDirectReplies(unconfirmed, session.crash)) return;
   } else return;
   for (const publish of unconfirmed.all()) publish.suspicions += 1;
 }
 
-/**
- * Before 3.10.12 and 3.11.4, the broker fails over each reply to a caller whose node is down. There can be many,
- * and finding each would cost a connection. Returns whether there were any.
- */
+/** Many may be to blame, and finding each would cost a connection. Returns whether there were any. */
 function dropDirectReplies(unconfirmed: Unconfirmed, crash: Refusal): boolean {
   const replies = unconfirmed.all().filter(({ message }) => isDirectReply(message));
   for (const reply of replies) reply.fail(crashedPublish(reply.message, crash));

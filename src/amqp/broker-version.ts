@@ -20,6 +20,11 @@ export function clingsToDeadLeaders({ server }: Session): boolean {
   return isBefore(server, '3.12.5');
 }
 
+/** Whether the broker closes the connection that sends a direct reply to a caller whose node is down. */
+export function failsOverDeadCallers({ server }: Pick<Session, 'server'>): boolean {
+  return isBefore(server, '3.10.12') || (!isBefore(server, '3.11') && isBefore(server, '3.11.4'));
+}
+
 function isBefore({ product, version }: Session['server'], release: string): boolean {
   return product === 'RabbitMQ' && String(version).localeCompare(release, 'en', { numeric: true }) < 0;
 }

@@ -1,10 +1,12 @@
 import type { ConnectionSettings } from '../config/settings.js';
 import { systemClock } from '../message/clock.js';
+import { RabbitError } from '../message/errors.js';
 import { printable } from '../message/message.js';
-import { ignore } from '../message/waiting.js';
+import { ignore, withDeadline } from '../message/waiting.js';
 import type { ConsumeRequest, Subscription } from '../transport/transport.js';
 import { Link } from './link.js';
 import { failedConsume, type Refusal } from './refusals.js';
+import type { Session } from './session.js';
 import { subscribe } from './subscription.js';
 
 /**
@@ -21,54 +23,55 @@ export class Quarantine {
   ) {}
 
   async subscribe(request: ConsumeRequest, signal: AbortSignal): Promise<Subscription> {
-    if (!this.suspects.delete(request.queue)) return this.subscribeOn(this.shared, request, signal);
-    const link = this.openLink();
-    const closeLink = (): Promise<void> =>
-      link.close(new AbortController().signal).finally(() => this.links.delete(link));
-    try {
-      const subscription = await this.subscribeOn(link, request, signal);
-      return { ...subscription, close: (): Promise<void> => subscription.close().then(closeLink) };
-    } catch (error) {
-      await closeLink();
-      throw error;
-    }
+    const result = this.suspects.delete(request.queue)
+      ? await this.subscribeApart(request, signal)
+      : await this.shared.run((session) => this.subscribeOn(session, request), signal);
+    if (result instanceof RabbitError) throw result;
+    return result;
   }
 
   async close(deadline: AbortSignal): Promise<void> {
     await Promise.all([...this.links].map((link) => link.close(deadline)));
   }
 
-  private async subscribeOn(link: Link, request: ConsumeRequest, signal: AbortSignal): Promise<Subscription> {
-    const { queue } = request;
-    const result = await link.run(
-      (session) =>
-        subscribe(session, request, systemClock).catch((error: unknown) => {
-          const { crash } = session;
-          if (!crash || !mayBeAbout(crash, queue)) throw error;
-          this.suspects.add(queue);
-          return failedConsume(queue, crash);
-        }),
-      signal,
-    );
-    if (result instanceof Error) throw result;
-    return result;
+  /** A crash is returned, since `run` would answer a rejection by trying again on the next session. */
+  private subscribeOn(session: Session, request: ConsumeRequest): Promise<Subscription | RabbitError> {
+    return subscribe(session, request, systemClock).catch((error: unknown) => {
+      const { crash } = session;
+      if (!crash || !mayBeAbout(crash, request.queue)) throw error;
+      this.suspects.add(request.queue);
+      return failedConsume(request.queue, crash);
+    });
   }
 
-  /** What it goes through shows as the state of its one consumer. */
-  private openLink(): Link {
+  private async subscribeApart(request: ConsumeRequest, signal: AbortSignal): Promise<Subscription> {
     const link = new Link('consumer', this.settings, {
       prepare: (): Promise<void> => Promise.resolve(),
       refused: ignore,
       report: ignore,
     });
+    const closeLink = (): Promise<void> =>
+      link.close(new AbortController().signal).finally(() => this.links.delete(link));
+    const late = (): Error =>
+      new RabbitError('CONNECTION_FAILED', `Its own connection did not open: ${link.status().reason}`);
     this.links.add(link);
     link.connect();
-    return link;
+    try {
+      const session = await withDeadline(systemClock, this.settings.connectTimeout, late, () =>
+        link.whenReady(signal),
+      );
+      const result = await this.subscribeOn(session, request);
+      if (result instanceof RabbitError) throw result;
+      return { ...result, close: (): Promise<void> => result.close().then(closeLink) };
+    } catch (error) {
+      await closeLink();
+      throw error;
+    }
   }
 }
 
-/** An older broker names no queue, and a newer one may cut a long name short. */
+/** RabbitMQ 3 names no queue, and 4 may cut a long name short. */
 function mayBeAbout({ text }: Refusal, queue: string): boolean {
-  const [, named = ''] = /quorum queue '(.*?)(?:' in vhost|\.{3}$)/s.exec(text) ?? [];
-  return printable(queue).startsWith(named);
+  const [, named = '', isWhole] = /quorum queue '(.*?)(?:(' in vhost)|\.{3}$)/s.exec(text) ?? [];
+  return isWhole ? printable(queue) === named : printable(queue).startsWith(named);
 }

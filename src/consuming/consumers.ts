@@ -141,7 +141,7 @@ export class Consumers {
       new RabbitError(
         'CONNECTION_FAILED',
         `The consumer of queue ${quote(consumer.queue.key)} has not ${goal} within connection.connectTimeout ` +
-          `(${connectTimeout} ms). Check the connection to the broker.`,
+          `(${connectTimeout} ms). ${consumer.status().reason ?? 'Check the connection to the broker.'}`,
       );
     return withDeadline(this.parts.transport.clock, connectTimeout, late, work);
   }

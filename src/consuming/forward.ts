@@ -27,6 +27,7 @@ export async function forward(
     return arrival.delivery.held && !leaving.aborted;
   };
 
+  let firstError: unknown;
   for (let failures = 0; arrival.delivery.held;) {
     try {
       const { timeout } = parts.plan().settings.publish;
@@ -34,7 +35,8 @@ export async function forward(
       return true;
     } catch (error) {
       failures += 1;
-      if (failures >= ways.length) warnOnce(error);
+      firstError ??= error;
+      if (failures >= ways.length) warnOnce(firstError);
       await sleep(transport.clock, backoff(failures), leaving);
       if (leaving.aborted) break;
       const targetIsGone = error instanceof RabbitError && error.code === 'UNROUTABLE';

@@ -58,7 +58,7 @@ export class QueueConsumer {
     };
   }
 
-  /** Resolves once it consumes. Rejects with the first failure, but keeps trying until it is stopped. */
+  /** Resolves once it consumes. Rejects with the first refusal, but keeps trying until it is stopped. */
   start(justDeclared: boolean): Promise<void> {
     const previous = this.shift;
     if (previous && !previous.stop.signal.aborted)
@@ -111,7 +111,8 @@ export class QueueConsumer {
     for (let failures = 1; !stop.aborted; failures++) {
       const startedAt = clock.monotonic();
       const reason = await this.consume(shift).catch((error: unknown) => {
-        if (!stop.aborted) shift.subscribed.reject(error);
+        const mayPass = error instanceof RabbitError && error.code === 'CONNECTION_FAILED';
+        if (!stop.aborted && !mayPass) shift.subscribed.reject(error);
         return messageOf(error);
       });
       if (stop.aborted) break;

@@ -24,12 +24,14 @@ it('loses no delayed message that falls due while the broker brings its bindings
     queues: { releases: { bindings: [{ exchange: 'shop', routingKey: 'due' }] } },
   });
   const arrived = await collect('releases');
-  const publish = (key: string, payload: number) => rabbit.publish('shop', key, payload, { delay: '2s' });
+  const publish = (key: string, payload: number) => rabbit.publish('shop', key, payload, { delay: '3s' });
   await publish('due', 0);
   await saveQuorumQueues(broker());
 
   // More than a gate can hold back, so the sink has to be there again too.
   await Promise.all(numbers(40, 1).flatMap((id) => [publish('matches nothing', -id), publish('due', id)]));
+  await broker().kill();
+  expect(arrived.length).toBeLessThan(41);
   await broker().restart();
 
   await becomes('up');

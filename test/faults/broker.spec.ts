@@ -170,6 +170,26 @@ describe('a wait queue that a policy has made full', () => {
   });
 });
 
+describe('a full queue', () => {
+  it('gets a retry without delay through the ladder, and its consumer goes on', async () => {
+    const { rabbit, consumers } = await watchApp(
+      onOwn({
+        queues: { jobs: { maxLength: 1, overflow: 'reject-publish', prefetch: 1, retry: { delays: [0] } } },
+      }),
+    );
+    const runs: string[] = [];
+    await consumers.subscribe<string>('jobs', async (payload, ctx) => {
+      if (runs.push(`${payload} ${ctx.attempt}`) > 1) return;
+      await rabbit.send('jobs', 'in the way');
+      throw new Error('out of stock');
+    });
+
+    await rabbit.send('jobs', 'first');
+
+    await expect.poll(() => runs).toEqual(['first 1', 'in the way 1', 'first 2']);
+  });
+});
+
 describe('permissions', () => {
   const auth = (call: string, ...args: string[]) =>
     `rabbit_auth_backend_internal:${call}(${[...args, 'test'].map((arg) => `<<"${arg}">>`).join(', ')})`;

@@ -65,7 +65,6 @@ it('loses nothing, and consumes again within 5 s, as the leader is killed and ea
   const { ledger } = traffic;
   const processes = () => traffic.members.map(({ process }) => process);
   const landings: Landing[] = [];
-  const strikes: number[] = [];
   const isSlow = (id: number) => ledger.account(id).sent?.order.work === LONG;
 
   async function takeDown(fault: string, victim: Broker, end: () => Promise<void>) {
@@ -76,10 +75,10 @@ it('loses nothing, and consumes again within 5 s, as the leader is killed and ea
     await traffic.next('a retry', (entry) => entry.type === 'failed' && entry.attempt === 2);
     traffic.burst(10, { work: LONG });
     await traffic.next('a slow handler', (entry) => entry.type === 'arrived' && isSlow(entry.id));
+    await traffic.next('a delay and a retry in the ladder', () => ledger.hasDelayAndRetryAt(Date.now()));
 
     traffic.limit = ledger.sentCount + 200;
     const at = Date.now();
-    strikes.push(at);
     await end();
     await Promise.all(nodes.filter((node) => node !== victim).map(serves));
     landings.push({ fault, recovery: await traffic.recovery(), inFlight: ledger.inFlight(processes(), at) });
@@ -104,9 +103,6 @@ it('loses nothing, and consumes again within 5 s, as the leader is killed and ea
   console.log(reportOf(ledger, landings));
   expect(audit(ledger)).toEqual([]);
   expect(landings.filter(({ inFlight, recovery }) => inFlight === 0 || recovery > 5000)).toEqual([]);
-  expect(
-    strikes.map((at) => ledger.waitingAt(at)).filter(({ delayed, retrying }) => !delayed || !retrying),
-  ).toEqual([]);
 }, 1_200_000);
 
 it('serves its other queues while the node of its classic queues is down, and those once it is back', async () => {
@@ -153,7 +149,7 @@ it('serves its other queues while the node of its classic queues is down, and th
 
 it('serves its other queues while a quorum queue has no majority, and that one once it is back', async () => {
   const [first, second, home] = cluster.nodes as [Broker, Broker, Broker];
-  const { rabbit, collect, health, becomes, eventsOf } = await watchApp({
+  const { rabbit, consumers, collect, health, becomes, eventsOf } = await watchApp({
     connection: { urls: [home.url, first.url, second.url], connectTimeout: '2m' },
     defaults: { type: 'quorum' },
     queues: { alone: { arguments: { 'x-quorum-initial-group-size': 1 } }, replicated: {} },
@@ -178,7 +174,9 @@ it('serves its other queues while a quorum queue has no majority, and that one o
   // With the node, at the first try, and perhaps over the other queue's election.
   expect(lostConnections()).toBeLessThanOrEqual(3);
 
-  await home.restart();
+  // A consumer that starts now waits for the queue, as it does at start-up.
+  await consumers.pause('alone');
+  await Promise.all([consumers.resume('alone'), home.restart()]);
   await becomes('up');
   await eventually(() => rabbit.send('alone', 2));
   await expect.poll(() => alone).toContain(2);

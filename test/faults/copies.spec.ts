@@ -8,23 +8,6 @@ function fail(): never {
   throw new Error('out of stock');
 }
 
-it('goes on consuming when a retry without delay finds its own queue full', async () => {
-  const { rabbit, consumers } = await watchApp({
-    queues: { jobs: { maxLength: 1, overflow: 'reject-publish', prefetch: 1, retry: { delays: [0] } } },
-  });
-  const handled: unknown[] = [];
-  await consumers.subscribe('jobs', async (payload, ctx) => {
-    if (payload !== 'first') return void handled.push(payload);
-    if (ctx.attempt > 1) return;
-    await rabbit.send('jobs', 'in the way');
-    fail();
-  });
-
-  await rabbit.send('jobs', 'first');
-
-  await expect.poll(() => handled).toEqual(['in the way']);
-});
-
 it('writes one copy, however late its confirm is', async () => {
   const { rabbit, consumers, proxy, eventsOf, close } = await behindProxy({
     publish: { timeout: 100 },

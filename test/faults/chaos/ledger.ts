@@ -1,5 +1,5 @@
 import { EventEmitter } from 'node:events';
-import type { Entry, Order } from './protocol.js';
+import { RETRY_DELAYS, type Entry, type Order } from './protocol.js';
 
 type Of<Type> = Entry & { type: Type };
 
@@ -65,17 +65,16 @@ export class Ledger extends EventEmitter<{ entry: [Entry] }> {
     return [...this.byId.values()].filter((account): account is SentAccount => account.sent !== undefined);
   }
 
-  /** The messages that were in the ladder at that moment: confirmed and not yet due, or between two attempts. */
-  waitingAt(at: number) {
+  /** Whether a confirmed message is not yet due at that moment, and a failed one has yet to come again. */
+  hasDelayAndRetryAt(at: number) {
     const accounts = this.accounts();
     const isDelayed = ({ sent, settled }: SentAccount) =>
-      settled?.outcome === 'confirmed' && settled.at <= at && sent.at + sent.order.delay > at;
+      settled?.outcome === 'confirmed' && sent.at + sent.order.delay > at;
     const isRetrying = ({ runs }: SentAccount) =>
-      runs.some(({ attempt, end }) => {
-        const next = runs.find((run) => run.attempt > attempt);
-        return end?.type === 'failed' && end.at <= at && next !== undefined && next.at > at;
-      });
-    return { delayed: accounts.filter(isDelayed).length, retrying: accounts.filter(isRetrying).length };
+      runs.some(
+        ({ attempt, end }) => end?.type === 'failed' && end.at + (RETRY_DELAYS[attempt - 1] ?? 0) > at,
+      );
+    return accounts.some(isDelayed) && accounts.some(isRetrying);
   }
 
   /** The publishes that these processes awaited at that moment, and the handlers that they were running. */

@@ -18,22 +18,26 @@ function publishTo(routingKey: string) {
 }
 
 /** The broker closes the connection with an internal error, while these are unconfirmed. */
-function crashOver(...publishes: ReturnType<typeof publishTo>[]) {
+function crashOver(publishes: ReturnType<typeof publishTo>[], version = '4.2.5') {
   const unconfirmed = new Unconfirmed(() => {});
   for (const publish of publishes) publish.join(unconfirmed);
   blame(
     { unconfirmed, refusal: undefined },
-    { refusal: undefined, crash: { code: 541, text: 'INTERNAL_ERROR' } },
+    {
+      server: { product: 'RabbitMQ', version },
+      refusal: undefined,
+      crash: { code: 541, text: 'INTERNAL_ERROR' },
+    },
   );
 }
 
 it('gives up a message over which the broker keeps failing, once it has gone alone', async () => {
   const [poison, neighbour] = [publishTo('poison'), publishTo('orders')];
 
-  crashOver(poison, neighbour);
-  crashOver(poison, neighbour);
+  crashOver([poison, neighbour]);
+  crashOver([poison, neighbour]);
   expect([poison, neighbour]).toMatchObject(Array(2).fill({ settled: false, goesAlone: true }));
-  crashOver(poison);
+  crashOver([poison]);
 
   await expect(poison.outcome).rejects.toMatchObject({
     code: 'UNCONFIRMED',
@@ -42,11 +46,22 @@ it('gives up a message over which the broker keeps failing, once it has gone alo
   expect(neighbour.settled).toBe(false);
 });
 
-it('gives up direct replies at the first failure, and does not suspect their neighbours', async () => {
-  const [reply, neighbour] = [publishTo('amq.rabbitmq.reply-to.caller'), publishTo('orders')];
+it.each(['3.10.8', '3.11.3'])(
+  'gives up direct replies to %s at once, and does not suspect their neighbours',
+  async (version) => {
+    const [reply, neighbour] = [publishTo('amq.rabbitmq.reply-to.caller'), publishTo('orders')];
 
-  crashOver(neighbour, reply);
+    crashOver([neighbour, reply], version);
 
-  await expect(reply.outcome).rejects.toMatchObject({ code: 'UNCONFIRMED' });
-  expect(neighbour).toMatchObject({ settled: false, suspicions: 0 });
+    await expect(reply.outcome).rejects.toMatchObject({ code: 'UNCONFIRMED' });
+    expect(neighbour).toMatchObject({ settled: false, suspicions: 0 });
+  },
+);
+
+it.each(['3.10.12', '3.11.4', '4.2.5'])('sends a direct reply to %s again', (version) => {
+  const reply = publishTo('amq.rabbitmq.reply-to.caller');
+
+  crashOver([reply], version);
+
+  expect(reply.settled).toBe(false);
 });
