@@ -1,5 +1,6 @@
 import { join } from 'node:path';
 import { defineConfig } from 'vitest/config';
+import { BaseSequencer, type TestSpecification } from 'vitest/node';
 
 const src = join(import.meta.dirname, 'src');
 
@@ -10,6 +11,16 @@ const cli = ['test/cli/**/*.spec.ts'];
 const extras = ['test/{outbox,interop,package}/**/*.spec.ts', 'test/sample-app/commands.spec.ts'];
 
 const onBroker = { globalSetup: 'test/support/global-setup.ts', setupFiles: 'test/support/each-test.ts' };
+
+/** With no earlier run to go by, small files go last. These would then run on alone, and leave a core idle. */
+const LONG = /\/(boot|chaos|cluster|commands|install|volume)\.spec\.ts$/;
+
+class LongFirst extends BaseSequencer {
+  override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
+    const rank = ({ moduleId }: TestSpecification): number => (LONG.test(moduleId) ? 0 : 1);
+    return (await super.sort(files)).toSorted((a, b) => rank(a) - rank(b));
+  }
+}
 
 export default defineConfig({
   oxc: { decorator: { legacy: true, emitDecoratorMetadata: true } },
@@ -22,6 +33,7 @@ export default defineConfig({
   test: {
     // Broker tests mostly wait, so more files run at once than there are cores.
     maxWorkers: 4,
+    sequence: { sequencer: LongFirst },
     testTimeout: 60_000,
     hookTimeout: 60_000,
     expect: { poll: { timeout: 20_000, interval: 25 } },
