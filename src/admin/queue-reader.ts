@@ -1,5 +1,6 @@
 import { RabbitError } from '../message/errors.js';
 import { quote } from '../message/message.js';
+import { ignore } from '../message/waiting.js';
 import type { Delivery, Subscription } from '../transport/transport.js';
 import type { BrokerCalls } from './broker-calls.js';
 
@@ -9,20 +10,26 @@ const LARGEST_WINDOW = 65_535;
 /** After this long without a delivery, the broker is asked whether there are any more. */
 const LULL = 250;
 
-const RETURN_CHECKS = 20;
+const RETURN_CHECKS = 100;
+const RETURN_PAUSE = 20;
+
+/** One consumer of the queue, and how many messages it keeps. */
+interface Holder {
+  readonly subscription: Subscription;
+  kept: number;
+}
 
 /**
  * Reads a queue from its head. A message that is kept stays unacked, and so has its place again after `close`.
  * Prefetch bounds what one consumer may hold, so a further one starts whenever the kept messages fill it.
  */
 export class QueueReader {
-  private readonly subscriptions: Subscription[] = [];
+  private readonly holders: Holder[] = [];
   private arrived: Delivery[] = [];
   private handedOut: Delivery[] = [];
   private wake: AbortController | undefined;
   private isOpen = false;
   private room = 0;
-  private kept = 0;
   private failure: RabbitError | undefined;
 
   constructor(
@@ -35,9 +42,7 @@ export class QueueReader {
    * by now, or else it is kept.
    */
   async nextPage(): Promise<readonly Delivery[]> {
-    const kept = this.handedOut.filter(({ held }) => held).length;
-    this.kept += kept;
-    this.room -= kept;
+    this.keep(this.handedOut);
     this.handedOut = [];
     await this.waitForDeliveries();
     [this.handedOut, this.arrived] = [this.arrived, []];
@@ -47,12 +52,24 @@ export class QueueReader {
   /** Gives back all that is unsettled. Never rejects. */
   async close(): Promise<void> {
     await this.cancel();
-    const held = this.kept + [...this.handedOut, ...this.arrived].filter((delivery) => delivery.held).length;
-    // Closing counts as a loss too.
-    const isConnected = !this.failure;
-    // A quorum queue takes messages back in the order in which they are given.
-    for (const subscription of this.subscriptions) await subscription.close();
-    if (held > 0 && isConnected) await this.waitForReturn(held);
+    this.keep([...this.handedOut, ...this.arrived]);
+    let expected = this.failure || this.kept === 0 ? undefined : await this.ready();
+    // A quorum queue takes messages back in the order in which it hears of the closes, which is a moment later.
+    for (const { subscription, kept } of this.holders) {
+      await subscription.close();
+      if (expected !== undefined && !(await this.reaches((expected += kept)))) expected = undefined;
+    }
+  }
+
+  private get kept(): number {
+    return this.holders.reduce((sum, { kept }) => sum + kept, 0);
+  }
+
+  /** A further consumer starts only when nothing else is open, so these came to the last one. */
+  private keep(deliveries: readonly Delivery[]): void {
+    const kept = deliveries.filter(({ held }) => held).length;
+    if (kept > 0) this.holders.at(-1)!.kept += kept;
+    this.room -= kept;
   }
 
   private async waitForDeliveries(): Promise<void> {
@@ -79,13 +96,13 @@ export class QueueReader {
       this.wake?.abort();
     };
     const subscription = await this.calls.consume({ queue: this.queue, prefetch: this.room, onDelivery });
-    this.subscriptions.push(subscription);
+    this.holders.push({ subscription, kept: 0 });
     this.isOpen = true;
     void subscription.lost.then((reason) => this.lose(reason));
   }
 
   private async cancel(): Promise<void> {
-    if (this.isOpen) await this.subscriptions.at(-1)?.cancel();
+    if (this.isOpen) await this.holders.at(-1)?.subscription.cancel();
     this.isOpen = false;
   }
 
@@ -97,15 +114,21 @@ export class QueueReader {
     this.wake?.abort();
   }
 
-  /** A quorum queue takes a moment, in which the next reader would find too few. */
-  private async waitForReturn(held: number): Promise<void> {
-    try {
-      for (let check = 0; check < RETURN_CHECKS; check++) {
-        if ((await this.calls.inspect(this.queue)).messages >= held) return;
-        await this.calls.pause(50);
-      }
-    } catch {
-      // The broker has them either way.
+  /** False if the ready messages stay too few, as when someone else takes them. */
+  private async reaches(count: number): Promise<boolean> {
+    for (let check = 0; check < RETURN_CHECKS; check++) {
+      const ready = await this.ready();
+      if (ready === undefined || ready >= count) return ready !== undefined;
+      await this.calls.pause(RETURN_PAUSE).catch(ignore);
     }
+    return false;
+  }
+
+  /** Undefined if the broker cannot be asked. It gets the messages back either way. */
+  private ready(): Promise<number | undefined> {
+    return this.calls.inspect(this.queue).then(
+      ({ messages }) => messages,
+      () => undefined,
+    );
   }
 }

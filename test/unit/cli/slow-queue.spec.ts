@@ -24,3 +24,28 @@ it.each([
     message: expect.stringContaining('deliver from queue "jobs"'),
   });
 });
+
+it('gives messages back in their order, however late the queue hears of a close', async () => {
+  const ready = Array.from({ length: 700 }, (_, index) => index);
+  const original = [...ready];
+  const lags = [60, 30, 0];
+  const transport = {
+    clock: systemClock,
+    inspect: async () => ({ messages: ready.length, consumers: 1 }),
+    async consume({ prefetch, onDelivery }: { prefetch: number; onDelivery: (delivery: object) => void }) {
+      const taken = ready.splice(0, prefetch);
+      taken.forEach(() => onDelivery({ held: true }));
+      const close = async () => void setTimeout(() => ready.push(...taken), lags.shift());
+      return { lost: new Promise(ignore), cancel: async () => {}, close };
+    },
+  };
+  const reader = new QueueReader(
+    new BrokerCalls(transport as never, { connection: { connectTimeout: 5000 } } as never),
+    'jobs',
+  );
+  while ((await reader.nextPage()).length > 0);
+
+  await reader.close();
+
+  expect(ready).toEqual(original);
+});
