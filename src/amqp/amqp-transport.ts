@@ -33,6 +33,7 @@ import { commitTransaction } from './transaction.js';
 /** The transport for RabbitMQ. It joins the parts of this folder, and holds no protocol logic itself. */
 export class AmqpTransport implements Transport {
   readonly clock: Clock = systemClock;
+  frameBytes?: number;
   private readonly closing = sharedAbort();
   private readonly opened = deferred();
   private readonly consumer: Link;
@@ -158,6 +159,7 @@ export class AmqpTransport implements Transport {
       this.topologyFailed(error as RabbitError);
       throw error;
     }
+    this.frameBytes = session.frameBytes;
     this.parts.forgetAll();
     await this.keeper.restore(session, this.options.topology());
   }

@@ -6,6 +6,7 @@ import type { OutgoingMessage } from '../message/message.js';
 interface ConnectionInternals {
   readonly stream: Duplex;
   readonly expectSocketClose: boolean;
+  readonly frameMax: number;
   readonly muxer: { readonly blocked: boolean; readonly newStreams: Duplex[]; _readIncoming(): void };
   readonly channels: readonly ({ readonly buffer: Duplex } | null)[];
   readonly freeChannels: { set(channel: number): void; clear(channel: number): void };
@@ -24,6 +25,11 @@ export function tuneConnection(model: ChannelModel): void {
   const connection = model.connection as unknown as ConnectionInternals;
   holdChannelNumbers(connection);
   writeOncePerTurn(connection);
+}
+
+/** The largest frame that the broker takes on this connection. */
+export function frameBytesOf(model: ChannelModel): number {
+  return (model.connection as unknown as ConnectionInternals).frameMax;
 }
 
 /**

@@ -44,7 +44,7 @@ export async function settle(
     case 'retry': {
       const { attempts, delay, failure, returns } = outcome;
       const notes = { [Header.attempts]: attempts, [Header.returns]: returns };
-      const copyAfter = (wait: number): Parcel => copyForRetry(arrival, notes, wait, parts.plan().ladder);
+      const copyAfter = (wait: number): Parcel => copyForRetry(arrival, notes, wait, parts);
       // A full queue makes no room while its consumer holds on, but the ladder can keep the copy until it has.
       const delays = delay === 0 ? [0, 1] : [delay];
       // A suspect's copy is only a count. If that cannot be written, the message is better run than held.
@@ -69,7 +69,7 @@ export async function settle(
       };
       if (
         kind === 'park' &&
-        !(await forward([copyTo(queue.parkIn, arrival, notes)], arrival, parts, leaving))
+        !(await forward([copyTo(queue.parkIn, arrival, notes, parts)], arrival, parts, leaving))
       )
         return false;
       parts.report({

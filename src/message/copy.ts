@@ -10,6 +10,9 @@ import {
 } from './message.js';
 import { MAX_HEADER_BYTES, TEXT_PROPERTIES } from './wire-check.js';
 
+/** For what is added once the headers are chosen: the ladder's route, the names of those left out, and the frame's own bytes. */
+const LATE_BYTES = 1536;
+
 /** Where a message was first published to, and the queue whose handler it is for. */
 export interface Source extends Address {
   readonly queue: string;
@@ -21,6 +24,7 @@ export function copyForQueue(
   { content, properties: original }: Message,
   source: Source,
   notes: MessageHeaders,
+  frameBytes: number = Infinity,
 ): { message: OutgoingMessage; bytes: number } {
   const {
     CC,
@@ -28,19 +32,11 @@ export function copyForQueue(
     [Header.exceptionMessage]: __,
     ...own
   } = withoutBookkeeping(withoutJourney(original.headers));
-  const { headers, bytes } = fitHeaders({
-    ...own,
-    [Header.droppedHeaders]: original.headers[Header.droppedHeaders],
-    [Header.cc]: CC ?? original.headers[Header.cc],
-    [Header.userId]: original.userId ?? original.headers[Header.userId],
-  });
-
   const properties: MessageProperties = {
     deliveryMode: PERSISTENT,
     priority: original.priority,
     timestamp: Number.isSafeInteger(original.timestamp) ? original.timestamp : undefined,
     headers: {
-      ...headers,
       ...rpcHeadersOf(original.headers),
       [Header.originalExchange]: source.exchange,
       [Header.originalRoutingKey]: source.routingKey,
@@ -49,6 +45,16 @@ export function copyForQueue(
     },
   };
   for (const name of TEXT_PROPERTIES) if (isShortString(original[name])) properties[name] = original[name];
+
+  const carried: MessageHeaders = {
+    ...own,
+    [Header.droppedHeaders]: original.headers[Header.droppedHeaders],
+    [Header.cc]: CC ?? original.headers[Header.cc],
+    [Header.userId]: original.userId ?? original.headers[Header.userId],
+  };
+  const room = frameBytes - LATE_BYTES - fitHeaders({ properties }).bytes;
+  const { headers, bytes } = fitHeaders(carried, room);
+  properties.headers = { ...headers, ...properties.headers };
   return {
     message: { exchange: '', routingKey: queue, mandatory: true, content, properties },
     bytes: content.length + bytes,
@@ -64,8 +70,11 @@ function rpcHeadersOf(headers: MessageHeaders): MessageHeaders {
 }
 
 /** Another client may send headers that we cannot write. A copy without those beats a message that is stuck. */
-export function fitHeaders(all: MessageHeaders): { headers: MessageHeaders; bytes: number } {
-  const table = new HeaderTable(MAX_HEADER_BYTES);
+export function fitHeaders(
+  all: MessageHeaders,
+  room: number = Infinity,
+): { headers: MessageHeaders; bytes: number } {
+  const table = new HeaderTable(Math.min(room, MAX_HEADER_BYTES));
   const kept: [string, unknown][] = [];
   const dropped: string[] = [];
   for (const [name, value] of Object.entries(all)) {

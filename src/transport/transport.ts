@@ -11,6 +11,8 @@ import type { ConnectionEvent, ConnectionStatus } from './connection-status.js';
  */
 export interface Transport {
   readonly clock: Clock;
+  /** The broker's limit for a message's headers and other properties together, once it is known. */
+  readonly frameBytes?: number;
 
   /**
    * Connects and declares the topology, before which nothing is published. Rejects when that fails in a way

@@ -43,6 +43,23 @@ describe('a broker with lower limits than ours', () => {
     },
   );
 
+  it('retries and parks a message whose headers fill a frame, and leaves out only what does not fit', async () => {
+    const { rabbit, consumers, eventsOf } = await watchApp(
+      onOwn({ queues: { jobs: { retry: { delays: [11] } } } }),
+    );
+    await consumers.subscribe('jobs', () => Promise.reject(new Error('€'.repeat(1000))));
+
+    for (const size of [8000, 5000, 500])
+      await rabbit.send('jobs', size, { headers: { large: 'x'.repeat(size), small: 1 } });
+
+    await expect.poll(() => eventsOf('message.parked')).toHaveLength(3);
+    const parked = await (await observe(broker().url)).takeMany(unique('jobs.dlq'), 3);
+    const bySize = Object.fromEntries(parked.map(({ text, headers }) => [text, headers]));
+    const trimmed = { small: 1, 'x-warren-attempts': 2, 'x-warren-dropped-headers': 'large' };
+    expect(bySize).toMatchObject({ 8000: trimmed, 5000: trimmed, 500: { small: 1, large: 'x'.repeat(500) } });
+    expect(eventsOf('connection.down')).toEqual([]);
+  });
+
   it('says NOT_SENT for the transactions that find no free channel, and commits the others', async () => {
     const { rabbit, eventsOf } = await watchApp(onOwn(shop));
 
