@@ -33,6 +33,9 @@ export default defineConfig({
   test: {
     // Broker tests mostly wait, so more files run at once than there are cores.
     maxWorkers: 4,
+    // Importing Nest and the source again for each file would take longer than most files' tests.
+    isolate: false,
+    restoreMocks: true,
     sequence: { sequencer: LongFirst },
     testTimeout: 60_000,
     hookTimeout: 60_000,

@@ -1,13 +1,12 @@
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join, sep } from 'node:path';
-import { afterAll, expect } from 'vitest';
+import { expect } from 'vitest';
 import { Configuration } from '../../../src/config/configuration.js';
 import type { QueueSettings, Settings } from '../../../src/config/settings.js';
 import { RabbitError } from '../../../src/message/errors.js';
+import { temporaryFolder } from '../../../tools/tether.js';
 
-export const folder = mkdtempSync(join(tmpdir(), 'warren-config-'));
-afterAll(() => rmSync(folder, { recursive: true }));
+export const { path: folder } = await temporaryFolder('config');
 
 export function fixture(name: string): string {
   return readFileSync(join(import.meta.dirname, '../../fixtures', name), 'utf8');
