@@ -5,6 +5,7 @@ import { createInterface } from 'node:readline';
 import type { RabbitConfig } from 'nestjs-warren';
 import { onTestFinished } from 'vitest';
 import { deferred } from '../../../src/message/waiting.js';
+import { bundled } from '../../support/bundle.js';
 import { checkout } from '../../support/processes.js';
 import type { Ledger } from './ledger.js';
 import type { Entry, Order, Role } from './protocol.js';
@@ -43,8 +44,8 @@ export class Member {
     this.busy = 0;
     const by = this.process;
     const ready = deferred();
-    const program = join(import.meta.dirname, 'app.ts');
-    const child = (this.child = spawn(process.execPath, ['--import', 'tsx', program, this.role], {
+    const program = bundled(join(import.meta.dirname, 'app.ts'));
+    const child = (this.child = spawn(process.execPath, [program, this.role], {
       cwd: checkout,
       env: { ...process.env, CONFIG: JSON.stringify(this.config) },
     }));

@@ -1,5 +1,6 @@
 import { join } from 'node:path';
 import type { RabbitConfig } from 'nestjs-warren';
+import { bundled } from '../../support/bundle.js';
 import { testConfig } from '../../support/index.js';
 import { checkout, launch } from '../../support/processes.js';
 
@@ -9,12 +10,6 @@ export function runProgram(
   config: RabbitConfig,
   nodeFlags: string[] = [],
 ) {
-  const command = [
-    process.execPath,
-    ...nodeFlags,
-    '--import',
-    'tsx',
-    join(import.meta.dirname, `${name}.ts`),
-  ];
+  const command = [process.execPath, ...nodeFlags, bundled(join(import.meta.dirname, `${name}.ts`))];
   return launch([...command, ...args], checkout, { CONFIG: JSON.stringify(testConfig(config)) });
 }
