@@ -1,6 +1,7 @@
 import { cp, readdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
+import { Script } from 'node:vm';
 import { expect, it } from 'vitest';
 import { shopOptions } from '../../tools/demo/shop-options.js';
 import { brokerUrl } from '../support/broker-url.js';
@@ -156,5 +157,9 @@ it(
     expect(Object.keys(fromTarball)).toContain('LICENSE');
     const shipped = /^(dist\/|(package\.json|LICENSE|README\.md|schema\.json)$)/;
     expect(Object.keys(fromTarball).filter((name) => !shipped.test(name))).toEqual([]);
+    // The apps load only some entry points, and the compiler leaves `import.meta` as it is.
+    const commonJs = Object.keys(fromTarball).filter((name) => /^dist\/cjs\/.*\.js$/.test(name));
+    expect(commonJs).toContain('dist/cjs/otel/index.js');
+    for (const filename of commonJs) expect(() => new Script(fromTarball[filename]!), filename).not.toThrow();
   },
 );

@@ -39,7 +39,7 @@ async function build(folder: string) {
   await symlink(join(checkout, 'node_modules'), join(folder, 'node_modules'));
   const tsconfig = {
     extends: join(checkout, 'tsconfig.build.json'),
-    compilerOptions: { outDir: 'dist/esm', declaration: false, noCheck: true, noResolve: true, types: [] },
+    compilerOptions: { outDir: 'dist/esm', declaration: false, noResolve: true, types: [] },
   };
   await writeFile(join(folder, 'tsconfig.json'), JSON.stringify(tsconfig));
   await promisify(execFile)(process.execPath, [
