@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { ChannelModel, Options } from 'amqplib';
 import { AmqpConnectionManagerClass } from 'amqp-connection-manager';
 import type { BrokerNode, ConnectionSettings } from '../config/settings.js';
@@ -65,6 +66,9 @@ export class Link extends SessionGate {
     this.shut();
     const closed = this.manager.close().catch(ignore);
     if (session) await unlessAborted(goodbye(closed), deadline).catch(ignore);
+    // The manager may be about to make a socket. Given a signal that has fired, Node connects all the same, out of
+    // anyone's reach, and with TLS it crashes.
+    else await nextTurn();
     this.endSession();
     this.socket.abort();
   }
