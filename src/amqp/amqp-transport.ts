@@ -21,6 +21,7 @@ import { AmqpMaintenance } from './amqp-maintenance.js';
 import { Backlog } from './backlog.js';
 import { checkBrokerVersion } from './broker-version.js';
 import { DeclaredParts } from './declared-parts.js';
+import { checkFrame } from './frame-check.js';
 import { Link } from './link.js';
 import { PublishLine } from './publish-line.js';
 import { Quarantine } from './quarantine.js';
@@ -33,7 +34,6 @@ import { commitTransaction } from './transaction.js';
 /** The transport for RabbitMQ. It joins the parts of this folder, and holds no protocol logic itself. */
 export class AmqpTransport implements Transport {
   readonly clock: Clock = systemClock;
-  frameBytes?: number;
   private readonly closing = sharedAbort();
   private readonly opened = deferred();
   private readonly consumer: Link;
@@ -67,6 +67,10 @@ export class AmqpTransport implements Transport {
     this.line = new PublishLine(this.publisher, this.closing.signal);
   }
 
+  get frameBytes(): number {
+    return this.publisher.frameBytes;
+  }
+
   open(): Promise<void> {
     this.consumer.connect();
     this.publisher.connect();
@@ -89,6 +93,7 @@ export class AmqpTransport implements Transport {
   }
 
   async publish(parcel: Parcel, limits: CallLimits): Promise<void> {
+    checkFrame(parcel.message, this.frameBytes);
     const pending = this.backlog.admit(parcel, limits);
     if (parcel.needs) this.parts.whenDeclared(parcel.needs, pending, () => this.line.add(pending));
     else this.line.add(pending);
@@ -99,6 +104,7 @@ export class AmqpTransport implements Transport {
     if (!parcels[0]) return;
     const bytes = parcels.reduce((sum, parcel) => sum + parcel.bytes, 0);
     const messages = parcels.map(({ message }) => message);
+    for (const message of messages) checkFrame(message, this.frameBytes);
     const pending = this.backlog.admit({ message: parcels[0].message, bytes }, limits);
     const settled = new AbortController();
     const needs = parcels.flatMap((parcel) => parcel.needs ?? []);
@@ -117,6 +123,7 @@ export class AmqpTransport implements Transport {
     return {
       send: async (parcel: Parcel, limits: CallLimits): Promise<void> => {
         parcel.message.properties.replyTo = DIRECT_REPLY_TO;
+        checkFrame(parcel.message, this.frameBytes);
         const pending = this.backlog.admit(parcel, limits);
         line.add(pending);
         await pending.outcome;
@@ -159,7 +166,6 @@ export class AmqpTransport implements Transport {
       this.topologyFailed(error as RabbitError);
       throw error;
     }
-    this.frameBytes = session.frameBytes;
     this.parts.forgetAll();
     await this.keeper.restore(session, this.options.topology());
   }

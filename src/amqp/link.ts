@@ -8,7 +8,7 @@ import { printable } from '../message/message.js';
 import { backoff, ignore, unlessAborted } from '../message/waiting.js';
 import type { ConnectionEvent, ConnectionRole, ConnectionStatus } from '../transport/connection-status.js';
 import { addressOf, explainConnectFailure } from './connect-failure.js';
-import { repeatMissedClose } from './driver-internals.js';
+import { frameBytesOf, repeatMissedClose } from './driver-internals.js';
 import { goodbye, Session, STABLE_AFTER } from './session.js';
 import { SessionGate } from './session-gate.js';
 
@@ -25,6 +25,8 @@ export interface LinkListener {
 
 /** One connection that comes back by itself, to any node. Its channels are opened by whoever needs them. */
 export class Link extends SessionGate {
+  /** The broker's `frame_max`, as of the last connect. */
+  frameBytes: number = Infinity;
   private readonly manager: InstanceType<typeof AmqpConnectionManagerClass>;
   private readonly nodes: Map<unknown, BrokerNode>;
   private readonly refusing = new Set<BrokerNode>();
@@ -89,6 +91,7 @@ export class Link extends SessionGate {
     if (this.state === 'closed') return;
     const session = new Session(model, addressOf(node));
     this.session = session;
+    this.frameBytes = frameBytesOf(model);
     this.connectedAt = systemClock.monotonic();
     this.refusing.clear();
     if (repeatMissedClose(model)) return;

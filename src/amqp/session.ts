@@ -1,7 +1,7 @@
 import type { Channel, ChannelModel, ConfirmChannel } from 'amqplib';
 import { systemClock } from '../message/clock.js';
 import { deferred, ignore, unlessAborted, withDeadline } from '../message/waiting.js';
-import { frameBytesOf, tuneConnection } from './driver-internals.js';
+import { tuneConnection } from './driver-internals.js';
 import { connectionRefusalIn, crashIn, type Refusal } from './refusals.js';
 
 /** A connection or a channel that ends sooner than this counts as a failure, so that flapping backs off too. */
@@ -29,10 +29,6 @@ export class Session {
 
   get server(): { product: string; version: string } {
     return this.model.connection.serverProperties;
-  }
-
-  get frameBytes(): number {
-    return frameBytesOf(this.model);
   }
 
   /** Set when the broker ended the connection over something that was sent on it. */

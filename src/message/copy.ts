@@ -8,9 +8,9 @@ import {
   type OutgoingMessage,
   PERSISTENT,
 } from './message.js';
-import { MAX_HEADER_BYTES, TEXT_PROPERTIES } from './wire-check.js';
+import { bytesInFrame, MAX_HEADER_BYTES, TEXT_PROPERTIES } from './wire-check.js';
 
-/** For what is added once the headers are chosen: the ladder's route, the names of those left out, and the frame's own bytes. */
+/** For what is added once the headers are chosen: the ladder's route, and the names of those left out. */
 const LATE_BYTES = 1536;
 
 /** Where a message was first published to, and the queue whose handler it is for. */
@@ -52,7 +52,7 @@ export function copyForQueue(
     [Header.cc]: CC ?? original.headers[Header.cc],
     [Header.userId]: original.userId ?? original.headers[Header.userId],
   };
-  const room = frameBytes - LATE_BYTES - fitHeaders({ properties }).bytes;
+  const room = frameBytes - LATE_BYTES - bytesInFrame(properties);
   const { headers, bytes } = fitHeaders(carried, room);
   properties.headers = { ...headers, ...properties.headers };
   return {
@@ -86,6 +86,12 @@ export function fitHeaders(
       dropped.push(name);
     }
   }
-  if (dropped.length > 0) kept.push([Header.droppedHeaders, dropped.join(', ').slice(0, 200)]);
+  if (dropped.length > 0) kept.push([Header.droppedHeaders, listOf(all[Header.droppedHeaders], dropped)]);
   return { headers: Object.fromEntries(kept), bytes: table.bytes };
+}
+
+/** An earlier copy may have left out others. */
+function listOf(earlier: unknown, dropped: readonly string[]): string {
+  const names = dropped.filter((name) => name !== Header.droppedHeaders);
+  return (typeof earlier === 'string' ? [earlier, ...names] : names).join(', ').slice(0, 200);
 }

@@ -1,12 +1,15 @@
 import { MAX_DELAY } from './duration.js';
 import { HeaderTable, isPlainObject, isShortString, isUnsigned, MAX_NAME_BYTES } from './header-table.js';
-import type { OutgoingMessage } from './message.js';
+import type { MessageProperties, OutgoingMessage } from './message.js';
 
 /** The driver encodes all properties in 64 KiB. The rest is room for what a retried or parked copy adds. */
 export const MAX_HEADER_BYTES: number = 56 * 1024;
 
 /** RabbitMQ closes the channel for more than ten years. */
 const MAX_EXPIRATION = 9 * MAX_DELAY;
+
+/** The frame's own bytes, and the headers that a request gets as it is written. */
+const FRAME_OVERHEAD = 128;
 
 export const TEXT_PROPERTIES = [
   'contentType',
@@ -51,6 +54,14 @@ export function checkForWire(message: OutgoingMessage, maxBodyBytes: number): nu
   const table = new HeaderTable(MAX_HEADER_BYTES);
   properties.headers = table.copy(properties.headers);
   return content.length + table.bytes;
+}
+
+/** The size, from above, of the one frame that carries these checked properties. */
+export function bytesInFrame({ headers, ...others }: MessageProperties): number {
+  const table = new HeaderTable(Infinity);
+  table.copy(headers);
+  table.copy(others);
+  return FRAME_OVERHEAD + table.bytes;
 }
 
 export function checkBodySize(content: Buffer, maxBytes: number): void {

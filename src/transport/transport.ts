@@ -11,7 +11,7 @@ import type { ConnectionEvent, ConnectionStatus } from './connection-status.js';
  */
 export interface Transport {
   readonly clock: Clock;
-  /** The broker's limit for a message's headers and other properties together, once it is known. */
+  /** The broker's limit for a message's headers and other properties together, if it has one. */
   readonly frameBytes?: number;
 
   /**

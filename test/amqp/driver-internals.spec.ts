@@ -8,6 +8,7 @@ import { connect, type ChannelModel } from 'amqplib';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import {
   flushChannel,
+  frameBytesOf,
   publishChecked,
   repeatMissedClose,
   tuneConnection,
@@ -62,6 +63,12 @@ describe('amqplib', () => {
     await nextTurn();
 
     expect(spies.flatMap((spy): unknown[] => spy.mock.calls)).toHaveLength(writes);
+  });
+
+  it('knows the frame size that was agreed on', async () => {
+    const url = new URL(brokerUrl);
+    url.searchParams.set('frameMax', '9000');
+    expect(frameBytesOf(await open(url.href))).toBe(9000);
   });
 
   it('writes a checked message as publish() does, and counts it among the confirms', async () => {
@@ -177,7 +184,8 @@ describe('amqp-connection-manager', () => {
       manager.reconnectTimeInSeconds = 0;
       manager.connectionOptions = {};
     };
-    manager.connectionOptions = { signal: AbortSignal.abort() } as object;
+    // Node refuses this before it connects.
+    manager.connectionOptions = { localAddress: 'none' } as object;
     manager.on('connectFailed', ({ url }) => (seen.push(['failed', url === address]), tryAgainAtOnce()));
     manager.on('disconnect', () => (seen.push(['lost']), tryAgainAtOnce()));
     manager.on('connect', ({ url }) => {

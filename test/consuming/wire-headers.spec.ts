@@ -114,6 +114,16 @@ it('parks a message whose headers leave no room for the notes, and names what it
   expect(headers).not.toHaveProperty('huge');
 });
 
+it('adds to the names that an earlier copy left out', async () => {
+  const { consumers, broker, takeParked } = await startJobs({ retry: { delays: ['10ms'] } });
+  await consumers.subscribe('jobs', fail);
+
+  const headers = { huge: 'x'.repeat(65_000), 'x-warren-dropped-headers': 'earlier' };
+  await broker.send(unique('jobs'), 'job', { headers });
+
+  expect((await takeParked()).headers['x-warren-dropped-headers']).toBe('earlier, huge');
+});
+
 it("handles every message of a stream, whatever offset a publisher's header claims", async () => {
   const { consumers, broker } = await startJobs({ type: 'stream', offset: 'first' });
   const seen: number[] = [];

@@ -27,7 +27,7 @@ const shop = {
 describe('a broker with lower limits than ours', () => {
   it.each([
     ['body', Buffer.alloc(200_000), {}, /size/],
-    ['header', 0, { headers: { large: 'x'.repeat(20_000) } }, /frame_too_large/],
+    ['header', 0, { headers: { large: 'x'.repeat(20_000) } }, /frame_max \(8192 bytes\)/],
   ])(
     'refuses a message with too large a %s, and confirms its neighbours',
     async (_, payload, options, reason) => {
@@ -43,20 +43,59 @@ describe('a broker with lower limits than ours', () => {
     },
   );
 
+  it('refuses headers past its frame without the loss of the connection, by a publish, a request or a transaction', async () => {
+    const { rabbit, eventsOf } = await watchApp(onOwn(shop));
+    const calls = {
+      publish: (options: object) => rabbit.send('jobs', 0, options),
+      delayed: (options: object) => rabbit.send('jobs', 0, { ...options, delay: 1 }),
+      request: (options: object) => rabbit.request('shop', 'job', 0, { ...options, timeout: 500 }),
+      transaction: (options: object) => rabbit.transaction((tx) => tx.send('jobs', 0, options)),
+    };
+
+    for (const [name, call] of Object.entries(calls)) {
+      const sizes = numbers(100).map((step) => 7000 + step * 13);
+      const outcomes = [];
+      // Ten at a time, since each transaction takes a channel.
+      while (sizes.length > 0) {
+        const some = sizes.splice(0, 10).map((size) => call({ headers: { large: 'x'.repeat(size) } }));
+        outcomes.push(...(await Promise.all(some.map(outcomeOf))));
+      }
+      expect(distinct(outcomes), name).toEqual([name === 'request' ? 'RPC_TIMEOUT' : 'confirmed', 'REFUSED']);
+    }
+    expect(eventsOf('connection.down')).toEqual([]);
+  });
+
+  it('finds the message whose headers close the connection, when it was published before the limit was known', async () => {
+    const proxy = await startProxy(broker().url);
+    proxy.refuse();
+    const { rabbit } = await watchApp({
+      ...shop,
+      connection: { url: proxy.url, waitForBroker: false },
+      publish: { timeout: '2m' },
+    });
+
+    const outcomes = [0, 0, 20_000, 0].map((size) =>
+      outcomeOf(rabbit.send('jobs', 0, { headers: { large: 'x'.repeat(size) } })),
+    );
+    proxy.heal();
+
+    expect(await Promise.all(outcomes)).toEqual(['confirmed', 'confirmed', 'REFUSED', 'confirmed']);
+  });
+
   it('retries and parks a message whose headers fill a frame, and leaves out only what does not fit', async () => {
     const { rabbit, consumers, eventsOf } = await watchApp(
       onOwn({ queues: { jobs: { retry: { delays: [11] } } } }),
     );
     await consumers.subscribe('jobs', () => Promise.reject(new Error('€'.repeat(1000))));
 
-    for (const size of [8000, 5000, 500])
+    for (const size of [7500, 5000, 500])
       await rabbit.send('jobs', size, { headers: { large: 'x'.repeat(size), small: 1 } });
 
     await expect.poll(() => eventsOf('message.parked')).toHaveLength(3);
     const parked = await (await observe(broker().url)).takeMany(unique('jobs.dlq'), 3);
     const bySize = Object.fromEntries(parked.map(({ text, headers }) => [text, headers]));
     const trimmed = { small: 1, 'x-warren-attempts': 2, 'x-warren-dropped-headers': 'large' };
-    expect(bySize).toMatchObject({ 8000: trimmed, 5000: trimmed, 500: { small: 1, large: 'x'.repeat(500) } });
+    expect(bySize).toMatchObject({ 7500: trimmed, 5000: trimmed, 500: { small: 1, large: 'x'.repeat(500) } });
     expect(eventsOf('connection.down')).toEqual([]);
   });
 

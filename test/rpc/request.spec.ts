@@ -86,11 +86,13 @@ describe('a reply', () => {
     const timers = () => process.getActiveResourcesInfo().filter((kind) => kind === 'Timeout').length;
     const numbers = Array.from({ length: 2000 }, (_, n) => n);
 
+    const before = timers();
+
     const calls = numbers.map((n) => rabbit.request('', 'calls', n, { signal, timeout: '5m' }));
-    expect(timers()).toBeGreaterThan(0);
+    expect(timers()).toBeGreaterThan(before);
 
     expect(await Promise.all(calls)).toEqual(numbers.map((n) => n * 2));
-    await expect.poll(timers).toBeLessThan(20);
+    await expect.poll(timers).toBeLessThan(before + 20);
     expect(warnings).toEqual([]);
   });
 });

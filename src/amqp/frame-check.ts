@@ -1,0 +1,16 @@
+import { RabbitError } from '../message/errors.js';
+import { describeAddress, type OutgoingMessage } from '../message/message.js';
+import { bytesInFrame } from '../message/wire-check.js';
+
+/** The driver encodes no larger frame of properties. */
+const DRIVER_LIMIT = 65 * 1024;
+
+/** For headers past its `frame_max`, the broker would close the connection under all other messages and calls. */
+export function checkFrame(message: OutgoingMessage, frameBytes: number): void {
+  if (frameBytes > DRIVER_LIMIT || bytesInFrame(message.properties) <= frameBytes) return;
+  throw new RabbitError(
+    'REFUSED',
+    `The headers of the message to ${describeAddress(message)} do not fit the broker's frame_max ` +
+      `(${frameBytes} bytes). Move data to the payload, or raise that limit.`,
+  );
+}
