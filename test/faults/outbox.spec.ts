@@ -1,6 +1,7 @@
 import { Client } from 'pg';
 import { expect, it, onTestFinished } from 'vitest';
 import { usePostgres } from '../outbox/database.js';
+import { loadOf } from '../support/load.js';
 import { deadLettersRetryAfter, ownBroker, saveQuorumQueues } from './own-broker.js';
 import { runProgram } from './programs/run.js';
 import { numbers, watchApp } from './scene.js';
@@ -8,7 +9,7 @@ import { numbers, watchApp } from './scene.js';
 const broker = ownBroker(() => ({ erlangFlags: deadLettersRetryAfter(2000) }));
 const { server: database } = usePostgres();
 
-const ORDERS = 10_000;
+const ORDERS = loadOf({ full: 10_000, brief: 2500 });
 const patiently = { timeout: 120_000, interval: 100 };
 
 const SHOP = `
@@ -51,7 +52,7 @@ async function makeWaitQueues() {
   await close();
 }
 
-it('releases each unpaid coupon of 10,000 orders once, while the apps, the broker and the database crash', async () => {
+it(`releases each unpaid coupon of ${ORDERS} orders once, while the apps, the broker and the database crash`, async () => {
   let sql = await connect();
   const count = async (from: string) => (await sql.query(`SELECT count(*)::int FROM ${from}`)).rows[0].count;
   await sql.query(SHOP);
@@ -117,8 +118,8 @@ it('releases each unpaid coupon of 10,000 orders once, while the apps, the broke
      GROUP BY 1, 2 ORDER BY 1, 2`,
   );
   expect(rows).toEqual([
-    { paid: false, releases: 1, count: 8000 },
-    { paid: true, releases: 0, count: 2000 },
+    { paid: false, releases: 1, count: (ORDERS * 4) / 5 },
+    { paid: true, releases: 0, count: ORDERS / 5 },
   ]);
   expect(await count('handled LEFT JOIN orders ON id = order_id WHERE id IS NULL')).toBe(0);
   expect(await count('handled')).toBe(ORDERS);
