@@ -67,8 +67,9 @@ export class AmqpTransport implements Transport {
     this.line = new PublishLine(this.publisher, this.closing.signal);
   }
 
+  /** A message can fail before the publishing connection has first opened. */
   get frameBytes(): number {
-    return this.publisher.frameBytes;
+    return Math.min(this.publisher.frameBytes, this.consumer.frameBytes);
   }
 
   open(): Promise<void> {

@@ -1,6 +1,7 @@
 import { RabbitError } from '../message/errors.js';
-import { describeAddress, type OutgoingMessage } from '../message/message.js';
+import type { OutgoingMessage } from '../message/message.js';
 import { bytesInFrame } from '../message/wire-check.js';
+import { describeDestination } from '../topology/delay-ladder.js';
 
 /** The driver encodes no larger frame of properties. */
 const DRIVER_LIMIT = 65 * 1024;
@@ -10,7 +11,7 @@ export function checkFrame(message: OutgoingMessage, frameBytes: number): void {
   if (frameBytes > DRIVER_LIMIT || bytesInFrame(message.properties) <= frameBytes) return;
   throw new RabbitError(
     'REFUSED',
-    `The headers of the message to ${describeAddress(message)} do not fit the broker's frame_max ` +
+    `The headers of the message to ${describeDestination(message)} do not fit the broker's frame_max ` +
       `(${frameBytes} bytes). Move data to the payload, or raise that limit.`,
   );
 }

@@ -1,6 +1,9 @@
 import { RabbitMonitor, type RabbitConfig } from 'nestjs-warren';
 import { describe, expect, it, onTestFinished } from 'vitest';
+import { AmqpTransport } from '../../src/amqp/amqp-transport.js';
+import { Configuration } from '../../src/config/configuration.js';
 import { deferred } from '../../src/message/waiting.js';
+import { FORCED_CLOSE } from '../amqp/frames.js';
 import { observe, startApp, startProxy, unique } from '../support/index.js';
 import { deadLettersRetryAfter, ownBroker, saveQuorumQueues } from './own-broker.js';
 import { runProgram } from './programs/run.js';
@@ -62,6 +65,8 @@ describe('a broker with lower limits than ours', () => {
       }
       expect(distinct(outcomes), name).toEqual([name === 'request' ? 'RPC_TIMEOUT' : 'confirmed', 'REFUSED']);
     }
+    const refused = await failureOf(calls.delayed({ headers: { large: 'x'.repeat(9000) } }));
+    expect(refused.message).toContain(`"${unique('jobs')}" (delayed)`);
     expect(eventsOf('connection.down')).toEqual([]);
   });
 
@@ -80,6 +85,26 @@ describe('a broker with lower limits than ours', () => {
     proxy.heal();
 
     expect(await Promise.all(outcomes)).toEqual(['confirmed', 'confirmed', 'REFUSED', 'confirmed']);
+  });
+
+  it('knows the limit for copies as soon as it can consume', async () => {
+    const proxy = await startProxy(broker().url);
+    // Spoils the publisher's first handshake, so that the consumer's ends before it.
+    proxy.when('toBroker', Buffer.from('nestjs-warren publisher'), () => FORCED_CLOSE);
+    const { settings } = Configuration.load({ config: { connection: { url: proxy.url } } }, { env: {} });
+    const known = deferred<number>();
+    const transport: AmqpTransport = new AmqpTransport({
+      connection: settings.connection,
+      backlog: settings.publish,
+      // Asked for once the consuming connection is open.
+      topology: () => (known.resolve(transport.frameBytes), []),
+      report: () => {},
+    });
+    onTestFinished(() => transport.close(new AbortController().signal));
+
+    await transport.open();
+
+    expect(await known.promise).toBe(8192);
   });
 
   it('retries and parks a message whose headers fill a frame, and leaves out only what does not fit', async () => {
