@@ -5,6 +5,7 @@ import { provideBroker } from './broker/launcher.js';
 import { command, exitCodeOf } from './command.js';
 import { readSale } from './flash-sale/sale.js';
 import { buildSampleApp, sampleApp } from './sample/build.js';
+import { FIXED_HEAP, QUICK_PGLITE } from './sample/node-flags.js';
 import { tether } from './tether.js';
 
 interface Program {
@@ -16,12 +17,14 @@ interface Program {
 
 const tool = (path: string): string[] => ['--import', 'tsx', `../tools/${path}`];
 
-/** With room to spare, V8 lets garbage pile up for longer in a long run. This also ends a run that leaks. */
-const FIXED_HEAP = ['--max-old-space-size=128', '--max-semi-space-size=8'];
+const DEMO = [QUICK_PGLITE, ...tool('demo/main.ts')];
 
 const PROGRAMS = {
-  serve: { onRabbitMq: ['dist/main.js'], inMemory: tool('sample/serve-in-memory.ts') },
-  demo: { onRabbitMq: tool('demo/main.ts'), inMemory: tool('demo/main.ts') },
+  serve: {
+    onRabbitMq: [QUICK_PGLITE, 'dist/main.js'],
+    inMemory: [QUICK_PGLITE, ...tool('sample/serve-in-memory.ts')],
+  },
+  demo: { onRabbitMq: DEMO, inMemory: DEMO },
   'flash-sale': { onRabbitMq: [...FIXED_HEAP, ...tool('flash-sale/main.ts')], check: readSale },
 } satisfies Record<string, Program>;
 

@@ -1,7 +1,6 @@
-import { execFile } from 'node:child_process';
-import { copyFile, symlink, writeFile } from 'node:fs/promises';
+import { copyFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { promisify } from 'node:util';
+import { build } from 'esbuild';
 import type { TestProject } from 'vitest/node';
 import { startBroker } from '../../../tools/broker/launcher.js';
 import { temporaryFolder } from '../../../tools/tether.js';
@@ -18,10 +17,10 @@ const checkout = join(import.meta.dirname, '../../..');
 /** Builds the command once, outside the checkout, and provides a broker with the management plugin. */
 export default async function setup(project: TestProject) {
   const folder = await temporaryFolder('cli');
-  const [broker] = await Promise.all([provideManagedBroker(), build(folder.path)]);
+  const [broker, script] = await Promise.all([provideManagedBroker(), bundle(folder.path)]);
   project.provide('brokerUrl', broker.url);
   project.provide('managementUrl', broker.managementUrl);
-  project.provide('warrenScript', join(folder.path, 'dist/esm/cli/main.js'));
+  project.provide('warrenScript', script);
   return async () => {
     await Promise.all([broker.stop(), folder.remove()]);
   };
@@ -34,17 +33,10 @@ async function provideManagedBroker() {
     : startBroker({ management: true });
 }
 
-async function build(folder: string) {
+/** One file, libraries included, starts in half the time. `test/package` runs the command as it is shipped. */
+async function bundle(folder: string) {
+  const outfile = join(folder, 'warren.cjs');
   await copyFile(join(checkout, 'package.json'), join(folder, 'package.json'));
-  await symlink(join(checkout, 'node_modules'), join(folder, 'node_modules'));
-  const tsconfig = {
-    extends: join(checkout, 'tsconfig.build.json'),
-    compilerOptions: { outDir: 'dist/esm', declaration: false, noResolve: true, types: [] },
-  };
-  await writeFile(join(folder, 'tsconfig.json'), JSON.stringify(tsconfig));
-  await promisify(execFile)(process.execPath, [
-    join(checkout, 'node_modules/typescript/bin/tsc'),
-    '-p',
-    folder,
-  ]);
+  await build({ entryPoints: [join(checkout, 'src/cli/main.ts')], outfile, bundle: true, platform: 'node' });
+  return outfile;
 }

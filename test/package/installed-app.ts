@@ -1,9 +1,8 @@
 import { cp, readdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { pathToFileURL } from 'node:url';
-import { Script } from 'node:vm';
-import { expect, it } from 'vitest';
+import { expect } from 'vitest';
 import { shopOptions } from '../../tools/demo/shop-options.js';
+import { QUICK_PGLITE } from '../../tools/sample/node-flags.js';
 import { brokerUrl } from '../support/broker-url.js';
 import { unique } from '../support/names.js';
 import { checkout, copyWorkTree, lendPackages, scratchFolder, succeed } from '../support/processes.js';
@@ -12,7 +11,7 @@ const PROGRAM = 'test/package/coupon-flow.ts';
 const JEST_SUITE = 'test/package/jest-suite.ts';
 const PACKAGE = 'node_modules/nestjs-warren';
 
-async function tarball() {
+export async function tarball() {
   const clone = await scratchFolder();
   await copyWorkTree(clone);
   await lendPackages(clone);
@@ -23,26 +22,8 @@ async function tarball() {
   );
 }
 
-async function gitUrl() {
-  const repository = await scratchFolder();
-  await copyWorkTree(repository);
-  const git = [
-    'git',
-    '-c',
-    'user.name=test',
-    '-c',
-    'user.email=test@example.com',
-    '-c',
-    'commit.gpgsign=false',
-  ];
-  for (const args of [['init'], ['add', '.'], ['commit', '--no-verify', '-m', 'The work tree']]) {
-    await succeed([...git, ...args], repository);
-  }
-  return `git+${pathToFileURL(repository).href}`;
-}
-
-/** Installs the package into a new app, compiles that against the shipped types, and runs it. */
-async function runApp(source: string, nest: number, type: 'module' | 'commonjs') {
+/** Installs the package into a new app, compiles that against the shipped types, and runs it. Gives the package's files. */
+export async function runApp(source: string, nest: number, type: 'module' | 'commonjs') {
   const app = await scratchFolder();
   const manifest = await readJson(checkout, 'package.json');
   const asHere = [
@@ -93,7 +74,9 @@ async function runApp(source: string, nest: number, type: 'module' | 'commonjs')
   await succeed(['npm', 'install', '--prefer-offline', '--no-audit'], app);
   await succeed([join(checkout, 'node_modules/.bin/tsc')], app);
   const CONFIG = JSON.stringify(shopOptions(brokerUrl, unique(type), 100).config);
-  const output = await succeed(['node', join('dist', PROGRAM.replace(/ts$/, 'js'))], app, { CONFIG });
+  const output = await succeed(['node', QUICK_PGLITE, join('dist', PROGRAM.replace(/ts$/, 'js'))], app, {
+    CONFIG,
+  });
 
   expect((await readJson(app, 'node_modules/@nestjs/core/package.json')).version).toMatch(
     new RegExp(`^${nest}\\.`),
@@ -133,7 +116,7 @@ async function readJson(...path: string[]) {
   return JSON.parse(await readFile(join(...path), 'utf8'));
 }
 
-async function filesIn(folder: string) {
+export async function filesIn(folder: string) {
   const files: Record<string, string> = {};
   for (const entry of await readdir(folder, { recursive: true, withFileTypes: true })) {
     const path = join(entry.parentPath, entry.name);
@@ -142,24 +125,3 @@ async function filesIn(folder: string) {
   }
   return files;
 }
-
-it(
-  'runs the coupon flow in a Nest 12 ESM app and a Nest 11 CommonJS app, from git and from a tarball',
-  { timeout: 600_000 },
-  async () => {
-    const [fromGit, fromTarball] = await Promise.all([
-      gitUrl().then((source) => runApp(source, 12, 'module')),
-      tarball().then((source) => runApp(source, 11, 'commonjs')),
-    ]);
-
-    // Both ways install the same bytes, so the two runs stand for all four pairs.
-    expect(fromGit).toEqual(fromTarball);
-    expect(Object.keys(fromTarball)).toContain('LICENSE');
-    const shipped = /^(dist\/|(package\.json|LICENSE|README\.md|schema\.json)$)/;
-    expect(Object.keys(fromTarball).filter((name) => !shipped.test(name))).toEqual([]);
-    // The apps load only some entry points, and the compiler leaves `import.meta` as it is.
-    const commonJs = Object.keys(fromTarball).filter((name) => /^dist\/cjs\/.*\.js$/.test(name));
-    expect(commonJs).toContain('dist/cjs/otel/index.js');
-    for (const filename of commonJs) expect(() => new Script(fromTarball[filename]!), filename).not.toThrow();
-  },
-);
