@@ -2,7 +2,7 @@ import { Script } from 'node:vm';
 import { expect, it } from 'vitest';
 import { runApp, tarball } from './installed-app.js';
 
-it('runs the coupon flow in a Nest 11 CommonJS app, from a tarball', { timeout: 900_000 }, async () => {
+it('runs the coupon flow in a Nest 11 CommonJS app, from a tarball', { timeout: 600_000 }, async () => {
   const files = await runApp(await tarball(), 11, 'commonjs');
 
   expect(Object.keys(files)).toContain('LICENSE');
