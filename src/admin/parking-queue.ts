@@ -62,6 +62,9 @@ export class ParkingQueue implements DeadLetters {
     const own = links.queues.get(this.name);
     const obstacle =
       (settings?.perInstance && 'A perInstance queue drops what fails, and parks nothing.') ||
+      (settings &&
+        settings.parkIn === undefined &&
+        `${quote(source)} has parkIn: false, so it has no parking queue.`) ||
       (!settings &&
         links.isParking(source) &&
         `${quote(source)} is a parking queue. Name the queue that parks in it.`) ||

@@ -54,7 +54,7 @@ export class Configuration {
     const sources = [tree, ...features.map((feature) => readTopology(feature, env, problems))];
     const definitions = readAll(sources, problems);
 
-    const { declare = true, prefix = 'warren', publish, rpc, shutdown, limits } = root.stated;
+    const { declare = true, prefix = 'warren', publish, rpc, shutdown, delays, limits } = root.stated;
     const defaults = {
       stated: defined(root.stated.defaults ?? {}),
       tree: child(root.tree, 'defaults') ?? section({ path: ['defaults'] }, []),
@@ -70,6 +70,7 @@ export class Configuration {
       },
       rpc: { timeout: rpc?.timeout ?? 10_000 },
       shutdown: { timeout: shutdown?.timeout ?? 25_000 },
+      delays: { precision: delays?.precision ?? 1 },
       limits: { messageBytes: limits?.messageBytes ?? 16 * MIB },
       ...resolveTopology(definitions, defaults, declare, problems),
     };

@@ -13,6 +13,7 @@ export function resolveConsume(queue: StatedQueue): ConsumeSettings {
     timeout: queue.timeout ?? 15 * 60_000,
     contentType: queue.contentType ?? 'application/json',
     offset: queue.offset ?? 'next',
+    stackTrace: queue.stackTrace ?? true,
     ...(rateLimit && { rateLimit }),
     ...(breaker && { breaker }),
   };

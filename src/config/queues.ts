@@ -35,7 +35,7 @@ export class Queues {
     this.byName = new Map([...this.first.values()].map((queue) => [queue.name, queue]));
     for (const queue of this.first.values()) {
       const target = this.parkingName(queue, queue.stated.parkIn ?? defaults.stated.parkIn);
-      if (target === queue.name || queue.stated.perInstance) continue;
+      if (target === undefined || target === queue.name || queue.stated.perInstance) continue;
       const sources = this.sources.get(target) ?? [];
       sources.push(queue);
       this.sources.set(target, sources);
@@ -116,7 +116,7 @@ export class Queues {
 
   private isParkingQueue({ name }: Queue): boolean {
     const { parkIn } = this.defaults.stated;
-    return this.sources.has(name) || (parkIn !== undefined && this.nameOf(parkIn) === name);
+    return this.sources.has(name) || (typeof parkIn === 'string' && this.nameOf(parkIn) === name);
   }
 
   private typeOf(queue: Queue, depth = 0): QueueType {
@@ -136,7 +136,8 @@ export class Queues {
     return this.first.get(keyOrName)?.name ?? keyOrName;
   }
 
-  private parkingName({ name }: Queue, parkIn: string | undefined): string {
+  private parkingName({ name }: Queue, parkIn: StatedQueue['parkIn']): string | undefined {
+    if (parkIn === false) return undefined;
     return parkIn === undefined ? `${name}.dlq` : this.nameOf(parkIn);
   }
 
@@ -161,14 +162,15 @@ export class Queues {
   private checkParking(queue: Queue, { parkIn, perInstance }: StatedQueue): void {
     const { name, stated, tree } = queue;
     const bytes = Buffer.byteLength(name);
-    const room = MAX_NAME_BYTES - (perInstance ? INSTANCE_SUFFIX_BYTES : parkIn ? 0 : '.dlq'.length);
+    const room =
+      MAX_NAME_BYTES - (perInstance ? INSTANCE_SUFFIX_BYTES : parkIn !== undefined ? 0 : '.dlq'.length);
     if (bytes > room && bytes <= MAX_NAME_BYTES) {
       const suffix = perInstance ? "each instance's suffix" : 'the ".dlq" of its parking queue';
       this.problems.addAt(tree, [], `the name leaves no room for ${suffix}; shorten it to ${room} bytes`);
     }
-    if (perInstance) return;
-
     const target = this.parkingName(queue, parkIn);
+    if (perInstance || target === undefined) return;
+
     const listed = this.byName.get(target);
     const unfit =
       (target === name && 'this queue itself') ||

@@ -32,6 +32,10 @@ export interface RabbitConfig extends TopologyConfig {
     /** How long running handlers and pending publishes get to finish. Default: `25s`. */
     readonly timeout?: Duration;
   };
+  readonly delays?: {
+    /** Delays are rounded up to a multiple of this, so `1s` needs no wait queue below a second. Default: `1ms`. */
+    readonly precision?: Duration;
+  };
   readonly limits?: {
     /** The largest body: outgoing, incoming, and after decompression. Default: 16 MiB. */
     readonly messageBytes?: Size;
@@ -145,8 +149,13 @@ export interface QueueConfig {
   readonly ack?: 'auto' | 'manual' | 'none';
   /** Default: `{ delays: ['1s', '5s', '30s'] }`. `false` parks at the first failure. */
   readonly retry?: RetryConfig | false;
-  /** The parking queue: a name, or another queue's key. Default: `<name>.dlq`. */
-  readonly parkIn?: string;
+  /**
+   * The parking queue: a name, or another queue's key. Default: `<name>.dlq`. With `false` there is none: what would
+   * be parked is rejected, and the broker dead-letters it or drops it.
+   */
+  readonly parkIn?: string | false;
+  /** Whether a parked copy gets the error's stack, in `x-exception-stacktrace`. Default: `true`. */
+  readonly stackTrace?: boolean;
   /** Aborts `ctx.signal` and counts as a failure. Default: `15m`. */
   readonly timeout?: Duration;
   /** Assumed for a message that states none. Default: `application/json`. */
@@ -156,7 +165,13 @@ export interface QueueConfig {
   /** At most `max` handler calls start in each `per`, in each running app. A batch is one call. */
   readonly rateLimit?: { readonly max: number; readonly per: Duration };
   /** After `failures` failures `within` a time, consuming stops for `pause`. */
-  readonly breaker?: { readonly failures: number; readonly within: Duration; readonly pause: Duration };
+  readonly breaker?: {
+    readonly failures: number;
+    readonly within: Duration;
+    readonly pause: Duration;
+    /** A message that has failed as the probe this often is parked. By default it never is. */
+    readonly maxProbes?: number;
+  };
 }
 
 export interface DeadLetterConfig {

@@ -97,12 +97,15 @@ const inheritableKeys = {
   retry: z
     .union([is.off, retry], 'is not allowed; write { delays: [1s, 5s] }, { attempts: 4 }, or false')
     .optional(),
-  parkIn: is.queueName.optional(),
+  parkIn: z.union([is.off, is.queueName], 'is not allowed; write the name of a queue, or false').optional(),
+  stackTrace: is.boolean.optional(),
   timeout: timeout.optional(),
   contentType: is.name.optional(),
   offset: is.offset.optional(),
   rateLimit: is.keys({ max: is.integer(1), per: timeout }).optional(),
-  breaker: is.keys({ failures: is.integer(1), within: timeout, pause: timeout }).optional(),
+  breaker: is
+    .keys({ failures: is.integer(1), within: timeout, pause: timeout, maxProbes: is.integer(1).optional() })
+    .optional(),
 };
 
 export const defaultsSchema = is.keys(inheritableKeys);
@@ -154,6 +157,7 @@ export const rootSchema = is.keys({
     .optional(),
   rpc: is.keys({ timeout: timeout.optional() }).optional(),
   shutdown: is.keys({ timeout: is.duration('0', '24d').optional() }).optional(),
+  delays: is.keys({ precision: is.duration('1ms', '1d').optional() }).optional(),
   limits: is.keys({ messageBytes: is.bytes(1).optional() }).optional(),
 });
 

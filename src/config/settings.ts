@@ -9,6 +9,8 @@ export interface Settings {
   readonly publish: PublishSettings;
   readonly rpc: { readonly timeout: number };
   readonly shutdown: { readonly timeout: number };
+  /** Delays are rounded up to a multiple of `precision`. */
+  readonly delays: { readonly precision: number };
   readonly limits: { readonly messageBytes: number };
   readonly exchanges: readonly ExchangeSettings[];
   readonly queues: readonly QueueSettings[];
@@ -98,8 +100,8 @@ export interface QueueSettings {
   readonly deadLetter?: DeadLetterSettings | false;
   readonly bindings: readonly BindingSettings[];
   readonly arguments: Arguments;
-  /** The name of its parking queue. */
-  readonly parkIn: string;
+  /** The name of its parking queue. Undefined with `parkIn: false`. */
+  readonly parkIn: string | undefined;
   readonly consume: ConsumeSettings;
 }
 
@@ -121,6 +123,7 @@ export interface ConsumeSettings {
   readonly timeout: number;
   readonly contentType: string;
   readonly offset: StreamOffset;
+  readonly stackTrace: boolean;
   readonly rateLimit?: RateLimitSettings;
   readonly breaker?: BreakerSettings;
 }
@@ -141,4 +144,5 @@ export interface BreakerSettings {
   readonly failures: number;
   readonly within: number;
   readonly pause: number;
+  readonly maxProbes?: number;
 }

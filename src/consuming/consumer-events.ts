@@ -1,7 +1,11 @@
 /** `queue` is the key in the configuration. `error` is what the handler threw, and `cause` its text. */
 export type ConsumerEvent =
   | { readonly type: 'consumer.started' | 'consumer.paused' | 'consumer.stopped'; readonly queue: string }
-  | { readonly type: 'consumer.lost' | 'consumer.warning'; readonly queue: string; readonly reason: string }
+  | {
+      readonly type: 'consumer.lost' | 'consumer.stalled' | 'consumer.warning';
+      readonly queue: string;
+      readonly reason: string;
+    }
   | { readonly type: 'breaker.opened' | 'breaker.closed'; readonly queue: string }
   | (MessageFailure & { readonly type: 'message.retried'; readonly delay: number })
   | (MessageFailure & { readonly type: 'message.parked' | 'message.dropped'; readonly reason: string })

@@ -69,7 +69,7 @@ export async function settle(
       };
       if (
         kind === 'park' &&
-        !(await forward([copyTo(queue.parkIn, arrival, notes, parts)], arrival, parts, leaving))
+        !(await forward([copyTo(queue.parkIn!, arrival, notes, parts)], arrival, parts, leaving))
       )
         return false;
       parts.report({

@@ -45,6 +45,8 @@ export class EventLog {
         );
       case 'connection.unblocked':
         return this.write('log', 'ends of blocks', 'The broker accepts publishes again');
+      case 'broker.warning':
+        return this.write('warn', 'warnings about the broker', event.reason);
       case 'topology.failed':
         return this.write('error', 'failed declarations', event.reason);
       case 'outbox.down':
@@ -82,6 +84,13 @@ export class EventLog {
           'warn',
           `losses of ${queue}`,
           `The consumer of ${queue} is down, and keeps trying: ${event.reason}`,
+        );
+      case 'consumer.stalled':
+        this.lost.add(event.queue);
+        return this.write(
+          'error',
+          `stalls of ${queue}`,
+          `The consumer of ${queue} is stalled: ${event.reason}`,
         );
       case 'consumer.started':
         if (this.lost.delete(event.queue))

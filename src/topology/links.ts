@@ -28,7 +28,9 @@ export class Links {
     this.declares = declare;
     this.exchanges = new Map(exchanges.map((exchange) => [exchange.name, exchange]));
     this.queues = new Map(queues.map((queue) => [queue.name, queue]));
-    this.parkingQueues = new Set(queues.flatMap(({ parkIn, perInstance }) => (perInstance ? [] : parkIn)));
+    this.parkingQueues = new Set(
+      queues.flatMap(({ parkIn, perInstance }) => (perInstance ? [] : (parkIn ?? []))),
+    );
     this.bindings = [
       ...exchanges.flatMap((exchange) => bindingsOf('exchange', exchange)),
       ...queues.flatMap((queue) => bindingsOf('queue', queue)),

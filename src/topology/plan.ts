@@ -27,7 +27,7 @@ export interface Plan {
 }
 
 export interface QueuePlan extends QueueSettings {
-  /** Its parking queue. Empty for a `perInstance` queue, which has none. */
+  /** Its parking queue. Empty for a `perInstance` queue, and with `parkIn: false`. */
   readonly parking: Topology;
   /** What brings it back after a deletion: its exchanges, itself, its bindings and its parking queue. */
   readonly topology: Topology;
@@ -55,7 +55,7 @@ export function compilePlan(settings: Settings, instanceId: string): Plan {
   };
 
   const declareParking = ({ parkIn, perInstance }: QueueSettings): Topology => {
-    if (perInstance) return [];
+    if (perInstance || parkIn === undefined) return [];
     const own = listed.get(parkIn);
     if (own) return declareQueue(own);
     const steps = [parkingQueue(parkIn, parkingTypes.get(parkIn)!)];
@@ -85,6 +85,7 @@ export function compilePlan(settings: Settings, instanceId: string): Plan {
 
   const brokerParks = (queue: QueueSettings): boolean =>
     (queue.declare || !settings.declare) &&
+    queue.parkIn !== undefined &&
     !listed.has(queue.parkIn) &&
     (deadLettersToParking(queue, parkingTypes.has(queue.name)) || namesItsParking(queue));
 
@@ -119,7 +120,7 @@ export function parkingQueue(name: string, type: 'classic' | 'quorum'): QueueDec
 function parkingTypesOf(queues: readonly QueueSettings[]): Map<string, 'classic' | 'quorum'> {
   const types = new Map<string, 'classic' | 'quorum'>();
   for (const { parkIn, type, perInstance } of queues) {
-    if (perInstance || types.get(parkIn) === 'quorum') continue;
+    if (perInstance || parkIn === undefined || types.get(parkIn) === 'quorum') continue;
     types.set(parkIn, type === 'classic' ? 'classic' : 'quorum');
   }
   return types;

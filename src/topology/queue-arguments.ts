@@ -27,7 +27,9 @@ export function queueArguments(queue: QueueSettings, isParking: boolean): Argume
 
 /** RabbitMQ 4 would otherwise drop a quorum queue's message at its delivery limit. */
 export function deadLettersToParking(queue: QueueSettings, isParking: boolean): boolean {
-  return queue.type === 'quorum' && !isParking && queue.deadLetter === undefined;
+  return (
+    queue.type === 'quorum' && !isParking && queue.deadLetter === undefined && queue.parkIn !== undefined
+  );
 }
 
 function toParking(queue: QueueSettings): DeadLetterSettings {

@@ -16,4 +16,6 @@ export type ConnectionEvent =
   | { readonly type: 'connection.down'; readonly role: ConnectionRole; readonly reason: string }
   | { readonly type: 'connection.blocked'; readonly role: ConnectionRole; readonly reason: string }
   | { readonly type: 'connection.unblocked'; readonly role: ConnectionRole }
-  | { readonly type: 'topology.failed'; readonly reason: string };
+  | { readonly type: 'topology.failed'; readonly reason: string }
+  /** Something about this broker weakens a promise. `reason` names it, and the fix. */
+  | { readonly type: 'broker.warning'; readonly reason: string };

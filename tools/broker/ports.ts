@@ -2,6 +2,9 @@ import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer } from 'node:net';
 
+/** `TEST_PORTS=12000-14000` keeps runs that share a machine apart. */
+const [LOWEST = 10_000, HIGHEST = 32_000] = process.env.TEST_PORTS?.split('-').map(Number) ?? [];
+
 const taken = new Set<number>();
 
 /**
@@ -10,7 +13,7 @@ const taken = new Set<number>();
  */
 export async function freePort(): Promise<number> {
   for (;;) {
-    const port = randomInt(10_000, 32_000);
+    const port = randomInt(LOWEST, HIGHEST);
     if (taken.has(port)) continue;
     taken.add(port);
     const server = createServer().listen(port, '127.0.0.1');

@@ -86,6 +86,7 @@ function ofDeadLetters(links: Links, queue: QueueSettings): Finding[] {
       ['dead-letter-unroutable', `it dead-letters to ${address}, which reaches no queue here; bind one`],
     ];
   }
+  if (queue.parkIn === undefined) return [];
   // A queue with a TTL dead-letters on purpose, as a fixed delay.
   if (queue.messageTtl !== undefined || queue.perInstance || links.isParking(queue.name)) return [];
   const elsewhere = fates.find(

@@ -32,6 +32,7 @@ describe('a configuration', () => {
       publish: { timeout: 10_000, maxPending: 100_000, maxPendingBytes: 268_435_456 },
       rpc: { timeout: 10_000 },
       shutdown: { timeout: 25_000 },
+      delays: { precision: 1 },
       limits: { messageBytes: 16_777_216 },
       exchanges: [
         {
@@ -65,6 +66,7 @@ describe('a configuration', () => {
             ack: 'auto',
             retry: { delays: [1000, 5000, 30_000], jitter: 0 },
             timeout: 900_000,
+            stackTrace: true,
             contentType: 'application/json',
             offset: 'next',
           },
