@@ -69,9 +69,9 @@ export class BrokerCalls {
     return this.bounded(`purge queue ${quote(queue)}`, (signal) => this.transport.purge(queue, signal));
   }
 
-  async publish(parcel: Parcel): Promise<void> {
+  async publish(parcel: Parcel, onWrite?: () => void): Promise<void> {
     this.stop.throwIfAborted();
-    await this.transport.publish(parcel, { timeout: this.settings.publish.timeout });
+    await this.transport.publish(parcel, { timeout: this.settings.publish.timeout, onWrite });
   }
 
   consume(request: ConsumeRequest): Promise<Subscription> {

@@ -1,7 +1,7 @@
 import { isPlainObject, isShortString } from '../message/header-table.js';
 import { countIn, Header } from '../message/headers.js';
-import type { MessageHeaders, MessageProperties } from '../message/message.js';
-import { originOf } from '../topology/origin.js';
+import type { Address, MessageHeaders, MessageProperties } from '../message/message.js';
+import { deadLetterKeyOf, originOf } from '../topology/origin.js';
 import type { Delivery } from '../transport/transport.js';
 
 /** A message in a parking queue. What it does not say of itself is undefined. */
@@ -47,14 +47,11 @@ export function deadLetterOf(delivery: Delivery): DeadLetter {
       content,
     };
   }
-  const { exchange, 'routing-keys': keys, time } = death;
-  const routingKey: unknown = Array.isArray(keys) ? keys[0] : undefined;
-  const arrivedBy =
-    isShortString(exchange) && isShortString(routingKey) ? { exchange, routingKey } : delivery;
+  const { time } = death;
   return {
     messageId,
     queue: text(death.queue),
-    ...originOf(arrivedBy, headers),
+    ...originOf(addressIn(death) ?? delivery, headers),
     reason: text(death.reason),
     error: undefined,
     attempts,
@@ -62,6 +59,18 @@ export function deadLetterOf(delivery: Delivery): DeadLetter {
     properties,
     content,
   };
+}
+
+/** The routing key that `queue`, where it failed, would have dead-lettered it with. */
+export function keyInFailedQueue({ routingKey, properties: { headers } }: DeadLetter, queue: string): string {
+  const death = lastDeath(headers);
+  return deadLetterKeyOf((death && addressIn(death)) ?? { exchange: '', routingKey }, headers, queue);
+}
+
+/** How the message entered the queue that dead-lettered it. */
+function addressIn({ exchange, 'routing-keys': keys }: MessageHeaders): Address | undefined {
+  const routingKey: unknown = Array.isArray(keys) ? keys[0] : undefined;
+  return isShortString(exchange) && isShortString(routingKey) ? { exchange, routingKey } : undefined;
 }
 
 /** Parking removes `x-death`, so a message that has it was put here by the broker. The latest entry is first. */

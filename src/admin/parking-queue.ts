@@ -1,7 +1,5 @@
-import { copyForQueue } from '../message/copy.js';
 import { messageOf, RabbitError } from '../message/errors.js';
 import { quote } from '../message/message.js';
-import type { Links } from '../topology/links.js';
 import type { Plan } from '../topology/plan.js';
 import type { Delivery } from '../transport/transport.js';
 import type { BrokerCalls } from './broker-calls.js';
@@ -9,6 +7,7 @@ import { type DeadLetter, deadLetterOf } from './dead-letter.js';
 import { type DeadLetterSelection, selector } from './dead-letter-selection.js';
 import { queueName } from './queue-name.js';
 import { QueueReader } from './queue-reader.js';
+import { replayCopy } from './replay-copy.js';
 import { ReplayRoom } from './replay-room.js';
 
 /**
@@ -42,18 +41,16 @@ export class ParkingQueue implements DeadLetters {
   /** The name on the broker of the queue that parks here. */
   readonly source: string;
   private readonly isShared: boolean;
-  private readonly links: Links;
 
   constructor(
     private readonly calls: BrokerCalls,
-    plan: Plan,
+    private readonly plan: Plan,
     queue: string,
     private readonly onProgress?: Progress,
   ) {
     const { links } = plan;
     const source = queueName(plan, queue);
     this.source = source;
-    this.links = links;
     const settings = links.queues.get(source);
     this.name = settings?.parkIn ?? `${source}.dlq`;
     this.isShared = [...links.queues.values()].some(
@@ -98,10 +95,10 @@ export class ParkingQueue implements DeadLetters {
   }
 
   async replay(selection: DeadLetterSelection = {}): Promise<number> {
-    const room = new ReplayRoom(this.calls, this.links, this.source);
+    const room = new ReplayRoom(this.calls, this.plan.links, this.source);
     let replayed = 0;
     const resend = async ({ letter, delivery }: Found): Promise<void> => {
-      await this.calls.publish(copyForQueue(this.source, letter, { ...letter, queue: this.source }, {}));
+      await replayCopy(this.calls, this.plan, this.source, letter);
       delivery.ack();
       replayed++;
     };

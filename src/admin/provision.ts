@@ -1,6 +1,7 @@
 import type { RetrySettings } from '../config/settings.js';
 import { MAX_DELAY } from '../message/duration.js';
 import type { OutgoingMessage } from '../message/message.js';
+import { usesMessageKey } from '../topology/copy-routes.js';
 import type { Declaration, Target, Topology, TopologyPart } from '../topology/declaration.js';
 import type { Plan, QueuePlan } from '../topology/plan.js';
 
@@ -29,8 +30,28 @@ export function provision(plan: Plan, maxDelay = 0): Provision {
     });
   return {
     stated: needed(plan.topology),
-    onDemand: needed([...queues.flatMap(({ parking }) => parking), ...ladderFor(plan, queues, maxDelay)]),
+    onDemand: needed([
+      ...queues.flatMap(({ parking }) => parking),
+      ...ladderFor(plan, queues, maxDelay),
+      ...copyRoutesFor(plan, queues),
+    ]),
   };
+}
+
+/** For copies with no delay, which any queue needs: a replay makes them, and so can a restart. */
+function copyRoutesFor(plan: Plan, queues: readonly QueuePlan[]): Topology {
+  const message = {
+    exchange: '',
+    routingKey: '',
+    mandatory: true,
+    content: Buffer.of(),
+    properties: { headers: {} },
+  };
+  return queues
+    .filter((queue) => queue.declare && usesMessageKey(plan, queue))
+    .flatMap(({ name }) => plan.ladder.routeNow(message, name).needs)
+    .flatMap((part) => part.build())
+    .filter(({ kind }) => kind !== 'check');
 }
 
 function ladderFor(plan: Plan, queues: readonly QueuePlan[], maxDelay: number): Topology {

@@ -55,9 +55,10 @@ export class Acknowledger {
     this.slow = true;
   }
 
+  /** With `basic.reject`, since from RabbitMQ 4.3 a `basic.nack` does not count toward a delivery limit. */
   requeue(place: number): void {
     const message = this.unsettled.delete(place);
-    if (message) this.send(() => this.channel.nack(message as DriverMessage, false, true));
+    if (message) this.send(() => this.channel.reject(message as DriverMessage, true));
   }
 
   reject(place: number): void {

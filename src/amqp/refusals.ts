@@ -128,12 +128,20 @@ export function failedDeclaration(step: Exclude<Declaration, OptionalSteps>, fai
       ? `bind ${subject} to exchange ${quote(step.source)}`
       : `${step.kind === 'check' ? 'find' : 'declare'} ${subject}`;
   const refusal = refusalIn(failure);
-  if (!refusal || refusal.code === ACCESS_REFUSED) return failedCall(doing, failure);
+  if (!refusal) return failedCall(doing, failure);
+  const isMissing = refusal.code === ACCESS_REFUSED || refusal.code === NOT_FOUND;
+  const parking = isMissing && target.kind === 'queue' && target.name.endsWith('.dlq') ? NO_PARKING : '';
+  if (refusal.code === ACCESS_REFUSED)
+    return new RabbitError('ACCESS_REFUSED', failedCall(doing, failure).message + parking);
   if (isAway(refusal))
     return new RabbitError('CONNECTION_FAILED', `Cannot ${doing}: ${refusal.text}. ${AWAY}`);
-  return new RabbitError('TOPOLOGY_MISMATCH', `Cannot ${doing}: ${explainMismatch(refusal, target.kind)}`);
+  return new RabbitError(
+    'TOPOLOGY_MISMATCH',
+    `Cannot ${doing}: ${explainMismatch(refusal, target.kind)}${parking}`,
+  );
 }
 
+const NO_PARKING = ' To consume a queue without a parking queue, set parkIn: false on it.';
 const AWAY = 'A classic queue is away while its node is down: start that node, or use type: quorum.';
 
 export function silentQueue(name: string): RabbitError {
@@ -150,6 +158,12 @@ function explainMismatch({ code, text }: Refusal, kind: string): string {
     return `${text}. Create it first, or describe it in the configuration without declare: false.`;
   if (code === RESOURCE_LOCKED) {
     return `${text}. Another connection holds it exclusively: use perInstance to give each app its own.`;
+  }
+  if (text.includes('queue limit')) {
+    return (
+      `${text}. Raise the vhost's max-queues limit, delete unused queues, or set delays.precision: 1s, ` +
+      'which needs fewer wait queues.'
+    );
   }
   if (!text.includes('inequivalent arg')) return `${text}. Correct the configuration.`;
   // The broker's text names the argument and both values, unless long names made it cut them off.

@@ -8,7 +8,11 @@ export type ConsumerEvent =
     }
   | { readonly type: 'breaker.opened' | 'breaker.closed'; readonly queue: string }
   | (MessageFailure & { readonly type: 'message.retried'; readonly delay: number })
-  | (MessageFailure & { readonly type: 'message.parked' | 'message.dropped'; readonly reason: string })
+  | (MessageFailure & {
+      /** `rejected`: it was given up on, and left to the broker to dead-letter or drop. */
+      readonly type: 'message.parked' | 'message.dropped' | 'message.rejected';
+      readonly reason: string;
+    })
   | (MessageFailure & { readonly type: 'request.failed' });
 
 export interface MessageFailure {

@@ -13,16 +13,22 @@ export type Result =
   | { readonly kind: 'parked'; readonly error: unknown; readonly reason: string };
 
 /** What is to be done with a delivery. `attempts` is the number used up so far. */
-export type Outcome =
-  | { readonly kind: 'ack' | 'reject' | 'leave' }
-  | { readonly kind: 'requeue'; readonly delay: number }
-  | Again
-  | {
-      readonly kind: 'park' | 'drop';
-      readonly attempts: number;
-      readonly reason: string;
-      readonly error: unknown;
-    };
+export type Outcome = { readonly kind: 'ack' | 'leave' } | Requeue | Again | GiveUp;
+
+/** No further attempt is made. Without a parking queue, what would be parked is rejected. */
+export interface GiveUp {
+  readonly kind: 'park' | 'drop' | 'reject';
+  readonly attempts: number;
+  readonly reason: string;
+  readonly error: unknown;
+}
+
+/** After `delay`, the message goes back to its queue: itself, or as a copy. */
+export interface Requeue {
+  readonly kind: 'requeue' | 'requeue-copy';
+  readonly attempts: number;
+  readonly delay: number;
+}
 
 /** `retry` sends a copy through the broker; `repeat` holds the delivery, and so keeps its place in the order. */
 export interface Again {
@@ -57,7 +63,7 @@ export function decide(result: Result, { queue, returns }: Arrival, circumstance
   const inPlace = ordered || queue.type === 'stream';
   const again = inPlace ? 'repeat' : 'retry';
   const brokerHoldsIt = queue.consume.ack !== 'none';
-  const park = (reason: string, error: unknown): Outcome => ({
+  const park = (reason: string, error: unknown): GiveUp => ({
     kind: queue.perInstance ? 'drop' : 'park',
     attempts: attempt,
     reason,
@@ -72,15 +78,17 @@ export function decide(result: Result, { queue, returns }: Arrival, circumstance
       return { kind: 'leave' };
     case 'parked':
       return park(result.reason, result.error);
-    case 'rejected':
-      return queue.deadLetter && brokerHoldsIt
-        ? { kind: 'reject' }
-        : park('rejected', 'the handler called ctx.reject()');
-    case 'requeued':
+    case 'rejected': {
+      const parked = park('rejected', 'the handler called ctx.reject()');
+      return queue.deadLetter && brokerHoldsIt ? { ...parked, kind: 'reject' } : parked;
+    }
+    case 'requeued': {
+      // A quorum queue counts each return toward a limit that differs by version and policy, but a copy starts afresh.
       // A message suspected of crashes has just cleared itself, which only a fresh copy can record.
-      return brokerHoldsIt && !inPlace && returns === 0
-        ? { kind: 'requeue', delay: pause }
-        : { kind: again, attempts: attempt - 1, delay: pause };
+      const needsCopy = returns > 0 || (queue.type === 'quorum' && queue.deliveryLimit === undefined);
+      const requeue = needsCopy ? 'requeue-copy' : 'requeue';
+      return { kind: brokerHoldsIt && !inPlace ? requeue : again, attempts: attempt - 1, delay: pause };
+    }
     case 'failed': {
       const { error } = result;
       if (error instanceof PermanentError)
@@ -93,6 +101,11 @@ export function decide(result: Result, { queue, returns }: Arrival, circumstance
       return { kind: again, attempts: attempt, delay: result.delay ?? scheduled, failure: { error } };
     }
   }
+}
+
+/** Whether a message that this outcome failed to settle is to run again where it is. */
+export function canRunInPlace(outcome: Outcome): outcome is Again | Requeue {
+  return outcome.kind === 'retry' || outcome.kind === 'requeue-copy';
 }
 
 function delayAfter(attempt: number, { delays, jitter }: RetrySettings, random: number): number | undefined {

@@ -8,8 +8,9 @@ import { Attempt } from './attempt.js';
 import { BadMessage } from './bad-message.js';
 import { decode, runChain } from './chain.js';
 import type { ConsumerParts } from './consumer-parts.js';
+import { CopySender } from './copy-sender.js';
 import { acquittal, CrashGuard, isSuspect } from './crash-guard.js';
-import { decide, type Outcome, type Result } from './decide.js';
+import { canRunInPlace, decide, type Outcome, type Result } from './decide.js';
 import { FlowControl } from './flow/flow-control.js';
 import { RabbitContext } from './rabbit-context.js';
 import { type Route, Routes } from './routes.js';
@@ -31,6 +32,7 @@ export class Dispatcher {
   readonly routes: Routes;
   readonly flow: FlowControl;
   readonly crashGuard: CrashGuard;
+  readonly copies: CopySender;
   readonly position: StreamPosition | undefined;
   private requeues = { streak: 0, at: -Infinity };
 
@@ -41,6 +43,7 @@ export class Dispatcher {
   ) {
     this.routes = new Routes(queue);
     this.crashGuard = new CrashGuard(parts.transport.clock);
+    this.copies = new CopySender(queue, parts);
     this.position = queue.type === 'stream' ? new StreamPosition(queue.consume.offset) : undefined;
     this.flow = new FlowControl(queue.consume, parts.transport.clock, (open) =>
       parts.report({ type: open ? 'breaker.opened' : 'breaker.closed', queue: queue.key }),
@@ -121,13 +124,12 @@ export class Dispatcher {
       const outcome = sharesBlame
         ? { kind: 'repeat' as const, attempts, delay: 0, failure: { error: result.error } }
         : this.decide(result, arrival, attempts + 1, ordered);
-      if (outcome.kind !== 'repeat') await this.settle(arrival, outcome, leaving);
+      const isSettled = outcome.kind !== 'repeat' && (await this.settle(arrival, outcome, leaving));
       await ended;
       this.workload.attempts.delete(place);
-      if (outcome.kind !== 'repeat') return;
-
+      if (outcome.kind === 'repeat') await this.settle(arrival, outcome, leaving);
+      else if (isSettled || !canRunInPlace(outcome)) return;
       attempts = outcome.attempts;
-      await this.settle(arrival, outcome, leaving);
     }
   }
 
@@ -152,7 +154,9 @@ export class Dispatcher {
 
   /** For a message that cannot even reach a handler. */
   private async turnAway(arrival: Arrival, result: Result, leaving: AbortSignal): Promise<void> {
-    await this.settle(arrival, this.decide(result, arrival, arrival.attempts + 1, false), leaving);
+    const outcome = this.decide(result, arrival, arrival.attempts + 1, false);
+    if ((await this.settle(arrival, outcome, leaving)) || !canRunInPlace(outcome)) return;
+    if (arrival.delivery.held) await this.route({ ...arrival, attempts: outcome.attempts }, leaving);
   }
 
   private decide(result: Result, arrival: Arrival, attempt: number, ordered: boolean): Outcome {
@@ -168,7 +172,7 @@ export class Dispatcher {
 
   private async settle(arrival: Arrival, outcome: Outcome, leaving: AbortSignal): Promise<boolean> {
     if (outcome.kind === 'requeue') this.crashGuard.gaveBack();
-    const dealtWith = await settle(arrival, outcome, this.parts, leaving);
+    const dealtWith = await settle(outcome, { arrival, parts: this.parts, copies: this.copies, leaving });
     if (dealtWith) this.position?.finished(arrival.delivery);
     return dealtWith;
   }

@@ -137,10 +137,10 @@ export class QueueConsumer {
     const stop = shift.stop.signal;
     const leaving = sharedAbort();
 
-    const missing = shift.justDeclared ? parking : topology;
+    const isRepeat = !shift.justDeclared;
     shift.justDeclared = false;
     await this.noticeDeletedStream(stop);
-    await unlessAborted(transport.declare(missing, stop), stop);
+    await unlessAborted(transport.declare(isRepeat ? topology : parking, stop, { isRepeat }), stop);
     const subscription = await transport.consume(
       {
         queue: name,

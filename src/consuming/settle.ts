@@ -1,84 +1,137 @@
-import { messageOf } from '../message/errors.js';
-import { Header } from '../message/headers.js';
+import { countIn, Header } from '../message/headers.js';
+import { describeAddress } from '../message/message.js';
 import { sleep } from '../message/waiting.js';
-import type { Parcel } from '../transport/transport.js';
+import { deadLetterKeyOf } from '../topology/origin.js';
+import { reachesNoQueue } from '../topology/copy-routes.js';
 import type { Arrival } from './arrival.js';
-import { BadMessage } from './bad-message.js';
 import { type ConsumerParts, failureOf } from './consumer-parts.js';
-import { copyForRetry, copyTo, note } from './copy.js';
-import type { Outcome } from './decide.js';
-import { forward, forwardOnce } from './forward.js';
+import type { CopySender } from './copy-sender.js';
+import type { Again, GiveUp, Outcome, Requeue } from './decide.js';
+import { failureHeaders } from './failure-headers.js';
+
+export interface Settling {
+  readonly arrival: Arrival;
+  readonly parts: ConsumerParts;
+  readonly copies: CopySender;
+  /** Cuts every pause short. */
+  readonly leaving: AbortSignal;
+}
 
 /**
  * The one place that settles a delivery. Resolves to whether the message is dealt with: if not, the broker still
- * has it. `leaving` cuts every pause short. Never rejects.
+ * has it. A retry whose copy was not accepted resolves to false once it is due, to run in place. Never rejects.
  */
-export async function settle(
-  arrival: Arrival,
-  outcome: Outcome,
-  parts: ConsumerParts,
-  leaving: AbortSignal,
-): Promise<boolean> {
-  const { delivery, queue } = arrival;
-  const { clock } = parts.transport;
-
+export async function settle(outcome: Outcome, settling: Settling): Promise<boolean> {
   switch (outcome.kind) {
     case 'leave':
       return false;
-    case 'repeat': {
-      const { attempts, delay, failure } = outcome;
-      if (failure)
-        parts.report({ type: 'message.retried', ...failureOf(arrival, attempts, failure.error), delay });
-      if (delay > 0) await sleep(clock, delay, leaving);
-      return false;
-    }
-    case 'requeue':
-      await sleep(clock, outcome.delay, leaving);
-      delivery.requeue();
-      return false;
-    case 'reject':
-      delivery.reject();
-      return true;
     case 'ack':
-      break;
-    case 'retry': {
-      const { attempts, delay, failure, returns } = outcome;
-      const notes = { [Header.attempts]: attempts, [Header.returns]: returns };
-      const copyAfter = (wait: number): Parcel => copyForRetry(arrival, notes, wait, parts);
-      // A full queue makes no room while its consumer holds on, but the ladder can keep the copy until it has.
-      const delays = delay === 0 ? [0, 1] : [delay];
-      // A suspect's copy is only a count. If that cannot be written, the message is better run than held.
-      const sent =
-        returns === undefined
-          ? forward(delays.map(copyAfter), arrival, parts, leaving)
-          : forwardOnce(copyAfter(delay), parts);
-      if (!(await sent)) return false;
-      if (failure)
-        parts.report({ type: 'message.retried', ...failureOf(arrival, attempts, failure.error), delay });
-      break;
-    }
+      return ack(settling);
+    case 'repeat':
+      reportRetry(outcome, settling);
+      if (outcome.delay > 0) await sleep(settling.parts.transport.clock, outcome.delay, settling.leaving);
+      return false;
+    case 'retry':
+      return retry(outcome, settling);
+    case 'requeue':
+    case 'requeue-copy':
+      return requeue(outcome, settling);
+    case 'reject':
+      return (await reject(settling)) || park(outcome, settling);
     case 'park':
-    case 'drop': {
-      const { kind, attempts, reason, error } = outcome;
-      const details = (error instanceof BadMessage && error.details) || [];
-      const notes = {
-        [Header.attempts]: attempts,
-        [Header.reason]: note(messageOf(reason)),
-        [Header.exceptionMessage]: note([messageOf(error), ...details].join('; ')),
-        [Header.failedAt]: new Date(clock.now()).toISOString(),
-      };
-      if (
-        kind === 'park' &&
-        !(await forward([copyTo(queue.parkIn!, arrival, notes, parts)], arrival, parts, leaving))
-      )
-        return false;
-      parts.report({
-        type: kind === 'park' ? 'message.parked' : 'message.dropped',
-        ...failureOf(arrival, attempts, error),
-        reason,
-      });
+      return park(outcome, settling);
+    case 'drop':
+      report('message.dropped', outcome, settling);
+      return ack(settling);
+  }
+}
+
+function ack({ arrival }: Settling): true {
+  arrival.delivery.ack();
+  return true;
+}
+
+async function retry(outcome: Again, settling: Settling): Promise<boolean> {
+  const { arrival, copies, leaving } = settling;
+  const { attempts, delay, returns } = outcome;
+  const notes = { [Header.attempts]: attempts, [Header.returns]: returns };
+  // A suspect's copy is only a count. If that cannot be written, the message is better run than held.
+  const isSent = await (returns === undefined
+    ? copies.retry(arrival, notes, delay, leaving)
+    : copies.retryOnce(arrival, notes, delay));
+  if (isSent || (arrival.delivery.held && !leaving.aborted)) reportRetry(outcome, settling);
+  return isSent && ack(settling);
+}
+
+async function requeue({ kind, attempts, delay }: Requeue, settling: Settling): Promise<boolean> {
+  const { arrival, parts, copies, leaving } = settling;
+  const { delivery, queue } = arrival;
+  await sleep(parts.transport.clock, delay, leaving);
+  if (kind === 'requeue-copy') {
+    // With `returns`, the copy counts as redelivered.
+    const notes = { [Header.attempts]: attempts, [Header.returns]: 0 };
+    return (await copies.retry(arrival, notes, 0, leaving)) && ack(settling);
+  }
+  const { deliveryLimit = -1 } = queue;
+  const returned = countIn(delivery.properties.headers, 'x-delivery-count') ?? 0;
+  if (delivery.held && deliveryLimit >= 0 && returned >= deliveryLimit) {
+    const error = `the handler called ctx.requeue(), and the queue's deliveryLimit is ${deliveryLimit}`;
+    report('message.rejected', { attempts, reason: 'delivery_limit', error }, settling);
+  }
+  delivery.requeue();
+  return false;
+}
+
+async function park(outcome: GiveUp, settling: Settling): Promise<boolean> {
+  const { arrival, parts, copies, leaving } = settling;
+  const { parkIn, type, consume } = arrival.queue;
+  if (parkIn !== undefined) {
+    const notes = failureHeaders(outcome, parts.transport.clock.now(), consume.stackTrace);
+    if (!(await copies.park(arrival, parkIn, notes, leaving))) return false;
+    report('message.parked', outcome, settling);
+    return ack(settling);
+  }
+  // Neither a stream nor a consumer without acks can reject.
+  if (type === 'stream' || consume.ack === 'none') return settle({ ...outcome, kind: 'drop' }, settling);
+  if (!arrival.delivery.held) return false;
+  report('message.rejected', outcome, settling);
+  if (!(await reject(settling))) arrival.delivery.reject();
+  return true;
+}
+
+/** False if the message could not be dead-lettered as its original would have been. */
+async function reject(settling: Settling): Promise<boolean> {
+  const { arrival, parts, copies } = settling;
+  const { delivery, queue } = arrival;
+  const { links } = parts.plan();
+  const route = links.deadLetterRoute(queue);
+  if (route && delivery.held) {
+    const { exchange, routingKey = deadLetterKeyOf(delivery, delivery.properties.headers, queue.name) } =
+      route;
+    // A copy that was sent by name has the queue's name as its key, and the broker would route it by that.
+    if (route.routingKey === undefined && routingKey !== delivery.routingKey)
+      return (await copies.deadLetter(arrival, exchange)) && ack(settling);
+    if (reachesNoQueue(links, { exchange, routingKey })) {
+      copies.warnOnce(
+        'unroutable',
+        `A rejected message is dead-lettered to ${describeAddress({ exchange, routingKey })}, which reaches no ` +
+          'queue of this configuration. Unless another service has bound one, it cannot arrive: bind a queue',
+      );
     }
   }
-  delivery.ack();
+  delivery.reject();
   return true;
+}
+
+function reportRetry({ attempts, delay, failure }: Again, { arrival, parts }: Settling): void {
+  if (failure)
+    parts.report({ type: 'message.retried', ...failureOf(arrival, attempts, failure.error), delay });
+}
+
+function report(
+  type: 'message.parked' | 'message.dropped' | 'message.rejected',
+  { attempts, reason, error }: Omit<GiveUp, 'kind'>,
+  { arrival, parts }: Settling,
+): void {
+  parts.report({ type, ...failureOf(arrival, attempts, error), reason });
 }

@@ -1,5 +1,5 @@
 import { HeaderTable, isShortString } from './header-table.js';
-import { Header, withoutBookkeeping, withoutJourney } from './headers.js';
+import { Header, withoutBookkeeping, withoutFailure, withoutJourney } from './headers.js';
 import {
   type Address,
   type Message,
@@ -16,6 +16,8 @@ const LATE_BYTES = 1536;
 /** Where a message was first published to, and the queue whose handler it is for. */
 export interface Source extends Address {
   readonly queue: string;
+  /** The routing key that it had in that queue. */
+  readonly deadLetterKey: string;
 }
 
 /** The original bytes and properties, less all that would misroute the copy or make the broker refuse it. */
@@ -23,15 +25,10 @@ export function copyForQueue(
   queue: string,
   { content, properties: original }: Message,
   source: Source,
-  notes: MessageHeaders,
+  { [Header.exceptionStack]: stack, ...notes }: MessageHeaders,
   frameBytes: number = Infinity,
 ): { message: OutgoingMessage; bytes: number } {
-  const {
-    CC,
-    BCC: _,
-    [Header.exceptionMessage]: __,
-    ...own
-  } = withoutBookkeeping(withoutJourney(original.headers));
+  const { CC, BCC: _, ...own } = withoutFailure(withoutBookkeeping(withoutJourney(original.headers)));
   const properties: MessageProperties = {
     deliveryMode: PERSISTENT,
     priority: original.priority,
@@ -41,6 +38,7 @@ export function copyForQueue(
       [Header.originalExchange]: source.exchange,
       [Header.originalRoutingKey]: source.routingKey,
       [Header.queue]: source.queue,
+      ...(source.deadLetterKey !== source.routingKey && { [Header.deadLetterKey]: source.deadLetterKey }),
       ...notes,
     },
   };
@@ -51,6 +49,8 @@ export function copyForQueue(
     [Header.droppedHeaders]: original.headers[Header.droppedHeaders],
     [Header.cc]: CC ?? original.headers[Header.cc],
     [Header.userId]: original.userId ?? original.headers[Header.userId],
+    // Last, so that it never takes the room of one of the message's own.
+    [Header.exceptionStack]: stack,
   };
   const room = frameBytes - LATE_BYTES - bytesInFrame(properties);
   const { headers, bytes } = fitHeaders(carried, room);

@@ -5,7 +5,10 @@ export const Header = {
   originalExchange: 'x-original-exchange',
   originalRoutingKey: 'x-original-routingKey',
   exceptionMessage: 'x-exception-message',
+  exceptionType: 'x-exception-type',
+  exceptionStack: 'x-exception-stacktrace',
   queue: 'x-warren-queue',
+  deadLetterKey: 'x-warren-dead-letter-key',
   attempts: 'x-warren-attempts',
   returns: 'x-warren-returns',
   reason: 'x-warren-reason',
@@ -24,6 +27,7 @@ export const Header = {
 
 const OF_THE_MODULE = /^x-warren-/;
 
+const OF_A_FAILURE = /^x-exception-(message|type|stacktrace)$/;
 const OF_ONE_JOURNEY =
   /^x-(death$|first-death-|last-death-|delivery-count$|acquired-count$|stream-offset$|warren-delay-)/;
 
@@ -38,6 +42,11 @@ export function withoutJourney(headers: MessageHeaders): MessageHeaders {
 /** A new message often passes on the headers of the one being handled. It must not inherit its attempts. */
 export function withoutBookkeeping(headers: MessageHeaders): MessageHeaders {
   return without(headers, OF_THE_MODULE);
+}
+
+/** A copy says why it failed this time, if at all. */
+export function withoutFailure(headers: MessageHeaders): MessageHeaders {
+  return without(headers, OF_A_FAILURE);
 }
 
 function without(headers: MessageHeaders, names: RegExp): MessageHeaders {

@@ -104,7 +104,8 @@ export function openTelemetry(): Required<Middleware> {
     if (event.type === 'connection.up') servers[event.role] = serverOf(event.node);
     else if (event.type === 'message.retried') instruments().retried.add(1, ofQueue(event));
     else if (event.type === 'message.parked') instruments().parked.add(1, withReason(event));
-    else if (event.type === 'message.dropped') instruments().dropped.add(1, withReason(event));
+    else if (event.type === 'message.dropped' || event.type === 'message.rejected')
+      instruments().dropped.add(1, withReason(event));
   };
 
   return { publish: [publish], consume: [consume], events: [count] };

@@ -1,5 +1,7 @@
+import { BadMessage } from '../consuming/bad-message.js';
 import type { MessageFailure } from '../consuming/consumer-events.js';
 import type { Clock } from '../message/clock.js';
+import { describeCauses, errorChain, headline } from '../message/error-details.js';
 import { PermanentError } from '../message/errors.js';
 import { printable, quote } from '../message/message.js';
 import type { ConnectionRole } from '../transport/connection-status.js';
@@ -13,6 +15,9 @@ export interface Log {
 }
 
 const LONGEST_LINE = 2000;
+const LONGEST_MESSAGE = 600;
+const MOST_FRAMES = 5;
+const GAVE_UP = { 'message.parked': 'Parked', 'message.dropped': 'Dropped', 'message.rejected': 'Rejected' };
 
 /** Turns events into a few lines: one for an outage and one for its end, and never a payload. */
 export class EventLog {
@@ -113,8 +118,9 @@ export class EventLog {
           () => `A handler on ${queue} failed, and runs again in ${event.delay} ms: ${causeOf(event)}`,
         );
       case 'message.parked':
-      case 'message.dropped': {
-        const verb = event.type === 'message.parked' ? 'Parked' : 'Dropped';
+      case 'message.dropped':
+      case 'message.rejected': {
+        const verb = GAVE_UP[event.type];
         const line = (): string =>
           `${verb} message ${idOf(event)} of ${queue} (${event.reason}, attempts: ${event.attempts}): ${causeOf(event)}`;
         return this.write('error', `${verb.toLowerCase()} messages of ${queue}`, line);
@@ -158,10 +164,13 @@ function idOf({ messageId }: MessageFailure): string {
   return messageId === undefined ? 'without an id' : quote(messageId);
 }
 
-/** With the place of the throw, for an error that nobody expected. */
+/** With its class, its causes and the top of its stack, for an error that nobody expected. */
 function causeOf({ cause, error }: MessageFailure): string {
-  const unexpected =
-    error instanceof Error && !(error instanceof PermanentError || error instanceof DOMException);
-  const place = unexpected ? /^ +(at .+)$/m.exec(String(error.stack))?.[1] : undefined;
-  return place ? `${cause}, ${place}` : cause;
+  // The cause of a BadMessage may quote the payload.
+  const chain = errorChain(error, (each) => each instanceof BadMessage);
+  const first = chain[0]!;
+  const isExpected = error instanceof PermanentError || error instanceof DOMException;
+  const texts = [isExpected ? cause : headline(first), ...describeCauses(chain)];
+  const frames = isExpected ? [] : first.frames.slice(0, MOST_FRAMES);
+  return [texts.map((text) => text.slice(0, LONGEST_MESSAGE)).join('; '), ...frames].join(', ');
 }

@@ -90,6 +90,25 @@ export class DelayLadder {
     };
   }
 
+  /** Routes a copy to one queue at once, whatever its routing key. Without an alternate exchange, a miss is returned. */
+  routeNow(message: OutgoingMessage, queue: string): DelayedRoute {
+    const target: Target = { kind: 'queue', name: queue };
+    const headers = { ...message.properties.headers, [TARGET_HEADER]: labelOf(target) };
+    const build = (): Topology => [
+      check(target),
+      this.exchange('level.now'),
+      this.bind('level.now', target, TARGET_HEADER, labelOf(target)),
+    ];
+    return {
+      message: {
+        ...message,
+        exchange: this.name('level.now'),
+        properties: { ...message.properties, headers },
+      },
+      needs: [{ ...this.part(`now.${labelOf(target)}`, build), isTargetQueue: true }],
+    };
+  }
+
   /** Deleting a target deletes its way out of the ladder. This restores it, if there is a ladder at all. */
   rebind(targets: readonly Target[]): Topology {
     return this.ifThere(targets.map((target) => this.exit(target)));

@@ -17,6 +17,17 @@ export function originOf(arrivedBy: Address, headers: MessageHeaders): Address {
   };
 }
 
+/**
+ * The routing key that `queue` would dead-letter a message with, had it never been copied. `arrivedBy` is the address
+ * by which it entered that queue, which for a copy that was sent by name is not the original's.
+ */
+export function deadLetterKeyOf(arrivedBy: Address, headers: MessageHeaders, queue: string): string {
+  const wasSentByName =
+    headers[Header.queue] === queue && exchangeBeforeMigration(arrivedBy.exchange, headers) === '';
+  const noted = headers[Header.deadLetterKey] ?? headers[Header.originalRoutingKey];
+  return wasSentByName && isShortString(noted) ? noted : arrivedBy.routingKey;
+}
+
 export function exchangeBeforeMigration(exchange: string, headers: MessageHeaders): string {
   const movedFrom = headers[Header.movedFrom];
   return isShortString(movedFrom) && isOfMigration(exchange) ? movedFrom : exchange;

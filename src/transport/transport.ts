@@ -26,7 +26,7 @@ export interface Transport {
   status(): ConnectionStatus[];
 
   /** Declares once. It stops at the first step that fails. */
-  declare(topology: Topology, signal: AbortSignal): Promise<void>;
+  declare(topology: Topology, signal: AbortSignal, options?: DeclareOptions): Promise<void>;
 
   /** Resolves on the broker's confirm. Resends, in order, after a reconnect. */
   publish(parcel: Parcel, limits: CallLimits): Promise<void>;
@@ -52,6 +52,11 @@ export interface TransportOptions {
   readonly topology: () => Topology;
   /** Must not throw. */
   readonly report: (event: ConnectionEvent) => void;
+}
+
+export interface DeclareOptions {
+  /** It has all been declared before. If the broker stalls, the call resolves, and the rest goes on in the background. */
+  readonly isRepeat?: boolean;
 }
 
 /** A checked message, ready to be written. */

@@ -75,12 +75,8 @@ class FakeChannel extends EventEmitter {
     for (const tag of [...earlier, deliveryTag]) this.settle(tag, 'ack');
   }
 
-  nack({ fields }: any) {
-    this.settle(fields.deliveryTag, 'requeue');
-  }
-
-  reject({ fields }: any) {
-    this.settle(fields.deliveryTag, 'reject');
+  reject({ fields }: any, requeue: boolean) {
+    this.settle(fields.deliveryTag, requeue ? 'requeue' : 'reject');
   }
 
   /** Each delivery has a buffer of its own, by which a test can tell it from others of the same message. */

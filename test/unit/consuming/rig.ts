@@ -36,6 +36,7 @@ export function rig(jobs: QueueConfig = {}) {
   };
   const transport: Partial<Transport> = {
     clock,
+    status: () => [],
     declare: async () => {},
     publish: (parcel) => broker.publish(parcel),
     consume: (request) => subscribe(queue as never, request, clock),
