@@ -9,6 +9,7 @@ import type { Bounded, Maintenance } from '../transport/maintenance.js';
 import type {
   CallLimits,
   ConsumeRequest,
+  DeclareOptions,
   Parcel,
   QueueCounts,
   ReplyListener,
@@ -40,7 +41,7 @@ export class AmqpTransport implements Transport {
   private readonly publisher: Link;
   private readonly quarantine: Quarantine;
   private readonly keeper: TopologyKeeper;
-  private readonly parts = new DeclaredParts((topology) => this.keeper.declare(topology));
+  private readonly parts: DeclaredParts;
   private readonly backlog: Backlog;
   private readonly line: PublishLine;
 
@@ -63,6 +64,7 @@ export class AmqpTransport implements Transport {
       failed: (error): void => this.topologyFailed(error),
       waiting: ({ message }): void => this.consumer.explain(message),
     });
+    this.parts = new DeclaredParts(this.keeper);
     this.backlog = new Backlog(options.backlog, () => this.explainWait());
     this.line = new PublishLine(this.publisher, this.closing.signal);
   }
@@ -89,8 +91,10 @@ export class AmqpTransport implements Transport {
     return [this.publisher.status(), this.consumer.status()];
   }
 
-  declare(topology: Topology, signal: AbortSignal): Promise<void> {
-    return this.keeper.declare(topology, signal);
+  declare(topology: Topology, signal: AbortSignal, { isRepeat }: DeclareOptions = {}): Promise<void> {
+    return isRepeat
+      ? this.keeper.redeclare(topology, ignore, signal)
+      : this.keeper.declare(topology, {}, signal);
   }
 
   async publish(parcel: Parcel, limits: CallLimits): Promise<void> {
@@ -167,7 +171,7 @@ export class AmqpTransport implements Transport {
       this.topologyFailed(error as RabbitError);
       throw error;
     }
-    this.parts.forgetAll();
+    this.parts.doubtAll();
     await this.keeper.restore(session, this.options.topology());
   }
 

@@ -1,7 +1,7 @@
 import type { Channel } from 'amqplib';
 import { systemClock } from '../message/clock.js';
 import type { RabbitError } from '../message/errors.js';
-import { deferred, ignore } from '../message/waiting.js';
+import { deferred, ignore, sharedAbort, unlessAborted } from '../message/waiting.js';
 import type { Declaration, OptionalSteps, Topology } from '../topology/declaration.js';
 import { failedDeclaration, silentQueue } from './refusals.js';
 import { closeChannel, type Session } from './session.js';
@@ -11,56 +11,97 @@ type Step = Exclude<Declaration, OptionalSteps>;
 /** Hears that the broker has said nothing of a queue for long. The step goes on waiting. */
 export type OnSilence = (error: RabbitError) => void;
 
-/** A question about a queue keeps the turn for this long, and is called silent after that long. */
+export interface DeclareHooks {
+  readonly onSilence?: OnSilence;
+  /** These steps have succeeded before, so their bindings can wait while the broker is stalled. */
+  readonly isRepeat?: boolean;
+}
+
+/** A step keeps the turn for this long, and is called silent after that long. */
 const KEEPS_TURN = 100;
 const SILENT_AFTER = 2000;
 
 /**
  * Declares on one session, a step at a time, on a channel that is opened again after each refusal.
  *
- * Asked about a classic queue whose node is down, the broker holds the channel for a minute before it says no.
- * So a question about a queue soon lets the next step pass on another channel, and a queue gets one at a time.
+ * A step can hold its channel for a minute: a question about a classic queue whose node is down, or any binding
+ * while the cluster's metadata store has no working leader. So a slow step soon lets the next one pass on another
+ * channel, and a queue gets one question at a time.
  */
 export class Declarer {
   private idle: Channel | undefined;
   private turn: Promise<void> = Promise.resolve();
   /** The last question about each queue, until it is answered. */
   private readonly questions = new Map<string, Promise<void>>();
+  /** The silent steps that are about no queue. While there are any, the broker is stalled. */
+  private readonly hanging = new Set<Promise<void>>();
+  private stall = sharedAbort();
 
   constructor(private readonly session: Session) {}
 
   /** Stops at the first step that fails. */
-  async declare(topology: Topology, onSilence: OnSilence = ignore): Promise<void> {
+  async declare(topology: Topology, hooks: DeclareHooks = {}): Promise<void> {
     for (const step of topology) {
-      if (step.kind === 'optional') await this.declare(step.steps).catch(ignore);
-      else await this.take(step, onSilence);
+      if (step.kind === 'optional')
+        await this.declare(step.steps, { isRepeat: hooks.isRepeat }).catch(ignore);
+      else await this.take(step, hooks);
     }
   }
 
-  private async take(step: Step, onSilence: OnSilence): Promise<void> {
-    const target = step.kind === 'check' ? step.target : step;
-    if (target.kind !== 'queue') return this.inTurn(() => this.perform(step, ignore));
-
-    const { name } = target;
-    const ask = (passTurn: () => void): Promise<void> => {
-      const timers: (() => void)[] = [];
-      const sent = (): unknown =>
-        timers.push(
-          systemClock.after(KEEPS_TURN, passTurn),
-          systemClock.after(SILENT_AFTER, () => onSilence(silentQueue(name))),
-        );
-      return this.perform(step, sent).finally(() => timers.forEach((cancel) => cancel()));
-    };
-    const answer = (this.questions.get(name) ?? Promise.resolve()).catch(ignore).then(() => this.inTurn(ask));
-    this.questions.set(name, answer);
-    await answer.finally(() => this.questions.get(name) === answer && this.questions.delete(name));
+  /** Waits for `work`, but only until the broker is stalled. Then it goes on in the background. */
+  async unlessStalled(work: Promise<void>): Promise<void> {
+    const { signal } = this.stall;
+    await unlessAborted(work, signal).catch((error: unknown) => {
+      if (error !== signal.reason) throw error;
+    });
   }
 
-  private inTurn(work: (passTurn: () => void) => Promise<void>): Promise<void> {
-    const passed = deferred();
-    const result = this.turn.then(() => work(passed.resolve)).finally(passed.resolve);
+  private take(step: Step, { onSilence = ignore, isRepeat }: DeclareHooks): Promise<void> {
+    const target = step.kind === 'check' ? step.target : step;
+    if (target.kind !== 'queue') return this.change(step, isRepeat === true && step.kind === 'binding');
+
+    const { name } = target;
+    const answer = (this.questions.get(name) ?? Promise.resolve())
+      .catch(ignore)
+      .then(() => this.nextTurn())
+      .then((passTurn) => this.ask(step, passTurn, () => onSilence(silentQueue(name))));
+    this.questions.set(name, answer);
+    return answer.finally(() => this.questions.get(name) === answer && this.questions.delete(name));
+  }
+
+  private async change(step: Step, canWait: boolean): Promise<void> {
+    const passTurn = await this.nextTurn();
+    if (canWait && this.hanging.size > 0) {
+      // Sent now, it would only tie up one more channel.
+      passTurn();
+      await Promise.allSettled(this.hanging);
+      return this.change(step, canWait);
+    }
+    const answer: Promise<void> = this.ask(step, passTurn, () => {
+      this.hanging.add(answer);
+      this.stall.abort();
+    }).finally(() => {
+      if (this.hanging.delete(answer) && this.hanging.size === 0) this.stall = sharedAbort();
+    });
+    return answer;
+  }
+
+  /** Resolves to the function that passes the turn on. */
+  private async nextTurn(): Promise<() => void> {
+    const [previous, passed] = [this.turn, deferred()];
     this.turn = passed.promise;
-    return result;
+    await previous;
+    return passed.resolve;
+  }
+
+  private ask(step: Step, passTurn: () => void, onSilence: () => void): Promise<void> {
+    const timers: (() => void)[] = [];
+    const sent = (): unknown =>
+      timers.push(systemClock.after(KEEPS_TURN, passTurn), systemClock.after(SILENT_AFTER, onSilence));
+    return this.perform(step, sent).finally(() => {
+      for (const cancel of timers) cancel();
+      passTurn();
+    });
   }
 
   private async perform(step: Step, onSent: () => void): Promise<void> {

@@ -1,8 +1,8 @@
 import { systemClock } from '../message/clock.js';
 import type { RabbitError } from '../message/errors.js';
-import { backoff, sleep } from '../message/waiting.js';
+import { backoff, ignore, sleep } from '../message/waiting.js';
 import { type Declaration, subjectOf, type Topology } from '../topology/declaration.js';
-import { Declarer, type OnSilence } from './declarer.js';
+import { type DeclareHooks, Declarer, type OnSilence } from './declarer.js';
 import type { Session } from './session.js';
 import { isMismatch, type SessionGate } from './session-gate.js';
 
@@ -33,17 +33,26 @@ export class TopologyKeeper {
 
   /**
    * Declares everything on a new session, and keeps trying the steps that fail. The first time, it resolves
-   * only once all is there. After a reconnect, one broken or silent object must not keep the whole app down.
+   * only once all is there. After a reconnect it is waited for while the broker answers, since that may have lost
+   * what is not durable. But neither one broken or silent object nor a stalled broker keeps the app down.
    */
   async restore(session: Session, topology: Topology): Promise<void> {
-    const failed = await this.declareEach(session, topology);
-    const mended = this.mend(session, failed);
-    if (!this.wasWhole) await mended;
+    const tried = this.declareEach(session, topology);
+    const mended = tried.then((failed) => this.mend(session, failed));
+    await (this.wasWhole ? this.declarerOf(session).unlessStalled(tried.then(ignore)) : mended);
     this.wasWhole ||= session.alive;
   }
 
-  declare(topology: Topology, signal?: AbortSignal): Promise<void> {
-    return this.sessions.run((session) => this.declarerOf(session).declare(topology), signal);
+  declare(topology: Topology, hooks: DeclareHooks = {}, signal?: AbortSignal): Promise<void> {
+    return this.sessions.run((session) => this.declarerOf(session).declare(topology, hooks), signal);
+  }
+
+  /** For topology that has been declared before. It is waited for only until the broker is stalled. */
+  redeclare(topology: Topology, onSilence?: OnSilence, signal?: AbortSignal): Promise<void> {
+    return this.sessions.run((session) => {
+      const declarer = this.declarerOf(session);
+      return declarer.unlessStalled(declarer.declare(topology, { onSilence, isRepeat: true }));
+    }, signal);
   }
 
   private async mend(session: Session, firstFailed: FailedStep[]): Promise<void> {
@@ -65,7 +74,8 @@ export class TopologyKeeper {
     const failed: FailedStep[] = [];
     const take = (step: Declaration): Promise<void> =>
       new Promise((resolve, reject) => {
-        declarer.declare([step], this.wasWhole ? reject : this.listener.waiting).then(resolve, reject);
+        const onSilence = this.wasWhole ? reject : this.listener.waiting;
+        declarer.declare([step], { onSilence, isRepeat: this.wasWhole }).then(resolve, reject);
       });
     const takeAll = async (steps: Topology): Promise<void> => {
       for (const step of steps) {
