@@ -57,7 +57,8 @@ export interface Circumstances {
 const ACK: Outcome = { kind: 'ack' };
 
 /** The whole policy: what becomes of a delivery after an attempt. Pure. */
-export function decide(result: Result, { queue, returns }: Arrival, circumstances: Circumstances): Outcome {
+export function decide(result: Result, arrival: Arrival, circumstances: Circumstances): Outcome {
+  const { queue } = arrival;
   const { attempt, ordered, outage, pause, random } = circumstances;
   // A copy in a stream would be one more entry, which all of its readers get.
   const inPlace = ordered || queue.type === 'stream';
@@ -83,10 +84,7 @@ export function decide(result: Result, { queue, returns }: Arrival, circumstance
       return queue.deadLetter && brokerHoldsIt ? { ...parked, kind: 'reject' } : parked;
     }
     case 'requeued': {
-      // A quorum queue counts each return toward a limit that differs by version and policy, but a copy starts afresh.
-      // A message suspected of crashes has just cleared itself, which only a fresh copy can record.
-      const needsCopy = returns > 0 || (queue.type === 'quorum' && queue.deliveryLimit === undefined);
-      const requeue = needsCopy ? 'requeue-copy' : 'requeue';
+      const requeue = needsCopyToRequeue(arrival) ? 'requeue-copy' : 'requeue';
       return { kind: brokerHoldsIt && !inPlace ? requeue : again, attempts: attempt - 1, delay: pause };
     }
     case 'failed': {
@@ -106,6 +104,15 @@ export function decide(result: Result, { queue, returns }: Arrival, circumstance
 /** Whether a message that this outcome failed to settle is to run again where it is. */
 export function canRunInPlace(outcome: Outcome): outcome is Again | Requeue {
   return outcome.kind === 'retry' || outcome.kind === 'requeue-copy';
+}
+
+function needsCopyToRequeue({ queue, delivery, returns, redelivered }: Arrival): boolean {
+  // A message suspected of crashes has just cleared itself, which only a fresh copy can record.
+  if (returns > 0) return true;
+  // A quorum queue counts each return toward a limit that differs by version and policy. A copy starts from 0.
+  if (queue.type === 'quorum') return (queue.deliveryLimit ?? -1) < 0;
+  // A classic queue puts it first again, where it would block those behind it until it expires, if it ever does.
+  return redelivered && queue.messageTtl === undefined && delivery.properties.expiration === undefined;
 }
 
 function delayAfter(attempt: number, { delays, jitter }: RetrySettings, random: number): number | undefined {

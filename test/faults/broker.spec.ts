@@ -183,6 +183,27 @@ describe('a memory alarm', () => {
   });
 });
 
+describe('retries during a memory alarm', () => {
+  it('run in place, so that every message is handled before it ends', async () => {
+    const config = { publish: { timeout: 1000 }, queues: { jobs: { retry: { delays: [50] } } } };
+    const { rabbit, consumers, eventsOf } = await watchApp(onOwn(config));
+    await Promise.all(numbers(500).map((id) => rabbit.send('jobs', id, { timeout: '1m' })));
+    onTestFinished(async () => void (await broker().ctl('set_vm_memory_high_watermark', '0.6')));
+    await broker().ctl('set_vm_memory_high_watermark', '0.000001');
+    const handled = new Set<number>();
+
+    await consumers.subscribe<number>('jobs', (id, ctx) =>
+      id % 10 === 0 && ctx.attempt === 1 ? ctx.retry() : void handled.add(id),
+    );
+
+    await expect.poll(() => handled.size).toBe(500);
+    expect(eventsOf('connection.unblocked')).toEqual([]);
+    expect(eventsOf('consumer.warning')).toContainEqual(
+      expect.objectContaining({ reason: expect.stringMatching(/runs in place.*low on memory/) }),
+    );
+  });
+});
+
 describe("the broker's consumer timeout", () => {
   it('is an event and health down, and then the consumer returns and gets the message again', async () => {
     const set = (timeout: number, tick: number) =>

@@ -149,17 +149,23 @@ describe('under declare: false', () => {
     expect(await failureOf(startWith({ read: '' }))).toMatchObject({ code: 'ACCESS_REFUSED' });
   });
 
-  it.each([
-    ['the ladder', 'amq.default', 1],
-    ['amq.default', 'warren.delay.v1.level.*', 2],
-  ])('holds a failed message without write on %s', async (_, write, runs) => {
-    const { service, app, logs, broker, fulfil } = await startWith({ write });
+  it('retries in place without write on the ladder', async () => {
+    const { logs, broker, fulfil } = await startWith({ write: 'amq.default' });
+
+    await broker.send('orders', 'o-2');
+
+    await expect.poll(() => fulfil).toHaveBeenCalledTimes(2);
+    expect(logs.join('\n')).toMatch(/runs in place.*ACCESS_REFUSED/);
+  });
+
+  it('holds a message that it cannot park without write on amq.default', async () => {
+    const { service, app, logs, broker, fulfil } = await startWith({ write: 'warren.delay.v1.level.*' });
     expect(await failureOf(service.place('o-1'))).toMatchObject({ code: 'REFUSED' });
 
     await broker.send('orders', 'o-2');
 
     await expect.poll(() => logs.join('\n')).toMatch(/is held.*ACCESS_REFUSED/);
-    expect(fulfil).toHaveBeenCalledTimes(runs);
+    expect(fulfil).toHaveBeenCalledTimes(2);
     await app.get(RabbitConsumers).drain();
     await expect.poll(() => broker.count('orders')).toBe(1);
   });
