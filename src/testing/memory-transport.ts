@@ -15,6 +15,7 @@ import { type OutgoingMessage, quote } from '../message/message.js';
 import { deferred, ignore, sharedAbort, unlessAborted } from '../message/waiting.js';
 import type { Topology } from '../topology/declaration.js';
 import type { ConnectionStatus } from '../transport/connection-status.js';
+import type { Bounded, Maintenance } from '../transport/maintenance.js';
 import type {
   CallLimits,
   ConsumeRequest,
@@ -28,6 +29,7 @@ import type {
 } from '../transport/transport.js';
 import type { Activity } from './activity.js';
 import { declareOn, MemoryLink } from './memory-link.js';
+import { memoryMaintenance } from './memory-maintenance.js';
 import { ChannelError } from './model/channel-error.js';
 import { Consumer } from './model/consumer.js';
 import type { Answer, VirtualHost } from './model/virtual-host.js';
@@ -172,6 +174,12 @@ export class MemoryTransport implements Transport {
       `purge queue ${quote(queue)}`,
       () => this.broker.host.queue(queue, this.link).purge(),
       signal,
+    );
+  }
+
+  maintenance(bounded: Bounded): Maintenance {
+    return memoryMaintenance(this.broker.host, this.link, (doing, work) =>
+      bounded(doing, (signal) => this.call(doing, work, signal)),
     );
   }
 

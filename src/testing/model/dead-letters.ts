@@ -30,7 +30,7 @@ export class DeadLetters {
 
   send(dead: Envelope, reason: DeathReason): void {
     const { 'x-dead-letter-exchange': exchange, 'x-dead-letter-routing-key': key } = this.source.arguments;
-    if (typeof exchange !== 'string') return;
+    if (typeof exchange !== 'string') return this.host.onDiscard?.(dead, this.source.name, reason);
     const envelope = deadLetterOf(
       dead,
       { queue: this.source.name, reason, now: this.host.clock.now() },

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { quote } from '../../message/message.js';
 import type { ExchangeDeclaration, QueueDeclaration } from '../../topology/declaration.js';
+import type { Difference } from '../../transport/maintenance.js';
 import { ChannelError, inVhost, notModelled } from './channel-error.js';
 
 type Declared = ExchangeDeclaration | QueueDeclaration;
@@ -90,15 +91,22 @@ export function checkNew(wanted: Declared): void {
 
 /** Throws for the first difference. */
 export function checkEquivalent(wanted: Declared, current: Declared): void {
+  const [first] = differencesOf(wanted, current);
+  if (!first) return;
+  throw new ChannelError(
+    'PRECONDITION_FAILED',
+    `inequivalent arg '${first.setting}' for ${inVhost(wanted.kind, wanted.name)}: ` +
+      `received ${show(first.wanted)} but current is ${show(first.found)}`,
+  );
+}
+
+export function differencesOf(wanted: Declared, current: Declared): Difference[] {
   const found = comparedOf(current);
-  for (const [key, value] of comparedOf(wanted)) {
-    if (isDeepStrictEqual(value, found.get(key))) continue;
-    throw new ChannelError(
-      'PRECONDITION_FAILED',
-      `inequivalent arg '${key}' for ${inVhost(wanted.kind, wanted.name)}: ` +
-        `received ${show(value)} but current is ${show(found.get(key))}`,
-    );
-  }
+  return [...comparedOf(wanted)]
+    .filter(
+      ([setting, value]) => value !== found.get(setting) && !isDeepStrictEqual(value, found.get(setting)),
+    )
+    .map(([setting, value]) => ({ setting, wanted: value, found: found.get(setting) }));
 }
 
 function comparedOf(declared: Declared): Map<string, unknown> {

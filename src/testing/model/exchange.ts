@@ -12,12 +12,13 @@ export class Exchange {
   constructor(readonly declared: ExchangeDeclaration) {}
 
   bind(binding: BindingDeclaration): void {
-    const { destination, routingKey, arguments: args } = binding;
-    this.bindings.set(JSON.stringify([destination.kind, destination.name, routingKey, args]), binding);
+    this.bindings.set(idOf(binding), binding);
   }
 
-  /** Returns whether that was its last binding. */
-  unbind({ kind, name }: Target): boolean {
+  /** Removes one binding, or all that lead to a queue or an exchange. Returns whether that was its last. */
+  unbind(what: BindingDeclaration | Target): boolean {
+    if (what.kind === 'binding') return this.bindings.delete(idOf(what)) && this.bindings.size === 0;
+    const { kind, name } = what;
     const before = this.bindings.size;
     for (const [id, { destination }] of this.bindings) {
       if (destination.kind === kind && destination.name === name) this.bindings.delete(id);
@@ -47,6 +48,10 @@ export class Exchange {
         return true;
     }
   }
+}
+
+function idOf({ destination, routingKey, arguments: args }: BindingDeclaration): string {
+  return JSON.stringify([destination.kind, destination.name, routingKey, args]);
 }
 
 function matchesHeaders({ 'x-match': stated, ...wanted }: Arguments, headers: MessageHeaders): boolean {

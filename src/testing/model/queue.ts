@@ -2,13 +2,15 @@ import type { Clock } from '../../message/clock.js';
 import type { QueueDeclaration } from '../../topology/declaration.js';
 import { Alarm } from './alarm.js';
 import type { Consumer, Settlement } from './consumer.js';
-import type { Envelope } from './envelope.js';
+import type { DeathReason, Envelope } from './envelope.js';
 import type { Entry } from './ready-line.js';
 
 /** What a queue needs of the broker round it. */
 export interface QueueHost {
   readonly clock: Clock;
   readonly defer: (task: () => void) => void;
+  /** Hears of each dead message that a queue drops because it has no dead-letter exchange. */
+  readonly onDiscard?: (envelope: Envelope, queue: string, reason: DeathReason) => void;
   route(envelope: Envelope): Queue[];
   delete(queue: Queue): void;
 }

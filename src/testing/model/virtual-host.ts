@@ -30,7 +30,8 @@ export class VirtualHost implements QueueHost {
   readonly queues = new Map<string, Queue>();
   /** By their direct reply-to address. */
   readonly requesters = new Map<string, (reply: Message) => void>();
-  private readonly exchanges = new Map<string, Exchange>();
+  readonly exchanges = new Map<string, Exchange>();
+  onDiscard: QueueHost['onDiscard'];
   private replyAddresses = 0;
 
   constructor(
@@ -106,6 +107,15 @@ export class VirtualHost implements QueueHost {
     this.unbind(queue.declared);
   }
 
+  deleteExchange(name: string): void {
+    if (this.exchanges.delete(name)) this.unbind({ kind: 'exchange', name });
+  }
+
+  removeBinding(binding: BindingDeclaration): void {
+    const source = this.exchanges.get(binding.source);
+    if (source?.unbind(binding) && source.declared.autoDelete) this.deleteExchange(binding.source);
+  }
+
   /** A connection's exclusive queues end with it. */
   release(connection: object): void {
     for (const queue of this.queues.values()) if (queue.owner === connection) this.delete(queue);
@@ -139,11 +149,8 @@ export class VirtualHost implements QueueHost {
   }
 
   private unbind(destination: Target): void {
-    for (const [name, exchange] of this.exchanges) {
-      if (!exchange.unbind(destination) || !exchange.declared.autoDelete) continue;
-      this.exchanges.delete(name);
-      this.unbind(exchange.declared);
-    }
+    for (const [name, exchange] of this.exchanges)
+      if (exchange.unbind(destination) && exchange.declared.autoDelete) this.deleteExchange(name);
   }
 
   private find({ kind, name }: Target, connection: object): Exchange | Queue {

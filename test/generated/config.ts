@@ -1,0 +1,91 @@
+import type { QueueConfig, RabbitConfig } from 'nestjs-warren';
+import type { Handler } from '../../src/consuming/handler.js';
+import type { Program, Queue } from './program.js';
+
+export const HANDLER_TIMEOUT = 200;
+
+/** A queue of a program, without the options that the module would refuse beside the others. */
+export interface NamedQueue extends Queue {
+  /** Its key, and its name on the broker. */
+  readonly name: string;
+  readonly prefetch: number;
+  readonly concurrency: number;
+}
+
+export function resolveQueue(queue: Queue, name: string): NamedQueue {
+  const { quorum, prefetch = 20, concurrency = prefetch, batch, maxLength } = queue;
+  const overflow = maxLength === undefined ? undefined : queue.overflow;
+  return {
+    ...queue,
+    name,
+    prefetch,
+    concurrency: Math.min(concurrency, prefetch),
+    batch: batch && Math.min(batch, prefetch),
+    autoDelete: quorum ? undefined : queue.autoDelete,
+    atLeastOnce: quorum && overflow !== 'drop-head' ? queue.atLeastOnce : undefined,
+    overflow,
+  };
+}
+
+export const parkingQueueOf = ({ name }: NamedQueue) => `${name}.dlq`;
+export const deadLetterQueueOf = ({ name }: NamedQueue) => `${name}.dead`;
+
+export function hasDeadLetterExchange({ deadLetter }: Queue) {
+  return deadLetter === 'with key' || deadLetter === 'without key';
+}
+
+/** The exchange that a program publishes to has the program's `name`. */
+export function configOf(name: string, queues: readonly NamedQueue[], { precision }: Program): RabbitConfig {
+  const withExchange = queues.filter(hasDeadLetterExchange);
+  return {
+    shutdown: { timeout: HANDLER_TIMEOUT / 2 },
+    delays: { precision },
+    exchanges: Object.fromEntries([name, ...withExchange.map(deadLetterQueueOf)].map((each) => [each, {}])),
+    queues: Object.fromEntries([
+      ...queues.map((queue) => [queue.name, queueConfigOf(queue, name)]),
+      ...withExchange.map((queue) => [deadLetterQueueOf(queue), deadLetterConfigOf(queue)]),
+    ]),
+  };
+}
+
+/** Not the queue's name, which a copy could take as its key and still be routed. */
+export const routingKeyTo = (queue?: NamedQueue) => (queue ? `to.${queue.name}` : 'to.all');
+const routingKeysOf = (queue: NamedQueue) => [routingKeyTo(queue), routingKeyTo()];
+
+function queueConfigOf(queue: NamedQueue, exchange: string): QueueConfig {
+  const { messageTtl, maxLength, overflow, singleActiveConsumer, autoDelete, prefetch, concurrency } = queue;
+  const deadLetter = {
+    exchange: deadLetterQueueOf(queue),
+    routingKey: queue.deadLetter === 'with key' ? 'dead' : undefined,
+    strategy: queue.atLeastOnce && ('at-least-once' as const),
+  };
+  return {
+    type: queue.quorum ? 'quorum' : 'classic',
+    bindings: [{ exchange, routingKey: routingKeysOf(queue) }],
+    deadLetter: queue.deadLetter === 'off' ? false : queue.deadLetter && deadLetter,
+    messageTtl,
+    maxLength,
+    overflow,
+    singleActiveConsumer,
+    autoDelete,
+    prefetch,
+    concurrency,
+    parkIn: queue.noParking && false,
+    retry: queue.retries?.length ? { delays: queue.retries } : false,
+    breaker: queue.breaker && { ...queue.breaker, within: 1000, pause: 150 },
+    ack: queue.manualAck && 'manual',
+    timeout: HANDLER_TIMEOUT,
+  };
+}
+
+function deadLetterConfigOf(queue: NamedQueue): QueueConfig {
+  const routingKey = queue.deadLetter === 'with key' ? 'dead' : routingKeysOf(queue);
+  return { bindings: [{ exchange: deadLetterQueueOf(queue), routingKey }] };
+}
+
+export function handlerOptionsOf({ ordered, batch }: Queue): Handler['options'] {
+  return {
+    orderBy: ordered && (({ key }: { key: string }) => key),
+    batch: batch === undefined ? undefined : { size: batch, wait: 30 },
+  };
+}

@@ -1,0 +1,181 @@
+import { Configuration } from '../../src/config/configuration.js';
+import { RabbitError } from '../../src/message/errors.js';
+import { sleep } from '../../src/message/waiting.js';
+import { compilePlan } from '../../src/topology/plan.js';
+import { App } from './app.js';
+import type { Broker } from './broker.js';
+import { configOf, type NamedQueue, resolveQueue, routingKeyTo } from './config.js';
+import { Ledger } from './ledger.js';
+import { Operator } from './operator.js';
+import type { Program, Publish, Step } from './program.js';
+
+const MOST_TRIES = 20;
+
+/** The running instances of a program's app, and the steps that are done to them. */
+export class Deployment {
+  readonly ledger = new Ledger();
+  readonly queues: NamedQueue[];
+  /** Oldest first. The steps act on the oldest. */
+  readonly apps: App[] = [];
+  private configuration: Configuration;
+  private readonly cuts: Promise<void>[] = [];
+  private published = 0;
+
+  constructor(
+    readonly broker: Broker,
+    private readonly program: Program,
+  ) {
+    this.queues = program.queues.map((queue, index) => resolveQueue(queue, `${broker.name}.q${index}`));
+    this.configuration = this.configure();
+  }
+
+  /** Starts the instances that are missing. One that fails to start is started again, as by a supervisor. */
+  async start() {
+    while (this.apps.length < (this.program.twoInstances ? 2 : 1)) {
+      await this.untilDone(async () => {
+        const app = new App(this.broker, this.configuration, this.queues, this.ledger);
+        await app.start().catch(async (error) => {
+          await this.stopApp(app);
+          throw error;
+        });
+        this.apps.push(app);
+      });
+    }
+  }
+
+  async stop() {
+    while (this.apps.length > 0) await this.stopApp(this.apps.shift()!);
+  }
+
+  /** A step may fail, as it does in a cut, but only with one of the module's own errors. */
+  async take(step: Step) {
+    try {
+      const messages = await this.perform(step);
+      this.ledger.exercised.add(step.do);
+      if (messages) this.ledger.exercised.add(`${step.do} with messages`);
+    } catch (error) {
+      if (!(error instanceof RabbitError)) throw error;
+    }
+  }
+
+  /** Lets the last cut pass, and resumes all that is paused. */
+  async endFaults() {
+    await Promise.all(this.cuts);
+    for (const { runtime } of this.apps)
+      for (const { name } of this.queues) await this.untilDone(() => runtime.consumers.resume(name));
+  }
+
+  async withOperator<T>(work: (operator: Operator) => Promise<T>) {
+    const operator = new Operator(this.broker, compilePlan(this.configuration.settings, 'operator'));
+    try {
+      await operator.open();
+      return await work(operator);
+    } finally {
+      await operator.close();
+    }
+  }
+
+  private async perform(step: Step): Promise<number | void> {
+    const { consumers, admin } = this.apps[0]!.runtime;
+    switch (step.do) {
+      case 'publish':
+        return this.publish(step);
+      case 'wait':
+        return sleep(this.broker.clock, step.time);
+      case 'cut':
+        return void this.cuts.push(this.cut(step.after, step.downtime));
+      case 'restart':
+        return this.stopApp(this.apps.shift()!).then(() => this.start());
+      case 'drain':
+        return consumers.drain();
+      case 'pause':
+      case 'resume':
+        return consumers[step.do](this.queueAt(step.queue).name);
+      case 'replay':
+        return admin.deadLetters(this.queueAt(step.queue).name).replay();
+      case 'list':
+        return (await admin.deadLetters(this.queueAt(step.queue).name).list()).length;
+      case 'migrate':
+        return this.migrate(this.queueAt(step.queue));
+    }
+  }
+
+  private async publish(step: Publish) {
+    const target = step.queue === undefined ? undefined : this.queueAt(step.queue);
+    const { publisher } = this.apps[0]!.runtime;
+    const send = async () => {
+      const messageId = `m${++this.published}`;
+      const key = step.key ?? messageId;
+      const queues = target ? [target] : this.queues;
+      const entries = queues.map(({ name }) => this.ledger.add(messageId, name, key, step));
+      await publisher.publish(
+        this.broker.name,
+        routingKeyTo(target),
+        { key },
+        { messageId, delay: step.delay },
+      );
+      for (const entry of entries) entry.confirmed = true;
+      if (step.delay) this.ledger.exercised.add('delay');
+    };
+    const sends = Array.from({ length: step.count ?? 1 }, send);
+    await Promise.allSettled(sends);
+    await Promise.all(sends);
+  }
+
+  private async cut(after?: number, downtime = 0) {
+    if (after) await sleep(this.broker.clock, after);
+    this.broker.cut(downtime);
+    await sleep(this.broker.clock, downtime + 1);
+  }
+
+  /** Changes the queue's type, and follows the command's advice: run it again, and raise a limit that is in the way. */
+  private async migrate(queue: NamedQueue) {
+    if (queue.autoDelete) throw new RabbitError('REFUSED', 'An auto-delete queue ends with its app.');
+    const index = this.queues.indexOf(queue);
+    const change = (changes: Partial<NamedQueue>) => {
+      this.queues[index] = resolveQueue({ ...this.queues[index], ...changes }, queue.name);
+      this.configuration = this.configure();
+    };
+    await this.stop();
+    change({ quorum: queue.quorum ? undefined : true });
+    const moved = await this.untilDone(() =>
+      this.withOperator((operator) => operator.migrate(queue.name)).catch((error) => {
+        if (error.code === 'REFUSED' && queue.maxLength) change({ maxLength: 100 });
+        throw error;
+      }),
+    );
+    await this.start();
+    return moved;
+  }
+
+  private async stopApp(app: App) {
+    const isServed = (name: string) => this.apps.some((other) => other.consumer(name).state === 'running');
+    const unserved = this.queues.filter(({ name }) => !isServed(name));
+    await app.runtime.close();
+    for (const { name } of unserved) for (const entry of this.ledger.of(name)) entry.lostConsumers = true;
+  }
+
+  /** Throws an error that is not the module's, so that the run fails, if `work` never succeeds. */
+  private async untilDone<T>(work: () => Promise<T>): Promise<T> {
+    for (let tries = 1; ; tries++) {
+      try {
+        return await work();
+      } catch (error) {
+        if (!(error instanceof RabbitError)) throw error;
+        if (tries === MOST_TRIES) throw new Error(`Progress: it keeps failing: ${error.message}`);
+        await sleep(this.broker.clock, 100);
+      }
+    }
+  }
+
+  private queueAt(index: number) {
+    return this.queues[index % this.queues.length]!;
+  }
+
+  private configure() {
+    const { name, url } = this.broker;
+    return Configuration.load({
+      config: { ...configOf(name, this.queues, this.program), connection: { url } },
+    });
+  }
+}

@@ -1,0 +1,101 @@
+import type { App } from './app.js';
+import { hasDeadLetterExchange, type NamedQueue } from './config.js';
+import type { Deployment } from './deployment.js';
+import type { Entry } from './ledger.js';
+import type { Behaviour } from './program.js';
+
+const FAILURES: readonly (Behaviour | undefined)[] = ['throw', 'timeout', 'hang'];
+
+/** What has become of a message, or undefined if nothing has yet. */
+export function outcomeOf(entry: Entry, queue: NamedQueue, { broker }: Deployment): string | undefined {
+  if (entry.handled) return 'handled';
+  if (entry.found) return entry.found.as;
+  if (queue.autoDelete && entry.lostConsumers) return 'dropped by autoDelete';
+  const discards = broker.discards.filter((each) => each.id === entry.id && each.queue === queue.name);
+  const option = discards.map(({ reason }) => optionThatDrops(reason, entry, queue)).find(Boolean);
+  return option && `dropped by ${option}`;
+}
+
+/** The broker tells of a drop only where the queue has no dead-letter exchange. The user must have asked for it. */
+function optionThatDrops(reason: string, entry: Entry, queue: NamedQueue) {
+  if (hasDeadLetterExchange(queue)) return undefined;
+  if (reason === 'expired' && queue.messageTtl !== undefined) return 'messageTtl';
+  if (reason === 'maxlen' && queue.maxLength !== undefined) return 'maxLength';
+  if (reason === 'rejected' && queue.noParking && entry.reported && hasFailed(entry)) return 'parkIn: false';
+  if (reason === 'delivery_limit' && (queue.deadLetter === 'off' || queue.noParking)) return 'deliveryLimit';
+  return undefined;
+}
+
+/** Conservation: each confirmed message is somewhere, unless an option that weakens the promise dropped it. */
+export function conservation(deployment: Deployment): string[] {
+  return deployment.queues.flatMap((queue) =>
+    unfinished(queue, deployment).map((entry) => `${describe(entry)} is nowhere to be found`),
+  );
+}
+
+/** Progress: each message that can be handled is, or health is down, for a real cause, and says why. */
+export function progress(deployment: Deployment): string[] {
+  const { queues, apps, ledger } = deployment;
+  const isStuck = (app: App, queue: NamedQueue) => blockersOf(app, queue, ledger.of(queue.name)).length > 0;
+
+  const falseAlarms = apps
+    .filter((app) => app.health().status === 'down')
+    .filter((app) => !queues.some((queue) => isStuck(app, queue) && saysWhy(app, queue)))
+    .map((app) => `health is down with no cause, or gives none: ${app.health().message}`);
+
+  const waiting = queues.flatMap((queue) => {
+    const isExcused = (entry: Entry) =>
+      neverEnds(entry, queue) ||
+      apps.some((app) => saysWhy(app, queue) && isHeldUp(entry, app, queue, ledger.of(queue.name)));
+    const health = apps.map((app) => app.health().message ?? 'health is up').join(', and ');
+    return unfinished(queue, deployment)
+      .filter((entry) => !isExcused(entry))
+      .map((entry) => `${describe(entry)} is not handled, and ${health}`);
+  });
+
+  const givenUp = queues
+    .flatMap(({ name }) => ledger.of(name))
+    .filter((entry) => entry.found && !entry.handled && !hasFailed(entry))
+    .filter(({ found }) => found!.reason !== 'expired' && found!.reason !== 'maxlen')
+    .map((entry) => `${describe(entry)} never failed, but is ${entry.found!.as} (${entry.found!.reason})`);
+
+  return [...falseAlarms, ...waiting, ...givenUp];
+}
+
+function unfinished(queue: NamedQueue, deployment: Deployment) {
+  const entries = deployment.ledger.of(queue.name);
+  return entries.filter((entry) => entry.confirmed && !outcomeOf(entry, queue, deployment));
+}
+
+function hasFailed({ runs }: Entry) {
+  return runs.some((run) => FAILURES.includes(run) || run === 'reject' || run === 'park');
+}
+
+/** Its handler requeues it for ever, or it fails for ever under a breaker, which takes that for an outage. */
+function neverEnds({ step, runs }: Entry, { breaker }: NamedQueue) {
+  if (runs.length <= (step.first?.length ?? 0)) return false;
+  return step.always === 'requeue' || (FAILURES.includes(step.always) && !!breaker && !breaker.maxProbes);
+}
+
+/** The messages that keep their slot, their key or their place in the prefetch for good. */
+function blockersOf(app: App, queue: NamedQueue, entries: readonly Entry[]) {
+  const hung = app.hung.flat().filter((entry) => entry.queue === queue.name);
+  return [...hung, ...entries.filter((entry) => neverEnds(entry, queue))];
+}
+
+function isHeldUp(entry: Entry, app: App, queue: NamedQueue, entries: readonly Entry[]) {
+  const hungCalls = app.hung.filter(([first]) => first!.queue === queue.name).length;
+  if (hungCalls >= queue.concurrency) return true;
+  if (!queue.ordered) return false;
+  const keys = new Set(blockersOf(app, queue, entries).map(({ key }) => key));
+  return keys.has(entry.key) || entries.filter(({ key }) => keys.has(key)).length >= queue.prefetch;
+}
+
+function saysWhy(app: App, { name }: NamedQueue) {
+  const { reason } = app.consumer(name);
+  return reason !== undefined && (app.health().message?.includes(reason) ?? false);
+}
+
+function describe({ id, queue, runs }: Entry) {
+  return `${id} in ${queue} (${runs.length === 0 ? 'never run' : `runs: ${runs.slice(0, 8).join(', ')}`})`;
+}

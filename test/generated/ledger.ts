@@ -1,0 +1,43 @@
+import type { Behaviour, Publish } from './program.js';
+
+/** One message in one queue. A publish to two queues has two entries. */
+export interface Entry {
+  readonly id: string;
+  readonly queue: string;
+  readonly key: string;
+  readonly step: Publish;
+  confirmed: boolean;
+  /** What the handler did with it, run by run. */
+  readonly runs: Behaviour[];
+  handled: boolean;
+  /** Whether the app has said that it gave up on it. */
+  reported: boolean;
+  /** Whether its queue has lost its last consumer since, to a cut or a shutdown. */
+  lostConsumers: boolean;
+  /** Where it was seen once the faults had stopped. */
+  found?: { readonly as: 'parked' | 'dead-lettered' | 'still queued'; readonly reason?: string };
+}
+
+/** What has become of each message of one run, and what that run has exercised. */
+export class Ledger {
+  private readonly byQueueAndId = new Map<string, Entry>();
+  readonly exercised = new Set<string>();
+
+  add(id: string, queue: string, key: string, step: Publish): Entry {
+    const flags = { confirmed: false, handled: false, reported: false, lostConsumers: false };
+    const entry = { id, queue, key, step, runs: [], ...flags };
+    this.byQueueAndId.set(`${queue} ${id}`, entry);
+    return entry;
+  }
+
+  /** Throws for a message that was never sent to this queue, or has changed its id. */
+  get(queue: string, id: string | undefined): Entry {
+    const entry = this.byQueueAndId.get(`${queue} ${id}`);
+    if (!entry) throw new Error(`Queue ${queue} got the message ${id}, which was never sent to it.`);
+    return entry;
+  }
+
+  of(queue: string): Entry[] {
+    return [...this.byQueueAndId.values()].filter((entry) => entry.queue === queue);
+  }
+}

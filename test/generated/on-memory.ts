@@ -1,0 +1,38 @@
+import { MemoryBroker } from 'nestjs-warren/testing';
+import { standInOf } from '../../src/runtime/stand-in.js';
+import type { WorkQueue } from '../../src/testing/model/work-queue.js';
+import type { Discard, MaintenanceTransport, WithBroker } from './broker.js';
+
+/** Virtual time runs by itself, and the module's jitter repeats, so a program always has the same outcome. */
+export const onMemory: WithBroker = async (work) => {
+  // The handlers wait for nothing but virtual time, so the broker need not wait for them in real time.
+  const broker = new MemoryBroker({ patience: 0 });
+  const { clock } = broker['time'];
+  const discards: Discard[] = [];
+  broker['host'].onDiscard = ({ properties }, queue, reason) =>
+    discards.push({ id: String(properties.messageId), queue, reason });
+
+  const { random } = Math;
+  let state = 1;
+  Math.random = () => (state = (state * 48_271) % 2_147_483_647) / 2_147_483_647;
+
+  const done = work({
+    name: 'p',
+    url: 'amqp://memory',
+    clock,
+    patience: 2 * 60_000,
+    discards,
+    connect: (options, app) =>
+      standInOf(broker)
+        .attach(() => app?.() as never)
+        .createTransport(options) as MaintenanceTransport,
+    cut: (downtime) => broker.dropConnections(downtime),
+    inTransit: async () =>
+      [...broker['host'].queues.values()].reduce(
+        (sum, queue) => sum + (queue as WorkQueue)['deadLetters'].size,
+        0,
+      ),
+  });
+  clock.runUntil!(done);
+  return done.finally(() => (Math.random = random));
+};

@@ -1,0 +1,71 @@
+import { randomBytes } from 'node:crypto';
+import { onTestFinished } from 'vitest';
+import { AmqpTransport } from '../../src/amqp/amqp-transport.js';
+import { systemClock } from '../../src/message/clock.js';
+import { api } from '../cli/support/site.js';
+import { brokerUrl, observe, startProxy } from '../support/index.js';
+import type { Discard, WithBroker } from './broker.js';
+
+/** A vhost for the running test. Its runs may overlap: each has its own names and proxy, and they share the ladder. */
+export async function onRabbitMq(): Promise<WithBroker> {
+  const vhost = `generated-${randomBytes(5).toString('hex')}`;
+  await api('PUT', `vhosts/${vhost}`, {});
+  onTestFinished(() => api('DELETE', `vhosts/${vhost}`));
+  const url = new URL(`/${vhost}`, brokerUrl).href;
+  const discards = await watchDiscards(url, vhost);
+  let runs = 0;
+
+  return async (work) => {
+    const name = `p${++runs}`;
+    const proxy = await startProxy(url);
+    let healing: NodeJS.Timeout | undefined;
+    return work({
+      name,
+      url: proxy.url,
+      clock: systemClock,
+      patience: 20_000,
+      discards,
+      connect: (options) => new AmqpTransport(options),
+      cut(downtime) {
+        proxy.refuse();
+        proxy.cut();
+        clearTimeout(healing);
+        healing = setTimeout(proxy.heal, downtime);
+      },
+      inTransit: () => inTransit(vhost, name),
+    });
+  };
+}
+
+/** A policy gives the queues that have no dead-letter exchange one that the app knows nothing of. */
+async function watchDiscards(url: string, vhost: string) {
+  const discards: Discard[] = [];
+  const channel = await (await observe(url)).channel();
+  const { queue } = await channel.assertQueue('', { exclusive: true });
+  await channel.bindQueue(queue, 'amq.fanout', '');
+  await channel.consume(
+    queue,
+    (message) => {
+      const { messageId, headers } = message!.properties;
+      discards.push({ ...headers!['x-death']![0]!, id: messageId });
+    },
+    { noAck: true },
+  );
+  await api('PUT', `policies/${vhost}/discards`, {
+    pattern: String.raw`^p\d+\.q\d$`,
+    'apply-to': 'queues',
+    definition: { 'dead-letter-exchange': 'amq.fanout' },
+  });
+  return discards;
+}
+
+/** What is in a wait queue, and what a gate or a queue of this run has dead-lettered but not got rid of. */
+async function inTransit(vhost: string, run: string) {
+  const ours = new RegExp(String.raw`(^|\.)${run}(\.|$)`);
+  let count = 0;
+  for (const { name, messages = 0, messages_dlx: held = 0 } of await api('GET', `queues/${vhost}`)) {
+    if (name.includes('.delay.v1.wait.')) count += messages;
+    else if (ours.test(name)) count += name.includes('.delay.v1.') ? messages : held;
+  }
+  return count;
+}

@@ -1,0 +1,74 @@
+import { BrokerCalls } from '../../src/admin/broker-calls.js';
+import { deadLetterOf } from '../../src/admin/dead-letter.js';
+import { Migration, rehearse } from '../../src/admin/migration.js';
+import { lockForMigration, planMigration, queuesToMigrate } from '../../src/admin/migration-plan.js';
+import { RabbitError } from '../../src/message/errors.js';
+import { ignore, sharedAbort } from '../../src/message/waiting.js';
+import type { Plan } from '../../src/topology/plan.js';
+import type { Broker, MaintenanceTransport } from './broker.js';
+
+/** A migration asks the broker every 20 ms for over a second, which would cost more than the rest of a run. */
+class UnhurriedCalls extends BrokerCalls {
+  override pause(delay: number, wake?: AbortSignal) {
+    return super.pause(Math.max(delay, 260), wake);
+  }
+}
+
+/** A connection beside the app's. Like that of the `warren` command, it declares nothing and ends at a cut. */
+export class Operator {
+  private readonly stop = sharedAbort();
+  private readonly transport: MaintenanceTransport;
+  private readonly calls: BrokerCalls;
+
+  constructor(
+    broker: Broker,
+    private readonly plan: Plan,
+  ) {
+    const { connection, publish } = plan.settings;
+    this.transport = broker.connect({
+      connection,
+      backlog: publish,
+      topology: () => [],
+      report: ({ type }) => {
+        if (type === 'connection.down') this.stop.abort(new RabbitError('CONNECTION_FAILED', 'It was cut.'));
+      },
+    });
+    this.calls = new UnhurriedCalls(this.transport, plan.settings, this.stop.signal);
+  }
+
+  open() {
+    return this.calls.bounded('connect', () => this.transport.open());
+  }
+
+  close() {
+    return this.transport.close(this.stop.signal.aborted ? this.stop.signal : sharedAbort().signal);
+  }
+
+  /** The steps of `warren migrate --bindings-in-file --yes`. Resolves to the number of messages moved. */
+  async migrate(name: string) {
+    const tools = { calls: this.calls, maintenance: this.transport.maintenance(this.calls.bounded) };
+    let moved = 0;
+    for (const queue of queuesToMigrate(this.plan, name)) {
+      await lockForMigration(tools, queue.name);
+      const migration = await planMigration(tools, this.plan, queue);
+      if (!migration) continue;
+      await rehearse(tools, migration);
+      const options = { despiteSends: false, onProgress: { out: ignore, back: ignore } };
+      moved += await new Migration(tools, migration, options).run();
+    }
+    return moved;
+  }
+
+  /** Takes all that is in a queue, and all that comes to it from now on. */
+  async collect(queue: string, found: (id: string | undefined, reason: string | undefined) => void) {
+    await this.calls.consume({
+      queue,
+      prefetch: 100,
+      onDelivery(delivery) {
+        const { messageId, reason } = deadLetterOf(delivery);
+        found(messageId, reason);
+        delivery.ack();
+      },
+    });
+  }
+}

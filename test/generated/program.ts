@@ -1,0 +1,132 @@
+import fc from 'fast-check';
+
+// All times are milliseconds, and short, since the same program also runs in real time.
+
+/** What a handler does with a message. `slow` succeeds after a while, `timeout` ends with `ctx.signal`, and `hang` never ends. */
+export const BEHAVIOURS = [
+  'succeed',
+  'throw',
+  'reject',
+  'park',
+  'requeue',
+  'slow',
+  'timeout',
+  'hang',
+] as const;
+export type Behaviour = (typeof BEHAVIOURS)[number];
+
+export interface Queue {
+  readonly quorum?: true;
+  /** Where it has one, the dead-letter exchange leads to a queue that takes all that it should. */
+  readonly deadLetter?: 'with key' | 'without key' | 'off';
+  readonly atLeastOnce?: true;
+  readonly messageTtl?: number;
+  readonly maxLength?: number;
+  readonly overflow?: 'drop-head' | 'reject-publish';
+  readonly singleActiveConsumer?: true;
+  readonly autoDelete?: true;
+  readonly noParking?: true;
+  readonly retries?: readonly number[];
+  readonly prefetch?: number;
+  readonly concurrency?: number;
+  readonly breaker?: { readonly failures: number; readonly maxProbes?: number };
+  readonly ordered?: true;
+  readonly batch?: number;
+  readonly manualAck?: true;
+}
+
+export interface Publish {
+  readonly do: 'publish';
+  /** An index into the queues, which wraps round. Without one, every queue gets the messages. */
+  readonly queue?: number;
+  readonly count?: number;
+  readonly delay?: number;
+  /** The order key. Without one, each message has its own. */
+  readonly key?: string;
+  /** What the handler does in its first runs on each message. In all later ones it does `always`, or succeeds. */
+  readonly first?: readonly Behaviour[];
+  readonly always?: Behaviour;
+}
+
+export type Step =
+  | Publish
+  | { readonly do: 'wait'; readonly time: number }
+  /** The next steps go on meanwhile, so the cut can strike in the middle of one. */
+  | { readonly do: 'cut'; readonly after?: number; readonly downtime?: number }
+  | { readonly do: 'restart' | 'drain' }
+  | { readonly do: 'pause' | 'resume' | 'replay' | 'list' | 'migrate'; readonly queue: number };
+
+export interface Program {
+  readonly queues: readonly Queue[];
+  readonly twoInstances?: true;
+  readonly precision?: number;
+  readonly steps: readonly Step[];
+}
+
+/** Present once in `oneIn` times. Shrinking removes it. */
+function sometimes<const T>(oneIn: number, value: fc.Arbitrary<T>): fc.Arbitrary<T | undefined> {
+  const absent = { weight: oneIn - 1, arbitrary: fc.constant(undefined) };
+  return fc.oneof({ withCrossShrink: true }, absent, { weight: 1, arbitrary: value });
+}
+
+const oneOf = fc.constantFrom;
+const flag = (oneIn: number) => sometimes(oneIn, fc.constant(true));
+const upTo = (max: number) => fc.integer({ min: 1, max });
+const listOf = <T>(item: fc.Arbitrary<T>, maxLength: number) => fc.array(item, { maxLength, size: 'max' });
+
+const queue: fc.Arbitrary<Queue> = fc.record({
+  quorum: flag(2),
+  deadLetter: sometimes(2, oneOf('without key', 'with key', 'without key', 'off')),
+  atLeastOnce: flag(2),
+  messageTtl: sometimes(5, oneOf(300, 40, 0)),
+  maxLength: sometimes(5, upTo(4)),
+  overflow: sometimes(2, oneOf('reject-publish', 'drop-head')),
+  singleActiveConsumer: flag(5),
+  autoDelete: flag(5),
+  noParking: flag(6),
+  retries: listOf(oneOf(0, 0, 20, 120), 3),
+  prefetch: sometimes(2, upTo(4)),
+  concurrency: sometimes(3, upTo(3)),
+  breaker: sometimes(4, fc.record({ failures: upTo(3), maxProbes: sometimes(2, upTo(3)) })),
+  ordered: flag(3),
+  batch: sometimes(4, upTo(4)),
+  manualAck: flag(4),
+});
+
+const index = fc.nat(1);
+const behaviour = oneOf(...BEHAVIOURS, 'throw', 'reject', 'park');
+
+const publish = fc.record({
+  do: fc.constant('publish'),
+  queue: oneOf(undefined, 0, 1),
+  count: sometimes(2, upTo(5)),
+  delay: sometimes(4, oneOf(1, 20, 120, 300)),
+  key: sometimes(2, oneOf('a', 'b')),
+  first: listOf(behaviour, 3),
+  always: sometimes(4, behaviour),
+});
+
+const step: fc.Arbitrary<Step> = fc.oneof(
+  { weight: 7, arbitrary: publish },
+  { weight: 3, arbitrary: fc.record({ do: fc.constant('wait'), time: oneOf(5, 50, 400) }) },
+  {
+    weight: 2,
+    arbitrary: fc.record({
+      do: fc.constant('cut'),
+      after: sometimes(2, oneOf(1, 30, 250, 1100)),
+      downtime: sometimes(2, oneOf(50, 300)),
+    }),
+  },
+  { weight: 3, arbitrary: fc.record({ do: oneOf('restart', 'restart', 'drain') }) },
+  {
+    weight: 6,
+    arbitrary: fc.record({ do: oneOf('pause', 'resume', 'replay', 'list', 'migrate'), queue: index }),
+  },
+);
+
+export const programs: fc.Arbitrary<Program> = fc.record({
+  queues: fc.tuple(queue, sometimes(3, queue)).map(([first, second]) => (second ? [first, second] : [first])),
+  twoInstances: flag(5),
+  precision: sometimes(5, oneOf(10, 100)),
+  steps: listOf(step, 16),
+});

@@ -1,0 +1,30 @@
+import { describe, expect, it } from 'vitest';
+import { onRabbitMq } from './on-rabbitmq.js';
+import { BASICS, checkSeed, seedGroups } from './seeds.js';
+
+/** A program mostly waits. */
+const SIDE_BY_SIDE = 6;
+
+const { groups, isFullRun } = seedGroups('RABBITMQ_SEEDS', 30, 50);
+const exercised = new Set<string>();
+
+describe('generated programs on RabbitMQ', () => {
+  it.for(groups)('keep both laws for the seeds $from to $to', async ({ from, to }) => {
+    const withBroker = await onRabbitMq();
+    const failures: string[] = [];
+    let next = from;
+    const takeSeeds = async () => {
+      while (next <= to && failures.length === 0)
+        await checkSeed(next++, withBroker, exercised, 'MEMORY_SEEDS=0 RABBITMQ_SEEDS=1').catch((error) =>
+          failures.push(error.message),
+        );
+    };
+    await Promise.all(Array.from({ length: SIDE_BY_SIDE }, takeSeeds));
+    if (failures.length > 0) expect.fail(failures.join('\n\n'));
+  });
+
+  if (!isFullRun) return;
+  it('have taken each step and shown each behaviour', () => {
+    expect(BASICS.filter((each) => !exercised.has(each))).toEqual([]);
+  });
+});

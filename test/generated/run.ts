@@ -1,0 +1,73 @@
+import { sleep, withDeadline } from '../../src/message/waiting.js';
+import type { Broker } from './broker.js';
+import { deadLetterQueueOf, hasDeadLetterExchange, parkingQueueOf } from './config.js';
+import { Deployment } from './deployment.js';
+import { conservation, outcomeOf, progress } from './laws.js';
+import type { Entry } from './ledger.js';
+import type { Operator } from './operator.js';
+import type { Program } from './program.js';
+
+const LONGEST_STEP = 3 * 60_000;
+/** RabbitMQ offers a refused dead letter again every 3 minutes, and a full queue may take only one at a time. */
+const LONGEST_TRANSIT = 4 * 3_600_000;
+
+/** Runs a program, and rejects if a law is broken. Resolves to all that the program has exercised. */
+export async function run(program: Program, broker: Broker): Promise<Set<string>> {
+  const deployment = new Deployment(broker, program);
+  const { ledger, queues } = deployment;
+  try {
+    await deployment.start();
+    for (const step of program.steps) {
+      const hangs = () => new Error(`Progress: the step ${step.do} never ends.`);
+      await withDeadline(broker.clock, LONGEST_STEP, hangs, () => deployment.take(step));
+    }
+    await deployment.endFaults();
+    await deployment.withOperator((operator) => checkLaws(deployment, operator));
+  } finally {
+    await deployment.stop();
+  }
+  for (const queue of queues)
+    for (const entry of ledger.of(queue.name))
+      ledger.exercised.add(outcomeOf(entry, queue, deployment) ?? '');
+  return ledger.exercised;
+}
+
+async function checkLaws(deployment: Deployment, operator: Operator) {
+  const { broker, ledger, queues } = deployment;
+  const collect = (from: string, queue: string, as: NonNullable<Entry['found']>['as']) =>
+    operator.collect(from, (id, reason) => (ledger.get(queue, id).found ??= { as, reason }));
+
+  for (const queue of queues) {
+    if (!queue.noParking) await collect(parkingQueueOf(queue), queue.name, 'parked');
+    if (hasDeadLetterExchange(queue)) await collect(deadLetterQueueOf(queue), queue.name, 'dead-lettered');
+  }
+  const stuck = await waitFor(() => progress(deployment), broker);
+
+  // What the apps hold goes back to its queue when they stop. An auto-delete queue needs a consumer before that.
+  if (conservation(deployment).length > 0) {
+    for (const { name } of queues) await collect(name, name, 'still queued');
+    for (const { runtime } of deployment.apps) await runtime.close();
+  }
+  const lost = await waitFor(() => conservation(deployment), broker);
+  if (lost.length > 0) throw new Error(`Conservation: ${lost.join('; ')}.`);
+  if (stuck.length > 0) throw new Error(`Progress: ${stuck.join('; ')}.`);
+}
+
+/** Resolves to the violations that time does not remove. A message in transit is late, not lost, so it is waited for. */
+async function waitFor(violations: () => string[], broker: Broker) {
+  const { clock, patience } = broker;
+  const startedAt = clock.monotonic();
+  let deadline = startedAt + patience;
+  for (;;) {
+    const found = violations();
+    const waited = clock.monotonic() - startedAt;
+    if (found.length === 0) return found;
+    if (clock.monotonic() > deadline) {
+      const inTransit = await broker.inTransit();
+      if (inTransit === 0) return violations();
+      if (waited > LONGEST_TRANSIT) return [...found, `${inTransit} messages are still in transit`];
+      deadline = clock.monotonic() + patience;
+    }
+    await sleep(clock, 20 + waited / 4);
+  }
+}
