@@ -1,5 +1,6 @@
 import { inspect } from 'node:util';
 import fc from 'fast-check';
+import { messageOf } from '../../src/message/errors.js';
 import type { WithBroker } from './broker.js';
 import { BEHAVIOURS, type Program, programs } from './program.js';
 import { run } from './run.js';
@@ -31,8 +32,15 @@ export async function checkSeed(
   exercised: Set<string>,
   replay: string,
 ) {
+  let brokenLaw: string | undefined;
   const lawsHold = fc.asyncProperty(programs, async (program) => {
-    for (const each of await withBroker((broker) => run(program, broker))) exercised.add(each);
+    try {
+      for (const each of await withBroker((broker) => run(program, broker))) exercised.add(each);
+    } catch (error) {
+      // Shrinking must not slip from one fault to another.
+      const [law] = messageOf(error).split(':');
+      if (law === (brokenLaw ??= law)) throw error;
+    }
   });
   const { failed, counterexample, errorInstance } = await fc.check(lawsHold, {
     seed,
