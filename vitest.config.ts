@@ -7,6 +7,7 @@ const src = join(import.meta.dirname, 'src');
 const unit = ['test/{unit,testing}/**/*.spec.ts'];
 const faults = ['test/faults/**/*.spec.ts'];
 const cli = ['test/cli/**/*.spec.ts'];
+const generated = ['test/generated/**/*.spec.ts'];
 /** Tests that build the package, or need more than a broker. */
 const extras = ['test/{outbox,interop,package}/**/*.spec.ts', 'test/sample-app/commands.spec.ts'];
 
@@ -47,13 +48,22 @@ export default defineConfig({
         test: {
           name: 'broker',
           include: ['test/**/*.spec.ts'],
-          exclude: [...unit, ...cli, ...extras, ...faults],
+          exclude: [...unit, ...cli, ...extras, ...faults, ...generated],
           ...onBroker,
         },
       },
       { extends: true, test: { name: 'cli', include: cli, globalSetup: 'test/cli/support/global-setup.ts' } },
       { extends: true, test: { name: 'extras', include: extras, ...onBroker } },
       { extends: true, test: { name: 'faults', include: faults, testTimeout: 180_000, ...onBroker } },
+      {
+        extends: true,
+        test: {
+          name: 'generated',
+          include: generated,
+          testTimeout: 900_000,
+          globalSetup: 'test/generated/global-setup.ts',
+        },
+      },
     ],
   },
 });
