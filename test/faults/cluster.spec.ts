@@ -1,15 +1,19 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { connect } from 'amqplib';
 import type { RabbitConfig } from 'nestjs-warren';
-import { afterAll, beforeAll, expect, it } from 'vitest';
-import { startCluster, type Cluster } from '../../tools/broker/cluster.js';
+import { afterAll, beforeAll, expect, it, onTestFinished } from 'vitest';
+import { metadataLeader, startCluster, type Cluster } from '../../tools/broker/cluster.js';
 import type { Broker } from '../../tools/broker/launcher.js';
 import { eventually, unique } from '../support/index.js';
 import { audit } from './chaos/audit.js';
+import { FREEZE } from './chaos/faults.js';
+import { PATIENCE } from './chaos/late-messages.js';
 import { SLOW } from './chaos/orders.js';
 import { QUEUES } from './chaos/protocol.js';
 import { reportOf } from './chaos/report.js';
 import type { Landing } from './chaos/run.js';
-import { PATIENCE, Traffic } from './chaos/traffic.js';
+import { Traffic } from './chaos/traffic.js';
+import { startSteadyApp } from './cluster-app.js';
 import { deadLettersRetryAfter, saveQuorumQueues } from './own-broker.js';
 import { failureOf, numbers, outcomeOf, watchApp } from './scene.js';
 
@@ -65,7 +69,7 @@ it('loses nothing, and consumes again within 5 s, as the leader is killed and ea
   const { ledger } = traffic;
   const processes = () => traffic.members.map(({ process }) => process);
   const landings: Landing[] = [];
-  const isSlow = (id: number) => ledger.account(id).sent?.order.work === LONG;
+  const isSlow = (id: number) => ledger.account(id).work === LONG;
 
   async function takeDown(fault: string, victim: Broker, end: () => Promise<void>) {
     await traffic.reach(ledger.sentCount + 100);
@@ -79,9 +83,10 @@ it('loses nothing, and consumes again within 5 s, as the leader is killed and ea
 
     traffic.limit = ledger.sentCount + 200;
     const at = Date.now();
+    const inFlight = ledger.countInFlight(processes());
     await end();
     await Promise.all(nodes.filter((node) => node !== victim).map(serves));
-    landings.push({ fault, recovery: await traffic.recovery(), inFlight: ledger.inFlight(processes(), at) });
+    landings.push({ fault, at, recovery: await traffic.recovery(), inFlight: inFlight() });
 
     // Only so many more, however long the boot takes.
     traffic.limit = ledger.sentCount + 200;
@@ -93,15 +98,16 @@ it('loses nothing, and consumes again within 5 s, as the leader is killed and ea
   // A quorum queue can break for good if its node dies while making it, so the wait queues are made first.
   traffic.burst(1, DELAYED);
   await traffic.reach(200);
-  await traffic.next('its confirm', () => ledger.account(0).settled !== undefined);
+  await traffic.next('its confirm', () => ledger.account(0).outcome !== undefined);
   const leader = await leaderOf('first');
   await saveQuorumQueues(leader);
   await takeDown('kill -9 of the leader', leader, () => leader.kill());
   for (const node of nodes) await takeDown('restart of a node', node, () => node.shutDown());
-  await traffic.finish(ledger.sentCount + 100, nodes[0]!);
+  await traffic.reach(ledger.sentCount + 100);
+  const held = await traffic.finish(nodes[0]!);
 
-  console.log(reportOf(ledger, landings));
-  expect(audit(ledger)).toEqual([]);
+  console.log(reportOf(ledger, landings, held));
+  expect(audit(ledger, held)).toEqual([]);
   expect(landings.filter(({ inFlight, recovery }) => inFlight === 0 || recovery > 5000)).toEqual([]);
 }, 1_200_000);
 
@@ -181,3 +187,43 @@ it('serves its other queues while a quorum queue has no majority, and that one o
   await eventually(() => rabbit.send('alone', 2));
   await expect.poll(() => alone).toContain(2);
 }, 600_000);
+
+// Last, because a cluster with Mnesia stays partitioned afterwards.
+it('goes on sending, delaying and retrying while the metadata leader is frozen for 75 s, and loses nothing', async () => {
+  const frozen = await metadataLeader(cluster.nodes);
+  const others = cluster.nodes.filter((node) => node !== frozen);
+  // The leaders of an app's queues, its wait queues included, start on the node that it connects to.
+  const connected = await startSteadyApp('connected', [frozen, ...others]);
+  const elsewhere = await startSteadyApp('elsewhere', others);
+  const apps = [elsewhere, connected];
+  // The ladder is declared again every 30 s. The worst moment for that is before the nodes have a new leader.
+  await sleep(29_000);
+  for (const app of apps) await eventually(() => expect(app.kindsNotHandledSince(0)).toEqual([]), 120_000);
+
+  onTestFinished(() => frozen.unfreeze());
+  frozen.freeze();
+  const frozenAt = Date.now();
+  await sleep(FREEZE);
+
+  expect.soft(elsewhere.kindsNotHandledSince(frozenAt + FREEZE / 2)).toEqual([]);
+  // Wait queues whose leader is frozen take messages, but hand none on until the other nodes give up on it.
+  expect.soft(connected.kindsNotHandledSince(frozenAt)).not.toContain('plain');
+  frozen.unfreeze();
+  const unfrozenAt = Date.now();
+
+  for (const app of apps) {
+    await eventually(() => expect(app.kindsNotHandledSince(unfrozenAt)).toEqual([]), PATIENCE);
+  }
+  await Promise.all(apps.map((app) => app.stopSending()));
+  for (const app of apps) console.log(app.debug(frozenAt));
+  expect.soft(elsewhere.failures()).toEqual({});
+  // A call may reach its deadline before the app has noticed that its node is silent.
+  expect(['NOT_SENT', 'UNCONFIRMED', 'REFUSED']).toEqual(
+    expect.arrayContaining(Object.values(connected.failures()).flatMap(Object.keys)),
+  );
+  for (const app of apps) {
+    await eventually(() => expect(app.missing()).toEqual([]), PATIENCE);
+    expect(app.early()).toEqual([]);
+    await app.becomes('up');
+  }
+}, 1_200_000);

@@ -24,3 +24,9 @@ export async function startCluster(size: number, options: BrokerOptions = {}): P
     throw error;
   }
 }
+
+/** The leader of Khepri, the store of queues and bindings. Mnesia has no leader, so there it is the first node. */
+export async function metadataLeader(nodes: readonly Broker[]): Promise<Broker> {
+  const leader = await nodes[0]!.ctl('eval', 'ra_leaderboard:lookup_leader(rabbitmq_metadata).');
+  return nodes.find(({ node }) => leader.includes(node.name)) ?? nodes[0]!;
+}

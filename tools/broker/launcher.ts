@@ -71,6 +71,16 @@ export class Broker {
     await this.server?.kill('SIGTERM');
   }
 
+  /** Stops the node with SIGSTOP, as a paused VM would: its sockets stay open and silent. `kill` still ends it. */
+  freeze(): void {
+    void this.server?.kill('SIGSTOP');
+  }
+
+  /** Lets a frozen node run again. */
+  unfreeze(): void {
+    void this.server?.kill('SIGCONT');
+  }
+
   /** Kills the node if it runs, boots it on the same ports and data, and waits until it accepts clients. */
   async restart(): Promise<void> {
     await this.kill();

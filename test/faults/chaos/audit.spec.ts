@@ -1,5 +1,5 @@
 import { expect, it } from 'vitest';
-import { audit, duplicatesIn } from './audit.js';
+import { audit, duplicatesIn, lateIn } from './audit.js';
 import { FAULTS, scheduleOf } from './faults.js';
 import { Ledger } from './ledger.js';
 import { ordersFrom } from './orders.js';
@@ -51,7 +51,7 @@ const exhausted = [...run('failed'), ...run('failed', 201, 2), ...run('failed', 
 function ledgerOf(entries: (Entry | 'parked')[]) {
   const ledger = new Ledger();
   for (const entry of entries) {
-    if (entry === 'parked') ledger.addParked(plain);
+    if (entry === 'parked') ledger.addFound('parked', plain);
     else ledger.add(entry);
   }
   for (let id = 1; id < 10; id++) {
@@ -88,6 +88,29 @@ it.each<[string, (Entry | 'parked')[]]>([
   ['is killed with its producer', [sent(), exited(50)]],
 ])('accepts a message that %s', (_, entries) => {
   expect(audit(ledgerOf(entries))).toEqual([]);
+});
+
+it('does not call a missing message lost while the broker holds some, or if it is in orphans', () => {
+  const ledger = ledgerOf([sent(), settled()]);
+
+  expect(audit(ledger, [{ queue: 'gate', messages: 1, deadLetters: 1 }])).toEqual([
+    expect.stringMatching(/^stuck in the broker, or lost: 1/),
+    'still in the broker: 1 in gate (1 as dead letters)',
+  ]);
+  ledger.addFound('orphaned', plain);
+  expect(audit(ledger)).toEqual([expect.stringMatching(/^left in orphans: 1/)]);
+});
+
+it('reports a retry that comes minutes after it was due as late, and accepts it', () => {
+  const ledger = ledgerOf([
+    sent({ kind: 'failing once' }),
+    settled(),
+    ...run('handled', 200_000, 2),
+    ...run('failed'),
+  ]);
+
+  expect(lateIn(ledger)).toEqual([0]);
+  expect(audit(ledger)).toEqual([]);
 });
 
 it('counts a message that is handled twice as a duplicate', () => {

@@ -1,79 +1,86 @@
 // The promises, as questions to a ledger.
-import type { Account, Ledger, SentAccount } from './ledger.js';
-import { messageIdOf, RETRY_DELAYS } from './protocol.js';
+import { describeContents, type QueueContents } from '../../../tools/broker/queue-contents.js';
+import type { Account, Ledger } from './ledger.js';
+import { RETRY_DELAYS } from './protocol.js';
 
 /** A call that is killed with its process is excused, unless its deadline was this long ago. */
 const OVERDUE = 15_000;
+/** A delayed message or a retry that arrives this long after it was due is reported as late. That breaks no promise. */
+export const LATE = 5000;
 
 const PUBLISH_OUTCOMES = ['confirmed', 'NOT_SENT', 'UNCONFIRMED', 'REFUSED'];
 const REQUEST_OUTCOMES = [...PUBLISH_OUTCOMES, 'RPC_TIMEOUT', 'RPC_INTERRUPTED'];
 
-export const isConfirmed = ({ settled }: Account) => settled?.outcome === 'confirmed';
-
-const alwaysFails = ({ sent }: SentAccount) => sent.order.kind === 'failing always';
+const alwaysFails = ({ kind }: Account) => kind === 'failing always';
 
 /** How often it reached the end that it was meant for. */
-const endsOf = (account: SentAccount) =>
-  alwaysFails(account) ? account.parked : account.runs.filter(({ end }) => end?.type === 'handled').length;
+const endsOf = (account: Account) => (alwaysFails(account) ? account.parked : account.handled);
 
-export const isMissing = (account: SentAccount) => isConfirmed(account) && endsOf(account) === 0;
+export const isMissing = (account: Account) => account.isConfirmed && endsOf(account) === 0;
 
-function cameEarly({ sent, runs }: SentAccount) {
-  const dueAt = (attempt: number) => {
-    if (attempt === 1) return sent.at + sent.order.delay;
-    const failures = runs.flatMap(({ end }) =>
-      end?.type === 'failed' && end.attempt === attempt - 1 ? end.at : [],
-    );
-    return Math.min(...failures) + (RETRY_DELAYS[attempt - 2] ?? Infinity);
-  };
-  return runs.some(({ at, attempt }) => at < dueAt(attempt));
+/** For its delay and each of its retries, the milliseconds from when it was due until it arrived. */
+export function latenessOf({ sentAt, delay, arrivedAt, retries = [] }: Account) {
+  const ofRetries = retries.flatMap(({ failedAt = Infinity, arrivedAt: againAt }, index) =>
+    againAt === undefined ? [] : againAt - failedAt - (RETRY_DELAYS[index] ?? Infinity),
+  );
+  return delay > 0 && arrivedAt !== undefined ? [arrivedAt - sentAt - delay, ...ofRetries] : ofRetries;
 }
 
-function isWronglyParked(account: SentAccount) {
-  const isExhausted = account.runs.some(({ attempt }) => attempt > RETRY_DELAYS.length);
-  return account.parked > 0 && !(alwaysFails(account) && isExhausted);
+function isWronglyParked(account: Account) {
+  return account.parked > 0 && !(alwaysFails(account) && account.reachedLastAttempt);
 }
 
-function neverSettled({ sent, settled }: SentAccount, { exits }: Ledger) {
-  const diedAt = exits.get(sent.by)?.at ?? Infinity;
-  return !settled && diedAt > sent.at + sent.order.timeout + OVERDUE;
+function neverSettled({ outcome, sentBy, sentAt, timeout }: Account, { exits }: Ledger) {
+  return !outcome && (exits.get(sentBy!)?.at ?? Infinity) > sentAt + timeout + OVERDUE;
 }
 
-function settledWrongly({ sent, settled }: SentAccount) {
-  const allowed = sent.order.kind === 'rpc' ? REQUEST_OUTCOMES : PUBLISH_OUTCOMES;
-  return settled !== undefined && !allowed.includes(settled.outcome);
+function settledWrongly({ kind, outcome }: Account) {
+  return outcome !== undefined && !(kind === 'rpc' ? REQUEST_OUTCOMES : PUBLISH_OUTCOMES).includes(outcome);
 }
 
-/** The ids of the messages for which a promise was broken, by promise. */
-export function breachesIn(ledger: Ledger) {
+/**
+ * The ids of the messages for which a promise was broken, by promise. `held` is what the broker still held when the
+ * wait for late messages ended. It cannot say which messages those are, so none then counts as certainly lost.
+ */
+export function breachesIn(ledger: Ledger, held: QueueContents[] = []) {
   const accounts = ledger.accounts();
-  const where = (isBreach: (account: SentAccount, ledger: Ledger) => boolean) =>
+  const where = (isBreach: (account: Account, ledger: Ledger) => boolean) =>
     accounts.filter((account) => isBreach(account, ledger)).map(({ id }) => id);
+  const notFound = where((account) => isMissing(account) && account.orphaned === 0);
   return {
-    lost: where(isMissing),
+    lost: held.length === 0 ? notFound : [],
+    'stuck in the broker, or lost': held.length === 0 ? [] : notFound,
+    'left in orphans': where((account) => isMissing(account) && account.orphaned > 0),
     'wrongly parked': where(isWronglyParked),
-    early: where(cameEarly),
+    early: where((account) => latenessOf(account).some((lateness) => lateness < 0)),
     'arrived though NOT_SENT': where(
-      ({ settled, runs, parked }) => settled?.outcome === 'NOT_SENT' && runs.length + parked > 0,
+      ({ outcome, arrivedAt, parked }) => outcome === 'NOT_SENT' && (arrivedAt !== undefined || parked > 0),
     ),
     'never settled': where(neverSettled),
     'settled wrongly': where(settledWrongly),
-    'changed its messageId': where(({ id, runs }) => runs.some((run) => run.messageId !== messageIdOf(id))),
+    'changed its messageId': where(({ changedId }) => changedId),
   };
 }
 
 /** One line for each broken promise, with the first message's account. Empty if all were kept. */
-export function audit(ledger: Ledger) {
-  const breaches = Object.entries(breachesIn(ledger)).filter(([, ids]) => ids.length > 0);
+export function audit(ledger: Ledger, held: QueueContents[] = []) {
+  const breaches = Object.entries(breachesIn(ledger, held)).filter(([, ids]) => ids.length > 0);
   const crashes = [...ledger.exits.values()].filter(({ expected }) => !expected);
-  const confirmed = ledger.accounts().filter(isConfirmed).length;
+  const confirmed = ledger.accounts().filter(({ isConfirmed }) => isConfirmed).length;
   return [
     ...breaches.map(([what, ids]) => `${what}: ${ids.length}, as ${JSON.stringify(ledger.account(ids[0]!))}`),
+    ...(held.length > 0 ? [`still in the broker: ${held.map(describeContents).join(', ')}`] : []),
     ...crashes.map(({ by, output }) => `${by} crashed:\n${output}`),
     ...(confirmed < 0.9 * ledger.sentCount
       ? [`only ${confirmed} of ${ledger.sentCount} were confirmed`]
       : []),
   ];
+}
+
+/** The ids of the messages whose delay or retry ended more than `margin` after it was due. */
+export function lateIn(ledger: Ledger, margin = LATE) {
+  const isLate = (account: Account) => latenessOf(account).some((lateness) => lateness > margin);
+  return ledger.accounts().flatMap((account) => (isLate(account) ? account.id : []));
 }
 
 /** Messages that were handled to the end, or parked, more than once. */

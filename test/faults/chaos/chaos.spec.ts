@@ -1,44 +1,99 @@
-import { expect, it } from 'vitest';
-import { deadLettersRetryAfter, ownBroker } from '../own-broker.js';
-import { breachesIn } from './audit.js';
+import { existsSync } from 'node:fs';
+import { writeFile } from 'node:fs/promises';
+import { availableParallelism } from 'node:os';
+import { join } from 'node:path';
+import { afterAll, beforeAll, expect, it } from 'vitest';
+import { startCluster, type Cluster } from '../../../tools/broker/cluster.js';
+import { nonEmptyQueues, type QueueContents } from '../../../tools/broker/queue-contents.js';
+import { observe, unique } from '../../support/index.js';
+import { deadLettersRetryAfter } from '../own-broker.js';
+import { breachesIn, LATE, lateIn } from './audit.js';
+import { keepEvidence } from './evidence.js';
 import { FAULTS } from './faults.js';
 import { reportOf } from './report.js';
-import { runChaos } from './run.js';
+import { runChaos, type ChaosOptions } from './run.js';
+import { Traffic } from './traffic.js';
 
-// `npm run chaos` sets these.
-const seed = Number(process.env.CHAOS_SEED ?? 1);
-const messages = Number(process.env.CHAOS_MESSAGES ?? 3000);
+/** `npm run chaos` sets this, with a folder for the results. */
+const settings: ChaosOptions & { nodes: number; folder?: string } = process.env.CHAOS
+  ? JSON.parse(process.env.CHAOS)
+  : { seed: 1, messages: 3000, nodes: 1 };
+const { seed, messages, rounds = 1, nodes, folder } = settings;
 
-// `npm run chaos` measures a broker on its defaults.
-const broker = ownBroker(() =>
-  process.env.CHAOS_MESSAGES ? {} : { erlangFlags: deadLettersRetryAfter(2000) },
-);
+let cluster: Cluster;
+beforeAll(async () => {
+  // More schedulers than cores only take turns, at a cost.
+  const schedulers = Math.ceil(availableParallelism() / nodes);
+  // `npm run chaos` measures brokers on their default timing.
+  const erlangFlags = folder ? `+S ${schedulers}:${schedulers}` : deadLettersRetryAfter(2000);
+  cluster = await startCluster(nodes, { erlangFlags });
+}, 600_000);
+afterAll(() => cluster?.stop());
 
 it(
   `keeps every promise under chaos (--seed ${seed} --messages ${messages})`,
-  { timeout: 900_000 + messages * 60 },
+  { timeout: 900_000 + rounds * 900_000 + messages * 60 },
   async () => {
-    const { ledger, landings, problems } = await runChaos(broker(), { seed, messages });
+    const log = (line: string) => console.log(`${new Date().toISOString()} ${line}`);
+    const watched = folder ? { log, shouldStop: () => existsSync(join(folder, 'stop')) } : {};
 
-    console.log(`seed: ${seed}\n${reportOf(ledger, landings)}`);
+    const result = await runChaos(cluster.nodes, { ...settings, ...watched });
+
+    const { ledger, landings, held, problems } = result;
+    const report = [`seed: ${seed}`, `nodes: ${nodes}`, reportOf(ledger, landings, held), ...problems].join(
+      '\n',
+    );
+    console.log(report);
+    if (folder) await writeFile(join(folder, 'report.txt'), `${report}\n`);
+    if (folder && problems.length > 0) await keepEvidence(folder, result, cluster.nodes);
     expect(problems).toEqual([]);
   },
 );
 
 it('finds the messages that a consumer loses by acking before its handler', async () => {
-  const { ledger, problems } = await runChaos(broker(), {
+  const { ledger, held, problems } = await runChaos(cluster.nodes, {
     seed,
     messages: 200,
     faults: FAULTS.filter(({ name }) => name === 'consumer: kill -9'),
     consumerRole: 'consumer that acks first',
-    patience: 3000,
   });
 
   const ackedInVain = ledger
     .accounts()
-    .filter(({ settled, runs }) => settled?.outcome === 'confirmed' && runs.length > 0)
-    .filter(({ runs }) => runs.every(({ end }) => end?.type !== 'handled'));
+    .filter(({ isConfirmed, arrivedAt, handled }) => isConfirmed && arrivedAt !== undefined && handled === 0);
   expect(ackedInVain.length).toBeGreaterThan(0);
-  expect(breachesIn(ledger).lost).toEqual(expect.arrayContaining(ackedInVain.map(({ id }) => id)));
+  expect(breachesIn(ledger, held).lost).toEqual(expect.arrayContaining(ackedInVain.map(({ id }) => id)));
   expect(problems).toContainEqual(expect.stringMatching(/^lost: [1-9]/));
+});
+
+it('tells messages that are late in the ladder from those that are lost there', async () => {
+  const broker = cluster.nodes[0]!;
+  const urls = [[broker.url]];
+  const traffic = new Traffic({ seed, rate: 0, producers: urls, consumers: urls, secondType: 'classic' });
+  const { ledger } = traffic;
+  const observer = await observe(broker.url);
+  await traffic.start();
+  const refuseAll = JSON.stringify({ 'max-length': 0, overflow: 'reject-publish' });
+  await broker.ctl('set_policy', 'full', `^${unique('second')}$`, refuseAll);
+
+  traffic.burst(3, { kind: 'delayed', queue: 'first', viaExchange: false, delay: 600_000 });
+  traffic.burst(2, { kind: 'delayed', queue: 'second', viaExchange: false, delay: 200 });
+  await expect.poll(() => ledger.underWay.size, { timeout: 60_000 }).toBe(5);
+  const waitQueue = (await nonEmptyQueues(broker)).find(({ messages: count }) => count === 3)!.queue;
+  await (await observer.channel()).purgeQueue(waitQueue);
+
+  let gate: QueueContents | undefined;
+  const held = await traffic.finish(broker, {
+    async onHeld(queues) {
+      if (gate || Date.now() < ledger.account(4).sentAt + 200 + LATE) return;
+      gate = queues.find(({ deadLetters }) => deadLetters > 0);
+      expect(await observer.count(gate!.queue)).toBe(0);
+      await broker.ctl('clear_policy', 'full');
+    },
+  });
+
+  expect(gate).toEqual({ queue: expect.stringContaining('.gate.'), messages: 2, deadLetters: 2 });
+  expect(held).toEqual([]);
+  expect(lateIn(ledger)).toEqual([3, 4]);
+  expect(breachesIn(ledger, held).lost).toEqual([0, 1, 2]);
 });

@@ -1,14 +1,15 @@
 import fc from 'fast-check';
+import { metadataLeader } from '../../../tools/broker/cluster.js';
 import type { Broker } from '../../../tools/broker/launcher.js';
-import type { startProxy } from '../../support/index.js';
 import { saveQuorumQueues } from '../own-broker.js';
+import type { Link } from './link.js';
 import type { Member } from './member.js';
 import type { Traffic } from './traffic.js';
 
 export interface Target {
   member: Member;
-  /** The proxy between that member and the broker. */
-  link: Awaited<ReturnType<typeof startProxy>>;
+  /** Between that member and the nodes. */
+  link: Link;
   broker: Broker;
   traffic: Traffic;
 }
@@ -16,6 +17,10 @@ export interface Target {
 export interface Fault {
   name: string;
   side: 'producers' | 'consumers' | 'broker';
+  /** The node that it hits. Otherwise they take turns. */
+  nodeOf?(nodes: readonly Broker[]): Promise<Broker>;
+  /** Milliseconds before it is mended, in place of a seeded time. */
+  hold?: number;
   prepare?(target: Target): unknown;
   /** It has landed when this returns, or resolves. */
   strike(target: Target): unknown;
@@ -40,9 +45,7 @@ const ofAnApp: Omit<Fault, 'side'>[] = [
     async mend({ link }) {
       link.cut();
       // And twice more, in the middle of its recovery.
-      for (const method of [QUEUE_DECLARE, CHANNEL_OPEN]) {
-        await new Promise<void>((resolve) => link.when('toBroker', method, () => resolve(link.cut())));
-      }
+      for (const method of [QUEUE_DECLARE, CHANNEL_OPEN]) await link.cutAt(method);
     },
   },
   { name: 'link stalled', strike: ({ link }) => link.stall(), mend: ({ link }) => link.heal() },
@@ -83,6 +86,21 @@ export const FAULTS: Fault[] = [
     prepare: ({ broker }) => saveQuorumQueues(broker),
     strike: ({ broker }) => void broker.kill(),
     mend: ({ broker }) => broker.restart(),
+  },
+];
+
+/** Longer than the minute after which the other nodes give up on a silent one. */
+export const FREEZE = 75_000;
+
+export const CLUSTER_FAULTS: Fault[] = [
+  ...FAULTS,
+  {
+    name: 'broker: metadata leader frozen',
+    side: 'broker',
+    nodeOf: metadataLeader,
+    hold: FREEZE,
+    strike: ({ broker }) => broker.freeze(),
+    mend: ({ broker }) => broker.unfreeze(),
   },
 ];
 

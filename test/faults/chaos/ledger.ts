@@ -1,89 +1,141 @@
 import { EventEmitter } from 'node:events';
-import { RETRY_DELAYS, type Entry, type Order } from './protocol.js';
+import { messageIdOf, RETRY_DELAYS, type Entry, type Order } from './protocol.js';
 
-type Of<Type> = Entry & { type: Type };
-
-/** One run of a handler. It has no end if its process died first. */
-export type Run = Of<'arrived'> & { end?: Of<'handled' | 'failed'> };
-
-/** All that is known of one message. Entries of different processes come in any order. */
-export interface Account {
-  id: number;
-  sent?: Of<'sent'>;
-  settled?: Of<'settled'>;
-  runs: Run[];
-  parked: number;
+/** The earliest moments at which one attempt failed and the next one arrived. */
+interface Retry {
+  failedAt?: number;
+  arrivedAt?: number;
 }
 
-export type SentAccount = Account & { sent: Of<'sent'> };
+/**
+ * All that the audit needs of one message, in about 200 bytes. Entries of different processes come in any order,
+ * so it keeps only counts and earliest moments.
+ */
+export class Account {
+  kind?: Order['kind'];
+  delay = 0;
+  work = 0;
+  timeout = 0;
+  sentBy?: string;
+  sentAt = NaN;
+  /** `confirmed`, or the code of the error. */
+  outcome?: string;
+  /** Of its first attempt. */
+  arrivedAt?: number;
+  retries?: Retry[];
+  handled = 0;
+  parked = 0;
+  /** Copies found in the ladder's `orphans` queue. */
+  orphaned = 0;
+  changedId = false;
+
+  constructor(readonly id: number) {}
+
+  get isConfirmed() {
+    return this.outcome === 'confirmed';
+  }
+
+  get reachedLastAttempt() {
+    return this.retries?.[RETRY_DELAYS.length - 1]?.arrivedAt !== undefined;
+  }
+
+  retryAfter(attempt: number) {
+    this.retries ??= [];
+    while (this.retries.length < attempt) this.retries = this.retries.concat({});
+    return this.retries[attempt - 1]!;
+  }
+}
+
+const earliest = (known: number | undefined, at: number) => Math.min(known ?? at, at);
 
 /** What the producers and the consumers say that they did, and what the parking queues held. */
 export class Ledger extends EventEmitter<{ entry: [Entry] }> {
-  readonly exits = new Map<string, Of<'exited'>>();
+  readonly exits = new Map<string, Entry & { type: 'exited' }>();
+  /** Confirmed messages that a handler has yet to finish, or to see for the last time. */
+  readonly underWay = new Set<number>();
   sentCount = 0;
   lastEntryAt = Date.now();
   private readonly byId = new Map<number, Account>();
+  /** For each process, the publishes that it awaits and the handlers that it runs. */
+  private readonly busy = new Map<string, number>();
+  private lastDelayDueAt = 0;
+  private lastRetryDueAt = 0;
 
   add(entry: Entry) {
     this.lastEntryAt = Date.now();
-    switch (entry.type) {
-      case 'sent':
-        this.sentCount++;
-        this.account(entry.order.id).sent = entry;
-        break;
-      case 'settled':
-        this.account(entry.id).settled = entry;
-        break;
-      case 'arrived':
-        this.account(entry.id).runs.push({ ...entry });
-        break;
-      case 'handled':
-      case 'failed': {
-        const { by, attempt } = entry;
-        this.account(entry.id).runs.find((run) => run.by === by && run.attempt === attempt && !run.end)!.end =
-          entry;
-        break;
-      }
-      case 'exited':
-        this.exits.set(entry.by, entry);
-    }
+    if (entry.type === 'exited') this.exits.set(entry.by, entry);
+    if (entry.type === 'sent') this.addSent(entry);
+    if ('id' in entry) this.addProgress(entry);
+    this.busy.set(entry.by, (this.busy.get(entry.by) ?? 0) + this.changeInFlight(entry));
     this.emit('entry', entry);
   }
 
-  addParked({ id }: Pick<Order, 'id'>) {
+  /** Notes a message that was taken from a parking queue, or from `orphans`. */
+  addFound(where: 'parked' | 'orphaned', { id }: Pick<Order, 'id'>) {
     this.lastEntryAt = Date.now();
-    this.account(id).parked++;
+    this.account(id)[where]++;
   }
 
   account(id: number) {
-    const account = this.byId.get(id) ?? { id, runs: [], parked: 0 };
-    this.byId.set(id, account);
+    let account = this.byId.get(id);
+    if (!account) this.byId.set(id, (account = new Account(id)));
     return account;
   }
 
   accounts() {
-    return [...this.byId.values()].filter((account): account is SentAccount => account.sent !== undefined);
+    return [...this.byId.values()].filter(({ sentBy }) => sentBy !== undefined);
   }
 
   /** Whether a confirmed message is not yet due at that moment, and a failed one has yet to come again. */
   hasDelayAndRetryAt(at: number) {
-    const accounts = this.accounts();
-    const isDelayed = ({ sent, settled }: SentAccount) =>
-      settled?.outcome === 'confirmed' && sent.at + sent.order.delay > at;
-    const isRetrying = ({ runs }: SentAccount) =>
-      runs.some(
-        ({ attempt, end }) => end?.type === 'failed' && end.at + (RETRY_DELAYS[attempt - 1] ?? 0) > at,
-      );
-    return accounts.some(isDelayed) && accounts.some(isRetrying);
+    return this.lastDelayDueAt > at && this.lastRetryDueAt > at;
   }
 
-  /** The publishes that these processes awaited at that moment, and the handlers that they were running. */
-  inFlight(processes: string[], at: number) {
-    const spans = (start: Entry, end?: Entry) =>
-      processes.includes(start.by) && start.at <= at && (end?.at ?? Infinity) > at;
-    return this.accounts().filter(
-      ({ sent, settled, runs }) =>
-        (sent.order.kind !== 'rpc' && spans(sent, settled)) || runs.some((run) => spans(run, run.end)),
-    ).length;
+  /**
+   * Counts the publishes that these processes await now, and the handlers that they run. Some of their entries are
+   * still unread, so the returned function gives the count later.
+   */
+  countInFlight(processes: string[]) {
+    const now = Date.now();
+    let count = processes.reduce((sum, process) => sum + (this.busy.get(process) ?? 0), 0);
+    const correct = (entry: Entry) => {
+      if (entry.at <= now && processes.includes(entry.by)) count += this.changeInFlight(entry);
+    };
+    this.on('entry', correct);
+    return () => (this.off('entry', correct), count);
+  }
+
+  private addSent({ order: { id, kind, delay, work, timeout }, by, at }: Entry & { type: 'sent' }) {
+    this.sentCount++;
+    Object.assign(this.account(id), { kind, delay, work, timeout, sentBy: by, sentAt: at });
+  }
+
+  private addProgress(entry: Extract<Entry, { id: number }>) {
+    const account = this.account(entry.id);
+    if (entry.type === 'settled') {
+      account.outcome = entry.outcome;
+      if (account.isConfirmed && account.delay > 0)
+        this.lastDelayDueAt = Math.max(this.lastDelayDueAt, account.sentAt + account.delay);
+    } else if (entry.type === 'arrived') {
+      const attempt = entry.attempt === 1 ? account : account.retryAfter(entry.attempt - 1);
+      attempt.arrivedAt = earliest(attempt.arrivedAt, entry.at);
+      account.changedId ||= entry.messageId !== messageIdOf(entry.id);
+    } else if (entry.type === 'failed') {
+      const retry = account.retryAfter(entry.attempt);
+      retry.failedAt = earliest(retry.failedAt, entry.at);
+      this.lastRetryDueAt = Math.max(this.lastRetryDueAt, entry.at + (RETRY_DELAYS[entry.attempt - 1] ?? 0));
+    } else {
+      account.handled++;
+    }
+    if (account.isConfirmed && account.handled === 0 && !account.reachedLastAttempt)
+      this.underWay.add(entry.id);
+    else this.underWay.delete(entry.id);
+  }
+
+  private changeInFlight(entry: Entry) {
+    if (entry.type === 'sent') return entry.order.kind === 'rpc' ? 0 : 1;
+    if (entry.type === 'settled') return this.account(entry.id).kind === 'rpc' ? 0 : -1;
+    if (entry.type === 'arrived') return 1;
+    return entry.type === 'handled' || entry.type === 'failed' ? -1 : 0;
   }
 }

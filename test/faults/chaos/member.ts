@@ -10,15 +10,19 @@ import { checkout } from '../../support/processes.js';
 import type { Ledger } from './ledger.js';
 import type { Entry, Order, Role } from './protocol.js';
 
+/** Characters of an app's output that are kept. */
+const MOST_OUTPUT = 20_000_000;
+
 /** One app of a run: a process, and after each death the next. */
 export class Member {
   isReady = false;
   /** Orders that the process has taken, and not settled. */
   busy = 0;
+  /** The events of all its processes, and whatever else they have printed. */
+  output = '';
   private child!: ChildProcessWithoutNullStreams;
   private closed?: Promise<unknown>;
   private lives = 0;
-  private output = '';
 
   constructor(
     readonly name: string,
@@ -34,9 +38,8 @@ export class Member {
     return `${this.name}.${this.lives}`;
   }
 
-  /** Its last events, and whatever else it has printed. */
   get lastWords() {
-    return this.output.split('\n').slice(-30).join('\n');
+    return this.output.slice(-20_000).split('\n').slice(-30).join('\n');
   }
 
   async start() {
@@ -51,9 +54,13 @@ export class Member {
     }));
     // Orders may be on their way to a process that has just died.
     child.stdin.on('error', () => {});
-    child.stderr.on('data', (chunk) => (this.output += chunk));
+    child.stderr.on('data', (chunk) => {
+      this.output += chunk;
+      if (this.output.length > MOST_OUTPUT) this.output = this.output.slice(-MOST_OUTPUT / 2);
+    });
     createInterface(child.stdout).on('line', (line) => {
-      const entry: Entry = { ...JSON.parse(line), by };
+      const entry: Entry = JSON.parse(line);
+      entry.by = by;
       if (entry.type === 'ready') ready.resolve();
       if (entry.type === 'settled') this.busy--;
       this.ledger.add(entry);
@@ -75,7 +82,13 @@ export class Member {
 
   give(order: Order) {
     this.busy++;
-    this.child.stdin.write(`${JSON.stringify(order)}\n`);
+    const { stdin } = this.child;
+    // One write for all the orders of this turn.
+    if (!stdin.writableCorked) {
+      stdin.cork();
+      process.nextTick(() => stdin.uncork());
+    }
+    stdin.write(`${JSON.stringify(order)}\n`);
   }
 
   async end(signal: 'SIGKILL' | 'SIGTERM') {

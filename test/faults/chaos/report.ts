@@ -1,4 +1,5 @@
-import { breachesIn, duplicatesIn } from './audit.js';
+import type { QueueContents } from '../../../tools/broker/queue-contents.js';
+import { breachesIn, duplicatesIn, LATE, lateIn, latenessOf } from './audit.js';
 import type { Ledger } from './ledger.js';
 import type { Landing } from './run.js';
 
@@ -19,17 +20,16 @@ function spread(milliseconds: number[]) {
 }
 
 /** The figures of a run, for people to read. */
-export function reportOf(ledger: Ledger, landings: Landing[]) {
+export function reportOf(ledger: Ledger, landings: Landing[], held: QueueContents[]) {
   const accounts = ledger.accounts();
-  const lateness = accounts.flatMap(({ sent, runs: [first] }) =>
-    first && sent.order.delay > 0 ? first.at - sent.at - sent.order.delay : [],
-  );
+  const lateness = accounts.flatMap(latenessOf);
   return [
-    `messages: ${accounts.length} (${tally(accounts, ({ sent }) => sent.order.kind)})`,
-    `outcomes: ${tally(accounts, ({ settled }) => settled?.outcome ?? 'killed with its producer')}`,
-    ...Object.entries(breachesIn(ledger)).map(([what, { length }]) => `${what}: ${length}`),
+    `messages: ${accounts.length} (${tally(accounts, ({ kind }) => kind!)})`,
+    `outcomes: ${tally(accounts, ({ outcome }) => outcome ?? 'killed with its producer')}`,
+    ...Object.entries(breachesIn(ledger, held)).map(([what, { length }]) => `${what}: ${length}`),
     `duplicates: ${duplicatesIn(ledger)}`,
-    `lateness of delayed messages: ${spread(lateness)}`,
+    `late, but arrived: ${lateIn(ledger).length} by over ${LATE / 1000} s, ${lateIn(ledger, 60_000).length} of them by over a minute`,
+    `lateness of delays and retries: ${spread(lateness)}`,
     `time to recover from ${landings.length} faults: ${spread(landings.map(({ recovery }) => recovery))}`,
     ...groups(landings, ({ fault }) => fault).map(([fault, all]) => {
       const inFlight = all.reduce((sum, landing) => sum + landing.inFlight, 0);

@@ -1,30 +1,40 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { inspect } from 'node:util';
+import { onTestFinished } from 'vitest';
 import type { Broker } from '../../../tools/broker/launcher.js';
-import { startProxy } from '../../support/index.js';
+import { describeContents, type QueueContents } from '../../../tools/broker/queue-contents.js';
 import { audit } from './audit.js';
-import { FAULTS, scheduleOf, type Blow, type Fault, type Target } from './faults.js';
+import { CLUSTER_FAULTS, FAULTS, scheduleOf, type Blow, type Fault, type Target } from './faults.js';
 import type { Ledger } from './ledger.js';
+import { startLink } from './link.js';
+import type { Member } from './member.js';
 import { SLOW } from './orders.js';
 import { KINDS, type Role } from './protocol.js';
 import { Traffic } from './traffic.js';
 
-/** Each kind of fault strikes once in this many messages. */
-const ROUND = 10_000;
-/** Messages a second, at most. */
-const RATE = 500;
 /** A fault that finds nothing in flight strikes again, up to this often in all. */
 const TRIES = 4;
 
 export interface ChaosOptions {
   seed: number;
   messages: number;
+  /** How often each kind of fault strikes. */
+  rounds?: number;
+  /** Messages a second, at most. */
+  rate?: number;
+  /** See `TrafficOptions`. */
+  inFlight?: number;
   faults?: Fault[];
   consumerRole?: Role;
-  patience?: number;
+  /** Once this is true, the run sends no more, and audits what it has sent. */
+  shouldStop?: () => boolean;
+  /** Told of each fault, and each minute of the progress. */
+  log?: (line: string) => void;
 }
 
 export interface Landing {
   fault: string;
+  at: number;
   inFlight: number;
   /** Milliseconds from the end of the fault. */
   recovery: number;
@@ -33,41 +43,77 @@ export interface Landing {
 export interface ChaosResult {
   ledger: Ledger;
   landings: Landing[];
+  members: Member[];
+  /** What the broker still held when the wait for late messages ended. */
+  held: QueueContents[];
   /** Broken promises, and reasons why the run proves too little. */
   problems: string[];
 }
 
 /** Sends messages from two producers to two consumers, while a seeded schedule of faults hits them all. */
-export async function runChaos(broker: Broker, options: ChaosOptions): Promise<ChaosResult> {
-  const { seed, messages, faults = FAULTS, consumerRole, patience } = options;
-  const schedule = scheduleOf(seed, faults, Math.ceil(messages / ROUND));
+export async function runChaos(nodes: readonly Broker[], options: ChaosOptions): Promise<ChaosResult> {
+  const { seed, messages, rounds = 1, rate = 500, inFlight, consumerRole, shouldStop, log } = options;
+  const { faults = nodes.length > 1 ? CLUSTER_FAULTS : FAULTS } = options;
+  const schedule = scheduleOf(seed, faults, rounds);
   const share = messages / (schedule.length + 1);
-  const twoLinks = () => Promise.all([startProxy(broker.url), startProxy(broker.url)]);
-  const links = { producers: await twoLinks(), consumers: await twoLinks() };
+  const linksFrom = (...firsts: number[]) => Promise.all(firsts.map((first) => startLink(nodes, first)));
+  const links = { producers: await linksFrom(0, 1), consumers: await linksFrom(2, 0) };
   const traffic = new Traffic({
     seed,
-    rate: RATE,
-    producers: links.producers.map(({ url }) => [url]),
-    consumers: links.consumers.map(({ url }) => [url]),
+    rate,
+    inFlight,
+    // As the manual advises for a cluster.
+    heartbeat: nodes.length > 1 ? 5000 : undefined,
+    producers: links.producers.map(({ urls }) => urls),
+    consumers: links.consumers.map(({ urls }) => urls),
     secondType: 'classic',
     consumerRole,
   });
-  await traffic.start();
-
+  const { ledger, members } = traffic;
   const landings: Landing[] = [];
-  for (const [index, blow] of schedule.entries()) {
-    const side = blow.fault.side === 'consumers' ? 'consumers' : 'producers';
-    const target = { member: traffic[side][blow.victim]!, link: links[side][blow.victim]!, broker, traffic };
-    await traffic.reach(share * (index + 1));
-    for (let tries = 0, inFlight = 0; inFlight === 0 && tries < TRIES; tries++) {
-      landings.push(await deal(blow, target, share / 3));
-      ({ inFlight } = landings.at(-1)!);
-    }
-  }
-  await traffic.finish(messages, broker, patience);
+  await traffic.start();
+  every(500, () => shouldStop?.() && traffic.stop());
+  every(60_000, () => log?.(`${ledger.sentCount} of ${messages} sent, ${ledger.underWay.size} under way`));
 
-  const { ledger } = traffic;
-  return { ledger, landings, problems: [...audit(ledger), ...gapsIn(ledger, landings, faults)] };
+  async function sendThroughFaults() {
+    for (const [index, blow] of schedule.entries()) {
+      await traffic.reach(share * (index + 1));
+      if (traffic.isStopped) return [];
+      const side = blow.fault.side === 'consumers' ? 'consumers' : 'producers';
+      const broker =
+        (await blow.fault.nodeOf?.(nodes)) ?? nodes[Math.floor(index / faults.length) % nodes.length]!;
+      const target = {
+        member: traffic[side][blow.victim]!,
+        link: links[side][blow.victim]!,
+        broker,
+        traffic,
+      };
+      for (let tries = 0, hit = 0; hit === 0 && tries < TRIES; tries++) {
+        const landing = await deal(blow, target, share / 3);
+        landings.push(landing);
+        hit = landing.inFlight;
+        log?.(
+          `${ledger.sentCount} sent; "${landing.fault}" hit ${hit}, and recovery took ${landing.recovery} ms`,
+        );
+      }
+    }
+    await traffic.reach(messages);
+    return gapsIn(ledger, landings, faults);
+  }
+
+  // A run that cannot go on is still audited.
+  const problems = await sendThroughFaults().catch((error: unknown) => [inspect(error)]);
+  const onHeld = (queues: QueueContents[]) => log?.(`waiting for ${queues.map(describeContents).join(', ')}`);
+  const held = await traffic.finish(nodes[0]!, { onHeld }).catch((error: unknown): QueueContents[] => {
+    problems.push(inspect(error));
+    return [{ queue: 'the broker', deadLetters: 0 }];
+  });
+  return { ledger, landings, members, held, problems: [...audit(ledger, held), ...problems] };
+}
+
+function every(interval: number, action: () => unknown) {
+  const timer = setInterval(action, interval);
+  onTestFinished(() => clearInterval(timer));
 }
 
 /** Strikes just as the victim starts on a message. While the fault lasts, up to `meanwhile` more are sent. */
@@ -75,7 +121,7 @@ async function deal({ fault, hold }: Blow, target: Target, meanwhile: number): P
   const { traffic, member } = target;
   const { ledger } = traffic;
   const victims = (fault.side === 'broker' ? traffic.members : [member]).map(({ process }) => process);
-  const isSlow = (id: number) => ledger.account(id).sent?.order.work === SLOW;
+  const isSlow = (id: number) => ledger.account(id).work === SLOW;
   await fault.prepare?.(target);
   traffic.burst(10, { work: SLOW });
   await traffic.next(
@@ -86,15 +132,16 @@ async function deal({ fault, hold }: Blow, target: Target, meanwhile: number): P
   );
 
   await fault.strike(target);
-  const struckAt = Date.now();
+  const at = Date.now();
+  const inFlight = ledger.countInFlight(victims);
   traffic.limit = ledger.sentCount + meanwhile;
-  if (fault.mend) await sleep(hold);
+  if (fault.mend) await sleep(fault.hold ?? hold);
   // These give up while the fault lasts, or just as it ends.
   traffic.burst(2, { timeout: 100 });
   await fault.mend?.(target);
 
   const recovery = await traffic.recovery();
-  return { fault: fault.name, inFlight: ledger.inFlight(victims, struckAt), recovery };
+  return { fault: fault.name, at, inFlight: inFlight(), recovery };
 }
 
 /** A run that kept every promise because nothing put it to the test has not passed. */
@@ -104,12 +151,11 @@ function gapsIn(ledger: Ledger, landings: Landing[], faults: Fault[]) {
     ({ name }) => !landings.some(({ fault, inFlight }) => fault === name && inFlight > 0),
   );
   const untried = KINDS.filter(
-    (kind) =>
-      !accounts.some(({ sent, settled }) => sent.order.kind === kind && settled?.outcome === 'confirmed'),
+    (kind) => !accounts.some((account) => account.kind === kind && account.isConfirmed),
   );
   return [
     ...missed.map(({ name }) => `"${name}" never landed with messages in flight`),
     ...untried.map((kind) => `no message that is ${kind} was confirmed`),
-    ...(accounts.some(({ settled }) => settled?.outcome === 'NOT_SENT') ? [] : ['no publish said NOT_SENT']),
+    ...(accounts.some(({ outcome }) => outcome === 'NOT_SENT') ? [] : ['no publish said NOT_SENT']),
   ];
 }

@@ -3,25 +3,28 @@ import type { RabbitConfig } from 'nestjs-warren';
 import { onTestFinished } from 'vitest';
 import { deferred } from '../../../src/message/waiting.js';
 import type { Broker } from '../../../tools/broker/launcher.js';
-import { observe, testConfig, unique } from '../../support/index.js';
-import { isMissing } from './audit.js';
+import { testConfig } from '../../support/index.js';
+import { PATIENCE, waitForLateMessages, type WaitOptions } from './late-messages.js';
 import { Ledger } from './ledger.js';
 import { Member } from './member.js';
 import { ordersFrom } from './orders.js';
 import { QUEUES, RETRY_DELAYS, type Entry, type Order, type Role } from './protocol.js';
 
 const TICK = 20;
-/** Calls that one producer has open at most. */
-const WINDOW = 50;
-/** Producers wait while this many messages are ready for consumers, so a slow machine builds no backlog. */
-const MOST_AHEAD = 200;
-/** With no progress for this long, the wait is over. The broker itself retries a dead letter within 6 minutes. */
-export const PATIENCE = 400_000;
+const IN_FLIGHT = 200;
+/** The ladder can hold its messages up for minutes after a fault. Producers wait once this many are under way. */
+const MOST_UNDER_WAY = 150_000;
 
 export interface TrafficOptions {
   seed: number;
   /** Messages a second, at most. */
   rate: number;
+  /**
+   * Producers wait while this many messages are ready for consumers, so a slow machine builds no backlog. Each has a
+   * quarter as many calls open at most, and each consumer prefetches a tenth as many from a queue.
+   */
+  inFlight?: number;
+  heartbeat?: number;
   /** One list of nodes for each app. */
   producers: string[][];
   consumers: string[][];
@@ -30,11 +33,13 @@ export interface TrafficOptions {
   consumerRole?: Role;
 }
 
-function configFor(urls: string[], type: TrafficOptions['secondType']): RabbitConfig {
+function configFor(urls: string[], options: TrafficOptions): RabbitConfig {
+  const { secondType: type, inFlight = IN_FLIGHT, heartbeat } = options;
   const bound = (routingKey: string) => ({ bindings: [{ exchange: 'orders', routingKey }] });
   const retry = { delays: RETRY_DELAYS };
   return testConfig({
-    connection: { urls, connectTimeout: '2m' },
+    connection: { urls, heartbeat, connectTimeout: '2m' },
+    defaults: { prefetch: Math.ceil(inFlight / 10) },
     exchanges: { orders: {} },
     queues: {
       first: { type: 'quorum', retry, ...bound('first') },
@@ -52,15 +57,16 @@ export class Traffic {
   readonly members: Member[];
   /** Past this many messages the flow pauses, but for a trickle while something is awaited. */
   limit = 0;
+  isStopped = false;
   private readonly orders: Generator<Order, never>;
   private readonly unseen = new Set<number>();
   private turn = 0;
   private waits = 0;
 
   constructor(private readonly options: TrafficOptions) {
-    const { seed, producers, consumers, secondType, consumerRole = 'consumer' } = options;
+    const { seed, producers, consumers, consumerRole = 'consumer' } = options;
     const member = (name: string, role: Role) => (urls: string[], index: number) =>
-      new Member(`${name}-${index + 1}`, role, configFor(urls, secondType), this.ledger);
+      new Member(`${name}-${index + 1}`, role, configFor(urls, options), this.ledger);
     this.producers = producers.map(member('producer', 'producer'));
     this.consumers = consumers.map(member('consumer', consumerRole));
     this.members = [...this.producers, ...this.consumers];
@@ -73,6 +79,11 @@ export class Traffic {
     const perTick = Math.ceil((this.options.rate * TICK) / 1000);
     const timer = setInterval(() => this.flow(perTick), TICK);
     onTestFinished(() => clearInterval(timer));
+  }
+
+  /** Sends nothing more, but for bursts and for the trickle that shows recovery from a fault. */
+  stop() {
+    this.isStopped = true;
   }
 
   /** Has each producer send some at once, whatever holds the flow back. */
@@ -101,10 +112,13 @@ export class Traffic {
     });
   }
 
-  /** Lets messages flow until this many are sent. */
+  /** Lets messages flow until this many are sent, or until `stop`. */
   async reach(count: number) {
     this.limit = count;
-    while (this.ledger.sentCount < count) await this.next('a publish', ({ type }) => type === 'sent');
+    while (this.ledger.sentCount < count && !this.isStopped) {
+      const step = Math.min(count, this.ledger.sentCount + 1000);
+      await this.next('publishes', () => this.ledger.sentCount >= step || this.isStopped);
+    }
   }
 
   /**
@@ -130,24 +144,12 @@ export class Traffic {
     return last.at - since;
   }
 
-  /**
-   * Sends what is left of `count`, and waits until all is accounted for and the broker holds nothing more, or
-   * until nothing has happened for `patience`.
-   */
-  async finish(count: number, broker: Broker, patience = PATIENCE) {
-    const { ledger } = this;
-    this.limit = count;
-    const parking = await (await observe(broker.url)).channel();
-    for (const key of [...QUEUES, 'requests']) {
-      const take = (content?: Buffer) => content && ledger.addParked(JSON.parse(content.toString()));
-      await parking.consume(unique(`${key}.dlq`), (message) => take(message?.content), { noAck: true });
-    }
-    const isOver = async () =>
-      ledger.sentCount >= count &&
-      this.producers.every(({ busy }) => busy === 0) &&
-      !ledger.accounts().some(isMissing) &&
-      (await isEmpty(broker));
-    while (!(await isOver()) && Date.now() - ledger.lastEntryAt < patience) await sleep(250);
+  /** Stops sending, and waits for the open calls and for late messages. Gives what the broker holds even then. */
+  async finish(broker: Broker, options?: WaitOptions) {
+    this.stop();
+    const isCalling = () => this.producers.some(({ isReady, busy }) => isReady && busy > 0);
+    while (isCalling() && Date.now() - this.ledger.lastEntryAt < PATIENCE) await sleep(100);
+    return waitForLateMessages(this.ledger, broker, options);
   }
 
   lastWords() {
@@ -155,24 +157,21 @@ export class Traffic {
   }
 
   private flow(count: number) {
-    for (let given = 0; given < count && this.unseen.size < MOST_AHEAD; given++) {
+    const { ledger } = this;
+    const { inFlight = IN_FLIGHT } = this.options;
+    const isPaused = this.isStopped || ledger.underWay.size >= MOST_UNDER_WAY;
+    for (let given = 0; given < count && this.unseen.size < inFlight; given++) {
       const isTrickle = given === 0 && this.waits > 0;
-      if (this.ledger.sentCount + given >= this.limit && !isTrickle) return;
+      if ((isPaused || ledger.sentCount + given >= this.limit) && !isTrickle) return;
       const producer = this.producers[this.turn++ % this.producers.length]!;
-      if (producer.isReady && producer.busy < WINDOW) producer.give(this.orders.next().value);
+      if (producer.isReady && producer.busy < inFlight / 4) producer.give(this.orders.next().value);
     }
   }
 
   private track(entry: Entry) {
     if (entry.type === 'arrived') this.unseen.delete(entry.id);
     if (entry.type !== 'settled' || entry.outcome !== 'confirmed') return;
-    const { sent, runs } = this.ledger.account(entry.id);
-    if (runs.length === 0 && sent?.order.delay === 0) this.unseen.add(entry.id);
+    const { arrivedAt, delay } = this.ledger.account(entry.id);
+    if (arrivedAt === undefined && delay === 0) this.unseen.add(entry.id);
   }
-}
-
-/** The count includes what is unacked, and what a wait queue has yet to hand on. */
-async function isEmpty(broker: Broker) {
-  const counts = await broker.ctl('list_queues', 'name', 'messages', '--no-table-headers');
-  return counts.split('\n').every((line) => !/\t[1-9]/.test(line) || line.includes('.dlq\t'));
 }

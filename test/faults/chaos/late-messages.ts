@@ -1,0 +1,53 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Broker } from '../../../tools/broker/launcher.js';
+import { nonEmptyQueues, type QueueContents } from '../../../tools/broker/queue-contents.js';
+import { observe, testPrefix, unique } from '../../support/index.js';
+import { isMissing } from './audit.js';
+import type { Ledger } from './ledger.js';
+import { QUEUES } from './protocol.js';
+
+/** With no progress for this long, the wait is over. The broker itself retries a dead letter within 6 minutes. */
+export const PATIENCE = 400_000;
+/** A look at the broker costs a second of CPU, so it waits until the ledger has been quiet for this long. */
+const QUIET = 2000;
+
+export interface WaitOptions {
+  patience?: number;
+  /** Told of each look that finds messages. */
+  onHeld?: (held: QueueContents[]) => unknown;
+}
+
+/**
+ * Waits for as long as the broker holds messages of this test: in its queues, or in the wait queues and gates of the
+ * ladder. What is missing once they are empty is lost. Gives what they still hold if `patience` ends first.
+ */
+export async function waitForLateMessages(ledger: Ledger, broker: Broker, options: WaitOptions = {}) {
+  const { patience = PATIENCE, onHeld } = options;
+  const channel = await (await observe(broker.url)).channel();
+  const emptied = new Set<string>();
+  async function empty(queue: string, where: 'parked' | 'orphaned') {
+    if (emptied.has(queue)) return;
+    emptied.add(queue);
+    const take = (content?: Buffer) =>
+      content?.length && ledger.addFound(where, JSON.parse(content.toString()));
+    await channel.consume(queue, (message) => take(message?.content), { noAck: true });
+  }
+  for (const key of [...QUEUES, 'requests']) await empty(unique(`${key}.dlq`), 'parked');
+
+  const quietFor = () => Date.now() - ledger.lastEntryAt;
+  const isComplete = () => ledger.underWay.size === 0 && !ledger.accounts().some(isMissing);
+  for (let emptyLooks = 0; ;) {
+    // The longer nothing happens, the rarer the looks.
+    await sleep(Math.min(quietFor() / 10, 15_000));
+    while (quietFor() < QUIET && !isComplete()) await sleep(250);
+    const { lastEntryAt } = ledger;
+    const held = (await nonEmptyQueues(broker)).filter(({ queue }) => queue.startsWith(testPrefix()));
+    if (held.length === 0 && isComplete()) return [];
+
+    // Queues are counted one by one, so a single look can miss a message that moves between two of them.
+    emptyLooks = held.length === 0 && ledger.lastEntryAt === lastEntryAt ? emptyLooks + 1 : 0;
+    if (emptyLooks === 2 || (held.length > 0 && quietFor() > patience)) return held;
+    if (held.length > 0) await onHeld?.(held);
+    for (const { queue } of held) if (queue.endsWith('.orphans')) await empty(queue, 'orphaned');
+  }
+}

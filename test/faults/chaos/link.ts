@@ -1,0 +1,29 @@
+import type { Broker } from '../../../tools/broker/launcher.js';
+import { startProxy } from '../../support/index.js';
+
+type Direction = 'toBroker' | 'toClient';
+
+export type Link = Awaited<ReturnType<typeof startLink>>;
+
+/** An app's proxies, one for each node, starting with the node at `first`. A fault hits them all. */
+export async function startLink(nodes: readonly Broker[], first: number) {
+  const proxies = await Promise.all(nodes.map((_, n) => startProxy(nodes[(first + n) % nodes.length]!.url)));
+  const cut = () => proxies.forEach((proxy) => proxy.cut());
+  return {
+    urls: proxies.map(({ url }) => url),
+    cut,
+    stall: () => proxies.forEach((proxy) => proxy.stall()),
+    swallow: (direction: Direction) => proxies.forEach((proxy) => proxy.swallow(direction)),
+    heal: () => proxies.forEach((proxy) => proxy.heal()),
+    /** Cuts the link once, just as the app next sends these bytes to any node. */
+    cutAt: (bytes: Buffer) =>
+      new Promise<void>((resolve) => {
+        let isCut = false;
+        const cutOnce = () => {
+          if (!isCut) resolve(cut());
+          isCut = true;
+        };
+        for (const proxy of proxies) proxy.when('toBroker', bytes, cutOnce);
+      }),
+  };
+}
