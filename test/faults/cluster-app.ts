@@ -18,7 +18,7 @@ interface Message {
 
 /** An app with its own queue and delay ladder, which sends itself ten messages a second, of each kind in turn. */
 export async function startSteadyApp(name: string, nodes: readonly Broker[]) {
-  const { rabbit, consumers, becomes, events } = await watchApp({
+  const { rabbit, consumers, becomes, eventsOf } = await watchApp({
     prefix: unique(name),
     connection: { urls: nodes.map(({ url }) => url), heartbeat: '5s', connectTimeout: '2m' },
     queues: { [name]: { type: 'quorum', retry: { delays: [DELAY] } } },
@@ -43,25 +43,7 @@ export async function startSteadyApp(name: string, nodes: readonly Broker[]) {
 
   return {
     becomes,
-    debug(t: number) {
-      const b: Record<string, string[]> = {};
-      for (const m of messages.filter((_, i) => i % 31 === 0))
-        (b[m.kind] ??= []).push(
-          `${Math.round((m.sentAt - t) / 1000)}>${Math.round(((m.handledAt ?? NaN) - t) / 1000)}${m.outcome === 'confirmed' ? '' : m.outcome}`,
-        );
-      return (
-        name +
-        JSON.stringify(this.failures()) +
-        Object.entries(b)
-          .map(([k, v]) => `\n${k} ${v.join(' ')}`)
-          .join('') +
-        events
-          .filter((e) => e.type !== 'message.retried')
-          .slice(0, 30)
-          .map((e) => '\n' + JSON.stringify(e).slice(0, 330))
-          .join('')
-      );
-    }, // DEBUG
+    eventsOf,
     /** Resolves once every call has settled. */
     async stopSending() {
       clearInterval(timer);

@@ -215,7 +215,6 @@ it('goes on sending, delaying and retrying while the metadata leader is frozen f
     await eventually(() => expect(app.kindsNotHandledSince(unfrozenAt)).toEqual([]), PATIENCE);
   }
   await Promise.all(apps.map((app) => app.stopSending()));
-  for (const app of apps) console.log(app.debug(frozenAt));
   expect.soft(elsewhere.failures()).toEqual({});
   // A call may reach its deadline before the app has noticed that its node is silent.
   expect(['NOT_SENT', 'UNCONFIRMED', 'REFUSED']).toEqual(

@@ -1,7 +1,9 @@
 import { Client } from 'pg';
 import { expect, it, onTestFinished } from 'vitest';
+import { describeContents, nonEmptyQueues } from '../../tools/broker/queue-contents.js';
 import { usePostgres } from '../outbox/database.js';
 import { loadOf } from '../support/load.js';
+import { PATIENCE } from './chaos/late-messages.js';
 import { deadLettersRetryAfter, ownBroker, saveQuorumQueues } from './own-broker.js';
 import { runProgram } from './programs/run.js';
 import { numbers, watchApp } from './scene.js';
@@ -105,12 +107,16 @@ it(`releases each unpaid coupon of ${ORDERS} orders once, while the apps, the br
 
   await expect.poll(() => count('orders'), patiently).toBe(ORDERS);
   await expect.poll(() => count('warren_outbox'), patiently).toBe(0);
-  // All is handled, nothing is parked, and no late duplicate is on its way. A failure shows where the rest is.
-  const standing = async () => ({
-    handled: await count('handled'),
-    queued: (await broker().ctl('list_queues', '--no-table-headers', 'messages', 'name')).match(/^[1-9].*/gm),
-  });
-  await expect.poll(standing, { ...patiently, interval: 1000 }).toEqual({ handled: ORDERS, queued: null });
+  // What the broker still holds, in the ladder or as dead letters, is late. What is missing after that is lost.
+  const held = async () => (await nonEmptyQueues(broker())).map(describeContents);
+  await expect.poll(held, { timeout: PATIENCE, interval: 1000, message: 'stuck or parked' }).toEqual([]);
+  await expect
+    .poll(async () => ({ handled: await count('handled'), held: await held() }), {
+      ...patiently,
+      interval: 1000,
+      message: 'lost, unless the broker holds them',
+    })
+    .toEqual({ handled: ORDERS, held: [] });
   await Promise.all([0, 1].map(kill));
 
   const { rows } = await sql.query(
@@ -124,4 +130,4 @@ it(`releases each unpaid coupon of ${ORDERS} orders once, while the apps, the br
   expect(await count('handled LEFT JOIN orders ON id = order_id WHERE id IS NULL')).toBe(0);
   expect(await count('handled')).toBe(ORDERS);
   expect(output).toContain('skipped a duplicate');
-}, 600_000);
+}, 1_200_000);

@@ -116,12 +116,13 @@ function every(interval: number, action: () => unknown) {
   onTestFinished(() => clearInterval(timer));
 }
 
-/** Strikes just as the victim starts on a message. While the fault lasts, up to `meanwhile` more are sent. */
+/** Strikes just as the victim starts on a message. Until then, and again during the fault, up to `meanwhile` are sent. */
 async function deal({ fault, hold }: Blow, target: Target, meanwhile: number): Promise<Landing> {
   const { traffic, member } = target;
   const { ledger } = traffic;
   const victims = (fault.side === 'broker' ? traffic.members : [member]).map(({ process }) => process);
   const isSlow = (id: number) => ledger.account(id).work === SLOW;
+  traffic.limit = ledger.sentCount + meanwhile;
   await fault.prepare?.(target);
   traffic.burst(10, { work: SLOW });
   await traffic.next(
