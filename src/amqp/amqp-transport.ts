@@ -24,6 +24,7 @@ import { checkBrokerVersion } from './broker-version.js';
 import { DeclaredParts } from './declared-parts.js';
 import { checkFrame } from './frame-check.js';
 import { Link } from './link.js';
+import { NewQueues } from './new-queues.js';
 import { PublishLine } from './publish-line.js';
 import { Quarantine } from './quarantine.js';
 import { failedCall } from './refusals.js';
@@ -40,6 +41,7 @@ export class AmqpTransport implements Transport {
   private readonly consumer: Link;
   private readonly publisher: Link;
   private readonly quarantine: Quarantine;
+  private readonly newQueues = new NewQueues((reason) => this.warn(reason));
   private readonly keeper: TopologyKeeper;
   private readonly parts: DeclaredParts;
   private readonly backlog: Backlog;
@@ -60,13 +62,13 @@ export class AmqpTransport implements Transport {
       prepare: (): Promise<void> => this.consumer.whenReady().then(ignore),
     });
     this.quarantine = new Quarantine(this.consumer, connection);
-    this.keeper = new TopologyKeeper(this.consumer, this.closing.signal, {
+    this.keeper = new TopologyKeeper(this.consumer, this.newQueues, this.closing.signal, {
       failed: (error): void => this.topologyFailed(error),
       waiting: ({ message }): void => this.consumer.explain(message),
     });
     this.parts = new DeclaredParts(this.keeper);
     this.backlog = new Backlog(options.backlog, () => this.explainWait());
-    this.line = new PublishLine(this.publisher, this.closing.signal);
+    this.line = new PublishLine(this.publisher, this.closing.signal, { newQueues: this.newQueues });
   }
 
   /** A message can fail before the publishing connection has first opened. */
@@ -115,7 +117,9 @@ export class AmqpTransport implements Transport {
     const needs = parcels.flatMap((parcel) => parcel.needs ?? []);
     const write = async (session: Session): Promise<void> => {
       await session.whenUnblocked(settled.signal);
-      await session.withChannel((channel) => commitTransaction(channel, messages, pending));
+      await session.withChannel((channel) =>
+        commitTransaction(channel, messages, pending, () => this.newQueues.save(session)),
+      );
     };
     this.parts.whenDeclared(needs, pending, () => {
       this.publisher.run(write, settled.signal).catch(() => pending.giveUp('for want of a channel'));
@@ -179,6 +183,10 @@ export class AmqpTransport implements Transport {
     this.opened.reject(error);
     this.consumer.explain(error.message);
     this.options.report({ type: 'topology.failed', reason: error.message });
+  }
+
+  private warn(reason: string): void {
+    if (!this.closing.signal.aborted) this.options.report({ type: 'broker.warning', reason });
   }
 
   private explainWait(): string {

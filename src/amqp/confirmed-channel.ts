@@ -24,6 +24,7 @@ export class ConfirmedChannel {
   constructor(
     private readonly channel: ConfirmChannel,
     onChange: () => void,
+    confirm: (publish: PendingPublish) => void,
   ) {
     this.unconfirmed = new Unconfirmed(onChange);
     channel.on('ack', (answer) => this.unconfirmed.answer(answer, confirm));
@@ -76,10 +77,6 @@ export class ConfirmedChannel {
     const publish = this.unconfirmed.takeReturned({ ...message.fields, ...fromDriver(message) });
     publish?.fail(unroutable(publish.message));
   }
-}
-
-function confirm(publish: PendingPublish): void {
-  publish.confirm();
 }
 
 function refuse(publish: PendingPublish): void {

@@ -2,7 +2,8 @@ import type { Channel } from 'amqplib';
 import { systemClock } from '../message/clock.js';
 import type { RabbitError } from '../message/errors.js';
 import { deferred, ignore, sharedAbort, unlessAborted } from '../message/waiting.js';
-import type { Declaration, OptionalSteps, Topology } from '../topology/declaration.js';
+import { check, type Declaration, type OptionalSteps, type Topology } from '../topology/declaration.js';
+import type { NewQueues } from './new-queues.js';
 import { failedDeclaration, silentQueue } from './refusals.js';
 import { closeChannel, type Session } from './session.js';
 
@@ -37,7 +38,10 @@ export class Declarer {
   private readonly hanging = new Set<Promise<void>>();
   private stall = sharedAbort();
 
-  constructor(private readonly session: Session) {}
+  constructor(
+    private readonly session: Session,
+    private readonly newQueues: NewQueues,
+  ) {}
 
   /** Stops at the first step that fails. */
   async declare(topology: Topology, hooks: DeclareHooks = {}): Promise<void> {
@@ -98,10 +102,20 @@ export class Declarer {
     const timers: (() => void)[] = [];
     const sent = (): unknown =>
       timers.push(systemClock.after(KEEPS_TURN, passTurn), systemClock.after(SILENT_AFTER, onSilence));
-    return this.perform(step, sent).finally(() => {
+    return this.performNoting(step, sent).finally(() => {
       for (const cancel of timers) cancel();
       passTurn();
     });
+  }
+
+  /** The answer to a declaration does not say whether it made the queue, so a quorum queue is looked for first. */
+  private async performNoting(step: Step, onSent: () => void): Promise<void> {
+    if (step.kind !== 'queue' || step.arguments['x-queue-type'] !== 'quorum')
+      return this.perform(step, onSent);
+    const declare = (): Promise<void> => this.perform(step, ignore);
+    await this.perform(check(step), onSent).then(declare, () =>
+      this.newQueues.make(step.name, this.session, declare),
+    );
   }
 
   private async perform(step: Step, onSent: () => void): Promise<void> {

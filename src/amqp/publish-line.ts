@@ -6,6 +6,7 @@ import type { PendingPublish } from './backlog.js';
 import { blame } from './blame.js';
 import { clingsToDeadLeaders } from './broker-version.js';
 import { ConfirmedChannel } from './confirmed-channel.js';
+import type { NewQueues } from './new-queues.js';
 import { refusedPublish, refusesExchange } from './refusals.js';
 import { Rehearsal } from './rehearsal.js';
 import { closeChannel, type Session, STABLE_AFTER } from './session.js';
@@ -15,6 +16,8 @@ import type { SessionGate } from './session-gate.js';
 const RENEW_AFTER = 200;
 
 export interface LineHooks {
+  /** While these are not saved, a confirm does not count yet. */
+  readonly newQueues?: NewQueues;
   /** Runs on each new channel before anything is written. */
   readonly prepare?: (channel: ConfirmChannel) => Promise<unknown>;
   /** Whether closing the channel would cost something, although all that it wrote is confirmed. */
@@ -26,6 +29,9 @@ export interface LineHooks {
 /** Writes publishes in order, pipelined, on a confirm channel that it replaces whenever it is lost. */
 export class PublishLine {
   private waiting = new Roll<PendingPublish>();
+  /** Confirmed on `session`, whose broker may still forget their queue in a crash. */
+  private readonly unsaved = new Roll<PendingPublish>();
+  private session: Session | undefined;
   private wake: () => void = ignore;
   private serving = false;
   /** Writes on the open channel, unless the publish has to wait. */
@@ -56,8 +62,14 @@ export class PublishLine {
 
   /** Resolves when the channel has closed: to true if it was spent, or that leads to a bad message, which then fails. */
   private async serveChannel(session: Session): Promise<boolean> {
+    if (session !== this.session) this.putFirst(this.unsaved.all());
+    this.session = session;
     const raw = await session.openConfirmChannel();
-    const channel = new ConfirmedChannel(raw, () => this.wake());
+    const channel = new ConfirmedChannel(
+      raw,
+      () => this.wake(),
+      (publish) => this.confirm(publish, session),
+    );
     const rehearsal = new Rehearsal(session);
     const stopListening = session.onUnblocked(() => this.wake());
     const isSpent = this.spentCheck(channel, session);
@@ -80,8 +92,17 @@ export class PublishLine {
       rehearsal.close();
       if (!channel.closed) await closeChannel(raw);
       blame(channel, session);
-      this.takeBack(channel.unconfirmed.all());
+      const unconfirmed = channel.unconfirmed.all();
+      this.hooks.onClosed?.(unconfirmed);
+      this.putFirst(unconfirmed);
     }
+  }
+
+  private confirm(publish: PendingPublish, session: Session): void {
+    const { newQueues } = this.hooks;
+    if (!newQueues || newQueues.areSaved) return publish.confirm();
+    publish.join(this.unsaved);
+    newQueues.save(session).then(() => publish.confirm(), ignore);
   }
 
   /** Tells when a channel that may never stop nacking can be replaced at no cost. */
@@ -119,10 +140,9 @@ export class PublishLine {
     for (const each of refused) each.fail(refusedPublish(each.message, refusal));
   }
 
-  /** Puts what a closed channel left unconfirmed ahead of what still waits. */
-  private takeBack(unconfirmed: readonly PendingPublish[]): void {
-    this.hooks.onClosed?.(unconfirmed);
-    const inOrder = [...unconfirmed, ...this.waiting.all()];
+  /** Puts what has to be sent again ahead of what still waits. */
+  private putFirst(again: readonly PendingPublish[]): void {
+    const inOrder = [...again, ...this.waiting.all()];
     this.waiting = new Roll();
     for (const publish of inOrder) publish.join(this.waiting);
   }

@@ -3,6 +3,7 @@ import type { RabbitError } from '../message/errors.js';
 import { backoff, ignore, sleep } from '../message/waiting.js';
 import { type Declaration, subjectOf, type Topology } from '../topology/declaration.js';
 import { type DeclareHooks, Declarer, type OnSilence } from './declarer.js';
+import type { NewQueues } from './new-queues.js';
 import type { Session } from './session.js';
 import { isMismatch, type SessionGate } from './session-gate.js';
 
@@ -27,6 +28,7 @@ export class TopologyKeeper {
 
   constructor(
     private readonly sessions: SessionGate,
+    private readonly newQueues: NewQueues,
     private readonly closing: AbortSignal,
     private readonly listener: KeeperListener,
   ) {}
@@ -40,6 +42,8 @@ export class TopologyKeeper {
     const tried = this.declareEach(session, topology);
     const mended = tried.then((failed) => this.mend(session, failed));
     await (this.wasWhole ? this.declarerOf(session).unlessStalled(tried.then(ignore)) : mended);
+    // Other apps may publish to the new queues too.
+    await this.newQueues.save(session).catch(ignore);
     this.wasWhole ||= session.alive;
   }
 
@@ -89,7 +93,7 @@ export class TopologyKeeper {
   }
 
   private declarerOf(session: Session): Declarer {
-    const declarer = this.declarers.get(session) ?? new Declarer(session);
+    const declarer = this.declarers.get(session) ?? new Declarer(session, this.newQueues);
     this.declarers.set(session, declarer);
     return declarer;
   }

@@ -10,6 +10,7 @@ export async function commitTransaction(
   channel: Channel,
   messages: readonly OutgoingMessage[],
   pending: PendingPublish,
+  saveNewQueues: () => Promise<void>,
 ): Promise<void> {
   await tx(channel, 'select');
   if (pending.settled) return;
@@ -22,6 +23,7 @@ export async function commitTransaction(
       channel.publish(exchange, routingKey, content, { ...properties, mandatory });
     }
     await tx(channel, 'commit');
+    await saveNewQueues();
   } catch (failure) {
     const refusal = refusalIn(failure);
     if (!refusal) return pending.giveUp('before the connection was lost');

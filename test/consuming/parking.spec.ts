@@ -34,6 +34,8 @@ it.each(['classic', 'quorum'] as const)(
     expect(headers).toEqual({
       tenant: 'eu',
       'x-exception-message': 'The database is down',
+      'x-exception-type': 'Error',
+      'x-exception-stacktrace': expect.stringMatching(/^Error: The database is down\n {4}at fail /),
       'x-original-exchange': unique('events'),
       'x-original-routingKey': 'order.paid',
       'x-warren-queue': unique('jobs'),

@@ -1,8 +1,7 @@
 import { Logger } from '@nestjs/common';
 import type { QueueConfig } from 'nestjs-warren';
 import { MemoryBroker } from 'nestjs-warren/testing';
-import { expect, it } from 'vitest';
-import { captureLogs } from '../support/logs.js';
+import { expect, it, onTestFinished } from 'vitest';
 import { appOn } from './memory-app.js';
 
 class OutOfStock extends Error {}
@@ -11,8 +10,10 @@ class OutOfStock extends Error {}
 async function park(thrown: unknown, jobs: QueueConfig = {}, payload: unknown = 7) {
   const broker = new MemoryBroker();
   const app = await appOn(broker, { queues: { jobs: { retry: false, ...jobs } } });
-  const { logs, logger } = captureLogs();
-  Logger.overrideLogger(logger);
+  const logs: string[] = [];
+  const record = (line: string) => logs.push(line);
+  Logger.overrideLogger({ log: record, warn: record, error: record });
+  onTestFinished(() => Logger.overrideLogger(false));
   const subscription = await app.consumers.subscribe('jobs', () => Promise.reject(thrown));
   await app.rabbit.send('jobs', payload, { contentType: 'application/json' });
   await broker.idle();
