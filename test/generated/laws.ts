@@ -46,6 +46,7 @@ export function progress(deployment: Deployment): string[] {
   const waiting = queues.flatMap((queue) => {
     const isExcused = (entry: Entry) =>
       neverEnds(entry, queue) ||
+      followsEndlessRequeue(entry, queue, ledger.of(queue.name)) ||
       apps.some((app) => saysWhy(app, queue) && isHeldUp(entry, app, queue, ledger.of(queue.name)));
     const health = apps.map((app) => app.health().message ?? 'health is up').join(', and ');
     return unfinished(queue, deployment)
@@ -75,6 +76,12 @@ function hasFailed({ runs }: Entry) {
 function neverEnds({ step, runs }: Entry, { breaker }: NamedQueue) {
   if (runs.length <= (step.first?.length ?? 0)) return false;
   return step.always === 'requeue' || (FAILURES.includes(step.always) && !!breaker && !breaker.maxProbes);
+}
+
+/** The handler itself keeps saying that this key is not to go on. */
+function followsEndlessRequeue({ key }: Entry, queue: NamedQueue, entries: readonly Entry[]) {
+  const isAhead = (other: Entry) => other.key === key && other.step.always === 'requeue' && neverEnds(other, queue);
+  return queue.ordered && entries.some(isAhead);
 }
 
 /** The messages that keep their slot, their key or their place in the prefetch for good. */
