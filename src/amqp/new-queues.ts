@@ -1,0 +1,102 @@
+import { randomBytes } from 'node:crypto';
+import { systemClock } from '../message/clock.js';
+import { quote } from '../message/message.js';
+import { ignore, sleep } from '../message/waiting.js';
+import type { Session } from './session.js';
+
+/** The broker saves by itself after half a second without a change, which it looks for twice a second. */
+const SAVED_WITHIN = 1500;
+
+/** A quorum queue's name, with its vhost, must also fit into an Erlang atom and a file name. */
+const LONGEST_NAME = 150;
+
+/** It expires by itself if the connection is lost before it is deleted. */
+const TEMPORARY = { durable: true, arguments: { 'x-queue-type': 'quorum', 'x-expires': 10_000 } };
+
+/**
+ * The quorum queues that this app has just made, until the broker has saved them.
+ *
+ * A node lists its quorum queues in a DETS table, whose last insert stays in a write cache for up to a second. After a
+ * crash, a queue that is not listed starts empty, whatever it had confirmed. Making another quorum queue looks that
+ * one's name up first, and a lookup writes the cache out. So a temporary queue spares us the wait.
+ */
+export class NewQueues {
+  private made = 0;
+  private saved = 0;
+  private latest = { name: '', at: 0 };
+  private readonly saving = new Map<Session, Promise<void>>();
+
+  constructor(private readonly warn: (reason: string) => void) {}
+
+  get areSaved(): boolean {
+    return this.saved === this.made;
+  }
+
+  /** Runs the declaration of a quorum queue that does not exist. */
+  async make(name: string, session: Session, declare: () => Promise<void>): Promise<void> {
+    // A temporary queue could take the last place that the vhost's limit allows.
+    await Promise.allSettled(this.saving.values());
+    const wasAlive = session.alive;
+    try {
+      await declare();
+      this.add(name);
+    } catch (error) {
+      if (wasAlive && !session.alive && !session.refusal) {
+        this.add(name);
+        this.warn(halfMade(name));
+      }
+      throw error;
+    }
+  }
+
+  /** Resolves once the broker at the other end of `session` has saved them. Rejects if the session ends first. */
+  async save(session: Session): Promise<void> {
+    for (const { made } = this; this.saved < made;) {
+      if (!this.saving.has(session))
+        this.saving.set(
+          session,
+          this.flush(session).finally(() => this.saving.delete(session)),
+        );
+      await this.saving.get(session);
+    }
+  }
+
+  private add(name: string): void {
+    this.made += 1;
+    this.latest = { name, at: systemClock.monotonic() };
+  }
+
+  private async flush(session: Session): Promise<void> {
+    const { made, latest } = this;
+    const left = latest.at + SAVED_WITHIN - systemClock.monotonic();
+    if (left > 0) {
+      const over = new AbortController();
+      const end = (): void => over.abort();
+      // A user may lack the permission for it, or the vhost the room. Then time does it.
+      if (Buffer.byteLength(latest.name) <= LONGEST_NAME)
+        makeAndDelete(session, latest.name).then(end, () => session.alive || end());
+      await sleep(systemClock, left, over.signal);
+    }
+    // An answer shows that the broker has outlived that moment.
+    await session.withChannel(() => Promise.resolve()).catch(ignore);
+    if (!session.alive) throw new Error('the connection was lost');
+    this.saved = Math.max(this.saved, made);
+  }
+}
+
+/** Its name begins as that of the new queue, which the user's permissions are known to cover. */
+function makeAndDelete(session: Session, stem: string): Promise<unknown> {
+  const name = `${stem}.flush.${randomBytes(4).toString('hex')}`;
+  return session.withChannel(async (channel) => {
+    await channel.assertQueue(name, TEMPORARY);
+    return channel.deleteQueue(name);
+  });
+}
+
+function halfMade(name: string): string {
+  return (
+    `The connection was lost while the broker made quorum queue ${quote(name)}. If a node of a cluster died just ` +
+    'then, the queue may never get a leader, and refuses every message. Check it with "rabbitmq-queues ' +
+    'quorum_status". If it has none, delete it with "rabbitmqctl delete_queue", and the app makes it again.'
+  );
+}
