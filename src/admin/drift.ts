@@ -4,6 +4,7 @@ import { isLadderExchange } from '../topology/delay-ladder.js';
 import { isOfMigration, migrationNames } from '../topology/migration-names.js';
 import type { Plan } from '../topology/plan.js';
 import type { Difference } from '../transport/maintenance.js';
+import { isCanary } from './doctor/canary-objects.js';
 import { bindingIdentity, type Declared, type Inventory } from './inventory.js';
 import type { Progress } from './parking-queue.js';
 import type { Provision } from './provision.js';
@@ -99,7 +100,7 @@ export function isOfBroker(name: string): boolean {
 }
 
 export function isOfModule(name: string): boolean {
-  return isLadderExchange(name) || isOfMigration(name);
+  return isLadderExchange(name) || isOfMigration(name) || isCanary(name);
 }
 
 function isDeclared(object: Declared | Target): object is Declared {

@@ -42,6 +42,42 @@ export interface HiddenMessages {
   readonly undelivered: number;
 }
 
+/** A policy as it was set. Of those that match an object, only the one with the highest priority applies. */
+export interface Policy {
+  readonly name: string;
+  /** An operator policy applies beside the ordinary one, and users cannot change it. */
+  readonly isOperator: boolean;
+  readonly pattern: string;
+  readonly applyTo: string;
+  readonly priority: number;
+  readonly definition: Arguments;
+}
+
+const policyDefinitionRecord = z.object({
+  name: z.string(),
+  pattern: z.string(),
+  'apply-to': z.string().catch('all'),
+  priority: z.number().catch(0),
+  definition: table,
+});
+
+export interface QueueState extends HiddenMessages {
+  readonly name: string;
+  readonly ready: number;
+  /** The nodes that hold a quorum queue, and those of them that run. Empty for a classic queue. */
+  readonly members: readonly string[];
+  readonly online: readonly string[];
+  /** Whether the broker reports that the queue's process, or its leader, does not run. */
+  readonly isDown: boolean;
+}
+
+const nodeNames = z.array(z.string()).catch([]);
+const stateRecord = totalsRecord.extend({
+  members: nodeNames,
+  online: nodeNames,
+  state: z.string().catch(''),
+});
+
 /** Reads one vhost through RabbitMQ's HTTP API, for which the tag `management` is enough. It changes nothing. */
 export class ManagementApi {
   readonly #authorization: string;
@@ -81,12 +117,57 @@ export class ManagementApi {
 
   /** Up to date for a classic queue. A quorum queue reports every few seconds. */
   async hiddenMessages(queue: string): Promise<HiddenMessages> {
-    // RabbitMQ 3.10 gives these totals only in the list of all queues.
-    const records = this.read(totalsRecord, await this.list('queues', '?enable_queue_totals=true'));
-    const totals = records.find(({ name }) => name === queue);
-    if (!totals) return { unacked: 0, undelivered: 0 };
-    const { messages, messages_ready: ready, messages_unacknowledged: unacked } = totals;
-    return { unacked, undelivered: Math.max(messages - ready - unacked, 0) };
+    const state = (await this.queueStates()).find(({ name }) => name === queue);
+    return { unacked: state?.unacked ?? 0, undelivered: state?.undelivered ?? 0 };
+  }
+
+  /** RabbitMQ 3.10 gives the totals only in the list of all queues. */
+  async queueStates(): Promise<QueueState[]> {
+    return this.read(stateRecord, await this.list('queues', '?enable_queue_totals=true')).map((record) => ({
+      name: record.name,
+      ready: record.messages_ready,
+      unacked: record.messages_unacknowledged,
+      undelivered: Math.max(record.messages - record.messages_ready - record.messages_unacknowledged, 0),
+      members: record.members,
+      online: record.online,
+      isDown: ['down', 'crashed', 'stopped'].includes(record.state),
+    }));
+  }
+
+  /** The vhost's policies and operator policies. */
+  async policies(): Promise<Policy[]> {
+    const read = async (what: string, isOperator: boolean): Promise<Policy[]> =>
+      this.read(policyDefinitionRecord, await this.list(what)).map(({ 'apply-to': applyTo, ...rest }) => ({
+        ...rest,
+        applyTo,
+        isOperator,
+      }));
+    return (await Promise.all([read('policies', false), read('operator-policies', true)])).flat();
+  }
+
+  /** The vhost's limits by name, such as `max-queues`. */
+  async limits(): Promise<Arguments> {
+    return this.read(z.object({ value: table }), await this.list('vhost-limits'))[0]?.value ?? {};
+  }
+
+  /** The nodes that run. Undefined without the tag `monitoring`. */
+  async nodes(): Promise<string[] | undefined> {
+    const overview = z.object({ listeners: z.array(z.object({ node: z.string() })).nonempty() });
+    const { data } = overview.safeParse(await this.json(new URL('overview', this.base)));
+    return data && [...new Set(data.listeners.map(({ node }) => node))];
+  }
+
+  /** Whether the metadata store is Khepri. Undefined if the user may not ask, as on older brokers. */
+  async usesKhepri(): Promise<boolean | undefined> {
+    try {
+      const flags = await this.json(new URL('feature-flags', this.base));
+      return this.read(z.object({ name: z.string(), state: z.string() }), flags).some(
+        ({ name, state }) => name === 'khepri_db' && state === 'enabled',
+      );
+    } catch (error) {
+      if (error instanceof RabbitError && error.code === 'ACCESS_REFUSED') return undefined;
+      throw error;
+    }
   }
 
   private policiesOf(kind: Target['kind'], records: unknown): AppliedPolicy[] {
@@ -100,9 +181,13 @@ export class ManagementApi {
   }
 
   /** Without statistics, the answer is read from the broker's metadata, and so is never stale. */
-  private async list(what: string, narrowing = ''): Promise<unknown> {
+  private list(what: string, narrowing = ''): Promise<unknown> {
     const url = new URL(`${what}/${encodeURIComponent(this.vhost)}${narrowing}`, this.base);
     url.searchParams.set('disable_stats', 'true');
+    return this.json(url);
+  }
+
+  private async json(url: URL): Promise<unknown> {
     const { status, body } = await this.get(url).catch((error: Error) => {
       const why = messageOf(error.cause ?? error);
       throw this.failure('CONNECTION_FAILED', `cannot be reached: ${why}. Check its address`);

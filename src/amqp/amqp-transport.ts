@@ -5,6 +5,7 @@ import { DIRECT_REPLY_TO, quote } from '../message/message.js';
 import { deferred, ignore, sharedAbort, unlessAborted } from '../message/waiting.js';
 import type { Topology } from '../topology/declaration.js';
 import type { ConnectionStatus } from '../transport/connection-status.js';
+import type { Inspector } from '../transport/inspector.js';
 import type { Bounded, Maintenance } from '../transport/maintenance.js';
 import type {
   CallLimits,
@@ -18,6 +19,7 @@ import type {
   Transport,
   TransportOptions,
 } from '../transport/transport.js';
+import { AmqpInspector } from './amqp-inspector.js';
 import { AmqpMaintenance } from './amqp-maintenance.js';
 import { Backlog } from './backlog.js';
 import { checkBrokerVersion } from './broker-version.js';
@@ -160,6 +162,10 @@ export class AmqpTransport implements Transport {
 
   maintenance(bounded: Bounded): Maintenance {
     return new AmqpMaintenance(this.consumer, bounded);
+  }
+
+  inspector(bounded: Bounded): Inspector {
+    return new AmqpInspector(this.publisher, bounded);
   }
 
   private call<T>(doing: string, work: (channel: Channel) => Promise<T>, signal: AbortSignal): Promise<T> {

@@ -4,11 +4,13 @@ import { RabbitError } from '../message/errors.js';
 import { sharedAbort } from '../message/waiting.js';
 import type { Plan } from '../topology/plan.js';
 import type { ConnectionEvent } from '../transport/connection-status.js';
+import type { Inspector } from '../transport/inspector.js';
 import type { Maintenance } from '../transport/maintenance.js';
 
 export interface Broker {
   readonly calls: BrokerCalls;
   readonly maintenance: Maintenance;
+  readonly inspector: Inspector;
 }
 
 const CLOSE_TIMEOUT = 3000;
@@ -17,11 +19,16 @@ const CLOSE_TIMEOUT = 3000;
  * Connects, declaring nothing, and disconnects after `work`. A command does not outlast its connection, since
  * its lock and the messages that it holds go with that.
  */
-export async function withBroker<T>({ settings }: Plan, work: (broker: Broker) => Promise<T>): Promise<T> {
+export async function withBroker<T>(
+  { settings }: Plan,
+  work: (broker: Broker) => Promise<T>,
+  onEvent?: (event: ConnectionEvent) => void,
+): Promise<T> {
   const stop = sharedAbort();
   let isConnected = false;
   let lastFailure: string | undefined;
   const report = (event: ConnectionEvent): void => {
+    onEvent?.(event);
     if (event.type !== 'connection.down') return;
     lastFailure = event.reason;
     // An app waits for a broker that is down. A person wants to know, unless there are more nodes to try.
@@ -49,7 +56,11 @@ export async function withBroker<T>({ settings }: Plan, work: (broker: Broker) =
           : error;
       });
     isConnected = true;
-    return await work({ calls, maintenance: transport.maintenance(calls.bounded) });
+    return await work({
+      calls,
+      maintenance: transport.maintenance(calls.bounded),
+      inspector: transport.inspector(calls.bounded),
+    });
   } finally {
     await transport.close(stop.signal.aborted ? stop.signal : AbortSignal.timeout(CLOSE_TIMEOUT));
   }

@@ -1,4 +1,8 @@
 import { Option } from 'commander';
+import { ourQueues } from '../../admin/doctor/our-queues.js';
+import { checkPolicies } from '../../admin/doctor/policies.js';
+import { PolicyMatcher } from '../../admin/doctor/policy-match.js';
+import { isFinding, type Result } from '../../admin/doctor/results.js';
 import {
   bindingDrift,
   type Drift,
@@ -15,6 +19,7 @@ import type { Plan } from '../../topology/plan.js';
 import { Exit, type WarrenCommand } from '../command.js';
 import { withBroker } from '../connection.js';
 import { managementUrlOption, maxDelayOption } from '../options.js';
+import { printResults, resultsAsJson } from '../results.js';
 import { styled, type Terminal } from '../terminal.js';
 import { count, describe, describeDifference, withNulls } from '../wording.js';
 
@@ -27,6 +32,8 @@ interface Options {
 interface Comparison {
   readonly drift: readonly Drift[];
   readonly policies: readonly AppliedPolicy[];
+  /** Policies that break delays, retries or parking. */
+  readonly findings: readonly Result[];
   readonly unseen: readonly string[];
 }
 
@@ -53,14 +60,14 @@ export const diff: WarrenCommand<Options> = {
     const comparison =
       options.managementUrl === undefined
         ? await overAmqp(plan, expected, terminal)
-        : await overHttp(plan, expected, options.managementUrl, options.ignoreExtra);
+        : await overHttp(plan, expected, options.managementUrl, options);
 
     print(comparison, terminal);
     const drift = comparison.drift.map((found) =>
       found.problem === 'different' ? { ...found, differences: withNulls(found.differences) } : found,
     );
-    terminal.json({ ...comparison, drift });
-    return drift.length > 0 ? Exit.finding : Exit.fine;
+    terminal.json({ ...comparison, drift, findings: resultsAsJson(comparison.findings).findings });
+    return drift.length + comparison.findings.length > 0 ? Exit.finding : Exit.fine;
   },
 };
 
@@ -71,16 +78,18 @@ async function overAmqp(plan: Plan, expected: Expectation, terminal: Terminal): 
   const forbidden = uncompared.map(
     (target) => `the settings of ${describe(target)} (no configure permission)`,
   );
-  return { drift, policies: [], unseen: [...BEYOND_AMQP, ...forbidden] };
+  return { drift, policies: [], findings: [], unseen: [...BEYOND_AMQP, ...forbidden] };
 }
 
 async function overHttp(
   plan: Plan,
   expected: Expectation,
   url: string,
-  ignoreExtra = false,
+  { ignoreExtra = false, maxDelay = 0 }: Options,
 ): Promise<Comparison> {
-  const inventory = await new ManagementApi(url, plan.settings.connection).inventory();
+  const api = new ManagementApi(url, plan.settings.connection);
+  const [inventory, policies] = await Promise.all([api.inventory(), api.policies()]);
+  const matcher = new PolicyMatcher(policies, inventory.policies);
   const { drift } = await objectDrift(surveyOf(inventory), expected);
   const ours = new Set(objectsOf([...expected.stated, ...expected.onDemand]).map(idOf));
   return {
@@ -90,11 +99,12 @@ async function overHttp(
       ...(ignoreExtra ? [] : extraObjects(inventory, plan)),
     ],
     policies: inventory.policies.filter(({ target }) => ours.has(idOf(target))),
+    findings: checkPolicies(plan, ourQueues(plan, maxDelay, inventory), matcher).filter(isFinding),
     unseen: [],
   };
 }
 
-function print({ drift, policies, unseen }: Comparison, terminal: Terminal): void {
+function print({ drift, policies, findings, unseen }: Comparison, terminal: Terminal): void {
   const label = (text: string): string => text.padEnd(11);
   for (const found of drift) {
     terminal.line(
@@ -112,7 +122,9 @@ function print({ drift, policies, unseen }: Comparison, terminal: Terminal): voi
       `${names.map(quote).join(' and ')} on ${describe(target)}${effect}`,
     );
   }
-  terminal.line(drift.length > 0 ? `${count(drift.length, 'difference')}.` : 'No differences.');
+  printResults(findings, terminal);
+  const total = drift.length + findings.length;
+  terminal.line(total > 0 ? `${count(total, 'difference')}.` : 'No differences.');
   if (drift.some(({ problem }) => problem === 'missing'))
     terminal.line('"warren apply" declares what is missing.');
   if (

@@ -4,6 +4,7 @@ import { asyncapi } from './asyncapi.js';
 import { check } from './check.js';
 import { diff } from './diff.js';
 import { dlq } from './dlq.js';
+import { doctor } from './doctor.js';
 import { graph } from './graph.js';
 import { importDefinitions } from './import.js';
 import { migrate } from './migrate.js';
@@ -16,6 +17,7 @@ export const commands: readonly (WarrenCommand | CommandGroup)[] = [
   route,
   graph,
   diff,
+  doctor,
   apply,
   migrate,
   dlq,

@@ -1,0 +1,219 @@
+import type { Topology } from '../../topology/declaration.js';
+import { isLadderExchange } from '../../topology/delay-ladder.js';
+import type { Plan } from '../../topology/plan.js';
+import type { Inspector, ServerInfo } from '../../transport/inspector.js';
+import type { Maintenance } from '../../transport/maintenance.js';
+import type { BrokerCalls } from '../broker-calls.js';
+import { type Drift, objectDrift, objectsOf } from '../drift.js';
+import type { Inventory } from '../inventory.js';
+import type { ManagementApi } from '../management-api.js';
+import { provision, type Provision } from '../provision.js';
+import { idOf, type Survey, surveyOf } from '../survey.js';
+import {
+  alarmFinding,
+  checkClassicQueues,
+  checkFrameSize,
+  checkMessageSize,
+  checkMetadataStore,
+  checkProduct,
+  isRabbitMq,
+} from './broker.js';
+import { CANARY_QUEUES, noRoomForCanaries, READINGS } from './canaries.js';
+import { checkDeadLetters } from './dead-letters.js';
+import { checkConsumerTimeouts, checkOptions } from './file-options.js';
+import { type OurQueue, ourQueues } from './our-queues.js';
+import { checkPermissions } from './permissions.js';
+import { checkPolicies } from './policies.js';
+import { PolicyMatcher } from './policy-match.js';
+import { checkAvailability, checkOrphans, checkStuck } from './queue-health.js';
+import { checkQueueLimit } from './queue-limit.js';
+import {
+  finding,
+  groupBy,
+  isFinding,
+  listOf,
+  ok,
+  PASS_MANAGEMENT_URL,
+  type Result,
+  unchecked,
+} from './results.js';
+
+export interface Subject {
+  /** As for `warren apply`: the top-level `declare: false` does not hold in it. */
+  readonly plan: Plan;
+  /** As the apps compile it. */
+  readonly appPlan: Plan;
+  /** The longest `delay` that the apps publish with, or 0 if that is not known. */
+  readonly maxDelay: number;
+}
+
+export interface Access {
+  readonly calls: BrokerCalls;
+  readonly maintenance: Maintenance;
+  readonly inspector: Inspector;
+  readonly api?: ManagementApi;
+}
+
+export interface Examination {
+  readonly server: ServerInfo;
+  readonly results: readonly Result[];
+  /** The queues that the file needs and the broker does not have yet. */
+  readonly missingQueues: number;
+  readonly allowsCanaries: boolean;
+}
+
+const ALL_CANARIES = 'a delay, a retry and parking';
+
+/** Every check that only reads. */
+export async function examine(subject: Subject, access: Access): Promise<Examination> {
+  const { plan, appPlan, maxDelay } = subject;
+  const { calls, maintenance, inspector, api } = access;
+  const server = await inspector.server();
+  const [inventory, policies = [], allStates = [], limits, nodes, usesKhepri] = await Promise.all([
+    api?.inventory(),
+    api?.policies(),
+    api?.queueStates(),
+    api?.limits(),
+    api?.nodes(),
+    api?.usesKhepri(),
+  ]);
+  const needed = provision(plan, maxDelay);
+  const queues = ourQueues(plan, maxDelay, inventory);
+  const names = new Set(queues.map(({ name }) => name));
+  const states = allStates.filter(({ name }) => names.has(name));
+  const matcher = new PolicyMatcher(policies, inventory?.policies ?? []);
+  const survey = inventory ? surveyOf(inventory) : maintenance;
+  const { drift } = await objectDrift(survey, { ...needed, isComplete: true });
+  const missingQueues =
+    drift.filter(({ problem, kind }) => problem === 'missing' && kind === 'queue').length +
+    [...plan.queues.values()].filter(({ exclusive }) => exclusive).length;
+  const isCluster =
+    plan.settings.connection.nodes.length > 1 ||
+    allStates.some(({ members }) => members.length > 1) ||
+    (nodes && nodes.length > 1);
+
+  const results = [
+    ...checkProduct(server, queues),
+    ...checkMetadataStore(server, usesKhepri, appPlan.settings.declare),
+    ...checkClassicQueues(queues, isCluster),
+    ...checkFrameSize(server),
+    ...checkTopology(drift, provision(appPlan, maxDelay)),
+    ...(await deadLetters(subject, queues, matcher, survey, inventory)),
+    ...checkConsumerTimeouts(plan, queues, matcher, server),
+    ...checkOptions(plan),
+    ...(api ? await checkStuck(states, queues, api, calls) : BEYOND_AMQP),
+  ];
+  const conclude = (...last: Result[]): Examination => ({
+    server,
+    results: [...results, ...last],
+    missingQueues,
+    allowsCanaries: !last.some(({ code }) => code === 'canary'),
+  });
+
+  let freeQueues = Infinity;
+  if (inventory) {
+    const ofPolicies = checkPolicies(plan, queues, matcher);
+    results.push(...ofPolicies);
+    if (!ofPolicies.some(isFinding))
+      results.push(ok('policy', 'No policy breaks delays, retries or parking.'));
+    const limit = limits?.['max-queues'];
+    if (typeof limit === 'number' && limit >= 0) {
+      freeQueues = limit - inventory.queues.length;
+      results.push(checkQueueLimit(plan, { limit, used: inventory.queues.length, limits }, missingQueues));
+      if (maxDelay === 0) results.push(DELAYS_UNCOUNTED);
+    }
+  }
+
+  // Calls can hang on such a cluster, and a quorum queue that is created there can stay without a leader.
+  const outage = checkAvailability(states);
+  if (outage.length > 0) {
+    const skipped = 'Permissions, orphans, the message size and canaries, while queues are down.';
+    return conclude(...outage, unchecked('canary', skipped));
+  }
+
+  results.push(...(await checkOrphans(plan, survey, calls)));
+  if (!isRabbitMq(server)) {
+    return conclude(
+      unchecked('permission', "Permissions and the message size: the probes rely on RabbitMQ's errors."),
+    );
+  }
+  results.push(
+    ...(await checkPermissions(plan, { declared: provision(appPlan, maxDelay), needed }, inspector)),
+  );
+
+  const alarm = await inspector.alarm();
+  if (alarm !== undefined) {
+    return conclude(
+      alarmFinding(alarm),
+      unchecked('canary', 'The message size and canaries, during the alarm.'),
+    );
+  }
+  results.push(await checkMessageSize(plan, inspector));
+  return freeQueues < CANARY_QUEUES ? conclude(noRoomForCanaries(ALL_CANARIES)) : conclude();
+}
+
+const DELAYS_UNCOUNTED = unchecked(
+  'max-queues',
+  'The wait queues and gates that publishing with a delay adds.',
+  'Pass --max-delay.',
+);
+
+const BEYOND_AMQP: readonly Result[] = [
+  unchecked(
+    'policy',
+    `Policies that a canary cannot show: expires, message-ttl, max-length, overflow, dead-letter-exchange, consumer-timeout, a delivery-limit of ${READINGS - 1} or more, and any whose pattern is a whole name.`,
+    PASS_MANAGEMENT_URL,
+  ),
+  unchecked('max-queues', 'Whether max-queues leaves room for all that the file needs.', PASS_MANAGEMENT_URL),
+  unchecked('stuck', 'Stuck gates, and quorum queues without a leader or a majority.', PASS_MANAGEMENT_URL),
+  unchecked('dead-letter-unroutable', "Whether others' exchanges route dead letters.", PASS_MANAGEMENT_URL),
+];
+
+/** What keeps an app from starting, retrying or parking: an object that differs, or one that it may not create. */
+function checkTopology(drift: readonly Drift[], ofApps: Provision): Result[] {
+  const steps = [...ofApps.stated, ...ofApps.onDemand];
+  const created = new Set(objectsOf(steps.filter(({ kind }) => kind !== 'check')).map(idOf));
+  const objects = drift.flatMap((found) =>
+    found.kind === 'binding' || (found.problem === 'missing' && created.has(idOf(found))) ? [] : [found],
+  );
+  return groupBy(objects, ({ problem, kind }) => `${problem === 'missing'} ${kind}`).map((same) => {
+    const list = listOf(same[0].kind, same);
+    if (same[0].problem !== 'missing') {
+      return finding(
+        'topology',
+        `The broker differs from the file in ${list}.`,
+        'Run "warren diff" for the details.',
+      );
+    }
+    const fix = 'Run "warren apply". What has its own declare: false must come from its owner.';
+    return finding('topology', `The broker lacks ${list}, which the apps do not declare.`, fix);
+  });
+}
+
+/** The routes are those of the broker once the file is declared. Over AMQP, only the file's own are known. */
+async function deadLetters(
+  { plan, appPlan }: Subject,
+  queues: readonly OurQueue[],
+  matcher: PolicyMatcher,
+  survey: Survey,
+  inventory: Inventory | undefined,
+): Promise<Result[]> {
+  const planned: Topology = (inventory ? appPlan : plan).topology;
+  const broker: Inventory = {
+    exchanges: [...(inventory?.exchanges ?? []), ...planned.filter((step) => step.kind === 'exchange')],
+    queues: [...(inventory?.queues ?? []), ...queues],
+    bindings: [...(inventory?.bindings ?? []), ...planned.filter((step) => step.kind === 'binding')].filter(
+      ({ source }) => !isLadderExchange(source),
+    ),
+  };
+  if (inventory) return checkDeadLetters(queues, broker, matcher, () => true);
+
+  // An exchange that exists may have bindings that the file does not list.
+  const absent = new Set<string>();
+  for (const { arguments: args, role } of queues) {
+    const name = args['x-dead-letter-exchange'];
+    if (role !== 'listed' || typeof name !== 'string' || name === '') continue;
+    if (!(await survey.exists({ kind: 'exchange', name }))) absent.add(name);
+  }
+  return checkDeadLetters(queues, broker, matcher, (name) => absent.has(name));
+}

@@ -1,0 +1,53 @@
+import type { ExchangeDeclaration, QueueDeclaration } from '../../topology/declaration.js';
+import type { Plan } from '../../topology/plan.js';
+import { queueArguments } from '../../topology/queue-arguments.js';
+import type { Inventory } from '../inventory.js';
+import { provision, type Provision } from '../provision.js';
+import { isCanary } from './canary-objects.js';
+
+/** `wait` covers the ladder's gates too. `listed` is any other queue of the file. */
+export type Role = 'wait' | 'sink' | 'orphans' | 'parking' | 'listed';
+
+export interface OurQueue extends QueueDeclaration {
+  readonly role: Role;
+}
+
+export function ladderName({ settings }: Plan, suffix: string = ''): string {
+  return `${settings.prefix}.delay.v1.${suffix}`;
+}
+
+/** The exchanges of the ladder that apps publish to. */
+export function levelExchanges(plan: Plan, { onDemand }: Provision): ExchangeDeclaration[] {
+  return onDemand
+    .filter((step) => step.kind === 'exchange')
+    .filter(({ name }) => name.startsWith(ladderName(plan, 'level.')));
+}
+
+export function isOfLadder({ role }: OurQueue): boolean {
+  return role !== 'parking' && role !== 'listed';
+}
+
+/**
+ * The file's queues, their parking queues and the delay ladder: as the broker has them, or else as they will be
+ * declared. Any app may publish with a delay, so there is a ladder even where nothing retries.
+ */
+export function ourQueues(plan: Plan, maxDelay: number, inventory?: Inventory): OurQueue[] {
+  const { onDemand } = provision(plan, Math.max(maxDelay, plan.settings.delays.precision));
+  const listed = [...plan.links.queues.values()].map((queue): QueueDeclaration => {
+    const { name, durable, exclusive, autoDelete } = queue;
+    const args = queueArguments(queue, plan.links.isParking(name));
+    return { kind: 'queue', name, durable, exclusive, autoDelete, arguments: args };
+  });
+  const planned = [...listed, ...[...plan.topology, ...onDemand].filter((step) => step.kind === 'queue')];
+  const existing = (inventory?.queues ?? []).filter(
+    ({ name }) => plan.links.hasQueue(name) || (name.startsWith(ladderName(plan)) && !isCanary(name)),
+  );
+  const byName = new Map([...planned, ...existing].map((queue) => [queue.name, queue]));
+  return [...byName.values()].map((queue) => ({ ...queue, role: roleOf(plan, queue.name) }));
+}
+
+function roleOf(plan: Plan, name: string): Role {
+  if (plan.links.isParking(name)) return 'parking';
+  if (plan.links.hasQueue(name)) return 'listed';
+  return (['sink', 'orphans'] as const).find((role) => name === ladderName(plan, role)) ?? 'wait';
+}

@@ -1,0 +1,84 @@
+import { quote } from '../../message/message.js';
+
+/** The names that `--json` gives and `docs/cli.md` lists. */
+export type Topic =
+  | 'alarm'
+  | 'canary'
+  | 'classic-queue'
+  | 'consumer-timeout'
+  | 'dead-letter-retry'
+  | 'dead-letter-unconfirmed'
+  | 'dead-letter-unroutable'
+  | 'frame-max'
+  | 'heartbeat'
+  | 'max-queues'
+  | 'message-size'
+  | 'mnesia'
+  | 'option'
+  | 'orphans'
+  | 'permission'
+  | 'policy'
+  | 'product'
+  | 'queue-down'
+  | 'stuck'
+  | 'topology';
+
+export interface Result {
+  /** A finding is a broken promise that has a fix. A note is an exception that was chosen, or that the broker forces. */
+  readonly level: 'ok' | 'finding' | 'note' | 'unchecked';
+  readonly code: Topic;
+  readonly message: string;
+  readonly fix?: string;
+  /** A shell command that applies the fix. */
+  readonly command?: string;
+}
+
+export function ok(code: Topic, message: string): Result {
+  return { level: 'ok', code, message };
+}
+
+export function finding(code: Topic, message: string, fix: string, command?: string): Result {
+  return { level: 'finding', code, message, fix, command };
+}
+
+export function note(code: Topic, message: string, fix?: string, command?: string): Result {
+  return { level: 'note', code, message, fix, command };
+}
+
+export function unchecked(code: Topic, message: string, fix?: string): Result {
+  return { level: 'unchecked', code, message, fix };
+}
+
+export function isFinding({ level }: Result): boolean {
+  return level === 'finding';
+}
+
+export const PASS_MANAGEMENT_URL = 'Pass --management-url.';
+
+const MOST_NAMES = 4;
+
+/** Such as `queue "a"`, or `queues "a", "b", "c", "d" and 7 more`. */
+export function listOf(noun: string, objects: readonly { readonly name: string }[]): string {
+  const names = [...new Set(objects.map(({ name }) => quote(name)))];
+  const rest = names.length - MOST_NAMES;
+  const shown = rest > 0 ? [...names.slice(0, MOST_NAMES), `${rest} more`] : names;
+  return `${noun}${names.length === 1 ? '' : 's'} ${new Intl.ListFormat('en-GB').format(shown)}`;
+}
+
+/** A command line for a POSIX shell, in which no name can be more than one word. */
+export function rabbitmqctl(command: string, vhost: string, ...args: (string | number)[]): string {
+  const word = (text: string): string =>
+    /^[\w./-]+$/.test(text) ? text : `'${text.replaceAll("'", String.raw`'\''`)}'`;
+  return ['rabbitmqctl', command, '-p', vhost, ...args].map(String).map(word).join(' ');
+}
+
+/** `Map.groupBy`, which Node 20 lacks. */
+export function groupBy<T>(items: readonly T[], keyOf: (item: T) => string): [T, ...T[]][] {
+  const groups = new Map<string, [T, ...T[]]>();
+  for (const item of items) {
+    const group = groups.get(keyOf(item));
+    if (group) group.push(item);
+    else groups.set(keyOf(item), [item]);
+  }
+  return [...groups.values()];
+}

@@ -1,0 +1,66 @@
+import type { Arguments } from '../../config/settings.js';
+import type { Plan } from '../../topology/plan.js';
+import { ladderName } from './our-queues.js';
+import { rabbitmqctl } from './results.js';
+
+/** A policy that takes queues away from a harmful one, since only the one with the highest priority applies. */
+export interface Shield {
+  readonly name: string;
+  readonly pattern: string;
+  readonly applyTo: 'all' | 'queues';
+  readonly definition: Arguments;
+}
+
+/** A policy needs at least one key. This one suits classic and quorum queues, and drops nothing. */
+const HARMLESS: Arguments = { overflow: 'reject-publish' };
+
+/** Over AMQP the other policies' priorities are unknown. */
+const HIGH_PRIORITY = 1000;
+
+export function ladderShield(plan: Plan): Shield {
+  const name = `shield-${plan.settings.prefix}.delay`;
+  return { name, pattern: `^${literal(ladderName(plan))}`, applyTo: 'all', definition: HARMLESS };
+}
+
+/** `kept` is what the harmful policy should go on doing to these queues. */
+export function queueShield(names: readonly string[], kept: Arguments = {}): Shield {
+  const pattern = `^(${[...new Set(names)].map(literal).join('|')})$`;
+  return { name: `shield-${names[0]}`, pattern, applyTo: 'queues', definition: { ...kept, ...HARMLESS } };
+}
+
+export function shieldCommand(
+  { settings }: Plan,
+  { name, pattern, applyTo, definition }: Shield,
+  { priority = HIGH_PRIORITY, isOperator = false }: { priority?: number; isOperator?: boolean } = {},
+): string {
+  // Older brokers take no `overflow` in an operator policy. No queue reaches this length.
+  const keys = isOperator ? { 'max-length': Number.MAX_SAFE_INTEGER } : definition;
+  return rabbitmqctl(
+    isOperator ? 'set_operator_policy' : 'set_policy',
+    vhostOf(settings),
+    ...[
+      '--apply-to',
+      isOperator ? 'queues' : applyTo,
+      '--priority',
+      priority,
+      name,
+      pattern,
+      JSON.stringify(keys),
+    ],
+  );
+}
+
+export function vhostOf({ connection }: Plan['settings']): string {
+  return connection.nodes[0]?.vhost ?? '/';
+}
+
+/** A terminal would show a control character as an escape that the broker does not read, so those go by their bytes. */
+function literal(name: string): string {
+  return name
+    .replace(/[\\^$.*+?()[\]{}|]/g, String.raw`\$&`)
+    .replace(/[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu, (character) =>
+      Buffer.from(character)
+        .toString('hex')
+        .replace(/../g, String.raw`\x$&`),
+    );
+}

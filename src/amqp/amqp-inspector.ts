@@ -1,0 +1,103 @@
+import { randomUUID } from 'node:crypto';
+import type { Channel } from 'amqplib';
+import { systemClock } from '../message/clock.js';
+import { quote } from '../message/message.js';
+import { sleep } from '../message/waiting.js';
+import type { Inspector, ServerInfo } from '../transport/inspector.js';
+import type { Bounded } from '../transport/maintenance.js';
+import { failedCall, type Refusal, refusalIn } from './refusals.js';
+import type { Session } from './session.js';
+import type { SessionGate } from './session-gate.js';
+
+const BLOCK_POLL = 50;
+
+/**
+ * AMQP cannot list permissions or limits. So each question is a call that would fail or do nothing anyway, and the
+ * answer is in which of the broker's checks refuses it.
+ */
+export class AmqpInspector implements Inspector {
+  /** No exchange has this name, and no binding this key. */
+  private readonly unused = `warren-doctor-${randomUUID()}`;
+
+  constructor(
+    private readonly connection: SessionGate & { readonly frameBytes: number },
+    private readonly bounded: Bounded,
+  ) {}
+
+  server(): Promise<ServerInfo> {
+    return this.call('name itself', async ({ server }) => ({
+      product: String(server.product),
+      version: String(server.version),
+      frameBytes: this.connection.frameBytes,
+    }));
+  }
+
+  /** The broker tells only a connection that publishes, and then reads no more from it. */
+  alarm(): Promise<string | undefined> {
+    return this.call('take a message', async (session, signal) => {
+      let isAnswered = false;
+      const answered = (): boolean => (isAnswered = true);
+      this.publishNowhere(session, 1).then(answered, answered);
+      while (!isAnswered && session.blocked === undefined && !signal.aborted) {
+        await sleep(systemClock, BLOCK_POLL, signal);
+      }
+      return session.blocked;
+    });
+  }
+
+  async sizeLimitBelow(bytes: number): Promise<number | undefined> {
+    const refusal = await this.call(`take a message of ${bytes} bytes`, (session) =>
+      this.publishNowhere(session, bytes),
+    );
+    const limit = /larger than (?:configured )?max size (\d+)/.exec(refusal?.text ?? '')?.[1];
+    return limit === undefined ? undefined : Number(limit);
+  }
+
+  /** An alternate exchange that is no string is refused, whether or not the exchange exists. */
+  mayConfigure(name: string): Promise<boolean> {
+    return this.isAllowed(name, (channel) =>
+      channel.assertExchange(name, 'direct', { arguments: { 'alternate-exchange': 0 } }),
+    );
+  }
+
+  /** Nothing can be unbound from the default exchange. */
+  mayWrite(name: string): Promise<boolean> {
+    return this.isAllowed(name, (channel) => channel.unbindExchange(name, '', this.unused));
+  }
+
+  mayRead(name: string, writable: string): Promise<boolean> {
+    return this.isAllowed(name, (channel) => channel.unbindExchange(writable, name, this.unused));
+  }
+
+  private async isAllowed(name: string, work: (channel: Channel) => Promise<unknown>): Promise<boolean> {
+    const refusal = await this.call(`check the permissions on ${quote(name)}`, (session) =>
+      refusalOf(session, work),
+    );
+    return !/^ACCESS_REFUSED - (\w+ )?access to exchange /.test(refusal?.text ?? '');
+  }
+
+  /** The broker checks the size of a message before it looks for the exchange. */
+  private publishNowhere(session: Session, bytes: number): Promise<Refusal | undefined> {
+    return refusalOf(session, (channel) => {
+      channel.publish(this.unused, '', Buffer.alloc(bytes));
+      return new Promise((resolve, reject) => channel.once('error', reject).once('close', resolve));
+    });
+  }
+
+  private call<T>(doing: string, work: (session: Session, signal: AbortSignal) => Promise<T>): Promise<T> {
+    const explain = (failure: unknown): Promise<never> => Promise.reject(failedCall(doing, failure));
+    return this.bounded(doing, (signal) =>
+      this.connection.run((session) => work(session, signal).catch(explain), signal),
+    );
+  }
+}
+
+function refusalOf(
+  session: Session,
+  work: (channel: Channel) => Promise<unknown>,
+): Promise<Refusal | undefined> {
+  return session.withChannel(work).then(
+    () => undefined,
+    (failure: unknown) => refusalIn(failure) ?? Promise.reject(failure),
+  );
+}
