@@ -1,6 +1,6 @@
 import type { Clock } from '../message/clock.js';
 import { messageOf } from '../message/errors.js';
-import { ignore } from '../message/waiting.js';
+import { type Deferred, deferred, ignore } from '../message/waiting.js';
 import type { Arrival } from './arrival.js';
 import { type ConsumerParts, warn } from './consumer-parts.js';
 import type { Result } from './decide.js';
@@ -9,6 +9,9 @@ import { RabbitContext } from './rabbit-context.js';
 import type { Route } from './routes.js';
 
 const UNSETTLED_WARNING_AFTER = 30_000;
+
+/** How long a handler has to react to its signal, unless its timeout is shorter still. */
+const TIME_TO_REACT = 1000;
 
 /**
  * One run of a handler on one message. Its result is the first of a settlement, a throw, a return in `auto`
@@ -20,10 +23,11 @@ export class Attempt implements RunningAttempt {
   onTimeout: ((error: Error) => void) | undefined;
   /** Stays false if middleware took the message, or swallowed the handler's error. */
   handlerReturned = false;
+  ended = false;
   private readonly clock: Clock;
   private resolve!: (result: Result) => void;
   private concluded = false;
-  private ended = false;
+  private waitedFor: Deferred<void> | undefined;
   private controller: AbortController | undefined;
   private abortsAt: number | undefined;
   private cancelTimeout: () => void = ignore;
@@ -58,7 +62,7 @@ export class Attempt implements RunningAttempt {
       if (!this.route.manual || !this.handlerReturned) this.conclude({ kind: 'done' });
       else if (!this.concluded) this.awaitSettlement();
     } catch (error) {
-      const isNews = this.concluded && !this.controller?.signal.aborted;
+      const isNews = this.concluded && !this.isAborted;
       if (isNews)
         warn(
           this.parts,
@@ -68,8 +72,18 @@ export class Attempt implements RunningAttempt {
       this.conclude({ kind: 'failed', error });
     }
     this.ended = true;
+    this.waitedFor?.resolve();
     this.cancelAbort();
     if (this.concluded) this.cancelTimeout();
+  }
+
+  /** Resolves when the handler has ended, or has had its signal and is no longer worth waiting for. */
+  async endedOrOverdue(): Promise<void> {
+    if (!this.ended) await (this.waitedFor ??= deferred()).promise;
+  }
+
+  get isAborted(): boolean {
+    return this.controller?.signal.aborted ?? false;
   }
 
   conclude(result: Result): void {
@@ -96,6 +110,7 @@ export class Attempt implements RunningAttempt {
     this.cancelTimeout();
     this.cancelAbort();
     this.abort(new DOMException('The app is shutting down, and cannot wait any longer', 'AbortError'));
+    this.stopWaiting();
   }
 
   private awaitSettlement(): void {
@@ -117,6 +132,12 @@ export class Attempt implements RunningAttempt {
     else if (this.onTimeout) this.onTimeout(error);
     else this.conclude({ kind: 'failed', error });
     this.abort(error);
+    if (!this.ended)
+      this.cancelTimeout = this.clock.after(Math.min(limit, TIME_TO_REACT), () => this.stopWaiting());
+  }
+
+  private stopWaiting(): void {
+    (this.waitedFor ??= deferred()).resolve();
   }
 
   private armAbort(): void {

@@ -59,6 +59,10 @@ export function decode({ delivery, queue }: Arrival, codecs: Codecs): unknown {
   }
 }
 
+export function decodedSize({ delivery, queue }: Arrival, codecs: Codecs): number {
+  return codecs.decodedSize(delivery, queue.consume.contentType);
+}
+
 function misfitError({ places, details }: Misfit): Error {
   return new BadMessage('invalid', `The payload does not fit the schema at ${places}`, details);
 }

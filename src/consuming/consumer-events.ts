@@ -27,9 +27,12 @@ export interface MessageFailure {
 export interface ConsumerStatus {
   /** The key in the configuration. */
   readonly queue: string;
-  /** `recovering` is a consumer that has died and is being brought back; `paused` is on purpose. */
-  readonly state: 'starting' | 'running' | 'recovering' | 'paused' | 'stopped';
-  /** Why it is recovering. */
+  /**
+   * `stalled` is a consumer that holds messages and can start none; `recovering` is one that has died and is being
+   * brought back; `paused` is on purpose.
+   */
+  readonly state: 'starting' | 'running' | 'stalled' | 'recovering' | 'paused' | 'stopped';
+  /** Why it is stalled or recovering. */
   readonly reason?: string;
   /** Handler calls under way. A batch is one. */
   readonly running: number;

@@ -1,8 +1,10 @@
-import type { Clock } from '../message/clock.js';
 import { countIn } from '../message/headers.js';
 import { sleep } from '../message/waiting.js';
 import type { Arrival } from './arrival.js';
+import { type ConsumerParts, warn } from './consumer-parts.js';
 import type { Outcome } from './decide.js';
+import { describeMessage } from './message-identity.js';
+import type { Route } from './routes.js';
 import { Workload } from './workload.js';
 
 /** A message that comes back unsettled this often in a row is parked. */
@@ -14,23 +16,64 @@ const SUSPECT_FROM = 2;
 const HEAD_START = 1000;
 
 /**
+ * A quorum queue's own count includes deployments and consumer timeouts, and nothing resets it, so it has to go
+ * higher. The gaps give the suspects time to sort themselves out again, if there is a second culprit.
+ */
+const PARKED_AT_DELIVERY_COUNTS: ReadonlySet<number> = new Set([10, 15, 20]);
+const SUSPECT_FROM_DELIVERY_COUNT = 3;
+
+/** Of a quorum queue on RabbitMQ 4. */
+const DEFAULT_DELIVERY_LIMIT = 20;
+const WARN_BEFORE_DELIVERY_LIMIT = 5;
+
+/**
  * Stops a message that kills the process each time, and spares those that were prefetched with it.
  *
  * A dead process can write nothing down, so the next one does: before it runs a redelivered message, it sends it
  * to the back of the queue with a count. Suspects then run one at a time, so after a further crash the first of
  * them is the culprit. That one is held back, and the others finish before it comes again.
+ *
+ * A message that has to keep its place cannot be copied. On a quorum queue the broker's count stands in: suspects
+ * run one at a time, those before the culprit finish, and so it becomes the first that a new process gets.
  */
 export class CrashGuard {
   /** A crash makes a fresh process. One that has given messages back itself takes redeliveries for its own. */
   private fresh = true;
   private foundCulprit = false;
+  private hasSeenRedelivery = false;
   /** The originals whose copies are on their way. */
   private readonly counting = new Workload();
 
-  constructor(private readonly clock: Clock) {}
+  constructor(private readonly parts: ConsumerParts) {}
 
   gaveBack(): void {
     this.fresh = false;
+  }
+
+  /** For each redelivered message, before it is decoded. Returns the outcome for one that is not to run again. */
+  examine(arrival: Arrival, { handler }: Route): Outcome | undefined {
+    const { queue, attempts } = arrival;
+    const count = deliveryCountOf(arrival);
+    const limit = queue.deliveryLimit ?? DEFAULT_DELIVERY_LIMIT;
+    if (count > 0 && count === limit - WARN_BEFORE_DELIVERY_LIMIT)
+      warn(this.parts, arrival, nearDeliveryLimit(arrival, count, limit));
+
+    const isFirst = this.fresh && !this.hasSeenRedelivery;
+    this.hasSeenRedelivery = true;
+    const keepsPlace = handler.options.orderBy !== undefined || queue.singleActiveConsumer;
+    if (!isFirst || queue.exclusive) return undefined;
+    if (queue.type === 'classic' && keepsPlace) warn(this.parts, arrival, notCounted(arrival));
+    const isOursToPark = queue.deliveryLimit === undefined ? keepsPlace : limit < 0;
+    if (!isOursToPark || !PARKED_AT_DELIVERY_COUNTS.has(count)) return undefined;
+    return { kind: 'park', attempts, reason: 'crashed', error: killsTheProcess(count) };
+  }
+
+  /** Whether it is to run apart from other suspects, and from batches. */
+  isSuspect(arrival: Arrival): boolean {
+    if (arrival.returns >= SUSPECT_FROM) return true;
+    return (
+      arrival.delivery.redelivered && this.fresh && deliveryCountOf(arrival) >= SUSPECT_FROM_DELIVERY_COUNT
+    );
   }
 
   mustCount(arrival: Arrival): boolean {
@@ -54,16 +97,14 @@ export class CrashGuard {
    */
   async originalsAcked(leaving: AbortSignal): Promise<void> {
     await this.counting.empty();
-    await sleep(this.clock, 0, leaving);
+    await sleep(this.parts.transport.clock, 0, leaving);
   }
 
   private outcomesFor(arrival: Arrival): readonly Outcome[] {
     const { attempts } = arrival;
     const returns = arrival.returns + 1;
-    if (returns >= MOST_RETURNS) {
-      const error = `it came back unsettled ${returns} times in a row, so it probably kills the process that handles it`;
-      return [{ kind: 'park', attempts, reason: 'crashed', error }];
-    }
+    if (returns >= MOST_RETURNS)
+      return [{ kind: 'park', attempts, reason: 'crashed', error: killsTheProcess(returns) }];
     const atOnce: Outcome = { kind: 'retry', attempts, returns, delay: 0 };
     if (returns < SUSPECT_FROM || this.foundCulprit) return [atOnce];
     this.foundCulprit = true;
@@ -76,19 +117,36 @@ export function acquittal({ attempts }: Arrival): Outcome {
   return { kind: 'retry', attempts, returns: 0, delay: 0 };
 }
 
-export function isSuspect({ returns }: Arrival): boolean {
-  return returns >= SUSPECT_FROM;
-}
-
-function needsCounting({ queue, delivery, returns }: Arrival): boolean {
+function needsCounting(arrival: Arrival): boolean {
+  const { queue, returns } = arrival;
   // Without acks, a crash takes the message with it.
   if (queue.consume.ack === 'none') return false;
   // These would lose their order, die with the process anyway, or have a limit of the user's own.
   if (queue.singleActiveConsumer || queue.exclusive || queue.deliveryLimit !== undefined) return false;
   // A quorum queue counts by itself, so a first return, which is nearly always harmless, can keep its place.
+  return queue.type !== 'quorum' || returns > 0 || deliveryCountOf(arrival) > 1;
+}
+
+/** On any other queue, the header is not the broker's. */
+function deliveryCountOf({ queue, delivery }: Arrival): number {
+  return (queue.type === 'quorum' && countIn(delivery.properties.headers, 'x-delivery-count')) || 0;
+}
+
+function killsTheProcess(returns: number): string {
+  return `it came back unsettled ${returns} times in a row, so it probably kills the process that handles it`;
+}
+
+function notCounted(arrival: Arrival): string {
   return (
-    queue.type !== 'quorum' ||
-    returns > 0 ||
-    (countIn(delivery.properties.headers, 'x-delivery-count') ?? 0) > 1
+    `${describeMessage(arrival)} came back unsettled from another consumer, as after a restart. If a message kills ` +
+    'the process, a classic queue with orderBy or singleActiveConsumer delivers it for ever. With type: quorum it is parked'
+  );
+}
+
+function nearDeliveryLimit(arrival: Arrival, count: number, limit: number): string {
+  return (
+    `${describeMessage(arrival)} has been returned ${count} times, by restarts, reconnects or the broker's consumer ` +
+    `timeout. RabbitMQ 4 dead-letters it after ${limit}, unless a policy says otherwise. To ride out a longer ` +
+    "outage, raise deliveryLimit or the broker's consumer_timeout"
   );
 }

@@ -1,146 +1,134 @@
+import { decodeBudget, type Release } from '../message/decode-budget.js';
 import { messageOf } from '../message/errors.js';
-import { quote } from '../message/message.js';
-import { backoff, ignore, sleep } from '../message/waiting.js';
-import type { QueuePlan } from '../topology/plan.js';
+import { ignore, sleep } from '../message/waiting.js';
 import type { Delivery } from '../transport/transport.js';
 import { type Arrival, arrivalOf } from './arrival.js';
+import { AttemptRunner } from './attempt-runner.js';
 import { Attempt } from './attempt.js';
 import { BadMessage } from './bad-message.js';
-import { decode, runChain } from './chain.js';
+import { decode, decodedSize } from './chain.js';
 import type { ConsumerParts } from './consumer-parts.js';
-import { CopySender } from './copy-sender.js';
-import { acquittal, CrashGuard, isSuspect } from './crash-guard.js';
-import { canRunInPlace, decide, type Outcome, type Result } from './decide.js';
-import { FlowControl } from './flow/flow-control.js';
+import type { ConsumerState } from './consumer-state.js';
+import { acquittal } from './crash-guard.js';
+import { canRunInPlace, type Outcome, type Result } from './decide.js';
+import type { Job } from './job.js';
 import { RabbitContext } from './rabbit-context.js';
-import { type Route, Routes } from './routes.js';
-import { settle } from './settle.js';
-import { StreamPosition } from './stream-position.js';
-import type { Workload } from './workload.js';
+import type { Route } from './routes.js';
 
 const WHOLE_STREAM = Symbol('stream');
 const SUSPECTS = Symbol('suspects');
+const DECODING = Symbol('decoding');
 
 /** Lets the ack of the suspect before reach the socket, in case the next one kills the process. */
 const BETWEEN_SUSPECTS = 50;
 
-/** Requeues this far apart no longer count as a streak. */
-const STREAK_ENDS_AFTER = 5000;
-
-/** Takes each delivery of one queue to its handler, and from there to its settlement. */
+/** Finds each delivery's handler and its place in the order, and hands it to the runner when its turn has come. */
 export class Dispatcher {
-  readonly routes: Routes;
-  readonly flow: FlowControl;
-  readonly crashGuard: CrashGuard;
-  readonly copies: CopySender;
-  readonly position: StreamPosition | undefined;
-  private requeues = { streak: 0, at: -Infinity };
+  private readonly runner: AttemptRunner;
 
   constructor(
-    private readonly queue: QueuePlan,
+    private readonly state: ConsumerState,
     private readonly parts: ConsumerParts,
-    private readonly workload: Workload,
   ) {
-    this.routes = new Routes(queue);
-    this.crashGuard = new CrashGuard(parts.transport.clock);
-    this.copies = new CopySender(queue, parts);
-    this.position = queue.type === 'stream' ? new StreamPosition(queue.consume.offset) : undefined;
-    this.flow = new FlowControl(queue.consume, parts.transport.clock, (open) =>
-      parts.report({ type: open ? 'breaker.opened' : 'breaker.closed', queue: queue.key }),
-    );
+    this.runner = new AttemptRunner(state, parts);
   }
 
   /** Once `leaving` has fired, nothing more starts, and what is unsettled is left for the broker to take back. */
   dispatch(delivery: Delivery, leaving: AbortSignal): Promise<void> {
-    const arrival = arrivalOf(delivery, this.queue, this.parts.transport.clock.now());
+    const arrival = arrivalOf(delivery, this.state.queue, this.parts.transport.clock.now());
     const finished = this.route(arrival, leaving);
     return arrival.returns === 0 ? finished : finished.then(() => this.acquit(arrival, leaving));
   }
 
   private async route(arrival: Arrival, leaving: AbortSignal): Promise<void> {
+    const { position, routes, crashGuard, flow, retries } = this.state;
     const { delivery } = arrival;
-    this.position?.arrived(delivery);
+    position?.arrived(delivery);
     if (leaving.aborted) return;
-    if (this.position?.isOpen(delivery) === false) return this.skip(arrival, leaving);
+    if (position?.isOpen(delivery) === false) return this.runner.skip(arrival, leaving);
 
-    const route = this.routes.match(arrival.routingKey);
-    if (!route) return this.turnAway(arrival, unhandled(arrival), leaving);
+    const route = routes.match(arrival.routingKey);
+    if (!route) return this.runner.parkUnhandled(arrival, leaving);
+    const crashed = delivery.redelivered && crashGuard.examine(arrival, route);
+    if (crashed) return void (await this.runner.settle(arrival, crashed, leaving));
 
-    let key: unknown;
+    const room = route.handler.options.orderBy ? this.roomToDecode(arrival, route, leaving) : ignore;
+    const decoded = room instanceof Promise ? await room : room;
+    if (!decoded) return;
+    let orderKey: unknown;
     try {
-      key = this.orderKeyOf(arrival, route);
+      orderKey = this.orderKeyOf(arrival, route);
+      decoded();
     } catch (error) {
+      decoded();
       return this.turnAway(arrival, await this.refuse(arrival, route, error), leaving);
     }
 
-    const ordered = key !== undefined;
-    if (!ordered && this.crashGuard.mustCount(arrival)) {
+    const ordered = orderKey !== undefined;
+    if (!ordered && crashGuard.mustCount(arrival)) {
       const replace = async (outcome: Outcome): Promise<boolean> =>
-        leaving.aborted || this.settle(arrival, outcome, leaving);
-      if (await this.crashGuard.count(arrival, replace)) return;
+        leaving.aborted || this.runner.settle(arrival, outcome, leaving);
+      if (await crashGuard.count(arrival, replace)) return;
     }
-    if (!ordered && arrival.returns > 0) await this.crashGuard.originalsAcked(leaving);
+    if (!ordered && arrival.returns > 0) await crashGuard.originalsAcked(leaving);
 
-    const line = key ?? (isSuspect(arrival) ? SUSPECTS : undefined);
-    if (line === undefined) return await this.handle(arrival, route, false, leaving);
-    if (!(await this.flow.order.take(line))) return;
-    if (line === SUSPECTS) await sleep(this.parts.transport.clock, BETWEEN_SUSPECTS, leaving);
-    await this.handle(arrival, route, ordered, leaving).finally(() => this.flow.order.release(line));
+    const alone = crashGuard.isSuspect(arrival);
+    const job: Job = {
+      arrival,
+      orderKey,
+      leaving,
+      route,
+      alone,
+      attempts: arrival.attempts,
+      onAttempted: ignore,
+    };
+    if (ordered && !(await flow.order.take(orderKey))) return;
+    try {
+      const delay = retries.restore(job);
+      if (delay > 0) await sleep(this.parts.transport.clock, delay, leaving);
+      await (alone ? this.runSuspect(job) : this.runner.run(job));
+    } finally {
+      retries.save(job);
+      if (ordered) flow.order.release(orderKey);
+    }
   }
 
-  /** Makes one attempt, or several if they are to be in place. Resolves once the handler has ended too. */
-  private async handle(
+  /** Suspects make their first attempts one at a time. */
+  private async runSuspect(job: Job): Promise<void> {
+    const { order } = this.state.flow;
+    if (job.leaving.aborted || !(await order.take(SUSPECTS))) return;
+    job.onAttempted = (): void => {
+      job.onAttempted = ignore;
+      order.release(SUSPECTS);
+    };
+    await sleep(this.parts.transport.clock, BETWEEN_SUSPECTS, job.leaving);
+    await this.runner.run(job).finally(() => job.onAttempted());
+  }
+
+  /** For `orderBy`. While one message waits for memory, all after it wait too, or they would overtake it. */
+  private roomToDecode(
     arrival: Arrival,
-    matched: Route,
-    ordered: boolean,
+    route: Route,
     leaving: AbortSignal,
-  ): Promise<void> {
-    const { delivery } = arrival;
-    let route: Route | undefined = matched;
-    let attempts = arrival.attempts;
-    let alone = isSuspect(arrival);
+  ): Release | Promise<Release | undefined> {
+    const { order } = this.state.flow;
+    const size = decodedSize(arrival, this.parts.codecs);
+    if (size === 0 && !order.isHeld(DECODING)) return ignore;
 
-    while (delivery.held && !leaving.aborted) {
-      if (this.position?.isOpen(delivery) === false) return this.skip(arrival, leaving);
-      if (!route) return this.turnAway(arrival, unhandled(arrival), leaving);
-      const admission = this.flow.admit(route, alone);
-      const pass = admission instanceof Promise ? await admission : admission;
-      if (!pass || !delivery.held) return pass?.forgo();
-      if (!this.routes.handlers.has(route.handler)) {
-        // The handler was removed while the message waited.
-        pass.forgo();
-        route = this.routes.match(arrival.routingKey);
-        continue;
-      }
-
-      const attempt = new Attempt(arrival, route, attempts + 1, this.parts);
-      const place = this.workload.attempts.add(attempt);
-      const ended = attempt.run(() => runChain(attempt, pass.call, this.parts)).then(() => pass.ended());
-      const result = await attempt.result;
-      pass.concluded(result);
-
-      const sharesBlame = result.kind === 'failed' && result.thrown !== false && pass.sharesBlame;
-      alone ||= sharesBlame;
-      const outcome = sharesBlame
-        ? { kind: 'repeat' as const, attempts, delay: 0, failure: { error: result.error } }
-        : this.decide(result, arrival, attempts + 1, ordered);
-      const isSettled = outcome.kind !== 'repeat' && (await this.settle(arrival, outcome, leaving));
-      await ended;
-      this.workload.attempts.delete(place);
-      if (outcome.kind === 'repeat') await this.settle(arrival, outcome, leaving);
-      else if (isSettled || !canRunInPlace(outcome)) return;
-      attempts = outcome.attempts;
-    }
+    return Promise.resolve(order.take(DECODING)).then(async (isNext) => {
+      if (!isNext) return undefined;
+      const release = size === 0 ? ignore : await decodeBudget.take(size, !!route.handler.responder, leaving);
+      const done = (): void => {
+        release?.();
+        order.release(DECODING);
+      };
+      return release ? done : void done();
+    });
   }
 
   private async acquit(arrival: Arrival, leaving: AbortSignal): Promise<void> {
-    if (leaving.aborted && arrival.delivery.held && !this.position)
-      await this.settle(arrival, acquittal(arrival), leaving);
-  }
-
-  /** For a message of a stream that came again after a reconnect, and has been dealt with. */
-  private async skip(arrival: Arrival, leaving: AbortSignal): Promise<void> {
-    await this.settle(arrival, { kind: 'ack' }, leaving);
+    if (leaving.aborted && arrival.delivery.held && !this.state.position)
+      await this.runner.settle(arrival, acquittal(arrival), leaving);
   }
 
   /** A caller is told, as of any other failure. */
@@ -152,34 +140,16 @@ export class Dispatcher {
     return attempt.result;
   }
 
-  /** For a message that cannot even reach a handler. */
+  /** For a message that cannot even reach its handler. */
   private async turnAway(arrival: Arrival, result: Result, leaving: AbortSignal): Promise<void> {
-    const outcome = this.decide(result, arrival, arrival.attempts + 1, false);
-    if ((await this.settle(arrival, outcome, leaving)) || !canRunInPlace(outcome)) return;
+    const outcome = this.runner.decide(result, arrival, arrival.attempts + 1, false);
+    if ((await this.runner.settle(arrival, outcome, leaving)) || !canRunInPlace(outcome)) return;
     if (arrival.delivery.held) await this.route({ ...arrival, attempts: outcome.attempts }, leaving);
-  }
-
-  private decide(result: Result, arrival: Arrival, attempt: number, ordered: boolean): Outcome {
-    const pause = result.kind === 'requeued' ? this.nextRequeuePause() : 0;
-    return decide(result, arrival, {
-      attempt,
-      ordered,
-      pause,
-      outage: this.flow.gates.breaker?.excusesFailures ?? false,
-      random: Math.random(),
-    });
-  }
-
-  private async settle(arrival: Arrival, outcome: Outcome, leaving: AbortSignal): Promise<boolean> {
-    if (outcome.kind === 'requeue') this.crashGuard.gaveBack();
-    const dealtWith = await settle(outcome, { arrival, parts: this.parts, copies: this.copies, leaving });
-    if (dealtWith) this.position?.finished(arrival.delivery);
-    return dealtWith;
   }
 
   private orderKeyOf(arrival: Arrival, { handler }: Route): unknown {
     const { orderBy } = handler.options;
-    if (!orderBy) return this.position && WHOLE_STREAM;
+    if (!orderBy) return this.state.position && WHOLE_STREAM;
     const payload = decode(arrival, this.parts.codecs);
     try {
       const bystander = { signal: new AbortController().signal, conclude: ignore };
@@ -197,17 +167,4 @@ export class Dispatcher {
       );
     }
   }
-
-  /** Rounded to one digit, in case it has to go through the ladder. */
-  private nextRequeuePause(): number {
-    const now = this.parts.transport.clock.monotonic();
-    const streak = now - this.requeues.at < STREAK_ENDS_AFTER ? this.requeues.streak + 1 : 1;
-    this.requeues = { streak, at: now };
-    return Number(backoff(streak).toPrecision(1));
-  }
-}
-
-function unhandled({ routingKey }: Arrival): Result {
-  const error = `no handler takes the routing key ${quote(routingKey)}`;
-  return { kind: 'parked', reason: 'unhandled', error };
 }

@@ -1,34 +1,22 @@
 import { messageOf, RabbitError } from '../message/errors.js';
-import { backoff, deferred, ignore, sharedAbort, sleep, unlessAborted } from '../message/waiting.js';
+import { backoff, ignore, sharedAbort, sleep, unlessAborted } from '../message/waiting.js';
 import type { QueuePlan } from '../topology/plan.js';
 import type { Delivery, Subscription } from '../transport/transport.js';
 import type { ConsumerStatus } from './consumer-events.js';
 import { type ConsumerParts, warn } from './consumer-parts.js';
+import { ConsumerState } from './consumer-state.js';
 import { Dispatcher } from './dispatcher.js';
 import type { Routes } from './routes.js';
-import { Workload } from './workload.js';
+import { Shift } from './shift.js';
+import { StallWatch } from './stall-watch.js';
 
 /** A subscription that lasts this long ends a run of failures. */
 const STABLE_AFTER = 1000;
 
-/** From one start of a consumer to its next stop. */
-class Shift {
-  /** Fires when it is asked to stop. */
-  readonly stop = new AbortController();
-  /** Fires when its handlers are waited for no longer. */
-  readonly abandon = new AbortController();
-  readonly subscribed = deferred();
-  /** No further message will start. */
-  readonly quiet = deferred();
-  over: Promise<void> = Promise.resolve();
-
-  /** `justDeclared` holds at start-up. At any later time, the queue may have expired or been deleted. */
-  constructor(public justDeclared: boolean) {}
-}
-
 /** Keeps one subscription to one queue alive, whatever ends it, and winds it down when asked. */
 export class QueueConsumer {
-  private readonly workload = new Workload();
+  private readonly shared: ConsumerState;
+  private readonly watch: StallWatch;
   private readonly dispatcher: Dispatcher;
   private state: ConsumerStatus['state'] = 'starting';
   private reason: string | undefined;
@@ -38,20 +26,36 @@ export class QueueConsumer {
     readonly queue: QueuePlan,
     private readonly parts: ConsumerParts,
   ) {
-    this.dispatcher = new Dispatcher(queue, parts, this.workload);
+    this.shared = new ConsumerState(queue, parts, () => this.watch.changed());
+    this.dispatcher = new Dispatcher(this.shared, parts);
+    this.watch = new StallWatch(this.shared, parts.transport.clock, {
+      onStall: (reason): void =>
+        parts.report(
+          reason === undefined
+            ? { type: 'consumer.started', queue: queue.key }
+            : { type: 'consumer.stalled', queue: queue.key, reason },
+        ),
+      onPrefetch: (): void => this.resubscribe(),
+    });
   }
 
   get routes(): Routes {
-    return this.dispatcher.routes;
+    return this.shared.routes;
   }
 
   status(): ConsumerStatus {
-    const { state, reason, workload } = this;
-    const { breaker, running } = this.dispatcher.flow.gates;
+    const { workload, flow } = this.shared;
+    const { breaker, running } = flow.gates;
+    const stall = this.watch.reason;
     return {
       queue: this.queue.key,
-      state,
-      reason,
+      state:
+        flow.isSuspended && this.state !== 'stopped'
+          ? 'paused'
+          : stall === undefined
+            ? this.state
+            : 'stalled',
+      reason: stall ?? this.reason,
       running,
       waiting: workload.waiting,
       breaker: breaker?.state,
@@ -60,6 +64,7 @@ export class QueueConsumer {
 
   /** Resolves once it consumes. Rejects with the first refusal, but keeps trying until it is stopped. */
   start(justDeclared: boolean): Promise<void> {
+    if (this.shared.flow.isSuspended) this.endSuspension();
     const previous = this.shift;
     if (previous && !previous.stop.signal.aborted)
       return this.state === 'running' ? Promise.resolve() : previous.subscribed.promise;
@@ -67,12 +72,16 @@ export class QueueConsumer {
     this.state = 'starting';
     shift.over = this.relieve(previous, shift).then(() => this.work(shift));
     // The handlers that it has to wait for may take long, and one of them may be the caller.
-    if (this.workload.attempts.size > 0) shift.subscribed.resolve();
+    if (this.shared.workload.attempts.size > 0) shift.subscribed.resolve();
     return shift.subscribed.promise;
   }
 
   /** Resolves once no further message will start, so a handler may await it. Running handlers go on. */
   async stop(state: 'paused' | 'stopped'): Promise<void> {
+    this.watch.stop();
+    // An auto-delete queue would go with its last subscription, and take its messages along.
+    if (state === 'paused' && this.queue.autoDelete && this.queue.consume.ack !== 'none')
+      return this.suspend();
     const { shift } = this;
     const isNews = this.state !== state;
     this.state = state;
@@ -86,14 +95,37 @@ export class QueueConsumer {
   async drained(deadline: AbortSignal): Promise<void> {
     const shift = this.shift;
     if (!shift) return;
-    await unlessAborted(shift.over, deadline).catch(() => {
-      const { size } = this.workload.attempts;
-      if (size > 0)
-        warn(this.parts, this, `${size} unfinished at shutdown.timeout, and given back to the broker`);
-      for (const attempt of this.workload.attempts.all()) attempt.abandon();
-      this.dispatcher.flow.dismiss();
+    const { workload, flow } = this.shared;
+    const staysSubscribed = flow.isSuspended && !shift.stop.signal.aborted;
+    await unlessAborted(staysSubscribed ? workload.idle() : shift.over, deadline).catch(() => {
+      const { size } = workload.attempts;
+      const fate = staysSubscribed ? 'kept to run again' : 'given back to the broker';
+      if (size > 0) warn(this.parts, this, `${size} unfinished at shutdown.timeout, and ${fate}`);
+      for (const attempt of workload.attempts.all()) attempt.abandon();
+      if (staysSubscribed) return;
+      flow.dismiss();
       shift.abandon.abort();
     });
+  }
+
+  /** Starts no further message, but stays subscribed. */
+  private suspend(): void {
+    if (this.shared.flow.isSuspended || this.state === 'stopped') return;
+    this.shared.flow.suspend();
+    this.parts.report({ type: 'consumer.paused', queue: this.queue.key });
+  }
+
+  private endSuspension(): void {
+    this.shared.flow.resume();
+    if (this.state === 'running') this.running(this.shift!);
+  }
+
+  /** As a pause and a resume, so that running handlers finish and the order is kept, but it counts as running. */
+  private resubscribe(): void {
+    this.watch.stop();
+    this.shift!.stop.abort();
+    this.start(false).catch(ignore);
+    this.state = 'running';
   }
 
   /** What the last shift has not started goes back first, or it would lose its place. */
@@ -126,8 +158,8 @@ export class QueueConsumer {
     }
     shift.subscribed.resolve();
     shift.quiet.resolve();
-    await unlessAborted(this.workload.empty(), shift.abandon.signal).catch(ignore);
-    this.dispatcher.flow.dismiss();
+    await unlessAborted(this.shared.workload.empty(), shift.abandon.signal).catch(ignore);
+    this.shared.flow.dismiss();
   }
 
   /** Consumes until the subscription is lost or wound down, and resolves to the reason. */
@@ -144,8 +176,8 @@ export class QueueConsumer {
     const subscription = await transport.consume(
       {
         queue: name,
-        prefetch: consume.ack === 'none' ? 'no-ack' : consume.prefetch,
-        offset: this.dispatcher.position?.resumeAt(transport.clock.now()),
+        prefetch: consume.ack === 'none' ? 'no-ack' : this.watch.prefetch,
+        offset: this.shared.position?.resumeAt(transport.clock.now()),
         onDelivery: (delivery) => this.take(delivery, leaving.signal),
       },
       stop,
@@ -155,6 +187,7 @@ export class QueueConsumer {
     const reason = await unlessAborted(subscription.lost, stop).catch(() =>
       this.windDown(subscription, shift, leaving),
     );
+    this.watch.stop();
     const closed = subscription.close();
     this.letGo(leaving, stop);
     await closed;
@@ -162,7 +195,7 @@ export class QueueConsumer {
   }
 
   private async noticeDeletedStream(stop: AbortSignal): Promise<void> {
-    const { position } = this.dispatcher;
+    const { position } = this.shared;
     if (!position?.hasBegun) return;
     await unlessAborted(this.parts.transport.inspect(this.queue.name, stop), stop).catch((error: unknown) => {
       if (error instanceof RabbitError && error.code === 'REFUSED') position.startOver();
@@ -170,17 +203,25 @@ export class QueueConsumer {
   }
 
   private take(delivery: Delivery, leaving: AbortSignal): void {
-    this.workload.add();
-    this.dispatcher.dispatch(delivery, leaving).then(this.workload.remove, (error: unknown) => {
+    this.shared.workload.add();
+    this.watch.changed();
+    this.dispatcher.dispatch(delivery, leaving).then(this.finished, (error: unknown) => {
       warn(this.parts, this, `A message is left unsettled after an internal error: ${messageOf(error)}`);
-      this.workload.remove();
+      this.finished();
     });
   }
+
+  private readonly finished = (): void => {
+    this.shared.workload.remove();
+    this.watch.changed();
+  };
 
   private running(shift: Shift): void {
     this.state = 'running';
     this.reason = undefined;
     shift.subscribed.resolve();
+    if (this.shared.flow.isSuspended) return;
+    this.watch.start();
     this.parts.report({ type: 'consumer.started', queue: this.queue.key });
   }
 
@@ -198,23 +239,25 @@ export class QueueConsumer {
     // Without acks, what is still on its way has to be handled, since the broker has forgotten it.
     if (consume.ack === 'none') await cancelled;
     leaving.abort();
-    this.dispatcher.flow.windDown();
+    this.shared.flow.windDown();
     await cancelled;
     shift.quiet.resolve();
-    await unlessAborted(Promise.race([this.workload.empty(), subscription.lost]), abandon).catch(ignore);
+    await unlessAborted(Promise.race([this.shared.workload.empty(), subscription.lost]), abandon).catch(
+      ignore,
+    );
     return 'it was stopped';
   }
 
   /** The channel is closing, and the broker takes back all that is unsettled. */
   private letGo(leaving: AbortController, stop: AbortSignal): void {
-    this.dispatcher.crashGuard.gaveBack();
+    this.shared.crashGuard.gaveBack();
     if (this.queue.consume.ack === 'none') {
       // Nobody else has these messages, so their copies are tried until the consumer stops.
-      if (!stop.aborted) void unlessAborted(this.workload.empty(), stop).catch(() => leaving.abort());
+      if (!stop.aborted) void unlessAborted(this.shared.workload.empty(), stop).catch(() => leaving.abort());
       return;
     }
     leaving.abort();
-    this.dispatcher.flow.dismiss();
-    for (const attempt of this.workload.attempts.all()) attempt.interrupt();
+    this.shared.flow.dismiss();
+    for (const attempt of this.shared.workload.attempts.all()) attempt.interrupt();
   }
 }

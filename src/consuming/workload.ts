@@ -6,7 +6,10 @@ import type { Attempt } from './attempt.js';
 export class Workload {
   /** Those whose handler is running, or whose settlement is under way. */
   readonly attempts = new Roll<Attempt>();
-  private messages = 0;
+  messages = 0;
+  /** How many have left since the start. */
+  finished = 0;
+  private attemptsEnded: Deferred<void> | undefined;
   private emptied: Deferred<void> | undefined;
 
   get waiting(): number {
@@ -18,10 +21,23 @@ export class Workload {
   }
 
   readonly remove = (): void => {
+    this.finished += 1;
     if (--this.messages > 0) return;
     this.emptied?.resolve();
     this.emptied = undefined;
   };
+
+  removeAttempt(place: number): void {
+    this.attempts.delete(place);
+    if (this.attempts.size > 0) return;
+    this.attemptsEnded?.resolve();
+    this.attemptsEnded = undefined;
+  }
+
+  /** Unlike `empty`, it does not wait for messages that have not started. */
+  async idle(): Promise<void> {
+    if (this.attempts.size > 0) await (this.attemptsEnded ??= deferred()).promise;
+  }
 
   async empty(): Promise<void> {
     if (this.messages > 0) await (this.emptied ??= deferred()).promise;

@@ -1,5 +1,5 @@
 import { isUint8Array } from 'node:util/types';
-import { textDecoder, unpack } from './content-encoding.js';
+import { isCompressed, textDecoder, unpack, type Unpacked } from './content-encoding.js';
 import { isPlainObject } from './header-table.js';
 import { type Message, quote } from './message.js';
 import { checkBodySize } from './wire-check.js';
@@ -13,6 +13,16 @@ export interface Codec {
 
 export const JSON_TYPE = 'application/json';
 const BYTES_TYPE = 'application/octet-stream';
+
+const NEGLIGIBLE = 16 * 1024;
+
+/** Nothing is known of a custom format, and a compact one can spend a byte or two on a whole object. */
+const CUSTOM_CODEC_GROWTH = 32;
+
+/** By byte of JSON: the memory that V8 needs for the object, array, property or element that it stands for. */
+const JSON_COSTS = new Uint8Array(256);
+for (const [mark, cost] of Object.entries({ '{': 56, '[': 48, ':': 48, ',': 16 }))
+  JSON_COSTS[mark.charCodeAt(0)] = cost;
 
 const utf8 = textDecoder('utf-8');
 
@@ -83,6 +93,28 @@ export class Codecs {
 
   /** `assumed` stands in for a missing content type. Where it has no codec, the payload is the bytes. */
   decode(message: Message, assumed: string): unknown {
+    const body = this.open(message, assumed);
+    return body?.codec.decode(body.content, body.charset);
+  }
+
+  /** About how much memory `decode` would take. 0 for a body that is too small to matter, or cannot be decoded. */
+  decodedSize(message: Message, assumed: string): number {
+    if (message.content.length <= NEGLIGIBLE && !isCompressed(message.properties.contentEncoding)) return 0;
+    try {
+      const body = this.open(message, assumed);
+      if (!body || body.content.length <= NEGLIGIBLE) return 0;
+      const { codec, content } = body;
+      if (codec === bytes) return content === message.content ? 0 : content.length;
+      if (codec === json) return parsedSize(content);
+      return content.length * (codec === text ? 2 : CUSTOM_CODEC_GROWTH);
+    } catch {
+      // `decode` fails in the same way, and its caller reports that.
+      return 0;
+    }
+  }
+
+  /** Undefined for an empty body. */
+  private open(message: Message, assumed: string): (Unpacked & { readonly codec: Codec }) | undefined {
     checkBodySize(message.content, this.maxBytes);
     if (message.content.length === 0) return undefined;
     const { contentType: stated, contentEncoding } = message.properties;
@@ -90,9 +122,9 @@ export class Codecs {
     const codec =
       this.find(contentType) ??
       (essenceOf(contentType) === essenceOf(assumed) ? bytes : missing(contentType));
-    if (!contentEncoding) return codec.decode(message.content, charsetOf(contentType));
+    if (!contentEncoding) return { codec, content: message.content, charset: charsetOf(contentType) };
     const { content, charset } = unpack(message.content, contentEncoding, this.maxBytes);
-    return content.length === 0 ? undefined : codec.decode(content, charsetOf(contentType) ?? charset);
+    return content.length === 0 ? undefined : { codec, content, charset: charsetOf(contentType) ?? charset };
   }
 
   /** A reply speaks its request's format, where that can hold the payload. */
@@ -111,6 +143,13 @@ export class Codecs {
       this.byType.get(essence.endsWith('+json') ? JSON_TYPE : essence.replace(/\/.*/s, '/*'))
     );
   }
+}
+
+/** Length alone says little: one long string parses to its own size, and `[{},{},...]` to over twenty times that. */
+function parsedSize(source: Buffer): number {
+  let size = 2 * source.length;
+  for (let at = 0; at < source.length; at++) size += JSON_COSTS[source[at]!]!;
+  return size;
 }
 
 function missing(contentType: string): never {

@@ -8,9 +8,15 @@ const DECOMPRESSORS = new Map([
   ['deflate', inflateSync],
 ]);
 
+const MENTIONS_COMPRESSION = new RegExp([...DECOMPRESSORS.keys()].join('|'), 'i');
+
 export interface Unpacked {
   readonly content: Buffer;
   readonly charset?: string;
+}
+
+export function isCompressed(contentEncoding: string | undefined): boolean {
+  return contentEncoding !== undefined && MENTIONS_COMPRESSION.test(contentEncoding);
 }
 
 /** Undoes a `contentEncoding` as Spring writes it, outermost first and with the charset: `gzip, UTF-8`. */

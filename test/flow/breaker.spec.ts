@@ -26,7 +26,7 @@ it('carries a backlog through an outage of more probes than it has attempts, and
   await expect.poll(() => sorted(stored)).toEqual(range(5));
   expect(status()).toMatchObject({ breaker: 'closed' });
   expect([...eventsOf('breaker.opened'), ...eventsOf('breaker.closed')]).toHaveLength(2);
-  expect(logs.filter((line) => line.includes('breaker'))).toEqual([
+  expect(logs.filter((line) => line.includes('The breaker'))).toEqual([
     expect.stringMatching(/^warn: The breaker of queue "jobs" is open/),
     expect.stringMatching(/^log: The breaker of queue "jobs" has closed/),
   ]);

@@ -1,10 +1,6 @@
 import type { Clock } from '../../message/clock.js';
 import { type Deferred, deferred, ignore } from '../../message/waiting.js';
-import type { Attempt } from '../attempt.js';
-import type { Call } from '../chain.js';
-import type { Result } from '../decide.js';
-import { forEachValue, isSequence } from '../sequences.js';
-import { type Evidence, evidenceOf } from './breaker.js';
+import { Batch, Seat } from './batch-call.js';
 import type { Pass, Turn } from './gates.js';
 
 /**
@@ -42,7 +38,7 @@ export class Batcher {
   /** A batch of one, to find out which message of a failed batch was to blame. */
   async alone(): Promise<Pass | undefined> {
     const turn = await this.enterGates();
-    return turn && new Seat(new Batch(turn, 1), 0);
+    return turn && new Seat(new Batch(turn, 1, 0, this.clock), 0);
   }
 
   flush(): void {
@@ -67,98 +63,7 @@ export class Batcher {
   private async admit(members: readonly Deferred<Pass | undefined>[]): Promise<void> {
     const turn = await this.enterGates();
     if (members === this.gathered) this.startAfresh();
-    const batch = turn && new Batch(turn, members.length);
+    const batch = turn && new Batch(turn, members.length, this.settings.wait, this.clock);
     members.forEach((member, index) => member.resolve(batch && new Seat(batch, index)));
-  }
-}
-
-interface Item {
-  readonly index: number;
-  readonly payload: unknown;
-  readonly attempt: Attempt;
-}
-
-/** Calls the handler once every message has either come through its own chain, or fallen out of it. */
-class Batch {
-  readonly items: Item[] = [];
-  readonly done = deferred();
-  private readonly evidence = new Set<Evidence>();
-  private absent: number;
-  private unconcluded: number;
-  private unended: number;
-
-  constructor(
-    private readonly turn: Turn,
-    size: number,
-  ) {
-    this.absent = this.unconcluded = this.unended = size;
-  }
-
-  arrive(item?: Item): void {
-    if (item) this.items.push(item);
-    if (--this.absent === 0 && this.items.length > 0) this.call().then(this.done.resolve, this.done.reject);
-  }
-
-  conclude(evidence: Evidence): void {
-    this.evidence.add(evidence);
-    if (--this.unconcluded > 0) return;
-    this.turn.record(this.evidence.has('works') ? 'works' : this.evidence.has('fails') ? 'fails' : 'none');
-  }
-
-  end(): void {
-    if (--this.unended === 0) this.turn.ended();
-  }
-
-  private async call(): Promise<void> {
-    const items = this.items.toSorted((a, b) => a.index - b.index);
-    const { attempt: first } = items[0]!;
-    const payloads = items.map(({ payload }) => payload);
-    const result = await first.route.handler.run(
-      payloads,
-      items.map(({ attempt }) => attempt.ctx),
-    );
-    if (isSequence(result)) await forEachValue(result, ignore, first.signal);
-  }
-}
-
-/** One message's place in a batch. */
-class Seat implements Pass {
-  private state: 'expected' | 'present' | 'absent' = 'expected';
-
-  constructor(
-    private readonly batch: Batch,
-    private readonly index: number,
-  ) {}
-
-  get sharesBlame(): boolean {
-    return this.state === 'present' && this.batch.items.length > 1;
-  }
-
-  readonly call: Call = (payload, attempt): Promise<void> => {
-    if (this.state !== 'expected') throw new Error('The batch of this message has already left');
-    this.state = 'present';
-    this.batch.arrive({ index: this.index, payload, attempt });
-    return this.batch.done.promise;
-  };
-
-  concluded(result: Result): void {
-    this.leaveIfExpected();
-    this.batch.conclude(evidenceOf(result));
-  }
-
-  ended(): void {
-    this.leaveIfExpected();
-    this.batch.end();
-  }
-
-  forgo(): void {
-    this.concluded({ kind: 'abandoned' });
-    this.ended();
-  }
-
-  private leaveIfExpected(): void {
-    if (this.state !== 'expected') return;
-    this.state = 'absent';
-    this.batch.arrive();
   }
 }

@@ -4,6 +4,7 @@ import type { Route } from '../routes.js';
 import { Batcher } from './batch.js';
 import { Gates, type Pass } from './gates.js';
 import { Order } from './order.js';
+import { WaitingLine } from './waiting-line.js';
 
 /** A batch that the rate limit would hold for longer is not worth delaying a shutdown for. */
 const LONGEST_FLUSH_WAIT = 1000;
@@ -15,6 +16,7 @@ export class FlowControl {
   private readonly batchers = new Map<Route, Batcher>();
   /** Counts dismissals, so that a wait can tell that it was sent away between two gates. */
   private epoch = 0;
+  private suspended: WaitingLine | undefined;
 
   constructor(
     settings: ConsumeSettings,
@@ -29,6 +31,25 @@ export class FlowControl {
     if (!route.batch) return this.enterGates();
     const batcher = this.batchers.get(route) ?? this.addBatcher(route, route.batch);
     return alone ? batcher.alone() : batcher.join();
+  }
+
+  get isSuspended(): boolean {
+    return this.suspended !== undefined;
+  }
+
+  /** Until `resume`, messages are to wait in `resumed`, for a consumer that cannot give up its subscription. */
+  suspend(): void {
+    this.suspended ??= new WaitingLine();
+  }
+
+  /** False if the message was sent away. */
+  resumed(): true | Promise<boolean> {
+    return this.suspended?.join() ?? true;
+  }
+
+  resume(): void {
+    this.suspended?.releaseAll(true);
+    this.suspended = undefined;
   }
 
   /** Sends away all that wait, except that a batch being gathered starts, unless it would fail or linger. */
@@ -55,6 +76,7 @@ export class FlowControl {
 
   private dismissWaiting(): void {
     this.epoch += 1;
+    this.suspended?.releaseAll(false);
     this.order.dismiss();
     this.gates.dismiss();
   }

@@ -12,6 +12,10 @@ export interface Pass {
   readonly call: Call;
   /** Whether the handler failed on several messages at once, so that none can be blamed yet. */
   readonly sharesBlame: boolean;
+  /** Whether an open breaker let it through, to find out if the outage is over. */
+  readonly isProbe: boolean;
+  /** Waits for the rate limit once more, after something else has delayed the start. */
+  awaitRateLimit(): Promise<void>;
   concluded(result: Result): void;
   ended(): void;
   forgo(): void;
@@ -24,7 +28,7 @@ export class Turn implements Pass {
 
   constructor(
     private readonly gates: Gates,
-    private readonly isProbe: boolean,
+    readonly isProbe: boolean,
   ) {
     gates.running += 1;
   }
@@ -35,6 +39,10 @@ export class Turn implements Pass {
 
   record(evidence: Evidence): void {
     this.gates.breaker?.record(evidence, this.isProbe);
+  }
+
+  async awaitRateLimit(): Promise<void> {
+    await this.gates.rate?.take();
   }
 
   ended(): void {

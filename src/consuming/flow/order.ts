@@ -4,6 +4,17 @@ import { WaitingLine } from './waiting-line.js';
 export class Order {
   private readonly lines = new Map<unknown, WaitingLine>();
 
+  /** How many wait behind the holders. */
+  get waiting(): number {
+    let count = 0;
+    for (const line of this.lines.values()) count += line.length;
+    return count;
+  }
+
+  isHeld(key: unknown): boolean {
+    return this.lines.has(key);
+  }
+
   take(key: unknown): true | Promise<boolean> {
     const line = this.lines.get(key);
     if (line) return line.join();

@@ -6,7 +6,10 @@ import { checkout, launch } from '../../support/processes.js';
 
 /** Runs a program of this folder on the test's own names. It is killed when the test ends. */
 export function runProgram(
-  [name, ...args]: [name: 'outbox-shop' | 'worker' | 'flood' | 'oversize', ...args: string[]],
+  [name, ...args]: [
+    name: 'large-payloads' | 'outbox-shop' | 'worker' | 'flood' | 'oversize',
+    ...args: string[],
+  ],
   config: RabbitConfig,
   nodeFlags: string[] = [],
 ) {

@@ -1,0 +1,182 @@
+import { decodeBudget, type Release } from '../message/decode-budget.js';
+import { quote } from '../message/message.js';
+import { backoff, ignore, unlessAborted } from '../message/waiting.js';
+import type { Arrival } from './arrival.js';
+import { Attempt } from './attempt.js';
+import { decodedSize, runChain } from './chain.js';
+import type { ConsumerParts } from './consumer-parts.js';
+import type { ConsumerState } from './consumer-state.js';
+import { canRunInPlace, decide, type Outcome, type Result } from './decide.js';
+import { evidenceOf } from './flow/breaker.js';
+import type { Pass } from './flow/gates.js';
+import type { Job } from './job.js';
+import { settle } from './settle.js';
+
+/** Requeues this far apart no longer count as a streak. */
+const STREAK_ENDS_AFTER = 5000;
+
+/** A result that the breaker counts neither as a success nor as a failure. */
+const NO_EVIDENCE: Result = { kind: 'abandoned' };
+
+/** Takes a message through flow control to its handler, and from there to its settlement. */
+export class AttemptRunner {
+  private requeues = { streak: 0, at: -Infinity };
+
+  constructor(
+    private readonly state: ConsumerState,
+    private readonly parts: ConsumerParts,
+  ) {}
+
+  /** Makes one attempt, or several if they are to be in place. Resolves once the handler has ended, or is overdue. */
+  async run(job: Job): Promise<void> {
+    const { flow, overdue, position, routes } = this.state;
+    const { arrival, orderKey, leaving } = job;
+    const { delivery } = arrival;
+
+    while (delivery.held && !leaving.aborted) {
+      if (position?.isOpen(delivery) === false) return this.skip(arrival, leaving);
+      if (flow.isSuspended && !(await flow.resumed())) return;
+      if (overdue.holdsKey(orderKey)) {
+        await overdue.keyFreed(orderKey, leaving);
+        continue;
+      }
+      const admission = flow.admit(job.route, job.alone);
+      const pass = admission instanceof Promise ? await admission : admission;
+      if (!pass) return;
+      const size = decodedSize(arrival, this.parts.codecs);
+      const freeMemory = size === 0 ? ignore : await this.takeMemory(job, size, pass);
+      if (!freeMemory) return pass.forgo();
+
+      if (delivery.held && !flow.isSuspended && routes.handlers.has(job.route.handler)) {
+        if (await this.attempt(job, pass, freeMemory)) continue;
+        return;
+      }
+      freeMemory();
+      pass.forgo();
+      if (!delivery.held) return;
+      // The handler may have been removed while the message waited.
+      const route = routes.match(arrival.routingKey);
+      if (!route) return this.parkUnhandled(arrival, leaving);
+      job.route = route;
+    }
+  }
+
+  /** For a message of a stream that came again after a reconnect, and has been dealt with. */
+  async skip(arrival: Arrival, leaving: AbortSignal): Promise<void> {
+    await this.settle(arrival, { kind: 'ack' }, leaving);
+  }
+
+  async parkUnhandled(arrival: Arrival, leaving: AbortSignal): Promise<void> {
+    const error = `no handler takes the routing key ${quote(arrival.routingKey)}`;
+    const result: Result = { kind: 'parked', reason: 'unhandled', error };
+    await this.settle(arrival, this.decide(result, arrival, arrival.attempts + 1, false), leaving);
+  }
+
+  decide(result: Result, arrival: Arrival, attempt: number, ordered: boolean, isOwnFault = false): Outcome {
+    const pause = result.kind === 'requeued' ? this.nextRequeuePause() : 0;
+    return decide(result, arrival, {
+      attempt,
+      ordered,
+      pause,
+      outage: !isOwnFault && (this.state.flow.gates.breaker?.excusesFailures ?? false),
+      random: Math.random(),
+    });
+  }
+
+  async settle(arrival: Arrival, outcome: Outcome, leaving: AbortSignal): Promise<boolean> {
+    const { crashGuard, copies, position } = this.state;
+    if (outcome.kind === 'requeue') crashGuard.gaveBack();
+    const dealtWith = await settle(outcome, { arrival, parts: this.parts, copies, leaving });
+    if (dealtWith) position?.finished(arrival.delivery);
+    return dealtWith;
+  }
+
+  /** Resolves to whether the message is to run again in place, once that is due. */
+  private async attempt(job: Job, pass: Pass, freeMemory: Release): Promise<boolean> {
+    const { workload, flow, overdue, retries } = this.state;
+    const { arrival, leaving } = job;
+    const attempt = new Attempt(arrival, job.route, job.attempts + 1, this.parts);
+    const place = workload.attempts.add(attempt);
+    let hasSlot = true;
+    const freeSlot = (): void => {
+      if (hasSlot) pass.ended();
+      hasSlot = false;
+      freeMemory();
+    };
+    const ended = attempt.run(() => runChain(attempt, pass.call, this.parts)).then(freeSlot);
+    const result = await attempt.result;
+    const outcome = this.conclude(result, job, pass);
+    const isSettled = outcome.kind !== 'repeat' && (await this.settle(arrival, outcome, leaving));
+    if (!attempt.ended) await attempt.endedOrOverdue();
+    if (!attempt.ended) {
+      overdue.add(attempt, job.orderKey, ended, freeSlot);
+      // Slots are taken back only while this consumer runs, but other queues need the memory too.
+      if (freeMemory !== ignore) void unlessAborted(ended, leaving).catch(freeMemory);
+    }
+    workload.removeAttempt(place);
+    job.onAttempted();
+
+    if (isSettled) {
+      retries.finish(job);
+      return false;
+    }
+    // A suspended consumer keeps its channel, so the broker would not take an abandoned message back.
+    if (outcome.kind !== 'repeat' && !canRunInPlace(outcome))
+      return outcome.kind === 'leave' && flow.isSuspended;
+    job.attempts = outcome.attempts;
+    if (outcome.kind === 'repeat') {
+      retries.schedule(job, outcome.delay, result.kind === 'requeued');
+      this.state.onChange();
+      await this.settle(arrival, outcome, leaving);
+    }
+    return true;
+  }
+
+  /** Tells flow control how the attempt went, and decides what becomes of the message. */
+  private conclude(result: Result, job: Job, pass: Pass): Outcome {
+    const { arrival, orderKey, attempts } = job;
+    const isOwnFault = result.kind === 'failed' && this.state.probes.isToBlame(arrival, orderKey);
+    pass.concluded(isOwnFault ? NO_EVIDENCE : result);
+    if (result.kind === 'failed' && result.thrown !== false && pass.sharesBlame) {
+      job.alone = true;
+      return { kind: 'repeat', attempts, delay: 0, failure: { error: result.error } };
+    }
+    const verdict = pass.isProbe && !isOwnFault ? this.countProbe(result, job) : result;
+    return this.decide(verdict, arrival, attempts + 1, orderKey !== undefined, isOwnFault);
+  }
+
+  private countProbe(result: Result, { arrival, orderKey }: Job): Result {
+    const { probes, onChange } = this.state;
+    const hasFailed = result.kind === 'failed' && evidenceOf(result) === 'fails';
+    if (!hasFailed) probes.endStreak();
+    const isLast = hasFailed && probes.add(arrival, orderKey);
+    onChange();
+    return isLast ? { kind: 'parked', reason: 'max-probes', error: result.error } : result;
+  }
+
+  /**
+   * After flow control, so that an open breaker holds no memory that other queues need, and before the attempt,
+   * so that the wait does not use up the timeout. Undefined if the message was sent away.
+   */
+  private async takeMemory(
+    { arrival, route, leaving }: Job,
+    size: number,
+    pass: Pass,
+  ): Promise<Release | undefined> {
+    // Without acks, a message that left would be lost.
+    const signal = arrival.queue.consume.ack === 'none' ? undefined : leaving;
+    const taken = decodeBudget.take(size, route.handler.responder !== undefined, signal);
+    if (!(taken instanceof Promise)) return taken;
+    const release = await taken;
+    if (release) await pass.awaitRateLimit();
+    return signal?.aborted ? void release?.() : release;
+  }
+
+  /** Rounded to one digit, in case it has to go through the ladder. */
+  private nextRequeuePause(): number {
+    const now = this.parts.transport.clock.monotonic();
+    const streak = now - this.requeues.at < STREAK_ENDS_AFTER ? this.requeues.streak + 1 : 1;
+    this.requeues = { streak, at: now };
+    return Number(backoff(streak).toPrecision(1));
+  }
+}

@@ -1,0 +1,166 @@
+import type { Clock } from '../../message/clock.js';
+import { type Deferred, deferred, ignore } from '../../message/waiting.js';
+import type { Attempt } from '../attempt.js';
+import type { Call } from '../chain.js';
+import type { Result } from '../decide.js';
+import { forEachValue, isSequence } from '../sequences.js';
+import { type Evidence, evidenceOf } from './breaker.js';
+import type { Pass, Turn } from './gates.js';
+
+/** The messages of a batch have started, so their timeouts run and shutdown waits for them. */
+const LONGEST_WAIT = 1000;
+
+interface Item {
+  readonly index: number;
+  readonly payload: unknown;
+  readonly attempt: Attempt;
+  readonly done: Deferred<void>;
+  /** How many messages the handler got with it, itself included. Unset until then. */
+  callSize?: number;
+}
+
+/**
+ * Calls the handler once every message has either come through its own chain, or fallen out of it. Some may be
+ * unable to until others have finished, as behind middleware with few permits. So at `wait` it calls with those
+ * that it has, and the rest follows in further calls, one at a time.
+ */
+export class Batch {
+  private ready: Item[] = [];
+  private isCalling = false;
+  /** As many as came through together before are likely all that can. */
+  private lastCallSize = Infinity;
+  private cancelTimer: (() => void) | undefined;
+  private readonly evidence = new Set<Evidence>();
+  private absent: number;
+  private unconcluded: number;
+  private unended: number;
+
+  constructor(
+    readonly turn: Turn,
+    readonly size: number,
+    private readonly wait: number,
+    private readonly clock: Clock,
+  ) {
+    this.absent = this.unconcluded = this.unended = size;
+  }
+
+  arrive(item?: Item): void {
+    if (item) this.ready.push(item);
+    this.absent -= 1;
+    this.callWhenDue();
+  }
+
+  conclude(evidence: Evidence): void {
+    this.evidence.add(evidence);
+    if (--this.unconcluded > 0) return;
+    this.turn.record(this.evidence.has('works') ? 'works' : this.evidence.has('fails') ? 'fails' : 'none');
+  }
+
+  end(): void {
+    if (--this.unended === 0) this.turn.ended();
+  }
+
+  private callWhenDue(): void {
+    const [first] = this.ready;
+    if (!first || this.isCalling) return;
+    if (this.absent === 0 || this.ready.length >= this.lastCallSize) return void this.call();
+    const { timeout } = first.attempt.arrival.queue.consume;
+    const wait = Math.min(this.wait, LONGEST_WAIT, timeout / 2);
+    this.cancelTimer ??= this.clock.after(wait, () => void this.call());
+  }
+
+  private async call(): Promise<void> {
+    this.cancelTimer?.();
+    this.cancelTimer = undefined;
+    this.isCalling = true;
+    if (this.lastCallSize < Infinity) await this.turn.awaitRateLimit();
+    const items = this.takeReady();
+    try {
+      if (items.length > 0) await callHandler(items);
+      for (const { done } of items) done.resolve();
+    } catch (error) {
+      for (const { done } of items) done.reject(error);
+    }
+    this.isCalling = false;
+    this.callWhenDue();
+  }
+
+  /** Leaves out those that timed out while they waited. */
+  private takeReady(): Item[] {
+    const ready = this.ready.toSorted((a, b) => a.index - b.index);
+    this.ready = [];
+    this.lastCallSize = ready.length;
+    for (const { attempt, done } of ready) if (attempt.isAborted) done.reject(attempt.signal.reason);
+    const items = ready.filter(({ attempt }) => !attempt.isAborted);
+    for (const item of items) item.callSize = items.length;
+    return items;
+  }
+}
+
+async function callHandler(items: readonly Item[]): Promise<void> {
+  const { attempt: first } = items[0]!;
+  const result = await first.route.handler.run(
+    items.map(({ payload }) => payload),
+    items.map(({ attempt }) => attempt.ctx),
+  );
+  if (isSequence(result)) await forEachValue(result, ignore, first.signal);
+}
+
+/** One message's place in a batch. */
+export class Seat implements Pass {
+  sharesBlame = false;
+  private isExpected = true;
+  private item: Item | undefined;
+
+  constructor(
+    private readonly batch: Batch,
+    private readonly index: number,
+  ) {}
+
+  get isProbe(): boolean {
+    return this.batch.turn.isProbe;
+  }
+
+  readonly call: Call = (payload, attempt): Promise<void> => {
+    if (!this.isExpected) throw new Error('The batch of this message has already left');
+    this.isExpected = false;
+    const item = (this.item = { index: this.index, payload, attempt, done: deferred() });
+    this.batch.arrive(item);
+    return item.done.promise;
+  };
+
+  /** The batch does that, before each further call. */
+  async awaitRateLimit(): Promise<void> {}
+
+  concluded(result: Result): void {
+    // One that timed out before its call may only have been waiting for the others.
+    const suspects = this.item?.callSize ?? (isTimeout(result) ? this.batch.size : 1);
+    this.sharesBlame = suspects > 1;
+    this.leaveIfExpected();
+    this.batch.conclude(evidenceOf(result));
+  }
+
+  ended(): void {
+    // The payload's memory is given to the next message now.
+    this.item = undefined;
+    this.leaveIfExpected();
+    this.batch.end();
+  }
+
+  forgo(): void {
+    this.concluded({ kind: 'abandoned' });
+    this.ended();
+  }
+
+  private leaveIfExpected(): void {
+    if (!this.isExpected) return;
+    this.isExpected = false;
+    this.batch.arrive();
+  }
+}
+
+function isTimeout(result: Result): boolean {
+  return (
+    result.kind === 'failed' && result.error instanceof DOMException && result.error.name === 'TimeoutError'
+  );
+}

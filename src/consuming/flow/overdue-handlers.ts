@@ -1,0 +1,97 @@
+import { deferred, onAbort } from '../../message/waiting.js';
+import type { QueuePlan } from '../../topology/plan.js';
+import type { Attempt } from '../attempt.js';
+import { type ConsumerParts, warn } from '../consumer-parts.js';
+import { describeMessage } from '../message-identity.js';
+
+/** Long enough for a slow dependency to answer, so that it is not sent more calls than `concurrency` allows. */
+const KEEPS_SLOT_FOR = 60_000;
+
+interface OverdueHandler {
+  /** Such as `Orders.store is still running on message "7"`. */
+  readonly description: string;
+  readonly since: number;
+  readonly orderKey: unknown;
+  readonly freeSlot: () => void;
+  /** Wakes the message that is next for its order key. */
+  wake?: () => void;
+}
+
+/**
+ * Handlers that go on although their signal has fired. Nothing can stop them, and their messages have moved on.
+ * Each keeps its slot for a while, and its order key until it ends: a late write must not overtake a newer one.
+ */
+export class OverdueHandlers {
+  private readonly withSlot = new Set<OverdueHandler>();
+  private readonly byKey = new Map<unknown, OverdueHandler>();
+
+  constructor(
+    private readonly queue: QueuePlan,
+    private readonly parts: ConsumerParts,
+    private readonly onChange: () => void,
+  ) {}
+
+  get isEmpty(): boolean {
+    return this.withSlot.size === 0 && this.byKey.size === 0;
+  }
+
+  /** Describes one of those that hold a slot. */
+  get slotHolder(): string | undefined {
+    return this.withSlot.values().next().value?.description;
+  }
+
+  /** Describes those whose order key a message is waiting for. */
+  get keyHolders(): string[] {
+    return [...this.byKey.values()].flatMap(({ wake, description }) => (wake ? description : []));
+  }
+
+  add({ arrival, route }: Attempt, orderKey: unknown, ended: Promise<void>, freeSlot: () => void): void {
+    const description = `${route.handler.name} is still running on ${describeMessage(arrival)}`;
+    const since = this.parts.transport.clock.monotonic();
+    const handler: OverdueHandler = { description, since, orderKey, freeSlot };
+    this.withSlot.add(handler);
+    if (orderKey !== undefined) this.byKey.set(orderKey, handler);
+    void ended.then(() => this.remove(handler));
+    this.onChange();
+  }
+
+  holdsKey(orderKey: unknown): boolean {
+    return this.byKey.has(orderKey);
+  }
+
+  /** For the one message that is next for the key. Resolves when that is free, or `leaving` fires. */
+  async keyFreed(orderKey: unknown, leaving: AbortSignal): Promise<void> {
+    const handler = this.byKey.get(orderKey)!;
+    const { promise, resolve } = deferred();
+    const stopListening = onAbort(leaving, resolve);
+    handler.wake = resolve;
+    this.onChange();
+    await promise;
+    handler.wake = undefined;
+    stopListening();
+  }
+
+  /** Takes the slots back that have been held for too long. */
+  reclaimSlots(): void {
+    const now = this.parts.transport.clock.monotonic();
+    for (const handler of this.withSlot) {
+      if (now - handler.since < KEEPS_SLOT_FOR) return;
+      this.withSlot.delete(handler);
+      handler.freeSlot();
+      const key = handler.orderKey === undefined ? '' : ', but it keeps its order key until it ends';
+      warn(
+        this.parts,
+        { queue: this.queue },
+        `${handler.description}, a minute after its signal fired. Its slot goes to the next message${key}. ` +
+          'Pass ctx.signal on to whatever it waits for',
+      );
+    }
+  }
+
+  private remove(handler: OverdueHandler): void {
+    if (this.withSlot.delete(handler)) handler.freeSlot();
+    this.byKey.delete(handler.orderKey);
+    handler.wake?.();
+    this.onChange();
+  }
+}

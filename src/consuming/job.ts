@@ -1,0 +1,21 @@
+import type { Arrival } from './arrival.js';
+import type { Route } from './routes.js';
+
+/** A delivery whose turn has come, and how far it has got. */
+export interface Job {
+  readonly arrival: Arrival;
+  /** Undefined if it has no place to keep among other messages. */
+  readonly orderKey: unknown;
+  readonly leaving: AbortSignal;
+  /** Called after each attempt. */
+  onAttempted: () => void;
+  route: Route;
+  /** Keeps it out of other messages' batches. */
+  alone: boolean;
+  /** The attempts that it has used up. */
+  attempts: number;
+  /** When its next attempt is due, on the monotonic scale. Set once it has had to be repeated in place. */
+  dueAt?: number;
+  /** How often in a row its handler has requeued it in place. */
+  requeues?: number;
+}

@@ -1,0 +1,27 @@
+import { createHash } from 'node:crypto';
+import { countIn } from '../message/headers.js';
+import { quote } from '../message/message.js';
+import type { Arrival } from './arrival.js';
+
+const MOST_REMEMBERED = 10_000;
+
+/** For people. */
+export function describeMessage({ delivery }: Arrival): string {
+  const { messageId } = delivery.properties;
+  return messageId === undefined ? 'a message without an id' : `message ${quote(messageId)}`;
+}
+
+/** The same for each delivery of a message, and for its copies. */
+export function identityOf({ delivery, queue }: Arrival, orderKey: unknown): string {
+  const { messageId, headers } = delivery.properties;
+  const offset = queue.type === 'stream' ? countIn(headers, 'x-stream-offset') : undefined;
+  const id = offset ?? messageId ?? createHash('sha256').update(delivery.content).digest('base64');
+  return `${id} ${String(orderKey)}`;
+}
+
+/** Drops the oldest entry of a full map: a message that went to another instance never comes to collect its own. */
+export function remember<T>(map: Map<string, T>, identity: string, value: T): void {
+  map.delete(identity);
+  map.set(identity, value);
+  if (map.size > MOST_REMEMBERED) map.delete(map.keys().next().value!);
+}
