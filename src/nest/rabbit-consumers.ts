@@ -60,7 +60,7 @@ export class RabbitConsumers {
 
   /**
    * Resolves once the queue is being consumed again. If handlers from before the pause are still running, it
-   * resolves at once, and the queue is consumed when they have ended.
+   * resolves at once, and the queue is consumed when they have ended or timed out.
    */
   resume(queue: QueueKey): Promise<void> {
     return this.#runtime.consumers.resume(queue);
