@@ -31,10 +31,15 @@ export class Inbox {
     );
   }
 
-  /** Records the message's id in a transaction of your own, such as an ORM's. Resolves to false for a duplicate. */
+  /**
+   * Records the message's id in a transaction of your own, such as an ORM's. Resolves to false for a duplicate.
+   *
+   * @throws `INVALID_MESSAGE` if `tx` is not an open transaction, as a pool is not.
+   */
   async record(tx: SqlTransaction, ctx: RabbitContext): Promise<boolean> {
     checkTransaction(tx);
     const messageId = idOf(ctx);
+    await this.#table.checkOpen(tx);
     return this.#table.record(tx, ctx.queue, messageId);
   }
 }
