@@ -33,11 +33,16 @@ export interface Operation {
   readonly particular: Attributes;
 }
 
-export function publishOf({ exchange, routingKey, properties }: OutgoingMessage): Operation {
+/** `create` is the staging of a message that is sent only after a commit. */
+export function publishOf(
+  { exchange, routingKey, properties }: OutgoingMessage,
+  type: 'send' | 'create',
+): Operation {
   const destination = destinationOf(exchange, routingKey);
+  const name = type === 'send' ? 'publish' : 'create';
   return {
-    name: `publish ${destination}`,
-    common: commonTo('publish', 'send', exchange || destination),
+    name: `${name} ${destination}`,
+    common: commonTo(name, type, exchange || destination),
     particular: particularTo(destination, routingKey, properties),
   };
 }

@@ -13,7 +13,8 @@ import {
 } from '@opentelemetry/api';
 import type { ConsumeMiddleware } from '../consuming/handler.js';
 import { messageOf } from '../message/errors.js';
-import type { MessageHeaders } from '../message/message.js';
+import type { MessageHeaders, OutgoingMessage } from '../message/message.js';
+import type { TwoStepMiddleware } from '../publishing/deferred-sending.js';
 import type { PublishMiddleware } from '../publishing/publish-options.js';
 import type { RabbitEvent } from '../runtime/events.js';
 import type { Middleware } from '../runtime/middleware.js';
@@ -73,22 +74,40 @@ export function openTelemetry(): Required<Middleware> {
       throw error;
     } finally {
       span.end();
-      measures.count.add(1, attributes);
-      measures.duration.record((performance.now() - startedAt) / 1000, attributes);
+      measures?.count.add(1, attributes);
+      measures?.duration.record((performance.now() - startedAt) / 1000, attributes);
     }
   }
 
-  const publish: PublishMiddleware = (message, next) => {
+  function produce(
+    type: 'send' | 'create',
+    message: OutgoingMessage,
+    next: () => Promise<void>,
+  ): Promise<void> {
     const { headers } = message.properties;
     // The conventions leave a context that the caller has put into the message as it is, and link to it.
     const links = linksTo(contextIn(headers));
-    const kind = links.length > 0 ? SpanKind.CLIENT : SpanKind.PRODUCER;
-    const recording = { kind, links, parent: context.active(), server: servers.publisher };
-    return record(publishOf(message), { ...recording, measures: instruments().publish }, () => {
-      if (kind === SpanKind.PRODUCER) propagation.inject(context.active(), headers);
+    const kind = links.length > 0 && type === 'send' ? SpanKind.CLIENT : SpanKind.PRODUCER;
+    // They forbid counting a message that is created, and not yet sent.
+    const measures = type === 'send' ? instruments().publish : undefined;
+    const recording = { kind, links, parent: context.active(), server: servers.publisher, measures };
+    return record(publishOf(message, type), recording, () => {
+      if (links.length === 0) propagation.inject(context.active(), headers);
       return next();
     });
+  }
+
+  const send: PublishMiddleware = (message, next) => produce('send', message, next);
+  const deferred: TwoStepMiddleware['deferred'] = {
+    create: (message, next) => produce('create', message, next),
+    send(message, next) {
+      const links = linksTo(contextIn(message.properties.headers));
+      // A relay's own context is that of whatever woke it.
+      const recording = { kind: SpanKind.CLIENT, links, parent: ROOT_CONTEXT, server: servers.publisher };
+      return record(publishOf(message, 'send'), { ...recording, measures: instruments().publish }, next);
+    },
   };
+  const publish: TwoStepMiddleware = Object.assign(send, { deferred });
 
   const consume: ConsumeMiddleware = (ctx, next) => {
     const parent = contextIn(ctx.headers);
@@ -114,7 +133,7 @@ export function openTelemetry(): Required<Middleware> {
 interface Recording extends SpanOptions {
   readonly parent: Context;
   readonly server: Attributes | undefined;
-  readonly measures: Measures;
+  readonly measures?: Measures;
   /** Work that ends after this signal has failed, although it does not throw. */
   readonly signal?: AbortSignal;
 }

@@ -1,4 +1,5 @@
 import { ignore } from '../message/waiting.js';
+import { forStaging } from '../publishing/deferred-sending.js';
 import type { OutboxStatus } from '../runtime/events.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { Chore, type Round } from './chore.js';
@@ -57,7 +58,7 @@ export class OutboxRuntime {
       if (settings.listen && !isSingle) this.listener = this.listenFor(this.relay);
     }
     this.inbox = new Inbox(pool, this.inboxTable);
-    this.outbox = new Outbox(pool, runtime.publisherParts, async (tx, message, delay) => {
+    this.outbox = new Outbox(pool, forStaging(runtime.publisherParts), async (tx, message, delay) => {
       await this.outboxTable.insert(tx, message, delay);
       if (isSingle) this.relay?.wake();
     });

@@ -1,6 +1,7 @@
 import type { Pool, PoolClient } from 'pg';
 import { messageOf } from '../message/errors.js';
 import { printable } from '../message/message.js';
+import { sendStaged } from '../publishing/deferred-sending.js';
 import { pack } from '../publishing/publisher.js';
 import type { OutboxRefusal } from '../runtime/events.js';
 import type { Runtime } from '../runtime/runtime.js';
@@ -70,13 +71,14 @@ export class Relay {
   }
 
   private async publish(row: Row): Promise<Outcome> {
-    const { plan, transport } = this.runtime;
+    const { plan, transport, publisherParts } = this.runtime;
     let messageId: string | undefined;
     try {
       const message = messageIn(row);
       ({ messageId } = message.properties);
       const parcel = pack(plan, message, roundUp(Number(row.delay)));
-      await transport.publish(parcel, { timeout: plan.settings.publish.timeout });
+      const send = (): Promise<void> => transport.publish(parcel, { timeout: plan.settings.publish.timeout });
+      await sendStaged(publisherParts, [message], send);
       return 'confirmed';
     } catch (error) {
       // An outage is no fault of the row's, so it keeps its place.
