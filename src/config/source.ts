@@ -1,10 +1,13 @@
+import { resolve } from 'node:path';
 import { isPlainObject } from '../message/header-table.js';
 import { merge } from './merge.js';
-import type { Problems } from './problems.js';
+import { escape, type Problems } from './problems.js';
+import { propertiesDocuments } from './properties-file.js';
 import { fromSpring, isSpring } from './spring.js';
+import { readTextFile } from './text-file.js';
 import { filterKeys, fromData, isEmpty, section, type Tree } from './tree.js';
 import { type Environment, Variables } from './variables.js';
-import { readYamlFile } from './yaml-file.js';
+import { yamlDocuments } from './yaml-file.js';
 
 /** A root holds every key; a topology only exchanges and queues. */
 export type Scope = 'root' | 'topology';
@@ -35,7 +38,7 @@ export function readSource(
 }
 
 function readFile(file: string, scope: Scope, env: Environment, problems: Problems): Tree | undefined {
-  const documents = readYamlFile(file, problems)?.filter((document) => !isEmpty(document));
+  const documents = readDocuments(file, problems)?.filter((document) => !isEmpty(document));
   if (!documents) return undefined;
   const stray = documents.find(({ kind }) => kind !== 'section');
   if (stray) {
@@ -56,4 +59,13 @@ function readFile(file: string, scope: Scope, env: Environment, problems: Proble
     return undefined;
   }
   return new Variables(env).replaceIn(filterKeys(first, (key) => !key.startsWith('x-')));
+}
+
+function readDocuments(file: string, problems: Problems): Tree[] | undefined {
+  const read = readTextFile(file);
+  if ('failure' in read) {
+    problems.add({ path: [] }, `${escape(resolve(file))} ${read.failure}`);
+    return undefined;
+  }
+  return (/\.properties$/i.test(file) ? propertiesDocuments : yamlDocuments)(file, read.text, problems);
 }

@@ -1,5 +1,7 @@
+import { UNFILLED } from './build-placeholders.js';
 import type { Problems } from './problems.js';
-import { childrenOf, entriesOf, isEmpty, type Origin, textOf, type Tree } from './tree.js';
+import { rootSchema } from './schema.js';
+import { childrenOf, descendants, entriesOf, isEmpty, type Origin, textOf, type Tree } from './tree.js';
 import { type Environment, Variables } from './variables.js';
 
 /** Spring's relaxed binding: `virtual-host`, `virtualHost` and `virtual_host` are one name. */
@@ -21,6 +23,10 @@ export class SpringProperties {
   get(name: string): Tree | undefined {
     const value = this.values.get(canonical(name));
     return value && !isEmpty(value) ? this.variables.replaceIn(value) : undefined;
+  }
+
+  has(name: string): boolean {
+    return this.values.has(canonical(name));
   }
 
   /** The canonical names below `prefix`, without it, and where each stands. */
@@ -69,7 +75,16 @@ export function activeDocuments(documents: readonly Tree[], env: Environment, pr
   if (conditions.every((condition) => !condition)) return [...documents];
 
   const common = documents.filter((_document, index) => !conditions[index]);
-  const active = activeProfiles(new SpringProperties(common, env), env, problems);
+  const conditional = documents.filter((_document, index) => conditions[index]);
+  const matters = bearOnUs(conditional, documents);
+  const active = activeProfiles(new SpringProperties(common, env), env, (value) => {
+    if (value.fault !== UNFILLED) problems.add(value, value.fault!);
+    else if (matters)
+      problems.add(
+        value,
+        'a build replaces this placeholder; use the built file, or set SPRING_PROFILES_ACTIVE',
+      );
+  });
   return documents.filter((_document, index) => {
     const condition = conditions[index];
     if (!condition) return true;
@@ -88,10 +103,26 @@ export function isSpringRabbit(properties: SpringProperties): boolean {
   return ['spring.rabbitmq', 'rabbitmq', 'mqconfig'].some((prefix) => properties.find(prefix));
 }
 
-function activeProfiles(properties: SpringProperties, env: Environment, problems: Problems): Set<string> {
+/** Whether these documents have settings of ours, or a property that a variable names. */
+function bearOnUs(documents: readonly Tree[], all: readonly Tree[]): boolean {
+  const properties = new SpringProperties(documents, {});
+  const texts = all.flatMap((other) => [...descendants(other)].flatMap((value) => textOf(value) ?? []));
+  const variables = new Set(texts.flatMap((text) => text.match(/(?<=\$\{)[\w.-]+/g) ?? []));
+  return (
+    isSpringRabbit(properties) ||
+    documents.flatMap(entriesOf).some(([key]) => Object.hasOwn(rootSchema.out.shape, key)) ||
+    [...variables].some((name) => properties.has(name))
+  );
+}
+
+function activeProfiles(
+  properties: SpringProperties,
+  env: Environment,
+  report: (faulty: Tree) => void,
+): Set<string> {
   const read = (name: string): string[] => {
     const value = properties.get(`spring.profiles.${name}`);
-    if (value?.fault) problems.add(value, value.fault);
+    for (const part of value ? descendants(value) : []) if (part.fault) report(part);
     return itemsOf(value);
   };
   const chosen = env.SPRING_PROFILES_ACTIVE?.match(/[^\s,]+/g) ?? read('active');

@@ -1,4 +1,3 @@
-import { resolve } from 'node:path';
 import {
   type Alias,
   type Document,
@@ -10,8 +9,9 @@ import {
   visit,
   type YAMLMap,
 } from 'yaml';
-import { escape, type Problems } from './problems.js';
-import { MAX_EXPANDED_TEXT, readTextFile } from './text-file.js';
+import { unlessPlaceholder } from './build-placeholders.js';
+import type { Problems } from './problems.js';
+import { MAX_EXPANDED_TEXT } from './text-file.js';
 import {
   entriesOf,
   list,
@@ -28,13 +28,8 @@ import { type ParsedYaml, parseYaml, TOO_DEEP } from './yaml-syntax.js';
 const TOO_MANY = `more than ${MAX_VALUES} values, counting each use of an alias; split the file`;
 
 /** A tree for each document, aliases and merge keys expanded. Undefined if the file cannot be read whole. */
-export function readYamlFile(file: string, problems: Problems): Tree[] | undefined {
-  const read = readTextFile(file);
-  if ('failure' in read) {
-    problems.add({ path: [] }, `${escape(resolve(file))} ${read.failure}`);
-    return undefined;
-  }
-  const parsed = parseYaml(file, read.text, problems);
+export function yamlDocuments(file: string, text: string, problems: Problems): Tree[] | undefined {
+  const parsed = parseYaml(file, text, problems);
   return parsed && new Expansion(parsed, problems).run();
 }
 
@@ -83,7 +78,8 @@ class Expansion {
       );
     }
     if (isScalar(node)) {
-      return { ...scalar(origin, node.value), text: node.type === 'PLAIN' ? node.source : undefined };
+      const text = node.type === 'PLAIN' ? node.source : undefined;
+      return unlessPlaceholder({ ...scalar(origin, node.value), text }, text);
     }
     if (!isAlias(written)) return scalar(origin, null);
     this.problems.add(

@@ -1,4 +1,5 @@
 import { Composer, type CST, type Document, type ErrorCode, Lexer, LineCounter, Parser } from 'yaml';
+import { BUILD_PLACEHOLDER } from './build-placeholders.js';
 import type { Problems } from './problems.js';
 import { MAX_DEPTH, type Place } from './tree.js';
 
@@ -76,8 +77,9 @@ export function parseYaml(file: string, text: string, problems: Problems): Parse
     return undefined;
   }
   const documents = compose(tokens);
+  const isPlaceholder = (offset: number): boolean => BUILD_PLACEHOLDER.test(source.slice(offset));
   const errors = documents.flatMap((document) => [
-    ...document.errors,
+    ...document.errors.filter(({ code, pos }) => code !== 'BAD_SCALAR_START' || !isPlaceholder(pos[0])),
     ...document.warnings.filter(({ code }) => code === 'TAG_RESOLVE_FAILED'),
   ]);
 

@@ -1,0 +1,12 @@
+import { faulty, type Tree } from './tree.js';
+
+/** What Maven replaces as it builds a Spring app, such as `@profile@`. YAML lets no plain value start with `@`. */
+export const BUILD_PLACEHOLDER: RegExp = /^@[\w.-]{1,255}@/;
+
+export const UNFILLED: string =
+  'this is a placeholder that a build replaces; use the built file, or put the value in single quotes if it is text';
+
+/** For an unquoted value. A placeholder is a problem only where its value is used. */
+export function unlessPlaceholder(value: Tree, written: string | undefined): Tree {
+  return written !== undefined && BUILD_PLACEHOLDER.test(written) ? faulty(value, UNFILLED) : value;
+}

@@ -1,0 +1,90 @@
+import { unlessPlaceholder } from './build-placeholders.js';
+import type { Problems } from './problems.js';
+import { isSpring } from './spring.js';
+import { canonical } from './spring-properties.js';
+import { entriesOf, faulty, type Origin, type Place, scalar, section, textOf, type Tree } from './tree.js';
+
+const DOCUMENT_SEPARATOR = /^[#!]---\s*$/;
+const BLANK_OR_COMMENT = /^[ \t\f]*([#!]|$)/;
+const KEY_AND_SEPARATOR = /^[ \t\f]*((?:\\.|[^\\=: \t\f])*)[ \t\f]*[=:]?[ \t\f]*/s;
+
+const ESCAPES: Readonly<Record<string, string>> = { t: '\t', n: '\n', r: '\r', f: '\f' };
+
+const MAX_DOCUMENTS = 100;
+
+/** The documents of a Spring properties file, each a section with dotted keys. Undefined if it is no such file. */
+export function propertiesDocuments(file: string, text: string, problems: Problems): Tree[] | undefined {
+  const documents = parse(file, text);
+  const ours = documents
+    .flatMap(entriesOf)
+    .find(([key]) => /^(exchanges|queues|connection|defaults)\./.test(key));
+  const whole = { path: [], at: { file, line: 1, column: 1 } };
+  if (ours)
+    problems.add(
+      { path: [], at: ours[1].keyAt },
+      "this key is the module's own, and those can stand only in YAML; move it",
+    );
+  else if (documents.length > MAX_DOCUMENTS)
+    problems.add(whole, `more than ${MAX_DOCUMENTS} documents; use fewer`);
+  else if (documents.some(isSpring)) return documents;
+  else
+    problems.add(
+      whole,
+      'this .properties file has no spring.rabbitmq or mqconfig keys; write other settings in YAML',
+    );
+  return undefined;
+}
+
+/** As in Java, the last of a key wins. */
+function parse(file: string, text: string): Tree[] {
+  const documents = [new Map<string, Tree>()];
+  const lines = text.split(/\r\n?|\n/);
+  for (let index = 0; index < lines.length; index++) {
+    const place = { file, line: index + 1, column: 1 };
+    const parts = [lines[index]!];
+    if (DOCUMENT_SEPARATOR.test(parts[0]!)) documents.push(new Map());
+    if (BLANK_OR_COMMENT.test(parts[0]!)) continue;
+    while (isContinued(parts.at(-1)!))
+      parts.push(parts.pop()!.slice(0, -1), (lines[++index] ?? '').trimStart());
+    addProperty(documents.at(-1)!, parts.join(''), place);
+  }
+  return documents.map((entries) => section({ path: [], at: { file, line: 1, column: 1 } }, entries));
+}
+
+function isContinued(line: string): boolean {
+  let backslashes = 0;
+  while (line.at(-1 - backslashes) === '\\') backslashes++;
+  return backslashes % 2 === 1;
+}
+
+function addProperty(entries: Map<string, Tree>, line: string, keyAt: Place): void {
+  const [head = '', written = ''] = KEY_AND_SEPARATOR.exec(line) ?? [];
+  const key = (unescaped(written) ?? written).replace(/\[\d+\]$/, '');
+  const origin = { path: key.split('.'), keyAt, at: { ...keyAt, column: head.length + 1 } };
+  // Spring takes the items of a list also as one value with commas.
+  const earlier = /\[[1-9]\d*\]$/.test(written) ? textOf(entries.get(key)) : undefined;
+  entries.set(key, valueOf(origin, line.slice(head.length), earlier));
+}
+
+function valueOf(origin: Origin, written: string, earlier: string | undefined): Tree {
+  const value = unescaped(written);
+  if (value === undefined) return faulty(origin, '"\\u" needs four hex digits; write a backslash as "\\\\"');
+  // Spaces after a value are part of it, which only a password can mean.
+  const isPassword = canonical(String(origin.path.at(-1))) === 'password';
+  const item = isPassword ? value : value.trimEnd();
+  const text = earlier === undefined ? item : `${earlier},${item}`;
+  if (isPassword) return scalar(origin, text);
+  return text === '' ? scalar(origin, null) : unlessPlaceholder({ ...scalar(origin, text), text }, text);
+}
+
+function unescaped(text: string): string | undefined {
+  let isMalformed = false;
+  const result = text.replace(
+    /\\(?:u([\da-fA-F]{4})|(.))/gs,
+    (_, hex: string | undefined, character: string) => {
+      isMalformed ||= character === 'u';
+      return hex ? String.fromCharCode(parseInt(hex, 16)) : (ESCAPES[character] ?? character);
+    },
+  );
+  return isMalformed ? undefined : result;
+}
