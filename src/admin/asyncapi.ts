@@ -21,7 +21,13 @@ interface Channel extends Json {
 const AMQP_BINDING = { bindingVersion: '0.3.0' };
 
 /** An AsyncAPI 3 document: a channel for each exchange and queue, and an operation for each handler. */
-export function asyncApiOf(plan: Plan, handlers: readonly HandlerOutline[], info: AsyncApiInfo): Json {
+export function asyncApiOf(
+  plan: Plan,
+  handlers: readonly HandlerOutline[],
+  info: AsyncApiInfo,
+  vhost: string | undefined = plan.settings.connection.nodes[0]?.vhost,
+): Json {
+  const place = vhost === undefined ? {} : { vhost };
   const idOf = uniqueIds();
   const channels: Record<string, Channel> = {};
   const operations: Json = {};
@@ -52,9 +58,12 @@ export function asyncApiOf(plan: Plan, handlers: readonly HandlerOutline[], info
   };
 
   for (const exchange of plan.exchanges.values())
-    addChannel(`exchange.${exchange.key}`, exchangeChannel(exchange));
+    addChannel(`exchange.${exchange.key}`, exchangeChannel(exchange, place));
   const queues = new Map(
-    Array.from(plan.queues, ([key, queue]) => [key, addChannel(`queue.${key}`, queueChannel(plan, queue))]),
+    Array.from(plan.queues, ([key, queue]) => [
+      key,
+      addChannel(`queue.${key}`, queueChannel(plan, queue, place)),
+    ]),
   );
   let replies: string | undefined;
   for (const { name, queue, routingKeys, answers, payload, reply } of handlers) {
@@ -87,10 +96,10 @@ export function asyncApiOf(plan: Plan, handlers: readonly HandlerOutline[], info
   };
 }
 
-function exchangeChannel(exchange: ExchangeSettings): Json {
+function exchangeChannel(exchange: ExchangeSettings, place: Json): Json {
   const { name, type, durable, autoDelete, alternateExchange, bindings } = exchange;
   // The AMQP binding knows no plugin's type.
-  const described = { name, ...(!type.startsWith('x-') && { type }), durable, autoDelete };
+  const described = { name, ...(!type.startsWith('x-') && { type }), durable, autoDelete, ...place };
   return {
     address: addressOf(name),
     bindings: { amqp: { is: 'routingKey', exchange: described, ...AMQP_BINDING } },
@@ -99,14 +108,16 @@ function exchangeChannel(exchange: ExchangeSettings): Json {
   };
 }
 
-function queueChannel({ links, settings }: Plan, queue: QueuePlan): Json {
+function queueChannel({ links, settings }: Plan, queue: QueuePlan, place: Json): Json {
   const { key, type, durable, exclusive, autoDelete, bindings, perInstance } = queue;
   // Without the id of this one running app.
   const { name } = perInstance ? settings.queues.find((listed) => listed.key === key)! : queue;
   const deadLetter = links.deadLetterRoute(queue);
   return {
     address: perInstance ? null : addressOf(name),
-    bindings: { amqp: { is: 'queue', queue: { name, durable, exclusive, autoDelete }, ...AMQP_BINDING } },
+    bindings: {
+      amqp: { is: 'queue', queue: { name, durable, exclusive, autoDelete, ...place }, ...AMQP_BINDING },
+    },
     'x-queue-type': type,
     ...boundTo(bindings),
     ...(deadLetter && { 'x-dead-letter': deadLetter }),

@@ -1,6 +1,9 @@
 import { Option } from 'commander';
 import { stringify } from 'yaml';
 import { asyncApiOf, type AsyncApiInfo } from '../../admin/asyncapi.js';
+import { Problems } from '../../config/problems.js';
+import { readSource } from '../../config/source.js';
+import { child, textOf } from '../../config/tree.js';
 import { Exit, type WarrenCommand } from '../command.js';
 
 export const asyncapi: WarrenCommand<{ title?: string; apiVersion?: string }> = {
@@ -15,10 +18,23 @@ export const asyncapi: WarrenCommand<{ title?: string; apiVersion?: string }> = 
   run(invocation): Exit {
     const { options, terminal } = invocation;
     const info: AsyncApiInfo = { title: options.title, version: options.apiVersion };
-    const document = asyncApiOf(invocation.plan({ offline: true }), [], info);
+    const plan = invocation.plan({ offline: true });
+    const vhost = plan.settings.connection.nodes[0]?.vhost ?? statedVhost(invocation.file);
+    if (vhost === undefined) {
+      terminal.note(
+        'The vhost is not known, so the document implies "/". For another, pass --url, which is not dialled.',
+      );
+    }
+    const document = asyncApiOf(plan, [], info, vhost);
     // In double quotes, what the terminal escapes reads back as it was.
     terminal.document(stringify(document, { defaultStringType: 'QUOTE_DOUBLE', lineWidth: 0 }));
     terminal.json(document);
     return Exit.fine;
   },
 };
+
+/** Where a variable such as the password is not set, the plan has no connection at all. */
+function statedVhost(file: string): string | undefined {
+  const tree = readSource({ file }, 'root', process.env, new Problems());
+  return textOf(child(child(tree, 'connection'), 'vhost'));
+}

@@ -1,8 +1,9 @@
 import { z } from 'zod';
-import { bindingRecord, exchangeRecord, type Inventory, queueRecord } from '../../admin/inventory.js';
+import { bindingRecord, exchangeRecord, type Inventory, queueRecord, table } from '../../admin/inventory.js';
 import { readTextFile } from '../../config/text-file.js';
 import { RabbitError } from '../../message/errors.js';
 import { quote } from '../../message/message.js';
+import type { QueueDeclaration } from '../../topology/declaration.js';
 
 const MAX_BYTES = 16 * 1024 * 1024;
 
@@ -17,6 +18,20 @@ export interface Definitions {
 const located = z.looseObject({ vhost: z.string().nullish() });
 const named = located.extend({ name: z.string(), component: z.string().optional() });
 
+const queueDefault = z.object({ default_queue_type: z.string().nullish() });
+
+/** Exports put a vhost's default queue type into its metadata, and templates beside its name. */
+const withDefault = queueDefault.extend({ metadata: table.pipe(queueDefault).optional() });
+
+/** A queue's record has a type in the end. This tells whether the file stated it. */
+const typeStatement = z
+  .object({ type: z.unknown().optional(), arguments: table })
+  .transform(({ type, arguments: args }) => ({ statesType: [type, args['x-queue-type']].some(isStated) }));
+
+function isStated(type: unknown): boolean {
+  return type != null && type !== 'undefined';
+}
+
 function listOf<T>(item: z.ZodType<T>): z.ZodType<T[]> {
   return z.preprocess((value) => value ?? [], z.array(item));
 }
@@ -25,11 +40,11 @@ function inVhost<T>(record: z.ZodType<T>): z.ZodType<(T & { vhost?: string | nul
   return listOf(z.intersection(record, z.object(located.shape)));
 }
 
-const exportSchema = z.object({
+const exportSchema = withDefault.extend({
   exchanges: inVhost(exchangeRecord),
-  queues: inVhost(queueRecord),
+  queues: inVhost(z.intersection(queueRecord, typeStatement)),
   bindings: inVhost(bindingRecord),
-  vhosts: listOf(named),
+  vhosts: listOf(named.extend(withDefault.shape)),
   users: listOf(named),
   permissions: listOf(located),
   topic_permissions: listOf(located),
@@ -53,9 +68,14 @@ export function readDefinitionsFile(path: string, wanted: string | undefined): D
     records.filter(({ vhost }) => vhost == null || vhost === chosen);
   const list = (what: string, records: readonly z.output<typeof named>[]): string[] =>
     records.map(({ name, component }) => `${component ? `${quote(component)} ` : ''}${what} ${quote(name)}`);
+  const { metadata, default_queue_type: beside } = all.vhosts.find(({ name }) => name === chosen) ?? all;
+  const defaultType = [metadata?.default_queue_type, beside].find(isStated);
+  const queues = here(all.queues).map(({ statesType, ...queue }) =>
+    statesType || !defaultType ? queue : withDefaultType(queue, defaultType),
+  );
 
   return {
-    inventory: { exchanges: here(all.exchanges), queues: here(all.queues), bindings: here(all.bindings) },
+    inventory: { exchanges: here(all.exchanges), queues, bindings: here(all.bindings) },
     leftOut: [
       ...[...known].filter((name) => name !== chosen).map((name) => `vhost ${quote(name)}`),
       ...list('user', all.users),
@@ -64,6 +84,15 @@ export function readDefinitionsFile(path: string, wanted: string | undefined): D
       ...list('parameter', here(all.parameters)),
       ...list('global parameter', all.global_parameters),
     ],
+  };
+}
+
+/** RabbitMQ makes a classic queue of one that its default type cannot be. */
+function withDefaultType(queue: QueueDeclaration, type: string): QueueDeclaration {
+  if (!queue.durable || queue.exclusive || queue.autoDelete) return queue;
+  return {
+    ...queue,
+    arguments: { ...queue.arguments, 'x-queue-type': type.replace(/^rabbit_(\w+)_queue$/, '$1') },
   };
 }
 

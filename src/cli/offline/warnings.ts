@@ -19,6 +19,8 @@ export interface Warning {
 
 type Finding = [code: Warning['code'], message: string];
 
+const MAX_HASH_WILDCARDS = 2;
+
 /** What the broker would accept, and the author is unlikely to want. */
 export function warningsOf(links: Links): Warning[] {
   const about = (path: string, findings: Finding[]): Warning[] =>
@@ -28,11 +30,13 @@ export function warningsOf(links: Links): Warning[] {
       about(`exchanges.${exchange.key}`, [
         ...ofExchange(links, exchange),
         ...literalWildcards(links, exchange),
+        ...refusedBindings(links, exchange),
       ]),
     ),
     ...[...links.queues.values()].flatMap((queue) =>
       about(`queues.${queue.key}`, [
         ...literalWildcards(links, queue),
+        ...refusedBindings(links, queue),
         ...ofDeadLetters(links, queue),
         ...removedFeatures(queue),
       ]),
@@ -72,6 +76,17 @@ function literalWildcards(links: Links, { bindings }: ExchangeSettings | QueueSe
       return [];
     const meant = routingKey.replace(/(?<=[^.])(?=[*#])|(?<=[*#])(?=[^.])/g, '.');
     return [['literal-wildcard', `${literal}: a wildcard is a whole word, as in ${quote(meant)}`]];
+  });
+}
+
+function refusedBindings(links: Links, { bindings }: ExchangeSettings | QueueSettings): Finding[] {
+  return bindings.flatMap(({ exchange, routingKey }): Finding[] => {
+    const hashes = wordsOf(routingKey).filter((word) => word === '#').length;
+    if (links.typeOf(exchange) !== 'topic' || hashes <= MAX_HASH_WILDCARDS) return [];
+    const message =
+      `RabbitMQ 4.3.5 refuses the binding key ${quote(routingKey)}, which has ${hashes} "#" wildcards; ` +
+      `use at most ${MAX_HASH_WILDCARDS}`;
+    return [['removed-feature', message]];
   });
 }
 
