@@ -1,10 +1,14 @@
+import { randomUUID } from 'node:crypto';
 import type { Settings } from '../config/settings.js';
 import { RabbitError } from '../message/errors.js';
-import { quote } from '../message/message.js';
+import { type Message, quote } from '../message/message.js';
 import { ignore, sharedAbort, sleep, unlessAborted, withDeadline } from '../message/waiting.js';
 import type { Topology } from '../topology/declaration.js';
 import type { Bounded } from '../transport/maintenance.js';
 import type { ConsumeRequest, Parcel, QueueCounts, Subscription, Transport } from '../transport/transport.js';
+
+/** The most to publish at once, so as to leave the backlog to the app's own publishes. */
+const SHARE_OF_BACKLOG = 1 / 4;
 
 /** A transport's calls, each under its deadline. Once `stop` fires, they all reject with its reason. */
 export class BrokerCalls {
@@ -28,6 +32,10 @@ export class BrokerCalls {
   /** How long the broker may keep us waiting. */
   get patience(): number {
     return this.settings.connection.connectTimeout;
+  }
+
+  get frameBytes(): number {
+    return this.transport.frameBytes ?? Infinity;
   }
 
   late(operation: string): RabbitError {
@@ -65,6 +73,20 @@ export class BrokerCalls {
     return consumers === 0 && messages === 0 ? undefined : messages;
   }
 
+  /**
+   * Whether a message that is returned to this queue may count toward a delivery limit, which is so for all but a
+   * classic queue. RabbitMQ names a queue's type when it refuses a stream's offset, and nowhere else.
+   */
+  async countsReturns(queue: string): Promise<boolean> {
+    try {
+      await (await this.consume({ queue, prefetch: 1, offset: 'next', onDelivery: ignore })).close();
+      return false;
+    } catch (error) {
+      if (!(error instanceof RabbitError) || error.code !== 'REFUSED') throw error;
+      return !error.message.endsWith('of queue type rabbit_classic_queue.');
+    }
+  }
+
   purge(queue: string): Promise<number> {
     return this.bounded(`purge queue ${quote(queue)}`, (signal) => this.transport.purge(queue, signal));
   }
@@ -72,6 +94,32 @@ export class BrokerCalls {
   async publish(parcel: Parcel, onWrite?: () => void): Promise<void> {
     this.stop.throwIfAborted();
     await this.transport.publish(parcel, { timeout: this.settings.publish.timeout, onWrite });
+  }
+
+  /** Throws if a publish would fail for a permission or a resource alarm. The message reaches no queue. */
+  checkPublishing(exchange: string): Promise<void> {
+    // An alarm does not hold up a message without a body.
+    const probe = { content: Buffer.of(0), properties: { headers: {} } };
+    return this.publish({
+      message: { ...probe, exchange, routingKey: randomUUID(), mandatory: false },
+      bytes: 1,
+    });
+  }
+
+  /** Splits messages into lots that may be published at once. */
+  *batches<T extends Pick<Message, 'content'>>(messages: readonly T[]): Generator<T[]> {
+    const { maxPending, maxPendingBytes } = this.settings.publish;
+    let batch: T[] = [];
+    let bytes = 0;
+    for (const message of messages) {
+      bytes += message.content.length;
+      if (batch.length >= maxPending * SHARE_OF_BACKLOG || bytes > maxPendingBytes * SHARE_OF_BACKLOG) {
+        yield batch;
+        [batch, bytes] = [[], message.content.length];
+      }
+      batch.push(message);
+    }
+    yield batch;
   }
 
   consume(request: ConsumeRequest): Promise<Subscription> {

@@ -2,7 +2,7 @@ import { isPlainObject, isShortString } from '../message/header-table.js';
 import { countIn, Header } from '../message/headers.js';
 import type { Address, MessageHeaders, MessageProperties } from '../message/message.js';
 import { deadLetterKeyOf, originOf } from '../topology/origin.js';
-import type { Delivery } from '../transport/transport.js';
+import { type AddressedMessage, originalOf } from './same-message.js';
 
 /** A message in a parking queue. What it does not say of itself is undefined. */
 export interface DeadLetter {
@@ -14,8 +14,12 @@ export interface DeadLetter {
   readonly routingKey: string;
   /** Why it was parked, or the broker's word: `rejected`, `expired`, `maxlen` or `delivery_limit`. */
   readonly reason: string | undefined;
-  /** What the handler threw. */
+  /** What the handler threw, with its causes. */
   readonly error: string | undefined;
+  /** The class of that error. */
+  readonly errorType?: string | undefined;
+  /** Its stack and those of its causes, unless the queue has `stackTrace: false`. */
+  readonly stackTrace?: string | undefined;
   readonly attempts: number | undefined;
   readonly failedAt: Date | undefined;
   readonly properties: MessageProperties;
@@ -24,7 +28,8 @@ export interface DeadLetter {
 }
 
 /** Reads a parked message. Anyone can publish to a parking queue, so each header is checked. */
-export function deadLetterOf(delivery: Delivery): DeadLetter {
+export function deadLetterOf(delivered: AddressedMessage): DeadLetter {
+  const delivery = originalOf(delivered);
   const { content, properties } = delivery;
   const { headers, messageId } = properties;
   const attempts = countIn(headers, Header.attempts);
@@ -41,6 +46,8 @@ export function deadLetterOf(delivery: Delivery): DeadLetter {
       ...(Header.originalRoutingKey in headers ? noted : originOf(delivery, headers)),
       reason: text(headers[Header.reason]),
       error: text(headers[Header.exceptionMessage]),
+      errorType: text(headers[Header.exceptionType]),
+      stackTrace: text(headers[Header.exceptionStack]),
       attempts,
       failedAt: date(text(headers[Header.failedAt])),
       properties,

@@ -6,11 +6,12 @@ import type { Plan } from '../topology/plan.js';
 import type { Difference, Maintenance } from '../transport/maintenance.js';
 import type { BrokerCalls } from './broker-calls.js';
 import { deadLetterWay } from './dead-letter-way.js';
+import { hiddenObstacle } from './hidden-messages.js';
 import { bindingIdentity, type Inventory } from './inventory.js';
-import type { ManagementApi } from './management-api.js';
+import type { LiveInventory, ManagementApi } from './management-api.js';
+import { checkCopying, weigh } from './migration-copies.js';
 import { flatten } from './provision.js';
 import { queueName } from './queue-name.js';
-import { QueueReader } from './queue-reader.js';
 import { surveyOf } from './survey.js';
 
 export interface MigrationTools {
@@ -26,6 +27,8 @@ export interface MigrationPlan {
   /** Empty once the old queue is gone. */
   readonly differences: readonly Difference[];
   readonly isResumed: boolean;
+  /** Whether the old queue may dead-letter at least once, and so keep dead letters that nothing takes. */
+  readonly mayKeepDeadLetters: boolean;
   /** In the queue and its holding queue. */
   readonly messages: number;
   /** What the new queue, its bindings and its dead letters need. */
@@ -90,6 +93,7 @@ export async function planMigration(
     queue,
     differences,
     isResumed,
+    mayKeepDeadLetters: mayKeepDeadLetters({ queue, differences }, inventory),
     messages: messages + held,
     prerequisites: [
       ...own.filter(
@@ -99,10 +103,11 @@ export async function planMigration(
     ],
     ...withUnlisted(listed, inventory, queue.name),
   };
-  // The new queue is not read: it may be a stream, or auto-delete.
-  const canRead = differences.length > 0 && !isWeighedLater(migration);
+  // The new queue is not read: it may be a stream, or auto-delete. A quorum queue is weighed after its move,
+  // since reading it would rewrite its messages.
+  const canRead = differences.length > 0 && !isOldQuorum(migration);
   const sources = [...(canRead ? [queue.name] : []), ...(isHolding ? [names.held] : [])];
-  await checkRoom(calls, migration, sources);
+  await checkRoom(tools, migration, sources);
   return migration;
 }
 
@@ -116,9 +121,21 @@ export function oldSetting(
   return name === 'auto_delete' ? queue.autoDelete : queue.arguments[name];
 }
 
-/** Reading a quorum queue counts toward its delivery limit, so its messages are weighed in the holding queue. */
-export function isWeighedLater(migration: MigrationPlan): boolean {
-  return oldSetting(migration, 'x-queue-type') === 'quorum';
+export function isOldQuorum(change: Pick<MigrationPlan, 'queue' | 'differences'>): boolean {
+  return oldSetting(change, 'x-queue-type') === 'quorum';
+}
+
+/** Not every broker tells what a policy says, so any policy counts. */
+function mayKeepDeadLetters(
+  change: Pick<MigrationPlan, 'queue' | 'differences'>,
+  inventory: LiveInventory | undefined,
+): boolean {
+  const hasPolicy = inventory?.policies.some(
+    ({ target }) => target.kind === 'queue' && target.name === change.queue.name,
+  );
+  return (
+    isOldQuorum(change) && (hasPolicy || oldSetting(change, 'x-dead-letter-strategy') === 'at-least-once')
+  );
 }
 
 export function checkConsumers(queue: string, consumers: number): void {
@@ -133,7 +150,10 @@ export function refusal(queue: string, why: string): RabbitError {
   return new RabbitError('REFUSED', `Cannot migrate queue ${quote(queue)}: ${why}.`);
 }
 
-async function inventoryOf({ management }: MigrationTools, queue: string): Promise<Inventory | undefined> {
+async function inventoryOf(
+  { management }: MigrationTools,
+  queue: string,
+): Promise<LiveInventory | undefined> {
   const inventory = await management?.inventory();
   const { lock } = migrationNames(queue);
   if (!inventory || inventory.queues.some(({ name }) => name === lock)) return inventory;
@@ -158,21 +178,8 @@ async function checkHidden(
 ): Promise<void> {
   if (!management) return;
   const { name } = change.queue;
-  const { unacked, undelivered } = await management.hiddenMessages(name);
-  // A quorum queue goes on counting a cancelled consumer that holds messages, and sooner than it reports.
-  if (unacked > 0 && oldSetting(change, 'x-queue-type') !== 'quorum') {
-    throw refusal(
-      name,
-      `an app that has paused or is draining holds ${unacked} of its messages. Let it exit`,
-    );
-  }
-  if (undelivered > 0) {
-    throw refusal(
-      name,
-      `no queue has taken ${undelivered} of its dead letters yet. Bind one that has room to its dead-letter ` +
-        'exchange, and wait: the broker tries again every 3 minutes',
-    );
-  }
+  const obstacle = hiddenObstacle(await management.hiddenMessages(name), isOldQuorum(change));
+  if (obstacle) throw refusal(name, obstacle);
 }
 
 /** The file's bindings, and the queue's way out of the delay ladder if there is a ladder. */
@@ -209,7 +216,7 @@ function withUnlisted(
 
 /** At a length limit, the new queue would drop messages or refuse them. */
 export async function checkRoom(
-  calls: BrokerCalls,
+  { calls, maintenance }: MigrationTools,
   migration: MigrationPlan,
   sources: readonly string[],
 ): Promise<void> {
@@ -222,31 +229,18 @@ export async function checkRoom(
   // A queue that only refuses can take the rest while its consumers make room.
   if (differences.length === 0 && overflow === 'reject-publish') return;
   // No consumer can drain the holding queue.
-  const isHolding = sources.includes(migrationNames(queue.name).held);
+  const { held, out, back } = migrationNames(queue.name);
+  const isHolding = sources.includes(held);
   const advice = isHolding ? 'Raise the limit' : 'Let consumers drain it first, or raise the limit';
   if (typeof maxLength === 'number' && messages > maxLength) {
     throw refusal(queue.name, `it has ${messages} messages, and maxLength is ${maxLength}. ${advice}`);
   }
   if (typeof maxBytes !== 'number') return;
   let bytes = 0;
-  for (const source of sources) bytes += await weigh(calls, source);
+  if (isHolding) await checkCopying(calls, maintenance, queue.name);
+  for (const source of sources)
+    bytes += await weigh(calls, { queue: source, exchange: source === held ? out : back });
   if (bytes > maxBytes) {
     throw refusal(queue.name, `it has ${bytes} bytes, and maxLengthBytes is ${maxBytes}. ${advice}`);
   }
-}
-
-async function weigh(calls: BrokerCalls, queue: string): Promise<number> {
-  const reader = new QueueReader(calls, queue);
-  let bytes = 0;
-  try {
-    for (let left = (await calls.inspect(queue)).messages; left > 0;) {
-      const page = await reader.nextPage();
-      if (page.length === 0) break;
-      for (const { content } of page) bytes += content.length;
-      left -= page.length;
-    }
-  } finally {
-    await reader.close();
-  }
-  return bytes;
 }

@@ -1,17 +1,19 @@
 import { RabbitError } from '../message/errors.js';
 import { quote } from '../message/message.js';
+import { ignore, sharedAbort } from '../message/waiting.js';
 import {
   type BindingDeclaration,
   durableQueue,
   NO_DELIVERY_LIMIT,
   type QueueDeclaration,
-  type Topology,
 } from '../topology/declaration.js';
 import { type MigrationNames, migrationNames } from '../topology/migration-names.js';
+import { hiddenObstacle, STATISTICS_LAG } from './hidden-messages.js';
+import { checkCopying, entranceTopology, putBack } from './migration-copies.js';
 import {
   checkConsumers,
   checkRoom,
-  isWeighedLater,
+  isOldQuorum,
   type MigrationPlan,
   type MigrationTools,
   oldSetting,
@@ -37,6 +39,8 @@ const QUIET_WHILE_HOLDING = 250;
 
 const WAIT_FOR_QUIET = 5000;
 
+const LONGEST_RENEWAL = 60_000;
+
 /**
  * Replaces a queue and keeps its messages. At every moment each message is in one of two durable queues, and
  * each binding leads to one of them. Every step can be taken twice.
@@ -57,16 +61,17 @@ export class Migration {
     const { calls, maintenance } = this.tools;
     const { queue, differences } = this.plan;
     const { held, out, back } = this.names;
+    await checkCopying(calls, maintenance, queue.name);
     if (!(await maintenance.exists({ kind: 'queue', name: held })))
       await calls.declare([this.holdingQueue()]);
 
     if (differences.length > 0) {
-      await calls.declare(fanout(out, held));
+      await calls.declare(entranceTopology({ exchange: out, queue: held }));
       await this.replace(queue.name, held, 'out');
     }
     await maintenance.deleteExchange(out);
-    await calls.declare([queue, ...fanout(back, queue.name)]);
-    const moved = await this.replace(held, queue.name, 'back');
+    await calls.declare([queue, ...entranceTopology({ exchange: back, queue: queue.name })]);
+    const moved = await this.keepingAlive(() => this.replace(held, queue.name, 'back'));
     await maintenance.deleteExchange(back);
     return moved;
   }
@@ -74,16 +79,18 @@ export class Migration {
   /** Gives the messages and bindings of one queue to another, and deletes it. */
   private async replace(from: string, to: string, way: 'out' | 'back'): Promise<number> {
     const { calls, maintenance } = this.tools;
-    const mover = new Mover(calls, from, this.names[way]);
+    const mover = new Mover(calls, from, this.names[way], way);
     try {
       // Messages first: once it is bound, new ones would get ahead of them.
       await mover.catchUp(this.options.onProgress[way]);
-      if (way === 'out' && isWeighedLater(this.plan)) await checkRoom(calls, this.plan, [to]);
+      if (way === 'out' && isOldQuorum(this.plan)) await checkRoom(this.tools, this.plan, [to]);
       for (const binding of this.plan.bindings) {
         await calls.declare([leadingTo(to, binding)]);
         await maintenance.unbind(leadingTo(from, binding));
       }
-      await this.waitForQuiet(mover, way === 'out' ? QUIET : QUIET_WHILE_HOLDING);
+      await (way === 'out'
+        ? this.checkOldQueueIsEmpty(mover)
+        : this.waitForQuiet(mover, QUIET_WHILE_HOLDING));
       checkConsumers(from, (await calls.inspect(from)).consumers - 1);
       // A quorum queue cannot be deleted "if empty". With the mover still on it, a latecomer is moved too.
       const dropped = await maintenance.deleteQueue(from);
@@ -94,7 +101,47 @@ export class Migration {
         `${dropped} messages reached ${quote(from)} as it was deleted, and are lost.`,
       );
     } finally {
-      await mover.close();
+      const entrance = { queue: from, exchange: this.names[way === 'out' ? 'back' : 'out'] };
+      await mover.close((unmoved) => putBack(calls, entrance, unmoved));
+    }
+  }
+
+  /** Messages can have become hidden since the plan was made, and the statistics then may have been old. */
+  private async checkOldQueueIsEmpty(mover: Mover): Promise<void> {
+    const { calls, management } = this.tools;
+    const { queue, mayKeepDeadLetters } = this.plan;
+    // With the mover on it and no bindings, the queue gets no more dead letters.
+    if (management && mayKeepDeadLetters) await calls.pause(STATISTICS_LAG - QUIET);
+    await this.waitForQuiet(mover, QUIET);
+    if (!management) return;
+    const hidden = await management.hiddenMessages(queue.name);
+    // While sends go on, the mover itself holds some.
+    const obstacle = hiddenObstacle(
+      this.options.despiteSends ? { ...hidden, unacked: 0 } : hidden,
+      isOldQuorum(this.plan),
+    );
+    if (obstacle) throw refusal(queue.name, obstacle);
+  }
+
+  /** Publishing does not count as a use of a queue with `expires`, and declaring it does. */
+  private async keepingAlive<T>(work: () => Promise<T>): Promise<T> {
+    const { calls } = this.tools;
+    const { queue } = this.plan;
+    const expires = queue.arguments['x-expires'];
+    if (typeof expires !== 'number') return work();
+    const done = sharedAbort();
+    const renew = async (): Promise<void> => {
+      while (!done.signal.aborted) {
+        await calls.pause(Math.min(expires / 4, LONGEST_RENEWAL), done.signal);
+        await calls.declare([queue]);
+      }
+    };
+    const renewing = renew().catch(ignore);
+    try {
+      return await work();
+    } finally {
+      done.abort();
+      await renewing;
     }
   }
 
@@ -117,7 +164,7 @@ export class Migration {
       ...(isReplicated && NO_DELIVERY_LIMIT),
       // Under a policy's length limit, it then refuses messages instead of dropping them.
       'x-overflow': 'reject-publish',
-      // A message with an expiration of its own can expire here, and goes where it would have gone.
+      // A message that a binding brings here can expire, and goes where it would have gone.
       'x-dead-letter-exchange': args['x-dead-letter-exchange'],
       'x-dead-letter-routing-key': args['x-dead-letter-routing-key'],
     });
@@ -135,27 +182,6 @@ export async function rehearse(
   await maintenance.deleteQueue(trial);
   await calls.declare([{ ...queue, name: trial }]);
   await maintenance.deleteQueue(trial);
-}
-
-function fanout(name: string, queue: string): Topology {
-  return [
-    {
-      kind: 'exchange',
-      name,
-      type: 'fanout',
-      durable: true,
-      autoDelete: false,
-      internal: false,
-      arguments: {},
-    },
-    {
-      kind: 'binding',
-      source: name,
-      destination: { kind: 'queue', name: queue },
-      routingKey: '',
-      arguments: {},
-    },
-  ];
 }
 
 function leadingTo(queue: string, binding: BindingDeclaration): BindingDeclaration {

@@ -1,11 +1,12 @@
-import { fitHeaders } from '../message/copy.js';
 import { RabbitError } from '../message/errors.js';
 import { Header } from '../message/headers.js';
 import { quote } from '../message/message.js';
+import { ignore } from '../message/waiting.js';
 import { exchangeBeforeMigration } from '../topology/origin.js';
 import type { Delivery, Parcel, Subscription } from '../transport/transport.js';
 import type { BrokerCalls } from './broker-calls.js';
 import type { Progress } from './parking-queue.js';
+import { originalOf, sameMessage } from './same-message.js';
 
 /** Bounds the memory that a move takes, and the messages that a killed one duplicates. */
 const WINDOW = 256;
@@ -15,10 +16,14 @@ const POLL = 20;
 /** With none ready and none delivered for this long, the rest have expired or gone to someone else. */
 const LULL = 250;
 
+/** Holds a message's `expiration` in the holding queue, whose dead letters would name that queue. */
+const EXPIRATION = 'x-warren-expiration';
+
 /** Moves a queue's messages to an exchange in order, for as long as it runs. Each is acked after its confirm. */
 export class Mover {
   moved = 0;
   private readonly inFlight = new Set<Promise<void>>();
+  private readonly unmoved = new Set<Delivery>();
   private subscription: Subscription | undefined;
   private lastArrival: number;
   private failure: { readonly error: unknown } | undefined;
@@ -28,6 +33,7 @@ export class Mover {
     private readonly calls: BrokerCalls,
     private readonly queue: string,
     private readonly exchange: string,
+    private readonly way: 'out' | 'back' = 'back',
   ) {
     this.lastArrival = calls.now();
   }
@@ -63,10 +69,12 @@ export class Mover {
     await this.flush();
   }
 
-  /** Gives back what is not confirmed. Never rejects. */
-  async close(): Promise<void> {
+  /** Offers the messages that it could not move to `putBack`, and returns what that leaves. Never rejects. */
+  async close(putBack: (unmoved: readonly Delivery[]) => Promise<void>): Promise<void> {
     await this.subscription?.cancel();
     await Promise.all(this.inFlight);
+    const unmoved = [...this.unmoved].filter(({ held }) => held);
+    if (unmoved.length > 0) await putBack(unmoved).catch(ignore);
     await this.subscription?.close();
   }
 
@@ -95,12 +103,14 @@ export class Mover {
 
   private move(delivery: Delivery): void {
     this.lastArrival = this.calls.now();
+    this.unmoved.add(delivery);
     if (this.failure) return;
     const moving: Promise<void> = this.calls
       .publish(this.copyOf(delivery))
       .then(
         () => {
           delivery.ack();
+          this.unmoved.delete(delivery);
           this.moved++;
         },
         (error: unknown) => void (this.failure ??= { error }),
@@ -109,21 +119,28 @@ export class Mover {
     this.inFlight.add(moving);
   }
 
-  private copyOf({ content, properties, exchange, routingKey }: Delivery): Parcel {
-    const { 'x-delivery-count': _, 'x-acquired-count': __, ...own } = properties.headers;
-    // The broker takes a `userId` only from that user.
+  /** The routing key and `CC` stay, so the copy is dead-lettered as the message would have been. */
+  private copyOf(delivery: Delivery): Parcel {
+    const { content, properties, exchange, routingKey } = originalOf(delivery);
+    const { [EXPIRATION]: putAside, ...own } = properties.headers;
+    const isPutAside = this.way === 'back' && typeof putAside === 'string' && /^\d{1,12}$/.test(putAside);
+    const expiration = isPutAside ? putAside : properties.expiration;
+    // The broker takes a `userId` only from that user. One from a header has not been checked by it.
     const isOurs = this.calls.settings.connection.nodes.every(
-      ({ username }) => username === properties.userId,
+      ({ username }) => username === delivery.properties.userId,
     );
-    const { headers, bytes } = fitHeaders({
+    const headers = {
       ...own,
       ...(properties.userId !== undefined && !isOurs && { [Header.userId]: properties.userId }),
-    });
-    headers[Header.movedFrom] = exchangeBeforeMigration(exchange, own);
-    const kept = { ...properties, headers, userId: isOurs ? properties.userId : undefined };
-    return {
-      message: { exchange: this.exchange, routingKey, mandatory: true, content, properties: kept },
-      bytes: content.length + bytes,
+      ...(this.way === 'out' && { [EXPIRATION]: expiration }),
+      [Header.movedFrom]: exchangeBeforeMigration(exchange, own),
     };
+    const kept = {
+      ...properties,
+      headers,
+      userId: isOurs ? properties.userId : undefined,
+      expiration: this.way === 'back' ? expiration : undefined,
+    };
+    return sameMessage(this.calls, { content, properties: kept }, { exchange: this.exchange, routingKey });
   }
 }

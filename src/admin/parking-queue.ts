@@ -1,18 +1,23 @@
 import { messageOf, RabbitError } from '../message/errors.js';
 import { quote } from '../message/message.js';
+import { ignore } from '../message/waiting.js';
+import { migrationNames } from '../topology/migration-names.js';
 import type { Plan } from '../topology/plan.js';
 import type { Delivery } from '../transport/transport.js';
 import type { BrokerCalls } from './broker-calls.js';
+import { CopyingReader } from './copying-reader.js';
 import { type DeadLetter, deadLetterOf } from './dead-letter.js';
 import { type DeadLetterSelection, selector } from './dead-letter-selection.js';
 import { queueName } from './queue-name.js';
-import { QueueReader } from './queue-reader.js';
+import { QueueReader, type Reader } from './queue-reader.js';
 import { replayCopy } from './replay-copy.js';
 import { ReplayRoom } from './replay-room.js';
+import { readingOf } from './same-message.js';
 
 /**
  * What one queue has parked, and what the broker dead-lettered from it to the same place. Each call covers the
- * messages that were there when it began, and leaves those that it does not select in their order.
+ * messages that were there when it began, and leaves those that it does not select in their order. In a quorum
+ * queue those are replaced by copies, so that no delivery limit drops them, and a call rejects if it cannot publish.
  */
 export interface DeadLetters {
   /** Oldest first. The result holds every body, so give a `limit` where there may be many. */
@@ -28,13 +33,18 @@ export interface DeadLetters {
 
 export type Progress = (done: number, total: number) => void;
 
+export interface ReadingOptions {
+  /** Returns messages to a quorum queue instead of copying them, which counts toward its delivery limit. */
+  readonly inPlace?: boolean;
+  /** Ends a call, once the queue is in order again. */
+  readonly signal?: AbortSignal;
+}
+
 interface Found {
   readonly letter: DeadLetter;
   readonly delivery: Delivery;
+  readonly content: Buffer;
 }
-
-/** Replays at most this much at once, so as to leave the backlog to the app's own publishes. */
-const SHARE_OF_BACKLOG = 1 / 4;
 
 export class ParkingQueue implements DeadLetters {
   readonly name: string;
@@ -47,6 +57,7 @@ export class ParkingQueue implements DeadLetters {
     private readonly plan: Plan,
     queue: string,
     private readonly onProgress?: Progress,
+    private readonly options: ReadingOptions = {},
   ) {
     const { links } = plan;
     const source = queueName(plan, queue);
@@ -90,7 +101,7 @@ export class ParkingQueue implements DeadLetters {
     return this.sweep(
       selection,
       (page) => page.forEach(({ delivery }) => delivery.ack()),
-      ({ redelivered }) => redelivered,
+      (delivery) => delivery.redelivered || readingOf(delivery) !== undefined,
     );
   }
 
@@ -104,7 +115,7 @@ export class ParkingQueue implements DeadLetters {
     };
     try {
       return await this.sweep(selection, async (page) => {
-        for (const batch of this.batches(page)) {
+        for (const batch of this.calls.batches(page)) {
           while (batch.length > 0) {
             const fitting = batch.splice(0, await room.claim(batch.map(({ letter }) => letter)));
             const results = await Promise.allSettled(fitting.map(resend));
@@ -130,15 +141,17 @@ export class ParkingQueue implements DeadLetters {
     const { limit = Infinity } = selection;
     // Whatever is parked from now on comes after these, so a replay whose messages fail again still ends.
     const { messages: total } = await this.calls.inspect(this.name);
-    const reader = new QueueReader(this.calls, this.name);
+    if (total === 0 || limit === 0) return 0;
+    const reader = await this.openReader(total);
     let seen = 0;
     let selected = 0;
     try {
-      for (let goOn = total > 0 && limit > 0; goOn;) {
-        const page = (await reader.nextPage()).slice(0, total - seen);
+      for (let goOn = true; goOn;) {
+        this.options.signal?.throwIfAborted();
+        const page = (await reader.nextPage(limit - selected)).slice(0, total - seen);
         const found = (selected < limit ? page : [])
           .filter(isEligible)
-          .map((delivery) => ({ delivery, letter: deadLetterOf(delivery) }))
+          .map((delivery) => ({ delivery, letter: deadLetterOf(delivery), content: delivery.content }))
           .filter(({ letter }) => this.isOurs(letter) && selects(letter))
           .slice(0, limit - selected);
         await act(found);
@@ -146,32 +159,39 @@ export class ParkingQueue implements DeadLetters {
         selected += found.length;
         this.onProgress?.(seen, total);
         const last = page.at(-1);
-        goOn = last !== undefined && seen < total && (selected < limit || wasGivenBack(last));
+        goOn =
+          last !== undefined &&
+          seen < total &&
+          (selected < limit || (reader instanceof QueueReader && wasGivenBack(last)));
       }
-    } finally {
-      await reader.close();
+    } catch (error) {
+      await reader.close().catch(ignore);
+      throw error;
     }
+    await reader.close();
     return selected;
+  }
+
+  private async openReader(total: number): Promise<Reader> {
+    const { calls, name } = this;
+    if (this.options.inPlace || !(await calls.countsReturns(name))) return new QueueReader(calls, name);
+    await calls.checkPublishing('').catch((cause: unknown) => {
+      if (!(cause instanceof RabbitError)) throw cause;
+      throw new RabbitError(
+        cause.code,
+        `Cannot read queue ${quote(name)}: its messages are replaced by copies, so that no delivery limit drops ` +
+          'them, and publishing fails. Give the user write permission on amq.default, or wait for the end of a ' +
+          `resource alarm. If no policy sets a delivery-limit, "warren dlq" can read with --in-place. ${cause.message}`,
+        { cause },
+      );
+    });
+    return new CopyingReader(calls, { queue: name, exchange: '' }, total);
   }
 
   /** A message that names no queue is ours only where no other queue parks. */
   private isOurs({ queue }: DeadLetter): boolean {
-    return queue === undefined ? !this.isShared : queue === this.source;
-  }
-
-  private *batches(page: readonly Found[]): Generator<Found[]> {
-    const { maxPending, maxPendingBytes } = this.calls.settings.publish;
-    let batch: Found[] = [];
-    let bytes = 0;
-    for (const found of page) {
-      bytes += found.letter.content.length;
-      if (batch.length >= maxPending * SHARE_OF_BACKLOG || bytes > maxPendingBytes * SHARE_OF_BACKLOG) {
-        yield batch;
-        [batch, bytes] = [[], found.letter.content.length];
-      }
-      batch.push(found);
-    }
-    yield batch;
+    if (queue === undefined) return !this.isShared;
+    return queue === this.source || queue === migrationNames(this.source).held;
   }
 }
 

@@ -13,6 +13,16 @@ const LULL = 250;
 const RETURN_CHECKS = 100;
 const RETURN_PAUSE = 20;
 
+export interface Reader {
+  /**
+   * The next messages in order, or none when the queue has no more. Each of the page before must be acked by now,
+   * or else it stays in the queue. `wanted` is how many more the caller needs, and may be exceeded.
+   */
+  nextPage(wanted?: number): Promise<readonly Delivery[]>;
+  /** Leaves all that is not acked in the queue, in its order. */
+  close(): Promise<void>;
+}
+
 /** One consumer of the queue, and how many messages it keeps. */
 interface Holder {
   readonly subscription: Subscription;
@@ -23,7 +33,7 @@ interface Holder {
  * Reads a queue from its head. A message that is kept stays unacked, and so has its place again after `close`.
  * Prefetch bounds what one consumer may hold, so a further one starts whenever the kept messages fill it.
  */
-export class QueueReader {
+export class QueueReader implements Reader {
   private readonly holders: Holder[] = [];
   private arrived: Delivery[] = [];
   private handedOut: Delivery[] = [];
@@ -37,10 +47,6 @@ export class QueueReader {
     private readonly queue: string,
   ) {}
 
-  /**
-   * The next messages in order, or none when the queue has no more. Each of the page before must be settled
-   * by now, or else it is kept.
-   */
   async nextPage(): Promise<readonly Delivery[]> {
     this.keep(this.handedOut);
     this.handedOut = [];

@@ -10,8 +10,8 @@ const POLL = 50;
 export class ReplayRoom {
   private readonly maxLength: number;
   private readonly maxBytes: number;
-  /** What was replayed since the queue was last seen empty. AMQP does not tell the size of the rest. */
-  private bytes = 0;
+  /** What was replayed since the queue was last seen empty. AMQP does not tell its size, so it must be once. */
+  private bytes = Infinity;
 
   constructor(
     private readonly calls: BrokerCalls,
@@ -43,7 +43,7 @@ export class ReplayRoom {
       if (consumers === 0 || calls.now() - startedAt > calls.patience) {
         throw new RabbitError(
           'REFUSED',
-          `Queue ${quote(queue)} is at its length limit, and would drop its oldest messages for more. ` +
+          `Queue ${quote(queue)} ${this.bytes === Infinity && maxBytes < Infinity ? 'may be' : 'is'} at its length limit, and would drop its oldest messages for more. ` +
             'Let its consumers make room, and replay again.',
         );
       }

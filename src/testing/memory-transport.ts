@@ -30,7 +30,7 @@ import type {
 import type { Activity } from './activity.js';
 import { declareOn, MemoryLink } from './memory-link.js';
 import { memoryMaintenance } from './memory-maintenance.js';
-import { ChannelError } from './model/channel-error.js';
+import { ChannelError, inVhost } from './model/channel-error.js';
 import { Consumer } from './model/consumer.js';
 import type { Answer, VirtualHost } from './model/virtual-host.js';
 import { ReplyWaits } from './reply-waits.js';
@@ -140,6 +140,11 @@ export class MemoryTransport implements Transport {
     const { host } = this.broker;
     const subscribe = (): Subscription => {
       const queue = host.queue(request.queue, this.link);
+      const type = String(queue.declared.arguments['x-queue-type']);
+      if (request.offset !== undefined && type !== 'stream') {
+        const subject = `${inVhost('queue', request.queue)} of queue type rabbit_${type}_queue`;
+        throw new ChannelError('PRECONDITION_FAILED', `invalid arg 'x-stream-offset' for ${subject}`);
+      }
       const consumer = new Consumer(queue, request, host.clock, host.defer);
       const end = (): void => {
         this.link.channels.delete(end);

@@ -4,6 +4,7 @@ import ms from 'ms';
 import type { DeadLetter } from '../../admin/dead-letter.js';
 import type { DeadLetterSelection } from '../../admin/dead-letter-selection.js';
 import { ParkingQueue, type Progress } from '../../admin/parking-queue.js';
+import { RabbitError } from '../../message/errors.js';
 import { quote } from '../../message/message.js';
 import { type CommandGroup, Exit, type WarrenCommand } from '../command.js';
 import { withBroker } from '../connection.js';
@@ -14,19 +15,25 @@ import { count } from '../wording.js';
 
 const PREVIEW_BYTES = 160;
 
-const list: WarrenCommand<DeadLetterSelection> = {
+const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
+
+interface Options extends DeadLetterSelection {
+  readonly inPlace?: boolean;
+}
+
+const list: WarrenCommand<Options & { stack?: boolean }> = {
   usage: 'list <queue>',
   summary: 'show what a queue has parked, oldest first, and leave it as it is',
-  options: selectionOptions(),
+  options: [...readingOptions(), new Option('--stack', "show each error's stack trace")],
   examples: ['warren dlq list orders', 'warren dlq list orders --match ECONNREFUSED --limit 10 --json'],
 
   run: (invocation) =>
     withParking(invocation, async (open, selection) => {
-      const { terminal } = invocation;
+      const { terminal, options } = invocation;
       const parking = open();
       const listed = await terminal.jsonArray((add) =>
         parking.each(selection, (letter) => {
-          printLetter(letter, terminal);
+          printLetter(letter, terminal, options.stack);
           add(() => toJson(letter));
         }),
       );
@@ -35,10 +42,10 @@ const list: WarrenCommand<DeadLetterSelection> = {
     }),
 };
 
-const replay: WarrenCommand<DeadLetterSelection> = {
+const replay: WarrenCommand<Options> = {
   usage: 'replay <queue>',
   summary: 'send parked messages back to the queue that failed, with their attempts reset',
-  options: selectionOptions(),
+  options: readingOptions(),
   examples: ['warren dlq replay orders', 'warren dlq replay orders --id 4f1c9a --id 77b0e2'],
 
   run: (invocation) =>
@@ -53,10 +60,10 @@ const replay: WarrenCommand<DeadLetterSelection> = {
     }),
 };
 
-const discard: WarrenCommand<DeadLetterSelection & { yes?: boolean }> = {
+const discard: WarrenCommand<Options & { yes?: boolean }> = {
   usage: 'discard <queue>',
   summary: 'delete parked messages for good',
-  options: [...selectionOptions(), yesOption()],
+  options: [...readingOptions(), yesOption()],
   examples: ['warren dlq discard orders --id 4f1c9a', 'warren dlq discard orders --match "test order" --yes'],
 
   run: (invocation) =>
@@ -89,37 +96,59 @@ export const dlq: CommandGroup = {
   commands: [list, replay, discard],
 };
 
-function selectionOptions(): Option[] {
+function readingOptions(): Option[] {
   return [
     new Option('--id <messageId>', 'only this message; can be repeated').argParser(
       (id, ids: string[] | undefined) => [...(ids ?? []), id],
     ),
-    new Option('--match <text>', 'only those whose reason, error, routing key or body contains this text'),
+    new Option(
+      '--match <text>',
+      'only those whose reason, error, stack, routing key or body contains this text',
+    ),
     new Option('--limit <count>', 'at most this many, the oldest first').argParser((text) => {
       if (/^\d{1,15}$/.test(text)) return Number(text);
       throw new InvalidArgumentError('Write a whole number.');
     }),
+    new Option(
+      '--in-place',
+      'return messages to a quorum queue instead of copying them, which its delivery limit counts',
+    ),
   ];
 }
 
-function withParking(
-  invocation: Invocation<DeadLetterSelection>,
+async function withParking(
+  invocation: Invocation<Options>,
   work: (open: (onProgress?: Progress) => ParkingQueue, selection: DeadLetterSelection) => Promise<Exit>,
 ): Promise<Exit> {
   const plan = invocation.plan({ fileOptional: true });
   const [queue = ''] = invocation.args;
-  const { id, match, limit } = invocation.options;
+  const { id, match, limit, inPlace } = invocation.options;
   return withBroker(plan, ({ calls }) =>
-    work((onProgress) => new ParkingQueue(calls, plan, queue, onProgress), {
-      ...(id && { id }),
-      match,
-      limit,
-    }),
+    interruptibly(invocation.terminal, (signal) =>
+      work((onProgress) => new ParkingQueue(calls, plan, queue, onProgress, { inPlace, signal }), {
+        ...(id && { id }),
+        match,
+        limit,
+      }),
+    ),
   );
 }
 
-function printLetter(letter: DeadLetter, terminal: Terminal): void {
-  const { messageId, reason, attempts, failedAt, routingKey, error, content } = letter;
+/** The first signal lets the reader put the queue in order. The second ends the process. */
+async function interruptibly<T>(terminal: Terminal, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  const interrupted = new AbortController();
+  const stopListening = (): void => STOP_SIGNALS.forEach((name) => process.off(name, interrupt));
+  const interrupt = (): void => {
+    stopListening();
+    terminal.note('Stopping, once the messages that were read are back in their order.');
+    interrupted.abort(new RabbitError('ABORTED', 'Interrupted.'));
+  };
+  for (const name of STOP_SIGNALS) process.on(name, interrupt);
+  return work(interrupted.signal).finally(stopListening);
+}
+
+function printLetter(letter: DeadLetter, terminal: Terminal, withStack = false): void {
+  const { messageId, reason, attempts, failedAt, routingKey, error, errorType, stackTrace, content } = letter;
   const facts = [
     attempts === undefined ? [] : count(attempts, 'attempt'),
     failedAt ? `${ms(Math.max(Date.now() - failedAt.getTime(), 0))} ago` : [],
@@ -127,7 +156,10 @@ function printLetter(letter: DeadLetter, terminal: Terminal): void {
   ].flat();
   const cause = styled('yellow', reason ?? 'no reason given');
   terminal.line(styled('bold', messageId ?? '(no id)'), '  ', cause, `, ${facts.join(', ')}`);
-  if (error !== undefined) terminal.line('  ', error);
+  const prefix = errorType === undefined || errorType === 'Error' ? '' : `${errorType}: `;
+  const errorLines =
+    withStack && stackTrace ? stackTrace.split('\n') : error === undefined ? [] : [prefix + error];
+  for (const line of errorLines) terminal.line('  ', line);
   const preview = content.toString('utf8', 0, PREVIEW_BYTES) + (content.length > PREVIEW_BYTES ? '...' : '');
   terminal.line(
     '  ',

@@ -1,0 +1,80 @@
+import { ignore } from '../message/waiting.js';
+import type { ExchangeDeclaration, Topology } from '../topology/declaration.js';
+import { migrationNames } from '../topology/migration-names.js';
+import type { Maintenance } from '../transport/maintenance.js';
+import type { Delivery } from '../transport/transport.js';
+import type { BrokerCalls } from './broker-calls.js';
+import { CopyingReader } from './copying-reader.js';
+import { QueueReader } from './queue-reader.js';
+import { Rotation } from './rotation.js';
+import type { QueueEntrance } from './same-message.js';
+
+/** A migration has its own exchange to each queue, and so needs no permission on the default exchange. */
+export function entranceTopology({ queue, exchange }: QueueEntrance): Topology {
+  const destination = { kind: 'queue', name: queue } as const;
+  return [
+    fanout(exchange),
+    { kind: 'binding', source: exchange, destination, routingKey: '', arguments: {} },
+  ];
+}
+
+/** Comes before any message is taken: one that cannot be copied is returned, which a delivery limit counts. */
+export async function checkCopying(
+  calls: BrokerCalls,
+  maintenance: Maintenance,
+  queue: string,
+): Promise<void> {
+  const { trial } = migrationNames(queue);
+  await calls.declare([fanout(trial)]);
+  try {
+    await calls.checkPublishing(trial);
+  } finally {
+    await maintenance.deleteExchange(trial).catch(ignore);
+  }
+}
+
+/** Leaves messages that could not be moved at the head of their queue, without a return where that is counted. */
+export async function putBack(
+  calls: BrokerCalls,
+  entrance: QueueEntrance,
+  taken: readonly Delivery[],
+): Promise<void> {
+  if (!(await calls.countsReturns(entrance.queue))) return;
+  await calls.declare(entranceTopology(entrance));
+  const { messages } = await calls.inspect(entrance.queue);
+  await new Rotation(calls, entrance, messages, taken).close();
+}
+
+/** The bytes of a queue's ready messages. */
+export async function weigh(calls: BrokerCalls, entrance: QueueEntrance): Promise<number> {
+  const { messages } = await calls.inspect(entrance.queue);
+  const copies = await calls.countsReturns(entrance.queue);
+  if (copies) await calls.declare(entranceTopology(entrance));
+  const reader = copies
+    ? new CopyingReader(calls, entrance, messages)
+    : new QueueReader(calls, entrance.queue);
+  let bytes = 0;
+  try {
+    for (let left = messages; left > 0;) {
+      const page = await reader.nextPage();
+      if (page.length === 0) break;
+      for (const { content } of page) bytes += content.length;
+      left -= page.length;
+    }
+  } finally {
+    await reader.close();
+  }
+  return bytes;
+}
+
+function fanout(name: string): ExchangeDeclaration {
+  return {
+    kind: 'exchange',
+    name,
+    type: 'fanout',
+    durable: true,
+    autoDelete: false,
+    internal: false,
+    arguments: {},
+  };
+}

@@ -1,0 +1,98 @@
+import { fitHeaders } from '../message/copy.js';
+import { HeaderTable, isPlainObject, isShortString, isUnsigned } from '../message/header-table.js';
+import type { Address, Message, MessageHeaders, MessageProperties } from '../message/message.js';
+import { TEXT_PROPERTIES } from '../message/wire-check.js';
+import type { Parcel } from '../transport/transport.js';
+import type { BrokerCalls } from './broker-calls.js';
+
+/** Holds the parts of a message that its copy cannot carry as they are. */
+const ORIGINAL = 'x-warren-copy-of';
+
+/** Names the reading that wrote a copy. */
+const READING = 'x-warren-read';
+
+/** The driver encodes all properties in 64 KiB. */
+const PROPERTY_BYTES = 64 * 1024;
+
+/** For the properties other than headers. */
+const OTHER_BYTES = 1024;
+
+export interface AddressedMessage extends Message, Address {}
+
+/** A copy that takes the place of a message. It differs only where the broker would refuse it. */
+export function sameMessage(calls: BrokerCalls, { content, properties }: Message, to: Address): Parcel {
+  const { headers, bytes } = writable(properties.headers, Math.min(calls.frameBytes, PROPERTY_BYTES));
+  const copy: MessageProperties = { ...properties, headers };
+  // The driver turns each byte that is not UTF-8 into three.
+  for (const name of TEXT_PROPERTIES) if (!isShortString(copy[name])) delete copy[name];
+  if (!Number.isSafeInteger(copy.timestamp)) delete copy.timestamp;
+  return { message: { ...to, mandatory: true, content, properties: copy }, bytes: content.length + bytes };
+}
+
+/** A queue, and the exchange that leads to it alone. */
+export interface QueueEntrance {
+  readonly queue: string;
+  readonly exchange: string;
+}
+
+/** A copy for the end of the queue that the message is in. `originalOf` gives the message back. */
+export function copyToEnd(
+  calls: BrokerCalls,
+  { content, properties, exchange, routingKey }: AddressedMessage,
+  to: QueueEntrance,
+  reading: string,
+): Parcel {
+  // The broker takes a `userId` only from that user, routes by `CC`, and would let a `priority` pass the others.
+  const { CC, ...headers } = properties.headers;
+  const { userId, priority, ...others } = properties;
+  const differs =
+    exchange !== to.exchange ||
+    routingKey !== to.queue ||
+    [CC, userId, priority].some((part) => part !== undefined);
+  const notes = {
+    [READING]: reading,
+    ...(differs && { [ORIGINAL]: { exchange, routingKey, CC, userId, priority } }),
+  };
+  const copy = { content, properties: { ...others, headers: { ...notes, ...headers } } };
+  return sameMessage(calls, copy, { exchange: to.exchange, routingKey: to.queue });
+}
+
+/** A delivered message as it first reached the queue, without what readings of it have added. */
+export function originalOf({
+  content,
+  properties,
+  exchange,
+  routingKey,
+}: AddressedMessage): AddressedMessage {
+  const {
+    [ORIGINAL]: note,
+    [READING]: _,
+    'x-delivery-count': __,
+    'x-acquired-count': ___,
+    ...headers
+  } = properties.headers;
+  const original = { content, properties: { ...properties, headers }, exchange, routingKey };
+  if (!isPlainObject(note)) return original;
+  if (isShortString(note.exchange)) original.exchange = note.exchange;
+  if (isShortString(note.routingKey)) original.routingKey = note.routingKey;
+  if (isShortString(note.userId)) original.properties.userId ??= note.userId;
+  if (isUnsigned(note.priority, 255)) original.properties.priority = note.priority;
+  if (Array.isArray(note.CC)) headers.CC = note.CC;
+  return original;
+}
+
+/** The reading that wrote this copy. Undefined for a message that is no such copy. */
+export function readingOf({ properties }: Message): unknown {
+  return properties.headers[READING];
+}
+
+/** A parked copy's headers can be larger than `fitHeaders` allows, so that is the last resort. */
+function writable(all: MessageHeaders, frameBytes: number): { headers: MessageHeaders; bytes: number } {
+  const table = new HeaderTable(frameBytes - OTHER_BYTES);
+  try {
+    return { headers: table.copy(all), bytes: table.bytes };
+  } catch {
+    const ours = Object.entries(all).filter(([name]) => /^x-(warren-|original-|death$)/.test(name));
+    return fitHeaders({ ...Object.fromEntries(ours), ...all }, frameBytes - 2 * OTHER_BYTES);
+  }
+}
