@@ -99,8 +99,8 @@ function isHeldUp(entry: Entry, app: App, queue: NamedQueue, entries: readonly E
 }
 
 function saysWhy(app: App, { name }: NamedQueue) {
-  const { reason } = app.consumer(name);
-  return reason !== undefined && (app.health().message?.includes(reason) ?? false);
+  const { state, reason } = app.consumer(name);
+  return String(state) === 'stalled' && reason !== undefined && (app.health().message?.includes(reason) ?? false);
 }
 
 function describe({ id, queue, runs }: Entry) {
