@@ -12,7 +12,8 @@ const core = {
   consuming: transportAndBelow,
   rpc: ['publishing', 'consuming', ...transportAndBelow],
   admin: transportAndBelow,
-  runtime: ['admin', 'rpc', 'publishing', 'consuming', ...transportAndBelow],
+  delays: transportAndBelow,
+  runtime: ['admin', 'delays', 'rpc', 'publishing', 'consuming', ...transportAndBelow],
 };
 
 const entryPoints = ['nest', 'microservice', 'cli', 'testing', 'otel', 'outbox'];

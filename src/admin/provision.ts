@@ -1,8 +1,7 @@
 import type { RetrySettings } from '../config/settings.js';
 import { MAX_DELAY } from '../message/duration.js';
-import type { OutgoingMessage } from '../message/message.js';
 import { usesMessageKey } from '../topology/copy-routes.js';
-import type { Declaration, Target, Topology, TopologyPart } from '../topology/declaration.js';
+import type { Declaration, Target, Topology } from '../topology/declaration.js';
 import type { Plan, QueuePlan } from '../topology/plan.js';
 
 /** What a configuration needs on the broker, less the exclusive queues, which only their own app can make. */
@@ -12,9 +11,6 @@ export interface Provision {
   /** What an app declares once it consumes, retries or delays: parking queues and the delay ladder. */
   readonly onDemand: Topology;
 }
-
-/** Any message may have a priority, and a high one has wait queues of its own. */
-const PRIORITIES = [0, 255];
 
 /** `maxDelay` is the longest `delay` that the apps publish with, or 0 for none. */
 export function provision(plan: Plan, maxDelay = 0): Provision {
@@ -60,7 +56,7 @@ function ladderFor(plan: Plan, queues: readonly QueuePlan[], maxDelay: number): 
     ({ type, consume }) => type !== 'stream' && (consume.retry.delays.length > 0 || consume.breaker),
   );
   const policies = new Map(retrying.map(({ consume: { retry } }) => [JSON.stringify(retry), retry]));
-  const delays = new Set([...[...policies.values()].flatMap(retryDelays), ...roundNumbers(1, maxDelay)]);
+  const delays = new Set([...policies.values()].flatMap(retryDelays));
   if (retrying.some(mayRetryAtOnce)) delays.add(1);
   const targets: Target[] = [
     ...(maxDelay > 0 ? queues : retrying).map(({ name }): Target => ({ kind: 'queue', name })),
@@ -68,25 +64,18 @@ function ladderFor(plan: Plan, queues: readonly QueuePlan[], maxDelay: number): 
       .filter(({ internal }) => !internal)
       .map(({ name }): Target => ({ kind: 'exchange', name })),
   ];
-  const [someTarget] = targets;
-  const [someDelay] = delays;
-  if (!someTarget || !someDelay) return [];
+  const { ladder } = plan;
+  const waits = [...[...delays].flatMap((delay) => ladder.partsFor(delay)), ...ladder.partsUpTo(maxDelay)];
+  if (targets.length === 0 || waits.length === 0) return [];
 
-  const parts = new Map<string, TopologyPart>();
-  const add = (target: Target, delay: number, priority: number): void => {
-    const properties = { headers: {}, priority };
-    const message: OutgoingMessage = {
-      exchange: '',
-      routingKey: '',
-      mandatory: true,
-      content: Buffer.of(),
-      properties,
-    };
-    for (const part of plan.ladder.route(message, target, delay).needs) parts.set(part.id, part);
-  };
-  for (const target of targets) add(target, someDelay, 0);
-  for (const delay of delays) for (const priority of PRIORITIES) add(someTarget, delay, priority);
-  return [...parts.values()].flatMap((part) => part.build()).filter(({ kind }) => kind !== 'check');
+  const gates = targets.flatMap((target) => ladder.gatesOf(target));
+  const parts = [...gates.flatMap((gate) => ladder.gateParts(gate)), ...waits];
+  const steps = [...new Map(parts.map((part) => [part.id, part])).values()].flatMap((part) => part.build());
+  const { objects } = ladder;
+  const unroutable = gates.some(({ kind }) => kind === 'unmatched')
+    ? [objects.keepingQueue('unroutable')]
+    : [];
+  return [...steps.filter(({ kind }) => kind !== 'check'), ...unroutable];
 }
 
 /** Such a retry takes the ladder's shortest way when its queue refuses it. */

@@ -5,9 +5,10 @@ import type { ConsumerEvent } from '../consuming/consumer-events.js';
 import type { ConsumerParts } from '../consuming/consumer-parts.js';
 import { Consumers } from '../consuming/consumers.js';
 import type { Responder } from '../consuming/handler.js';
+import { DelayUpkeep } from '../delays/delay-upkeep.js';
 import { type Codec, Codecs } from '../message/codecs.js';
 import { RabbitError } from '../message/errors.js';
-import { ignore, sharedAbort, withDeadline } from '../message/waiting.js';
+import { ignore, sharedAbort, unlessAborted, withDeadline } from '../message/waiting.js';
 import { Publisher, type PublisherParts } from '../publishing/publisher.js';
 import { type RabbitTransaction, transact } from '../publishing/transaction.js';
 import { PendingCalls } from '../rpc/pending-calls.js';
@@ -47,6 +48,7 @@ export class Runtime {
   private readonly instanceId = randomBytes(6).toString('hex');
   private readonly eventLog: EventLog;
   private readonly listeners: readonly Listener[];
+  private readonly delays: DelayUpkeep;
   private configuration: Configuration;
   private currentPlan: Plan;
   private opening: Promise<void> | undefined;
@@ -58,7 +60,6 @@ export class Runtime {
     const { settings } = options.configuration;
     this.name = options.name;
     this.configuration = options.configuration;
-    this.currentPlan = compilePlan(settings, this.instanceId);
 
     const plan = (): Plan => this.currentPlan;
     const report = (event: ConnectionEvent | ConsumerEvent): void => this.report(event);
@@ -71,6 +72,8 @@ export class Runtime {
     });
 
     this.transport = transport;
+    this.delays = new DelayUpkeep(transport, plan, report);
+    this.currentPlan = compilePlan(settings, this.instanceId, this.delays);
     this.eventLog = new EventLog(options.log, transport.clock);
     this.listeners = [(event): void => this.eventLog.record(event), ...(options.middleware?.events ?? [])];
     this.publisherParts = {
@@ -124,7 +127,7 @@ export class Runtime {
     await this.admin.declareAdditions(compilePlan(extended().settings, this.instanceId));
     // Again, since another call may have extended it meanwhile.
     this.configuration = extended();
-    this.currentPlan = compilePlan(this.configuration.settings, this.instanceId);
+    this.currentPlan = compilePlan(this.configuration.settings, this.instanceId, this.delays);
   }
 
   transaction<T>(work: (tx: RabbitTransaction) => T | Promise<T>): Promise<T> {
@@ -141,10 +144,13 @@ export class Runtime {
   /** Drains, flushes and disconnects, all within `shutdown.timeout`. It is safe to call twice. */
   close(): Promise<void> {
     return (this.closing ??= this.drain()
-      .then(() =>
-        this.withinShutdown(LAST_WORDS, (deadline) => this.unattended(this.transport.close(deadline))),
-      )
+      .then(() => this.withinShutdown(LAST_WORDS, (deadline) => this.unattended(this.disconnect(deadline))))
       .finally(() => this.eventLog.close()));
+  }
+
+  private async disconnect(deadline: AbortSignal): Promise<void> {
+    await unlessAborted(this.delays.stop(), deadline).catch(ignore);
+    await this.transport.close(deadline);
   }
 
   /** For a step of shutdown, which must end on virtual time too. */
@@ -156,7 +162,7 @@ export class Runtime {
   private async connect(): Promise<void> {
     const { connectTimeout, waitForBroker } = this.plan.settings.connection;
     const opened = this.transport.open();
-    if (!waitForBroker) return void opened.catch(ignore);
+    if (!waitForBroker) return void opened.then(() => this.delays.start(), ignore);
     const late = (): Error => {
       const reason =
         this.transport.status().findLast((status) => status.reason)?.reason ?? 'The broker does not answer.';
@@ -172,6 +178,7 @@ export class Runtime {
       await this.close();
       throw error;
     }
+    await this.delays.start();
   }
 
   /** Runs `work` with a signal that fires at the end of `shutdown.timeout`, but not before `atLeast` from now. */

@@ -11,6 +11,8 @@ import {
 } from '../message/message.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { isLadderExchange } from '../topology/delay-ladder.js';
+import { waitsIn } from '../topology/delay-waits.js';
+import { TARGET_HEADER } from '../topology/ladder-objects.js';
 import type { Plan } from '../topology/plan.js';
 import { matchesTopic, wordsOf } from '../topology/topic-pattern.js';
 import { copyOf } from './model/envelope.js';
@@ -45,9 +47,11 @@ export interface PublishedFilter {
 
 type Addressed = Omit<OutgoingMessage, 'mandatory'>;
 
-/** False for what the module sends by itself: the copies for retries and parking, and RPC replies. */
+/** False for what the module sends by itself: the copies for retries and parking, what it relays from a gate, and RPC replies. */
 export function isFromUser(message: Addressed): boolean {
-  return !isDirectReply(message) && message.properties.headers[Header.queue] === undefined;
+  const { headers } = message.properties;
+  const isRelayed = TARGET_HEADER in headers && !isLadderExchange(message.exchange);
+  return !isDirectReply(message) && !isRelayed && headers[Header.queue] === undefined;
 }
 
 /** `app` lends its keys and its codecs. */
@@ -77,7 +81,8 @@ export function presentPublished(message: Addressed, app: Runtime): PublishedMes
   const headers = withoutJourney(shown.headers);
   delete headers[Header.originalExchange];
   delete headers[Header.originalRoutingKey];
-  return { ...shown, headers, properties: { ...shown.properties, headers }, delay: delayIn(shown.headers) };
+  const delay = waitsIn(shown.headers).reduce((sum, wait) => sum + wait, 0);
+  return { ...shown, headers, properties: { ...shown.properties, headers }, delay };
 }
 
 export function matches(
@@ -119,12 +124,4 @@ function decode(message: Message, app: Runtime, assumedType: string): unknown {
   } catch {
     return message.content;
   }
-}
-
-/** The ladder has one header for each decimal digit. */
-function delayIn(headers: MessageHeaders): number {
-  return Object.entries(headers).reduce((sum, [name, digit]) => {
-    const level = /^x-warren-delay-(\d+)$/.exec(name)?.[1];
-    return level === undefined ? sum : sum + Number.parseInt(String(digit)) * 10 ** Number(level);
-  }, 0);
 }

@@ -1,35 +1,44 @@
-import { createHash } from 'node:crypto';
-import type { Arguments } from '../config/settings.js';
 import { Header, withoutJourney } from '../message/headers.js';
 import { describeAddress, type MessageHeaders, type OutgoingMessage } from '../message/message.js';
+import { check, checksOnly, type Target, type Topology, type TopologyPart } from './declaration.js';
+import { type Gate, gateFor, gatesOf, mainGate, targetOf } from './delay-gates.js';
 import {
-  AT_LEAST_ONCE,
-  type BindingDeclaration,
-  check,
-  checksOnly,
-  durableQueue,
-  type ExchangeDeclaration,
-  NO_DELIVERY_LIMIT,
-  type QueueDeclaration,
-  type Target,
-  type Topology,
-  type TopologyPart,
-} from './declaration.js';
+  digitHeader,
+  digitsOf,
+  type Lane,
+  laneOf,
+  LANES,
+  type Scale,
+  scaleFor,
+  waitOf,
+} from './delay-waits.js';
+import { FORMAT, LadderObjects, TARGET_HEADER } from './ladder-objects.js';
+import type { Links } from './links.js';
 
-const FORMAT = '.delay.v1.';
-const TARGET_HEADER = 'x-warren-delay-target';
-const digitHeader = (level: number): string => `x-warren-delay-${level}`;
-
-/** On RabbitMQ 4.2 a message above this priority holds up the expiry of the others in its quorum queue. */
-const HIGHEST_NORMAL_PRIORITY = 4;
-
-/** A quorum queue's name, with its vhost, must also fit into an Erlang atom and a file name. */
-const LONGEST_GATE_LABEL = 120;
+/** When the message is due, in milliseconds since the epoch. Read only if it has to leave a wait queue before. */
+export const DUE_HEADER = 'x-warren-delay-due';
 
 /** A message readdressed to the ladder, and what must exist before it is published. */
 export interface DelayedRoute {
   readonly message: OutgoingMessage;
   readonly needs: readonly TopologyPart[];
+}
+
+/** What a running app adds to the ladder. */
+export interface LadderApp {
+  now(): number;
+  /** Whether messages may take a gate other than the main one. Under `declare: false` it may not exist. */
+  canUse(gate: Gate): boolean;
+  /** Told of each route, with the gate that suits the message best, whether or not it can be used. */
+  routed(gate: Gate, longestWait: number): void;
+}
+
+export interface LadderOptions {
+  /** Delays are rounded up to a multiple of this. */
+  readonly precision?: number;
+  /** Without them, each target has only its main gate. */
+  readonly links?: Links;
+  readonly app?: LadderApp;
 }
 
 /** Whether a delivery from this exchange has just left a ladder, of any prefix. */
@@ -41,192 +50,164 @@ export function isLadderExchange(exchange: string): boolean {
 export function describeDestination(message: OutgoingMessage): string {
   const label = message.properties.headers[TARGET_HEADER];
   if (!isLadderExchange(message.exchange) || typeof label !== 'string') return describeAddress(message);
-  const name = label.slice(label.indexOf('.') + 1);
-  const target = label.startsWith('queue.')
-    ? { exchange: '', routingKey: name }
-    : { exchange: name, routingKey: message.routingKey };
+  const { kind, name } = targetOf(label);
+  const target =
+    kind === 'queue'
+      ? { exchange: '', routingKey: name }
+      : { exchange: name, routingKey: message.routingKey };
   return `${describeAddress(target)} (delayed)`;
 }
 
 /**
- * Delays without a plugin. A message waits in one fixed-TTL queue for each non-zero decimal digit of its
- * delay, so no message ever stands behind one that is due later. Then it passes its target's own gate.
+ * Delays without a plugin. A message waits in one fixed-TTL queue for each non-zero digit of its delay, so no
+ * message ever stands behind one that is due later. Then it passes a gate of its target.
  *
- * Every name, argument and header here is a stored format: see `docs/delays.md`.
+ * Every name, argument and header is a stored format: see `docs/delays.md`.
  */
 export class DelayLadder {
+  readonly objects: LadderObjects;
+  private readonly precision: number;
+  private readonly scale: Scale;
+
   constructor(
-    private readonly prefix: string,
+    prefix: string,
     private readonly declares: boolean,
-  ) {}
+    private readonly options: LadderOptions = {},
+  ) {
+    this.objects = new LadderObjects(prefix);
+    this.precision = options.precision ?? 1;
+    this.scale = scaleFor(this.precision);
+  }
 
   /** Routes `message` so that it reaches `target`, with its routing key, after `delay` (at least 1 ms). */
   route(message: OutgoingMessage, target: Target, delay: number): DelayedRoute {
-    const digits = Array.from(String(delay), Number).toReversed();
-    const lane = (message.properties.priority ?? 0) > HIGHEST_NORMAL_PRIORITY ? '.high' : '';
+    const { scale, options } = this;
+    const digits = this.digitsOf(delay);
+    const top = digits.length - 1;
+    const lane = laneOf(message.properties.priority);
+    const best = options.links ? gateFor(options.links, message, target) : mainGate(target);
+    const gate = best.kind === 'main' || options.app?.canUse(best) ? best : mainGate(target);
+    options.app?.routed(best, waitOf(scale, top, digits[top]!));
+
     const headers: MessageHeaders = {
       ...withoutJourney(message.properties.headers),
       [Header.originalExchange]: message.exchange,
       [Header.originalRoutingKey]: message.routingKey,
-      [TARGET_HEADER]: labelOf(target),
+      [TARGET_HEADER]: gate.label,
     };
-    const needs: TopologyPart[] = [
-      {
-        ...this.part(`target.${labelOf(target)}`, () => [check(target)]),
-        isTargetQueue: target.kind === 'queue',
-      },
-      this.part(`gate.${labelOf(target)}`, () => this.gate(target)),
-    ];
+    if (options.app) headers[DUE_HEADER] = String(options.app.now() + delay);
     digits.forEach((digit, level) => {
-      headers[digitHeader(level)] = digit === 0 ? '0' : `${digit}${lane}`;
-      needs.push(this.part(`level.${level}`, () => this.level(level)));
-      if (digit > 0)
-        needs.push(this.part(`wait.${level}.${digit}${lane}`, () => this.wait(level, digit, lane)));
+      headers[digitHeader(scale, level)] = digit === 0 ? '0' : `${digit}${lane}`;
     });
-    const exchange = this.name(`level.${digits.length - 1}`);
+    const exchange = this.objects.levelName(scale, top);
     return {
       message: { ...message, exchange, mandatory: true, properties: { ...message.properties, headers } },
-      needs,
+      needs: [...this.gateParts(gate), ...this.waitParts(digits, lane)],
     };
   }
 
   /** Routes a copy to one queue at once, whatever its routing key. Without an alternate exchange, a miss is returned. */
   routeNow(message: OutgoingMessage, queue: string): DelayedRoute {
-    const target: Target = { kind: 'queue', name: queue };
-    const headers = { ...message.properties.headers, [TARGET_HEADER]: labelOf(target) };
-    const build = (): Topology => [
-      check(target),
-      this.exchange('level.now'),
-      this.bind('level.now', target, TARGET_HEADER, labelOf(target)),
-    ];
+    const { objects } = this;
+    const gate = mainGate({ kind: 'queue', name: queue });
+    const headers = { ...message.properties.headers, [TARGET_HEADER]: gate.label };
+    const build = (): Topology => [check(gate.target), ...objects.levelNow(gate)];
     return {
       message: {
         ...message,
-        exchange: this.name('level.now'),
+        exchange: objects.name('level.now'),
         properties: { ...message.properties, headers },
       },
-      needs: [{ ...this.part(`now.${labelOf(target)}`, build), isTargetQueue: true }],
+      needs: [{ ...this.part(objects.name(`now.${gate.label}`), build), isTargetQueue: true }],
     };
+  }
+
+  gatesOf(target: Target): Gate[] {
+    return this.options.links ? gatesOf(this.options.links, target) : [mainGate(target)];
+  }
+
+  /** A check for the gate's target, and then the gate. */
+  gateParts(gate: Gate): TopologyPart[] {
+    const { target, label } = gate;
+    const name = this.objects.name.bind(this.objects);
+    return [
+      {
+        ...this.part(name(`target.${mainGate(target).label}`), () => [check(target)]),
+        isTargetQueue: target.kind === 'queue',
+      },
+      this.part(name(`gate.${label}`), () => this.objects.gate(gate)),
+    ];
+  }
+
+  /** The levels and wait queues of a delay, for messages of any priority. */
+  partsFor(delay: number): TopologyPart[] {
+    return LANES.flatMap((lane) => this.waitParts(this.digitsOf(delay), lane));
+  }
+
+  /** As `partsFor`, for all delays up to `maxDelay`. */
+  partsUpTo(maxDelay: number): TopologyPart[] {
+    if (maxDelay === 0) return [];
+    const { scale } = this;
+    const longest = this.digitsOf(maxDelay);
+    const lowestLevel = this.digitsOf(this.precision).findIndex((digit) => digit > 0);
+    return longest.flatMap((topDigit, level) => {
+      const highest = level === longest.length - 1 ? topDigit : scale.radix - 1;
+      const digits = Array.from({ length: level < lowestLevel ? 0 : highest }, (_, index) => index + 1);
+      const waits = digits.flatMap((digit) => LANES.map((lane) => this.waitPart(level, digit, lane)));
+      return [this.levelPart(level), ...waits];
+    });
   }
 
   /** Deleting a target deletes its way out of the ladder. This restores it, if there is a ladder at all. */
   rebind(targets: readonly Target[]): Topology {
-    return this.ifThere(targets.map((target) => this.exit(target)));
+    return this.ifThere(this.exits(targets));
   }
 
   /** As `rebind`, and also restores what a restart of the broker takes away. */
   restore(targets: readonly Target[]): Topology {
     if (targets.length === 0) return [];
-    const catchAlls = [this.catchAll('orphans'), this.catchAll('sink')];
-    return this.ifThere([...catchAlls, ...targets.map((target) => this.exit(target))]);
+    const catchAlls = [this.objects.catchAll('orphans'), this.objects.catchAll('sink')];
+    return this.ifThere([...catchAlls, ...this.exits(targets)]);
+  }
+
+  private exits(targets: readonly Target[]): Topology[] {
+    return targets.map((target) => this.gatesOf(target).flatMap((gate) => this.objects.exit(gate)));
   }
 
   private ifThere(repairs: readonly Topology[]): Topology {
     if (!this.declares) return [];
-    const deliver = check({ kind: 'exchange', name: this.name('deliver') });
+    const deliver = check({ kind: 'exchange', name: this.objects.name('deliver') });
     // One that is refused must not keep the others from it.
     const each: Topology = repairs.map((steps) => ({ kind: 'optional', steps }));
     return [{ kind: 'optional', steps: [deliver, ...each] }];
   }
 
-  private part(id: string, build: () => Topology): TopologyPart {
-    return { id: this.name(id), build: this.declares ? build : (): Topology => checksOnly(build()) };
+  private digitsOf(delay: number): number[] {
+    return digitsOf(this.scale, Math.ceil(delay / this.precision) * this.precision);
   }
 
-  private level(level: number): Topology {
-    const below: Target = { kind: 'exchange', name: this.below(level) };
-    return [this.exchange(`level.${level}`), this.bind(`level.${level}`, below, digitHeader(level), '0')];
+  private waitParts(digits: readonly number[], lane: Lane): TopologyPart[] {
+    return digits.flatMap((digit, level) =>
+      digit === 0 ? this.levelPart(level) : [this.levelPart(level), this.waitPart(level, digit, lane)],
+    );
   }
 
-  private wait(level: number, digit: number, lane: string): Topology {
-    const ttl = digit * 10 ** level;
-    const queue = this.waitQueue(`wait.${ttl}${lane}`, ttl, this.below(level));
-    return [queue, this.bind(`level.${level}`, queue, digitHeader(level), `${digit}${lane}`)];
+  private levelPart(level: number): TopologyPart {
+    const { objects, scale } = this;
+    return this.part(objects.levelName(scale, level), () => objects.level(scale, level));
   }
 
-  /** Any target can refuse messages. With a gate of its own, it then holds up no other. */
-  private gate(target: Target): Topology {
-    const orphans = durableQueue(this.name('orphans'), { 'x-queue-type': 'quorum', ...NO_DELIVERY_LIMIT });
-    const sink = durableQueue(this.name('sink'), { 'x-queue-type': 'quorum', 'x-message-ttl': 0 });
-    const gate = this.waitQueue(`gate.${shorten(labelOf(target))}`, 0, this.name('deliver'));
-    return [
-      orphans,
-      ...this.catchAll('orphans'),
-      sink,
-      ...this.catchAll('sink'),
-      this.exchange('handover', { 'alternate-exchange': this.name('orphans') }),
-      this.exchange('deliver', { 'alternate-exchange': this.name('orphans') }),
-      this.exchange('out', { 'alternate-exchange': this.name('deliver') }),
-      ...this.exit(target),
-      gate,
-      this.bind('out', gate, TARGET_HEADER, labelOf(target)),
-    ];
+  private waitPart(level: number, digit: number, lane: Lane): TopologyPart {
+    const { objects, scale } = this;
+    const name = objects.waitName(scale, waitOf(scale, level, digit), lane);
+    return this.part(name, () => objects.wait(scale, level, digit, lane));
   }
 
-  /**
-   * The way to a queue that takes what has no other route. A broker with Mnesia dead-letters while it boots, and
-   * brings its bindings back one by one. This way is transient, so it is not among them: until an app has made it
-   * again, a message without a route stays in its gate, and is offered again.
-   */
-  private catchAll(suffix: string): Topology {
-    if (!this.declares) return [];
-    const name = this.name(suffix);
-    return [
-      { ...this.exchange(suffix), type: 'fanout', durable: false },
-      { kind: 'binding', source: name, destination: { kind: 'queue', name }, routingKey: '', arguments: {} },
-    ];
+  /** Under `declare: false`, the part only checks for its objects. */
+  part(id: string, build: () => Topology): TopologyPart {
+    if (this.declares) return { id, build };
+    // A transient exchange may be gone after a restart of the broker, and messages get through without it.
+    const lasting = (): Topology => build().filter((step) => step.kind !== 'exchange' || step.durable);
+    return { id, build: (): Topology => checksOnly(lasting()) };
   }
-
-  /**
-   * The sink takes a copy of all that goes to an exchange, so a key that matches nothing blocks no gate. That copy
-   * counts as routed, so it is `handover`, one step on, that notices when the exchange itself has gone.
-   */
-  private exit(target: Target): Topology {
-    const link = (source: string, destination: Target): BindingDeclaration =>
-      this.bind(source, destination, TARGET_HEADER, labelOf(target));
-    if (target.kind === 'queue') return [link('deliver', target)];
-    return [
-      link('handover', target),
-      link('deliver', { kind: 'exchange', name: this.name('handover') }),
-      link('deliver', { kind: 'exchange', name: this.name('sink') }),
-    ];
-  }
-
-  private waitQueue(suffix: string, ttl: number, next: string): QueueDeclaration {
-    const args = { 'x-queue-type': 'quorum', 'x-message-ttl': ttl, 'x-dead-letter-exchange': next };
-    return durableQueue(this.name(suffix), { ...args, ...AT_LEAST_ONCE });
-  }
-
-  private exchange(suffix: string, args: Arguments = {}): ExchangeDeclaration {
-    const flags = { durable: true, autoDelete: false, internal: false };
-    return { kind: 'exchange', name: this.name(suffix), type: 'headers', ...flags, arguments: args };
-  }
-
-  private bind(source: string, { kind, name }: Target, header: string, value: string): BindingDeclaration {
-    const args = { 'x-match': 'all-with-x', [header]: value };
-    return {
-      kind: 'binding',
-      source: this.name(source),
-      destination: { kind, name },
-      routingKey: '',
-      arguments: args,
-    };
-  }
-
-  private below(level: number): string {
-    return this.name(level === 0 ? 'out' : `level.${level - 1}`);
-  }
-
-  private name(suffix: string): string {
-    return this.prefix + FORMAT + suffix;
-  }
-}
-
-function labelOf(target: Target): string {
-  return `${target.kind}.${target.name}`;
-}
-
-function shorten(label: string): string {
-  if (Buffer.byteLength(label) <= LONGEST_GATE_LABEL) return label;
-  return `sha256.${createHash('sha256').update(label).digest('hex')}`;
 }

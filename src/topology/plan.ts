@@ -9,7 +9,7 @@ import {
   type Target,
   type Topology,
 } from './declaration.js';
-import { DelayLadder } from './delay-ladder.js';
+import { DelayLadder, type LadderApp } from './delay-ladder.js';
 import { Links } from './links.js';
 import { deadLettersToParking, queueArguments } from './queue-arguments.js';
 
@@ -34,12 +34,13 @@ export interface QueuePlan extends QueueSettings {
 }
 
 /** `instanceId` tells this app's `perInstance` queues from those of the other running apps. */
-export function compilePlan(settings: Settings, instanceId: string): Plan {
-  const ladder = new DelayLadder(settings.prefix, settings.declare);
+export function compilePlan(settings: Settings, instanceId: string, app?: LadderApp): Plan {
   const exchanges = new Map(settings.exchanges.map((exchange) => [exchange.name, exchange]));
   const queues = settings.queues.map((queue) =>
     queue.perInstance ? { ...queue, name: `${queue.name}.${instanceId}` } : queue,
   );
+  const links = new Links({ ...settings, queues });
+  const ladder = new DelayLadder(settings.prefix, settings.declare, { ...settings.delays, links, app });
   const listed = new Map(queues.map((queue) => [queue.name, queue]));
   const parkingTypes = parkingTypesOf(queues);
 
@@ -92,7 +93,7 @@ export function compilePlan(settings: Settings, instanceId: string): Plan {
   return {
     settings,
     ladder,
-    links: new Links({ ...settings, queues }),
+    links,
     exchanges: new Map(settings.exchanges.map((exchange) => [exchange.key, exchange])),
     queues: new Map(queues.map((queue) => [queue.key, planQueue(queue)])),
     topology: [

@@ -1,0 +1,43 @@
+import { RabbitError } from '../message/errors.js';
+import { check, type Target } from '../topology/declaration.js';
+import type { Plan } from '../topology/plan.js';
+import type { Transport } from '../transport/transport.js';
+
+/** Something on the broker that harms delayed messages or retries. */
+export interface DelayProblem {
+  /** `down`: this app's messages can be lost or come early. `degraded`: messages are safe, but need attention. */
+  readonly state: 'down' | 'degraded';
+  /** The cause and the fix. */
+  readonly reason: string;
+}
+
+/** What the background work of this folder needs. */
+export interface DelayTools {
+  readonly transport: Transport;
+  readonly plan: () => Plan;
+  /** Fires when the app begins to close. */
+  readonly stopping: AbortSignal;
+  readonly warn: (reason: string) => void;
+  /** Notes a problem under a key, and warns when it is new. Without a problem, it clears the key. */
+  readonly setProblem: (key: string, problem?: DelayProblem) => void;
+}
+
+export function isNotFound(error: unknown): boolean {
+  return error instanceof RabbitError && error.message.includes('NOT_FOUND');
+}
+
+export function hasCode(error: unknown, code: RabbitError['code']): boolean {
+  return error instanceof RabbitError && error.code === code;
+}
+
+/** Rejects if the broker does not say. Asking about a classic queue counts as using it. */
+export function exists({ transport, stopping }: DelayTools, target: Target): Promise<boolean> {
+  return transport.declare([check(target)], stopping).then(
+    () => true,
+    (error: unknown) => (isNotFound(error) ? false : Promise.reject(error)),
+  );
+}
+
+export function ladderExists(tools: DelayTools): Promise<boolean> {
+  return exists(tools, { kind: 'exchange', name: tools.plan().ladder.objects.name('deliver') });
+}

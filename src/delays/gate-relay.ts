@@ -1,0 +1,116 @@
+import { Header, withoutJourney } from '../message/headers.js';
+import { type Address, describeAddress, type OutgoingMessage, quote } from '../message/message.js';
+import { backoff, ignore, sleep, unlessAborted } from '../message/waiting.js';
+import type { TopologyPart } from '../topology/declaration.js';
+import type { Gate } from '../topology/delay-gates.js';
+import { TARGET_HEADER } from '../topology/ladder-objects.js';
+import type { Delivery, Subscription } from '../transport/transport.js';
+import { type DelayTools, hasCode, isNotFound } from './delay-tools.js';
+
+const PREFETCH = 200;
+
+/** Shutdown waits this long for the confirms of messages that are being relayed. */
+const LAST_CONFIRMS = 1000;
+
+/**
+ * Takes the messages that are due from a gate, and publishes them to their exchange. Unlike the broker's
+ * dead-lettering, a publish shows whether a binding matched, goes on past a full queue, and states its routing key.
+ * A message that cannot be published is rejected, so the broker delivers it as it does when no app is running.
+ */
+export class GateRelay {
+  private readonly inFlight = new Set<Promise<void>>();
+
+  constructor(
+    private readonly tools: DelayTools,
+    private readonly gate: Gate,
+  ) {}
+
+  subscribe(): Promise<Subscription> {
+    const { transport, plan, stopping } = this.tools;
+    const onDelivery = (delivery: Delivery): void => {
+      const relayed: Promise<void> = this.relay(delivery)
+        .then(
+          () => delivery.ack(),
+          () => delivery.reject(),
+        )
+        .finally(() => this.inFlight.delete(relayed));
+      this.inFlight.add(relayed);
+    };
+    const queue = plan().ladder.objects.gateName(this.gate);
+    return transport.consume({ queue, prefetch: PREFETCH, onDelivery }, stopping);
+  }
+
+  /** Subscribes again after each loss. Resolves when the app stops, or the gate is gone or forbidden. */
+  async keepSubscribed(first: Subscription): Promise<void> {
+    const { transport, stopping } = this.tools;
+    await this.serve(first);
+    for (let failures = 0; !stopping.aborted;) {
+      try {
+        await this.serve(await this.subscribe());
+        failures = 0;
+      } catch (error) {
+        if (isNotFound(error) || hasCode(error, 'ACCESS_REFUSED')) return;
+        await sleep(transport.clock, backoff(++failures), stopping);
+      }
+    }
+  }
+
+  private async serve(subscription: Subscription): Promise<void> {
+    const { transport, stopping } = this.tools;
+    await unlessAborted(subscription.lost, stopping).catch(ignore);
+    if (stopping.aborted) {
+      const settled = new AbortController();
+      void subscription
+        .cancel()
+        .then(() => Promise.all(this.inFlight))
+        .then(() => settled.abort());
+      await sleep(transport.clock, LAST_CONFIRMS, settled.signal);
+    }
+    await subscription.close();
+  }
+
+  private async relay({ content, properties }: Delivery): Promise<void> {
+    const { label, target, kind } = this.gate;
+    const { [TARGET_HEADER]: carried, [Header.originalRoutingKey]: routingKey } = properties.headers;
+    if (carried !== label || typeof routingKey !== 'string') throw new Error('Not a message for this target');
+    const headers = { ...withoutJourney(properties.headers), [TARGET_HEADER]: label };
+    const message: OutgoingMessage = {
+      exchange: target.name,
+      routingKey,
+      mandatory: kind === 'unmatched',
+      content,
+      properties: { ...properties, headers },
+    };
+    await this.publish(message).catch((error: unknown) =>
+      hasCode(error, 'UNROUTABLE') ? this.keep(message) : Promise.reject(error),
+    );
+  }
+
+  private async keep(message: OutgoingMessage): Promise<void> {
+    const { ladder } = this.tools.plan();
+    const queue = ladder.objects.keepingQueue('unroutable');
+    const { CC, ...headers } = message.properties.headers;
+    const properties = { ...message.properties, headers: { ...headers, ...(!!CC && { [Header.cc]: CC }) } };
+    const needs = [ladder.part(queue.name, () => [queue])];
+    await this.publish({ ...message, exchange: '', routingKey: queue.name, properties }, needs).then(
+      () => this.warnUnroutable(message, `is kept in queue ${quote(queue.name)}`),
+      (error: unknown) => {
+        this.warnUnroutable(message, `is dropped, since queue ${quote(queue.name)} did not accept it`);
+        throw error;
+      },
+    );
+  }
+
+  private warnUnroutable(address: Address, fate: string): void {
+    this.tools.warn(
+      `A delayed message to ${describeAddress(address)} matched no binding when it was due, and ${fate}. ` +
+        'Add a binding, or pass mandatory: false.',
+    );
+  }
+
+  private publish(message: OutgoingMessage, needs?: readonly TopologyPart[]): Promise<void> {
+    const { transport, plan } = this.tools;
+    const { timeout } = plan().settings.publish;
+    return transport.publish({ message, bytes: message.content.length, needs }, { timeout });
+  }
+}
