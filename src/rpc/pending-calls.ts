@@ -1,4 +1,5 @@
 import type { Clock } from '../message/clock.js';
+import { type Codecs, JSON_TYPE } from '../message/codecs.js';
 import { MAX_DELAY } from '../message/duration.js';
 import { aborted, RabbitError } from '../message/errors.js';
 import { Header } from '../message/headers.js';
@@ -6,6 +7,7 @@ import { describeAddress, type Message, type OutgoingMessage } from '../message/
 import { Roll } from '../message/roll.js';
 import { ignore, onAbort } from '../message/waiting.js';
 import type { CallLimits, Parcel, RequestChannel, Transport } from '../transport/transport.js';
+import { LargeReplies } from './large-replies.js';
 
 /** Takes each reply to one call, and returns whether more are to come. What it throws fails the call. */
 export type ReplyTaker = (reply: Message) => boolean;
@@ -15,9 +17,15 @@ export class PendingCalls {
   private readonly calls = new Roll<Call>();
   private readonly channel: RequestChannel;
 
-  constructor(private readonly transport: Transport) {
+  constructor(
+    private readonly transport: Transport,
+    codecs: Codecs,
+  ) {
     this.channel = transport.requests({
-      onReply: (reply) => this.calls.get(Number(reply.properties.correlationId))?.receive(reply),
+      onReply: (reply) =>
+        this.calls
+          .get(Number(reply.properties.correlationId))
+          ?.receive(reply, codecs.decodedSize(reply, JSON_TYPE)),
       // Requests are written in order.
       awaitsReply: () => this.calls.first()?.state === 'written',
       onInterrupted: () => this.interrupt('the connection or the channel that it was sent on has closed'),
@@ -55,6 +63,7 @@ class Call {
   private readonly deadline: number;
   private cancelTimer: () => void = ignore;
   private stopListening: () => void = ignore;
+  private largeReplies: LargeReplies | undefined;
 
   constructor(
     private readonly request: OutgoingMessage,
@@ -82,7 +91,13 @@ class Call {
     if (error.code !== 'UNCONFIRMED') this.end(error);
   }
 
-  receive(reply: Message): void {
+  /** `size` is the memory that it takes to decode. */
+  receive(reply: Message, size: number): void {
+    if (size === 0 && !this.largeReplies) this.accept(reply);
+    else (this.largeReplies ??= new LargeReplies(this.clock)).add(size, () => this.accept(reply));
+  }
+
+  private accept(reply: Message): void {
     try {
       if (this.take(reply)) this.awaitReply(this.limits.timeout);
       else this.end();
@@ -104,9 +119,10 @@ class Call {
     if (this.state === 'ended') return;
     this.cancelTimer = this.clock.after(delay, () => {
       const text = `No reply came from ${describeAddress(this.request)} within ${this.limits.timeout} ms.`;
-      this.end(
-        new RabbitError('RPC_TIMEOUT', `${text} Check that a handler is running, or raise the timeout.`),
-      );
+      const advice = this.largeReplies?.waiting
+        ? 'One has arrived, but other payloads hold the memory to decode it in. Give Node a larger heap, or raise the timeout.'
+        : 'Check that a handler is running, or raise the timeout.';
+      this.end(new RabbitError('RPC_TIMEOUT', `${text} ${advice}`));
     });
   }
 
@@ -114,6 +130,7 @@ class Call {
     this.state = 'ended';
     this.cancelTimer();
     this.stopListening();
+    this.largeReplies?.end();
     this.onEnd(error);
   }
 }

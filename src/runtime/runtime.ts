@@ -86,7 +86,7 @@ export class Runtime {
     this.publisher = new Publisher(this.publisherParts, (parcel, limits) =>
       transport.publish(parcel, limits),
     );
-    this.requester = new Requester(this.publisherParts, new PendingCalls(transport));
+    this.requester = new Requester(this.publisherParts, new PendingCalls(transport, codecs));
     this.responder = new RpcResponder(this.consumerParts, options.translateError);
     this.consumers = new Consumers(this.consumerParts);
     this.admin = new Admin(transport, plan);

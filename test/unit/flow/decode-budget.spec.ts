@@ -1,8 +1,11 @@
 import { gzipSync } from 'node:zlib';
 import { getHeapStatistics } from 'node:v8';
+import { RabbitClient, RabbitModule, RpcHandler } from 'nestjs-warren';
+import { MemoryBroker } from 'nestjs-warren/testing';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { Codecs } from '../../../src/message/codecs.js';
 import { DecodeBudget, decodeBudget, type Release } from '../../../src/message/decode-budget.js';
+import { boot } from '../../testing/memory-app.js';
 import { byLetter, memoryJobs } from './memory-jobs.js';
 
 const MiB = 1024 * 1024;
@@ -85,5 +88,32 @@ describe('while the memory for large payloads is taken', () => {
     await advance('1s');
 
     expect([handled, parked()]).toEqual([early.length > 0 ? ['a2', 'a1'] : ['a1', 'a2'], []]);
+  });
+
+  it('a large reply waits, under the deadline of its call', async () => {
+    class Reports {
+      @RpcHandler('jobs')
+      make() {
+        return large('report');
+      }
+    }
+    const transport = new MemoryBroker();
+    const { app } = await boot({
+      imports: [RabbitModule.forRoot({ transport, config: { queues: { jobs: {} } } })],
+      providers: [Reports],
+    });
+    const ask = (timeout: number) => app.get(RabbitClient).request('', 'jobs', 1, { timeout });
+    const release = await takeAll();
+
+    const [hasty, patient] = [ask(1000).catch((error: unknown) => error), ask(5000)];
+    await transport.advance('2s');
+    release();
+
+    expect(await hasty).toMatchObject({
+      code: 'RPC_TIMEOUT',
+      message: expect.stringContaining('larger heap'),
+    });
+    expect(await patient).toBe(large('report'));
+    await transport.idle();
   });
 });
