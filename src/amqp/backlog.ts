@@ -43,7 +43,7 @@ export class PendingPublish {
       this.resolve = resolve;
       this.reject = reject;
     });
-    this.cancelTimer = this.startTimer();
+    this.cancelTimer = this.startTimer(limits.spent);
     this.stopListening = onAbort(limits.signal, () => this.fail(aborted(limits.signal, this.written)));
   }
 
@@ -77,9 +77,9 @@ export class PendingPublish {
     this.fail(this.lateness(when));
   }
 
-  private startTimer(): () => void {
+  private startTimer(spent = 0): () => void {
     const { timeout } = this.limits;
-    return this.backlog.clock.after(timeout, () => {
+    return this.backlog.clock.after(Math.max(timeout - spent, 0), () => {
       const late = this.lateness(`within ${timeout} ms`);
       // One that goes alone holds up all others.
       if (this.written && !this.goesAlone && this.limits.waitsOn?.(late) && !this.settled)

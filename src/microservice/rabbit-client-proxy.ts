@@ -1,9 +1,10 @@
 import { randomUUID } from 'node:crypto';
 import type { OnApplicationShutdown } from '@nestjs/common';
 import { ClientProxy, type ReadPacket, RmqRecord, type WritePacket } from '@nestjs/microservices';
-import { defer, lastValueFrom, type Observable } from 'rxjs';
+import { defer, lastValueFrom, Observable, throwError } from 'rxjs';
 import { messageOf } from '../message/errors.js';
 import { printable } from '../message/message.js';
+import { ignore } from '../message/waiting.js';
 import { checkOptions, misuse } from '../nest/check-options.js';
 import type { Request } from '../rpc/requester.js';
 import { LogThrottle } from '../runtime/log-throttle.js';
@@ -24,6 +25,7 @@ export class RabbitClientProxy
   readonly #endpoint: Endpoint;
   readonly #throttle: LogThrottle;
   readonly #emitting = new Set<Promise<unknown>>();
+  #connecting: Promise<void> | undefined;
 
   /** Throws `INVALID_CONFIG`. It connects at the first message, or at `connect()`. */
   constructor(options: RabbitClientProxyOptions) {
@@ -38,7 +40,13 @@ export class RabbitClientProxy
   }
 
   connect(): Promise<void> {
-    return this.#endpoint.open((runtime) => runtime.open());
+    if (this.#connecting) return this.#connecting;
+    this.#connecting = this.#endpoint
+      .open((runtime) => runtime.open())
+      .finally(() => (this.#connecting = undefined));
+    // The call that asked for it may be refused, and then nobody waits for this.
+    this.#connecting.catch(ignore);
+    return this.#connecting;
   }
 
   /** Waits for the events that are on their way, and disconnects. */
@@ -54,21 +62,40 @@ export class RabbitClientProxy
 
   /** Sends at once, with or without a subscriber. A failure that has no subscriber is logged. */
   override emit<Result = unknown, Input = unknown>(pattern: unknown, data: Input): Observable<Result> {
-    const sent = lastValueFrom(super.emit<Result, Input>(pattern, data));
     let isWatched = false;
-    const settled = sent
-      .catch((error: unknown) => {
-        if (!isWatched && this.#throttle.allows('failed events'))
-          this.#endpoint.logger.error(
-            printable(`An emit() without a subscriber failed: ${messageOf(error)}`),
-          );
-      })
-      .finally(() => this.#emitting.delete(settled));
+    const log = (error: unknown): void => {
+      if (!isWatched && this.#throttle.allows('failed events'))
+        this.#endpoint.logger.error(printable(`An emit() without a subscriber failed: ${messageOf(error)}`));
+    };
+    let sent: Promise<Result>;
+    try {
+      // Nest's own method refuses these. Other calls bypass it, since it awaits connect() outside any deadline.
+      sent =
+        isNil(pattern) || isNil(data)
+          ? lastValueFrom(super.emit<Result, Input>(pattern, data))
+          : this.dispatchEvent(this.#packet(pattern, data));
+    } catch (error) {
+      // A subscriber that hears of the refusal at once holds no memory until the end of the turn.
+      void Promise.resolve(error).then(log);
+      return throwError(() => {
+        isWatched = true;
+        return error;
+      });
+    }
+    const settled = sent.catch(log).finally(() => this.#emitting.delete(settled));
     this.#emitting.add(settled);
     return defer(() => {
       isWatched = true;
       return sent;
     });
+  }
+
+  /** Each subscriber sends one request. The wait for a connection counts toward `rpc.timeout`. */
+  override send<Result = unknown, Input = unknown>(pattern: unknown, data: Input): Observable<Result> {
+    if (isNil(pattern) || isNil(data)) return super.send(pattern, data);
+    return new Observable((observer) =>
+      this.publish(this.#packet(pattern, data), this.createObserver(observer)),
+    );
   }
 
   /** The events are `connect`, `disconnect`, `blocked` and `unblocked`. */
@@ -81,10 +108,8 @@ export class RabbitClientProxy
     return this.#endpoint.unwrap();
   }
 
-  protected async dispatchEvent<T>(packet: ReadPacket): Promise<T> {
-    const { exchange, routingKey, payload, options } = this.#wrap(packet);
-    await this.#endpoint.runtime.publisher.publish(exchange, routingKey, payload, options);
-    return undefined as T;
+  protected dispatchEvent<T>(packet: ReadPacket): Promise<T> {
+    return this.#endpoint.runtime.publisher.start(this.#wrap(packet)).then(ignore) as Promise<T>;
   }
 
   protected publish(packet: ReadPacket, callback: (packet: WritePacket) => void): () => void {
@@ -103,15 +128,25 @@ export class RabbitClientProxy
     return () => subscription.unsubscribe();
   }
 
+  /** Nest 12 runs its dispatch hook in `createPacket`, which Nest 11 lacks. */
+  #packet(pattern: unknown, data: unknown): ReadPacket {
+    return this.createPacket?.(pattern, data) ?? { pattern, data };
+  }
+
   /** `metadata` is what a dispatch hook of Nest 12 has added. */
   #wrap({ pattern, data: given, metadata }: ReadPacket & { metadata?: object }, id?: string): Request {
     const { exchange = '', queue = '' } = this.#options;
     const { data, options } = given instanceof RmqRecord ? given : new RmqRecord<unknown>(given);
     return {
+      connecting: this.connect(),
       exchange,
       routingKey: exchange === '' ? queue : String(this.normalizePattern(pattern as string)),
       payload: { pattern, data, id },
       options: toPublishOptions({ ...options, headers: { ...metadata, ...options?.headers } }),
     };
   }
+}
+
+function isNil(value: unknown): boolean {
+  return value === undefined || value === null;
 }

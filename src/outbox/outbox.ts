@@ -76,7 +76,7 @@ export class Outbox {
 
 async function store(
   message: OutgoingMessage,
-  { timeout, signal }: CallLimits,
+  { timeout, spent = 0, signal }: CallLimits,
   write: () => Promise<void>,
 ): Promise<void> {
   if (signal?.aborted) throw aborted(signal, false);
@@ -84,7 +84,7 @@ async function store(
     throw invalidMessage(message, 'PostgreSQL cannot store an address with a NUL character');
 
   const { promise: outcome, resolve, reject } = deferred();
-  const cancel = systemClock.after(timeout, () => reject(unanswered(message, timeout)));
+  const cancel = systemClock.after(timeout - spent, () => reject(unanswered(message, timeout)));
   const stopListening = onAbort(signal, () => reject(aborted(signal, true)));
   write().then(resolve, reject);
   await outcome.finally(cancel).finally(stopListening);

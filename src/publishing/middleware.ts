@@ -1,46 +1,50 @@
 import type { Clock } from '../message/clock.js';
-import { aborted, RabbitError } from '../message/errors.js';
-import { describeAddress, type OutgoingMessage } from '../message/message.js';
+import { aborted, type RabbitError } from '../message/errors.js';
+import type { OutgoingMessage } from '../message/message.js';
 import { deferred, ignore, onAbort } from '../message/waiting.js';
 import type { CallLimits } from '../transport/transport.js';
+import { notSent, timeLeft } from './call-limits.js';
 import type { PublishMiddleware } from './publish-options.js';
 
-/** Runs `send` inside the middleware, whose own time counts toward the call's deadline. */
-export async function throughMiddleware(
+/** Runs `send` inside the middleware, under the call's deadline and signal. */
+export function throughMiddleware(
   { middleware, clock }: { readonly middleware: readonly PublishMiddleware[]; readonly clock: Clock },
   message: OutgoingMessage,
-  { timeout, signal }: CallLimits,
-  send: (limits: CallLimits) => Promise<void>,
+  limits: CallLimits,
+  send: () => Promise<void>,
 ): Promise<void> {
-  if (signal?.aborted) throw aborted(signal, false);
-  const startedAt = clock.monotonic();
+  const { timeout, signal } = limits;
+  if (signal?.aborted) return Promise.reject(aborted(signal, false));
   const { promise: outcome, resolve, reject } = deferred();
   let sent: Promise<void> | undefined;
   let isOver = false;
 
-  // A message that has left the middleware has the same limits, and knows better what became of it.
-  const stopWaiting = (error: RabbitError): void => {
-    isOver = true;
-    (sent ??= Promise.reject(error)).then(resolve, reject);
-  };
-  const cancel = clock.after(timeout, () =>
-    stopWaiting(notSent(message, `did not call next() within ${timeout} ms`)),
-  );
-  const stopListening = onAbort(signal, () => stopWaiting(aborted(signal, false)));
-
-  const last = async (): Promise<void> => {
-    const left = Math.max(timeout - Math.floor(clock.monotonic() - startedAt), 1);
-    if (!isOver) sent = send({ timeout: left, signal });
-    return sent;
-  };
-  try {
-    descend(middleware, message, last).then(resolve, reject);
-    await outcome;
-  } finally {
+  const end = (): void => {
     isOver = true;
     cancel();
     stopListening();
-  }
+  };
+  // A message that has left the middleware has the same limits, and knows better what became of it.
+  const stopWaiting = (error: RabbitError): void => {
+    end();
+    (sent ??= Promise.reject(error)).then(resolve, reject);
+  };
+  const cancel = clock.after(timeLeft(limits), () =>
+    stopWaiting(notSent(message, `a publish middleware did not call next() within ${timeout} ms`)),
+  );
+  const stopListening = onAbort(signal, () => stopWaiting(aborted(signal, false)));
+
+  descend(middleware, message, async () => (isOver ? sent : (sent = send()))).then(
+    () => {
+      end();
+      resolve();
+    },
+    (error: unknown) => {
+      end();
+      reject(error);
+    },
+  );
+  return outcome;
 }
 
 /** A middleware that skips `next`, forgets to await it or swallows its error cannot fake a confirm. */
@@ -56,12 +60,5 @@ async function descend(
     rest.catch(ignore);
     return rest;
   });
-  return rest ?? Promise.reject(notSent(message, 'returned without calling next()'));
-}
-
-function notSent(message: OutgoingMessage, fault: string): RabbitError {
-  return new RabbitError(
-    'NOT_SENT',
-    `The message to ${describeAddress(message)} was not sent: a publish middleware ${fault}.`,
-  );
+  return rest ?? Promise.reject(notSent(message, 'a publish middleware returned without calling next()'));
 }

@@ -13,6 +13,8 @@ export interface Call<Options> {
   readonly options: Partial<Options>;
   readonly contract?: Contract;
   readonly schema?: StandardSchemaV1;
+  /** A connection that the call waits for under its deadline, and whose failure is the call's. */
+  readonly connecting?: Promise<void>;
 }
 
 export function callOf<Options>(args: CallArguments<Options>): Call<Options> {

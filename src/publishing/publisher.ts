@@ -1,12 +1,16 @@
+import type { StandardSchemaV1 } from '@standard-schema/spec';
 import type { Clock } from '../message/clock.js';
 import { type Codecs, JSON_TYPE } from '../message/codecs.js';
 import { type BatchResult, messageOf, RabbitError } from '../message/errors.js';
 import { type Address, describeAddress, type OutgoingMessage } from '../message/message.js';
 import { type Misfit, validate } from '../message/validation.js';
+import { ignore } from '../message/waiting.js';
 import { checkForWire } from '../message/wire-check.js';
 import type { Target } from '../topology/declaration.js';
 import { type Plan, resolveAddress } from '../topology/plan.js';
 import type { CallLimits, Parcel } from '../transport/transport.js';
+import type { CallCounter } from './call-counter.js';
+import { notSent, timeLeft, withinLimits } from './call-limits.js';
 import { checkForDelay, compose, delayOf, limitsOf } from './compose.js';
 import { throughMiddleware } from './middleware.js';
 import { type Call, type CallArguments, callOf } from './publish-call.js';
@@ -22,49 +26,72 @@ export interface PublisherParts {
 /**
  * Where a finished message goes: to the broker, into a transaction, or out as a request. The outbox keeps
  * `message` and `delay`, of which the parcel was made, and packs them again with what is left of the delay.
+ * A request calls `release` once it is confirmed, so that its wait for a reply takes no room in the backlog.
  */
 export type LastStep = (
   parcel: Parcel,
   limits: CallLimits,
   message: OutgoingMessage,
   delay: number,
+  release: () => void,
 ) => Promise<void>;
+
+interface Composed {
+  readonly plan: Plan;
+  readonly message: OutgoingMessage;
+  readonly delay: number;
+  readonly limits: CallLimits;
+  readonly startedAt: number;
+}
 
 /** Takes a payload to its last step: encodes it, runs middleware, checks it, and picks the direct or delayed route. */
 export class Publisher {
   constructor(
     private readonly parts: PublisherParts,
     private readonly lastStep: LastStep,
+    private readonly counter?: CallCounter,
   ) {}
 
   publish(...args: CallArguments<PublishOptions>): Promise<PublishResult> {
     return this.perform(callOf(args));
   }
 
-  async perform(call: Call<PublishOptions>): Promise<PublishResult> {
-    const { exchange, routingKey, payload, options, schema } = call;
-    const { clock, codecs, middleware } = this.parts;
-    const plan = this.parts.plan();
-    const address = resolveAddress(plan, exchange, routingKey);
-    let message: OutgoingMessage, delay: number, limits: CallLimits;
+  perform(call: Call<PublishOptions>): Promise<PublishResult> {
     try {
-      const now = clock.now();
-      message = compose(address, payload, options, codecs, now);
-      delay = delayOf(options, now);
-      limits = limitsOf(options, plan.settings.publish.timeout);
-      // As a handler will see it: a Date, say, arrives as a string.
-      const checked = schema && validate(schema, codecs.decode(message, JSON_TYPE), misfitError);
-      if (checked instanceof Promise) await checked;
-    } catch (cause) {
-      throw invalidMessage(address, cause);
+      return this.start(call);
+    } catch (error) {
+      return Promise.reject(error);
     }
+  }
 
-    const send = (left: CallLimits): Promise<void> =>
-      this.lastStep(pack(plan, message, delay), left, message, delay);
-    const sent =
-      middleware.length === 0 ? send(limits) : throughMiddleware(this.parts, message, limits, send);
-    // An `await` would keep the payload alive beside its bytes, where no bound counts it.
-    return sent.then(() => ({ messageId: message.properties.messageId ?? '' }));
+  /**
+   * As `perform`, but it throws what it refuses at once. Nothing here awaits, since that would keep the payload
+   * alive beside its bytes, where no bound counts it.
+   */
+  start(call: Call<PublishOptions>, isRequest = false): Promise<PublishResult> {
+    const composed = this.compose(call);
+    const { message } = composed;
+    const isPlain = !isRequest && !call.schema && this.parts.middleware.length === 0;
+    const release =
+      this.counter?.admit(message, message.content.length, isPlain ? 'plain' : 'other') ?? ignore;
+    let sent: Promise<void>;
+    try {
+      const ready = this.whenReady(call, composed);
+      sent = ready ? ready.then(() => this.send(composed, release)) : this.send(composed, release);
+    } catch (error) {
+      release();
+      throw error;
+    }
+    return sent.then(
+      () => {
+        release();
+        return { messageId: message.properties.messageId ?? '' };
+      },
+      (error: unknown) => {
+        release();
+        throw error;
+      },
+    );
   }
 
   async publishBatch(messages: readonly BatchMessage[]): Promise<PublishResult[]> {
@@ -74,21 +101,100 @@ export class Publisher {
         'A batch must be an array of { exchange, routingKey, payload }.',
       );
     }
-    const outcomes = await Promise.allSettled(
-      messages.map(async (message) =>
-        this.publish(message.exchange, message.routingKey, message.payload, message),
-      ),
+    const results: BatchResult[] = [];
+    const pending: Promise<unknown>[] = [];
+    for (const [index, options] of messages.entries()) {
+      try {
+        const { exchange, routingKey, payload } = options;
+        const settled = this.start({ exchange, routingKey, payload, options }).then(
+          ({ messageId }) => (results[index] = { status: 'confirmed', messageId }),
+          (error: unknown) => (results[index] = failed(error)),
+        );
+        pending.push(settled);
+      } catch (error) {
+        results[index] = failed(error);
+      }
+    }
+    await Promise.all(pending);
+    const confirmed = results.flatMap((result) =>
+      result.status === 'confirmed' ? [{ messageId: result.messageId }] : [],
     );
-    const confirmed = outcomes.flatMap((outcome) => (outcome.status === 'fulfilled' ? [outcome.value] : []));
     if (confirmed.length === messages.length) return confirmed;
 
-    const results = outcomes.map(toBatchResult);
     const first = results.find((result) => result.status === 'failed');
     throw new RabbitError(
       'BATCH_FAILED',
       `${messages.length - confirmed.length} of ${messages.length} messages failed; see results. The first: ${first?.error.message}`,
       { results },
     );
+  }
+
+  private compose({ exchange, routingKey, payload, options }: Call<PublishOptions>): Composed {
+    const { clock, codecs } = this.parts;
+    const startedAt = clock.monotonic();
+    const plan = this.parts.plan();
+    const address = resolveAddress(plan, exchange, routingKey);
+    try {
+      const now = clock.now();
+      return {
+        plan,
+        message: compose(address, payload, options, codecs, now),
+        delay: delayOf(options, now),
+        limits: limitsOf(options, plan.settings.publish.timeout),
+        startedAt,
+      };
+    } catch (cause) {
+      throw invalidMessage(address, cause);
+    }
+  }
+
+  /** A promise only where there is something to wait for, so that other calls keep their order. */
+  private whenReady(
+    { schema, connecting }: Call<PublishOptions>,
+    composed: Composed,
+  ): Promise<unknown> | undefined {
+    const step = connecting ?? (schema && this.check(schema, composed.message));
+    if (!step) return undefined;
+    const { message, limits } = composed;
+    const fault = connecting ? 'there was no connection to the broker' : 'its schema did not finish';
+    return withinLimits(step, this.limitsNow(composed), this.parts.clock, {
+      late: () => notSent(message, `${fault} within ${limits.timeout} ms`),
+      written: false,
+    });
+  }
+
+  private check(schema: StandardSchemaV1, message: OutgoingMessage): Promise<unknown> | undefined {
+    const refuse = (cause: unknown): never => {
+      throw invalidMessage(message, cause);
+    };
+    try {
+      // As a handler will see it: a Date, say, arrives as a string.
+      const checked = validate(schema, this.parts.codecs.decode(message, JSON_TYPE), misfitError);
+      return checked instanceof Promise ? checked.catch(refuse) : undefined;
+    } catch (cause) {
+      return refuse(cause);
+    }
+  }
+
+  private send(composed: Composed, release: () => void): Promise<void> {
+    if (this.parts.middleware.length === 0) return this.finish(composed, release);
+    return throughMiddleware(this.parts, composed.message, this.limitsNow(composed), () =>
+      this.finish(composed, release),
+    );
+  }
+
+  private finish(composed: Composed, release: () => void): Promise<void> {
+    const { plan, message, delay } = composed;
+    const parcel = pack(plan, message, delay);
+    const limits = this.limitsNow(composed);
+    // No timer can interrupt a step that blocks the event loop.
+    if (timeLeft(limits) === 0)
+      throw notSent(message, `its codec, schema and middleware took all of its ${limits.timeout} ms`);
+    return this.lastStep(parcel, limits, message, delay, release);
+  }
+
+  private limitsNow({ limits: { timeout, signal }, startedAt }: Composed): CallLimits {
+    return { timeout, signal, spent: Math.floor(this.parts.clock.monotonic() - startedAt) };
   }
 }
 
@@ -129,9 +235,7 @@ export function pack(plan: Plan, message: OutgoingMessage, delay: number): Parce
   return { ...plan.ladder.route(message, target, delay), bytes };
 }
 
-function toBatchResult(outcome: PromiseSettledResult<PublishResult>): BatchResult {
-  if (outcome.status === 'fulfilled') return { status: 'confirmed', ...outcome.value };
-  const cause: unknown = outcome.reason;
+function failed(cause: unknown): BatchResult {
   const error =
     cause instanceof RabbitError ? cause : new RabbitError('INVALID_MESSAGE', messageOf(cause), { cause });
   return { status: 'failed', error };

@@ -1,11 +1,15 @@
 import type { MessageContract } from '../message/contract.js';
-import { aborted, RabbitError } from '../message/errors.js';
+import { RabbitError } from '../message/errors.js';
 import type { ExchangeKey, QueueKey } from '../message/names.js';
-import { ignore, onAbort } from '../message/waiting.js';
-import type { CallLimits, Parcel } from '../transport/transport.js';
+import { ignore } from '../message/waiting.js';
+import type { ConnectionEvent } from '../transport/connection-status.js';
+import type { Parcel, Transport } from '../transport/transport.js';
+import type { CallCounter } from './call-counter.js';
+import { CommitLimits } from './commit-limits.js';
 import type { CallArguments } from './publish-call.js';
 import type { PublishOptions, PublishResult } from './publish-options.js';
 import { Publisher, type PublisherParts } from './publisher.js';
+import { QuorumWarning } from './quorum-warning.js';
 
 /**
  * Collects messages for one AMQP transaction. The calls need not be awaited: each resolves once its message is
@@ -27,52 +31,66 @@ export interface RabbitTransaction {
   send(queue: QueueKey, payload: unknown, options?: PublishOptions): Promise<PublishResult>;
 }
 
-/** Nothing is written until `work` has finished, so a rollback needs no broker, and cannot fail. */
-export async function transact<T>(
-  parts: PublisherParts,
-  work: (tx: RabbitTransaction) => T | Promise<T>,
-  commit: (parcels: readonly Parcel[], limits: CallLimits) => Promise<void>,
-): Promise<T> {
-  const parcels: Parcel[] = [];
-  const staging: Promise<unknown>[] = [];
-  const signals = new Set<AbortSignal>();
-  let timeout = Infinity;
-  const publisher = new Publisher(parts, (parcel, limits) => {
-    parcels.push(parcel);
-    timeout = Math.min(timeout, limits.timeout);
-    if (limits.signal) signals.add(limits.signal);
-    return Promise.resolve();
-  });
-  let open = true;
+type Work<T> = (tx: RabbitTransaction) => T | Promise<T>;
 
-  const publish = (...args: CallArguments<PublishOptions>): Promise<PublishResult> => {
-    if (!open) {
-      return Promise.reject(
-        new RabbitError('NOT_SENT', 'The transaction has ended. Await the work that publishes in it.'),
-      );
-    }
-    const staged = publisher.publish(...args);
-    staged.catch(ignore);
-    staging.push(staged);
-    return staged;
-  };
+/** Nothing is written until the work has finished, so a rollback needs no broker, and cannot fail. */
+export class Transactions {
+  private readonly quorumWarning: QuorumWarning;
 
-  let result: T;
-  try {
-    result = await work({ publish, send: (queue, payload, options) => publish('', queue, payload, options) });
-  } finally {
-    open = false;
+  constructor(
+    private readonly parts: PublisherParts,
+    private readonly transport: Transport,
+    private readonly counter: CallCounter,
+    report: (event: ConnectionEvent) => void,
+  ) {
+    this.quorumWarning = new QuorumWarning(parts.plan, report);
   }
-  await Promise.all(staging);
-  if (parcels.length > 0) await withAny([...signals], (signal) => commit(parcels, { timeout, signal }));
-  return result;
-}
 
-/** `AbortSignal.any`, which on Node 20 leaves memory with a long-lived signal on every call. */
-async function withAny(signals: AbortSignal[], work: (signal: AbortSignal) => Promise<void>): Promise<void> {
-  const fired = signals.find((signal) => signal.aborted);
-  if (fired) throw aborted(fired, false);
-  const any = new AbortController();
-  const stops = signals.map((signal) => onAbort(signal, () => any.abort(signal.reason)));
-  await work(any.signal).finally(() => stops.forEach((stop) => stop()));
+  run<T>(work: Work<T>): Promise<T> {
+    try {
+      const release = this.counter.admit('transaction', 0, 'other');
+      return this.stageAndCommit(work).finally(release);
+    } catch (error) {
+      return Promise.reject(error);
+    }
+  }
+
+  private async stageAndCommit<T>(work: Work<T>): Promise<T> {
+    const parcels: Parcel[] = [];
+    const staging: Promise<unknown>[] = [];
+    const commitLimits = new CommitLimits(this.parts.clock);
+    const publisher = new Publisher(this.parts, (parcel, limits, message, delay) => {
+      parcels.push(parcel);
+      commitLimits.add(limits);
+      this.quorumWarning.check(message, delay);
+      return Promise.resolve();
+    });
+    let open = true;
+
+    const publish = (...args: CallArguments<PublishOptions>): Promise<PublishResult> => {
+      if (!open) {
+        return Promise.reject(
+          new RabbitError('NOT_SENT', 'The transaction has ended. Await the work that publishes in it.'),
+        );
+      }
+      const staged = publisher.publish(...args);
+      staged.catch(ignore);
+      staging.push(staged);
+      return staged;
+    };
+
+    try {
+      const result = await work({
+        publish,
+        send: (queue, payload, options) => publish('', queue, payload, options),
+      });
+      open = false;
+      const limits = await commitLimits.after(Promise.all(staging));
+      if (parcels.length > 0) await this.transport.commit(parcels, limits);
+      return result;
+    } finally {
+      open = false;
+      commitLimits.close();
+    }
+  }
 }

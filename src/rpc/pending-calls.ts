@@ -6,6 +6,7 @@ import { Header } from '../message/headers.js';
 import { describeAddress, type Message, type OutgoingMessage } from '../message/message.js';
 import { Roll } from '../message/roll.js';
 import { ignore, onAbort } from '../message/waiting.js';
+import { timeLeft } from '../publishing/call-limits.js';
 import type { CallLimits, Parcel, RequestChannel, Transport } from '../transport/transport.js';
 import { LargeReplies } from './large-replies.js';
 
@@ -33,21 +34,32 @@ export class PendingCalls {
   }
 
   /** Resolves after the last reply. `timeout` runs until the first, and then between replies. */
-  call(parcel: Parcel, { timeout: wanted, signal }: CallLimits, take: ReplyTaker): Promise<void> {
+  call(
+    parcel: Parcel,
+    { timeout: wanted, spent, signal }: CallLimits,
+    take: ReplyTaker,
+    onConfirm: () => void,
+  ): Promise<void> {
     // It becomes the request's expiration, and for a huge one the broker closes the channel of all calls.
     const timeout = Math.min(wanted, MAX_DELAY);
     return new Promise((resolve, reject) => {
-      const call = new Call(parcel.message, { timeout, signal }, this.transport.clock, take, (error) => {
-        this.calls.delete(id);
-        if (error) reject(error);
-        else resolve();
-      });
+      const call = new Call(
+        parcel.message,
+        { timeout, spent, signal },
+        this.transport.clock,
+        take,
+        (error) => {
+          this.calls.delete(id);
+          if (error) reject(error);
+          else resolve();
+        },
+      );
       // A reply can only reach the channel that asked, so a counter is unique enough.
       const id = this.calls.add(call);
       parcel.message.properties.correlationId = String(id);
       this.channel
-        .send(parcel, { timeout, signal, onWrite: () => call.written() })
-        .catch((error: RabbitError) => call.sendFailed(error));
+        .send(parcel, { timeout, spent, signal, onWrite: () => call.written() })
+        .then(onConfirm, (error: RabbitError) => call.sendFailed(error));
     });
   }
 
@@ -72,7 +84,7 @@ class Call {
     private readonly take: ReplyTaker,
     private readonly onEnd: (error?: Error) => void,
   ) {
-    this.deadline = clock.now() + limits.timeout;
+    this.deadline = clock.now() + timeLeft(limits);
   }
 
   written(): void {

@@ -1,12 +1,16 @@
-import { concatMap, Observable } from 'rxjs';
+import type { StandardSchemaV1 } from '@standard-schema/spec';
+import { concatMap, defer, Observable } from 'rxjs';
 import { JSON_TYPE } from '../message/codecs.js';
 import { replySchemaOf } from '../message/contract.js';
 import { messageOf, RabbitError, RpcError } from '../message/errors.js';
 import { countIn, Header } from '../message/headers.js';
-import type { Message } from '../message/message.js';
+import { describeAddress, type Message } from '../message/message.js';
 import { type Misfit, validate } from '../message/validation.js';
-import { type Call, type CallArguments, callOf } from '../publishing/publish-call.js';
 import { onAbort } from '../message/waiting.js';
+import type { CallCounter } from '../publishing/call-counter.js';
+import { withinLimits } from '../publishing/call-limits.js';
+import { limitsOf } from '../publishing/compose.js';
+import { type Call, type CallArguments, callOf } from '../publishing/publish-call.js';
 import type { MessageOptions } from '../publishing/publish-options.js';
 import { type LastStep, Publisher, type PublisherParts } from '../publishing/publisher.js';
 import type { PendingCalls, ReplyTaker } from './pending-calls.js';
@@ -15,29 +19,63 @@ import { errorIn, isErrorReply } from './wire.js';
 /** The options of `request()` and `stream()`. The module sets `correlationId` and `expiration` itself. */
 export type RequestOptions = MessageOptions;
 
+/** Without a reason, each `abort()` would make an exception with a stack trace. */
+const UNSUBSCRIBED = 'The subscriber has left.';
+
 /** Sends requests, and turns their replies into values and errors. */
 export class Requester {
   constructor(
     private readonly parts: PublisherParts,
     private readonly calls: PendingCalls,
+    private readonly counter: CallCounter,
   ) {}
 
-  async request(...args: CallArguments<RequestOptions>): Promise<unknown> {
+  request(...args: CallArguments<RequestOptions>): Promise<unknown> {
     const request = callOf(args);
-    let answer: unknown;
-    await this.call(request, (reply) => {
-      answer = this.read(reply, request.options);
-      return false;
-    });
     const schema = replySchemaOf(request.contract);
-    return schema ? validate(schema, answer, misfitError) : answer;
+    const startedAt = this.parts.clock.monotonic();
+    let answer: unknown;
+    try {
+      return this.call(request, (reply) => {
+        answer = this.read(reply, request.options);
+        return false;
+      }).then(() => (schema ? this.checkReply(schema, answer, request, startedAt) : answer));
+    } catch (error) {
+      return Promise.reject(error);
+    }
   }
 
   stream(...args: CallArguments<RequestOptions>): Observable<unknown> {
     const request = callOf(args);
     const schema = replySchemaOf(request.contract);
     const items = this.items(request);
-    return schema ? items.pipe(concatMap(async (item) => validate(schema, item, misfitError))) : items;
+    if (!schema) return items;
+    const { clock } = this.parts;
+    return defer(() => {
+      let waitingSince = clock.monotonic();
+      return items.pipe(
+        concatMap(async (item) => {
+          const checked = await this.checkReply(schema, item, request, waitingSince);
+          waitingSince = clock.monotonic();
+          return checked;
+        }),
+      );
+    });
+  }
+
+  /** An asynchronous schema has what is left of the timeout that began at `since`. */
+  private checkReply(schema: StandardSchemaV1, reply: unknown, request: Request, since: number): unknown {
+    const checked = validate(schema, reply, misfitError);
+    if (!(checked instanceof Promise)) return checked;
+    const { clock, plan } = this.parts;
+    const { timeout, signal } = limitsOf(request.options, plan().settings.rpc.timeout);
+    const late = (): Error =>
+      new RabbitError(
+        'RPC_TIMEOUT',
+        `A reply came from ${describeAddress(request)}, but its schema did not finish within the call's ${timeout} ms.`,
+      );
+    const limits = { timeout, signal, spent: clock.monotonic() - since };
+    return withinLimits(checked, limits, clock, { late, written: true });
   }
 
   private items(request: Request): Observable<unknown> {
@@ -74,14 +112,15 @@ export class Requester {
       if (given?.aborted) abort();
       const stopListening = onAbort(given, abort);
       const take = takerFor((item) => subscriber.next(item));
+      subscriber.add(() => {
+        stopListening();
+        left.abort(UNSUBSCRIBED);
+      });
+      // What is refused at once is thrown, which RxJS passes to the subscriber.
       this.call({ ...request, options: { ...request.options, signal: left.signal } }, take).then(
         () => subscriber.complete(),
         (error: unknown) => subscriber.error(error),
       );
-      return (): void => {
-        stopListening();
-        left.abort();
-      };
     });
   }
 
@@ -98,14 +137,14 @@ export class Requester {
   }
 
   private call(
-    { exchange, routingKey, payload, options, schema, streams }: Request,
+    { exchange, routingKey, payload, options, schema, connecting, streams }: Request,
     take: ReplyTaker,
   ): Promise<unknown> {
     const { priority, headers, messageId, type, contentType, signal } = options;
     const timeout = options.timeout ?? this.parts.plan().settings.rpc.timeout;
-    const send: LastStep = (parcel, limits) => {
+    const send: LastStep = (parcel, limits, _message, _delay, release) => {
       if (streams) parcel.message.properties.headers[Header.stream] = true;
-      return this.calls.call(parcel, limits, take);
+      return this.calls.call(parcel, limits, take, release);
     };
     const sendOptions = {
       priority,
@@ -117,13 +156,8 @@ export class Requester {
       timeout,
       persistent: false,
     };
-    return new Publisher(this.parts, send).perform({
-      exchange,
-      routingKey,
-      payload,
-      options: sendOptions,
-      schema,
-    });
+    const call = { exchange, routingKey, payload, options: sendOptions, schema, connecting };
+    return new Publisher(this.parts, send, this.counter).start(call, true);
   }
 }
 

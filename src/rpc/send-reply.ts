@@ -8,6 +8,7 @@ import { type OutgoingMessage, TRANSIENT } from '../message/message.js';
 import { type Misfit, validate } from '../message/validation.js';
 import { ignore } from '../message/waiting.js';
 import { checkForWire } from '../message/wire-check.js';
+import { withinLimits } from '../publishing/call-limits.js';
 import type { Parcel } from '../transport/transport.js';
 import { type Reply, replyAddress } from './wire.js';
 
@@ -16,7 +17,8 @@ const REQUEST_ID = 'X-Request-ID';
 
 /** Sends one reply to the request of `attempt`. Rejects if it cannot be encoded, or the broker does not take it. */
 export async function sendReply(reply: Reply, attempt: RunningAttempt, parts: ConsumerParts): Promise<void> {
-  await publish(await pack(reply, attempt, parts), parts);
+  const startedAt = parts.transport.clock.monotonic();
+  await publish(await pack(reply, attempt, parts), parts, startedAt);
 }
 
 /** The replies to one request. They leave in the order given, and none follows one that could not be encoded. */
@@ -35,6 +37,7 @@ export class Replies {
   /** As `sendReply`. It need not be awaited before the next call. */
   async send(reply: Reply): Promise<void> {
     if (this.closed) return;
+    const startedAt = this.parts.transport.clock.monotonic();
     let packed: Parcel | Promise<Parcel>;
     try {
       packed = pack(reply, this.attempt, this.parts);
@@ -48,7 +51,7 @@ export class Replies {
       packed = await this.last;
     }
     try {
-      await publish(packed, this.parts);
+      await publish(packed, this.parts, startedAt);
     } catch (error) {
       this.inDoubt ||= (error as RabbitError).code === 'UNCONFIRMED';
       throw error;
@@ -62,14 +65,15 @@ export class Replies {
   }
 }
 
-function publish(parcel: Parcel, { transport, plan }: ConsumerParts): Promise<void> {
-  return transport.publish(parcel, { timeout: plan().settings.publish.timeout });
+function publish(parcel: Parcel, { transport, plan }: ConsumerParts, startedAt: number): Promise<void> {
+  const spent = Math.floor(transport.clock.monotonic() - startedAt);
+  return transport.publish(parcel, { timeout: plan().settings.publish.timeout, spent });
 }
 
 function pack(
   reply: Reply,
   { ctx, arrival, route }: RunningAttempt,
-  { codecs, plan }: ConsumerParts,
+  { codecs, plan, transport }: ConsumerParts,
 ): Parcel | Promise<Parcel> {
   const requestType = ctx.properties.contentType ?? arrival.queue.consume.contentType;
   const { content, contentType } = codecs.encode(
@@ -96,7 +100,11 @@ function pack(
   const parcel = { message, bytes: checkForWire(message, plan().settings.limits.messageBytes) };
   const checked =
     schema && carriesResult(reply) && validate(schema, codecs.decode(message, contentType), misfitError);
-  return checked instanceof Promise ? checked.then(() => parcel) : parcel;
+  if (!(checked instanceof Promise)) return parcel;
+  const { timeout } = plan().settings.publish;
+  const late = (): Error =>
+    new Error(`The schema of the handler's reply did not finish within publish.timeout (${timeout} ms)`);
+  return withinLimits(checked, { timeout }, transport.clock, { late, written: false }).then(() => parcel);
 }
 
 function carriesResult({ headers = {} }: Reply): boolean {

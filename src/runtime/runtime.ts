@@ -9,8 +9,9 @@ import { DelayUpkeep } from '../delays/delay-upkeep.js';
 import { type Codec, Codecs } from '../message/codecs.js';
 import { RabbitError } from '../message/errors.js';
 import { ignore, sharedAbort, unlessAborted, withDeadline } from '../message/waiting.js';
+import { CallCounter } from '../publishing/call-counter.js';
 import { Publisher, type PublisherParts } from '../publishing/publisher.js';
-import { type RabbitTransaction, transact } from '../publishing/transaction.js';
+import { type RabbitTransaction, Transactions } from '../publishing/transaction.js';
 import { PendingCalls } from '../rpc/pending-calls.js';
 import { Requester } from '../rpc/requester.js';
 import { type ErrorTranslator, RpcResponder } from '../rpc/responder.js';
@@ -46,6 +47,7 @@ export class Runtime {
   readonly publisherParts: PublisherParts;
   readonly consumerParts: ConsumerParts;
   private readonly instanceId = randomBytes(6).toString('hex');
+  private readonly transactions: Transactions;
   private readonly eventLog: EventLog;
   private readonly listeners: readonly Listener[];
   private readonly delays: DelayUpkeep;
@@ -83,10 +85,14 @@ export class Runtime {
       middleware: options.middleware?.publish ?? [],
     };
     this.consumerParts = { plan, codecs, transport, report, middleware: options.middleware?.consume ?? [] };
-    this.publisher = new Publisher(this.publisherParts, (parcel, limits) =>
-      transport.publish(parcel, limits),
+    const counter = new CallCounter(settings.publish, transport);
+    this.publisher = new Publisher(
+      this.publisherParts,
+      (parcel, limits) => transport.publish(parcel, limits),
+      counter,
     );
-    this.requester = new Requester(this.publisherParts, new PendingCalls(transport, codecs));
+    this.requester = new Requester(this.publisherParts, new PendingCalls(transport, codecs), counter);
+    this.transactions = new Transactions(this.publisherParts, transport, counter, report);
     this.responder = new RpcResponder(this.consumerParts, options.translateError);
     this.consumers = new Consumers(this.consumerParts);
     this.admin = new Admin(transport, plan);
@@ -131,7 +137,7 @@ export class Runtime {
   }
 
   transaction<T>(work: (tx: RabbitTransaction) => T | Promise<T>): Promise<T> {
-    return transact(this.publisherParts, work, (parcels, limits) => this.transport.commit(parcels, limits));
+    return this.transactions.run(work);
   }
 
   /** Stops consuming and lets handlers finish. Publishing still works. */

@@ -70,6 +70,8 @@ export interface Parcel {
 
 export interface CallLimits {
   readonly timeout: number;
+  /** How much of `timeout` earlier steps of the call have used. */
+  readonly spent?: number;
   readonly signal?: AbortSignal;
   /** Called just before each write. It may still change the message. */
   readonly onWrite?: () => void;

@@ -7,7 +7,7 @@ import { checkout, launch } from '../../support/processes.js';
 /** Runs a program of this folder on the test's own names. It is killed when the test ends. */
 export function runProgram(
   [name, ...args]: [
-    name: 'large-payloads' | 'outbox-shop' | 'worker' | 'flood' | 'oversize',
+    name: 'large-payloads' | 'outbox-shop' | 'worker' | 'flood' | 'burst' | 'oversize',
     ...args: string[],
   ],
   config: RabbitConfig,

@@ -1,0 +1,45 @@
+import type { Clock } from '../message/clock.js';
+import { aborted, RabbitError } from '../message/errors.js';
+import { type Address, describeAddress } from '../message/message.js';
+import { deferred, onAbort } from '../message/waiting.js';
+import type { CallLimits } from '../transport/transport.js';
+
+/** How to fail a call that ends during one of its steps. */
+export interface StepFailure {
+  readonly late: () => Error;
+  /** Whether the call's message has been written by then. */
+  readonly written: boolean;
+}
+
+export function timeLeft({ timeout, spent = 0 }: CallLimits): number {
+  return Math.max(timeout - spent, 0);
+}
+
+/** Settles as `step` does, unless the call's deadline passes or its signal fires first. */
+export function withinLimits<T>(
+  step: Promise<T>,
+  limits: CallLimits,
+  clock: Clock,
+  { late, written }: StepFailure,
+): Promise<T> {
+  const { signal } = limits;
+  const { promise, resolve, reject } = deferred<T>();
+  const cancelTimer = clock.after(timeLeft(limits), () => fail(late()));
+  const stopListening = onAbort(signal, () => fail(aborted(signal, written)));
+  function fail(error: unknown): void {
+    cancelTimer();
+    stopListening();
+    reject(error);
+  }
+  if (signal?.aborted) fail(aborted(signal, written));
+  step.then((value) => {
+    cancelTimer();
+    stopListening();
+    resolve(value);
+  }, fail);
+  return promise;
+}
+
+export function notSent(address: Address, why: string): RabbitError {
+  return new RabbitError('NOT_SENT', `The message to ${describeAddress(address)} was not sent: ${why}.`);
+}

@@ -1,0 +1,89 @@
+import type { Clock } from '../message/clock.js';
+import { aborted, RabbitError } from '../message/errors.js';
+import { ignore, onAbort } from '../message/waiting.js';
+import type { CallLimits } from '../transport/transport.js';
+import { timeLeft } from './call-limits.js';
+
+/**
+ * Joins the limits of a transaction's messages: the commit has the least time that any has left, and ends with any
+ * of their signals. A staged message's time stands still until the transaction's work has ended.
+ */
+export class CommitLimits {
+  /** `AbortSignal.any` on Node 20 leaves memory with a long-lived signal on every call. */
+  private any: AbortController | undefined;
+  private readonly listening = new Map<AbortSignal, () => void>();
+  private timeout = Infinity;
+  /** As of the end of the work. */
+  private spent = 0;
+  private workEndedAt: number | undefined;
+  private fail: ((error: RabbitError) => void) | undefined;
+  private cancelTimer: () => void = ignore;
+  private isClosed = false;
+
+  constructor(private readonly clock: Clock) {}
+
+  add(limits: CallLimits): void {
+    if (this.isClosed) return;
+    const { timeout, spent = 0, signal } = limits;
+    if (signal) this.listenTo(signal);
+    if (timeLeft(limits) >= timeLeft(this.current())) return;
+    this.timeout = timeout;
+    this.spent = spent - this.sinceWork();
+    this.watch();
+  }
+
+  /** Waits, within the limits, for messages that are still in their schema or middleware. Gives what is left. */
+  async after(staging: Promise<unknown>): Promise<CallLimits> {
+    this.workEndedAt = this.clock.monotonic();
+    await new Promise((resolve, reject) => {
+      this.fail = reject;
+      staging.then(resolve, reject);
+      this.watch();
+    });
+    this.cancelTimer();
+    const limits = this.current();
+    if (timeLeft(limits) === 0) throw this.late();
+    return limits;
+  }
+
+  close(): void {
+    this.isClosed = true;
+    this.cancelTimer();
+    for (const stop of this.listening.values()) stop();
+  }
+
+  private listenTo(signal: AbortSignal): void {
+    if (this.listening.has(signal)) return;
+    const any = (this.any ??= new AbortController());
+    const abort = (): void => {
+      any.abort(signal.reason);
+      this.watch();
+    };
+    this.listening.set(signal, onAbort(signal, abort));
+    if (signal.aborted) abort();
+  }
+
+  private watch(): void {
+    const { fail } = this;
+    if (!fail) return;
+    this.cancelTimer();
+    if (this.any?.signal.aborted) fail(aborted(this.any.signal, false));
+    else if (this.timeout < Infinity)
+      this.cancelTimer = this.clock.after(timeLeft(this.current()), () => fail(this.late()));
+  }
+
+  private current(): CallLimits {
+    return { timeout: this.timeout, spent: this.spent + this.sinceWork(), signal: this.any?.signal };
+  }
+
+  private sinceWork(): number {
+    return this.workEndedAt === undefined ? 0 : Math.floor(this.clock.monotonic() - this.workEndedAt);
+  }
+
+  private late(): RabbitError {
+    return new RabbitError(
+      'NOT_SENT',
+      `The transaction was not sent: the schemas and middleware of its messages did not finish within ${this.timeout} ms.`,
+    );
+  }
+}

@@ -1,0 +1,38 @@
+import { type Address, quote } from '../message/message.js';
+import type { Plan } from '../topology/plan.js';
+import { trace } from '../topology/trace.js';
+import type { ConnectionEvent } from '../transport/connection-status.js';
+
+/**
+ * RabbitMQ's channel notes a quorum queue's refusal while it delivers a transaction, and then overwrites that note
+ * with "committing". No client can learn of it, so this tells the user once that it can happen.
+ */
+export class QuorumWarning {
+  private hasWarned = false;
+
+  constructor(
+    private readonly plan: () => Plan,
+    private readonly report: (event: ConnectionEvent) => void,
+  ) {}
+
+  check(address: Address, delay: number): void {
+    if (this.hasWarned) return;
+    const queue = delay > 0 ? 'a wait queue, which is a quorum queue' : this.quorumQueueAt(address);
+    if (!queue) return;
+    this.hasWarned = true;
+    this.report({
+      type: 'broker.warning',
+      reason:
+        `A transaction has a message for ${queue}. If such a queue is full or has no leader, RabbitMQ drops the ` +
+        'message and still reports the commit as a success. Use publishBatch, which confirms each message.',
+    });
+  }
+
+  private quorumQueueAt({ exchange, routingKey }: Address): string | undefined {
+    const { links } = this.plan();
+    const found = trace(links, { exchange, routingKey }, { deadLetters: false }).find(
+      ({ kind, name }) => kind === 'queue' && links.queues.get(name)?.type === 'quorum',
+    );
+    return found && `quorum queue ${quote(found.name)}`;
+  }
+}
