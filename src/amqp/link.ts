@@ -1,6 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { ChannelModel, Options } from 'amqplib';
-import { AmqpConnectionManagerClass } from 'amqp-connection-manager';
 import type { BrokerNode, ConnectionSettings } from '../config/settings.js';
 import { systemClock } from '../message/clock.js';
 import { messageOf, type RabbitError } from '../message/errors.js';
@@ -8,6 +7,8 @@ import { printable } from '../message/message.js';
 import { backoff, ignore, unlessAborted } from '../message/waiting.js';
 import type { ConnectionEvent, ConnectionRole, ConnectionStatus } from '../transport/connection-status.js';
 import { addressOf, explainConnectFailure } from './connect-failure.js';
+import { AmqpConnectionManagerClass } from './connection-manager.js';
+import { unsupportedDriver } from './driver-check.js';
 import { frameBytesOf, repeatMissedClose } from './driver-internals.js';
 import { goodbye, Session, STABLE_AFTER } from './session.js';
 import { SessionGate } from './session-gate.js';
@@ -89,6 +90,11 @@ export class Link extends SessionGate {
 
   private connected(model: ChannelModel, node: BrokerNode): void {
     if (this.state === 'closed') return;
+    const unsupported = unsupportedDriver(model);
+    if (unsupported) {
+      this.explain(unsupported.message);
+      return this.listener.refused(unsupported);
+    }
     const session = new Session(model, addressOf(node));
     this.session = session;
     this.frameBytes = frameBytesOf(model);

@@ -1,25 +1,39 @@
 import { cp, readdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { pathToFileURL } from 'node:url';
 import { expect } from 'vitest';
 import { shopOptions } from '../../tools/demo/shop-options.js';
 import { QUICK_PGLITE } from '../../tools/sample/node-flags.js';
 import { brokerUrl } from '../support/broker-url.js';
 import { unique } from '../support/names.js';
 import { checkout, copyWorkTree, lendPackages, scratchFolder, succeed } from '../support/processes.js';
+import { QUICK_NPM } from './old-driver-app.js';
 
 const PROGRAM = 'test/package/coupon-flow.ts';
 const JEST_SUITE = 'test/package/jest-suite.ts';
 const PACKAGE = 'node_modules/nestjs-warren';
 
-export async function tarball() {
-  const clone = await scratchFolder();
-  await copyWorkTree(clone);
-  await lendPackages(clone);
-  await succeed(['npm', 'pack'], clone);
+/** Builds and packs the work tree in `folder`, and gives the tarball's path. */
+export async function packInto(folder: string) {
+  await copyWorkTree(folder);
+  await lendPackages(folder);
+  await succeed(['npm', 'pack'], folder);
   return join(
-    clone,
-    (await readdir(clone)).find((name) => name.endsWith('.tgz'))!,
+    folder,
+    (await readdir(folder)).find((name) => name.endsWith('.tgz'))!,
   );
+}
+
+/** Commits the work tree to a new repository. */
+export async function gitUrl() {
+  const repository = await scratchFolder();
+  await copyWorkTree(repository);
+  const settings = ['user.name=test', 'user.email=test@example.com', 'commit.gpgsign=false'];
+  const git = ['git', ...settings.flatMap((setting) => ['-c', setting])];
+  for (const args of [['init'], ['add', '.'], ['commit', '--no-verify', '-m', 'The work tree']]) {
+    await succeed([...git, ...args], repository);
+  }
+  return `git+${pathToFileURL(repository).href}`;
 }
 
 /** Installs the package into a new app, compiles that against the shipped types, and runs it. Gives the package's files. */
@@ -71,7 +85,7 @@ export async function runApp(source: string, nest: number, type: 'module' | 'com
     await cp(join(checkout, path), join(app, path), { recursive: true });
   }
 
-  await succeed(['npm', 'install', '--prefer-offline', '--no-audit'], app);
+  await succeed(['npm', 'install'], app, QUICK_NPM);
   await succeed([join(checkout, 'node_modules/.bin/tsc')], app);
   const CONFIG = JSON.stringify(shopOptions(brokerUrl, unique(type), 100).config);
   const output = await succeed(['node', QUICK_PGLITE, join('dist', PROGRAM.replace(/ts$/, 'js'))], app, {
@@ -116,7 +130,7 @@ async function readJson(...path: string[]) {
   return JSON.parse(await readFile(join(...path), 'utf8'));
 }
 
-export async function filesIn(folder: string) {
+async function filesIn(folder: string) {
   const files: Record<string, string> = {};
   for (const entry of await readdir(folder, { recursive: true, withFileTypes: true })) {
     const path = join(entry.parentPath, entry.name);
