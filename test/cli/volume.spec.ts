@@ -1,8 +1,7 @@
 import { expect, it } from 'vitest';
-import { loadOf } from '../support/load.js';
 import { migrate, oldQueue } from './support/old-queue.js';
 
-const COUNT = loadOf({ full: 100_000, brief: 10_000 });
+const COUNT = 100_000;
 
 // A body lies outside the heap, and a header inside. These headers come to more than the whole heap.
 const headers = { padding: 'x'.repeat(50_000_000 / COUNT) };

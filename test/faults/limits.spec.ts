@@ -1,7 +1,6 @@
 import { deflateSync, gzipSync } from 'node:zlib';
 import { describe, expect, it } from 'vitest';
 import { observe, startProxy, unique } from '../support/index.js';
-import { loadOf } from '../support/load.js';
 import { runProgram } from './programs/run.js';
 import { failureOf, watchApp } from './scene.js';
 
@@ -80,10 +79,8 @@ describe('a message at the limits', () => {
 });
 
 describe('publishes at a dead broker', () => {
-  const MANY = loadOf({ full: 1_000_000, brief: 200_000 });
-
   it.each([
-    { count: MANY, size: 256, bound: 'maxPendingBytes', value: 4 * MiB, fit: 16_384 },
+    { count: 1_000_000, size: 256, bound: 'maxPendingBytes', value: 4 * MiB, fit: 16_384 },
     { count: 20_000, size: 8 * KiB, bound: 'maxPending', value: 10_000, fit: 10_000 },
   ])(
     'stay within publish.$bound, $count of them',

@@ -2,7 +2,6 @@ import { Client } from 'pg';
 import { expect, it, onTestFinished } from 'vitest';
 import { describeContents, nonEmptyQueues } from '../../tools/broker/queue-contents.js';
 import { usePostgres } from '../outbox/database.js';
-import { loadOf } from '../support/load.js';
 import { PATIENCE } from './chaos/late-messages.js';
 import { deadLettersRetryAfter, ownBroker, saveQuorumQueues } from './own-broker.js';
 import { runProgram } from './programs/run.js';
@@ -11,7 +10,7 @@ import { numbers, watchApp } from './scene.js';
 const broker = ownBroker(() => ({ erlangFlags: deadLettersRetryAfter(2000) }));
 const { server: database } = usePostgres();
 
-const ORDERS = loadOf({ full: 10_000, brief: 2500 });
+const ORDERS = 10_000;
 const patiently = { timeout: 120_000, interval: 100 };
 
 const SHOP = `
