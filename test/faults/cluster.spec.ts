@@ -14,7 +14,7 @@ import { reportOf } from './chaos/report.js';
 import type { Landing } from './chaos/run.js';
 import { Traffic } from './chaos/traffic.js';
 import { startSteadyApp } from './cluster-app.js';
-import { deadLettersRetryAfter, saveQuorumQueues } from './own-broker.js';
+import { deadLettersRetryAfter } from './own-broker.js';
 import { failureOf, numbers, outcomeOf, watchApp } from './scene.js';
 
 /** Milliseconds of work that outlast a stall of the test itself. */
@@ -100,7 +100,6 @@ it('loses nothing, and consumes again within 5 s, as the leader is killed and ea
   await traffic.reach(200);
   await traffic.next('its confirm', () => ledger.account(0).outcome !== undefined);
   const leader = await leaderOf('first');
-  await saveQuorumQueues(leader);
   await takeDown('kill -9 of the leader', leader, () => leader.kill());
   for (const node of nodes) await takeDown('restart of a node', node, () => node.shutDown());
   await traffic.reach(ledger.sentCount + 100);
@@ -161,7 +160,6 @@ it('serves its other queues while a quorum queue has no majority, and that one o
     queues: { alone: { arguments: { 'x-quorum-initial-group-size': 1 } }, replicated: {} },
   });
   const [alone, replicated] = [await collect('alone'), await collect('replicated')];
-  await saveQuorumQueues(home);
   const failedTries = () =>
     [first, second].flatMap((node) => node.output().match(/error on amqp connection/gi) ?? []).length;
   const lostConnections = () =>
@@ -206,7 +204,7 @@ it('goes on sending, delaying and retrying while the metadata leader is frozen f
   await sleep(FREEZE);
 
   expect.soft(elsewhere.kindsNotHandledSince(frozenAt + FREEZE / 2)).toEqual([]);
-  // Wait queues whose leader is frozen take messages, but hand none on until the other nodes give up on it.
+  // A wait queue whose leader was frozen may hand no message on until the other nodes give up on it.
   expect.soft(connected.kindsNotHandledSince(frozenAt)).not.toContain('plain');
   frozen.unfreeze();
   const unfrozenAt = Date.now();

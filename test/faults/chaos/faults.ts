@@ -1,7 +1,6 @@
 import fc from 'fast-check';
 import { metadataLeader } from '../../../tools/broker/cluster.js';
 import type { Broker } from '../../../tools/broker/launcher.js';
-import { saveQuorumQueues } from '../own-broker.js';
 import type { Link } from './link.js';
 import type { Member } from './member.js';
 import type { Traffic } from './traffic.js';
@@ -21,7 +20,6 @@ export interface Fault {
   nodeOf?(nodes: readonly Broker[]): Promise<Broker>;
   /** Milliseconds before it is mended, in place of a seeded time. */
   hold?: number;
-  prepare?(target: Target): unknown;
   /** It has landed when this returns, or resolves. */
   strike(target: Target): unknown;
   /** A fault without one is over at once. */
@@ -83,7 +81,6 @@ export const FAULTS: Fault[] = [
   {
     name: 'broker: kill -9',
     side: 'broker',
-    prepare: ({ broker }) => saveQuorumQueues(broker),
     strike: ({ broker }) => void broker.kill(),
     mend: ({ broker }) => broker.restart(),
   },

@@ -123,7 +123,6 @@ async function deal({ fault, hold }: Blow, target: Target, meanwhile: number): P
   const victims = (fault.side === 'broker' ? traffic.members : [member]).map(({ process }) => process);
   const isSlow = (id: number) => ledger.account(id).work === SLOW;
   traffic.limit = ledger.sentCount + meanwhile;
-  await fault.prepare?.(target);
   traffic.burst(10, { work: SLOW });
   await traffic.next(
     `${member.name} to be busy`,
