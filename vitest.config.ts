@@ -14,7 +14,8 @@ const extras = ['test/{outbox,interop,package}/**/*.spec.ts', 'test/sample-app/c
 const onBroker = { globalSetup: 'test/support/global-setup.ts', setupFiles: 'test/support/each-test.ts' };
 
 /** With no earlier run to go by, small files go last. These would then run on alone, and leave a core idle. */
-const LONG = /\/(boot|chaos|cluster|commands|install-\w+|nest-11|volume)\.spec\.ts$/;
+const LONG =
+  /\/(boot|burst|chaos|cluster|commands|install-\w+|limits|memory|nest-11|rabbitmq|volume)\.spec\.ts$/;
 
 class LongFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
