@@ -10,7 +10,7 @@ import { hiddenObstacle } from './hidden-messages.js';
 import { bindingIdentity, type Inventory } from './inventory.js';
 import type { LiveInventory, ManagementApi } from './management-api.js';
 import { checkCopying, weigh } from './migration-copies.js';
-import { flatten } from './provision.js';
+import { copyRoutesFor, flatten } from './provision.js';
 import { queueName } from './queue-name.js';
 import { surveyOf } from './survey.js';
 
@@ -182,7 +182,7 @@ async function checkHidden(
   if (obstacle) throw refusal(name, obstacle);
 }
 
-/** The file's bindings, and the queue's way out of the delay ladder if there is a ladder. */
+/** The file's bindings, and those from the delay ladder's exchanges, if these exist. */
 async function listedBindings(
   { maintenance }: MigrationTools,
   plan: Plan,
@@ -193,7 +193,9 @@ async function listedBindings(
       .filter((step) => step.kind === 'binding')
       .filter(({ destination }) => destination.kind === 'queue' && destination.name === name);
   const bindings = toQueue(plan.topology);
-  for (const exit of toQueue(flatten(plan.ladder.rebind([{ kind: 'queue', name }])))) {
+  const settings = plan.links.queues.get(name);
+  const forCopies = settings ? copyRoutesFor(plan, [settings]) : [];
+  for (const exit of toQueue([...flatten(plan.ladder.rebind([{ kind: 'queue', name }])), ...forCopies])) {
     if (await maintenance.exists({ kind: 'exchange', name: exit.source })) bindings.push(exit);
   }
   return bindings;

@@ -79,7 +79,7 @@ export class Migration {
   /** Gives the messages and bindings of one queue to another, and deletes it. */
   private async replace(from: string, to: string, way: 'out' | 'back'): Promise<number> {
     const { calls, maintenance } = this.tools;
-    const mover = new Mover(calls, from, this.names[way], way);
+    const mover = new Mover(calls, from, this.names[way], way, this.plan.queue.name);
     try {
       // Messages first: once it is bound, new ones would get ahead of them.
       await mover.catchUp(this.options.onProgress[way]);

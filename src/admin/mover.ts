@@ -1,8 +1,9 @@
 import { RabbitError } from '../message/errors.js';
+import { isShortString } from '../message/header-table.js';
 import { Header } from '../message/headers.js';
 import { quote } from '../message/message.js';
 import { ignore } from '../message/waiting.js';
-import { exchangeBeforeMigration } from '../topology/origin.js';
+import { deadLetterKeyOf, exchangeBeforeMigration } from '../topology/origin.js';
 import type { Delivery, Parcel, Subscription } from '../transport/transport.js';
 import type { BrokerCalls } from './broker-calls.js';
 import type { Progress } from './parking-queue.js';
@@ -34,6 +35,7 @@ export class Mover {
     private readonly queue: string,
     private readonly exchange: string,
     private readonly way: 'out' | 'back' = 'back',
+    private readonly migrated: string = queue,
   ) {
     this.lastArrival = calls.now();
   }
@@ -119,9 +121,12 @@ export class Mover {
     this.inFlight.add(moving);
   }
 
-  /** The routing key and `CC` stay, so the copy is dead-lettered as the message would have been. */
+  /** It has the routing key and `CC` of the message as published, which the new queue may dead-letter it with. */
   private copyOf(delivery: Delivery): Parcel {
-    const { content, properties, exchange, routingKey } = originalOf(delivery);
+    const { content, properties, ...arrivedBy } = originalOf(delivery);
+    // A retried or replayed copy may have come by the queue's name.
+    const routingKey = deadLetterKeyOf(arrivedBy, properties.headers, this.migrated);
+    const CC = properties.headers[Header.queue] === this.migrated && properties.headers[Header.cc];
     const { [EXPIRATION]: putAside, ...own } = properties.headers;
     const isPutAside = this.way === 'back' && typeof putAside === 'string' && /^\d{1,12}$/.test(putAside);
     const expiration = isPutAside ? putAside : properties.expiration;
@@ -131,9 +136,10 @@ export class Mover {
     );
     const headers = {
       ...own,
+      ...(Array.isArray(CC) && CC.every(isShortString) && { CC }),
       ...(properties.userId !== undefined && !isOurs && { [Header.userId]: properties.userId }),
       ...(this.way === 'out' && { [EXPIRATION]: expiration }),
-      [Header.movedFrom]: exchangeBeforeMigration(exchange, own),
+      [Header.movedFrom]: exchangeBeforeMigration(arrivedBy.exchange, own),
     };
     const kept = {
       ...properties,
