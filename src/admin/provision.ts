@@ -1,4 +1,4 @@
-import type { RetrySettings } from '../config/settings.js';
+import type { QueueSettings, RetrySettings } from '../config/settings.js';
 import { MAX_DELAY } from '../message/duration.js';
 import { usesMessageKey } from '../topology/copy-routes.js';
 import type { Declaration, Target, Topology } from '../topology/declaration.js';
@@ -35,7 +35,7 @@ export function provision(plan: Plan, maxDelay = 0): Provision {
 }
 
 /** For copies with no delay, which any queue needs: a replay makes them, and so can a restart. */
-function copyRoutesFor(plan: Plan, queues: readonly QueuePlan[]): Topology {
+export function copyRoutesFor(plan: Plan, queues: readonly QueueSettings[]): Topology {
   const message = {
     exchange: '',
     routingKey: '',

@@ -1,11 +1,13 @@
 import type { MessageContract } from '../message/contract.js';
 import { RabbitError } from '../message/errors.js';
+import type { OutgoingMessage } from '../message/message.js';
 import type { ExchangeKey, QueueKey } from '../message/names.js';
 import { ignore } from '../message/waiting.js';
 import type { ConnectionEvent } from '../transport/connection-status.js';
 import type { Parcel, Transport } from '../transport/transport.js';
 import type { CallCounter } from './call-counter.js';
 import { CommitLimits } from './commit-limits.js';
+import { forStaging, sendStaged } from './deferred-sending.js';
 import type { CallArguments } from './publish-call.js';
 import type { PublishOptions, PublishResult } from './publish-options.js';
 import { Publisher, type PublisherParts } from './publisher.js';
@@ -57,10 +59,12 @@ export class Transactions {
 
   private async stageAndCommit<T>(work: Work<T>): Promise<T> {
     const parcels: Parcel[] = [];
+    const messages: OutgoingMessage[] = [];
     const staging: Promise<unknown>[] = [];
     const commitLimits = new CommitLimits(this.parts.clock);
-    const publisher = new Publisher(this.parts, (parcel, limits, message, delay) => {
+    const publisher = new Publisher(forStaging(this.parts), (parcel, limits, message, delay) => {
       parcels.push(parcel);
+      messages.push(message);
       commitLimits.add(limits);
       this.quorumWarning.check(message, delay);
       return Promise.resolve();
@@ -86,7 +90,8 @@ export class Transactions {
       });
       open = false;
       const limits = await commitLimits.after(Promise.all(staging));
-      if (parcels.length > 0) await this.transport.commit(parcels, limits);
+      if (parcels.length > 0)
+        await sendStaged(this.parts, messages, () => this.transport.commit(parcels, limits));
       return result;
     } finally {
       open = false;

@@ -23,7 +23,9 @@ it("shows and searches an error's class, causes and stack", async () => {
   for (const match of ['ECONNREFUSED', 'PaymentFailed', 'chargeCard']) {
     expect(await parked.list({ match })).toMatchObject([{ errorType: 'PaymentFailed' }]);
   }
-  expect((await warren('dlq', 'list', 'orders')).stdout).toMatch(/^ {2}PaymentFailed: No charge.*ECONNREFUSED/m);
+  expect((await warren('dlq', 'list', 'orders')).stdout).toMatch(
+    /^ {2}PaymentFailed: No charge.*ECONNREFUSED/m,
+  );
   expect((await warren('dlq', 'list', 'orders', '--stack')).stdout).toMatch(/^ +at .*chargeCard/m);
 });
 
@@ -44,7 +46,8 @@ it('knows of no parking queue with parkIn: false', async () => {
   await (await broker.channel()).assertQueue('orders');
 
   const offline = await Promise.all([warren('check', '--strict'), warren('graph'), warren('asyncapi')]);
-  for (const result of offline) expect(result).toMatchObject({ code: 0, stdout: expect.not.stringMatching(/dlq|undefined/) });
+  for (const result of offline)
+    expect(result).toMatchObject({ code: 0, stdout: expect.not.stringMatching(/dlq|undefined/) });
   expect(await warren('migrate', 'orders', '--yes', ...managed)).toMatchObject({ code: 0 });
   expect((await warren('dlq', 'list', 'orders')).stderr).toContain('has parkIn: false');
   expect(await names('queues')).toEqual(['orders']);

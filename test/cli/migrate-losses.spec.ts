@@ -40,7 +40,11 @@ describe('warren migrate', () => {
       },
     });
     await broker.publish('events', 'order.placed', 1, { CC: 'audit', expiration: 60_000 });
-    const notes = { 'x-warren-queue': 'orders', 'x-original-routingKey': 'order.placed', 'x-warren-cc': ['audit'] };
+    const notes = {
+      'x-warren-queue': 'orders',
+      'x-original-routingKey': 'order.placed',
+      'x-warren-cc': ['audit'],
+    };
     // As a retry leaves it in a queue that has a dead-letter key of its own.
     await broker.send('orders', 2, { expiration: 60_000, headers: notes });
 
@@ -52,7 +56,10 @@ describe('warren migrate', () => {
       expect(moved).toMatchObject({ properties: { expiration: '60000' } });
       if (moved) channel.reject(moved, false);
       for (const queue of ['byKey', 'byCc']) {
-        expect(await broker.take(queue)).toMatchObject({ json, headers: { 'x-first-death-queue': 'orders' } });
+        expect(await broker.take(queue)).toMatchObject({
+          json,
+          headers: { 'x-first-death-queue': 'orders' },
+        });
       }
     }
   });
