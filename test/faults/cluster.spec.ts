@@ -198,14 +198,17 @@ it('goes on sending, delaying and retrying while the metadata leader is frozen f
   await sleep(29_000);
   for (const app of apps) await eventually(() => expect(app.kindsNotHandledSince(0)).toEqual([]), 120_000);
 
+  const connects = connected.eventsOf('connection.up').length;
   onTestFinished(() => frozen.unfreeze());
   frozen.freeze();
   const frozenAt = Date.now();
   await sleep(FREEZE);
 
   expect.soft(elsewhere.kindsNotHandledSince(frozenAt + FREEZE / 2)).toEqual([]);
-  // A wait queue whose leader was frozen may hand no message on until the other nodes give up on it.
-  expect.soft(connected.kindsNotHandledSince(frozenAt)).not.toContain('plain');
+  // It must move. Its queues lost their leader, and the broker may hold them up until it gives up on that node.
+  const reconnects = connected.eventsOf('connection.up').slice(connects);
+  for (const role of ['publisher', 'consumer'])
+    expect.soft(reconnects).toContainEqual(expect.objectContaining({ role }));
   frozen.unfreeze();
   const unfrozenAt = Date.now();
 
@@ -214,7 +217,7 @@ it('goes on sending, delaying and retrying while the metadata leader is frozen f
   }
   await Promise.all(apps.map((app) => app.stopSending()));
   expect.soft(elsewhere.failures()).toEqual({});
-  // A call may reach its deadline before the app has noticed that its node is silent.
+  // Calls reach their deadline while the app's node, or its queue's leader, is silent.
   expect(['NOT_SENT', 'UNCONFIRMED', 'REFUSED']).toEqual(
     expect.arrayContaining(Object.values(connected.failures()).flatMap(Object.keys)),
   );
