@@ -31,7 +31,8 @@ export class Outbox {
    * published at least once, always with the same id. A delay counts from this call. Await it before the commit,
    * and roll back if it fails.
    *
-   * @throws `INVALID_MESSAGE`; `UNCONFIRMED` or `ABORTED` if the wait for the database ends; or what `tx` throws.
+   * @throws `INVALID_MESSAGE`; `NOT_SENT` if a schema or middleware outlasts the deadline; `UNCONFIRMED` or `ABORTED`
+   * if the wait for the database ends; or what `tx` throws.
    */
   publish(
     tx: SqlTransaction,
