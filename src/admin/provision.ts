@@ -75,7 +75,12 @@ function ladderFor(plan: Plan, queues: readonly QueuePlan[], maxDelay: number): 
   const unroutable = gates.some(({ kind }) => kind === 'unmatched')
     ? [objects.keepingQueue('unroutable')]
     : [];
-  return [...steps.filter(({ kind }) => kind !== 'check'), ...unroutable];
+  return [
+    ...steps.filter(({ kind }) => kind !== 'check'),
+    ...unroutable,
+    ...objects.canaryExchange(),
+    objects.probeQueue(),
+  ];
 }
 
 /** Such a retry takes the ladder's shortest way when its queue refuses it. */

@@ -41,3 +41,9 @@ export function exists({ transport, stopping }: DelayTools, target: Target): Pro
 export function ladderExists(tools: DelayTools): Promise<boolean> {
   return exists(tools, { kind: 'exchange', name: tools.plan().ladder.objects.name('deliver') });
 }
+
+export function shieldAdvice({ plan }: DelayTools): string {
+  const { ladder, settings } = plan();
+  const { command } = ladder.objects.shieldPolicy(settings.connection.nodes[0]?.vhost ?? '/');
+  return `Keep policies off the delay queues with: ${command} (an operator policy has to be changed by its owner)`;
+}

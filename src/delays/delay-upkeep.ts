@@ -1,23 +1,44 @@
+import { quote } from '../message/message.js';
 import { ignore, sharedAbort, sleep } from '../message/waiting.js';
 import type { Gate } from '../topology/delay-gates.js';
 import type { LadderApp } from '../topology/delay-ladder.js';
 import type { Plan } from '../topology/plan.js';
 import type { ConnectionEvent } from '../transport/connection-status.js';
 import type { Transport } from '../transport/transport.js';
-import type { DelayProblem, DelayTools } from './delay-tools.js';
+import { Canary } from './canary.js';
+import { type DelayProblem, type DelayTools, ladderExists } from './delay-tools.js';
 import { GateRelays } from './gate-relays.js';
+import { KeepAlive } from './keep-alive.js';
 
 /** Start-up waits at most this long to learn which gates exist. */
 const FINDING_GATES = 2000;
 
-/** All that a running app does for the delay ladder in the background. No publish waits for any of it. */
+/** Between counts of `orphans`, which doubles from the first to the second. */
+const COUNT_AFTER = { least: 1000, most: 60_000 };
+
+/** A broker does not restart in less, so a shorter outage that ends on the same node was the network's. */
+const SHORTEST_RESTART = 2000;
+
+/** All that a running app does in the background for its delays and its queues. No publish waits for any of it. */
 export class DelayUpkeep implements LadderApp {
   private readonly stopping = sharedAbort();
   private readonly found = new Map<string, DelayProblem>();
   private readonly tools: DelayTools;
   private readonly relays: GateRelays;
+  private readonly canary: Canary;
+  /** Policies need real time. On a test's virtual clock, looking for them would only slow `advance()` down. */
+  private readonly isRealTime: boolean;
+  private hasRouted = false;
+  private hasLadder = false;
+  private node: string | undefined;
+  private downSince: number | undefined;
 
-  constructor(transport: Transport, plan: () => Plan, report: (event: ConnectionEvent) => void) {
+  constructor(
+    transport: Transport,
+    plan: () => Plan,
+    report: (event: ConnectionEvent) => void,
+    instance: string,
+  ) {
     const warn = (reason: string): void => report({ type: 'broker.warning', reason });
     const setProblem = (key: string, problem?: DelayProblem): void => {
       if (!problem) return void this.found.delete(key);
@@ -27,6 +48,8 @@ export class DelayUpkeep implements LadderApp {
     };
     this.tools = { transport, plan, stopping: this.stopping.signal, warn, setProblem };
     this.relays = new GateRelays(this.tools);
+    this.canary = new Canary(this.tools, instance, (gate) => void this.relays.start(gate));
+    this.isRealTime = transport.clock.runUntil === undefined;
   }
 
   problems(): DelayProblem[] {
@@ -37,10 +60,14 @@ export class DelayUpkeep implements LadderApp {
   async start(): Promise<void> {
     const { transport, plan } = this.tools;
     const finished = new AbortController();
-    void this.relays
-      .startExisting()
-      .catch(ignore)
-      .then(() => finished.abort());
+    void this.findLadder().then(async () => {
+      if (this.isRealTime) {
+        void new KeepAlive(this.tools, () => this.hasLadder).run(this.hasLadder);
+        void this.watchOrphans();
+      }
+      if (this.hasLadder) await this.relays.startExisting().catch(ignore);
+      finished.abort();
+    });
     // An app that declares nothing can use a gate only once it has found it.
     if (!plan().settings.declare) await sleep(transport.clock, FINDING_GATES, finished.signal);
   }
@@ -58,7 +85,53 @@ export class DelayUpkeep implements LadderApp {
     return this.relays.canUse(gate);
   }
 
-  routed(gate: Gate): void {
-    if (gate.kind !== 'main') void this.relays.start(gate);
+  routed(best: Gate, taken: Gate, longestWait: number): void {
+    this.hasRouted = true;
+    if (best.kind !== 'main') void this.relays.start(best);
+    if (this.isRealTime) this.canary.watch(taken, longestWait);
+  }
+
+  /** Tells of the lateness that follows a restart or a failover, which only the broker's configuration can shorten. */
+  observe(event: ConnectionEvent): void {
+    if (!('role' in event) || event.role !== 'consumer') return;
+    const now = this.tools.transport.clock.monotonic();
+    if (event.type === 'connection.down') this.downSince ??= now;
+    if (event.type !== 'connection.up') return;
+    const { downSince, node } = this;
+    this.downSince = undefined;
+    this.node = event.node;
+    if (downSince === undefined || !this.isRealTime || !this.hasLadder) return;
+    if (node === event.node && now - downSince < SHORTEST_RESTART) return;
+    this.tools.warn(
+      'If the broker has restarted or failed over, delayed messages and retries that fell due meanwhile can be up to ' +
+        '6 minutes late. To shorten that, lower dead_letter_worker_publisher_confirm_timeout in advanced.config. ' +
+        "A broker with Mnesia may also have delivered a delayed publish to only some of its exchange's queues " +
+        'while it booted. To rule that out, enable Khepri.',
+    );
+  }
+
+  private async findLadder(): Promise<void> {
+    this.hasLadder ||= await ladderExists(this.tools).catch(() => false);
+  }
+
+  private async watchOrphans(): Promise<void> {
+    const { transport, stopping } = this.tools;
+    for (let pause = COUNT_AFTER.least; !stopping.aborted;) {
+      await sleep(transport.clock, pause, stopping);
+      // A route can be made and never used, as for an outbox row that is rolled back.
+      if (this.hasRouted) await this.findLadder();
+      if (this.hasLadder) await this.countOrphans().catch(ignore);
+      if (this.hasRouted || this.hasLadder) pause = Math.min(pause * 2, COUNT_AFTER.most);
+    }
+  }
+
+  private async countOrphans(): Promise<void> {
+    const { transport, plan, stopping, setProblem } = this.tools;
+    const name = plan().ladder.objects.name('orphans');
+    const { messages } = await transport.inspect(name, stopping);
+    const reason =
+      `Queue ${quote(name)} holds ${messages} of the delayed messages, whose target was gone when they were due. ` +
+      'Publish each again to its x-original-exchange and x-original-routingKey, or purge the queue.';
+    setProblem(name, messages > 0 ? { state: 'degraded', reason } : undefined);
   }
 }

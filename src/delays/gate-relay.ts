@@ -45,12 +45,12 @@ export class GateRelay {
     const { transport, stopping } = this.tools;
     await this.serve(first);
     for (let failures = 0; !stopping.aborted;) {
+      await sleep(transport.clock, backoff(++failures), stopping);
       try {
-        await this.serve(await this.subscribe());
+        if (!stopping.aborted) await this.serve(await this.subscribe());
         failures = 0;
       } catch (error) {
         if (isNotFound(error) || hasCode(error, 'ACCESS_REFUSED')) return;
-        await sleep(transport.clock, backoff(++failures), stopping);
       }
     }
   }

@@ -2,7 +2,7 @@ import { messageOf } from '../message/errors.js';
 import { quote } from '../message/message.js';
 import { ignore } from '../message/waiting.js';
 import type { Gate } from '../topology/delay-gates.js';
-import { type DelayTools, exists, ladderExists } from './delay-tools.js';
+import { type DelayTools, exists } from './delay-tools.js';
 import { GateRelay } from './gate-relay.js';
 
 /** A gate that is missing or forbidden is tried again by the first message for it after this long. */
@@ -28,7 +28,6 @@ export class GateRelays {
       .filter(({ internal }) => !internal)
       .flatMap(({ name }) => ladder.gatesOf({ kind: 'exchange', name }))
       .filter(({ kind }) => kind !== 'main');
-    if (gates.length === 0 || !(await ladderExists(this.tools))) return;
     for (const gate of gates) {
       const name = ladder.objects.gateName(gate);
       if (await exists(this.tools, { kind: 'queue', name })) await this.start(gate, { isKnown: true });

@@ -16,11 +16,12 @@ export class RabbitHealthIndicator {
   }
 
   /**
-   * Down while a connection is lost or blocked, or a consumer is not running, and `message` names which. A
-   * consumer that was paused on purpose, or whose breaker is open, is reported but is not down.
+   * Down while a connection is lost or blocked, a consumer is not running, or a policy on the broker harms this app's
+   * delays, and `message` names which. A consumer that was paused on purpose, or whose breaker is open, is
+   * reported but is not down.
    */
   isHealthy<Key extends string = 'rabbitmq'>(key: Key = 'rabbitmq' as Key): Record<Key, Health> {
-    const { connections, consumers } = this.#monitor.status();
+    const { connections, consumers, delays } = this.#monitor.status();
     const faults = [
       ...connections
         .filter(({ state }) => state !== 'up')
@@ -30,12 +31,15 @@ export class RabbitHealthIndicator {
         .map((fault) =>
           describe(`The consumer of queue ${quote(fault.queue)} on ${quote(fault.connection)}`, fault),
         ),
+      ...(delays ?? [])
+        .filter(({ state }) => state === 'down')
+        .map((fault) => describe(`Delayed delivery on ${quote(fault.connection)}`, fault)),
     ];
     const verdict = faults.length === 0 ? { status: 'up' } : { status: 'down', message: faults.join('; ') };
-    return { [key]: { ...verdict, connections, consumers } } as Record<string, unknown> as Record<
-      Key,
-      Health
-    >;
+    return { [key]: { ...verdict, connections, consumers, ...(delays && { delays }) } } as Record<
+      string,
+      unknown
+    > as Record<Key, Health>;
   }
 }
 

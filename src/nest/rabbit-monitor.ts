@@ -19,10 +19,12 @@ export class RabbitMonitor {
   /** A snapshot from memory. It never asks the broker. */
   status(): RabbitStatus {
     const all = this.#connections.runtimes.map((runtime) => runtime.status());
+    const delays = all.flatMap((status) => status.delays ?? []);
     const outbox = this.#connections.outbox?.status();
     return {
       connections: all.flatMap(({ connections }) => connections),
       consumers: all.flatMap(({ consumers }) => consumers),
+      ...(delays.length > 0 && { delays }),
       ...(outbox && { outbox }),
     };
   }

@@ -1,4 +1,5 @@
 import type { ConsumerEvent, ConsumerStatus } from '../consuming/consumer-events.js';
+import type { DelayProblem } from '../delays/delay-tools.js';
 import type { ConnectionEvent, ConnectionStatus } from '../transport/connection-status.js';
 
 interface OfConnection {
@@ -42,6 +43,8 @@ export type RabbitEvent = (ConnectionEvent | ConsumerEvent | OutboxEvent) & OfCo
 export interface RabbitStatus {
   readonly connections: readonly (ConnectionStatus & OfConnection)[];
   readonly consumers: readonly (ConsumerStatus & OfConnection)[];
+  /** Present while something on the broker harms delayed messages or retries. */
+  readonly delays?: readonly (DelayProblem & OfConnection)[];
   /** Present in an app with `OutboxModule`. */
   readonly outbox?: OutboxStatus;
 }

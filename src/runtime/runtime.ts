@@ -70,11 +70,14 @@ export class Runtime {
       connection: settings.connection,
       backlog: settings.publish,
       topology: () => plan().topology,
-      report,
+      report: (event): void => {
+        report(event);
+        this.delays.observe(event);
+      },
     });
 
     this.transport = transport;
-    this.delays = new DelayUpkeep(transport, plan, report);
+    this.delays = new DelayUpkeep(transport, plan, report, this.instanceId);
     this.currentPlan = compilePlan(settings, this.instanceId, this.delays);
     this.eventLog = new EventLog(options.log, transport.clock);
     this.listeners = [(event): void => this.eventLog.record(event), ...(options.middleware?.events ?? [])];
@@ -104,9 +107,11 @@ export class Runtime {
 
   status(): RabbitStatus {
     const connection = this.name;
+    const delays = this.delays.problems().map((problem) => ({ connection, ...problem }));
     return {
       connections: this.transport.status().map((status) => ({ connection, ...status })),
       consumers: this.consumers.status().map((status) => ({ connection, ...status })),
+      ...(delays.length > 0 && { delays }),
     };
   }
 

@@ -29,8 +29,8 @@ export interface LadderApp {
   now(): number;
   /** Whether messages may take a gate other than the main one. Under `declare: false` it may not exist. */
   canUse(gate: Gate): boolean;
-  /** Told of each route, with the gate that suits the message best, whether or not it can be used. */
-  routed(gate: Gate, longestWait: number): void;
+  /** Told of each route, with the gate that suits the message best and the one that it takes. */
+  routed(best: Gate, taken: Gate, longestWait: number): void;
 }
 
 export interface LadderOptions {
@@ -87,7 +87,7 @@ export class DelayLadder {
     const lane = laneOf(message.properties.priority);
     const best = options.links ? gateFor(options.links, message, target) : mainGate(target);
     const gate = best.kind === 'main' || options.app?.canUse(best) ? best : mainGate(target);
-    options.app?.routed(best, waitOf(scale, top, digits[top]!));
+    options.app?.routed(best, gate, waitOf(scale, top, digits[top]!));
 
     const headers: MessageHeaders = {
       ...withoutJourney(message.properties.headers),

@@ -77,8 +77,8 @@ export class LadderObjects {
    * ladder. It cannot be empty, so it repeats an argument of the wait queues. It has no effect on operator policies.
    */
   shieldPolicy(vhost: string, priority: number = 1000): ShieldPolicy {
-    const name = `${this.prefix}-delay`;
-    const pattern = `^${`${this.prefix}.delay.`.replaceAll(/[\\^$.*+?()[\]{}|]/g, '\\$&')}`;
+    const name = `shield-${this.prefix}.delay`;
+    const pattern = `^${this.name().replaceAll(/[\\^$.*+?()[\]{}|]/g, '\\$&')}`;
     const definition = { overflow: 'reject-publish' };
     const [inVhost, ...words] = [vhost, name, pattern, JSON.stringify(definition)].map(shellWord);
     const command = `rabbitmqctl set_policy -p ${inVhost} --priority ${priority} --apply-to all ${words.join(' ')}`;

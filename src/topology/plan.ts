@@ -118,7 +118,7 @@ export function parkingQueue(name: string, type: 'classic' | 'quorum'): QueueDec
 }
 
 /** By name. Where queues of several types share a parking queue, it is a quorum queue. */
-function parkingTypesOf(queues: readonly QueueSettings[]): Map<string, 'classic' | 'quorum'> {
+export function parkingTypesOf(queues: readonly QueueSettings[]): Map<string, 'classic' | 'quorum'> {
   const types = new Map<string, 'classic' | 'quorum'>();
   for (const { parkIn, type, perInstance } of queues) {
     if (perInstance || parkIn === undefined || types.get(parkIn) === 'quorum') continue;

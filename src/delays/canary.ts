@@ -1,0 +1,202 @@
+import { Header } from '../message/headers.js';
+import { type MessageHeaders, PERSISTENT, quote } from '../message/message.js';
+import { ignore, sleep, unlessAborted } from '../message/waiting.js';
+import { check, checksOnly } from '../topology/declaration.js';
+import type { Gate } from '../topology/delay-gates.js';
+import { CANARY, CANARY_HEADER, EVERY_INSTANCE, TARGET_HEADER } from '../topology/ladder-objects.js';
+import type { Delivery, Subscription } from '../transport/transport.js';
+import { type DelayTools, hasCode, shieldAdvice } from './delay-tools.js';
+
+const ROUND = 30_000;
+const TICK = 1000;
+const STUCK_AFTER = 10_000;
+
+/** A canary stays in a stuck gate, so the next one is not sent until the broker has offered it again. */
+const RESEND_AFTER = 400_000;
+
+/** An app can delay to any number of queues, such as those of its callers. */
+const MOST_GATES = 100;
+
+const SENT_HEADER = 'x-warren-delay-sent';
+
+interface WatchedGate {
+  readonly gate: Gate;
+  readonly since: number;
+  checkedAt: number;
+  /** Whether its last canary was confirmed, and has not come back. */
+  isAwaited: boolean;
+}
+
+/**
+ * AMQP cannot read policies, so this sends messages of its own through the ladder and sees what happens to them.
+ * One through each gate shows a replaced routing key and a gate that is stuck. Those in the probe queue should never
+ * come back, and do under a policy that sets `message-ttl` or `overflow`.
+ */
+export class Canary {
+  /** By queue name. */
+  private readonly gates = new Map<string, WatchedGate>();
+  private readonly policyEnds = new Map<string, number>();
+  private longestWait = 0;
+  private hasPurgedProbe = false;
+
+  constructor(
+    private readonly tools: DelayTools,
+    private readonly instance: string,
+    private readonly onKeyReplaced: (gate: Gate) => void,
+  ) {}
+
+  /** The first call starts it, so an app that never delays sends no canary. */
+  watch(gate: Gate, longestWait: number): void {
+    const isFirst = this.longestWait === 0;
+    this.longestWait = Math.max(this.longestWait, longestWait);
+    const name = this.tools.plan().ladder.objects.gateName(gate);
+    if (this.gates.has(name) || this.gates.size >= MOST_GATES) return;
+    this.gates.set(name, { gate, since: this.now(), checkedAt: -Infinity, isAwaited: false });
+    if (isFirst) void this.run();
+  }
+
+  private async run(): Promise<void> {
+    const { transport, stopping } = this.tools;
+    // The first try comes soon, and may be ahead of the declarations of the first message.
+    for (let pause = 200; !stopping.aborted; pause = Math.min(pause * 2, ROUND)) {
+      await sleep(transport.clock, pause, stopping);
+      try {
+        await this.serve(await this.subscribe());
+        pause = 100;
+      } catch (error) {
+        if (hasCode(error, 'ACCESS_REFUSED')) return;
+      }
+    }
+  }
+
+  private async subscribe(): Promise<Subscription> {
+    const { transport, plan, stopping } = this.tools;
+    const { ladder, settings } = plan();
+    const shared = [
+      check({ kind: 'exchange', name: ladder.objects.name('out') }),
+      ...ladder.objects.canaryExchange(),
+    ];
+    const own = ladder.objects.canaryQueue(this.instance);
+    await transport.declare([...(settings.declare ? shared : checksOnly(shared)), ...own], stopping);
+    const onDelivery = (delivery: Delivery): void => this.receive(delivery);
+    return transport.consume({ queue: own[0].name, prefetch: 'no-ack', onDelivery }, stopping);
+  }
+
+  private async serve(subscription: Subscription): Promise<void> {
+    const { transport, stopping } = this.tools;
+    const ended = new AbortController();
+    void unlessAborted(subscription.lost, stopping)
+      .catch(ignore)
+      .then(() => ended.abort());
+    for (let probedAt = -Infinity; !ended.signal.aborted;) {
+      for (const [name, watched] of this.gates) await this.checkGate(name, watched).catch(ignore);
+      if (this.now() - probedAt >= ROUND) {
+        probedAt = this.now();
+        await this.fillProbe().catch(ignore);
+      }
+      for (const [key, end] of this.policyEnds) if (end < this.now()) this.tools.setProblem(key);
+      await sleep(transport.clock, TICK, ended.signal);
+    }
+    // Canaries that were on their way have gone with the queue.
+    for (const watched of this.gates.values())
+      Object.assign(watched, { checkedAt: -Infinity, isAwaited: false });
+    await subscription.close();
+  }
+
+  private async checkGate(name: string, watched: WatchedGate): Promise<void> {
+    const age = this.now() - watched.checkedAt;
+    if (watched.isAwaited && age >= STUCK_AFTER) this.reportStuck(name, watched.gate);
+    if (age < (watched.isAwaited ? RESEND_AFTER : ROUND)) return;
+    watched.isAwaited = true;
+    try {
+      await this.send(name, this.instance);
+      watched.checkedAt = this.now();
+    } catch (error) {
+      watched.isAwaited = false;
+      if (!hasCode(error, 'UNROUTABLE')) return void (watched.checkedAt = this.now());
+      // A new gate may not be declared yet. An old one was deleted, and its next message brings it back here.
+      if (this.now() - watched.since < ROUND) return;
+      this.gates.delete(name);
+      this.tools.setProblem(name);
+    }
+  }
+
+  /** The queue has room for one message, and normally refuses the rest. */
+  private async fillProbe(): Promise<void> {
+    const { transport, plan, stopping } = this.tools;
+    const { ladder, settings } = plan();
+    const probe = ladder.objects.probeQueue();
+    if (!this.hasPurgedProbe) {
+      if (settings.declare) await transport.declare([probe], stopping);
+      // A TTL applies only to messages that come after its policy.
+      await transport.purge(probe.name, stopping);
+      this.hasPurgedProbe = true;
+    }
+    for (let count = 0; count < 2; count++) await this.send(probe.name, EVERY_INSTANCE);
+  }
+
+  private send(queue: string, receiver: string): Promise<void> {
+    const { transport, plan, stopping } = this.tools;
+    const headers = {
+      [TARGET_HEADER]: CANARY,
+      [CANARY_HEADER]: receiver,
+      [SENT_HEADER]: String(transport.clock.now()),
+      [Header.queue]: queue,
+    };
+    const properties = { headers, deliveryMode: PERSISTENT };
+    const message = { exchange: '', routingKey: queue, mandatory: true, content: Buffer.of(), properties };
+    return transport.publish(
+      { message, bytes: 0 },
+      { timeout: plan().settings.publish.timeout, signal: stopping },
+    );
+  }
+
+  private receive({ routingKey, properties: { headers } }: Delivery): void {
+    if (headers[CANARY_HEADER] === EVERY_INSTANCE) return this.receiveFromProbe(headers);
+    const name = String(headers[Header.queue]);
+    const watched = this.gates.get(name);
+    if (!watched) return;
+    watched.isAwaited = false;
+    this.tools.setProblem(name);
+    // Messages for a queue are routed by their headers alone.
+    if (watched.gate.target.kind === 'queue') return;
+    if (routingKey === name) return this.tools.setProblem('dead-letter-routing-key');
+    this.onKeyReplaced(watched.gate);
+    const harm =
+      `It replaces the key of each delayed publish with ${quote(routingKey)}. This app now restores the key, ` +
+      'but a message that falls due while it is not running is misrouted';
+    this.reportPolicy('dead-letter-routing-key', 'down', harm);
+  }
+
+  private receiveFromProbe(headers: MessageHeaders): void {
+    if (headers['x-first-death-reason'] === 'maxlen') {
+      const harm =
+        'With drop-head, the broker moves delayed messages and retries without confirms, and can lose them';
+      return this.reportPolicy('overflow', 'down', harm, 0);
+    }
+    if (headers['x-first-death-reason'] !== 'expired') return;
+    const ttl = Math.max(this.tools.transport.clock.now() - Number(headers[SENT_HEADER]), 0) || 0;
+    const harm = `Longer waits end early, after about ${Math.ceil(ttl / 1000)} s, and orphans are not kept`;
+    this.reportPolicy('message-ttl', ttl < this.longestWait ? 'down' : 'degraded', harm, ttl);
+  }
+
+  /** `showsAfter` is how long a message stays in the probe queue under this policy. If none comes back, it has gone. */
+  private reportPolicy(key: string, state: 'down' | 'degraded', harm: string, showsAfter?: number): void {
+    if (showsAfter !== undefined) this.policyEnds.set(key, this.now() + showsAfter + 2 * ROUND);
+    const reason = `A policy sets ${key} on the delay queues. ${harm}. ${shieldAdvice(this.tools)}`;
+    this.tools.setProblem(key, { state, reason });
+  }
+
+  private reportStuck(name: string, { target }: Gate): void {
+    this.tools.setProblem(name, {
+      state: 'degraded',
+      reason:
+        `Delayed messages for ${target.kind} ${quote(target.name)} are held up in queue ${quote(name)}, because a ` +
+        'queue that they are meant for is full or was unavailable. Make room in it. The broker tries again every 3 minutes.',
+    });
+  }
+
+  private now(): number {
+    return this.tools.transport.clock.monotonic();
+  }
+}

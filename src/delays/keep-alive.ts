@@ -1,0 +1,146 @@
+import { ignore, sleep } from '../message/waiting.js';
+import { type DelayTools, exists, hasCode, isNotFound, ladderExists, shieldAdvice } from './delay-tools.js';
+import { ownQueues, possibleLadderQueues } from './kept-queues.js';
+import { type KeptQueue, renewQuorumQueue } from './renew-queue.js';
+
+const SECOND = 1000;
+const MINUTE = 60 * SECOND;
+
+/** Between looks at classic queues and the marker: in the first minute or under a short policy, and otherwise. */
+const FAST = SECOND;
+const SLOW = 20 * SECOND;
+
+/**
+ * When quorum queues are renewed, counted from the making of the probe queue. The last time gives them a minute more
+ * to live than the probe has. The others are for shorter policies, which the broker enforces every 5 s.
+ */
+const RENEWALS = [4, 9, 60].map((seconds) => seconds * SECOND);
+const RENEWALS_UNDER_POLICY = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 60].map((seconds) => seconds * SECOND);
+
+/** For an app that has no probe queue, and for a policy that comes later. */
+const FIRST_ROUTINE_RENEWAL = 10 * MINUTE;
+const ROUTINE_RENEWAL = 12 * 60 * MINUTE;
+
+/**
+ * Keeps the app's queues from expiring under a policy, whose length AMQP does not reveal.
+ *
+ * A classic queue is renewed by asking about it, which is cheap. Renewing a quorum queue disturbs its first message,
+ * so that is rare: the ladder's probe queue is never used, and therefore expires first. Its marker exchange goes with
+ * it, and the apps that see this renew all other queues.
+ */
+export class KeepAlive {
+  private readonly startedAt: number;
+  /** Not asked about until then, since the broker logs each miss as an error. */
+  private readonly missingUntil = new Map<string, number>();
+  private readonly forbidden = new Set<string>();
+  /** Those that were found before go first, since looking for the others takes a while. */
+  private readonly found = new Set<string>();
+  private hasSeenMarker = false;
+  private hasSeenExpiry = false;
+
+  constructor(
+    private readonly tools: DelayTools,
+    private readonly hasLadder: () => boolean,
+  ) {
+    this.startedAt = this.now();
+  }
+
+  /** `ladderIsOld` says that the ladder was there before this process, so that its queues may be about to expire. */
+  async run(ladderIsOld: boolean): Promise<void> {
+    await Promise.all([
+      this.repeat(() => this.askAboutClassicQueues()),
+      this.repeat(() => this.watchMarker(ladderIsOld)),
+      this.renewRoutinely(),
+    ]);
+  }
+
+  private async repeat(work: () => Promise<void>): Promise<void> {
+    while (await this.pause(this.interval())) await work().catch(() => this.pause(SLOW));
+  }
+
+  private interval(): number {
+    const isEarly = this.now() - this.startedAt < MINUTE;
+    return isEarly || (this.hasSeenExpiry && !this.hasSeenMarker) ? FAST : SLOW;
+  }
+
+  private async askAboutClassicQueues(): Promise<void> {
+    for (const [index, { name }] of ownQueues(this.tools.plan(), 'classic').entries()) {
+      if (index % 50 === 49) await this.pause(SECOND);
+      if ((this.missingUntil.get(name) ?? 0) > this.now()) continue;
+      if (await exists(this.tools, { kind: 'queue', name }).catch(() => false)) continue;
+      this.missingUntil.set(name, this.now() + Math.min(this.now() - this.startedAt, 10 * MINUTE));
+    }
+  }
+
+  private async watchMarker(ladderIsOld: boolean): Promise<void> {
+    const { transport, plan, stopping } = this.tools;
+    if (!plan().settings.declare || !this.hasLadder()) return;
+    const { objects } = plan().ladder;
+    const marker = objects.renewedMarker();
+    if (await exists(this.tools, marker[0])) return void (this.hasSeenMarker = true);
+    if (this.hasSeenMarker) this.noteExpiry();
+
+    const probe = objects.probeQueue();
+    await transport.declare([probe], stopping);
+    const madeAt = this.now();
+    const times = this.hasSeenExpiry ? RENEWALS_UNDER_POLICY : ladderIsOld ? [0, ...RENEWALS] : RENEWALS;
+    for (let next: number | undefined = times[0]; next !== undefined;) {
+      const age = this.now() - madeAt;
+      if (age >= next) {
+        await this.renewQuorumQueues();
+        next = times.find((time) => time > age);
+      } else if (!(await this.pause(Math.min(next - age, FAST)))) return;
+      if (!(await exists(this.tools, probe))) return this.noteExpiry();
+    }
+    await transport.declare(marker, stopping);
+  }
+
+  private noteExpiry(): void {
+    const isNews = !this.hasSeenExpiry;
+    this.hasSeenExpiry = true;
+    this.hasSeenMarker = false;
+    if (!isNews) return;
+    this.tools.warn(
+      'An unused delay queue was deleted, as happens under a policy that sets expires. A running app keeps its ' +
+        `queues from expiring. While none runs, they can be deleted with their messages. ${shieldAdvice(this.tools)}`,
+    );
+  }
+
+  private async renewRoutinely(): Promise<void> {
+    for (let wait = FIRST_ROUTINE_RENEWAL; await this.pause(wait); wait = ROUTINE_RENEWAL)
+      await this.renewQuorumQueues().catch(ignore);
+  }
+
+  private async renewQuorumQueues(): Promise<void> {
+    const ofLadder = (await ladderExists(this.tools)) ? await possibleLadderQueues(this.tools) : [];
+    const all = [...ownQueues(this.tools.plan(), 'quorum'), ...ofLadder].filter(
+      ({ name }) => !this.forbidden.has(name),
+    );
+    const known = all.filter(({ name }) => this.found.has(name));
+    const others = all.filter(({ name }) => !this.found.has(name));
+    for (const queue of [...known, ...others]) if (!this.tools.stopping.aborted) await this.renew(queue);
+  }
+
+  private async renew(queue: KeptQueue): Promise<void> {
+    try {
+      await renewQuorumQueue(this.tools, queue);
+      this.found.add(queue.name);
+    } catch (error) {
+      if (isNotFound(error)) this.found.delete(queue.name);
+      else if (hasCode(error, 'ACCESS_REFUSED')) this.forbidden.add(queue.name);
+      // A consumer for a queue with no leader costs the connection, so the next queue is not tried at once.
+      else await this.pause(SLOW);
+    }
+  }
+
+  /** Resolves to whether the app is still running. */
+  private async pause(duration: number): Promise<boolean> {
+    const { transport, stopping } = this.tools;
+    await sleep(transport.clock, duration, stopping);
+    return !stopping.aborted;
+  }
+
+  private now(): number {
+    return this.tools.transport.clock.monotonic();
+  }
+}
