@@ -126,16 +126,20 @@ export class StallWatch {
     const behindKeys = flow.order.waiting;
     const probe = probes.stuck?.isOrdered && breaker?.maxProbes === undefined ? probes.stuck : undefined;
     const isFull = workload.messages >= this.prefetch;
-    // A handler may requeue for as long as it likes, unless that keeps other keys out.
-    const [requeued] = isFull ? retries.endless : [];
-    const stuck = keyHolders.length + copies.held + (requeued ? retries.endless.size : 0) + (probe ? 1 : 0);
+    const stuck = keyHolders.length + copies.held + retries.endless.size + (probe ? 1 : 0);
     if (stuck === 0 || stuck < workload.messages - behindKeys) return undefined;
     if (keyHolders.length > 0)
       return `its messages wait for the order key of a handler that ignores its timeout: ${keyHolders[0]}. Restart the app. ${USE_SIGNAL}`;
     // With nothing waiting and room for more, the next message would start.
     if (behindKeys === 0 && !isFull) return undefined;
-    if (requeued)
-      return `its handler keeps requeueing ${describeMessage(requeued.arrival)}, and order keys that wait in this way fill the prefetch. Use ctx.retry(), which ends, or raise prefetch`;
-    return probe?.reason ?? `it holds failed messages whose copies are not accepted: ${copies.refusal}`;
+    if (probe) return probe.reason;
+    if (copies.held > 0) return `it holds failed messages whose copies are not accepted: ${copies.refusal}`;
+    // A handler may requeue for as long as it likes, unless that keeps other keys out.
+    const [requeued] = retries.endless;
+    if (!requeued || !isFull) return undefined;
+    return (
+      `its handler keeps requeueing ${describeMessage(requeued.arrival)}, and order keys that wait in this way ` +
+      'fill the prefetch. Use ctx.retry(), which ends, or raise prefetch'
+    );
   }
 }

@@ -193,3 +193,13 @@ it('is stalled while a key that is requeued again and again fills its prefetch',
   await advance('3s');
   expect(status()).toMatchObject({ state: 'running', waiting: 0 });
 });
+
+it("is stalled behind an overdue handler's key, although another key is requeued again and again", async () => {
+  const { consumers, send, advance, status } = await memoryJobs({ timeout: 200, retry: false });
+  await consumers.subscribe('jobs', (job: string, ctx) => (job === 'a1' ? ctx.requeue() : never()), byLetter);
+
+  await send('a1', 'b1', 'b2');
+  await advance('30s');
+
+  expect(status()).toMatchObject({ state: 'stalled', reason: expect.stringMatching(/order key.*"id-b1"/) });
+});
