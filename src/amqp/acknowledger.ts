@@ -7,7 +7,9 @@ import { ignore, sleep } from '../message/waiting.js';
 type Receipt = Pick<DriverMessage, 'fields'>;
 
 const SLOW_FLUSH = 100;
-const LINGER = 100;
+
+/** A channel holds back what it settles once 32 commands to a quorum queue are unanswered. This leaves a margin. */
+const NEVER_HELD_BACK = 24;
 
 /**
  * Settles one channel's deliveries, each at most once. Tags mean nothing on another channel, so after this one
@@ -20,7 +22,10 @@ export class Acknowledger {
   private abandoned = false;
   private slow = false;
   private cancelFlush: () => void = ignore;
-  private lastAckAt = -Infinity;
+  private hasSettled = false;
+  private isCancelled = false;
+  /** Since the consumer began, or was cancelled. Each becomes at most one command to the queue. */
+  private frames = 0;
 
   constructor(
     private readonly channel: Channel,
@@ -33,6 +38,10 @@ export class Acknowledger {
   track({ fields }: Receipt): number {
     // Otherwise its `multiple` ack would cover what was abandoned.
     return this.abandoned ? 0 : this.unsettled.add({ fields });
+  }
+
+  get holdsAny(): boolean {
+    return this.unsettled.size > 0;
   }
 
   holds(place: number): boolean {
@@ -66,15 +75,42 @@ export class Acknowledger {
     if (message) this.send(() => this.channel.reject(message as DriverMessage, false));
   }
 
-  /**
-   * Sends the last acks, and settles nothing more. Resolves once the channel may close: a quorum queue can hear of
-   * that before it has heard of an ack just ahead of it, and no method waits for an ack to take effect.
-   */
-  async finish(): Promise<void> {
+  noteCancel(): void {
+    this.isCancelled = true;
+    this.frames = 0;
+  }
+
+  /** Sends the last acks, and settles nothing more. */
+  finish(): void {
     this.flush();
-    const wait = this.abandoned ? 0 : this.lastAckAt + LINGER - this.clock.monotonic();
     this.abandon();
-    if (wait > 0) await sleep(this.clock, wait);
+  }
+
+  /**
+   * As `finish`, and resolves once closing the channel cannot lose an ack. A command that the channel has passed on
+   * reaches a quorum queue before the news of the close, so only those that it holds back are at risk.
+   */
+  async finishSafely(queue: string, consumerTag: string): Promise<void> {
+    this.flush();
+    const isAtRisk = this.hasSettled && !this.abandoned;
+    const newest = this.unsettled.all().at(-1);
+    this.abandon();
+    if (!isAtRisk) return;
+    if (this.frames > NEVER_HELD_BACK) await this.untilApplied(queue, consumerTag, newest);
+    // This answer follows the queue's notice of what it has applied, at which the channel passes on the rest.
+    await this.channel.checkQueue(queue);
+  }
+
+  /** A quorum queue answers a cancel or a consume once it has applied all earlier commands. */
+  private async untilApplied(queue: string, consumerTag: string, newest: Receipt | undefined): Promise<void> {
+    // A command that reads a queue, and has cancelled, must not count one more delivery against a message.
+    if (!this.slow && this.isCancelled) return sleep(this.clock, SLOW_FLUSH);
+    if (!this.slow) return void (await this.channel.cancel(consumerTag));
+    // A consumer that winds down has cancelled already, or must stay the active one until its messages are back.
+    await this.channel.prefetch(1);
+    await this.channel.consume(queue, ignore);
+    // The message that this consumer may get has to go back behind ours.
+    if (this.isCancelled && newest) this.channel.nack(newest as DriverMessage, true, true);
   }
 
   /** A `multiple` ack covers every earlier tag, so it may only reach up to the oldest unsettled one. */
@@ -82,17 +118,14 @@ export class Acknowledger {
     const finished = this.finished;
     if (finished.length === 0) return;
     this.finished = [];
-    this.lastAckAt = this.clock.monotonic();
     const oldest = this.unsettled.first();
     const barrier = oldest ? tagOf(oldest) : Infinity;
-    this.send(() => {
-      let endOfRun: Receipt | undefined;
-      for (const message of finished) {
-        if (tagOf(message) > barrier) this.channel.ack(message as DriverMessage);
-        else if (!endOfRun || tagOf(message) > tagOf(endOfRun)) endOfRun = message;
-      }
-      if (endOfRun) this.channel.ack(endOfRun as DriverMessage, true);
-    });
+    let endOfRun: Receipt | undefined;
+    for (const message of finished) {
+      if (tagOf(message) > barrier) this.send(() => this.channel.ack(message as DriverMessage));
+      else if (!endOfRun || tagOf(message) > tagOf(endOfRun)) endOfRun = message;
+    }
+    if (endOfRun) this.send(() => this.channel.ack(endOfRun as DriverMessage, true));
   }
 
   /** Leaves all that is unsettled to the broker, which takes it back when the channel closes. */
@@ -103,9 +136,11 @@ export class Acknowledger {
     this.finished = [];
   }
 
-  private send(frames: () => void): void {
+  private send(frame: () => void): void {
+    this.hasSettled = true;
+    this.frames += 1;
     try {
-      frames();
+      frame();
     } catch {
       // The channel or its connection has begun to close.
       this.abandon();

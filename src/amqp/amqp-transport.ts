@@ -23,7 +23,9 @@ import { AmqpInspector } from './amqp-inspector.js';
 import { AmqpMaintenance } from './amqp-maintenance.js';
 import { Backlog } from './backlog.js';
 import { checkBrokerVersion } from './broker-version.js';
+import { brokerWarnings } from './broker-warnings.js';
 import { DeclaredParts } from './declared-parts.js';
+import type { OnAnswer } from './declarer.js';
 import { checkFrame } from './frame-check.js';
 import { Link } from './link.js';
 import { NewQueues } from './new-queues.js';
@@ -48,6 +50,8 @@ export class AmqpTransport implements Transport {
   private readonly parts: DeclaredParts;
   private readonly backlog: Backlog;
   private readonly line: PublishLine;
+  private hasWarned = false;
+  private onProgress: OnAnswer = ignore;
 
   constructor(private readonly options: TransportOptions) {
     const { connection, report } = options;
@@ -67,6 +71,7 @@ export class AmqpTransport implements Transport {
     this.keeper = new TopologyKeeper(this.consumer, this.newQueues, this.closing.signal, {
       failed: (error): void => this.topologyFailed(error),
       waiting: ({ message }): void => this.consumer.explain(message),
+      answered: (step): void => this.onProgress(step),
     });
     this.parts = new DeclaredParts(this.keeper);
     this.backlog = new Backlog(options.backlog, () => this.explainWait());
@@ -78,7 +83,8 @@ export class AmqpTransport implements Transport {
     return Math.min(this.publisher.frameBytes, this.consumer.frameBytes);
   }
 
-  open(): Promise<void> {
+  open(onProgress: () => void = ignore): Promise<void> {
+    this.onProgress = onceEach(onProgress);
     this.consumer.connect();
     this.publisher.connect();
     this.publisher.whenReady().then(() => this.opened.resolve(), this.opened.reject);
@@ -95,10 +101,12 @@ export class AmqpTransport implements Transport {
     return [this.publisher.status(), this.consumer.status()];
   }
 
-  declare(topology: Topology, signal: AbortSignal, { isRepeat }: DeclareOptions = {}): Promise<void> {
-    return isRepeat
-      ? this.keeper.redeclare(topology, ignore, signal)
-      : this.keeper.declare(topology, {}, signal);
+  async declare(topology: Topology, signal: AbortSignal, options: DeclareOptions = {}): Promise<void> {
+    if (options.isRepeat) return this.keeper.redeclare(topology, ignore, signal);
+    await this.keeper.declare(topology, { onAnswer: onceEach(options.onProgress ?? ignore) }, signal);
+    // Other apps may publish to the new queues too. Where they come one by one, each saves the one before it.
+    if (topology.length > 1 && !this.newQueues.areSaved)
+      await this.consumer.run((session) => this.newQueues.save(session), signal);
   }
 
   async publish(parcel: Parcel, limits: CallLimits): Promise<void> {
@@ -181,6 +189,10 @@ export class AmqpTransport implements Transport {
       this.topologyFailed(error as RabbitError);
       throw error;
     }
+    if (!this.hasWarned) {
+      this.hasWarned = true;
+      for (const reason of await brokerWarnings(session, this.options.connection)) this.warn(reason);
+    }
     this.parts.doubtAll();
     await this.keeper.restore(session, this.options.topology());
   }
@@ -204,4 +216,13 @@ export class AmqpTransport implements Transport {
       ? `the broker blocks publishers (${reason})`
       : `there is no connection (${reason ?? state})`;
   }
+}
+
+/** A step that is taken again on a new connection is no progress. */
+function onceEach(onProgress: () => void): OnAnswer {
+  const answered = new WeakSet<object>();
+  return (step): void => {
+    if (!answered.has(step)) onProgress();
+    answered.add(step);
+  };
 }

@@ -25,6 +25,11 @@ export function failsOverDeadCallers({ server }: Pick<Session, 'server'>): boole
   return isBefore(server, '3.10.12') || (!isBefore(server, '3.11') && isBefore(server, '3.11.4'));
 }
 
+/** Whether the consumer timeout comes as a `basic.cancel`. Older brokers close the channel, and say why. */
+export function cancelsTimedOutConsumers({ server }: Session): boolean {
+  return server.product === 'RabbitMQ' && !isBefore(server, '4.3');
+}
+
 function isBefore({ product, version }: Session['server'], release: string): boolean {
   return product === 'RabbitMQ' && String(version).localeCompare(release, 'en', { numeric: true }) < 0;
 }

@@ -12,7 +12,11 @@ type Step = Exclude<Declaration, OptionalSteps>;
 /** Hears that the broker has said nothing of a queue for long. The step goes on waiting. */
 export type OnSilence = (error: RabbitError) => void;
 
+/** Hears of each step that the broker has answered, with a yes or a no. */
+export type OnAnswer = (step: Declaration) => void;
+
 export interface DeclareHooks {
+  readonly onAnswer?: OnAnswer;
   readonly onSilence?: OnSilence;
   /** These steps have succeeded before, so their bindings can wait while the broker is stalled. */
   readonly isRepeat?: boolean;
@@ -47,8 +51,8 @@ export class Declarer {
   async declare(topology: Topology, hooks: DeclareHooks = {}): Promise<void> {
     for (const step of topology) {
       if (step.kind === 'optional')
-        await this.declare(step.steps, { isRepeat: hooks.isRepeat }).catch(ignore);
-      else await this.take(step, hooks);
+        await this.declare(step.steps, { ...hooks, onSilence: ignore }).catch(ignore);
+      else await this.take(step, hooks).finally(() => this.session.alive && hooks.onAnswer?.(step));
     }
   }
 

@@ -1,16 +1,28 @@
 // All that reaches past amqplib's public API. `test/amqp/driver-internals.spec.ts` fails when it changes.
+import type { EventEmitter } from 'node:events';
+import { createRequire } from 'node:module';
+import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
-import type { Channel, ChannelModel, ConfirmChannel } from 'amqplib';
+import { type Channel, type ChannelModel, type ConfirmChannel, connect } from 'amqplib';
 import type { OutgoingMessage } from '../message/message.js';
 
 interface ConnectionInternals {
-  readonly stream: Duplex;
+  readonly stream: Socket;
   readonly expectSocketClose: boolean;
   readonly frameMax: number;
   readonly muxer: { readonly blocked: boolean; readonly newStreams: Duplex[]; _readIncoming(): void };
   readonly channels: readonly ({ readonly buffer: Duplex } | null)[];
   readonly freeChannels: { set(channel: number): void; clear(channel: number): void };
   releaseChannel(channel: number): void;
+}
+
+interface OpeningConnection extends EventEmitter {
+  readonly heartbeater?: { clear(): void } | null;
+  open(
+    this: OpeningConnection,
+    fields: { clientProperties?: { connection_name?: unknown } },
+    done: (error: unknown, ok?: unknown) => void,
+  ): void;
 }
 
 interface ChannelInternals {
@@ -23,6 +35,7 @@ interface ChannelInternals {
 
 export function tuneConnection(model: ChannelModel): void {
   const connection = model.connection as unknown as ConnectionInternals;
+  guardOpen(Object.getPrototypeOf(connection) as OpeningConnection);
   holdChannelNumbers(connection);
   writeOncePerTurn(connection);
 }
@@ -30,6 +43,46 @@ export function tuneConnection(model: ChannelModel): void {
 /** The largest frame that the broker takes on this connection. */
 export function frameBytesOf(model: ChannelModel): number {
   return (model.connection as unknown as ConnectionInternals).frameMax;
+}
+
+export function bytesReadOf(model: ChannelModel): number {
+  return (model.connection as unknown as ConnectionInternals).stream.bytesRead;
+}
+
+/** How the name of each of our connections starts. */
+export const CONNECTION_NAME = 'nestjs-warren';
+
+/**
+ * amqplib reads what comes with the end of the handshake before anyone can listen, so an error in it is an uncaught
+ * exception. This makes it a failed attempt to connect.
+ *
+ * amqplib does not export the class, so it is found through the module cache. A bundle has none: there the class is
+ * guarded once a first connection has opened.
+ */
+export function catchHandshakeErrors(): void {
+  const entry = Object.values(createRequire(process.execPath).cache).find(
+    (module) => module?.filename?.endsWith('channel_api.js') && module.exports.connect === connect,
+  );
+  if (entry) guardOpen(createRequire(entry.filename)('./lib/connection.js').Connection.prototype);
+}
+
+const guarded = new WeakSet<OpeningConnection>();
+
+function guardOpen(prototype: OpeningConnection): void {
+  if (guarded.has(prototype)) return;
+  guarded.add(prototype);
+  // oxlint-disable-next-line typescript/unbound-method -- it is called with its `this`
+  const { open } = prototype;
+  prototype.open = function (fields, done): void {
+    const isOurs = String(fields.clientProperties?.connection_name).startsWith(CONNECTION_NAME);
+    if (!isOurs) return open.call(this, fields, done);
+    let early: unknown;
+    this.on('error', (error) => (early ??= error));
+    open.call(this, fields, (error, ok) => {
+      if (early) this.heartbeater?.clear();
+      done(early ?? error, ok);
+    });
+  };
 }
 
 /**

@@ -9,7 +9,12 @@ import type { ConnectionEvent, ConnectionRole, ConnectionStatus } from '../trans
 import { addressOf, explainConnectFailure } from './connect-failure.js';
 import { AmqpConnectionManagerClass } from './connection-manager.js';
 import { unsupportedDriver } from './driver-check.js';
-import { frameBytesOf, repeatMissedClose } from './driver-internals.js';
+import {
+  catchHandshakeErrors,
+  CONNECTION_NAME,
+  frameBytesOf,
+  repeatMissedClose,
+} from './driver-internals.js';
 import { goodbye, Session, STABLE_AFTER } from './session.js';
 import { SessionGate } from './session-gate.js';
 
@@ -44,6 +49,7 @@ export class Link extends SessionGate {
     private readonly listener: LinkListener,
   ) {
     super();
+    catchHandshakeErrors();
     this.nodes = new Map(settings.nodes.map((node) => [driverAddress(node, settings.heartbeat), node]));
     this.manager = new AmqpConnectionManagerClass([...this.nodes.keys()] as Options.Connect[]);
     this.manager.on('connect', ({ connection, url }: { connection: unknown; url: unknown }) =>
@@ -79,6 +85,11 @@ export class Link extends SessionGate {
   status(): ConnectionStatus {
     const { role, session } = this;
     if (this.state !== 'up' || !session) return { role, state: this.state, reason: this.reason };
+    const { overdue } = session.watch;
+    if (overdue !== undefined) {
+      const reason = `Nothing has come from ${session.node} for ${seconds(overdue)}, not even a heartbeat.`;
+      return { role, state: 'down', reason };
+    }
     if (session.blocked === undefined) return { role, state: 'up', node: session.node };
     return { role, state: 'blocked', node: session.node, reason: session.blocked };
   }
@@ -95,7 +106,7 @@ export class Link extends SessionGate {
       this.explain(unsupported.message);
       return this.listener.refused(unsupported);
     }
-    const session = new Session(model, addressOf(node));
+    const session = new Session(model, addressOf(node), this.settings.heartbeat);
     this.session = session;
     this.frameBytes = frameBytesOf(model);
     this.connectedAt = systemClock.monotonic();
@@ -120,7 +131,13 @@ export class Link extends SessionGate {
   }
 
   private disconnected(failure: unknown): void {
-    const reason = `Lost the connection to ${this.session?.node}: ${printable(messageOf(failure ?? 'closed'))}`;
+    const block = this.session?.watch.recentBlock();
+    const reason =
+      `Lost the connection to ${this.session?.node}: ${printable(messageOf(failure ?? 'closed'))}` +
+      (block === undefined
+        ? ''
+        : `. The event loop was blocked, or the process suspended, for ${seconds(block)}, so no heartbeat was ` +
+          'sent. Move long synchronous work to a worker thread, or raise connection.heartbeat.');
     if (systemClock.monotonic() - this.connectedAt > STABLE_AFTER) this.failures = 0;
     this.endSession(failure);
     this.retryLater(reason);
@@ -159,7 +176,7 @@ export class Link extends SessionGate {
       keepAliveDelay: 30_000,
       timeout: Math.min(HANDSHAKE_TIMEOUT, connectTimeout),
       signal: this.socket.signal,
-      clientProperties: { connection_name: `nestjs-warren ${this.role}` },
+      clientProperties: { connection_name: `${CONNECTION_NAME} ${this.role}` },
     };
     this.manager.connectionOptions = options;
   }
@@ -178,6 +195,10 @@ export class Link extends SessionGate {
     this.session?.unblock();
     this.listener.report({ type: 'connection.unblocked', role: this.role });
   }
+}
+
+function seconds(milliseconds: number): string {
+  return `${Math.round(milliseconds / 1000)} s`;
 }
 
 /** The object form carries any password. amqplib still percent-decodes its vhost. */

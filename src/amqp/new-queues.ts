@@ -24,6 +24,7 @@ export class NewQueues {
   private made = 0;
   private saved = 0;
   private latest = { name: '', at: 0 };
+  private temporaryGone: Promise<void> | undefined;
   private readonly saving = new Map<Session, Promise<void>>();
 
   constructor(private readonly warn: (reason: string) => void) {}
@@ -35,7 +36,7 @@ export class NewQueues {
   /** Runs the declaration of a quorum queue that does not exist. */
   async make(name: string, session: Session, declare: () => Promise<void>): Promise<void> {
     // A temporary queue could take the last place that the vhost's limit allows.
-    await Promise.allSettled(this.saving.values());
+    await this.temporaryGone;
     const wasAlive = session.alive;
     try {
       await declare();
@@ -69,18 +70,25 @@ export class NewQueues {
   private async flush(session: Session): Promise<void> {
     const { made, latest } = this;
     const left = latest.at + SAVED_WITHIN - systemClock.monotonic();
-    if (left > 0) {
-      const over = new AbortController();
-      const end = (): void => over.abort();
-      // A user may lack the permission for it, or the vhost the room. Then time does it.
-      if (Buffer.byteLength(latest.name) <= LONGEST_NAME)
-        makeAndDelete(session, latest.name).then(end, () => session.alive || end());
-      await sleep(systemClock, left, over.signal);
-    }
+    if (left > 0) await this.waitOrForce(session, latest.name, left);
     // An answer shows that the broker has outlived that moment.
     await session.withChannel(() => Promise.resolve()).catch(ignore);
     if (!session.alive) throw new Error('the connection was lost');
     this.saved = Math.max(this.saved, made);
+  }
+
+  /** The user may lack the permission for a temporary queue, or the vhost the room. Then time does it. */
+  private async waitOrForce(session: Session, stem: string, wait: number): Promise<void> {
+    const forced = new AbortController();
+    const waited = sleep(systemClock, wait, forced.signal);
+    if (Buffer.byteLength(stem) <= LONGEST_NAME) {
+      const tried = makeAndDelete(session, stem).then(
+        () => forced.abort(),
+        () => (session.alive ? undefined : forced.abort()),
+      );
+      this.temporaryGone = Promise.race([tried, waited]);
+    }
+    await waited;
   }
 }
 

@@ -1,8 +1,9 @@
 import type { Channel, ChannelModel, ConfirmChannel } from 'amqplib';
 import { systemClock } from '../message/clock.js';
 import { deferred, ignore, unlessAborted, withDeadline } from '../message/waiting.js';
-import { tuneConnection } from './driver-internals.js';
+import { bytesReadOf, tuneConnection } from './driver-internals.js';
 import { connectionRefusalIn, crashIn, type Refusal } from './refusals.js';
+import { SilenceWatch } from './silence-watch.js';
 
 /** A connection or a channel that ends sooner than this counts as a failure, so that flapping backs off too. */
 export const STABLE_AFTER = 1000;
@@ -18,13 +19,16 @@ export class Session {
   blocked: string | undefined;
   /** The driver's error, once the connection has ended with one. */
   endedBy: unknown;
+  readonly watch: SilenceWatch;
   private readonly unblockListeners = new Set<() => void>();
 
   constructor(
     private readonly model: ChannelModel,
     readonly node: string,
+    heartbeat: number,
   ) {
     tuneConnection(model);
+    this.watch = new SilenceWatch(heartbeat, () => bytesReadOf(model));
   }
 
   get server(): { product: string; version: string } {
@@ -69,6 +73,7 @@ export class Session {
 
   end(failure?: unknown): void {
     this.alive = false;
+    this.watch.stop();
     this.endedBy = failure;
     this.unblock();
   }

@@ -3,9 +3,10 @@ import type { StreamOffset } from '../config/settings.js';
 import type { Clock } from '../message/clock.js';
 import { messageOf } from '../message/errors.js';
 import { type Message, type MessageProperties, quote } from '../message/message.js';
-import { deferred } from '../message/waiting.js';
+import { deferred, ignore } from '../message/waiting.js';
 import type { ConsumeRequest, Delivery, Subscription } from '../transport/transport.js';
 import { Acknowledger } from './acknowledger.js';
+import { explainCancel } from './cancel-reason.js';
 import { failedCall, refusalIn } from './refusals.js';
 import { goodbye, type Session } from './session.js';
 
@@ -23,9 +24,11 @@ export async function subscribe(
     channel.on('error', (error) => lost.resolve(refusalIn(error)?.text ?? messageOf(error)));
     channel.on('close', () => lost.resolve('the connection was lost'));
 
+    let isCancelledByBroker = false;
     const receive = (message: DriverMessage | null): void => {
-      if (!message) return lost.resolve('the broker cancelled it, as it does when the queue is deleted');
-      onDelivery(new AmqpDelivery(message, acks));
+      if (message) return onDelivery(new AmqpDelivery(message, acks));
+      isCancelledByBroker = true;
+      void explainCancel(session, queue, acks?.holdsAny ?? false).then(lost.resolve);
     };
     if (prefetch !== 'no-ack') await channel.prefetch(prefetch);
     const { consumerTag } = await channel.consume(queue, receive, {
@@ -35,10 +38,18 @@ export async function subscribe(
 
     return {
       lost: lost.promise,
-      cancel: (): Promise<void> => goodbye(channel.cancel(consumerTag)),
+      cancel(): Promise<void> {
+        acks?.noteCancel();
+        return goodbye(channel.cancel(consumerTag));
+      },
       prepareToClose: (): void => acks?.slowDown(),
       async close(): Promise<void> {
-        await acks?.finish();
+        // A queue that has cancelled its consumer may not answer, and a stream's acks only grant credit.
+        if (acks && !isCancelledByBroker && offset === undefined) {
+          const finished = acks.finishSafely(queue, consumerTag).catch(ignore);
+          return goodbye(finished.then(() => channel.close()));
+        }
+        acks?.finish();
         await goodbye(channel.close());
       },
     };

@@ -2,7 +2,7 @@ import { systemClock } from '../message/clock.js';
 import type { RabbitError } from '../message/errors.js';
 import { backoff, ignore, sleep } from '../message/waiting.js';
 import { type Declaration, subjectOf, type Topology } from '../topology/declaration.js';
-import { type DeclareHooks, Declarer, type OnSilence } from './declarer.js';
+import { type DeclareHooks, Declarer, type OnAnswer, type OnSilence } from './declarer.js';
 import type { NewQueues } from './new-queues.js';
 import type { Session } from './session.js';
 import { isMismatch, type SessionGate } from './session-gate.js';
@@ -11,6 +11,7 @@ export interface KeeperListener {
   readonly failed: (error: RabbitError) => void;
   /** What the first declaration, which waits for everything, is waiting for. */
   readonly waiting: OnSilence;
+  readonly answered: OnAnswer;
 }
 
 interface FailedStep {
@@ -79,7 +80,9 @@ export class TopologyKeeper {
     const take = (step: Declaration): Promise<void> =>
       new Promise((resolve, reject) => {
         const onSilence = this.wasWhole ? reject : this.listener.waiting;
-        declarer.declare([step], { onSilence, isRepeat: this.wasWhole }).then(resolve, reject);
+        declarer
+          .declare([step], { onSilence, onAnswer: this.listener.answered, isRepeat: this.wasWhole })
+          .then(resolve, reject);
       });
     const takeAll = async (steps: Topology): Promise<void> => {
       for (const step of steps) {

@@ -1,0 +1,46 @@
+import type { ConnectionSettings } from '../config/settings.js';
+import { printable } from '../message/message.js';
+import { ignore } from '../message/waiting.js';
+import { refusalIn } from './refusals.js';
+import { goodbye, type Session } from './session.js';
+
+const PRECONDITION_FAILED = 406;
+
+/** What will not work with this broker and these settings. */
+export async function brokerWarnings(session: Session, { heartbeat }: ConnectionSettings): Promise<string[]> {
+  const warnings: string[] = [];
+  if (heartbeat === 0) {
+    warnings.push(
+      'connection.heartbeat is 0, so a link that goes silent is noticed only by TCP keep-alive, which takes ' +
+        'minutes, and health stays up until then. Remove the setting, or make it 1s or more.',
+    );
+  }
+  if (await refusesLadderBindings(session)) {
+    warnings.push(
+      `The broker is ${printable(String(session.server.product))}, which refuses bindings with x-match: ` +
+        'all-with-x. Delayed publishes will fail, retries will wait in this process and not in the broker, and a ' +
+        'headers binding cannot match on a header that starts with "x-". Use RabbitMQ 3.10 or later for those.',
+    );
+  }
+  return warnings;
+}
+
+/** LavinMQ is known by name, since the user may lack the permissions for a trial. */
+async function refusesLadderBindings(session: Session): Promise<boolean> {
+  const { product } = session.server;
+  if (product === 'RabbitMQ') return false;
+  if (product === 'LavinMQ') return true;
+  let refuses = false;
+  const trial = session.withChannel(async (channel) => {
+    const { queue } = await channel.assertQueue('', { exclusive: true, durable: false });
+    await channel
+      .bindQueue(queue, 'amq.match', '', { 'x-match': 'all-with-x', 'x-warren-trial': queue })
+      .catch(
+        (failure: unknown) =>
+          (refuses = refusalIn(failure)?.code === PRECONDITION_FAILED || !!session.refusal),
+      );
+    await session.withChannel((next) => next.deleteQueue(queue)).catch(ignore);
+  });
+  await goodbye(trial);
+  return refuses;
+}
