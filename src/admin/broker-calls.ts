@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import type { Settings } from '../config/settings.js';
 import { RabbitError } from '../message/errors.js';
 import { type Message, quote } from '../message/message.js';
-import { ignore, sharedAbort, sleep, unlessAborted, withDeadline } from '../message/waiting.js';
+import { ignore, Progress, sharedAbort, sleep, unlessAborted, withDeadline } from '../message/waiting.js';
 import type { Topology } from '../topology/declaration.js';
 import type { Bounded } from '../transport/maintenance.js';
 import type { ConsumeRequest, Parcel, QueueCounts, Subscription, Transport } from '../transport/transport.js';
@@ -18,16 +18,7 @@ export class BrokerCalls {
     private readonly stop: AbortSignal = sharedAbort().signal,
   ) {}
 
-  readonly bounded: Bounded = async (operation, work) => {
-    this.stop.throwIfAborted();
-    const { clock } = this.transport;
-    return withDeadline(
-      clock,
-      this.patience,
-      () => this.late(operation),
-      (deadline) => unlessAborted(work(AbortSignal.any([deadline, this.stop])), this.stop),
-    );
-  };
+  readonly bounded: Bounded = (operation, work) => this.within(operation, work);
 
   /** How long the broker may keep us waiting. */
   get patience(): number {
@@ -57,7 +48,9 @@ export class BrokerCalls {
   }
 
   declare(topology: Topology): Promise<void> {
-    return this.bounded('declare', (signal) => this.transport.declare(topology, signal));
+    const progress = new Progress(this.transport.clock);
+    const options = { onProgress: progress.note };
+    return this.within('declare', (signal) => this.transport.declare(topology, signal, options), progress);
   }
 
   inspect(queue: string): Promise<QueueCounts> {
@@ -129,5 +122,20 @@ export class BrokerCalls {
       if (signal.aborted) subscription.close().catch(ignore);
       return subscription;
     });
+  }
+
+  private async within<T>(
+    operation: string,
+    work: (signal: AbortSignal) => Promise<T>,
+    progress?: Progress,
+  ): Promise<T> {
+    this.stop.throwIfAborted();
+    return withDeadline(
+      this.transport.clock,
+      this.patience,
+      () => this.late(operation),
+      (deadline) => unlessAborted(work(AbortSignal.any([deadline, this.stop])), this.stop),
+      progress,
+    );
   }
 }

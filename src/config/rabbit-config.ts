@@ -63,7 +63,7 @@ export interface ConnectionConfig {
   readonly tls?: boolean | TlsConfig;
   /** At least `1s`, or 0 for none. Default: `15s`. */
   readonly heartbeat?: Duration;
-  /** Bounds start-up. Default: `30s`. */
+  /** How long start-up may go without progress. Default: `30s`. */
   readonly connectTimeout?: Duration;
   /** `false`: the app boots unhealthy and connects when it can. Default: `true`. */
   readonly waitForBroker?: boolean;

@@ -2,7 +2,7 @@ import { nearest } from '../config/problems.js';
 import { type HandlerOutline, replySchemaOf } from '../message/contract.js';
 import { RabbitError } from '../message/errors.js';
 import { quote } from '../message/message.js';
-import { ignore, sharedAbort, withDeadline } from '../message/waiting.js';
+import { ignore, Progress, sharedAbort, withDeadline } from '../message/waiting.js';
 import type { ConsumerStatus } from './consumer-events.js';
 import { type ConsumerParts, warn } from './consumer-parts.js';
 import { contractKeys } from './contract-keys.js';
@@ -69,7 +69,11 @@ export class Consumers {
   async start(): Promise<void> {
     if (this.phase !== 'collecting') return;
     this.phase = 'started';
-    await Promise.all(this.inUse().map((consumer) => this.launch(consumer, true)));
+    // They take turns at the broker, so each that starts gives the others more time.
+    const progress = new Progress(this.parts.transport.clock);
+    await Promise.all(
+      this.inUse().map((consumer) => this.launch(consumer, true, progress).then(progress.note)),
+    );
   }
 
   async pause(queue: string): Promise<void> {
@@ -111,11 +115,11 @@ export class Consumers {
     await Promise.all(Array.from(this.byQueue.values(), (consumer) => consumer.drained(deadline)));
   }
 
-  private async launch(consumer: QueueConsumer, justDeclared = false): Promise<void> {
+  private async launch(consumer: QueueConsumer, justDeclared = false, progress?: Progress): Promise<void> {
     if (this.phase !== 'started' || this.paused.has(consumer)) return;
     const started = consumer.start(justDeclared);
     if (this.parts.plan().settings.connection.waitForBroker)
-      await this.bounded(consumer, 'started', () => started);
+      await this.bounded(consumer, 'started', () => started, progress);
     else started.catch(ignore);
   }
 
@@ -135,7 +139,12 @@ export class Consumers {
     );
   }
 
-  private bounded(consumer: QueueConsumer, goal: string, work: () => Promise<void>): Promise<void> {
+  private bounded(
+    consumer: QueueConsumer,
+    goal: string,
+    work: () => Promise<void>,
+    progress?: Progress,
+  ): Promise<void> {
     const { connectTimeout } = this.parts.plan().settings.connection;
     const late = (): Error =>
       new RabbitError(
@@ -143,7 +152,7 @@ export class Consumers {
         `The consumer of queue ${quote(consumer.queue.key)} has not ${goal} within connection.connectTimeout ` +
           `(${connectTimeout} ms). ${consumer.status().reason ?? 'Check the connection to the broker.'}`,
       );
-    return withDeadline(this.parts.transport.clock, connectTimeout, late, work);
+    return withDeadline(this.parts.transport.clock, connectTimeout, late, work, progress);
   }
 
   private inUse(): QueueConsumer[] {

@@ -65,15 +65,35 @@ export async function sleep(clock: Clock, delay: number, signal?: AbortSignal): 
   await (signal ? unlessAborted(promise, signal).catch(cancel) : promise);
 }
 
-/** Runs `work` with a signal that fires after `timeout`, and then rejects with `late()` whatever `work` does. */
+/** When a long piece of work last got further. */
+export class Progress {
+  at: number = -Infinity;
+
+  constructor(private readonly clock: Clock) {}
+
+  readonly note = (): void => {
+    this.at = this.clock.monotonic();
+  };
+}
+
+/**
+ * Runs `work` with a signal that fires after `timeout`, and then rejects with `late()` whatever `work` does. Each bit of
+ * `progress` starts the time again.
+ */
 export async function withDeadline<T>(
   clock: Clock,
   timeout: number,
   late: () => Error,
   work: (signal: AbortSignal) => Promise<T>,
+  progress?: Progress,
 ): Promise<T> {
   const deadline = sharedAbort();
-  const cancel = clock.after(timeout, () => deadline.abort(late()));
+  const expire = (): void => {
+    const left = progress ? progress.at + timeout - clock.monotonic() : 0;
+    if (left > 0) cancel = clock.after(left, expire);
+    else deadline.abort(late());
+  };
+  let cancel = clock.after(timeout, expire);
   try {
     return await unlessAborted(work(deadline.signal), deadline.signal);
   } finally {

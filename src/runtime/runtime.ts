@@ -8,7 +8,7 @@ import type { Responder } from '../consuming/handler.js';
 import { DelayUpkeep } from '../delays/delay-upkeep.js';
 import { type Codec, Codecs } from '../message/codecs.js';
 import { RabbitError } from '../message/errors.js';
-import { ignore, sharedAbort, unlessAborted, withDeadline } from '../message/waiting.js';
+import { ignore, Progress, sharedAbort, unlessAborted, withDeadline } from '../message/waiting.js';
 import { CallCounter } from '../publishing/call-counter.js';
 import { Publisher, type PublisherParts } from '../publishing/publisher.js';
 import { type RabbitTransaction, Transactions } from '../publishing/transaction.js';
@@ -172,7 +172,8 @@ export class Runtime {
 
   private async connect(): Promise<void> {
     const { connectTimeout, waitForBroker } = this.plan.settings.connection;
-    const opened = this.transport.open();
+    const progress = new Progress(this.transport.clock);
+    const opened = this.transport.open(progress.note);
     if (!waitForBroker) return void opened.then(() => this.delays.start(), ignore);
     const late = (): Error => {
       const reason =
@@ -183,7 +184,7 @@ export class Runtime {
       );
     };
     try {
-      await withDeadline(this.transport.clock, connectTimeout, late, () => opened);
+      await withDeadline(this.transport.clock, connectTimeout, late, () => opened, progress);
     } catch (error) {
       this.shutdownAt = -Infinity;
       await this.close();

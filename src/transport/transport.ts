@@ -16,9 +16,9 @@ export interface Transport {
 
   /**
    * Connects and declares the topology, before which nothing is published. Rejects when that fails in a way
-   * that waiting will not mend, but keeps trying until `close`.
+   * that waiting will not mend, but keeps trying until `close`. `onProgress` hears of each new step of the topology.
    */
-  open(): Promise<void>;
+  open(onProgress?: () => void): Promise<void>;
 
   /** Lets pending publishes finish until the signal fires, fails the rest, and leaves no handle open. */
   close(deadline: AbortSignal): Promise<void>;
@@ -57,6 +57,8 @@ export interface TransportOptions {
 export interface DeclareOptions {
   /** It has all been declared before. If the broker stalls, the call resolves, and the rest goes on in the background. */
   readonly isRepeat?: boolean;
+  /** Hears of each new step that the broker has answered. */
+  readonly onProgress?: () => void;
 }
 
 /** A checked message, ready to be written. */

@@ -1,6 +1,6 @@
 import { expect, it } from 'vitest';
 import { observe, unique } from '../support/index.js';
-import { deadLettersRetryAfter, ownBroker, saveQuorumQueues } from './own-broker.js';
+import { deadLettersRetryAfter, ownBroker } from './own-broker.js';
 import { distinct, numbers, watchApp } from './scene.js';
 
 // So often that a try falls into each phase of the boot.
@@ -26,7 +26,6 @@ it('loses no delayed message that falls due while the broker brings its bindings
   const arrived = await collect('releases');
   const publish = (key: string, payload: number) => rabbit.publish('shop', key, payload, { delay: '3s' });
   await publish('due', 0);
-  await saveQuorumQueues(broker());
 
   // More than a gate can hold back, so the sink has to be there again too.
   await Promise.all(numbers(40, 1).flatMap((id) => [publish('matches nothing', -id), publish('due', id)]));

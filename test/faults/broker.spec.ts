@@ -5,7 +5,7 @@ import { Configuration } from '../../src/config/configuration.js';
 import { deferred } from '../../src/message/waiting.js';
 import { FORCED_CLOSE } from '../amqp/frames.js';
 import { observe, startApp, startProxy, unique } from '../support/index.js';
-import { deadLettersRetryAfter, ownBroker, saveQuorumQueues } from './own-broker.js';
+import { deadLettersRetryAfter, ownBroker } from './own-broker.js';
 import { runProgram } from './programs/run.js';
 import { distinct, failureOf, numbers, outcomeOf, watchApp } from './scene.js';
 
@@ -367,7 +367,6 @@ describe('kill -9 of the broker', () => {
     // These declare the ladder's queues.
     await rabbit.send('delayed', -1, { delay: short });
     await rabbit.send('failing', -1, { delay: long });
-    await saveQuorumQueues(broker());
     const killed = deferred();
     let isAfterKill = false;
     const reruns = { running: new Set(), failing: new Set() };

@@ -3,7 +3,7 @@ import { expect, it, onTestFinished } from 'vitest';
 import { describeContents, nonEmptyQueues } from '../../tools/broker/queue-contents.js';
 import { usePostgres } from '../outbox/database.js';
 import { PATIENCE } from './chaos/late-messages.js';
-import { deadLettersRetryAfter, ownBroker, saveQuorumQueues } from './own-broker.js';
+import { deadLettersRetryAfter, ownBroker } from './own-broker.js';
 import { runProgram } from './programs/run.js';
 import { numbers, watchApp } from './scene.js';
 
@@ -98,7 +98,6 @@ it(`releases each unpaid coupon of ${ORDERS} orders once, while the apps, the br
   }
 
   await inFullFlow().then(() => crashApps(0));
-  await saveQuorumQueues(broker());
   await inFullFlow().then(() => broker().restart());
   await inFullFlow().then(crashDatabase);
   await afterConfirms().then(() => crashApps(0, 1));

@@ -11,9 +11,6 @@ import { behindProxy, failureOf, numbers, watchApp } from './scene.js';
 /** Longer than the test may take, so only a start-up that gives up by itself passes. */
 const connectTimeout = '1h';
 
-/** A starved quorum queue may need longer for the last acks than the close gives it, and then repeats messages. */
-const QUORUM_RETRIES = 3;
-
 describe('a start-up that cannot succeed', () => {
   it.each([
     ['password', { password: 'wrong' }, 'Check the user name and the password'],
@@ -173,11 +170,8 @@ describe('closing', () => {
       expect(error).toMatchObject({ code: 'NOT_SENT', message: expect.stringContaining('shut down') });
   });
 
-  for (const [type, retry] of [
-    ['classic', 0],
-    ['quorum', QUORUM_RETRIES],
-  ] as const)
-    it(`hands no finished message of a busy ${type} queue to the next app`, { retry }, async () => {
+  for (const type of ['classic', 'quorum'] as const)
+    it(`hands no finished message of a busy ${type} queue to the next app`, async () => {
       const config = { queues: { jobs: { type, prefetch: 50 } } };
       const handled: number[] = [];
       const { rabbit } = await watchApp(config);
@@ -200,12 +194,12 @@ describe('closing', () => {
       expect(await (await observe()).count(unique('jobs'))).toBe(0);
     });
 
-  it('gathers the last acks into few, and waits before it closes their channel', async () => {
+  it('gathers the last acks into few', async () => {
     const { rabbit, consumers, proxy } = await behindProxy({ queues: { jobs: { prefetch: 10 } } });
     const running: (() => void)[] = [];
     await consumers.subscribe('jobs', () => new Promise<void>((finish) => running.push(finish)));
 
-    // A slow machine only widens the margins, and so can hide a missing wait in any one round.
+    // A slow machine only widens the margin, and so can hide a fault in any one round.
     for (const _ of numbers(10)) {
       await Promise.all(numbers(10).map((index) => rabbit.send('jobs', index)));
       await expect.poll(() => running.length).toBe(10);
@@ -223,7 +217,6 @@ describe('closing', () => {
       }
       const closedAt = await channelClose;
 
-      expect(closedAt - ends.at(-1)!).toBeGreaterThan(90);
       expect(acks()).toBeGreaterThan(0);
       // One for each 100 ms, and one at the end.
       expect(acks()).toBeLessThanOrEqual((closedAt - ends[0]!) / 100 + 1);
@@ -231,30 +224,26 @@ describe('closing', () => {
     }
   });
 
-  it(
-    'keeps the acks of many handlers that end just before the close',
-    { retry: QUORUM_RETRIES },
-    async () => {
-      const config = { queues: { jobs: { type: 'quorum', prefetch: 100 } } } as const;
-      const { rabbit, consumers, close, proxy } = await behindProxy(config);
-      const running: (() => void)[] = [];
-      await consumers.subscribe('jobs', () => new Promise<void>((finish) => running.push(finish)));
-      await Promise.all(Array.from({ length: 100 }, (_, index) => rabbit.send('jobs', index)));
-      await expect.poll(() => running.length).toBe(100);
+  it('keeps the acks of many handlers that end just before the close', async () => {
+    const config = { queues: { jobs: { type: 'quorum', prefetch: 100 } } } as const;
+    const { rabbit, consumers, close, proxy } = await behindProxy(config);
+    const running: (() => void)[] = [];
+    await consumers.subscribe('jobs', () => new Promise<void>((finish) => running.push(finish)));
+    await Promise.all(Array.from({ length: 100 }, (_, index) => rabbit.send('jobs', index)));
+    await expect.poll(() => running.length).toBe(100);
 
-      await consumers.pause('jobs');
-      // So that the acks and the close reach the broker in one burst.
-      proxy.stall();
-      for (const finish of running) await nextTurn().then(finish);
-      await nextTurn().then(() => nextTurn());
-      proxy.heal();
-      await close();
+    await consumers.pause('jobs');
+    // So that the acks and the close reach the broker in one burst.
+    proxy.stall();
+    for (const finish of running) await nextTurn().then(finish);
+    await nextTurn().then(() => nextTurn());
+    proxy.heal();
+    await close();
 
-      const next = await watchApp(config);
-      const payloads = await next.collect<unknown>('jobs');
-      await next.rabbit.send('jobs', 'last');
-      await expect.poll(() => payloads).toContain('last');
-      expect(payloads).toEqual(['last']);
-    },
-  );
+    const next = await watchApp(config);
+    const payloads = await next.collect<unknown>('jobs');
+    await next.rabbit.send('jobs', 'last');
+    await expect.poll(() => payloads).toContain('last');
+    expect(payloads).toEqual(['last']);
+  });
 });
