@@ -116,7 +116,6 @@ describe('warren diff, under policies', () => {
       definition: { expires: 2_419_200_000 },
       'apply-to': 'queues',
     });
-    await setPolicy(here, 'useless', '.*', { expires: 9_000_000_000 }, { priority: 9 });
 
     const { code, stdout } = await here.warren('diff', ...managed);
 
@@ -125,7 +124,7 @@ describe('warren diff, under policies', () => {
     expect(stdout).toMatch(/can override an operator policy.*\n +rabbitmqctl set_operator_policy/);
     expect(code).toBe(1);
     await Promise.all((await diff(here)).findings.map(applyFix));
-    expect(about((await diff(here)).findings, 'policy')).not.toContain('"plan"');
+    expect(await diff(here)).toEqual({ code: 0, findings: [] });
   });
 
   it('prints a shield that a shell and the broker read as it is meant, whatever the names', async () => {

@@ -77,7 +77,8 @@ describe('warren doctor', () => {
     else proxy.cut();
 
     expect(await ended).toMatchObject({ code: 2, stderr: expect.stringMatching(/Interrupted|connection/) });
-    expect(await objects(here)).toEqual([]);
+    // The transport's own temporary queue expires by itself if the cut falls into its short life.
+    await expect.poll(() => objects(here), { interval: 250 }).toEqual([]);
   });
 
   it('names each missing permission, and accepts the narrow user of the manual', async () => {

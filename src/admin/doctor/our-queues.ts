@@ -5,7 +5,7 @@ import type { Inventory } from '../inventory.js';
 import { provision, type Provision } from '../provision.js';
 import { isCanary } from './canary-objects.js';
 
-/** `wait` covers the ladder's gates too. `listed` is any other queue of the file. */
+/** `wait` covers the ladder's gates, and `orphans` all its queues that keep messages. `listed` is any other of the file. */
 export type Role = 'wait' | 'sink' | 'orphans' | 'parking' | 'listed';
 
 export interface OurQueue extends QueueDeclaration {
@@ -40,14 +40,15 @@ export function ourQueues(plan: Plan, maxDelay: number, inventory?: Inventory): 
   });
   const planned = [...listed, ...[...plan.topology, ...onDemand].filter((step) => step.kind === 'queue')];
   const existing = (inventory?.queues ?? []).filter(
-    ({ name }) => plan.links.hasQueue(name) || (name.startsWith(ladderName(plan)) && !isCanary(name)),
+    ({ name, durable }) => plan.links.hasQueue(name) || (durable && name.startsWith(ladderName(plan)) && !isCanary(name)),
   );
   const byName = new Map([...planned, ...existing].map((queue) => [queue.name, queue]));
-  return [...byName.values()].map((queue) => ({ ...queue, role: roleOf(plan, queue.name) }));
+  return [...byName.values()].map((queue) => ({ ...queue, role: roleOf(plan, queue) }));
 }
 
-function roleOf(plan: Plan, name: string): Role {
+function roleOf(plan: Plan, { name, arguments: args }: QueueDeclaration): Role {
   if (plan.links.isParking(name)) return 'parking';
   if (plan.links.hasQueue(name)) return 'listed';
-  return (['sink', 'orphans'] as const).find((role) => name === ladderName(plan, role)) ?? 'wait';
+  if (name === ladderName(plan, 'sink')) return 'sink';
+  return 'x-dead-letter-exchange' in args ? 'wait' : 'orphans';
 }

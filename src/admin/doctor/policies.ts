@@ -3,9 +3,9 @@ import type { Plan } from '../../topology/plan.js';
 import type { Policy } from '../management-api.js';
 import { provision } from '../provision.js';
 import { isOfLadder, levelExchanges, type OurQueue, type Role } from './our-queues.js';
-import { type PolicyMatcher, typeOf } from './policy-match.js';
+import type { PolicyMatcher } from './policy-match.js';
 import { finding, groupBy, listOf, note, type Result, unchecked } from './results.js';
-import { ladderShield, queueShield, type Shield, shieldCommand } from './shield.js';
+import { ladderShield, queueShield, type Shield, shieldCommand, UNLIMITED } from './shield.js';
 
 interface Rule {
   readonly keys: readonly string[];
@@ -123,7 +123,7 @@ export function checkPolicies(plan: Plan, queues: readonly OurQueue[], matcher: 
 
 function hitOn(queue: OurQueue, key: string, matcher: PolicyMatcher): Hit | undefined {
   const { value, policy } = matcher.setting(queue, key);
-  if (!policy || (key === 'delivery-limit' && typeOf(queue.arguments) !== 'quorum')) return undefined;
+  if (!policy || value === UNLIMITED) return undefined;
   const rule = RULES.find(
     ({ keys, roles, when }) =>
       keys.includes(key) && roles.includes(queue.role) && (when?.(value, queue) ?? true),

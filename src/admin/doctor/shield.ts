@@ -14,6 +14,9 @@ export interface Shield {
 /** A policy needs at least one key. This one suits classic and quorum queues, and drops nothing. */
 const HARMLESS: Arguments = { overflow: 'reject-publish' };
 
+/** As a length, no queue reaches it. */
+export const UNLIMITED: number = Number.MAX_SAFE_INTEGER;
+
 /** Over AMQP the other policies' priorities are unknown. */
 const HIGH_PRIORITY = 1000;
 
@@ -33,8 +36,8 @@ export function shieldCommand(
   { name, pattern, applyTo, definition }: Shield,
   { priority = HIGH_PRIORITY, isOperator = false }: { priority?: number; isOperator?: boolean } = {},
 ): string {
-  // Older brokers take no `overflow` in an operator policy. No queue reaches this length.
-  const keys = isOperator ? { 'max-length': Number.MAX_SAFE_INTEGER } : definition;
+  // Older brokers take no `overflow` in an operator policy.
+  const keys = isOperator ? { 'max-length': UNLIMITED } : definition;
   return rabbitmqctl(
     isOperator ? 'set_operator_policy' : 'set_policy',
     vhostOf(settings),
