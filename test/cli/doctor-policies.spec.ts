@@ -25,7 +25,7 @@ describe('warren doctor, under policies', () => {
 
     const { code, findings } = await doctor(here);
 
-    expect([code, about(findings, 'policy')]).toEqual([1, expect.stringContaining('routing key "dead"')]);
+    expect([code, about(findings, 'canary')]).toEqual([1, expect.stringContaining('routing key "dead"')]);
     expect(await here.broker.count('morgue')).toBe(0);
     expect(await here.names('queues')).toEqual(['morgue']);
     await applyFix(findings[0]!);
@@ -39,17 +39,8 @@ describe('warren doctor, under policies', () => {
     const { findings } = await doctor(here);
 
     expect(about(findings, 'policy')).toMatch(/read 4 times.*delivery-limit on queue "coupon.release.dlq"/);
-  });
-
-  it('drops a finding once its shield is set, although that names the queue exactly', async () => {
-    const here = await site(coupons);
-    await setPolicy(here, 'limit', '^coupon', { 'delivery-limit': 3 });
-
-    const before = await doctor(here, ...managed);
-    expect(before.findings).toMatchObject([{ code: 'policy' }]);
-    await applyFix(before.findings[0]!);
-
-    expect((await doctor(here, ...managed)).findings).toEqual([]);
+    await applyFix(findings[0]!);
+    expect((await doctor(here)).findings).toEqual([]);
   });
 
   it('minds priority, apply-to and the type of a queue, before anything is declared', async () => {

@@ -144,13 +144,14 @@ describe('warren doctor', () => {
   });
 
   it('finds orphans, and a gate whose target is full', async () => {
-    const here = await site({ queues: { full: { maxLength: 0, overflow: 'reject-publish', retry: false } } });
+    const here = await site({ queues: { full: { maxLength: 1, overflow: 'reject-publish', retry: false } } });
     const { rabbit } = await here.startApp();
+    await rabbit.send('full', {});
     await rabbit.send('full', {}, { delay: 1 });
     await here.fill('warren.delay.v1.orphans', 2);
     const held = async () => {
       const queues = await api('GET', `queues/${here.vhost}?disable_stats=true&enable_queue_totals=true`);
-      return queues.find(({ name }: { name: string }) => name.includes('.gate.')).messages;
+      return queues.find(({ name }: { name: string }) => name.endsWith('.gate.queue.full')).messages;
     };
     await expect.poll(held, { interval: 250 }).toBe(1);
 

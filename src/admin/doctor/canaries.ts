@@ -8,7 +8,6 @@ import type { Maintenance } from '../../transport/maintenance.js';
 import type { Delivery, Subscription } from '../../transport/transport.js';
 import type { BrokerCalls } from '../broker-calls.js';
 import type { CanaryObjects } from './canary-objects.js';
-import { ladderName } from './our-queues.js';
 import { typeOf } from './policy-match.js';
 import { checkQueueLimit, queueLimitIn } from './queue-limit.js';
 import { finding, listOf, ok, PASS_MANAGEMENT_URL, type Result, unchecked } from './results.js';
@@ -49,7 +48,7 @@ export class Canaries {
   ) {
     // With the file's precision, a canary could take an hour.
     this.ladder = compilePlan({ ...plan.settings, delays: { precision: 1 }, queues: [] }, '').ladder;
-    this.inbox = ladderName(plan, 'canary');
+    this.inbox = plan.ladder.objects.name('inbox');
   }
 
   /** `missingQueues` is what the file still needs, in case the canaries run into the vhost's limit. */
@@ -143,7 +142,7 @@ export class Canaries {
         delivery.ack();
         const key = done > 0 ? 'delivery-limit' : 'message-ttl or max-length';
         throw this.policyFailure(
-          `A parked canary was dropped after it had been read ${done} times. A policy sets ${key} on queue ${quote(parking)}, unless another names that queue exactly.`,
+          `A parked canary was dropped after it had been read ${done} times. A policy sets ${key} on queue ${quote(parking)}.`,
           parking,
         );
       }
@@ -195,7 +194,9 @@ export class Canaries {
       parking === undefined
         ? 'Shield the delay ladder with a policy of higher priority:'
         : 'If it is an operator policy, only whoever runs the broker can lift it. Otherwise shield the queue with a policy of higher priority:';
-    return new CanaryFailure(finding('policy', message, fix, shieldCommand(this.plan, shield)));
+    return new CanaryFailure(
+      finding(parking === undefined ? 'canary' : 'policy', message, fix, shieldCommand(this.plan, shield)),
+    );
   }
 
   private explain(what: string, error: unknown, missingQueues: number): Result[] {

@@ -6,7 +6,7 @@ import type { Maintenance } from '../../transport/maintenance.js';
 import type { BrokerCalls } from '../broker-calls.js';
 import { idOf } from '../survey.js';
 
-const MARK = '.warren-doctor-';
+export const CANARY_MARK: string = '.warren-doctor-';
 
 /** Should the process be killed, the broker deletes the queues after this long, and the exchanges go with them. */
 export const CANARY_LIFETIME: number = 5 * 60_000;
@@ -15,7 +15,7 @@ export const CANARY_LIFETIME: number = 5 * 60_000;
 const LONGEST_PART = 70;
 
 export function isCanary(name: string): boolean {
-  return name.includes(MARK);
+  return name.includes(CANARY_MARK);
 }
 
 /** Private copies of the app's exchanges and queues. No route leads from a copy to anything that is not a copy. */
@@ -36,7 +36,7 @@ export class CanaryObjects {
     const characters = Array.from(real);
     const start = fitting(characters).join('');
     const end = fitting(characters.toReversed()).toReversed().join('');
-    return `${start}${MARK}${this.run}-${this.numbers.get(real)}.${end}`;
+    return `${start}${CANARY_MARK}${this.run}-${this.numbers.get(real)}.${end}`;
   }
 
   /** Declares a copy of each step. `stop` is heeded only between steps, so that no object appears after the clean-up. */
@@ -78,7 +78,7 @@ export class CanaryObjects {
       const real = step.arguments[key];
       return {
         ...step.arguments,
-        [key]: typeof real === 'string' ? this.nameFor(real) : name.replace(MARK, `${MARK}0`),
+        [key]: typeof real === 'string' ? this.nameFor(real) : name.replace(CANARY_MARK, `${CANARY_MARK}0`),
       };
     };
     if (step.kind === 'exchange')

@@ -101,7 +101,7 @@ export async function examine(subject: Subject, access: Access): Promise<Examina
     ...(await deadLetters(subject, queues, matcher, survey, inventory)),
     ...checkConsumerTimeouts(plan, queues, matcher, server),
     ...checkOptions(plan),
-    ...(api ? await checkStuck(states, queues, api, calls) : BEYOND_AMQP),
+    ...(api ? await checkStuck(plan, states, api, calls) : BEYOND_AMQP),
   ];
   const conclude = (...last: Result[]): Examination => ({
     server,

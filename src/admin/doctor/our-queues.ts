@@ -12,15 +12,11 @@ export interface OurQueue extends QueueDeclaration {
   readonly role: Role;
 }
 
-export function ladderName({ settings }: Plan, suffix: string = ''): string {
-  return `${settings.prefix}.delay.v1.${suffix}`;
-}
-
 /** The exchanges of the ladder that apps publish to. */
 export function levelExchanges(plan: Plan, { onDemand }: Provision): ExchangeDeclaration[] {
   return onDemand
     .filter((step) => step.kind === 'exchange')
-    .filter(({ name }) => name.startsWith(ladderName(plan, 'level.')));
+    .filter(({ name }) => name.startsWith(plan.ladder.objects.name('level.')));
 }
 
 export function isOfLadder({ role }: OurQueue): boolean {
@@ -40,15 +36,19 @@ export function ourQueues(plan: Plan, maxDelay: number, inventory?: Inventory): 
   });
   const planned = [...listed, ...[...plan.topology, ...onDemand].filter((step) => step.kind === 'queue')];
   const existing = (inventory?.queues ?? []).filter(
-    ({ name, durable }) => plan.links.hasQueue(name) || (durable && name.startsWith(ladderName(plan)) && !isCanary(name)),
+    ({ name, durable }) =>
+      plan.links.hasQueue(name) ||
+      (durable && name.startsWith(plan.ladder.objects.name()) && !isCanary(name)),
   );
   const byName = new Map([...planned, ...existing].map((queue) => [queue.name, queue]));
+  // The apps keep this one to notice policies. It holds none of the user's messages.
+  byName.delete(plan.ladder.objects.probeQueue().name);
   return [...byName.values()].map((queue) => ({ ...queue, role: roleOf(plan, queue) }));
 }
 
 function roleOf(plan: Plan, { name, arguments: args }: QueueDeclaration): Role {
   if (plan.links.isParking(name)) return 'parking';
   if (plan.links.hasQueue(name)) return 'listed';
-  if (name === ladderName(plan, 'sink')) return 'sink';
+  if (name === plan.ladder.objects.name('sink')) return 'sink';
   return 'x-dead-letter-exchange' in args ? 'wait' : 'orphans';
 }

@@ -3,7 +3,6 @@ import type { Plan } from '../../topology/plan.js';
 import type { BrokerCalls } from '../broker-calls.js';
 import type { ManagementApi, QueueState } from '../management-api.js';
 import type { Survey } from '../survey.js';
-import { ladderName, type OurQueue } from './our-queues.js';
 import { finding, listOf, type Result } from './results.js';
 
 /** A quorum queue reports its totals every 5 s. */
@@ -31,41 +30,49 @@ export function checkAvailability(states: readonly QueueState[]): Result[] {
   ];
 }
 
-/** Messages that pass through a busy queue show as undelivered for a moment, so this looks twice. */
+/** Messages that pass through a busy queue show as held for a moment, so this looks twice. */
 export async function checkStuck(
+  { ladder }: Plan,
   states: readonly QueueState[],
-  queues: readonly OurQueue[],
   api: ManagementApi,
   calls: BrokerCalls,
 ): Promise<Result[]> {
-  const before = new Map(
-    states.flatMap(({ name, undelivered }) => (undelivered > 0 ? [[name, undelivered]] : [])),
-  );
+  // All that a gate holds is due, whether the broker or an app is to pass it on.
+  const heldIn = ({ name, ready, unacked, undelivered }: QueueState): number =>
+    undelivered + (name.startsWith(ladder.objects.name('gate.')) ? ready + unacked : 0);
+  const before = new Map(states.filter(heldIn).map((state) => [state.name, heldIn(state)]));
   if (before.size === 0) return [];
   await calls.pause(NEXT_REPORT);
-  const roles = new Map(queues.map(({ name, role }) => [name, role]));
   return (await api.queueStates())
-    .filter(({ name, undelivered }) => undelivered >= (before.get(name) ?? Infinity))
-    .map(({ name, undelivered }) => {
-      const message = `Queue ${quote(name)} holds messages that are due, and that no queue takes: ${undelivered}.`;
-      const fix =
-        roles.get(name) === 'wait'
-          ? 'Make room in their target, or run "warren apply" to restore the route to it.'
-          : 'Bind a queue that takes its dead letters, or make room in that queue.';
-      return finding('stuck', message, `${fix} The broker offers them again about every 3 minutes.`);
+    .filter((state) => heldIn(state) >= (before.get(state.name) ?? Infinity))
+    .map((state) => {
+      const message = `Queue ${quote(state.name)} holds messages that are due, and that no queue takes: ${heldIn(state)}.`;
+      const fix = state.name.startsWith(ladder.objects.name())
+        ? 'Make room in their target, or run "warren apply" to restore the route to it.'
+        : 'Bind a queue that takes its dead letters, or make room in that queue.';
+      return finding('stuck', message, `${fix} The broker can take 3 minutes to offer them again.`);
     });
 }
 
-export async function checkOrphans(plan: Plan, survey: Survey, calls: BrokerCalls): Promise<Result[]> {
-  const name = ladderName(plan, 'orphans');
-  if (!(await survey.exists({ kind: 'queue', name }))) return [];
-  const { messages } = await calls.inspect(name);
-  if (messages === 0) return [];
-  return [
-    finding(
-      'orphans',
-      `Queue ${quote(name)} holds delayed messages whose target had gone when they were due: ${messages}.`,
-      'Declare the target with "warren apply". Then publish each to its x-original-exchange and x-original-routingKey, or purge the queue.',
-    ),
-  ];
+const KEEPING_QUEUES = [
+  ['orphans', 'whose target had gone', 'Declare the target with "warren apply".'],
+  ['unroutable', 'that no binding matched', 'Add the binding.'],
+] as const;
+
+export async function checkOrphans({ ladder }: Plan, survey: Survey, calls: BrokerCalls): Promise<Result[]> {
+  const results: Result[] = [];
+  for (const [suffix, cause, fix] of KEEPING_QUEUES) {
+    const name = ladder.objects.name(suffix);
+    if (!(await survey.exists({ kind: 'queue', name }))) continue;
+    const { messages } = await calls.inspect(name);
+    if (messages === 0) continue;
+    results.push(
+      finding(
+        'orphans',
+        `Queue ${quote(name)} holds delayed messages ${cause} when they were due: ${messages}.`,
+        `${fix} Then publish each to its x-original-exchange and x-original-routingKey, or purge the queue.`,
+      ),
+    );
+  }
+  return results;
 }

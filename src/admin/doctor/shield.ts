@@ -1,6 +1,6 @@
 import type { Arguments } from '../../config/settings.js';
 import type { Plan } from '../../topology/plan.js';
-import { ladderName } from './our-queues.js';
+import { CANARY_MARK } from './canary-objects.js';
 import { rabbitmqctl } from './results.js';
 
 /** A policy that takes queues away from a harmful one, since only the one with the highest priority applies. */
@@ -20,14 +20,14 @@ export const UNLIMITED: number = Number.MAX_SAFE_INTEGER;
 /** Over AMQP the other policies' priorities are unknown. */
 const HIGH_PRIORITY = 1000;
 
-export function ladderShield(plan: Plan): Shield {
-  const name = `shield-${plan.settings.prefix}.delay`;
-  return { name, pattern: `^${literal(ladderName(plan))}`, applyTo: 'all', definition: HARMLESS };
+export function ladderShield({ ladder, settings }: Plan): Shield {
+  const { name, pattern, definition } = ladder.objects.shieldPolicy(vhostOf(settings));
+  return { name, pattern, applyTo: 'all', definition };
 }
 
-/** `kept` is what the harmful policy should go on doing to these queues. */
+/** It covers the canaries' copies of these queues too. `kept` is what the harmful policy should go on doing to these queues. */
 export function queueShield(names: readonly string[], kept: Arguments = {}): Shield {
-  const pattern = `^(${[...new Set(names)].map(literal).join('|')})$`;
+  const pattern = `^(${[...new Set(names)].map(literal).join('|')})($|${literal(CANARY_MARK)})`;
   return { name: `shield-${names[0]}`, pattern, applyTo: 'queues', definition: { ...kept, ...HARMLESS } };
 }
 
