@@ -169,7 +169,9 @@ export class AttemptRunner {
     if (!(taken instanceof Promise)) return taken;
     const release = await taken;
     if (release) await pass.awaitRateLimit();
-    return signal?.aborted ? void release?.() : release;
+    if (!signal?.aborted) return release;
+    release?.();
+    return undefined;
   }
 
   /** Rounded to one digit, in case it has to go through the ladder. */

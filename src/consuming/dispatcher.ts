@@ -50,7 +50,7 @@ export class Dispatcher {
     const route = routes.match(arrival.routingKey);
     if (!route) return this.runner.parkUnhandled(arrival, leaving);
     const crashed = delivery.redelivered && crashGuard.examine(arrival, route);
-    if (crashed) return void (await this.runner.settle(arrival, crashed, leaving));
+    if (crashed) return this.runner.settle(arrival, crashed, leaving).then(ignore);
 
     const room = route.handler.options.orderBy ? this.roomToDecode(arrival, route, leaving) : ignore;
     const decoded = room instanceof Promise ? await room : room;
@@ -122,7 +122,9 @@ export class Dispatcher {
         release?.();
         order.release(DECODING);
       };
-      return release ? done : void done();
+      if (release) return done;
+      done();
+      return undefined;
     });
   }
 
