@@ -5,10 +5,6 @@ import { startBroker, type Broker, type BrokerOptions } from '../../tools/broker
 export const deadLettersRetryAfter = (delay: number) =>
   `-rabbit dead_letter_worker_publisher_confirm_timeout ${delay}`;
 
-/** The broker saves its list of quorum queues a moment after it has made one, and before that a crash empties it. */
-export const saveQuorumQueues = (broker: Broker) =>
-  broker.ctl('eval', '[ok = dets:sync(Table) || Table <- dets:all()].');
-
 /** A broker for the tests of one file, which may harm it. Each leaves it running and well for the next. */
 export function ownBroker(options: () => BrokerOptions | Promise<BrokerOptions>) {
   let broker: Broker | undefined;
