@@ -4,7 +4,9 @@ import { startApp, unique } from '../support/index.js';
 
 async function start() {
   const warnings: string[] = [];
-  const note = (event: RabbitEvent) => void (event.type === 'broker.warning' && warnings.push(event.reason));
+  const note = (event: RabbitEvent) => {
+    if (event.type === 'broker.warning') warnings.push(event.reason);
+  };
   const { rabbit } = await startApp({
     config: {
       exchanges: { shop: {} },
