@@ -105,7 +105,7 @@ export class Acknowledger {
   private async untilApplied(queue: string, consumerTag: string, newest: Receipt | undefined): Promise<void> {
     // A command that reads a queue, and has cancelled, must not count one more delivery against a message.
     if (!this.slow && this.isCancelled) return sleep(this.clock, SLOW_FLUSH);
-    if (!this.slow) return void (await this.channel.cancel(consumerTag));
+    if (!this.slow) return this.channel.cancel(consumerTag).then(ignore);
     // A consumer that winds down has cancelled already, or must stay the active one until its messages are back.
     await this.channel.prefetch(1);
     await this.channel.consume(queue, ignore);

@@ -75,7 +75,7 @@ describe('a slow broker', () => {
 
   it('fails start-up when each new connection gets no further than the last', async () => {
     const proxy = await startFrameProxy();
-    proxy.rules.toBroker = (frame) => void (frame.bytes.includes(unique('second')) && proxy.cut());
+    proxy.rules.toBroker = (frame) => (frame.bytes.includes(unique('second')) ? proxy.cut() : undefined);
     const connection = { url: proxy.url, connectTimeout: 500 };
 
     const error = await failureOf(watchApp({ queues: { first: {}, second: {} }, connection }));
