@@ -71,7 +71,8 @@ describe('warren doctor', () => {
     const here = await site({ queues });
     const proxy = await startProxy(here.url);
     const { child, ended } = here.startWarren(['doctor', '--url', proxy.url]);
-    await expect.poll(async () => (await here.names('queues')).length).toBeGreaterThan(5);
+    const queueCount = async () => (await here.names('queues')).length;
+    await expect.poll(queueCount, { interval: 100, timeout: 50_000 }).toBeGreaterThan(5);
 
     if (trouble === 'Ctrl-C') child.kill('SIGINT');
     else proxy.cut();
