@@ -170,7 +170,7 @@ function causeOf({ cause, error }: MessageFailure): string {
   const chain = errorChain(error, (each) => each instanceof BadMessage);
   const first = chain[0]!;
   const isExpected = error instanceof PermanentError || error instanceof DOMException;
-  const texts = [isExpected ? cause : headline(first), ...describeCauses(chain)];
+  const texts = [isExpected || first.type === 'Error' ? cause : headline(first), ...describeCauses(chain)];
   const frames = isExpected ? [] : first.frames.slice(0, MOST_FRAMES);
   return [texts.map((text) => text.slice(0, LONGEST_MESSAGE)).join('; '), ...frames].join(', ');
 }

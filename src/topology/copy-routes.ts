@@ -31,7 +31,10 @@ export async function sendBack(
   const queue = plan.links.queues.get(copy.routingKey);
   const byName = { message: copy, needs: [] };
   const keyIsName = key === copy.routingKey && copy.properties.headers[Header.cc] === undefined;
-  if (keyIsName || (queue && !usesMessageKey(plan, queue))) return void (await publish(byName));
+  if (keyIsName || (queue && !usesMessageKey(plan, queue))) {
+    await publish(byName);
+    return undefined;
+  }
 
   const keepingKey = withKey(plan.ladder.routeNow(copy, copy.routingKey), key);
   let wasWritten = false;

@@ -31,7 +31,7 @@ it('can pass the same wait queues again with the headers of its last passage', a
   expect(headers).not.toHaveProperty('x-warren-delay-2');
 });
 
-it('retries without the expiration, the user id and the CC of the original, over many hops', async () => {
+it('retries without the expiration and the user id of the original, and does not follow its CC', async () => {
   const retry = { delays: [1, 310, 310] };
   const { app, broker } = await startShop({ queues: { jobs: { retry } } });
   const runs: { ctx: RabbitContext; at: number }[] = [];
@@ -47,9 +47,9 @@ it('retries without the expiration, the user id and the CC of the original, over
   expect(runs[0]?.ctx.properties).toMatchObject({ expiration: '60000', userId });
   expect(runs[3]!.at - runs[2]!.at).toBeGreaterThanOrEqual(310);
   for (const { properties } of [runs[1]!.ctx, parked]) {
-    expect([properties.expiration, properties.userId, properties.headers?.CC]).toEqual(
-      Array(3).fill(undefined),
-    );
+    expect([properties.expiration, properties.userId]).toEqual([undefined, undefined]);
   }
+  // The retry keeps it for the queue's dead-lettering.
+  expect([runs[1]!.ctx.headers.CC, parked.headers.CC]).toEqual([[unique('orders')], undefined]);
   expect(await broker.count(unique('orders'))).toBe(1);
 });

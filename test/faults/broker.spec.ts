@@ -188,7 +188,9 @@ describe('retries during a memory alarm', () => {
     const config = { publish: { timeout: 1000 }, queues: { jobs: { retry: { delays: [50] } } } };
     const { rabbit, consumers, eventsOf } = await watchApp(onOwn(config));
     await Promise.all(numbers(500).map((id) => rabbit.send('jobs', id, { timeout: '1m' })));
-    onTestFinished(async () => void (await broker().ctl('set_vm_memory_high_watermark', '0.6')));
+    onTestFinished(async () => {
+      await broker().ctl('set_vm_memory_high_watermark', '0.6');
+    });
     await broker().ctl('set_vm_memory_high_watermark', '0.000001');
     const handled = new Set<number>();
 
