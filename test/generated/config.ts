@@ -4,6 +4,8 @@ import type { Program, Queue } from './program.js';
 
 export const HANDLER_TIMEOUT = 200;
 
+const NOT_FOR_STREAMS = ['deadLetter', 'messageTtl', 'maxLength', 'overflow', 'singleActiveConsumer'];
+
 /** A queue of a program, without the options that the module would refuse beside the others. */
 export interface NamedQueue extends Queue {
   /** Its key, and its name on the broker. */
@@ -13,17 +15,18 @@ export interface NamedQueue extends Queue {
 }
 
 export function resolveQueue(queue: Queue, name: string): NamedQueue {
-  const { quorum, prefetch = 20, concurrency = prefetch, batch, maxLength } = queue;
+  const { type, prefetch = 20, concurrency = prefetch, batch, maxLength } = queue;
   const overflow = maxLength === undefined ? undefined : queue.overflow;
   return {
     ...queue,
     name,
     prefetch,
     concurrency: Math.min(concurrency, prefetch),
-    batch: batch && Math.min(batch, prefetch),
-    autoDelete: quorum ? undefined : queue.autoDelete,
-    atLeastOnce: quorum && overflow !== 'drop-head' ? queue.atLeastOnce : undefined,
+    batch: type === 'stream' && !queue.ordered ? undefined : batch && Math.min(batch, prefetch),
+    autoDelete: type ? undefined : queue.autoDelete,
+    atLeastOnce: type === 'quorum' && overflow !== 'drop-head' ? queue.atLeastOnce : undefined,
     overflow,
+    ...(type === 'stream' && Object.fromEntries(NOT_FOR_STREAMS.map((option) => [option, undefined]))),
   };
 }
 
@@ -60,7 +63,8 @@ function queueConfigOf(queue: NamedQueue, exchange: string): QueueConfig {
     strategy: queue.atLeastOnce && ('at-least-once' as const),
   };
   return {
-    type: queue.quorum ? 'quorum' : 'classic',
+    type: queue.type ?? 'classic',
+    offset: queue.type === 'stream' ? 'first' : undefined,
     bindings: [{ exchange, routingKey: routingKeysOf(queue) }],
     deadLetter: queue.deadLetter === 'off' ? false : queue.deadLetter && deadLetter,
     messageTtl,
@@ -81,6 +85,11 @@ function queueConfigOf(queue: NamedQueue, exchange: string): QueueConfig {
 function deadLetterConfigOf(queue: NamedQueue): QueueConfig {
   const routingKey = queue.deadLetter === 'with key' ? 'dead' : routingKeysOf(queue);
   return { bindings: [{ exchange: deadLetterQueueOf(queue), routingKey }] };
+}
+
+/** What the messages that wait for each other have in common. Undefined where none waits for another. */
+export function orderKeyOf({ ordered, type }: Queue, key: string) {
+  return ordered ? key : type === 'stream' ? 'the whole stream' : undefined;
 }
 
 export function handlerOptionsOf({ ordered, batch }: Queue): Handler['options'] {

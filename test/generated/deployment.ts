@@ -4,7 +4,7 @@ import { sleep } from '../../src/message/waiting.js';
 import { compilePlan } from '../../src/topology/plan.js';
 import { App } from './app.js';
 import type { Broker } from './broker.js';
-import { configOf, type NamedQueue, resolveQueue, routingKeyTo } from './config.js';
+import { configOf, type NamedQueue, orderKeyOf, resolveQueue, routingKeyTo } from './config.js';
 import { Ledger } from './ledger.js';
 import { Operator } from './operator.js';
 import type { Program, Publish, Step } from './program.js';
@@ -107,7 +107,9 @@ export class Deployment {
       const messageId = `m${++this.published}`;
       const key = step.key ?? messageId;
       const queues = target ? [target] : this.queues;
-      const entries = queues.map(({ name }) => this.ledger.add(messageId, name, key, step));
+      const entries = queues.map((queue) =>
+        this.ledger.add(messageId, queue.name, orderKeyOf(queue, key), step),
+      );
       await publisher.publish(
         this.broker.name,
         routingKeyTo(target),
@@ -130,14 +132,15 @@ export class Deployment {
 
   /** Changes the queue's type, and follows the command's advice: run it again, and raise a limit that is in the way. */
   private async migrate(queue: NamedQueue) {
-    if (queue.autoDelete) throw new RabbitError('REFUSED', 'An auto-delete queue ends with its app.');
+    if (queue.autoDelete || queue.type === 'stream')
+      throw new RabbitError('REFUSED', 'It cannot be migrated.');
     const index = this.queues.indexOf(queue);
     const change = (changes: Partial<NamedQueue>) => {
       this.queues[index] = resolveQueue({ ...this.queues[index], ...changes }, queue.name);
       this.configuration = this.configure();
     };
     await this.stop();
-    change({ quorum: queue.quorum ? undefined : true });
+    change({ type: queue.type ? undefined : 'quorum' });
     const moved = await this.untilDone(() =>
       this.withOperator((operator) => operator.migrate(queue.name)).catch((error) => {
         if (error.code === 'REFUSED' && queue.maxLength) change({ maxLength: 100 });

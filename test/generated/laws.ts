@@ -11,6 +11,7 @@ export function outcomeOf(entry: Entry, queue: NamedQueue, { broker }: Deploymen
   if (entry.handled) return 'handled';
   if (entry.found) return entry.found.as;
   if (queue.autoDelete && entry.lostConsumers) return 'dropped by autoDelete';
+  if (queue.type === 'stream' && isGivenUp(entry, queue)) return 'dropped by parkIn: false';
   const discards = broker.discards.filter((each) => each.id === entry.id && each.queue === queue.name);
   const option = discards.map(({ reason }) => optionThatDrops(reason, entry, queue)).find(Boolean);
   return option && `dropped by ${option}`;
@@ -21,7 +22,7 @@ function optionThatDrops(reason: string, entry: Entry, queue: NamedQueue) {
   if (hasDeadLetterExchange(queue)) return undefined;
   if (reason === 'expired' && queue.messageTtl !== undefined) return 'messageTtl';
   if (reason === 'maxlen' && queue.maxLength !== undefined) return 'maxLength';
-  if (reason === 'rejected' && queue.noParking && entry.reported && hasFailed(entry)) return 'parkIn: false';
+  if (reason === 'rejected' && isGivenUp(entry, queue)) return 'parkIn: false';
   if (reason === 'delivery_limit' && (queue.deadLetter === 'off' || queue.noParking)) return 'deliveryLimit';
   return undefined;
 }
@@ -68,6 +69,10 @@ function unfinished(queue: NamedQueue, deployment: Deployment) {
   return entries.filter((entry) => entry.confirmed && !outcomeOf(entry, queue, deployment));
 }
 
+function isGivenUp(entry: Entry, { noParking }: NamedQueue) {
+  return noParking && entry.reported && hasFailed(entry);
+}
+
 function hasFailed({ runs }: Entry) {
   return runs.some((run) => FAILURES.includes(run) || run === 'reject' || run === 'park');
 }
@@ -80,8 +85,9 @@ function neverEnds({ step, runs }: Entry, { breaker }: NamedQueue) {
 
 /** The handler itself keeps saying that this key is not to go on. */
 function followsEndlessRequeue({ key }: Entry, queue: NamedQueue, entries: readonly Entry[]) {
-  const isAhead = (other: Entry) => other.key === key && other.step.always === 'requeue' && neverEnds(other, queue);
-  return queue.ordered && entries.some(isAhead);
+  const isAhead = (other: Entry) =>
+    other.key === key && other.step.always === 'requeue' && neverEnds(other, queue);
+  return key !== undefined && entries.some(isAhead);
 }
 
 /** The messages that keep their slot, their key or their place in the prefetch for good. */
@@ -93,14 +99,14 @@ function blockersOf(app: App, queue: NamedQueue, entries: readonly Entry[]) {
 function isHeldUp(entry: Entry, app: App, queue: NamedQueue, entries: readonly Entry[]) {
   const hungCalls = app.hung.filter(([first]) => first!.queue === queue.name).length;
   if (hungCalls >= queue.concurrency) return true;
-  if (!queue.ordered) return false;
+  if (entry.key === undefined) return false;
   const keys = new Set(blockersOf(app, queue, entries).map(({ key }) => key));
   return keys.has(entry.key) || entries.filter(({ key }) => keys.has(key)).length >= queue.prefetch;
 }
 
 function saysWhy(app: App, { name }: NamedQueue) {
   const { state, reason } = app.consumer(name);
-  return String(state) === 'stalled' && reason !== undefined && (app.health().message?.includes(reason) ?? false);
+  return state === 'stalled' && reason !== undefined && (app.health().message?.includes(reason) ?? false);
 }
 
 function describe({ id, queue, runs }: Entry) {

@@ -4,7 +4,7 @@ import type { Behaviour, Publish } from './program.js';
 export interface Entry {
   readonly id: string;
   readonly queue: string;
-  readonly key: string;
+  readonly key: string | undefined;
   readonly step: Publish;
   confirmed: boolean;
   /** What the handler did with it, run by run. */
@@ -23,7 +23,7 @@ export class Ledger {
   private readonly byQueueAndId = new Map<string, Entry>();
   readonly exercised = new Set<string>();
 
-  add(id: string, queue: string, key: string, step: Publish): Entry {
+  add(id: string, queue: string, key: string | undefined, step: Publish): Entry {
     const flags = { confirmed: false, handled: false, reported: false, lostConsumers: false };
     const entry = { id, queue, key, step, runs: [], ...flags };
     this.byQueueAndId.set(`${queue} ${id}`, entry);

@@ -64,6 +64,7 @@ export class Operator {
     await this.calls.consume({
       queue,
       prefetch: 100,
+      offset: this.plan.queues.get(queue)?.type === 'stream' ? 'first' : undefined,
       onDelivery(delivery) {
         const { messageId, reason } = deadLetterOf(delivery);
         found(messageId, reason);

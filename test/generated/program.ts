@@ -16,7 +16,8 @@ export const BEHAVIOURS = [
 export type Behaviour = (typeof BEHAVIOURS)[number];
 
 export interface Queue {
-  readonly quorum?: true;
+  /** Without one, it is classic. */
+  readonly type?: 'quorum' | 'stream';
   /** Where it has one, the dead-letter exchange leads to a queue that takes all that it should. */
   readonly deadLetter?: 'with key' | 'without key' | 'off';
   readonly atLeastOnce?: true;
@@ -75,7 +76,7 @@ const upTo = (max: number) => fc.integer({ min: 1, max });
 const listOf = <T>(item: fc.Arbitrary<T>, maxLength: number) => fc.array(item, { maxLength, size: 'max' });
 
 const queue: fc.Arbitrary<Queue> = fc.record({
-  quorum: flag(2),
+  type: sometimes(2, oneOf('quorum', 'quorum', 'quorum', 'quorum', 'stream')),
   deadLetter: sometimes(2, oneOf('without key', 'with key', 'without key', 'off')),
   atLeastOnce: flag(2),
   messageTtl: sometimes(5, oneOf(300, 40, 0)),

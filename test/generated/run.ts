@@ -26,9 +26,10 @@ export async function run(program: Program, broker: Broker): Promise<Set<string>
   } finally {
     await deployment.stop();
   }
-  for (const queue of queues)
-    for (const entry of ledger.of(queue.name))
-      ledger.exercised.add(outcomeOf(entry, queue, deployment) ?? '');
+  for (const queue of queues) {
+    for (const entry of ledger.of(queue.name).filter(({ confirmed }) => confirmed))
+      ledger.exercised.add(outcomeOf(entry, queue, deployment)!).add(queue.type ?? 'classic');
+  }
   return ledger.exercised;
 }
 
