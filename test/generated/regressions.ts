@@ -2,6 +2,37 @@ import type { Program } from './program.js';
 
 /** Shrunk programs that once broke a law, by what must hold. */
 export const regressions: Record<string, Program> = {
+  'a message that is rejected after a restart is dead-lettered with its own key': {
+    queues: [{ deadLetter: 'without key' }],
+    steps: [
+      { do: 'publish', first: ['hang'], always: 'reject' },
+      { do: 'wait', time: 50 },
+      { do: 'restart' },
+    ],
+  },
+  'a message that is rejected after a replay is dead-lettered with its own key': {
+    queues: [{ deadLetter: 'without key' }],
+    steps: [
+      { do: 'publish', first: ['throw', 'reject'] },
+      { do: 'wait', time: 50 },
+      { do: 'replay', queue: 0 },
+    ],
+  },
+  'a message that is requeued for ever lets the next one through': {
+    queues: [{ prefetch: 1 }],
+    steps: [{ do: 'publish', always: 'requeue' }, { do: 'publish' }],
+  },
+  'a key that is requeued for ever does not hide that another waits for a hung handler': {
+    queues: [{ ordered: true }],
+    steps: [
+      { do: 'publish', always: 'requeue' },
+      { do: 'publish', count: 2, key: 'b', first: ['hang'] },
+    ],
+  },
+  'a probe that always fails does not hold up its key unnoticed': {
+    queues: [{ breaker: { failures: 1 }, ordered: true }],
+    steps: [{ do: 'publish', count: 3, key: 'a', always: 'throw' }],
+  },
   'a consumer with a handler that never returns starts again after a pause': {
     queues: [{}],
     steps: [{ do: 'publish', first: ['hang'] }, { do: 'pause', queue: 0 }, { do: 'publish' }],
