@@ -8,7 +8,7 @@ const exercised = new Set<string>();
 describe('generated programs on MemoryBroker', () => {
   it.for(groups)('keep both laws for the seeds $from to $to', async ({ from, to }) => {
     for (let seed = from; seed <= to; seed++)
-      await checkSeed(seed, onMemory, exercised, 'MEMORY_SEEDS=1 RABBITMQ_SEEDS=0');
+      await checkSeed(seed, onMemory, exercised, 'MEMORY_SEEDS=1 npm run test:generated -- generated/memory');
   });
 
   if (!isFullRun) return;

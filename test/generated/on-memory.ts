@@ -1,6 +1,6 @@
 import { MemoryBroker } from 'nestjs-warren/testing';
 import { standInOf } from '../../src/runtime/stand-in.js';
-import type { WorkQueue } from '../../src/testing/model/work-queue.js';
+import { WorkQueue } from '../../src/testing/model/work-queue.js';
 import type { Discard, MaintenanceTransport, WithBroker } from './broker.js';
 
 /** Virtual time runs by itself, and the module's jitter repeats, so a program always has the same outcome. */
@@ -28,10 +28,9 @@ export const onMemory: WithBroker = async (work) => {
         .createTransport(options) as MaintenanceTransport,
     cut: (downtime) => broker.dropConnections(downtime),
     inTransit: async () =>
-      [...broker['host'].queues.values()].reduce(
-        (sum, queue) => sum + (queue as WorkQueue)['deadLetters'].size,
-        0,
-      ),
+      [...broker['host'].queues.values()]
+        .filter((queue) => queue instanceof WorkQueue)
+        .reduce((sum, queue) => sum + queue['deadLetters'].size, 0),
   });
   clock.runUntil!(done);
   return done.finally(() => (Math.random = random));

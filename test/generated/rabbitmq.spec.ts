@@ -4,6 +4,7 @@ import { BASICS, checkSeed, seedGroups } from './seeds.js';
 
 /** A program mostly waits. */
 const SIDE_BY_SIDE = 6;
+const REPLAY = 'RABBITMQ_SEEDS=1 npm run test:generated -- generated/rabbitmq';
 
 const { groups, isFullRun } = seedGroups('RABBITMQ_SEEDS', 30, 50);
 const exercised = new Set<string>();
@@ -15,9 +16,7 @@ describe('generated programs on RabbitMQ', () => {
     let next = from;
     const takeSeeds = async () => {
       while (next <= to && failures.length === 0)
-        await checkSeed(next++, withBroker, exercised, 'MEMORY_SEEDS=0 RABBITMQ_SEEDS=1').catch((error) =>
-          failures.push(error.message),
-        );
+        await checkSeed(next++, withBroker, exercised, REPLAY).catch((error) => failures.push(error.message));
     };
     await Promise.all(Array.from({ length: SIDE_BY_SIDE }, takeSeeds));
     if (failures.length > 0) expect.fail(failures.join('\n\n'));

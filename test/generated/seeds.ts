@@ -51,7 +51,7 @@ export async function checkSeed(
   });
   if (!failed) return;
   throw new Error(
-    `Seed ${seed} fails. Replay it with: FIRST_SEED=${seed} ${replay} npm run test:generated\n` +
+    `Seed ${seed} fails. Replay it with: FIRST_SEED=${seed} ${replay}\n` +
       `${String(errorInstance)}\nThe shrunk program, for regressions.ts:\n${print(counterexample![0])}`,
     { cause: errorInstance },
   );
@@ -66,6 +66,6 @@ function print(program: Program) {
 
 function wholeNumber(variable: string, otherwise: number) {
   const text = process.env[variable] || String(otherwise);
-  if (!/^\d+$/.test(text)) throw new Error(`${variable} must be a whole number, not "${text}".`);
+  if (!/^[1-9]\d*$/.test(text)) throw new Error(`${variable} must be a whole number from 1, not "${text}".`);
   return Number(text);
 }
