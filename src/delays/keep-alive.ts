@@ -15,7 +15,7 @@ const SLOW = 20 * SECOND;
  * to live than the probe has. The others are for shorter policies, which the broker enforces every 5 s.
  */
 const RENEWALS = [4, 9, 60].map((seconds) => seconds * SECOND);
-const RENEWALS_UNDER_POLICY = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 60].map((seconds) => seconds * SECOND);
+const RENEWALS_UNDER_SHORT_POLICY = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 60].map((seconds) => seconds * SECOND);
 
 /** For an app that has no probe queue, and for a policy that comes later. */
 const FIRST_ROUTINE_RENEWAL = 10 * MINUTE;
@@ -37,6 +37,8 @@ export class KeepAlive {
   private readonly found = new Set<string>();
   private hasSeenMarker = false;
   private hasSeenExpiry = false;
+  /** Whether a probe queue has expired within its first minute. */
+  private isPolicyShort = false;
 
   constructor(
     private readonly tools: DelayTools,
@@ -55,7 +57,15 @@ export class KeepAlive {
   }
 
   private async repeat(work: () => Promise<void>): Promise<void> {
-    while (await this.pause(this.interval())) await work().catch(() => this.pause(SLOW));
+    while (await this.pause(this.interval())) {
+      try {
+        await work();
+      } catch (error) {
+        // The ladder may be another service's, and the broker logs each refusal as an error.
+        if (hasCode(error, 'ACCESS_REFUSED')) return;
+        await this.pause(SLOW);
+      }
+    }
   }
 
   private interval(): number {
@@ -83,14 +93,17 @@ export class KeepAlive {
     const probe = objects.probeQueue();
     await transport.declare([probe], stopping);
     const madeAt = this.now();
-    const times = this.hasSeenExpiry ? RENEWALS_UNDER_POLICY : ladderIsOld ? [0, ...RENEWALS] : RENEWALS;
+    const isUrgent = ladderIsOld || this.hasSeenExpiry;
+    const times = this.isPolicyShort ? RENEWALS_UNDER_SHORT_POLICY : isUrgent ? [0, ...RENEWALS] : RENEWALS;
     for (let next: number | undefined = times[0]; next !== undefined;) {
       const age = this.now() - madeAt;
       if (age >= next) {
         await this.renewQuorumQueues();
         next = times.find((time) => time > age);
       } else if (!(await this.pause(Math.min(next - age, FAST)))) return;
-      if (!(await exists(this.tools, probe))) return this.noteExpiry();
+      if (await exists(this.tools, probe)) continue;
+      this.isPolicyShort = true;
+      return this.noteExpiry();
     }
     await transport.declare(marker, stopping);
   }
@@ -123,7 +136,7 @@ export class KeepAlive {
 
   private async renew(queue: KeptQueue): Promise<void> {
     try {
-      await renewQuorumQueue(this.tools, queue);
+      await renewQuorumQueue(this.tools, queue, this.hasSeenExpiry);
       this.found.add(queue.name);
     } catch (error) {
       if (isNotFound(error)) this.found.delete(queue.name);

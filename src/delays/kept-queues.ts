@@ -12,7 +12,7 @@ export function ownQueues({ queues, links, settings }: Plan, type: 'classic' | '
   const parking = [...parkingTypesOf(all)]
     .filter(([name, parkingType]) => parkingType === type && !links.queues.has(name))
     .map(([name]) => name);
-  return [...parking, ...listed].map((name) => ({ name, role: links.isParking(name) ? 'parking' : 'other' }));
+  return [...parking, ...listed].map((name) => ({ name, role: links.isParking(name) ? 'parking' : 'work' }));
 }
 
 /** The queues that the ladder can have, whichever process made them. AMQP cannot list those that exist. */
@@ -33,8 +33,8 @@ export async function possibleLadderQueues(tools: DelayTools): Promise<KeptQueue
   return [
     { name: objects.name('orphans'), role: 'parking' },
     { name: objects.name('unroutable'), role: 'parking' },
-    { name: objects.name('sink'), role: 'other' },
-    ...gates.map((gate): KeptQueue => ({ name: objects.gateName(gate), role: 'other' })),
+    { name: objects.name('sink'), role: 'passing' },
+    ...gates.map((gate): KeptQueue => ({ name: objects.gateName(gate), role: 'passing' })),
     ...waits,
   ];
 }

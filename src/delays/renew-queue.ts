@@ -1,25 +1,29 @@
+import { copyForQueue } from '../message/copy.js';
 import { countIn, Header } from '../message/headers.js';
 import type { OutgoingMessage } from '../message/message.js';
 import { sleep } from '../message/waiting.js';
-import { targetOf } from '../topology/delay-gates.js';
-import { DUE_HEADER } from '../topology/delay-ladder.js';
+import { sendBack } from '../topology/copy-routes.js';
+import { type DelayedRoute, DUE_HEADER } from '../topology/delay-ladder.js';
 import { waitsIn } from '../topology/delay-waits.js';
-import { TARGET_HEADER } from '../topology/ladder-objects.js';
-import { originOf } from '../topology/origin.js';
-import type { Delivery, Parcel } from '../transport/transport.js';
+import { deadLetterKeyOf, originOf } from '../topology/origin.js';
+import type { Delivery } from '../transport/transport.js';
 import type { DelayTools } from './delay-tools.js';
 
 /** A policy can lower the delivery limit, at which the broker drops a message or ends its wait. */
 const MOST_RETURNS = 1;
 
-/** For a message whose copy would be late or lose its place: as many as RabbitMQ's default limit, 20, safely allows. */
-const MOST_RETURNS_IF_COSTLY = 15;
+/** For a waiting message whose copy would be late: as many as RabbitMQ's default limit, 20, safely allows. */
+const MOST_RETURNS_IF_LATE = 15;
+
+/** In a queue that handlers consume. After 10, a message can be parked as one that kills the process. */
+const MOST_RETURNS_OF_WORK = 9;
 
 const DELIVERY_TIMEOUT = 1000;
 
 export interface KeptQueue {
   readonly name: string;
-  readonly role: 'wait' | 'parking' | 'other';
+  /** A `work` queue is one of the configuration. A `passing` one keeps no message for more than a second. */
+  readonly role: 'wait' | 'parking' | 'work' | 'passing';
   /** Of a wait queue. */
   readonly ttl?: number;
 }
@@ -27,12 +31,19 @@ export interface KeptQueue {
 /**
  * Makes a quorum queue count as used. Only a consumer does that: a declaration or a publish does not. The consumer
  * gets the first message, if there is one, and returns it. Each return counts toward the queue's delivery limit, so
- * a message that has been returned before is replaced by a confirmed copy.
+ * a message that has been returned too often is replaced by a confirmed copy.
+ *
+ * In a work queue, that uses up the message's deliveries and can change its place. So one that has messages is left
+ * alone, unless `queuesExpire` says that the app has seen a policy at work.
  */
-export async function renewQuorumQueue(tools: DelayTools, queue: KeptQueue): Promise<void> {
-  const { transport, plan, stopping } = tools;
+export async function renewQuorumQueue(
+  tools: DelayTools,
+  queue: KeptQueue,
+  queuesExpire: boolean,
+): Promise<void> {
+  const { transport, stopping } = tools;
   const { consumers, messages } = await transport.inspect(queue.name, stopping);
-  if (consumers > 0) return;
+  if (consumers > 0 || (messages > 0 && queue.role === 'work' && !queuesExpire)) return;
 
   let first: Delivery | undefined;
   const delivered = new AbortController();
@@ -44,59 +55,70 @@ export async function renewQuorumQueue(tools: DelayTools, queue: KeptQueue): Pro
   try {
     if (messages > 0) await sleep(transport.clock, DELIVERY_TIMEOUT, delivered.signal);
     await subscription.cancel();
-    const copy = first && replacementOf(tools, queue, first);
-    if (!copy) return;
-    await transport.publish(copy, { timeout: plan().settings.publish.timeout });
-    first?.ack();
+    if (!first || returnsOf(first) < mostReturns(tools, queue, first)) return;
+    await publishCopy(tools, queue, first);
+    first.ack();
     subscription.prepareToClose?.();
   } finally {
     await subscription.close();
   }
 }
 
-function replacementOf(tools: DelayTools, queue: KeptQueue, delivery: Delivery): Parcel | undefined {
+function returnsOf({ properties }: Delivery): number {
+  return countIn(properties.headers, 'x-delivery-count') ?? 0;
+}
+
+function mostReturns({ plan }: DelayTools, { name, role }: KeptQueue, { properties }: Delivery): number {
+  if (role === 'passing') return Infinity;
+  if (role === 'parking') return MOST_RETURNS;
+  if (role === 'wait') return DUE_HEADER in properties.headers ? MOST_RETURNS : MOST_RETURNS_IF_LATE;
+  // Half of a stated limit is left to the queue's consumers.
+  const limit = plan().links.queues.get(name)?.deliveryLimit ?? -1;
+  return limit < 0 ? MOST_RETURNS_OF_WORK : Math.min(Math.floor(limit / 2), MOST_RETURNS_OF_WORK);
+}
+
+async function publishCopy(tools: DelayTools, queue: KeptQueue, delivery: Delivery): Promise<void> {
+  const { transport, plan } = tools;
+  const { timeout } = plan().settings.publish;
+  const publish = (route: DelayedRoute, onWrite?: () => void): Promise<void> =>
+    transport.publish({ ...route, bytes: delivery.content.length }, { timeout, onWrite });
+  if (queue.role === 'wait') return publish(restOfDelay(tools, queue, delivery));
+  if (queue.role === 'parking') return publish({ message: parkedAgain(queue, delivery), needs: [] });
+
+  const { name } = queue;
   const { headers } = delivery.properties;
-  const isCheap = queue.role === 'parking' || (queue.role === 'wait' && DUE_HEADER in headers);
-  const returns = countIn(headers, 'x-delivery-count') ?? 0;
-  if (returns < (isCheap ? MOST_RETURNS : MOST_RETURNS_IF_COSTLY)) return undefined;
-  const route =
-    queue.role === 'wait' ? restOfDelay(tools, queue, delivery) : { message: copyTo(queue, delivery) };
-  return route && { ...route, bytes: delivery.content.length };
+  const deadLetterKey = deadLetterKeyOf(delivery, headers, name);
+  const source = { ...originOf(delivery, headers), queue: name, deadLetterKey };
+  const isRetry = headers[Header.queue] === name && headers[Header.reason] === undefined;
+  const notes = isRetry ? { [Header.attempts]: countIn(headers, Header.attempts) ?? 0 } : {};
+  const { message } = copyForQueue(name, delivery, source, notes, transport.frameBytes);
+  await sendBack(plan(), message, deadLetterKey, publish);
 }
 
 function restOfDelay(
   { transport, plan }: DelayTools,
   { ttl = 0 }: KeptQueue,
   delivery: Delivery,
-): Omit<Parcel, 'bytes'> | undefined {
-  const { content, properties } = delivery;
+): DelayedRoute {
+  const { exchange, routingKey, content, properties } = delivery;
   const { headers } = properties;
-  const label = headers[TARGET_HEADER];
-  if (typeof label !== 'string') return undefined;
-  // A message of an earlier release does not say when it is due, so it starts this wait again.
-  const atMost = waitsIn(headers).reduce((sum, wait) => (wait <= ttl ? sum + wait : sum), 0);
-  const left = (countIn(headers, DUE_HEADER) ?? Infinity) - transport.clock.now();
-  const delay = Math.max(Math.min(Math.ceil(left / 1000) * 1000, atMost), 1);
-  const mandatory = label.startsWith('unmatched.');
-  const route = plan().ladder.route(
-    { ...originOf(delivery, headers), mandatory, content, properties: { ...properties, userId: undefined } },
-    targetOf(label),
-    delay,
-  );
-  // Rounding must not add up over several copies.
-  if (DUE_HEADER in headers) route.message.properties.headers[DUE_HEADER] = headers[DUE_HEADER];
-  return route;
+  const fromStartOfWait = waitsIn(headers).reduce((sum, wait) => (wait <= ttl ? sum + wait : sum), 0);
+  // After so many returns, its copies have been refused, or it does not say when it is due. It starts this wait
+  // again, which needs no new queue.
+  const due = returnsOf(delivery) < MOST_RETURNS_IF_LATE ? countIn(headers, DUE_HEADER) : undefined;
+  const left = (due ?? Infinity) - transport.clock.now();
+  const delay = Math.max(Math.min(Math.ceil(left / 1000) * 1000, fromStartOfWait), 1);
+  return plan().ladder.resume({ exchange, routingKey, mandatory: true, content, properties }, delay);
 }
 
-/** To the back of the same queue. */
-function copyTo({ name }: KeptQueue, delivery: Delivery): OutgoingMessage {
+/** To the back of the same queue. It names no queue, since a listing takes that for the one where it failed. */
+function parkedAgain({ name }: KeptQueue, delivery: Delivery): OutgoingMessage {
   const { userId, headers: original, ...properties } = delivery.properties;
   const { CC, 'x-delivery-count': _, 'x-acquired-count': __, ...own } = original;
   const origin = originOf(delivery, original);
   const headers = {
     [Header.originalExchange]: origin.exchange,
     [Header.originalRoutingKey]: origin.routingKey,
-    [Header.queue]: name,
     ...(CC !== undefined && { [Header.cc]: CC }),
     ...(userId !== undefined && { [Header.userId]: userId }),
     ...own,

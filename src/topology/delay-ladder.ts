@@ -84,7 +84,6 @@ export class DelayLadder {
     const { scale, options } = this;
     const digits = this.digitsOf(delay);
     const top = digits.length - 1;
-    const lane = laneOf(message.properties.priority);
     const best = options.links ? gateFor(options.links, message, target) : mainGate(target);
     const gate = best.kind === 'main' || options.app?.canUse(best) ? best : mainGate(target);
     options.app?.routed(best, gate, waitOf(scale, top, digits[top]!));
@@ -95,15 +94,18 @@ export class DelayLadder {
       [Header.originalRoutingKey]: message.routingKey,
       [TARGET_HEADER]: gate.label,
     };
-    if (options.app) headers[DUE_HEADER] = String(options.app.now() + delay);
-    digits.forEach((digit, level) => {
-      headers[digitHeader(scale, level)] = digit === 0 ? '0' : `${digit}${lane}`;
-    });
-    const exchange = this.objects.levelName(scale, top);
-    return {
-      message: { ...message, exchange, mandatory: true, properties: { ...message.properties, headers } },
-      needs: [...this.gateParts(gate), ...this.waitParts(digits, lane)],
-    };
+    // Without it, a waiting message is not replaced by a copy, which would lack the BCC that consumers never see.
+    if (options.app && headers.BCC === undefined) headers[DUE_HEADER] = String(options.app.now() + delay);
+    const waiting = this.throughWaits(message, headers, digits);
+    return { message: waiting.message, needs: [...this.gateParts(gate), ...waiting.needs] };
+  }
+
+  /** Routes a message that was taken from a wait queue, so that it goes on after `delay`. It keeps its gate. */
+  resume(message: OutgoingMessage, delay: number): DelayedRoute {
+    const { [TARGET_HEADER]: label, [DUE_HEADER]: due } = message.properties.headers;
+    const headers: MessageHeaders = { ...withoutJourney(message.properties.headers), [TARGET_HEADER]: label };
+    if (due !== undefined) headers[DUE_HEADER] = due;
+    return this.throughWaits(message, headers, this.digitsOf(delay));
   }
 
   /** Routes a copy to one queue at once, whatever its routing key. Without an alternate exchange, a miss is returned. */
@@ -184,6 +186,20 @@ export class DelayLadder {
 
   private digitsOf(delay: number): number[] {
     return digitsOf(this.scale, Math.ceil(delay / this.precision) * this.precision);
+  }
+
+  /** Adds the digits to `headers`, which become the message's. */
+  private throughWaits(message: OutgoingMessage, headers: MessageHeaders, digits: number[]): DelayedRoute {
+    const { scale } = this;
+    const lane = laneOf(message.properties.priority);
+    digits.forEach((digit, level) => {
+      headers[digitHeader(scale, level)] = digit === 0 ? '0' : `${digit}${lane}`;
+    });
+    const exchange = this.objects.levelName(scale, digits.length - 1);
+    return {
+      message: { ...message, exchange, mandatory: true, properties: { ...message.properties, headers } },
+      needs: this.waitParts(digits, lane),
+    };
   }
 
   private waitParts(digits: readonly number[], lane: Lane): TopologyPart[] {
