@@ -5,7 +5,7 @@ import { check, checksOnly } from '../topology/declaration.js';
 import type { Gate } from '../topology/delay-gates.js';
 import { CANARY, CANARY_HEADER, EVERY_INSTANCE, TARGET_HEADER } from '../topology/ladder-objects.js';
 import type { Delivery, Subscription } from '../transport/transport.js';
-import { type DelayTools, hasCode, shieldAdvice } from './delay-tools.js';
+import { type DelayTools, hasCode, isNotFound, shieldAdvice } from './delay-tools.js';
 
 const ROUND = 30_000;
 const TICK = 1000;
@@ -56,7 +56,7 @@ export class Canary {
   }
 
   private async run(): Promise<void> {
-    const { transport, stopping } = this.tools;
+    const { transport, plan, stopping } = this.tools;
     // The first try comes soon, and may be ahead of the declarations of the first message.
     for (let pause = 200; !stopping.aborted; pause = Math.min(pause * 2, ROUND)) {
       await sleep(transport.clock, pause, stopping);
@@ -64,7 +64,8 @@ export class Canary {
         await this.serve(await this.subscribe());
         pause = 100;
       } catch (error) {
-        if (hasCode(error, 'ACCESS_REFUSED')) return;
+        // What `warren apply` has not made will not come by itself, and the broker logs each miss as an error.
+        if (hasCode(error, 'ACCESS_REFUSED') || (isNotFound(error) && !plan().settings.declare)) return;
       }
     }
   }

@@ -1,6 +1,7 @@
+import { RabbitError } from '../message/errors.js';
 import { Header, withoutJourney } from '../message/headers.js';
 import { type Address, describeAddress, type OutgoingMessage, quote } from '../message/message.js';
-import { backoff, ignore, sleep, unlessAborted } from '../message/waiting.js';
+import { backoff, deferred, ignore, sleep, unlessAborted } from '../message/waiting.js';
 import type { TopologyPart } from '../topology/declaration.js';
 import type { Gate } from '../topology/delay-gates.js';
 import { TARGET_HEADER } from '../topology/ladder-objects.js';
@@ -18,6 +19,9 @@ const LAST_CONFIRMS = 1000;
  * A message that cannot be published is rejected, so the broker delivers it as it does when no app is running.
  */
 export class GateRelay {
+  /** Set once the user turns out to lack write access to the exchange. Each such publish closes a channel. */
+  refusal: RabbitError | undefined;
+  private readonly refused = deferred();
   private readonly inFlight = new Set<Promise<void>>();
 
   constructor(
@@ -40,11 +44,11 @@ export class GateRelay {
     return transport.consume({ queue, prefetch: PREFETCH, onDelivery }, stopping);
   }
 
-  /** Subscribes again after each loss. Resolves when the app stops, or the gate is gone or forbidden. */
+  /** Subscribes again after each loss. Resolves when the app stops, or the gate is gone or forbidden, or its exchange is. */
   async keepSubscribed(first: Subscription): Promise<void> {
     const { transport, stopping } = this.tools;
     await this.serve(first);
-    for (let failures = 0; !stopping.aborted;) {
+    for (let failures = 0; !stopping.aborted && !this.refusal;) {
       await sleep(transport.clock, backoff(++failures), stopping);
       try {
         if (!stopping.aborted) await this.serve(await this.subscribe());
@@ -57,8 +61,8 @@ export class GateRelay {
 
   private async serve(subscription: Subscription): Promise<void> {
     const { transport, stopping } = this.tools;
-    await unlessAborted(subscription.lost, stopping).catch(ignore);
-    if (stopping.aborted) {
+    await unlessAborted(Promise.race([subscription.lost, this.refused.promise]), stopping).catch(ignore);
+    if (stopping.aborted || this.refusal) {
       const settled = new AbortController();
       void subscription
         .cancel()
@@ -81,9 +85,16 @@ export class GateRelay {
       content,
       properties: { ...properties, headers },
     };
-    await this.publish(message).catch((error: unknown) =>
-      hasCode(error, 'UNROUTABLE') ? this.keep(message) : Promise.reject(error),
-    );
+    try {
+      await this.publish(message);
+    } catch (error) {
+      if (hasCode(error, 'UNROUTABLE')) return this.keep(message);
+      if (error instanceof RabbitError && error.message.includes('ACCESS_REFUSED')) {
+        this.refusal = error;
+        this.refused.resolve();
+      }
+      throw error;
+    }
   }
 
   private async keep(message: OutgoingMessage): Promise<void> {

@@ -51,7 +51,11 @@ export class GateRelays {
         this.usable.add(label);
         this.failedAt.delete(label);
         await relay.keepSubscribed(subscription);
-        this.usable.delete(label);
+        if (!relay.refusal || gate.kind !== 'limited') this.usable.delete(label);
+        if (!relay.refusal) return;
+        if (!isKnown) this.failed(gate, relay.refusal);
+        // Another app may have the permission, and only one relays a gate at a time.
+        this.failedAt.set(label, Infinity);
       },
       (error: unknown) => {
         if (!isKnown) this.failed(gate, error);
