@@ -122,7 +122,7 @@ export class AmqpTransport implements Transport {
     const bytes = parcels.reduce((sum, parcel) => sum + parcel.bytes, 0);
     const messages = parcels.map(({ message }) => message);
     for (const message of messages) checkFrame(message, this.frameBytes);
-    const pending = this.backlog.admit({ message: parcels[0].message, bytes }, limits);
+    const pending = this.backlog.admit({ ...parcels[0], bytes }, limits);
     const settled = new AbortController();
     const needs = parcels.flatMap((parcel) => parcel.needs ?? []);
     const write = async (session: Session): Promise<void> => {

@@ -13,6 +13,12 @@ export interface Line {
   delete(place: number): unknown;
 }
 
+/** What counts toward the bounds together. */
+interface Usage {
+  count: number;
+  bytes: number;
+}
+
 /** A publish that has not settled. It settles once: by the broker's answer, its deadline, or its signal. */
 export class PendingPublish {
   readonly outcome: Promise<void>;
@@ -35,10 +41,13 @@ export class PendingPublish {
     parcel: Parcel,
     private readonly limits: CallLimits,
     private readonly backlog: Backlog,
+    private readonly usage: Usage,
   ) {
     this.message = parcel.message;
     this.bytes = parcel.bytes;
     this.ticket = backlog.pending.add(this);
+    usage.count += 1;
+    usage.bytes += this.bytes;
     this.outcome = new Promise((resolve, reject) => {
       this.resolve = resolve;
       this.reject = reject;
@@ -108,15 +117,21 @@ export class PendingPublish {
     this.cancelTimer();
     this.stopListening();
     this.line?.delete(this.place);
-    this.backlog.release(this.ticket, this.bytes);
+    this.backlog.pending.delete(this.ticket);
+    this.usage.count -= 1;
+    this.usage.bytes -= this.bytes;
     return true;
   }
 }
 
-/** Bounds the publishes that are not settled, by count and by bytes. */
+/**
+ * Bounds the publishes that are not settled, by count and by bytes. The app's and the module's own each have the whole
+ * of the bounds, or callers that take every free place would keep consumers from parking, retrying and replying.
+ */
 export class Backlog {
   readonly pending = new Roll<PendingPublish>();
-  private bytes = 0;
+  private readonly ofApp: Usage = { count: 0, bytes: 0 };
+  private readonly ofModule: Usage = { count: 0, bytes: 0 };
   private closed = false;
 
   constructor(
@@ -129,20 +144,15 @@ export class Backlog {
   /** Throws `NOT_SENT` past a bound, and `ABORTED` for a signal that has fired. */
   admit(parcel: Parcel, limits: CallLimits): PendingPublish {
     if (limits.signal?.aborted) throw aborted(limits.signal, false);
-    const obstacle = this.obstacleTo(parcel);
+    const usage = parcel.isFromApp ? this.ofApp : this.ofModule;
+    const obstacle = this.obstacleTo(parcel, usage);
     if (obstacle) {
       throw new RabbitError(
         'NOT_SENT',
         `The message to ${describeDestination(parcel.message)} was not sent: ${obstacle}.`,
       );
     }
-    this.bytes += parcel.bytes;
-    return new PendingPublish(parcel, limits, this);
-  }
-
-  release(ticket: number, bytes: number): void {
-    this.pending.delete(ticket);
-    this.bytes -= bytes;
+    return new PendingPublish(parcel, limits, this, usage);
   }
 
   /** Admits no more, and resolves when all that is here has settled. */
@@ -155,13 +165,13 @@ export class Backlog {
     for (const publish of this.pending.all()) publish.giveUp('before the app shut down');
   }
 
-  private obstacleTo({ bytes }: Parcel): string | undefined {
+  private obstacleTo({ bytes }: Parcel, usage: Usage): string | undefined {
     const { maxPending, maxPendingBytes } = this.bounds;
     if (this.closed) return 'the app has shut down';
     // A lone message always fits, or one larger than the bound could never be parked.
-    if (this.pending.size === 0) return undefined;
-    if (this.pending.size >= maxPending) return this.full(`publish.maxPending (${maxPending})`);
-    return this.bytes + bytes > maxPendingBytes
+    if (usage.count === 0) return undefined;
+    if (usage.count >= maxPending) return this.full(`publish.maxPending (${maxPending})`);
+    return usage.bytes + bytes > maxPendingBytes
       ? this.full(`publish.maxPendingBytes (${maxPendingBytes})`)
       : undefined;
   }

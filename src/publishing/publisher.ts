@@ -220,7 +220,7 @@ export function pack(plan: Plan, message: OutgoingMessage, delay: number): Parce
   } catch (cause) {
     throw invalidMessage(message, cause);
   }
-  if (delay === 0) return { message, bytes };
+  if (delay === 0) return { message, bytes, isFromApp: true };
   // The ladder reaches its target by a binding, to which the broker does not apply this rule.
   if (plan.settings.exchanges.some(({ name, internal }) => internal && name === message.exchange)) {
     throw new RabbitError(
@@ -232,7 +232,7 @@ export function pack(plan: Plan, message: OutgoingMessage, delay: number): Parce
     message.exchange === ''
       ? { kind: 'queue', name: message.routingKey }
       : { kind: 'exchange', name: message.exchange };
-  return { ...plan.ladder.route(message, target, delay), bytes };
+  return { ...plan.ladder.route(message, target, delay), bytes, isFromApp: true };
 }
 
 function failed(cause: unknown): BatchResult {

@@ -195,7 +195,7 @@ export class MemoryTransport implements Transport {
     write: (pending: PendingPublish) => void,
   ): Promise<void> {
     const bytes = parcels.reduce((sum, parcel) => sum + parcel.bytes, 0);
-    const pending = this.backlog.admit({ message: parcels[0]!.message, bytes }, limits);
+    const pending = this.backlog.admit({ ...parcels[0]!, bytes }, limits);
     const withdraw = this.link.whenUp(() => {
       for (const part of parcels.flatMap(({ needs }) => needs ?? [])) {
         try {

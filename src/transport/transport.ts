@@ -66,6 +66,8 @@ export interface Parcel {
   readonly message: OutgoingMessage;
   /** What it counts toward the backlog. */
   readonly bytes: number;
+  /** Set if the app's code sends it. The module's own messages, such as copies and replies, are counted apart. */
+  readonly isFromApp?: boolean;
   /** Declared, in order, before it is written. */
   readonly needs?: readonly TopologyPart[];
 }
