@@ -174,7 +174,8 @@ export class Runtime {
     const { connectTimeout, waitForBroker } = this.plan.settings.connection;
     const progress = new Progress(this.transport.clock);
     const opened = this.transport.open(progress.note);
-    if (!waitForBroker) return void opened.then(() => this.delays.start(), ignore);
+    // After a refusal the transport keeps trying, and the upkeep waits for it.
+    if (!waitForBroker) return void opened.catch(ignore).then(() => this.delays.start());
     const late = (): Error => {
       const reason =
         this.transport.status().findLast((status) => status.reason)?.reason ?? 'The broker does not answer.';
