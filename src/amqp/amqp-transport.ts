@@ -3,7 +3,7 @@ import { type Clock, systemClock } from '../message/clock.js';
 import { RabbitError } from '../message/errors.js';
 import { DIRECT_REPLY_TO, quote } from '../message/message.js';
 import { deferred, ignore, sharedAbort, unlessAborted } from '../message/waiting.js';
-import type { Topology } from '../topology/declaration.js';
+import type { Topology, TopologyPart } from '../topology/declaration.js';
 import type { ConnectionStatus } from '../transport/connection-status.js';
 import type { Inspector } from '../transport/inspector.js';
 import type { Bounded, Maintenance } from '../transport/maintenance.js';
@@ -21,7 +21,7 @@ import type {
 } from '../transport/transport.js';
 import { AmqpInspector } from './amqp-inspector.js';
 import { AmqpMaintenance } from './amqp-maintenance.js';
-import { Backlog } from './backlog.js';
+import { Backlog, type PendingPublish } from './backlog.js';
 import { checkBrokerVersion } from './broker-version.js';
 import { brokerWarnings } from './broker-warnings.js';
 import { DeclaredParts } from './declared-parts.js';
@@ -111,10 +111,29 @@ export class AmqpTransport implements Transport {
 
   async publish(parcel: Parcel, limits: CallLimits): Promise<void> {
     checkFrame(parcel.message, this.frameBytes);
+    if (parcel.needs?.length) return this.publishWithParts(parcel, parcel.needs, limits);
     const pending = this.backlog.admit(parcel, limits);
-    if (parcel.needs) this.parts.whenDeclared(parcel.needs, pending, () => this.line.add(pending));
-    else this.line.add(pending);
+    this.line.add(pending);
     await pending.outcome;
+  }
+
+  /** A part may have been deleted since it was last declared. Then the message is returned, and gets one more try. */
+  private async publishWithParts(
+    parcel: Parcel,
+    needs: readonly TopologyPart[],
+    limits: CallLimits,
+  ): Promise<void> {
+    const startedAt = this.clock.monotonic() - (limits.spent ?? 0);
+    const send = (left: CallLimits): PendingPublish => {
+      const pending = this.backlog.admit(parcel, left);
+      this.parts.whenDeclared(needs, pending, () => this.line.add(pending));
+      return pending;
+    };
+    const first = send(limits);
+    await first.outcome.catch((error: RabbitError) => {
+      if (error.code !== 'UNROUTABLE' || !first.written) throw error;
+      return send({ ...limits, spent: this.clock.monotonic() - startedAt }).outcome;
+    });
   }
 
   async commit(parcels: readonly Parcel[], limits: CallLimits): Promise<void> {

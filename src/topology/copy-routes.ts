@@ -38,10 +38,8 @@ export async function sendBack(
 
   const keepingKey = withKey(plan.ladder.routeNow(copy, copy.routingKey), key);
   let wasWritten = false;
-  const send = (): Promise<void> => publish(keepingKey, () => (wasWritten = true));
   try {
-    // The binding goes when the queue is deleted or migrated. The second publish declares it again.
-    await send().catch((error: unknown) => (hasCode(error, 'UNROUTABLE') ? send() : Promise.reject(error)));
+    await publish(keepingKey, () => (wasWritten = true));
     return undefined;
   } catch (error) {
     const isUnusable = hasCode(error, 'UNROUTABLE') || (hasCode(error, 'REFUSED') && !wasWritten);

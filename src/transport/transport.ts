@@ -68,7 +68,7 @@ export interface Parcel {
   readonly bytes: number;
   /** Set if the app's code sends it. The module's own messages, such as copies and replies, are counted apart. */
   readonly isFromApp?: boolean;
-  /** Declared, in order, before it is written. */
+  /** Declared, in order, before it is written, and again if one has gone. */
   readonly needs?: readonly TopologyPart[];
 }
 

@@ -82,3 +82,15 @@ it('repairs a deleted part of the ladder in the background', async () => {
   await expect.poll(() => handled).toEqual([0, 1]);
   await vi.waitFor(async () => (await broker.channel()).checkQueue(gate), 10_000);
 });
+
+it('accepts a message whose wait queue was deleted while the app had no use for it', async () => {
+  const { rabbit } = await startShop();
+  const broker = await observe();
+  await rabbit.send('jobs', 1, { delay: '1000s' });
+  await broker.deleteQueue(ladder('wait.1000000'));
+  skipAMinute();
+
+  await rabbit.send('jobs', 2, { delay: '1000s' });
+
+  expect(await broker.count(ladder('wait.1000000'))).toBe(1);
+});
