@@ -4,7 +4,7 @@ import { RabbitError } from '../message/errors.js';
 import { DIRECT_REPLY_TO, quote } from '../message/message.js';
 import { deferred, ignore, sharedAbort, unlessAborted } from '../message/waiting.js';
 import type { Topology, TopologyPart } from '../topology/declaration.js';
-import type { ConnectionStatus } from '../transport/connection-status.js';
+import { type ConnectionStatus, explainWait } from '../transport/connection-status.js';
 import type { Inspector } from '../transport/inspector.js';
 import type { Bounded, Maintenance } from '../transport/maintenance.js';
 import type {
@@ -74,7 +74,7 @@ export class AmqpTransport implements Transport {
       answered: (step): void => this.onProgress(step),
     });
     this.parts = new DeclaredParts(this.keeper);
-    this.backlog = new Backlog(options.backlog, () => this.explainWait());
+    this.backlog = new Backlog(options.backlog, () => explainWait(this.status()));
     this.line = new PublishLine(this.publisher, this.closing.signal, { newQueues: this.newQueues });
   }
 
@@ -224,16 +224,6 @@ export class AmqpTransport implements Transport {
 
   private warn(reason: string): void {
     if (!this.closing.signal.aborted) this.options.report({ type: 'broker.warning', reason });
-  }
-
-  private explainWait(): string {
-    // A publish also needs the consuming connection, for what has to be declared first.
-    const troubled = this.status().find(({ state }) => state !== 'up');
-    if (!troubled) return 'the broker is slow to answer';
-    const { state, reason } = troubled;
-    return state === 'blocked'
-      ? `the broker blocks publishers (${reason})`
-      : `there is no connection (${reason ?? state})`;
   }
 }
 

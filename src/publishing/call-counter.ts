@@ -2,6 +2,7 @@ import { getHeapStatistics } from 'node:v8';
 import type { PublishSettings } from '../config/settings.js';
 import { RabbitError } from '../message/errors.js';
 import { type Address, describeAddress } from '../message/message.js';
+import { explainWait } from '../transport/connection-status.js';
 import type { Transport } from '../transport/transport.js';
 
 /** The heap that a pending call takes, rounded up. One with a schema, middleware or a reply has more to keep. */
@@ -51,7 +52,8 @@ export class CallCounter {
 
   /** A loop that does not await holds all its errors at once, so they share their text and have no stack trace. */
   private refusal(address: Address | 'transaction', bound: string): RabbitError {
-    const reason = ` was not sent: the backlog has reached ${bound}, and ${this.explainWait()}. Slow down, or raise the bound.`;
+    const why = explainWait(this.transport.status(), 'calls are made faster than they finish');
+    const reason = ` was not sent: the backlog has reached ${bound}, and ${why}. Slow down, or raise the bound.`;
     if (reason !== this.lastReason) this.lastReason = reason;
     const subject =
       address === 'transaction' ? 'The transaction' : `The message to ${describeAddress(address)}`;
@@ -61,14 +63,5 @@ export class CallCounter {
     const error = new RabbitError('NOT_SENT', subject + this.lastReason);
     Reflect.set(Error, 'stackTraceLimit', stackTraceLimit);
     return error;
-  }
-
-  private explainWait(): string {
-    const troubled = this.transport.status().find(({ state }) => state !== 'up');
-    if (!troubled) return 'calls are made faster than they finish';
-    const { state, reason } = troubled;
-    return state === 'blocked'
-      ? `the broker blocks publishers (${reason})`
-      : `there is no connection (${reason ?? state})`;
   }
 }

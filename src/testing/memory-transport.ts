@@ -14,7 +14,7 @@ import type { RabbitError } from '../message/errors.js';
 import { type OutgoingMessage, quote } from '../message/message.js';
 import { deferred, ignore, sharedAbort, unlessAborted } from '../message/waiting.js';
 import type { Topology } from '../topology/declaration.js';
-import type { ConnectionStatus } from '../transport/connection-status.js';
+import { type ConnectionStatus, explainWait } from '../transport/connection-status.js';
 import type { Bounded, Maintenance } from '../transport/maintenance.js';
 import type {
   CallLimits,
@@ -63,7 +63,7 @@ export class MemoryTransport implements Transport {
     this.replyWaits = new ReplyWaits(clock, activity);
     this.clock = this.replyWaits.clock;
     this.link = new MemoryLink(host, clock, options, reachable);
-    this.backlog = new Backlog(options.backlog, () => this.explainWait(), clock);
+    this.backlog = new Backlog(options.backlog, () => explainWait(this.status()), clock);
   }
 
   open(): Promise<void> {
@@ -235,10 +235,5 @@ export class MemoryTransport implements Transport {
       // Ends the wait for `closing`, which would otherwise keep its listener.
       reject(signal.reason);
     });
-  }
-
-  private explainWait(): string {
-    const { state, reason } = this.link.status()[0]!;
-    return state === 'up' ? 'the broker is slow to answer' : `there is no connection (${reason ?? state})`;
   }
 }

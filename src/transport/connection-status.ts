@@ -19,3 +19,16 @@ export type ConnectionEvent =
   | { readonly type: 'topology.failed'; readonly reason: string }
   /** Something about this broker weakens a promise. `reason` names it, and the fix. */
   | { readonly type: 'broker.warning'; readonly reason: string };
+
+/** Why publishes have to wait. They need the consuming connection too, for what has to be declared first. */
+export function explainWait(
+  statuses: readonly ConnectionStatus[],
+  whenAllAreUp: string = 'the broker is slow to answer',
+): string {
+  const troubled = statuses.find(({ state }) => state !== 'up');
+  if (!troubled) return whenAllAreUp;
+  const { state, reason } = troubled;
+  return state === 'blocked'
+    ? `the broker blocks publishers (${reason})`
+    : `there is no connection (${reason ?? state})`;
+}
