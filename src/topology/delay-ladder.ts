@@ -108,7 +108,7 @@ export class DelayLadder {
     return this.throughWaits(message, headers, this.digitsOf(delay));
   }
 
-  /** Routes a copy to one queue at once, whatever its routing key. Without an alternate exchange, a miss is returned. */
+  /** Routes a copy to one queue at once, whatever its routing key. A miss is returned. */
   routeNow(message: OutgoingMessage, queue: string): DelayedRoute {
     const { objects } = this;
     const gate = mainGate({ kind: 'queue', name: queue });

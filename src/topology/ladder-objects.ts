@@ -94,7 +94,8 @@ export class LadderObjects {
   /** For copies with no delay, which pass no gate. */
   levelNow({ target, label }: Gate): Topology {
     const name = this.name('level.now');
-    return [exchange(name), bind(name, target, TARGET_HEADER, label)];
+    // The argument overrides a policy's alternate exchange, and the broker ignores the loop, so a miss is returned.
+    return [exchange(name, { 'alternate-exchange': name }), bind(name, target, TARGET_HEADER, label)];
   }
 
   wait(scale: Scale, level: number, digit: number, lane: Lane): Topology {

@@ -1,4 +1,4 @@
-import { RabbitHealthIndicator, RabbitMonitor, type RabbitConfig } from 'nestjs-warren';
+import { RabbitConsumers, RabbitHealthIndicator, RabbitMonitor, type RabbitConfig } from 'nestjs-warren';
 import { expect, it } from 'vitest';
 import { startProxy } from '../support/index.js';
 import { api, site, upTo } from './support/site.js';
@@ -133,4 +133,29 @@ it('says that delays can be late after an outage as long as a restart', async ()
   proxy.heal();
 
   await expect.poll(warned).toMatch(/6 minutes late.*Mnesia/);
+});
+
+it('loses no copy whose binding has gone, under a policy that sets an alternate exchange', async () => {
+  const orders = { retry: { delays: [0] }, bindings: [{ exchange: 'events', routingKey: 'order.*' }] };
+  const { start, broker, vhost } = await underPolicy(undefined, { ...shop, queues: { orders } });
+  const definition = { 'alternate-exchange': 'amq.fanout' };
+  await api('PUT', `policies/${vhost}/everything`, { pattern: '.*', definition, 'apply-to': 'exchanges' });
+  const channel = await broker.channel();
+  await channel.assertQueue('strays');
+  await channel.bindQueue('strays', 'amq.fanout', '');
+  const { app, rabbit } = await start();
+  const retried: string[] = [];
+  await app.get(RabbitConsumers).subscribe('orders', (order: string, { attempt }) => {
+    if (attempt === 1) throw new Error('Not yet');
+    retried.push(order);
+  });
+  await rabbit.publish('events', 'order.placed', 'first');
+  await expect.poll(() => retried).toEqual(['first']);
+  const binding = { 'x-match': 'all-with-x', 'x-warren-delay-target': 'queue.orders' };
+  await channel.unbindQueue('orders', ladder('level.now'), '', binding);
+
+  await rabbit.publish('events', 'order.placed', 'second');
+
+  await expect.poll(() => retried).toEqual(['first', 'second']);
+  expect(await broker.count('strays')).toBe(0);
 });
