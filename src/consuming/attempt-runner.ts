@@ -147,8 +147,10 @@ export class AttemptRunner {
 
   private countProbe(result: Result, { arrival, orderKey }: Job): Result {
     const { probes, onChange } = this.state;
-    const hasFailed = result.kind === 'failed' && evidenceOf(result) === 'fails';
-    if (!hasFailed) probes.endStreak();
+    const evidence = evidenceOf(result);
+    const hasFailed = result.kind === 'failed' && evidence === 'fails';
+    if (evidence === 'works') probes.succeeded(arrival, orderKey);
+    else if (!hasFailed) probes.endStreak();
     const isLast = hasFailed && probes.add(arrival, orderKey);
     onChange();
     return isLast ? { kind: 'parked', reason: 'max-probes', error: result.error } : result;

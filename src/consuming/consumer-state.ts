@@ -37,9 +37,8 @@ export class ConsumerState {
     this.copies.onChange = onChange;
     this.crashGuard = new CrashGuard(parts);
     this.position = queue.type === 'stream' ? new StreamPosition(queue.consume.offset) : undefined;
-    this.flow = new FlowControl(queue.consume, clock, (open) => {
-      if (!open) this.probes.breakerClosed();
-      parts.report({ type: open ? 'breaker.opened' : 'breaker.closed', queue: queue.key });
-    });
+    this.flow = new FlowControl(queue.consume, clock, (open) =>
+      parts.report({ type: open ? 'breaker.opened' : 'breaker.closed', queue: queue.key }),
+    );
   }
 }

@@ -53,8 +53,9 @@ export class FailedProbes {
     return this.culprit !== undefined && this.culprit === identityOf(arrival, orderKey);
   }
 
-  breakerClosed(): void {
-    if (this.stuck) this.culprit = this.latest;
+  /** The outage is over. A message that was stuck as the probe is to blame, unless this is that message. */
+  succeeded(arrival: Arrival, orderKey: unknown): void {
+    if (this.stuck && this.latest !== identityOf(arrival, orderKey)) this.culprit = this.latest;
     this.counts.clear();
     this.endStreak();
   }

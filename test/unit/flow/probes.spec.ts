@@ -50,6 +50,38 @@ describe('a message that keeps failing as the probe', () => {
     expect(status().waiting).toBe(1);
   });
 
+  it('is parked once a batch of other messages has succeeded', async () => {
+    const { consumers, send, advance, parked } = await memoryJobs({
+      breaker,
+      retry: { delays: [10, 10, 10] },
+    });
+    await consumers.subscribe<string>('jobs', (batch) => batch.includes('a0') && fail(), {
+      ...byLetter,
+      batch: { size: 2, wait: 10 },
+    });
+    await send('a0');
+    await advance('10s');
+
+    await send('b1', 'c1', 'd1');
+    await advance('1m');
+
+    expect(parked()).toEqual(['a0']);
+  });
+
+  it('is not blamed for the next outage, if it ended the last one by succeeding', async () => {
+    const { send, advance, database, handled, parked } = await poisoned({});
+
+    for (const _ of range(2)) {
+      database.up = false;
+      await send('b1');
+      await advance('10s');
+      database.up = true;
+      await advance('2s');
+    }
+
+    expect([handled, parked()]).toEqual([['b1', 'b1'], []]);
+  });
+
   it('is named in an event, and stalls the consumer if all the rest share its key', async () => {
     const { send, advance, status, health, warnings, eventsOf } = await poisoned({});
 
