@@ -93,7 +93,7 @@ export class AttemptRunner {
 
   /** Resolves to whether the message is to run again in place, once that is due. */
   private async attempt(job: Job, pass: Pass, freeMemory: Release): Promise<boolean> {
-    const { workload, flow, overdue, retries } = this.state;
+    const { workload, flow, retries } = this.state;
     const { arrival, leaving } = job;
     const attempt = new Attempt(arrival, job.route, job.attempts + 1, this.parts);
     const place = workload.attempts.add(attempt);
@@ -106,13 +106,17 @@ export class AttemptRunner {
     const ended = attempt.run(() => runChain(attempt, pass.call, this.parts)).then(freeSlot);
     const result = await attempt.result;
     const outcome = this.conclude(result, job, pass);
+    // Not after the settlement, which can take hours while the broker accepts no copy.
+    const stillRunning = attempt.ended
+      ? undefined
+      : attempt.endedOrOverdue().then(() => {
+          if (attempt.ended) return;
+          this.state.overdue.add(attempt, job.orderKey, ended, freeSlot);
+          // Slots are taken back only while this consumer runs, but other queues need the memory too.
+          if (freeMemory !== ignore) void unlessAborted(ended, leaving).catch(freeMemory);
+        });
     const isSettled = outcome.kind !== 'repeat' && (await this.settle(arrival, outcome, leaving));
-    if (!attempt.ended) await attempt.endedOrOverdue();
-    if (!attempt.ended) {
-      overdue.add(attempt, job.orderKey, ended, freeSlot);
-      // Slots are taken back only while this consumer runs, but other queues need the memory too.
-      if (freeMemory !== ignore) void unlessAborted(ended, leaving).catch(freeMemory);
-    }
+    if (stillRunning) await stillRunning;
     workload.removeAttempt(place);
     job.onAttempted();
 
@@ -124,11 +128,10 @@ export class AttemptRunner {
     if (outcome.kind !== 'repeat' && !canRunInPlace(outcome))
       return outcome.kind === 'leave' && flow.isSuspended;
     job.attempts = outcome.attempts;
-    if (outcome.kind === 'repeat') {
-      retries.schedule(job, outcome.delay, result.kind === 'requeued');
-      this.state.onChange();
-      await this.settle(arrival, outcome, leaving);
-    }
+    // One whose copy was not accepted has already waited for its delay.
+    retries.schedule(job, outcome.kind === 'repeat' ? outcome.delay : 0, result.kind === 'requeued');
+    this.state.onChange();
+    if (outcome.kind === 'repeat') await this.settle(arrival, outcome, leaving);
     return true;
   }
 

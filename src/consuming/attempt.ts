@@ -24,6 +24,8 @@ export class Attempt implements RunningAttempt {
   /** Stays false if middleware took the message, or swallowed the handler's error. */
   handlerReturned = false;
   ended = false;
+  /** Its handler has had its signal, and is no longer worth waiting for. */
+  isOverdue = false;
   private readonly clock: Clock;
   private resolve!: (result: Result) => void;
   private concluded = false;
@@ -77,7 +79,7 @@ export class Attempt implements RunningAttempt {
     if (this.concluded) this.cancelTimeout();
   }
 
-  /** Resolves when the handler has ended, or has had its signal and is no longer worth waiting for. */
+  /** Resolves when the handler has ended, or is overdue. */
   async endedOrOverdue(): Promise<void> {
     if (!this.ended) await (this.waitedFor ??= deferred()).promise;
   }
@@ -137,6 +139,7 @@ export class Attempt implements RunningAttempt {
   }
 
   private stopWaiting(): void {
+    this.isOverdue = true;
     (this.waitedFor ??= deferred()).resolve();
   }
 

@@ -95,7 +95,11 @@ export class Dispatcher {
 
   /** Suspects make their first attempts one at a time. */
   private async runSuspect(job: Job): Promise<void> {
-    const { order } = this.state.flow;
+    const { overdue, flow } = this.state;
+    const { order } = flow;
+    // An overdue handler may never free its key, and the other suspects must not wait for that.
+    if (!job.leaving.aborted && overdue.holdsKey(job.orderKey))
+      await overdue.keyFreed(job.orderKey, job.leaving);
     if (job.leaving.aborted || !(await order.take(SUSPECTS))) return;
     job.onAttempted = (): void => {
       job.onAttempted = ignore;

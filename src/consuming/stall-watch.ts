@@ -119,7 +119,7 @@ export class StallWatch {
 
     const { slotHolder, keyHolders } = overdue;
     const noSlot = slotHolder && workload.waiting > 0 && flow.gates.running >= concurrency;
-    if (noSlot && workload.attempts.all().every(({ ended }) => ended))
+    if (noSlot && workload.attempts.all().every(({ ended, isOverdue }) => ended || isOverdue))
       return `every slot is held by a handler that ignores its timeout: ${slotHolder}. ${USE_SIGNAL}`;
 
     // Those behind an order key are stuck if the first of that key is.
@@ -134,11 +134,11 @@ export class StallWatch {
     if (behindKeys === 0 && !isFull) return undefined;
     if (probe) return probe.reason;
     if (copies.held > 0) return `it holds failed messages whose copies are not accepted: ${copies.refusal}`;
-    // A handler may requeue for as long as it likes, unless that keeps other keys out.
+    // A handler may requeue for as long as it likes, unless that keeps other messages out.
     const [requeued] = retries.endless;
     if (!requeued || !isFull) return undefined;
     return (
-      `its handler keeps requeueing ${describeMessage(requeued.arrival)}, and order keys that wait in this way ` +
+      `its handler keeps requeueing ${describeMessage(requeued.arrival)}, and messages that wait in this way ` +
       'fill the prefetch. Use ctx.retry(), which ends, or raise prefetch'
     );
   }

@@ -51,6 +51,7 @@ export class Batch {
   }
 
   conclude(evidence: Evidence): void {
+    this.dropAborted();
     this.evidence.add(evidence);
     if (--this.unconcluded > 0) return;
     this.turn.record(this.evidence.has('works') ? 'works' : this.evidence.has('fails') ? 'fails' : 'none');
@@ -85,15 +86,20 @@ export class Batch {
     this.callWhenDue();
   }
 
-  /** Leaves out those that timed out while they waited. */
   private takeReady(): Item[] {
-    const ready = this.ready.toSorted((a, b) => a.index - b.index);
+    this.dropAborted();
+    const items = this.ready.toSorted((a, b) => a.index - b.index);
     this.ready = [];
-    this.lastCallSize = ready.length;
-    for (const { attempt, done } of ready) if (attempt.isAborted) done.reject(attempt.signal.reason);
-    const items = ready.filter(({ attempt }) => !attempt.isAborted);
+    this.lastCallSize = items.length;
     for (const item of items) item.callSize = items.length;
     return items;
+  }
+
+  /** Ends the attempts that timed out while they waited, since the call before theirs may never end. */
+  private dropAborted(): void {
+    if (this.ready.length === 0) return;
+    for (const { attempt, done } of this.ready) if (attempt.isAborted) done.reject(attempt.signal.reason);
+    this.ready = this.ready.filter(({ attempt }) => !attempt.isAborted);
   }
 }
 

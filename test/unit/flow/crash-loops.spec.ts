@@ -38,3 +38,21 @@ it('says that it cannot count the crashes of a classic queue with an order key',
 
   expect(warnings()).toEqual([expect.stringMatching(/"id-a1" came back .*type: quorum/)]);
 });
+
+it("runs other suspects while one waits for an overdue handler's order key", async () => {
+  const broker = new MemoryBroker({ patience: 1 });
+  const queue: QueueConfig = { type: 'quorum', timeout: 200, retry: false };
+  for (let life = 1; life <= 3; life++) {
+    const app = await memoryJobs(queue, { config: { shutdown: { timeout: 1 } } }, broker);
+    await app.consumers.subscribe('jobs', never, byLetter);
+    await app.send(...(life === 1 ? ['a1', 'a2', 'b1', 'b2'] : []));
+    await app.close();
+  }
+  const { consumers, advance } = await memoryJobs(queue, {}, broker);
+  const started: string[] = [];
+
+  await consumers.subscribe<string>('jobs', (job) => started.push(job) === 1 && never(), byLetter);
+  await advance('5s');
+
+  expect(started).toEqual(['a1', 'b1', 'b2']);
+});

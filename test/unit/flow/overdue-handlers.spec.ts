@@ -1,6 +1,9 @@
+import { MemoryBroker } from 'nestjs-warren/testing';
 import { describe, expect, it } from 'vitest';
+import type { ConsumeMiddleware } from '../../../src/consuming/handler.js';
 import { deferred } from '../../../src/message/waiting.js';
 import { range } from '../../consuming/values.js';
+import { rig } from '../consuming/rig.js';
 import { byLetter, memoryJobs, never } from './memory-jobs.js';
 
 /** Its handler does not return from the first job, until `finish` is called. */
@@ -67,6 +70,24 @@ describe('a handler that outlives its timeout', () => {
     expect(warnings()).toEqual([expect.stringMatching(/listener is still running .*"id-stuck".*ctx.signal/)]);
   });
 
+  it('loses its slot while its message waits for a retry in place', async () => {
+    const { broker, consume, send, advance, status } = rig({
+      concurrency: 1,
+      timeout: 200,
+      retry: { delays: ['10m'] },
+    });
+    broker.publish = () => Promise.reject(new Error('No copy is accepted'));
+    const started: string[] = [];
+    await consume((job) => started.push(job) === 1 && never());
+
+    send('stuck', 'next');
+    await advance(5000);
+    expect(status()).toMatchObject({ state: 'stalled', reason: expect.stringMatching(/every slot/) });
+
+    await advance(60_000);
+    expect([started, status().state]).toEqual([['stuck', 'next'], 'running']);
+  });
+
   it('keeps its order key through a reconnect and a pause, and stalls the consumer until it ends', async () => {
     const { send, advance, status, started, finish, broker, consumers } = await stuckOn('a1', {}, byLetter);
     await send('a2', 'a3', 'b1');
@@ -107,6 +128,27 @@ describe('a batch', () => {
     await advance('1s');
 
     expect([calls, parked()]).toEqual([[[0, 1, 2], [0], [1], [2]], [1]]);
+  });
+
+  it('whose handler never returns keeps no order key of a message that it was not given', async () => {
+    const broker = new MemoryBroker({ patience: 1 });
+    const delaysB1: ConsumeMiddleware = (ctx, next) =>
+      ctx.messageId === 'id-b1' ? broker.sleep(50).then(next) : next();
+    const jobs = await memoryJobs(
+      { timeout: 200, retry: false },
+      { middleware: { consume: [delaysB1] } },
+      broker,
+    );
+    const calls: string[][] = [];
+    await jobs.consumers.subscribe<string>('jobs', (batch) => calls.push(batch) === 1 && never(), {
+      ...byLetter,
+      batch: { size: 2, wait: 10 },
+    });
+
+    await jobs.send('a1', 'b1');
+    await jobs.advance('5s');
+
+    expect([calls, jobs.parked()]).toEqual([[['a1'], ['b1']], ['a1']]);
   });
 
   /** Middleware that lets two messages through at a time. */
@@ -192,6 +234,20 @@ it('is stalled while a key that is requeued again and again fills its prefetch',
   isReady = true;
   await advance('3s');
   expect(status()).toMatchObject({ state: 'running', waiting: 0 });
+});
+
+it('is stalled while requeued messages whose copies are refused fill its prefetch', async () => {
+  const { broker, consume, send, advance, status } = rig({ type: 'quorum', prefetch: 1 });
+  broker.publish = () => Promise.reject(new Error('No copy is accepted'));
+  await consume((_, ctx) => ctx.requeue());
+
+  send('requeued', 'next');
+  await advance(30_000);
+  expect(status()).toMatchObject({ state: 'stalled', reason: expect.stringMatching(/requeueing/) });
+
+  broker.publish = async (parcel) => broker.route(parcel);
+  await advance(5000);
+  expect(status().state).toBe('running');
 });
 
 it("is stalled behind an overdue handler's key, although another key is requeued again and again", async () => {
