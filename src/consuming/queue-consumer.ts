@@ -98,6 +98,8 @@ export class QueueConsumer {
     const { workload, flow } = this.shared;
     const staysSubscribed = flow.isSuspended && !shift.stop.signal.aborted;
     await unlessAborted(staysSubscribed ? workload.idle() : shift.over, deadline).catch(() => {
+      // It was resumed meanwhile, so nothing would run an abandoned message again or give it back.
+      if (staysSubscribed && !flow.isSuspended) return;
       const { size } = workload.attempts;
       const fate = staysSubscribed ? 'kept to run again' : 'given back to the broker';
       if (size > 0) warn(this.parts, this, `${size} unfinished at shutdown.timeout, and ${fate}`);

@@ -60,6 +60,7 @@ async function retry(outcome: Again, settling: Settling): Promise<boolean> {
     ? copies.retry(arrival, notes, delay, leaving)
     : copies.retryOnce(arrival, notes, delay));
   if (isSent || (arrival.delivery.held && !leaving.aborted)) reportRetry(outcome, settling);
+  else reportIfLost(attempts, outcome.failure?.error ?? 'the handler called ctx.requeue()', settling);
   return isSent && ack(settling);
 }
 
@@ -87,7 +88,10 @@ async function park(outcome: GiveUp, settling: Settling): Promise<boolean> {
   const { parkIn, type, consume } = arrival.queue;
   if (parkIn !== undefined) {
     const notes = failureHeaders(outcome, parts.transport.clock.now(), consume.stackTrace);
-    if (!(await copies.park(arrival, parkIn, notes, leaving))) return false;
+    if (!(await copies.park(arrival, parkIn, notes, leaving))) {
+      reportIfLost(outcome.attempts, outcome.error, settling);
+      return false;
+    }
     report('message.parked', outcome, settling);
     return ack(settling);
   }
@@ -126,6 +130,12 @@ async function reject(settling: Settling): Promise<boolean> {
 function reportRetry({ attempts, delay, failure }: Again, { arrival, parts }: Settling): void {
   if (failure)
     parts.report({ type: 'message.retried', ...failureOf(arrival, attempts, failure.error), delay });
+}
+
+/** For a message that is let go without its copy. Without acks, the broker cannot deliver it again. */
+function reportIfLost(attempts: number, error: unknown, settling: Settling): void {
+  if (settling.arrival.queue.consume.ack === 'none')
+    report('message.dropped', { attempts, reason: 'copy-refused', error }, settling);
 }
 
 function report(
