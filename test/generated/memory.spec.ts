@@ -17,7 +17,10 @@ describe('generated programs on MemoryBroker', () => {
       ...BASICS,
       ...['replay', 'list', 'migrate'].map((step) => `${step} with messages`),
       ...['messageTtl', 'maxLength', 'autoDelete', 'parkIn: false'].map((option) => `dropped by ${option}`),
-      ...['still queued', 'breaker.opened', 'breaker.closed', 'consumer.stalled'],
+      'still queued',
+      'breaker.opened',
+      'breaker.closed',
+      'consumer.stalled',
     ];
     expect(expected.filter((each) => !exercised.has(each))).toEqual([]);
   });

@@ -9,10 +9,26 @@ const SHRINK_TIME = 4 * 60_000;
 
 /** What even a few seeds must have done, so that the test cannot pass by doing nothing. */
 export const BASICS = [
-  ...['classic', 'quorum', 'stream'],
+  'classic',
+  'quorum',
+  'stream',
   ...BEHAVIOURS,
-  ...['publish', 'delay', 'wait', 'cut', 'restart', 'drain', 'pause', 'resume', 'replay', 'list', 'migrate'],
-  ...['handled', 'parked', 'dead-lettered', 'message.retried', 'consumer.lost'],
+  'publish',
+  'delay',
+  'wait',
+  'cut',
+  'restart',
+  'drain',
+  'pause',
+  'resume',
+  'replay',
+  'list',
+  'migrate',
+  'handled',
+  'parked',
+  'dead-lettered',
+  'message.retried',
+  'consumer.lost',
 ];
 
 /** The seeds from `FIRST_SEED` on, in groups of `size`. The variable `countName` says how many. */
