@@ -7,7 +7,7 @@ import type { DeadLetter } from './dead-letter.js';
 export interface DeadLetterSelection {
   /** One `messageId`, or any of several. `id: undefined` is refused, rather than taken to mean all. */
   readonly id?: string | readonly string[];
-  /** Text that the reason, the error, its class or stack, the routing key or the body contains, in the same case. */
+  /** Text that the reason, the error, its causes or class, the routing key or the body contains, in the same case. */
   readonly match?: string;
   /** At most this many, the oldest first. */
   readonly limit?: number;
@@ -19,10 +19,11 @@ export function selector(selection: DeadLetterSelection): (letter: DeadLetter) =
   if (problem) throw new RabbitError('INVALID_CONFIG', `The selection of dead letters is wrong: ${problem}.`);
   const { id, match } = selection;
   const ids = id === undefined ? undefined : new Set<string | undefined>([id].flat());
-  return ({ messageId, reason, error, errorType, stackTrace, routingKey, content }) =>
+  // Not the stack: its frames have words such as "timeout" that say nothing about the failure.
+  return ({ messageId, reason, error, errorType, routingKey, content }) =>
     (ids?.has(messageId) ?? true) &&
     (match === undefined ||
-      [reason, error, errorType, stackTrace, routingKey, content].some((part) => part?.includes(match)));
+      [reason, error, errorType, routingKey, content].some((part) => part?.includes(match)));
 }
 
 function problemIn(selection: unknown): string | undefined {

@@ -13,16 +13,17 @@ class Orders {
   }
 }
 
-it("shows and searches an error's class, causes and stack", async () => {
+it("shows an error's class, causes and stack, and searches all but the stack", async () => {
   const { warren, startApp, broker } = await site({ queues: { orders: { retry: false } } });
   const { app, rabbit } = await startApp(Orders);
   for (const id of [1, 2]) await rabbit.send('orders', id);
   await expect.poll(() => broker.count('orders.dlq')).toBe(2);
   const parked = app.get(RabbitAdmin).deadLetters('orders');
 
-  for (const match of ['ECONNREFUSED', 'PaymentFailed', 'chargeCard']) {
+  for (const match of ['ECONNREFUSED', 'PaymentFailed']) {
     expect(await parked.list({ match })).toMatchObject([{ errorType: 'PaymentFailed' }]);
   }
+  expect(await parked.discard({ match: 'chargeCard' })).toBe(0);
   expect((await warren('dlq', 'list', 'orders')).stdout).toMatch(
     /^ {2}PaymentFailed: No charge.*ECONNREFUSED/m,
   );

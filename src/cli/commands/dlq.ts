@@ -103,7 +103,7 @@ function readingOptions(): Option[] {
     ),
     new Option(
       '--match <text>',
-      'only those whose reason, error, stack, routing key or body contains this text',
+      'only those whose reason, error, routing key or body contains this text',
     ),
     new Option('--limit <count>', 'at most this many, the oldest first').argParser((text) => {
       if (/^\d{1,15}$/.test(text)) return Number(text);
