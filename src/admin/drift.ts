@@ -88,6 +88,15 @@ export function extraObjects({ exchanges, queues }: Inventory, { links }: Plan):
     .map(({ kind, name }) => ({ problem: 'extra', kind, name }));
 }
 
+/** Tells whether a difference is only the lack of something that the apps can run without. */
+export function optionalIn({ optional }: Provision): (found: Drift) => boolean {
+  const identify = (step: Target | BindingDeclaration): string =>
+    step.kind === 'binding' ? bindingIdentity(step, undefined) : idOf(step);
+  const bindings = optional.filter((step) => step.kind === 'binding');
+  const ids = new Set([...objectsOf(optional), ...bindings].map(identify));
+  return (found) => found.problem === 'missing' && ids.has(identify(found));
+}
+
 export function objectsOf(topology: Topology): (Declared | Target)[] {
   return topology.flatMap((step): (Declared | Target)[] => {
     if (step.kind === 'check') return [step.target];

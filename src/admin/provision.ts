@@ -1,7 +1,8 @@
 import type { QueueSettings, RetrySettings } from '../config/settings.js';
 import { MAX_DELAY } from '../message/duration.js';
 import { usesMessageKey } from '../topology/copy-routes.js';
-import type { Declaration, Target, Topology } from '../topology/declaration.js';
+import type { Declaration, Target, Topology, TopologyPart } from '../topology/declaration.js';
+import type { Gate } from '../topology/delay-gates.js';
 import type { Plan, QueuePlan } from '../topology/plan.js';
 
 /** What a configuration needs on the broker, less the exclusive queues, which only their own app can make. */
@@ -10,6 +11,8 @@ export interface Provision {
   readonly stated: Topology;
   /** What an app declares once it consumes, retries or delays: parking queues and the delay ladder. */
   readonly onDemand: Topology;
+  /** The steps of `onDemand` that an app with `declare: false` can run without. */
+  readonly optional: Topology;
 }
 
 /** `maxDelay` is the longest `delay` that the apps publish with, or 0 for none. */
@@ -24,14 +27,11 @@ export function provision(plan: Plan, maxDelay = 0): Provision {
       const id = JSON.stringify(step);
       return !exclusive.has(queueOf(step)) && !known.has(id) && known.add(id);
     });
-  return {
-    stated: needed(plan.topology),
-    onDemand: needed([
-      ...queues.flatMap(({ parking }) => parking),
-      ...ladderFor(plan, queues, maxDelay),
-      ...copyRoutesFor(plan, queues),
-    ]),
-  };
+  const stated = needed(plan.topology);
+  const ladder = ladderFor(plan, queues, maxDelay);
+  const required = needed([...queues.flatMap(({ parking }) => parking), ...ladder.required]);
+  const optional = needed([...ladder.optional, ...copyRoutesFor(plan, queues)]);
+  return { stated, onDemand: [...required, ...optional], optional };
 }
 
 /** For copies with no delay, which any queue needs: a replay makes them, and so can a restart. */
@@ -50,7 +50,11 @@ export function copyRoutesFor(plan: Plan, queues: readonly QueueSettings[]): Top
     .filter(({ kind }) => kind !== 'check');
 }
 
-function ladderFor(plan: Plan, queues: readonly QueuePlan[], maxDelay: number): Topology {
+function ladderFor(
+  plan: Plan,
+  queues: readonly QueuePlan[],
+  maxDelay: number,
+): { required: Topology; optional: Topology } {
   // A stream retries in place.
   const retrying = queues.filter(
     ({ type, consume }) => type !== 'stream' && (consume.retry.delays.length > 0 || consume.breaker),
@@ -66,21 +70,28 @@ function ladderFor(plan: Plan, queues: readonly QueuePlan[], maxDelay: number): 
   ];
   const { ladder } = plan;
   const waits = [...[...delays].flatMap((delay) => ladder.partsFor(delay)), ...ladder.partsUpTo(maxDelay)];
-  if (targets.length === 0 || waits.length === 0) return [];
+  if (targets.length === 0 || waits.length === 0) return { required: [], optional: [] };
 
   const gates = targets.flatMap((target) => ladder.gatesOf(target));
-  const parts = [...gates.flatMap((gate) => ladder.gateParts(gate)), ...waits];
-  const steps = [...new Map(parts.map((part) => [part.id, part])).values()].flatMap((part) => part.build());
+  const partsOf = (some: readonly Gate[]): TopologyPart[] => some.flatMap((gate) => ladder.gateParts(gate));
   const { objects } = ladder;
   const unroutable = gates.some(({ kind }) => kind === 'unmatched')
     ? [objects.keepingQueue('unroutable')]
     : [];
-  return [
-    ...steps.filter(({ kind }) => kind !== 'check'),
-    ...unroutable,
-    ...objects.canaryExchange(),
-    objects.probeQueue(),
-  ];
+  return {
+    required: stepsOf([...partsOf(gates.filter(({ kind }) => kind === 'main')), ...waits]),
+    optional: [
+      ...stepsOf(partsOf(gates.filter(({ kind }) => kind !== 'main'))),
+      ...unroutable,
+      ...objects.canaryExchange(),
+      objects.probeQueue(),
+    ],
+  };
+}
+
+function stepsOf(parts: readonly TopologyPart[]): Topology {
+  const distinct = new Map(parts.map((part) => [part.id, part]));
+  return [...distinct.values()].flatMap((part) => part.build()).filter(({ kind }) => kind !== 'check');
 }
 
 /** Such a retry takes the ladder's shortest way when its queue refuses it. */

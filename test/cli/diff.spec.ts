@@ -102,6 +102,31 @@ describe('warren diff', () => {
     ]);
   });
 
+  it('lists the parts of the ladder that apps can run without, and does not count them', async () => {
+    const { warren, vhost, names } = await site({
+      declare: false,
+      exchanges: { events: {} },
+      queues: { orders: { retry: false, bindings: [{ exchange: 'events', routingKey: 'placed' }] } },
+    });
+    await warren('apply', '--max-delay', '1ms');
+    const remove = async (pattern: RegExp) => {
+      for (const kind of ['queues', 'exchanges'] as const) {
+        const matching = (await names(kind)).filter((name) => pattern.test(name));
+        for (const name of matching) await api('DELETE', `${kind}/${vhost}/${name}`);
+      }
+    };
+    const diff = () => warren('diff', '--max-delay', '1ms', ...managed);
+
+    await remove(/\.(level\.now|canary|probe|unroutable|unmatched\.events)$/);
+    expect(await diff()).toMatchObject({
+      code: 0,
+      stdout: expect.stringMatching(/^optional +exchange "warren.delay.v1.level.now"$.*^No differences/ms),
+    });
+
+    await remove(/\.gate\.exchange\.events$/);
+    expect(await diff()).toMatchObject({ code: 1 });
+  });
+
   it('needs no right to change anything, and takes a login from the management URL', async () => {
     const { warren, vhost, url } = await drifted();
     const [user, password] = [`test-${randomBytes(5).toString('hex')}`, 'p@ss/w:rd%'];

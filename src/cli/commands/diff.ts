@@ -10,6 +10,7 @@ import {
   extraObjects,
   objectDrift,
   objectsOf,
+  optionalIn,
 } from '../../admin/drift.js';
 import { type AppliedPolicy, ManagementApi } from '../../admin/management-api.js';
 import { provision } from '../../admin/provision.js';
@@ -57,16 +58,19 @@ export const diff: WarrenCommand<Options> = {
     const plan = invocation.plan({ declaring: true });
     const isComplete = !invocation.plan().settings.declare || options.maxDelay !== undefined;
     const expected = { ...provision(plan, options.maxDelay), isComplete };
-    const comparison =
+    const all =
       options.managementUrl === undefined
         ? await overAmqp(plan, expected, terminal)
         : await overHttp(plan, expected, options.managementUrl, options);
+    const isOptional = optionalIn(expected);
+    const optional = all.drift.filter(isOptional);
+    const comparison = { ...all, drift: all.drift.filter((found) => !isOptional(found)) };
 
-    print(comparison, terminal);
+    print(comparison, optional, terminal);
     const drift = comparison.drift.map((found) =>
       found.problem === 'different' ? { ...found, differences: withNulls(found.differences) } : found,
     );
-    terminal.json({ ...comparison, drift, findings: resultsAsJson(comparison.findings).findings });
+    terminal.json({ ...comparison, drift, optional, findings: resultsAsJson(comparison.findings).findings });
     return drift.length + comparison.findings.length > 0 ? Exit.finding : Exit.fine;
   },
 };
@@ -104,7 +108,11 @@ async function overHttp(
   };
 }
 
-function print({ drift, policies, findings, unseen }: Comparison, terminal: Terminal): void {
+function print(
+  { drift, policies, findings, unseen }: Comparison,
+  optional: readonly Drift[],
+  terminal: Terminal,
+): void {
   const label = (text: string): string => text.padEnd(11);
   for (const found of drift) {
     terminal.line(
@@ -115,6 +123,7 @@ function print({ drift, policies, findings, unseen }: Comparison, terminal: Term
       terminal.line(label(''), describeDifference(difference));
     }
   }
+  for (const found of optional) terminal.line(styled('dim', label('optional')), describe(found));
   for (const { target, policies: names, definition } of policies) {
     const effect = Object.keys(definition).length > 0 ? `: ${JSON.stringify(definition)}` : '';
     terminal.line(
@@ -127,6 +136,10 @@ function print({ drift, policies, findings, unseen }: Comparison, terminal: Term
   terminal.line(total > 0 ? `${count(total, 'difference')}.` : 'No differences.');
   if (drift.some(({ problem }) => problem === 'missing'))
     terminal.line('"warren apply" declares what is missing.');
+  if (optional.length > 0)
+    terminal.line(
+      'The apps run without what is optional, but keep fewer promises. "warren apply" declares it.',
+    );
   if (
     drift.some(
       ({ problem, kind }) => kind === 'queue' && (problem === 'different' || problem === 'migrating'),
