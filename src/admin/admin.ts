@@ -2,6 +2,7 @@ import { RabbitError } from '../message/errors.js';
 import { quote } from '../message/message.js';
 import type { Topology } from '../topology/declaration.js';
 import type { Plan } from '../topology/plan.js';
+import type { ConnectionEvent } from '../transport/connection-status.js';
 import type { QueueCounts, Transport } from '../transport/transport.js';
 import { BrokerCalls } from './broker-calls.js';
 import { ParkingQueue } from './parking-queue.js';
@@ -9,9 +10,12 @@ import { queueName } from './queue-name.js';
 
 /** Operations on the broker's objects, each under the deadline `connection.connectTimeout`. */
 export class Admin {
+  private readonly warned = new Set<string>();
+
   constructor(
     private readonly transport: Transport,
     private readonly plan: () => Plan,
+    private readonly report: (event: ConnectionEvent) => void,
   ) {}
 
   /** Declares what `next` has and the current plan lacks. */
@@ -39,7 +43,11 @@ export class Admin {
   }
 
   deadLetters(queue: string): ParkingQueue {
-    return new ParkingQueue(this.calls(), this.plan(), queue);
+    const warn = (reason: string): void => {
+      if (!this.warned.has(reason)) this.report({ type: 'broker.warning', reason });
+      this.warned.add(reason);
+    };
+    return new ParkingQueue(this.calls(), this.plan(), queue, undefined, { warn });
   }
 
   private calls(): BrokerCalls {

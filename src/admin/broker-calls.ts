@@ -5,10 +5,19 @@ import { type Message, quote } from '../message/message.js';
 import { ignore, Progress, sharedAbort, sleep, unlessAborted, withDeadline } from '../message/waiting.js';
 import type { Topology } from '../topology/declaration.js';
 import type { Bounded } from '../transport/maintenance.js';
-import type { ConsumeRequest, Parcel, QueueCounts, Subscription, Transport } from '../transport/transport.js';
+import type {
+  CallLimits,
+  ConsumeRequest,
+  Parcel,
+  QueueCounts,
+  Subscription,
+  Transport,
+} from '../transport/transport.js';
 
 /** The most to publish at once, so as to leave the backlog to the app's own publishes. */
 const SHARE_OF_BACKLOG = 1 / 4;
+
+const BLOCK_POLL = 50;
 
 /** A transport's calls, each under its deadline. Once `stop` fires, they all reject with its reason. */
 export class BrokerCalls {
@@ -27,6 +36,10 @@ export class BrokerCalls {
 
   get frameBytes(): number {
     return this.transport.frameBytes ?? Infinity;
+  }
+
+  get countsHeaderBytes(): boolean {
+    return this.transport.countsHeaderBytes ?? false;
   }
 
   late(operation: string): RabbitError {
@@ -84,19 +97,39 @@ export class BrokerCalls {
     return this.bounded(`purge queue ${quote(queue)}`, (signal) => this.transport.purge(queue, signal));
   }
 
-  async publish(parcel: Parcel, onWrite?: () => void): Promise<void> {
+  async publish(parcel: Parcel, limits?: Pick<CallLimits, 'onWrite' | 'signal'>): Promise<void> {
     this.stop.throwIfAborted();
-    await this.transport.publish(parcel, { timeout: this.settings.publish.timeout, onWrite });
+    await this.transport.publish(parcel, { timeout: this.settings.publish.timeout, ...limits });
   }
 
   /** Throws if a publish would fail for a permission or a resource alarm. The message reaches no queue. */
-  checkPublishing(exchange: string): Promise<void> {
+  checkPublishing(exchange: string, signal?: AbortSignal): Promise<void> {
     // An alarm does not hold up a message without a body.
     const probe = { content: Buffer.of(0), properties: { headers: {} } };
-    return this.publish({
-      message: { ...probe, exchange, routingKey: randomUUID(), mandatory: false },
-      bytes: 1,
-    });
+    const message = { ...probe, exchange, routingKey: randomUUID(), mandatory: false };
+    return this.publish({ message, bytes: 1 }, { signal });
+  }
+
+  /** As `checkPublishing`, but it names a missing permission or an alarm at once, and throws only for other failures. */
+  async whyNotPublishing(exchange: string): Promise<string | undefined> {
+    const done = new AbortController();
+    const outcome = this.checkPublishing(exchange, done.signal).then(
+      () => undefined,
+      (error: unknown) => {
+        if (!(error instanceof RabbitError && error.message.includes('ACCESS_REFUSED'))) throw error;
+        return `the user has no write permission on ${exchange || 'amq.default'}`;
+      },
+    );
+    void outcome.catch(ignore).then(() => done.abort());
+    try {
+      for (; !done.signal.aborted; await this.pause(BLOCK_POLL, done.signal)) {
+        const blocked = this.transport.status().find(({ state }) => state === 'blocked');
+        if (blocked) return `the broker blocks publishers (${blocked.reason})`;
+      }
+      return await outcome;
+    } finally {
+      done.abort();
+    }
   }
 
   /** Splits messages into lots that may be published at once. */

@@ -7,7 +7,7 @@ import type { BrokerCalls } from './broker-calls.js';
 import { CopyingReader } from './copying-reader.js';
 import { QueueReader } from './queue-reader.js';
 import { Rotation } from './rotation.js';
-import type { QueueEntrance } from './same-message.js';
+import { countedBytes, type QueueEntrance } from './same-message.js';
 
 /** A migration has its own exchange to each queue, and so needs no permission on the default exchange. */
 export function entranceTopology({ queue, exchange }: QueueEntrance): Topology {
@@ -45,8 +45,8 @@ export async function putBack(
   await new Rotation(calls, entrance, messages, taken).close();
 }
 
-/** The bytes of a queue's ready messages. */
-export async function weigh(calls: BrokerCalls, entrance: QueueEntrance): Promise<number> {
+/** The bytes that a queue's ready messages would take in a queue of `newType`. */
+export async function weigh(calls: BrokerCalls, entrance: QueueEntrance, newType: unknown): Promise<number> {
   const { messages } = await calls.inspect(entrance.queue);
   const copies = await calls.countsReturns(entrance.queue);
   if (copies) await calls.declare(entranceTopology(entrance));
@@ -58,7 +58,7 @@ export async function weigh(calls: BrokerCalls, entrance: QueueEntrance): Promis
     for (let left = messages; left > 0;) {
       const page = await reader.nextPage();
       if (page.length === 0) break;
-      for (const { content } of page) bytes += content.length;
+      for (const delivery of page) bytes += countedBytes(calls, newType, delivery);
       left -= page.length;
     }
   } finally {

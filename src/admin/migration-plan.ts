@@ -227,6 +227,7 @@ export async function checkRoom(
     'x-max-length': maxLength,
     'x-max-length-bytes': maxBytes,
     'x-overflow': overflow,
+    'x-queue-type': type,
   } = queue.arguments;
   // A queue that only refuses can take the rest while its consumers make room.
   if (differences.length === 0 && overflow === 'reject-publish') return;
@@ -241,7 +242,7 @@ export async function checkRoom(
   let bytes = 0;
   if (isHolding) await checkCopying(calls, maintenance, queue.name);
   for (const source of sources)
-    bytes += await weigh(calls, { queue: source, exchange: source === held ? out : back });
+    bytes += await weigh(calls, { queue: source, exchange: source === held ? out : back }, type);
   if (bytes > maxBytes) {
     throw refusal(queue.name, `it has ${bytes} bytes, and maxLengthBytes is ${maxBytes}. ${advice}`);
   }

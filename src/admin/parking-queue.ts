@@ -5,11 +5,11 @@ import { migrationNames } from '../topology/migration-names.js';
 import type { Plan } from '../topology/plan.js';
 import type { Delivery } from '../transport/transport.js';
 import type { BrokerCalls } from './broker-calls.js';
-import { CopyingReader } from './copying-reader.js';
 import { type DeadLetter, deadLetterOf } from './dead-letter.js';
 import { type DeadLetterSelection, selector } from './dead-letter-selection.js';
+import { openReader, type ReaderOptions } from './parking-reader.js';
 import { queueName } from './queue-name.js';
-import { QueueReader, type Reader } from './queue-reader.js';
+import { QueueReader } from './queue-reader.js';
 import { replayCopy } from './replay-copy.js';
 import { ReplayRoom } from './replay-room.js';
 import { readingOf } from './same-message.js';
@@ -17,7 +17,8 @@ import { readingOf } from './same-message.js';
 /**
  * What one queue has parked, and what the broker dead-lettered from it to the same place. Each call covers the
  * messages that were there when it began, and leaves those that it does not select in their order. In a quorum
- * queue those are replaced by copies, so that no delivery limit drops them, and a call rejects if it cannot publish.
+ * queue those are replaced by copies, so that no delivery limit drops them. Without the right to publish, or
+ * during a resource alarm, they are returned to it instead, with a `broker.warning`.
  */
 export interface DeadLetters {
   /** Oldest first. The result holds every body, so give a `limit` where there may be many. */
@@ -33,9 +34,7 @@ export interface DeadLetters {
 
 export type Progress = (done: number, total: number) => void;
 
-export interface ReadingOptions {
-  /** Returns messages to a quorum queue instead of copying them, which counts toward its delivery limit. */
-  readonly inPlace?: boolean;
+export interface ReadingOptions extends ReaderOptions {
   /** Ends a call, once the queue is in order again. */
   readonly signal?: AbortSignal;
 }
@@ -142,7 +141,7 @@ export class ParkingQueue implements DeadLetters {
     // Whatever is parked from now on comes after these, so a replay whose messages fail again still ends.
     const { messages: total } = await this.calls.inspect(this.name);
     if (total === 0 || limit === 0) return 0;
-    const reader = await this.openReader(total);
+    const reader = await openReader(this.calls, this.plan, { queue: this.name, total }, this.options);
     let seen = 0;
     let selected = 0;
     try {
@@ -170,22 +169,6 @@ export class ParkingQueue implements DeadLetters {
     }
     await reader.close();
     return selected;
-  }
-
-  private async openReader(total: number): Promise<Reader> {
-    const { calls, name } = this;
-    if (this.options.inPlace || !(await calls.countsReturns(name))) return new QueueReader(calls, name);
-    await calls.checkPublishing('').catch((cause: unknown) => {
-      if (!(cause instanceof RabbitError)) throw cause;
-      throw new RabbitError(
-        cause.code,
-        `Cannot read queue ${quote(name)}: its messages are replaced by copies, so that no delivery limit drops ` +
-          'them, and publishing fails. Give the user write permission on amq.default, or wait for the end of a ' +
-          `resource alarm. If no policy sets a delivery-limit, "warren dlq" can read with --in-place. ${cause.message}`,
-        { cause },
-      );
-    });
-    return new CopyingReader(calls, { queue: name, exchange: '' }, total);
   }
 
   /** A message that names no queue is ours only where no other queue parks. */

@@ -14,6 +14,6 @@ export async function replayCopy(
   const deadLetterKey = keyInFailedQueue(letter, queue);
   const { message, bytes } = copyForQueue(queue, letter, { ...letter, queue, deadLetterKey }, {});
   await sendBack(plan, message, deadLetterKey, (route, onWrite) =>
-    calls.publish({ ...route, bytes }, onWrite),
+    calls.publish({ ...route, bytes }, { onWrite }),
   );
 }

@@ -3,6 +3,7 @@ import { type Message, quote } from '../message/message.js';
 import type { Links } from '../topology/links.js';
 import { queueArguments } from '../topology/queue-arguments.js';
 import type { BrokerCalls } from './broker-calls.js';
+import { countedBytes } from './same-message.js';
 
 const POLL = 50;
 
@@ -10,6 +11,7 @@ const POLL = 50;
 export class ReplayRoom {
   private readonly maxLength: number;
   private readonly maxBytes: number;
+  private readonly type: unknown;
   /** What was replayed since the queue was last seen empty. AMQP does not tell its size, so it must be once. */
   private bytes = Infinity;
 
@@ -22,6 +24,7 @@ export class ReplayRoom {
     const args = settings ? queueArguments(settings, links.isParking(queue)) : {};
     const dropsHead = settings?.type !== 'stream' && (args['x-overflow'] ?? 'drop-head') === 'drop-head';
     const limit = (name: string): number => (dropsHead ? Number(args[name] ?? Infinity) : Infinity);
+    this.type = settings?.type;
     this.maxLength = limit('x-max-length');
     this.maxBytes = limit('x-max-length-bytes');
   }
@@ -34,9 +37,10 @@ export class ReplayRoom {
       const { messages, consumers } = await calls.inspect(queue);
       if (messages === 0) this.bytes = 0;
       let count = 0;
-      for (const { content } of wanted) {
-        if (messages + count >= maxLength || this.bytes + content.length > maxBytes) break;
-        this.bytes += content.length;
+      for (const message of wanted) {
+        const bytes = countedBytes(calls, this.type, message);
+        if (messages + count >= maxLength || this.bytes + bytes > maxBytes) break;
+        this.bytes += bytes;
         count++;
       }
       if (count > 0) return count;

@@ -29,6 +29,12 @@ export function sameMessage(calls: BrokerCalls, { content, properties }: Message
   return { message: { ...to, mandatory: true, content, properties: copy }, bytes: content.length + bytes };
 }
 
+/** At least what a copy of the message counts toward `max-length-bytes` in a queue of this type. */
+export function countedBytes(calls: BrokerCalls, queueType: unknown, message: Message): number {
+  if (queueType !== 'quorum' || !calls.countsHeaderBytes) return message.content.length;
+  return sameMessage(calls, message, { exchange: '', routingKey: '' }).bytes + OTHER_BYTES;
+}
+
 /** A queue, and the exchange that leads to it alone. */
 export interface QueueEntrance {
   readonly queue: string;

@@ -22,7 +22,7 @@ import type {
 import { AmqpInspector } from './amqp-inspector.js';
 import { AmqpMaintenance } from './amqp-maintenance.js';
 import { Backlog, type PendingPublish } from './backlog.js';
-import { checkBrokerVersion } from './broker-version.js';
+import { checkBrokerVersion, countsHeaderBytes } from './broker-version.js';
 import { brokerWarnings } from './broker-warnings.js';
 import { DeclaredParts } from './declared-parts.js';
 import type { OnAnswer } from './declarer.js';
@@ -40,6 +40,7 @@ import { commitTransaction } from './transaction.js';
 /** The transport for RabbitMQ. It joins the parts of this folder, and holds no protocol logic itself. */
 export class AmqpTransport implements Transport {
   readonly clock: Clock = systemClock;
+  countsHeaderBytes: boolean = false;
   private readonly closing = sharedAbort();
   private readonly opened = deferred();
   private readonly consumer: Link;
@@ -212,6 +213,7 @@ export class AmqpTransport implements Transport {
       this.hasWarned = true;
       for (const reason of await brokerWarnings(session, this.options.connection)) this.warn(reason);
     }
+    this.countsHeaderBytes = countsHeaderBytes(session);
     this.parts.doubtAll();
     await this.keeper.restore(session, this.options.topology());
   }

@@ -30,6 +30,11 @@ export function cancelsTimedOutConsumers({ server }: Session): boolean {
   return server.product === 'RabbitMQ' && !isBefore(server, '4.3');
 }
 
+/** Whether a quorum queue counts a message's headers and other properties toward `max-length-bytes`. */
+export function countsHeaderBytes({ server }: Session): boolean {
+  return server.product === 'RabbitMQ' && !isBefore(server, '4.3');
+}
+
 function isBefore({ product, version }: Session['server'], release: string): boolean {
   return product === 'RabbitMQ' && String(version).localeCompare(release, 'en', { numeric: true }) < 0;
 }

@@ -98,7 +98,7 @@ export class Runtime {
     this.transactions = new Transactions(this.publisherParts, transport, counter, report);
     this.responder = new RpcResponder(this.consumerParts, options.translateError);
     this.consumers = new Consumers(this.consumerParts);
-    this.admin = new Admin(transport, plan);
+    this.admin = new Admin(transport, plan, report);
   }
 
   get plan(): Plan {

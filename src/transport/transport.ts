@@ -13,6 +13,8 @@ export interface Transport {
   readonly clock: Clock;
   /** The broker's limit for a message's headers and other properties together, if it has one. */
   readonly frameBytes?: number;
+  /** Whether a quorum queue counts headers toward `max-length-bytes`. Known once connected. */
+  readonly countsHeaderBytes?: boolean;
 
   /**
    * Connects and declares the topology, before which nothing is published. Rejects when that fails in a way

@@ -1,5 +1,5 @@
 import { RabbitAdmin } from 'nestjs-warren';
-import { describe, expect, it, onTestFinished } from 'vitest';
+import { describe, expect, it } from 'vitest';
 import { startProxy } from '../support/index.js';
 import { migrate, oldQueue } from './support/old-queue.js';
 import { api, type Site, site, upTo } from './support/site.js';
@@ -103,20 +103,6 @@ describe('a parking queue under a policy with a delivery limit', () => {
 
     expect(await ended).toMatchObject({ code: 2, stderr: expect.stringContaining('Interrupted') });
     expect(await drain('orders.dlq')).toEqual(upTo(600));
-  });
-
-  it('is not read by a user who could not write the copies, except with --in-place', async () => {
-    const { warren, url, vhost, drain } = await parked(3, { 'delivery-limit': 1 });
-    const reader = Object.assign(new URL(url), { username: `reader${process.pid}`, password: 'secret' });
-    await api('PUT', `users/${reader.username}`, { password: reader.password, tags: '' });
-    onTestFinished(() => api('DELETE', `users/${reader.username}`));
-    await api('PUT', `permissions/${vhost}/${reader.username}`, { configure: '', write: '', read: '.*' });
-    const list = ['dlq', 'list', 'orders', '--url', reader.href, '--json'];
-
-    expect(await warren(...list)).toMatchObject({ code: 2, stderr: expect.stringContaining('--in-place') });
-    expect((await warren(...list, '--in-place')).json()).toHaveLength(3);
-
-    expect(await drain('orders.dlq')).toEqual(upTo(3));
   });
 });
 

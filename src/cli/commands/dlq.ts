@@ -3,13 +3,17 @@ import { InvalidArgumentError, Option } from 'commander';
 import ms from 'ms';
 import type { DeadLetter } from '../../admin/dead-letter.js';
 import type { DeadLetterSelection } from '../../admin/dead-letter-selection.js';
+import { PolicyMatcher } from '../../admin/doctor/policy-match.js';
+import { ManagementApi } from '../../admin/management-api.js';
 import { ParkingQueue, type Progress } from '../../admin/parking-queue.js';
-import { RabbitError } from '../../message/errors.js';
+import type { ReaderOptions } from '../../admin/parking-reader.js';
+import { messageOf, RabbitError } from '../../message/errors.js';
 import { quote } from '../../message/message.js';
+import type { Plan } from '../../topology/plan.js';
 import { type CommandGroup, Exit, type WarrenCommand } from '../command.js';
 import { withBroker } from '../connection.js';
 import type { Invocation } from '../invocation.js';
-import { yesOption } from '../options.js';
+import { managementUrlOption, yesOption } from '../options.js';
 import { styled, type Terminal } from '../terminal.js';
 import { count } from '../wording.js';
 
@@ -19,6 +23,7 @@ const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 
 interface Options extends DeadLetterSelection {
   readonly inPlace?: boolean;
+  readonly managementUrl?: string;
 }
 
 const list: WarrenCommand<Options & { stack?: boolean }> = {
@@ -101,10 +106,7 @@ function readingOptions(): Option[] {
     new Option('--id <messageId>', 'only this message; can be repeated').argParser(
       (id, ids: string[] | undefined) => [...(ids ?? []), id],
     ),
-    new Option(
-      '--match <text>',
-      'only those whose reason, error, routing key or body contains this text',
-    ),
+    new Option('--match <text>', 'only those whose reason, error, routing key or body contains this text'),
     new Option('--limit <count>', 'at most this many, the oldest first').argParser((text) => {
       if (/^\d{1,15}$/.test(text)) return Number(text);
       throw new InvalidArgumentError('Write a whole number.');
@@ -113,6 +115,7 @@ function readingOptions(): Option[] {
       '--in-place',
       'return messages to a quorum queue instead of copying them, which its delivery limit counts',
     ),
+    managementUrlOption('to see the policies on a quorum queue that cannot be copied'),
   ];
 }
 
@@ -122,16 +125,40 @@ async function withParking(
 ): Promise<Exit> {
   const plan = invocation.plan({ fileOptional: true });
   const [queue = ''] = invocation.args;
-  const { id, match, limit, inPlace } = invocation.options;
+  const { id, match, limit } = invocation.options;
+  const reading = readerOptions(invocation, plan);
   return withBroker(plan, ({ calls }) =>
     interruptibly(invocation.terminal, (signal) =>
-      work((onProgress) => new ParkingQueue(calls, plan, queue, onProgress, { inPlace, signal }), {
+      work((onProgress) => new ParkingQueue(calls, plan, queue, onProgress, { ...reading, signal }), {
         ...(id && { id }),
         match,
         limit,
       }),
     ),
   );
+}
+
+function readerOptions({ options, terminal }: Invocation<Options>, { settings }: Plan): ReaderOptions {
+  const { inPlace, managementUrl } = options;
+  const warned = new Set<string>();
+  const warn = (reason: string): void => {
+    if (!warned.has(reason)) terminal.note(styled('yellow', 'warning: '), reason);
+    warned.add(reason);
+  };
+  // WARREN_MANAGEMENT_URL may be set for other commands, and this user may have no right to use it.
+  const readPolicies = async (url: string): Promise<PolicyMatcher | undefined> => {
+    try {
+      const api = new ManagementApi(url, settings.connection);
+      const [policies, inventory] = await Promise.all([api.policies(), api.inventory()]);
+      return new PolicyMatcher(policies, inventory.policies);
+    } catch (error) {
+      warn(`The policies are unknown. ${messageOf(error)}`);
+      return undefined;
+    }
+  };
+  if (managementUrl === undefined) return { inPlace, warn };
+  let policies: Promise<PolicyMatcher | undefined> | undefined;
+  return { inPlace, warn, policies: () => (policies ??= readPolicies(managementUrl)) };
 }
 
 /** The first signal lets the reader put the queue in order. The second ends the process. */
