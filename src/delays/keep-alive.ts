@@ -35,6 +35,8 @@ export class KeepAlive {
   private readonly forbidden = new Set<string>();
   /** Those that were found before go first, since looking for the others takes a while. */
   private readonly found = new Set<string>();
+  /** Wait queues whose first message a copy would harm, and when that message will have left. */
+  private readonly sparedUntil = new Map<string, number>();
   private hasSeenMarker = false;
   private hasSeenExpiry = false;
   /** Whether a probe queue has expired within its first minute. */
@@ -120,23 +122,31 @@ export class KeepAlive {
   }
 
   private async renewRoutinely(): Promise<void> {
-    for (let wait = FIRST_ROUTINE_RENEWAL; await this.pause(wait); wait = ROUTINE_RENEWAL)
-      await this.renewQuorumQueues().catch(ignore);
+    // The first comes with every start of every instance, which would use up a waiting message's deliveries.
+    if (await this.pause(FIRST_ROUTINE_RENEWAL)) await this.renewQuorumQueues(['work', 'wait']).catch(ignore);
+    while (await this.pause(ROUTINE_RENEWAL)) await this.renewQuorumQueues().catch(ignore);
   }
 
-  private async renewQuorumQueues(): Promise<void> {
+  /**
+   * Until the app has seen a queue expire, those with a `spared` role are renewed only while they are empty. In a work
+   * queue, a renewal uses up one of the first message's deliveries, and can change its place.
+   */
+  private async renewQuorumQueues(spared: readonly KeptQueue['role'][] = ['work']): Promise<void> {
     const ofLadder = (await ladderExists(this.tools)) ? await possibleLadderQueues(this.tools) : [];
     const all = [...ownQueues(this.tools.plan(), 'quorum'), ...ofLadder].filter(
       ({ name }) => !this.forbidden.has(name),
     );
     const known = all.filter(({ name }) => this.found.has(name));
     const others = all.filter(({ name }) => !this.found.has(name));
-    for (const queue of [...known, ...others]) if (!this.tools.stopping.aborted) await this.renew(queue);
+    for (const queue of [...known, ...others])
+      if (!this.tools.stopping.aborted) await this.renew(queue, spared.includes(queue.role));
   }
 
-  private async renew(queue: KeptQueue): Promise<void> {
+  private async renew(queue: KeptQueue, isSparedRole: boolean): Promise<void> {
+    const isSpared = isSparedRole || (this.sparedUntil.get(queue.name) ?? 0) > this.now();
     try {
-      await renewQuorumQueue(this.tools, queue, this.hasSeenExpiry);
+      if (await renewQuorumQueue(this.tools, queue, this.hasSeenExpiry || !isSpared))
+        this.sparedUntil.set(queue.name, this.now() + (queue.ttl ?? 0));
       this.found.add(queue.name);
     } catch (error) {
       if (isNotFound(error)) this.found.delete(queue.name);

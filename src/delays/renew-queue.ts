@@ -33,17 +33,17 @@ export interface KeptQueue {
  * gets the first message, if there is one, and returns it. Each return counts toward the queue's delivery limit, so
  * a message that has been returned too often is replaced by a confirmed copy.
  *
- * In a work queue, that uses up the message's deliveries and can change its place. So one that has messages is left
- * alone, unless `queuesExpire` says that the app has seen a policy at work.
+ * A queue that has messages is left alone unless `evenWithMessages` is set. Resolves to true if the first message is a
+ * waiting one that a copy would harm, by dropping its `BCC` keys or starting its wait again.
  */
 export async function renewQuorumQueue(
   tools: DelayTools,
   queue: KeptQueue,
-  queuesExpire: boolean,
-): Promise<void> {
+  evenWithMessages: boolean,
+): Promise<boolean> {
   const { transport, stopping } = tools;
   const { consumers, messages } = await transport.inspect(queue.name, stopping);
-  if (consumers > 0 || (messages > 0 && queue.role === 'work' && !queuesExpire)) return;
+  if (consumers > 0 || (messages > 0 && !evenWithMessages)) return false;
 
   let first: Delivery | undefined;
   const delivered = new AbortController();
@@ -55,10 +55,13 @@ export async function renewQuorumQueue(
   try {
     if (messages > 0) await sleep(transport.clock, DELIVERY_TIMEOUT, delivered.signal);
     await subscription.cancel();
-    if (!first || returnsOf(first) < mostReturns(tools, queue, first)) return;
-    await publishCopy(tools, queue, first);
-    first.ack();
-    subscription.prepareToClose?.();
+    if (!first) return false;
+    if (returnsOf(first) >= mostReturns(tools, queue, first)) {
+      await publishCopy(tools, queue, first);
+      first.ack();
+      subscription.prepareToClose?.();
+    }
+    return queue.role === 'wait' && !(DUE_HEADER in first.properties.headers);
   } finally {
     await subscription.close();
   }

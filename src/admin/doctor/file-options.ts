@@ -42,7 +42,7 @@ const WEAKENINGS: readonly Weakening[] = [
   [
     'type: stream',
     (queue) => queue.type === 'stream',
-    'a new process starts at offset, not where the last one stopped',
+    'a new process starts at offset, not where the last one stopped, and so can meet again a message that killed it',
   ],
 ];
 

@@ -155,6 +155,26 @@ it('does not replace a waiting message whose BCC keys it cannot see', async () =
   expect(payloads(broker.messages('orders'))).toEqual(['due']);
 });
 
+it('keeps the BCC keys of a waiting message through many deployments, where nothing has expired', async () => {
+  const broker = new MemoryBroker();
+  const { rabbit } = await appOn(broker, shop);
+  await rabbit.publish('events', 'other', 'due', { delay: 80_000_000, headers: { BCC: ['order.placed'] } });
+  const { tools } = await upkeepOn(broker, shop);
+
+  for (let deployment = 0; deployment < 4; deployment++) {
+    const stop = sharedAbort();
+    for (let instance = 0; instance < 5; instance++) {
+      void new KeepAlive({ ...tools, stopping: stop.signal }, () => true).run(true);
+      await broker.advance('3s');
+    }
+    await broker.advance('11m');
+    stop.abort();
+  }
+
+  await broker.advance(80_000_000);
+  expect(payloads(broker.messages('orders'))).toEqual(['due']);
+});
+
 it('asks only once for a probe queue that the user may not make', async () => {
   const broker = new MemoryBroker();
   const { tools, transport } = await upkeepOn(broker, {});
