@@ -201,7 +201,7 @@ describe('amqp-connection-manager', () => {
   });
 });
 
-it('is the only file that reaches past the types of the drivers', () => {
+it('is the only file that reaches past the types of the drivers, beside the check of their shape', () => {
   const folder = join(import.meta.dirname, '../../src/amqp');
   const reachesPast = /as unknown as|as any\b|as never[;,)]|@ts-|\._\w|\['_|\.emit\(|from 'amqp[\w-]+\//;
 
@@ -209,5 +209,5 @@ it('is the only file that reaches past the types of the drivers', () => {
     reachesPast.test(readFileSync(join(folder, name), 'utf8')),
   );
 
-  expect(files).toEqual(['driver-internals.ts']);
+  expect(files).toEqual(['driver-check.ts', 'driver-internals.ts']);
 });

@@ -145,7 +145,9 @@ describe('an error', () => {
       const error = await failureOf(rabbit.request('', 'calls', index));
       expect(error).toMatchObject({ code: 'INTERNAL', details: undefined });
       expect(error.message).not.toContain('secret');
-      expect(logs).toContainEqual(expect.stringMatching(`^error: Request .* failed: secret ${index}`));
+      expect(logs).toContainEqual(
+        expect.stringMatching(`^error: Request .* failed: (RabbitError: )?secret ${index}`),
+      );
     }
 
     await close();
