@@ -2,6 +2,9 @@ import { connect, type Channel } from 'amqplib';
 
 type Declare = (this: Channel, name: string, ...rest: unknown[]) => Promise<unknown>;
 
+/** The module's own queues that go by themselves. */
+const TEMPORARY = /\.(flush|canary)\.[0-9a-f]+$/;
+
 export interface Declarations {
   readonly queues: Set<string>;
   readonly exchanges: Set<string>;
@@ -44,7 +47,8 @@ export async function recordDeclarations(url: string): Promise<Declarations> {
 function recording(declare: Declare, names: Set<string>): Declare {
   return function (name, ...rest) {
     // The broker names or owns the empty name and `amq.*`, and a longer name cannot exist.
-    if (name && !name.startsWith('amq.') && Buffer.byteLength(name) <= 255) names.add(name);
+    if (name && !name.startsWith('amq.') && Buffer.byteLength(name) <= 255 && !TEMPORARY.test(name))
+      names.add(name);
     return declare.call(this, name, ...rest);
   };
 }
