@@ -91,7 +91,8 @@ export class RabbitClientProxy
   }
 
   /** Each subscriber sends one request. The wait for a connection counts toward `rpc.timeout`. */
-  override send<Result = unknown, Input = unknown>(pattern: unknown, data: Input): Observable<Result> {
+  // oxlint-disable-next-line no-explicit-any -- the default of Nest's own method, which programs rely on
+  override send<Result = any, Input = unknown>(pattern: unknown, data: Input): Observable<Result> {
     if (isNil(pattern) || isNil(data)) return super.send(pattern, data);
     return new Observable((observer) =>
       this.publish(this.#packet(pattern, data), this.createObserver(observer)),
