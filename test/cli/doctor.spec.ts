@@ -220,9 +220,12 @@ describe('warren doctor', () => {
     const version = await brokerVersion();
     const old = '3.9.'.padEnd(version.length, '1');
 
+    const otherUrl = await disguised(here.url, { RabbitMQ: 'AnyOldMQ', 'all-with-x': 'all-with-y' });
+    const oldUrl = await disguised(here.url, { [version]: old });
+
     const [other, tooOld] = await Promise.all([
-      doctor(here, '--url', await disguised(here.url, { RabbitMQ: 'AnyOldMQ', 'all-with-x': 'all-with-y' })),
-      doctor(here, '--url', await disguised(here.url, { [version]: old })),
+      doctor(here, '--url', otherUrl),
+      doctor(here, '--url', oldUrl),
     ]);
 
     expect(about(other.notes, 'product')).toContain('AnyOldMQ');

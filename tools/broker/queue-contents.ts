@@ -20,7 +20,7 @@ const COUNT_MESSAGES = `
     io:format("~p ~p ~ts~n", [Messages, DeadLetters, element(4, amqqueue:get_name(Q))])
   end, rabbit_amqqueue:list()).`;
 
-/** The queues of the whole cluster that hold messages, or may. */
+/** The queues of the whole cluster that hold messages, or may. The ladder's probe always holds canaries, and is left out. */
 export async function nonEmptyQueues(broker: Broker): Promise<QueueContents[]> {
   const output = await broker.ctl('eval', COUNT_MESSAGES);
   return [...output.matchAll(/^(\d+|unknown) (\d+) (.+)$/gm)]
@@ -29,7 +29,7 @@ export async function nonEmptyQueues(broker: Broker): Promise<QueueContents[]> {
       messages: messages === 'unknown' ? undefined : Number(messages),
       deadLetters: Number(deadLetters),
     }))
-    .filter(({ messages }) => messages !== 0);
+    .filter(({ queue, messages }) => messages !== 0 && !queue.endsWith('.delay.v1.probe'));
 }
 
 export function describeContents({ queue, messages, deadLetters }: QueueContents): string {

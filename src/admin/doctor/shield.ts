@@ -41,15 +41,13 @@ export function shieldCommand(
   return rabbitmqctl(
     isOperator ? 'set_operator_policy' : 'set_policy',
     vhostOf(settings),
-    ...[
-      '--apply-to',
-      isOperator ? 'queues' : applyTo,
-      '--priority',
-      priority,
-      name,
-      pattern,
-      JSON.stringify(keys),
-    ],
+    '--apply-to',
+    isOperator ? 'queues' : applyTo,
+    '--priority',
+    priority,
+    name,
+    pattern,
+    JSON.stringify(keys),
   );
 }
 

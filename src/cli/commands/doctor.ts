@@ -57,7 +57,9 @@ async function diagnose(
   const examination = await withBroker(
     plan,
     (broker) => examine({ plan, appPlan: invocation.plan(), maxDelay }, { ...broker, api }),
-    (event) => void (event.type === 'topology.failed' && (unsupported = event.reason)),
+    (event): void => {
+      if (event.type === 'topology.failed') unsupported = event.reason;
+    },
   ).catch((error: unknown) => {
     if (unsupported === undefined) throw error;
   });
