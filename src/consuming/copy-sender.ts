@@ -2,7 +2,7 @@ import { copyForQueue } from '../message/copy.js';
 import { messageOf, RabbitError } from '../message/errors.js';
 import { isShortString } from '../message/header-table.js';
 import type { Address, MessageHeaders, OutgoingMessage } from '../message/message.js';
-import { backoff, ignore, sleep } from '../message/waiting.js';
+import { backoff, ignore, sleep, sleepAtLeast } from '../message/waiting.js';
 import { sendBack, withKey } from '../topology/copy-routes.js';
 import type { DelayedRoute } from '../topology/delay-ladder.js';
 import { deadLetterKeyOf } from '../topology/origin.js';
@@ -65,7 +65,7 @@ export class CopySender {
       }
       const left = dueAt - clock.monotonic();
       const pause = backoff(failures);
-      if (left > 0) await sleep(clock, Math.min(pause, left), leaving);
+      await sleepAtLeast(clock, Math.min(pause, left), leaving);
       if (leaving.aborted || pause >= left) break;
     }
     return false;

@@ -1,6 +1,6 @@
 import { decodeBudget, type Release } from '../message/decode-budget.js';
 import { messageOf } from '../message/errors.js';
-import { ignore, sleep } from '../message/waiting.js';
+import { ignore, sleep, sleepAtLeast } from '../message/waiting.js';
 import type { Delivery } from '../transport/transport.js';
 import { type Arrival, arrivalOf } from './arrival.js';
 import { AttemptRunner } from './attempt-runner.js';
@@ -85,7 +85,7 @@ export class Dispatcher {
     if (ordered && !(await flow.order.take(orderKey))) return;
     try {
       const delay = retries.restore(job);
-      if (delay > 0) await sleep(this.parts.transport.clock, delay, leaving);
+      if (delay > 0) await sleepAtLeast(this.parts.transport.clock, delay, leaving);
       await (alone ? this.runSuspect(job) : this.runner.run(job));
     } finally {
       retries.save(job);

@@ -1,6 +1,6 @@
 import { countIn, Header } from '../message/headers.js';
 import { describeAddress } from '../message/message.js';
-import { sleep } from '../message/waiting.js';
+import { sleep, sleepAtLeast } from '../message/waiting.js';
 import { deadLetterKeyOf } from '../topology/origin.js';
 import { reachesNoQueue } from '../topology/copy-routes.js';
 import type { Arrival } from './arrival.js';
@@ -29,7 +29,8 @@ export async function settle(outcome: Outcome, settling: Settling): Promise<bool
       return ack(settling);
     case 'repeat':
       reportRetry(outcome, settling);
-      if (outcome.delay > 0) await sleep(settling.parts.transport.clock, outcome.delay, settling.leaving);
+      if (outcome.delay > 0)
+        await sleepAtLeast(settling.parts.transport.clock, outcome.delay, settling.leaving);
       return false;
     case 'retry':
       return retry(outcome, settling);

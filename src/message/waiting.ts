@@ -65,6 +65,13 @@ export async function sleep(clock: Clock, delay: number, signal?: AbortSignal): 
   await (signal ? unlessAborted(promise, signal).catch(cancel) : promise);
 }
 
+/** As `sleep`, but it never ends before `delay` has passed. Node's timers can fire up to a millisecond early. */
+export async function sleepAtLeast(clock: Clock, delay: number, signal: AbortSignal): Promise<void> {
+  const dueAt = clock.monotonic() + delay;
+  for (let left = delay; left > 0 && !signal.aborted; left = dueAt - clock.monotonic())
+    await sleep(clock, left, signal);
+}
+
 /** When a long piece of work last got further. */
 export class Progress {
   at: number = -Infinity;
