@@ -17,6 +17,9 @@ const POLL = 20;
 /** With none ready and none delivered for this long, the rest have expired or gone to someone else. */
 const LULL = 250;
 
+/** After a failure, the wait for deliveries ends when none has come for this long. */
+const LAST_DELIVERY = 1000;
+
 /** Holds a message's `expiration` in the holding queue, whose dead letters would name that queue. */
 const EXPIRATION = 'x-warren-expiration';
 
@@ -73,11 +76,24 @@ export class Mover {
 
   /** Offers the messages that it could not move to `putBack`, and returns what that leaves. Never rejects. */
   async close(putBack: (unmoved: readonly Delivery[]) => Promise<void>): Promise<void> {
+    if (this.failure) await this.receiveLastDeliveries();
     await this.subscription?.cancel();
     await Promise.all(this.inFlight);
     const unmoved = [...this.unmoved].filter(({ held }) => held);
     if (unmoved.length > 0) await putBack(unmoved).catch(ignore);
     await this.subscription?.close();
+  }
+
+  /**
+   * Each ack lets the broker send one more message. A quorum queue takes back those that are on their way when the
+   * consumer is cancelled, and counts that toward its delivery limit.
+   */
+  private async receiveLastDeliveries(): Promise<void> {
+    await Promise.all(this.inFlight);
+    this.lastArrival = this.calls.now();
+    const never = new AbortController().signal;
+    while (!this.isLost && this.unmoved.size < WINDOW && this.quietFor() < LAST_DELIVERY)
+      await this.calls.pause(POLL, never).catch(ignore);
   }
 
   private async until(isDone: (ready: number) => boolean): Promise<void> {

@@ -4,7 +4,7 @@ import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, it } from 'vitest';
 import { startCluster, type Cluster } from '../../../tools/broker/cluster.js';
-import { nonEmptyQueues, type QueueContents } from '../../../tools/broker/queue-contents.js';
+import type { QueueContents } from '../../../tools/broker/queue-contents.js';
 import { observe, unique } from '../../support/index.js';
 import { deadLettersRetryAfter } from '../own-broker.js';
 import { breachesIn, LATE, lateIn } from './audit.js';
@@ -79,14 +79,16 @@ it('tells messages that are late in the ladder from those that are lost there', 
   traffic.burst(3, { kind: 'delayed', queue: 'first', viaExchange: false, delay: 600_000 });
   traffic.burst(2, { kind: 'delayed', queue: 'second', viaExchange: false, delay: 200 });
   await expect.poll(() => ledger.underWay.size, { timeout: 60_000 }).toBe(5);
-  const waitQueue = (await nonEmptyQueues(broker)).find(({ messages: count }) => count === 3)!.queue;
+  const waitQueue = unique('delay.v1.wait.600000');
+  await expect.poll(() => observer.queueExists(waitQueue), { timeout: 60_000 }).toBe(true);
+  await expect.poll(() => observer.count(waitQueue), { timeout: 60_000 }).toBe(3);
   await (await observer.channel()).purgeQueue(waitQueue);
 
   let gate: QueueContents | undefined;
   const held = await traffic.finish(broker, {
     async onHeld(queues) {
       if (gate || Date.now() < ledger.account(4).sentAt + 200 + LATE) return;
-      gate = queues.find(({ deadLetters }) => deadLetters > 0);
+      gate = queues.find(({ deadLetters }) => deadLetters >= 2);
       expect(await observer.count(gate!.queue)).toBe(0);
       await broker.ctl('clear_policy', 'full');
     },
