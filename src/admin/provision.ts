@@ -1,7 +1,13 @@
 import type { QueueSettings, RetrySettings } from '../config/settings.js';
 import { MAX_DELAY } from '../message/duration.js';
 import { usesMessageKey } from '../topology/copy-routes.js';
-import type { Declaration, Target, Topology, TopologyPart } from '../topology/declaration.js';
+import {
+  checksOnly,
+  type Declaration,
+  type Target,
+  type Topology,
+  type TopologyPart,
+} from '../topology/declaration.js';
 import type { Gate } from '../topology/delay-gates.js';
 import type { Plan, QueuePlan } from '../topology/plan.js';
 
@@ -30,7 +36,8 @@ export function provision(plan: Plan, maxDelay = 0): Provision {
   const stated = needed(plan.topology);
   const ladder = ladderFor(plan, queues, maxDelay);
   const required = needed([...queues.flatMap(({ parking }) => parking), ...ladder.required]);
-  const optional = needed([...ladder.optional, ...copyRoutesFor(plan, queues)]);
+  const extras = [...ladder.optional, ...copyRoutesFor(plan, queues)];
+  const optional = needed(plan.settings.declare ? extras : checksOnly(extras));
   return { stated, onDemand: [...required, ...optional], optional };
 }
 

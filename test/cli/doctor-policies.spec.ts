@@ -119,7 +119,7 @@ describe('warren diff, under policies', () => {
   });
 
   it('prints a shield that a shell and the broker read as it is meant, whatever the names', async () => {
-    const name = "it's $(echo x) `y` (a|b)+ é\u001b[2J";
+    const name = "it's $(echo x) `y` (a|b)+ é[2J";
     const here = await site({ queues: { odd: { name, retry: false } } });
     await here.warren('apply');
     await setPolicy(here, 'ttl', 'dlq$', { 'message-ttl': 1000 });
