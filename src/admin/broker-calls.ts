@@ -4,11 +4,11 @@ import { RabbitError } from '../message/errors.js';
 import { type Message, quote } from '../message/message.js';
 import { ignore, Progress, sharedAbort, sleep, unlessAborted, withDeadline } from '../message/waiting.js';
 import type { Topology } from '../topology/declaration.js';
-import type { Bounded } from '../transport/maintenance.js';
+import type { WithTimeout } from '../transport/maintenance.js';
 import type {
   CallLimits,
   ConsumeRequest,
-  Parcel,
+  PreparedMessage,
   QueueCounts,
   Subscription,
   Transport,
@@ -27,7 +27,7 @@ export class BrokerCalls {
     private readonly stop: AbortSignal = sharedAbort().signal,
   ) {}
 
-  readonly bounded: Bounded = (operation, work) => this.within(operation, work);
+  readonly bounded: WithTimeout = (operation, work) => this.within(operation, work);
 
   /** How long the broker may keep us waiting. */
   get patience(): number {
@@ -97,7 +97,7 @@ export class BrokerCalls {
     return this.bounded(`purge queue ${quote(queue)}`, (signal) => this.transport.purge(queue, signal));
   }
 
-  async publish(parcel: Parcel, limits?: Pick<CallLimits, 'onWrite' | 'signal'>): Promise<void> {
+  async publish(parcel: PreparedMessage, limits?: Pick<CallLimits, 'onWrite' | 'signal'>): Promise<void> {
     this.stop.throwIfAborted();
     await this.transport.publish(parcel, { timeout: this.settings.publish.timeout, ...limits });
   }

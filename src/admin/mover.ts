@@ -4,7 +4,7 @@ import { Header } from '../message/headers.js';
 import { quote } from '../message/message.js';
 import { ignore } from '../message/waiting.js';
 import { deadLetterKeyOf, exchangeBeforeMigration } from '../topology/origin.js';
-import type { Delivery, Parcel, Subscription } from '../transport/transport.js';
+import type { Delivery, PreparedMessage, Subscription } from '../transport/transport.js';
 import type { BrokerCalls } from './broker-calls.js';
 import type { Progress } from './parking-queue.js';
 import { originalOf, sameMessage } from './same-message.js';
@@ -138,7 +138,7 @@ export class Mover {
   }
 
   /** It has the routing key and `CC` of the message as published, which the new queue may dead-letter it with. */
-  private copyOf(delivery: Delivery): Parcel {
+  private copyOf(delivery: Delivery): PreparedMessage {
     const { content, properties, ...arrivedBy } = originalOf(delivery);
     // A retried or replayed copy may have come by the queue's name.
     const routingKey = deadLetterKeyOf(arrivedBy, properties.headers, this.migrated);

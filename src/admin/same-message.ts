@@ -2,7 +2,7 @@ import { fitHeaders } from '../message/copy.js';
 import { HeaderTable, isPlainObject, isShortString, isUnsigned } from '../message/header-table.js';
 import type { Address, Message, MessageHeaders, MessageProperties } from '../message/message.js';
 import { TEXT_PROPERTIES } from '../message/wire-check.js';
-import type { Parcel } from '../transport/transport.js';
+import type { PreparedMessage } from '../transport/transport.js';
 import type { BrokerCalls } from './broker-calls.js';
 
 /** Holds the parts of a message that its copy cannot carry as they are. */
@@ -20,7 +20,11 @@ const OTHER_BYTES = 1024;
 export interface AddressedMessage extends Message, Address {}
 
 /** A copy that takes the place of a message. It differs only where the broker would refuse it. */
-export function sameMessage(calls: BrokerCalls, { content, properties }: Message, to: Address): Parcel {
+export function sameMessage(
+  calls: BrokerCalls,
+  { content, properties }: Message,
+  to: Address,
+): PreparedMessage {
   const { headers, bytes } = writable(properties.headers, Math.min(calls.frameBytes, PROPERTY_BYTES));
   const copy: MessageProperties = { ...properties, headers };
   // The driver turns each byte that is not UTF-8 into three.
@@ -47,7 +51,7 @@ export function copyToEnd(
   { content, properties, exchange, routingKey }: AddressedMessage,
   to: QueueEntrance,
   reading: string,
-): Parcel {
+): PreparedMessage {
   // The broker takes a `userId` only from that user, routes by `CC`, and would let a `priority` pass the others.
   const { CC, ...headers } = properties.headers;
   const { userId, priority, ...others } = properties;

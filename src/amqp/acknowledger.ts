@@ -4,12 +4,12 @@ import { Roll } from '../message/roll.js';
 import { ignore, sleep } from '../message/waiting.js';
 
 /** All that the driver reads to settle a delivery. Without the body, one that is only held costs little. */
-type Receipt = Pick<DriverMessage, 'fields'>;
+type DeliveryRef = Pick<DriverMessage, 'fields'>;
 
-const SLOW_FLUSH = 100;
+const CLOSING_FLUSH_DELAY = 100;
 
 /** A channel holds back what it settles once 32 commands to a quorum queue are unanswered. This leaves a margin. */
-const NEVER_HELD_BACK = 24;
+const SAFE_COMMAND_COUNT = 24;
 
 /**
  * Settles one channel's deliveries, each at most once. Tags mean nothing on another channel, so after this one
@@ -17,10 +17,10 @@ const NEVER_HELD_BACK = 24;
  */
 export class Acknowledger {
   /** In the order of delivery, which is the order of their tags. */
-  private unsettled = new Roll<Receipt>();
-  private finished: Receipt[] = [];
+  private unsettled = new Roll<DeliveryRef>();
+  private pendingAcks: DeliveryRef[] = [];
   private abandoned = false;
-  private slow = false;
+  private isClosing = false;
   private cancelFlush: () => void = ignore;
   private hasSettled = false;
   private isCancelled = false;
@@ -35,24 +35,24 @@ export class Acknowledger {
   }
 
   /** Returns the place by which the other methods know it. */
-  track({ fields }: Receipt): number {
+  track({ fields }: DeliveryRef): number {
     // Otherwise its `multiple` ack would cover what was abandoned.
     return this.abandoned ? 0 : this.unsettled.add({ fields });
   }
 
-  get holdsAny(): boolean {
+  get hasUnsettled(): boolean {
     return this.unsettled.size > 0;
   }
 
-  holds(place: number): boolean {
+  isUnsettled(place: number): boolean {
     return this.unsettled.get(place) !== undefined;
   }
 
   /** The ack goes out with the others of this turn of the event loop. */
   ack(place: number): void {
     const message = this.unsettled.delete(place);
-    if (!message || this.finished.push(message) > 1) return;
-    if (this.slow) this.cancelFlush = this.clock.after(SLOW_FLUSH, () => this.flush());
+    if (!message || this.pendingAcks.push(message) > 1) return;
+    if (this.isClosing) this.cancelFlush = this.clock.after(CLOSING_FLUSH_DELAY, () => this.flush());
     else process.nextTick(() => this.flush());
   }
 
@@ -60,8 +60,8 @@ export class Acknowledger {
    * The broker holds back the acks of a channel that has many on their way to a quorum queue, and forgets them if it
    * closes. So the last ones are gathered into few.
    */
-  slowDown(): void {
-    this.slow = true;
+  prepareToClose(): void {
+    this.isClosing = true;
   }
 
   /** With `basic.reject`, since from RabbitMQ 4.3 a `basic.nack` does not count toward a delivery limit. */
@@ -96,16 +96,20 @@ export class Acknowledger {
     const newest = this.unsettled.all().at(-1);
     this.abandon();
     if (!isAtRisk) return;
-    if (this.frames > NEVER_HELD_BACK) await this.untilApplied(queue, consumerTag, newest);
+    if (this.frames > SAFE_COMMAND_COUNT) await this.waitUntilApplied(queue, consumerTag, newest);
     // This answer follows the queue's notice of what it has applied, at which the channel passes on the rest.
     await this.channel.checkQueue(queue);
   }
 
   /** A quorum queue answers a cancel or a consume once it has applied all earlier commands. */
-  private async untilApplied(queue: string, consumerTag: string, newest: Receipt | undefined): Promise<void> {
+  private async waitUntilApplied(
+    queue: string,
+    consumerTag: string,
+    newest: DeliveryRef | undefined,
+  ): Promise<void> {
     // A command that reads a queue, and has cancelled, must not count one more delivery against a message.
-    if (!this.slow && this.isCancelled) return sleep(this.clock, SLOW_FLUSH);
-    if (!this.slow) return this.channel.cancel(consumerTag).then(ignore);
+    if (!this.isClosing && this.isCancelled) return sleep(this.clock, CLOSING_FLUSH_DELAY);
+    if (!this.isClosing) return this.channel.cancel(consumerTag).then(ignore);
     // A consumer that winds down has cancelled already, or must stay the active one until its messages are back.
     await this.channel.prefetch(1);
     await this.channel.consume(queue, ignore);
@@ -115,12 +119,12 @@ export class Acknowledger {
 
   /** A `multiple` ack covers every earlier tag, so it may only reach up to the oldest unsettled one. */
   private flush(): void {
-    const finished = this.finished;
+    const finished = this.pendingAcks;
     if (finished.length === 0) return;
-    this.finished = [];
+    this.pendingAcks = [];
     const oldest = this.unsettled.first();
     const barrier = oldest ? tagOf(oldest) : Infinity;
-    let endOfRun: Receipt | undefined;
+    let endOfRun: DeliveryRef | undefined;
     for (const message of finished) {
       if (tagOf(message) > barrier) this.send(() => this.channel.ack(message as DriverMessage));
       else if (!endOfRun || tagOf(message) > tagOf(endOfRun)) endOfRun = message;
@@ -133,7 +137,7 @@ export class Acknowledger {
     this.abandoned = true;
     this.cancelFlush();
     this.unsettled = new Roll();
-    this.finished = [];
+    this.pendingAcks = [];
   }
 
   private send(frame: () => void): void {
@@ -148,6 +152,6 @@ export class Acknowledger {
   }
 }
 
-function tagOf(message: Receipt): number {
+function tagOf(message: DeliveryRef): number {
   return message.fields.deliveryTag;
 }

@@ -4,12 +4,12 @@ import { systemClock } from '../message/clock.js';
 import { quote } from '../message/message.js';
 import { sleep } from '../message/waiting.js';
 import type { Inspector, ServerInfo } from '../transport/inspector.js';
-import type { Bounded } from '../transport/maintenance.js';
-import { failedCall, type Refusal, refusalIn } from './refusals.js';
-import type { Session } from './session.js';
-import type { SessionGate } from './session-gate.js';
+import type { WithTimeout } from '../transport/maintenance.js';
+import { failedCall, type CloseReason, closeReasonOf } from './refusals.js';
+import type { Connection } from './session.js';
+import type { ConnectionWaiter } from './session-gate.js';
 
-const BLOCK_POLL = 50;
+const BLOCKED_POLL_INTERVAL = 50;
 
 /**
  * AMQP cannot list permissions or limits. So each question is a call that would fail or do nothing anyway, and the
@@ -17,11 +17,11 @@ const BLOCK_POLL = 50;
  */
 export class AmqpInspector implements Inspector {
   /** No exchange has this name, and no binding this key. */
-  private readonly unused = `warren-doctor-${randomUUID()}`;
+  private readonly unusedName = `warren-doctor-${randomUUID()}`;
 
   constructor(
-    private readonly connection: SessionGate & { readonly frameBytes: number },
-    private readonly bounded: Bounded,
+    private readonly connection: ConnectionWaiter & { readonly frameBytes: number },
+    private readonly withTimeout: WithTimeout,
   ) {}
 
   server(): Promise<ServerInfo> {
@@ -37,9 +37,9 @@ export class AmqpInspector implements Inspector {
     return this.call('take a message', async (session, signal) => {
       let isAnswered = false;
       const answered = (): boolean => (isAnswered = true);
-      this.publishNowhere(session, 1).then(answered, answered);
+      this.publishToMissingExchange(session, 1).then(answered, answered);
       while (!isAnswered && session.blocked === undefined && !signal.aborted) {
-        await sleep(systemClock, BLOCK_POLL, signal);
+        await sleep(systemClock, BLOCKED_POLL_INTERVAL, signal);
       }
       return session.blocked;
     });
@@ -47,7 +47,7 @@ export class AmqpInspector implements Inspector {
 
   async sizeLimitBelow(bytes: number): Promise<number | undefined> {
     const refusal = await this.call(`take a message of ${bytes} bytes`, (session) =>
-      this.publishNowhere(session, bytes),
+      this.publishToMissingExchange(session, bytes),
     );
     const limit = /larger than (?:configured )?max size (\d+)/.exec(refusal?.text ?? '')?.[1];
     return limit === undefined ? undefined : Number(limit);
@@ -62,11 +62,11 @@ export class AmqpInspector implements Inspector {
 
   /** Nothing can be unbound from the default exchange. */
   mayWrite(name: string): Promise<boolean> {
-    return this.isAllowed(name, (channel) => channel.unbindExchange(name, '', this.unused));
+    return this.isAllowed(name, (channel) => channel.unbindExchange(name, '', this.unusedName));
   }
 
   mayRead(name: string, writable: string): Promise<boolean> {
-    return this.isAllowed(name, (channel) => channel.unbindExchange(writable, name, this.unused));
+    return this.isAllowed(name, (channel) => channel.unbindExchange(writable, name, this.unusedName));
   }
 
   private async isAllowed(name: string, work: (channel: Channel) => Promise<unknown>): Promise<boolean> {
@@ -77,27 +77,27 @@ export class AmqpInspector implements Inspector {
   }
 
   /** The broker checks the size of a message before it looks for the exchange. */
-  private publishNowhere(session: Session, bytes: number): Promise<Refusal | undefined> {
+  private publishToMissingExchange(session: Connection, bytes: number): Promise<CloseReason | undefined> {
     return refusalOf(session, (channel) => {
-      channel.publish(this.unused, '', Buffer.alloc(bytes));
+      channel.publish(this.unusedName, '', Buffer.alloc(bytes));
       return new Promise((resolve, reject) => channel.once('error', reject).once('close', resolve));
     });
   }
 
-  private call<T>(doing: string, work: (session: Session, signal: AbortSignal) => Promise<T>): Promise<T> {
+  private call<T>(doing: string, work: (session: Connection, signal: AbortSignal) => Promise<T>): Promise<T> {
     const explain = (failure: unknown): Promise<never> => Promise.reject(failedCall(doing, failure));
-    return this.bounded(doing, (signal) =>
+    return this.withTimeout(doing, (signal) =>
       this.connection.run((session) => work(session, signal).catch(explain), signal),
     );
   }
 }
 
 function refusalOf(
-  session: Session,
+  session: Connection,
   work: (channel: Channel) => Promise<unknown>,
-): Promise<Refusal | undefined> {
+): Promise<CloseReason | undefined> {
   return session.withChannel(work).then(
     () => undefined,
-    (failure: unknown) => refusalIn(failure) ?? Promise.reject(failure),
+    (failure: unknown) => closeReasonOf(failure) ?? Promise.reject(failure),
   );
 }

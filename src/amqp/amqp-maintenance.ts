@@ -6,29 +6,36 @@ import type {
   QueueDeclaration,
   Target,
 } from '../topology/declaration.js';
-import type { Bounded, Difference, Maintenance } from '../transport/maintenance.js';
-import { send } from './declarer.js';
-import { adopt, inequivalenceIn } from './inequivalence.js';
-import { failedCall, isAway, NOT_FOUND, type Refusal, refusalIn, RESOURCE_LOCKED } from './refusals.js';
-import type { SessionGate } from './session-gate.js';
+import type { WithTimeout, Difference, Maintenance } from '../transport/maintenance.js';
+import { sendDeclaration } from './declarer.js';
+import { withBrokerValue, parseArgumentMismatch } from './inequivalence.js';
+import {
+  failedCall,
+  isQueueUnavailable,
+  NOT_FOUND,
+  type CloseReason,
+  closeReasonOf,
+  RESOURCE_LOCKED,
+} from './refusals.js';
+import type { ConnectionWaiter } from './session-gate.js';
 
 const PRECONDITION_FAILED = 406;
 
 /** Each call has a channel of its own, since the broker says no by closing it. */
 export class AmqpMaintenance implements Maintenance {
   constructor(
-    private readonly sessions: SessionGate,
-    private readonly bounded: Bounded,
+    private readonly sessions: ConnectionWaiter,
+    private readonly withTimeout: WithTimeout,
   ) {}
 
   async exists(target: Target): Promise<boolean> {
-    const refusal = await this.ask(
+    const refusal = await this.tryCall(
       `find ${target.kind} ${quote(target.name)}`,
-      (channel) => send(channel, { kind: 'check', target }),
+      (channel) => sendDeclaration(channel, { kind: 'check', target }),
       [NOT_FOUND, RESOURCE_LOCKED],
     );
     if (refusal?.code !== NOT_FOUND) return true;
-    if (!isAway(refusal)) return false;
+    if (!isQueueUnavailable(refusal)) return false;
     throw failedCall(`find ${target.kind} ${quote(target.name)}`, {
       code: refusal.code,
       message: refusal.text,
@@ -41,18 +48,18 @@ export class AmqpMaintenance implements Maintenance {
     for (let guess: typeof declaration | undefined = declaration; guess;) {
       const asked: typeof declaration = guess;
       const doing = `compare ${asked.kind} ${quote(asked.name)}`;
-      const refusal = await this.ask(doing, (channel) => send(channel, asked), [
+      const refusal = await this.tryCall(doing, (channel) => sendDeclaration(channel, asked), [
         PRECONDITION_FAILED,
         RESOURCE_LOCKED,
       ]);
       if (!refusal) break;
       if (refusal.code === RESOURCE_LOCKED) return [{ setting: 'exclusive', wanted: false, found: true }];
-      const difference = inequivalenceIn(refusal.text, asked);
+      const difference = parseArgumentMismatch(refusal.text, asked);
       if (!difference && found.length === 0)
         throw failedCall(doing, { code: refusal.code, message: refusal.text });
       if (!difference || found.some(({ setting }) => setting === difference.setting)) break;
       found.push(difference);
-      guess = adopt(asked, difference);
+      guess = withBrokerValue(asked, difference);
     }
     return found;
   }
@@ -60,7 +67,7 @@ export class AmqpMaintenance implements Maintenance {
   async lock(name: string): Promise<boolean> {
     const options = { exclusive: true, durable: false, arguments: { 'x-queue-type': 'classic' } };
     const declare = (channel: Channel): Promise<unknown> => channel.assertQueue(name, options);
-    return !(await this.ask(`declare queue ${quote(name)}`, declare, [RESOURCE_LOCKED]));
+    return !(await this.tryCall(`declare queue ${quote(name)}`, declare, [RESOURCE_LOCKED]));
   }
 
   async unbind({ source, destination, routingKey, arguments: args }: BindingDeclaration): Promise<void> {
@@ -79,17 +86,17 @@ export class AmqpMaintenance implements Maintenance {
   }
 
   /** Resolves to a refusal with one of these codes, and to undefined when the work succeeds. */
-  private ask(
+  private tryCall(
     doing: string,
     work: (channel: Channel) => Promise<unknown>,
     codes: readonly number[],
-  ): Promise<Refusal | undefined> {
+  ): Promise<CloseReason | undefined> {
     return this.call(doing, async (channel) => {
       try {
         await work(channel);
         return undefined;
       } catch (failure) {
-        const refusal = refusalIn(failure);
+        const refusal = closeReasonOf(failure);
         if (refusal && codes.includes(refusal.code)) return refusal;
         throw failure;
       }
@@ -98,7 +105,7 @@ export class AmqpMaintenance implements Maintenance {
 
   private call<T>(doing: string, work: (channel: Channel) => Promise<T>): Promise<T> {
     const explain = (failure: unknown): Promise<never> => Promise.reject(failedCall(doing, failure));
-    return this.bounded(doing, (signal) =>
+    return this.withTimeout(doing, (signal) =>
       this.sessions.run((session) => session.withChannel(work).catch(explain), signal),
     );
   }

@@ -6,35 +6,35 @@ import { deferred, ignore, sharedAbort, unlessAborted } from '../message/waiting
 import type { Topology, TopologyPart } from '../topology/declaration.js';
 import { type ConnectionStatus, explainWait } from '../transport/connection-status.js';
 import type { Inspector } from '../transport/inspector.js';
-import type { Bounded, Maintenance } from '../transport/maintenance.js';
+import type { WithTimeout, Maintenance } from '../transport/maintenance.js';
 import type {
   CallLimits,
   ConsumeRequest,
   DeclareOptions,
-  Parcel,
+  PreparedMessage,
   QueueCounts,
   ReplyListener,
-  RequestChannel,
+  RpcChannel,
   Subscription,
   Transport,
   TransportOptions,
 } from '../transport/transport.js';
 import { AmqpInspector } from './amqp-inspector.js';
 import { AmqpMaintenance } from './amqp-maintenance.js';
-import { Backlog, type PendingPublish } from './backlog.js';
+import { PublishBuffer, type PendingPublish } from './backlog.js';
 import { checkBrokerVersion, countsHeaderBytes } from './broker-version.js';
 import { brokerWarnings } from './broker-warnings.js';
-import { DeclaredParts } from './declared-parts.js';
+import { LazyDeclarations } from './declared-parts.js';
 import type { OnAnswer } from './declarer.js';
-import { checkFrame } from './frame-check.js';
-import { Link } from './link.js';
-import { NewQueues } from './new-queues.js';
-import { PublishLine } from './publish-line.js';
-import { Quarantine } from './quarantine.js';
+import { checkFrameMax } from './frame-check.js';
+import { ReconnectingConnection } from './link.js';
+import { NewQuorumQueues } from './new-queues.js';
+import { PublishChannel } from './publish-line.js';
+import { IsolatedConsumers } from './quarantine.js';
 import { failedCall } from './refusals.js';
-import { requestHooks } from './request-line.js';
-import type { Session } from './session.js';
-import { TopologyKeeper } from './topology-keeper.js';
+import { rpcChannelHooks } from './request-line.js';
+import type { Connection } from './session.js';
+import { TopologyRecovery } from './topology-keeper.js';
 import { commitTransaction } from './transaction.js';
 
 /** The transport for RabbitMQ. It joins the parts of this folder, and holds no protocol logic itself. */
@@ -43,14 +43,14 @@ export class AmqpTransport implements Transport {
   countsHeaderBytes: boolean = false;
   private readonly closing = sharedAbort();
   private readonly opened = deferred();
-  private readonly consumer: Link;
-  private readonly publisher: Link;
-  private readonly quarantine: Quarantine;
-  private readonly newQueues = new NewQueues((reason) => this.warn(reason));
-  private readonly keeper: TopologyKeeper;
-  private readonly parts: DeclaredParts;
-  private readonly backlog: Backlog;
-  private readonly line: PublishLine;
+  private readonly consumer: ReconnectingConnection;
+  private readonly publisher: ReconnectingConnection;
+  private readonly isolatedConsumers: IsolatedConsumers;
+  private readonly newQueues = new NewQuorumQueues((reason) => this.warn(reason));
+  private readonly recovery: TopologyRecovery;
+  private readonly lazyDeclarations: LazyDeclarations;
+  private readonly buffer: PublishBuffer;
+  private readonly publishChannel: PublishChannel;
   private hasWarned = false;
   private onProgress: OnAnswer = ignore;
 
@@ -58,25 +58,27 @@ export class AmqpTransport implements Transport {
     const { connection, report } = options;
     const refused = this.opened.reject;
     this.opened.promise.catch(ignore);
-    this.consumer = new Link('consumer', connection, {
+    this.consumer = new ReconnectingConnection('consumer', connection, {
       report,
       refused,
       prepare: (session) => this.restore(session),
     });
-    this.publisher = new Link('publisher', connection, {
+    this.publisher = new ReconnectingConnection('publisher', connection, {
       report,
       refused,
       prepare: (): Promise<void> => this.consumer.whenReady().then(ignore),
     });
-    this.quarantine = new Quarantine(this.consumer, connection);
-    this.keeper = new TopologyKeeper(this.consumer, this.newQueues, this.closing.signal, {
+    this.isolatedConsumers = new IsolatedConsumers(this.consumer, connection);
+    this.recovery = new TopologyRecovery(this.consumer, this.newQueues, this.closing.signal, {
       failed: (error): void => this.topologyFailed(error),
-      waiting: ({ message }): void => this.consumer.explain(message),
+      waiting: ({ message }): void => this.consumer.setReason(message),
       answered: (step): void => this.onProgress(step),
     });
-    this.parts = new DeclaredParts(this.keeper);
-    this.backlog = new Backlog(options.backlog, () => explainWait(this.status()));
-    this.line = new PublishLine(this.publisher, this.closing.signal, { newQueues: this.newQueues });
+    this.lazyDeclarations = new LazyDeclarations(this.recovery);
+    this.buffer = new PublishBuffer(options.publishBuffer, () => explainWait(this.status()));
+    this.publishChannel = new PublishChannel(this.publisher, this.closing.signal, {
+      newQueues: this.newQueues,
+    });
   }
 
   /** A message can fail before the publishing connection has first opened. */
@@ -85,7 +87,7 @@ export class AmqpTransport implements Transport {
   }
 
   open(onProgress: () => void = ignore): Promise<void> {
-    this.onProgress = onceEach(onProgress);
+    this.onProgress = oncePerStep(onProgress);
     this.consumer.connect();
     this.publisher.connect();
     this.publisher.whenReady().then(() => this.opened.resolve(), this.opened.reject);
@@ -93,9 +95,11 @@ export class AmqpTransport implements Transport {
   }
 
   async close(deadline: AbortSignal): Promise<void> {
-    await unlessAborted(this.backlog.flush(), deadline).catch(() => this.backlog.abandon());
+    await unlessAborted(this.buffer.flush(), deadline).catch(() => this.buffer.failAll());
     this.closing.abort();
-    await Promise.all([this.publisher, this.consumer, this.quarantine].map((part) => part.close(deadline)));
+    await Promise.all(
+      [this.publisher, this.consumer, this.isolatedConsumers].map((part) => part.close(deadline)),
+    );
   }
 
   status(): ConnectionStatus[] {
@@ -103,31 +107,31 @@ export class AmqpTransport implements Transport {
   }
 
   async declare(topology: Topology, signal: AbortSignal, options: DeclareOptions = {}): Promise<void> {
-    if (options.isRepeat) return this.keeper.redeclare(topology, ignore, signal);
-    await this.keeper.declare(topology, { onAnswer: onceEach(options.onProgress ?? ignore) }, signal);
+    if (options.isRepeat) return this.recovery.redeclare(topology, ignore, signal);
+    await this.recovery.declare(topology, { onAnswer: oncePerStep(options.onProgress ?? ignore) }, signal);
     // Other apps may publish to the new queues too. Where they come one by one, each saves the one before it.
     if (topology.length > 1 && !this.newQueues.areSaved)
       await this.consumer.run((session) => this.newQueues.save(session), signal);
   }
 
-  async publish(parcel: Parcel, limits: CallLimits): Promise<void> {
-    checkFrame(parcel.message, this.frameBytes);
-    if (parcel.needs?.length) return this.publishWithParts(parcel, parcel.needs, limits);
-    const pending = this.backlog.admit(parcel, limits);
-    this.line.add(pending);
+  async publish(parcel: PreparedMessage, limits: CallLimits): Promise<void> {
+    checkFrameMax(parcel.message, this.frameBytes);
+    if (parcel.needs?.length) return this.declareAndPublish(parcel, parcel.needs, limits);
+    const pending = this.buffer.add(parcel, limits);
+    this.publishChannel.add(pending);
     await pending.outcome;
   }
 
   /** A part may have been deleted since it was last declared. Then the message is returned, and gets one more try. */
-  private async publishWithParts(
-    parcel: Parcel,
+  private async declareAndPublish(
+    parcel: PreparedMessage,
     needs: readonly TopologyPart[],
     limits: CallLimits,
   ): Promise<void> {
     const startedAt = this.clock.monotonic() - (limits.spent ?? 0);
     const send = (left: CallLimits): PendingPublish => {
-      const pending = this.backlog.admit(parcel, left);
-      this.parts.whenDeclared(needs, pending, () => this.line.add(pending));
+      const pending = this.buffer.add(parcel, left);
+      this.lazyDeclarations.whenDeclared(needs, pending, () => this.publishChannel.add(pending));
       return pending;
     };
     const first = send(limits);
@@ -137,33 +141,33 @@ export class AmqpTransport implements Transport {
     });
   }
 
-  async commit(parcels: readonly Parcel[], limits: CallLimits): Promise<void> {
+  async commit(parcels: readonly PreparedMessage[], limits: CallLimits): Promise<void> {
     if (!parcels[0]) return;
     const bytes = parcels.reduce((sum, parcel) => sum + parcel.bytes, 0);
     const messages = parcels.map(({ message }) => message);
-    for (const message of messages) checkFrame(message, this.frameBytes);
-    const pending = this.backlog.admit({ ...parcels[0], bytes }, limits);
+    for (const message of messages) checkFrameMax(message, this.frameBytes);
+    const pending = this.buffer.add({ ...parcels[0], bytes }, limits);
     const settled = new AbortController();
     const needs = parcels.flatMap((parcel) => parcel.needs ?? []);
-    const write = async (session: Session): Promise<void> => {
+    const write = async (session: Connection): Promise<void> => {
       await session.whenUnblocked(settled.signal);
       await session.withChannel((channel) =>
         commitTransaction(channel, messages, pending, () => this.newQueues.save(session)),
       );
     };
-    this.parts.whenDeclared(needs, pending, () => {
+    this.lazyDeclarations.whenDeclared(needs, pending, () => {
       this.publisher.run(write, settled.signal).catch(() => pending.giveUp('for want of a channel'));
     });
     await pending.outcome.finally(() => settled.abort());
   }
 
-  requests(listener: ReplyListener): RequestChannel {
-    const line = new PublishLine(this.publisher, this.closing.signal, requestHooks(listener));
+  createRpcChannel(listener: ReplyListener): RpcChannel {
+    const line = new PublishChannel(this.publisher, this.closing.signal, rpcChannelHooks(listener));
     return {
-      send: async (parcel: Parcel, limits: CallLimits): Promise<void> => {
+      send: async (parcel: PreparedMessage, limits: CallLimits): Promise<void> => {
         parcel.message.properties.replyTo = DIRECT_REPLY_TO;
-        checkFrame(parcel.message, this.frameBytes);
-        const pending = this.backlog.admit(parcel, limits);
+        checkFrameMax(parcel.message, this.frameBytes);
+        const pending = this.buffer.add(parcel, limits);
         line.add(pending);
         await pending.outcome;
       },
@@ -171,7 +175,7 @@ export class AmqpTransport implements Transport {
   }
 
   consume(request: ConsumeRequest, signal: AbortSignal): Promise<Subscription> {
-    return this.quarantine.subscribe(request, signal);
+    return this.isolatedConsumers.subscribe(request, signal);
   }
 
   async inspect(queue: string, signal: AbortSignal): Promise<QueueCounts> {
@@ -188,21 +192,21 @@ export class AmqpTransport implements Transport {
       .messageCount;
   }
 
-  maintenance(bounded: Bounded): Maintenance {
+  maintenance(bounded: WithTimeout): Maintenance {
     return new AmqpMaintenance(this.consumer, bounded);
   }
 
-  inspector(bounded: Bounded): Inspector {
+  inspector(bounded: WithTimeout): Inspector {
     return new AmqpInspector(this.publisher, bounded);
   }
 
   private call<T>(doing: string, work: (channel: Channel) => Promise<T>, signal: AbortSignal): Promise<T> {
-    const explained = (session: Session): Promise<T> =>
+    const explained = (session: Connection): Promise<T> =>
       session.withChannel(work).catch((failure: unknown) => Promise.reject(failedCall(doing, failure)));
     return this.consumer.run(explained, signal);
   }
 
-  private async restore(session: Session): Promise<void> {
+  private async restore(session: Connection): Promise<void> {
     try {
       checkBrokerVersion(session);
     } catch (error) {
@@ -214,13 +218,13 @@ export class AmqpTransport implements Transport {
       for (const reason of await brokerWarnings(session, this.options.connection)) this.warn(reason);
     }
     this.countsHeaderBytes = countsHeaderBytes(session);
-    this.parts.doubtAll();
-    await this.keeper.restore(session, this.options.topology());
+    this.lazyDeclarations.markAllStale();
+    await this.recovery.restore(session, this.options.topology());
   }
 
   private topologyFailed(error: RabbitError): void {
     this.opened.reject(error);
-    this.consumer.explain(error.message);
+    this.consumer.setReason(error.message);
     this.options.report({ type: 'topology.failed', reason: error.message });
   }
 
@@ -230,7 +234,7 @@ export class AmqpTransport implements Transport {
 }
 
 /** A step that is taken again on a new connection is no progress. */
-function onceEach(onProgress: () => void): OnAnswer {
+function oncePerStep(onProgress: () => void): OnAnswer {
   const answered = new WeakSet<object>();
   return (step): void => {
     if (!answered.has(step)) onProgress();

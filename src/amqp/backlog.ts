@@ -4,10 +4,10 @@ import type { OutgoingMessage } from '../message/message.js';
 import { Roll } from '../message/roll.js';
 import { onAbort } from '../message/waiting.js';
 import { describeDestination } from '../topology/delay-ladder.js';
-import type { CallLimits, Parcel, TransportOptions } from '../transport/transport.js';
+import type { CallLimits, PreparedMessage, TransportOptions } from '../transport/transport.js';
 
 /** Where a publish waits for its next step. */
-export interface Line {
+export interface PendingList {
   /** Returns its place. */
   add(publish: PendingPublish): number;
   delete(place: number): unknown;
@@ -28,24 +28,24 @@ export class PendingPublish {
   /** Whether it ever went to the socket, and so may have arrived. */
   written = false;
   /** How often it was unconfirmed when the broker closed the channel, and so may have been the cause. */
-  suspicions = 0;
-  private line: Line | undefined;
-  private place = 0;
-  private readonly ticket: number;
+  channelFailures = 0;
+  private list: PendingList | undefined;
+  private listKey = 0;
+  private readonly bufferKey: number;
   private resolve!: () => void;
   private reject!: (error: RabbitError) => void;
   private cancelTimer: () => void;
   private readonly stopListening: () => void;
 
   constructor(
-    parcel: Parcel,
+    parcel: PreparedMessage,
     private readonly limits: CallLimits,
-    private readonly backlog: Backlog,
+    private readonly buffer: PublishBuffer,
     private readonly usage: Usage,
   ) {
     this.message = parcel.message;
     this.bytes = parcel.bytes;
-    this.ticket = backlog.pending.add(this);
+    this.bufferKey = buffer.pending.add(this);
     usage.count += 1;
     usage.bytes += this.bytes;
     this.outcome = new Promise((resolve, reject) => {
@@ -57,16 +57,16 @@ export class PendingPublish {
   }
 
   /** Whether it is written with nothing else on its way, so that a further refusal can only be its own. */
-  get goesAlone(): boolean {
-    return this.suspicions > 1;
+  get isIsolated(): boolean {
+    return this.channelFailures > 1;
   }
 
   /** Moves it to the end of a line, which it leaves when it settles. */
-  join(line: Line): void {
+  moveTo(line: PendingList): void {
     if (this.settled) return;
-    this.line?.delete(this.place);
-    this.line = line;
-    this.place = line.add(this);
+    this.list?.delete(this.listKey);
+    this.list = line;
+    this.listKey = line.add(this);
   }
 
   markWritten(): void {
@@ -83,23 +83,23 @@ export class PendingPublish {
   }
 
   giveUp(when: string): void {
-    this.fail(this.lateness(when));
+    this.fail(this.timeoutError(when));
   }
 
   private startTimer(spent = 0): () => void {
     const { timeout } = this.limits;
-    return this.backlog.clock.after(Math.max(timeout - spent, 0), () => {
-      const late = this.lateness(`within ${timeout} ms`);
+    return this.buffer.clock.after(Math.max(timeout - spent, 0), () => {
+      const late = this.timeoutError(`within ${timeout} ms`);
       // One that goes alone holds up all others.
-      if (this.written && !this.goesAlone && this.limits.waitsOn?.(late) && !this.settled)
+      if (this.written && !this.isIsolated && this.limits.keepWaiting?.(late) && !this.settled)
         this.cancelTimer = this.startTimer();
       else this.fail(late);
     });
   }
 
-  private lateness(when: string): RabbitError {
+  private timeoutError(when: string): RabbitError {
     const subject = `The message to ${describeDestination(this.message)}`;
-    const why = this.backlog.explainWait();
+    const why = this.buffer.explainWait();
     return this.written
       ? new RabbitError(
           'UNCONFIRMED',
@@ -116,8 +116,8 @@ export class PendingPublish {
     this.settled = true;
     this.cancelTimer();
     this.stopListening();
-    this.line?.delete(this.place);
-    this.backlog.pending.delete(this.ticket);
+    this.list?.delete(this.listKey);
+    this.buffer.pending.delete(this.bufferKey);
     this.usage.count -= 1;
     this.usage.bytes -= this.bytes;
     return true;
@@ -128,24 +128,24 @@ export class PendingPublish {
  * Bounds the publishes that are not settled, by count and by bytes. The app's and the module's own each have the whole
  * of the bounds, or callers that take every free place would keep consumers from parking, retrying and replying.
  */
-export class Backlog {
+export class PublishBuffer {
   readonly pending = new Roll<PendingPublish>();
-  private readonly ofApp: Usage = { count: 0, bytes: 0 };
-  private readonly ofModule: Usage = { count: 0, bytes: 0 };
+  private readonly appUsage: Usage = { count: 0, bytes: 0 };
+  private readonly moduleUsage: Usage = { count: 0, bytes: 0 };
   private closed = false;
 
   constructor(
-    private readonly bounds: TransportOptions['backlog'],
+    private readonly bounds: TransportOptions['publishBuffer'],
     /** Why publishes are waiting just now. */
     readonly explainWait: () => string,
     readonly clock: Clock = systemClock,
   ) {}
 
   /** Throws `NOT_SENT` past a bound, and `ABORTED` for a signal that has fired. */
-  admit(parcel: Parcel, limits: CallLimits): PendingPublish {
+  add(parcel: PreparedMessage, limits: CallLimits): PendingPublish {
     if (limits.signal?.aborted) throw aborted(limits.signal, false);
-    const usage = parcel.isFromApp ? this.ofApp : this.ofModule;
-    const obstacle = this.obstacleTo(parcel, usage);
+    const usage = parcel.isFromApp ? this.appUsage : this.moduleUsage;
+    const obstacle = this.reasonToReject(parcel, usage);
     if (obstacle) {
       throw new RabbitError(
         'NOT_SENT',
@@ -161,22 +161,22 @@ export class Backlog {
     await Promise.allSettled(this.pending.all().map(({ outcome }) => outcome));
   }
 
-  abandon(): void {
+  failAll(): void {
     for (const publish of this.pending.all()) publish.giveUp('before the app shut down');
   }
 
-  private obstacleTo({ bytes }: Parcel, usage: Usage): string | undefined {
+  private reasonToReject({ bytes }: PreparedMessage, usage: Usage): string | undefined {
     const { maxPending, maxPendingBytes } = this.bounds;
     if (this.closed) return 'the app has shut down';
     // A lone message always fits, or one larger than the bound could never be parked.
     if (usage.count === 0) return undefined;
-    if (usage.count >= maxPending) return this.full(`publish.maxPending (${maxPending})`);
+    if (usage.count >= maxPending) return this.describeFull(`publish.maxPending (${maxPending})`);
     return usage.bytes + bytes > maxPendingBytes
-      ? this.full(`publish.maxPendingBytes (${maxPendingBytes})`)
+      ? this.describeFull(`publish.maxPendingBytes (${maxPendingBytes})`)
       : undefined;
   }
 
-  private full(bound: string): string {
+  private describeFull(bound: string): string {
     return `the backlog has reached ${bound}, and ${this.explainWait()}. Slow down, or raise the bound`;
   }
 }

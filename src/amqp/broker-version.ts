@@ -1,10 +1,10 @@
 import { RabbitError } from '../message/errors.js';
-import type { Session } from './session.js';
+import type { Connection } from './session.js';
 
 /** The delay ladder routes with `x-match: all-with-x`, which older brokers lack. */
 const OLDEST_BROKER = '3.10';
 
-export function checkBrokerVersion({ server }: Session): void {
+export function checkBrokerVersion({ server }: Connection): void {
   if (!isBefore(server, OLDEST_BROKER)) return;
   throw new RabbitError(
     'CONNECTION_FAILED',
@@ -16,25 +16,25 @@ export function checkBrokerVersion({ server }: Session): void {
  * Whether a channel whose first publish to a quorum queue finds the leader dead goes on nacking for that queue
  * until the node is back, although a new channel would find the new leader.
  */
-export function clingsToDeadLeaders({ server }: Session): boolean {
+export function keepsNackingAfterLeaderLoss({ server }: Connection): boolean {
   return isBefore(server, '3.12.5');
 }
 
 /** Whether the broker closes the connection that sends a direct reply to a caller whose node is down. */
-export function failsOverDeadCallers({ server }: Pick<Session, 'server'>): boolean {
+export function crashesOnReplyToDownNode({ server }: Pick<Connection, 'server'>): boolean {
   return isBefore(server, '3.10.12') || (!isBefore(server, '3.11') && isBefore(server, '3.11.4'));
 }
 
 /** Whether the consumer timeout comes as a `basic.cancel`. Older brokers close the channel, and say why. */
-export function cancelsTimedOutConsumers({ server }: Session): boolean {
+export function cancelsTimedOutConsumers({ server }: Connection): boolean {
   return server.product === 'RabbitMQ' && !isBefore(server, '4.3');
 }
 
 /** Whether a quorum queue counts a message's headers and other properties toward `max-length-bytes`. */
-export function countsHeaderBytes({ server }: Session): boolean {
+export function countsHeaderBytes({ server }: Connection): boolean {
   return server.product === 'RabbitMQ' && !isBefore(server, '4.3');
 }
 
-function isBefore({ product, version }: Session['server'], release: string): boolean {
+function isBefore({ product, version }: Connection['server'], release: string): boolean {
   return product === 'RabbitMQ' && String(version).localeCompare(release, 'en', { numeric: true }) < 0;
 }

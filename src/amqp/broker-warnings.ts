@@ -1,13 +1,16 @@
 import type { ConnectionSettings } from '../config/settings.js';
 import { printable } from '../message/message.js';
 import { ignore } from '../message/waiting.js';
-import { refusalIn } from './refusals.js';
-import { goodbye, type Session } from './session.js';
+import { closeReasonOf } from './refusals.js';
+import { waitBriefly, type Connection } from './session.js';
 
 const PRECONDITION_FAILED = 406;
 
 /** What will not work with this broker and these settings. */
-export async function brokerWarnings(session: Session, { heartbeat }: ConnectionSettings): Promise<string[]> {
+export async function brokerWarnings(
+  session: Connection,
+  { heartbeat }: ConnectionSettings,
+): Promise<string[]> {
   const warnings: string[] = [];
   if (heartbeat === 0) {
     warnings.push(
@@ -15,7 +18,7 @@ export async function brokerWarnings(session: Session, { heartbeat }: Connection
         'minutes, and health stays up until then. Remove the setting, or make it 1s or more.',
     );
   }
-  if (await refusesLadderBindings(session)) {
+  if (await lacksAllWithXBindings(session)) {
     warnings.push(
       `The broker is ${printable(String(session.server.product))}, which refuses bindings with x-match: ` +
         'all-with-x. Delayed publishes will fail, retries will wait in this process and not in the broker, and a ' +
@@ -26,7 +29,7 @@ export async function brokerWarnings(session: Session, { heartbeat }: Connection
 }
 
 /** LavinMQ is known by name, since the user may lack the permissions for a trial. */
-async function refusesLadderBindings(session: Session): Promise<boolean> {
+async function lacksAllWithXBindings(session: Connection): Promise<boolean> {
   const { product } = session.server;
   if (product === 'RabbitMQ') return false;
   if (product === 'LavinMQ') return true;
@@ -37,10 +40,10 @@ async function refusesLadderBindings(session: Session): Promise<boolean> {
       .bindQueue(queue, 'amq.match', '', { 'x-match': 'all-with-x', 'x-warren-trial': queue })
       .catch(
         (failure: unknown) =>
-          (refuses = refusalIn(failure)?.code === PRECONDITION_FAILED || !!session.refusal),
+          (refuses = closeReasonOf(failure)?.code === PRECONDITION_FAILED || !!session.refusal),
       );
     await session.withChannel((next) => next.deleteQueue(queue)).catch(ignore);
   });
-  await goodbye(trial);
+  await waitBriefly(trial);
   return refuses;
 }

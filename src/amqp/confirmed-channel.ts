@@ -2,22 +2,22 @@ import type { ConfirmChannel, Message as DriverMessage } from 'amqplib';
 import { messageOf, RabbitError } from '../message/errors.js';
 import type { PendingPublish } from './backlog.js';
 import { flushChannel, publishChecked } from './driver-internals.js';
-import { nackedPublish, type Refusal, refusalIn, unroutable } from './refusals.js';
-import { fromDriver } from './subscription.js';
-import { Unconfirmed } from './unconfirmed.js';
+import { nackedPublish, type CloseReason, closeReasonOf, unroutable } from './refusals.js';
+import { toMessage } from './subscription.js';
+import { ConfirmTracker } from './unconfirmed.js';
 
 const FLUSH_EVERY = 32;
 
 /** Writes publishes on one channel, and matches the broker's confirms and returns to them. */
-export class ConfirmedChannel {
+export class ConfirmWriter {
   /** Once the channel has closed, these are the ones whose fate is unknown. */
-  readonly unconfirmed: Unconfirmed;
+  readonly unconfirmed: ConfirmTracker;
   closed = false;
   /** Set when it was the broker that closed the channel. */
-  refusal: Refusal | undefined;
+  refusal: CloseReason | undefined;
   hasNacked = false;
   private congested = false;
-  private lastWentAlone = false;
+  private lastWasIsolated = false;
   private writtenThisTurn = 0;
 
   /** `onChange` is called when it has closed, or may accept what it did not before. */
@@ -26,14 +26,14 @@ export class ConfirmedChannel {
     onChange: () => void,
     confirm: (publish: PendingPublish) => void,
   ) {
-    this.unconfirmed = new Unconfirmed(onChange);
+    this.unconfirmed = new ConfirmTracker(onChange);
     channel.on('ack', (answer) => this.unconfirmed.answer(answer, confirm));
     channel.on('nack', (answer) => {
       this.hasNacked = true;
-      this.unconfirmed.answer(answer, refuse);
+      this.unconfirmed.answer(answer, failNacked);
     });
-    channel.on('return', (returned) => this.returned(returned));
-    channel.on('error', (error) => (this.refusal = refusalIn(error)));
+    channel.on('return', (returned) => this.onReturn(returned));
+    channel.on('error', (error) => (this.refusal = closeReasonOf(error)));
     channel.on('drain', () => {
       this.congested = false;
       onChange();
@@ -46,7 +46,7 @@ export class ConfirmedChannel {
 
   accepts(publish: PendingPublish): boolean {
     if (this.closed || this.congested) return false;
-    return this.unconfirmed.size === 0 || !(publish.goesAlone || this.lastWentAlone);
+    return this.unconfirmed.size === 0 || !(publish.isIsolated || this.lastWasIsolated);
   }
 
   /** False if the publish has to wait for another channel. */
@@ -58,11 +58,11 @@ export class ConfirmedChannel {
     } catch (cause) {
       // While the connection is closing, the message waits for the next one.
       if ((cause as Error).name === 'IllegalOperationError') this.congested = true;
-      else publish.fail(unencodable(cause));
+      else publish.fail(encodingError(cause));
       return publish.settled;
     }
-    this.lastWentAlone = publish.goesAlone;
-    publish.join(this.unconfirmed);
+    this.lastWasIsolated = publish.isIsolated;
+    publish.moveTo(this.unconfirmed);
     this.flushEarly();
     return true;
   }
@@ -73,16 +73,16 @@ export class ConfirmedChannel {
     if (this.writtenThisTurn++ % FLUSH_EVERY === 0) this.congested = !flushChannel(this.channel);
   }
 
-  private returned(message: DriverMessage): void {
-    const publish = this.unconfirmed.takeReturned({ ...message.fields, ...fromDriver(message) });
+  private onReturn(message: DriverMessage): void {
+    const publish = this.unconfirmed.takeReturned({ ...message.fields, ...toMessage(message) });
     publish?.fail(unroutable(publish.message));
   }
 }
 
-function refuse(publish: PendingPublish): void {
+function failNacked(publish: PendingPublish): void {
   publish.fail(nackedPublish(publish.message));
 }
 
-function unencodable(cause: unknown): RabbitError {
+function encodingError(cause: unknown): RabbitError {
   return new RabbitError('INVALID_MESSAGE', `The message cannot be encoded: ${messageOf(cause)}`, { cause });
 }

@@ -5,7 +5,7 @@ import { quote } from '../message/message.js';
 export interface ConnectFailure {
   readonly error: RabbitError;
   /** Whether trying the same node again is unlikely to help. */
-  readonly lasting: boolean;
+  readonly isPermanent: boolean;
 }
 
 export function addressOf({ host, port }: BrokerNode): string {
@@ -20,26 +20,32 @@ export function explainConnectFailure(failure: unknown, node: BrokerNode): Conne
   const user = `user ${quote(node.username)}`;
 
   if (text.includes('ACCESS-REFUSED')) {
-    return lasting(
+    return permanentFailure(
       'ACCESS_REFUSED',
       `${broker} refused the login of ${user}. Check the user name and the password.`,
     );
   }
   if (text.includes('Expected ConnectionOpenOk')) {
-    return lasting(
+    return permanentFailure(
       'ACCESS_REFUSED',
       `${broker} refused the vhost ${quote(node.vhost)} to ${user}. Check that the vhost exists and runs, ` +
         'that the user has permissions in it, and that no connection limit is reached.',
     );
   }
   if (text.includes('SASL mechanism')) {
-    return lasting('ACCESS_REFUSED', `${broker} takes no password. Add PLAIN to its auth_mechanisms.`);
+    return permanentFailure(
+      'ACCESS_REFUSED',
+      `${broker} takes no password. Add PLAIN to its auth_mechanisms.`,
+    );
   }
   if (code === 'ENOTFOUND') {
-    return lasting('CONNECTION_FAILED', `The host ${quote(node.host)} does not exist. Check its name.`);
+    return permanentFailure(
+      'CONNECTION_FAILED',
+      `The host ${quote(node.host)} does not exist. Check its name.`,
+    );
   }
   if (/CERT|^ERR_(TLS|SSL|OSSL)_|^UNABLE_TO_/.test(code)) {
-    return lasting(
+    return permanentFailure(
       'CONNECTION_FAILED',
       `TLS with ${broker} failed: ${text.trim()} (${code}). Check the port, and the certificates and the ` +
         'servername in connection.tls.',
@@ -49,11 +55,11 @@ export function explainConnectFailure(failure: unknown, node: BrokerNode): Conne
   const advice = `Check that it is running, and the host and the port${hungUp ? ', and whether that expects TLS' : ''}.`;
   const cause = failure instanceof AggregateError ? code : text;
   return {
-    lasting: false,
+    isPermanent: false,
     error: new RabbitError('CONNECTION_FAILED', `Cannot reach ${broker}: ${cause}. ${advice}`),
   };
 }
 
-function lasting(code: 'ACCESS_REFUSED' | 'CONNECTION_FAILED', message: string): ConnectFailure {
-  return { lasting: true, error: new RabbitError(code, message) };
+function permanentFailure(code: 'ACCESS_REFUSED' | 'CONNECTION_FAILED', message: string): ConnectFailure {
+  return { isPermanent: true, error: new RabbitError(code, message) };
 }

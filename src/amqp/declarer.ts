@@ -3,28 +3,28 @@ import { systemClock } from '../message/clock.js';
 import type { RabbitError } from '../message/errors.js';
 import { deferred, ignore, sharedAbort, unlessAborted } from '../message/waiting.js';
 import { check, type Declaration, type OptionalSteps, type Topology } from '../topology/declaration.js';
-import type { NewQueues } from './new-queues.js';
-import { failedDeclaration, silentQueue } from './refusals.js';
-import { closeChannel, type Session } from './session.js';
+import type { NewQuorumQueues } from './new-queues.js';
+import { failedDeclaration, unresponsiveQueue } from './refusals.js';
+import { closeChannel, type Connection } from './session.js';
 
 type Step = Exclude<Declaration, OptionalSteps>;
 
 /** Hears that the broker has said nothing of a queue for long. The step goes on waiting. */
-export type OnSilence = (error: RabbitError) => void;
+export type OnUnresponsive = (error: RabbitError) => void;
 
 /** Hears of each step that the broker has answered, with a yes or a no. */
 export type OnAnswer = (step: Declaration) => void;
 
 export interface DeclareHooks {
   readonly onAnswer?: OnAnswer;
-  readonly onSilence?: OnSilence;
+  readonly onUnresponsive?: OnUnresponsive;
   /** These steps have succeeded before, so their bindings can wait while the broker is stalled. */
   readonly isRepeat?: boolean;
 }
 
 /** A step keeps the turn for this long, and is called silent after that long. */
-const KEEPS_TURN = 100;
-const SILENT_AFTER = 2000;
+const LOCK_TIMEOUT = 100;
+const UNRESPONSIVE_AFTER = 2000;
 
 /**
  * Declares on one session, a step at a time, on a channel that is opened again after each refusal.
@@ -34,25 +34,25 @@ const SILENT_AFTER = 2000;
  * channel, and a queue gets one question at a time.
  */
 export class Declarer {
-  private idle: Channel | undefined;
-  private turn: Promise<void> = Promise.resolve();
+  private idleChannel: Channel | undefined;
+  private lock: Promise<void> = Promise.resolve();
   /** The last question about each queue, until it is answered. */
-  private readonly questions = new Map<string, Promise<void>>();
+  private readonly queueSteps = new Map<string, Promise<void>>();
   /** The silent steps that are about no queue. While there are any, the broker is stalled. */
-  private readonly hanging = new Set<Promise<void>>();
+  private readonly stalledSteps = new Set<Promise<void>>();
   private stall = sharedAbort();
 
   constructor(
-    private readonly session: Session,
-    private readonly newQueues: NewQueues,
+    private readonly session: Connection,
+    private readonly newQueues: NewQuorumQueues,
   ) {}
 
   /** Stops at the first step that fails. */
   async declare(topology: Topology, hooks: DeclareHooks = {}): Promise<void> {
     for (const step of topology) {
       if (step.kind === 'optional')
-        await this.declare(step.steps, { ...hooks, onSilence: ignore }).catch(ignore);
-      else await this.take(step, hooks).finally(() => this.session.alive && hooks.onAnswer?.(step));
+        await this.declare(step.steps, { ...hooks, onUnresponsive: ignore }).catch(ignore);
+      else await this.runStep(step, hooks).finally(() => this.session.alive && hooks.onAnswer?.(step));
     }
   }
 
@@ -64,88 +64,91 @@ export class Declarer {
     });
   }
 
-  private take(step: Step, { onSilence = ignore, isRepeat }: DeclareHooks): Promise<void> {
+  private runStep(step: Step, { onUnresponsive: onSilence = ignore, isRepeat }: DeclareHooks): Promise<void> {
     const target = step.kind === 'check' ? step.target : step;
-    if (target.kind !== 'queue') return this.change(step, isRepeat === true && step.kind === 'binding');
+    if (target.kind !== 'queue')
+      return this.runExchangeOrBindingStep(step, isRepeat === true && step.kind === 'binding');
 
     const { name } = target;
-    const answer = (this.questions.get(name) ?? Promise.resolve())
+    const answer = (this.queueSteps.get(name) ?? Promise.resolve())
       .catch(ignore)
-      .then(() => this.nextTurn())
-      .then((passTurn) => this.ask(step, passTurn, () => onSilence(silentQueue(name))));
-    this.questions.set(name, answer);
-    return answer.finally(() => this.questions.get(name) === answer && this.questions.delete(name));
+      .then(() => this.acquireLock())
+      .then((passTurn) => this.sendWithTimers(step, passTurn, () => onSilence(unresponsiveQueue(name))));
+    this.queueSteps.set(name, answer);
+    return answer.finally(() => this.queueSteps.get(name) === answer && this.queueSteps.delete(name));
   }
 
-  private async change(step: Step, canWait: boolean): Promise<void> {
-    const passTurn = await this.nextTurn();
-    if (canWait && this.hanging.size > 0) {
+  private async runExchangeOrBindingStep(step: Step, canWait: boolean): Promise<void> {
+    const passTurn = await this.acquireLock();
+    if (canWait && this.stalledSteps.size > 0) {
       // Sent now, it would only tie up one more channel.
       passTurn();
-      await Promise.allSettled(this.hanging);
-      return this.change(step, canWait);
+      await Promise.allSettled(this.stalledSteps);
+      return this.runExchangeOrBindingStep(step, canWait);
     }
-    const answer: Promise<void> = this.ask(step, passTurn, () => {
-      this.hanging.add(answer);
+    const answer: Promise<void> = this.sendWithTimers(step, passTurn, () => {
+      this.stalledSteps.add(answer);
       this.stall.abort();
     }).finally(() => {
-      if (this.hanging.delete(answer) && this.hanging.size === 0) this.stall = sharedAbort();
+      if (this.stalledSteps.delete(answer) && this.stalledSteps.size === 0) this.stall = sharedAbort();
     });
     return answer;
   }
 
   /** Resolves to the function that passes the turn on. */
-  private async nextTurn(): Promise<() => void> {
-    const [previous, passed] = [this.turn, deferred()];
-    this.turn = passed.promise;
+  private async acquireLock(): Promise<() => void> {
+    const [previous, passed] = [this.lock, deferred()];
+    this.lock = passed.promise;
     await previous;
     return passed.resolve;
   }
 
-  private ask(step: Step, passTurn: () => void, onSilence: () => void): Promise<void> {
+  private sendWithTimers(step: Step, passTurn: () => void, onSilence: () => void): Promise<void> {
     const timers: (() => void)[] = [];
     const sent = (): unknown =>
-      timers.push(systemClock.after(KEEPS_TURN, passTurn), systemClock.after(SILENT_AFTER, onSilence));
-    return this.performNoting(step, sent).finally(() => {
+      timers.push(
+        systemClock.after(LOCK_TIMEOUT, passTurn),
+        systemClock.after(UNRESPONSIVE_AFTER, onSilence),
+      );
+    return this.sendTrackingNewQueue(step, sent).finally(() => {
       for (const cancel of timers) cancel();
       passTurn();
     });
   }
 
   /** The answer to a declaration does not say whether it made the queue, so a quorum queue is looked for first. */
-  private async performNoting(step: Step, onSent: () => void): Promise<void> {
-    if (step.kind !== 'queue' || step.arguments['x-queue-type'] !== 'quorum')
-      return this.perform(step, onSent);
-    const declare = (): Promise<void> => this.perform(step, ignore);
-    await this.perform(check(step), onSent).then(declare, () =>
-      this.newQueues.make(step.name, this.session, declare),
+  private async sendTrackingNewQueue(step: Step, onSent: () => void): Promise<void> {
+    if (step.kind !== 'queue' || step.arguments['x-queue-type'] !== 'quorum') return this.send(step, onSent);
+    const declare = (): Promise<void> => this.send(step, ignore);
+    await this.send(check(step), onSent).then(declare, () =>
+      this.newQueues.create(step.name, this.session, declare),
     );
   }
 
-  private async perform(step: Step, onSent: () => void): Promise<void> {
+  private async send(step: Step, onSent: () => void): Promise<void> {
     const { session } = this;
     const wasAlive = session.alive;
-    let channel = this.idle;
-    this.idle = undefined;
+    let channel = this.idleChannel;
+    this.idleChannel = undefined;
     try {
       channel ??= await session.openChannel();
       onSent();
-      await send(channel, step);
+      await sendDeclaration(channel, step);
     } catch (failure) {
       if (channel) void closeChannel(channel);
       // For some declarations, such as an unknown exchange type, the broker closes the whole connection.
-      throw failedDeclaration(step, wasAlive && session.refusal ? session.endedBy : failure);
+      throw failedDeclaration(step, wasAlive && session.refusal ? session.closeError : failure);
     }
-    this.keep(channel);
+    this.releaseChannel(channel);
   }
 
-  private keep(channel: Channel): void {
-    if (this.idle) void closeChannel(channel);
-    else this.idle = channel;
+  private releaseChannel(channel: Channel): void {
+    if (this.idleChannel) void closeChannel(channel);
+    else this.idleChannel = channel;
   }
 }
 
-export function send(channel: Channel, step: Step): Promise<unknown> {
+export function sendDeclaration(channel: Channel, step: Step): Promise<unknown> {
   switch (step.kind) {
     case 'exchange':
       return channel.assertExchange(step.name, step.type, step);

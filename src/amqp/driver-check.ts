@@ -17,7 +17,7 @@ const EXPECTED = {
 };
 
 /** The error for an amqplib of another shape than ours, as an app's `overrides` can bring in. */
-export function unsupportedDriver({ connection }: ChannelModel): RabbitError | undefined {
+export function checkAmqplib({ connection }: ChannelModel): RabbitError | undefined {
   const missing = Object.entries(EXPECTED).find(([path, type]) => typeof valueAt(connection, path) !== type);
   if (!missing) return undefined;
   return new RabbitError(

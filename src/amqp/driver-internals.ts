@@ -33,11 +33,11 @@ interface ChannelInternals {
   pushConfirmCallback(): void;
 }
 
-export function tuneConnection(model: ChannelModel): void {
+export function patchConnection(model: ChannelModel): void {
   const connection = model.connection as unknown as ConnectionInternals;
   guardOpen(Object.getPrototypeOf(connection) as OpeningConnection);
-  holdChannelNumbers(connection);
-  writeOncePerTurn(connection);
+  delayChannelNumberReuse(connection);
+  batchSocketWrites(connection);
 }
 
 /** The largest frame that the broker takes on this connection. */
@@ -99,7 +99,7 @@ export function repeatMissedClose(model: ChannelModel): boolean {
  * amqplib frees a closed channel's number while its frames still wait to be written. A new channel with that
  * number would overtake them, and the broker would close the whole connection.
  */
-function holdChannelNumbers(connection: ConnectionInternals): void {
+function delayChannelNumberReuse(connection: ConnectionInternals): void {
   const release = connection.releaseChannel.bind(connection);
   connection.releaseChannel = (channel: number): void => {
     connection.channels[channel]?.buffer.once('end', () => connection.freeChannels.clear(channel));
@@ -109,7 +109,7 @@ function holdChannelNumbers(connection: ConnectionInternals): void {
 }
 
 /** amqplib makes one system call for each frame. */
-function writeOncePerTurn({ muxer, stream }: ConnectionInternals): void {
+function batchSocketWrites({ muxer, stream }: ConnectionInternals): void {
   // oxlint-disable-next-line no-underscore-dangle -- amqplib's name
   const write = muxer._readIncoming.bind(muxer);
   // oxlint-disable-next-line no-underscore-dangle -- amqplib's name

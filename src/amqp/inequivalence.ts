@@ -1,5 +1,5 @@
 import type { ExchangeDeclaration, QueueDeclaration } from '../topology/declaration.js';
-import { type Difference, OTHER_VALUE } from '../transport/maintenance.js';
+import { type Difference, TRUNCATED_VALUE } from '../transport/maintenance.js';
 
 type Declared = ExchangeDeclaration | QueueDeclaration;
 
@@ -14,7 +14,7 @@ const FIELDS = new Map([
 const TYPED_VALUE = /^the value '(.*)' of type '(\w+)'$/s;
 
 /** Reads the broker's "inequivalent arg" answer to this declaration. Undefined for any other text. */
-export function inequivalenceIn(text: string, asked: Declared): Difference | undefined {
+export function parseArgumentMismatch(text: string, asked: Declared): Difference | undefined {
   const [, setting] = /inequivalent arg '([^']+)'/.exec(text) ?? [];
   if (setting === undefined) return undefined;
   const field = FIELDS.get(setting);
@@ -22,12 +22,12 @@ export function inequivalenceIn(text: string, asked: Declared): Difference | und
   if (field && typeof wanted === 'boolean') return { setting, wanted, found: !wanted };
   const [, current = ''] = /: received .* but current is (.*)$/s.exec(text) ?? [];
   const unstated = setting === 'x-queue-type' ? 'classic' : undefined;
-  return { setting, wanted, found: current === 'none' ? unstated : valueIn(current, wanted) };
+  return { setting, wanted, found: current === 'none' ? unstated : parseValue(current, wanted) };
 }
 
 /** The declaration with the broker's value for that setting, or undefined if that is not known. */
-export function adopt(asked: Declared, { setting, found }: Difference): Declared | undefined {
-  if (found === OTHER_VALUE) return undefined;
+export function withBrokerValue(asked: Declared, { setting, found }: Difference): Declared | undefined {
+  if (found === TRUNCATED_VALUE) return undefined;
   const field = FIELDS.get(setting);
   return field
     ? { ...asked, [field]: found }
@@ -35,9 +35,9 @@ export function adopt(asked: Declared, { setting, found }: Difference): Declared
 }
 
 /** The broker leaves a value's type out when it is the type of the value that it received. */
-function valueIn(current: string, wanted: unknown): unknown {
+function parseValue(current: string, wanted: unknown): unknown {
   const [, text = /^'(.*)'$/s.exec(current)?.[1], type] = TYPED_VALUE.exec(current) ?? [];
-  if (text === undefined) return OTHER_VALUE;
+  if (text === undefined) return TRUNCATED_VALUE;
   if (type ? type === 'longstr' : typeof wanted === 'string') return text;
   if (text === 'true' || text === 'false') return text === 'true';
   return Number.isFinite(Number(text)) ? Number(text) : text;

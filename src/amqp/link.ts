@@ -8,37 +8,37 @@ import { backoff, ignore, unlessAborted } from '../message/waiting.js';
 import type { ConnectionEvent, ConnectionRole, ConnectionStatus } from '../transport/connection-status.js';
 import { addressOf, explainConnectFailure } from './connect-failure.js';
 import { AmqpConnectionManagerClass } from './connection-manager.js';
-import { unsupportedDriver } from './driver-check.js';
+import { checkAmqplib } from './driver-check.js';
 import {
   catchHandshakeErrors,
   CONNECTION_NAME,
   frameBytesOf,
   repeatMissedClose,
 } from './driver-internals.js';
-import { goodbye, Session, STABLE_AFTER } from './session.js';
-import { SessionGate } from './session-gate.js';
+import { waitBriefly, Connection, STABLE_AFTER } from './session.js';
+import { ConnectionWaiter } from './session-gate.js';
 
 /** A silent node must leave time to try the others. */
 const HANDSHAKE_TIMEOUT = 5000;
 
-export interface LinkListener {
+export interface ConnectionListener {
   /** Readies a new session for use. The link is up once this resolves, if the session still lives. */
-  prepare(session: Session): Promise<void>;
+  prepare(session: Connection): Promise<void>;
   /** Every node has refused in a way that waiting will not mend. */
   refused(error: RabbitError): void;
   report(event: ConnectionEvent): void;
 }
 
 /** One connection that comes back by itself, to any node. Its channels are opened by whoever needs them. */
-export class Link extends SessionGate {
+export class ReconnectingConnection extends ConnectionWaiter {
   /** The broker's `frame_max`, as of the last connect. */
   frameBytes: number = Infinity;
   private readonly manager: InstanceType<typeof AmqpConnectionManagerClass>;
   private readonly nodes: Map<unknown, BrokerNode>;
-  private readonly refusing = new Set<BrokerNode>();
+  private readonly refusingNodes = new Set<BrokerNode>();
   private state: 'connecting' | 'up' | 'down' | 'closed' = 'connecting';
   private socket = new AbortController();
-  private session: Session | undefined;
+  private current: Connection | undefined;
   private connectedAt = 0;
   private failures = 0;
   private reason: string | undefined;
@@ -46,19 +46,19 @@ export class Link extends SessionGate {
   constructor(
     private readonly role: ConnectionRole,
     private readonly settings: ConnectionSettings,
-    private readonly listener: LinkListener,
+    private readonly listener: ConnectionListener,
   ) {
     super();
     catchHandshakeErrors();
-    this.nodes = new Map(settings.nodes.map((node) => [driverAddress(node, settings.heartbeat), node]));
+    this.nodes = new Map(settings.nodes.map((node) => [connectOptions(node, settings.heartbeat), node]));
     this.manager = new AmqpConnectionManagerClass([...this.nodes.keys()] as Options.Connect[]);
     this.manager.on('connect', ({ connection, url }: { connection: unknown; url: unknown }) =>
-      this.connected(connection as ChannelModel, this.nodes.get(url)!),
+      this.onConnect(connection as ChannelModel, this.nodes.get(url)!),
     );
-    this.manager.on('connectFailed', ({ err, url }) => this.failed(err, this.nodes.get(url)!));
-    this.manager.on('disconnect', ({ err }) => this.disconnected(err));
-    this.manager.on('blocked', ({ reason }) => this.blocked(reason));
-    this.manager.on('unblocked', () => this.unblocked());
+    this.manager.on('connectFailed', ({ err, url }) => this.onConnectFailed(err, this.nodes.get(url)!));
+    this.manager.on('disconnect', ({ err }) => this.onDisconnect(err));
+    this.manager.on('blocked', ({ reason }) => this.onBlocked(reason));
+    this.manager.on('unblocked', () => this.onUnblocked());
   }
 
   connect(): void {
@@ -69,23 +69,23 @@ export class Link extends SessionGate {
 
   /** Says goodbye until the signal fires, then drops the socket. */
   async close(deadline: AbortSignal): Promise<void> {
-    const session = this.session;
+    const session = this.current;
     this.state = 'closed';
     this.reason = undefined;
-    this.shut();
+    this.rejectWaiters();
     const closed = this.manager.close().catch(ignore);
-    if (session) await unlessAborted(goodbye(closed), deadline).catch(ignore);
+    if (session) await unlessAborted(waitBriefly(closed), deadline).catch(ignore);
     // The manager may be about to make a socket. Given a signal that has fired, Node connects all the same, out of
     // anyone's reach, and with TLS it crashes.
     else await nextTurn();
-    this.endSession();
+    this.endCurrent();
     this.socket.abort();
   }
 
   status(): ConnectionStatus {
-    const { role, session } = this;
+    const { role, current: session } = this;
     if (this.state !== 'up' || !session) return { role, state: this.state, reason: this.reason };
-    const { overdue } = session.watch;
+    const { overdue } = session.heartbeats;
     if (overdue !== undefined) {
       const reason = `Nothing has come from ${session.node} for ${seconds(overdue)}, not even a heartbeat.`;
       return { role, state: 'down', reason };
@@ -95,51 +95,51 @@ export class Link extends SessionGate {
   }
 
   /** Says what keeps a link that is not up from getting there. */
-  explain(reason: string): void {
+  setReason(reason: string): void {
     if (this.state === 'connecting' || this.state === 'down') this.reason = reason;
   }
 
-  private connected(model: ChannelModel, node: BrokerNode): void {
+  private onConnect(model: ChannelModel, node: BrokerNode): void {
     if (this.state === 'closed') return;
-    const unsupported = unsupportedDriver(model);
+    const unsupported = checkAmqplib(model);
     if (unsupported) {
-      this.explain(unsupported.message);
+      this.setReason(unsupported.message);
       return this.listener.refused(unsupported);
     }
-    const session = new Session(model, addressOf(node), this.settings.heartbeat);
-    this.session = session;
+    const session = new Connection(model, addressOf(node), this.settings.heartbeat);
+    this.current = session;
     this.frameBytes = frameBytesOf(model);
     this.connectedAt = systemClock.monotonic();
-    this.refusing.clear();
+    this.refusingNodes.clear();
     if (repeatMissedClose(model)) return;
     this.reason = 'the topology is not declared yet';
     this.listener.prepare(session).then(() => {
       if (!session.alive || this.state === 'closed') return;
       this.state = 'up';
       this.reason = undefined;
-      this.admit(session);
+      this.setReady(session);
       this.listener.report({ type: 'connection.up', role: this.role, node: session.node });
     }, ignore);
   }
 
-  private failed(failure: unknown, node: BrokerNode): void {
-    const { error, lasting } = explainConnectFailure(failure, node);
-    if (lasting) this.refusing.add(node);
-    else this.refusing.delete(node);
+  private onConnectFailed(failure: unknown, node: BrokerNode): void {
+    const { error, isPermanent: lasting } = explainConnectFailure(failure, node);
+    if (lasting) this.refusingNodes.add(node);
+    else this.refusingNodes.delete(node);
     this.retryLater(error.message);
-    if (this.refusing.size === this.nodes.size) this.listener.refused(error);
+    if (this.refusingNodes.size === this.nodes.size) this.listener.refused(error);
   }
 
-  private disconnected(failure: unknown): void {
-    const block = this.session?.watch.recentBlock();
+  private onDisconnect(failure: unknown): void {
+    const block = this.current?.heartbeats.recentEventLoopBlock();
     const reason =
-      `Lost the connection to ${this.session?.node}: ${printable(messageOf(failure ?? 'closed'))}` +
+      `Lost the connection to ${this.current?.node}: ${printable(messageOf(failure ?? 'closed'))}` +
       (block === undefined
         ? ''
         : `. The event loop was blocked, or the process suspended, for ${seconds(block)}, so no heartbeat was ` +
           'sent. Move long synchronous work to a worker thread, or raise connection.heartbeat.');
     if (systemClock.monotonic() - this.connectedAt > STABLE_AFTER) this.failures = 0;
-    this.endSession(failure);
+    this.endCurrent(failure);
     this.retryLater(reason);
   }
 
@@ -181,18 +181,18 @@ export class Link extends SessionGate {
     this.manager.connectionOptions = options;
   }
 
-  private endSession(failure?: unknown): void {
-    this.session?.end(failure);
-    this.session = undefined;
+  private endCurrent(failure?: unknown): void {
+    this.current?.end(failure);
+    this.current = undefined;
   }
 
-  private blocked(reason: string): void {
-    if (this.session) this.session.blocked = reason;
+  private onBlocked(reason: string): void {
+    if (this.current) this.current.blocked = reason;
     this.listener.report({ type: 'connection.blocked', role: this.role, reason });
   }
 
-  private unblocked(): void {
-    this.session?.unblock();
+  private onUnblocked(): void {
+    this.current?.unblock();
     this.listener.report({ type: 'connection.unblocked', role: this.role });
   }
 }
@@ -202,7 +202,7 @@ function seconds(milliseconds: number): string {
 }
 
 /** The object form carries any password. amqplib still percent-decodes its vhost. */
-function driverAddress(
+function connectOptions(
   { secure, host, port, vhost, username, password }: BrokerNode,
   heartbeat: number,
 ): Options.Connect {

@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { systemClock } from '../message/clock.js';
 import { quote } from '../message/message.js';
 import { ignore, sleep } from '../message/waiting.js';
-import type { Session } from './session.js';
+import type { Connection } from './session.js';
 
 /** The broker saves by itself after half a second without a change, which it looks for twice a second. */
 const SAVED_WITHIN = 1500;
@@ -11,7 +11,7 @@ const SAVED_WITHIN = 1500;
 const LONGEST_NAME = 150;
 
 /** It expires by itself if the connection is lost before it is deleted. */
-const TEMPORARY = { durable: true, arguments: { 'x-queue-type': 'quorum', 'x-expires': 10_000 } };
+const TEMPORARY_QUEUE = { durable: true, arguments: { 'x-queue-type': 'quorum', 'x-expires': 10_000 } };
 
 /**
  * The quorum queues that this app has just made, until the broker has saved them.
@@ -20,23 +20,23 @@ const TEMPORARY = { durable: true, arguments: { 'x-queue-type': 'quorum', 'x-exp
  * crash, a queue that is not listed starts empty, whatever it had confirmed. Making another quorum queue looks that
  * one's name up first, and a lookup writes the cache out. So a temporary queue spares us the wait.
  */
-export class NewQueues {
-  private made = 0;
+export class NewQuorumQueues {
+  private created = 0;
   private saved = 0;
   private latest = { name: '', at: 0 };
-  private temporaryGone: Promise<void> | undefined;
-  private readonly saving = new Map<Session, Promise<void>>();
+  private temporaryQueueDeleted: Promise<void> | undefined;
+  private readonly saving = new Map<Connection, Promise<void>>();
 
   constructor(private readonly warn: (reason: string) => void) {}
 
   get areSaved(): boolean {
-    return this.saved === this.made;
+    return this.saved === this.created;
   }
 
   /** Runs the declaration of a quorum queue that does not exist. */
-  async make(name: string, session: Session, declare: () => Promise<void>): Promise<void> {
+  async create(name: string, session: Connection, declare: () => Promise<void>): Promise<void> {
     // A temporary queue could take the last place that the vhost's limit allows.
-    await this.temporaryGone;
+    await this.temporaryQueueDeleted;
     const wasAlive = session.alive;
     try {
       await declare();
@@ -44,15 +44,15 @@ export class NewQueues {
     } catch (error) {
       if (wasAlive && !session.alive && !session.refusal) {
         this.add(name);
-        this.warn(halfMade(name));
+        this.warn(interruptedCreationWarning(name));
       }
       throw error;
     }
   }
 
   /** Resolves once the broker at the other end of `session` has saved them. Rejects if the session ends first. */
-  async save(session: Session): Promise<void> {
-    for (const { made } = this; this.saved < made;) {
+  async save(session: Connection): Promise<void> {
+    for (const { created: made } = this; this.saved < made;) {
       if (!this.saving.has(session))
         this.saving.set(
           session,
@@ -63,12 +63,12 @@ export class NewQueues {
   }
 
   private add(name: string): void {
-    this.made += 1;
+    this.created += 1;
     this.latest = { name, at: systemClock.monotonic() };
   }
 
-  private async flush(session: Session): Promise<void> {
-    const { made, latest } = this;
+  private async flush(session: Connection): Promise<void> {
+    const { created: made, latest } = this;
     const left = latest.at + SAVED_WITHIN - systemClock.monotonic();
     if (left > 0) await this.waitOrForce(session, latest.name, left);
     // An answer shows that the broker has outlived that moment.
@@ -78,30 +78,30 @@ export class NewQueues {
   }
 
   /** The user may lack the permission for a temporary queue, or the vhost the room. Then time does it. */
-  private async waitOrForce(session: Session, stem: string, wait: number): Promise<void> {
+  private async waitOrForce(session: Connection, stem: string, wait: number): Promise<void> {
     const forced = new AbortController();
     const waited = sleep(systemClock, wait, forced.signal);
     if (Buffer.byteLength(stem) <= LONGEST_NAME) {
-      const tried = makeAndDelete(session, stem).then(
+      const tried = createAndDeleteQueue(session, stem).then(
         () => forced.abort(),
         () => (session.alive ? undefined : forced.abort()),
       );
-      this.temporaryGone = Promise.race([tried, waited]);
+      this.temporaryQueueDeleted = Promise.race([tried, waited]);
     }
     await waited;
   }
 }
 
 /** Its name begins as that of the new queue, which the user's permissions are known to cover. */
-function makeAndDelete(session: Session, stem: string): Promise<unknown> {
+function createAndDeleteQueue(session: Connection, stem: string): Promise<unknown> {
   const name = `${stem}.flush.${randomBytes(4).toString('hex')}`;
   return session.withChannel(async (channel) => {
-    await channel.assertQueue(name, TEMPORARY);
+    await channel.assertQueue(name, TEMPORARY_QUEUE);
     return channel.deleteQueue(name);
   });
 }
 
-function halfMade(name: string): string {
+function interruptedCreationWarning(name: string): string {
   return (
     `The connection was lost while the broker made quorum queue ${quote(name)}. If a node of a cluster died just ` +
     'then, the queue may never get a leader, and refuses every message. Check it with "rabbitmq-queues ' +

@@ -3,21 +3,21 @@ import { systemClock } from '../message/clock.js';
 import { Roll } from '../message/roll.js';
 import { backoff, ignore, sleep } from '../message/waiting.js';
 import type { PendingPublish } from './backlog.js';
-import { blame } from './blame.js';
-import { clingsToDeadLeaders } from './broker-version.js';
-import { ConfirmedChannel } from './confirmed-channel.js';
-import type { NewQueues } from './new-queues.js';
+import { isolateFailedPublish } from './blame.js';
+import { keepsNackingAfterLeaderLoss } from './broker-version.js';
+import { ConfirmWriter } from './confirmed-channel.js';
+import type { NewQuorumQueues } from './new-queues.js';
 import { refusedPublish, refusesExchange } from './refusals.js';
-import { Rehearsal } from './rehearsal.js';
-import { closeChannel, type Session, STABLE_AFTER } from './session.js';
-import type { SessionGate } from './session-gate.js';
+import { PublishProbe } from './rehearsal.js';
+import { closeChannel, type Connection, STABLE_AFTER } from './session.js';
+import type { ConnectionWaiter } from './session-gate.js';
 
 /** A full queue nacks too, so a channel is not replaced for a nack until it is this old. */
 const RENEW_AFTER = 200;
 
-export interface LineHooks {
+export interface PublishChannelHooks {
   /** While these are not saved, a confirm does not count yet. */
-  readonly newQueues?: NewQueues;
+  readonly newQueues?: NewQuorumQueues;
   /** Runs on each new channel before anything is written. */
   readonly prepare?: (channel: ConfirmChannel) => Promise<unknown>;
   /** Whether closing the channel would cost something, although all that it wrote is confirmed. */
@@ -27,25 +27,25 @@ export interface LineHooks {
 }
 
 /** Writes publishes in order, pipelined, on a confirm channel that it replaces whenever it is lost. */
-export class PublishLine {
+export class PublishChannel {
   private waiting = new Roll<PendingPublish>();
   /** Confirmed on `session`, whose broker may still forget their queue in a crash. */
   private readonly unsaved = new Roll<PendingPublish>();
-  private session: Session | undefined;
+  private session: Connection | undefined;
   private wake: () => void = ignore;
   private serving = false;
   /** Writes on the open channel, unless the publish has to wait. */
   private writeAtOnce: ((publish: PendingPublish) => boolean) | undefined;
 
   constructor(
-    private readonly sessions: SessionGate,
+    private readonly sessions: ConnectionWaiter,
     private readonly closing: AbortSignal,
-    private readonly hooks: LineHooks = {},
+    private readonly hooks: PublishChannelHooks = {},
   ) {}
 
   add(publish: PendingPublish): void {
     if (this.waiting.size === 0 && this.writeAtOnce?.(publish)) return;
-    publish.join(this.waiting);
+    publish.moveTo(this.waiting);
     if (this.serving) return this.wake();
     this.serving = true;
     void this.serve();
@@ -61,23 +61,23 @@ export class PublishLine {
   }
 
   /** Resolves when the channel has closed: to true if it was spent, or that leads to a bad message, which then fails. */
-  private async serveChannel(session: Session): Promise<boolean> {
+  private async serveChannel(session: Connection): Promise<boolean> {
     if (session !== this.session) this.putFirst(this.unsaved.all());
     this.session = session;
     const raw = await session.openConfirmChannel();
-    const channel = new ConfirmedChannel(
+    const channel = new ConfirmWriter(
       raw,
       () => this.wake(),
       (publish) => this.confirm(publish, session),
     );
-    const rehearsal = new Rehearsal(session);
+    const rehearsal = new PublishProbe(session);
     const stopListening = session.onUnblocked(() => this.wake());
     const isSpent = this.spentCheck(channel, session);
     try {
       await this.hooks.prepare?.(raw);
       this.writeAtOnce = (publish): boolean =>
         isOpenTo(publish, channel, session) &&
-        rehearsal.hasCleared(publish) &&
+        rehearsal.hasPassed(publish) &&
         !isSpent() &&
         channel.write(publish);
       while (!channel.closed && !isSpent()) {
@@ -91,23 +91,23 @@ export class PublishLine {
       stopListening();
       rehearsal.close();
       if (!channel.closed) await closeChannel(raw);
-      blame(channel, session);
+      isolateFailedPublish(channel, session);
       const unconfirmed = channel.unconfirmed.all();
       this.hooks.onClosed?.(unconfirmed);
       this.putFirst(unconfirmed);
     }
   }
 
-  private confirm(publish: PendingPublish, session: Session): void {
+  private confirm(publish: PendingPublish, session: Connection): void {
     const { newQueues } = this.hooks;
     if (!newQueues || newQueues.areSaved) return publish.confirm();
-    publish.join(this.unsaved);
+    publish.moveTo(this.unsaved);
     newQueues.save(session).then(() => publish.confirm(), ignore);
   }
 
   /** Tells when a channel that may never stop nacking can be replaced at no cost. */
-  private spentCheck(channel: ConfirmedChannel, session: Session): () => boolean {
-    if (!clingsToDeadLeaders(session)) return () => false;
+  private spentCheck(channel: ConfirmWriter, session: Connection): () => boolean {
+    if (!keepsNackingAfterLeaderLoss(session)) return () => false;
     const openedAt = systemClock.monotonic();
     return () =>
       channel.hasNacked &&
@@ -118,19 +118,19 @@ export class PublishLine {
 
   /** Stops at the first publish that needs a rehearsal, and returns it. */
   private writeWaiting(
-    session: Session,
-    channel: ConfirmedChannel,
-    rehearsal: Rehearsal,
+    session: Connection,
+    channel: ConfirmWriter,
+    rehearsal: PublishProbe,
   ): PendingPublish | undefined {
     for (let publish; (publish = this.waiting.first());) {
       if (!isOpenTo(publish, channel, session)) break;
-      if (!rehearsal.hasCleared(publish)) return publish;
+      if (!rehearsal.hasPassed(publish)) return publish;
       channel.write(publish);
     }
     return undefined;
   }
 
-  private async rehearse(publish: PendingPublish, rehearsal: Rehearsal): Promise<void> {
+  private async rehearse(publish: PendingPublish, rehearsal: PublishProbe): Promise<void> {
     const refusal = await rehearsal.run(publish);
     if (!refusal) return;
     const { exchange } = publish.message;
@@ -144,11 +144,11 @@ export class PublishLine {
   private putFirst(again: readonly PendingPublish[]): void {
     const inOrder = [...again, ...this.waiting.all()];
     this.waiting = new Roll();
-    for (const publish of inOrder) publish.join(this.waiting);
+    for (const publish of inOrder) publish.moveTo(this.waiting);
   }
 }
 
 /** What is held back can still be reported as never sent. */
-function isOpenTo(publish: PendingPublish, channel: ConfirmedChannel, session: Session): boolean {
+function isOpenTo(publish: PendingPublish, channel: ConfirmWriter, session: Connection): boolean {
   return channel.accepts(publish) && session.blocked === undefined;
 }

@@ -4,57 +4,57 @@ import { RabbitError } from '../message/errors.js';
 import { printable } from '../message/message.js';
 import { ignore, withDeadline } from '../message/waiting.js';
 import type { ConsumeRequest, Subscription } from '../transport/transport.js';
-import { Link } from './link.js';
-import { failedConsume, type Refusal } from './refusals.js';
-import type { Session } from './session.js';
+import { ReconnectingConnection } from './link.js';
+import { failedConsume, type CloseReason } from './refusals.js';
+import type { Connection } from './session.js';
 import { subscribe } from './subscription.js';
 
 /**
  * Asked for a consumer of a quorum queue that has no leader, the broker closes the whole connection. So the next
  * try is made on a connection of its own, and the other queues are disturbed only once.
  */
-export class Quarantine {
-  private readonly suspects = new Set<string>();
-  private readonly links = new Set<Link>();
+export class IsolatedConsumers {
+  private readonly queuesToIsolate = new Set<string>();
+  private readonly dedicated = new Set<ReconnectingConnection>();
 
   constructor(
-    private readonly shared: Link,
+    private readonly shared: ReconnectingConnection,
     private readonly settings: ConnectionSettings,
   ) {}
 
   async subscribe(request: ConsumeRequest, signal: AbortSignal): Promise<Subscription> {
-    const result = this.suspects.delete(request.queue)
-      ? await this.subscribeApart(request, signal)
+    const result = this.queuesToIsolate.delete(request.queue)
+      ? await this.subscribeIsolated(request, signal)
       : await this.shared.run((session) => this.subscribeOn(session, request), signal);
     if (result instanceof RabbitError) throw result;
     return result;
   }
 
   async close(deadline: AbortSignal): Promise<void> {
-    await Promise.all([...this.links].map((link) => link.close(deadline)));
+    await Promise.all([...this.dedicated].map((link) => link.close(deadline)));
   }
 
   /** A crash is returned, since `run` would answer a rejection by trying again on the next session. */
-  private subscribeOn(session: Session, request: ConsumeRequest): Promise<Subscription | RabbitError> {
+  private subscribeOn(session: Connection, request: ConsumeRequest): Promise<Subscription | RabbitError> {
     return subscribe(session, request, systemClock).catch((error: unknown) => {
-      const { crash } = session;
-      if (!crash || !mayBeAbout(crash, request.queue)) throw error;
-      this.suspects.add(request.queue);
+      const { internalError: crash } = session;
+      if (!crash || !mayReferToQueue(crash, request.queue)) throw error;
+      this.queuesToIsolate.add(request.queue);
       return failedConsume(request.queue, crash);
     });
   }
 
-  private async subscribeApart(request: ConsumeRequest, signal: AbortSignal): Promise<Subscription> {
-    const link = new Link('consumer', this.settings, {
+  private async subscribeIsolated(request: ConsumeRequest, signal: AbortSignal): Promise<Subscription> {
+    const link = new ReconnectingConnection('consumer', this.settings, {
       prepare: (): Promise<void> => Promise.resolve(),
       refused: ignore,
       report: ignore,
     });
     const closeLink = (): Promise<void> =>
-      link.close(new AbortController().signal).finally(() => this.links.delete(link));
+      link.close(new AbortController().signal).finally(() => this.dedicated.delete(link));
     const late = (): Error =>
       new RabbitError('CONNECTION_FAILED', `Its own connection did not open: ${link.status().reason}`);
-    this.links.add(link);
+    this.dedicated.add(link);
     link.connect();
     try {
       const session = await withDeadline(systemClock, this.settings.connectTimeout, late, () =>
@@ -71,7 +71,7 @@ export class Quarantine {
 }
 
 /** RabbitMQ 3 names no queue, and 4 may cut a long name short. */
-function mayBeAbout({ text }: Refusal, queue: string): boolean {
+function mayReferToQueue({ text }: CloseReason, queue: string): boolean {
   const [, named = '', isWhole] = /quorum queue '(.*?)(?:(' in vhost)|\.{3}$)/s.exec(text) ?? [];
   return isWhole ? printable(queue) === named : printable(queue).startsWith(named);
 }

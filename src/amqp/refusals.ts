@@ -8,7 +8,7 @@ import {
 } from '../topology/declaration.js';
 
 /** The broker's reason for closing a channel or a connection. */
-export interface Refusal {
+export interface CloseReason {
   readonly code: number;
   readonly text: string;
 }
@@ -20,7 +20,7 @@ const CONNECTION_FORCED = 320;
 const INTERNAL_ERROR = 541;
 
 /** Undefined when the failure is not the broker's answer, as when the connection was lost. */
-export function refusalIn(failure: unknown): Refusal | undefined {
+export function closeReasonOf(failure: unknown): CloseReason | undefined {
   const code = (failure as { code?: unknown } | undefined)?.code;
   if (typeof code !== 'number') return undefined;
   const message = messageOf(failure);
@@ -28,23 +28,23 @@ export function refusalIn(failure: unknown): Refusal | undefined {
 }
 
 /** Undefined unless the broker closed the connection over something that we sent, and would do so again. */
-export function connectionRefusalIn(failure: unknown): Refusal | undefined {
-  const refusal = refusalIn(failure);
-  return refusal?.code === CONNECTION_FORCED || crashIn(failure) ? undefined : refusal;
+export function connectionRefusalOf(failure: unknown): CloseReason | undefined {
+  const refusal = closeReasonOf(failure);
+  return refusal?.code === CONNECTION_FORCED || internalErrorOf(failure) ? undefined : refusal;
 }
 
 /** Undefined unless the broker closed the connection over a failure of its own, which what we sent may have set off. */
-export function crashIn(failure: unknown): Refusal | undefined {
-  const refusal = refusalIn(failure);
+export function internalErrorOf(failure: unknown): CloseReason | undefined {
+  const refusal = closeReasonOf(failure);
   return refusal?.code === INTERNAL_ERROR && !refusal.text.includes('deprecated') ? refusal : undefined;
 }
 
 /** Whether every message to the same exchange would get this refusal. A topic permission is for some keys only. */
-export function refusesExchange({ code, text }: Refusal): boolean {
+export function refusesExchange({ code, text }: CloseReason): boolean {
   return code === NOT_FOUND || (code === ACCESS_REFUSED && !text.includes('access to topic'));
 }
 
-export function refusedPublish(message: OutgoingMessage, { code, text }: Refusal): RabbitError {
+export function refusedPublish(message: OutgoingMessage, { code, text }: CloseReason): RabbitError {
   const advice =
     code === NOT_FOUND
       ? 'Declare the exchange, or correct its name.'
@@ -65,7 +65,7 @@ export function nackedPublish(message: OutgoingMessage): RabbitError {
   );
 }
 
-export function crashedPublish(message: OutgoingMessage, { text }: Refusal): RabbitError {
+export function crashedPublish(message: OutgoingMessage, { text }: CloseReason): RabbitError {
   return new RabbitError(
     'UNCONFIRMED',
     `The broker failed and closed the connection (${text}), perhaps over the message to ` +
@@ -82,13 +82,13 @@ export function unroutable(message: { exchange: string; routingKey: string }): R
 }
 
 /** A delayed message for which `part` of the ladder could not be declared. */
-export function undelayable(part: TopologyPart, cause: RabbitError): RabbitError {
+export function failedDelay(part: TopologyPart, cause: RabbitError): RabbitError {
   const isMissing = cause.code === 'TOPOLOGY_MISMATCH' && cause.message.includes('NOT_FOUND');
   const code = part.isTargetQueue && isMissing ? 'UNROUTABLE' : 'REFUSED';
   return new RabbitError(code, `The message cannot be delayed. ${cause.message}`, { cause });
 }
 
-export function refusedTransaction({ text }: Refusal): RabbitError {
+export function refusedTransaction({ text }: CloseReason): RabbitError {
   const fate = text.includes('partial')
     ? 'A queue is full or unavailable; the other queues kept their messages'
     : 'Nothing was delivered';
@@ -101,7 +101,7 @@ export function partlyUnroutable(returned: RabbitError): RabbitError {
 
 /** Explains a failed call that `doing` describes, such as `consume queue "orders"`. */
 export function failedCall(doing: string, failure: unknown): RabbitError {
-  const refusal = refusalIn(failure);
+  const refusal = closeReasonOf(failure);
   if (!refusal) return new RabbitError('CONNECTION_FAILED', `Could not ${doing}: ${messageOf(failure)}.`);
   if (refusal.code === ACCESS_REFUSED) {
     return new RabbitError(
@@ -112,7 +112,7 @@ export function failedCall(doing: string, failure: unknown): RabbitError {
   return new RabbitError('REFUSED', `The broker refused to ${doing}: ${refusal.text}.`);
 }
 
-export function failedConsume(queue: string, crash: Refusal): RabbitError {
+export function failedConsume(queue: string, crash: CloseReason): RabbitError {
   return new RabbitError(
     'CONNECTION_FAILED',
     `The broker failed and closed the connection when asked for queue ${quote(queue)}: ${crash.text}. ` +
@@ -127,33 +127,37 @@ export function failedDeclaration(step: Exclude<Declaration, OptionalSteps>, fai
     step.kind === 'binding'
       ? `bind ${subject} to exchange ${quote(step.source)}`
       : `${step.kind === 'check' ? 'find' : 'declare'} ${subject}`;
-  const refusal = refusalIn(failure);
+  const refusal = closeReasonOf(failure);
   if (!refusal) return failedCall(doing, failure);
   const isMissing = refusal.code === ACCESS_REFUSED || refusal.code === NOT_FOUND;
-  const parking = isMissing && target.kind === 'queue' && target.name.endsWith('.dlq') ? NO_PARKING : '';
+  const parking = isMissing && target.kind === 'queue' && target.name.endsWith('.dlq') ? PARKING_ADVICE : '';
   if (refusal.code === ACCESS_REFUSED)
     return new RabbitError('ACCESS_REFUSED', failedCall(doing, failure).message + parking);
-  if (isAway(refusal))
-    return new RabbitError('CONNECTION_FAILED', `Cannot ${doing}: ${refusal.text}. ${AWAY}`);
+  if (isQueueUnavailable(refusal))
+    return new RabbitError('CONNECTION_FAILED', `Cannot ${doing}: ${refusal.text}. ${UNAVAILABLE_ADVICE}`);
   return new RabbitError(
     'TOPOLOGY_MISMATCH',
     `Cannot ${doing}: ${explainMismatch(refusal, target.kind)}${parking}`,
   );
 }
 
-const NO_PARKING = ' To consume a queue without a parking queue, set parkIn: false on it.';
-const AWAY = 'A classic queue is away while its node is down: start that node, or use type: quorum.';
+const PARKING_ADVICE = ' To consume a queue without a parking queue, set parkIn: false on it.';
+const UNAVAILABLE_ADVICE =
+  'A classic queue is away while its node is down: start that node, or use type: quorum.';
 
-export function silentQueue(name: string): RabbitError {
-  return new RabbitError('CONNECTION_FAILED', `The broker does not answer for queue ${quote(name)}. ${AWAY}`);
+export function unresponsiveQueue(name: string): RabbitError {
+  return new RabbitError(
+    'CONNECTION_FAILED',
+    `The broker does not answer for queue ${quote(name)}. ${UNAVAILABLE_ADVICE}`,
+  );
 }
 
 /** A queue whose node is down is "not found" too, and must not be taken for one that is gone. */
-export function isAway({ code, text }: Refusal): boolean {
+export function isQueueUnavailable({ code, text }: CloseReason): boolean {
   return code === NOT_FOUND && !/ no (queue|exchange) '/.test(text);
 }
 
-function explainMismatch({ code, text }: Refusal, kind: string): string {
+function explainMismatch({ code, text }: CloseReason, kind: string): string {
   if (code === NOT_FOUND)
     return `${text}. Create it first, or describe it in the configuration without declare: false.`;
   if (code === RESOURCE_LOCKED) {

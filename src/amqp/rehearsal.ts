@@ -1,13 +1,13 @@
 import type { Channel } from 'amqplib';
 import type { PendingPublish } from './backlog.js';
 import { tx } from './driver-internals.js';
-import { type Refusal, refusalIn } from './refusals.js';
-import { closeChannel, type Session } from './session.js';
+import { type CloseReason, closeReasonOf } from './refusals.js';
+import { closeChannel, type Connection } from './session.js';
 
 const NO_CONTENT = Buffer.alloc(0);
 
 /** The recent-history exchange remembers what it routes, unless told not to. */
-const LEAVE_NO_TRACE = { headers: { 'x-recent-history-no-store': true } };
+const SKIP_RECENT_HISTORY = { headers: { 'x-recent-history-no-store': true } };
 
 /**
  * Finds out whether a publish would close its channel, and take its neighbours with it. The publish is made on
@@ -16,38 +16,43 @@ const LEAVE_NO_TRACE = { headers: { 'x-recent-history-no-store': true } };
  *
  * The first message to each exchange is rehearsed. So are the suspects after a channel was closed all the same.
  */
-export class Rehearsal {
+export class PublishProbe {
   private channel: Channel | undefined;
   private readonly exchanges = new Set<string>();
   private readonly addresses = new Set<string>();
-  private largest = 0;
+  private largestBody = 0;
 
-  constructor(private readonly session: Session) {}
+  constructor(private readonly session: Connection) {}
 
-  hasCleared({ message, suspicions }: PendingPublish): boolean {
+  hasPassed({ message, channelFailures: suspicions }: PendingPublish): boolean {
     if (suspicions === 0) return this.exchanges.has(message.exchange);
-    return message.content.length <= this.largest && this.addresses.has(addressKey(message));
+    return message.content.length <= this.largestBody && this.addresses.has(addressKey(message));
   }
 
   /** Resolves to the broker's refusal, or to undefined if it has none. Rejects if the connection is lost. */
-  async run({ message, suspicions }: PendingPublish): Promise<Refusal | undefined> {
+  async run({ message, channelFailures: suspicions }: PendingPublish): Promise<CloseReason | undefined> {
     const suspect = suspicions > 0;
     const channel = (this.channel ??= await this.open());
     try {
       // Older brokers hand a direct reply over while they route it, transaction or not.
       const routingKey = message.exchange === '' ? '' : message.routingKey;
-      channel.publish(message.exchange, routingKey, suspect ? message.content : NO_CONTENT, LEAVE_NO_TRACE);
+      channel.publish(
+        message.exchange,
+        routingKey,
+        suspect ? message.content : NO_CONTENT,
+        SKIP_RECENT_HISTORY,
+      );
       await tx(channel, 'rollback');
     } catch (failure) {
       this.channel = undefined;
-      const refusal = refusalIn(failure);
+      const refusal = closeReasonOf(failure);
       if (!refusal) throw failure;
       return refusal;
     }
     this.exchanges.add(message.exchange);
     if (suspect) {
       this.addresses.add(addressKey(message));
-      this.largest = Math.max(this.largest, message.content.length);
+      this.largestBody = Math.max(this.largestBody, message.content.length);
     }
     return undefined;
   }

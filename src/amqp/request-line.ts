@@ -3,20 +3,20 @@ import { RabbitError } from '../message/errors.js';
 import { describeAddress, DIRECT_REPLY_TO } from '../message/message.js';
 import type { ReplyListener } from '../transport/transport.js';
 import type { PendingPublish } from './backlog.js';
-import type { LineHooks } from './publish-line.js';
+import type { PublishChannelHooks } from './publish-line.js';
 import { closeChannel } from './session.js';
-import { fromDriver } from './subscription.js';
+import { toMessage } from './subscription.js';
 
 /**
  * Makes a publish line carry requests. Replies come back on the very channel that sent the request, so once
  * that is gone, sending again could only run the request twice.
  */
-export function requestHooks(listener: ReplyListener): LineHooks {
+export function rpcChannelHooks(listener: ReplyListener): PublishChannelHooks {
   return {
     prepare: (channel: ConfirmChannel): Promise<unknown> =>
       channel.consume(
         DIRECT_REPLY_TO,
-        (reply) => (reply ? listener.onReply(fromDriver(reply)) : void closeChannel(channel)),
+        (reply) => (reply ? listener.onReply(toMessage(reply)) : void closeChannel(channel)),
         { noAck: true },
       ),
     needsChannel: (): boolean => listener.awaitsReply(),

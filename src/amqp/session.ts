@@ -1,25 +1,25 @@
 import type { Channel, ChannelModel, ConfirmChannel } from 'amqplib';
 import { systemClock } from '../message/clock.js';
 import { deferred, ignore, unlessAborted, withDeadline } from '../message/waiting.js';
-import { bytesReadOf, tuneConnection } from './driver-internals.js';
-import { connectionRefusalIn, crashIn, type Refusal } from './refusals.js';
-import { SilenceWatch } from './silence-watch.js';
+import { bytesReadOf, patchConnection } from './driver-internals.js';
+import { connectionRefusalOf, internalErrorOf, type CloseReason } from './refusals.js';
+import { HeartbeatMonitor } from './silence-watch.js';
 
 /** A connection or a channel that ends sooner than this counts as a failure, so that flapping backs off too. */
 export const STABLE_AFTER = 1000;
 
 /** Frames, of up to 128 KiB each. amqplib holds twice as many for a channel whose socket is full. */
-const FRAMES_AHEAD = 128;
+const CHANNEL_HIGH_WATER_MARK = 128;
 
 /** One connection, from its handshake to its end. A reconnect makes a new session. */
-export class Session {
+export class Connection {
   /** False once the connection has ended. */
   alive = true;
   /** The broker's reason, while it refuses to read from this connection. */
   blocked: string | undefined;
   /** The driver's error, once the connection has ended with one. */
-  endedBy: unknown;
-  readonly watch: SilenceWatch;
+  closeError: unknown;
+  readonly heartbeats: HeartbeatMonitor;
   private readonly unblockListeners = new Set<() => void>();
 
   constructor(
@@ -27,8 +27,8 @@ export class Session {
     readonly node: string,
     heartbeat: number,
   ) {
-    tuneConnection(model);
-    this.watch = new SilenceWatch(heartbeat, () => bytesReadOf(model));
+    patchConnection(model);
+    this.heartbeats = new HeartbeatMonitor(heartbeat, () => bytesReadOf(model));
   }
 
   get server(): { product: string; version: string } {
@@ -36,13 +36,13 @@ export class Session {
   }
 
   /** Set when the broker ended the connection over something that was sent on it. */
-  get refusal(): Refusal | undefined {
-    return connectionRefusalIn(this.endedBy);
+  get refusal(): CloseReason | undefined {
+    return connectionRefusalOf(this.closeError);
   }
 
   /** Set when the broker ended the connection over a failure of its own. */
-  get crash(): Refusal | undefined {
-    return crashIn(this.endedBy);
+  get internalError(): CloseReason | undefined {
+    return internalErrorOf(this.closeError);
   }
 
   async openChannel(): Promise<Channel> {
@@ -51,7 +51,10 @@ export class Session {
   }
 
   async openConfirmChannel(): Promise<ConfirmChannel> {
-    return (await this.model.createConfirmChannel({ highWaterMark: FRAMES_AHEAD })).on('error', ignore);
+    return (await this.model.createConfirmChannel({ highWaterMark: CHANNEL_HIGH_WATER_MARK })).on(
+      'error',
+      ignore,
+    );
   }
 
   /** Runs `work` on a channel of its own, where a refusal disturbs nothing else. */
@@ -73,8 +76,8 @@ export class Session {
 
   end(failure?: unknown): void {
     this.alive = false;
-    this.watch.stop();
-    this.endedBy = failure;
+    this.heartbeats.stop();
+    this.closeError = failure;
     this.unblock();
   }
 
@@ -95,9 +98,9 @@ export function closeChannel(channel: Channel): Promise<void> {
   return channel.close().catch(ignore);
 }
 
-const GOODBYE_TIMEOUT = 3000;
+const BRIEF_WAIT = 3000;
 
 /** Waits for the answer to a cancel or a close, but not for long: a silent broker never sends one. */
-export function goodbye(answer: Promise<unknown>): Promise<void> {
-  return withDeadline(systemClock, GOODBYE_TIMEOUT, Error, () => answer).then(ignore, ignore);
+export function waitBriefly(answer: Promise<unknown>): Promise<void> {
+  return withDeadline(systemClock, BRIEF_WAIT, Error, () => answer).then(ignore, ignore);
 }

@@ -3,7 +3,7 @@ import { systemClock } from '../message/clock.js';
 const TICK = 500;
 
 /** Notices a broker that has gone quiet before amqplib gives up on it, and an event loop that stood still. */
-export class SilenceWatch {
+export class HeartbeatMonitor {
   private readonly timer: NodeJS.Timeout | undefined;
   private bytes = 0;
   /** Counted in ticks, so that the time in which we could not read is not blamed on the broker. */
@@ -24,7 +24,7 @@ export class SilenceWatch {
   }
 
   /** For how long the event loop was blocked just now, if that can have cost the connection. */
-  recentBlock(): number | undefined {
+  recentEventLoopBlock(): number | undefined {
     if (!this.timer) return undefined;
     this.noteBlock();
     const { length, endedAt } = this.block;

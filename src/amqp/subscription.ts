@@ -7,12 +7,12 @@ import { deferred, ignore } from '../message/waiting.js';
 import type { ConsumeRequest, Delivery, Subscription } from '../transport/transport.js';
 import { Acknowledger } from './acknowledger.js';
 import { explainCancel } from './cancel-reason.js';
-import { failedCall, refusalIn } from './refusals.js';
-import { goodbye, type Session } from './session.js';
+import { failedCall, closeReasonOf } from './refusals.js';
+import { waitBriefly, type Connection } from './session.js';
 
 /** Consumes one queue on a channel of its own. */
 export async function subscribe(
-  session: Session,
+  session: Connection,
   request: ConsumeRequest,
   clock: Clock,
 ): Promise<Subscription> {
@@ -21,14 +21,14 @@ export async function subscribe(
     const channel = await session.openChannel();
     const acks = prefetch === 'no-ack' ? undefined : new Acknowledger(channel, clock);
     const lost = deferred<string>();
-    channel.on('error', (error) => lost.resolve(refusalIn(error)?.text ?? messageOf(error)));
+    channel.on('error', (error) => lost.resolve(closeReasonOf(error)?.text ?? messageOf(error)));
     channel.on('close', () => lost.resolve('the connection was lost'));
 
     let isCancelledByBroker = false;
     const receive = (message: DriverMessage | null): void => {
       if (message) return onDelivery(new AmqpDelivery(message, acks));
       isCancelledByBroker = true;
-      void explainCancel(session, queue, acks?.holdsAny ?? false).then(lost.resolve);
+      void explainCancel(session, queue, acks?.hasUnsettled ?? false).then(lost.resolve);
     };
     if (prefetch !== 'no-ack') await channel.prefetch(prefetch);
     const { consumerTag } = await channel.consume(queue, receive, {
@@ -40,17 +40,17 @@ export async function subscribe(
       lost: lost.promise,
       cancel(): Promise<void> {
         acks?.noteCancel();
-        return goodbye(channel.cancel(consumerTag));
+        return waitBriefly(channel.cancel(consumerTag));
       },
-      prepareToClose: (): void => acks?.slowDown(),
+      prepareToClose: (): void => acks?.prepareToClose(),
       async close(): Promise<void> {
         // A queue that has cancelled its consumer may not answer, and a stream's acks only grant credit.
         if (acks && !isCancelledByBroker && offset === undefined) {
           const finished = acks.finishSafely(queue, consumerTag).catch(ignore);
-          return goodbye(finished.then(() => channel.close()));
+          return waitBriefly(finished.then(() => channel.close()));
         }
         acks?.finish();
-        await goodbye(channel.close());
+        await waitBriefly(channel.close());
       },
     };
   } catch (failure) {
@@ -58,7 +58,7 @@ export async function subscribe(
   }
 }
 
-export function fromDriver({ content, properties }: DriverMessage): Message {
+export function toMessage({ content, properties }: DriverMessage): Message {
   properties.headers ??= {};
   return { content, properties: properties as MessageProperties };
 }
@@ -69,36 +69,36 @@ class AmqpDelivery implements Delivery {
   readonly exchange: string;
   readonly routingKey: string;
   readonly redelivered: boolean;
-  private readonly place: number;
+  private readonly key: number;
 
   /** Without `acks`, the broker has already forgotten the message, so it stays ours whatever happens. */
   constructor(
     message: DriverMessage,
     private readonly acks: Acknowledger | undefined,
   ) {
-    ({ content: this.content, properties: this.properties } = fromDriver(message));
+    ({ content: this.content, properties: this.properties } = toMessage(message));
     ({
       exchange: this.exchange,
       routingKey: this.routingKey,
       redelivered: this.redelivered,
     } = message.fields);
-    this.place = acks?.track(message) ?? 0;
+    this.key = acks?.track(message) ?? 0;
   }
 
   get held(): boolean {
-    return this.acks?.holds(this.place) ?? true;
+    return this.acks?.isUnsettled(this.key) ?? true;
   }
 
   ack(): void {
-    this.acks?.ack(this.place);
+    this.acks?.ack(this.key);
   }
 
   requeue(): void {
-    this.acks?.requeue(this.place);
+    this.acks?.requeue(this.key);
   }
 
   reject(): void {
-    this.acks?.reject(this.place);
+    this.acks?.reject(this.key);
   }
 }
 

@@ -2,15 +2,15 @@ import { systemClock } from '../message/clock.js';
 import type { RabbitError } from '../message/errors.js';
 import { backoff, ignore, sleep } from '../message/waiting.js';
 import { type Declaration, subjectOf, type Topology } from '../topology/declaration.js';
-import { type DeclareHooks, Declarer, type OnAnswer, type OnSilence } from './declarer.js';
-import type { NewQueues } from './new-queues.js';
-import type { Session } from './session.js';
-import { isMismatch, type SessionGate } from './session-gate.js';
+import { type DeclareHooks, Declarer, type OnAnswer, type OnUnresponsive } from './declarer.js';
+import type { NewQuorumQueues } from './new-queues.js';
+import type { Connection } from './session.js';
+import { isTopologyMismatch, type ConnectionWaiter } from './session-gate.js';
 
-export interface KeeperListener {
+export interface RecoveryListener {
   readonly failed: (error: RabbitError) => void;
   /** What the first declaration, which waits for everything, is waiting for. */
-  readonly waiting: OnSilence;
+  readonly waiting: OnUnresponsive;
   readonly answered: OnAnswer;
 }
 
@@ -23,15 +23,15 @@ interface FailedStep {
  * Keeps the topology on the broker. It all goes over the consuming connection, which the broker never blocks,
  * and which has to own the exclusive queues.
  */
-export class TopologyKeeper {
-  private readonly declarers = new WeakMap<Session, Declarer>();
-  private wasWhole = false;
+export class TopologyRecovery {
+  private readonly declarers = new WeakMap<Connection, Declarer>();
+  private hasDeclaredAll = false;
 
   constructor(
-    private readonly sessions: SessionGate,
-    private readonly newQueues: NewQueues,
+    private readonly sessions: ConnectionWaiter,
+    private readonly newQueues: NewQuorumQueues,
     private readonly closing: AbortSignal,
-    private readonly listener: KeeperListener,
+    private readonly listener: RecoveryListener,
   ) {}
 
   /**
@@ -39,13 +39,13 @@ export class TopologyKeeper {
    * only once all is there. After a reconnect it is waited for while the broker answers, since that may have lost
    * what is not durable. But neither one broken or silent object nor a stalled broker keeps the app down.
    */
-  async restore(session: Session, topology: Topology): Promise<void> {
+  async restore(session: Connection, topology: Topology): Promise<void> {
     const tried = this.declareEach(session, topology);
-    const mended = tried.then((failed) => this.mend(session, failed));
-    await (this.wasWhole ? this.declarerOf(session).unlessStalled(tried.then(ignore)) : mended);
+    const mended = tried.then((failed) => this.retryFailed(session, failed));
+    await (this.hasDeclaredAll ? this.declarerOf(session).unlessStalled(tried.then(ignore)) : mended);
     // Other apps may publish to the new queues too.
     await this.newQueues.save(session).catch(ignore);
-    this.wasWhole ||= session.alive;
+    this.hasDeclaredAll ||= session.alive;
   }
 
   declare(topology: Topology, hooks: DeclareHooks = {}, signal?: AbortSignal): Promise<void> {
@@ -53,16 +53,18 @@ export class TopologyKeeper {
   }
 
   /** For topology that has been declared before. It is waited for only until the broker is stalled. */
-  redeclare(topology: Topology, onSilence?: OnSilence, signal?: AbortSignal): Promise<void> {
+  redeclare(topology: Topology, onSilence?: OnUnresponsive, signal?: AbortSignal): Promise<void> {
     return this.sessions.run((session) => {
       const declarer = this.declarerOf(session);
-      return declarer.unlessStalled(declarer.declare(topology, { onSilence, isRepeat: true }));
+      return declarer.unlessStalled(
+        declarer.declare(topology, { onUnresponsive: onSilence, isRepeat: true }),
+      );
     }, signal);
   }
 
-  private async mend(session: Session, firstFailed: FailedStep[]): Promise<void> {
+  private async retryFailed(session: Connection, firstFailed: FailedStep[]): Promise<void> {
     let failed = firstFailed;
-    const culprit = failed.find(({ error }) => session.alive || isMismatch(error));
+    const culprit = failed.find(({ error }) => session.alive || isTopologyMismatch(error));
     if (culprit) this.listener.failed(culprit.error);
     for (let round = 1; failed.length > 0 && session.alive && !this.closing.aborted; round++) {
       await sleep(systemClock, backoff(round), this.closing);
@@ -74,14 +76,18 @@ export class TopologyKeeper {
   }
 
   /** Goes on after a failure, so that one bad object keeps no other from coming back. */
-  private async declareEach(session: Session, topology: Topology): Promise<FailedStep[]> {
+  private async declareEach(session: Connection, topology: Topology): Promise<FailedStep[]> {
     const declarer = this.declarerOf(session);
     const failed: FailedStep[] = [];
     const take = (step: Declaration): Promise<void> =>
       new Promise((resolve, reject) => {
-        const onSilence = this.wasWhole ? reject : this.listener.waiting;
+        const onSilence = this.hasDeclaredAll ? reject : this.listener.waiting;
         declarer
-          .declare([step], { onSilence, onAnswer: this.listener.answered, isRepeat: this.wasWhole })
+          .declare([step], {
+            onUnresponsive: onSilence,
+            onAnswer: this.listener.answered,
+            isRepeat: this.hasDeclaredAll,
+          })
           .then(resolve, reject);
       });
     const takeAll = async (steps: Topology): Promise<void> => {
@@ -90,12 +96,12 @@ export class TopologyKeeper {
         if (!session.alive) break;
       }
     };
-    for (const stage of this.wasWhole ? stagesOf(topology) : [[topology]])
+    for (const stage of this.hasDeclaredAll ? stagesOf(topology) : [[topology]])
       await Promise.all(stage.map(takeAll));
     return failed;
   }
 
-  private declarerOf(session: Session): Declarer {
+  private declarerOf(session: Connection): Declarer {
     const declarer = this.declarers.get(session) ?? new Declarer(session, this.newQueues);
     this.declarers.set(session, declarer);
     return declarer;

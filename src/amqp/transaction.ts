@@ -3,7 +3,7 @@ import type { RabbitError } from '../message/errors.js';
 import type { OutgoingMessage } from '../message/message.js';
 import type { PendingPublish } from './backlog.js';
 import { tx } from './driver-internals.js';
-import { partlyUnroutable, refusalIn, refusedTransaction, unroutable } from './refusals.js';
+import { partlyUnroutable, closeReasonOf, refusedTransaction, unroutable } from './refusals.js';
 
 /** Writes and commits `messages`, and settles `pending` for them all. Rejects only if nothing was written. */
 export async function commitTransaction(
@@ -25,7 +25,7 @@ export async function commitTransaction(
     await tx(channel, 'commit');
     await saveNewQueues();
   } catch (failure) {
-    const refusal = refusalIn(failure);
+    const refusal = closeReasonOf(failure);
     if (!refusal) return pending.giveUp('before the connection was lost');
     return pending.fail(refusedTransaction(refusal));
   }

@@ -1,12 +1,12 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { OutgoingMessage } from '../message/message.js';
 import { Roll } from '../message/roll.js';
-import type { Line, PendingPublish } from './backlog.js';
+import type { PendingList, PendingPublish } from './backlog.js';
 
 export type ReturnedMessage = Omit<OutgoingMessage, 'mandatory'>;
 
 /** The broker's confirm or nack. With `multiple`, it stands for all earlier numbers too. */
-export interface Answer {
+export interface AckOrNack {
   readonly deliveryTag: number;
   readonly multiple: boolean;
 }
@@ -15,14 +15,14 @@ export interface Answer {
  * The publishes that one channel has written, by the numbers that the broker answers with. One that gives up
  * leaves nothing here, so a broker that never answers cannot make memory grow.
  */
-export class Unconfirmed implements Line {
+export class ConfirmTracker implements PendingList {
   private readonly bySequence = new Roll<PendingPublish>();
   private answeredUpTo = 0;
-  private someGaveUp = false;
+  private hasDroppedAny = false;
   /** Filled only when a return arrives, so that routable messages do not pay for it. */
-  private readonly byLabel = new Map<string, Set<number>>();
-  private readonly labels = new Map<number, string>();
-  private labelledUpTo = 0;
+  private readonly byReturnKey = new Map<string, Set<number>>();
+  private readonly returnKeys = new Map<number, string>();
+  private indexedUpTo = 0;
 
   constructor(private readonly onEmpty: () => void) {}
 
@@ -36,8 +36,8 @@ export class Unconfirmed implements Line {
   }
 
   /** The publish, if the broker is known to owe an answer to no other. */
-  lone(): PendingPublish | undefined {
-    return this.size === 1 && !this.someGaveUp ? this.all()[0] : undefined;
+  onlyOutstanding(): PendingPublish | undefined {
+    return this.size === 1 && !this.hasDroppedAny ? this.all()[0] : undefined;
   }
 
   add(publish: PendingPublish): number {
@@ -45,13 +45,13 @@ export class Unconfirmed implements Line {
   }
 
   delete(sequence: number): void {
-    if (this.bySequence.delete(sequence)) this.someGaveUp = true;
-    if (sequence <= this.labelledUpTo) this.unlabel(sequence);
+    if (this.bySequence.delete(sequence)) this.hasDroppedAny = true;
+    if (sequence <= this.indexedUpTo) this.unindex(sequence);
     if (this.size === 0) this.onEmpty();
   }
 
   /** Gives `settle` each publish that the answer is for. */
-  answer({ deliveryTag, multiple }: Answer, settle: (publish: PendingPublish) => void): void {
+  answer({ deliveryTag, multiple }: AckOrNack, settle: (publish: PendingPublish) => void): void {
     const first = multiple ? this.answeredUpTo + 1 : deliveryTag;
     if (first === this.answeredUpTo + 1) this.answeredUpTo = Math.max(deliveryTag, this.answeredUpTo);
     for (let sequence = first; sequence <= deliveryTag; sequence++) {
@@ -65,48 +65,48 @@ export class Unconfirmed implements Line {
    * but has no number. Ids need not be unique, so among equals it is matched on all else that it has.
    */
   takeReturned(returned: ReturnedMessage): PendingPublish | undefined {
-    this.labelNew();
+    this.indexNew();
     let best = 0;
     let bestScore = -1;
-    for (const sequence of this.byLabel.get(labelOf(returned)) ?? []) {
-      const score = likeness(this.bySequence.get(sequence)!.message, returned);
+    for (const sequence of this.byReturnKey.get(returnKeyOf(returned)) ?? []) {
+      const score = similarity(this.bySequence.get(sequence)!.message, returned);
       if (score > bestScore) [best, bestScore] = [sequence, score];
       if (score === IDENTICAL) break;
     }
     return this.bySequence.delete(best);
   }
 
-  private labelNew(): void {
-    this.labelledUpTo = Math.max(this.labelledUpTo, this.answeredUpTo);
-    while (this.labelledUpTo < this.bySequence.latest) {
-      const sequence = ++this.labelledUpTo;
+  private indexNew(): void {
+    this.indexedUpTo = Math.max(this.indexedUpTo, this.answeredUpTo);
+    while (this.indexedUpTo < this.bySequence.latest) {
+      const sequence = ++this.indexedUpTo;
       const publish = this.bySequence.get(sequence);
       if (!publish?.message.mandatory) continue;
-      const label = labelOf(publish.message);
-      this.labels.set(sequence, label);
-      this.byLabel.set(label, (this.byLabel.get(label) ?? new Set<number>()).add(sequence));
+      const label = returnKeyOf(publish.message);
+      this.returnKeys.set(sequence, label);
+      this.byReturnKey.set(label, (this.byReturnKey.get(label) ?? new Set<number>()).add(sequence));
     }
   }
 
-  private unlabel(sequence: number): void {
-    const label = this.labels.get(sequence);
+  private unindex(sequence: number): void {
+    const label = this.returnKeys.get(sequence);
     if (label === undefined) return;
-    this.labels.delete(sequence);
-    const equals = this.byLabel.get(label);
+    this.returnKeys.delete(sequence);
+    const equals = this.byReturnKey.get(label);
     equals?.delete(sequence);
-    if (equals?.size === 0) this.byLabel.delete(label);
+    if (equals?.size === 0) this.byReturnKey.delete(label);
   }
 }
 
 /** As the wire has it, where half of a surrogate pair becomes another character. */
-function labelOf({ exchange, routingKey, properties }: ReturnedMessage): string {
+function returnKeyOf({ exchange, routingKey, properties }: ReturnedMessage): string {
   return Buffer.from(`${exchange}\0${routingKey}\0${properties.messageId ?? ''}`).toString();
 }
 
 const IDENTICAL = 2;
 
 /** Neither need be equal: the caller may have reused its buffer, and the broker removes `BCC`. */
-function likeness(written: ReturnedMessage, returned: ReturnedMessage): number {
+function similarity(written: ReturnedMessage, returned: ReturnedMessage): number {
   if (!written.content.equals(returned.content)) return 0;
   return isDeepStrictEqual(written.properties.headers, returned.properties.headers) ? IDENTICAL : 1;
 }

@@ -42,7 +42,7 @@ export async function withBroker<T>(
   const transport = new AmqpTransport({
     connection: settings.connection,
     // Prefetch bounds what a command has under way.
-    backlog: { maxPending: Infinity, maxPendingBytes: Infinity },
+    publishBuffer: { maxPending: Infinity, maxPendingBytes: Infinity },
     topology: () => [],
     report,
   });

@@ -3,7 +3,7 @@ import type { BindingSettings, QueueSettings } from '../config/settings.js';
 import { quote } from '../message/message.js';
 import type { BindingDeclaration, Target } from '../topology/declaration.js';
 import { headerText } from '../topology/trace.js';
-import { type Difference, OTHER_VALUE } from '../transport/maintenance.js';
+import { type Difference, TRUNCATED_VALUE } from '../transport/maintenance.js';
 
 export function describe(object: Target | BindingDeclaration): string {
   if (object.kind !== 'binding') return `${object.kind} ${quote(object.name)}`;
@@ -16,7 +16,7 @@ export function describe(object: Target | BindingDeclaration): string {
 
 export function describeDifference({ setting, wanted, found }: Difference): string {
   const show = (value: unknown): string =>
-    value === OTHER_VALUE ? 'another value' : (JSON.stringify(value) ?? 'not set');
+    value === TRUNCATED_VALUE ? 'another value' : (JSON.stringify(value) ?? 'not set');
   return `${setting} is ${show(found)} on the broker, and ${show(wanted)} in the file`;
 }
 

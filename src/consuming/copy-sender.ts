@@ -57,7 +57,7 @@ export class CopySender {
 
     for (let failures = 1; arrival.delivery.held; failures++) {
       try {
-        await this.sendBack(copy, delay, { timeout: this.timeout, waitsOn }).finally(hold.end);
+        await this.sendBack(copy, delay, { timeout: this.timeout, keepWaiting: waitsOn }).finally(hold.end);
         return true;
       } catch (error) {
         if (failures === 1)
@@ -93,7 +93,7 @@ export class CopySender {
     try {
       for (let failures = 1; arrival.delivery.held; failures++) {
         try {
-          await transport.publish(copy, { timeout: this.timeout, waitsOn });
+          await transport.publish(copy, { timeout: this.timeout, keepWaiting: waitsOn });
           return true;
         } catch (error) {
           hold.begin(error);

@@ -6,7 +6,7 @@ import { messageOf } from '../message/errors.js';
 import { printable } from '../message/message.js';
 import { ignore } from '../message/waiting.js';
 import { checkOptions, misuse } from '../nest/check-options.js';
-import type { Request } from '../rpc/requester.js';
+import type { RpcRequest } from '../rpc/requester.js';
 import { LogThrottle } from '../runtime/log-throttle.js';
 import { Endpoint } from './endpoint.js';
 import { asReply } from './envelope.js';
@@ -116,7 +116,7 @@ export class RabbitClientProxy
   protected publish(packet: ReadPacket, callback: (packet: WritePacket) => void): () => void {
     const { requester } = this.#endpoint.runtime;
     const replies = requester.observe(this.#wrap(packet, randomUUID()), (emit) => (reply): boolean => {
-      const { err, response, isDisposed } = asReply(requester.read(reply, {}));
+      const { err, response, isDisposed } = asReply(requester.decodeReply(reply, {}));
       if (err) throw err;
       if (response !== undefined) emit(response);
       return !isDisposed;
@@ -135,7 +135,7 @@ export class RabbitClientProxy
   }
 
   /** `metadata` is what a dispatch hook of Nest 12 has added. */
-  #wrap({ pattern, data: given, metadata }: ReadPacket & { metadata?: object }, id?: string): Request {
+  #wrap({ pattern, data: given, metadata }: ReadPacket & { metadata?: object }, id?: string): RpcRequest {
     const { exchange = '', queue = '' } = this.#options;
     const { data, options } = given instanceof RmqRecord ? given : new RmqRecord<unknown>(given);
     return {

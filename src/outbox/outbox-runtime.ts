@@ -1,5 +1,5 @@
 import { ignore } from '../message/waiting.js';
-import { forStaging } from '../publishing/deferred-sending.js';
+import { withStagingMiddleware } from '../publishing/deferred-sending.js';
 import type { OutboxStatus } from '../runtime/events.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { Chore, type Round } from './chore.js';
@@ -58,10 +58,14 @@ export class OutboxRuntime {
       if (settings.listen && !isSingle) this.listener = this.listenFor(this.relay);
     }
     this.inbox = new Inbox(pool, this.inboxTable);
-    this.outbox = new Outbox(pool, forStaging(runtime.publisherParts), async (tx, message, delay) => {
-      await this.outboxTable.insert(tx, message, delay);
-      if (isSingle) this.relay?.wake();
-    });
+    this.outbox = new Outbox(
+      pool,
+      withStagingMiddleware(runtime.publisherParts),
+      async (tx, message, delay) => {
+        await this.outboxTable.insert(tx, message, delay);
+        if (isSingle) this.relay?.wake();
+      },
+    );
   }
 
   /** Makes or checks the tables, once. */

@@ -7,7 +7,7 @@ import type { ExchangeKey, QueueKey } from '../message/names.js';
 import { deferred, onAbort } from '../message/waiting.js';
 import type { CallArguments } from '../publishing/publish-call.js';
 import type { PublishOptions, PublishResult } from '../publishing/publish-options.js';
-import { invalidMessage, Publisher, type PublisherParts } from '../publishing/publisher.js';
+import { invalidMessage, Publisher, type PublisherDependencies } from '../publishing/publisher.js';
 import type { CallLimits } from '../transport/transport.js';
 import { checkTransaction, inTransaction, type SqlTransaction } from './database.js';
 
@@ -16,11 +16,11 @@ type Write = (tx: SqlTransaction, message: OutgoingMessage, delay: number) => Pr
 /** Publishes as part of a database transaction: a message is sent if that commits, and never if it does not. */
 export class Outbox {
   readonly #pool: Pool;
-  readonly #parts: PublisherParts;
+  readonly #parts: PublisherDependencies;
   readonly #write: Write;
 
   /** @internal */
-  constructor(pool: Pool, parts: PublisherParts, write: Write) {
+  constructor(pool: Pool, parts: PublisherDependencies, write: Write) {
     this.#pool = pool;
     this.#parts = parts;
     this.#write = write;

@@ -2,7 +2,7 @@ import type { Pool, PoolClient } from 'pg';
 import { messageOf } from '../message/errors.js';
 import { printable } from '../message/message.js';
 import { sendStaged } from '../publishing/deferred-sending.js';
-import { pack } from '../publishing/publisher.js';
+import { checkAndRoute } from '../publishing/publisher.js';
 import type { OutboxRefusal } from '../runtime/events.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { BY_INDEX, DATABASE_TIMEOUT, inTime, inTransaction } from './database.js';
@@ -76,7 +76,7 @@ export class Relay {
     try {
       const message = messageIn(row);
       ({ messageId } = message.properties);
-      const parcel = pack(plan, message, roundUp(Number(row.delay)));
+      const parcel = checkAndRoute(plan, message, roundUp(Number(row.delay)));
       const send = (): Promise<void> => transport.publish(parcel, { timeout: plan.settings.publish.timeout });
       await sendStaged(publisherParts, [message], send);
       return 'confirmed';

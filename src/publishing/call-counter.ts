@@ -14,21 +14,21 @@ const SHARE_OF_HEAP = 0.6;
  * Holds the backlog's bounds from the first moment of a call. The transport holds them too, but sees a message
  * only after its schema and middleware, where any number of calls could pile up.
  */
-export class CallCounter {
+export class PendingCallLimiter {
   private heapLeft = getHeapStatistics().heap_size_limit * SHARE_OF_HEAP;
   private calls = 0;
   private bytes = 0;
   private lastReason = '';
 
   constructor(
-    private readonly bounds: Pick<PublishSettings, 'maxPending' | 'maxPendingBytes'>,
+    private readonly limits: Pick<PublishSettings, 'maxPending' | 'maxPendingBytes'>,
     private readonly transport: Pick<Transport, 'status'>,
   ) {}
 
   /** Counts a call until the returned function is first called. Throws `NOT_SENT` past a bound. */
-  admit(address: Address | 'transaction', bytes: number, kind: keyof typeof HEAP_PER_CALL): () => void {
-    const bound = this.boundReachedBy(bytes);
-    if (bound) throw this.refusal(address, bound);
+  acquire(address: Address | 'transaction', bytes: number, kind: keyof typeof HEAP_PER_CALL): () => void {
+    const bound = this.limitReachedBy(bytes);
+    if (bound) throw this.limitError(address, bound);
     let isCounted = true;
     this.calls += 1;
     this.bytes += bytes;
@@ -42,8 +42,8 @@ export class CallCounter {
     };
   }
 
-  private boundReachedBy(bytes: number): string | undefined {
-    const { maxPending, maxPendingBytes } = this.bounds;
+  private limitReachedBy(bytes: number): string | undefined {
+    const { maxPending, maxPendingBytes } = this.limits;
     if (this.calls === 0) return undefined;
     if (this.calls >= maxPending) return `publish.maxPending (${maxPending})`;
     if (this.heapLeft <= 0) return `its share of the heap (${this.calls} calls; see --max-old-space-size)`;
@@ -51,7 +51,7 @@ export class CallCounter {
   }
 
   /** A loop that does not await holds all its errors at once, so they share their text and have no stack trace. */
-  private refusal(address: Address | 'transaction', bound: string): RabbitError {
+  private limitError(address: Address | 'transaction', bound: string): RabbitError {
     const why = explainWait(this.transport.status(), 'calls are made faster than they finish');
     const reason = ` was not sent: the backlog has reached ${bound}, and ${why}. Slow down, or raise the bound.`;
     if (reason !== this.lastReason) this.lastReason = reason;

@@ -8,9 +8,9 @@ import { timeLeft } from './call-limits.js';
  * Joins the limits of a transaction's messages: the commit has the least time that any has left, and ends with any
  * of their signals. A staged message's time stands still until the transaction's work has ended.
  */
-export class CommitLimits {
+export class TransactionDeadline {
   /** `AbortSignal.any` on Node 20 leaves memory with a long-lived signal on every call. */
-  private any: AbortController | undefined;
+  private combined: AbortController | undefined;
   private readonly listening = new Map<AbortSignal, () => void>();
   private timeout = Infinity;
   /** As of the end of the work. */
@@ -28,12 +28,12 @@ export class CommitLimits {
     if (signal) this.listenTo(signal);
     if (timeLeft(limits) >= timeLeft(this.current())) return;
     this.timeout = timeout;
-    this.spent = spent - this.sinceWork();
+    this.spent = spent - this.sinceWorkEnded();
     this.watch();
   }
 
   /** Waits, within the limits, for messages that are still in their schema or middleware. Gives what is left. */
-  async after(staging: Promise<unknown>): Promise<CallLimits> {
+  async waitForStaging(staging: Promise<unknown>): Promise<CallLimits> {
     this.workEndedAt = this.clock.monotonic();
     await new Promise((resolve, reject) => {
       this.fail = reject;
@@ -42,7 +42,7 @@ export class CommitLimits {
     });
     this.cancelTimer();
     const limits = this.current();
-    if (timeLeft(limits) === 0) throw this.late();
+    if (timeLeft(limits) === 0) throw this.timeoutError();
     return limits;
   }
 
@@ -54,7 +54,7 @@ export class CommitLimits {
 
   private listenTo(signal: AbortSignal): void {
     if (this.listening.has(signal)) return;
-    const any = (this.any ??= new AbortController());
+    const any = (this.combined ??= new AbortController());
     const abort = (): void => {
       any.abort(signal.reason);
       this.watch();
@@ -67,20 +67,24 @@ export class CommitLimits {
     const { fail } = this;
     if (!fail) return;
     this.cancelTimer();
-    if (this.any?.signal.aborted) fail(aborted(this.any.signal, false));
+    if (this.combined?.signal.aborted) fail(aborted(this.combined.signal, false));
     else if (this.timeout < Infinity)
-      this.cancelTimer = this.clock.after(timeLeft(this.current()), () => fail(this.late()));
+      this.cancelTimer = this.clock.after(timeLeft(this.current()), () => fail(this.timeoutError()));
   }
 
   private current(): CallLimits {
-    return { timeout: this.timeout, spent: this.spent + this.sinceWork(), signal: this.any?.signal };
+    return {
+      timeout: this.timeout,
+      spent: this.spent + this.sinceWorkEnded(),
+      signal: this.combined?.signal,
+    };
   }
 
-  private sinceWork(): number {
+  private sinceWorkEnded(): number {
     return this.workEndedAt === undefined ? 0 : Math.floor(this.clock.monotonic() - this.workEndedAt);
   }
 
-  private late(): RabbitError {
+  private timeoutError(): RabbitError {
     return new RabbitError(
       'NOT_SENT',
       `The transaction was not sent: the schemas and middleware of its messages did not finish within ${this.timeout} ms.`,

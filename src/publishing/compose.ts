@@ -18,7 +18,7 @@ import type { PublishOptions } from './publish-options.js';
 const ISO_TIME = /^\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-]\d\d:\d\d)$/;
 
 /** Turns a payload and its options into a message. Throws for whatever cannot be sent. */
-export function compose(
+export function buildMessage(
   { exchange, routingKey }: Address,
   payload: unknown,
   options: PublishOptions,
@@ -50,7 +50,7 @@ export function delayOf({ delay, deliverAt, expiration }: PublishOptions, now: n
   if (delay === undefined && deliverAt === undefined) return 0;
   if (delay !== undefined && deliverAt !== undefined)
     throw new TypeError('give delay or deliverAt, not both');
-  refuseExpiration(expiration);
+  rejectExpiration(expiration);
   const wait = durationOption('delay', delay) ?? Math.max(Math.ceil(timeOf(deliverAt) - now), 0);
   if (wait > MAX_DELAY) throw new TypeError('a delay can be at most a year (366 days)');
   return wait;
@@ -58,13 +58,13 @@ export function delayOf({ delay, deliverAt, expiration }: PublishOptions, now: n
 
 /** Refuses what the ladder would deliver early, or to fewer queues. */
 export function checkForDelay({ exchange, properties }: OutgoingMessage): void {
-  refuseExpiration(properties.expiration);
+  rejectExpiration(properties.expiration);
   if (exchange === '' && (properties.headers.CC ?? properties.headers.BCC) !== undefined) {
     throw new TypeError('a delayed send reaches one queue only; instead of CC or BCC, send to each queue');
   }
 }
 
-function refuseExpiration(expiration: unknown): void {
+function rejectExpiration(expiration: unknown): void {
   if (expiration !== undefined) {
     throw new TypeError('expiration would cut a delay short; use messageTtl on the target queue instead');
   }

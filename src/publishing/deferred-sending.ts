@@ -1,6 +1,6 @@
 import type { OutgoingMessage } from '../message/message.js';
 import type { PublishMiddleware } from './publish-options.js';
-import type { PublisherParts } from './publisher.js';
+import type { PublisherDependencies } from './publisher.js';
 
 /**
  * Middleware that tells two steps apart where a message is sent only after a commit, as in a transaction or the
@@ -16,13 +16,13 @@ export interface TwoStepMiddleware extends PublishMiddleware {
 }
 
 /** The parts for a publisher that only stages messages. */
-export function forStaging(parts: PublisherParts): PublisherParts {
+export function withStagingMiddleware(parts: PublisherDependencies): PublisherDependencies {
   return { ...parts, middleware: parts.middleware.map((wrap) => stepsOf(wrap)?.create ?? wrap) };
 }
 
 /** Runs `send`, which sends these staged messages, and shows it to the second step for each. */
 export async function sendStaged(
-  { middleware }: Pick<PublisherParts, 'middleware'>,
+  { middleware }: Pick<PublisherDependencies, 'middleware'>,
   messages: readonly OutgoingMessage[],
   send: () => Promise<void>,
 ): Promise<void> {

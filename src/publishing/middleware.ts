@@ -7,7 +7,7 @@ import { notSent, timeLeft } from './call-limits.js';
 import type { PublishMiddleware } from './publish-options.js';
 
 /** Runs `send` inside the middleware, under the call's deadline and signal. */
-export function throughMiddleware(
+export function runMiddleware(
   { middleware, clock }: { readonly middleware: readonly PublishMiddleware[]; readonly clock: Clock },
   message: OutgoingMessage,
   limits: CallLimits,
@@ -34,7 +34,7 @@ export function throughMiddleware(
   );
   const stopListening = onAbort(signal, () => stopWaiting(aborted(signal, false)));
 
-  descend(middleware, message, async () => (isOver ? sent : (sent = send()))).then(
+  runChain(middleware, message, async () => (isOver ? sent : (sent = send()))).then(
     () => {
       end();
       resolve();
@@ -48,7 +48,7 @@ export function throughMiddleware(
 }
 
 /** A middleware that skips `next`, forgets to await it or swallows its error cannot fake a confirm. */
-async function descend(
+async function runChain(
   [wrap, ...inner]: readonly PublishMiddleware[],
   message: OutgoingMessage,
   last: () => Promise<void>,
@@ -56,7 +56,7 @@ async function descend(
   if (!wrap) return last();
   let rest: Promise<void> | undefined;
   await wrap(message, () => {
-    rest = descend(inner, message, last);
+    rest = runChain(inner, message, last);
     rest.catch(ignore);
     return rest;
   });

@@ -6,7 +6,7 @@ export type CallArguments<Options> =
   | [exchange: string, routingKey: string, payload: unknown, options?: Options]
   | [contract: Contract, payload: unknown, options?: Options];
 
-export interface Call<Options> {
+export interface PublishCall<Options> {
   readonly exchange: string;
   readonly routingKey: string;
   readonly payload: unknown;
@@ -17,8 +17,8 @@ export interface Call<Options> {
   readonly connecting?: Promise<void>;
 }
 
-export function callOf<Options>(args: CallArguments<Options>): Call<Options> {
-  if (!byContract(args))
+export function parseCallArguments<Options>(args: CallArguments<Options>): PublishCall<Options> {
+  if (!usesContract(args))
     return { exchange: args[0], routingKey: args[1], payload: args[2], options: args[3] ?? {} };
   const [contract, payload, options] = args;
   const { exchange, routingKey } = contract;
@@ -32,6 +32,6 @@ export function callOf<Options>(args: CallArguments<Options>): Call<Options> {
   };
 }
 
-function byContract<Options>(args: CallArguments<Options>): args is [Contract, unknown, Options?] {
+function usesContract<Options>(args: CallArguments<Options>): args is [Contract, unknown, Options?] {
   return isContract(args[0]);
 }

@@ -8,15 +8,15 @@ import { ignore } from '../message/waiting.js';
 import { checkForWire } from '../message/wire-check.js';
 import type { Target } from '../topology/declaration.js';
 import { type Plan, resolveAddress } from '../topology/plan.js';
-import type { CallLimits, Parcel } from '../transport/transport.js';
-import type { CallCounter } from './call-counter.js';
+import type { CallLimits, PreparedMessage } from '../transport/transport.js';
+import type { PendingCallLimiter } from './call-counter.js';
 import { notSent, timeLeft, withinLimits } from './call-limits.js';
-import { checkForDelay, compose, delayOf, limitsOf } from './compose.js';
-import { throughMiddleware } from './middleware.js';
-import { type Call, type CallArguments, callOf } from './publish-call.js';
+import { checkForDelay, buildMessage, delayOf, limitsOf } from './compose.js';
+import { runMiddleware } from './middleware.js';
+import { type PublishCall, type CallArguments, parseCallArguments } from './publish-call.js';
 import type { BatchMessage, PublishMiddleware, PublishOptions, PublishResult } from './publish-options.js';
 
-export interface PublisherParts {
+export interface PublisherDependencies {
   readonly plan: () => Plan;
   readonly codecs: Codecs;
   readonly clock: Clock;
@@ -29,7 +29,7 @@ export interface PublisherParts {
  * A request calls `release` once it is confirmed, so that its wait for a reply takes no room in the backlog.
  */
 export type LastStep = (
-  parcel: Parcel,
+  parcel: PreparedMessage,
   limits: CallLimits,
   message: OutgoingMessage,
   delay: number,
@@ -47,16 +47,16 @@ interface Composed {
 /** Takes a payload to its last step: encodes it, runs middleware, checks it, and picks the direct or delayed route. */
 export class Publisher {
   constructor(
-    private readonly parts: PublisherParts,
+    private readonly parts: PublisherDependencies,
     private readonly lastStep: LastStep,
-    private readonly counter?: CallCounter,
+    private readonly counter?: PendingCallLimiter,
   ) {}
 
   publish(...args: CallArguments<PublishOptions>): Promise<PublishResult> {
-    return this.perform(callOf(args));
+    return this.perform(parseCallArguments(args));
   }
 
-  perform(call: Call<PublishOptions>): Promise<PublishResult> {
+  perform(call: PublishCall<PublishOptions>): Promise<PublishResult> {
     try {
       return this.start(call);
     } catch (error) {
@@ -68,12 +68,12 @@ export class Publisher {
    * As `perform`, but it throws what it refuses at once. Nothing here awaits, since that would keep the payload
    * alive beside its bytes, where no bound counts it.
    */
-  start(call: Call<PublishOptions>, isRequest = false): Promise<PublishResult> {
+  start(call: PublishCall<PublishOptions>, isRequest = false): Promise<PublishResult> {
     const composed = this.compose(call);
     const { message } = composed;
     const isPlain = !isRequest && !call.schema && this.parts.middleware.length === 0;
     const release =
-      this.counter?.admit(message, message.content.length, isPlain ? 'plain' : 'other') ?? ignore;
+      this.counter?.acquire(message, message.content.length, isPlain ? 'plain' : 'other') ?? ignore;
     let sent: Promise<void>;
     try {
       const ready = this.whenReady(call, composed);
@@ -129,7 +129,7 @@ export class Publisher {
     );
   }
 
-  private compose({ exchange, routingKey, payload, options }: Call<PublishOptions>): Composed {
+  private compose({ exchange, routingKey, payload, options }: PublishCall<PublishOptions>): Composed {
     const { clock, codecs } = this.parts;
     const startedAt = clock.monotonic();
     const plan = this.parts.plan();
@@ -138,7 +138,7 @@ export class Publisher {
       const now = clock.now();
       return {
         plan,
-        message: compose(address, payload, options, codecs, now),
+        message: buildMessage(address, payload, options, codecs, now),
         delay: delayOf(options, now),
         limits: limitsOf(options, plan.settings.publish.timeout),
         startedAt,
@@ -150,7 +150,7 @@ export class Publisher {
 
   /** A promise only where there is something to wait for, so that other calls keep their order. */
   private whenReady(
-    { schema, connecting }: Call<PublishOptions>,
+    { schema, connecting }: PublishCall<PublishOptions>,
     composed: Composed,
   ): Promise<unknown> | undefined {
     const step = connecting ?? (schema && this.check(schema, composed.message));
@@ -169,7 +169,7 @@ export class Publisher {
     };
     try {
       // As a handler will see it: a Date, say, arrives as a string.
-      const checked = validate(schema, this.parts.codecs.decode(message, JSON_TYPE), misfitError);
+      const checked = validate(schema, this.parts.codecs.decode(message, JSON_TYPE), validationError);
       return checked instanceof Promise ? checked.catch(refuse) : undefined;
     } catch (cause) {
       return refuse(cause);
@@ -178,14 +178,14 @@ export class Publisher {
 
   private send(composed: Composed, release: () => void): Promise<void> {
     if (this.parts.middleware.length === 0) return this.finish(composed, release);
-    return throughMiddleware(this.parts, composed.message, this.limitsNow(composed), () =>
+    return runMiddleware(this.parts, composed.message, this.limitsNow(composed), () =>
       this.finish(composed, release),
     );
   }
 
   private finish(composed: Composed, release: () => void): Promise<void> {
     const { plan, message, delay } = composed;
-    const parcel = pack(plan, message, delay);
+    const parcel = checkAndRoute(plan, message, delay);
     const limits = this.limitsNow(composed);
     // No timer can interrupt a step that blocks the event loop.
     if (timeLeft(limits) === 0)
@@ -208,11 +208,11 @@ export function invalidMessage(address: Address, cause: unknown): RabbitError {
   });
 }
 
-function misfitError({ details }: Misfit): Error {
+function validationError({ details }: Misfit): Error {
   return new TypeError(`as it would arrive, the payload does not fit its contract (${details.join('; ')})`);
 }
 
-export function pack(plan: Plan, message: OutgoingMessage, delay: number): Parcel {
+export function checkAndRoute(plan: Plan, message: OutgoingMessage, delay: number): PreparedMessage {
   let bytes: number;
   try {
     bytes = checkForWire(message, plan.settings.limits.messageBytes);

@@ -7,7 +7,7 @@ import type { ConnectionEvent } from '../transport/connection-status.js';
  * RabbitMQ's channel notes a quorum queue's refusal while it delivers a transaction, and then overwrites that note
  * with "committing". No client can learn of it, so this tells the user once that it can happen.
  */
-export class QuorumWarning {
+export class QuorumTransactionWarning {
   private hasWarned = false;
 
   constructor(

@@ -4,14 +4,14 @@ import type { OutgoingMessage } from '../message/message.js';
 import type { ExchangeKey, QueueKey } from '../message/names.js';
 import { ignore } from '../message/waiting.js';
 import type { ConnectionEvent } from '../transport/connection-status.js';
-import type { Parcel, Transport } from '../transport/transport.js';
-import type { CallCounter } from './call-counter.js';
-import { CommitLimits } from './commit-limits.js';
-import { forStaging, sendStaged } from './deferred-sending.js';
+import type { PreparedMessage, Transport } from '../transport/transport.js';
+import type { PendingCallLimiter } from './call-counter.js';
+import { TransactionDeadline } from './commit-limits.js';
+import { withStagingMiddleware, sendStaged } from './deferred-sending.js';
 import type { CallArguments } from './publish-call.js';
 import type { PublishOptions, PublishResult } from './publish-options.js';
-import { Publisher, type PublisherParts } from './publisher.js';
-import { QuorumWarning } from './quorum-warning.js';
+import { Publisher, type PublisherDependencies } from './publisher.js';
+import { QuorumTransactionWarning } from './quorum-warning.js';
 
 /**
  * Collects messages for one AMQP transaction. The calls need not be awaited: each resolves once its message is
@@ -37,20 +37,20 @@ type Work<T> = (tx: RabbitTransaction) => T | Promise<T>;
 
 /** Nothing is written until the work has finished, so a rollback needs no broker, and cannot fail. */
 export class Transactions {
-  private readonly quorumWarning: QuorumWarning;
+  private readonly quorumWarning: QuorumTransactionWarning;
 
   constructor(
-    private readonly parts: PublisherParts,
+    private readonly parts: PublisherDependencies,
     private readonly transport: Transport,
-    private readonly counter: CallCounter,
+    private readonly counter: PendingCallLimiter,
     report: (event: ConnectionEvent) => void,
   ) {
-    this.quorumWarning = new QuorumWarning(parts.plan, report);
+    this.quorumWarning = new QuorumTransactionWarning(parts.plan, report);
   }
 
   run<T>(work: Work<T>): Promise<T> {
     try {
-      const release = this.counter.admit('transaction', 0, 'other');
+      const release = this.counter.acquire('transaction', 0, 'other');
       return this.stageAndCommit(work).finally(release);
     } catch (error) {
       return Promise.reject(error);
@@ -58,11 +58,11 @@ export class Transactions {
   }
 
   private async stageAndCommit<T>(work: Work<T>): Promise<T> {
-    const parcels: Parcel[] = [];
+    const parcels: PreparedMessage[] = [];
     const messages: OutgoingMessage[] = [];
     const staging: Promise<unknown>[] = [];
-    const commitLimits = new CommitLimits(this.parts.clock);
-    const publisher = new Publisher(forStaging(this.parts), (parcel, limits, message, delay) => {
+    const commitLimits = new TransactionDeadline(this.parts.clock);
+    const publisher = new Publisher(withStagingMiddleware(this.parts), (parcel, limits, message, delay) => {
       parcels.push(parcel);
       messages.push(message);
       commitLimits.add(limits);
@@ -89,7 +89,7 @@ export class Transactions {
         send: (queue, payload, options) => publish('', queue, payload, options),
       });
       open = false;
-      const limits = await commitLimits.after(Promise.all(staging));
+      const limits = await commitLimits.waitForStaging(Promise.all(staging));
       if (parcels.length > 0)
         await sendStaged(this.parts, messages, () => this.transport.commit(parcels, limits));
       return result;

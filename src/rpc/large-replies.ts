@@ -2,7 +2,7 @@ import type { Clock } from '../message/clock.js';
 import { decodeBudget } from '../message/decode-budget.js';
 
 /** One call's replies from its first large one on. Each waits for memory to be decoded in, and they keep their order. */
-export class LargeReplies {
+export class LargeReplyQueue {
   /** How many have come, and are not yet decoded. */
   waiting = 0;
   private previous: Promise<void> = Promise.resolve();

@@ -7,87 +7,87 @@ import { describeAddress, type Message, type OutgoingMessage } from '../message/
 import { Roll } from '../message/roll.js';
 import { ignore, onAbort } from '../message/waiting.js';
 import { timeLeft } from '../publishing/call-limits.js';
-import type { CallLimits, Parcel, RequestChannel, Transport } from '../transport/transport.js';
-import { LargeReplies } from './large-replies.js';
+import type { CallLimits, PreparedMessage, RpcChannel, Transport } from '../transport/transport.js';
+import { LargeReplyQueue } from './large-replies.js';
 
 /** Takes each reply to one call, and returns whether more are to come. What it throws fails the call. */
-export type ReplyTaker = (reply: Message) => boolean;
+export type ReplyHandler = (reply: Message) => boolean;
 
 /** The requests that await a reply. All share one channel, and a call that has ended leaves nothing here. */
-export class PendingCalls {
-  private readonly calls = new Roll<Call>();
-  private readonly channel: RequestChannel;
+export class PendingRequests {
+  private readonly requests = new Roll<PendingRequest>();
+  private readonly channel: RpcChannel;
 
   constructor(
     private readonly transport: Transport,
     codecs: Codecs,
   ) {
-    this.channel = transport.requests({
+    this.channel = transport.createRpcChannel({
       onReply: (reply) =>
-        this.calls
+        this.requests
           .get(Number(reply.properties.correlationId))
           ?.receive(reply, codecs.decodedSize(reply, JSON_TYPE)),
       // Requests are written in order.
-      awaitsReply: () => this.calls.first()?.state === 'written',
+      awaitsReply: () => this.requests.first()?.state === 'written',
       onInterrupted: () => this.interrupt('the connection or the channel that it was sent on has closed'),
     });
   }
 
   /** Resolves after the last reply. `timeout` runs until the first, and then between replies. */
-  call(
-    parcel: Parcel,
+  send(
+    parcel: PreparedMessage,
     { timeout: wanted, spent, signal }: CallLimits,
-    take: ReplyTaker,
+    take: ReplyHandler,
     onConfirm: () => void,
   ): Promise<void> {
     // It becomes the request's expiration, and for a huge one the broker closes the channel of all calls.
     const timeout = Math.min(wanted, MAX_DELAY);
     return new Promise((resolve, reject) => {
-      const call = new Call(
+      const call = new PendingRequest(
         parcel.message,
         { timeout, spent, signal },
         this.transport.clock,
         take,
         (error) => {
-          this.calls.delete(id);
+          this.requests.delete(id);
           if (error) reject(error);
           else resolve();
         },
       );
       // A reply can only reach the channel that asked, so a counter is unique enough.
-      const id = this.calls.add(call);
+      const id = this.requests.add(call);
       parcel.message.properties.correlationId = String(id);
       this.channel
-        .send(parcel, { timeout, spent, signal, onWrite: () => call.written() })
+        .send(parcel, { timeout, spent, signal, onWrite: () => call.onWrite() })
         .then(onConfirm, (error: RabbitError) => call.sendFailed(error));
     });
   }
 
   /** Fails every call whose request was written. The others still wait for a connection. */
   interrupt(why: string): void {
-    for (const call of this.calls.all()) call.interrupt(why);
+    for (const call of this.requests.all()) call.interrupt(why);
   }
 }
 
 /** Until its request is written, the transport watches the deadline and the signal. From then on, this does. */
-class Call {
+class PendingRequest {
   state: 'unwritten' | 'written' | 'ended' = 'unwritten';
   private readonly deadline: number;
   private cancelTimer: () => void = ignore;
   private stopListening: () => void = ignore;
-  private largeReplies: LargeReplies | undefined;
+  private largeReplies: LargeReplyQueue | undefined;
 
   constructor(
     private readonly request: OutgoingMessage,
     private readonly limits: CallLimits,
     private readonly clock: Clock,
-    private readonly take: ReplyTaker,
+    private readonly onReply: ReplyHandler,
     private readonly onEnd: (error?: Error) => void,
   ) {
     this.deadline = clock.now() + timeLeft(limits);
   }
 
-  written(): void {
+  onWrite(): void {
     const { timeout, signal } = this.limits;
     const remaining = Math.min(Math.max(this.deadline - this.clock.now(), 1), timeout);
     const { properties } = this.request;
@@ -106,12 +106,12 @@ class Call {
   /** `size` is the memory that it takes to decode. */
   receive(reply: Message, size: number): void {
     if (size === 0 && !this.largeReplies) this.accept(reply);
-    else (this.largeReplies ??= new LargeReplies(this.clock)).add(size, () => this.accept(reply));
+    else (this.largeReplies ??= new LargeReplyQueue(this.clock)).add(size, () => this.accept(reply));
   }
 
   private accept(reply: Message): void {
     try {
-      if (this.take(reply)) this.awaitReply(this.limits.timeout);
+      if (this.onReply(reply)) this.awaitReply(this.limits.timeout);
       else this.end();
     } catch (error) {
       this.end(error as Error);

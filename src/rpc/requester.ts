@@ -7,14 +7,14 @@ import { countIn, Header } from '../message/headers.js';
 import { describeAddress, type Message } from '../message/message.js';
 import { type Misfit, validate } from '../message/validation.js';
 import { onAbort } from '../message/waiting.js';
-import type { CallCounter } from '../publishing/call-counter.js';
+import type { PendingCallLimiter } from '../publishing/call-counter.js';
 import { withinLimits } from '../publishing/call-limits.js';
 import { limitsOf } from '../publishing/compose.js';
-import { type Call, type CallArguments, callOf } from '../publishing/publish-call.js';
+import { type PublishCall, type CallArguments, parseCallArguments } from '../publishing/publish-call.js';
 import type { MessageOptions } from '../publishing/publish-options.js';
-import { type LastStep, Publisher, type PublisherParts } from '../publishing/publisher.js';
-import type { PendingCalls, ReplyTaker } from './pending-calls.js';
-import { errorIn, isErrorReply } from './wire.js';
+import { type LastStep, Publisher, type PublisherDependencies } from '../publishing/publisher.js';
+import type { PendingRequests, ReplyHandler } from './pending-calls.js';
+import { parseErrorReply, isErrorReply } from './wire.js';
 
 /** The options of `request()` and `stream()`. The module sets `correlationId` and `expiration` itself. */
 export type RequestOptions = MessageOptions;
@@ -25,19 +25,19 @@ const UNSUBSCRIBED = 'The subscriber has left.';
 /** Sends requests, and turns their replies into values and errors. */
 export class Requester {
   constructor(
-    private readonly parts: PublisherParts,
-    private readonly calls: PendingCalls,
-    private readonly counter: CallCounter,
+    private readonly parts: PublisherDependencies,
+    private readonly calls: PendingRequests,
+    private readonly counter: PendingCallLimiter,
   ) {}
 
   request(...args: CallArguments<RequestOptions>): Promise<unknown> {
-    const request = callOf(args);
+    const request = parseCallArguments(args);
     const schema = replySchemaOf(request.contract);
     const startedAt = this.parts.clock.monotonic();
     let answer: unknown;
     try {
       return this.call(request, (reply) => {
-        answer = this.read(reply, request.options);
+        answer = this.decodeReply(reply, request.options);
         return false;
       }).then(() => (schema ? this.checkReply(schema, answer, request, startedAt) : answer));
     } catch (error) {
@@ -46,7 +46,7 @@ export class Requester {
   }
 
   stream(...args: CallArguments<RequestOptions>): Observable<unknown> {
-    const request = callOf(args);
+    const request = parseCallArguments(args);
     const schema = replySchemaOf(request.contract);
     const items = this.items(request);
     if (!schema) return items;
@@ -64,8 +64,8 @@ export class Requester {
   }
 
   /** An asynchronous schema has what is left of the timeout that began at `since`. */
-  private checkReply(schema: StandardSchemaV1, reply: unknown, request: Request, since: number): unknown {
-    const checked = validate(schema, reply, misfitError);
+  private checkReply(schema: StandardSchemaV1, reply: unknown, request: RpcRequest, since: number): unknown {
+    const checked = validate(schema, reply, validationError);
     if (!(checked instanceof Promise)) return checked;
     const { clock, plan } = this.parts;
     const { timeout, signal } = limitsOf(request.options, plan().settings.rpc.timeout);
@@ -78,12 +78,12 @@ export class Requester {
     return withinLimits(checked, limits, clock, { late, written: true });
   }
 
-  private items(request: Request): Observable<unknown> {
+  private items(request: RpcRequest): Observable<unknown> {
     const { options } = request;
     return this.observe({ ...request, streams: true }, (emit) => {
       let expected = 0;
       return (reply): boolean => {
-        const item = this.read(reply, options);
+        const item = this.decodeReply(reply, options);
         const { headers } = reply.properties;
         const sequence = countIn(headers, Header.sequence);
         // After a lost connection, a server may send items again.
@@ -104,7 +104,10 @@ export class Requester {
   }
 
   /** Sends the request anew for each subscriber, and stops listening when that one leaves. */
-  observe(request: Request, takerFor: (emit: (item: unknown) => void) => ReplyTaker): Observable<unknown> {
+  observe(
+    request: RpcRequest,
+    takerFor: (emit: (item: unknown) => void) => ReplyHandler,
+  ): Observable<unknown> {
     return new Observable((subscriber) => {
       const left = new AbortController();
       const given = request.options.signal;
@@ -125,26 +128,26 @@ export class Requester {
   }
 
   /** A reply's payload. Throws the `RpcError` of an error reply, and one for a reply that cannot be decoded. */
-  read(reply: Message, { contentType = JSON_TYPE }: RequestOptions): unknown {
+  decodeReply(reply: Message, { contentType = JSON_TYPE }: RequestOptions): unknown {
     let payload: unknown;
     try {
       payload = this.parts.codecs.decode(reply, contentType);
     } catch (cause) {
       throw new RpcError('INVALID_REPLY', `The reply cannot be decoded: ${messageOf(cause)}`);
     }
-    if (isErrorReply(reply)) throw errorIn(payload);
+    if (isErrorReply(reply)) throw parseErrorReply(payload);
     return payload;
   }
 
   private call(
-    { exchange, routingKey, payload, options, schema, connecting, streams }: Request,
-    take: ReplyTaker,
+    { exchange, routingKey, payload, options, schema, connecting, streams }: RpcRequest,
+    take: ReplyHandler,
   ): Promise<unknown> {
     const { priority, headers, messageId, type, contentType, signal } = options;
     const timeout = options.timeout ?? this.parts.plan().settings.rpc.timeout;
     const send: LastStep = (parcel, limits, _message, _delay, release) => {
       if (streams) parcel.message.properties.headers[Header.stream] = true;
-      return this.calls.call(parcel, limits, take, release);
+      return this.calls.send(parcel, limits, take, release);
     };
     const sendOptions = {
       priority,
@@ -161,10 +164,10 @@ export class Requester {
   }
 }
 
-export interface Request extends Call<RequestOptions> {
+export interface RpcRequest extends PublishCall<RequestOptions> {
   readonly streams?: boolean;
 }
 
-function misfitError({ places, details }: Misfit): Error {
+function validationError({ places, details }: Misfit): Error {
   return new RpcError('INVALID_REPLY', `The reply does not fit its contract at ${places}`, details);
 }

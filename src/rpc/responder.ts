@@ -5,7 +5,7 @@ import { forEachValue, isSequence } from '../consuming/sequences.js';
 import { messageOf, PermanentError, RpcError } from '../message/errors.js';
 import { countIn, Header } from '../message/headers.js';
 import { ignore } from '../message/waiting.js';
-import { Replies, sendReply } from './send-reply.js';
+import { ReplySender, sendReply } from './send-reply.js';
 import { errorReply, type Reply } from './wire.js';
 
 /** Turns what a framework's own exceptions say into an `RpcError`. Undefined for any other error. */
@@ -21,7 +21,7 @@ export class RpcResponder implements Responder {
   ) {}
 
   async serve(attempt: RunningAttempt, work: Work): Promise<void> {
-    if (!attempt.ctx.properties.replyTo) return this.serveNobody(attempt, work);
+    if (!attempt.ctx.properties.replyTo) return this.serveWithoutReplyTo(attempt, work);
     const timeout = countIn(attempt.ctx.headers, Header.timeout);
     const remaining = timeout === undefined ? undefined : this.timeLeft(attempt, timeout);
     if (remaining !== undefined && remaining <= 0) {
@@ -34,7 +34,7 @@ export class RpcResponder implements Responder {
     }
     if (remaining !== undefined) attempt.abortAfter(remaining);
 
-    const replies = new Replies(attempt, this.parts);
+    const replies = new ReplySender(attempt, this.parts);
     const send = (reply: Reply): Promise<void> => {
       // The caller's timeout begins anew with each reply.
       if (timeout !== undefined) attempt.abortAfter(timeout);
@@ -44,13 +44,14 @@ export class RpcResponder implements Responder {
     let failing: Promise<void> | undefined;
     const fail = (error: unknown): Promise<void> => {
       // After the signal, INTERNAL would overtake the caller's own timeout, or the answer of the next server.
-      const silent = answered || replies.inDoubt || (attempt.signal.aborted && !this.tell(error));
+      const silent =
+        answered || replies.hasUnconfirmed || (attempt.signal.aborted && !this.errorForCaller(error));
       return (failing ??= replies
         .close()
         .then(() => (silent ? this.report(error, attempt) : this.sendError(error, attempt))));
     };
     const decline = (error: unknown): void =>
-      attempt.conclude({ kind: 'declined', faulty: !this.tell(error) });
+      attempt.conclude({ kind: 'declined', faulty: !this.errorForCaller(error) });
     attempt.onTimeout = (error): void => void fail(error).then(() => decline(error));
 
     try {
@@ -68,7 +69,7 @@ export class RpcResponder implements Responder {
   }
 
   /** With nobody to tell of a failure, parking is the only way not to lose it. */
-  private async serveNobody(attempt: RunningAttempt, work: Work): Promise<void> {
+  private async serveWithoutReplyTo(attempt: RunningAttempt, work: Work): Promise<void> {
     const park = (error: unknown): void => attempt.conclude({ kind: 'parked', reason: 'permanent', error });
     attempt.onTimeout = park;
     try {
@@ -110,7 +111,7 @@ export class RpcResponder implements Responder {
 
   /** The fullest first. The next is for when that cannot be sent, since its details may be what cannot be encoded. */
   protected errorReplies(error: unknown, attempt: RunningAttempt): Reply[] {
-    const told = this.tell(error);
+    const told = this.errorForCaller(error);
     if (told?.details !== undefined) return [told, new RpcError(told.code, told.message)].map(errorReply);
     if (told) return [errorReply(told)];
     this.report(error, attempt);
@@ -132,10 +133,10 @@ export class RpcResponder implements Responder {
   }
 
   /** What the caller may know. The text of any other error stays on this side. */
-  private tell(error: unknown): RpcError | undefined {
+  private errorForCaller(error: unknown): RpcError | undefined {
     if (error instanceof RpcError) return error;
     if (!(error instanceof BadMessage)) return this.translate(error);
     const code = error.reason === 'forbidden' ? 'FORBIDDEN' : 'BAD_REQUEST';
-    return this.tell(error.cause) ?? new RpcError(code, error.message, error.details);
+    return this.errorForCaller(error.cause) ?? new RpcError(code, error.message, error.details);
   }
 }

@@ -9,7 +9,7 @@ import { type Misfit, validate } from '../message/validation.js';
 import { ignore } from '../message/waiting.js';
 import { checkForWire } from '../message/wire-check.js';
 import { withinLimits } from '../publishing/call-limits.js';
-import type { Parcel } from '../transport/transport.js';
+import type { PreparedMessage } from '../transport/transport.js';
 import { type Reply, replyAddress } from './wire.js';
 
 /** A caller on @golevelup/nestjs-rabbitmq that sets this header ignores a reply without it. */
@@ -18,15 +18,15 @@ const REQUEST_ID = 'X-Request-ID';
 /** Sends one reply to the request of `attempt`. Rejects if it cannot be encoded, or the broker does not take it. */
 export async function sendReply(reply: Reply, attempt: RunningAttempt, parts: ConsumerParts): Promise<void> {
   const startedAt = parts.transport.clock.monotonic();
-  await publish(await pack(reply, attempt, parts), parts, startedAt);
+  await publish(await prepareReply(reply, attempt, parts), parts, startedAt);
 }
 
 /** The replies to one request. They leave in the order given, and none follows one that could not be encoded. */
-export class Replies {
+export class ReplySender {
   /** Set when one was written, and never confirmed. The caller may have it. */
-  inDoubt = false;
+  hasUnconfirmed = false;
   /** Set once a reply has had to wait for its schema, or could not be encoded. */
-  private last: Promise<Parcel> | undefined;
+  private last: Promise<PreparedMessage> | undefined;
   private closed = false;
 
   constructor(
@@ -38,9 +38,9 @@ export class Replies {
   async send(reply: Reply): Promise<void> {
     if (this.closed) return;
     const startedAt = this.parts.transport.clock.monotonic();
-    let packed: Parcel | Promise<Parcel>;
+    let packed: PreparedMessage | Promise<PreparedMessage>;
     try {
-      packed = pack(reply, this.attempt, this.parts);
+      packed = prepareReply(reply, this.attempt, this.parts);
     } catch (error) {
       packed = Promise.reject(error);
     }
@@ -53,7 +53,7 @@ export class Replies {
     try {
       await publish(packed, this.parts, startedAt);
     } catch (error) {
-      this.inDoubt ||= (error as RabbitError).code === 'UNCONFIRMED';
+      this.hasUnconfirmed ||= (error as RabbitError).code === 'UNCONFIRMED';
       throw error;
     }
   }
@@ -65,16 +65,20 @@ export class Replies {
   }
 }
 
-function publish(parcel: Parcel, { transport, plan }: ConsumerParts, startedAt: number): Promise<void> {
+function publish(
+  parcel: PreparedMessage,
+  { transport, plan }: ConsumerParts,
+  startedAt: number,
+): Promise<void> {
   const spent = Math.floor(transport.clock.monotonic() - startedAt);
   return transport.publish(parcel, { timeout: plan().settings.publish.timeout, spent });
 }
 
-function pack(
+function prepareReply(
   reply: Reply,
   { ctx, arrival, route }: RunningAttempt,
   { codecs, plan, transport }: ConsumerParts,
-): Parcel | Promise<Parcel> {
+): PreparedMessage | Promise<PreparedMessage> {
   const requestType = ctx.properties.contentType ?? arrival.queue.consume.contentType;
   const { content, contentType } = codecs.encode(
     reply.payload,
@@ -99,7 +103,7 @@ function pack(
   const schema = replySchemaOf(route.handler.options.message);
   const parcel = { message, bytes: checkForWire(message, plan().settings.limits.messageBytes) };
   const checked =
-    schema && carriesResult(reply) && validate(schema, codecs.decode(message, contentType), misfitError);
+    schema && carriesResult(reply) && validate(schema, codecs.decode(message, contentType), validationError);
   if (!(checked instanceof Promise)) return parcel;
   const { timeout } = plan().settings.publish;
   const late = (): Error =>
@@ -111,6 +115,6 @@ function carriesResult({ headers = {} }: Reply): boolean {
   return !(Header.error in headers || Header.end in headers);
 }
 
-function misfitError({ places }: Misfit): Error {
+function validationError({ places }: Misfit): Error {
   return new TypeError(`The handler's reply does not fit its contract at ${places}`);
 }

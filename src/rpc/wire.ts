@@ -23,7 +23,7 @@ export function isErrorReply(reply: Message): boolean {
   return reply.properties.headers[Header.error] !== undefined;
 }
 
-export function errorIn(payload: unknown): RpcError {
+export function parseErrorReply(payload: unknown): RpcError {
   const { code, message, details } =
     isPlainObject(payload) && isPlainObject(payload.error) ? payload.error : ({} as MessageHeaders);
   return new RpcError(

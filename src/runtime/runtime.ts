@@ -9,10 +9,10 @@ import { DelayUpkeep } from '../delays/delay-upkeep.js';
 import { type Codec, Codecs } from '../message/codecs.js';
 import { RabbitError } from '../message/errors.js';
 import { ignore, Progress, sharedAbort, unlessAborted, withDeadline } from '../message/waiting.js';
-import { CallCounter } from '../publishing/call-counter.js';
-import { Publisher, type PublisherParts } from '../publishing/publisher.js';
+import { PendingCallLimiter } from '../publishing/call-counter.js';
+import { Publisher, type PublisherDependencies } from '../publishing/publisher.js';
 import { type RabbitTransaction, Transactions } from '../publishing/transaction.js';
-import { PendingCalls } from '../rpc/pending-calls.js';
+import { PendingRequests } from '../rpc/pending-calls.js';
 import { Requester } from '../rpc/requester.js';
 import { type ErrorTranslator, RpcResponder } from '../rpc/responder.js';
 import { compilePlan, type Plan } from '../topology/plan.js';
@@ -44,7 +44,7 @@ export class Runtime {
   readonly responder: Responder;
   readonly consumers: Consumers;
   readonly admin: Admin;
-  readonly publisherParts: PublisherParts;
+  readonly publisherParts: PublisherDependencies;
   readonly consumerParts: ConsumerParts;
   private readonly instanceId = randomBytes(6).toString('hex');
   private readonly transactions: Transactions;
@@ -68,7 +68,7 @@ export class Runtime {
     const codecs = new Codecs(options.codecs ?? {}, settings.limits.messageBytes);
     const transport = options.createTransport({
       connection: settings.connection,
-      backlog: settings.publish,
+      publishBuffer: settings.publish,
       topology: () => plan().topology,
       report: (event): void => {
         report(event);
@@ -88,13 +88,13 @@ export class Runtime {
       middleware: options.middleware?.publish ?? [],
     };
     this.consumerParts = { plan, codecs, transport, report, middleware: options.middleware?.consume ?? [] };
-    const counter = new CallCounter(settings.publish, transport);
+    const counter = new PendingCallLimiter(settings.publish, transport);
     this.publisher = new Publisher(
       this.publisherParts,
       (parcel, limits) => transport.publish(parcel, limits),
       counter,
     );
-    this.requester = new Requester(this.publisherParts, new PendingCalls(transport, codecs), counter);
+    this.requester = new Requester(this.publisherParts, new PendingRequests(transport, codecs), counter);
     this.transactions = new Transactions(this.publisherParts, transport, counter, report);
     this.responder = new RpcResponder(this.consumerParts, options.translateError);
     this.consumers = new Consumers(this.consumerParts);

@@ -1,28 +1,28 @@
-import { Backlog, type PendingPublish } from '../amqp/backlog.js';
+import { PublishBuffer, type PendingPublish } from '../amqp/backlog.js';
 import {
   failedCall,
   nackedPublish,
   partlyUnroutable,
   refusedPublish,
   refusedTransaction,
-  undelayable,
+  failedDelay,
   unroutable,
 } from '../amqp/refusals.js';
-import { shutDown } from '../amqp/session-gate.js';
+import { shutdownError } from '../amqp/session-gate.js';
 import type { Clock } from '../message/clock.js';
 import type { RabbitError } from '../message/errors.js';
 import { type OutgoingMessage, quote } from '../message/message.js';
 import { deferred, ignore, sharedAbort, unlessAborted } from '../message/waiting.js';
 import type { Topology } from '../topology/declaration.js';
 import { type ConnectionStatus, explainWait } from '../transport/connection-status.js';
-import type { Bounded, Maintenance } from '../transport/maintenance.js';
+import type { WithTimeout, Maintenance } from '../transport/maintenance.js';
 import type {
   CallLimits,
   ConsumeRequest,
-  Parcel,
+  PreparedMessage,
   QueueCounts,
   ReplyListener,
-  RequestChannel,
+  RpcChannel,
   Subscription,
   Transport,
   TransportOptions,
@@ -52,7 +52,7 @@ export class MemoryTransport implements Transport {
   readonly clock: Clock;
   readonly link: MemoryLink;
   private readonly closing = sharedAbort();
-  private readonly backlog: Backlog;
+  private readonly backlog: PublishBuffer;
   private readonly replyWaits: ReplyWaits;
 
   constructor(
@@ -63,7 +63,7 @@ export class MemoryTransport implements Transport {
     this.replyWaits = new ReplyWaits(clock, activity);
     this.clock = this.replyWaits.clock;
     this.link = new MemoryLink(host, clock, options, reachable);
-    this.backlog = new Backlog(options.backlog, () => explainWait(this.status()), clock);
+    this.backlog = new PublishBuffer(options.publishBuffer, () => explainWait(this.status()), clock);
   }
 
   open(): Promise<void> {
@@ -73,8 +73,8 @@ export class MemoryTransport implements Transport {
   }
 
   async close(deadline: AbortSignal): Promise<void> {
-    await unlessAborted(this.backlog.flush(), deadline).catch(() => this.backlog.abandon());
-    this.closing.abort(shutDown());
+    await unlessAborted(this.backlog.flush(), deadline).catch(() => this.backlog.failAll());
+    this.closing.abort(shutdownError());
     this.link.close();
     this.broker.onClose();
   }
@@ -87,11 +87,11 @@ export class MemoryTransport implements Transport {
     return this.call('declare', () => declareOn(this.broker.host, topology, this.link), signal);
   }
 
-  publish(parcel: Parcel, limits: CallLimits): Promise<void> {
+  publish(parcel: PreparedMessage, limits: CallLimits): Promise<void> {
     return this.send([parcel], limits, (pending) => this.write(pending));
   }
 
-  async commit(parcels: readonly Parcel[], limits: CallLimits): Promise<void> {
+  async commit(parcels: readonly PreparedMessage[], limits: CallLimits): Promise<void> {
     if (parcels.length === 0) return;
     const messages = parcels.map(({ message }) => message);
     await this.send(parcels, limits, (pending) => {
@@ -108,7 +108,7 @@ export class MemoryTransport implements Transport {
     });
   }
 
-  requests(listener: ReplyListener): RequestChannel {
+  createRpcChannel(listener: ReplyListener): RpcChannel {
     const { host, activity } = this.broker;
     let address: string | undefined;
     const openChannel = (): string => {
@@ -123,7 +123,7 @@ export class MemoryTransport implements Transport {
       return opened;
     };
     return {
-      send: (parcel: Parcel, limits: CallLimits): Promise<void> => {
+      send: (parcel: PreparedMessage, limits: CallLimits): Promise<void> => {
         const { properties } = parcel.message;
         const asker = activity.current;
         const onWrite = (): void =>
@@ -182,7 +182,7 @@ export class MemoryTransport implements Transport {
     );
   }
 
-  maintenance(bounded: Bounded): Maintenance {
+  maintenance(bounded: WithTimeout): Maintenance {
     return memoryMaintenance(this.broker.host, this.link, (doing, work) =>
       bounded(doing, (signal) => this.call(doing, work, signal)),
     );
@@ -190,18 +190,18 @@ export class MemoryTransport implements Transport {
 
   /** Admits the parcels as one publish, and calls `write` once connected and all that they need is declared. */
   private async send(
-    parcels: readonly Parcel[],
+    parcels: readonly PreparedMessage[],
     limits: CallLimits,
     write: (pending: PendingPublish) => void,
   ): Promise<void> {
     const bytes = parcels.reduce((sum, parcel) => sum + parcel.bytes, 0);
-    const pending = this.backlog.admit({ ...parcels[0]!, bytes }, limits);
+    const pending = this.backlog.add({ ...parcels[0]!, bytes }, limits);
     const withdraw = this.link.whenUp(() => {
       for (const part of parcels.flatMap(({ needs }) => needs ?? [])) {
         try {
           declareOn(this.broker.host, part.build(), this.link);
         } catch (cause) {
-          return pending.fail(undelayable(part, cause as RabbitError));
+          return pending.fail(failedDelay(part, cause as RabbitError));
         }
       }
       if (!pending.settled) write(pending);

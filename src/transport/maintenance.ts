@@ -13,10 +13,10 @@ export interface Difference {
 }
 
 /** Stands for a value that the broker cut from its answer, as it does after a long name. */
-export const OTHER_VALUE = '(another value)';
+export const TRUNCATED_VALUE = '(another value)';
 
 /** Runs a call under a deadline. `operation` names it in the error. */
-export type Bounded = <T>(operation: string, work: (signal: AbortSignal) => Promise<T>) => Promise<T>;
+export type WithTimeout = <T>(operation: string, work: (signal: AbortSignal) => Promise<T>) => Promise<T>;
 
 /** What the command line needs of a broker beyond a `Transport`. A running app needs none of it. */
 export interface Maintenance {

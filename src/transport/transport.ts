@@ -31,13 +31,13 @@ export interface Transport {
   declare(topology: Topology, signal: AbortSignal, options?: DeclareOptions): Promise<void>;
 
   /** Resolves on the broker's confirm. Resends, in order, after a reconnect. */
-  publish(parcel: Parcel, limits: CallLimits): Promise<void>;
+  publish(parcel: PreparedMessage, limits: CallLimits): Promise<void>;
 
   /** Publishes all parcels in one AMQP transaction, which is never sent twice. */
-  commit(parcels: readonly Parcel[], limits: CallLimits): Promise<void>;
+  commit(parcels: readonly PreparedMessage[], limits: CallLimits): Promise<void>;
 
   /** Makes a channel for requests, whose replies go to `listener`. */
-  requests(listener: ReplyListener): RequestChannel;
+  createRpcChannel(listener: ReplyListener): RpcChannel;
 
   consume(request: ConsumeRequest, signal: AbortSignal): Promise<Subscription>;
 
@@ -49,7 +49,7 @@ export interface Transport {
 
 export interface TransportOptions {
   readonly connection: ConnectionSettings;
-  readonly backlog: Pick<PublishSettings, 'maxPending' | 'maxPendingBytes'>;
+  readonly publishBuffer: Pick<PublishSettings, 'maxPending' | 'maxPendingBytes'>;
   /** Read on every connect, since the topology can grow at run time. */
   readonly topology: () => Topology;
   /** Must not throw. */
@@ -64,7 +64,7 @@ export interface DeclareOptions {
 }
 
 /** A checked message, ready to be written. */
-export interface Parcel {
+export interface PreparedMessage {
   readonly message: OutgoingMessage;
   /** What it counts toward the backlog. */
   readonly bytes: number;
@@ -82,12 +82,12 @@ export interface CallLimits {
   /** Called just before each write. It may still change the message. */
   readonly onWrite?: () => void;
   /** Called at the deadline of a message that was written. If it returns true, the deadline starts again. */
-  readonly waitsOn?: (late: RabbitError) => boolean;
+  readonly keepWaiting?: (late: RabbitError) => boolean;
 }
 
-export interface RequestChannel {
+export interface RpcChannel {
   /** As `publish`, but it sets `replyTo`, and fails with `RPC_INTERRUPTED` instead of resending. */
-  send(parcel: Parcel, limits: CallLimits): Promise<void>;
+  send(parcel: PreparedMessage, limits: CallLimits): Promise<void>;
 }
 
 export interface ReplyListener {

@@ -11,7 +11,7 @@ import {
   frameBytesOf,
   publishChecked,
   repeatMissedClose,
-  tuneConnection,
+  patchConnection,
   tx,
 } from '../../src/amqp/driver-internals.js';
 import { ignore } from '../../src/message/waiting.js';
@@ -34,7 +34,7 @@ describe('amqplib', () => {
     ['when tuned, holds', true],
   ])('%s the number of a closed channel whose frames are not written yet', async (_, isTuned) => {
     const model = await open();
-    if (isTuned) tuneConnection(model);
+    if (isTuned) patchConnection(model);
     const refused = (await model.createChannel()).on('error', ignore);
     // At this event, its answer to the broker's close is still in the channel's buffer.
     const successor = new Promise<object>((resolve) =>
@@ -52,7 +52,7 @@ describe('amqplib', () => {
     ['when tuned, writes the messages of one turn at once', true, 1],
   ])('%s', async (_, isTuned, writes) => {
     const model = await open();
-    if (isTuned) tuneConnection(model);
+    if (isTuned) patchConnection(model);
     const channel = await model.createChannel();
     const socket = socketOf(model);
     expect(socket).toBeInstanceOf(Socket);
@@ -100,7 +100,7 @@ describe('amqplib', () => {
   it("writes a channel's frames on demand, and says when a full socket leaves it no room", async () => {
     const proxy = await startProxy();
     const model = await open(proxy.url);
-    tuneConnection(model);
+    patchConnection(model);
     const channel = await model.createConfirmChannel({ highWaterMark: 4 });
     const socket = socketOf(model);
     const before = socket.bytesWritten;

@@ -1,5 +1,5 @@
 import { expect, it } from 'vitest';
-import { Link } from '../../src/amqp/link.js';
+import { ReconnectingConnection } from '../../src/amqp/link.js';
 import { Configuration } from '../../src/config/configuration.js';
 import { ignore } from '../../src/message/waiting.js';
 import { observe, startProxy } from '../support/index.js';
@@ -10,7 +10,7 @@ it('leaves no connection when it is closed before it has made its socket', async
   const listener = { prepare: async () => {}, refused: ignore, report: ignore };
 
   for (let microtasks = 0; microtasks < 10; microtasks++) {
-    const link = new Link('consumer', settings.connection, listener);
+    const link = new ReconnectingConnection('consumer', settings.connection, listener);
     link.connect();
     for (let passed = 0; passed < microtasks; passed++) await Promise.resolve();
     await link.close(new AbortController().signal);

@@ -95,7 +95,7 @@ describe('a broker with lower limits than ours', () => {
     const known = deferred<number>();
     const transport: AmqpTransport = new AmqpTransport({
       connection: settings.connection,
-      backlog: settings.publish,
+      publishBuffer: settings.publish,
       // Asked for once the consuming connection is open.
       topology: () => (known.resolve(transport.frameBytes), []),
       report: () => {},

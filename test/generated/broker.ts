@@ -1,6 +1,6 @@
 import type { Clock } from '../../src/message/clock.js';
 import type { Runtime } from '../../src/runtime/runtime.js';
-import type { Bounded, Maintenance } from '../../src/transport/maintenance.js';
+import type { WithTimeout, Maintenance } from '../../src/transport/maintenance.js';
 import type { Transport, TransportOptions } from '../../src/transport/transport.js';
 
 /** A message that a queue without a dead-letter exchange has dropped. `reason` is the one of `x-death`. */
@@ -10,7 +10,7 @@ export interface Discard {
   readonly reason: string;
 }
 
-export type MaintenanceTransport = Transport & { maintenance(bounded: Bounded): Maintenance };
+export type MaintenanceTransport = Transport & { maintenance(bounded: WithTimeout): Maintenance };
 
 /** RabbitMQ or a MemoryBroker, as one run of one program has it. */
 export interface Broker {

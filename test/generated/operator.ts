@@ -27,7 +27,7 @@ export class Operator {
     const { connection, publish } = plan.settings;
     this.transport = broker.connect({
       connection,
-      backlog: publish,
+      publishBuffer: publish,
       topology: () => [],
       report: ({ type }) => {
         if (type === 'connection.down') this.stop.abort(new RabbitError('CONNECTION_FAILED', 'It was cut.'));

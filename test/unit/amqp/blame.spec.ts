@@ -1,10 +1,14 @@
 import { expect, it } from 'vitest';
-import { Backlog } from '../../../src/amqp/backlog.js';
-import { blame } from '../../../src/amqp/blame.js';
-import { Unconfirmed } from '../../../src/amqp/unconfirmed.js';
+import { PublishBuffer } from '../../../src/amqp/backlog.js';
+import { isolateFailedPublish } from '../../../src/amqp/blame.js';
+import { ConfirmTracker } from '../../../src/amqp/unconfirmed.js';
 import { VirtualClock } from '../../../src/testing/virtual-clock.js';
 
-const backlog = new Backlog({ maxPending: 100, maxPendingBytes: 100 }, () => '', new VirtualClock(() => {}));
+const backlog = new PublishBuffer(
+  { maxPending: 100, maxPendingBytes: 100 },
+  () => '',
+  new VirtualClock(() => {}),
+);
 
 function publishTo(routingKey: string) {
   const message = {
@@ -14,19 +18,19 @@ function publishTo(routingKey: string) {
     mandatory: true,
     properties: { headers: {} },
   };
-  return backlog.admit({ message, bytes: 0 }, { timeout: 1000 });
+  return backlog.add({ message, bytes: 0 }, { timeout: 1000 });
 }
 
 /** The broker closes the connection with an internal error, while these are unconfirmed. */
 function crashOver(publishes: ReturnType<typeof publishTo>[], version = '4.2.5') {
-  const unconfirmed = new Unconfirmed(() => {});
-  for (const publish of publishes) publish.join(unconfirmed);
-  blame(
+  const unconfirmed = new ConfirmTracker(() => {});
+  for (const publish of publishes) publish.moveTo(unconfirmed);
+  isolateFailedPublish(
     { unconfirmed, refusal: undefined },
     {
       server: { product: 'RabbitMQ', version },
       refusal: undefined,
-      crash: { code: 541, text: 'INTERNAL_ERROR' },
+      internalError: { code: 541, text: 'INTERNAL_ERROR' },
     },
   );
 }

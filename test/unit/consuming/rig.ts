@@ -8,7 +8,7 @@ import type { SubscribeOptions } from '../../../src/consuming/handler.js';
 import { Codecs } from '../../../src/message/codecs.js';
 import { VirtualClock } from '../../../src/testing/virtual-clock.js';
 import { compilePlan } from '../../../src/topology/plan.js';
-import type { Parcel, Transport } from '../../../src/transport/transport.js';
+import type { PreparedMessage, Transport } from '../../../src/transport/transport.js';
 import { FakeQueue, type Stored } from './fake-queue.js';
 
 /** How long every delayed copy takes here. The ladder has tests of its own. */
@@ -27,12 +27,12 @@ export function rig(jobs: QueueConfig = {}) {
 
   /** A test replaces `publish` to refuse a copy, or to hold its confirm back. */
   const broker = {
-    route({ message }: Parcel) {
+    route({ message }: PreparedMessage) {
       if (message.exchange !== '') clock.after(RETRY_TRIP, () => queue.add(message));
       else if (message.routingKey === 'jobs') queue.add(message);
       else parked.push(message);
     },
-    publish: async (parcel: Parcel) => broker.route(parcel),
+    publish: async (parcel: PreparedMessage) => broker.route(parcel),
   };
   const transport: Partial<Transport> = {
     clock,
