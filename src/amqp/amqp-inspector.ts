@@ -5,9 +5,9 @@ import { quote } from '../message/message.js';
 import { sleep } from '../message/waiting.js';
 import type { Inspector, ServerInfo } from '../transport/inspector.js';
 import type { WithTimeout } from '../transport/maintenance.js';
-import { failedCall, type CloseReason, closeReasonOf } from './refusals.js';
-import type { Connection } from './session.js';
-import type { ConnectionWaiter } from './session-gate.js';
+import { failedCall, type CloseReason, closeReasonOf } from '../transport/broker-errors.js';
+import type { Connection } from './connection/connection.js';
+import type { ConnectionWaiter } from './connection/connection-waiter.js';
 
 const BLOCKED_POLL_INTERVAL = 50;
 

@@ -7,8 +7,8 @@ import type {
   Target,
 } from '../topology/declaration.js';
 import type { WithTimeout, Difference, Maintenance } from '../transport/maintenance.js';
-import { sendDeclaration } from './declarer.js';
-import { withBrokerValue, parseArgumentMismatch } from './inequivalence.js';
+import { sendDeclaration } from './topology/declarer.js';
+import { withBrokerValue, parseArgumentMismatch } from './topology/argument-mismatch.js';
 import {
   failedCall,
   isQueueUnavailable,
@@ -16,8 +16,8 @@ import {
   type CloseReason,
   closeReasonOf,
   RESOURCE_LOCKED,
-} from './refusals.js';
-import type { ConnectionWaiter } from './session-gate.js';
+} from '../transport/broker-errors.js';
+import type { ConnectionWaiter } from './connection/connection-waiter.js';
 
 const PRECONDITION_FAILED = 406;
 

@@ -21,21 +21,21 @@ import type {
 } from '../transport/transport.js';
 import { AmqpInspector } from './amqp-inspector.js';
 import { AmqpMaintenance } from './amqp-maintenance.js';
-import { PublishBuffer, type PendingPublish } from './backlog.js';
-import { checkBrokerVersion, countsHeaderBytes } from './broker-version.js';
-import { brokerWarnings } from './broker-warnings.js';
-import { LazyDeclarations } from './declared-parts.js';
-import type { OnAnswer } from './declarer.js';
-import { checkFrameMax } from './frame-check.js';
-import { ReconnectingConnection } from './link.js';
-import { NewQuorumQueues } from './new-queues.js';
-import { PublishChannel } from './publish-line.js';
-import { IsolatedConsumers } from './quarantine.js';
-import { failedCall } from './refusals.js';
-import { rpcChannelHooks } from './request-line.js';
-import type { Connection } from './session.js';
-import { TopologyRecovery } from './topology-keeper.js';
-import { commitTransaction } from './transaction.js';
+import { PublishBuffer, type PendingPublish } from '../transport/publish-buffer.js';
+import { checkBrokerVersion, countsHeaderBytes } from './connection/broker-version.js';
+import { brokerWarnings } from './connection/broker-warnings.js';
+import { LazyDeclarations } from './topology/lazy-declarations.js';
+import type { OnAnswer } from './topology/declarer.js';
+import { checkFrameMax } from './publish/frame-max-check.js';
+import { ReconnectingConnection } from './connection/reconnecting-connection.js';
+import { NewQuorumQueues } from './topology/new-quorum-queues.js';
+import { PublishChannel } from './publish/publish-channel.js';
+import { IsolatedConsumers } from './consume/isolated-consumers.js';
+import { failedCall } from '../transport/broker-errors.js';
+import { rpcChannelHooks } from './publish/rpc-channel.js';
+import type { Connection } from './connection/connection.js';
+import { TopologyRecovery } from './topology/topology-recovery.js';
+import { commitTransaction } from './publish/commit-transaction.js';
 
 /** The transport for RabbitMQ. It joins the parts of this folder, and holds no protocol logic itself. */
 export class AmqpTransport implements Transport {

@@ -5,7 +5,7 @@ import type { RabbitContext } from '../consuming/rabbit-context.js';
 import { forEachValue } from '../consuming/sequences.js';
 import { JSON_TYPE } from '../message/codecs.js';
 import { RpcResponder } from '../rpc/responder.js';
-import type { Reply } from '../rpc/wire.js';
+import type { Reply } from '../rpc/reply-format.js';
 import { INTERNAL_ERROR, type ReplyEnvelope } from './envelope.js';
 
 export function isRequest({ properties }: RabbitContext): boolean {

@@ -14,7 +14,7 @@ import {
 import type { ConsumeMiddleware } from '../consuming/handler.js';
 import { messageOf } from '../message/errors.js';
 import type { MessageHeaders, OutgoingMessage } from '../message/message.js';
-import type { TwoStepMiddleware } from '../publishing/deferred-sending.js';
+import type { TwoStepMiddleware } from '../publishing/two-step-middleware.js';
 import type { PublishMiddleware } from '../publishing/publish-options.js';
 import type { RabbitEvent } from '../runtime/events.js';
 import type { Middleware } from '../runtime/middleware.js';

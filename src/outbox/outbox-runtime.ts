@@ -1,5 +1,5 @@
 import { ignore } from '../message/waiting.js';
-import { withStagingMiddleware } from '../publishing/deferred-sending.js';
+import { withStagingMiddleware } from '../publishing/two-step-middleware.js';
 import type { OutboxStatus } from '../runtime/events.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { Chore, type Round } from './chore.js';

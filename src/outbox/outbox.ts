@@ -5,7 +5,7 @@ import { aborted, RabbitError } from '../message/errors.js';
 import { describeAddress, type OutgoingMessage } from '../message/message.js';
 import type { ExchangeKey, QueueKey } from '../message/names.js';
 import { deferred, onAbort } from '../message/waiting.js';
-import type { CallArguments } from '../publishing/publish-call.js';
+import type { CallArguments } from '../publishing/call-arguments.js';
 import type { PublishOptions, PublishResult } from '../publishing/publish-options.js';
 import { invalidMessage, Publisher, type PublisherDependencies } from '../publishing/publisher.js';
 import type { CallLimits } from '../transport/transport.js';

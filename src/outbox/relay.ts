@@ -1,7 +1,7 @@
 import type { Pool, PoolClient } from 'pg';
 import { messageOf } from '../message/errors.js';
 import { printable } from '../message/message.js';
-import { sendStaged } from '../publishing/deferred-sending.js';
+import { sendStaged } from '../publishing/two-step-middleware.js';
 import { checkAndRoute } from '../publishing/publisher.js';
 import type { OutboxRefusal } from '../runtime/events.js';
 import type { Runtime } from '../runtime/runtime.js';

@@ -3,7 +3,7 @@ import { aborted, type RabbitError } from '../message/errors.js';
 import type { OutgoingMessage } from '../message/message.js';
 import { deferred, ignore, onAbort } from '../message/waiting.js';
 import type { CallLimits } from '../transport/transport.js';
-import { notSent, timeLeft } from './call-limits.js';
+import { notSent, timeLeft } from './call-deadline.js';
 import type { PublishMiddleware } from './publish-options.js';
 
 /** Runs `send` inside the middleware, under the call's deadline and signal. */

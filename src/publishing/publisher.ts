@@ -9,11 +9,11 @@ import { checkForWire } from '../message/wire-check.js';
 import type { Target } from '../topology/declaration.js';
 import { type Plan, resolveAddress } from '../topology/plan.js';
 import type { CallLimits, PreparedMessage } from '../transport/transport.js';
-import type { PendingCallLimiter } from './call-counter.js';
-import { notSent, timeLeft, withinLimits } from './call-limits.js';
-import { checkForDelay, buildMessage, delayOf, limitsOf } from './compose.js';
+import type { PendingCallLimiter } from './pending-call-limiter.js';
+import { notSent, timeLeft, withinLimits } from './call-deadline.js';
+import { checkForDelay, buildMessage, delayOf, limitsOf } from './build-message.js';
 import { runMiddleware } from './middleware.js';
-import { type PublishCall, type CallArguments, parseCallArguments } from './publish-call.js';
+import { type PublishCall, type CallArguments, parseCallArguments } from './call-arguments.js';
 import type { BatchMessage, PublishMiddleware, PublishOptions, PublishResult } from './publish-options.js';
 
 export interface PublisherDependencies {

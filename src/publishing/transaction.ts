@@ -5,13 +5,13 @@ import type { ExchangeKey, QueueKey } from '../message/names.js';
 import { ignore } from '../message/waiting.js';
 import type { ConnectionEvent } from '../transport/connection-status.js';
 import type { PreparedMessage, Transport } from '../transport/transport.js';
-import type { PendingCallLimiter } from './call-counter.js';
-import { TransactionDeadline } from './commit-limits.js';
-import { withStagingMiddleware, sendStaged } from './deferred-sending.js';
-import type { CallArguments } from './publish-call.js';
+import type { PendingCallLimiter } from './pending-call-limiter.js';
+import { TransactionDeadline } from './transaction-deadline.js';
+import { withStagingMiddleware, sendStaged } from './two-step-middleware.js';
+import type { CallArguments } from './call-arguments.js';
 import type { PublishOptions, PublishResult } from './publish-options.js';
 import { Publisher, type PublisherDependencies } from './publisher.js';
-import { QuorumTransactionWarning } from './quorum-warning.js';
+import { QuorumTransactionWarning } from './quorum-transaction-warning.js';
 
 /**
  * Collects messages for one AMQP transaction. The calls need not be awaited: each resolves once its message is

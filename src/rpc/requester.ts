@@ -7,14 +7,14 @@ import { countIn, Header } from '../message/headers.js';
 import { describeAddress, type Message } from '../message/message.js';
 import { type Misfit, validate } from '../message/validation.js';
 import { onAbort } from '../message/waiting.js';
-import type { PendingCallLimiter } from '../publishing/call-counter.js';
-import { withinLimits } from '../publishing/call-limits.js';
-import { limitsOf } from '../publishing/compose.js';
-import { type PublishCall, type CallArguments, parseCallArguments } from '../publishing/publish-call.js';
+import type { PendingCallLimiter } from '../publishing/pending-call-limiter.js';
+import { withinLimits } from '../publishing/call-deadline.js';
+import { limitsOf } from '../publishing/build-message.js';
+import { type PublishCall, type CallArguments, parseCallArguments } from '../publishing/call-arguments.js';
 import type { MessageOptions } from '../publishing/publish-options.js';
 import { type LastStep, Publisher, type PublisherDependencies } from '../publishing/publisher.js';
-import type { PendingRequests, ReplyHandler } from './pending-calls.js';
-import { parseErrorReply, isErrorReply } from './wire.js';
+import type { PendingRequests, ReplyHandler } from './pending-requests.js';
+import { parseErrorReply, isErrorReply } from './reply-format.js';
 
 /** The options of `request()` and `stream()`. The module sets `correlationId` and `expiration` itself. */
 export type RequestOptions = MessageOptions;

@@ -6,7 +6,7 @@ import { messageOf, PermanentError, RpcError } from '../message/errors.js';
 import { countIn, Header } from '../message/headers.js';
 import { ignore } from '../message/waiting.js';
 import { ReplySender, sendReply } from './send-reply.js';
-import { errorReply, type Reply } from './wire.js';
+import { errorReply, type Reply } from './reply-format.js';
 
 /** Turns what a framework's own exceptions say into an `RpcError`. Undefined for any other error. */
 export type ErrorTranslator = (error: unknown) => RpcError | undefined;

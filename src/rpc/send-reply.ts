@@ -8,9 +8,9 @@ import { type OutgoingMessage, TRANSIENT } from '../message/message.js';
 import { type Misfit, validate } from '../message/validation.js';
 import { ignore } from '../message/waiting.js';
 import { checkForWire } from '../message/wire-check.js';
-import { withinLimits } from '../publishing/call-limits.js';
+import { withinLimits } from '../publishing/call-deadline.js';
 import type { PreparedMessage } from '../transport/transport.js';
-import { type Reply, replyAddress } from './wire.js';
+import { type Reply, replyAddress } from './reply-format.js';
 
 /** A caller on @golevelup/nestjs-rabbitmq that sets this header ignores a reply without it. */
 const REQUEST_ID = 'X-Request-ID';

@@ -1,4 +1,4 @@
-import { failedDeclaration } from '../amqp/refusals.js';
+import { failedDeclaration } from '../transport/broker-errors.js';
 import type { Clock } from '../message/clock.js';
 import type { RabbitError } from '../message/errors.js';
 import { backoff, deferred, ignore } from '../message/waiting.js';

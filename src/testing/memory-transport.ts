@@ -1,4 +1,4 @@
-import { PublishBuffer, type PendingPublish } from '../amqp/backlog.js';
+import { PublishBuffer, type PendingPublish } from '../transport/publish-buffer.js';
 import {
   failedCall,
   nackedPublish,
@@ -7,8 +7,8 @@ import {
   refusedTransaction,
   failedDelay,
   unroutable,
-} from '../amqp/refusals.js';
-import { shutdownError } from '../amqp/session-gate.js';
+} from '../transport/broker-errors.js';
+import { shutdownError } from '../amqp/connection/connection-waiter.js';
 import type { Clock } from '../message/clock.js';
 import type { RabbitError } from '../message/errors.js';
 import { type OutgoingMessage, quote } from '../message/message.js';

@@ -13,7 +13,7 @@ import {
   repeatMissedClose,
   patchConnection,
   tx,
-} from '../../src/amqp/driver-internals.js';
+} from '../../src/amqp/amqplib-internals.js';
 import { ignore } from '../../src/message/waiting.js';
 import { brokerUrl, observe, startProxy, unique } from '../support/index.js';
 import { CONNECTION_OPEN_OK, FORCED_CLOSE } from './frames.js';

@@ -1,5 +1,5 @@
 import { expect, it } from 'vitest';
-import { ReconnectingConnection } from '../../src/amqp/link.js';
+import { ReconnectingConnection } from '../../src/amqp/connection/reconnecting-connection.js';
 import { Configuration } from '../../src/config/configuration.js';
 import { ignore } from '../../src/message/waiting.js';
 import { observe, startProxy } from '../support/index.js';

@@ -1,7 +1,7 @@
 import { expect, it } from 'vitest';
-import { PublishBuffer } from '../../../src/amqp/backlog.js';
-import { isolateFailedPublish } from '../../../src/amqp/blame.js';
-import { ConfirmTracker } from '../../../src/amqp/unconfirmed.js';
+import { PublishBuffer } from '../../../src/transport/publish-buffer.js';
+import { isolateFailedPublish } from '../../../src/amqp/publish/isolate-failed-publish.js';
+import { ConfirmTracker } from '../../../src/amqp/publish/confirm-tracker.js';
 import { VirtualClock } from '../../../src/testing/virtual-clock.js';
 
 const backlog = new PublishBuffer(

@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { subscribe } from '../../../src/amqp/subscription.js';
+import { subscribe } from '../../../src/amqp/consume/subscription.js';
 import { Configuration } from '../../../src/config/configuration.js';
 import type { QueueConfig } from '../../../src/config/rabbit-config.js';
 import type { ConsumerEvent } from '../../../src/consuming/consumer-events.js';

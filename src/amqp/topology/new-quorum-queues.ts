@@ -1,8 +1,8 @@
 import { randomBytes } from 'node:crypto';
-import { systemClock } from '../message/clock.js';
-import { quote } from '../message/message.js';
-import { ignore, sleep } from '../message/waiting.js';
-import type { Connection } from './session.js';
+import { systemClock } from '../../message/clock.js';
+import { quote } from '../../message/message.js';
+import { ignore, sleep } from '../../message/waiting.js';
+import type { Connection } from '../connection/connection.js';
 
 /** The broker saves by itself after half a second without a change, which it looks for twice a second. */
 const SAVED_WITHIN = 1500;

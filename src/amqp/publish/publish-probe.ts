@@ -1,8 +1,8 @@
 import type { Channel } from 'amqplib';
-import type { PendingPublish } from './backlog.js';
-import { tx } from './driver-internals.js';
-import { type CloseReason, closeReasonOf } from './refusals.js';
-import { closeChannel, type Connection } from './session.js';
+import type { PendingPublish } from '../../transport/publish-buffer.js';
+import { tx } from '../amqplib-internals.js';
+import { type CloseReason, closeReasonOf } from '../../transport/broker-errors.js';
+import { closeChannel, type Connection } from '../connection/connection.js';
 
 const NO_CONTENT = Buffer.alloc(0);
 

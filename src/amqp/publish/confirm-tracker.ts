@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { OutgoingMessage } from '../message/message.js';
-import { Roll } from '../message/roll.js';
-import type { PendingList, PendingPublish } from './backlog.js';
+import type { OutgoingMessage } from '../../message/message.js';
+import { Roll } from '../../message/roll.js';
+import type { PendingList, PendingPublish } from '../../transport/publish-buffer.js';
 
 export type ReturnedMessage = Omit<OutgoingMessage, 'mandatory'>;
 

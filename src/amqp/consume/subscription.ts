@@ -1,14 +1,14 @@
 import type { Message as DriverMessage } from 'amqplib';
-import type { StreamOffset } from '../config/settings.js';
-import type { Clock } from '../message/clock.js';
-import { messageOf } from '../message/errors.js';
-import { type Message, type MessageProperties, quote } from '../message/message.js';
-import { deferred, ignore } from '../message/waiting.js';
-import type { ConsumeRequest, Delivery, Subscription } from '../transport/transport.js';
+import type { StreamOffset } from '../../config/settings.js';
+import type { Clock } from '../../message/clock.js';
+import { messageOf } from '../../message/errors.js';
+import { type Message, type MessageProperties, quote } from '../../message/message.js';
+import { deferred, ignore } from '../../message/waiting.js';
+import type { ConsumeRequest, Delivery, Subscription } from '../../transport/transport.js';
 import { Acknowledger } from './acknowledger.js';
 import { explainCancel } from './cancel-reason.js';
-import { failedCall, closeReasonOf } from './refusals.js';
-import { waitBriefly, type Connection } from './session.js';
+import { failedCall, closeReasonOf } from '../../transport/broker-errors.js';
+import { waitBriefly, type Connection } from '../connection/connection.js';
 
 /** Consumes one queue on a channel of its own. */
 export async function subscribe(

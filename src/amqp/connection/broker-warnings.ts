@@ -1,8 +1,8 @@
-import type { ConnectionSettings } from '../config/settings.js';
-import { printable } from '../message/message.js';
-import { ignore } from '../message/waiting.js';
-import { closeReasonOf } from './refusals.js';
-import { waitBriefly, type Connection } from './session.js';
+import type { ConnectionSettings } from '../../config/settings.js';
+import { printable } from '../../message/message.js';
+import { ignore } from '../../message/waiting.js';
+import { closeReasonOf } from '../../transport/broker-errors.js';
+import { waitBriefly, type Connection } from './connection.js';
 
 const PRECONDITION_FAILED = 406;
 

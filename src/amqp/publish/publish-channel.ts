@@ -1,16 +1,16 @@
 import type { ConfirmChannel } from 'amqplib';
-import { systemClock } from '../message/clock.js';
-import { Roll } from '../message/roll.js';
-import { backoff, ignore, sleep } from '../message/waiting.js';
-import type { PendingPublish } from './backlog.js';
-import { isolateFailedPublish } from './blame.js';
-import { keepsNackingAfterLeaderLoss } from './broker-version.js';
-import { ConfirmWriter } from './confirmed-channel.js';
-import type { NewQuorumQueues } from './new-queues.js';
-import { refusedPublish, refusesExchange } from './refusals.js';
-import { PublishProbe } from './rehearsal.js';
-import { closeChannel, type Connection, STABLE_AFTER } from './session.js';
-import type { ConnectionWaiter } from './session-gate.js';
+import { systemClock } from '../../message/clock.js';
+import { Roll } from '../../message/roll.js';
+import { backoff, ignore, sleep } from '../../message/waiting.js';
+import type { PendingPublish } from '../../transport/publish-buffer.js';
+import { isolateFailedPublish } from './isolate-failed-publish.js';
+import { keepsNackingAfterLeaderLoss } from '../connection/broker-version.js';
+import { ConfirmWriter } from './confirm-writer.js';
+import type { NewQuorumQueues } from '../topology/new-quorum-queues.js';
+import { refusedPublish, refusesExchange } from '../../transport/broker-errors.js';
+import { PublishProbe } from './publish-probe.js';
+import { closeChannel, type Connection, STABLE_AFTER } from '../connection/connection.js';
+import type { ConnectionWaiter } from '../connection/connection-waiter.js';
 
 /** A full queue nacks too, so a channel is not replaced for a nack until it is this old. */
 const RENEW_AFTER = 200;

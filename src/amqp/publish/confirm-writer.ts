@@ -1,10 +1,10 @@
 import type { ConfirmChannel, Message as DriverMessage } from 'amqplib';
-import { messageOf, RabbitError } from '../message/errors.js';
-import type { PendingPublish } from './backlog.js';
-import { flushChannel, publishChecked } from './driver-internals.js';
-import { nackedPublish, type CloseReason, closeReasonOf, unroutable } from './refusals.js';
-import { toMessage } from './subscription.js';
-import { ConfirmTracker } from './unconfirmed.js';
+import { messageOf, RabbitError } from '../../message/errors.js';
+import type { PendingPublish } from '../../transport/publish-buffer.js';
+import { flushChannel, publishChecked } from '../amqplib-internals.js';
+import { nackedPublish, type CloseReason, closeReasonOf, unroutable } from '../../transport/broker-errors.js';
+import { toMessage } from '../consume/subscription.js';
+import { ConfirmTracker } from './confirm-tracker.js';
 
 const FLUSH_EVERY = 32;
 

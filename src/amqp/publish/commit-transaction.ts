@@ -1,9 +1,14 @@
 import type { Channel } from 'amqplib';
-import type { RabbitError } from '../message/errors.js';
-import type { OutgoingMessage } from '../message/message.js';
-import type { PendingPublish } from './backlog.js';
-import { tx } from './driver-internals.js';
-import { partlyUnroutable, closeReasonOf, refusedTransaction, unroutable } from './refusals.js';
+import type { RabbitError } from '../../message/errors.js';
+import type { OutgoingMessage } from '../../message/message.js';
+import type { PendingPublish } from '../../transport/publish-buffer.js';
+import { tx } from '../amqplib-internals.js';
+import {
+  partlyUnroutable,
+  closeReasonOf,
+  refusedTransaction,
+  unroutable,
+} from '../../transport/broker-errors.js';
 
 /** Writes and commits `messages`, and settles `pending` for them all. Rejects only if nothing was written. */
 export async function commitTransaction(

@@ -2,7 +2,7 @@ import type { Clock } from '../message/clock.js';
 import { aborted, RabbitError } from '../message/errors.js';
 import { ignore, onAbort } from '../message/waiting.js';
 import type { CallLimits } from '../transport/transport.js';
-import { timeLeft } from './call-limits.js';
+import { timeLeft } from './call-deadline.js';
 
 /**
  * Joins the limits of a transaction's messages: the commit has the least time that any has left, and ends with any

@@ -1,10 +1,10 @@
-import { systemClock } from '../message/clock.js';
-import type { RabbitError } from '../message/errors.js';
-import { Roll } from '../message/roll.js';
-import type { TopologyPart } from '../topology/declaration.js';
-import type { PendingPublish } from './backlog.js';
-import { failedDelay } from './refusals.js';
-import type { TopologyRecovery } from './topology-keeper.js';
+import { systemClock } from '../../message/clock.js';
+import type { RabbitError } from '../../message/errors.js';
+import { Roll } from '../../message/roll.js';
+import type { TopologyPart } from '../../topology/declaration.js';
+import type { PendingPublish } from '../../transport/publish-buffer.js';
+import { failedDelay } from '../../transport/broker-errors.js';
+import type { TopologyRecovery } from './topology-recovery.js';
 
 /** Someone may delete a part, or a target's binding, behind our back. After this long it is declared again. */
 const REFRESH_AFTER = 30_000;

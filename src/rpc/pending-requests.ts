@@ -6,9 +6,9 @@ import { Header } from '../message/headers.js';
 import { describeAddress, type Message, type OutgoingMessage } from '../message/message.js';
 import { Roll } from '../message/roll.js';
 import { ignore, onAbort } from '../message/waiting.js';
-import { timeLeft } from '../publishing/call-limits.js';
+import { timeLeft } from '../publishing/call-deadline.js';
 import type { CallLimits, PreparedMessage, RpcChannel, Transport } from '../transport/transport.js';
-import { LargeReplyQueue } from './large-replies.js';
+import { LargeReplyQueue } from './large-reply-queue.js';
 
 /** Takes each reply to one call, and returns whether more are to come. What it throws fails the call. */
 export type ReplyHandler = (reply: Message) => boolean;

@@ -4,7 +4,7 @@ import type { OutgoingMessage } from '../message/message.js';
 import { Roll } from '../message/roll.js';
 import { onAbort } from '../message/waiting.js';
 import { describeDestination } from '../topology/delay-ladder.js';
-import type { CallLimits, PreparedMessage, TransportOptions } from '../transport/transport.js';
+import type { CallLimits, PreparedMessage, TransportOptions } from './transport.js';
 
 /** Where a publish waits for its next step. */
 export interface PendingList {

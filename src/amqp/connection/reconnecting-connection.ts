@@ -1,22 +1,22 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { ChannelModel, Options } from 'amqplib';
-import type { BrokerNode, ConnectionSettings } from '../config/settings.js';
-import { systemClock } from '../message/clock.js';
-import { messageOf, type RabbitError } from '../message/errors.js';
-import { printable } from '../message/message.js';
-import { backoff, ignore, unlessAborted } from '../message/waiting.js';
-import type { ConnectionEvent, ConnectionRole, ConnectionStatus } from '../transport/connection-status.js';
-import { addressOf, explainConnectFailure } from './connect-failure.js';
-import { AmqpConnectionManagerClass } from './connection-manager.js';
-import { checkAmqplib } from './driver-check.js';
+import type { BrokerNode, ConnectionSettings } from '../../config/settings.js';
+import { systemClock } from '../../message/clock.js';
+import { messageOf, type RabbitError } from '../../message/errors.js';
+import { printable } from '../../message/message.js';
+import { backoff, ignore, unlessAborted } from '../../message/waiting.js';
+import type { ConnectionEvent, ConnectionRole, ConnectionStatus } from '../../transport/connection-status.js';
+import { addressOf, explainConnectFailure } from './connect-errors.js';
+import { AmqpConnectionManagerClass } from '../connection-manager.js';
+import { checkAmqplib } from '../amqplib-check.js';
 import {
   catchHandshakeErrors,
   CONNECTION_NAME,
   frameBytesOf,
   repeatMissedClose,
-} from './driver-internals.js';
-import { waitBriefly, Connection, STABLE_AFTER } from './session.js';
-import { ConnectionWaiter } from './session-gate.js';
+} from '../amqplib-internals.js';
+import { waitBriefly, Connection, STABLE_AFTER } from './connection.js';
+import { ConnectionWaiter } from './connection-waiter.js';
 
 /** A silent node must leave time to try the others. */
 const HANDSHAKE_TIMEOUT = 5000;

@@ -1,11 +1,11 @@
-import { systemClock } from '../message/clock.js';
-import type { RabbitError } from '../message/errors.js';
-import { backoff, ignore, sleep } from '../message/waiting.js';
-import { type Declaration, subjectOf, type Topology } from '../topology/declaration.js';
+import { systemClock } from '../../message/clock.js';
+import type { RabbitError } from '../../message/errors.js';
+import { backoff, ignore, sleep } from '../../message/waiting.js';
+import { type Declaration, subjectOf, type Topology } from '../../topology/declaration.js';
 import { type DeclareHooks, Declarer, type OnAnswer, type OnUnresponsive } from './declarer.js';
-import type { NewQuorumQueues } from './new-queues.js';
-import type { Connection } from './session.js';
-import { isTopologyMismatch, type ConnectionWaiter } from './session-gate.js';
+import type { NewQuorumQueues } from './new-quorum-queues.js';
+import type { Connection } from '../connection/connection.js';
+import { isTopologyMismatch, type ConnectionWaiter } from '../connection/connection-waiter.js';
 
 export interface RecoveryListener {
   readonly failed: (error: RabbitError) => void;

@@ -1,11 +1,11 @@
 import type { Channel } from 'amqplib';
-import { systemClock } from '../message/clock.js';
-import type { RabbitError } from '../message/errors.js';
-import { deferred, ignore, sharedAbort, unlessAborted } from '../message/waiting.js';
-import { check, type Declaration, type OptionalSteps, type Topology } from '../topology/declaration.js';
-import type { NewQuorumQueues } from './new-queues.js';
-import { failedDeclaration, unresponsiveQueue } from './refusals.js';
-import { closeChannel, type Connection } from './session.js';
+import { systemClock } from '../../message/clock.js';
+import type { RabbitError } from '../../message/errors.js';
+import { deferred, ignore, sharedAbort, unlessAborted } from '../../message/waiting.js';
+import { check, type Declaration, type OptionalSteps, type Topology } from '../../topology/declaration.js';
+import type { NewQuorumQueues } from './new-quorum-queues.js';
+import { failedDeclaration, unresponsiveQueue } from '../../transport/broker-errors.js';
+import { closeChannel, type Connection } from '../connection/connection.js';
 
 type Step = Exclude<Declaration, OptionalSteps>;
 

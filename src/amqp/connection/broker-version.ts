@@ -1,5 +1,5 @@
-import { RabbitError } from '../message/errors.js';
-import type { Connection } from './session.js';
+import { RabbitError } from '../../message/errors.js';
+import type { Connection } from './connection.js';
 
 /** The delay ladder routes with `x-match: all-with-x`, which older brokers lack. */
 const OLDEST_BROKER = '3.10';

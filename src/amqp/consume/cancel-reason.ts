@@ -1,8 +1,8 @@
-import { systemClock } from '../message/clock.js';
-import { sleep, withDeadline } from '../message/waiting.js';
-import { cancelsTimedOutConsumers } from './broker-version.js';
-import { isQueueUnavailable, NOT_FOUND, closeReasonOf } from './refusals.js';
-import type { Connection } from './session.js';
+import { systemClock } from '../../message/clock.js';
+import { sleep, withDeadline } from '../../message/waiting.js';
+import { cancelsTimedOutConsumers } from '../connection/broker-version.js';
+import { isQueueUnavailable, NOT_FOUND, closeReasonOf } from '../../transport/broker-errors.js';
+import type { Connection } from '../connection/connection.js';
 
 /** The broker takes a minute to answer for a classic queue whose node is down. */
 const CHECK_TIMEOUT = 2000;

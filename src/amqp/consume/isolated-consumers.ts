@@ -1,12 +1,12 @@
-import type { ConnectionSettings } from '../config/settings.js';
-import { systemClock } from '../message/clock.js';
-import { RabbitError } from '../message/errors.js';
-import { printable } from '../message/message.js';
-import { ignore, withDeadline } from '../message/waiting.js';
-import type { ConsumeRequest, Subscription } from '../transport/transport.js';
-import { ReconnectingConnection } from './link.js';
-import { failedConsume, type CloseReason } from './refusals.js';
-import type { Connection } from './session.js';
+import type { ConnectionSettings } from '../../config/settings.js';
+import { systemClock } from '../../message/clock.js';
+import { RabbitError } from '../../message/errors.js';
+import { printable } from '../../message/message.js';
+import { ignore, withDeadline } from '../../message/waiting.js';
+import type { ConsumeRequest, Subscription } from '../../transport/transport.js';
+import { ReconnectingConnection } from '../connection/reconnecting-connection.js';
+import { failedConsume, type CloseReason } from '../../transport/broker-errors.js';
+import type { Connection } from '../connection/connection.js';
 import { subscribe } from './subscription.js';
 
 /**

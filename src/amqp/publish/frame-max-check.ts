@@ -1,7 +1,7 @@
-import { RabbitError } from '../message/errors.js';
-import type { OutgoingMessage } from '../message/message.js';
-import { bytesInFrame } from '../message/wire-check.js';
-import { describeDestination } from '../topology/delay-ladder.js';
+import { RabbitError } from '../../message/errors.js';
+import type { OutgoingMessage } from '../../message/message.js';
+import { bytesInFrame } from '../../message/wire-check.js';
+import { describeDestination } from '../../topology/delay-ladder.js';
 
 /** The driver encodes no larger frame of properties. */
 const AMQPLIB_LIMIT = 65 * 1024;

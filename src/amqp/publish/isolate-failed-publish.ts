@@ -1,9 +1,9 @@
-import { isDirectReply } from '../message/message.js';
-import { crashesOnReplyToDownNode } from './broker-version.js';
-import type { ConfirmWriter } from './confirmed-channel.js';
-import { crashedPublish, type CloseReason, refusedPublish } from './refusals.js';
-import type { Connection } from './session.js';
-import type { ConfirmTracker } from './unconfirmed.js';
+import { isDirectReply } from '../../message/message.js';
+import { crashesOnReplyToDownNode } from '../connection/broker-version.js';
+import type { ConfirmWriter } from './confirm-writer.js';
+import { crashedPublish, type CloseReason, refusedPublish } from '../../transport/broker-errors.js';
+import type { Connection } from '../connection/connection.js';
+import type { ConfirmTracker } from './confirm-tracker.js';
 
 /**
  * The broker does not say which message made it close a channel or a connection. Suspects are rehearsed, and

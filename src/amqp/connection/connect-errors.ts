@@ -1,6 +1,6 @@
-import type { BrokerNode } from '../config/settings.js';
-import { messageOf, RabbitError } from '../message/errors.js';
-import { quote } from '../message/message.js';
+import type { BrokerNode } from '../../config/settings.js';
+import { messageOf, RabbitError } from '../../message/errors.js';
+import { quote } from '../../message/message.js';
 
 export interface ConnectFailure {
   readonly error: RabbitError;

@@ -1,9 +1,9 @@
 import type { Channel, ChannelModel, ConfirmChannel } from 'amqplib';
-import { systemClock } from '../message/clock.js';
-import { deferred, ignore, unlessAborted, withDeadline } from '../message/waiting.js';
-import { bytesReadOf, patchConnection } from './driver-internals.js';
-import { connectionRefusalOf, internalErrorOf, type CloseReason } from './refusals.js';
-import { HeartbeatMonitor } from './silence-watch.js';
+import { systemClock } from '../../message/clock.js';
+import { deferred, ignore, unlessAborted, withDeadline } from '../../message/waiting.js';
+import { bytesReadOf, patchConnection } from '../amqplib-internals.js';
+import { connectionRefusalOf, internalErrorOf, type CloseReason } from '../../transport/broker-errors.js';
+import { HeartbeatMonitor } from './heartbeat-monitor.js';
 
 /** A connection or a channel that ends sooner than this counts as a failure, so that flapping backs off too. */
 export const STABLE_AFTER = 1000;

@@ -1,6 +1,6 @@
-import { RabbitError } from '../message/errors.js';
-import { type Deferred, deferred, unlessAborted } from '../message/waiting.js';
-import type { Connection } from './session.js';
+import { RabbitError } from '../../message/errors.js';
+import { type Deferred, deferred, unlessAborted } from '../../message/waiting.js';
+import type { Connection } from './connection.js';
 
 /** Where callers wait for a session that is ready for use. */
 export class ConnectionWaiter {
