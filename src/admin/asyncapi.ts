@@ -1,6 +1,6 @@
 import type { StandardJSONSchemaV1, StandardSchemaV1 } from '@standard-schema/spec';
 import type { BindingSettings, ExchangeSettings } from '../config/settings.js';
-import type { HandlerOutline } from '../message/contract.js';
+import type { HandlerSummary } from '../message/contract.js';
 import type { Plan, QueuePlan } from '../topology/plan.js';
 
 /** The `info` of an AsyncAPI document. */
@@ -23,7 +23,7 @@ const AMQP_BINDING = { bindingVersion: '0.3.0' };
 /** An AsyncAPI 3 document: a channel for each exchange and queue, and an operation for each handler. */
 export function asyncApiOf(
   plan: Plan,
-  handlers: readonly HandlerOutline[],
+  handlers: readonly HandlerSummary[],
   info: AsyncApiInfo,
   vhost: string | undefined = plan.settings.connection.nodes[0]?.vhost,
 ): Json {

@@ -2,7 +2,14 @@ import { randomUUID } from 'node:crypto';
 import type { Settings } from '../config/settings.js';
 import { RabbitError } from '../message/errors.js';
 import { type Message, quote } from '../message/message.js';
-import { ignore, Progress, sharedAbort, sleep, unlessAborted, withDeadline } from '../message/waiting.js';
+import {
+  ignore,
+  ProgressTracker,
+  sharedAbortController,
+  sleep,
+  unlessAborted,
+  withDeadline,
+} from '../message/waiting.js';
 import type { Topology } from '../topology/declaration.js';
 import type { WithTimeout } from '../transport/maintenance.js';
 import type {
@@ -24,7 +31,7 @@ export class BrokerCalls {
   constructor(
     private readonly transport: Transport,
     readonly settings: Settings,
-    private readonly stop: AbortSignal = sharedAbort().signal,
+    private readonly stop: AbortSignal = sharedAbortController().signal,
   ) {}
 
   readonly bounded: WithTimeout = (operation, work) => this.within(operation, work);
@@ -61,8 +68,8 @@ export class BrokerCalls {
   }
 
   declare(topology: Topology): Promise<void> {
-    const progress = new Progress(this.transport.clock);
-    const options = { onProgress: progress.note };
+    const progress = new ProgressTracker(this.transport.clock);
+    const options = { onProgress: progress.record };
     return this.within('declare', (signal) => this.transport.declare(topology, signal, options), progress);
   }
 
@@ -160,7 +167,7 @@ export class BrokerCalls {
   private async within<T>(
     operation: string,
     work: (signal: AbortSignal) => Promise<T>,
-    progress?: Progress,
+    progress?: ProgressTracker,
   ): Promise<T> {
     this.stop.throwIfAborted();
     return withDeadline(

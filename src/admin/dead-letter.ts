@@ -1,5 +1,5 @@
 import { isPlainObject, isShortString } from '../message/header-table.js';
-import { countIn, Header } from '../message/headers.js';
+import { readCountHeader, Header } from '../message/headers.js';
 import type { Address, MessageHeaders, MessageProperties } from '../message/message.js';
 import { deadLetterKeyOf, originOf } from '../topology/origin.js';
 import { type AddressedMessage, originalOf } from './same-message.js';
@@ -32,7 +32,7 @@ export function deadLetterOf(delivered: AddressedMessage): DeadLetter {
   const delivery = originalOf(delivered);
   const { content, properties } = delivery;
   const { headers, messageId } = properties;
-  const attempts = countIn(headers, Header.attempts);
+  const attempts = readCountHeader(headers, Header.attempts);
   const death = lastDeath(headers);
   if (!death) {
     // Spring parks through an exchange of its own, and notes the address in the same headers.

@@ -3,7 +3,7 @@ import * as https from 'node:https';
 import { text } from 'node:stream/consumers';
 import { z } from 'zod';
 import type { Arguments, ConnectionSettings } from '../config/settings.js';
-import { messageOf, RabbitError } from '../message/errors.js';
+import { errorMessage, RabbitError } from '../message/errors.js';
 import { quote } from '../message/message.js';
 import type { Target } from '../topology/declaration.js';
 import { bindingRecord, exchangeRecord, type Inventory, queueRecord, table } from './inventory.js';
@@ -189,7 +189,7 @@ export class ManagementApi {
 
   private async json(url: URL): Promise<unknown> {
     const { status, body } = await this.get(url).catch((error: Error) => {
-      const why = messageOf(error.cause ?? error);
+      const why = errorMessage(error.cause ?? error);
       throw this.failure('CONNECTION_FAILED', `cannot be reached: ${why}. Check its address`);
     });
     if (status !== 200) throw this.refusal(status);

@@ -1,6 +1,6 @@
 import { RabbitError } from '../message/errors.js';
 import { quote } from '../message/message.js';
-import { ignore, sharedAbort } from '../message/waiting.js';
+import { ignore, sharedAbortController } from '../message/waiting.js';
 import {
   type BindingDeclaration,
   durableQueue,
@@ -129,7 +129,7 @@ export class Migration {
     const { queue } = this.plan;
     const expires = queue.arguments['x-expires'];
     if (typeof expires !== 'number') return work();
-    const done = sharedAbort();
+    const done = sharedAbortController();
     const renew = async (): Promise<void> => {
       while (!done.signal.aborted) {
         await calls.pause(Math.min(expires / 4, LONGEST_RENEWAL), done.signal);

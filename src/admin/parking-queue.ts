@@ -1,4 +1,4 @@
-import { messageOf, RabbitError } from '../message/errors.js';
+import { errorMessage, RabbitError } from '../message/errors.js';
 import { quote } from '../message/message.js';
 import { ignore } from '../message/waiting.js';
 import { migrationNames } from '../topology/migration-names.js';
@@ -126,7 +126,7 @@ export class ParkingQueue implements DeadLetters {
     } catch (cause) {
       if (!(cause instanceof RabbitError) || replayed === 0) throw cause;
       const outcome = `Replayed ${replayed} until then; the others are still parked.`;
-      throw new RabbitError(cause.code, `${messageOf(cause)} ${outcome}`, { cause });
+      throw new RabbitError(cause.code, `${errorMessage(cause)} ${outcome}`, { cause });
     }
   }
 

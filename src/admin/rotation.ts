@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { messageOf, RabbitError } from '../message/errors.js';
+import { errorMessage, RabbitError } from '../message/errors.js';
 import { quote } from '../message/message.js';
 import type { Delivery, Subscription } from '../transport/transport.js';
 import type { BrokerCalls } from './broker-calls.js';
@@ -134,7 +134,9 @@ export class Rotation {
       if (cause instanceof RabbitError && cause.code === 'REFUSED') continue;
       this.left = 0;
       const code = cause instanceof RabbitError ? cause.code : 'REFUSED';
-      throw new RabbitError(code, `Reading queue ${quote(this.queue)} ended. ${messageOf(cause)}`, { cause });
+      throw new RabbitError(code, `Reading queue ${quote(this.queue)} ended. ${errorMessage(cause)}`, {
+        cause,
+      });
     }
     this.wasRefused = failures.length > 0;
     return !this.wasRefused;

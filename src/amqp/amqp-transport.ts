@@ -2,7 +2,7 @@ import type { Channel } from 'amqplib';
 import { type Clock, systemClock } from '../message/clock.js';
 import { RabbitError } from '../message/errors.js';
 import { DIRECT_REPLY_TO, quote } from '../message/message.js';
-import { deferred, ignore, sharedAbort, unlessAborted } from '../message/waiting.js';
+import { deferred, ignore, sharedAbortController, unlessAborted } from '../message/waiting.js';
 import type { Topology, TopologyPart } from '../topology/declaration.js';
 import { type ConnectionStatus, explainWait } from '../transport/connection-status.js';
 import type { Inspector } from '../transport/inspector.js';
@@ -41,7 +41,7 @@ import { commitTransaction } from './publish/commit-transaction.js';
 export class AmqpTransport implements Transport {
   readonly clock: Clock = systemClock;
   countsHeaderBytes: boolean = false;
-  private readonly closing = sharedAbort();
+  private readonly closing = sharedAbortController();
   private readonly opened = deferred();
   private readonly consumer: ReconnectingConnection;
   private readonly publisher: ReconnectingConnection;

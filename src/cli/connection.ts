@@ -1,7 +1,7 @@
 import { BrokerCalls } from '../admin/broker-calls.js';
 import { AmqpTransport } from '../amqp/amqp-transport.js';
 import { RabbitError } from '../message/errors.js';
-import { sharedAbort } from '../message/waiting.js';
+import { sharedAbortController } from '../message/waiting.js';
 import type { Plan } from '../topology/plan.js';
 import type { ConnectionEvent } from '../transport/connection-status.js';
 import type { Inspector } from '../transport/inspector.js';
@@ -24,7 +24,7 @@ export async function withBroker<T>(
   work: (broker: Broker) => Promise<T>,
   onEvent?: (event: ConnectionEvent) => void,
 ): Promise<T> {
-  const stop = sharedAbort();
+  const stop = sharedAbortController();
   let isConnected = false;
   let lastFailure: string | undefined;
   const report = (event: ConnectionEvent): void => {

@@ -1,7 +1,7 @@
 import { realpathSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { Command, CommanderError, Option } from 'commander';
-import { messageOf, RabbitError } from '../message/errors.js';
+import { errorMessage, RabbitError } from '../message/errors.js';
 import { type CommandGroup, Exit, type WarrenCommand } from './command.js';
 import { commands } from './commands/index.js';
 import { Invocation, type SharedOptions } from './invocation.js';
@@ -57,7 +57,7 @@ function sharedOptions(): Option[] {
 
 function failed(error: unknown, terminal: Terminal): Exit {
   if (!(error instanceof CommanderError)) {
-    terminal.failure(error instanceof RabbitError ? error.code : 'FAILED', messageOf(error));
+    terminal.failure(error instanceof RabbitError ? error.code : 'FAILED', errorMessage(error));
   } else if (error.exitCode === 0) {
     return Exit.fine;
   } else if (error.code !== 'commander.help') {

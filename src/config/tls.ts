@@ -1,6 +1,6 @@
 import { resolve } from 'node:path';
 import { createSecureContext } from 'node:tls';
-import { messageOf } from '../message/errors.js';
+import { errorMessage } from '../message/errors.js';
 import { defined } from './check.js';
 import { escape, type Report } from './problems.js';
 import type { StatedTls } from './schema.js';
@@ -35,7 +35,7 @@ export function resolveTls(stated: StatedTls, report: Report): TlsSettings {
   try {
     if (cert && key) createSecureContext({ cert, key, passphrase });
   } catch (error) {
-    report([], `cert and key cannot be used (${escape(messageOf(error))}); check them and the passphrase`);
+    report([], `cert and key cannot be used (${escape(errorMessage(error))}); check them and the passphrase`);
   }
   return defined({ ca, cert, key, passphrase, servername });
 }

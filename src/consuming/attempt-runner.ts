@@ -1,14 +1,14 @@
-import { decodeBudget, type Release } from '../message/decode-budget.js';
+import { decodeBudget, type ReleaseMemory } from '../message/decode-budget.js';
 import { quote } from '../message/message.js';
 import { backoff, ignore, unlessAborted } from '../message/waiting.js';
-import type { Arrival } from './arrival.js';
+import type { IncomingMessage } from './arrival.js';
 import { Attempt } from './attempt.js';
-import { decodedSize, runChain } from './chain.js';
-import type { ConsumerParts } from './consumer-parts.js';
+import { decodedSize, runPipeline } from './chain.js';
+import type { ConsumerDependencies } from './consumer-parts.js';
 import type { ConsumerState } from './consumer-state.js';
-import { canRunInPlace, decide, type Outcome, type Result } from './decide.js';
-import { evidenceOf } from './flow/breaker.js';
-import type { Pass } from './flow/gates.js';
+import { canRunInPlace, decide, type Settlement, type AttemptResult } from './decide.js';
+import { callHealthOf } from './flow/breaker.js';
+import type { Permit } from './flow/gates.js';
 import type { Job } from './job.js';
 import { settle } from './settle.js';
 
@@ -16,7 +16,7 @@ import { settle } from './settle.js';
 const STREAK_ENDS_AFTER = 5000;
 
 /** A result that the breaker counts neither as a success nor as a failure. */
-const NO_EVIDENCE: Result = { kind: 'abandoned' };
+const NO_EVIDENCE: AttemptResult = { kind: 'abandoned' };
 
 /** Takes a message through flow control to its handler, and from there to its settlement. */
 export class AttemptRunner {
@@ -24,35 +24,35 @@ export class AttemptRunner {
 
   constructor(
     private readonly state: ConsumerState,
-    private readonly parts: ConsumerParts,
+    private readonly parts: ConsumerDependencies,
   ) {}
 
   /** Makes one attempt, or several if they are to be in place. Resolves once the handler has ended, or is overdue. */
   async run(job: Job): Promise<void> {
-    const { flow, overdue, position, routes } = this.state;
-    const { arrival, orderKey, leaving } = job;
+    const { flow, overdue, streamOffsets: position, router: routes } = this.state;
+    const { incoming: arrival, orderKey, leaving } = job;
     const { delivery } = arrival;
 
     while (delivery.held && !leaving.aborted) {
-      if (position?.isOpen(delivery) === false) return this.skip(arrival, leaving);
-      if (flow.isSuspended && !(await flow.resumed())) return;
+      if (position?.isPending(delivery) === false) return this.skip(arrival, leaving);
+      if (flow.isSuspended && !(await flow.whenResumed())) return;
       if (overdue.holdsKey(orderKey)) {
-        await overdue.keyFreed(orderKey, leaving);
+        await overdue.whenKeyFree(orderKey, leaving);
         continue;
       }
-      const admission = flow.admit(job.route, job.alone);
+      const admission = flow.acquire(job.route, job.alone);
       const pass = admission instanceof Promise ? await admission : admission;
       if (!pass) return;
       const size = decodedSize(arrival, this.parts.codecs);
       const freeMemory = size === 0 ? ignore : await this.takeMemory(job, size, pass);
-      if (!freeMemory) return pass.forgo();
+      if (!freeMemory) return pass.cancel();
 
       if (delivery.held && !flow.isSuspended && routes.handlers.has(job.route.handler)) {
         if (await this.attempt(job, pass, freeMemory)) continue;
         return;
       }
       freeMemory();
-      pass.forgo();
+      pass.cancel();
       if (!delivery.held) return;
       // The handler may have been removed while the message waited.
       const route = routes.match(arrival.routingKey);
@@ -62,48 +62,54 @@ export class AttemptRunner {
   }
 
   /** For a message of a stream that came again after a reconnect, and has been dealt with. */
-  async skip(arrival: Arrival, leaving: AbortSignal): Promise<void> {
+  async skip(arrival: IncomingMessage, leaving: AbortSignal): Promise<void> {
     await this.settle(arrival, { kind: 'ack' }, leaving);
   }
 
-  async parkUnhandled(arrival: Arrival, leaving: AbortSignal): Promise<void> {
+  async parkUnhandled(arrival: IncomingMessage, leaving: AbortSignal): Promise<void> {
     const error = `no handler takes the routing key ${quote(arrival.routingKey)}`;
-    const result: Result = { kind: 'parked', reason: 'unhandled', error };
+    const result: AttemptResult = { kind: 'parked', reason: 'unhandled', error };
     await this.settle(arrival, this.decide(result, arrival, arrival.attempts + 1, false), leaving);
   }
 
-  decide(result: Result, arrival: Arrival, attempt: number, ordered: boolean, isOwnFault = false): Outcome {
+  decide(
+    result: AttemptResult,
+    arrival: IncomingMessage,
+    attempt: number,
+    ordered: boolean,
+    isOwnFault = false,
+  ): Settlement {
     const pause = result.kind === 'requeued' ? this.nextRequeuePause() : 0;
     return decide(result, arrival, {
       attempt,
       ordered,
       pause,
-      outage: !isOwnFault && (this.state.flow.gates.breaker?.excusesFailures ?? false),
+      outage: !isOwnFault && (this.state.flow.gates.breaker?.isOutageConfirmed ?? false),
       random: Math.random(),
     });
   }
 
-  async settle(arrival: Arrival, outcome: Outcome, leaving: AbortSignal): Promise<boolean> {
-    const { crashGuard, copies, position } = this.state;
-    if (outcome.kind === 'requeue') crashGuard.gaveBack();
+  async settle(arrival: IncomingMessage, outcome: Settlement, leaving: AbortSignal): Promise<boolean> {
+    const { poisonDetector: crashGuard, republisher: copies, streamOffsets: position } = this.state;
+    if (outcome.kind === 'requeue') crashGuard.noteOwnRequeue();
     const dealtWith = await settle(outcome, { arrival, parts: this.parts, copies, leaving });
-    if (dealtWith) position?.finished(arrival.delivery);
+    if (dealtWith) position?.markFinished(arrival.delivery);
     return dealtWith;
   }
 
   /** Resolves to whether the message is to run again in place, once that is due. */
-  private async attempt(job: Job, pass: Pass, freeMemory: Release): Promise<boolean> {
-    const { workload, flow, retries } = this.state;
-    const { arrival, leaving } = job;
+  private async attempt(job: Job, pass: Permit, freeMemory: ReleaseMemory): Promise<boolean> {
+    const { inFlight: workload, flow, inPlaceRetries: retries } = this.state;
+    const { incoming: arrival, leaving } = job;
     const attempt = new Attempt(arrival, job.route, job.attempts + 1, this.parts);
     const place = workload.attempts.add(attempt);
     let hasSlot = true;
     const freeSlot = (): void => {
-      if (hasSlot) pass.ended();
+      if (hasSlot) pass.release();
       hasSlot = false;
       freeMemory();
     };
-    const ended = attempt.run(() => runChain(attempt, pass.call, this.parts)).then(freeSlot);
+    const ended = attempt.run(() => runPipeline(attempt, pass.invoke, this.parts)).then(freeSlot);
     const result = await attempt.result;
     const outcome = this.conclude(result, job, pass);
     // Not after the settlement, which can take hours while the broker accepts no copy.
@@ -136,11 +142,12 @@ export class AttemptRunner {
   }
 
   /** Tells flow control how the attempt went, and decides what becomes of the message. */
-  private conclude(result: Result, job: Job, pass: Pass): Outcome {
-    const { arrival, orderKey, attempts } = job;
-    const isOwnFault = result.kind === 'failed' && this.state.probes.isToBlame(arrival, orderKey);
-    pass.concluded(isOwnFault ? NO_EVIDENCE : result);
-    if (result.kind === 'failed' && result.thrown !== false && pass.sharesBlame) {
+  private conclude(result: AttemptResult, job: Job, pass: Permit): Settlement {
+    const { incoming: arrival, orderKey, attempts } = job;
+    const isOwnFault =
+      result.kind === 'failed' && this.state.failedProbes.isKnownBadMessage(arrival, orderKey);
+    pass.recordResult(isOwnFault ? NO_EVIDENCE : result);
+    if (result.kind === 'failed' && result.thrown !== false && pass.failedInBatch) {
       job.alone = true;
       return { kind: 'repeat', attempts, delay: 0, failure: { error: result.error } };
     }
@@ -148,9 +155,9 @@ export class AttemptRunner {
     return this.decide(verdict, arrival, attempts + 1, orderKey !== undefined, isOwnFault);
   }
 
-  private countProbe(result: Result, { arrival, orderKey }: Job): Result {
-    const { probes, onChange } = this.state;
-    const evidence = evidenceOf(result);
+  private countProbe(result: AttemptResult, { incoming: arrival, orderKey }: Job): AttemptResult {
+    const { failedProbes: probes, onChange } = this.state;
+    const evidence = callHealthOf(result);
     const hasFailed = result.kind === 'failed' && evidence === 'fails';
     if (evidence === 'works') probes.succeeded(arrival, orderKey);
     else if (!hasFailed) probes.endStreak();
@@ -164,13 +171,13 @@ export class AttemptRunner {
    * so that the wait does not use up the timeout. Undefined if the message was sent away.
    */
   private async takeMemory(
-    { arrival, route, leaving }: Job,
+    { incoming: arrival, route, leaving }: Job,
     size: number,
-    pass: Pass,
-  ): Promise<Release | undefined> {
+    pass: Permit,
+  ): Promise<ReleaseMemory | undefined> {
     // Without acks, a message that left would be lost.
     const signal = arrival.queue.consume.ack === 'none' ? undefined : leaving;
-    const taken = decodeBudget.take(size, route.handler.responder !== undefined, signal);
+    const taken = decodeBudget.acquire(size, route.handler.responder !== undefined, signal);
     if (!(taken instanceof Promise)) return taken;
     const release = await taken;
     if (release) await pass.awaitRateLimit();

@@ -1,12 +1,12 @@
 import type { Clock } from '../message/clock.js';
-import { messageOf } from '../message/errors.js';
+import { errorMessage } from '../message/errors.js';
 import { type Deferred, deferred, ignore } from '../message/waiting.js';
-import type { Arrival } from './arrival.js';
-import { type ConsumerParts, warn } from './consumer-parts.js';
-import type { Result } from './decide.js';
+import type { IncomingMessage } from './arrival.js';
+import { type ConsumerDependencies, reportWarning } from './consumer-parts.js';
+import type { AttemptResult } from './decide.js';
 import type { RunningAttempt } from './handler.js';
 import { RabbitContext } from './rabbit-context.js';
-import type { Route } from './routes.js';
+import type { HandlerRoute } from './routes.js';
 
 const UNSETTLED_WARNING_AFTER = 30_000;
 
@@ -19,7 +19,7 @@ const TIME_TO_REACT = 1000;
  */
 export class Attempt implements RunningAttempt {
   readonly ctx: RabbitContext;
-  readonly result: Promise<Result>;
+  readonly result: Promise<AttemptResult>;
   onTimeout: ((error: Error) => void) | undefined;
   /** Stays false if middleware took the message, or swallowed the handler's error. */
   handlerReturned = false;
@@ -27,7 +27,7 @@ export class Attempt implements RunningAttempt {
   /** Its handler has had its signal, and is no longer worth waiting for. */
   isOverdue = false;
   private readonly clock: Clock;
-  private resolve!: (result: Result) => void;
+  private resolve!: (result: AttemptResult) => void;
   private concluded = false;
   private waitedFor: Deferred<void> | undefined;
   private controller: AbortController | undefined;
@@ -37,13 +37,13 @@ export class Attempt implements RunningAttempt {
   private cancelAbort: () => void = ignore;
 
   constructor(
-    readonly arrival: Arrival,
-    readonly route: Route,
+    readonly incoming: IncomingMessage,
+    readonly route: HandlerRoute,
     number: number,
-    private readonly parts: ConsumerParts,
+    private readonly parts: ConsumerDependencies,
   ) {
     this.clock = parts.transport.clock;
-    this.ctx = new RabbitContext(arrival, number, this);
+    this.ctx = new RabbitContext(incoming, number, this);
     this.result = new Promise((resolve) => (this.resolve = resolve));
   }
 
@@ -58,20 +58,20 @@ export class Attempt implements RunningAttempt {
 
   /** Resolves when `work` has ended, which may be before or after the result. Never rejects. */
   async run(work: (attempt: Attempt) => Promise<void>): Promise<void> {
-    this.cancelTimeout = this.clock.after(this.arrival.queue.consume.timeout, () => this.timedOut());
+    this.cancelTimeout = this.clock.after(this.incoming.queue.consume.timeout, () => this.timedOut());
     try {
       await work(this);
-      if (!this.route.manual || !this.handlerReturned) this.conclude({ kind: 'done' });
+      if (!this.route.manualAck || !this.handlerReturned) this.setResult({ kind: 'done' });
       else if (!this.concluded) this.awaitSettlement();
     } catch (error) {
       const isNews = this.concluded && !this.isAborted;
       if (isNews)
-        warn(
+        reportWarning(
           this.parts,
-          this.arrival,
-          `${this.route.handler.name} threw after it settled: ${messageOf(error)}`,
+          this.incoming,
+          `${this.route.handler.name} threw after it settled: ${errorMessage(error)}`,
         );
-      this.conclude({ kind: 'failed', error });
+      this.setResult({ kind: 'failed', error });
     }
     this.ended = true;
     this.waitedFor?.resolve();
@@ -88,7 +88,7 @@ export class Attempt implements RunningAttempt {
     return this.controller?.signal.aborted ?? false;
   }
 
-  conclude(result: Result): void {
+  setResult(result: AttemptResult): void {
     if (this.concluded) return;
     this.concluded = true;
     this.cancelWarning();
@@ -103,12 +103,12 @@ export class Attempt implements RunningAttempt {
 
   /** The channel is gone, so a settlement that a returned handler still owes can no longer matter. */
   interrupt(): void {
-    if (this.ended) this.conclude({ kind: 'abandoned' });
+    if (this.ended) this.setResult({ kind: 'abandoned' });
   }
 
   /** Shutdown waits no longer. The message goes back to the broker. */
   abandon(): void {
-    this.conclude({ kind: 'abandoned' });
+    this.setResult({ kind: 'abandoned' });
     this.cancelTimeout();
     this.cancelAbort();
     this.abort(new DOMException('The app is shutting down, and cannot wait any longer', 'AbortError'));
@@ -116,23 +116,23 @@ export class Attempt implements RunningAttempt {
   }
 
   private awaitSettlement(): void {
-    if (!this.arrival.delivery.held) return this.conclude({ kind: 'abandoned' });
+    if (!this.incoming.delivery.held) return this.setResult({ kind: 'abandoned' });
     const text = `${this.route.handler.name} returned 30 s ago without settling its message. Call ctx.ack(), or use ack: auto`;
     this.cancelWarning = this.clock.after(UNSETTLED_WARNING_AFTER, () =>
-      warn(this.parts, this.arrival, text),
+      reportWarning(this.parts, this.incoming, text),
     );
   }
 
   private timedOut(): void {
     const what = this.ended ? 'settle its message' : 'finish';
-    const limit = this.arrival.queue.consume.timeout;
+    const limit = this.incoming.queue.consume.timeout;
     const error = new DOMException(
       `${this.route.handler.name} did not ${what} within the timeout of ${limit} ms`,
       'TimeoutError',
     );
-    if (this.ended) this.conclude({ kind: 'parked', reason: 'unsettled', error });
+    if (this.ended) this.setResult({ kind: 'parked', reason: 'unsettled', error });
     else if (this.onTimeout) this.onTimeout(error);
-    else this.conclude({ kind: 'failed', error });
+    else this.setResult({ kind: 'failed', error });
     this.abort(error);
     if (!this.ended)
       this.cancelTimeout = this.clock.after(Math.min(limit, TIME_TO_REACT), () => this.stopWaiting());

@@ -1,31 +1,35 @@
 import type { Codecs } from '../message/codecs.js';
-import { messageOf } from '../message/errors.js';
-import { type Misfit, validate } from '../message/validation.js';
+import { errorMessage } from '../message/errors.js';
+import { type ValidationFailure, validate } from '../message/validation.js';
 import { ignore } from '../message/waiting.js';
-import type { Arrival } from './arrival.js';
+import type { IncomingMessage } from './arrival.js';
 import type { Attempt } from './attempt.js';
 import { BadMessage } from './bad-message.js';
-import type { ConsumerParts } from './consumer-parts.js';
+import type { ConsumerDependencies } from './consumer-parts.js';
 import type { ConsumeMiddleware } from './handler.js';
 import type { RabbitContext } from './rabbit-context.js';
-import { forEachValue, isSequence } from './sequences.js';
+import { forEachValue, isIterableResult } from './sequences.js';
 
 /** The last link of the chain: the handler itself, or the batch that the message joins. */
-export type Call = (payload: unknown, attempt: Attempt) => unknown;
+export type HandlerInvoker = (payload: unknown, attempt: Attempt) => unknown;
 
 /** Takes a message through middleware, decoding and validation to `call`, and sees its result to the end. */
-export function runChain(attempt: Attempt, call: Call, { codecs, middleware }: ConsumerParts): Promise<void> {
+export function runPipeline(
+  attempt: Attempt,
+  call: HandlerInvoker,
+  { codecs, middleware }: ConsumerDependencies,
+): Promise<void> {
   const { schema } = attempt.route;
   const { responder } = attempt.route.handler;
 
   const through = async (index: number, finish?: (result: unknown) => Promise<void>): Promise<void> => {
     const wrap = middleware[index];
     if (wrap) return around(wrap, attempt.ctx, () => through(index + 1, finish));
-    const decoded = decode(attempt.arrival, codecs);
+    const decoded = decode(attempt.incoming, codecs);
     const payload = schema ? await validate(schema, decoded, misfitError) : decoded;
     const result = await call(payload, attempt);
     if (finish) await finish(result);
-    else if (isSequence(result)) await forEachValue(result, ignore, attempt.signal);
+    else if (isIterableResult(result)) await forEachValue(result, ignore, attempt.signal);
     attempt.handlerReturned = true;
   };
 
@@ -49,20 +53,20 @@ async function around(wrap: ConsumeMiddleware, ctx: RabbitContext, next: () => P
   }
 }
 
-export function decode({ delivery, queue }: Arrival, codecs: Codecs): unknown {
+export function decode({ delivery, queue }: IncomingMessage, codecs: Codecs): unknown {
   try {
     return codecs.decode(delivery, queue.consume.contentType);
   } catch (cause) {
-    throw new BadMessage('undecodable', `The message cannot be decoded: ${messageOf(cause)}`, undefined, {
+    throw new BadMessage('undecodable', `The message cannot be decoded: ${errorMessage(cause)}`, undefined, {
       cause,
     });
   }
 }
 
-export function decodedSize({ delivery, queue }: Arrival, codecs: Codecs): number {
+export function decodedSize({ delivery, queue }: IncomingMessage, codecs: Codecs): number {
   return codecs.decodedSize(delivery, queue.consume.contentType);
 }
 
-function misfitError({ places, details }: Misfit): Error {
+function misfitError({ paths: places, details }: ValidationFailure): Error {
   return new BadMessage('invalid', `The payload does not fit the schema at ${places}`, details);
 }

@@ -1,13 +1,13 @@
 import type { Codecs } from '../message/codecs.js';
-import { messageOf } from '../message/errors.js';
+import { errorMessage } from '../message/errors.js';
 import type { Plan } from '../topology/plan.js';
 import type { Transport } from '../transport/transport.js';
-import type { Arrival } from './arrival.js';
+import type { IncomingMessage } from './arrival.js';
 import type { ConsumerEvent, MessageFailure } from './consumer-events.js';
 import type { ConsumeMiddleware } from './handler.js';
 
 /** What all consumers of one connection share. */
-export interface ConsumerParts {
+export interface ConsumerDependencies {
   readonly transport: Transport;
   readonly plan: () => Plan;
   readonly codecs: Codecs;
@@ -16,16 +16,24 @@ export interface ConsumerParts {
   readonly report: (event: ConsumerEvent) => void;
 }
 
-export function failureOf({ queue, delivery }: Arrival, attempts: number, error: unknown): MessageFailure {
+export function toMessageFailure(
+  { queue, delivery }: IncomingMessage,
+  attempts: number,
+  error: unknown,
+): MessageFailure {
   return {
     queue: queue.key,
     messageId: delivery.properties.messageId,
     attempts,
-    cause: messageOf(error),
+    cause: errorMessage(error),
     error,
   };
 }
 
-export function warn(parts: ConsumerParts, { queue }: Pick<Arrival, 'queue'>, reason: string): void {
+export function reportWarning(
+  parts: ConsumerDependencies,
+  { queue }: Pick<IncomingMessage, 'queue'>,
+  reason: string,
+): void {
   parts.report({ type: 'consumer.warning', queue: queue.key, reason });
 }

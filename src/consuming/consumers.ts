@@ -1,23 +1,23 @@
 import { nearest } from '../config/problems.js';
-import { type HandlerOutline, replySchemaOf } from '../message/contract.js';
+import { type HandlerSummary, replySchemaOf } from '../message/contract.js';
 import { RabbitError } from '../message/errors.js';
 import { quote } from '../message/message.js';
-import { ignore, Progress, sharedAbort, withDeadline } from '../message/waiting.js';
+import { ignore, ProgressTracker, sharedAbortController, withDeadline } from '../message/waiting.js';
 import type { ConsumerStatus } from './consumer-events.js';
-import { type ConsumerParts, warn } from './consumer-parts.js';
-import { contractKeys } from './contract-keys.js';
-import { warningsFor } from './flow/feasibility.js';
+import { type ConsumerDependencies, reportWarning } from './consumer-parts.js';
+import { contractRoutingKeys } from './contract-keys.js';
+import { configWarnings } from './flow/feasibility.js';
 import type { Handler } from './handler.js';
 import { QueueConsumer } from './queue-consumer.js';
 
 /** The consumers of one connection: one for each queue that has a handler. Queues are named by their keys. */
-export class Consumers {
+export class ConsumerRegistry {
   private readonly byQueue = new Map<string, QueueConsumer>();
   /** Consumers that stay stopped, whatever is added to them, until they are resumed. */
   private readonly paused = new Set<QueueConsumer>();
   private phase: 'collecting' | 'started' | 'stopped' = 'collecting';
 
-  constructor(private readonly parts: ConsumerParts) {}
+  constructor(private readonly parts: ConsumerDependencies) {}
 
   status(): ConsumerStatus[] {
     return this.inUse().map((consumer) => consumer.status());
@@ -25,14 +25,14 @@ export class Consumers {
 
   /** Each queue with its handlers, for people. */
   describe(): string[] {
-    return this.inUse().map(({ queue, routes }) => {
+    return this.inUse().map(({ queue, router: routes }) => {
       const names = new Set(Array.from(routes.handlers, ({ name }) => name));
       return `${quote(queue.key)} (${[...names].join(', ')})`;
     });
   }
 
-  outline(): HandlerOutline[] {
-    return this.inUse().flatMap(({ queue, routes }) =>
+  handlerSummaries(): HandlerSummary[] {
+    return this.inUse().flatMap(({ queue, router: routes }) =>
       Array.from(routes.list(), ([{ handler, schema }, routingKeys]) => ({
         name: handler.name,
         queue: queue.key,
@@ -47,9 +47,10 @@ export class Consumers {
   /** Checks a handler and keeps it for `start`. Throws `INVALID_CONFIG`. */
   register(queue: string, handler: Handler): QueueConsumer {
     const consumer = this.byQueue.get(queue) ?? this.create(queue, handler);
-    consumer.routes.add(handler, contractKeys(handler, consumer.queue, this.parts.plan()));
+    consumer.router.add(handler, contractRoutingKeys(handler, consumer.queue, this.parts.plan()));
     this.byQueue.set(queue, consumer);
-    for (const warning of warningsFor(consumer.queue, handler)) warn(this.parts, consumer, warning);
+    for (const warning of configWarnings(consumer.queue, handler))
+      reportWarning(this.parts, consumer, warning);
     return consumer;
   }
 
@@ -70,9 +71,9 @@ export class Consumers {
     if (this.phase !== 'collecting') return;
     this.phase = 'started';
     // They take turns at the broker, so each that starts gives the others more time.
-    const progress = new Progress(this.parts.transport.clock);
+    const progress = new ProgressTracker(this.parts.transport.clock);
     await Promise.all(
-      this.inUse().map((consumer) => this.launch(consumer, true, progress).then(progress.note)),
+      this.inUse().map((consumer) => this.launch(consumer, true, progress).then(progress.record)),
     );
   }
 
@@ -96,7 +97,7 @@ export class Consumers {
 
   /** Pauses every consumer, and waits for running handlers until `shutdown.timeout`. */
   async drain(): Promise<void> {
-    const deadline = sharedAbort();
+    const deadline = sharedAbortController();
     const cancel = this.parts.transport.clock.after(this.parts.plan().settings.shutdown.timeout, () =>
       deadline.abort(),
     );
@@ -115,7 +116,11 @@ export class Consumers {
     await Promise.all(Array.from(this.byQueue.values(), (consumer) => consumer.drained(deadline)));
   }
 
-  private async launch(consumer: QueueConsumer, justDeclared = false, progress?: Progress): Promise<void> {
+  private async launch(
+    consumer: QueueConsumer,
+    justDeclared = false,
+    progress?: ProgressTracker,
+  ): Promise<void> {
     if (this.phase !== 'started' || this.paused.has(consumer)) return;
     const started = consumer.start(justDeclared);
     if (this.parts.plan().settings.connection.waitForBroker)
@@ -124,13 +129,13 @@ export class Consumers {
   }
 
   private async remove(consumer: QueueConsumer, handler: Handler): Promise<void> {
-    const { handlers } = consumer.routes;
+    const { handlers } = consumer.router;
     if (!handlers.has(handler)) return;
-    if (handlers.size > 1) return consumer.routes.remove(handler);
+    if (handlers.size > 1) return consumer.router.remove(handler);
     // The last handler stays until nothing more can arrive, or what is on its way would be parked.
     await this.bounded(consumer, 'stopped', () =>
       consumer.stop('stopped').then(async () => {
-        consumer.routes.remove(handler);
+        consumer.router.remove(handler);
         // Others may have been added and removed meanwhile.
         if (handlers.size > 0) return this.launch(consumer);
         this.paused.delete(consumer);
@@ -143,7 +148,7 @@ export class Consumers {
     consumer: QueueConsumer,
     goal: string,
     work: () => Promise<void>,
-    progress?: Progress,
+    progress?: ProgressTracker,
   ): Promise<void> {
     const { connectTimeout } = this.parts.plan().settings.connection;
     const late = (): Error =>
@@ -156,7 +161,7 @@ export class Consumers {
   }
 
   private inUse(): QueueConsumer[] {
-    return [...this.byQueue.values()].filter(({ routes }) => routes.handlers.size > 0);
+    return [...this.byQueue.values()].filter(({ router: routes }) => routes.handlers.size > 0);
   }
 
   private create(key: string, handler: Handler): QueueConsumer {
@@ -172,7 +177,7 @@ export class Consumers {
 
   private find(queue: string): QueueConsumer {
     const consumer = this.byQueue.get(queue);
-    if (consumer && consumer.routes.handlers.size > 0) return consumer;
+    if (consumer && consumer.router.handlers.size > 0) return consumer;
     const known = this.inUse().map(({ queue: { key } }) => key);
     throw new RabbitError(
       'INVALID_CONFIG',

@@ -9,7 +9,7 @@ import type { Handler } from './handler.js';
  * The routing keys with which the messages of a handler's contract arrive in its queue: the contract's own, or
  * what dead-lettering makes of it. Undefined without a contract. Throws `INVALID_CONFIG` if none can arrive.
  */
-export function contractKeys(handler: Handler, queue: QueuePlan, plan: Plan): string[] | undefined {
+export function contractRoutingKeys(handler: Handler, queue: QueuePlan, plan: Plan): string[] | undefined {
   const { message: contract, routingKey, schema } = handler.options;
   if (contract === undefined) return undefined;
   const refuse = (problem: string): RabbitError =>

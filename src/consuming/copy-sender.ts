@@ -1,5 +1,5 @@
 import { copyForQueue } from '../message/copy.js';
-import { messageOf, RabbitError } from '../message/errors.js';
+import { errorMessage, RabbitError } from '../message/errors.js';
 import { isShortString } from '../message/header-table.js';
 import type { Address, MessageHeaders, OutgoingMessage } from '../message/message.js';
 import { backoff, ignore, sleep, sleepAtLeast } from '../message/waiting.js';
@@ -8,8 +8,8 @@ import type { DelayedRoute } from '../topology/delay-ladder.js';
 import { deadLetterKeyOf } from '../topology/origin.js';
 import type { QueuePlan } from '../topology/plan.js';
 import type { CallLimits } from '../transport/transport.js';
-import type { Arrival } from './arrival.js';
-import { type ConsumerParts, warn } from './consumer-parts.js';
+import type { IncomingMessage } from './arrival.js';
+import { type ConsumerDependencies, reportWarning } from './consumer-parts.js';
 
 /** For a copy that the message can do without. */
 const SHORT_TIMEOUT = 3000;
@@ -24,17 +24,17 @@ interface Copy {
 }
 
 /** Publishes the copies of one queue's messages. Each method resolves to whether the broker confirmed the copy. */
-export class CopySender {
+export class Republisher {
   /** The messages that can do nothing but wait for the broker to accept their copy. */
-  held = 0;
+  heldCount = 0;
   /** Why the latest of them has to wait. */
-  refusal: string | undefined;
+  lastError: string | undefined;
   onChange: () => void = ignore;
   private readonly warnings = new Set<string>();
 
   constructor(
     private readonly queue: QueuePlan,
-    private readonly parts: ConsumerParts,
+    private readonly parts: ConsumerDependencies,
   ) {}
 
   /**
@@ -42,7 +42,7 @@ export class CopySender {
    * the retry can run in place.
    */
   async retry(
-    arrival: Arrival,
+    arrival: IncomingMessage,
     notes: MessageHeaders,
     delay: number,
     leaving: AbortSignal,
@@ -61,7 +61,7 @@ export class CopySender {
         return true;
       } catch (error) {
         if (failures === 1)
-          this.warn(`A retry runs in place, since its copy was not accepted: ${messageOf(error)}`);
+          this.warn(`A retry runs in place, since its copy was not accepted: ${errorMessage(error)}`);
       }
       const left = dueAt - clock.monotonic();
       const pause = backoff(failures);
@@ -72,14 +72,14 @@ export class CopySender {
   }
 
   /** As `retry`, with one short try. */
-  retryOnce(arrival: Arrival, notes: MessageHeaders, delay: number): Promise<boolean> {
+  retryOnce(arrival: IncomingMessage, notes: MessageHeaders, delay: number): Promise<boolean> {
     const copy = this.copyOf(arrival, this.queue.name, notes);
     return succeeds(this.sendBack(copy, delay, { timeout: SHORT_TIMEOUT }));
   }
 
   /** Keeps trying for as long as the original is ours. */
   async park(
-    arrival: Arrival,
+    arrival: IncomingMessage,
     parkIn: string,
     notes: MessageHeaders,
     leaving: AbortSignal,
@@ -110,7 +110,7 @@ export class CopySender {
   }
 
   /** Publishes a copy to the dead-letter exchange, in place of the broker. */
-  deadLetter(arrival: Arrival, exchange: string): Promise<boolean> {
+  deadLetter(arrival: IncomingMessage, exchange: string): Promise<boolean> {
     const { message, bytes, key } = this.copyOf(arrival, this.queue.name, {});
     const route = withKey({ message: { ...message, exchange }, needs: [] }, key);
     return succeeds(
@@ -149,7 +149,11 @@ export class CopySender {
     }
   }
 
-  private copyOf({ delivery, exchange, routingKey }: Arrival, target: string, notes: MessageHeaders): Copy {
+  private copyOf(
+    { delivery, exchange, routingKey }: IncomingMessage,
+    target: string,
+    notes: MessageHeaders,
+  ): Copy {
     const { name } = this.queue;
     const key = writable(deadLetterKeyOf(delivery, delivery.properties.headers, name));
     const origin = { exchange, routingKey: writable(routingKey) };
@@ -158,18 +162,18 @@ export class CopySender {
   }
 
   /** Counts a message in `held` from `begin` to `end`, and warns of it once. */
-  private hold(arrival: Arrival): { begin: (error: unknown) => true; end: () => void } {
+  private hold(arrival: IncomingMessage): { begin: (error: unknown) => true; end: () => void } {
     let isHeld = false;
     return {
       begin: (error): true => {
-        this.refusal = messageOf(error);
+        this.lastError = errorMessage(error);
         if (isHeld) return true;
         isHeld = true;
-        this.held += 1;
-        warn(
+        this.heldCount += 1;
+        reportWarning(
           this.parts,
           arrival,
-          `A failed message is held, since its copy was not accepted: ${this.refusal}`,
+          `A failed message is held, since its copy was not accepted: ${this.lastError}`,
         );
         this.onChange();
         return true;
@@ -177,7 +181,7 @@ export class CopySender {
       end: (): void => {
         if (!isHeld) return;
         isHeld = false;
-        this.held -= 1;
+        this.heldCount -= 1;
         this.onChange();
       },
     };
@@ -194,11 +198,11 @@ export class CopySender {
   }
 
   private warn(text: string): void {
-    warn(this.parts, { queue: this.queue }, text);
+    reportWarning(this.parts, { queue: this.queue }, text);
   }
 }
 
-function isOurs({ delivery }: Arrival, leaving: AbortSignal): boolean {
+function isOurs({ delivery }: IncomingMessage, leaving: AbortSignal): boolean {
   return delivery.held && !leaving.aborted;
 }
 

@@ -1,11 +1,11 @@
-import { countIn } from '../message/headers.js';
+import { readCountHeader } from '../message/headers.js';
 import { sleep } from '../message/waiting.js';
-import type { Arrival } from './arrival.js';
-import { type ConsumerParts, warn } from './consumer-parts.js';
-import type { Outcome } from './decide.js';
+import type { IncomingMessage } from './arrival.js';
+import { type ConsumerDependencies, reportWarning } from './consumer-parts.js';
+import type { Settlement } from './decide.js';
 import { describeMessage } from './message-identity.js';
-import type { Route } from './routes.js';
-import { Workload } from './workload.js';
+import type { HandlerRoute } from './routes.js';
+import { InFlightMessages } from './workload.js';
 
 /** A message that comes back unsettled this often in a row is parked. */
 const MOST_RETURNS = 5;
@@ -36,52 +36,52 @@ const WARN_BEFORE_DELIVERY_LIMIT = 5;
  * A message that has to keep its place cannot be copied. On a quorum queue the broker's count stands in: suspects
  * run one at a time, those before the culprit finish, and so it becomes the first that a new process gets.
  */
-export class CrashGuard {
+export class PoisonMessageDetector {
   /** A crash makes a fresh process. One that has given messages back itself takes redeliveries for its own. */
   private fresh = true;
   private foundCulprit = false;
   private hasSeenRedelivery = false;
   /** The originals whose copies are on their way. */
-  private readonly counting = new Workload();
+  private readonly counting = new InFlightMessages();
 
-  constructor(private readonly parts: ConsumerParts) {}
+  constructor(private readonly parts: ConsumerDependencies) {}
 
-  gaveBack(): void {
+  noteOwnRequeue(): void {
     this.fresh = false;
   }
 
   /** For each redelivered message, before it is decoded. Returns the outcome for one that is not to run again. */
-  examine(arrival: Arrival, { handler }: Route): Outcome | undefined {
+  checkRedelivery(arrival: IncomingMessage, { handler }: HandlerRoute): Settlement | undefined {
     const { queue, attempts } = arrival;
     const count = deliveryCountOf(arrival);
     const limit = queue.deliveryLimit ?? DEFAULT_DELIVERY_LIMIT;
     if (count > 0 && count === limit - WARN_BEFORE_DELIVERY_LIMIT)
-      warn(this.parts, arrival, nearDeliveryLimit(arrival, count, limit));
+      reportWarning(this.parts, arrival, nearDeliveryLimit(arrival, count, limit));
 
     const isFirst = this.fresh && !this.hasSeenRedelivery;
     this.hasSeenRedelivery = true;
     const keepsPlace = handler.options.orderBy !== undefined || queue.singleActiveConsumer;
     if (!isFirst || queue.exclusive) return undefined;
-    if (queue.type === 'classic' && keepsPlace) warn(this.parts, arrival, notCounted(arrival));
+    if (queue.type === 'classic' && keepsPlace) reportWarning(this.parts, arrival, notCounted(arrival));
     const isOursToPark = queue.deliveryLimit === undefined ? keepsPlace : limit < 0;
     if (!isOursToPark || !PARKED_AT_DELIVERY_COUNTS.has(count)) return undefined;
     return { kind: 'park', attempts, reason: 'crashed', error: killsTheProcess(count) };
   }
 
   /** Whether it is to run apart from other suspects, and from batches. */
-  isSuspect(arrival: Arrival): boolean {
+  mustRunAlone(arrival: IncomingMessage): boolean {
     if (arrival.returns >= SUSPECT_FROM) return true;
     return (
       arrival.delivery.redelivered && this.fresh && deliveryCountOf(arrival) >= SUSPECT_FROM_DELIVERY_COUNT
     );
   }
 
-  mustCount(arrival: Arrival): boolean {
+  mustCount(arrival: IncomingMessage): boolean {
     return arrival.delivery.redelivered && this.fresh && needsCounting(arrival);
   }
 
   /** Replaces the message with a counted copy, or parks it. False if neither could be done. */
-  async count(arrival: Arrival, settle: (outcome: Outcome) => Promise<boolean>): Promise<boolean> {
+  async count(arrival: IncomingMessage, settle: (outcome: Settlement) => Promise<boolean>): Promise<boolean> {
     this.counting.add();
     try {
       for (const outcome of this.outcomesFor(arrival)) if (await settle(outcome)) return true;
@@ -96,16 +96,16 @@ export class CrashGuard {
    * copies, and double at each crash. So it waits for their acks, and for the turn that writes them to the socket.
    */
   async originalsAcked(leaving: AbortSignal): Promise<void> {
-    await this.counting.empty();
+    await this.counting.whenEmpty();
     await sleep(this.parts.transport.clock, 0, leaving);
   }
 
-  private outcomesFor(arrival: Arrival): readonly Outcome[] {
+  private outcomesFor(arrival: IncomingMessage): readonly Settlement[] {
     const { attempts } = arrival;
     const returns = arrival.returns + 1;
     if (returns >= MOST_RETURNS)
       return [{ kind: 'park', attempts, reason: 'crashed', error: killsTheProcess(returns) }];
-    const atOnce: Outcome = { kind: 'retry', attempts, returns, delay: 0 };
+    const atOnce: Settlement = { kind: 'retry', attempts, returns, delay: 0 };
     if (returns < SUSPECT_FROM || this.foundCulprit) return [atOnce];
     this.foundCulprit = true;
     return [{ ...atOnce, delay: HEAD_START }, atOnce];
@@ -113,11 +113,11 @@ export class CrashGuard {
 }
 
 /** For a counted message that goes back at an orderly stop. Otherwise enough deployments would park it. */
-export function acquittal({ attempts }: Arrival): Outcome {
+export function resetCrashCount({ attempts }: IncomingMessage): Settlement {
   return { kind: 'retry', attempts, returns: 0, delay: 0 };
 }
 
-function needsCounting(arrival: Arrival): boolean {
+function needsCounting(arrival: IncomingMessage): boolean {
   const { queue, returns } = arrival;
   // Without acks, a crash takes the message with it.
   if (queue.consume.ack === 'none') return false;
@@ -128,22 +128,22 @@ function needsCounting(arrival: Arrival): boolean {
 }
 
 /** On any other queue, the header is not the broker's. */
-function deliveryCountOf({ queue, delivery }: Arrival): number {
-  return (queue.type === 'quorum' && countIn(delivery.properties.headers, 'x-delivery-count')) || 0;
+function deliveryCountOf({ queue, delivery }: IncomingMessage): number {
+  return (queue.type === 'quorum' && readCountHeader(delivery.properties.headers, 'x-delivery-count')) || 0;
 }
 
 function killsTheProcess(returns: number): string {
   return `it came back unsettled ${returns} times in a row, so it probably kills the process that handles it`;
 }
 
-function notCounted(arrival: Arrival): string {
+function notCounted(arrival: IncomingMessage): string {
   return (
     `${describeMessage(arrival)} came back unsettled from another consumer, as after a restart. If a message kills ` +
     'the process, a classic queue with orderBy or singleActiveConsumer delivers it for ever. With type: quorum it is parked'
   );
 }
 
-function nearDeliveryLimit(arrival: Arrival, count: number, limit: number): string {
+function nearDeliveryLimit(arrival: IncomingMessage, count: number, limit: number): string {
   return (
     `${describeMessage(arrival)} has been returned ${count} times, by restarts, reconnects or the broker's consumer ` +
     `timeout. RabbitMQ 4 dead-letters it after ${limit}, unless a policy says otherwise. To ride out a longer ` +

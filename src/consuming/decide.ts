@@ -1,11 +1,11 @@
 import type { RetrySettings } from '../config/settings.js';
 import { MAX_DELAY } from '../message/duration.js';
 import { PermanentError } from '../message/errors.js';
-import type { Arrival } from './arrival.js';
+import type { IncomingMessage } from './arrival.js';
 import { BadMessage } from './bad-message.js';
 
 /** How an attempt ended. A failure is `thrown: false` when the handler asked for it with `ctx.retry()`. */
-export type Result =
+export type AttemptResult =
   | { readonly kind: 'done' | 'requeued' | 'rejected' | 'abandoned' }
   | { readonly kind: 'failed'; readonly error: unknown; readonly thrown?: false; readonly delay?: number }
   /** A request that got no result. It is `faulty` unless the request was to blame, or its handler said no. */
@@ -13,7 +13,7 @@ export type Result =
   | { readonly kind: 'parked'; readonly error: unknown; readonly reason: string };
 
 /** What is to be done with a delivery. `attempts` is the number used up so far. */
-export type Outcome = { readonly kind: 'ack' | 'leave' } | Requeue | Again | GiveUp;
+export type Settlement = { readonly kind: 'ack' | 'leave' } | Requeue | Retry | GiveUp;
 
 /** No further attempt is made. Without a parking queue, what would be parked is rejected. */
 export interface GiveUp {
@@ -31,7 +31,7 @@ export interface Requeue {
 }
 
 /** `retry` sends a copy through the broker; `repeat` holds the delivery, and so keeps its place in the order. */
-export interface Again {
+export interface Retry {
   readonly kind: 'retry' | 'repeat';
   readonly attempts: number;
   readonly delay: number;
@@ -41,7 +41,7 @@ export interface Again {
   readonly returns?: number;
 }
 
-export interface Circumstances {
+export interface DecisionContext {
   /** The attempt that has just ended, from 1. */
   readonly attempt: number;
   /** Whether the message has to keep its place among others. */
@@ -54,10 +54,14 @@ export interface Circumstances {
   readonly random: number;
 }
 
-const ACK: Outcome = { kind: 'ack' };
+const ACK: Settlement = { kind: 'ack' };
 
 /** The whole policy: what becomes of a delivery after an attempt. Pure. */
-export function decide(result: Result, arrival: Arrival, circumstances: Circumstances): Outcome {
+export function decide(
+  result: AttemptResult,
+  arrival: IncomingMessage,
+  circumstances: DecisionContext,
+): Settlement {
   const { queue } = arrival;
   const { attempt, ordered, outage, pause, random } = circumstances;
   // A copy in a stream would be one more entry, which all of its readers get.
@@ -102,11 +106,11 @@ export function decide(result: Result, arrival: Arrival, circumstances: Circumst
 }
 
 /** Whether a message that this outcome failed to settle is to run again where it is. */
-export function canRunInPlace(outcome: Outcome): outcome is Again | Requeue {
+export function canRunInPlace(outcome: Settlement): outcome is Retry | Requeue {
   return outcome.kind === 'retry' || outcome.kind === 'requeue-copy';
 }
 
-function needsCopyToRequeue({ queue, delivery, returns, redelivered }: Arrival): boolean {
+function needsCopyToRequeue({ queue, delivery, returns, redelivered }: IncomingMessage): boolean {
   // A message suspected of crashes has just cleared itself, which only a fresh copy can record.
   if (returns > 0) return true;
   // A quorum queue counts each return toward a limit that differs by version and policy. A copy starts from 0.

@@ -1,19 +1,19 @@
-import { decodeBudget, type Release } from '../message/decode-budget.js';
-import { messageOf } from '../message/errors.js';
+import { decodeBudget, type ReleaseMemory } from '../message/decode-budget.js';
+import { errorMessage } from '../message/errors.js';
 import { ignore, sleep, sleepAtLeast } from '../message/waiting.js';
 import type { Delivery } from '../transport/transport.js';
-import { type Arrival, arrivalOf } from './arrival.js';
+import { type IncomingMessage, toIncomingMessage } from './arrival.js';
 import { AttemptRunner } from './attempt-runner.js';
 import { Attempt } from './attempt.js';
 import { BadMessage } from './bad-message.js';
 import { decode, decodedSize } from './chain.js';
-import type { ConsumerParts } from './consumer-parts.js';
+import type { ConsumerDependencies } from './consumer-parts.js';
 import type { ConsumerState } from './consumer-state.js';
-import { acquittal } from './crash-guard.js';
-import { canRunInPlace, type Outcome, type Result } from './decide.js';
+import { resetCrashCount } from './crash-guard.js';
+import { canRunInPlace, type Settlement, type AttemptResult } from './decide.js';
 import type { Job } from './job.js';
 import { RabbitContext } from './rabbit-context.js';
-import type { Route } from './routes.js';
+import type { HandlerRoute } from './routes.js';
 
 const WHOLE_STREAM = Symbol('stream');
 const SUSPECTS = Symbol('suspects');
@@ -28,28 +28,34 @@ export class Dispatcher {
 
   constructor(
     private readonly state: ConsumerState,
-    private readonly parts: ConsumerParts,
+    private readonly parts: ConsumerDependencies,
   ) {
     this.runner = new AttemptRunner(state, parts);
   }
 
   /** Once `leaving` has fired, nothing more starts, and what is unsettled is left for the broker to take back. */
   dispatch(delivery: Delivery, leaving: AbortSignal): Promise<void> {
-    const arrival = arrivalOf(delivery, this.state.queue, this.parts.transport.clock.now());
+    const arrival = toIncomingMessage(delivery, this.state.queue, this.parts.transport.clock.now());
     const finished = this.route(arrival, leaving);
     return arrival.returns === 0 ? finished : finished.then(() => this.acquit(arrival, leaving));
   }
 
-  private async route(arrival: Arrival, leaving: AbortSignal): Promise<void> {
-    const { position, routes, crashGuard, flow, retries } = this.state;
+  private async route(arrival: IncomingMessage, leaving: AbortSignal): Promise<void> {
+    const {
+      streamOffsets: position,
+      router: routes,
+      poisonDetector: crashGuard,
+      flow,
+      inPlaceRetries: retries,
+    } = this.state;
     const { delivery } = arrival;
-    position?.arrived(delivery);
+    position?.markReceived(delivery);
     if (leaving.aborted) return;
-    if (position?.isOpen(delivery) === false) return this.runner.skip(arrival, leaving);
+    if (position?.isPending(delivery) === false) return this.runner.skip(arrival, leaving);
 
     const route = routes.match(arrival.routingKey);
     if (!route) return this.runner.parkUnhandled(arrival, leaving);
-    const crashed = delivery.redelivered && crashGuard.examine(arrival, route);
+    const crashed = delivery.redelivered && crashGuard.checkRedelivery(arrival, route);
     if (crashed) return this.runner.settle(arrival, crashed, leaving).then(ignore);
 
     const room = route.handler.options.orderBy ? this.roomToDecode(arrival, route, leaving) : ignore;
@@ -66,15 +72,15 @@ export class Dispatcher {
 
     const ordered = orderKey !== undefined;
     if (!ordered && crashGuard.mustCount(arrival)) {
-      const replace = async (outcome: Outcome): Promise<boolean> =>
+      const replace = async (outcome: Settlement): Promise<boolean> =>
         leaving.aborted || this.runner.settle(arrival, outcome, leaving);
       if (await crashGuard.count(arrival, replace)) return;
     }
     if (!ordered && arrival.returns > 0) await crashGuard.originalsAcked(leaving);
 
-    const alone = crashGuard.isSuspect(arrival);
+    const alone = crashGuard.mustRunAlone(arrival);
     const job: Job = {
-      arrival,
+      incoming: arrival,
       orderKey,
       leaving,
       route,
@@ -82,25 +88,25 @@ export class Dispatcher {
       attempts: arrival.attempts,
       onAttempted: ignore,
     };
-    if (ordered && !(await flow.order.take(orderKey))) return;
+    if (ordered && !(await flow.locks.acquire(orderKey))) return;
     try {
       const delay = retries.restore(job);
       if (delay > 0) await sleepAtLeast(this.parts.transport.clock, delay, leaving);
       await (alone ? this.runSuspect(job) : this.runner.run(job));
     } finally {
       retries.save(job);
-      if (ordered) flow.order.release(orderKey);
+      if (ordered) flow.locks.release(orderKey);
     }
   }
 
   /** Suspects make their first attempts one at a time. */
   private async runSuspect(job: Job): Promise<void> {
     const { overdue, flow } = this.state;
-    const { order } = flow;
+    const { locks: order } = flow;
     // An overdue handler may never free its key, and the other suspects must not wait for that.
     if (!job.leaving.aborted && overdue.holdsKey(job.orderKey))
-      await overdue.keyFreed(job.orderKey, job.leaving);
-    if (job.leaving.aborted || !(await order.take(SUSPECTS))) return;
+      await overdue.whenKeyFree(job.orderKey, job.leaving);
+    if (job.leaving.aborted || !(await order.acquire(SUSPECTS))) return;
     job.onAttempted = (): void => {
       job.onAttempted = ignore;
       order.release(SUSPECTS);
@@ -111,17 +117,18 @@ export class Dispatcher {
 
   /** For `orderBy`. While one message waits for memory, all after it wait too, or they would overtake it. */
   private roomToDecode(
-    arrival: Arrival,
-    route: Route,
+    arrival: IncomingMessage,
+    route: HandlerRoute,
     leaving: AbortSignal,
-  ): Release | Promise<Release | undefined> {
-    const { order } = this.state.flow;
+  ): ReleaseMemory | Promise<ReleaseMemory | undefined> {
+    const { locks: order } = this.state.flow;
     const size = decodedSize(arrival, this.parts.codecs);
-    if (size === 0 && !order.isHeld(DECODING)) return ignore;
+    if (size === 0 && !order.isLocked(DECODING)) return ignore;
 
-    return Promise.resolve(order.take(DECODING)).then(async (isNext) => {
+    return Promise.resolve(order.acquire(DECODING)).then(async (isNext) => {
       if (!isNext) return undefined;
-      const release = size === 0 ? ignore : await decodeBudget.take(size, !!route.handler.responder, leaving);
+      const release =
+        size === 0 ? ignore : await decodeBudget.acquire(size, !!route.handler.responder, leaving);
       const done = (): void => {
         release?.();
         order.release(DECODING);
@@ -132,13 +139,17 @@ export class Dispatcher {
     });
   }
 
-  private async acquit(arrival: Arrival, leaving: AbortSignal): Promise<void> {
-    if (leaving.aborted && arrival.delivery.held && !this.state.position)
-      await this.runner.settle(arrival, acquittal(arrival), leaving);
+  private async acquit(arrival: IncomingMessage, leaving: AbortSignal): Promise<void> {
+    if (leaving.aborted && arrival.delivery.held && !this.state.streamOffsets)
+      await this.runner.settle(arrival, resetCrashCount(arrival), leaving);
   }
 
   /** A caller is told, as of any other failure. */
-  private async refuse(arrival: Arrival, route: Route, error: unknown): Promise<Result> {
+  private async refuse(
+    arrival: IncomingMessage,
+    route: HandlerRoute,
+    error: unknown,
+  ): Promise<AttemptResult> {
     const { responder } = route.handler;
     if (!responder) return { kind: 'failed', error };
     const attempt = new Attempt(arrival, route, arrival.attempts + 1, this.parts);
@@ -147,15 +158,19 @@ export class Dispatcher {
   }
 
   /** For a message that cannot even reach its handler. */
-  private async turnAway(arrival: Arrival, result: Result, leaving: AbortSignal): Promise<void> {
+  private async turnAway(
+    arrival: IncomingMessage,
+    result: AttemptResult,
+    leaving: AbortSignal,
+  ): Promise<void> {
     const outcome = this.runner.decide(result, arrival, arrival.attempts + 1, false);
     if ((await this.runner.settle(arrival, outcome, leaving)) || !canRunInPlace(outcome)) return;
     if (arrival.delivery.held) await this.route({ ...arrival, attempts: outcome.attempts }, leaving);
   }
 
-  private orderKeyOf(arrival: Arrival, { handler }: Route): unknown {
+  private orderKeyOf(arrival: IncomingMessage, { handler }: HandlerRoute): unknown {
     const { orderBy } = handler.options;
-    if (!orderBy) return this.state.position && WHOLE_STREAM;
+    if (!orderBy) return this.state.streamOffsets && WHOLE_STREAM;
     const payload = decode(arrival, this.parts.codecs);
     try {
       const bystander = { signal: new AbortController().signal, conclude: ignore };
@@ -167,7 +182,7 @@ export class Dispatcher {
       if (handler.responder) throw cause;
       throw new BadMessage(
         'invalid',
-        `The orderBy of ${handler.name} threw: ${messageOf(cause)}`,
+        `The orderBy of ${handler.name} threw: ${errorMessage(cause)}`,
         undefined,
         { cause },
       );

@@ -1,5 +1,5 @@
-import { describeCauses, errorChain, type ErrorDetails, headline } from '../message/error-details.js';
-import { messageOf } from '../message/errors.js';
+import { describeCauses, errorChain, type ErrorDetails, describeError } from '../message/error-details.js';
+import { errorMessage } from '../message/errors.js';
 import { Header } from '../message/headers.js';
 import type { MessageHeaders } from '../message/message.js';
 import { BadMessage } from './bad-message.js';
@@ -25,7 +25,7 @@ export function failureHeaders(
   const text = [message, ...((isOurs && error.details) || [])].join('; ');
   return {
     [Header.attempts]: attempts,
-    [Header.reason]: cut(messageOf(reason), LONGEST_TEXT),
+    [Header.reason]: cut(errorMessage(reason), LONGEST_TEXT),
     [Header.exceptionMessage]: joinWithin([text, ...describeCauses(chain)], '; ', LONGEST_TEXT),
     [Header.exceptionType]: type === undefined || isOurs ? undefined : cut(type, LONGEST_TYPE),
     [Header.exceptionStack]: withStack && type !== undefined && !isOurs ? stackOf(chain) : undefined,
@@ -35,7 +35,7 @@ export function failureHeaders(
 
 function stackOf(chain: readonly ErrorDetails[]): string {
   const room = LONGEST_STACK / chain.length;
-  const stacks = chain.map((error) => [cut(headline(error), room / 2), ...error.frames].join('\n    '));
+  const stacks = chain.map((error) => [cut(describeError(error), room / 2), ...error.frames].join('\n    '));
   return joinWithin(stacks, '\nCaused by: ', LONGEST_STACK);
 }
 

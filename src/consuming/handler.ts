@@ -1,8 +1,8 @@
 import type { StandardSchemaV1 } from '@standard-schema/spec';
 import type { Contract } from '../message/contract.js';
 import type { Duration } from '../message/duration.js';
-import type { Arrival } from './arrival.js';
-import type { Result } from './decide.js';
+import type { IncomingMessage } from './arrival.js';
+import type { AttemptResult } from './decide.js';
 import type { RabbitContext } from './rabbit-context.js';
 
 // oxlint-disable-next-line no-explicit-any -- a decorator cannot infer the payload of the method below it
@@ -47,13 +47,13 @@ export interface Handler {
 
 /** An attempt, as a responder may see and steer it. */
 export interface RunningAttempt {
-  readonly arrival: Arrival;
+  readonly incoming: IncomingMessage;
   readonly route: { readonly handler: Handler };
   readonly ctx: RabbitContext;
   readonly signal: AbortSignal;
   /** Takes the place of failing at the queue's timeout. */
   onTimeout: ((error: Error) => void) | undefined;
-  conclude(result: Result): void;
+  setResult(result: AttemptResult): void;
   /** Fires the signal after `delay`, in place of any earlier call, without ending the attempt. */
   abortAfter(delay: number): void;
 }

@@ -1,6 +1,6 @@
 import type { Clock } from '../message/clock.js';
 import type { Job } from './job.js';
-import { identityOf, remember } from './message-identity.js';
+import { messageIdentity, setBounded } from './message-identity.js';
 
 /** By then the pause between requeues has been at its longest for a while. */
 const ENDLESS_FROM = 8;
@@ -11,19 +11,19 @@ const ENDLESS_FROM = 8;
  */
 export class InPlaceRetries {
   /** The messages that are here, and have had to be repeated. */
-  active = 0;
+  activeCount = 0;
   /** Those that their handler keeps requeueing. No count of attempts ends that. */
-  readonly endless = new Set<Job>();
+  readonly requeueLoops = new Set<Job>();
   private readonly interrupted = new Map<string, Pick<Job, 'attempts' | 'dueAt'>>();
 
   constructor(private readonly clock: Clock) {}
 
   /** Takes up where an earlier delivery of the message left off. Returns what is left of its delay. */
   restore(job: Job): number {
-    const { arrival, orderKey } = job;
+    const { incoming: arrival, orderKey } = job;
     if (this.interrupted.size === 0 || orderKey === undefined) return 0;
     if (!arrival.delivery.redelivered && arrival.queue.type !== 'stream') return 0;
-    const identity = identityOf(arrival, orderKey);
+    const identity = messageIdentity(arrival, orderKey);
     const progress = this.interrupted.get(identity);
     if (!progress) return 0;
     this.interrupted.delete(identity);
@@ -35,24 +35,24 @@ export class InPlaceRetries {
 
   schedule(job: Job, delay: number, isRequeue = false): void {
     job.requeues = isRequeue ? (job.requeues ?? 0) + 1 : 0;
-    if (job.requeues >= ENDLESS_FROM) this.endless.add(job);
-    else this.endless.delete(job);
-    if (job.dueAt === undefined) this.active += 1;
+    if (job.requeues >= ENDLESS_FROM) this.requeueLoops.add(job);
+    else this.requeueLoops.delete(job);
+    if (job.dueAt === undefined) this.activeCount += 1;
     job.dueAt = this.clock.monotonic() + delay;
   }
 
   finish(job: Job): void {
     if (job.dueAt === undefined) return;
-    this.active -= 1;
-    this.endless.delete(job);
+    this.activeCount -= 1;
+    this.requeueLoops.delete(job);
     job.dueAt = undefined;
   }
 
   /** For every job that leaves. One that has not finished is expected back. */
   save(job: Job): void {
-    const { arrival, orderKey, attempts, dueAt } = job;
+    const { incoming: arrival, orderKey, attempts, dueAt } = job;
     if (dueAt !== undefined && orderKey !== undefined)
-      remember(this.interrupted, identityOf(arrival, orderKey), { attempts, dueAt });
+      setBounded(this.interrupted, messageIdentity(arrival, orderKey), { attempts, dueAt });
     this.finish(job);
   }
 }

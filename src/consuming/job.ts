@@ -1,15 +1,15 @@
-import type { Arrival } from './arrival.js';
-import type { Route } from './routes.js';
+import type { IncomingMessage } from './arrival.js';
+import type { HandlerRoute } from './routes.js';
 
 /** A delivery whose turn has come, and how far it has got. */
 export interface Job {
-  readonly arrival: Arrival;
+  readonly incoming: IncomingMessage;
   /** Undefined if it has no place to keep among other messages. */
   readonly orderKey: unknown;
   readonly leaving: AbortSignal;
   /** Called after each attempt. */
   onAttempted: () => void;
-  route: Route;
+  route: HandlerRoute;
   /** Keeps it out of other messages' batches. */
   alone: boolean;
   /** The attempts that it has used up. */

@@ -1,14 +1,14 @@
-import { messageOf, RabbitError } from '../message/errors.js';
-import { backoff, ignore, sharedAbort, sleep, unlessAborted } from '../message/waiting.js';
+import { errorMessage, RabbitError } from '../message/errors.js';
+import { backoff, ignore, sharedAbortController, sleep, unlessAborted } from '../message/waiting.js';
 import type { QueuePlan } from '../topology/plan.js';
 import type { Delivery, Subscription } from '../transport/transport.js';
 import type { ConsumerStatus } from './consumer-events.js';
-import { type ConsumerParts, warn } from './consumer-parts.js';
+import { type ConsumerDependencies, reportWarning } from './consumer-parts.js';
 import { ConsumerState } from './consumer-state.js';
 import { Dispatcher } from './dispatcher.js';
-import type { Routes } from './routes.js';
-import { Shift } from './shift.js';
-import { StallWatch } from './stall-watch.js';
+import type { HandlerRouter } from './routes.js';
+import { ConsumerRun } from './shift.js';
+import { StallDetector } from './stall-watch.js';
 
 /** A subscription that lasts this long ends a run of failures. */
 const STABLE_AFTER = 1000;
@@ -16,35 +16,35 @@ const STABLE_AFTER = 1000;
 /** Keeps one subscription to one queue alive, whatever ends it, and winds it down when asked. */
 export class QueueConsumer {
   private readonly shared: ConsumerState;
-  private readonly watch: StallWatch;
+  private readonly watch: StallDetector;
   private readonly dispatcher: Dispatcher;
   private state: ConsumerStatus['state'] = 'starting';
   private reason: string | undefined;
-  private shift: Shift | undefined;
+  private shift: ConsumerRun | undefined;
 
   constructor(
     readonly queue: QueuePlan,
-    private readonly parts: ConsumerParts,
+    private readonly parts: ConsumerDependencies,
   ) {
     this.shared = new ConsumerState(queue, parts, () => this.watch.changed());
     this.dispatcher = new Dispatcher(this.shared, parts);
-    this.watch = new StallWatch(this.shared, parts.transport.clock, {
+    this.watch = new StallDetector(this.shared, parts.transport.clock, {
       onStall: (reason): void =>
         parts.report(
           reason === undefined
             ? { type: 'consumer.started', queue: queue.key }
             : { type: 'consumer.stalled', queue: queue.key, reason },
         ),
-      onPrefetch: (): void => this.resubscribe(),
+      onPrefetchChange: (): void => this.resubscribe(),
     });
   }
 
-  get routes(): Routes {
-    return this.shared.routes;
+  get router(): HandlerRouter {
+    return this.shared.router;
   }
 
   status(): ConsumerStatus {
-    const { workload, flow } = this.shared;
+    const { inFlight: workload, flow } = this.shared;
     const { breaker, running } = flow.gates;
     const stall = this.watch.reason;
     return {
@@ -68,11 +68,11 @@ export class QueueConsumer {
     const previous = this.shift;
     if (previous && !previous.stop.signal.aborted)
       return this.state === 'running' ? Promise.resolve() : previous.subscribed.promise;
-    const shift = (this.shift = new Shift(justDeclared));
+    const shift = (this.shift = new ConsumerRun(justDeclared));
     this.state = 'starting';
-    shift.over = this.relieve(previous, shift).then(() => this.work(shift));
+    shift.finished = this.relieve(previous, shift).then(() => this.work(shift));
     // The handlers that it has to wait for may take long, and one of them may be the caller.
-    if (this.shared.workload.attempts.size > 0) shift.subscribed.resolve();
+    if (this.shared.inFlight.attempts.size > 0) shift.subscribed.resolve();
     return shift.subscribed.promise;
   }
 
@@ -88,24 +88,24 @@ export class QueueConsumer {
     this.reason = undefined;
     shift?.stop.abort();
     if (isNews) this.parts.report({ type: `consumer.${state}`, queue: this.queue.key });
-    await shift?.quiet.promise;
+    await shift?.noNewMessages.promise;
   }
 
   /** After `stop`: waits for running handlers until the deadline, and then gives their messages back. */
   async drained(deadline: AbortSignal): Promise<void> {
     const shift = this.shift;
     if (!shift) return;
-    const { workload, flow } = this.shared;
+    const { inFlight: workload, flow } = this.shared;
     const staysSubscribed = flow.isSuspended && !shift.stop.signal.aborted;
-    await unlessAborted(staysSubscribed ? workload.idle() : shift.over, deadline).catch(() => {
+    await unlessAborted(staysSubscribed ? workload.whenNoAttempts() : shift.finished, deadline).catch(() => {
       // It was resumed meanwhile, so nothing would run an abandoned message again or give it back.
       if (staysSubscribed && !flow.isSuspended) return;
       const { size } = workload.attempts;
       const fate = staysSubscribed ? 'kept to run again' : 'given back to the broker';
-      if (size > 0) warn(this.parts, this, `${size} unfinished at shutdown.timeout, and ${fate}`);
+      if (size > 0) reportWarning(this.parts, this, `${size} unfinished at shutdown.timeout, and ${fate}`);
       for (const attempt of workload.attempts.all()) attempt.abandon();
       if (staysSubscribed) return;
-      flow.dismiss();
+      flow.cancelWaiting();
       shift.abandon.abort();
     });
   }
@@ -131,15 +131,15 @@ export class QueueConsumer {
   }
 
   /** What the last shift has not started goes back first, or it would lose its place. */
-  private async relieve(previous: Shift | undefined, next: Shift): Promise<void> {
+  private async relieve(previous: ConsumerRun | undefined, next: ConsumerRun): Promise<void> {
     if (!previous) return;
-    await unlessAborted(previous.over, next.stop.signal).catch(() =>
-      previous.quiet.promise.then(next.quiet.resolve),
+    await unlessAborted(previous.finished, next.stop.signal).catch(() =>
+      previous.noNewMessages.promise.then(next.noNewMessages.resolve),
     );
-    await unlessAborted(previous.over, next.abandon.signal).catch(() => previous.abandon.abort());
+    await unlessAborted(previous.finished, next.abandon.signal).catch(() => previous.abandon.abort());
   }
 
-  private async work(shift: Shift): Promise<void> {
+  private async work(shift: ConsumerRun): Promise<void> {
     const { clock } = this.parts.transport;
     const stop = shift.stop.signal;
     for (let failures = 1; !stop.aborted; failures++) {
@@ -147,7 +147,7 @@ export class QueueConsumer {
       const reason = await this.consume(shift).catch((error: unknown) => {
         const mayPass = error instanceof RabbitError && error.code === 'CONNECTION_FAILED';
         if (!stop.aborted && !mayPass) shift.subscribed.reject(error);
-        return messageOf(error);
+        return errorMessage(error);
       });
       if (stop.aborted) break;
       // A new reason is news, as when the broker refuses it after an outage.
@@ -159,17 +159,17 @@ export class QueueConsumer {
       await sleep(clock, backoff(failures), stop);
     }
     shift.subscribed.resolve();
-    shift.quiet.resolve();
-    await unlessAborted(this.shared.workload.empty(), shift.abandon.signal).catch(ignore);
-    this.shared.flow.dismiss();
+    shift.noNewMessages.resolve();
+    await unlessAborted(this.shared.inFlight.whenEmpty(), shift.abandon.signal).catch(ignore);
+    this.shared.flow.cancelWaiting();
   }
 
   /** Consumes until the subscription is lost or wound down, and resolves to the reason. */
-  private async consume(shift: Shift): Promise<string> {
+  private async consume(shift: ConsumerRun): Promise<string> {
     const { transport } = this.parts;
     const { name, consume, parking, topology } = this.queue;
     const stop = shift.stop.signal;
-    const leaving = sharedAbort();
+    const leaving = sharedAbortController();
 
     const isRepeat = !shift.justDeclared;
     shift.justDeclared = false;
@@ -179,7 +179,7 @@ export class QueueConsumer {
       {
         queue: name,
         prefetch: consume.ack === 'none' ? 'no-ack' : this.watch.prefetch,
-        offset: this.shared.position?.resumeAt(transport.clock.now()),
+        offset: this.shared.streamOffsets?.resumeOffset(transport.clock.now()),
         onDelivery: (delivery) => this.take(delivery, leaving.signal),
       },
       stop,
@@ -197,28 +197,32 @@ export class QueueConsumer {
   }
 
   private async noticeDeletedStream(stop: AbortSignal): Promise<void> {
-    const { position } = this.shared;
-    if (!position?.hasBegun) return;
+    const { streamOffsets: position } = this.shared;
+    if (!position?.hasReceived) return;
     await unlessAborted(this.parts.transport.inspect(this.queue.name, stop), stop).catch((error: unknown) => {
-      if (error instanceof RabbitError && error.code === 'REFUSED') position.startOver();
+      if (error instanceof RabbitError && error.code === 'REFUSED') position.reset();
     });
   }
 
   private take(delivery: Delivery, leaving: AbortSignal): void {
-    this.shared.workload.add();
+    this.shared.inFlight.add();
     this.watch.changed();
     this.dispatcher.dispatch(delivery, leaving).then(this.finished, (error: unknown) => {
-      warn(this.parts, this, `A message is left unsettled after an internal error: ${messageOf(error)}`);
+      reportWarning(
+        this.parts,
+        this,
+        `A message is left unsettled after an internal error: ${errorMessage(error)}`,
+      );
       this.finished();
     });
   }
 
   private readonly finished = (): void => {
-    this.shared.workload.remove();
+    this.shared.inFlight.remove();
     this.watch.changed();
   };
 
-  private running(shift: Shift): void {
+  private running(shift: ConsumerRun): void {
     this.state = 'running';
     this.reason = undefined;
     shift.subscribed.resolve();
@@ -229,7 +233,7 @@ export class QueueConsumer {
 
   private async windDown(
     subscription: Subscription,
-    shift: Shift,
+    shift: ConsumerRun,
     leaving: AbortController,
   ): Promise<string> {
     const { singleActiveConsumer, autoDelete, consume } = this.queue;
@@ -241,10 +245,10 @@ export class QueueConsumer {
     // Without acks, what is still on its way has to be handled, since the broker has forgotten it.
     if (consume.ack === 'none') await cancelled;
     leaving.abort();
-    this.shared.flow.windDown();
+    this.shared.flow.prepareToStop();
     await cancelled;
-    shift.quiet.resolve();
-    await unlessAborted(Promise.race([this.shared.workload.empty(), subscription.lost]), abandon).catch(
+    shift.noNewMessages.resolve();
+    await unlessAborted(Promise.race([this.shared.inFlight.whenEmpty(), subscription.lost]), abandon).catch(
       ignore,
     );
     return 'it was stopped';
@@ -252,14 +256,15 @@ export class QueueConsumer {
 
   /** The channel is closing, and the broker takes back all that is unsettled. */
   private letGo(leaving: AbortController, stop: AbortSignal): void {
-    this.shared.crashGuard.gaveBack();
+    this.shared.poisonDetector.noteOwnRequeue();
     if (this.queue.consume.ack === 'none') {
       // Nobody else has these messages, so their copies are tried until the consumer stops.
-      if (!stop.aborted) void unlessAborted(this.shared.workload.empty(), stop).catch(() => leaving.abort());
+      if (!stop.aborted)
+        void unlessAborted(this.shared.inFlight.whenEmpty(), stop).catch(() => leaving.abort());
       return;
     }
     leaving.abort();
-    this.shared.flow.dismiss();
-    for (const attempt of this.shared.workload.attempts.all()) attempt.interrupt();
+    this.shared.flow.cancelWaiting();
+    for (const attempt of this.shared.inFlight.attempts.all()) attempt.interrupt();
   }
 }

@@ -1,13 +1,13 @@
 import { type Duration, DURATION_HINT, MAX_DELAY, parseDuration } from '../message/duration.js';
 import { RabbitError } from '../message/errors.js';
 import type { MessageHeaders, MessageProperties } from '../message/message.js';
-import type { Arrival } from './arrival.js';
-import type { Result } from './decide.js';
+import type { IncomingMessage } from './arrival.js';
+import type { AttemptResult } from './decide.js';
 
 /** What a context needs of the attempt that it belongs to. */
-interface Owner {
+interface ContextOwner {
   readonly signal: AbortSignal;
-  conclude(result: Result): void;
+  setResult(result: AttemptResult): void;
 }
 
 /** One attempt at one message. The first settlement wins; later ones do nothing. */
@@ -29,13 +29,13 @@ export class RabbitContext {
   readonly attempt: number;
   /** Whether a consumer had it before and never settled it. It may then have been handled already. */
   readonly redelivered: boolean;
-  readonly #owner: Owner;
+  readonly #owner: ContextOwner;
 
   /** @internal */
   constructor(
-    { delivery, queue, exchange, routingKey, redelivered }: Arrival,
+    { delivery, queue, exchange, routingKey, redelivered }: IncomingMessage,
     attempt: number,
-    owner: Owner,
+    owner: ContextOwner,
   ) {
     this.messageId = delivery.properties.messageId;
     this.correlationId = delivery.properties.correlationId;
@@ -57,7 +57,7 @@ export class RabbitContext {
 
   /** The message is done. */
   ack(): void {
-    this.#owner.conclude({ kind: 'done' });
+    this.#owner.setResult({ kind: 'done' });
   }
 
   /** As a throw: it uses up an attempt, and after the last one the message is parked. */
@@ -69,7 +69,7 @@ export class RabbitContext {
         `The delay of ctx.retry() must be ${DURATION_HINT}, and at most a year.`,
       );
     }
-    this.#owner.conclude({
+    this.#owner.setResult({
       kind: 'failed',
       error: 'the handler called ctx.retry()',
       thrown: false,
@@ -79,17 +79,17 @@ export class RabbitContext {
 
   /** Gives it back to the broker after a pause, without using up an attempt. */
   requeue(): void {
-    this.#owner.conclude({ kind: 'requeued' });
+    this.#owner.setResult({ kind: 'requeued' });
   }
 
   /** The broker dead-letters it. If the queue has no `deadLetter`, it is parked. */
   reject(): void {
-    this.#owner.conclude({ kind: 'rejected' });
+    this.#owner.setResult({ kind: 'rejected' });
   }
 
   /** Parks it at once. `reason` goes into the copy's `x-warren-reason`. */
   park(reason?: string): void {
-    this.#owner.conclude({
+    this.#owner.setResult({
       kind: 'parked',
       reason: reason ?? 'requested',
       error: reason ?? 'the handler called ctx.park()',

@@ -10,9 +10,9 @@ import { matchesTopic, wordsOf } from '../topology/topic-pattern.js';
 import type { Handler } from './handler.js';
 
 /** A handler whose options were checked against its queue. */
-export interface Route {
+export interface HandlerRoute {
   readonly handler: Handler;
-  readonly manual: boolean;
+  readonly manualAck: boolean;
   readonly schema?: StandardSchemaV1;
   readonly batch?: { readonly size: number; readonly wait: number };
 }
@@ -20,11 +20,11 @@ export interface Route {
 interface Entry {
   readonly pattern: string;
   readonly words: readonly string[];
-  readonly route: Route;
+  readonly route: HandlerRoute;
 }
 
 /** Finds the handler for a routing key among those of one queue. */
-export class Routes {
+export class HandlerRouter {
   private readonly byPattern = new Map<string, Entry>();
   /** Those with wildcards, the most specific first. */
   private wild: Entry[] = [];
@@ -37,8 +37,8 @@ export class Routes {
   }
 
   /** Each handler's route, with the patterns that lead to it. */
-  list(): Map<Route, string[]> {
-    const patterns = new Map<Route, string[]>();
+  list(): Map<HandlerRoute, string[]> {
+    const patterns = new Map<HandlerRoute, string[]>();
     for (const { route, pattern } of this.byPattern.values()) {
       patterns.set(route, [...(patterns.get(route) ?? []), pattern]);
     }
@@ -56,9 +56,9 @@ export class Routes {
       );
 
     const { ack = this.queue.consume.ack, batch, message, schema } = handler.options;
-    const route: Route = {
+    const route: HandlerRoute = {
       handler,
-      manual: (handler.responder ? handler.options.ack : ack) === 'manual',
+      manualAck: (handler.responder ? handler.options.ack : ack) === 'manual',
       schema: message ? payloadSchemaOf(message) : schema,
       batch: batch && { size: batch.size, wait: parseDuration(batch.wait)! },
     };
@@ -79,7 +79,7 @@ export class Routes {
     this.wild = this.wild.filter(({ route }) => route.handler !== handler);
   }
 
-  match(routingKey: string): Route | undefined {
+  match(routingKey: string): HandlerRoute | undefined {
     if (this.byPattern.size === 1 && this.wild[0]?.pattern === '#') return this.wild[0].route;
     const exact = this.byPattern.get(routingKey);
     if (exact && !this.wild.includes(exact)) return exact.route;

@@ -2,9 +2,9 @@ import { isObservable, type Observable } from 'rxjs';
 import { deferred, unlessAborted } from '../message/waiting.js';
 
 /** A handler's result that goes on after the handler has returned. */
-export type Sequence = Observable<unknown> | AsyncIterable<unknown>;
+export type IterableResult = Observable<unknown> | AsyncIterable<unknown>;
 
-export function isSequence(value: unknown): value is Sequence {
+export function isIterableResult(value: unknown): value is IterableResult {
   return (
     typeof value === 'object' && value !== null && (isObservable(value) || Symbol.asyncIterator in value)
   );
@@ -15,7 +15,7 @@ export function isSequence(value: unknown): value is Sequence {
  * an Observable cannot. The first error, or the signal, ends it.
  */
 export async function forEachValue(
-  sequence: Sequence,
+  sequence: IterableResult,
   take: (value: unknown) => Promise<void> | void,
   signal: AbortSignal,
 ): Promise<void> {

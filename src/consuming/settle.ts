@@ -1,18 +1,18 @@
-import { countIn, Header } from '../message/headers.js';
+import { readCountHeader, Header } from '../message/headers.js';
 import { describeAddress } from '../message/message.js';
 import { sleep, sleepAtLeast } from '../message/waiting.js';
 import { deadLetterKeyOf } from '../topology/origin.js';
 import { reachesNoQueue } from '../topology/copy-routes.js';
-import type { Arrival } from './arrival.js';
-import { type ConsumerParts, failureOf } from './consumer-parts.js';
-import type { CopySender } from './copy-sender.js';
-import type { Again, GiveUp, Outcome, Requeue } from './decide.js';
+import type { IncomingMessage } from './arrival.js';
+import { type ConsumerDependencies, toMessageFailure } from './consumer-parts.js';
+import type { Republisher } from './copy-sender.js';
+import type { Retry, GiveUp, Settlement, Requeue } from './decide.js';
 import { failureHeaders } from './failure-headers.js';
 
-export interface Settling {
-  readonly arrival: Arrival;
-  readonly parts: ConsumerParts;
-  readonly copies: CopySender;
+export interface SettleContext {
+  readonly arrival: IncomingMessage;
+  readonly parts: ConsumerDependencies;
+  readonly copies: Republisher;
   /** Cuts every pause short. */
   readonly leaving: AbortSignal;
 }
@@ -21,7 +21,7 @@ export interface Settling {
  * The one place that settles a delivery. Resolves to whether the message is dealt with: if not, the broker still
  * has it. A retry whose copy was not accepted resolves to false once it is due, to run in place. Never rejects.
  */
-export async function settle(outcome: Outcome, settling: Settling): Promise<boolean> {
+export async function settle(outcome: Settlement, settling: SettleContext): Promise<boolean> {
   switch (outcome.kind) {
     case 'leave':
       return false;
@@ -47,12 +47,12 @@ export async function settle(outcome: Outcome, settling: Settling): Promise<bool
   }
 }
 
-function ack({ arrival }: Settling): true {
+function ack({ arrival }: SettleContext): true {
   arrival.delivery.ack();
   return true;
 }
 
-async function retry(outcome: Again, settling: Settling): Promise<boolean> {
+async function retry(outcome: Retry, settling: SettleContext): Promise<boolean> {
   const { arrival, copies, leaving } = settling;
   const { attempts, delay, returns } = outcome;
   const notes = { [Header.attempts]: attempts, [Header.returns]: returns };
@@ -65,7 +65,7 @@ async function retry(outcome: Again, settling: Settling): Promise<boolean> {
   return isSent && ack(settling);
 }
 
-async function requeue({ kind, attempts, delay }: Requeue, settling: Settling): Promise<boolean> {
+async function requeue({ kind, attempts, delay }: Requeue, settling: SettleContext): Promise<boolean> {
   const { arrival, parts, copies, leaving } = settling;
   const { delivery, queue } = arrival;
   await sleep(parts.transport.clock, delay, leaving);
@@ -75,7 +75,7 @@ async function requeue({ kind, attempts, delay }: Requeue, settling: Settling): 
     return (await copies.retry(arrival, notes, 0, leaving)) && ack(settling);
   }
   const { deliveryLimit = -1 } = queue;
-  const returned = countIn(delivery.properties.headers, 'x-delivery-count') ?? 0;
+  const returned = readCountHeader(delivery.properties.headers, 'x-delivery-count') ?? 0;
   if (delivery.held && deliveryLimit >= 0 && returned >= deliveryLimit) {
     const error = `the handler called ctx.requeue(), and the queue's deliveryLimit is ${deliveryLimit}`;
     report('message.rejected', { attempts, reason: 'delivery_limit', error }, settling);
@@ -84,7 +84,7 @@ async function requeue({ kind, attempts, delay }: Requeue, settling: Settling): 
   return false;
 }
 
-async function park(outcome: GiveUp, settling: Settling): Promise<boolean> {
+async function park(outcome: GiveUp, settling: SettleContext): Promise<boolean> {
   const { arrival, parts, copies, leaving } = settling;
   const { parkIn, type, consume } = arrival.queue;
   if (parkIn !== undefined) {
@@ -105,7 +105,7 @@ async function park(outcome: GiveUp, settling: Settling): Promise<boolean> {
 }
 
 /** False if the message could not be dead-lettered as its original would have been. */
-async function reject(settling: Settling): Promise<boolean> {
+async function reject(settling: SettleContext): Promise<boolean> {
   const { arrival, parts, copies } = settling;
   const { delivery, queue } = arrival;
   const { links } = parts.plan();
@@ -128,13 +128,13 @@ async function reject(settling: Settling): Promise<boolean> {
   return true;
 }
 
-function reportRetry({ attempts, delay, failure }: Again, { arrival, parts }: Settling): void {
+function reportRetry({ attempts, delay, failure }: Retry, { arrival, parts }: SettleContext): void {
   if (failure)
-    parts.report({ type: 'message.retried', ...failureOf(arrival, attempts, failure.error), delay });
+    parts.report({ type: 'message.retried', ...toMessageFailure(arrival, attempts, failure.error), delay });
 }
 
 /** For a message that is let go without its copy. Without acks, the broker cannot deliver it again. */
-function reportIfLost(attempts: number, error: unknown, settling: Settling): void {
+function reportIfLost(attempts: number, error: unknown, settling: SettleContext): void {
   if (settling.arrival.queue.consume.ack === 'none')
     report('message.dropped', { attempts, reason: 'copy-refused', error }, settling);
 }
@@ -142,7 +142,7 @@ function reportIfLost(attempts: number, error: unknown, settling: Settling): voi
 function report(
   type: 'message.parked' | 'message.dropped' | 'message.rejected',
   { attempts, reason, error }: Omit<GiveUp, 'kind'>,
-  { arrival, parts }: Settling,
+  { arrival, parts }: SettleContext,
 ): void {
-  parts.report({ type, ...failureOf(arrival, attempts, error), reason });
+  parts.report({ type, ...toMessageFailure(arrival, attempts, error), reason });
 }

@@ -21,14 +21,14 @@ export interface StallListener {
   /** With the reason when a stall begins, and without when it ends. */
   onStall(reason: string | undefined): void;
   /** `prefetch` has changed, which takes a new subscription. */
-  onPrefetch(): void;
+  onPrefetchChange(): void;
 }
 
 /**
  * Notices that a consumer holds messages and can start none, and does what it can about that. It has one timer,
  * which runs only after a change, and only while something is wrong.
  */
-export class StallWatch {
+export class StallDetector {
   /** Set while the consumer is stalled. */
   reason: string | undefined;
   /** What the next subscription is to ask for. */
@@ -63,9 +63,9 @@ export class StallWatch {
   }
 
   private get isWorthChecking(): boolean {
-    const { overdue, copies, probes, retries } = this.state;
+    const { overdue, republisher: copies, failedProbes: probes, inPlaceRetries: retries } = this.state;
     const hasCause =
-      !overdue.isEmpty || copies.held > 0 || retries.endless.size > 0 || probes.stuck !== undefined;
+      !overdue.isEmpty || copies.heldCount > 0 || retries.requeueLoops.size > 0 || probes.stuck !== undefined;
     return hasCause || this.suspectedAt !== undefined || this.isPrefetchRaised;
   }
 
@@ -74,34 +74,34 @@ export class StallWatch {
   }
 
   private check(): void {
-    const { overdue, workload } = this.state;
+    const { overdue, inFlight: workload } = this.state;
     this.cancelCheck = undefined;
     overdue.reclaimSlots();
     const prefetch = this.neededPrefetch();
     if (prefetch !== this.prefetch) {
       this.prefetch = prefetch;
-      return this.listener.onPrefetch();
+      return this.listener.onPrefetchChange();
     }
 
     const found = this.findStall();
     const wasStalled = this.reason !== undefined;
-    this.reason = this.suspectedAt === workload.finished ? found : undefined;
-    this.suspectedAt = found === undefined ? undefined : workload.finished;
+    this.reason = this.suspectedAt === workload.finishedCount ? found : undefined;
+    this.suspectedAt = found === undefined ? undefined : workload.finishedCount;
     if (found !== this.reason || overdue.slotHolder) this.changed();
     if (wasStalled !== (this.reason !== undefined)) this.listener.onStall(this.reason);
   }
 
   /** More than the configured one from when one order key fills that and fails every probe, until that is over. */
   private neededPrefetch(): number {
-    const { queue, probes, flow, retries, workload } = this.state;
+    const { queue, failedProbes: probes, flow, inPlaceRetries: retries, inFlight: workload } = this.state;
     if (this.isPrefetchRaised)
-      return flow.gates.outage || retries.active > 0 ? this.prefetch : queue.consume.prefetch;
+      return flow.gates.outage || retries.activeCount > 0 ? this.prefetch : queue.consume.prefetch;
     const { stuck } = probes;
-    if (!stuck?.isOrdered || workload.messages < this.prefetch) return this.prefetch;
+    if (!stuck?.isOrdered || workload.count < this.prefetch) return this.prefetch;
 
     const { deliveryLimit = -1, autoDelete, type } = queue;
     const hasKeys =
-      type !== 'stream' || [...this.state.routes.handlers].some(({ options }) => options.orderBy);
+      type !== 'stream' || [...this.state.router.handlers].some(({ options }) => options.orderBy);
     const canResubscribe = !autoDelete && (deliveryLimit < 0 || deliveryLimit >= LOWEST_DELIVERY_LIMIT);
     if (!hasKeys || !canResubscribe) return this.prefetch;
     return Math.min(
@@ -112,7 +112,15 @@ export class StallWatch {
 
   /** A message that waits for a rate limit, a delay, a busy handler or its turn as the probe is not stuck. */
   private findStall(): string | undefined {
-    const { queue, workload, flow, overdue, copies, probes, retries } = this.state;
+    const {
+      queue,
+      inFlight: workload,
+      flow,
+      overdue,
+      republisher: copies,
+      failedProbes: probes,
+      inPlaceRetries: retries,
+    } = this.state;
     const { concurrency, breaker, ack } = queue.consume;
     // Without acks there is no limit to run into.
     if (ack === 'none') return undefined;
@@ -123,22 +131,23 @@ export class StallWatch {
       return `every slot is held by a handler that ignores its timeout: ${slotHolder}. ${USE_SIGNAL}`;
 
     // Those behind an order key are stuck if the first of that key is.
-    const behindKeys = flow.order.waiting;
+    const behindKeys = flow.locks.waiting;
     const probe = probes.stuck?.isOrdered && breaker?.maxProbes === undefined ? probes.stuck : undefined;
-    const isFull = workload.messages >= this.prefetch;
-    const stuck = keyHolders.length + copies.held + retries.endless.size + (probe ? 1 : 0);
-    if (stuck === 0 || stuck < workload.messages - behindKeys) return undefined;
+    const isFull = workload.count >= this.prefetch;
+    const stuck = keyHolders.length + copies.heldCount + retries.requeueLoops.size + (probe ? 1 : 0);
+    if (stuck === 0 || stuck < workload.count - behindKeys) return undefined;
     if (keyHolders.length > 0)
       return `its messages wait for the order key of a handler that ignores its timeout: ${keyHolders[0]}. Restart the app. ${USE_SIGNAL}`;
     // With nothing waiting and room for more, the next message would start.
     if (behindKeys === 0 && !isFull) return undefined;
     if (probe) return probe.reason;
-    if (copies.held > 0) return `it holds failed messages whose copies are not accepted: ${copies.refusal}`;
+    if (copies.heldCount > 0)
+      return `it holds failed messages whose copies are not accepted: ${copies.lastError}`;
     // A handler may requeue for as long as it likes, unless that keeps other messages out.
-    const [requeued] = retries.endless;
+    const [requeued] = retries.requeueLoops;
     if (!requeued || !isFull) return undefined;
     return (
-      `its handler keeps requeueing ${describeMessage(requeued.arrival)}, and messages that wait in this way ` +
+      `its handler keeps requeueing ${describeMessage(requeued.incoming)}, and messages that wait in this way ` +
       'fill the prefetch. Use ctx.retry(), which ends, or raise prefetch'
     );
   }

@@ -1,9 +1,9 @@
 import type { StreamOffset } from '../config/settings.js';
-import { countIn } from '../message/headers.js';
+import { readCountHeader } from '../message/headers.js';
 import type { Delivery } from '../transport/transport.js';
 
 /** A stream's acks only grant credit, so the consumer has to remember how far it has come. */
-export class StreamPosition {
+export class StreamOffsetTracker {
   /** Delivered but not dealt with, lowest first. */
   private readonly open = new Set<number>();
   /** Offsets of a stream that has since been deleted say nothing about its successor. */
@@ -14,12 +14,12 @@ export class StreamPosition {
 
   constructor(private readonly start: StreamOffset) {}
 
-  get hasBegun(): boolean {
+  get hasReceived(): boolean {
     return this.next !== undefined;
   }
 
   /** Where a new subscription is to begin. */
-  resumeAt(now: number): StreamOffset {
+  resumeOffset(now: number): StreamOffset {
     const [oldest] = this.open;
     this.askedFor = oldest ?? this.next;
     if (this.askedFor !== undefined) return this.askedFor;
@@ -31,13 +31,13 @@ export class StreamPosition {
   }
 
   /** The stream was deleted. Asked for the old offset, the broker would skip that much of the new one. */
-  startOver(): void {
+  reset(): void {
     this.open.clear();
     this.ofThisStream = new WeakSet();
     this.next = 0;
   }
 
-  arrived(delivery: Delivery): void {
+  markReceived(delivery: Delivery): void {
     const offset = offsetOf(delivery);
     if (this.askedFor !== undefined) this.realign(offset, this.askedFor);
     this.ofThisStream.add(delivery);
@@ -47,22 +47,22 @@ export class StreamPosition {
   }
 
   /** False for a message that came again, and whose handler finished meanwhile. */
-  isOpen(delivery: Delivery): boolean {
+  isPending(delivery: Delivery): boolean {
     return this.open.has(offsetOf(delivery));
   }
 
-  finished(delivery: Delivery): void {
+  markFinished(delivery: Delivery): void {
     if (this.ofThisStream.has(delivery)) this.open.delete(offsetOf(delivery));
   }
 
   /** An offset below the one asked for means a stream that was made anew; one above, that retention passed us. */
   private realign(first: number, askedFor: number): void {
     this.askedFor = undefined;
-    if (first < askedFor) this.startOver();
+    if (first < askedFor) this.reset();
     for (const offset of this.open) if (offset < first) this.open.delete(offset);
   }
 }
 
 function offsetOf(delivery: Delivery): number {
-  return countIn(delivery.properties.headers, 'x-stream-offset') ?? 0;
+  return readCountHeader(delivery.properties.headers, 'x-stream-offset') ?? 0;
 }

@@ -1,28 +1,28 @@
-import { Roll } from '../message/roll.js';
+import { SequenceMap } from '../message/roll.js';
 import { type Deferred, deferred } from '../message/waiting.js';
 import type { Attempt } from './attempt.js';
 
 /** The messages that one consumer has taken on and not finished, on this channel or an earlier one. */
-export class Workload {
+export class InFlightMessages {
   /** Those whose handler is running, or whose settlement is under way. */
-  readonly attempts = new Roll<Attempt>();
-  messages = 0;
+  readonly attempts = new SequenceMap<Attempt>();
+  count = 0;
   /** How many have left since the start. */
-  finished = 0;
+  finishedCount = 0;
   private attemptsEnded: Deferred<void> | undefined;
   private emptied: Deferred<void> | undefined;
 
   get waiting(): number {
-    return this.messages - this.attempts.size;
+    return this.count - this.attempts.size;
   }
 
   add(): void {
-    this.messages += 1;
+    this.count += 1;
   }
 
   readonly remove = (): void => {
-    this.finished += 1;
-    if (--this.messages > 0) return;
+    this.finishedCount += 1;
+    if (--this.count > 0) return;
     this.emptied?.resolve();
     this.emptied = undefined;
   };
@@ -35,11 +35,11 @@ export class Workload {
   }
 
   /** Unlike `empty`, it does not wait for messages that have not started. */
-  async idle(): Promise<void> {
+  async whenNoAttempts(): Promise<void> {
     if (this.attempts.size > 0) await (this.attemptsEnded ??= deferred()).promise;
   }
 
-  async empty(): Promise<void> {
-    if (this.messages > 0) await (this.emptied ??= deferred()).promise;
+  async whenEmpty(): Promise<void> {
+    if (this.count > 0) await (this.emptied ??= deferred()).promise;
   }
 }

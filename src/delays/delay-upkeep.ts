@@ -1,5 +1,5 @@
 import { quote } from '../message/message.js';
-import { ignore, sharedAbort, sleep } from '../message/waiting.js';
+import { ignore, sharedAbortController, sleep } from '../message/waiting.js';
 import type { Gate } from '../topology/delay-gates.js';
 import type { LadderApp } from '../topology/delay-ladder.js';
 import type { Plan } from '../topology/plan.js';
@@ -21,7 +21,7 @@ const SHORTEST_RESTART = 2000;
 
 /** All that a running app does in the background for its delays and its queues. No publish waits for any of it. */
 export class DelayUpkeep implements LadderApp {
-  private readonly stopping = sharedAbort();
+  private readonly stopping = sharedAbortController();
   private readonly found = new Map<string, DelayProblem>();
   private readonly tools: DelayTools;
   private readonly relays: GateRelays;

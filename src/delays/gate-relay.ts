@@ -1,5 +1,5 @@
 import { RabbitError } from '../message/errors.js';
-import { Header, withoutJourney } from '../message/headers.js';
+import { Header, withoutDeliveryHistory } from '../message/headers.js';
 import { type Address, describeAddress, type OutgoingMessage, quote } from '../message/message.js';
 import { backoff, deferred, ignore, sleep, unlessAborted } from '../message/waiting.js';
 import type { TopologyPart } from '../topology/declaration.js';
@@ -77,7 +77,7 @@ export class GateRelay {
     const { label, target, kind } = this.gate;
     const { [TARGET_HEADER]: carried, [Header.originalRoutingKey]: routingKey } = properties.headers;
     if (carried !== label || typeof routingKey !== 'string') throw new Error('Not a message for this target');
-    const headers = { ...withoutJourney(properties.headers), [TARGET_HEADER]: label };
+    const headers = { ...withoutDeliveryHistory(properties.headers), [TARGET_HEADER]: label };
     const message: OutgoingMessage = {
       exchange: target.name,
       routingKey,

@@ -1,4 +1,4 @@
-import { messageOf } from '../message/errors.js';
+import { errorMessage } from '../message/errors.js';
 import { quote } from '../message/message.js';
 import { ignore } from '../message/waiting.js';
 import type { Gate } from '../topology/delay-gates.js';
@@ -94,6 +94,6 @@ export class GateRelays {
       kind === 'unmatched'
         ? 'is dropped unnoticed if no binding matches when it is due'
         : 'can be held up by a full queue that it is not meant for';
-    warn(`A delayed message to exchange ${quote(target.name)} ${risk}. ${messageOf(error)}`);
+    warn(`A delayed message to exchange ${quote(target.name)} ${risk}. ${errorMessage(error)}`);
   }
 }

@@ -1,5 +1,5 @@
 import { copyForQueue } from '../message/copy.js';
-import { countIn, Header } from '../message/headers.js';
+import { readCountHeader, Header } from '../message/headers.js';
 import type { OutgoingMessage } from '../message/message.js';
 import { sleep } from '../message/waiting.js';
 import { sendBack } from '../topology/copy-routes.js';
@@ -68,7 +68,7 @@ export async function renewQuorumQueue(
 }
 
 function returnsOf({ properties }: Delivery): number {
-  return countIn(properties.headers, 'x-delivery-count') ?? 0;
+  return readCountHeader(properties.headers, 'x-delivery-count') ?? 0;
 }
 
 function mostReturns({ plan }: DelayTools, { name, role }: KeptQueue, { properties }: Delivery): number {
@@ -93,7 +93,7 @@ async function publishCopy(tools: DelayTools, queue: KeptQueue, delivery: Delive
   const deadLetterKey = deadLetterKeyOf(delivery, headers, name);
   const source = { ...originOf(delivery, headers), queue: name, deadLetterKey };
   const isRetry = headers[Header.queue] === name && headers[Header.reason] === undefined;
-  const notes = isRetry ? { [Header.attempts]: countIn(headers, Header.attempts) ?? 0 } : {};
+  const notes = isRetry ? { [Header.attempts]: readCountHeader(headers, Header.attempts) ?? 0 } : {};
   const { message } = copyForQueue(name, delivery, source, notes, transport.frameBytes);
   await sendBack(plan(), message, deadLetterKey, publish);
 }
@@ -108,7 +108,7 @@ function restOfDelay(
   const fromStartOfWait = waitsIn(headers).reduce((sum, wait) => (wait <= ttl ? sum + wait : sum), 0);
   // After so many returns, its copies have been refused, or it does not say when it is due. It starts this wait
   // again, which needs no new queue.
-  const due = returnsOf(delivery) < MOST_RETURNS_IF_LATE ? countIn(headers, DUE_HEADER) : undefined;
+  const due = returnsOf(delivery) < MOST_RETURNS_IF_LATE ? readCountHeader(headers, DUE_HEADER) : undefined;
   const left = (due ?? Infinity) - transport.clock.now();
   const delay = Math.max(Math.min(Math.ceil(left / 1000) * 1000, fromStartOfWait), 1);
   return plan().ladder.resume({ exchange, routingKey, mandatory: true, content, properties }, delay);

@@ -1,5 +1,5 @@
 import { isUint8Array } from 'node:util/types';
-import { isCompressed, textDecoder, unpack, type Unpacked } from './content-encoding.js';
+import { isCompressed, textDecoder, decodeContentEncoding, type DecodedContent } from './content-encoding.js';
 import { isPlainObject } from './header-table.js';
 import { type Message, quote } from './message.js';
 import { checkBodySize } from './wire-check.js';
@@ -114,7 +114,7 @@ export class Codecs {
   }
 
   /** Undefined for an empty body. */
-  private open(message: Message, assumed: string): (Unpacked & { readonly codec: Codec }) | undefined {
+  private open(message: Message, assumed: string): (DecodedContent & { readonly codec: Codec }) | undefined {
     checkBodySize(message.content, this.maxBytes);
     if (message.content.length === 0) return undefined;
     const { contentType: stated, contentEncoding } = message.properties;
@@ -123,7 +123,7 @@ export class Codecs {
       this.find(contentType) ??
       (essenceOf(contentType) === essenceOf(assumed) ? bytes : missing(contentType));
     if (!contentEncoding) return { codec, content: message.content, charset: charsetOf(contentType) };
-    const { content, charset } = unpack(message.content, contentEncoding, this.maxBytes);
+    const { content, charset } = decodeContentEncoding(message.content, contentEncoding, this.maxBytes);
     return content.length === 0 ? undefined : { codec, content, charset: charsetOf(contentType) ?? charset };
   }
 

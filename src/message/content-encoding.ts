@@ -1,6 +1,6 @@
 import { TextDecoder } from 'node:util';
 import { gunzipSync, inflateSync } from 'node:zlib';
-import { messageOf } from './errors.js';
+import { errorMessage } from './errors.js';
 import { quote } from './message.js';
 
 const DECOMPRESSORS = new Map([
@@ -10,7 +10,7 @@ const DECOMPRESSORS = new Map([
 
 const MENTIONS_COMPRESSION = new RegExp([...DECOMPRESSORS.keys()].join('|'), 'i');
 
-export interface Unpacked {
+export interface DecodedContent {
   readonly content: Buffer;
   readonly charset?: string;
 }
@@ -20,7 +20,11 @@ export function isCompressed(contentEncoding: string | undefined): boolean {
 }
 
 /** Undoes a `contentEncoding` as Spring writes it, outermost first and with the charset: `gzip, UTF-8`. */
-export function unpack(packed: Buffer, contentEncoding: string, maxBytes: number): Unpacked {
+export function decodeContentEncoding(
+  packed: Buffer,
+  contentEncoding: string,
+  maxBytes: number,
+): DecodedContent {
   let content = packed;
   let charset: string | undefined;
   for (const coding of contentEncoding.toLowerCase().split(/[\s,:]+/)) {
@@ -33,7 +37,7 @@ export function unpack(packed: Buffer, contentEncoding: string, maxBytes: number
           cause instanceof RangeError
             ? `unpacks to more than limits.messageBytes (${maxBytes})`
             : 'is damaged';
-        throw new TypeError(`the ${coding} body ${problem}: ${messageOf(cause)}`, { cause });
+        throw new TypeError(`the ${coding} body ${problem}: ${errorMessage(cause)}`, { cause });
       }
     } else if (coding !== '' && coding !== 'identity') {
       charset = textDecoder(coding).encoding;

@@ -32,7 +32,7 @@ export interface RpcContract<
 export type Contract = MessageContract | RpcContract;
 
 /** What a handler takes and gives, whether a contract or its own options say so. */
-export interface HandlerOutline {
+export interface HandlerSummary {
   readonly name: string;
   /** Its queue's key. */
   readonly queue: string;

@@ -1,5 +1,5 @@
 import { HeaderTable, isShortString } from './header-table.js';
-import { Header, withoutBookkeeping, withoutFailure, withoutJourney } from './headers.js';
+import { Header, withoutWarrenHeaders, withoutExceptionHeaders, withoutDeliveryHistory } from './headers.js';
 import {
   type Address,
   type Message,
@@ -8,13 +8,13 @@ import {
   type OutgoingMessage,
   PERSISTENT,
 } from './message.js';
-import { bytesInFrame, MAX_HEADER_BYTES, TEXT_PROPERTIES } from './wire-check.js';
+import { headerFrameSize, MAX_HEADER_BYTES, TEXT_PROPERTIES } from './wire-check.js';
 
 /** For what is added once the headers are chosen: the ladder's route, and the names of those left out. */
 const LATE_BYTES = 1536;
 
 /** Where a message was first published to, and the queue whose handler it is for. */
-export interface Source extends Address {
+export interface CopySource extends Address {
   readonly queue: string;
   /** The routing key that it had in that queue. */
   readonly deadLetterKey: string;
@@ -24,11 +24,15 @@ export interface Source extends Address {
 export function copyForQueue(
   queue: string,
   { content, properties: original }: Message,
-  source: Source,
+  source: CopySource,
   { [Header.exceptionStack]: stack, ...notes }: MessageHeaders,
   frameBytes: number = Infinity,
 ): { message: OutgoingMessage; bytes: number } {
-  const { CC, BCC: _, ...own } = withoutFailure(withoutBookkeeping(withoutJourney(original.headers)));
+  const {
+    CC,
+    BCC: _,
+    ...own
+  } = withoutExceptionHeaders(withoutWarrenHeaders(withoutDeliveryHistory(original.headers)));
   const properties: MessageProperties = {
     deliveryMode: PERSISTENT,
     priority: original.priority,
@@ -52,7 +56,7 @@ export function copyForQueue(
     // Last, so that it never takes the room of one of the message's own.
     [Header.exceptionStack]: stack,
   };
-  const room = frameBytes - LATE_BYTES - bytesInFrame(properties);
+  const room = frameBytes - LATE_BYTES - headerFrameSize(properties);
   const { headers, bytes } = fitHeaders(carried, room);
   properties.headers = { ...headers, ...properties.headers };
   return {

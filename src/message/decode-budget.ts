@@ -2,7 +2,7 @@ import { getHeapStatistics } from 'node:v8';
 import { onAbort } from './waiting.js';
 
 /** Gives the memory back. Only its first call counts. */
-export type Release = () => void;
+export type ReleaseMemory = () => void;
 
 /** A payload up to this size never waits behind a larger one. */
 const SMALL = 1024 * 1024;
@@ -17,13 +17,17 @@ interface Waiter {
 }
 
 /** Lets payloads in, in the order of asking, while their sum is within a limit. A lone one always fits. */
-class Pool {
+class MemoryPool {
   private used = 0;
   private readonly waiters = new Set<Waiter>();
 
   constructor(private readonly limit: number) {}
 
-  take(bytes: number, isUrgent: boolean, signal?: AbortSignal): Release | Promise<Release | undefined> {
+  acquire(
+    bytes: number,
+    isUrgent: boolean,
+    signal?: AbortSignal,
+  ): ReleaseMemory | Promise<ReleaseMemory | undefined> {
     if ((isUrgent || this.waiters.size === 0) && this.fits(bytes, isUrgent)) return this.grant(bytes);
     return new Promise((resolve) => {
       if (signal?.aborted) return resolve(undefined);
@@ -45,7 +49,7 @@ class Pool {
     return this.used === 0 || this.used + bytes <= this.limit * (isUrgent ? URGENT_SHARE : 1);
   }
 
-  private grant(bytes: number): Release {
+  private grant(bytes: number): ReleaseMemory {
     let held = bytes;
     this.used += held;
     return (): void => {
@@ -70,20 +74,24 @@ class Pool {
 
 /** Bounds the memory that decoded payloads take at one time. */
 export class DecodeBudget {
-  private readonly small: Pool;
-  private readonly large: Pool;
+  private readonly small: MemoryPool;
+  private readonly large: MemoryPool;
 
   constructor(heapBytes: number) {
-    this.small = new Pool(heapBytes / 8);
-    this.large = new Pool(heapBytes / 2);
+    this.small = new MemoryPool(heapBytes / 8);
+    this.large = new MemoryPool(heapBytes / 2);
   }
 
   /**
    * Resolves to undefined if the signal fires first. RPC requests and replies are urgent, and have some room of
    * their own, since the handlers that hold the rest may be waiting for them.
    */
-  take(bytes: number, isUrgent: boolean, signal?: AbortSignal): Release | Promise<Release | undefined> {
-    return (bytes <= SMALL ? this.small : this.large).take(bytes, isUrgent, signal);
+  acquire(
+    bytes: number,
+    isUrgent: boolean,
+    signal?: AbortSignal,
+  ): ReleaseMemory | Promise<ReleaseMemory | undefined> {
+    return (bytes <= SMALL ? this.small : this.large).acquire(bytes, isUrgent, signal);
   }
 }
 

@@ -1,4 +1,4 @@
-import { messageOf } from './errors.js';
+import { errorMessage } from './errors.js';
 
 const MOST_CAUSES = 8;
 const STACK_FRAME = /^ +at .+$/gm;
@@ -21,13 +21,13 @@ export function errorChain(thrown: unknown, hidesCause?: (error: unknown) => boo
   }
   return Array.from(errors, (error) => ({
     type: guarded(() => typeOf(error), undefined),
-    message: messageOf(error),
+    message: errorMessage(error),
     frames: guarded(() => framesOf(error), []),
   }));
 }
 
 /** As `TypeError: x is not a function`. */
-export function headline({ type, message }: ErrorDetails): string {
+export function describeError({ type, message }: ErrorDetails): string {
   return type === undefined || type === message ? message : `${type}: ${message}`;
 }
 
@@ -35,7 +35,7 @@ export function headline({ type, message }: ErrorDetails): string {
 export function describeCauses(chain: readonly ErrorDetails[]): string[] {
   return chain
     .filter(({ message }, index) => index > 0 && !chain[index - 1]!.message.includes(message))
-    .map((cause) => `caused by ${headline(cause)}`);
+    .map((cause) => `caused by ${describeError(cause)}`);
 }
 
 function causesOf(error: unknown): unknown[] {

@@ -80,7 +80,7 @@ brand(PermanentError, 'PermanentError');
 brand(RpcError, 'RpcError');
 
 /** The text of anything that was thrown. It never throws itself. */
-export function messageOf(thrown: unknown): string {
+export function errorMessage(thrown: unknown): string {
   try {
     const message: unknown = (thrown as Partial<Error> | undefined)?.message;
     return typeof message === 'string' && message !== '' ? message : String(thrown);
@@ -89,7 +89,7 @@ export function messageOf(thrown: unknown): string {
   }
 }
 
-export function aborted(signal: AbortSignal | undefined, written: boolean): RabbitError {
+export function abortedError(signal: AbortSignal | undefined, written: boolean): RabbitError {
   const fate = written
     ? 'after the message was written, so it may have arrived'
     : 'before anything was written';

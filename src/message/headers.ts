@@ -35,17 +35,17 @@ const OF_ONE_JOURNEY =
  * Removes what the broker and the delay ladder noted on the way here. A message that keeps `x-death` looks
  * like a dead-letter cycle to the broker, and never leaves the ladder.
  */
-export function withoutJourney(headers: MessageHeaders): MessageHeaders {
+export function withoutDeliveryHistory(headers: MessageHeaders): MessageHeaders {
   return without(headers, OF_ONE_JOURNEY);
 }
 
 /** A new message often passes on the headers of the one being handled. It must not inherit its attempts. */
-export function withoutBookkeeping(headers: MessageHeaders): MessageHeaders {
+export function withoutWarrenHeaders(headers: MessageHeaders): MessageHeaders {
   return without(headers, OF_THE_MODULE);
 }
 
 /** A copy says why it failed this time, if at all. */
-export function withoutFailure(headers: MessageHeaders): MessageHeaders {
+export function withoutExceptionHeaders(headers: MessageHeaders): MessageHeaders {
   return without(headers, OF_A_FAILURE);
 }
 
@@ -54,7 +54,7 @@ function without(headers: MessageHeaders, names: RegExp): MessageHeaders {
 }
 
 /** A header from the wire as a count, or undefined when it is anything else. */
-export function countIn(headers: MessageHeaders, name: string): number | undefined {
+export function readCountHeader(headers: MessageHeaders, name: string): number | undefined {
   const value = headers[name];
   const count = typeof value === 'string' && /^\d{1,15}$/.test(value) ? Number(value) : value;
   return typeof count === 'number' && Number.isSafeInteger(count) && count >= 0 ? count : undefined;

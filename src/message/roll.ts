@@ -6,7 +6,7 @@ const RING = 1024;
  * It stands in for a Set or a Map wherever each message comes and goes. In V8, such a collection's outgrown table
  * points to the next, so once one has reached the old generation, every later message is copied there too.
  */
-export class Roll<T extends object> {
+export class SequenceMap<T extends object> {
   size = 0;
   /** The number that was given out last. */
   latest = 0;

@@ -3,8 +3,8 @@ import type { StandardSchemaV1 } from '@standard-schema/spec';
 const MOST_ISSUES = 10;
 
 /** Why a payload does not fit. `places` is safe to log; `details` may quote the payload. */
-export interface Misfit {
-  readonly places: string;
+export interface ValidationFailure {
+  readonly paths: string;
   readonly details: readonly string[];
 }
 
@@ -19,13 +19,13 @@ export function isSchema(value: unknown): value is StandardSchemaV1 {
 export function validate(
   schema: StandardSchemaV1,
   payload: unknown,
-  refuse: (misfit: Misfit) => Error,
+  refuse: (misfit: ValidationFailure) => Error,
 ): unknown {
   const read = (result: StandardSchemaV1.Result<unknown>): unknown => {
     if (!result.issues) return result.value;
     const issues = result.issues.slice(0, MOST_ISSUES);
     throw refuse({
-      places: [...new Set(issues.map(placeOf))].join(', '),
+      paths: [...new Set(issues.map(placeOf))].join(', '),
       details: issues.map((issue) => `${placeOf(issue)}: ${issue.message}`),
     });
   };

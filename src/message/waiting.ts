@@ -21,7 +21,7 @@ export function deferred<T = void>(): Deferred<T> {
 export function ignore(): void {}
 
 /** A controller whose signal any number of waits may share, without Node's warning of a leak. */
-export function sharedAbort(): AbortController {
+export function sharedAbortController(): AbortController {
   const controller = new AbortController();
   setMaxListeners(0, controller.signal);
   return controller;
@@ -73,13 +73,13 @@ export async function sleepAtLeast(clock: Clock, delay: number, signal: AbortSig
 }
 
 /** When a long piece of work last got further. */
-export class Progress {
-  at: number = -Infinity;
+export class ProgressTracker {
+  lastAt: number = -Infinity;
 
   constructor(private readonly clock: Clock) {}
 
-  readonly note = (): void => {
-    this.at = this.clock.monotonic();
+  readonly record = (): void => {
+    this.lastAt = this.clock.monotonic();
   };
 }
 
@@ -92,11 +92,11 @@ export async function withDeadline<T>(
   timeout: number,
   late: () => Error,
   work: (signal: AbortSignal) => Promise<T>,
-  progress?: Progress,
+  progress?: ProgressTracker,
 ): Promise<T> {
-  const deadline = sharedAbort();
+  const deadline = sharedAbortController();
   const expire = (): void => {
-    const left = progress ? progress.at + timeout - clock.monotonic() : 0;
+    const left = progress ? progress.lastAt + timeout - clock.monotonic() : 0;
     if (left > 0) cancel = clock.after(left, expire);
     else deadline.abort(late());
   };

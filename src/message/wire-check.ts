@@ -25,7 +25,7 @@ export const TEXT_PROPERTIES = [
  * Refuses, with a TypeError, all that would make the driver throw or the broker close the channel under
  * other messages. Replaces the headers by a checked copy, and returns the bytes that the message holds.
  */
-export function checkForWire(message: OutgoingMessage, maxBodyBytes: number): number {
+export function checkOutgoingMessage(message: OutgoingMessage, maxBodyBytes: number): number {
   const { content, properties } = message;
   checkText('the exchange', message.exchange);
   checkText(message.exchange === '' ? 'the queue' : 'the routing key', message.routingKey);
@@ -57,7 +57,7 @@ export function checkForWire(message: OutgoingMessage, maxBodyBytes: number): nu
 }
 
 /** The size, from above, of the one frame that carries these checked properties. */
-export function bytesInFrame({ headers, ...others }: MessageProperties): number {
+export function headerFrameSize({ headers, ...others }: MessageProperties): number {
   const table = new HeaderTable(Infinity);
   table.copy(headers);
   table.copy(others);

@@ -1,6 +1,6 @@
 import { EventEmitter } from 'node:events';
 import { Logger } from '@nestjs/common';
-import { messageOf } from '../message/errors.js';
+import { errorMessage } from '../message/errors.js';
 import { createRuntime } from '../nest/create-runtime.js';
 import type { RabbitOptions } from '../nest/rabbit-module-options.js';
 import type { Runtime } from '../runtime/runtime.js';
@@ -57,7 +57,7 @@ export class Endpoint {
   on(event: string, listener: Function): void {
     this.listeners.on(event, (detail: unknown) => {
       (async (): Promise<unknown> => listener(detail))().catch((error: unknown) =>
-        this.logger.error(`A listener of "${event}" threw: ${messageOf(error)}`),
+        this.logger.error(`A listener of "${event}" threw: ${errorMessage(error)}`),
       );
     });
   }

@@ -21,7 +21,7 @@ export class EnvelopeResponder extends RpcResponder {
     if (!isRequest(attempt.ctx)) return work(() => Promise.resolve());
     await super.serve(attempt, work);
     // Also with `ack: manual`: an answered request is done.
-    attempt.conclude({ kind: 'done' });
+    attempt.setResult({ kind: 'done' });
   }
 
   /** The controller's result comes as an Observable of its values, or as its one value. */

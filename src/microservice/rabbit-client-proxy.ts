@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import type { OnApplicationShutdown } from '@nestjs/common';
 import { ClientProxy, type ReadPacket, RmqRecord, type WritePacket } from '@nestjs/microservices';
 import { defer, lastValueFrom, Observable, throwError } from 'rxjs';
-import { messageOf } from '../message/errors.js';
+import { errorMessage } from '../message/errors.js';
 import { printable } from '../message/message.js';
 import { ignore } from '../message/waiting.js';
 import { checkOptions, misuse } from '../nest/check-options.js';
@@ -65,7 +65,9 @@ export class RabbitClientProxy
     let isWatched = false;
     const log = (error: unknown): void => {
       if (!isWatched && this.#throttle.allows('failed events'))
-        this.#endpoint.logger.error(printable(`An emit() without a subscriber failed: ${messageOf(error)}`));
+        this.#endpoint.logger.error(
+          printable(`An emit() without a subscriber failed: ${errorMessage(error)}`),
+        );
     };
     let sent: Promise<Result>;
     try {

@@ -1,7 +1,7 @@
 import { Inject, Injectable } from '@nestjs/common';
 import { DiscoveryService, MetadataScanner, ModuleRef } from '@nestjs/core';
 import type { Handler } from '../consuming/handler.js';
-import { messageOf, RabbitError } from '../message/errors.js';
+import { errorMessage, RabbitError } from '../message/errors.js';
 import { checkEnhancers } from './check-enhancers.js';
 import { Connections } from './connections.js';
 import { type HandlerMetadata, handlersOf } from './handler.decorators.js';
@@ -28,7 +28,7 @@ export class HandlerExplorer {
             checkEnhancers(host, prototype, method);
             this.register(host, `${prototype.constructor.name}.${method}`, method, metadata);
           } catch (error) {
-            problems.add(messageOf(error));
+            problems.add(errorMessage(error));
           }
         }
       }

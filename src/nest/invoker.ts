@@ -3,7 +3,7 @@ import type { RequestContext } from '@nestjs/microservices';
 import { catchError, isObservable, lastValueFrom } from 'rxjs';
 import type { Handler } from '../consuming/handler.js';
 import type { RabbitContext } from '../consuming/rabbit-context.js';
-import { isSequence } from '../consuming/sequences.js';
+import { isIterableResult } from '../consuming/sequences.js';
 import { type Enhanced, Enhancers, type Method } from './internals/enhancers.js';
 import { MessageScopes } from './internals/message-scopes.js';
 import { type Host, isShared } from './internals/modules.js';
@@ -61,7 +61,7 @@ async function callEnhanced(
   answers: boolean,
 ): Promise<unknown> {
   const result = await call(payload, ctx).catch(onError);
-  if (!isSequence(result)) return result;
+  if (!isIterableResult(result)) return result;
   if (!isObservable(result)) return recovering(result, onError);
   const values = result.pipe(catchError(onError));
   // Unsubscribing from an interceptor would not stop the handler behind it, so a subscriber is seen to its end.

@@ -30,7 +30,7 @@ export class RabbitAdmin {
    * app has started. It needs no broker, and holds no address or password.
    */
   asyncApi(info: AsyncApiInfo = {}): Record<string, unknown> {
-    return asyncApiOf(this.#runtime.plan, this.#runtime.consumers.outline(), info);
+    return asyncApiOf(this.#runtime.plan, this.#runtime.consumers.handlerSummaries(), info);
   }
 
   /** @throws `REFUSED` if the queue does not exist. */

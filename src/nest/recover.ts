@@ -2,7 +2,7 @@ import { HttpException } from '@nestjs/common';
 import { RpcException } from '@nestjs/microservices';
 import { isObservable, lastValueFrom } from 'rxjs';
 import { BadMessage } from '../consuming/bad-message.js';
-import { messageOf, PermanentError, RpcError } from '../message/errors.js';
+import { errorMessage, PermanentError, RpcError } from '../message/errors.js';
 import type { Enhancers } from './internals/enhancers.js';
 
 /** Statuses below 500 that still mean "later". */
@@ -31,9 +31,9 @@ export async function recover(
   }
 
   const reason = refusalIn(error, origins.get(error as object), answers);
-  if (reason) throw new BadMessage(reason, messageOf(failure), detailsOf(error), { cause: failure });
+  if (reason) throw new BadMessage(reason, errorMessage(failure), detailsOf(error), { cause: failure });
   if (!answers && error instanceof PermanentError && failure !== error)
-    throw new PermanentError(messageOf(failure), { cause: failure });
+    throw new PermanentError(errorMessage(failure), { cause: failure });
   throw failure;
 }
 
@@ -59,5 +59,5 @@ function refusalIn(
 /** `ValidationPipe` lists the broken constraints in its response. */
 export function detailsOf(error: unknown): string[] | undefined {
   const listed = error instanceof HttpException && (error.getResponse() as { message?: unknown }).message;
-  return Array.isArray(listed) ? listed.map(messageOf) : undefined;
+  return Array.isArray(listed) ? listed.map(errorMessage) : undefined;
 }

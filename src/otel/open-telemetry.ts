@@ -12,7 +12,7 @@ import {
   trace,
 } from '@opentelemetry/api';
 import type { ConsumeMiddleware } from '../consuming/handler.js';
-import { messageOf } from '../message/errors.js';
+import { errorMessage } from '../message/errors.js';
 import type { MessageHeaders, OutgoingMessage } from '../message/message.js';
 import type { TwoStepMiddleware } from '../publishing/two-step-middleware.js';
 import type { PublishMiddleware } from '../publishing/publish-options.js';
@@ -64,7 +64,7 @@ export function openTelemetry(): Required<Middleware> {
       if (type === undefined) return;
       attributes[ERROR_TYPE] = type;
       span.setAttribute(ERROR_TYPE, type);
-      span.setStatus({ code: SpanStatusCode.ERROR, message: messageOf(error) });
+      span.setStatus({ code: SpanStatusCode.ERROR, message: errorMessage(error) });
     };
     try {
       await context.with(trace.setSpan(parent, span), work);

@@ -1,5 +1,5 @@
 import { systemClock } from '../message/clock.js';
-import { backoff, ignore, onAbort, sharedAbort, sleep } from '../message/waiting.js';
+import { backoff, ignore, onAbort, sharedAbortController, sleep } from '../message/waiting.js';
 import { reasonOf } from './database.js';
 
 /** One round of background work. It resolves to the pause before the next, and ends when the signal fires. */
@@ -9,7 +9,7 @@ export type Round = (stopped: AbortSignal) => Promise<number>;
 export class Chore {
   /** Why the last round failed, if it did. */
   failure: string | undefined;
-  private readonly abandoned = sharedAbort();
+  private readonly abandoned = sharedAbortController();
   private readonly stopping = new AbortController();
   /** Fires when the present or the coming pause is to be cut short. */
   private woken = new AbortController();

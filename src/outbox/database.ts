@@ -1,7 +1,7 @@
 import type { Pool, PoolClient } from 'pg';
 import { systemClock } from '../message/clock.js';
-import { messageOf, RabbitError } from '../message/errors.js';
-import { ignore, onAbort, sharedAbort, unlessAborted } from '../message/waiting.js';
+import { errorMessage, RabbitError } from '../message/errors.js';
+import { ignore, onAbort, sharedAbortController, unlessAborted } from '../message/waiting.js';
 
 /** How long background work waits for the database. */
 export const DATABASE_TIMEOUT = 30_000;
@@ -92,7 +92,7 @@ export async function inTime<T>(
   work: (signal: AbortSignal) => Promise<T>,
 ): Promise<T> {
   outer?.throwIfAborted();
-  const limit = sharedAbort();
+  const limit = sharedAbortController();
   const cancel = systemClock.after(timeout, () =>
     limit.abort(new Error(`no answer, or no free connection in the pool, within ${timeout} ms`)),
   );
@@ -107,5 +107,5 @@ export async function inTime<T>(
 
 /** For a host with several addresses, Node's error has no text of its own. */
 export function reasonOf(error: unknown): string {
-  return error instanceof AggregateError ? error.errors.map(messageOf).join(', ') : messageOf(error);
+  return error instanceof AggregateError ? error.errors.map(errorMessage).join(', ') : errorMessage(error);
 }

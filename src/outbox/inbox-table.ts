@@ -1,5 +1,5 @@
 import type { PoolClient } from 'pg';
-import { messageOf, RabbitError } from '../message/errors.js';
+import { errorMessage, RabbitError } from '../message/errors.js';
 import type { SqlTransaction } from './database.js';
 import type { OutboxSettings } from './outbox-options.js';
 import { FORMAT, tableOf } from './tables.js';
@@ -68,5 +68,5 @@ export class InboxTable {
 function saysNoTransaction(error: unknown): boolean {
   const { code, cause, original } = Object(error) as Record<string, { code?: unknown } | undefined>;
   const codes: unknown[] = [code, cause?.code, original?.code];
-  return codes.includes(NO_ACTIVE_SQL_TRANSACTION) || messageOf(error).includes('in transaction blocks');
+  return codes.includes(NO_ACTIVE_SQL_TRANSACTION) || errorMessage(error).includes('in transaction blocks');
 }

@@ -1,7 +1,7 @@
 import type { Pool, PoolClient } from 'pg';
 import { systemClock } from '../message/clock.js';
 import type { MessageContract } from '../message/contract.js';
-import { aborted, RabbitError } from '../message/errors.js';
+import { abortedError, RabbitError } from '../message/errors.js';
 import { describeAddress, type OutgoingMessage } from '../message/message.js';
 import type { ExchangeKey, QueueKey } from '../message/names.js';
 import { deferred, onAbort } from '../message/waiting.js';
@@ -80,13 +80,13 @@ async function store(
   { timeout, spent = 0, signal }: CallLimits,
   write: () => Promise<void>,
 ): Promise<void> {
-  if (signal?.aborted) throw aborted(signal, false);
+  if (signal?.aborted) throw abortedError(signal, false);
   if (`${message.exchange}${message.routingKey}`.includes('\0'))
     throw invalidMessage(message, 'PostgreSQL cannot store an address with a NUL character');
 
   const { promise: outcome, resolve, reject } = deferred();
   const cancel = systemClock.after(timeout - spent, () => reject(unanswered(message, timeout)));
-  const stopListening = onAbort(signal, () => reject(aborted(signal, true)));
+  const stopListening = onAbort(signal, () => reject(abortedError(signal, true)));
   write().then(resolve, reject);
   await outcome.finally(cancel).finally(stopListening);
 }

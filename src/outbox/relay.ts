@@ -1,5 +1,5 @@
 import type { Pool, PoolClient } from 'pg';
-import { messageOf } from '../message/errors.js';
+import { errorMessage } from '../message/errors.js';
 import { printable } from '../message/message.js';
 import { sendStaged } from '../publishing/two-step-middleware.js';
 import { checkAndRoute } from '../publishing/publisher.js';
@@ -89,7 +89,7 @@ export class Relay {
         messageId,
         attempts: row.attempts + 1,
         delay: Math.min(FIRST_PAUSE * 2 ** row.attempts, LONGEST_PAUSE),
-        reason: printable(messageOf(error)),
+        reason: printable(errorMessage(error)),
         error,
       };
     }

@@ -3,7 +3,7 @@ import { isDate } from 'node:util/types';
 import type { Codecs } from '../message/codecs.js';
 import { type Duration, DURATION_HINT, MAX_DELAY, parseDuration } from '../message/duration.js';
 import { isPlainObject } from '../message/header-table.js';
-import { withoutBookkeeping, withoutJourney } from '../message/headers.js';
+import { withoutWarrenHeaders, withoutDeliveryHistory } from '../message/headers.js';
 import {
   type Address,
   type MessageHeaders,
@@ -114,5 +114,5 @@ function timeOf(deliverAt: PublishOptions['deliverAt']): number {
 function headersOf({ headers }: PublishOptions): MessageHeaders {
   if (headers === undefined) return {};
   if (!isPlainObject(headers)) throw new TypeError('headers must be a plain object');
-  return withoutBookkeeping(withoutJourney(headers));
+  return withoutWarrenHeaders(withoutDeliveryHistory(headers));
 }

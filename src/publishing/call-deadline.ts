@@ -1,5 +1,5 @@
 import type { Clock } from '../message/clock.js';
-import { aborted, RabbitError } from '../message/errors.js';
+import { abortedError, RabbitError } from '../message/errors.js';
 import { type Address, describeAddress } from '../message/message.js';
 import { deferred, onAbort } from '../message/waiting.js';
 import type { CallLimits } from '../transport/transport.js';
@@ -25,13 +25,13 @@ export function withinLimits<T>(
   const { signal } = limits;
   const { promise, resolve, reject } = deferred<T>();
   const cancelTimer = clock.after(timeLeft(limits), () => fail(late()));
-  const stopListening = onAbort(signal, () => fail(aborted(signal, written)));
+  const stopListening = onAbort(signal, () => fail(abortedError(signal, written)));
   function fail(error: unknown): void {
     cancelTimer();
     stopListening();
     reject(error);
   }
-  if (signal?.aborted) fail(aborted(signal, written));
+  if (signal?.aborted) fail(abortedError(signal, written));
   step.then((value) => {
     cancelTimer();
     stopListening();

@@ -1,5 +1,5 @@
 import type { Clock } from '../message/clock.js';
-import { aborted, type RabbitError } from '../message/errors.js';
+import { abortedError, type RabbitError } from '../message/errors.js';
 import type { OutgoingMessage } from '../message/message.js';
 import { deferred, ignore, onAbort } from '../message/waiting.js';
 import type { CallLimits } from '../transport/transport.js';
@@ -14,7 +14,7 @@ export function runMiddleware(
   send: () => Promise<void>,
 ): Promise<void> {
   const { timeout, signal } = limits;
-  if (signal?.aborted) return Promise.reject(aborted(signal, false));
+  if (signal?.aborted) return Promise.reject(abortedError(signal, false));
   const { promise: outcome, resolve, reject } = deferred();
   let sent: Promise<void> | undefined;
   let isOver = false;
@@ -32,7 +32,7 @@ export function runMiddleware(
   const cancel = clock.after(timeLeft(limits), () =>
     stopWaiting(notSent(message, `a publish middleware did not call next() within ${timeout} ms`)),
   );
-  const stopListening = onAbort(signal, () => stopWaiting(aborted(signal, false)));
+  const stopListening = onAbort(signal, () => stopWaiting(abortedError(signal, false)));
 
   runChain(middleware, message, async () => (isOver ? sent : (sent = send()))).then(
     () => {

@@ -1,11 +1,11 @@
 import type { StandardSchemaV1 } from '@standard-schema/spec';
 import type { Clock } from '../message/clock.js';
 import { type Codecs, JSON_TYPE } from '../message/codecs.js';
-import { type BatchResult, messageOf, RabbitError } from '../message/errors.js';
+import { type BatchResult, errorMessage, RabbitError } from '../message/errors.js';
 import { type Address, describeAddress, type OutgoingMessage } from '../message/message.js';
-import { type Misfit, validate } from '../message/validation.js';
+import { type ValidationFailure, validate } from '../message/validation.js';
 import { ignore } from '../message/waiting.js';
-import { checkForWire } from '../message/wire-check.js';
+import { checkOutgoingMessage } from '../message/wire-check.js';
 import type { Target } from '../topology/declaration.js';
 import { type Plan, resolveAddress } from '../topology/plan.js';
 import type { CallLimits, PreparedMessage } from '../transport/transport.js';
@@ -203,19 +203,19 @@ export function invalidMessage(address: Address, cause: unknown): RabbitError {
     exchange: shorten(address.exchange),
     routingKey: shorten(address.routingKey),
   });
-  return new RabbitError('INVALID_MESSAGE', `The message to ${to} cannot be sent: ${messageOf(cause)}.`, {
+  return new RabbitError('INVALID_MESSAGE', `The message to ${to} cannot be sent: ${errorMessage(cause)}.`, {
     cause,
   });
 }
 
-function validationError({ details }: Misfit): Error {
+function validationError({ details }: ValidationFailure): Error {
   return new TypeError(`as it would arrive, the payload does not fit its contract (${details.join('; ')})`);
 }
 
 export function checkAndRoute(plan: Plan, message: OutgoingMessage, delay: number): PreparedMessage {
   let bytes: number;
   try {
-    bytes = checkForWire(message, plan.settings.limits.messageBytes);
+    bytes = checkOutgoingMessage(message, plan.settings.limits.messageBytes);
     if (delay > 0) checkForDelay(message);
   } catch (cause) {
     throw invalidMessage(message, cause);
@@ -237,7 +237,7 @@ export function checkAndRoute(plan: Plan, message: OutgoingMessage, delay: numbe
 
 function failed(cause: unknown): BatchResult {
   const error =
-    cause instanceof RabbitError ? cause : new RabbitError('INVALID_MESSAGE', messageOf(cause), { cause });
+    cause instanceof RabbitError ? cause : new RabbitError('INVALID_MESSAGE', errorMessage(cause), { cause });
   return { status: 'failed', error };
 }
 

@@ -1,5 +1,5 @@
 import type { Clock } from '../message/clock.js';
-import { aborted, RabbitError } from '../message/errors.js';
+import { abortedError, RabbitError } from '../message/errors.js';
 import { ignore, onAbort } from '../message/waiting.js';
 import type { CallLimits } from '../transport/transport.js';
 import { timeLeft } from './call-deadline.js';
@@ -67,7 +67,7 @@ export class TransactionDeadline {
     const { fail } = this;
     if (!fail) return;
     this.cancelTimer();
-    if (this.combined?.signal.aborted) fail(aborted(this.combined.signal, false));
+    if (this.combined?.signal.aborted) fail(abortedError(this.combined.signal, false));
     else if (this.timeout < Infinity)
       this.cancelTimer = this.clock.after(timeLeft(this.current()), () => fail(this.timeoutError()));
   }

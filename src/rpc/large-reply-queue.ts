@@ -15,7 +15,7 @@ export class LargeReplyQueue {
     const { signal } = this.ended;
     this.waiting += 1;
     this.previous = this.previous.then(async () => {
-      const release = await decodeBudget.take(size, true, signal);
+      const release = await decodeBudget.acquire(size, true, signal);
       if (!release) return;
       this.waiting -= 1;
       if (!signal.aborted) decode();

@@ -1,10 +1,10 @@
 import type { Clock } from '../message/clock.js';
 import { type Codecs, JSON_TYPE } from '../message/codecs.js';
 import { MAX_DELAY } from '../message/duration.js';
-import { aborted, RabbitError } from '../message/errors.js';
+import { abortedError, RabbitError } from '../message/errors.js';
 import { Header } from '../message/headers.js';
 import { describeAddress, type Message, type OutgoingMessage } from '../message/message.js';
-import { Roll } from '../message/roll.js';
+import { SequenceMap } from '../message/roll.js';
 import { ignore, onAbort } from '../message/waiting.js';
 import { timeLeft } from '../publishing/call-deadline.js';
 import type { CallLimits, PreparedMessage, RpcChannel, Transport } from '../transport/transport.js';
@@ -15,7 +15,7 @@ export type ReplyHandler = (reply: Message) => boolean;
 
 /** The requests that await a reply. All share one channel, and a call that has ended leaves nothing here. */
 export class PendingRequests {
-  private readonly requests = new Roll<PendingRequest>();
+  private readonly requests = new SequenceMap<PendingRequest>();
   private readonly channel: RpcChannel;
 
   constructor(
@@ -96,7 +96,7 @@ class PendingRequest {
     properties.headers[Header.deadline] = this.deadline;
     this.state = 'written';
     this.awaitReply(remaining);
-    this.stopListening = onAbort(signal, () => this.end(aborted(signal, true)));
+    this.stopListening = onAbort(signal, () => this.end(abortedError(signal, true)));
   }
 
   sendFailed(error: RabbitError): void {

@@ -2,10 +2,10 @@ import type { StandardSchemaV1 } from '@standard-schema/spec';
 import { concatMap, defer, Observable } from 'rxjs';
 import { JSON_TYPE } from '../message/codecs.js';
 import { replySchemaOf } from '../message/contract.js';
-import { messageOf, RabbitError, RpcError } from '../message/errors.js';
-import { countIn, Header } from '../message/headers.js';
+import { errorMessage, RabbitError, RpcError } from '../message/errors.js';
+import { readCountHeader, Header } from '../message/headers.js';
 import { describeAddress, type Message } from '../message/message.js';
-import { type Misfit, validate } from '../message/validation.js';
+import { type ValidationFailure, validate } from '../message/validation.js';
 import { onAbort } from '../message/waiting.js';
 import type { PendingCallLimiter } from '../publishing/pending-call-limiter.js';
 import { withinLimits } from '../publishing/call-deadline.js';
@@ -85,7 +85,7 @@ export class Requester {
       return (reply): boolean => {
         const item = this.decodeReply(reply, options);
         const { headers } = reply.properties;
-        const sequence = countIn(headers, Header.sequence);
+        const sequence = readCountHeader(headers, Header.sequence);
         // After a lost connection, a server may send items again.
         if (sequence !== undefined && sequence < expected) return true;
         if (sequence !== undefined && sequence > expected) {
@@ -133,7 +133,7 @@ export class Requester {
     try {
       payload = this.parts.codecs.decode(reply, contentType);
     } catch (cause) {
-      throw new RpcError('INVALID_REPLY', `The reply cannot be decoded: ${messageOf(cause)}`);
+      throw new RpcError('INVALID_REPLY', `The reply cannot be decoded: ${errorMessage(cause)}`);
     }
     if (isErrorReply(reply)) throw parseErrorReply(payload);
     return payload;
@@ -168,6 +168,6 @@ export interface RpcRequest extends PublishCall<RequestOptions> {
   readonly streams?: boolean;
 }
 
-function validationError({ places, details }: Misfit): Error {
+function validationError({ paths: places, details }: ValidationFailure): Error {
   return new RpcError('INVALID_REPLY', `The reply does not fit its contract at ${places}`, details);
 }

@@ -1,9 +1,9 @@
 import { BadMessage } from '../consuming/bad-message.js';
-import { type ConsumerParts, failureOf, warn } from '../consuming/consumer-parts.js';
+import { type ConsumerDependencies, toMessageFailure, reportWarning } from '../consuming/consumer-parts.js';
 import type { Responder, RunningAttempt } from '../consuming/handler.js';
-import { forEachValue, isSequence } from '../consuming/sequences.js';
-import { messageOf, PermanentError, RpcError } from '../message/errors.js';
-import { countIn, Header } from '../message/headers.js';
+import { forEachValue, isIterableResult } from '../consuming/sequences.js';
+import { errorMessage, PermanentError, RpcError } from '../message/errors.js';
+import { readCountHeader, Header } from '../message/headers.js';
 import { ignore } from '../message/waiting.js';
 import { ReplySender, sendReply } from './send-reply.js';
 import { errorReply, type Reply } from './reply-format.js';
@@ -16,19 +16,19 @@ type Work = Parameters<Responder['serve']>[1];
 /** Answers requests. Whatever the handler does, the caller gets one answer, and the request is never retried. */
 export class RpcResponder implements Responder {
   constructor(
-    protected readonly parts: ConsumerParts,
+    protected readonly parts: ConsumerDependencies,
     private readonly translate: ErrorTranslator,
   ) {}
 
   async serve(attempt: RunningAttempt, work: Work): Promise<void> {
     if (!attempt.ctx.properties.replyTo) return this.serveWithoutReplyTo(attempt, work);
-    const timeout = countIn(attempt.ctx.headers, Header.timeout);
+    const timeout = readCountHeader(attempt.ctx.headers, Header.timeout);
     const remaining = timeout === undefined ? undefined : this.timeLeft(attempt, timeout);
     if (remaining !== undefined && remaining <= 0) {
-      attempt.conclude({ kind: 'declined', faulty: false });
-      return warn(
+      attempt.setResult({ kind: 'declined', faulty: false });
+      return reportWarning(
         this.parts,
-        attempt.arrival,
+        attempt.incoming,
         "A request was past its caller's deadline, and was not run. If that happens to all, compare the machines' clocks",
       );
     }
@@ -51,7 +51,7 @@ export class RpcResponder implements Responder {
         .then(() => (silent ? this.report(error, attempt) : this.sendError(error, attempt))));
     };
     const decline = (error: unknown): void =>
-      attempt.conclude({ kind: 'declined', faulty: !this.errorForCaller(error) });
+      attempt.setResult({ kind: 'declined', faulty: !this.errorForCaller(error) });
     attempt.onTimeout = (error): void => void fail(error).then(() => decline(error));
 
     try {
@@ -70,11 +70,11 @@ export class RpcResponder implements Responder {
 
   /** With nobody to tell of a failure, parking is the only way not to lose it. */
   private async serveWithoutReplyTo(attempt: RunningAttempt, work: Work): Promise<void> {
-    const park = (error: unknown): void => attempt.conclude({ kind: 'parked', reason: 'permanent', error });
+    const park = (error: unknown): void => attempt.setResult({ kind: 'parked', reason: 'permanent', error });
     attempt.onTimeout = park;
     try {
       await work(async (result) =>
-        isSequence(result) ? forEachValue(result, ignore, attempt.signal) : undefined,
+        isIterableResult(result) ? forEachValue(result, ignore, attempt.signal) : undefined,
       );
     } catch (error) {
       if (error instanceof PermanentError) throw error;
@@ -83,9 +83,9 @@ export class RpcResponder implements Responder {
   }
 
   /** The timeout counts from its arrival here. Only the deadline also covers the time in the queue. */
-  private timeLeft({ ctx, arrival }: RunningAttempt, timeout: number): number {
-    const deadline = countIn(ctx.headers, Header.deadline) ?? Infinity;
-    return Math.min(arrival.at + timeout, deadline) - this.parts.transport.clock.now();
+  private timeLeft({ ctx, incoming: arrival }: RunningAttempt, timeout: number): number {
+    const deadline = readCountHeader(ctx.headers, Header.deadline) ?? Infinity;
+    return Math.min(arrival.receivedAt + timeout, deadline) - this.parts.transport.clock.now();
   }
 
   protected async sendResult(
@@ -95,7 +95,7 @@ export class RpcResponder implements Responder {
   ): Promise<void> {
     if (!attempt.ctx.headers[Header.stream]) {
       let last = result;
-      if (isSequence(result)) {
+      if (isIterableResult(result)) {
         last = undefined;
         await forEachValue(result, (value) => void (last = value), attempt.signal);
       }
@@ -105,7 +105,7 @@ export class RpcResponder implements Responder {
     let sequence = 0;
     const sendItem = (payload: unknown): Promise<void> =>
       send({ payload, headers: { [Header.sequence]: sequence++ } });
-    await (isSequence(result) ? forEachValue(result, sendItem, attempt.signal) : sendItem(result));
+    await (isIterableResult(result) ? forEachValue(result, sendItem, attempt.signal) : sendItem(result));
     await send({ payload: undefined, headers: { [Header.end]: true, [Header.sequence]: sequence } });
   }
 
@@ -123,13 +123,17 @@ export class RpcResponder implements Responder {
       try {
         return await sendReply(reply, attempt, this.parts);
       } catch (failure) {
-        warn(this.parts, attempt.arrival, `An error could not be sent to the caller: ${messageOf(failure)}`);
+        reportWarning(
+          this.parts,
+          attempt.incoming,
+          `An error could not be sent to the caller: ${errorMessage(failure)}`,
+        );
       }
     }
   }
 
-  protected report(error: unknown, { arrival, ctx }: RunningAttempt): void {
-    this.parts.report({ type: 'request.failed', ...failureOf(arrival, ctx.attempt, error) });
+  protected report(error: unknown, { incoming: arrival, ctx }: RunningAttempt): void {
+    this.parts.report({ type: 'request.failed', ...toMessageFailure(arrival, ctx.attempt, error) });
   }
 
   /** What the caller may know. The text of any other error stays on this side. */

@@ -1,13 +1,13 @@
-import type { ConsumerParts } from '../consuming/consumer-parts.js';
+import type { ConsumerDependencies } from '../consuming/consumer-parts.js';
 import type { RunningAttempt } from '../consuming/handler.js';
 import { replySchemaOf } from '../message/contract.js';
 import type { RabbitError } from '../message/errors.js';
 import { isShortString } from '../message/header-table.js';
 import { Header } from '../message/headers.js';
 import { type OutgoingMessage, TRANSIENT } from '../message/message.js';
-import { type Misfit, validate } from '../message/validation.js';
+import { type ValidationFailure, validate } from '../message/validation.js';
 import { ignore } from '../message/waiting.js';
-import { checkForWire } from '../message/wire-check.js';
+import { checkOutgoingMessage } from '../message/wire-check.js';
 import { withinLimits } from '../publishing/call-deadline.js';
 import type { PreparedMessage } from '../transport/transport.js';
 import { type Reply, replyAddress } from './reply-format.js';
@@ -16,7 +16,11 @@ import { type Reply, replyAddress } from './reply-format.js';
 const REQUEST_ID = 'X-Request-ID';
 
 /** Sends one reply to the request of `attempt`. Rejects if it cannot be encoded, or the broker does not take it. */
-export async function sendReply(reply: Reply, attempt: RunningAttempt, parts: ConsumerParts): Promise<void> {
+export async function sendReply(
+  reply: Reply,
+  attempt: RunningAttempt,
+  parts: ConsumerDependencies,
+): Promise<void> {
   const startedAt = parts.transport.clock.monotonic();
   await publish(await prepareReply(reply, attempt, parts), parts, startedAt);
 }
@@ -31,7 +35,7 @@ export class ReplySender {
 
   constructor(
     private readonly attempt: RunningAttempt,
-    private readonly parts: ConsumerParts,
+    private readonly parts: ConsumerDependencies,
   ) {}
 
   /** As `sendReply`. It need not be awaited before the next call. */
@@ -67,7 +71,7 @@ export class ReplySender {
 
 function publish(
   parcel: PreparedMessage,
-  { transport, plan }: ConsumerParts,
+  { transport, plan }: ConsumerDependencies,
   startedAt: number,
 ): Promise<void> {
   const spent = Math.floor(transport.clock.monotonic() - startedAt);
@@ -76,8 +80,8 @@ function publish(
 
 function prepareReply(
   reply: Reply,
-  { ctx, arrival, route }: RunningAttempt,
-  { codecs, plan, transport }: ConsumerParts,
+  { ctx, incoming: arrival, route }: RunningAttempt,
+  { codecs, plan, transport }: ConsumerDependencies,
 ): PreparedMessage | Promise<PreparedMessage> {
   const requestType = ctx.properties.contentType ?? arrival.queue.consume.contentType;
   const { content, contentType } = codecs.encode(
@@ -101,7 +105,7 @@ function prepareReply(
     },
   };
   const schema = replySchemaOf(route.handler.options.message);
-  const parcel = { message, bytes: checkForWire(message, plan().settings.limits.messageBytes) };
+  const parcel = { message, bytes: checkOutgoingMessage(message, plan().settings.limits.messageBytes) };
   const checked =
     schema && carriesResult(reply) && validate(schema, codecs.decode(message, contentType), validationError);
   if (!(checked instanceof Promise)) return parcel;
@@ -115,6 +119,6 @@ function carriesResult({ headers = {} }: Reply): boolean {
   return !(Header.error in headers || Header.end in headers);
 }
 
-function validationError({ places }: Misfit): Error {
+function validationError({ paths: places }: ValidationFailure): Error {
   return new TypeError(`The handler's reply does not fit its contract at ${places}`);
 }

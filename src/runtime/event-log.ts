@@ -1,7 +1,7 @@
 import { BadMessage } from '../consuming/bad-message.js';
 import type { MessageFailure } from '../consuming/consumer-events.js';
 import type { Clock } from '../message/clock.js';
-import { describeCauses, errorChain, headline } from '../message/error-details.js';
+import { describeCauses, errorChain, describeError } from '../message/error-details.js';
 import { PermanentError } from '../message/errors.js';
 import { printable, quote } from '../message/message.js';
 import type { ConnectionRole } from '../transport/connection-status.js';
@@ -170,7 +170,10 @@ function causeOf({ cause, error }: MessageFailure): string {
   const chain = errorChain(error, (each) => each instanceof BadMessage);
   const first = chain[0]!;
   const isExpected = error instanceof PermanentError || error instanceof DOMException;
-  const texts = [isExpected || first.type === 'Error' ? cause : headline(first), ...describeCauses(chain)];
+  const texts = [
+    isExpected || first.type === 'Error' ? cause : describeError(first),
+    ...describeCauses(chain),
+  ];
   const frames = isExpected ? [] : first.frames.slice(0, MOST_FRAMES);
   return [texts.map((text) => text.slice(0, LONGEST_MESSAGE)).join('; '), ...frames].join(', ');
 }

@@ -2,13 +2,19 @@ import { randomBytes } from 'node:crypto';
 import { Admin } from '../admin/admin.js';
 import type { Configuration, TopologySource } from '../config/configuration.js';
 import type { ConsumerEvent } from '../consuming/consumer-events.js';
-import type { ConsumerParts } from '../consuming/consumer-parts.js';
-import { Consumers } from '../consuming/consumers.js';
+import type { ConsumerDependencies } from '../consuming/consumer-parts.js';
+import { ConsumerRegistry } from '../consuming/consumers.js';
 import type { Responder } from '../consuming/handler.js';
 import { DelayUpkeep } from '../delays/delay-upkeep.js';
 import { type Codec, Codecs } from '../message/codecs.js';
 import { RabbitError } from '../message/errors.js';
-import { ignore, Progress, sharedAbort, unlessAborted, withDeadline } from '../message/waiting.js';
+import {
+  ignore,
+  ProgressTracker,
+  sharedAbortController,
+  unlessAborted,
+  withDeadline,
+} from '../message/waiting.js';
 import { PendingCallLimiter } from '../publishing/pending-call-limiter.js';
 import { Publisher, type PublisherDependencies } from '../publishing/publisher.js';
 import { type RabbitTransaction, Transactions } from '../publishing/transaction.js';
@@ -42,10 +48,10 @@ export class Runtime {
   readonly publisher: Publisher;
   readonly requester: Requester;
   readonly responder: Responder;
-  readonly consumers: Consumers;
+  readonly consumers: ConsumerRegistry;
   readonly admin: Admin;
   readonly publisherParts: PublisherDependencies;
-  readonly consumerParts: ConsumerParts;
+  readonly consumerParts: ConsumerDependencies;
   private readonly instanceId = randomBytes(6).toString('hex');
   private readonly transactions: Transactions;
   private readonly eventLog: EventLog;
@@ -97,7 +103,7 @@ export class Runtime {
     this.requester = new Requester(this.publisherParts, new PendingRequests(transport, codecs), counter);
     this.transactions = new Transactions(this.publisherParts, transport, counter, report);
     this.responder = new RpcResponder(this.consumerParts, options.translateError);
-    this.consumers = new Consumers(this.consumerParts);
+    this.consumers = new ConsumerRegistry(this.consumerParts);
     this.admin = new Admin(transport, plan, report);
   }
 
@@ -172,8 +178,8 @@ export class Runtime {
 
   private async connect(): Promise<void> {
     const { connectTimeout, waitForBroker } = this.plan.settings.connection;
-    const progress = new Progress(this.transport.clock);
-    const opened = this.transport.open(progress.note);
+    const progress = new ProgressTracker(this.transport.clock);
+    const opened = this.transport.open(progress.record);
     // After a refusal the transport keeps trying, and the upkeep waits for it.
     if (!waitForBroker) return void opened.catch(ignore).then(() => this.delays.start());
     const late = (): Error => {
@@ -198,7 +204,7 @@ export class Runtime {
   async withinShutdown(atLeast: number, work: (deadline: AbortSignal) => Promise<void>): Promise<void> {
     const { clock } = this.transport;
     this.shutdownAt ??= clock.monotonic() + this.plan.settings.shutdown.timeout;
-    const deadline = sharedAbort();
+    const deadline = sharedAbortController();
     const cancel = clock.after(Math.max(this.shutdownAt - clock.monotonic(), atLeast), () =>
       deadline.abort(),
     );

@@ -1,7 +1,7 @@
 import { JSON_TYPE } from '../message/codecs.js';
 import { isContract } from '../message/contract.js';
 import { isPlainObject } from '../message/header-table.js';
-import { Header, withoutJourney } from '../message/headers.js';
+import { Header, withoutDeliveryHistory } from '../message/headers.js';
 import {
   isDirectReply,
   type Message,
@@ -78,7 +78,7 @@ export function present(message: Addressed, app: Runtime, assumedType = JSON_TYP
 export function presentPublished(message: Addressed, app: Runtime): PublishedMessage {
   const shown = present(message, app);
   if (!isLadderExchange(message.exchange)) return { ...shown, delay: 0 };
-  const headers = withoutJourney(shown.headers);
+  const headers = withoutDeliveryHistory(shown.headers);
   delete headers[Header.originalExchange];
   delete headers[Header.originalRoutingKey];
   const delay = waitsIn(shown.headers).reduce((sum, wait) => sum + wait, 0);

@@ -12,7 +12,7 @@ import { shutdownError } from '../amqp/connection/connection-waiter.js';
 import type { Clock } from '../message/clock.js';
 import type { RabbitError } from '../message/errors.js';
 import { type OutgoingMessage, quote } from '../message/message.js';
-import { deferred, ignore, sharedAbort, unlessAborted } from '../message/waiting.js';
+import { deferred, ignore, sharedAbortController, unlessAborted } from '../message/waiting.js';
 import type { Topology } from '../topology/declaration.js';
 import { type ConnectionStatus, explainWait } from '../transport/connection-status.js';
 import type { WithTimeout, Maintenance } from '../transport/maintenance.js';
@@ -51,7 +51,7 @@ export interface Surroundings {
 export class MemoryTransport implements Transport {
   readonly clock: Clock;
   readonly link: MemoryLink;
-  private readonly closing = sharedAbort();
+  private readonly closing = sharedAbortController();
   private readonly backlog: PublishBuffer;
   private readonly replyWaits: ReplyWaits;
 

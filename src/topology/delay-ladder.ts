@@ -1,4 +1,4 @@
-import { Header, withoutJourney } from '../message/headers.js';
+import { Header, withoutDeliveryHistory } from '../message/headers.js';
 import { describeAddress, type MessageHeaders, type OutgoingMessage } from '../message/message.js';
 import { check, checksOnly, type Target, type Topology, type TopologyPart } from './declaration.js';
 import { type Gate, gateFor, gatesOf, mainGate, targetOf } from './delay-gates.js';
@@ -89,7 +89,7 @@ export class DelayLadder {
     options.app?.routed(best, gate, waitOf(scale, top, digits[top]!));
 
     const headers: MessageHeaders = {
-      ...withoutJourney(message.properties.headers),
+      ...withoutDeliveryHistory(message.properties.headers),
       [Header.originalExchange]: message.exchange,
       [Header.originalRoutingKey]: message.routingKey,
       [TARGET_HEADER]: gate.label,
@@ -103,7 +103,10 @@ export class DelayLadder {
   /** Routes a message that was taken from a wait queue, so that it goes on after `delay`. It keeps its gate. */
   resume(message: OutgoingMessage, delay: number): DelayedRoute {
     const { [TARGET_HEADER]: label, [DUE_HEADER]: due } = message.properties.headers;
-    const headers: MessageHeaders = { ...withoutJourney(message.properties.headers), [TARGET_HEADER]: label };
+    const headers: MessageHeaders = {
+      ...withoutDeliveryHistory(message.properties.headers),
+      [TARGET_HEADER]: label,
+    };
     if (due !== undefined) headers[DUE_HEADER] = due;
     return this.throughWaits(message, headers, this.digitsOf(delay));
   }

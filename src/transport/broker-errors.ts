@@ -1,4 +1,4 @@
-import { messageOf, RabbitError } from '../message/errors.js';
+import { errorMessage, RabbitError } from '../message/errors.js';
 import { describeAddress, type OutgoingMessage, printable, quote } from '../message/message.js';
 import {
   type Declaration,
@@ -23,7 +23,7 @@ const INTERNAL_ERROR = 541;
 export function closeReasonOf(failure: unknown): CloseReason | undefined {
   const code = (failure as { code?: unknown } | undefined)?.code;
   if (typeof code !== 'number') return undefined;
-  const message = messageOf(failure);
+  const message = errorMessage(failure);
   return { code, text: printable(/with message "(.*)"$/s.exec(message)?.[1] ?? message) };
 }
 
@@ -102,7 +102,7 @@ export function partlyUnroutable(returned: RabbitError): RabbitError {
 /** Explains a failed call that `doing` describes, such as `consume queue "orders"`. */
 export function failedCall(doing: string, failure: unknown): RabbitError {
   const refusal = closeReasonOf(failure);
-  if (!refusal) return new RabbitError('CONNECTION_FAILED', `Could not ${doing}: ${messageOf(failure)}.`);
+  if (!refusal) return new RabbitError('CONNECTION_FAILED', `Could not ${doing}: ${errorMessage(failure)}.`);
   if (refusal.code === ACCESS_REFUSED) {
     return new RabbitError(
       'ACCESS_REFUSED',

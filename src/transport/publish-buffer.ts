@@ -1,7 +1,7 @@
 import { type Clock, systemClock } from '../message/clock.js';
-import { aborted, RabbitError } from '../message/errors.js';
+import { abortedError, RabbitError } from '../message/errors.js';
 import type { OutgoingMessage } from '../message/message.js';
-import { Roll } from '../message/roll.js';
+import { SequenceMap } from '../message/roll.js';
 import { onAbort } from '../message/waiting.js';
 import { describeDestination } from '../topology/delay-ladder.js';
 import type { CallLimits, PreparedMessage, TransportOptions } from './transport.js';
@@ -53,7 +53,7 @@ export class PendingPublish {
       this.reject = reject;
     });
     this.cancelTimer = this.startTimer(limits.spent);
-    this.stopListening = onAbort(limits.signal, () => this.fail(aborted(limits.signal, this.written)));
+    this.stopListening = onAbort(limits.signal, () => this.fail(abortedError(limits.signal, this.written)));
   }
 
   /** Whether it is written with nothing else on its way, so that a further refusal can only be its own. */
@@ -129,7 +129,7 @@ export class PendingPublish {
  * of the bounds, or callers that take every free place would keep consumers from parking, retrying and replying.
  */
 export class PublishBuffer {
-  readonly pending = new Roll<PendingPublish>();
+  readonly pending = new SequenceMap<PendingPublish>();
   private readonly appUsage: Usage = { count: 0, bytes: 0 };
   private readonly moduleUsage: Usage = { count: 0, bytes: 0 };
   private closed = false;
@@ -143,7 +143,7 @@ export class PublishBuffer {
 
   /** Throws `NOT_SENT` past a bound, and `ABORTED` for a signal that has fired. */
   add(parcel: PreparedMessage, limits: CallLimits): PendingPublish {
-    if (limits.signal?.aborted) throw aborted(limits.signal, false);
+    if (limits.signal?.aborted) throw abortedError(limits.signal, false);
     const usage = parcel.isFromApp ? this.appUsage : this.moduleUsage;
     const obstacle = this.reasonToReject(parcel, usage);
     if (obstacle) {

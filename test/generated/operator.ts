@@ -3,7 +3,7 @@ import { deadLetterOf } from '../../src/admin/dead-letter.js';
 import { Migration, rehearse } from '../../src/admin/migration.js';
 import { lockForMigration, planMigration, queuesToMigrate } from '../../src/admin/migration-plan.js';
 import { RabbitError } from '../../src/message/errors.js';
-import { ignore, sharedAbort } from '../../src/message/waiting.js';
+import { ignore, sharedAbortController } from '../../src/message/waiting.js';
 import type { Plan } from '../../src/topology/plan.js';
 import type { Broker, MaintenanceTransport } from './broker.js';
 
@@ -16,7 +16,7 @@ class UnhurriedCalls extends BrokerCalls {
 
 /** A connection beside the app's. Like that of the `warren` command, it declares nothing and ends at a cut. */
 export class Operator {
-  private readonly stop = sharedAbort();
+  private readonly stop = sharedAbortController();
   private readonly transport: MaintenanceTransport;
   private readonly calls: BrokerCalls;
 
@@ -41,7 +41,7 @@ export class Operator {
   }
 
   close() {
-    return this.transport.close(this.stop.signal.aborted ? this.stop.signal : sharedAbort().signal);
+    return this.transport.close(this.stop.signal.aborted ? this.stop.signal : sharedAbortController().signal);
   }
 
   /** The steps of `warren migrate --bindings-in-file --yes`. Resolves to the number of messages moved. */

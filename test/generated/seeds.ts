@@ -1,6 +1,6 @@
 import { inspect } from 'node:util';
 import fc from 'fast-check';
-import { messageOf } from '../../src/message/errors.js';
+import { errorMessage } from '../../src/message/errors.js';
 import type { WithBroker } from './broker.js';
 import { BEHAVIOURS, type Program, programs } from './program.js';
 import { run } from './run.js';
@@ -55,7 +55,7 @@ export async function checkSeed(
       for (const each of await withBroker((broker) => run(program, broker))) exercised.add(each);
     } catch (error) {
       // Shrinking must not slip from one fault to another.
-      const [law] = messageOf(error).split(':');
+      const [law] = errorMessage(error).split(':');
       if (law === (brokenLaw ??= law)) throw error;
     }
   });

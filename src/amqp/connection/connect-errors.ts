@@ -1,5 +1,5 @@
 import type { BrokerNode } from '../../config/settings.js';
-import { messageOf, RabbitError } from '../../message/errors.js';
+import { errorMessage, RabbitError } from '../../message/errors.js';
 import { quote } from '../../message/message.js';
 
 export interface ConnectFailure {
@@ -14,7 +14,7 @@ export function addressOf({ host, port }: BrokerNode): string {
 
 /** Says why a connection attempt failed. The driver's error is not kept as the cause: it can hold the login. */
 export function explainConnectFailure(failure: unknown, node: BrokerNode): ConnectFailure {
-  const text = messageOf(failure);
+  const text = errorMessage(failure);
   const { code = '' } = failure as { code?: string };
   const broker = `RabbitMQ at ${addressOf(node)}`;
   const user = `user ${quote(node.username)}`;

@@ -2,7 +2,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { ChannelModel, Options } from 'amqplib';
 import type { BrokerNode, ConnectionSettings } from '../../config/settings.js';
 import { systemClock } from '../../message/clock.js';
-import { messageOf, type RabbitError } from '../../message/errors.js';
+import { errorMessage, type RabbitError } from '../../message/errors.js';
 import { printable } from '../../message/message.js';
 import { backoff, ignore, unlessAborted } from '../../message/waiting.js';
 import type { ConnectionEvent, ConnectionRole, ConnectionStatus } from '../../transport/connection-status.js';
@@ -133,7 +133,7 @@ export class ReconnectingConnection extends ConnectionWaiter {
   private onDisconnect(failure: unknown): void {
     const block = this.current?.heartbeats.recentEventLoopBlock();
     const reason =
-      `Lost the connection to ${this.current?.node}: ${printable(messageOf(failure ?? 'closed'))}` +
+      `Lost the connection to ${this.current?.node}: ${printable(errorMessage(failure ?? 'closed'))}` +
       (block === undefined
         ? ''
         : `. The event loop was blocked, or the process suspended, for ${seconds(block)}, so no heartbeat was ` +

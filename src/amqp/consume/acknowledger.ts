@@ -1,6 +1,6 @@
 import type { Channel, Message as DriverMessage } from 'amqplib';
 import type { Clock } from '../../message/clock.js';
-import { Roll } from '../../message/roll.js';
+import { SequenceMap } from '../../message/roll.js';
 import { ignore, sleep } from '../../message/waiting.js';
 
 /** All that the driver reads to settle a delivery. Without the body, one that is only held costs little. */
@@ -17,7 +17,7 @@ const SAFE_COMMAND_COUNT = 24;
  */
 export class Acknowledger {
   /** In the order of delivery, which is the order of their tags. */
-  private unsettled = new Roll<DeliveryRef>();
+  private unsettled = new SequenceMap<DeliveryRef>();
   private pendingAcks: DeliveryRef[] = [];
   private abandoned = false;
   private isClosing = false;
@@ -136,7 +136,7 @@ export class Acknowledger {
   private abandon(): void {
     this.abandoned = true;
     this.cancelFlush();
-    this.unsettled = new Roll();
+    this.unsettled = new SequenceMap();
     this.pendingAcks = [];
   }
 

@@ -1,7 +1,7 @@
 import type { Message as DriverMessage } from 'amqplib';
 import type { StreamOffset } from '../../config/settings.js';
 import type { Clock } from '../../message/clock.js';
-import { messageOf } from '../../message/errors.js';
+import { errorMessage } from '../../message/errors.js';
 import { type Message, type MessageProperties, quote } from '../../message/message.js';
 import { deferred, ignore } from '../../message/waiting.js';
 import type { ConsumeRequest, Delivery, Subscription } from '../../transport/transport.js';
@@ -21,7 +21,7 @@ export async function subscribe(
     const channel = await session.openChannel();
     const acks = prefetch === 'no-ack' ? undefined : new Acknowledger(channel, clock);
     const lost = deferred<string>();
-    channel.on('error', (error) => lost.resolve(closeReasonOf(error)?.text ?? messageOf(error)));
+    channel.on('error', (error) => lost.resolve(closeReasonOf(error)?.text ?? errorMessage(error)));
     channel.on('close', () => lost.resolve('the connection was lost'));
 
     let isCancelledByBroker = false;

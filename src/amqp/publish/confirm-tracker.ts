@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { OutgoingMessage } from '../../message/message.js';
-import { Roll } from '../../message/roll.js';
+import { SequenceMap } from '../../message/roll.js';
 import type { PendingList, PendingPublish } from '../../transport/publish-buffer.js';
 
 export type ReturnedMessage = Omit<OutgoingMessage, 'mandatory'>;
@@ -16,7 +16,7 @@ export interface AckOrNack {
  * leaves nothing here, so a broker that never answers cannot make memory grow.
  */
 export class ConfirmTracker implements PendingList {
-  private readonly bySequence = new Roll<PendingPublish>();
+  private readonly bySequence = new SequenceMap<PendingPublish>();
   private answeredUpTo = 0;
   private hasDroppedAny = false;
   /** Filled only when a return arrives, so that routable messages do not pay for it. */

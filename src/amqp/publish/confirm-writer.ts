@@ -1,5 +1,5 @@
 import type { ConfirmChannel, Message as DriverMessage } from 'amqplib';
-import { messageOf, RabbitError } from '../../message/errors.js';
+import { errorMessage, RabbitError } from '../../message/errors.js';
 import type { PendingPublish } from '../../transport/publish-buffer.js';
 import { flushChannel, publishChecked } from '../amqplib-internals.js';
 import { nackedPublish, type CloseReason, closeReasonOf, unroutable } from '../../transport/broker-errors.js';
@@ -84,5 +84,7 @@ function failNacked(publish: PendingPublish): void {
 }
 
 function encodingError(cause: unknown): RabbitError {
-  return new RabbitError('INVALID_MESSAGE', `The message cannot be encoded: ${messageOf(cause)}`, { cause });
+  return new RabbitError('INVALID_MESSAGE', `The message cannot be encoded: ${errorMessage(cause)}`, {
+    cause,
+  });
 }

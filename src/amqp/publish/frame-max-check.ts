@@ -1,6 +1,6 @@
 import { RabbitError } from '../../message/errors.js';
 import type { OutgoingMessage } from '../../message/message.js';
-import { bytesInFrame } from '../../message/wire-check.js';
+import { headerFrameSize } from '../../message/wire-check.js';
 import { describeDestination } from '../../topology/delay-ladder.js';
 
 /** The driver encodes no larger frame of properties. */
@@ -8,7 +8,7 @@ const AMQPLIB_LIMIT = 65 * 1024;
 
 /** For headers past its `frame_max`, the broker would close the connection under all other messages and calls. */
 export function checkFrameMax(message: OutgoingMessage, frameBytes: number): void {
-  if (frameBytes > AMQPLIB_LIMIT || bytesInFrame(message.properties) <= frameBytes) return;
+  if (frameBytes > AMQPLIB_LIMIT || headerFrameSize(message.properties) <= frameBytes) return;
   throw new RabbitError(
     'REFUSED',
     `The headers of the message to ${describeDestination(message)} do not fit the broker's frame_max ` +

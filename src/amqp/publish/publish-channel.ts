@@ -1,6 +1,6 @@
 import type { ConfirmChannel } from 'amqplib';
 import { systemClock } from '../../message/clock.js';
-import { Roll } from '../../message/roll.js';
+import { SequenceMap } from '../../message/roll.js';
 import { backoff, ignore, sleep } from '../../message/waiting.js';
 import type { PendingPublish } from '../../transport/publish-buffer.js';
 import { isolateFailedPublish } from './isolate-failed-publish.js';
@@ -28,9 +28,9 @@ export interface PublishChannelHooks {
 
 /** Writes publishes in order, pipelined, on a confirm channel that it replaces whenever it is lost. */
 export class PublishChannel {
-  private waiting = new Roll<PendingPublish>();
+  private waiting = new SequenceMap<PendingPublish>();
   /** Confirmed on `session`, whose broker may still forget their queue in a crash. */
-  private readonly unsaved = new Roll<PendingPublish>();
+  private readonly unsaved = new SequenceMap<PendingPublish>();
   private session: Connection | undefined;
   private wake: () => void = ignore;
   private serving = false;
@@ -143,7 +143,7 @@ export class PublishChannel {
   /** Puts what has to be sent again ahead of what still waits. */
   private putFirst(again: readonly PendingPublish[]): void {
     const inOrder = [...again, ...this.waiting.all()];
-    this.waiting = new Roll();
+    this.waiting = new SequenceMap();
     for (const publish of inOrder) publish.moveTo(this.waiting);
   }
 }

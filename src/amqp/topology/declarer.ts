@@ -1,7 +1,7 @@
 import type { Channel } from 'amqplib';
 import { systemClock } from '../../message/clock.js';
 import type { RabbitError } from '../../message/errors.js';
-import { deferred, ignore, sharedAbort, unlessAborted } from '../../message/waiting.js';
+import { deferred, ignore, sharedAbortController, unlessAborted } from '../../message/waiting.js';
 import { check, type Declaration, type OptionalSteps, type Topology } from '../../topology/declaration.js';
 import type { NewQuorumQueues } from './new-quorum-queues.js';
 import { failedDeclaration, unresponsiveQueue } from '../../transport/broker-errors.js';
@@ -40,7 +40,7 @@ export class Declarer {
   private readonly queueSteps = new Map<string, Promise<void>>();
   /** The silent steps that are about no queue. While there are any, the broker is stalled. */
   private readonly stalledSteps = new Set<Promise<void>>();
-  private stall = sharedAbort();
+  private stall = sharedAbortController();
 
   constructor(
     private readonly session: Connection,
@@ -90,7 +90,8 @@ export class Declarer {
       this.stalledSteps.add(answer);
       this.stall.abort();
     }).finally(() => {
-      if (this.stalledSteps.delete(answer) && this.stalledSteps.size === 0) this.stall = sharedAbort();
+      if (this.stalledSteps.delete(answer) && this.stalledSteps.size === 0)
+        this.stall = sharedAbortController();
     });
     return answer;
   }

@@ -1,6 +1,6 @@
 import { systemClock } from '../../message/clock.js';
 import type { RabbitError } from '../../message/errors.js';
-import { Roll } from '../../message/roll.js';
+import { SequenceMap } from '../../message/roll.js';
 import type { TopologyPart } from '../../topology/declaration.js';
 import type { PendingPublish } from '../../transport/publish-buffer.js';
 import { failedDelay } from '../../transport/broker-errors.js';
@@ -19,7 +19,7 @@ export class LazyDeclarations {
   /** Those of them that there is reason to think gone. A publish waits for these, but only while the broker answers. */
   private readonly stale = new Set<string>();
   /** Lines instead of promises, so that a publish that gives up leaves nothing behind. */
-  private readonly waiting = new Map<string, Roll<PendingPublish>>();
+  private readonly waiting = new Map<string, SequenceMap<PendingPublish>>();
   private readonly nextSteps = new WeakMap<PendingPublish, () => void>();
 
   constructor(private readonly recovery: TopologyRecovery) {}
@@ -53,8 +53,8 @@ export class LazyDeclarations {
     publish.moveTo(this.waiting.get(part.id) ?? this.startDeclaring(part));
   }
 
-  private startDeclaring(part: TopologyPart): Roll<PendingPublish> {
-    const line = new Roll<PendingPublish>();
+  private startDeclaring(part: TopologyPart): SequenceMap<PendingPublish> {
+    const line = new SequenceMap<PendingPublish>();
     this.waiting.set(part.id, line);
     this.declare(part).then(
       () => {

@@ -7,7 +7,7 @@ import { PolicyMatcher } from '../../admin/doctor/policy-match.js';
 import { ManagementApi } from '../../admin/management-api.js';
 import { ParkingQueue, type Progress } from '../../admin/parking-queue.js';
 import type { ReaderOptions } from '../../admin/parking-reader.js';
-import { messageOf, RabbitError } from '../../message/errors.js';
+import { errorMessage, RabbitError } from '../../message/errors.js';
 import { quote } from '../../message/message.js';
 import type { Plan } from '../../topology/plan.js';
 import { type CommandGroup, Exit, type WarrenCommand } from '../command.js';
@@ -152,7 +152,7 @@ function readerOptions({ options, terminal }: Invocation<Options>, { settings }:
       const [policies, inventory] = await Promise.all([api.policies(), api.inventory()]);
       return new PolicyMatcher(policies, inventory.policies);
     } catch (error) {
-      warn(`The policies are unknown. ${messageOf(error)}`);
+      warn(`The policies are unknown. ${errorMessage(error)}`);
       return undefined;
     }
   };

@@ -3,7 +3,7 @@ import { CanaryObjects } from '../../admin/doctor/canary-objects.js';
 import { examine } from '../../admin/doctor/examine.js';
 import { finding, isFinding, type Result } from '../../admin/doctor/results.js';
 import { ManagementApi } from '../../admin/management-api.js';
-import { messageOf, RabbitError } from '../../message/errors.js';
+import { errorMessage, RabbitError } from '../../message/errors.js';
 import type { Plan } from '../../topology/plan.js';
 import type { ServerInfo } from '../../transport/inspector.js';
 import { Exit, type WarrenCommand } from '../command.js';
@@ -96,7 +96,7 @@ async function removeCanaries(plan: Plan, objects: CanaryObjects, terminal: Term
     for (const { kind, name } of objects.remaining) terminal.note(`left behind: ${kind} ${name}`);
     throw new RabbitError(
       'CONNECTION_FAILED',
-      `The canaries' objects could not be deleted. The queues expire in 5 minutes, and take the exchanges that are bound to them along. ${messageOf(error)}`,
+      `The canaries' objects could not be deleted. The queues expire in 5 minutes, and take the exchanges that are bound to them along. ${errorMessage(error)}`,
     );
   });
 }

@@ -9,7 +9,7 @@ import {
   queuesToMigrate,
   refusal,
 } from '../../admin/migration-plan.js';
-import { messageOf, RabbitError } from '../../message/errors.js';
+import { errorMessage, RabbitError } from '../../message/errors.js';
 import { quote } from '../../message/message.js';
 import type { QueueDeclaration } from '../../topology/declaration.js';
 import { migrationNames } from '../../topology/migration-names.js';
@@ -152,7 +152,7 @@ async function carryOut(
 function failWith(cause: unknown, state: string): never {
   throw new RabbitError(
     cause instanceof RabbitError ? cause.code : 'REFUSED',
-    `${messageOf(cause)}\n${state}`,
+    `${errorMessage(cause)}\n${state}`,
   );
 }
 

@@ -5,7 +5,7 @@ import { Configuration } from '../../config/configuration.js';
 import { BUILT_IN } from '../../config/exchanges.js';
 import type { ExchangeConfig, QueueConfig, TopologyConfig } from '../../config/rabbit-config.js';
 import { exchangeType } from '../../config/values.js';
-import { messageOf } from '../../message/errors.js';
+import { errorMessage } from '../../message/errors.js';
 import { quote } from '../../message/message.js';
 import {
   type BindingDeclaration,
@@ -152,7 +152,7 @@ export class Translation {
     try {
       return compilePlan(Configuration.load({ config }, { connectionOptional: true }).settings, '');
     } catch (error) {
-      const [first = '', problem = first] = messageOf(error).split('\n');
+      const [first = '', problem = first] = errorMessage(error).split('\n');
       return problem;
     }
   }

@@ -1,11 +1,11 @@
 import type { Clock } from '../../message/clock.js';
 import { type Deferred, deferred, ignore } from '../../message/waiting.js';
 import type { Attempt } from '../attempt.js';
-import type { Call } from '../chain.js';
-import type { Result } from '../decide.js';
-import { forEachValue, isSequence } from '../sequences.js';
-import { type Evidence, evidenceOf } from './breaker.js';
-import type { Pass, Turn } from './gates.js';
+import type { HandlerInvoker } from '../chain.js';
+import type { AttemptResult } from '../decide.js';
+import { forEachValue, isIterableResult } from '../sequences.js';
+import { type CallHealth, callHealthOf } from './breaker.js';
+import type { Permit, CallPermit } from './gates.js';
 
 /** The messages of a batch have started, so their timeouts run and shutdown waits for them. */
 const LONGEST_WAIT = 1000;
@@ -24,19 +24,19 @@ interface Item {
  * unable to until others have finished, as behind middleware with few permits. So at `wait` it calls with those
  * that it has, and the rest follows in further calls, one at a time.
  */
-export class Batch {
+export class BatchCall {
   private ready: Item[] = [];
   private isCalling = false;
   /** As many as came through together before are likely all that can. */
   private lastCallSize = Infinity;
   private cancelTimer: (() => void) | undefined;
-  private readonly evidence = new Set<Evidence>();
+  private readonly evidence = new Set<CallHealth>();
   private absent: number;
   private unconcluded: number;
   private unended: number;
 
   constructor(
-    readonly turn: Turn,
+    readonly permit: CallPermit,
     readonly size: number,
     private readonly wait: number,
     private readonly clock: Clock,
@@ -50,22 +50,22 @@ export class Batch {
     this.callWhenDue();
   }
 
-  conclude(evidence: Evidence): void {
+  conclude(evidence: CallHealth): void {
     this.dropAborted();
     this.evidence.add(evidence);
     if (--this.unconcluded > 0) return;
-    this.turn.record(this.evidence.has('works') ? 'works' : this.evidence.has('fails') ? 'fails' : 'none');
+    this.permit.record(this.evidence.has('works') ? 'works' : this.evidence.has('fails') ? 'fails' : 'none');
   }
 
   end(): void {
-    if (--this.unended === 0) this.turn.ended();
+    if (--this.unended === 0) this.permit.release();
   }
 
   private callWhenDue(): void {
     const [first] = this.ready;
     if (!first || this.isCalling) return;
     if (this.absent === 0 || this.ready.length >= this.lastCallSize) return void this.call();
-    const { timeout } = first.attempt.arrival.queue.consume;
+    const { timeout } = first.attempt.incoming.queue.consume;
     const wait = Math.min(this.wait, LONGEST_WAIT, timeout / 2);
     this.cancelTimer ??= this.clock.after(wait, () => void this.call());
   }
@@ -74,7 +74,7 @@ export class Batch {
     this.cancelTimer?.();
     this.cancelTimer = undefined;
     this.isCalling = true;
-    if (this.lastCallSize < Infinity) await this.turn.awaitRateLimit();
+    if (this.lastCallSize < Infinity) await this.permit.awaitRateLimit();
     const items = this.takeReady();
     try {
       if (items.length > 0) await callHandler(items);
@@ -109,25 +109,25 @@ async function callHandler(items: readonly Item[]): Promise<void> {
     items.map(({ payload }) => payload),
     items.map(({ attempt }) => attempt.ctx),
   );
-  if (isSequence(result)) await forEachValue(result, ignore, first.signal);
+  if (isIterableResult(result)) await forEachValue(result, ignore, first.signal);
 }
 
 /** One message's place in a batch. */
-export class Seat implements Pass {
-  sharesBlame = false;
+export class BatchPermit implements Permit {
+  failedInBatch = false;
   private isExpected = true;
   private item: Item | undefined;
 
   constructor(
-    private readonly batch: Batch,
+    private readonly batch: BatchCall,
     private readonly index: number,
   ) {}
 
   get isProbe(): boolean {
-    return this.batch.turn.isProbe;
+    return this.batch.permit.isProbe;
   }
 
-  readonly call: Call = (payload, attempt): Promise<void> => {
+  readonly invoke: HandlerInvoker = (payload, attempt): Promise<void> => {
     if (!this.isExpected) throw new Error('The batch of this message has already left');
     this.isExpected = false;
     const item = (this.item = { index: this.index, payload, attempt, done: deferred() });
@@ -138,24 +138,24 @@ export class Seat implements Pass {
   /** The batch does that, before each further call. */
   async awaitRateLimit(): Promise<void> {}
 
-  concluded(result: Result): void {
+  recordResult(result: AttemptResult): void {
     // One that timed out before its call may only have been waiting for the others.
     const suspects = this.item?.callSize ?? (isTimeout(result) ? this.batch.size : 1);
-    this.sharesBlame = suspects > 1;
+    this.failedInBatch = suspects > 1;
     this.leaveIfExpected();
-    this.batch.conclude(evidenceOf(result));
+    this.batch.conclude(callHealthOf(result));
   }
 
-  ended(): void {
+  release(): void {
     // The payload's memory is given to the next message now.
     this.item = undefined;
     this.leaveIfExpected();
     this.batch.end();
   }
 
-  forgo(): void {
-    this.concluded({ kind: 'abandoned' });
-    this.ended();
+  cancel(): void {
+    this.recordResult({ kind: 'abandoned' });
+    this.release();
   }
 
   private leaveIfExpected(): void {
@@ -165,7 +165,7 @@ export class Seat implements Pass {
   }
 }
 
-function isTimeout(result: Result): boolean {
+function isTimeout(result: AttemptResult): boolean {
   return (
     result.kind === 'failed' && result.error instanceof DOMException && result.error.name === 'TimeoutError'
   );

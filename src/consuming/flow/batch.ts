@@ -1,14 +1,14 @@
 import type { Clock } from '../../message/clock.js';
 import { type Deferred, deferred, ignore } from '../../message/waiting.js';
-import { Batch, Seat } from './batch-call.js';
-import type { Pass, Turn } from './gates.js';
+import { BatchCall, BatchPermit } from './batch-call.js';
+import type { Permit, CallPermit } from './gates.js';
 
 /**
  * Gathers one handler's messages until there are `size`, or the first has waited `wait`. A batch that is due goes on
  * filling until it starts. Otherwise each small batch would make room for another as small, whatever the backlog.
  */
 export class Batcher {
-  private gathered: Deferred<Pass | undefined>[] = [];
+  private gathered: Deferred<Permit | undefined>[] = [];
   private isDue = false;
   private cancelTimer: () => void = ignore;
 
@@ -16,15 +16,15 @@ export class Batcher {
   constructor(
     private readonly settings: { readonly size: number; readonly wait: number },
     private readonly clock: Clock,
-    private readonly enterGates: () => Turn | Promise<Turn | undefined>,
+    private readonly enterGates: () => CallPermit | Promise<CallPermit | undefined>,
   ) {}
 
   get isEmpty(): boolean {
     return this.gathered.length === 0;
   }
 
-  join(): Promise<Pass | undefined> {
-    const member = deferred<Pass | undefined>();
+  join(): Promise<Permit | undefined> {
+    const member = deferred<Permit | undefined>();
     const count = this.gathered.push(member);
     if (count >= this.settings.size) {
       this.flush();
@@ -36,9 +36,9 @@ export class Batcher {
   }
 
   /** A batch of one, to find out which message of a failed batch was to blame. */
-  async alone(): Promise<Pass | undefined> {
+  async alone(): Promise<Permit | undefined> {
     const turn = await this.enterGates();
-    return turn && new Seat(new Batch(turn, 1, 0, this.clock), 0);
+    return turn && new BatchPermit(new BatchCall(turn, 1, 0, this.clock), 0);
   }
 
   flush(): void {
@@ -49,7 +49,7 @@ export class Batcher {
   }
 
   /** A batch that is due is the gates' to send away. */
-  dismiss(): void {
+  cancelWaiting(): void {
     if (!this.isDue) for (const member of this.gathered) member.resolve(undefined);
     this.startAfresh();
   }
@@ -60,10 +60,10 @@ export class Batcher {
     this.isDue = false;
   }
 
-  private async admit(members: readonly Deferred<Pass | undefined>[]): Promise<void> {
+  private async admit(members: readonly Deferred<Permit | undefined>[]): Promise<void> {
     const turn = await this.enterGates();
     if (members === this.gathered) this.startAfresh();
-    const batch = turn && new Batch(turn, members.length, this.settings.wait, this.clock);
-    members.forEach((member, index) => member.resolve(batch && new Seat(batch, index)));
+    const batch = turn && new BatchCall(turn, members.length, this.settings.wait, this.clock);
+    members.forEach((member, index) => member.resolve(batch && new BatchPermit(batch, index)));
   }
 }

@@ -1,24 +1,24 @@
 import type { BreakerSettings } from '../../config/settings.js';
 import type { Clock } from '../../message/clock.js';
 import { PermanentError } from '../../message/errors.js';
-import type { Result } from '../decide.js';
-import { WaitingLine } from './waiting-line.js';
+import type { AttemptResult } from '../decide.js';
+import { WaitQueue } from './waiting-line.js';
 
 /** What a handler call says about its dependencies. A message that is bad in itself says nothing. */
-export type Evidence = 'works' | 'fails' | 'none';
+export type CallHealth = 'works' | 'fails' | 'none';
 
-export function evidenceOf(result: Result): Evidence {
+export function callHealthOf(result: AttemptResult): CallHealth {
   if (result.kind === 'done') return 'works';
   if (result.kind === 'declined') return result.faulty ? 'fails' : 'none';
   return result.kind === 'failed' && !(result.error instanceof PermanentError) ? 'fails' : 'none';
 }
 
 /** Opens after `failures` within `within`. Then nothing starts, but for one probe after each `pause`. */
-export class Breaker {
+export class CircuitBreaker {
   /** In `ready`, the pause is over and the next message to come is the probe. */
   private phase: 'closed' | 'open' | 'ready' | 'probing' = 'closed';
   private failedAt: number[] = [];
-  private readonly line = new WaitingLine();
+  private readonly line = new WaitQueue();
   private failedWhileOpen = false;
   private pausedUntil = 0;
   private cancelPause: (() => void) | undefined;
@@ -34,15 +34,15 @@ export class Breaker {
   }
 
   /** One failure alone is no outage, or with `failures: 1` a bad message would never run out of attempts. */
-  get excusesFailures(): boolean {
+  get isOutageConfirmed(): boolean {
     return this.phase !== 'closed' && (this.settings.failures > 1 || this.failedWhileOpen);
   }
 
   /** Resolves to how the message may pass, or to false if it was sent away. A probe must be recorded. */
-  async take(): Promise<'freely' | 'as-probe' | false> {
+  async acquire(): Promise<'freely' | 'as-probe' | false> {
     this.timePause();
     while (this.phase === 'open' || this.phase === 'probing') {
-      if (!(await this.line.join())) return false;
+      if (!(await this.line.wait())) return false;
       this.timePause();
     }
     if (this.phase === 'closed') return 'freely';
@@ -50,7 +50,7 @@ export class Breaker {
     return 'as-probe';
   }
 
-  record(evidence: Evidence, isProbe: boolean): void {
+  record(evidence: CallHealth, isProbe: boolean): void {
     if (evidence === 'fails') this.failedWhileOpen = this.phase !== 'closed';
     if (!isProbe) {
       if (evidence === 'fails' && this.phase === 'closed') this.countFailure();
@@ -61,13 +61,13 @@ export class Breaker {
     } else {
       this.phase = 'closed';
       this.onChange(false);
-      this.line.releaseAll(true);
+      this.line.wakeAll(true);
     }
   }
 
   /** Sends the waiting away. The pause goes on, but without a timer, which would outlive the consumer. */
-  dismiss(): void {
-    this.line.releaseAll(false);
+  cancelWaiting(): void {
+    this.line.wakeAll(false);
     this.cancelPause?.();
     this.cancelPause = undefined;
   }
@@ -98,6 +98,6 @@ export class Breaker {
   private invite(): void {
     this.cancelPause = undefined;
     this.phase = 'ready';
-    this.line.admitOne();
+    this.line.wakeNext();
   }
 }

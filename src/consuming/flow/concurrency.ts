@@ -1,24 +1,24 @@
-import { WaitingLine } from './waiting-line.js';
+import { WaitQueue } from './waiting-line.js';
 
 /** At most `limit` handlers at once. */
-export class Concurrency {
+export class ConcurrencyLimiter {
   private taken = 0;
-  private readonly line = new WaitingLine();
+  private readonly line = new WaitQueue();
 
   constructor(private readonly limit: number) {}
 
   /** True at once when a slot is free, so that the common case costs no promise. */
-  take(): true | Promise<boolean> {
-    if (this.taken >= this.limit) return this.line.join();
+  acquire(): true | Promise<boolean> {
+    if (this.taken >= this.limit) return this.line.wait();
     this.taken += 1;
     return true;
   }
 
   release(): void {
-    if (!this.line.admitOne()) this.taken -= 1;
+    if (!this.line.wakeNext()) this.taken -= 1;
   }
 
-  dismiss(): void {
-    this.line.releaseAll(false);
+  cancelWaiting(): void {
+    this.line.wakeAll(false);
   }
 }

@@ -1,6 +1,6 @@
-import type { Arrival } from '../arrival.js';
-import { type ConsumerParts, warn } from '../consumer-parts.js';
-import { describeMessage, identityOf, remember } from '../message-identity.js';
+import type { IncomingMessage } from '../arrival.js';
+import { type ConsumerDependencies, reportWarning } from '../consumer-parts.js';
+import { describeMessage, messageIdentity, setBounded } from '../message-identity.js';
 
 /** Probes take turns, so a message that fails this many in a row is the only one that can run. */
 const STUCK_FROM = 3;
@@ -20,25 +20,25 @@ export class FailedProbes {
   private streak = 0;
   private culprit: string | undefined;
 
-  constructor(private readonly parts: ConsumerParts) {}
+  constructor(private readonly parts: ConsumerDependencies) {}
 
   /** Returns whether the message has reached `breaker.maxProbes`. */
-  add(arrival: Arrival, orderKey: unknown): boolean {
+  add(arrival: IncomingMessage, orderKey: unknown): boolean {
     const { maxProbes } = arrival.queue.consume.breaker!;
-    const identity = identityOf(arrival, orderKey);
+    const identity = messageIdentity(arrival, orderKey);
     const count = (this.counts.get(identity) ?? 0) + 1;
     if (count >= (maxProbes ?? Infinity)) {
       this.counts.delete(identity);
       this.endStreak();
       return true;
     }
-    remember(this.counts, identity, count);
+    setBounded(this.counts, identity, count);
     if (identity !== this.latest) this.endStreak();
     this.latest = identity;
     if (++this.streak === STUCK_FROM) {
       const reason = stuckReason(arrival, maxProbes);
       this.stuck = { reason, isOrdered: orderKey !== undefined, bytes: arrival.delivery.content.length };
-      warn(this.parts, arrival, reason);
+      reportWarning(this.parts, arrival, reason);
     }
     return false;
   }
@@ -49,19 +49,19 @@ export class FailedProbes {
   }
 
   /** Whether it was the only one to fail when another probe succeeded, so that its failures are no outage. */
-  isToBlame(arrival: Arrival, orderKey: unknown): boolean {
-    return this.culprit !== undefined && this.culprit === identityOf(arrival, orderKey);
+  isKnownBadMessage(arrival: IncomingMessage, orderKey: unknown): boolean {
+    return this.culprit !== undefined && this.culprit === messageIdentity(arrival, orderKey);
   }
 
   /** The outage is over. A message that was stuck as the probe is to blame, unless this is that message. */
-  succeeded(arrival: Arrival, orderKey: unknown): void {
-    if (this.stuck && this.latest !== identityOf(arrival, orderKey)) this.culprit = this.latest;
+  succeeded(arrival: IncomingMessage, orderKey: unknown): void {
+    if (this.stuck && this.latest !== messageIdentity(arrival, orderKey)) this.culprit = this.latest;
     this.counts.clear();
     this.endStreak();
   }
 }
 
-function stuckReason(arrival: Arrival, maxProbes: number | undefined): string {
+function stuckReason(arrival: IncomingMessage, maxProbes: number | undefined): string {
   const outlook =
     maxProbes === undefined
       ? 'If it can never succeed, throw a PermanentError for it, or set breaker.maxProbes to park it'

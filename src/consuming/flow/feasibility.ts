@@ -8,7 +8,7 @@ import type { Handler } from '../handler.js';
 const DEFAULT_CONSUMER_TIMEOUT = 30 * 60_000;
 
 /** Settings that cannot work as they are meant to, each with its fix. */
-export function warningsFor(queue: QueuePlan, handler: Handler): string[] {
+export function configWarnings(queue: QueuePlan, handler: Handler): string[] {
   return [...heldTooLong(queue, handler), ...breakerOutOfReach(queue.consume)];
 }
 

@@ -1,22 +1,22 @@
 import type { ConsumeSettings } from '../../config/settings.js';
 import type { Clock } from '../../message/clock.js';
-import type { Route } from '../routes.js';
+import type { HandlerRoute } from '../routes.js';
 import { Batcher } from './batch.js';
-import { Gates, type Pass } from './gates.js';
-import { Order } from './order.js';
-import { WaitingLine } from './waiting-line.js';
+import { Gates, type Permit } from './gates.js';
+import { KeyedMutex } from './order.js';
+import { WaitQueue } from './waiting-line.js';
 
 /** A batch that the rate limit would hold for longer is not worth delaying a shutdown for. */
 const LONGEST_FLUSH_WAIT = 1000;
 
 /** One queue's controls. They outlive its channel, so a reconnect neither frees a slot nor resets a rate. */
 export class FlowControl {
-  readonly order = new Order();
+  readonly locks = new KeyedMutex();
   readonly gates: Gates;
-  private readonly batchers = new Map<Route, Batcher>();
+  private readonly batchers = new Map<HandlerRoute, Batcher>();
   /** Counts dismissals, so that a wait can tell that it was sent away between two gates. */
   private epoch = 0;
-  private suspended: WaitingLine | undefined;
+  private suspended: WaitQueue | undefined;
 
   constructor(
     settings: ConsumeSettings,
@@ -27,7 +27,7 @@ export class FlowControl {
   }
 
   /** Undefined if the message was sent away. `alone` keeps a message out of other messages' batches. */
-  admit(route: Route, alone: boolean): Pass | Promise<Pass | undefined> {
+  acquire(route: HandlerRoute, alone: boolean): Permit | Promise<Permit | undefined> {
     if (!route.batch) return this.enterGates();
     const batcher = this.batchers.get(route) ?? this.addBatcher(route, route.batch);
     return alone ? batcher.alone() : batcher.join();
@@ -39,35 +39,36 @@ export class FlowControl {
 
   /** Until `resume`, messages are to wait in `resumed`, for a consumer that cannot give up its subscription. */
   suspend(): void {
-    this.suspended ??= new WaitingLine();
+    this.suspended ??= new WaitQueue();
   }
 
   /** False if the message was sent away. */
-  resumed(): true | Promise<boolean> {
-    return this.suspended?.join() ?? true;
+  whenResumed(): true | Promise<boolean> {
+    return this.suspended?.wait() ?? true;
   }
 
   resume(): void {
-    this.suspended?.releaseAll(true);
+    this.suspended?.wakeAll(true);
     this.suspended = undefined;
   }
 
   /** Sends away all that wait, except that a batch being gathered starts, unless it would fail or linger. */
-  windDown(): void {
+  prepareToStop(): void {
     const { outage, rate } = this.gates;
-    if (outage || (rate && rate.dueAt > this.clock.monotonic() + LONGEST_FLUSH_WAIT)) return this.dismiss();
+    if (outage || (rate && rate.dueAt > this.clock.monotonic() + LONGEST_FLUSH_WAIT))
+      return this.cancelWaiting();
     this.dismissWaiting();
     for (const batcher of this.batchers.values()) batcher.flush();
   }
 
-  dismiss(): void {
+  cancelWaiting(): void {
     this.dismissWaiting();
-    for (const batcher of this.batchers.values()) batcher.dismiss();
+    for (const batcher of this.batchers.values()) batcher.cancelWaiting();
     this.batchers.clear();
   }
 
   /** Empty ones go, since their handlers may have been removed. */
-  private addBatcher(route: Route, settings: NonNullable<Route['batch']>): Batcher {
+  private addBatcher(route: HandlerRoute, settings: NonNullable<HandlerRoute['batch']>): Batcher {
     for (const [other, { isEmpty }] of this.batchers) if (isEmpty) this.batchers.delete(other);
     const batcher = new Batcher(settings, this.clock, () => this.enterGates());
     this.batchers.set(route, batcher);
@@ -76,8 +77,8 @@ export class FlowControl {
 
   private dismissWaiting(): void {
     this.epoch += 1;
-    this.suspended?.releaseAll(false);
-    this.order.dismiss();
+    this.suspended?.wakeAll(false);
+    this.locks.cancelWaiting();
     this.gates.dismiss();
   }
 

@@ -1,7 +1,7 @@
 import { deferred, onAbort } from '../../message/waiting.js';
 import type { QueuePlan } from '../../topology/plan.js';
 import type { Attempt } from '../attempt.js';
-import { type ConsumerParts, warn } from '../consumer-parts.js';
+import { type ConsumerDependencies, reportWarning } from '../consumer-parts.js';
 import { describeMessage } from '../message-identity.js';
 
 /** Long enough for a slow dependency to answer, so that it is not sent more calls than `concurrency` allows. */
@@ -27,7 +27,7 @@ export class OverdueHandlers {
 
   constructor(
     private readonly queue: QueuePlan,
-    private readonly parts: ConsumerParts,
+    private readonly parts: ConsumerDependencies,
     private readonly onChange: () => void,
   ) {}
 
@@ -45,7 +45,12 @@ export class OverdueHandlers {
     return [...this.byKey.values()].flatMap(({ wake, description }) => (wake ? description : []));
   }
 
-  add({ arrival, route }: Attempt, orderKey: unknown, ended: Promise<void>, freeSlot: () => void): void {
+  add(
+    { incoming: arrival, route }: Attempt,
+    orderKey: unknown,
+    ended: Promise<void>,
+    freeSlot: () => void,
+  ): void {
     const description = `${route.handler.name} is still running on ${describeMessage(arrival)}`;
     const since = this.parts.transport.clock.monotonic();
     const handler: OverdueHandler = { description, since, orderKey, freeSlot };
@@ -60,7 +65,7 @@ export class OverdueHandlers {
   }
 
   /** For the one message that is next for the key. Resolves when that is free, or `leaving` fires. */
-  async keyFreed(orderKey: unknown, leaving: AbortSignal): Promise<void> {
+  async whenKeyFree(orderKey: unknown, leaving: AbortSignal): Promise<void> {
     const handler = this.byKey.get(orderKey)!;
     const { promise, resolve } = deferred();
     const stopListening = onAbort(leaving, resolve);
@@ -79,7 +84,7 @@ export class OverdueHandlers {
       this.withSlot.delete(handler);
       handler.freeSlot();
       const key = handler.orderKey === undefined ? '' : ', but it keeps its order key until it ends';
-      warn(
+      reportWarning(
         this.parts,
         { queue: this.queue },
         `${handler.description}, a minute after its signal fired. Its slot goes to the next message${key}. ` +

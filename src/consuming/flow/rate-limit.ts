@@ -1,6 +1,6 @@
 import type { RateLimitSettings } from '../../config/settings.js';
 import type { Clock } from '../../message/clock.js';
-import { WaitingLine } from './waiting-line.js';
+import { WaitQueue } from './waiting-line.js';
 
 /** A handler starts a moment after it is let in, and that moment varies. A slightly longer window absorbs it. */
 const MARGIN = 1.02;
@@ -9,8 +9,8 @@ const MARGIN = 1.02;
 const CATCH_UP = 20;
 
 /** At most `max` starts in any window of `per`, evenly spread. */
-export class RateLimit {
-  private readonly line = new WaitingLine();
+export class RateLimiter {
+  private readonly line = new WaitQueue();
   private readonly window: number;
   private readonly spacing: number;
   /** The times of the last `max` starts, as a ring. */
@@ -32,17 +32,17 @@ export class RateLimit {
     return Math.max(this.nextSpaced, (this.starts[this.oldest] ?? -Infinity) + this.window);
   }
 
-  take(): Promise<boolean> {
-    const turn = this.line.join();
+  acquire(): Promise<boolean> {
+    const turn = this.line.wait();
     // At a slow rate, a start after an idle time must not pull the next one closer.
     if (!this.cancelTimer) this.admitDue(this.spacing < CATCH_UP ? CATCH_UP : 0);
     return turn;
   }
 
-  dismiss(): void {
+  cancelWaiting(): void {
     this.cancelTimer?.();
     this.cancelTimer = undefined;
-    this.line.releaseAll(false);
+    this.line.wakeAll(false);
   }
 
   private admitDue(catchUp: number): void {
@@ -57,7 +57,7 @@ export class RateLimit {
       this.nextSpaced = Math.max(this.nextSpaced, now - catchUp) + this.spacing;
       this.starts[this.oldest] = now;
       this.oldest = (this.oldest + 1) % this.settings.max;
-      this.line.admitOne();
+      this.line.wakeNext();
     }
   }
 }

@@ -1,5 +1,5 @@
 /** First come, first served. Each waiter learns whether it was let in or sent away. */
-export class WaitingLine {
+export class WaitQueue {
   private waiters: ((admitted: boolean) => void)[] = [];
   private head = 0;
 
@@ -7,12 +7,12 @@ export class WaitingLine {
     return this.waiters.length - this.head;
   }
 
-  join(): Promise<boolean> {
+  wait(): Promise<boolean> {
     return new Promise((resolve) => this.waiters.push(resolve));
   }
 
   /** False if nobody was waiting. */
-  admitOne(): boolean {
+  wakeNext(): boolean {
     const waiter = this.waiters[this.head];
     if (!waiter) return false;
     // `shift` would move the whole of a long line each time.
@@ -24,7 +24,7 @@ export class WaitingLine {
     return true;
   }
 
-  releaseAll(admitted: boolean): void {
+  wakeAll(admitted: boolean): void {
     const waiters = this.waiters.slice(this.head);
     this.waiters = [];
     this.head = 0;

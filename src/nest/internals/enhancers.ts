@@ -2,7 +2,7 @@ import type { ArgumentsHost, NestInterceptor } from '@nestjs/common';
 import { type ApplicationConfig, type ContextId, ExternalContextCreator, type ModuleRef } from '@nestjs/core';
 import { concatMap, from, of } from 'rxjs';
 import { RabbitContext } from '../../consuming/rabbit-context.js';
-import { isSequence } from '../../consuming/sequences.js';
+import { isIterableResult } from '../../consuming/sequences.js';
 import type { EnhancerKind } from '../rabbit-module-options.js';
 import { enhancersOn, scopedIn, sharedIn, withOnly } from './enhancer-kinds.js';
 import { containerOf, type Host } from './modules.js';
@@ -13,7 +13,7 @@ export type Method = (...args: unknown[]) => unknown;
 /** Nest passes an async iterable to interceptors as one value. With this one innermost, they see its items. */
 const ITEM_BY_ITEM: NestInterceptor = {
   intercept: (_, next) =>
-    next.handle().pipe(concatMap((value) => (isSequence(value) ? from(value) : of(value)))),
+    next.handle().pipe(concatMap((value) => (isIterableResult(value) ? from(value) : of(value)))),
 };
 
 /** A method wrapped in its guards, interceptors and pipes. Its result is as the method or an interceptor left it. */

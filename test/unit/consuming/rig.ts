@@ -3,7 +3,7 @@ import { subscribe } from '../../../src/amqp/consume/subscription.js';
 import { Configuration } from '../../../src/config/configuration.js';
 import type { QueueConfig } from '../../../src/config/rabbit-config.js';
 import type { ConsumerEvent } from '../../../src/consuming/consumer-events.js';
-import { Consumers } from '../../../src/consuming/consumers.js';
+import { ConsumerRegistry } from '../../../src/consuming/consumers.js';
 import type { SubscribeOptions } from '../../../src/consuming/handler.js';
 import { Codecs } from '../../../src/message/codecs.js';
 import { VirtualClock } from '../../../src/testing/virtual-clock.js';
@@ -41,7 +41,7 @@ export function rig(jobs: QueueConfig = {}) {
     publish: (parcel) => broker.publish(parcel),
     consume: (request) => subscribe(queue as never, request, clock),
   };
-  const consumers = new Consumers({
+  const consumers = new ConsumerRegistry({
     transport: transport as Transport,
     plan: () => plan,
     codecs: new Codecs({}, 1024),

@@ -9,7 +9,7 @@ import { GateRelays } from '../../../src/delays/gate-relays.js';
 import { KeepAlive } from '../../../src/delays/keep-alive.js';
 import { type KeptQueue, renewQuorumQueue } from '../../../src/delays/renew-queue.js';
 import { RabbitError } from '../../../src/message/errors.js';
-import { ignore, sharedAbort } from '../../../src/message/waiting.js';
+import { ignore, sharedAbortController } from '../../../src/message/waiting.js';
 import { Runtime } from '../../../src/runtime/runtime.js';
 import { standInOf } from '../../../src/runtime/stand-in.js';
 import { mainGate } from '../../../src/topology/delay-gates.js';
@@ -26,7 +26,7 @@ async function upkeepOn(broker: MemoryBroker, config: RabbitConfig) {
     log: { log: ignore, warn: ignore, error: ignore },
   });
   await runtime.open();
-  const stopping = sharedAbort();
+  const stopping = sharedAbortController();
   onTestFinished(() => (stopping.abort(), runtime.close()));
   const { transport } = runtime;
   const tools: DelayTools = {
@@ -162,7 +162,7 @@ it('keeps the BCC keys of a waiting message through many deployments, where noth
   const { tools } = await upkeepOn(broker, shop);
 
   for (let deployment = 0; deployment < 4; deployment++) {
-    const stop = sharedAbort();
+    const stop = sharedAbortController();
     for (let instance = 0; instance < 5; instance++) {
       void new KeepAlive({ ...tools, stopping: stop.signal }, () => true).run(true);
       await broker.advance('3s');

@@ -4,7 +4,7 @@ import { RabbitClient, RabbitModule, RpcHandler } from 'nestjs-warren';
 import { MemoryBroker } from 'nestjs-warren/testing';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { Codecs } from '../../../src/message/codecs.js';
-import { DecodeBudget, decodeBudget, type Release } from '../../../src/message/decode-budget.js';
+import { DecodeBudget, decodeBudget, type ReleaseMemory } from '../../../src/message/decode-budget.js';
 import { boot } from '../../testing/memory-app.js';
 import { byLetter, memoryJobs } from './memory-jobs.js';
 
@@ -15,7 +15,7 @@ describe('the budget', () => {
     const budget = new DecodeBudget(100 * MiB);
     const admitted: number[] = [];
     const take = async (size: number) => {
-      const release = await budget.take(size * MiB, false);
+      const release = await budget.acquire(size * MiB, false);
       admitted.push(size);
       return release!;
     };
@@ -34,13 +34,13 @@ describe('the budget', () => {
 
   it('has room for a request when it is full, and forgets a waiter that has left', async () => {
     const budget = new DecodeBudget(100 * MiB);
-    await budget.take(40 * MiB, false);
+    await budget.acquire(40 * MiB, false);
     const leaving = new AbortController();
-    const [large, behind] = [budget.take(20 * MiB, false, leaving.signal), budget.take(5 * MiB, false)];
+    const [large, behind] = [budget.acquire(20 * MiB, false, leaving.signal), budget.acquire(5 * MiB, false)];
 
-    const release = budget.take(20 * MiB, true);
+    const release = budget.acquire(20 * MiB, true);
     expect(release).toBeTypeOf('function');
-    (release as Release)();
+    (release as ReleaseMemory)();
     leaving.abort();
 
     expect([await large, await behind]).toEqual([undefined, expect.any(Function)]);
@@ -65,7 +65,7 @@ describe('while the memory for large payloads is taken', () => {
   const large = (job: string) => job.padEnd(MiB);
 
   async function takeAll() {
-    const release = (await decodeBudget.take(getHeapStatistics().heap_size_limit, false))!;
+    const release = (await decodeBudget.acquire(getHeapStatistics().heap_size_limit, false))!;
     onTestFinished(release);
     return release;
   }

@@ -1,11 +1,11 @@
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
-import { Roll } from '../../../src/message/roll.js';
+import { SequenceMap } from '../../../src/message/roll.js';
 
 it('holds what a Map would, in the same order, however long an item stays', () => {
   const step = fc.record({ added: fc.nat(1500), keepEvery: fc.integer({ min: 1, max: 700 }) });
   const behavesAsMap = fc.property(fc.array(step, { maxLength: 6 }), (steps) => {
-    const roll = new Roll<{ number: number }>();
+    const roll = new SequenceMap<{ number: number }>();
     const map = new Map<number, { number: number }>();
     for (const { added, keepEvery } of steps) {
       for (let count = 0; count < added; count++) {
