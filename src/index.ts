@@ -3,20 +3,20 @@ export type { DeadLetterSelection } from './admin/dead-letter-selection.js';
 export type { DeadLetters } from './admin/parking-queue.js';
 export type { AsyncApiInfo } from './admin/asyncapi.js';
 export type { ExchangeConfig, QueueConfig, RabbitConfig, TopologyConfig } from './config/rabbit-config.js';
-export type { ConsumeMiddleware, HandlerOptions, SubscribeOptions } from './consuming/handler.js';
-export { RabbitContext } from './consuming/rabbit-context.js';
+export type { ConsumeMiddleware, HandlerOptions, SubscribeOptions } from './consuming/handlers/handler.js';
+export { RabbitContext } from './consuming/handlers/rabbit-context.js';
 export type { Codec } from './message/codecs.js';
 export { defineMessage, defineRpc, type MessageContract, type RpcContract } from './message/contract.js';
-export type { Duration } from './message/duration.js';
+export type { Duration } from './util/duration.js';
 export {
   type BatchResult,
   PermanentError,
   RabbitError,
   type RabbitErrorCode,
   RpcError,
-} from './message/errors.js';
+} from './util/errors.js';
 export type { MessageProperties, OutgoingMessage } from './message/message.js';
-export type { ExchangeKey, QueueKey, RabbitExchanges, RabbitQueues } from './message/names.js';
+export type { ExchangeKey, QueueKey, RabbitExchanges, RabbitQueues } from './message/typed-keys.js';
 export { RpcHandler, Subscribe } from './nest/handler.decorators.js';
 export { getRabbitToken, InjectRabbit } from './nest/inject-rabbit.decorator.js';
 export { RabbitAdmin } from './nest/rabbit-admin.js';

@@ -1,4 +1,4 @@
-import { RabbitError } from '../message/errors.js';
+import { RabbitError } from '../util/errors.js';
 import { quote } from '../message/message.js';
 import type { Topology } from '../topology/declaration.js';
 import type { Plan } from '../topology/plan.js';

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import type { Settings } from '../config/settings.js';
-import { RabbitError } from '../message/errors.js';
+import { RabbitError } from '../util/errors.js';
 import { type Message, quote } from '../message/message.js';
 import {
   ignore,
@@ -9,7 +9,7 @@ import {
   sleep,
   unlessAborted,
   withDeadline,
-} from '../message/waiting.js';
+} from '../util/async.js';
 import type { Topology } from '../topology/declaration.js';
 import type { WithTimeout } from '../transport/maintenance.js';
 import type {

@@ -1,4 +1,4 @@
-import { RabbitError } from '../message/errors.js';
+import { RabbitError } from '../util/errors.js';
 import type { BindingDeclaration, Target, Topology } from '../topology/declaration.js';
 import { isLadderExchange } from '../topology/delay-ladder.js';
 import { isOfMigration, migrationNames } from '../topology/migration-names.js';

@@ -3,7 +3,7 @@ import * as https from 'node:https';
 import { text } from 'node:stream/consumers';
 import { z } from 'zod';
 import type { Arguments, ConnectionSettings } from '../config/settings.js';
-import { errorMessage, RabbitError } from '../message/errors.js';
+import { errorMessage, RabbitError } from '../util/errors.js';
 import { quote } from '../message/message.js';
 import type { Target } from '../topology/declaration.js';
 import { bindingRecord, exchangeRecord, type Inventory, queueRecord, table } from './inventory.js';

@@ -1,4 +1,4 @@
-import { ignore } from '../message/waiting.js';
+import { ignore } from '../util/async.js';
 import type { ExchangeDeclaration, Topology } from '../topology/declaration.js';
 import { migrationNames } from '../topology/migration-names.js';
 import type { Maintenance } from '../transport/maintenance.js';

@@ -1,4 +1,4 @@
-import { RabbitError } from '../message/errors.js';
+import { RabbitError } from '../util/errors.js';
 import { quote } from '../message/message.js';
 import type { BindingDeclaration, QueueDeclaration, Topology } from '../topology/declaration.js';
 import { migrationNames } from '../topology/migration-names.js';

@@ -1,6 +1,6 @@
-import { RabbitError } from '../message/errors.js';
+import { RabbitError } from '../util/errors.js';
 import { quote } from '../message/message.js';
-import { ignore, sharedAbortController } from '../message/waiting.js';
+import { ignore, sharedAbortController } from '../util/async.js';
 import {
   type BindingDeclaration,
   durableQueue,

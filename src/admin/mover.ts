@@ -1,8 +1,8 @@
-import { RabbitError } from '../message/errors.js';
+import { RabbitError } from '../util/errors.js';
 import { isShortString } from '../message/header-table.js';
 import { Header } from '../message/headers.js';
 import { quote } from '../message/message.js';
-import { ignore } from '../message/waiting.js';
+import { ignore } from '../util/async.js';
 import { deadLetterKeyOf, exchangeBeforeMigration } from '../topology/origin.js';
 import type { Delivery, PreparedMessage, Subscription } from '../transport/transport.js';
 import type { BrokerCalls } from './broker-calls.js';

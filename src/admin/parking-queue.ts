@@ -1,6 +1,6 @@
-import { errorMessage, RabbitError } from '../message/errors.js';
+import { errorMessage, RabbitError } from '../util/errors.js';
 import { quote } from '../message/message.js';
-import { ignore } from '../message/waiting.js';
+import { ignore } from '../util/async.js';
 import { migrationNames } from '../topology/migration-names.js';
 import type { Plan } from '../topology/plan.js';
 import type { Delivery } from '../transport/transport.js';

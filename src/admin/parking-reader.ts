@@ -1,4 +1,4 @@
-import { RabbitError } from '../message/errors.js';
+import { RabbitError } from '../util/errors.js';
 import { quote } from '../message/message.js';
 import { durableQueue, NO_DELIVERY_LIMIT } from '../topology/declaration.js';
 import type { Plan } from '../topology/plan.js';

@@ -1,5 +1,5 @@
 import type { QueueSettings, RetrySettings } from '../config/settings.js';
-import { MAX_DELAY } from '../message/duration.js';
+import { MAX_DELAY } from '../util/duration.js';
 import { usesMessageKey } from '../topology/copy-routes.js';
 import {
   checksOnly,

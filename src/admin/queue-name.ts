@@ -1,4 +1,4 @@
-import { RabbitError } from '../message/errors.js';
+import { RabbitError } from '../util/errors.js';
 import { isShortString, MAX_NAME_BYTES } from '../message/header-table.js';
 import type { Plan } from '../topology/plan.js';
 

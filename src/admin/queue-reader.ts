@@ -1,6 +1,6 @@
-import { RabbitError } from '../message/errors.js';
+import { RabbitError } from '../util/errors.js';
 import { quote } from '../message/message.js';
-import { ignore } from '../message/waiting.js';
+import { ignore } from '../util/async.js';
 import type { Delivery, Subscription } from '../transport/transport.js';
 import type { BrokerCalls } from './broker-calls.js';
 

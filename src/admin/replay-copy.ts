@@ -1,4 +1,4 @@
-import { copyForQueue } from '../message/copy.js';
+import { copyForQueue } from '../message/message-copy.js';
 import { sendBack } from '../topology/copy-routes.js';
 import type { Plan } from '../topology/plan.js';
 import type { BrokerCalls } from './broker-calls.js';

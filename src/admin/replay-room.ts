@@ -1,4 +1,4 @@
-import { RabbitError } from '../message/errors.js';
+import { RabbitError } from '../util/errors.js';
 import { type Message, quote } from '../message/message.js';
 import type { Links } from '../topology/links.js';
 import { queueArguments } from '../topology/queue-arguments.js';

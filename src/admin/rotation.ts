@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { errorMessage, RabbitError } from '../message/errors.js';
+import { errorMessage, RabbitError } from '../util/errors.js';
 import { quote } from '../message/message.js';
 import type { Delivery, Subscription } from '../transport/transport.js';
 import type { BrokerCalls } from './broker-calls.js';

@@ -1,7 +1,7 @@
-import { fitHeaders } from '../message/copy.js';
+import { fitHeaders } from '../message/message-copy.js';
 import { HeaderTable, isPlainObject, isShortString, isUnsigned } from '../message/header-table.js';
 import type { Address, Message, MessageHeaders, MessageProperties } from '../message/message.js';
-import { TEXT_PROPERTIES } from '../message/wire-check.js';
+import { TEXT_PROPERTIES } from '../message/outgoing-checks.js';
 import type { PreparedMessage } from '../transport/transport.js';
 import type { BrokerCalls } from './broker-calls.js';
 

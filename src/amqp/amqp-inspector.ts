@@ -1,8 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import type { Channel } from 'amqplib';
-import { systemClock } from '../message/clock.js';
+import { systemClock } from '../util/clock.js';
 import { quote } from '../message/message.js';
-import { sleep } from '../message/waiting.js';
+import { sleep } from '../util/async.js';
 import type { Inspector, ServerInfo } from '../transport/inspector.js';
 import type { WithTimeout } from '../transport/maintenance.js';
 import { failedCall, type CloseReason, closeReasonOf } from '../transport/broker-errors.js';

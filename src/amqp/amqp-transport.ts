@@ -1,8 +1,8 @@
 import type { Channel } from 'amqplib';
-import { type Clock, systemClock } from '../message/clock.js';
-import { RabbitError } from '../message/errors.js';
+import { type Clock, systemClock } from '../util/clock.js';
+import { RabbitError } from '../util/errors.js';
 import { DIRECT_REPLY_TO, quote } from '../message/message.js';
-import { deferred, ignore, sharedAbortController, unlessAborted } from '../message/waiting.js';
+import { deferred, ignore, sharedAbortController, unlessAborted } from '../util/async.js';
 import type { Topology, TopologyPart } from '../topology/declaration.js';
 import { type ConnectionStatus, explainWait } from '../transport/connection-status.js';
 import type { Inspector } from '../transport/inspector.js';

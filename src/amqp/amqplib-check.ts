@@ -1,5 +1,5 @@
 import type { ChannelModel } from 'amqplib';
-import { RabbitError } from '../message/errors.js';
+import { RabbitError } from '../util/errors.js';
 
 /** What `driver-internals.ts` uses of a connection, with the type of each. */
 const EXPECTED = {

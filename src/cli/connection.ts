@@ -1,7 +1,7 @@
 import { BrokerCalls } from '../admin/broker-calls.js';
 import { AmqpTransport } from '../amqp/amqp-transport.js';
-import { RabbitError } from '../message/errors.js';
-import { sharedAbortController } from '../message/waiting.js';
+import { RabbitError } from '../util/errors.js';
+import { sharedAbortController } from '../util/async.js';
 import type { Plan } from '../topology/plan.js';
 import type { ConnectionEvent } from '../transport/connection-status.js';
 import type { Inspector } from '../transport/inspector.js';

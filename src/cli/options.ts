@@ -1,5 +1,5 @@
 import { InvalidArgumentError, Option } from 'commander';
-import { DURATION_HINT, MAX_DELAY, parseDuration } from '../message/duration.js';
+import { DURATION_HINT, MAX_DELAY, parseDuration } from '../util/duration.js';
 
 export function managementUrlOption(purpose: string): Option {
   const description = `the management API, ${purpose}; without a login of its own it gets the connection's`;

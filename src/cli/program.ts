@@ -1,7 +1,7 @@
 import { realpathSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { Command, CommanderError, Option } from 'commander';
-import { errorMessage, RabbitError } from '../message/errors.js';
+import { errorMessage, RabbitError } from '../util/errors.js';
 import { type CommandGroup, Exit, type WarrenCommand } from './command.js';
 import { commands } from './commands/index.js';
 import { Invocation, type SharedOptions } from './invocation.js';

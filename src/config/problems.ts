@@ -1,5 +1,5 @@
 import { closest, distance } from 'fastest-levenshtein';
-import { RabbitError } from '../message/errors.js';
+import { RabbitError } from '../util/errors.js';
 import { type Origin, type Path, type Place, type Tree, trail } from './tree.js';
 
 const MAX_PROBLEMS = 200;

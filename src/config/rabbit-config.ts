@@ -1,4 +1,4 @@
-import type { Duration } from '../message/duration.js';
+import type { Duration } from '../util/duration.js';
 
 /** A number of bytes, or a string such as `64KiB`, `16MiB` or `1GiB`. */
 type Size = number | string;

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { MAX_DELAY } from '../message/duration.js';
+import { MAX_DELAY } from '../util/duration.js';
 import { isPlainObject } from '../message/header-table.js';
 import * as is from './values.js';
 

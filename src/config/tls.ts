@@ -1,6 +1,6 @@
 import { resolve } from 'node:path';
 import { createSecureContext } from 'node:tls';
-import { errorMessage } from '../message/errors.js';
+import { errorMessage } from '../util/errors.js';
 import { defined } from './check.js';
 import { escape, type Report } from './problems.js';
 import type { StatedTls } from './schema.js';

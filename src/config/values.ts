@@ -1,6 +1,6 @@
 import { types } from 'node:util';
 import { z } from 'zod';
-import { DURATION_HINT, parseDuration } from '../message/duration.js';
+import { DURATION_HINT, parseDuration } from '../util/duration.js';
 import { isPlainObject } from '../message/header-table.js';
 import { nearest } from './problems.js';
 

@@ -1,14 +1,14 @@
 import type { QueuePlan } from '../topology/plan.js';
-import type { ConsumerDependencies } from './consumer-parts.js';
-import { Republisher } from './copy-sender.js';
-import { PoisonMessageDetector } from './crash-guard.js';
-import { FailedProbes } from './flow/failed-probes.js';
+import type { ConsumerDependencies } from './consumer-dependencies.js';
+import { Republisher } from './settlement/republisher.js';
+import { PoisonMessageDetector } from './delivery/poison-message-detector.js';
+import { FailedProbes } from './flow/failed-breaker-probes.js';
 import { FlowControl } from './flow/flow-control.js';
 import { OverdueHandlers } from './flow/overdue-handlers.js';
-import { InPlaceRetries } from './in-place-retries.js';
-import { HandlerRouter } from './routes.js';
-import { StreamOffsetTracker } from './stream-position.js';
-import { InFlightMessages } from './workload.js';
+import { InPlaceRetries } from './settlement/in-place-retries.js';
+import { HandlerRouter } from './handlers/handler-router.js';
+import { StreamOffsetTracker } from './delivery/stream-offset-tracker.js';
+import { InFlightMessages } from './in-flight-messages.js';
 
 /** What one queue's consumer keeps across its subscriptions. */
 export class ConsumerState {

@@ -1,14 +1,14 @@
-import { errorMessage, RabbitError } from '../message/errors.js';
-import { backoff, ignore, sharedAbortController, sleep, unlessAborted } from '../message/waiting.js';
+import { errorMessage, RabbitError } from '../util/errors.js';
+import { backoff, ignore, sharedAbortController, sleep, unlessAborted } from '../util/async.js';
 import type { QueuePlan } from '../topology/plan.js';
 import type { Delivery, Subscription } from '../transport/transport.js';
 import type { ConsumerStatus } from './consumer-events.js';
-import { type ConsumerDependencies, reportWarning } from './consumer-parts.js';
+import { type ConsumerDependencies, reportWarning } from './consumer-dependencies.js';
 import { ConsumerState } from './consumer-state.js';
-import { Dispatcher } from './dispatcher.js';
-import type { HandlerRouter } from './routes.js';
-import { ConsumerRun } from './shift.js';
-import { StallDetector } from './stall-watch.js';
+import { Dispatcher } from './delivery/dispatcher.js';
+import type { HandlerRouter } from './handlers/handler-router.js';
+import { ConsumerRun } from './consumer-run.js';
+import { StallDetector } from './stall-detector.js';
 
 /** A subscription that lasts this long ends a run of failures. */
 const STABLE_AFTER = 1000;

@@ -1,6 +1,6 @@
 import { Header } from '../message/headers.js';
 import { type MessageHeaders, PERSISTENT, quote } from '../message/message.js';
-import { ignore, sleep, unlessAborted } from '../message/waiting.js';
+import { ignore, sleep, unlessAborted } from '../util/async.js';
 import { check, checksOnly } from '../topology/declaration.js';
 import type { Gate } from '../topology/delay-gates.js';
 import { CANARY, CANARY_HEADER, EVERY_INSTANCE, TARGET_HEADER } from '../topology/ladder-objects.js';

@@ -1,4 +1,4 @@
-import { RabbitError } from '../message/errors.js';
+import { RabbitError } from '../util/errors.js';
 import { check, type Target } from '../topology/declaration.js';
 import type { Plan } from '../topology/plan.js';
 import type { Transport } from '../transport/transport.js';

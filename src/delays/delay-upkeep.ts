@@ -1,5 +1,5 @@
 import { quote } from '../message/message.js';
-import { ignore, sharedAbortController, sleep } from '../message/waiting.js';
+import { ignore, sharedAbortController, sleep } from '../util/async.js';
 import type { Gate } from '../topology/delay-gates.js';
 import type { LadderApp } from '../topology/delay-ladder.js';
 import type { Plan } from '../topology/plan.js';

@@ -1,7 +1,7 @@
-import { RabbitError } from '../message/errors.js';
+import { RabbitError } from '../util/errors.js';
 import { Header, withoutDeliveryHistory } from '../message/headers.js';
 import { type Address, describeAddress, type OutgoingMessage, quote } from '../message/message.js';
-import { backoff, deferred, ignore, sleep, unlessAborted } from '../message/waiting.js';
+import { backoff, deferred, ignore, sleep, unlessAborted } from '../util/async.js';
 import type { TopologyPart } from '../topology/declaration.js';
 import type { Gate } from '../topology/delay-gates.js';
 import { TARGET_HEADER } from '../topology/ladder-objects.js';

@@ -1,6 +1,6 @@
-import { errorMessage } from '../message/errors.js';
+import { errorMessage } from '../util/errors.js';
 import { quote } from '../message/message.js';
-import { ignore } from '../message/waiting.js';
+import { ignore } from '../util/async.js';
 import type { Gate } from '../topology/delay-gates.js';
 import { type DelayTools, exists } from './delay-tools.js';
 import { GateRelay } from './gate-relay.js';

@@ -1,4 +1,4 @@
-import { ignore, sleep } from '../message/waiting.js';
+import { ignore, sleep } from '../util/async.js';
 import { type DelayTools, exists, hasCode, isNotFound, ladderExists, shieldAdvice } from './delay-tools.js';
 import { ownQueues, possibleLadderQueues } from './kept-queues.js';
 import { type KeptQueue, renewQuorumQueue } from './renew-queue.js';

@@ -1,7 +1,7 @@
-import { copyForQueue } from '../message/copy.js';
+import { copyForQueue } from '../message/message-copy.js';
 import { readCountHeader, Header } from '../message/headers.js';
 import type { OutgoingMessage } from '../message/message.js';
-import { sleep } from '../message/waiting.js';
+import { sleep } from '../util/async.js';
 import { sendBack } from '../topology/copy-routes.js';
 import { type DelayedRoute, DUE_HEADER } from '../topology/delay-ladder.js';
 import { waitsIn } from '../topology/delay-waits.js';

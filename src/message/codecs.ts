@@ -2,7 +2,7 @@ import { isUint8Array } from 'node:util/types';
 import { isCompressed, textDecoder, decodeContentEncoding, type DecodedContent } from './content-encoding.js';
 import { isPlainObject } from './header-table.js';
 import { type Message, quote } from './message.js';
-import { checkBodySize } from './wire-check.js';
+import { checkBodySize } from './outgoing-checks.js';
 
 /** Turns payloads of one content type into bytes and back. What it throws is reported as the cause. */
 export interface Codec {

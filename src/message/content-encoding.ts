@@ -1,6 +1,6 @@
 import { TextDecoder } from 'node:util';
 import { gunzipSync, inflateSync } from 'node:zlib';
-import { errorMessage } from './errors.js';
+import { errorMessage } from '../util/errors.js';
 import { quote } from './message.js';
 
 const DECOMPRESSORS = new Map([

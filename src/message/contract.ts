@@ -1,9 +1,9 @@
 import type { StandardSchemaV1 } from '@standard-schema/spec';
-import { RabbitError } from './errors.js';
+import { RabbitError } from '../util/errors.js';
 import { isShortString } from './header-table.js';
 import { quote } from './message.js';
-import type { ExchangeKey } from './names.js';
-import { isSchema } from './validation.js';
+import type { ExchangeKey } from './typed-keys.js';
+import { isSchema } from './schema-validation.js';
 
 /** Where the messages of a contract are published. With the exchange `''`, the routing key is a queue's key. */
 interface ContractAddress {

@@ -1,6 +1,6 @@
 import { EventEmitter } from 'node:events';
 import { Logger } from '@nestjs/common';
-import { errorMessage } from '../message/errors.js';
+import { errorMessage } from '../util/errors.js';
 import { createRuntime } from '../nest/create-runtime.js';
 import type { RabbitOptions } from '../nest/rabbit-module-options.js';
 import type { Runtime } from '../runtime/runtime.js';

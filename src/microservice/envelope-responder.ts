@@ -1,8 +1,8 @@
 import { RmqRecord, RpcException } from '@nestjs/microservices';
 import { isObservable } from 'rxjs';
-import type { Responder, RunningAttempt } from '../consuming/handler.js';
-import type { RabbitContext } from '../consuming/rabbit-context.js';
-import { forEachValue } from '../consuming/sequences.js';
+import type { Responder, RunningAttempt } from '../consuming/handlers/handler.js';
+import type { RabbitContext } from '../consuming/handlers/rabbit-context.js';
+import { forEachValue } from '../consuming/handlers/iterable-results.js';
 import { JSON_TYPE } from '../message/codecs.js';
 import { RpcResponder } from '../rpc/responder.js';
 import type { Reply } from '../rpc/reply-format.js';

@@ -1,5 +1,5 @@
-import type { RabbitContext } from '../consuming/rabbit-context.js';
-import { ignore } from '../message/waiting.js';
+import type { RabbitContext } from '../consuming/handlers/rabbit-context.js';
+import { ignore } from '../util/async.js';
 import type { Publisher } from '../publishing/publisher.js';
 import { type RecordOptions, toPublishOptions } from './record-options.js';
 

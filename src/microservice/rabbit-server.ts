@@ -1,11 +1,11 @@
 import { type CustomTransportStrategy, type MessageHandler, Server, Transport } from '@nestjs/microservices';
 import { catchError, concat, defer, finalize, ignoreElements, isObservable, of, throwError } from 'rxjs';
-import { BadMessage } from '../consuming/bad-message.js';
-import type { RabbitContext } from '../consuming/rabbit-context.js';
-import { forEachValue } from '../consuming/sequences.js';
+import { BadMessage } from '../consuming/delivery/bad-message.js';
+import type { RabbitContext } from '../consuming/handlers/rabbit-context.js';
+import { forEachValue } from '../consuming/handlers/iterable-results.js';
 import { isShortString } from '../message/header-table.js';
 import { quote } from '../message/message.js';
-import { ignore } from '../message/waiting.js';
+import { ignore } from '../util/async.js';
 import { checkOptions, misuse } from '../nest/check-options.js';
 import { translateException } from '../nest/translate-exception.js';
 import type { Runtime } from '../runtime/runtime.js';

@@ -2,7 +2,7 @@
 import { HttpException } from '@nestjs/common';
 import { RmqContext, RpcException } from '@nestjs/microservices';
 import { RpcExceptionsHandler } from '@nestjs/microservices/exceptions/rpc-exceptions-handler.js';
-import { BadMessage } from '../consuming/bad-message.js';
+import { BadMessage } from '../consuming/delivery/bad-message.js';
 import { detailsOf } from '../nest/recover.js';
 
 /** The context of one attempt. `thrown` has what its guards, pipes and handlers threw, before any filter. */

@@ -1,4 +1,4 @@
-import { RabbitError } from '../message/errors.js';
+import { RabbitError } from '../util/errors.js';
 import { declarerOf } from './handler.decorators.js';
 import { enhancersOn } from './internals/enhancer-kinds.js';
 import { ownEnhancers } from './internals/enhancers.js';

@@ -1,4 +1,4 @@
-import { RabbitError } from '../message/errors.js';
+import { RabbitError } from '../util/errors.js';
 import { isPlainObject } from '../message/header-table.js';
 import { quote } from '../message/message.js';
 import {

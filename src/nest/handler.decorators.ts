@@ -1,7 +1,7 @@
 import type { Observable } from 'rxjs';
-import type { HandlerOptions, SubscribeOptions, WithContract } from '../consuming/handler.js';
+import type { HandlerOptions, SubscribeOptions, WithContract } from '../consuming/handlers/handler.js';
 import type { MessageContract, RpcContract } from '../message/contract.js';
-import type { QueueKey } from '../message/names.js';
+import type { QueueKey } from '../message/typed-keys.js';
 
 const HANDLERS = 'nestjs-warren:handlers';
 

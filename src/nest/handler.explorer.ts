@@ -1,7 +1,7 @@
 import { Inject, Injectable } from '@nestjs/common';
 import { DiscoveryService, MetadataScanner, ModuleRef } from '@nestjs/core';
-import type { Handler } from '../consuming/handler.js';
-import { errorMessage, RabbitError } from '../message/errors.js';
+import type { Handler } from '../consuming/handlers/handler.js';
+import { errorMessage, RabbitError } from '../util/errors.js';
 import { checkEnhancers } from './check-enhancers.js';
 import { Connections } from './connections.js';
 import { type HandlerMetadata, handlersOf } from './handler.decorators.js';

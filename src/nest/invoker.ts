@@ -1,9 +1,9 @@
 import type { ModuleRef } from '@nestjs/core';
 import type { RequestContext } from '@nestjs/microservices';
 import { catchError, isObservable, lastValueFrom } from 'rxjs';
-import type { Handler } from '../consuming/handler.js';
-import type { RabbitContext } from '../consuming/rabbit-context.js';
-import { isIterableResult } from '../consuming/sequences.js';
+import type { Handler } from '../consuming/handlers/handler.js';
+import type { RabbitContext } from '../consuming/handlers/rabbit-context.js';
+import { isIterableResult } from '../consuming/handlers/iterable-results.js';
 import { type Enhanced, Enhancers, type Method } from './internals/enhancers.js';
 import { MessageScopes } from './internals/message-scopes.js';
 import { type Host, isShared } from './internals/modules.js';

@@ -1,6 +1,6 @@
 import { defer, type Observable } from 'rxjs';
 import type { MessageContract, RpcContract } from '../message/contract.js';
-import type { ExchangeKey, QueueKey } from '../message/names.js';
+import type { ExchangeKey, QueueKey } from '../message/typed-keys.js';
 import type { CallArguments } from '../publishing/call-arguments.js';
 import type { BatchMessage, PublishOptions, PublishResult } from '../publishing/publish-options.js';
 import type { RabbitTransaction } from '../publishing/transaction.js';

@@ -1,7 +1,7 @@
-import type { Handler, SubscribeOptions, WithContract } from '../consuming/handler.js';
-import type { RabbitContext } from '../consuming/rabbit-context.js';
+import type { Handler, SubscribeOptions, WithContract } from '../consuming/handlers/handler.js';
+import type { RabbitContext } from '../consuming/handlers/rabbit-context.js';
 import type { MessageContract } from '../message/contract.js';
-import type { QueueKey } from '../message/names.js';
+import type { QueueKey } from '../message/typed-keys.js';
 import type { Runtime } from '../runtime/runtime.js';
 
 type ListenerOptions<Payload> = SubscribeOptions<Payload> & WithContract<MessageContract<unknown, Payload>>;

@@ -1,8 +1,8 @@
 import { HttpException } from '@nestjs/common';
 import { RpcException } from '@nestjs/microservices';
 import { isObservable, lastValueFrom } from 'rxjs';
-import { BadMessage } from '../consuming/bad-message.js';
-import { errorMessage, PermanentError, RpcError } from '../message/errors.js';
+import { BadMessage } from '../consuming/delivery/bad-message.js';
+import { errorMessage, PermanentError, RpcError } from '../util/errors.js';
 import type { Enhancers } from './internals/enhancers.js';
 
 /** Statuses below 500 that still mean "later". */

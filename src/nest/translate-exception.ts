@@ -1,6 +1,6 @@
 import { HttpException, HttpStatus } from '@nestjs/common';
 import { RpcException } from '@nestjs/microservices';
-import { RpcError } from '../message/errors.js';
+import { RpcError } from '../util/errors.js';
 
 /** Nest's exceptions are written for the caller, so they keep what they say. */
 export function translateException(error: unknown): RpcError | undefined {

@@ -1,8 +1,8 @@
 // The names of OpenTelemetry's semantic conventions for messaging and for RabbitMQ, as of 1.44.
 import type { Attributes } from '@opentelemetry/api';
-import type { BadMessage } from '../consuming/bad-message.js';
-import type { RabbitContext } from '../consuming/rabbit-context.js';
-import { RabbitError, RpcError } from '../message/errors.js';
+import type { BadMessage } from '../consuming/delivery/bad-message.js';
+import type { RabbitContext } from '../consuming/handlers/rabbit-context.js';
+import { RabbitError, RpcError } from '../util/errors.js';
 import type { MessageProperties, OutgoingMessage } from '../message/message.js';
 
 export const SCOPE = 'nestjs-warren';

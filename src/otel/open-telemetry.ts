@@ -11,8 +11,8 @@ import {
   type TextMapGetter,
   trace,
 } from '@opentelemetry/api';
-import type { ConsumeMiddleware } from '../consuming/handler.js';
-import { errorMessage } from '../message/errors.js';
+import type { ConsumeMiddleware } from '../consuming/handlers/handler.js';
+import { errorMessage } from '../util/errors.js';
 import type { MessageHeaders, OutgoingMessage } from '../message/message.js';
 import type { TwoStepMiddleware } from '../publishing/two-step-middleware.js';
 import type { PublishMiddleware } from '../publishing/publish-options.js';

@@ -1,5 +1,5 @@
-import { systemClock } from '../message/clock.js';
-import { backoff, ignore, onAbort, sharedAbortController, sleep } from '../message/waiting.js';
+import { systemClock } from '../util/clock.js';
+import { backoff, ignore, onAbort, sharedAbortController, sleep } from '../util/async.js';
 import { reasonOf } from './database.js';
 
 /** One round of background work. It resolves to the pause before the next, and ends when the signal fires. */

@@ -1,5 +1,5 @@
 import type { Pool } from 'pg';
-import { unlessAborted } from '../message/waiting.js';
+import { unlessAborted } from '../util/async.js';
 import { borrow, DATABASE_TIMEOUT, inTime, type Loan } from './database.js';
 import { CHANNEL } from './outbox-table.js';
 

@@ -1,7 +1,7 @@
 import type { Pool, PoolClient } from 'pg';
-import { systemClock } from '../message/clock.js';
-import { errorMessage, RabbitError } from '../message/errors.js';
-import { ignore, onAbort, sharedAbortController, unlessAborted } from '../message/waiting.js';
+import { systemClock } from '../util/clock.js';
+import { errorMessage, RabbitError } from '../util/errors.js';
+import { ignore, onAbort, sharedAbortController, unlessAborted } from '../util/async.js';
 
 /** How long background work waits for the database. */
 export const DATABASE_TIMEOUT = 30_000;

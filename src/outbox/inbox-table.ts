@@ -1,5 +1,5 @@
 import type { PoolClient } from 'pg';
-import { errorMessage, RabbitError } from '../message/errors.js';
+import { errorMessage, RabbitError } from '../util/errors.js';
 import type { SqlTransaction } from './database.js';
 import type { OutboxSettings } from './outbox-options.js';
 import { FORMAT, tableOf } from './tables.js';

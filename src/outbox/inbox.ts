@@ -1,7 +1,7 @@
 import type { Pool, PoolClient } from 'pg';
-import { BadMessage } from '../consuming/bad-message.js';
-import type { RabbitContext } from '../consuming/rabbit-context.js';
-import { RabbitError } from '../message/errors.js';
+import { BadMessage } from '../consuming/delivery/bad-message.js';
+import type { RabbitContext } from '../consuming/handlers/rabbit-context.js';
+import { RabbitError } from '../util/errors.js';
 import { checkTransaction, inTransaction, type SqlTransaction } from './database.js';
 import type { InboxTable } from './inbox-table.js';
 

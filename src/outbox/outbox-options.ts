@@ -1,8 +1,8 @@
 import type { Pool } from 'pg';
 import { z } from 'zod';
 import { boolean, duration, keys } from '../config/values.js';
-import type { Duration } from '../message/duration.js';
-import { RabbitError } from '../message/errors.js';
+import type { Duration } from '../util/duration.js';
+import { RabbitError } from '../util/errors.js';
 import { printable } from '../message/message.js';
 
 /** Each name is used as it is written, in quotes. */

@@ -1,4 +1,4 @@
-import { ignore } from '../message/waiting.js';
+import { ignore } from '../util/async.js';
 import { withStagingMiddleware } from '../publishing/two-step-middleware.js';
 import type { OutboxStatus } from '../runtime/events.js';
 import type { Runtime } from '../runtime/runtime.js';

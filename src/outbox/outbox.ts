@@ -1,10 +1,10 @@
 import type { Pool, PoolClient } from 'pg';
-import { systemClock } from '../message/clock.js';
+import { systemClock } from '../util/clock.js';
 import type { MessageContract } from '../message/contract.js';
-import { abortedError, RabbitError } from '../message/errors.js';
+import { abortedError, RabbitError } from '../util/errors.js';
 import { describeAddress, type OutgoingMessage } from '../message/message.js';
-import type { ExchangeKey, QueueKey } from '../message/names.js';
-import { deferred, onAbort } from '../message/waiting.js';
+import type { ExchangeKey, QueueKey } from '../message/typed-keys.js';
+import { deferred, onAbort } from '../util/async.js';
 import type { CallArguments } from '../publishing/call-arguments.js';
 import type { PublishOptions, PublishResult } from '../publishing/publish-options.js';
 import { invalidMessage, Publisher, type PublisherDependencies } from '../publishing/publisher.js';

@@ -1,5 +1,5 @@
 import type { Pool, PoolClient } from 'pg';
-import { errorMessage } from '../message/errors.js';
+import { errorMessage } from '../util/errors.js';
 import { printable } from '../message/message.js';
 import { sendStaged } from '../publishing/two-step-middleware.js';
 import { checkAndRoute } from '../publishing/publisher.js';

@@ -1,5 +1,5 @@
 import { escapeIdentifier, type PoolClient } from 'pg';
-import { RabbitError } from '../message/errors.js';
+import { RabbitError } from '../util/errors.js';
 import { printable } from '../message/message.js';
 import { inTime, inTransaction, reasonOf } from './database.js';
 import { checkNames, type OutboxSettings, type OutboxTableNames } from './outbox-options.js';

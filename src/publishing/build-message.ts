@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { isDate } from 'node:util/types';
 import type { Codecs } from '../message/codecs.js';
-import { type Duration, DURATION_HINT, MAX_DELAY, parseDuration } from '../message/duration.js';
+import { type Duration, DURATION_HINT, MAX_DELAY, parseDuration } from '../util/duration.js';
 import { isPlainObject } from '../message/header-table.js';
 import { withoutWarrenHeaders, withoutDeliveryHistory } from '../message/headers.js';
 import {

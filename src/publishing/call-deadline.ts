@@ -1,7 +1,7 @@
-import type { Clock } from '../message/clock.js';
-import { abortedError, RabbitError } from '../message/errors.js';
+import type { Clock } from '../util/clock.js';
+import { abortedError, RabbitError } from '../util/errors.js';
 import { type Address, describeAddress } from '../message/message.js';
-import { deferred, onAbort } from '../message/waiting.js';
+import { deferred, onAbort } from '../util/async.js';
 import type { CallLimits } from '../transport/transport.js';
 
 /** How to fail a call that ends during one of its steps. */

@@ -1,6 +1,6 @@
 import { getHeapStatistics } from 'node:v8';
 import type { PublishSettings } from '../config/settings.js';
-import { RabbitError } from '../message/errors.js';
+import { RabbitError } from '../util/errors.js';
 import { type Address, describeAddress } from '../message/message.js';
 import { explainWait } from '../transport/connection-status.js';
 import type { Transport } from '../transport/transport.js';

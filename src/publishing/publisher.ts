@@ -1,11 +1,11 @@
 import type { StandardSchemaV1 } from '@standard-schema/spec';
-import type { Clock } from '../message/clock.js';
+import type { Clock } from '../util/clock.js';
 import { type Codecs, JSON_TYPE } from '../message/codecs.js';
-import { type BatchResult, errorMessage, RabbitError } from '../message/errors.js';
+import { type BatchResult, errorMessage, RabbitError } from '../util/errors.js';
 import { type Address, describeAddress, type OutgoingMessage } from '../message/message.js';
-import { type ValidationFailure, validate } from '../message/validation.js';
-import { ignore } from '../message/waiting.js';
-import { checkOutgoingMessage } from '../message/wire-check.js';
+import { type ValidationFailure, validate } from '../message/schema-validation.js';
+import { ignore } from '../util/async.js';
+import { checkOutgoingMessage } from '../message/outgoing-checks.js';
 import type { Target } from '../topology/declaration.js';
 import { type Plan, resolveAddress } from '../topology/plan.js';
 import type { CallLimits, PreparedMessage } from '../transport/transport.js';

@@ -1,6 +1,6 @@
-import type { Clock } from '../message/clock.js';
-import { abortedError, RabbitError } from '../message/errors.js';
-import { ignore, onAbort } from '../message/waiting.js';
+import type { Clock } from '../util/clock.js';
+import { abortedError, RabbitError } from '../util/errors.js';
+import { ignore, onAbort } from '../util/async.js';
 import type { CallLimits } from '../transport/transport.js';
 import { timeLeft } from './call-deadline.js';
 

@@ -1,8 +1,8 @@
 import type { MessageContract } from '../message/contract.js';
-import { RabbitError } from '../message/errors.js';
+import { RabbitError } from '../util/errors.js';
 import type { OutgoingMessage } from '../message/message.js';
-import type { ExchangeKey, QueueKey } from '../message/names.js';
-import { ignore } from '../message/waiting.js';
+import type { ExchangeKey, QueueKey } from '../message/typed-keys.js';
+import { ignore } from '../util/async.js';
 import type { ConnectionEvent } from '../transport/connection-status.js';
 import type { PreparedMessage, Transport } from '../transport/transport.js';
 import type { PendingCallLimiter } from './pending-call-limiter.js';

@@ -1,11 +1,11 @@
-import type { Clock } from '../message/clock.js';
+import type { Clock } from '../util/clock.js';
 import { type Codecs, JSON_TYPE } from '../message/codecs.js';
-import { MAX_DELAY } from '../message/duration.js';
-import { abortedError, RabbitError } from '../message/errors.js';
+import { MAX_DELAY } from '../util/duration.js';
+import { abortedError, RabbitError } from '../util/errors.js';
 import { Header } from '../message/headers.js';
 import { describeAddress, type Message, type OutgoingMessage } from '../message/message.js';
-import { SequenceMap } from '../message/roll.js';
-import { ignore, onAbort } from '../message/waiting.js';
+import { SequenceMap } from '../util/sequence-map.js';
+import { ignore, onAbort } from '../util/async.js';
 import { timeLeft } from '../publishing/call-deadline.js';
 import type { CallLimits, PreparedMessage, RpcChannel, Transport } from '../transport/transport.js';
 import { LargeReplyQueue } from './large-reply-queue.js';

@@ -1,10 +1,14 @@
-import { BadMessage } from '../consuming/bad-message.js';
-import { type ConsumerDependencies, toMessageFailure, reportWarning } from '../consuming/consumer-parts.js';
-import type { Responder, RunningAttempt } from '../consuming/handler.js';
-import { forEachValue, isIterableResult } from '../consuming/sequences.js';
-import { errorMessage, PermanentError, RpcError } from '../message/errors.js';
+import { BadMessage } from '../consuming/delivery/bad-message.js';
+import {
+  type ConsumerDependencies,
+  toMessageFailure,
+  reportWarning,
+} from '../consuming/consumer-dependencies.js';
+import type { Responder, RunningAttempt } from '../consuming/handlers/handler.js';
+import { forEachValue, isIterableResult } from '../consuming/handlers/iterable-results.js';
+import { errorMessage, PermanentError, RpcError } from '../util/errors.js';
 import { readCountHeader, Header } from '../message/headers.js';
-import { ignore } from '../message/waiting.js';
+import { ignore } from '../util/async.js';
 import { ReplySender, sendReply } from './send-reply.js';
 import { errorReply, type Reply } from './reply-format.js';
 

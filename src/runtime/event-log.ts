@@ -1,8 +1,8 @@
-import { BadMessage } from '../consuming/bad-message.js';
+import { BadMessage } from '../consuming/delivery/bad-message.js';
 import type { MessageFailure } from '../consuming/consumer-events.js';
-import type { Clock } from '../message/clock.js';
-import { describeCauses, errorChain, describeError } from '../message/error-details.js';
-import { PermanentError } from '../message/errors.js';
+import type { Clock } from '../util/clock.js';
+import { describeCauses, errorChain, describeError } from '../util/error-chain.js';
+import { PermanentError } from '../util/errors.js';
 import { printable, quote } from '../message/message.js';
 import type { ConnectionRole } from '../transport/connection-status.js';
 import type { RabbitEvent } from './events.js';

@@ -1,4 +1,4 @@
-import type { Clock } from '../message/clock.js';
+import type { Clock } from '../util/clock.js';
 
 const WINDOW = 10_000;
 const LINES_PER_WINDOW = 10;

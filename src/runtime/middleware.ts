@@ -1,4 +1,4 @@
-import type { ConsumeMiddleware } from '../consuming/handler.js';
+import type { ConsumeMiddleware } from '../consuming/handlers/handler.js';
 import type { PublishMiddleware } from '../publishing/publish-options.js';
 import type { RabbitEvent } from './events.js';
 

@@ -2,19 +2,19 @@ import { randomBytes } from 'node:crypto';
 import { Admin } from '../admin/admin.js';
 import type { Configuration, TopologySource } from '../config/configuration.js';
 import type { ConsumerEvent } from '../consuming/consumer-events.js';
-import type { ConsumerDependencies } from '../consuming/consumer-parts.js';
-import { ConsumerRegistry } from '../consuming/consumers.js';
-import type { Responder } from '../consuming/handler.js';
+import type { ConsumerDependencies } from '../consuming/consumer-dependencies.js';
+import { ConsumerRegistry } from '../consuming/consumer-registry.js';
+import type { Responder } from '../consuming/handlers/handler.js';
 import { DelayUpkeep } from '../delays/delay-upkeep.js';
 import { type Codec, Codecs } from '../message/codecs.js';
-import { RabbitError } from '../message/errors.js';
+import { RabbitError } from '../util/errors.js';
 import {
   ignore,
   ProgressTracker,
   sharedAbortController,
   unlessAborted,
   withDeadline,
-} from '../message/waiting.js';
+} from '../util/async.js';
 import { PendingCallLimiter } from '../publishing/pending-call-limiter.js';
 import { Publisher, type PublisherDependencies } from '../publishing/publisher.js';
 import { type RabbitTransaction, Transactions } from '../publishing/transaction.js';

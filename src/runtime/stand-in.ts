@@ -1,5 +1,5 @@
-import type { ConsumeMiddleware } from '../consuming/handler.js';
-import { RabbitError } from '../message/errors.js';
+import type { ConsumeMiddleware } from '../consuming/handlers/handler.js';
+import { RabbitError } from '../util/errors.js';
 import type { Transport, TransportOptions } from '../transport/transport.js';
 import type { Runtime } from './runtime.js';
 

@@ -1,5 +1,5 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
-import { deferred, ignore } from '../message/waiting.js';
+import { deferred, ignore } from '../util/async.js';
 import { clearTimeout, setImmediate, setTimeout } from './real-timers.js';
 
 /** One message in the hands of a handler. */

@@ -1,6 +1,6 @@
-import type { ConsumeMiddleware } from '../consuming/handler.js';
+import type { ConsumeMiddleware } from '../consuming/handlers/handler.js';
 import type { OutgoingMessage } from '../message/message.js';
-import { ignore } from '../message/waiting.js';
+import { ignore } from '../util/async.js';
 import type { Runtime } from '../runtime/runtime.js';
 import type { Attachment } from '../runtime/stand-in.js';
 import type { Transport, TransportOptions } from '../transport/transport.js';

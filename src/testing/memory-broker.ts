@@ -2,7 +2,7 @@ import type { DynamicModule } from '@nestjs/common';
 import { Configuration } from '../config/configuration.js';
 import type { RabbitConfig } from '../config/rabbit-config.js';
 import type { MessageContract } from '../message/contract.js';
-import { type Duration, DURATION_HINT, parseDuration } from '../message/duration.js';
+import { type Duration, DURATION_HINT, parseDuration } from '../util/duration.js';
 import { quote } from '../message/message.js';
 import { TRANSPORT_SWAP, type TransportSwap } from '../nest/transport-swap.js';
 import type { Runtime } from '../runtime/runtime.js';

@@ -1,7 +1,7 @@
 import { failedDeclaration } from '../transport/broker-errors.js';
-import type { Clock } from '../message/clock.js';
-import type { RabbitError } from '../message/errors.js';
-import { backoff, deferred, ignore } from '../message/waiting.js';
+import type { Clock } from '../util/clock.js';
+import type { RabbitError } from '../util/errors.js';
+import { backoff, deferred, ignore } from '../util/async.js';
 import type { Declaration, Topology } from '../topology/declaration.js';
 import type { ConnectionStatus } from '../transport/connection-status.js';
 import type { TransportOptions } from '../transport/transport.js';

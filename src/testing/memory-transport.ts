@@ -9,10 +9,10 @@ import {
   unroutable,
 } from '../transport/broker-errors.js';
 import { shutdownError } from '../amqp/connection/connection-waiter.js';
-import type { Clock } from '../message/clock.js';
-import type { RabbitError } from '../message/errors.js';
+import type { Clock } from '../util/clock.js';
+import type { RabbitError } from '../util/errors.js';
 import { type OutgoingMessage, quote } from '../message/message.js';
-import { deferred, ignore, sharedAbortController, unlessAborted } from '../message/waiting.js';
+import { deferred, ignore, sharedAbortController, unlessAborted } from '../util/async.js';
 import type { Topology } from '../topology/declaration.js';
 import { type ConnectionStatus, explainWait } from '../transport/connection-status.js';
 import type { WithTimeout, Maintenance } from '../transport/maintenance.js';

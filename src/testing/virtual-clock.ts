@@ -1,4 +1,4 @@
-import type { Clock } from '../message/clock.js';
+import type { Clock } from '../util/clock.js';
 
 interface Timer {
   readonly callback: () => void;

@@ -1,5 +1,5 @@
 import type { QueueSettings } from '../config/settings.js';
-import { RabbitError } from '../message/errors.js';
+import { RabbitError } from '../util/errors.js';
 import { isShortString } from '../message/header-table.js';
 import { Header } from '../message/headers.js';
 import type { Address, OutgoingMessage } from '../message/message.js';

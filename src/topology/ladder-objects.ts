@@ -1,5 +1,5 @@
 import type { Arguments } from '../config/settings.js';
-import { MAX_DELAY } from '../message/duration.js';
+import { MAX_DELAY } from '../util/duration.js';
 import {
   AT_LEAST_ONCE,
   type BindingDeclaration,

@@ -1,4 +1,4 @@
-import { errorMessage, RabbitError } from '../message/errors.js';
+import { errorMessage, RabbitError } from '../util/errors.js';
 import { describeAddress, type OutgoingMessage, printable, quote } from '../message/message.js';
 import {
   type Declaration,

@@ -1,8 +1,8 @@
-import { type Clock, systemClock } from '../message/clock.js';
-import { abortedError, RabbitError } from '../message/errors.js';
+import { type Clock, systemClock } from '../util/clock.js';
+import { abortedError, RabbitError } from '../util/errors.js';
 import type { OutgoingMessage } from '../message/message.js';
-import { SequenceMap } from '../message/roll.js';
-import { onAbort } from '../message/waiting.js';
+import { SequenceMap } from '../util/sequence-map.js';
+import { onAbort } from '../util/async.js';
 import { describeDestination } from '../topology/delay-ladder.js';
 import type { CallLimits, PreparedMessage, TransportOptions } from './transport.js';
 

@@ -1,6 +1,6 @@
 import type { ConnectionSettings, PublishSettings, StreamOffset } from '../config/settings.js';
-import type { Clock } from '../message/clock.js';
-import type { RabbitError } from '../message/errors.js';
+import type { Clock } from '../util/clock.js';
+import type { RabbitError } from '../util/errors.js';
 import type { Message, OutgoingMessage } from '../message/message.js';
 import type { Topology, TopologyPart } from '../topology/declaration.js';
 import type { ConnectionEvent, ConnectionStatus } from './connection-status.js';

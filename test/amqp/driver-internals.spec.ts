@@ -14,7 +14,7 @@ import {
   patchConnection,
   tx,
 } from '../../src/amqp/amqplib-internals.js';
-import { ignore } from '../../src/message/waiting.js';
+import { ignore } from '../../src/util/async.js';
 import { brokerUrl, observe, startProxy, unique } from '../support/index.js';
 import { CONNECTION_OPEN_OK, FORCED_CLOSE } from './frames.js';
 

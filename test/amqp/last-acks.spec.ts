@@ -1,5 +1,5 @@
 import { expect, it } from 'vitest';
-import { deferred } from '../../src/message/waiting.js';
+import { deferred } from '../../src/util/async.js';
 import { numbers, watchApp } from '../faults/scene.js';
 import { observe, unique } from '../support/index.js';
 

@@ -1,7 +1,7 @@
 import { expect, it } from 'vitest';
 import { ReconnectingConnection } from '../../src/amqp/connection/reconnecting-connection.js';
 import { Configuration } from '../../src/config/configuration.js';
-import { ignore } from '../../src/message/waiting.js';
+import { ignore } from '../../src/util/async.js';
 import { observe, startProxy } from '../support/index.js';
 
 it('leaves no connection when it is closed before it has made its socket', async () => {

@@ -1,5 +1,5 @@
 import { expect, it, onTestFinished, vi } from 'vitest';
-import { deferred } from '../../src/message/waiting.js';
+import { deferred } from '../../src/util/async.js';
 import { ladder } from '../delays/ladder.js';
 import { watchApp } from '../faults/scene.js';
 import { observe, unique } from '../support/index.js';

@@ -2,7 +2,7 @@ import { Logger } from '@nestjs/common';
 import type { RabbitConfig } from 'nestjs-warren';
 import { MemoryBroker } from 'nestjs-warren/testing';
 import { describe, expect, onTestFinished } from 'vitest';
-import type { Handler } from '../../src/consuming/handler.js';
+import type { Handler } from '../../src/consuming/handlers/handler.js';
 import { createRuntime } from '../../src/nest/create-runtime.js';
 import type { Runtime } from '../../src/runtime/runtime.js';
 import type { ConsumeRequest, Delivery } from '../../src/transport/transport.js';

@@ -2,7 +2,7 @@ import { RabbitMonitor, type RabbitConfig } from 'nestjs-warren';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { AmqpTransport } from '../../src/amqp/amqp-transport.js';
 import { Configuration } from '../../src/config/configuration.js';
-import { deferred } from '../../src/message/waiting.js';
+import { deferred } from '../../src/util/async.js';
 import { FORCED_CLOSE } from '../amqp/frames.js';
 import { observe, startApp, startProxy, unique } from '../support/index.js';
 import { deadLettersRetryAfter, ownBroker } from './own-broker.js';

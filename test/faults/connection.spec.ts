@@ -1,6 +1,6 @@
 import { RabbitAdmin, RabbitMonitor } from 'nestjs-warren';
 import { describe, expect, it } from 'vitest';
-import { deferred } from '../../src/message/waiting.js';
+import { deferred } from '../../src/util/async.js';
 import { CONNECTION_OPEN_OK, FORCED_CLOSE, method } from '../amqp/frames.js';
 import { observe, startProxy, unique } from '../support/index.js';
 import { behindProxy, distinct, failureOf, numbers, watchApp } from './scene.js';

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { RabbitAdmin, Subscribe } from 'nestjs-warren';
 import { describe, expect, it } from 'vitest';
-import { deferred } from '../../src/message/waiting.js';
+import { deferred } from '../../src/util/async.js';
 import { ladder } from '../delays/ladder.js';
 import { behindProxy, failureOf, numbers, watchApp } from './scene.js';
 import { observe, startProxy, unique } from '../support/index.js';

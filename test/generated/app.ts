@@ -5,7 +5,7 @@ import {
   type RabbitMonitor,
 } from 'nestjs-warren';
 import type { Configuration } from '../../src/config/configuration.js';
-import { ignore, sleep } from '../../src/message/waiting.js';
+import { ignore, sleep } from '../../src/util/async.js';
 import { translateException } from '../../src/nest/translate-exception.js';
 import { Runtime } from '../../src/runtime/runtime.js';
 import type { Broker } from './broker.js';

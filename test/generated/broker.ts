@@ -1,4 +1,4 @@
-import type { Clock } from '../../src/message/clock.js';
+import type { Clock } from '../../src/util/clock.js';
 import type { Runtime } from '../../src/runtime/runtime.js';
 import type { WithTimeout, Maintenance } from '../../src/transport/maintenance.js';
 import type { Transport, TransportOptions } from '../../src/transport/transport.js';

@@ -1,5 +1,5 @@
 import type { QueueConfig, RabbitConfig } from 'nestjs-warren';
-import type { Handler } from '../../src/consuming/handler.js';
+import type { Handler } from '../../src/consuming/handlers/handler.js';
 import type { Program, Queue } from './program.js';
 
 export const HANDLER_TIMEOUT = 200;

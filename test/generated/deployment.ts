@@ -1,6 +1,6 @@
 import { Configuration } from '../../src/config/configuration.js';
-import { RabbitError } from '../../src/message/errors.js';
-import { sleep } from '../../src/message/waiting.js';
+import { RabbitError } from '../../src/util/errors.js';
+import { sleep } from '../../src/util/async.js';
 import { compilePlan } from '../../src/topology/plan.js';
 import { App } from './app.js';
 import type { Broker } from './broker.js';

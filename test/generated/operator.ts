@@ -2,8 +2,8 @@ import { BrokerCalls } from '../../src/admin/broker-calls.js';
 import { deadLetterOf } from '../../src/admin/dead-letter.js';
 import { Migration, rehearse } from '../../src/admin/migration.js';
 import { lockForMigration, planMigration, queuesToMigrate } from '../../src/admin/migration-plan.js';
-import { RabbitError } from '../../src/message/errors.js';
-import { ignore, sharedAbortController } from '../../src/message/waiting.js';
+import { RabbitError } from '../../src/util/errors.js';
+import { ignore, sharedAbortController } from '../../src/util/async.js';
 import type { Plan } from '../../src/topology/plan.js';
 import type { Broker, MaintenanceTransport } from './broker.js';
 

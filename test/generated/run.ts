@@ -1,4 +1,4 @@
-import { sleep, withDeadline } from '../../src/message/waiting.js';
+import { sleep, withDeadline } from '../../src/util/async.js';
 import type { Broker } from './broker.js';
 import { deadLetterQueueOf, hasDeadLetterExchange, parkingQueueOf } from './config.js';
 import { Deployment } from './deployment.js';

@@ -1,6 +1,6 @@
 import { inspect } from 'node:util';
 import fc from 'fast-check';
-import { errorMessage } from '../../src/message/errors.js';
+import { errorMessage } from '../../src/util/errors.js';
 import type { WithBroker } from './broker.js';
 import { BEHAVIOURS, type Program, programs } from './program.js';
 import { run } from './run.js';

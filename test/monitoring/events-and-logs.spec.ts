@@ -1,7 +1,7 @@
 import { Logger } from '@nestjs/common';
 import { RabbitConsumers, type RabbitEvent, RabbitMonitor } from 'nestjs-warren';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
-import { deferred } from '../../src/message/waiting.js';
+import { deferred } from '../../src/util/async.js';
 import { handlerOf } from '../nest/handler-of.js';
 import { observe, startApp, startProxy, unique } from '../support/index.js';
 

@@ -4,7 +4,7 @@ import { Server } from '@nestjs/microservices';
 import { Test } from '@nestjs/testing';
 import { RabbitClient, RabbitModule, RabbitMonitor, Subscribe } from 'nestjs-warren';
 import { describe, expect, it, onTestFinished } from 'vitest';
-import { deferred } from '../../src/message/waiting.js';
+import { deferred } from '../../src/util/async.js';
 import {
   bootApp,
   captureLogs,

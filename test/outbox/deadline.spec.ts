@@ -1,7 +1,7 @@
 import type { StandardSchemaV1 } from '@standard-schema/spec';
 import { defineMessage } from 'nestjs-warren';
 import { expect, it } from 'vitest';
-import { deferred } from '../../src/message/waiting.js';
+import { deferred } from '../../src/util/async.js';
 import { transaction, usePostgres } from './database.js';
 
 const { startOutbox } = usePostgres();

@@ -2,7 +2,7 @@ import { RabbitConsumers, type QueueConfig, type RabbitContext } from 'nestjs-wa
 import type { OutboxModuleOptions } from 'nestjs-warren/outbox';
 import type { PoolClient } from 'pg';
 import { expect, it } from 'vitest';
-import { deferred } from '../../src/message/waiting.js';
+import { deferred } from '../../src/util/async.js';
 import { unique } from '../support/index.js';
 import { range, usePostgres } from './database.js';
 

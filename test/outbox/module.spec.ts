@@ -3,7 +3,7 @@ import { getRabbitToken, RabbitConsumers, RabbitModule } from 'nestjs-warren';
 import { Outbox, OutboxModule, outboxSql } from 'nestjs-warren/outbox';
 import { Client, escapeIdentifier, Pool } from 'pg';
 import { describe, expect, it } from 'vitest';
-import { deferred } from '../../src/message/waiting.js';
+import { deferred } from '../../src/util/async.js';
 import { bootApp, observe, startApp, startProxy, testConfig, testPrefix, unique } from '../support/index.js';
 import { range, usePostgres } from './database.js';
 

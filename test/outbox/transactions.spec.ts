@@ -5,7 +5,7 @@ import type { SqlTransaction } from 'nestjs-warren/outbox';
 import type { QueryResult } from 'pg';
 import { DataSource } from 'typeorm';
 import { describe, expect, it, onTestFinished } from 'vitest';
-import { deferred } from '../../src/message/waiting.js';
+import { deferred } from '../../src/util/async.js';
 import { startSdk } from '../otel/sdk.js';
 import { unique } from '../support/index.js';
 import { transaction, usePostgres } from './database.js';

@@ -1,6 +1,6 @@
 import type { RabbitClient } from 'nestjs-warren';
 import { expect, it } from 'vitest';
-import { deferred } from '../../src/message/waiting.js';
+import { deferred } from '../../src/util/async.js';
 import { startFrameProxy } from '../amqp/frame-proxy.js';
 import { method } from '../amqp/frames.js';
 import { watchApp } from '../faults/scene.js';

@@ -1,7 +1,7 @@
 import { gzipSync } from 'node:zlib';
 import { type Codec, type PublishMiddleware, RabbitConsumers } from 'nestjs-warren';
 import { describe, expect, it } from 'vitest';
-import { deferred } from '../../src/message/waiting.js';
+import { deferred } from '../../src/util/async.js';
 import { unique } from '../support/index.js';
 import { failureOf } from './failure.js';
 import { startShop } from './shop.js';

@@ -1,5 +1,5 @@
 import { expect } from 'vitest';
-import { deferred } from '../../src/message/waiting.js';
+import { deferred } from '../../src/util/async.js';
 import { upTo } from '../publishing/failure.js';
 import { observe, unique } from '../support/index.js';
 import { payloadsIn, recipesOf, setVariable } from './recipe.js';

@@ -1,5 +1,5 @@
 import { expect, onTestFinished } from 'vitest';
-import { deferred } from '../../src/message/waiting.js';
+import { deferred } from '../../src/util/async.js';
 import { startBroker } from '../../tools/broker/launcher.js';
 import { failureOf, upTo } from '../publishing/failure.js';
 import { observe, startProxy, unique } from '../support/index.js';

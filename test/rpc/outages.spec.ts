@@ -1,6 +1,6 @@
 import { RabbitClient, RabbitMonitor } from 'nestjs-warren';
 import { expect, it } from 'vitest';
-import { deferred } from '../../src/message/waiting.js';
+import { deferred } from '../../src/util/async.js';
 import { observe, startApp, startProxy, unique } from '../support/index.js';
 import { failureOf, serve, startCaller, untilAborted } from './serve.js';
 

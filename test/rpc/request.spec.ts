@@ -4,7 +4,7 @@ import { PermanentError, RabbitError, RpcError } from 'nestjs-warren';
 import { EMPTY, of } from 'rxjs';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { z } from 'zod';
-import { deferred } from '../../src/message/waiting.js';
+import { deferred } from '../../src/util/async.js';
 import { observe, unique } from '../support/index.js';
 import { failureOf, serve, startCaller, untilAborted } from './serve.js';
 

@@ -15,7 +15,7 @@ import {
 } from 'rxjs';
 import { expect, it } from 'vitest';
 import { z } from 'zod';
-import { deferred } from '../../src/message/waiting.js';
+import { deferred } from '../../src/util/async.js';
 import { serve } from './serve.js';
 
 const all = (items: Observable<unknown>) => lastValueFrom(items.pipe(toArray()));

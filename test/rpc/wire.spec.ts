@@ -1,7 +1,7 @@
 import { RpcError } from 'nestjs-warren';
 import { lastValueFrom, of, toArray } from 'rxjs';
 import { describe, expect, it } from 'vitest';
-import { deferred } from '../../src/message/waiting.js';
+import { deferred } from '../../src/util/async.js';
 import { observe, unique } from '../support/index.js';
 import { failureOf, serve, startCaller, untilAborted } from './serve.js';
 

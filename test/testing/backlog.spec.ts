@@ -1,7 +1,7 @@
 import type { PublishMiddleware } from 'nestjs-warren';
 import { MemoryBroker } from 'nestjs-warren/testing';
 import { expect, it } from 'vitest';
-import { deferred } from '../../src/message/waiting.js';
+import { deferred } from '../../src/util/async.js';
 import { appOn, codeOf, payloads } from './memory-app.js';
 
 const config = { queues: { jobs: {} }, publish: { maxPending: 2 } };

@@ -11,7 +11,7 @@ import {
 import { MemoryBroker } from 'nestjs-warren/testing';
 import { lastValueFrom, toArray } from 'rxjs';
 import { describe, expect, it } from 'vitest';
-import { deferred } from '../../src/message/waiting.js';
+import { deferred } from '../../src/util/async.js';
 import { appOn, boot, codeOf, payloads } from './memory-app.js';
 
 const address = { exchange: '', routingKey: 'jobs' };

@@ -1,5 +1,5 @@
 import { printable, quote } from '../../message/message.js';
-import { MAX_HEADER_BYTES } from '../../message/wire-check.js';
+import { MAX_HEADER_BYTES } from '../../message/outgoing-checks.js';
 import type { Plan } from '../../topology/plan.js';
 import type { Inspector, ServerInfo } from '../../transport/inspector.js';
 import type { OurQueue } from './our-queues.js';

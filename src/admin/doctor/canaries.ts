@@ -1,5 +1,5 @@
-import { copyForQueue } from '../../message/copy.js';
-import { RabbitError } from '../../message/errors.js';
+import { copyForQueue } from '../../message/message-copy.js';
+import { RabbitError } from '../../util/errors.js';
 import { type OutgoingMessage, PERSISTENT, quote } from '../../message/message.js';
 import { durableQueue, NO_DELIVERY_LIMIT, type Target, type Topology } from '../../topology/declaration.js';
 import type { DelayLadder } from '../../topology/delay-ladder.js';

@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import type { Arguments } from '../../config/settings.js';
-import { RabbitError } from '../../message/errors.js';
+import { RabbitError } from '../../util/errors.js';
 import type { Declaration, Target, Topology } from '../../topology/declaration.js';
 import type { Maintenance } from '../../transport/maintenance.js';
 import type { BrokerCalls } from '../broker-calls.js';

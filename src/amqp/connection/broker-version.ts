@@ -1,4 +1,4 @@
-import { RabbitError } from '../../message/errors.js';
+import { RabbitError } from '../../util/errors.js';
 import type { Connection } from './connection.js';
 
 /** The delay ladder routes with `x-match: all-with-x`, which older brokers lack. */

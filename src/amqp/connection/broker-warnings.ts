@@ -1,6 +1,6 @@
 import type { ConnectionSettings } from '../../config/settings.js';
 import { printable } from '../../message/message.js';
-import { ignore } from '../../message/waiting.js';
+import { ignore } from '../../util/async.js';
 import { closeReasonOf } from '../../transport/broker-errors.js';
 import { waitBriefly, type Connection } from './connection.js';
 

@@ -1,5 +1,5 @@
 import type { BrokerNode } from '../../config/settings.js';
-import { errorMessage, RabbitError } from '../../message/errors.js';
+import { errorMessage, RabbitError } from '../../util/errors.js';
 import { quote } from '../../message/message.js';
 
 export interface ConnectFailure {

@@ -1,5 +1,5 @@
-import { RabbitError } from '../../message/errors.js';
-import { type Deferred, deferred, unlessAborted } from '../../message/waiting.js';
+import { RabbitError } from '../../util/errors.js';
+import { type Deferred, deferred, unlessAborted } from '../../util/async.js';
 import type { Connection } from './connection.js';
 
 /** Where callers wait for a session that is ready for use. */

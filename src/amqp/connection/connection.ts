@@ -1,6 +1,6 @@
 import type { Channel, ChannelModel, ConfirmChannel } from 'amqplib';
-import { systemClock } from '../../message/clock.js';
-import { deferred, ignore, unlessAborted, withDeadline } from '../../message/waiting.js';
+import { systemClock } from '../../util/clock.js';
+import { deferred, ignore, unlessAborted, withDeadline } from '../../util/async.js';
 import { bytesReadOf, patchConnection } from '../amqplib-internals.js';
 import { connectionRefusalOf, internalErrorOf, type CloseReason } from '../../transport/broker-errors.js';
 import { HeartbeatMonitor } from './heartbeat-monitor.js';

@@ -1,4 +1,4 @@
-import { systemClock } from '../../message/clock.js';
+import { systemClock } from '../../util/clock.js';
 
 const TICK = 500;
 

@@ -1,10 +1,10 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { ChannelModel, Options } from 'amqplib';
 import type { BrokerNode, ConnectionSettings } from '../../config/settings.js';
-import { systemClock } from '../../message/clock.js';
-import { errorMessage, type RabbitError } from '../../message/errors.js';
+import { systemClock } from '../../util/clock.js';
+import { errorMessage, type RabbitError } from '../../util/errors.js';
 import { printable } from '../../message/message.js';
-import { backoff, ignore, unlessAborted } from '../../message/waiting.js';
+import { backoff, ignore, unlessAborted } from '../../util/async.js';
 import type { ConnectionEvent, ConnectionRole, ConnectionStatus } from '../../transport/connection-status.js';
 import { addressOf, explainConnectFailure } from './connect-errors.js';
 import { AmqpConnectionManagerClass } from '../connection-manager.js';

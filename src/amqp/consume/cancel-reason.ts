@@ -1,5 +1,5 @@
-import { systemClock } from '../../message/clock.js';
-import { sleep, withDeadline } from '../../message/waiting.js';
+import { systemClock } from '../../util/clock.js';
+import { sleep, withDeadline } from '../../util/async.js';
 import { cancelsTimedOutConsumers } from '../connection/broker-version.js';
 import { isQueueUnavailable, NOT_FOUND, closeReasonOf } from '../../transport/broker-errors.js';
 import type { Connection } from '../connection/connection.js';

@@ -1,8 +1,8 @@
 import type { ConnectionSettings } from '../../config/settings.js';
-import { systemClock } from '../../message/clock.js';
-import { RabbitError } from '../../message/errors.js';
+import { systemClock } from '../../util/clock.js';
+import { RabbitError } from '../../util/errors.js';
 import { printable } from '../../message/message.js';
-import { ignore, withDeadline } from '../../message/waiting.js';
+import { ignore, withDeadline } from '../../util/async.js';
 import type { ConsumeRequest, Subscription } from '../../transport/transport.js';
 import { ReconnectingConnection } from '../connection/reconnecting-connection.js';
 import { failedConsume, type CloseReason } from '../../transport/broker-errors.js';

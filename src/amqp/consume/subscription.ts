@@ -1,9 +1,9 @@
 import type { Message as DriverMessage } from 'amqplib';
 import type { StreamOffset } from '../../config/settings.js';
-import type { Clock } from '../../message/clock.js';
-import { errorMessage } from '../../message/errors.js';
+import type { Clock } from '../../util/clock.js';
+import { errorMessage } from '../../util/errors.js';
 import { type Message, type MessageProperties, quote } from '../../message/message.js';
-import { deferred, ignore } from '../../message/waiting.js';
+import { deferred, ignore } from '../../util/async.js';
 import type { ConsumeRequest, Delivery, Subscription } from '../../transport/transport.js';
 import { Acknowledger } from './acknowledger.js';
 import { explainCancel } from './cancel-reason.js';

@@ -1,5 +1,5 @@
 import type { Channel } from 'amqplib';
-import type { RabbitError } from '../../message/errors.js';
+import type { RabbitError } from '../../util/errors.js';
 import type { OutgoingMessage } from '../../message/message.js';
 import type { PendingPublish } from '../../transport/publish-buffer.js';
 import { tx } from '../amqplib-internals.js';

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { OutgoingMessage } from '../../message/message.js';
-import { SequenceMap } from '../../message/roll.js';
+import { SequenceMap } from '../../util/sequence-map.js';
 import type { PendingList, PendingPublish } from '../../transport/publish-buffer.js';
 
 export type ReturnedMessage = Omit<OutgoingMessage, 'mandatory'>;

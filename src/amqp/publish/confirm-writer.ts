@@ -1,5 +1,5 @@
 import type { ConfirmChannel, Message as DriverMessage } from 'amqplib';
-import { errorMessage, RabbitError } from '../../message/errors.js';
+import { errorMessage, RabbitError } from '../../util/errors.js';
 import type { PendingPublish } from '../../transport/publish-buffer.js';
 import { flushChannel, publishChecked } from '../amqplib-internals.js';
 import { nackedPublish, type CloseReason, closeReasonOf, unroutable } from '../../transport/broker-errors.js';

@@ -1,6 +1,6 @@
-import { RabbitError } from '../../message/errors.js';
+import { RabbitError } from '../../util/errors.js';
 import type { OutgoingMessage } from '../../message/message.js';
-import { headerFrameSize } from '../../message/wire-check.js';
+import { headerFrameSize } from '../../message/outgoing-checks.js';
 import { describeDestination } from '../../topology/delay-ladder.js';
 
 /** The driver encodes no larger frame of properties. */

@@ -1,7 +1,7 @@
 import type { ConfirmChannel } from 'amqplib';
-import { systemClock } from '../../message/clock.js';
-import { SequenceMap } from '../../message/roll.js';
-import { backoff, ignore, sleep } from '../../message/waiting.js';
+import { systemClock } from '../../util/clock.js';
+import { SequenceMap } from '../../util/sequence-map.js';
+import { backoff, ignore, sleep } from '../../util/async.js';
 import type { PendingPublish } from '../../transport/publish-buffer.js';
 import { isolateFailedPublish } from './isolate-failed-publish.js';
 import { keepsNackingAfterLeaderLoss } from '../connection/broker-version.js';

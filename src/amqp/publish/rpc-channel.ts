@@ -1,5 +1,5 @@
 import type { ConfirmChannel } from 'amqplib';
-import { RabbitError } from '../../message/errors.js';
+import { RabbitError } from '../../util/errors.js';
 import { describeAddress, DIRECT_REPLY_TO } from '../../message/message.js';
 import type { ReplyListener } from '../../transport/transport.js';
 import type { PendingPublish } from '../../transport/publish-buffer.js';

@@ -1,7 +1,7 @@
 import type { Channel } from 'amqplib';
-import { systemClock } from '../../message/clock.js';
-import type { RabbitError } from '../../message/errors.js';
-import { deferred, ignore, sharedAbortController, unlessAborted } from '../../message/waiting.js';
+import { systemClock } from '../../util/clock.js';
+import type { RabbitError } from '../../util/errors.js';
+import { deferred, ignore, sharedAbortController, unlessAborted } from '../../util/async.js';
 import { check, type Declaration, type OptionalSteps, type Topology } from '../../topology/declaration.js';
 import type { NewQuorumQueues } from './new-quorum-queues.js';
 import { failedDeclaration, unresponsiveQueue } from '../../transport/broker-errors.js';

@@ -1,6 +1,6 @@
-import { systemClock } from '../../message/clock.js';
-import type { RabbitError } from '../../message/errors.js';
-import { SequenceMap } from '../../message/roll.js';
+import { systemClock } from '../../util/clock.js';
+import type { RabbitError } from '../../util/errors.js';
+import { SequenceMap } from '../../util/sequence-map.js';
 import type { TopologyPart } from '../../topology/declaration.js';
 import type { PendingPublish } from '../../transport/publish-buffer.js';
 import { failedDelay } from '../../transport/broker-errors.js';

@@ -1,6 +1,6 @@
-import { systemClock } from '../../message/clock.js';
-import type { RabbitError } from '../../message/errors.js';
-import { backoff, ignore, sleep } from '../../message/waiting.js';
+import { systemClock } from '../../util/clock.js';
+import type { RabbitError } from '../../util/errors.js';
+import { backoff, ignore, sleep } from '../../util/async.js';
 import { type Declaration, subjectOf, type Topology } from '../../topology/declaration.js';
 import { type DeclareHooks, Declarer, type OnAnswer, type OnUnresponsive } from './declarer.js';
 import type { NewQuorumQueues } from './new-quorum-queues.js';

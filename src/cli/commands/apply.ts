@@ -1,5 +1,5 @@
 import { provision } from '../../admin/provision.js';
-import { RabbitError } from '../../message/errors.js';
+import { RabbitError } from '../../util/errors.js';
 import type { Declaration, Target } from '../../topology/declaration.js';
 import { Exit, type WarrenCommand } from '../command.js';
 import { type Broker, withBroker } from '../connection.js';

@@ -1,6 +1,6 @@
 import { Option } from 'commander';
 import { readTextFile } from '../../config/text-file.js';
-import { RabbitError } from '../../message/errors.js';
+import { RabbitError } from '../../util/errors.js';
 import { Exit, type WarrenCommand } from '../command.js';
 import type { Invocation } from '../invocation.js';
 import { type Warning, warningsOf } from '../offline/warnings.js';

@@ -7,7 +7,7 @@ import { PolicyMatcher } from '../../admin/doctor/policy-match.js';
 import { ManagementApi } from '../../admin/management-api.js';
 import { ParkingQueue, type Progress } from '../../admin/parking-queue.js';
 import type { ReaderOptions } from '../../admin/parking-reader.js';
-import { errorMessage, RabbitError } from '../../message/errors.js';
+import { errorMessage, RabbitError } from '../../util/errors.js';
 import { quote } from '../../message/message.js';
 import type { Plan } from '../../topology/plan.js';
 import { type CommandGroup, Exit, type WarrenCommand } from '../command.js';

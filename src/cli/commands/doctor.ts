@@ -3,7 +3,7 @@ import { CanaryObjects } from '../../admin/doctor/canary-objects.js';
 import { examine } from '../../admin/doctor/examine.js';
 import { finding, isFinding, type Result } from '../../admin/doctor/results.js';
 import { ManagementApi } from '../../admin/management-api.js';
-import { errorMessage, RabbitError } from '../../message/errors.js';
+import { errorMessage, RabbitError } from '../../util/errors.js';
 import type { Plan } from '../../topology/plan.js';
 import type { ServerInfo } from '../../transport/inspector.js';
 import { Exit, type WarrenCommand } from '../command.js';

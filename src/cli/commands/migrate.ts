@@ -9,7 +9,7 @@ import {
   queuesToMigrate,
   refusal,
 } from '../../admin/migration-plan.js';
-import { errorMessage, RabbitError } from '../../message/errors.js';
+import { errorMessage, RabbitError } from '../../util/errors.js';
 import { quote } from '../../message/message.js';
 import type { QueueDeclaration } from '../../topology/declaration.js';
 import { migrationNames } from '../../topology/migration-names.js';

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { bindingRecord, exchangeRecord, type Inventory, queueRecord, table } from '../../admin/inventory.js';
 import { readTextFile } from '../../config/text-file.js';
-import { RabbitError } from '../../message/errors.js';
+import { RabbitError } from '../../util/errors.js';
 import { quote } from '../../message/message.js';
 import type { QueueDeclaration } from '../../topology/declaration.js';
 

@@ -5,7 +5,7 @@ import { Configuration } from '../../config/configuration.js';
 import { BUILT_IN } from '../../config/exchanges.js';
 import type { ExchangeConfig, QueueConfig, TopologyConfig } from '../../config/rabbit-config.js';
 import { exchangeType } from '../../config/values.js';
-import { errorMessage } from '../../message/errors.js';
+import { errorMessage } from '../../util/errors.js';
 import { quote } from '../../message/message.js';
 import {
   type BindingDeclaration,

@@ -1,10 +1,10 @@
-import type { Clock } from '../../message/clock.js';
-import { type Deferred, deferred, ignore } from '../../message/waiting.js';
-import type { Attempt } from '../attempt.js';
-import type { HandlerInvoker } from '../chain.js';
-import type { AttemptResult } from '../decide.js';
-import { forEachValue, isIterableResult } from '../sequences.js';
-import { type CallHealth, callHealthOf } from './breaker.js';
+import type { Clock } from '../../util/clock.js';
+import { type Deferred, deferred, ignore } from '../../util/async.js';
+import type { Attempt } from '../delivery/attempt.js';
+import type { HandlerInvoker } from '../delivery/middleware-pipeline.js';
+import type { AttemptResult } from '../settlement/decide.js';
+import { forEachValue, isIterableResult } from '../handlers/iterable-results.js';
+import { type CallHealth, callHealthOf } from './circuit-breaker.js';
 import type { Permit, CallPermit } from './gates.js';
 
 /** The messages of a batch have started, so their timeouts run and shutdown waits for them. */

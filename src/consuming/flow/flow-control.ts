@@ -1,10 +1,10 @@
 import type { ConsumeSettings } from '../../config/settings.js';
-import type { Clock } from '../../message/clock.js';
-import type { HandlerRoute } from '../routes.js';
-import { Batcher } from './batch.js';
+import type { Clock } from '../../util/clock.js';
+import type { HandlerRoute } from '../handlers/handler-router.js';
+import { Batcher } from './batcher.js';
 import { Gates, type Permit } from './gates.js';
-import { KeyedMutex } from './order.js';
-import { WaitQueue } from './waiting-line.js';
+import { KeyedMutex } from '../../util/keyed-mutex.js';
+import { WaitQueue } from '../../util/wait-queue.js';
 
 /** A batch that the rate limit would hold for longer is not worth delaying a shutdown for. */
 const LONGEST_FLUSH_WAIT = 1000;

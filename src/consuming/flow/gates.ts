@@ -1,11 +1,11 @@
 import type { ConsumeSettings } from '../../config/settings.js';
-import type { Clock } from '../../message/clock.js';
-import type { Attempt } from '../attempt.js';
-import type { HandlerInvoker } from '../chain.js';
-import type { AttemptResult } from '../decide.js';
-import { CircuitBreaker, type CallHealth, callHealthOf } from './breaker.js';
-import { ConcurrencyLimiter } from './concurrency.js';
-import { RateLimiter } from './rate-limit.js';
+import type { Clock } from '../../util/clock.js';
+import type { Attempt } from '../delivery/attempt.js';
+import type { HandlerInvoker } from '../delivery/middleware-pipeline.js';
+import type { AttemptResult } from '../settlement/decide.js';
+import { CircuitBreaker, type CallHealth, callHealthOf } from './circuit-breaker.js';
+import { ConcurrencyLimiter } from './concurrency-limiter.js';
+import { RateLimiter } from './rate-limiter.js';
 
 /** The right to make one attempt. Its holder calls `concluded` and `ended` once each, or else `forgo`. */
 export interface Permit {

@@ -1,8 +1,8 @@
-import { deferred, onAbort } from '../../message/waiting.js';
+import { deferred, onAbort } from '../../util/async.js';
 import type { QueuePlan } from '../../topology/plan.js';
-import type { Attempt } from '../attempt.js';
-import { type ConsumerDependencies, reportWarning } from '../consumer-parts.js';
-import { describeMessage } from '../message-identity.js';
+import type { Attempt } from '../delivery/attempt.js';
+import { type ConsumerDependencies, reportWarning } from '../consumer-dependencies.js';
+import { describeMessage } from '../delivery/message-identity.js';
 
 /** Long enough for a slow dependency to answer, so that it is not sent more calls than `concurrency` allows. */
 const KEEPS_SLOT_FOR = 60_000;

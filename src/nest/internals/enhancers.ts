@@ -1,8 +1,8 @@
 import type { ArgumentsHost, NestInterceptor } from '@nestjs/common';
 import { type ApplicationConfig, type ContextId, ExternalContextCreator, type ModuleRef } from '@nestjs/core';
 import { concatMap, from, of } from 'rxjs';
-import { RabbitContext } from '../../consuming/rabbit-context.js';
-import { isIterableResult } from '../../consuming/sequences.js';
+import { RabbitContext } from '../../consuming/handlers/rabbit-context.js';
+import { isIterableResult } from '../../consuming/handlers/iterable-results.js';
 import type { EnhancerKind } from '../rabbit-module-options.js';
 import { enhancersOn, scopedIn, sharedIn, withOnly } from './enhancer-kinds.js';
 import { containerOf, type Host } from './modules.js';

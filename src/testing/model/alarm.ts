@@ -1,5 +1,5 @@
-import type { Clock } from '../../message/clock.js';
-import { ignore } from '../../message/waiting.js';
+import type { Clock } from '../../util/clock.js';
+import { ignore } from '../../util/async.js';
 
 /** A timer that is set to a time of day, can be set again, and never rings early. */
 export class Alarm {

@@ -1,4 +1,4 @@
-import { RabbitError } from '../../message/errors.js';
+import { RabbitError } from '../../util/errors.js';
 
 const CODES = { ACCESS_REFUSED: 403, NOT_FOUND: 404, RESOURCE_LOCKED: 405, PRECONDITION_FAILED: 406 };
 

@@ -1,6 +1,6 @@
-import type { Clock } from '../../message/clock.js';
+import type { Clock } from '../../util/clock.js';
 import type { MessageHeaders } from '../../message/message.js';
-import { deferred } from '../../message/waiting.js';
+import { deferred } from '../../util/async.js';
 import type { QueueDeclaration } from '../../topology/declaration.js';
 import type { ConsumeRequest, Delivery } from '../../transport/transport.js';
 import { Alarm } from './alarm.js';

@@ -1,4 +1,4 @@
-import type { Clock } from '../../message/clock.js';
+import type { Clock } from '../../util/clock.js';
 import type { QueueDeclaration } from '../../topology/declaration.js';
 import { Alarm } from './alarm.js';
 import type { Consumer, Settlement } from './consumer.js';

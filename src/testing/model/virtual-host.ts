@@ -1,5 +1,5 @@
 import { BUILT_IN } from '../../config/exchanges.js';
-import type { Clock } from '../../message/clock.js';
+import type { Clock } from '../../util/clock.js';
 import { DIRECT_REPLY_TO, type Message, type OutgoingMessage, quote } from '../../message/message.js';
 import type {
   BindingDeclaration,

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import type { RabbitConfig } from 'nestjs-warren';
 import { onTestFinished } from 'vitest';
-import { deferred } from '../../../src/message/waiting.js';
+import { deferred } from '../../../src/util/async.js';
 import { bundled } from '../../support/bundle.js';
 import { checkout } from '../../support/processes.js';
 import type { Ledger } from './ledger.js';

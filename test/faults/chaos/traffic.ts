@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { RabbitConfig } from 'nestjs-warren';
 import { onTestFinished } from 'vitest';
-import { deferred } from '../../../src/message/waiting.js';
+import { deferred } from '../../../src/util/async.js';
 import type { Broker } from '../../../tools/broker/launcher.js';
 import { testConfig } from '../../support/index.js';
 import { PATIENCE, waitForLateMessages, type WaitOptions } from './late-messages.js';

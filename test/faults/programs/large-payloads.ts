@@ -1,7 +1,7 @@
 // Handles so many messages of the queues `jobs` and `other`, each for a while, and prints their ids.
 import { setTimeout as work } from 'node:timers/promises';
 import { RabbitConsumers, type RabbitContext } from '../../../src/index.js';
-import { deferred } from '../../../src/message/waiting.js';
+import { deferred } from '../../../src/util/async.js';
 import { boot, say } from './boot.js';
 
 const [count, style] = process.argv.slice(2);

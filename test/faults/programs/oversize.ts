@@ -1,6 +1,6 @@
 // Sends what is past each limit, consumes `jobs` up to the payload "last", and prints the outcome.
 import { RabbitClient, RabbitConsumers, type RabbitError } from '../../../src/index.js';
-import { deferred } from '../../../src/message/waiting.js';
+import { deferred } from '../../../src/util/async.js';
 import { boot, say } from './boot.js';
 
 const MiB = 1024 * 1024;

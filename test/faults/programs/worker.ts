@@ -1,6 +1,6 @@
 // An app in a process of its own. It consumes the queue `jobs` of CONFIG and prints what it does.
 import { RabbitClient, RabbitConsumers } from '../../../src/index.js';
-import { deferred } from '../../../src/message/waiting.js';
+import { deferred } from '../../../src/util/async.js';
 import { boot, say } from './boot.js';
 
 class Database {

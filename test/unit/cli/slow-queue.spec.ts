@@ -2,8 +2,8 @@ import { expect, it } from 'vitest';
 import { BrokerCalls } from '../../../src/admin/broker-calls.js';
 import { Mover } from '../../../src/admin/mover.js';
 import { QueueReader } from '../../../src/admin/queue-reader.js';
-import { systemClock } from '../../../src/message/clock.js';
-import { ignore } from '../../../src/message/waiting.js';
+import { systemClock } from '../../../src/util/clock.js';
+import { ignore } from '../../../src/util/async.js';
 
 /** A broker that answers as RabbitMQ does for a quorum queue without a leader. */
 function callsToSilentQueue() {

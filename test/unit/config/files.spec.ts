@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { stringify } from 'yaml';
-import { RabbitError } from '../../../src/message/errors.js';
+import { RabbitError } from '../../../src/util/errors.js';
 import { queueSchema, rootSchema } from '../../../src/config/schema.js';
 import { expectOneProblem, failureOf, fixture, load, problemsOf, queuesOf } from './loading.js';
 

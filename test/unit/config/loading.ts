@@ -3,7 +3,7 @@ import { join, sep } from 'node:path';
 import { expect } from 'vitest';
 import { Configuration } from '../../../src/config/configuration.js';
 import type { QueueSettings, Settings } from '../../../src/config/settings.js';
-import { RabbitError } from '../../../src/message/errors.js';
+import { RabbitError } from '../../../src/util/errors.js';
 import { temporaryFolder } from '../../../tools/tether.js';
 
 export const { path: folder } = await temporaryFolder('config');

@@ -1,6 +1,6 @@
 // Prints, as JSON, the error that each file named on the command line gives.
 import { Configuration } from '../../../src/config/configuration.js';
-import { RabbitError } from '../../../src/message/errors.js';
+import { RabbitError } from '../../../src/util/errors.js';
 
 const errors = process.argv.slice(2).map((file) => {
   try {

@@ -4,7 +4,7 @@ import { RabbitClient, RabbitModule, RpcHandler } from 'nestjs-warren';
 import { MemoryBroker } from 'nestjs-warren/testing';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { Codecs } from '../../../src/message/codecs.js';
-import { DecodeBudget, decodeBudget, type ReleaseMemory } from '../../../src/message/decode-budget.js';
+import { DecodeBudget, decodeBudget, type ReleaseMemory } from '../../../src/message/decode-memory-budget.js';
 import { boot } from '../../testing/memory-app.js';
 import { byLetter, memoryJobs } from './memory-jobs.js';
 

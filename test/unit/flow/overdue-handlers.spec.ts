@@ -1,7 +1,7 @@
 import { MemoryBroker } from 'nestjs-warren/testing';
 import { describe, expect, it } from 'vitest';
-import type { ConsumeMiddleware } from '../../../src/consuming/handler.js';
-import { deferred } from '../../../src/message/waiting.js';
+import type { ConsumeMiddleware } from '../../../src/consuming/handlers/handler.js';
+import { deferred } from '../../../src/util/async.js';
 import { range } from '../../consuming/values.js';
 import { rig } from '../consuming/rig.js';
 import { byLetter, memoryJobs, never } from './memory-jobs.js';

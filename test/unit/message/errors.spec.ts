@@ -15,9 +15,9 @@ it('has a row in the manual for each error code, and for no other', () => {
 });
 
 it('knows the errors of another copy of the package, as between its ESM and CommonJS builds', async () => {
-  const ours = await import('../../../src/message/errors.js');
+  const ours = await import('../../../src/util/errors.js');
   vi.resetModules();
-  const theirs = await import('../../../src/message/errors.js');
+  const theirs = await import('../../../src/util/errors.js');
   const errors = [
     new theirs.RabbitError('REFUSED', 'No'),
     new theirs.RpcError('NO', 'No'),

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
-import { SequenceMap } from '../../../src/message/roll.js';
+import { SequenceMap } from '../../../src/util/sequence-map.js';
 
 it('holds what a Map would, in the same order, however long an item stays', () => {
   const step = fc.record({ added: fc.nat(1500), keepEvery: fc.integer({ min: 1, max: 700 }) });

@@ -1,5 +1,5 @@
 import { afterEach, beforeEach, expect, it, vi } from 'vitest';
-import { systemClock } from '../../../src/message/clock.js';
+import { systemClock } from '../../../src/util/clock.js';
 import { EventLog } from '../../../src/runtime/event-log.js';
 
 beforeEach(() => void vi.useFakeTimers());

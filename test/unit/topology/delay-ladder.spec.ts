@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
-import { MAX_DELAY } from '../../../src/message/duration.js';
+import { MAX_DELAY } from '../../../src/util/duration.js';
 import type { Declaration, Target } from '../../../src/topology/declaration.js';
 import { DelayLadder } from '../../../src/topology/delay-ladder.js';
 

@@ -1,0 +1,192 @@
+import { nearest } from '../config/problems.js';
+import { type HandlerSummary, replySchemaOf } from '../message/contract.js';
+import { RabbitError } from '../util/errors.js';
+import { quote } from '../message/message.js';
+import { ignore, ProgressTracker, sharedAbortController, withDeadline } from '../util/async.js';
+import type { ConsumerStatus } from './consumer-events.js';
+import { type ConsumerDependencies, reportWarning } from './consumer-dependencies.js';
+import { contractRoutingKeys } from './handlers/contract-routing-keys.js';
+import { configWarnings } from './handlers/config-warnings.js';
+import type { Handler } from './handlers/handler.js';
+import { QueueConsumer } from './queue-consumer.js';
+
+/** The consumers of one connection: one for each queue that has a handler. Queues are named by their keys. */
+export class ConsumerRegistry {
+  private readonly byQueue = new Map<string, QueueConsumer>();
+  /** Consumers that stay stopped, whatever is added to them, until they are resumed. */
+  private readonly paused = new Set<QueueConsumer>();
+  private phase: 'collecting' | 'started' | 'stopped' = 'collecting';
+
+  constructor(private readonly parts: ConsumerDependencies) {}
+
+  status(): ConsumerStatus[] {
+    return this.inUse().map((consumer) => consumer.status());
+  }
+
+  /** Each queue with its handlers, for people. */
+  describe(): string[] {
+    return this.inUse().map(({ queue, router: routes }) => {
+      const names = new Set(Array.from(routes.handlers, ({ name }) => name));
+      return `${quote(queue.key)} (${[...names].join(', ')})`;
+    });
+  }
+
+  handlerSummaries(): HandlerSummary[] {
+    return this.inUse().flatMap(({ queue, router: routes }) =>
+      Array.from(routes.list(), ([{ handler, schema }, routingKeys]) => ({
+        name: handler.name,
+        queue: queue.key,
+        routingKeys,
+        answers: handler.responder !== undefined,
+        payload: schema,
+        reply: replySchemaOf(handler.options.message),
+      })),
+    );
+  }
+
+  /** Checks a handler and keeps it for `start`. Throws `INVALID_CONFIG`. */
+  register(queue: string, handler: Handler): QueueConsumer {
+    const consumer = this.byQueue.get(queue) ?? this.create(queue, handler);
+    consumer.router.add(handler, contractRoutingKeys(handler, consumer.queue, this.parts.plan()));
+    this.byQueue.set(queue, consumer);
+    for (const warning of configWarnings(consumer.queue, handler))
+      reportWarning(this.parts, consumer, warning);
+    return consumer;
+  }
+
+  /** Adds a handler at any time, and resolves to the function that removes it. One that fails is not kept. */
+  async add(queue: string, handler: Handler): Promise<() => Promise<void>> {
+    if (this.phase === 'stopped')
+      throw new RabbitError('CONNECTION_FAILED', 'Cannot subscribe: the app has shut down.');
+    const consumer = this.register(queue, handler);
+    const remove = (): Promise<void> => this.remove(consumer, handler);
+    await this.launch(consumer).catch(async (error: unknown) => {
+      await remove().catch(ignore);
+      throw error;
+    });
+    return remove;
+  }
+
+  async start(): Promise<void> {
+    if (this.phase !== 'collecting') return;
+    this.phase = 'started';
+    // They take turns at the broker, so each that starts gives the others more time.
+    const progress = new ProgressTracker(this.parts.transport.clock);
+    await Promise.all(
+      this.inUse().map((consumer) => this.launch(consumer, true, progress).then(progress.record)),
+    );
+  }
+
+  async pause(queue: string): Promise<void> {
+    const consumer = this.find(queue);
+    if (consumer.queue.autoDelete) {
+      throw new RabbitError(
+        'INVALID_CONFIG',
+        `Cannot pause queue ${quote(queue)}: with autoDelete, that would delete it.`,
+      );
+    }
+    this.paused.add(consumer);
+    await this.bounded(consumer, 'paused', () => consumer.stop('paused'));
+  }
+
+  async resume(queue: string): Promise<void> {
+    const consumer = this.find(queue);
+    this.paused.delete(consumer);
+    await this.launch(consumer);
+  }
+
+  /** Pauses every consumer, and waits for running handlers until `shutdown.timeout`. */
+  async drain(): Promise<void> {
+    const deadline = sharedAbortController();
+    const cancel = this.parts.transport.clock.after(this.parts.plan().settings.shutdown.timeout, () =>
+      deadline.abort(),
+    );
+    for (const consumer of this.inUse()) this.paused.add(consumer);
+    await this.windDown('paused', deadline.signal).finally(cancel);
+  }
+
+  /** Stops every consumer for good, and waits for running handlers until the deadline. */
+  stop(deadline: AbortSignal): Promise<void> {
+    this.phase = 'stopped';
+    return this.windDown('stopped', deadline);
+  }
+
+  private async windDown(state: 'paused' | 'stopped', deadline: AbortSignal): Promise<void> {
+    for (const consumer of this.inUse()) void consumer.stop(state);
+    await Promise.all(Array.from(this.byQueue.values(), (consumer) => consumer.drained(deadline)));
+  }
+
+  private async launch(
+    consumer: QueueConsumer,
+    justDeclared = false,
+    progress?: ProgressTracker,
+  ): Promise<void> {
+    if (this.phase !== 'started' || this.paused.has(consumer)) return;
+    const started = consumer.start(justDeclared);
+    if (this.parts.plan().settings.connection.waitForBroker)
+      await this.bounded(consumer, 'started', () => started, progress);
+    else started.catch(ignore);
+  }
+
+  private async remove(consumer: QueueConsumer, handler: Handler): Promise<void> {
+    const { handlers } = consumer.router;
+    if (!handlers.has(handler)) return;
+    if (handlers.size > 1) return consumer.router.remove(handler);
+    // The last handler stays until nothing more can arrive, or what is on its way would be parked.
+    await this.bounded(consumer, 'stopped', () =>
+      consumer.stop('stopped').then(async () => {
+        consumer.router.remove(handler);
+        // Others may have been added and removed meanwhile.
+        if (handlers.size > 0) return this.launch(consumer);
+        this.paused.delete(consumer);
+        await consumer.stop('stopped');
+      }),
+    );
+  }
+
+  private bounded(
+    consumer: QueueConsumer,
+    goal: string,
+    work: () => Promise<void>,
+    progress?: ProgressTracker,
+  ): Promise<void> {
+    const { connectTimeout } = this.parts.plan().settings.connection;
+    const late = (): Error =>
+      new RabbitError(
+        'CONNECTION_FAILED',
+        `The consumer of queue ${quote(consumer.queue.key)} has not ${goal} within connection.connectTimeout ` +
+          `(${connectTimeout} ms). ${consumer.status().reason ?? 'Check the connection to the broker.'}`,
+      );
+    return withDeadline(this.parts.transport.clock, connectTimeout, late, work, progress);
+  }
+
+  private inUse(): QueueConsumer[] {
+    return [...this.byQueue.values()].filter(({ router: routes }) => routes.handlers.size > 0);
+  }
+
+  private create(key: string, handler: Handler): QueueConsumer {
+    const { queues } = this.parts.plan();
+    const queue = queues.get(key);
+    if (queue) return new QueueConsumer(queue, this.parts);
+    throw new RabbitError(
+      'INVALID_CONFIG',
+      `${handler.name} takes queue ${quote(String(key))}, which is not in the configuration.${suggest(String(key), [...queues.keys()])} ` +
+        'Add it under queues, with declare: false if another service owns it.',
+    );
+  }
+
+  private find(queue: string): QueueConsumer {
+    const consumer = this.byQueue.get(queue);
+    if (consumer && consumer.router.handlers.size > 0) return consumer;
+    const known = this.inUse().map(({ queue: { key } }) => key);
+    throw new RabbitError(
+      'INVALID_CONFIG',
+      `This app has no handler on queue ${quote(queue)}.${suggest(queue, known)}`,
+    );
+  }
+}
+
+function suggest(wrong: string, known: readonly string[]): string {
+  const meant = nearest(wrong, known);
+  return meant === undefined ? '' : ` Did you mean ${quote(meant)}?`;
+}

@@ -1,0 +1,159 @@
+import type { Clock } from '../../util/clock.js';
+import { errorMessage } from '../../util/errors.js';
+import { type Deferred, deferred, ignore } from '../../util/async.js';
+import type { IncomingMessage } from './incoming-message.js';
+import { type ConsumerDependencies, reportWarning } from '../consumer-dependencies.js';
+import type { AttemptResult } from '../settlement/decide.js';
+import type { RunningAttempt } from '../handlers/handler.js';
+import { RabbitContext } from '../handlers/rabbit-context.js';
+import type { HandlerRoute } from '../handlers/handler-router.js';
+
+const UNSETTLED_WARNING_AFTER = 30_000;
+
+/** How long a handler has to react to its signal, unless its timeout is shorter still. */
+const TIME_TO_REACT = 1000;
+
+/**
+ * One run of a handler on one message. Its result is the first of a settlement, a throw, a return in `auto`
+ * mode, and the timeout. The handler may go on after that.
+ */
+export class Attempt implements RunningAttempt {
+  readonly ctx: RabbitContext;
+  readonly result: Promise<AttemptResult>;
+  onTimeout: ((error: Error) => void) | undefined;
+  /** Stays false if middleware took the message, or swallowed the handler's error. */
+  handlerReturned = false;
+  ended = false;
+  /** Its handler has had its signal, and is no longer worth waiting for. */
+  isOverdue = false;
+  private readonly clock: Clock;
+  private resolve!: (result: AttemptResult) => void;
+  private concluded = false;
+  private waitedFor: Deferred<void> | undefined;
+  private controller: AbortController | undefined;
+  private abortsAt: number | undefined;
+  private cancelTimeout: () => void = ignore;
+  private cancelWarning: () => void = ignore;
+  private cancelAbort: () => void = ignore;
+
+  constructor(
+    readonly incoming: IncomingMessage,
+    readonly route: HandlerRoute,
+    number: number,
+    private readonly parts: ConsumerDependencies,
+  ) {
+    this.clock = parts.transport.clock;
+    this.ctx = new RabbitContext(incoming, number, this);
+    this.result = new Promise((resolve) => (this.resolve = resolve));
+  }
+
+  /** Made on first use, since most handlers never ask for it. */
+  get signal(): AbortSignal {
+    if (!this.controller) {
+      this.controller = new AbortController();
+      this.armAbort();
+    }
+    return this.controller.signal;
+  }
+
+  /** Resolves when `work` has ended, which may be before or after the result. Never rejects. */
+  async run(work: (attempt: Attempt) => Promise<void>): Promise<void> {
+    this.cancelTimeout = this.clock.after(this.incoming.queue.consume.timeout, () => this.timedOut());
+    try {
+      await work(this);
+      if (!this.route.manualAck || !this.handlerReturned) this.setResult({ kind: 'done' });
+      else if (!this.concluded) this.awaitSettlement();
+    } catch (error) {
+      const isNews = this.concluded && !this.isAborted;
+      if (isNews)
+        reportWarning(
+          this.parts,
+          this.incoming,
+          `${this.route.handler.name} threw after it settled: ${errorMessage(error)}`,
+        );
+      this.setResult({ kind: 'failed', error });
+    }
+    this.ended = true;
+    this.waitedFor?.resolve();
+    this.cancelAbort();
+    if (this.concluded) this.cancelTimeout();
+  }
+
+  /** Resolves when the handler has ended, or is overdue. */
+  async endedOrOverdue(): Promise<void> {
+    if (!this.ended) await (this.waitedFor ??= deferred()).promise;
+  }
+
+  get isAborted(): boolean {
+    return this.controller?.signal.aborted ?? false;
+  }
+
+  setResult(result: AttemptResult): void {
+    if (this.concluded) return;
+    this.concluded = true;
+    this.cancelWarning();
+    if (this.ended) this.cancelTimeout();
+    this.resolve(result);
+  }
+
+  abortAfter(delay: number): void {
+    this.abortsAt = this.clock.monotonic() + delay;
+    if (this.controller) this.armAbort();
+  }
+
+  /** The channel is gone, so a settlement that a returned handler still owes can no longer matter. */
+  interrupt(): void {
+    if (this.ended) this.setResult({ kind: 'abandoned' });
+  }
+
+  /** Shutdown waits no longer. The message goes back to the broker. */
+  abandon(): void {
+    this.setResult({ kind: 'abandoned' });
+    this.cancelTimeout();
+    this.cancelAbort();
+    this.abort(new DOMException('The app is shutting down, and cannot wait any longer', 'AbortError'));
+    this.stopWaiting();
+  }
+
+  private awaitSettlement(): void {
+    if (!this.incoming.delivery.held) return this.setResult({ kind: 'abandoned' });
+    const text = `${this.route.handler.name} returned 30 s ago without settling its message. Call ctx.ack(), or use ack: auto`;
+    this.cancelWarning = this.clock.after(UNSETTLED_WARNING_AFTER, () =>
+      reportWarning(this.parts, this.incoming, text),
+    );
+  }
+
+  private timedOut(): void {
+    const what = this.ended ? 'settle its message' : 'finish';
+    const limit = this.incoming.queue.consume.timeout;
+    const error = new DOMException(
+      `${this.route.handler.name} did not ${what} within the timeout of ${limit} ms`,
+      'TimeoutError',
+    );
+    if (this.ended) this.setResult({ kind: 'parked', reason: 'unsettled', error });
+    else if (this.onTimeout) this.onTimeout(error);
+    else this.setResult({ kind: 'failed', error });
+    this.abort(error);
+    if (!this.ended)
+      this.cancelTimeout = this.clock.after(Math.min(limit, TIME_TO_REACT), () => this.stopWaiting());
+  }
+
+  private stopWaiting(): void {
+    this.isOverdue = true;
+    (this.waitedFor ??= deferred()).resolve();
+  }
+
+  private armAbort(): void {
+    this.cancelAbort();
+    if (this.abortsAt === undefined || this.ended) return;
+    const abort = (): void =>
+      this.abort(new DOMException("The caller's deadline has passed", 'TimeoutError'));
+    const remaining = this.abortsAt - this.clock.monotonic();
+    if (remaining > 0) this.cancelAbort = this.clock.after(remaining, abort);
+    else abort();
+  }
+
+  private abort(reason: Error): void {
+    (this.controller ??= new AbortController()).abort(reason);
+  }
+}

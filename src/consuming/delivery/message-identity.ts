@@ -1,0 +1,27 @@
+import { createHash } from 'node:crypto';
+import { readCountHeader } from '../../message/headers.js';
+import { quote } from '../../message/message.js';
+import type { IncomingMessage } from './incoming-message.js';
+
+const MOST_REMEMBERED = 10_000;
+
+/** For people. */
+export function describeMessage({ delivery }: IncomingMessage): string {
+  const { messageId } = delivery.properties;
+  return messageId === undefined ? 'a message without an id' : `message ${quote(messageId)}`;
+}
+
+/** The same for each delivery of a message, and for its copies. */
+export function messageIdentity({ delivery, queue }: IncomingMessage, orderKey: unknown): string {
+  const { messageId, headers } = delivery.properties;
+  const offset = queue.type === 'stream' ? readCountHeader(headers, 'x-stream-offset') : undefined;
+  const id = offset ?? messageId ?? createHash('sha256').update(delivery.content).digest('base64');
+  return `${id} ${String(orderKey)}`;
+}
+
+/** Drops the oldest entry of a full map: a message that went to another instance never comes to collect its own. */
+export function setBounded<T>(map: Map<string, T>, identity: string, value: T): void {
+  map.delete(identity);
+  map.set(identity, value);
+  if (map.size > MOST_REMEMBERED) map.delete(map.keys().next().value!);
+}

@@ -1,0 +1,72 @@
+import type { Codecs } from '../../message/codecs.js';
+import { errorMessage } from '../../util/errors.js';
+import { type ValidationFailure, validate } from '../../message/schema-validation.js';
+import { ignore } from '../../util/async.js';
+import type { IncomingMessage } from './incoming-message.js';
+import type { Attempt } from './attempt.js';
+import { BadMessage } from './bad-message.js';
+import type { ConsumerDependencies } from '../consumer-dependencies.js';
+import type { ConsumeMiddleware } from '../handlers/handler.js';
+import type { RabbitContext } from '../handlers/rabbit-context.js';
+import { forEachValue, isIterableResult } from '../handlers/iterable-results.js';
+
+/** The last link of the chain: the handler itself, or the batch that the message joins. */
+export type HandlerInvoker = (payload: unknown, attempt: Attempt) => unknown;
+
+/** Takes a message through middleware, decoding and validation to `call`, and sees its result to the end. */
+export function runPipeline(
+  attempt: Attempt,
+  call: HandlerInvoker,
+  { codecs, middleware }: ConsumerDependencies,
+): Promise<void> {
+  const { schema } = attempt.route;
+  const { responder } = attempt.route.handler;
+
+  const through = async (index: number, finish?: (result: unknown) => Promise<void>): Promise<void> => {
+    const wrap = middleware[index];
+    if (wrap) return around(wrap, attempt.ctx, () => through(index + 1, finish));
+    const decoded = decode(attempt.incoming, codecs);
+    const payload = schema ? await validate(schema, decoded, misfitError) : decoded;
+    const result = await call(payload, attempt);
+    if (finish) await finish(result);
+    else if (isIterableResult(result)) await forEachValue(result, ignore, attempt.signal);
+    attempt.handlerReturned = true;
+  };
+
+  return responder ? responder.serve(attempt, (reply) => through(0, reply)) : through(0);
+}
+
+/** Middleware that does not await `next` must neither ack a message whose handler is running, nor hide its error. */
+async function around(wrap: ConsumeMiddleware, ctx: RabbitContext, next: () => Promise<void>): Promise<void> {
+  let unfinished: Promise<void> | undefined;
+  const watched = (): Promise<void> => {
+    unfinished = Promise.resolve()
+      .then(next)
+      .finally(() => (unfinished = undefined));
+    unfinished.catch(ignore);
+    return unfinished;
+  };
+  try {
+    await wrap(ctx, watched);
+  } finally {
+    if (unfinished) await unfinished;
+  }
+}
+
+export function decode({ delivery, queue }: IncomingMessage, codecs: Codecs): unknown {
+  try {
+    return codecs.decode(delivery, queue.consume.contentType);
+  } catch (cause) {
+    throw new BadMessage('undecodable', `The message cannot be decoded: ${errorMessage(cause)}`, undefined, {
+      cause,
+    });
+  }
+}
+
+export function decodedSize({ delivery, queue }: IncomingMessage, codecs: Codecs): number {
+  return codecs.decodedSize(delivery, queue.consume.contentType);
+}
+
+function misfitError({ paths: places, details }: ValidationFailure): Error {
+  return new BadMessage('invalid', `The payload does not fit the schema at ${places}`, details);
+}

@@ -1,0 +1,152 @@
+import { readCountHeader } from '../../message/headers.js';
+import { sleep } from '../../util/async.js';
+import type { IncomingMessage } from './incoming-message.js';
+import { type ConsumerDependencies, reportWarning } from '../consumer-dependencies.js';
+import type { Settlement } from '../settlement/decide.js';
+import { describeMessage } from './message-identity.js';
+import type { HandlerRoute } from '../handlers/handler-router.js';
+import { InFlightMessages } from '../in-flight-messages.js';
+
+/** A message that comes back unsettled this often in a row is parked. */
+const MOST_RETURNS = 5;
+
+/** From this many returns on, suspects run one at a time. */
+const SUSPECT_FROM = 2;
+
+const HEAD_START = 1000;
+
+/**
+ * A quorum queue's own count includes deployments and consumer timeouts, and nothing resets it, so it has to go
+ * higher. The gaps give the suspects time to sort themselves out again, if there is a second culprit.
+ */
+const PARKED_AT_DELIVERY_COUNTS: ReadonlySet<number> = new Set([10, 15, 20]);
+const SUSPECT_FROM_DELIVERY_COUNT = 3;
+
+/** Of a quorum queue on RabbitMQ 4. */
+const DEFAULT_DELIVERY_LIMIT = 20;
+const WARN_BEFORE_DELIVERY_LIMIT = 5;
+
+/**
+ * Stops a message that kills the process each time, and spares those that were prefetched with it.
+ *
+ * A dead process can write nothing down, so the next one does: before it runs a redelivered message, it sends it
+ * to the back of the queue with a count. Suspects then run one at a time, so after a further crash the first of
+ * them is the culprit. That one is held back, and the others finish before it comes again.
+ *
+ * A message that has to keep its place cannot be copied. On a quorum queue the broker's count stands in: suspects
+ * run one at a time, those before the culprit finish, and so it becomes the first that a new process gets.
+ */
+export class PoisonMessageDetector {
+  /** A crash makes a fresh process. One that has given messages back itself takes redeliveries for its own. */
+  private fresh = true;
+  private foundCulprit = false;
+  private hasSeenRedelivery = false;
+  /** The originals whose copies are on their way. */
+  private readonly counting = new InFlightMessages();
+
+  constructor(private readonly parts: ConsumerDependencies) {}
+
+  noteOwnRequeue(): void {
+    this.fresh = false;
+  }
+
+  /** For each redelivered message, before it is decoded. Returns the outcome for one that is not to run again. */
+  checkRedelivery(arrival: IncomingMessage, { handler }: HandlerRoute): Settlement | undefined {
+    const { queue, attempts } = arrival;
+    const count = deliveryCountOf(arrival);
+    const limit = queue.deliveryLimit ?? DEFAULT_DELIVERY_LIMIT;
+    if (count > 0 && count === limit - WARN_BEFORE_DELIVERY_LIMIT)
+      reportWarning(this.parts, arrival, nearDeliveryLimit(arrival, count, limit));
+
+    const isFirst = this.fresh && !this.hasSeenRedelivery;
+    this.hasSeenRedelivery = true;
+    const keepsPlace = handler.options.orderBy !== undefined || queue.singleActiveConsumer;
+    if (!isFirst || queue.exclusive) return undefined;
+    if (queue.type === 'classic' && keepsPlace) reportWarning(this.parts, arrival, notCounted(arrival));
+    const isOursToPark = queue.deliveryLimit === undefined ? keepsPlace : limit < 0;
+    if (!isOursToPark || !PARKED_AT_DELIVERY_COUNTS.has(count)) return undefined;
+    return { kind: 'park', attempts, reason: 'crashed', error: killsTheProcess(count) };
+  }
+
+  /** Whether it is to run apart from other suspects, and from batches. */
+  mustRunAlone(arrival: IncomingMessage): boolean {
+    if (arrival.returns >= SUSPECT_FROM) return true;
+    return (
+      arrival.delivery.redelivered && this.fresh && deliveryCountOf(arrival) >= SUSPECT_FROM_DELIVERY_COUNT
+    );
+  }
+
+  mustCount(arrival: IncomingMessage): boolean {
+    return arrival.delivery.redelivered && this.fresh && needsCounting(arrival);
+  }
+
+  /** Replaces the message with a counted copy, or parks it. False if neither could be done. */
+  async count(arrival: IncomingMessage, settle: (outcome: Settlement) => Promise<boolean>): Promise<boolean> {
+    this.counting.add();
+    try {
+      for (const outcome of this.outcomesFor(arrival)) if (await settle(outcome)) return true;
+      return false;
+    } finally {
+      this.counting.remove();
+    }
+  }
+
+  /**
+   * A copy can arrive before its confirm. If it killed the process then, the originals would come back beside their
+   * copies, and double at each crash. So it waits for their acks, and for the turn that writes them to the socket.
+   */
+  async originalsAcked(leaving: AbortSignal): Promise<void> {
+    await this.counting.whenEmpty();
+    await sleep(this.parts.transport.clock, 0, leaving);
+  }
+
+  private outcomesFor(arrival: IncomingMessage): readonly Settlement[] {
+    const { attempts } = arrival;
+    const returns = arrival.returns + 1;
+    if (returns >= MOST_RETURNS)
+      return [{ kind: 'park', attempts, reason: 'crashed', error: killsTheProcess(returns) }];
+    const atOnce: Settlement = { kind: 'retry', attempts, returns, delay: 0 };
+    if (returns < SUSPECT_FROM || this.foundCulprit) return [atOnce];
+    this.foundCulprit = true;
+    return [{ ...atOnce, delay: HEAD_START }, atOnce];
+  }
+}
+
+/** For a counted message that goes back at an orderly stop. Otherwise enough deployments would park it. */
+export function resetCrashCount({ attempts }: IncomingMessage): Settlement {
+  return { kind: 'retry', attempts, returns: 0, delay: 0 };
+}
+
+function needsCounting(arrival: IncomingMessage): boolean {
+  const { queue, returns } = arrival;
+  // Without acks, a crash takes the message with it.
+  if (queue.consume.ack === 'none') return false;
+  // These would lose their order, die with the process anyway, or have a limit of the user's own.
+  if (queue.singleActiveConsumer || queue.exclusive || queue.deliveryLimit !== undefined) return false;
+  // A quorum queue counts by itself, so a first return, which is nearly always harmless, can keep its place.
+  return queue.type !== 'quorum' || returns > 0 || deliveryCountOf(arrival) > 1;
+}
+
+/** On any other queue, the header is not the broker's. */
+function deliveryCountOf({ queue, delivery }: IncomingMessage): number {
+  return (queue.type === 'quorum' && readCountHeader(delivery.properties.headers, 'x-delivery-count')) || 0;
+}
+
+function killsTheProcess(returns: number): string {
+  return `it came back unsettled ${returns} times in a row, so it probably kills the process that handles it`;
+}
+
+function notCounted(arrival: IncomingMessage): string {
+  return (
+    `${describeMessage(arrival)} came back unsettled from another consumer, as after a restart. If a message kills ` +
+    'the process, a classic queue with orderBy or singleActiveConsumer delivers it for ever. With type: quorum it is parked'
+  );
+}
+
+function nearDeliveryLimit(arrival: IncomingMessage, count: number, limit: number): string {
+  return (
+    `${describeMessage(arrival)} has been returned ${count} times, by restarts, reconnects or the broker's consumer ` +
+    `timeout. RabbitMQ 4 dead-letters it after ${limit}, unless a policy says otherwise. To ride out a longer ` +
+    "outage, raise deliveryLimit or the broker's consumer_timeout"
+  );
+}

@@ -1,0 +1,69 @@
+import type { Clock } from '../../util/clock.js';
+import { type Deferred, deferred, ignore } from '../../util/async.js';
+import { BatchCall, BatchPermit } from './batch-call.js';
+import type { Permit, CallPermit } from './gates.js';
+
+/**
+ * Gathers one handler's messages until there are `size`, or the first has waited `wait`. A batch that is due goes on
+ * filling until it starts. Otherwise each small batch would make room for another as small, whatever the backlog.
+ */
+export class Batcher {
+  private gathered: Deferred<Permit | undefined>[] = [];
+  private isDue = false;
+  private cancelTimer: () => void = ignore;
+
+  /** `enterGates` is called once for each batch, which is one start and takes one slot. */
+  constructor(
+    private readonly settings: { readonly size: number; readonly wait: number },
+    private readonly clock: Clock,
+    private readonly enterGates: () => CallPermit | Promise<CallPermit | undefined>,
+  ) {}
+
+  get isEmpty(): boolean {
+    return this.gathered.length === 0;
+  }
+
+  join(): Promise<Permit | undefined> {
+    const member = deferred<Permit | undefined>();
+    const count = this.gathered.push(member);
+    if (count >= this.settings.size) {
+      this.flush();
+      this.startAfresh();
+    } else if (count === 1) {
+      this.cancelTimer = this.clock.after(this.settings.wait, () => this.flush());
+    }
+    return member.promise;
+  }
+
+  /** A batch of one, to find out which message of a failed batch was to blame. */
+  async alone(): Promise<Permit | undefined> {
+    const turn = await this.enterGates();
+    return turn && new BatchPermit(new BatchCall(turn, 1, 0, this.clock), 0);
+  }
+
+  flush(): void {
+    if (this.isDue || this.isEmpty) return;
+    this.isDue = true;
+    this.cancelTimer();
+    void this.admit(this.gathered);
+  }
+
+  /** A batch that is due is the gates' to send away. */
+  cancelWaiting(): void {
+    if (!this.isDue) for (const member of this.gathered) member.resolve(undefined);
+    this.startAfresh();
+  }
+
+  private startAfresh(): void {
+    this.cancelTimer();
+    this.gathered = [];
+    this.isDue = false;
+  }
+
+  private async admit(members: readonly Deferred<Permit | undefined>[]): Promise<void> {
+    const turn = await this.enterGates();
+    if (members === this.gathered) this.startAfresh();
+    const batch = turn && new BatchCall(turn, members.length, this.settings.wait, this.clock);
+    members.forEach((member, index) => member.resolve(batch && new BatchPermit(batch, index)));
+  }
+}

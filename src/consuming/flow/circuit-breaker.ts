@@ -1,0 +1,103 @@
+import type { BreakerSettings } from '../../config/settings.js';
+import type { Clock } from '../../util/clock.js';
+import { PermanentError } from '../../util/errors.js';
+import type { AttemptResult } from '../settlement/decide.js';
+import { WaitQueue } from '../../util/wait-queue.js';
+
+/** What a handler call says about its dependencies. A message that is bad in itself says nothing. */
+export type CallHealth = 'works' | 'fails' | 'none';
+
+export function callHealthOf(result: AttemptResult): CallHealth {
+  if (result.kind === 'done') return 'works';
+  if (result.kind === 'declined') return result.faulty ? 'fails' : 'none';
+  return result.kind === 'failed' && !(result.error instanceof PermanentError) ? 'fails' : 'none';
+}
+
+/** Opens after `failures` within `within`. Then nothing starts, but for one probe after each `pause`. */
+export class CircuitBreaker {
+  /** In `ready`, the pause is over and the next message to come is the probe. */
+  private phase: 'closed' | 'open' | 'ready' | 'probing' = 'closed';
+  private failedAt: number[] = [];
+  private readonly line = new WaitQueue();
+  private failedWhileOpen = false;
+  private pausedUntil = 0;
+  private cancelPause: (() => void) | undefined;
+
+  constructor(
+    private readonly settings: BreakerSettings,
+    private readonly clock: Clock,
+    private readonly onChange: (open: boolean) => void,
+  ) {}
+
+  get state(): 'closed' | 'open' | 'probing' {
+    return this.phase === 'ready' ? 'open' : this.phase;
+  }
+
+  /** One failure alone is no outage, or with `failures: 1` a bad message would never run out of attempts. */
+  get isOutageConfirmed(): boolean {
+    return this.phase !== 'closed' && (this.settings.failures > 1 || this.failedWhileOpen);
+  }
+
+  /** Resolves to how the message may pass, or to false if it was sent away. A probe must be recorded. */
+  async acquire(): Promise<'freely' | 'as-probe' | false> {
+    this.timePause();
+    while (this.phase === 'open' || this.phase === 'probing') {
+      if (!(await this.line.wait())) return false;
+      this.timePause();
+    }
+    if (this.phase === 'closed') return 'freely';
+    this.phase = 'probing';
+    return 'as-probe';
+  }
+
+  record(evidence: CallHealth, isProbe: boolean): void {
+    if (evidence === 'fails') this.failedWhileOpen = this.phase !== 'closed';
+    if (!isProbe) {
+      if (evidence === 'fails' && this.phase === 'closed') this.countFailure();
+    } else if (evidence === 'fails') {
+      this.pause();
+    } else if (evidence === 'none') {
+      this.invite();
+    } else {
+      this.phase = 'closed';
+      this.onChange(false);
+      this.line.wakeAll(true);
+    }
+  }
+
+  /** Sends the waiting away. The pause goes on, but without a timer, which would outlive the consumer. */
+  cancelWaiting(): void {
+    this.line.wakeAll(false);
+    this.cancelPause?.();
+    this.cancelPause = undefined;
+  }
+
+  private countFailure(): void {
+    const now = this.clock.monotonic();
+    this.failedAt.push(now);
+    while (now - this.failedAt[0]! > this.settings.within) this.failedAt.shift();
+    if (this.failedAt.length < this.settings.failures) return;
+    this.failedAt = [];
+    this.pause();
+    this.onChange(true);
+  }
+
+  private pause(): void {
+    this.phase = 'open';
+    this.pausedUntil = this.clock.monotonic() + this.settings.pause;
+    if (this.line.length > 0) this.timePause();
+  }
+
+  private timePause(): void {
+    if (this.phase !== 'open' || this.cancelPause) return;
+    const remaining = this.pausedUntil - this.clock.monotonic();
+    if (remaining > 0) this.cancelPause = this.clock.after(remaining, () => this.invite());
+    else this.invite();
+  }
+
+  private invite(): void {
+    this.cancelPause = undefined;
+    this.phase = 'ready';
+    this.line.wakeNext();
+  }
+}

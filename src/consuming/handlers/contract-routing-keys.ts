@@ -1,0 +1,34 @@
+import { isContract } from '../../message/contract.js';
+import { RabbitError } from '../../util/errors.js';
+import { describeAddress, quote } from '../../message/message.js';
+import { type Plan, type QueuePlan, resolveAddress } from '../../topology/plan.js';
+import { trace } from '../../topology/trace.js';
+import type { Handler } from './handler.js';
+
+/**
+ * The routing keys with which the messages of a handler's contract arrive in its queue: the contract's own, or
+ * what dead-lettering makes of it. Undefined without a contract. Throws `INVALID_CONFIG` if none can arrive.
+ */
+export function contractRoutingKeys(handler: Handler, queue: QueuePlan, plan: Plan): string[] | undefined {
+  const { message: contract, routingKey, schema } = handler.options;
+  if (contract === undefined) return undefined;
+  const refuse = (problem: string): RabbitError =>
+    new RabbitError('INVALID_CONFIG', `${handler.name} on queue ${quote(queue.key)}: ${problem}.`);
+
+  const [kind, maker] = handler.responder ? ['rpc', 'defineRpc'] : ['message', 'defineMessage'];
+  if (!isContract(contract) || contract.kind !== kind) throw refuse(`message must be made by ${maker}`);
+  if (routingKey !== undefined || schema !== undefined)
+    throw refuse('its contract gives the routing key and the schema; remove those options');
+
+  const address = resolveAddress(plan, contract.exchange, contract.routingKey);
+  const keys = trace(plan.links, address)
+    .filter((hop) => hop.kind === 'queue' && hop.name === queue.name)
+    .map((hop) => hop.routingKey);
+  if (keys.length > 0) return keys[0] === address.routingKey ? [address.routingKey] : keys;
+  // The bindings of another service's queue are that service's business.
+  if (!queue.declare && queue.bindings.length === 0) return [address.routingKey];
+  throw refuse(
+    `no binding delivers its contract's messages, which go to ${describeAddress(contract)}. ` +
+      'Bind the queue to that, or correct the contract',
+  );
+}

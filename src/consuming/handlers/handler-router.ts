@@ -1,0 +1,128 @@
+import type { StandardSchemaV1 } from '@standard-schema/spec';
+import { payloadSchemaOf } from '../../message/contract.js';
+import { DURATION_HINT, parseDuration } from '../../util/duration.js';
+import { RabbitError } from '../../util/errors.js';
+import { isShortString } from '../../message/header-table.js';
+import { quote } from '../../message/message.js';
+import { isSchema } from '../../message/schema-validation.js';
+import type { QueuePlan } from '../../topology/plan.js';
+import { matchesTopic, wordsOf } from '../../topology/topic-pattern.js';
+import type { Handler } from './handler.js';
+
+/** A handler whose options were checked against its queue. */
+export interface HandlerRoute {
+  readonly handler: Handler;
+  readonly manualAck: boolean;
+  readonly schema?: StandardSchemaV1;
+  readonly batch?: { readonly size: number; readonly wait: number };
+}
+
+interface Entry {
+  readonly pattern: string;
+  readonly words: readonly string[];
+  readonly route: HandlerRoute;
+}
+
+/** Finds the handler for a routing key among those of one queue. */
+export class HandlerRouter {
+  private readonly byPattern = new Map<string, Entry>();
+  /** Those with wildcards, the most specific first. */
+  private wild: Entry[] = [];
+  private readonly all = new Set<Handler>();
+
+  constructor(private readonly queue: QueuePlan) {}
+
+  get handlers(): ReadonlySet<Handler> {
+    return this.all;
+  }
+
+  /** Each handler's route, with the patterns that lead to it. */
+  list(): Map<HandlerRoute, string[]> {
+    const patterns = new Map<HandlerRoute, string[]>();
+    for (const { route, pattern } of this.byPattern.values()) {
+      patterns.set(route, [...(patterns.get(route) ?? []), pattern]);
+    }
+    return patterns;
+  }
+
+  /** Throws `INVALID_CONFIG` for options that cannot work, and for a pattern that is taken. */
+  add(handler: Handler, routingKey = handler.options.routingKey): void {
+    const patterns = new Set([routingKey ?? '#'].flat());
+    const problem = this.problemWith(handler, [...patterns]);
+    if (problem)
+      throw new RabbitError(
+        'INVALID_CONFIG',
+        `${handler.name} on queue ${quote(this.queue.key)}: ${problem}.`,
+      );
+
+    const { ack = this.queue.consume.ack, batch, message, schema } = handler.options;
+    const route: HandlerRoute = {
+      handler,
+      manualAck: (handler.responder ? handler.options.ack : ack) === 'manual',
+      schema: message ? payloadSchemaOf(message) : schema,
+      batch: batch && { size: batch.size, wait: parseDuration(batch.wait)! },
+    };
+    for (const pattern of patterns) {
+      const entry = { pattern, words: wordsOf(pattern), route };
+      this.byPattern.set(pattern, entry);
+      if (entry.words.some((word) => word === '*' || word === '#')) this.wild.push(entry);
+    }
+    this.wild.sort(bySpecificity);
+    this.all.add(handler);
+  }
+
+  remove(handler: Handler): void {
+    this.all.delete(handler);
+    for (const { pattern, route } of this.byPattern.values()) {
+      if (route.handler === handler) this.byPattern.delete(pattern);
+    }
+    this.wild = this.wild.filter(({ route }) => route.handler !== handler);
+  }
+
+  match(routingKey: string): HandlerRoute | undefined {
+    if (this.byPattern.size === 1 && this.wild[0]?.pattern === '#') return this.wild[0].route;
+    const exact = this.byPattern.get(routingKey);
+    if (exact && !this.wild.includes(exact)) return exact.route;
+    const key = wordsOf(routingKey);
+    return this.wild.find(({ words }) => matchesTopic(words, key))?.route;
+  }
+
+  private problemWith({ options }: Handler, patterns: readonly string[]): string | undefined {
+    const { ack, schema, orderBy, batch } = options;
+    const { consume, type } = this.queue;
+    if (patterns.length === 0 || !patterns.every(isShortString))
+      return 'routingKey must be a pattern, or a list of them';
+    for (const pattern of patterns) {
+      const other = this.byPattern.get(pattern)?.route.handler.name;
+      if (other)
+        return `${other} already takes the routing key ${quote(pattern)}. Give each its own routingKey, or its own queue`;
+    }
+    if (ack !== undefined && ack !== 'auto' && ack !== 'manual')
+      return "ack must be 'auto' or 'manual'; none is set on the queue";
+    if (schema !== undefined && !isSchema(schema)) return 'schema must be a Standard Schema';
+    if (orderBy !== undefined && typeof orderBy !== 'function') return 'orderBy must be a function';
+    if (consume.ack === 'none' && (ack ?? orderBy ?? batch))
+      return 'the queue has ack: none, which rules out ack, orderBy and batch';
+    if (!batch) return undefined;
+    if (!Number.isInteger(batch.size) || batch.size < 1) return 'batch.size must be a whole number from 1';
+    if (batch.size > consume.prefetch)
+      return `a batch of ${batch.size} can never fill. Raise the queue's prefetch (${consume.prefetch})`;
+    if (parseDuration(batch.wait) === undefined) return `batch.wait must be ${DURATION_HINT}`;
+    if (type === 'stream' && !orderBy)
+      return "a stream's messages run one at a time. For batches, give orderBy, to say which may run together";
+    return undefined;
+  }
+}
+
+/** From left to right: a word, then `*`, then the pattern's end, then `#`. */
+function bySpecificity(a: Entry, b: Entry): number {
+  for (let at = 0; at < Math.max(a.words.length, b.words.length); at++) {
+    const difference = rankOf(a.words[at]) - rankOf(b.words[at]);
+    if (difference !== 0) return difference;
+  }
+  return a.pattern < b.pattern ? -1 : 1;
+}
+
+function rankOf(word: string | undefined): number {
+  return ['*', undefined, '#'].indexOf(word);
+}

@@ -1,0 +1,154 @@
+import type { Clock } from '../util/clock.js';
+import type { ConsumerState } from './consumer-state.js';
+import { describeMessage } from './delivery/message-identity.js';
+
+/** A stall is reported when two checks in a row find it, so that a passing moment is none. */
+const CHECK_AFTER = 500;
+
+/** What a consumer may hold beyond its `prefetch`, while it looks for another order key to probe with. */
+const EXTRA_MESSAGES = 256;
+const EXTRA_BYTES = 16 * 1024 * 1024;
+
+/** AMQP has 16 bits for it. */
+const MOST_PREFETCH = 65_535;
+
+/** Subscribing again returns each message to the queue, which a low `deliveryLimit` cannot afford. */
+const LOWEST_DELIVERY_LIMIT = 5;
+
+const USE_SIGNAL = 'Pass ctx.signal on to whatever the handler waits for';
+
+export interface StallListener {
+  /** With the reason when a stall begins, and without when it ends. */
+  onStall(reason: string | undefined): void;
+  /** `prefetch` has changed, which takes a new subscription. */
+  onPrefetchChange(): void;
+}
+
+/**
+ * Notices that a consumer holds messages and can start none, and does what it can about that. It has one timer,
+ * which runs only after a change, and only while something is wrong.
+ */
+export class StallDetector {
+  /** Set while the consumer is stalled. */
+  reason: string | undefined;
+  /** What the next subscription is to ask for. */
+  prefetch: number;
+  private isWatching = false;
+  private cancelCheck: (() => void) | undefined;
+  /** The count of finished messages at the last check, if that found a stall. */
+  private suspectedAt: number | undefined;
+
+  constructor(
+    private readonly state: ConsumerState,
+    private readonly clock: Clock,
+    private readonly listener: StallListener,
+  ) {
+    this.prefetch = state.queue.consume.prefetch;
+  }
+
+  start(): void {
+    this.isWatching = true;
+    this.changed();
+  }
+
+  stop(): void {
+    this.cancelCheck?.();
+    this.isWatching = false;
+    this.cancelCheck = this.reason = this.suspectedAt = undefined;
+  }
+
+  changed(): void {
+    if (this.isWatching && !this.cancelCheck && this.isWorthChecking)
+      this.cancelCheck = this.clock.after(CHECK_AFTER, () => this.check());
+  }
+
+  private get isWorthChecking(): boolean {
+    const { overdue, republisher: copies, failedProbes: probes, inPlaceRetries: retries } = this.state;
+    const hasCause =
+      !overdue.isEmpty || copies.heldCount > 0 || retries.requeueLoops.size > 0 || probes.stuck !== undefined;
+    return hasCause || this.suspectedAt !== undefined || this.isPrefetchRaised;
+  }
+
+  private get isPrefetchRaised(): boolean {
+    return this.prefetch > this.state.queue.consume.prefetch;
+  }
+
+  private check(): void {
+    const { overdue, inFlight: workload } = this.state;
+    this.cancelCheck = undefined;
+    overdue.reclaimSlots();
+    const prefetch = this.neededPrefetch();
+    if (prefetch !== this.prefetch) {
+      this.prefetch = prefetch;
+      return this.listener.onPrefetchChange();
+    }
+
+    const found = this.findStall();
+    const wasStalled = this.reason !== undefined;
+    this.reason = this.suspectedAt === workload.finishedCount ? found : undefined;
+    this.suspectedAt = found === undefined ? undefined : workload.finishedCount;
+    if (found !== this.reason || overdue.slotHolder) this.changed();
+    if (wasStalled !== (this.reason !== undefined)) this.listener.onStall(this.reason);
+  }
+
+  /** More than the configured one from when one order key fills that and fails every probe, until that is over. */
+  private neededPrefetch(): number {
+    const { queue, failedProbes: probes, flow, inPlaceRetries: retries, inFlight: workload } = this.state;
+    if (this.isPrefetchRaised)
+      return flow.gates.outage || retries.activeCount > 0 ? this.prefetch : queue.consume.prefetch;
+    const { stuck } = probes;
+    if (!stuck?.isOrdered || workload.count < this.prefetch) return this.prefetch;
+
+    const { deliveryLimit = -1, autoDelete, type } = queue;
+    const hasKeys =
+      type !== 'stream' || [...this.state.router.handlers].some(({ options }) => options.orderBy);
+    const canResubscribe = !autoDelete && (deliveryLimit < 0 || deliveryLimit >= LOWEST_DELIVERY_LIMIT);
+    if (!hasKeys || !canResubscribe) return this.prefetch;
+    return Math.min(
+      this.prefetch + Math.min(Math.ceil(EXTRA_BYTES / stuck.bytes), EXTRA_MESSAGES),
+      MOST_PREFETCH,
+    );
+  }
+
+  /** A message that waits for a rate limit, a delay, a busy handler or its turn as the probe is not stuck. */
+  private findStall(): string | undefined {
+    const {
+      queue,
+      inFlight: workload,
+      flow,
+      overdue,
+      republisher: copies,
+      failedProbes: probes,
+      inPlaceRetries: retries,
+    } = this.state;
+    const { concurrency, breaker, ack } = queue.consume;
+    // Without acks there is no limit to run into.
+    if (ack === 'none') return undefined;
+
+    const { slotHolder, keyHolders } = overdue;
+    const noSlot = slotHolder && workload.waiting > 0 && flow.gates.running >= concurrency;
+    if (noSlot && workload.attempts.all().every(({ ended, isOverdue }) => ended || isOverdue))
+      return `every slot is held by a handler that ignores its timeout: ${slotHolder}. ${USE_SIGNAL}`;
+
+    // Those behind an order key are stuck if the first of that key is.
+    const behindKeys = flow.locks.waiting;
+    const probe = probes.stuck?.isOrdered && breaker?.maxProbes === undefined ? probes.stuck : undefined;
+    const isFull = workload.count >= this.prefetch;
+    const stuck = keyHolders.length + copies.heldCount + retries.requeueLoops.size + (probe ? 1 : 0);
+    if (stuck === 0 || stuck < workload.count - behindKeys) return undefined;
+    if (keyHolders.length > 0)
+      return `its messages wait for the order key of a handler that ignores its timeout: ${keyHolders[0]}. Restart the app. ${USE_SIGNAL}`;
+    // With nothing waiting and room for more, the next message would start.
+    if (behindKeys === 0 && !isFull) return undefined;
+    if (probe) return probe.reason;
+    if (copies.heldCount > 0)
+      return `it holds failed messages whose copies are not accepted: ${copies.lastError}`;
+    // A handler may requeue for as long as it likes, unless that keeps other messages out.
+    const [requeued] = retries.requeueLoops;
+    if (!requeued || !isFull) return undefined;
+    return (
+      `its handler keeps requeueing ${describeMessage(requeued.incoming)}, and messages that wait in this way ` +
+      'fill the prefetch. Use ctx.retry(), which ends, or raise prefetch'
+    );
+  }
+}

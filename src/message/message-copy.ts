@@ -1,0 +1,101 @@
+import { HeaderTable, isShortString } from './header-table.js';
+import { Header, withoutWarrenHeaders, withoutExceptionHeaders, withoutDeliveryHistory } from './headers.js';
+import {
+  type Address,
+  type Message,
+  type MessageHeaders,
+  type MessageProperties,
+  type OutgoingMessage,
+  PERSISTENT,
+} from './message.js';
+import { headerFrameSize, MAX_HEADER_BYTES, TEXT_PROPERTIES } from './outgoing-checks.js';
+
+/** For what is added once the headers are chosen: the ladder's route, and the names of those left out. */
+const LATE_BYTES = 1536;
+
+/** Where a message was first published to, and the queue whose handler it is for. */
+export interface CopySource extends Address {
+  readonly queue: string;
+  /** The routing key that it had in that queue. */
+  readonly deadLetterKey: string;
+}
+
+/** The original bytes and properties, less all that would misroute the copy or make the broker refuse it. */
+export function copyForQueue(
+  queue: string,
+  { content, properties: original }: Message,
+  source: CopySource,
+  { [Header.exceptionStack]: stack, ...notes }: MessageHeaders,
+  frameBytes: number = Infinity,
+): { message: OutgoingMessage; bytes: number } {
+  const {
+    CC,
+    BCC: _,
+    ...own
+  } = withoutExceptionHeaders(withoutWarrenHeaders(withoutDeliveryHistory(original.headers)));
+  const properties: MessageProperties = {
+    deliveryMode: PERSISTENT,
+    priority: original.priority,
+    timestamp: Number.isSafeInteger(original.timestamp) ? original.timestamp : undefined,
+    headers: {
+      ...rpcHeadersOf(original.headers),
+      [Header.originalExchange]: source.exchange,
+      [Header.originalRoutingKey]: source.routingKey,
+      [Header.queue]: source.queue,
+      ...(source.deadLetterKey !== source.routingKey && { [Header.deadLetterKey]: source.deadLetterKey }),
+      ...notes,
+    },
+  };
+  for (const name of TEXT_PROPERTIES) if (isShortString(original[name])) properties[name] = original[name];
+
+  const carried: MessageHeaders = {
+    ...own,
+    [Header.droppedHeaders]: original.headers[Header.droppedHeaders],
+    [Header.cc]: CC ?? original.headers[Header.cc],
+    [Header.userId]: original.userId ?? original.headers[Header.userId],
+    // Last, so that it never takes the room of one of the message's own.
+    [Header.exceptionStack]: stack,
+  };
+  const room = frameBytes - LATE_BYTES - headerFrameSize(properties);
+  const { headers, bytes } = fitHeaders(carried, room);
+  properties.headers = { ...headers, ...properties.headers };
+  return {
+    message: { exchange: '', routingKey: queue, mandatory: true, content, properties },
+    bytes: content.length + bytes,
+  };
+}
+
+function rpcHeadersOf(headers: MessageHeaders): MessageHeaders {
+  const kept = [Header.timeout, Header.deadline, Header.stream].map((name): [string, unknown] => [
+    name,
+    headers[name],
+  ]);
+  return Object.fromEntries(kept.filter(([, value]) => Number.isFinite(value) || value === true));
+}
+
+/** Another client may send headers that we cannot write. A copy without those beats a message that is stuck. */
+export function fitHeaders(
+  all: MessageHeaders,
+  room: number = Infinity,
+): { headers: MessageHeaders; bytes: number } {
+  const table = new HeaderTable(Math.min(room, MAX_HEADER_BYTES));
+  const kept: [string, unknown][] = [];
+  const dropped: string[] = [];
+  for (const [name, value] of Object.entries(all)) {
+    const before = table.bytes;
+    try {
+      kept.push(...Object.entries(table.copy({ [name]: value })));
+    } catch {
+      table.bytes = before;
+      dropped.push(name);
+    }
+  }
+  if (dropped.length > 0) kept.push([Header.droppedHeaders, listOf(all[Header.droppedHeaders], dropped)]);
+  return { headers: Object.fromEntries(kept), bytes: table.bytes };
+}
+
+/** An earlier copy may have left out others. */
+function listOf(earlier: unknown, dropped: readonly string[]): string {
+  const names = dropped.filter((name) => name !== Header.droppedHeaders);
+  return (typeof earlier === 'string' ? [earlier, ...names] : names).join(', ').slice(0, 200);
+}

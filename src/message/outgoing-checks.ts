@@ -1,0 +1,88 @@
+import { MAX_DELAY } from '../util/duration.js';
+import { HeaderTable, isPlainObject, isShortString, isUnsigned, MAX_NAME_BYTES } from './header-table.js';
+import type { MessageProperties, OutgoingMessage } from './message.js';
+
+/** The driver encodes all properties in 64 KiB. The rest is room for what a retried or parked copy adds. */
+export const MAX_HEADER_BYTES: number = 56 * 1024;
+
+/** RabbitMQ closes the channel for more than ten years. */
+const MAX_EXPIRATION = 9 * MAX_DELAY;
+
+/** The frame's own bytes, and the headers that a request gets as it is written. */
+const FRAME_OVERHEAD = 128;
+
+export const TEXT_PROPERTIES = [
+  'contentType',
+  'contentEncoding',
+  'correlationId',
+  'replyTo',
+  'messageId',
+  'type',
+  'appId',
+] as const;
+
+/**
+ * Refuses, with a TypeError, all that would make the driver throw or the broker close the channel under
+ * other messages. Replaces the headers by a checked copy, and returns the bytes that the message holds.
+ */
+export function checkOutgoingMessage(message: OutgoingMessage, maxBodyBytes: number): number {
+  const { content, properties } = message;
+  checkText('the exchange', message.exchange);
+  checkText(message.exchange === '' ? 'the queue' : 'the routing key', message.routingKey);
+  for (const name of TEXT_PROPERTIES) {
+    if (properties[name] !== undefined) checkText(name, properties[name]);
+  }
+  if (!Buffer.isBuffer(content)) throw new TypeError('the content must be a Buffer');
+  checkBodySize(content, maxBodyBytes);
+  checkNumber('priority', properties.priority, 255);
+  checkNumber('deliveryMode', properties.deliveryMode, 2);
+  checkNumber('timestamp', properties.timestamp, Number.MAX_SAFE_INTEGER);
+  if (properties.expiration !== undefined) {
+    checkNumber(
+      'expiration',
+      /^\d+$/.test(properties.expiration) ? +properties.expiration : NaN,
+      MAX_EXPIRATION,
+    );
+    // Middleware may have set a number.
+    properties.expiration = String(Number(properties.expiration));
+  }
+  if (properties.userId !== undefined) throw new TypeError('userId cannot be set; use a header');
+  if (!isPlainObject(properties.headers)) throw new TypeError('headers must be a plain object');
+  checkExtraKeys('CC', properties.headers.CC);
+  checkExtraKeys('BCC', properties.headers.BCC);
+
+  const table = new HeaderTable(MAX_HEADER_BYTES);
+  properties.headers = table.copy(properties.headers);
+  return content.length + table.bytes;
+}
+
+/** The size, from above, of the one frame that carries these checked properties. */
+export function headerFrameSize({ headers, ...others }: MessageProperties): number {
+  const table = new HeaderTable(Infinity);
+  table.copy(headers);
+  table.copy(others);
+  return FRAME_OVERHEAD + table.bytes;
+}
+
+export function checkBodySize(content: Buffer, maxBytes: number): void {
+  if (content.length > maxBytes) {
+    throw new TypeError(`the body has ${content.length} bytes, more than limits.messageBytes (${maxBytes})`);
+  }
+}
+
+function checkText(what: string, value: unknown): void {
+  if (!isShortString(value))
+    throw new TypeError(`${what} must be a string of at most ${MAX_NAME_BYTES} bytes`);
+}
+
+function checkNumber(what: string, value: unknown, max: number): void {
+  if (value !== undefined && !isUnsigned(value, max)) {
+    throw new TypeError(`${what} must be a whole number from 0 to ${max}`);
+  }
+}
+
+function checkExtraKeys(header: string, value: unknown): void {
+  if (value !== undefined && !(Array.isArray(value) && value.every(isShortString))) {
+    throw new TypeError(`the broker routes by the header ${header}, which must be a list of routing keys`);
+  }
+}
