@@ -4,9 +4,9 @@ import type { Topology } from '../topology/declaration.js';
 import type { Plan } from '../topology/plan.js';
 import type { ConnectionEvent } from '../transport/connection-status.js';
 import type { QueueCounts, Transport } from '../transport/transport.js';
-import { BrokerCalls } from './broker-calls.js';
+import { AdminClient } from './broker-calls.js';
 import { ParkingQueue } from './parking-queue.js';
-import { queueName } from './queue-name.js';
+import { resolveQueueName } from './queue-name.js';
 
 /** Operations on the broker's objects, each under the deadline `connection.connectTimeout`. */
 export class Admin {
@@ -26,11 +26,11 @@ export class Admin {
   }
 
   async inspect(queue: string): Promise<QueueCounts> {
-    return this.calls().inspect(queueName(this.plan(), queue));
+    return this.calls().inspect(resolveQueueName(this.plan(), queue));
   }
 
   async purge(queue: string): Promise<number> {
-    const name = queueName(this.plan(), queue);
+    const name = resolveQueueName(this.plan(), queue);
     // The broker would answer by closing the whole connection.
     if (this.plan().links.queues.get(name)?.type === 'stream') {
       const advice = 'Limit it with maxAge or maxLengthBytes';
@@ -50,7 +50,7 @@ export class Admin {
     return new ParkingQueue(this.calls(), this.plan(), queue, undefined, { warn });
   }
 
-  private calls(): BrokerCalls {
-    return new BrokerCalls(this.transport, this.plan().settings);
+  private calls(): AdminClient {
+    return new AdminClient(this.transport, this.plan().settings);
   }
 }

@@ -21,14 +21,14 @@ interface Channel extends Json {
 const AMQP_BINDING = { bindingVersion: '0.3.0' };
 
 /** An AsyncAPI 3 document: a channel for each exchange and queue, and an operation for each handler. */
-export function asyncApiOf(
+export function buildAsyncApiDocument(
   plan: Plan,
   handlers: readonly HandlerSummary[],
   info: AsyncApiInfo,
   vhost: string | undefined = plan.settings.connection.nodes[0]?.vhost,
 ): Json {
   const place = vhost === undefined ? {} : { vhost };
-  const idOf = uniqueIds();
+  const idOf = createIdGenerator();
   const channels: Record<string, Channel> = {};
   const operations: Json = {};
   const schemas: Json = {};
@@ -45,7 +45,7 @@ export function asyncApiOf(
     schema?: StandardSchemaV1,
   ): Json => {
     const id = idOf(label);
-    const payload = jsonSchemaOf(schema, `#/components/schemas/${id}`);
+    const payload = toJsonSchema(schema, `#/components/schemas/${id}`);
     if (payload) schemas[id] = payload;
     channels[channel]!.messages[id] = {
       ...(contentType && { contentType }),
@@ -101,9 +101,9 @@ function exchangeChannel(exchange: ExchangeSettings, place: Json): Json {
   // The AMQP binding knows no plugin's type.
   const described = { name, ...(!type.startsWith('x-') && { type }), durable, autoDelete, ...place };
   return {
-    address: addressOf(name),
+    address: channelAddress(name),
     bindings: { amqp: { is: 'routingKey', exchange: described, ...AMQP_BINDING } },
-    ...boundTo(bindings),
+    ...bindingsExtension(bindings),
     ...(alternateExchange !== undefined && { 'x-alternate-exchange': alternateExchange }),
   };
 }
@@ -114,18 +114,18 @@ function queueChannel({ links, settings }: Plan, queue: QueuePlan, place: Json):
   const { name } = perInstance ? settings.queues.find((listed) => listed.key === key)! : queue;
   const deadLetter = links.deadLetterRoute(queue);
   return {
-    address: perInstance ? null : addressOf(name),
+    address: perInstance ? null : channelAddress(name),
     bindings: {
       amqp: { is: 'queue', queue: { name, durable, exclusive, autoDelete, ...place }, ...AMQP_BINDING },
     },
     'x-queue-type': type,
-    ...boundTo(bindings),
+    ...bindingsExtension(bindings),
     ...(deadLetter && { 'x-dead-letter': deadLetter }),
   };
 }
 
 /** Headers as pairs, since a parser would follow one named `$ref`. */
-function boundTo(bindings: readonly BindingSettings[]): Json {
+function bindingsExtension(bindings: readonly BindingSettings[]): Json {
   const listed = bindings.map(({ exchange, routingKey, headers, match }) =>
     headers ? { exchange, match, headers: Object.entries(headers) } : { exchange, routingKey },
   );
@@ -133,12 +133,12 @@ function boundTo(bindings: readonly BindingSettings[]): Json {
 }
 
 /** In an address, braces would mark a parameter, and `?` or `#` is not allowed. */
-function addressOf(name: string): string | null {
+function channelAddress(name: string): string | null {
   return /[{}?#]/.test(name) ? null : name;
 }
 
 /** Ids that need no escaping in a reference. */
-function uniqueIds(): (label: string) => string {
+function createIdGenerator(): (label: string) => string {
   const uses = new Map<string, number>();
   return (label): string => {
     const id = label.replace(/[^a-z\d.-]/gi, '-');
@@ -149,7 +149,7 @@ function uniqueIds(): (label: string) => string {
 }
 
 /** What is on the wire is the schema's input. Undefined where its library cannot say that in JSON Schema. */
-function jsonSchemaOf(schema: StandardSchemaV1 | undefined, location: string): Json | undefined {
+function toJsonSchema(schema: StandardSchemaV1 | undefined, location: string): Json | undefined {
   const converter = (schema as Partial<StandardJSONSchemaV1> | undefined)?.['~standard']?.jsonSchema;
   const converted = converter?.input({ target: 'draft-07', libraryOptions: { unrepresentable: 'any' } });
   // A reference to a part of itself now starts from the root of the document.

@@ -22,22 +22,22 @@ import type {
 } from '../transport/transport.js';
 
 /** The most to publish at once, so as to leave the backlog to the app's own publishes. */
-const SHARE_OF_BACKLOG = 1 / 4;
+const PUBLISH_BUFFER_SHARE = 1 / 4;
 
-const BLOCK_POLL = 50;
+const BLOCKED_POLL_INTERVAL = 50;
 
 /** A transport's calls, each under its deadline. Once `stop` fires, they all reject with its reason. */
-export class BrokerCalls {
+export class AdminClient {
   constructor(
     private readonly transport: Transport,
     readonly settings: Settings,
-    private readonly stop: AbortSignal = sharedAbortController().signal,
+    private readonly stopSignal: AbortSignal = sharedAbortController().signal,
   ) {}
 
   readonly bounded: WithTimeout = (operation, work) => this.within(operation, work);
 
   /** How long the broker may keep us waiting. */
-  get patience(): number {
+  get timeout(): number {
     return this.settings.connection.connectTimeout;
   }
 
@@ -49,10 +49,10 @@ export class BrokerCalls {
     return this.transport.countsHeaderBytes ?? false;
   }
 
-  late(operation: string): RabbitError {
+  timeoutError(operation: string): RabbitError {
     return new RabbitError(
       'CONNECTION_FAILED',
-      `The broker did not answer within connection.connectTimeout (${this.patience} ms) when asked to ` +
+      `The broker did not answer within connection.connectTimeout (${this.timeout} ms) when asked to ` +
         `${operation}. Check the connection, and try again.`,
     );
   }
@@ -62,9 +62,9 @@ export class BrokerCalls {
   }
 
   /** Waits, but no longer than until `wake` fires. */
-  async pause(delay: number, wake: AbortSignal = this.stop): Promise<void> {
+  async sleep(delay: number, wake: AbortSignal = this.stopSignal): Promise<void> {
     await sleep(this.transport.clock, delay, wake);
-    this.stop.throwIfAborted();
+    this.stopSignal.throwIfAborted();
   }
 
   declare(topology: Topology): Promise<void> {
@@ -81,7 +81,7 @@ export class BrokerCalls {
    * The ready messages of a queue that we are consuming. Undefined if the broker does not know: it reports a
    * quorum queue that is slow to answer as having no messages and no consumers.
    */
-  async readyIn(queue: string): Promise<number | undefined> {
+  async readyCount(queue: string): Promise<number | undefined> {
     const { messages, consumers } = await this.inspect(queue);
     return consumers === 0 && messages === 0 ? undefined : messages;
   }
@@ -90,7 +90,7 @@ export class BrokerCalls {
    * Whether a message that is returned to this queue may count toward a delivery limit, which is so for all but a
    * classic queue. RabbitMQ names a queue's type when it refuses a stream's offset, and nowhere else.
    */
-  async countsReturns(queue: string): Promise<boolean> {
+  async mayHaveDeliveryLimit(queue: string): Promise<boolean> {
     try {
       await (await this.consume({ queue, prefetch: 1, offset: 'next', onDelivery: ignore })).close();
       return false;
@@ -105,12 +105,12 @@ export class BrokerCalls {
   }
 
   async publish(parcel: PreparedMessage, limits?: Pick<CallLimits, 'onWrite' | 'signal'>): Promise<void> {
-    this.stop.throwIfAborted();
+    this.stopSignal.throwIfAborted();
     await this.transport.publish(parcel, { timeout: this.settings.publish.timeout, ...limits });
   }
 
   /** Throws if a publish would fail for a permission or a resource alarm. The message reaches no queue. */
-  checkPublishing(exchange: string, signal?: AbortSignal): Promise<void> {
+  assertCanPublish(exchange: string, signal?: AbortSignal): Promise<void> {
     // An alarm does not hold up a message without a body.
     const probe = { content: Buffer.of(0), properties: { headers: {} } };
     const message = { ...probe, exchange, routingKey: randomUUID(), mandatory: false };
@@ -118,9 +118,9 @@ export class BrokerCalls {
   }
 
   /** As `checkPublishing`, but it names a missing permission or an alarm at once, and throws only for other failures. */
-  async whyNotPublishing(exchange: string): Promise<string | undefined> {
+  async findPublishBlocker(exchange: string): Promise<string | undefined> {
     const done = new AbortController();
-    const outcome = this.checkPublishing(exchange, done.signal).then(
+    const outcome = this.assertCanPublish(exchange, done.signal).then(
       () => undefined,
       (error: unknown) => {
         if (!(error instanceof RabbitError && error.message.includes('ACCESS_REFUSED'))) throw error;
@@ -129,7 +129,7 @@ export class BrokerCalls {
     );
     void outcome.catch(ignore).then(() => done.abort());
     try {
-      for (; !done.signal.aborted; await this.pause(BLOCK_POLL, done.signal)) {
+      for (; !done.signal.aborted; await this.sleep(BLOCKED_POLL_INTERVAL, done.signal)) {
         const blocked = this.transport.status().find(({ state }) => state === 'blocked');
         if (blocked) return `the broker blocks publishers (${blocked.reason})`;
       }
@@ -140,13 +140,16 @@ export class BrokerCalls {
   }
 
   /** Splits messages into lots that may be published at once. */
-  *batches<T extends Pick<Message, 'content'>>(messages: readonly T[]): Generator<T[]> {
+  *splitIntoBatches<T extends Pick<Message, 'content'>>(messages: readonly T[]): Generator<T[]> {
     const { maxPending, maxPendingBytes } = this.settings.publish;
     let batch: T[] = [];
     let bytes = 0;
     for (const message of messages) {
       bytes += message.content.length;
-      if (batch.length >= maxPending * SHARE_OF_BACKLOG || bytes > maxPendingBytes * SHARE_OF_BACKLOG) {
+      if (
+        batch.length >= maxPending * PUBLISH_BUFFER_SHARE ||
+        bytes > maxPendingBytes * PUBLISH_BUFFER_SHARE
+      ) {
         yield batch;
         [batch, bytes] = [[], message.content.length];
       }
@@ -169,12 +172,12 @@ export class BrokerCalls {
     work: (signal: AbortSignal) => Promise<T>,
     progress?: ProgressTracker,
   ): Promise<T> {
-    this.stop.throwIfAborted();
+    this.stopSignal.throwIfAborted();
     return withDeadline(
       this.transport.clock,
-      this.patience,
-      () => this.late(operation),
-      (deadline) => unlessAborted(work(AbortSignal.any([deadline, this.stop])), this.stop),
+      this.timeout,
+      () => this.timeoutError(operation),
+      (deadline) => unlessAborted(work(AbortSignal.any([deadline, this.stopSignal])), this.stopSignal),
       progress,
     );
   }

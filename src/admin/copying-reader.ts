@@ -1,24 +1,24 @@
 import type { Delivery } from '../transport/transport.js';
-import type { BrokerCalls } from './broker-calls.js';
-import type { Reader } from './queue-reader.js';
-import { Rotation } from './rotation.js';
-import { type QueueEntrance, readingOf } from './same-message.js';
+import type { AdminClient } from './broker-calls.js';
+import type { QueueReader } from './queue-reader.js';
+import { QueueRotation } from './rotation.js';
+import { type QueueRoute, readIdOf } from './same-message.js';
 
 /**
  * Reads a quorum queue without returning a message to it. Each return counts toward a delivery limit, which any
  * policy can lower, even to 0, and which AMQP does not show.
  */
-export class CopyingReader implements Reader {
-  private rotation: Rotation;
+export class CopyingReader implements QueueReader {
+  private rotation: QueueRotation;
   private hasStarted = false;
 
   /** `total` is the number of messages that are ready now. */
   constructor(
-    private readonly calls: BrokerCalls,
-    private readonly entrance: QueueEntrance,
+    private readonly calls: AdminClient,
+    private readonly entrance: QueueRoute,
     private readonly total: number,
   ) {
-    this.rotation = new Rotation(calls, entrance, total);
+    this.rotation = new QueueRotation(calls, entrance, total);
   }
 
   async nextPage(wanted?: number): Promise<readonly Delivery[]> {
@@ -26,7 +26,7 @@ export class CopyingReader implements Reader {
     const followsKilledReader = !this.hasStarted && page[0]?.redelivered;
     this.hasStarted = true;
     if (!followsKilledReader) return page;
-    await this.restart(await this.findOldest(page));
+    await this.restart(await this.findOldestPosition(page));
     while ((await this.rotation.nextPage()).length > 0);
     await this.restart(this.total);
     return this.rotation.nextPage(wanted);
@@ -37,12 +37,12 @@ export class CopyingReader implements Reader {
   }
 
   /** A killed reader has left the oldest messages at the end. They start with the first copy of the last reading. */
-  private async findOldest(first: readonly Delivery[]): Promise<number> {
-    const readings = new Set([undefined, readingOf(first[0]!)]);
+  private async findOldestPosition(first: readonly Delivery[]): Promise<number> {
+    const readings = new Set([undefined, readIdOf(first[0]!)]);
     let position = 0;
     let oldest = 0;
     for (let page = first; page.length > 0; page = await this.rotation.nextPage()) {
-      for (const reading of page.map(readingOf)) {
+      for (const reading of page.map(readIdOf)) {
         if (!readings.has(reading)) oldest = position;
         readings.add(reading);
         position++;
@@ -53,6 +53,6 @@ export class CopyingReader implements Reader {
 
   private async restart(count: number): Promise<void> {
     await this.rotation.close();
-    this.rotation = new Rotation(this.calls, this.entrance, count);
+    this.rotation = new QueueRotation(this.calls, this.entrance, count);
   }
 }

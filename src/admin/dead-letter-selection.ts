@@ -14,8 +14,8 @@ export interface DeadLetterSelection {
 }
 
 /** Throws `INVALID_CONFIG` for a selection that is not one, which would otherwise select everything. */
-export function selector(selection: DeadLetterSelection): (letter: DeadLetter) => boolean {
-  const problem = problemIn(selection);
+export function createDeadLetterFilter(selection: DeadLetterSelection): (letter: DeadLetter) => boolean {
+  const problem = findSelectionProblem(selection);
   if (problem) throw new RabbitError('INVALID_CONFIG', `The selection of dead letters is wrong: ${problem}.`);
   const { id, match } = selection;
   const ids = id === undefined ? undefined : new Set<string | undefined>([id].flat());
@@ -26,7 +26,7 @@ export function selector(selection: DeadLetterSelection): (letter: DeadLetter) =
       [reason, error, errorType, routingKey, content].some((part) => part?.includes(match)));
 }
 
-function problemIn(selection: unknown): string | undefined {
+function findSelectionProblem(selection: unknown): string | undefined {
   if (!isPlainObject(selection)) return 'give an object with id, match or limit';
   const { id, match, limit, ...others } = selection;
   const [unknownKey] = Object.keys(others);

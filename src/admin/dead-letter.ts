@@ -2,7 +2,7 @@ import { isPlainObject, isShortString } from '../message/header-table.js';
 import { readCountHeader, Header } from '../message/headers.js';
 import type { Address, MessageHeaders, MessageProperties } from '../message/message.js';
 import { deadLetterKeyOf, originOf } from '../topology/origin.js';
-import { type AddressedMessage, originalOf } from './same-message.js';
+import { type AddressedMessage, restoreOriginal } from './same-message.js';
 
 /** A message in a parking queue. What it does not say of itself is undefined. */
 export interface DeadLetter {
@@ -28,8 +28,8 @@ export interface DeadLetter {
 }
 
 /** Reads a parked message. Anyone can publish to a parking queue, so each header is checked. */
-export function deadLetterOf(delivered: AddressedMessage): DeadLetter {
-  const delivery = originalOf(delivered);
+export function parseDeadLetter(delivered: AddressedMessage): DeadLetter {
+  const delivery = restoreOriginal(delivered);
   const { content, properties } = delivery;
   const { headers, messageId } = properties;
   const attempts = readCountHeader(headers, Header.attempts);
@@ -42,14 +42,14 @@ export function deadLetterOf(delivered: AddressedMessage): DeadLetter {
     );
     return {
       messageId,
-      queue: text(headers[Header.queue]),
+      queue: asString(headers[Header.queue]),
       ...(Header.originalRoutingKey in headers ? noted : originOf(delivery, headers)),
-      reason: text(headers[Header.reason]),
-      error: text(headers[Header.exceptionMessage]),
-      errorType: text(headers[Header.exceptionType]),
-      stackTrace: text(headers[Header.exceptionStack]),
+      reason: asString(headers[Header.reason]),
+      error: asString(headers[Header.exceptionMessage]),
+      errorType: asString(headers[Header.exceptionType]),
+      stackTrace: asString(headers[Header.exceptionStack]),
       attempts,
-      failedAt: date(text(headers[Header.failedAt])),
+      failedAt: asDate(asString(headers[Header.failedAt])),
       properties,
       content,
     };
@@ -57,25 +57,28 @@ export function deadLetterOf(delivered: AddressedMessage): DeadLetter {
   const { time } = death;
   return {
     messageId,
-    queue: text(death.queue),
-    ...originOf(addressIn(death) ?? delivery, headers),
-    reason: text(death.reason),
+    queue: asString(death.queue),
+    ...originOf(addressFromDeath(death) ?? delivery, headers),
+    reason: asString(death.reason),
     error: undefined,
     attempts,
-    failedAt: date(isPlainObject(time) ? Number(time.value) * 1000 : undefined),
+    failedAt: asDate(isPlainObject(time) ? Number(time.value) * 1000 : undefined),
     properties,
     content,
   };
 }
 
 /** The routing key that `queue`, where it failed, would have dead-lettered it with. */
-export function keyInFailedQueue({ routingKey, properties: { headers } }: DeadLetter, queue: string): string {
+export function deadLetterRoutingKey(
+  { routingKey, properties: { headers } }: DeadLetter,
+  queue: string,
+): string {
   const death = lastDeath(headers);
-  return deadLetterKeyOf((death && addressIn(death)) ?? { exchange: '', routingKey }, headers, queue);
+  return deadLetterKeyOf((death && addressFromDeath(death)) ?? { exchange: '', routingKey }, headers, queue);
 }
 
 /** How the message entered the queue that dead-lettered it. */
-function addressIn({ exchange, 'routing-keys': keys }: MessageHeaders): Address | undefined {
+function addressFromDeath({ exchange, 'routing-keys': keys }: MessageHeaders): Address | undefined {
   const routingKey: unknown = Array.isArray(keys) ? keys[0] : undefined;
   return isShortString(exchange) && isShortString(routingKey) ? { exchange, routingKey } : undefined;
 }
@@ -85,11 +88,11 @@ function lastDeath({ 'x-death': deaths }: MessageHeaders): MessageHeaders | unde
   return Array.isArray(deaths) && isPlainObject(deaths[0]) ? deaths[0] : undefined;
 }
 
-function text(value: unknown): string | undefined {
+function asString(value: unknown): string | undefined {
   return typeof value === 'string' ? value : undefined;
 }
 
-function date(value: string | number | undefined): Date | undefined {
+function asDate(value: string | number | undefined): Date | undefined {
   const parsed = new Date(value ?? NaN);
   return Number.isNaN(parsed.getTime()) ? undefined : parsed;
 }

@@ -4,11 +4,11 @@ import { isLadderExchange } from '../topology/delay-ladder.js';
 import { isOfMigration, migrationNames } from '../topology/migration-names.js';
 import type { Plan } from '../topology/plan.js';
 import type { Difference } from '../transport/maintenance.js';
-import { isCanary } from './doctor/canary-objects.js';
-import { bindingIdentity, type Declared, type Inventory } from './inventory.js';
-import type { Progress } from './parking-queue.js';
-import type { Provision } from './provision.js';
-import { idOf, type Survey } from './survey.js';
+import { isCanaryName } from './doctor/canary-objects.js';
+import { bindingIdentity, type ExchangeOrQueue, type Inventory } from './inventory.js';
+import type { ProgressCallback } from './parking-queue.js';
+import type { RequiredTopology } from './provision.js';
+import { targetId, type BrokerState } from './survey.js';
 
 /** One way in which the broker differs from the file. */
 export type Drift =
@@ -16,22 +16,24 @@ export type Drift =
   | ({ readonly problem: 'different'; readonly differences: readonly Difference[] } & Target)
   | ({ readonly problem: 'migrating' } & Target);
 
-export interface Expectation extends Provision {
+export interface ExpectedTopology extends RequiredTopology {
   /** Whether the apps declare nothing, so that what is made on demand has to be there too. */
-  readonly isComplete: boolean;
+  readonly requiresOnDemand: boolean;
 }
 
 /** Exchanges and queues that are missing or different. `uncompared` exist, but the user may not ask how. */
-export async function objectDrift(
-  survey: Survey,
-  { stated, onDemand, isComplete }: Expectation,
-  onProgress?: Progress,
+export async function findObjectDrift(
+  survey: BrokerState,
+  { atStartup: stated, onDemand, requiresOnDemand: isComplete }: ExpectedTopology,
+  onProgress?: ProgressCallback,
 ): Promise<{ drift: Drift[]; uncompared: Target[] }> {
-  const required = new Set(objectsOf(isComplete ? [...stated, ...onDemand] : stated).map(idOf));
-  const objects = new Map(objectsOf([...stated, ...onDemand]).map((object) => [idOf(object), object]));
+  const required = new Set(exchangesAndQueues(isComplete ? [...stated, ...onDemand] : stated).map(targetId));
+  const objects = new Map(
+    exchangesAndQueues([...stated, ...onDemand]).map((object) => [targetId(object), object]),
+  );
   const drift: Drift[] = [];
   const uncompared: Target[] = [];
-  const compare = (wanted: Declared): Promise<Difference[]> =>
+  const compare = (wanted: ExchangeOrQueue): Promise<Difference[]> =>
     survey.differences(wanted).catch((error: unknown) => {
       if (!(error instanceof RabbitError && error.code === 'ACCESS_REFUSED')) throw error;
       uncompared.push({ kind: wanted.kind, name: wanted.name });
@@ -43,7 +45,7 @@ export async function objectDrift(
     const target: Target = { kind: object.kind, name: object.name };
     if (!(await survey.exists(target))) {
       if (required.has(id)) drift.push({ problem: 'missing', ...target });
-    } else if (isDeclared(object)) {
+    } else if (hasSettings(object)) {
       const differences = await compare(object);
       if (differences.length > 0) drift.push({ problem: 'different', ...target, differences });
     }
@@ -57,7 +59,10 @@ export async function objectDrift(
 }
 
 /** Bindings that are missing, and those to an object of the file's own that the file does not list. */
-export function bindingDrift(inventory: Inventory, { stated, onDemand, isComplete }: Expectation): Drift[] {
+export function findBindingDrift(
+  inventory: Inventory,
+  { atStartup: stated, onDemand, requiresOnDemand: isComplete }: ExpectedTopology,
+): Drift[] {
   const types = new Map(inventory.exchanges.map(({ name, type }) => [name, type]));
   const byIdentity = (steps: Topology): Map<string, BindingDeclaration> =>
     new Map(
@@ -67,9 +72,9 @@ export function bindingDrift(inventory: Inventory, { stated, onDemand, isComplet
     );
   const wanted = byIdentity(isComplete ? [...stated, ...onDemand] : stated);
   const found = byIdentity(inventory.bindings);
-  const owned = new Set(objectsOf(stated).filter(isDeclared).map(idOf));
+  const owned = new Set(exchangesAndQueues(stated).filter(hasSettings).map(targetId));
   const isExtra = ([id, { source, destination }]: [string, BindingDeclaration]): boolean =>
-    !wanted.has(id) && owned.has(idOf(destination)) && !isOfModule(source);
+    !wanted.has(id) && owned.has(targetId(destination)) && !isInternalName(source);
   return [
     ...[...wanted]
       .filter(([id]) => !found.has(id))
@@ -79,39 +84,39 @@ export function bindingDrift(inventory: Inventory, { stated, onDemand, isComplet
 }
 
 /** Exchanges and queues that neither the file, nor the module, nor the broker itself accounts for. */
-export function extraObjects({ exchanges, queues }: Inventory, { links }: Plan): Drift[] {
+export function findExtraObjects({ exchanges, queues }: Inventory, { links }: Plan): Drift[] {
   return [
     ...exchanges.filter(({ name }) => !links.exchanges.has(name)),
     ...queues.filter(({ name, exclusive }) => !exclusive && !links.hasQueue(name)),
   ]
-    .filter(({ name }) => !isOfBroker(name) && !isOfModule(name))
+    .filter(({ name }) => !isBuiltInName(name) && !isInternalName(name))
     .map(({ kind, name }) => ({ problem: 'extra', kind, name }));
 }
 
 /** Tells whether a difference is only the lack of something that the apps can run without. */
-export function optionalIn({ optional }: Provision): (found: Drift) => boolean {
+export function createOptionalDriftFilter({ optional }: RequiredTopology): (found: Drift) => boolean {
   const identify = (step: Target | BindingDeclaration): string =>
-    step.kind === 'binding' ? bindingIdentity(step, undefined) : idOf(step);
+    step.kind === 'binding' ? bindingIdentity(step, undefined) : targetId(step);
   const bindings = optional.filter((step) => step.kind === 'binding');
-  const ids = new Set([...objectsOf(optional), ...bindings].map(identify));
+  const ids = new Set([...exchangesAndQueues(optional), ...bindings].map(identify));
   return (found) => found.problem === 'missing' && ids.has(identify(found));
 }
 
-export function objectsOf(topology: Topology): (Declared | Target)[] {
-  return topology.flatMap((step): (Declared | Target)[] => {
+export function exchangesAndQueues(topology: Topology): (ExchangeOrQueue | Target)[] {
+  return topology.flatMap((step): (ExchangeOrQueue | Target)[] => {
     if (step.kind === 'check') return [step.target];
     return step.kind === 'queue' || step.kind === 'exchange' ? [step] : [];
   });
 }
 
-export function isOfBroker(name: string): boolean {
+export function isBuiltInName(name: string): boolean {
   return name === '' || name.startsWith('amq.');
 }
 
-export function isOfModule(name: string): boolean {
-  return isLadderExchange(name) || isOfMigration(name) || isCanary(name);
+export function isInternalName(name: string): boolean {
+  return isLadderExchange(name) || isOfMigration(name) || isCanaryName(name);
 }
 
-function isDeclared(object: Declared | Target): object is Declared {
+function hasSettings(object: ExchangeOrQueue | Target): object is ExchangeOrQueue {
   return 'arguments' in object;
 }

@@ -1,11 +1,11 @@
-import type { HiddenMessages } from './management-api.js';
+import type { PendingMessages } from './management-api.js';
 
 /** A quorum queue reports its statistics every 5 s. The rest allows for a busy broker. */
-export const STATISTICS_LAG = 8000;
+export const STATISTICS_DELAY = 8000;
 
 /** Why deleting a queue would lose messages that are not ready. Undefined if it would not. */
-export function hiddenObstacle(
-  { unacked, undelivered }: HiddenMessages,
+export function describePendingMessages(
+  { unacked, pendingDeadLetters: undelivered }: PendingMessages,
   isQuorum: boolean,
 ): string | undefined {
   // A quorum queue goes on counting a cancelled consumer that holds messages, and sooner than it reports.

@@ -5,7 +5,7 @@ import { isPlainObject } from '../message/header-table.js';
 import type { BindingDeclaration, ExchangeDeclaration, QueueDeclaration } from '../topology/declaration.js';
 import type { Difference } from '../transport/maintenance.js';
 
-export type Declared = ExchangeDeclaration | QueueDeclaration;
+export type ExchangeOrQueue = ExchangeDeclaration | QueueDeclaration;
 
 /** All that one vhost has, as the management API or a definitions export lists it. */
 export interface Inventory {
@@ -15,40 +15,48 @@ export interface Inventory {
 }
 
 /** RabbitMQ writes an empty table as `[]` in places, and reads a missing one as empty. */
-export const table: z.ZodType<Arguments> = z.preprocess(
+export const argumentsSchema: z.ZodType<Arguments> = z.preprocess(
   (value) => (value == null || isDeepStrictEqual(value, []) ? {} : value),
   z.custom<Arguments>(isPlainObject, 'expected an object'),
 );
 
 /** RabbitMQ also reads `"true"` and `"false"`. */
-const flag = (otherwise: boolean): z.ZodType<boolean> =>
+const booleanSchema = (otherwise: boolean): z.ZodType<boolean> =>
   z
     .union([z.boolean(), z.stringbool()], 'expected true or false')
     .nullish()
     .transform((value) => value ?? otherwise);
 
-const common = { name: z.string(), durable: flag(true), auto_delete: flag(false), arguments: table };
+const commonFields = {
+  name: z.string(),
+  durable: booleanSchema(true),
+  auto_delete: booleanSchema(false),
+  arguments: argumentsSchema,
+};
 
-export const exchangeRecord: z.ZodType<ExchangeDeclaration> = z
-  .object({ ...common, type: z.string(), internal: flag(false) })
+export const exchangeSchema: z.ZodType<ExchangeDeclaration> = z
+  .object({ ...commonFields, type: z.string(), internal: booleanSchema(false) })
   .transform(({ auto_delete: autoDelete, ...rest }) => ({ kind: 'exchange' as const, autoDelete, ...rest }));
 
-export const queueRecord: z.ZodType<QueueDeclaration> = z
-  .object({ ...common, type: z.string().nullish(), exclusive: flag(false) })
+export const queueSchema: z.ZodType<QueueDeclaration> = z
+  .object({ ...commonFields, type: z.string().nullish(), exclusive: booleanSchema(false) })
   .transform(({ auto_delete: autoDelete, type, arguments: args, ...rest }) => ({
     kind: 'queue' as const,
     autoDelete,
     ...rest,
-    arguments: { ...unquoted(args), 'x-queue-type': queueType(type, args['x-queue-type']) },
+    arguments: {
+      ...parseQuotedNumbers(args),
+      'x-queue-type': normalizeQueueType(type, args['x-queue-type']),
+    },
   }));
 
-export const bindingRecord: z.ZodType<BindingDeclaration> = z
+export const bindingSchema: z.ZodType<BindingDeclaration> = z
   .object({
     source: z.string(),
     destination: z.string(),
     destination_type: z.enum(['queue', 'exchange']),
     routing_key: z.string().nullish(),
-    arguments: table,
+    arguments: argumentsSchema,
   })
   .transform((record) => ({
     kind: 'binding' as const,
@@ -58,30 +66,32 @@ export const bindingRecord: z.ZodType<BindingDeclaration> = z
     arguments: record.arguments,
   }));
 
-const NUMERIC = /^x-(message-ttl|expires|max-length(-bytes)?|max-priority|delivery-limit)$/;
+const NUMERIC_ARGUMENT = /^x-(message-ttl|expires|max-length(-bytes)?|max-priority|delivery-limit)$/;
 
 /** A file that was written from a template may quote a number. The broker itself never has one as text. */
-function unquoted(args: Arguments): Arguments {
+function parseQuotedNumbers(args: Arguments): Arguments {
   const read = (name: string, value: unknown): unknown =>
-    NUMERIC.test(name) && typeof value === 'string' && /^-?\d{1,15}$/.test(value) ? Number(value) : value;
+    NUMERIC_ARGUMENT.test(name) && typeof value === 'string' && /^-?\d{1,15}$/.test(value)
+      ? Number(value)
+      : value;
   return Object.fromEntries(Object.entries(args).map(([name, value]) => [name, read(name, value)]));
 }
 
 /** Some versions state the type as the name of an Erlang module, and some write `undefined` into the argument. */
-function queueType(...statements: unknown[]): unknown {
+function normalizeQueueType(...statements: unknown[]): unknown {
   const stated = statements.find((type) => type != null && type !== 'undefined') ?? 'classic';
   return typeof stated === 'string' ? stated.replace(/^rabbit_(\w+)_queue$/, '$1') : stated;
 }
 
 /** Unlike the broker's own comparison, this one covers every argument. */
-export function compare(wanted: Declared, found: Declared): Difference[] {
-  const [ours, theirs] = [settingsOf(wanted), settingsOf(found)];
+export function compareSettings(wanted: ExchangeOrQueue, found: ExchangeOrQueue): Difference[] {
+  const [ours, theirs] = [comparableSettings(wanted), comparableSettings(found)];
   return [...new Set([...ours.keys(), ...theirs.keys()])]
     .map((setting) => ({ setting, wanted: ours.get(setting), found: theirs.get(setting) }))
     .filter((difference) => !isDeepStrictEqual(difference.wanted, difference.found));
 }
 
-function settingsOf(declared: Declared): Map<string, unknown> {
+function comparableSettings(declared: ExchangeOrQueue): Map<string, unknown> {
   const own =
     declared.kind === 'queue'
       ? { exclusive: declared.exclusive }
@@ -96,9 +106,9 @@ export function bindingIdentity(binding: BindingDeclaration, type: string | unde
   const criteria = (): unknown => {
     if (type === 'fanout') return [];
     if (type === 'topic' || type === 'direct') return routingKey;
-    if (type !== 'headers') return [routingKey, sorted(args)];
+    if (type !== 'headers') return [routingKey, sortedEntries(args)];
     const { match, headers } = headerCriteria(args);
-    return [match, sorted(headers)];
+    return [match, sortedEntries(headers)];
   };
   return JSON.stringify([source, destination.kind, destination.name, criteria()]);
 }
@@ -115,6 +125,6 @@ export function headerCriteria({ 'x-match': mode, ...all }: Arguments): {
   };
 }
 
-function sorted(args: Arguments): unknown[] {
+function sortedEntries(args: Arguments): unknown[] {
   return Object.entries(args).toSorted(([a], [b]) => (a < b ? -1 : 1));
 }

@@ -6,7 +6,7 @@ import type { Arguments, ConnectionSettings } from '../config/settings.js';
 import { errorMessage, RabbitError } from '../util/errors.js';
 import { quote } from '../message/message.js';
 import type { Target } from '../topology/declaration.js';
-import { bindingRecord, exchangeRecord, type Inventory, queueRecord, table } from './inventory.js';
+import { bindingSchema, exchangeSchema, type Inventory, queueSchema, argumentsSchema } from './inventory.js';
 
 /** The policies that the broker applies to one object. */
 export interface AppliedPolicy {
@@ -20,15 +20,15 @@ export interface LiveInventory extends Inventory {
   readonly policies: readonly AppliedPolicy[];
 }
 
-const policyRecord = z.object({
+const appliedPolicySchema = z.object({
   name: z.string(),
   policy: z.string().nullish(),
   operator_policy: z.string().nullish(),
-  effective_policy_definition: table,
+  effective_policy_definition: argumentsSchema,
 });
 
 /** A queue that has not reported yet has none. */
-const totalsRecord = z.object({
+const queueTotalsSchema = z.object({
   name: z.string(),
   messages: z.number().catch(0),
   messages_ready: z.number().catch(0),
@@ -36,10 +36,10 @@ const totalsRecord = z.object({
 });
 
 /** The messages of a queue that no consumer can get, and that AMQP does not count. */
-export interface HiddenMessages {
+export interface PendingMessages {
   readonly unacked: number;
   /** Dead letters that a quorum queue keeps until another queue takes them. */
-  readonly undelivered: number;
+  readonly pendingDeadLetters: number;
 }
 
 /** A policy as it was set. Of those that match an object, only the one with the highest priority applies. */
@@ -53,15 +53,15 @@ export interface Policy {
   readonly definition: Arguments;
 }
 
-const policyDefinitionRecord = z.object({
+const policySchema = z.object({
   name: z.string(),
   pattern: z.string(),
   'apply-to': z.string().catch('all'),
   priority: z.number().catch(0),
-  definition: table,
+  definition: argumentsSchema,
 });
 
-export interface QueueState extends HiddenMessages {
+export interface QueueState extends PendingMessages {
   readonly name: string;
   readonly ready: number;
   /** The nodes that hold a quorum queue, and those of them that run. Empty for a classic queue. */
@@ -72,7 +72,7 @@ export interface QueueState extends HiddenMessages {
 }
 
 const nodeNames = z.array(z.string()).catch([]);
-const stateRecord = totalsRecord.extend({
+const queueStateSchema = queueTotalsSchema.extend({
   members: nodeNames,
   online: nodeNames,
   state: z.string().catch(''),
@@ -88,16 +88,16 @@ export class ManagementApi {
 
   /** Without a login of its own, the URL gets that of the connection. */
   constructor(address: string, { nodes: [node], connectTimeout }: ConnectionSettings) {
-    const url = parse(address);
+    const url = parseUrl(address);
     const hasLogin = url.username !== '' || url.password !== '';
-    const [user = '', password] = hasLogin ? decodeLogin(url) : [node?.username, node?.password];
+    const [user = '', password] = hasLogin ? decodeCredentials(url) : [node?.username, node?.password];
     this.#authorization = `Basic ${Buffer.from(`${user}:${password}`).toString('base64')}`;
     this.base = new URL(url.origin + url.pathname.replace(/(\/api)?\/*$/, '/api/'));
     this.user = user;
     this.vhost = node?.vhost ?? '/';
     this.timeout = connectTimeout;
     // However they are escaped, URLs take these for "here" and "one level up".
-    if (/^\.\.?$/.test(this.vhost)) throw invalid(`cannot address the vhost ${quote(this.vhost)}`);
+    if (/^\.\.?$/.test(this.vhost)) throw invalidUrlError(`cannot address the vhost ${quote(this.vhost)}`);
   }
 
   async inventory(): Promise<LiveInventory> {
@@ -107,37 +107,39 @@ export class ManagementApi {
       this.list('bindings'),
     ]);
     return {
-      exchanges: this.read(exchangeRecord, exchanges),
-      queues: this.read(queueRecord, queues),
+      exchanges: this.parseList(exchangeSchema, exchanges),
+      queues: this.parseList(queueSchema, queues),
       // Every queue is listed as bound to the default exchange.
-      bindings: this.read(bindingRecord, bindings).filter(({ source }) => source !== ''),
-      policies: [...this.policiesOf('exchange', exchanges), ...this.policiesOf('queue', queues)],
+      bindings: this.parseList(bindingSchema, bindings).filter(({ source }) => source !== ''),
+      policies: [...this.appliedPolicies('exchange', exchanges), ...this.appliedPolicies('queue', queues)],
     };
   }
 
   /** Up to date for a classic queue. A quorum queue reports every few seconds. */
-  async hiddenMessages(queue: string): Promise<HiddenMessages> {
+  async pendingMessages(queue: string): Promise<PendingMessages> {
     const state = (await this.queueStates()).find(({ name }) => name === queue);
-    return { unacked: state?.unacked ?? 0, undelivered: state?.undelivered ?? 0 };
+    return { unacked: state?.unacked ?? 0, pendingDeadLetters: state?.pendingDeadLetters ?? 0 };
   }
 
   /** RabbitMQ 3.10 gives the totals only in the list of all queues. */
   async queueStates(): Promise<QueueState[]> {
-    return this.read(stateRecord, await this.list('queues', '?enable_queue_totals=true')).map((record) => ({
-      name: record.name,
-      ready: record.messages_ready,
-      unacked: record.messages_unacknowledged,
-      undelivered: Math.max(record.messages - record.messages_ready - record.messages_unacknowledged, 0),
-      members: record.members,
-      online: record.online,
-      isDown: ['down', 'crashed', 'stopped'].includes(record.state),
-    }));
+    return this.parseList(queueStateSchema, await this.list('queues', '?enable_queue_totals=true')).map(
+      (record) => ({
+        name: record.name,
+        ready: record.messages_ready,
+        unacked: record.messages_unacknowledged,
+        undelivered: Math.max(record.messages - record.messages_ready - record.messages_unacknowledged, 0),
+        members: record.members,
+        online: record.online,
+        isDown: ['down', 'crashed', 'stopped'].includes(record.state),
+      }),
+    );
   }
 
   /** The vhost's policies and operator policies. */
   async policies(): Promise<Policy[]> {
     const read = async (what: string, isOperator: boolean): Promise<Policy[]> =>
-      this.read(policyDefinitionRecord, await this.list(what)).map(({ 'apply-to': applyTo, ...rest }) => ({
+      this.parseList(policySchema, await this.list(what)).map(({ 'apply-to': applyTo, ...rest }) => ({
         ...rest,
         applyTo,
         isOperator,
@@ -147,21 +149,23 @@ export class ManagementApi {
 
   /** The vhost's limits by name, such as `max-queues`. */
   async limits(): Promise<Arguments> {
-    return this.read(z.object({ value: table }), await this.list('vhost-limits'))[0]?.value ?? {};
+    return (
+      this.parseList(z.object({ value: argumentsSchema }), await this.list('vhost-limits'))[0]?.value ?? {}
+    );
   }
 
   /** The nodes that run. Undefined without the tag `monitoring`. */
   async nodes(): Promise<string[] | undefined> {
     const overview = z.object({ listeners: z.array(z.object({ node: z.string() })).nonempty() });
-    const { data } = overview.safeParse(await this.json(new URL('overview', this.base)));
+    const { data } = overview.safeParse(await this.getJson(new URL('overview', this.base)));
     return data && [...new Set(data.listeners.map(({ node }) => node))];
   }
 
   /** Whether the metadata store is Khepri. Undefined if the user may not ask, as on older brokers. */
   async usesKhepri(): Promise<boolean | undefined> {
     try {
-      const flags = await this.json(new URL('feature-flags', this.base));
-      return this.read(z.object({ name: z.string(), state: z.string() }), flags).some(
+      const flags = await this.getJson(new URL('feature-flags', this.base));
+      return this.parseList(z.object({ name: z.string(), state: z.string() }), flags).some(
         ({ name, state }) => name === 'khepri_db' && state === 'enabled',
       );
     } catch (error) {
@@ -170,8 +174,8 @@ export class ManagementApi {
     }
   }
 
-  private policiesOf(kind: Target['kind'], records: unknown): AppliedPolicy[] {
-    return this.read(policyRecord, records)
+  private appliedPolicies(kind: Target['kind'], records: unknown): AppliedPolicy[] {
+    return this.parseList(appliedPolicySchema, records)
       .map((record) => ({
         target: { kind, name: record.name },
         policies: [record.policy, record.operator_policy].flatMap((name) => name || []),
@@ -184,19 +188,19 @@ export class ManagementApi {
   private list(what: string, narrowing = ''): Promise<unknown> {
     const url = new URL(`${what}/${encodeURIComponent(this.vhost)}${narrowing}`, this.base);
     url.searchParams.set('disable_stats', 'true');
-    return this.json(url);
+    return this.getJson(url);
   }
 
-  private async json(url: URL): Promise<unknown> {
+  private async getJson(url: URL): Promise<unknown> {
     const { status, body } = await this.get(url).catch((error: Error) => {
       const why = errorMessage(error.cause ?? error);
-      throw this.failure('CONNECTION_FAILED', `cannot be reached: ${why}. Check its address`);
+      throw this.error('CONNECTION_FAILED', `cannot be reached: ${why}. Check its address`);
     });
-    if (status !== 200) throw this.refusal(status);
+    if (status !== 200) throw this.statusError(status);
     try {
       return JSON.parse(body);
     } catch {
-      throw this.notRabbit();
+      throw this.unexpectedResponseError();
     }
   }
 
@@ -210,47 +214,49 @@ export class ManagementApi {
     return { status: response.statusCode, body: await text(response) };
   }
 
-  private read<T>(record: z.ZodType<T>, records: unknown): T[] {
+  private parseList<T>(record: z.ZodType<T>, records: unknown): T[] {
     const { data } = z.array(record).safeParse(records);
-    if (!data) throw this.notRabbit();
+    if (!data) throw this.unexpectedResponseError();
     return data;
   }
 
-  private refusal(status: number | undefined): RabbitError {
+  private statusError(status: number | undefined): RabbitError {
     const vhost = `the vhost ${quote(this.vhost)}`;
     if (status === 401 || status === 403) {
       const advice = `Check the password, and that the user has the tag management and permissions in ${vhost}`;
-      return this.failure('ACCESS_REFUSED', `refused user ${quote(this.user)}. ${advice}`);
+      return this.error('ACCESS_REFUSED', `refused user ${quote(this.user)}. ${advice}`);
     }
     const advice = status === 404 ? `Check its path, and that ${vhost} exists` : 'Check its address';
-    return this.failure('CONNECTION_FAILED', `answered with status ${status}. ${advice}`);
+    return this.error('CONNECTION_FAILED', `answered with status ${status}. ${advice}`);
   }
 
-  private notRabbit(): RabbitError {
-    return this.failure('CONNECTION_FAILED', "does not answer as RabbitMQ's does. Check its address");
+  private unexpectedResponseError(): RabbitError {
+    return this.error('CONNECTION_FAILED', "does not answer as RabbitMQ's does. Check its address");
   }
 
-  private failure(code: 'ACCESS_REFUSED' | 'CONNECTION_FAILED', what: string): RabbitError {
+  private error(code: 'ACCESS_REFUSED' | 'CONNECTION_FAILED', what: string): RabbitError {
     return new RabbitError(code, `The management API at ${this.base.href} ${what}.`);
   }
 }
 
 /** No failure quotes the URL. */
-function parse(address: string): URL {
+function parseUrl(address: string): URL {
   const url = /^\s*https?:\/\//i.test(address) && URL.canParse(address) ? new URL(address) : undefined;
   // With an "@" further on, a piece of the password has become the port or the path.
   if (url && !(url.pathname + url.search + url.hash).includes('@')) return url;
-  throw invalid('is malformed. Write http://user:password@host:15672, with the login percent-encoded');
+  throw invalidUrlError(
+    'is malformed. Write http://user:password@host:15672, with the login percent-encoded',
+  );
 }
 
-function decodeLogin({ username, password }: URL): string[] {
+function decodeCredentials({ username, password }: URL): string[] {
   try {
     return [username, password].map(decodeURIComponent);
   } catch {
-    throw invalid('has a "%" that starts no escape. Percent-encode the login');
+    throw invalidUrlError('has a "%" that starts no escape. Percent-encode the login');
   }
 }
 
-function invalid(what: string): RabbitError {
+function invalidUrlError(what: string): RabbitError {
   return new RabbitError('INVALID_CONFIG', `The management URL ${what}.`);
 }

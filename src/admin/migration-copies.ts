@@ -3,62 +3,66 @@ import type { ExchangeDeclaration, Topology } from '../topology/declaration.js';
 import { migrationNames } from '../topology/migration-names.js';
 import type { Maintenance } from '../transport/maintenance.js';
 import type { Delivery } from '../transport/transport.js';
-import type { BrokerCalls } from './broker-calls.js';
+import type { AdminClient } from './broker-calls.js';
 import { CopyingReader } from './copying-reader.js';
-import { QueueReader } from './queue-reader.js';
-import { Rotation } from './rotation.js';
-import { countedBytes, type QueueEntrance } from './same-message.js';
+import { InPlaceReader } from './queue-reader.js';
+import { QueueRotation } from './rotation.js';
+import { sizeInQueue, type QueueRoute } from './same-message.js';
 
 /** A migration has its own exchange to each queue, and so needs no permission on the default exchange. */
-export function entranceTopology({ queue, exchange }: QueueEntrance): Topology {
+export function queueRouteTopology({ queue, exchange }: QueueRoute): Topology {
   const destination = { kind: 'queue', name: queue } as const;
   return [
-    fanout(exchange),
+    fanoutExchange(exchange),
     { kind: 'binding', source: exchange, destination, routingKey: '', arguments: {} },
   ];
 }
 
 /** Comes before any message is taken: one that cannot be copied is returned, which a delivery limit counts. */
-export async function checkCopying(
-  calls: BrokerCalls,
+export async function assertCanMoveMessages(
+  calls: AdminClient,
   maintenance: Maintenance,
   queue: string,
 ): Promise<void> {
   const { trial } = migrationNames(queue);
-  await calls.declare([fanout(trial)]);
+  await calls.declare([fanoutExchange(trial)]);
   try {
-    await calls.checkPublishing(trial);
+    await calls.assertCanPublish(trial);
   } finally {
     await maintenance.deleteExchange(trial).catch(ignore);
   }
 }
 
 /** Leaves messages that could not be moved at the head of their queue, without a return where that is counted. */
-export async function putBack(
-  calls: BrokerCalls,
-  entrance: QueueEntrance,
+export async function restoreUnmovedMessages(
+  calls: AdminClient,
+  entrance: QueueRoute,
   taken: readonly Delivery[],
 ): Promise<void> {
-  if (!(await calls.countsReturns(entrance.queue))) return;
-  await calls.declare(entranceTopology(entrance));
+  if (!(await calls.mayHaveDeliveryLimit(entrance.queue))) return;
+  await calls.declare(queueRouteTopology(entrance));
   const { messages } = await calls.inspect(entrance.queue);
-  await new Rotation(calls, entrance, messages, taken).close();
+  await new QueueRotation(calls, entrance, messages, taken).close();
 }
 
 /** The bytes that a queue's ready messages would take in a queue of `newType`. */
-export async function weigh(calls: BrokerCalls, entrance: QueueEntrance, newType: unknown): Promise<number> {
+export async function measureQueueBytes(
+  calls: AdminClient,
+  entrance: QueueRoute,
+  newType: unknown,
+): Promise<number> {
   const { messages } = await calls.inspect(entrance.queue);
-  const copies = await calls.countsReturns(entrance.queue);
-  if (copies) await calls.declare(entranceTopology(entrance));
+  const copies = await calls.mayHaveDeliveryLimit(entrance.queue);
+  if (copies) await calls.declare(queueRouteTopology(entrance));
   const reader = copies
     ? new CopyingReader(calls, entrance, messages)
-    : new QueueReader(calls, entrance.queue);
+    : new InPlaceReader(calls, entrance.queue);
   let bytes = 0;
   try {
     for (let left = messages; left > 0;) {
       const page = await reader.nextPage();
       if (page.length === 0) break;
-      for (const delivery of page) bytes += countedBytes(calls, newType, delivery);
+      for (const delivery of page) bytes += sizeInQueue(calls, newType, delivery);
       left -= page.length;
     }
   } finally {
@@ -67,7 +71,7 @@ export async function weigh(calls: BrokerCalls, entrance: QueueEntrance, newType
   return bytes;
 }
 
-function fanout(name: string): ExchangeDeclaration {
+function fanoutExchange(name: string): ExchangeDeclaration {
   return {
     kind: 'exchange',
     name,

@@ -4,18 +4,18 @@ import type { BindingDeclaration, QueueDeclaration, Topology } from '../topology
 import { migrationNames } from '../topology/migration-names.js';
 import type { Plan } from '../topology/plan.js';
 import type { Difference, Maintenance } from '../transport/maintenance.js';
-import type { BrokerCalls } from './broker-calls.js';
-import { deadLetterWay } from './dead-letter-way.js';
-import { hiddenObstacle } from './hidden-messages.js';
+import type { AdminClient } from './broker-calls.js';
+import { missingDeadLetterTopology } from './dead-letter-way.js';
+import { describePendingMessages } from './hidden-messages.js';
 import { bindingIdentity, type Inventory } from './inventory.js';
 import type { LiveInventory, ManagementApi } from './management-api.js';
-import { checkCopying, weigh } from './migration-copies.js';
-import { copyRoutesFor, flatten } from './provision.js';
-import { queueName } from './queue-name.js';
-import { surveyOf } from './survey.js';
+import { assertCanMoveMessages, measureQueueBytes } from './migration-copies.js';
+import { copyRoutesFor, flattenOptional } from './provision.js';
+import { resolveQueueName } from './queue-name.js';
+import { brokerStateOf } from './survey.js';
 
-export interface MigrationTools {
-  readonly calls: BrokerCalls;
+export interface MigrationDependencies {
+  readonly calls: AdminClient;
   readonly maintenance: Maintenance;
   /** Without it, the file is taken to list every binding. */
   readonly management?: ManagementApi;
@@ -28,19 +28,19 @@ export interface MigrationPlan {
   readonly differences: readonly Difference[];
   readonly isResumed: boolean;
   /** Whether the old queue may dead-letter at least once, and so keep dead letters that nothing takes. */
-  readonly mayKeepDeadLetters: boolean;
+  readonly mayHoldDeadLetters: boolean;
   /** In the queue and its holding queue. */
   readonly messages: number;
   /** What the new queue, its bindings and its dead letters need. */
   readonly prerequisites: Topology;
   readonly bindings: readonly BindingDeclaration[];
   /** Those of `bindings` that only the broker knew. */
-  readonly unlisted: readonly BindingDeclaration[];
+  readonly unlistedBindings: readonly BindingDeclaration[];
 }
 
 /** The queue with this key or name, after its parking queue, whose type follows it. */
 export function queuesToMigrate(plan: Plan, keyOrName: string): QueueDeclaration[] {
-  const name = queueName(plan, keyOrName);
+  const name = resolveQueueName(plan, keyOrName);
   const all = [...plan.topology, ...[...plan.queues.values()].flatMap(({ parking }) => parking)];
   const find = (wanted: string | undefined): QueueDeclaration | undefined =>
     all.filter((step) => step.kind === 'queue').find((step) => step.name === wanted);
@@ -57,57 +57,57 @@ export function queuesToMigrate(plan: Plan, keyOrName: string): QueueDeclaration
   throw new RabbitError('INVALID_CONFIG', `Queue ${quote(keyOrName)} ${why}.`);
 }
 
-export async function lockForMigration({ maintenance }: MigrationTools, queue: string): Promise<void> {
+export async function lockForMigration({ maintenance }: MigrationDependencies, queue: string): Promise<void> {
   if (!(await maintenance.lock(migrationNames(queue).lock))) {
-    throw refusal(queue, 'another migration of it is running. Wait for that to end');
+    throw migrationError(queue, 'another migration of it is running. Wait for that to end');
   }
 }
 
 /** Undefined if there is nothing to do. Throws if it cannot be done safely. The caller holds the lock. */
 export async function planMigration(
-  tools: MigrationTools,
+  tools: MigrationDependencies,
   plan: Plan,
   queue: QueueDeclaration,
 ): Promise<MigrationPlan | undefined> {
   const { calls, maintenance } = tools;
   const names = migrationNames(queue.name);
-  const inventory = await inventoryOf(tools, queue.name);
-  const survey = inventory ? surveyOf(inventory) : maintenance;
+  const inventory = await loadInventory(tools, queue.name);
+  const survey = inventory ? brokerStateOf(inventory) : maintenance;
   const exists = await survey.exists(queue);
   const differences = exists ? await survey.differences(queue) : [];
   const isHolding = await survey.exists({ kind: 'queue', name: names.held });
   const isResumed = isHolding || (await survey.exists({ kind: 'exchange', name: names.back }));
   if (differences.length === 0 && !isResumed) return undefined;
 
-  if (differences.length > 0) checkOldQueue(queue, differences);
+  if (differences.length > 0) assertReplaceable(queue, differences);
   const { messages, consumers } = exists ? await calls.inspect(queue.name) : { messages: 0, consumers: 0 };
   if (differences.length > 0) {
-    checkConsumers(queue.name, consumers);
-    await checkHidden(tools, { queue, differences });
+    assertNoConsumers(queue.name, consumers);
+    await assertNoPendingMessages(tools, { queue, differences });
   }
   const held = isHolding ? (await calls.inspect(names.held)).messages : 0;
 
   const own = [...plan.queues.values()].find(({ name }) => name === queue.name)?.topology ?? [];
-  const listed = await listedBindings(tools, plan, queue);
+  const listed = await configuredBindings(tools, plan, queue);
   const migration = {
     queue,
     differences,
     isResumed,
-    mayKeepDeadLetters: mayKeepDeadLetters({ queue, differences }, inventory),
+    mayKeepDeadLetters: mayHoldDeadLetters({ queue, differences }, inventory),
     messages: messages + held,
     prerequisites: [
       ...own.filter(
         (step) => step.kind === 'exchange' || (step.kind === 'check' && step.target.kind === 'exchange'),
       ),
-      ...(await deadLetterWay(survey, plan, queue)),
+      ...(await missingDeadLetterTopology(survey, plan, queue)),
     ],
-    ...withUnlisted(listed, inventory, queue.name),
+    ...addUnlistedBindings(listed, inventory, queue.name),
   };
   // The new queue is not read: it may be a stream, or auto-delete. A quorum queue is weighed after its move,
   // since reading it would rewrite its messages.
-  const canRead = differences.length > 0 && !isOldQuorum(migration);
+  const canRead = differences.length > 0 && !isOldQueueQuorum(migration);
   const sources = [...(canRead ? [queue.name] : []), ...(isHolding ? [names.held] : [])];
-  await checkRoom(tools, migration, sources);
+  await assertWithinLengthLimits(tools, migration, sources);
   return migration;
 }
 
@@ -121,12 +121,12 @@ export function oldSetting(
   return name === 'auto_delete' ? queue.autoDelete : queue.arguments[name];
 }
 
-export function isOldQuorum(change: Pick<MigrationPlan, 'queue' | 'differences'>): boolean {
+export function isOldQueueQuorum(change: Pick<MigrationPlan, 'queue' | 'differences'>): boolean {
   return oldSetting(change, 'x-queue-type') === 'quorum';
 }
 
 /** Not every broker tells what a policy says, so any policy counts. */
-function mayKeepDeadLetters(
+function mayHoldDeadLetters(
   change: Pick<MigrationPlan, 'queue' | 'differences'>,
   inventory: LiveInventory | undefined,
 ): boolean {
@@ -134,33 +134,37 @@ function mayKeepDeadLetters(
     ({ target }) => target.kind === 'queue' && target.name === change.queue.name,
   );
   return (
-    isOldQuorum(change) && (hasPolicy || oldSetting(change, 'x-dead-letter-strategy') === 'at-least-once')
+    isOldQueueQuorum(change) &&
+    (hasPolicy || oldSetting(change, 'x-dead-letter-strategy') === 'at-least-once')
   );
 }
 
-export function checkConsumers(queue: string, consumers: number): void {
+export function assertNoConsumers(queue: string, consumers: number): void {
   if (consumers === 0) return;
-  throw refusal(
+  throw migrationError(
     queue,
     `it has ${consumers} ${consumers === 1 ? 'consumer' : 'consumers'}. Stop the apps that consume it`,
   );
 }
 
-export function refusal(queue: string, why: string): RabbitError {
+export function migrationError(queue: string, why: string): RabbitError {
   return new RabbitError('REFUSED', `Cannot migrate queue ${quote(queue)}: ${why}.`);
 }
 
-async function inventoryOf(
-  { management }: MigrationTools,
+async function loadInventory(
+  { management }: MigrationDependencies,
   queue: string,
 ): Promise<LiveInventory | undefined> {
   const inventory = await management?.inventory();
   const { lock } = migrationNames(queue);
   if (!inventory || inventory.queues.some(({ name }) => name === lock)) return inventory;
-  throw refusal(queue, 'the management URL shows another broker than the connection. Correct one of them');
+  throw migrationError(
+    queue,
+    'the management URL shows another broker than the connection. Correct one of them',
+  );
 }
 
-function checkOldQueue(queue: QueueDeclaration, differences: readonly Difference[]): void {
+function assertReplaceable(queue: QueueDeclaration, differences: readonly Difference[]): void {
   const old = (name: string): unknown => oldSetting({ queue, differences }, name);
   const obstacle =
     (old('exclusive') === true && 'another connection holds it exclusively. Stop that app') ||
@@ -168,23 +172,23 @@ function checkOldQueue(queue: QueueDeclaration, differences: readonly Difference
       'it is a stream, whose readers would lose their offsets. Change it by a policy, or give it a new name') ||
     (old('auto_delete') === true &&
       'it is auto-delete, so an interrupted move would delete it. Let its consumers drain it, and it goes by itself');
-  if (obstacle) throw refusal(queue.name, obstacle);
+  if (obstacle) throw migrationError(queue.name, obstacle);
 }
 
 /** What the old queue has beside its ready messages would be deleted with it. */
-async function checkHidden(
-  { management }: MigrationTools,
+async function assertNoPendingMessages(
+  { management }: MigrationDependencies,
   change: Pick<MigrationPlan, 'queue' | 'differences'>,
 ): Promise<void> {
   if (!management) return;
   const { name } = change.queue;
-  const obstacle = hiddenObstacle(await management.hiddenMessages(name), isOldQuorum(change));
-  if (obstacle) throw refusal(name, obstacle);
+  const obstacle = describePendingMessages(await management.pendingMessages(name), isOldQueueQuorum(change));
+  if (obstacle) throw migrationError(name, obstacle);
 }
 
 /** The file's bindings, and those from the delay ladder's exchanges, if these exist. */
-async function listedBindings(
-  { maintenance }: MigrationTools,
+async function configuredBindings(
+  { maintenance }: MigrationDependencies,
   plan: Plan,
   { name }: QueueDeclaration,
 ): Promise<BindingDeclaration[]> {
@@ -195,13 +199,16 @@ async function listedBindings(
   const bindings = toQueue(plan.topology);
   const settings = plan.links.queues.get(name);
   const forCopies = settings ? copyRoutesFor(plan, [settings]) : [];
-  for (const exit of toQueue([...flatten(plan.ladder.rebind([{ kind: 'queue', name }])), ...forCopies])) {
+  for (const exit of toQueue([
+    ...flattenOptional(plan.ladder.rebind([{ kind: 'queue', name }])),
+    ...forCopies,
+  ])) {
     if (await maintenance.exists({ kind: 'exchange', name: exit.source })) bindings.push(exit);
   }
   return bindings;
 }
 
-function withUnlisted(
+function addUnlistedBindings(
   listed: readonly BindingDeclaration[],
   inventory: Inventory | undefined,
   name: string,
@@ -213,12 +220,12 @@ function withUnlisted(
     .map((binding): BindingDeclaration => ({ ...binding, destination: { kind: 'queue', name } }));
   const unlisted = new Map(found.map((binding) => [bindingIdentity(binding, undefined), binding]));
   for (const binding of listed) unlisted.delete(bindingIdentity(binding, undefined));
-  return { bindings: [...listed, ...unlisted.values()], unlisted: [...unlisted.values()] };
+  return { bindings: [...listed, ...unlisted.values()], unlistedBindings: [...unlisted.values()] };
 }
 
 /** At a length limit, the new queue would drop messages or refuse them. */
-export async function checkRoom(
-  { calls, maintenance }: MigrationTools,
+export async function assertWithinLengthLimits(
+  { calls, maintenance }: MigrationDependencies,
   migration: MigrationPlan,
   sources: readonly string[],
 ): Promise<void> {
@@ -236,14 +243,14 @@ export async function checkRoom(
   const isHolding = sources.includes(held);
   const advice = isHolding ? 'Raise the limit' : 'Let consumers drain it first, or raise the limit';
   if (typeof maxLength === 'number' && messages > maxLength) {
-    throw refusal(queue.name, `it has ${messages} messages, and maxLength is ${maxLength}. ${advice}`);
+    throw migrationError(queue.name, `it has ${messages} messages, and maxLength is ${maxLength}. ${advice}`);
   }
   if (typeof maxBytes !== 'number') return;
   let bytes = 0;
-  if (isHolding) await checkCopying(calls, maintenance, queue.name);
+  if (isHolding) await assertCanMoveMessages(calls, maintenance, queue.name);
   for (const source of sources)
-    bytes += await weigh(calls, { queue: source, exchange: source === held ? out : back }, type);
+    bytes += await measureQueueBytes(calls, { queue: source, exchange: source === held ? out : back }, type);
   if (bytes > maxBytes) {
-    throw refusal(queue.name, `it has ${bytes} bytes, and maxLengthBytes is ${maxBytes}. ${advice}`);
+    throw migrationError(queue.name, `it has ${bytes} bytes, and maxLengthBytes is ${maxBytes}. ${advice}`);
   }
 }

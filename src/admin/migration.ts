@@ -8,38 +8,38 @@ import {
   type QueueDeclaration,
 } from '../topology/declaration.js';
 import { type MigrationNames, migrationNames } from '../topology/migration-names.js';
-import { hiddenObstacle, STATISTICS_LAG } from './hidden-messages.js';
-import { checkCopying, entranceTopology, putBack } from './migration-copies.js';
+import { describePendingMessages, STATISTICS_DELAY } from './hidden-messages.js';
+import { assertCanMoveMessages, queueRouteTopology, restoreUnmovedMessages } from './migration-copies.js';
 import {
-  checkConsumers,
-  checkRoom,
-  isOldQuorum,
+  assertNoConsumers,
+  assertWithinLengthLimits,
+  isOldQueueQuorum,
   type MigrationPlan,
-  type MigrationTools,
+  type MigrationDependencies,
   oldSetting,
-  refusal,
+  migrationError,
 } from './migration-plan.js';
-import { Mover } from './mover.js';
-import type { Progress } from './parking-queue.js';
+import { MessageMover } from './mover.js';
+import type { ProgressCallback } from './parking-queue.js';
 
 export interface MigrationOptions {
   /** Deletes the old queue even while something sends straight to it. */
   readonly despiteSends: boolean;
-  readonly onProgress: Record<'out' | 'back', Progress>;
+  readonly onProgress: Record<'out' | 'back', ProgressCallback>;
 }
 
 /**
  * The broker confirms, and drops, what reaches a queue in the moment of its deletion. So a queue is deleted
  * only when, without its bindings, nothing has reached it for this long.
  */
-const QUIET = 1000;
+const IDLE_PERIOD = 1000;
 
 /** Nobody sends to the holding queue by name. It only waits for what was routed before it was unbound. */
-const QUIET_WHILE_HOLDING = 250;
+const HOLDING_QUEUE_IDLE_PERIOD = 250;
 
-const WAIT_FOR_QUIET = 5000;
+const IDLE_TIMEOUT = 5000;
 
-const LONGEST_RENEWAL = 60_000;
+const MAX_RENEWAL_INTERVAL = 60_000;
 
 /**
  * Replaces a queue and keeps its messages. At every moment each message is in one of two durable queues, and
@@ -49,7 +49,7 @@ export class Migration {
   private readonly names: MigrationNames;
 
   constructor(
-    private readonly tools: MigrationTools,
+    private readonly tools: MigrationDependencies,
     private readonly plan: MigrationPlan,
     private readonly options: MigrationOptions,
   ) {
@@ -61,37 +61,38 @@ export class Migration {
     const { calls, maintenance } = this.tools;
     const { queue, differences } = this.plan;
     const { held, out, back } = this.names;
-    await checkCopying(calls, maintenance, queue.name);
+    await assertCanMoveMessages(calls, maintenance, queue.name);
     if (!(await maintenance.exists({ kind: 'queue', name: held })))
       await calls.declare([this.holdingQueue()]);
 
     if (differences.length > 0) {
-      await calls.declare(entranceTopology({ exchange: out, queue: held }));
-      await this.replace(queue.name, held, 'out');
+      await calls.declare(queueRouteTopology({ exchange: out, queue: held }));
+      await this.moveAndDelete(queue.name, held, 'out');
     }
     await maintenance.deleteExchange(out);
-    await calls.declare([queue, ...entranceTopology({ exchange: back, queue: queue.name })]);
-    const moved = await this.keepingAlive(() => this.replace(held, queue.name, 'back'));
+    await calls.declare([queue, ...queueRouteTopology({ exchange: back, queue: queue.name })]);
+    const moved = await this.withQueueKeptAlive(() => this.moveAndDelete(held, queue.name, 'back'));
     await maintenance.deleteExchange(back);
     return moved;
   }
 
   /** Gives the messages and bindings of one queue to another, and deletes it. */
-  private async replace(from: string, to: string, way: 'out' | 'back'): Promise<number> {
+  private async moveAndDelete(from: string, to: string, way: 'out' | 'back'): Promise<number> {
     const { calls, maintenance } = this.tools;
-    const mover = new Mover(calls, from, this.names[way], way, this.plan.queue.name);
+    const mover = new MessageMover(calls, from, this.names[way], way, this.plan.queue.name);
     try {
       // Messages first: once it is bound, new ones would get ahead of them.
       await mover.catchUp(this.options.onProgress[way]);
-      if (way === 'out' && isOldQuorum(this.plan)) await checkRoom(this.tools, this.plan, [to]);
+      if (way === 'out' && isOldQueueQuorum(this.plan))
+        await assertWithinLengthLimits(this.tools, this.plan, [to]);
       for (const binding of this.plan.bindings) {
-        await calls.declare([leadingTo(to, binding)]);
-        await maintenance.unbind(leadingTo(from, binding));
+        await calls.declare([withDestination(to, binding)]);
+        await maintenance.unbind(withDestination(from, binding));
       }
       await (way === 'out'
-        ? this.checkOldQueueIsEmpty(mover)
-        : this.waitForQuiet(mover, QUIET_WHILE_HOLDING));
-      checkConsumers(from, (await calls.inspect(from)).consumers - 1);
+        ? this.assertOldQueueIsEmpty(mover)
+        : this.waitUntilIdle(mover, HOLDING_QUEUE_IDLE_PERIOD));
+      assertNoConsumers(from, (await calls.inspect(from)).consumers - 1);
       // A quorum queue cannot be deleted "if empty". With the mover still on it, a latecomer is moved too.
       const dropped = await maintenance.deleteQueue(from);
       await mover.finish();
@@ -102,29 +103,29 @@ export class Migration {
       );
     } finally {
       const entrance = { queue: from, exchange: this.names[way === 'out' ? 'back' : 'out'] };
-      await mover.close((unmoved) => putBack(calls, entrance, unmoved));
+      await mover.close((unmoved) => restoreUnmovedMessages(calls, entrance, unmoved));
     }
   }
 
   /** Messages can have become hidden since the plan was made, and the statistics then may have been old. */
-  private async checkOldQueueIsEmpty(mover: Mover): Promise<void> {
+  private async assertOldQueueIsEmpty(mover: MessageMover): Promise<void> {
     const { calls, management } = this.tools;
-    const { queue, mayKeepDeadLetters } = this.plan;
+    const { queue, mayHoldDeadLetters: mayKeepDeadLetters } = this.plan;
     // With the mover on it and no bindings, the queue gets no more dead letters.
-    if (management && mayKeepDeadLetters) await calls.pause(STATISTICS_LAG - QUIET);
-    await this.waitForQuiet(mover, QUIET);
+    if (management && mayKeepDeadLetters) await calls.sleep(STATISTICS_DELAY - IDLE_PERIOD);
+    await this.waitUntilIdle(mover, IDLE_PERIOD);
     if (!management) return;
-    const hidden = await management.hiddenMessages(queue.name);
+    const hidden = await management.pendingMessages(queue.name);
     // While sends go on, the mover itself holds some.
-    const obstacle = hiddenObstacle(
+    const obstacle = describePendingMessages(
       this.options.despiteSends ? { ...hidden, unacked: 0 } : hidden,
-      isOldQuorum(this.plan),
+      isOldQueueQuorum(this.plan),
     );
-    if (obstacle) throw refusal(queue.name, obstacle);
+    if (obstacle) throw migrationError(queue.name, obstacle);
   }
 
   /** Publishing does not count as a use of a queue with `expires`, and declaring it does. */
-  private async keepingAlive<T>(work: () => Promise<T>): Promise<T> {
+  private async withQueueKeptAlive<T>(work: () => Promise<T>): Promise<T> {
     const { calls } = this.tools;
     const { queue } = this.plan;
     const expires = queue.arguments['x-expires'];
@@ -132,7 +133,7 @@ export class Migration {
     const done = sharedAbortController();
     const renew = async (): Promise<void> => {
       while (!done.signal.aborted) {
-        await calls.pause(Math.min(expires / 4, LONGEST_RENEWAL), done.signal);
+        await calls.sleep(Math.min(expires / 4, MAX_RENEWAL_INTERVAL), done.signal);
         await calls.declare([queue]);
       }
     };
@@ -145,10 +146,10 @@ export class Migration {
     }
   }
 
-  private async waitForQuiet(mover: Mover, quiet: number): Promise<void> {
+  private async waitUntilIdle(mover: MessageMover, quiet: number): Promise<void> {
     const { despiteSends } = this.options;
-    if ((await mover.waitForQuiet(quiet, despiteSends ? quiet : WAIT_FOR_QUIET)) || despiteSends) return;
-    throw refusal(
+    if ((await mover.waitUntilIdle(quiet, despiteSends ? quiet : IDLE_TIMEOUT)) || despiteSends) return;
+    throw migrationError(
       this.plan.queue.name,
       'messages keep reaching it by its name, or by a binding that is not known here, and the broker would drop ' +
         'those that arrive as it is deleted. Pause their sender, or accept that with --despite-sends',
@@ -172,8 +173,8 @@ export class Migration {
 }
 
 /** Comes before a `Migration`, since the broker must not first refuse the new settings when the old queue is gone. */
-export async function rehearse(
-  { calls, maintenance }: MigrationTools,
+export async function prepareMigration(
+  { calls, maintenance }: MigrationDependencies,
   { queue, differences, prerequisites }: MigrationPlan,
 ): Promise<void> {
   await calls.declare(prerequisites);
@@ -184,6 +185,6 @@ export async function rehearse(
   await maintenance.deleteQueue(trial);
 }
 
-function leadingTo(queue: string, binding: BindingDeclaration): BindingDeclaration {
+function withDestination(queue: string, binding: BindingDeclaration): BindingDeclaration {
   return { ...binding, destination: { kind: 'queue', name: queue } };
 }

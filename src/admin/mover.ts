@@ -5,66 +5,66 @@ import { quote } from '../message/message.js';
 import { ignore } from '../util/async.js';
 import { deadLetterKeyOf, exchangeBeforeMigration } from '../topology/origin.js';
 import type { Delivery, PreparedMessage, Subscription } from '../transport/transport.js';
-import type { BrokerCalls } from './broker-calls.js';
-import type { Progress } from './parking-queue.js';
-import { originalOf, sameMessage } from './same-message.js';
+import type { AdminClient } from './broker-calls.js';
+import type { ProgressCallback } from './parking-queue.js';
+import { restoreOriginal, exactCopy } from './same-message.js';
 
 /** Bounds the memory that a move takes, and the messages that a killed one duplicates. */
-const WINDOW = 256;
+const PREFETCH = 256;
 
-const POLL = 20;
+const POLL_INTERVAL = 20;
 
 /** With none ready and none delivered for this long, the rest have expired or gone to someone else. */
-const LULL = 250;
+const IDLE_PERIOD = 250;
 
 /** After a failure, the wait for deliveries ends when none has come for this long. */
-const LAST_DELIVERY = 1000;
+const LAST_DELIVERY_TIMEOUT = 1000;
 
 /** Holds a message's `expiration` in the holding queue, whose dead letters would name that queue. */
-const EXPIRATION = 'x-warren-expiration';
+const EXPIRATION_HEADER = 'x-warren-expiration';
 
 /** Moves a queue's messages to an exchange in order, for as long as it runs. Each is acked after its confirm. */
-export class Mover {
+export class MessageMover {
   moved = 0;
   private readonly inFlight = new Set<Promise<void>>();
   private readonly unmoved = new Set<Delivery>();
   private subscription: Subscription | undefined;
-  private lastArrival: number;
+  private lastDeliveryAt: number;
   private failure: { readonly error: unknown } | undefined;
-  private isLost = false;
+  private isConsumerLost = false;
 
   constructor(
-    private readonly calls: BrokerCalls,
+    private readonly calls: AdminClient,
     private readonly queue: string,
     private readonly exchange: string,
-    private readonly way: 'out' | 'back' = 'back',
-    private readonly migrated: string = queue,
+    private readonly direction: 'out' | 'back' = 'back',
+    private readonly migratedQueue: string = queue,
   ) {
-    this.lastArrival = calls.now();
+    this.lastDeliveryAt = calls.now();
   }
 
   /** Starts, and resolves once the queue is empty for the first time. */
-  async catchUp(onProgress: Progress): Promise<void> {
+  async catchUp(onProgress: ProgressCallback): Promise<void> {
     const { messages: backlog } = await this.calls.inspect(this.queue);
     const onDelivery = (delivery: Delivery): void => this.move(delivery);
-    this.subscription = await this.calls.consume({ queue: this.queue, prefetch: WINDOW, onDelivery });
-    void this.subscription.lost.then(() => (this.isLost = true));
-    this.lastArrival = this.calls.now();
-    await this.until((ready) => {
+    this.subscription = await this.calls.consume({ queue: this.queue, prefetch: PREFETCH, onDelivery });
+    void this.subscription.lost.then(() => (this.isConsumerLost = true));
+    this.lastDeliveryAt = this.calls.now();
+    await this.pollUntil((ready) => {
       const received = this.moved + this.inFlight.size;
       onProgress(this.moved, received + ready);
-      return ready === 0 && (received >= backlog || this.quietFor() > LULL);
+      return ready === 0 && (received >= backlog || this.idleTime() > IDLE_PERIOD);
     });
     await this.flush();
   }
 
   /** Resolves to true once nothing has arrived for `quiet` ms, and to false if that is not so within `patience`. */
-  async waitForQuiet(quiet: number, patience: number): Promise<boolean> {
+  async waitUntilIdle(quiet: number, patience: number): Promise<boolean> {
     const startedAt = this.calls.now();
     const waited = (): number => this.calls.now() - startedAt;
-    const isQuiet = (): boolean => Math.min(this.quietFor(), waited()) >= quiet && this.inFlight.size === 0;
+    const isQuiet = (): boolean => Math.min(this.idleTime(), waited()) >= quiet && this.inFlight.size === 0;
     let wasQuiet = false;
-    await this.until((ready) => ready === 0 && ((wasQuiet = isQuiet()) || waited() > patience));
+    await this.pollUntil((ready) => ready === 0 && ((wasQuiet = isQuiet()) || waited() > patience));
     return wasQuiet;
   }
 
@@ -90,23 +90,23 @@ export class Mover {
    */
   private async receiveLastDeliveries(): Promise<void> {
     await Promise.all(this.inFlight);
-    this.lastArrival = this.calls.now();
+    this.lastDeliveryAt = this.calls.now();
     const never = new AbortController().signal;
-    while (!this.isLost && this.unmoved.size < WINDOW && this.quietFor() < LAST_DELIVERY)
-      await this.calls.pause(POLL, never).catch(ignore);
+    while (!this.isConsumerLost && this.unmoved.size < PREFETCH && this.idleTime() < LAST_DELIVERY_TIMEOUT)
+      await this.calls.sleep(POLL_INTERVAL, never).catch(ignore);
   }
 
-  private async until(isDone: (ready: number) => boolean): Promise<void> {
+  private async pollUntil(isDone: (ready: number) => boolean): Promise<void> {
     for (;;) {
-      const ready = await this.calls.readyIn(this.queue);
+      const ready = await this.calls.readyCount(this.queue);
       if (this.failure) throw this.failure.error;
-      if (this.isLost)
+      if (this.isConsumerLost)
         throw new RabbitError('REFUSED', `The broker ended the consumer of ${quote(this.queue)}.`);
       if (ready !== undefined && isDone(ready)) return;
-      if (ready !== 0 && this.inFlight.size === 0 && this.quietFor() > this.calls.patience) {
-        throw this.calls.late(`deliver from queue ${quote(this.queue)}`);
+      if (ready !== 0 && this.inFlight.size === 0 && this.idleTime() > this.calls.timeout) {
+        throw this.calls.timeoutError(`deliver from queue ${quote(this.queue)}`);
       }
-      await this.calls.pause((ready ?? 0) > WINDOW ? 5 * POLL : POLL);
+      await this.calls.sleep((ready ?? 0) > PREFETCH ? 5 * POLL_INTERVAL : POLL_INTERVAL);
     }
   }
 
@@ -115,16 +115,16 @@ export class Mover {
     if (this.failure) throw this.failure.error;
   }
 
-  private quietFor(): number {
-    return this.calls.now() - this.lastArrival;
+  private idleTime(): number {
+    return this.calls.now() - this.lastDeliveryAt;
   }
 
   private move(delivery: Delivery): void {
-    this.lastArrival = this.calls.now();
+    this.lastDeliveryAt = this.calls.now();
     this.unmoved.add(delivery);
     if (this.failure) return;
     const moving: Promise<void> = this.calls
-      .publish(this.copyOf(delivery))
+      .publish(this.createCopy(delivery))
       .then(
         () => {
           delivery.ack();
@@ -138,13 +138,14 @@ export class Mover {
   }
 
   /** It has the routing key and `CC` of the message as published, which the new queue may dead-letter it with. */
-  private copyOf(delivery: Delivery): PreparedMessage {
-    const { content, properties, ...arrivedBy } = originalOf(delivery);
+  private createCopy(delivery: Delivery): PreparedMessage {
+    const { content, properties, ...arrivedBy } = restoreOriginal(delivery);
     // A retried or replayed copy may have come by the queue's name.
-    const routingKey = deadLetterKeyOf(arrivedBy, properties.headers, this.migrated);
-    const CC = properties.headers[Header.queue] === this.migrated && properties.headers[Header.cc];
-    const { [EXPIRATION]: putAside, ...own } = properties.headers;
-    const isPutAside = this.way === 'back' && typeof putAside === 'string' && /^\d{1,12}$/.test(putAside);
+    const routingKey = deadLetterKeyOf(arrivedBy, properties.headers, this.migratedQueue);
+    const CC = properties.headers[Header.queue] === this.migratedQueue && properties.headers[Header.cc];
+    const { [EXPIRATION_HEADER]: putAside, ...own } = properties.headers;
+    const isPutAside =
+      this.direction === 'back' && typeof putAside === 'string' && /^\d{1,12}$/.test(putAside);
     const expiration = isPutAside ? putAside : properties.expiration;
     // The broker takes a `userId` only from that user. One from a header has not been checked by it.
     const isOurs = this.calls.settings.connection.nodes.every(
@@ -154,15 +155,15 @@ export class Mover {
       ...own,
       ...(Array.isArray(CC) && CC.every(isShortString) && { CC }),
       ...(properties.userId !== undefined && !isOurs && { [Header.userId]: properties.userId }),
-      ...(this.way === 'out' && { [EXPIRATION]: expiration }),
+      ...(this.direction === 'out' && { [EXPIRATION_HEADER]: expiration }),
       [Header.movedFrom]: exchangeBeforeMigration(arrivedBy.exchange, own),
     };
     const kept = {
       ...properties,
       headers,
       userId: isOurs ? properties.userId : undefined,
-      expiration: this.way === 'back' ? expiration : undefined,
+      expiration: this.direction === 'back' ? expiration : undefined,
     };
-    return sameMessage(this.calls, { content, properties: kept }, { exchange: this.exchange, routingKey });
+    return exactCopy(this.calls, { content, properties: kept }, { exchange: this.exchange, routingKey });
   }
 }

@@ -4,15 +4,15 @@ import { ignore } from '../util/async.js';
 import { migrationNames } from '../topology/migration-names.js';
 import type { Plan } from '../topology/plan.js';
 import type { Delivery } from '../transport/transport.js';
-import type { BrokerCalls } from './broker-calls.js';
-import { type DeadLetter, deadLetterOf } from './dead-letter.js';
-import { type DeadLetterSelection, selector } from './dead-letter-selection.js';
+import type { AdminClient } from './broker-calls.js';
+import { type DeadLetter, parseDeadLetter } from './dead-letter.js';
+import { type DeadLetterSelection, createDeadLetterFilter } from './dead-letter-selection.js';
 import { openReader, type ReaderOptions } from './parking-reader.js';
-import { queueName } from './queue-name.js';
-import { QueueReader } from './queue-reader.js';
-import { replayCopy } from './replay-copy.js';
-import { ReplayRoom } from './replay-room.js';
-import { readingOf } from './same-message.js';
+import { resolveQueueName } from './queue-name.js';
+import { InPlaceReader } from './queue-reader.js';
+import { replayMessage } from './replay-copy.js';
+import { ReplayLimiter } from './replay-room.js';
+import { readIdOf } from './same-message.js';
 
 /**
  * What one queue has parked, and what the broker dead-lettered from it to the same place. Each call covers the
@@ -32,14 +32,14 @@ export interface DeadLetters {
   discard(selection?: DeadLetterSelection): Promise<number>;
 }
 
-export type Progress = (done: number, total: number) => void;
+export type ProgressCallback = (done: number, total: number) => void;
 
-export interface ReadingOptions extends ReaderOptions {
+export interface ParkingQueueOptions extends ReaderOptions {
   /** Ends a call, once the queue is in order again. */
   readonly signal?: AbortSignal;
 }
 
-interface Found {
+interface SelectedMessage {
   readonly letter: DeadLetter;
   readonly delivery: Delivery;
   readonly content: Buffer;
@@ -48,19 +48,19 @@ interface Found {
 export class ParkingQueue implements DeadLetters {
   readonly name: string;
   /** The name on the broker of the queue that parks here. */
-  readonly source: string;
+  readonly sourceQueue: string;
   private readonly isShared: boolean;
 
   constructor(
-    private readonly calls: BrokerCalls,
+    private readonly calls: AdminClient,
     private readonly plan: Plan,
     queue: string,
-    private readonly onProgress?: Progress,
-    private readonly options: ReadingOptions = {},
+    private readonly onProgress?: ProgressCallback,
+    private readonly options: ParkingQueueOptions = {},
   ) {
     const { links } = plan;
-    const source = queueName(plan, queue);
-    this.source = source;
+    const source = resolveQueueName(plan, queue);
+    this.sourceQueue = source;
     const settings = links.queues.get(source);
     this.name = settings?.parkIn ?? `${source}.dlq`;
     this.isShared = [...links.queues.values()].some(
@@ -82,41 +82,41 @@ export class ParkingQueue implements DeadLetters {
 
   async list(selection: DeadLetterSelection = {}): Promise<DeadLetter[]> {
     const letters: DeadLetter[] = [];
-    await this.each(selection, (letter) => letters.push(letter));
+    await this.forEach(selection, (letter) => letters.push(letter));
     return letters;
   }
 
   /** As `list`, in flat memory. Resolves to their number. */
-  each(selection: DeadLetterSelection, visit: (letter: DeadLetter) => void): Promise<number> {
-    return this.sweep(selection, (page) => page.forEach(({ letter }) => visit(letter)));
+  forEach(selection: DeadLetterSelection, visit: (letter: DeadLetter) => void): Promise<number> {
+    return this.scan(selection, (page) => page.forEach(({ letter }) => visit(letter)));
   }
 
   discard(selection: DeadLetterSelection = {}): Promise<number> {
-    return this.sweep(selection, (page) => page.forEach(({ delivery }) => delivery.ack()));
+    return this.scan(selection, (page) => page.forEach(({ delivery }) => delivery.ack()));
   }
 
   /** As `discard`, after `each`. It spares what nobody has read yet, wherever in the queue that has come to be. */
   discardRead(selection: DeadLetterSelection): Promise<number> {
-    return this.sweep(
+    return this.scan(
       selection,
       (page) => page.forEach(({ delivery }) => delivery.ack()),
-      (delivery) => delivery.redelivered || readingOf(delivery) !== undefined,
+      (delivery) => delivery.redelivered || readIdOf(delivery) !== undefined,
     );
   }
 
   async replay(selection: DeadLetterSelection = {}): Promise<number> {
-    const room = new ReplayRoom(this.calls, this.plan.links, this.source);
+    const room = new ReplayLimiter(this.calls, this.plan.links, this.sourceQueue);
     let replayed = 0;
-    const resend = async ({ letter, delivery }: Found): Promise<void> => {
-      await replayCopy(this.calls, this.plan, this.source, letter);
+    const resend = async ({ letter, delivery }: SelectedMessage): Promise<void> => {
+      await replayMessage(this.calls, this.plan, this.sourceQueue, letter);
       delivery.ack();
       replayed++;
     };
     try {
-      return await this.sweep(selection, async (page) => {
-        for (const batch of this.calls.batches(page)) {
+      return await this.scan(selection, async (page) => {
+        for (const batch of this.calls.splitIntoBatches(page)) {
           while (batch.length > 0) {
-            const fitting = batch.splice(0, await room.claim(batch.map(({ letter }) => letter)));
+            const fitting = batch.splice(0, await room.reserve(batch.map(({ letter }) => letter)));
             const results = await Promise.allSettled(fitting.map(resend));
             const failure = results.find((result) => result.status === 'rejected');
             if (failure) throw failure.reason;
@@ -131,12 +131,12 @@ export class ParkingQueue implements DeadLetters {
   }
 
   /** Hands the selected messages to `act`, a page at a time, and resolves to their number. */
-  private async sweep(
+  private async scan(
     selection: DeadLetterSelection,
-    act: (page: readonly Found[]) => void | Promise<void>,
+    act: (page: readonly SelectedMessage[]) => void | Promise<void>,
     isEligible: (delivery: Delivery) => boolean = (): boolean => true,
   ): Promise<number> {
-    const selects = selector(selection);
+    const selects = createDeadLetterFilter(selection);
     const { limit = Infinity } = selection;
     // Whatever is parked from now on comes after these, so a replay whose messages fail again still ends.
     const { messages: total } = await this.calls.inspect(this.name);
@@ -150,8 +150,8 @@ export class ParkingQueue implements DeadLetters {
         const page = (await reader.nextPage(limit - selected)).slice(0, total - seen);
         const found = (selected < limit ? page : [])
           .filter(isEligible)
-          .map((delivery) => ({ delivery, letter: deadLetterOf(delivery), content: delivery.content }))
-          .filter(({ letter }) => this.isOurs(letter) && selects(letter))
+          .map((delivery) => ({ delivery, letter: parseDeadLetter(delivery), content: delivery.content }))
+          .filter(({ letter }) => this.isFromSourceQueue(letter) && selects(letter))
           .slice(0, limit - selected);
         await act(found);
         seen += page.length;
@@ -161,7 +161,7 @@ export class ParkingQueue implements DeadLetters {
         goOn =
           last !== undefined &&
           seen < total &&
-          (selected < limit || (reader instanceof QueueReader && wasGivenBack(last)));
+          (selected < limit || (reader instanceof InPlaceReader && wasRequeuedToQuorumQueue(last)));
       }
     } catch (error) {
       await reader.close().catch(ignore);
@@ -172,9 +172,9 @@ export class ParkingQueue implements DeadLetters {
   }
 
   /** A message that names no queue is ours only where no other queue parks. */
-  private isOurs({ queue }: DeadLetter): boolean {
+  private isFromSourceQueue({ queue }: DeadLetter): boolean {
     if (queue === undefined) return !this.isShared;
-    return queue === this.source || queue === migrationNames(this.source).held;
+    return queue === this.sourceQueue || queue === migrationNames(this.sourceQueue).held;
   }
 }
 
@@ -182,6 +182,6 @@ export class ParkingQueue implements DeadLetters {
  * A quorum queue puts what it gets back behind what it got back earlier. Only a reader that goes on to the end
  * of those leaves them in their order.
  */
-function wasGivenBack({ redelivered, properties: { headers } }: Delivery): boolean {
+function wasRequeuedToQuorumQueue({ redelivered, properties: { headers } }: Delivery): boolean {
   return redelivered && ('x-delivery-count' in headers || 'x-acquired-count' in headers);
 }

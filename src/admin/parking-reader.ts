@@ -3,10 +3,10 @@ import { quote } from '../message/message.js';
 import { durableQueue, NO_DELIVERY_LIMIT } from '../topology/declaration.js';
 import type { Plan } from '../topology/plan.js';
 import { queueArguments } from '../topology/queue-arguments.js';
-import type { BrokerCalls } from './broker-calls.js';
+import type { AdminClient } from './broker-calls.js';
 import { CopyingReader } from './copying-reader.js';
 import { PolicyMatcher } from './doctor/policy-match.js';
-import { QueueReader, type Reader } from './queue-reader.js';
+import { InPlaceReader, type QueueReader } from './queue-reader.js';
 
 export interface ReaderOptions {
   /** Returns messages to a quorum queue instead of copying them, which counts toward its delivery limit. */
@@ -18,21 +18,21 @@ export interface ReaderOptions {
 }
 
 /** The value of a policy's key that is in force on the queue, as far as that is known. */
-type SettingOf = (key: string) => Promise<unknown>;
+type SettingLookup = (key: string) => Promise<unknown>;
 
 /**
  * Reads a quorum queue by copying, and in place where that cannot be done. It refuses to read in place under a
  * delivery limit that it knows of: a message shows its count only once it is taken, when the return cannot be avoided.
  */
 export async function openReader(
-  calls: BrokerCalls,
+  calls: AdminClient,
   plan: Plan,
   { queue, total }: { readonly queue: string; readonly total: number },
   options: ReaderOptions,
-): Promise<Reader> {
-  if (options.inPlace || !(await calls.countsReturns(queue))) return new QueueReader(calls, queue);
-  const settingOf = settingsOf(plan, queue, options);
-  const obstacle = (await whyCopiesOverflow(calls, settingOf)) ?? (await calls.whyNotPublishing(''));
+): Promise<QueueReader> {
+  if (options.inPlace || !(await calls.mayHaveDeliveryLimit(queue))) return new InPlaceReader(calls, queue);
+  const settingOf = createSettingLookup(plan, queue, options);
+  const obstacle = (await findOverflowRisk(calls, settingOf)) ?? (await calls.findPublishBlocker(''));
   if (obstacle === undefined) return new CopyingReader(calls, { queue, exchange: '' }, total);
 
   const cause = `Quorum queue ${quote(queue)} cannot be read by copying its messages: ${obstacle}.`;
@@ -48,18 +48,19 @@ export async function openReader(
     `${cause} It is read in place, which counts as a delivery of each message. If a policy or its owner has ` +
       'given it a delivery limit, the broker drops them past that. "warren doctor" finds such a policy.',
   );
-  return new QueueReader(calls, queue);
+  return new InPlaceReader(calls, queue);
 }
 
 /** A copy has more headers than its original. */
-async function whyCopiesOverflow(calls: BrokerCalls, settingOf: SettingOf): Promise<string | undefined> {
+async function findOverflowRisk(calls: AdminClient, settingOf: SettingLookup): Promise<string | undefined> {
   if (!calls.countsHeaderBytes || (await settingOf('max-length-bytes')) === undefined) return undefined;
   if ((await settingOf('overflow')) === 'reject-publish') return undefined;
   return 'their headers count toward its limit of bytes, at which it drops the oldest';
 }
 
-function settingsOf({ links }: Plan, name: string, { policies }: ReaderOptions): SettingOf {
+function createSettingLookup({ links }: Plan, name: string, { policies }: ReaderOptions): SettingLookup {
   const listed = links.queues.get(name);
   const queue = durableQueue(name, { ...(listed && queueArguments(listed, true)), 'x-queue-type': 'quorum' });
-  return async (key) => ((await policies?.()) ?? new PolicyMatcher([], [])).setting(queue, key).value;
+  return async (key) =>
+    ((await policies?.()) ?? new PolicyMatcher([], [])).effectiveSetting(queue, key).value;
 }

@@ -12,9 +12,9 @@ import type { Gate } from '../topology/delay-gates.js';
 import type { Plan, QueuePlan } from '../topology/plan.js';
 
 /** What a configuration needs on the broker, less the exclusive queues, which only their own app can make. */
-export interface Provision {
+export interface RequiredTopology {
   /** What every app declares at start-up. */
-  readonly stated: Topology;
+  readonly atStartup: Topology;
   /** What an app declares once it consumes, retries or delays: parking queues and the delay ladder. */
   readonly onDemand: Topology;
   /** The steps of `onDemand` that an app with `declare: false` can run without. */
@@ -22,7 +22,7 @@ export interface Provision {
 }
 
 /** `maxDelay` is the longest `delay` that the apps publish with, or 0 for none. */
-export function provision(plan: Plan, maxDelay = 0): Provision {
+export function requiredTopology(plan: Plan, maxDelay = 0): RequiredTopology {
   const queues = [...plan.queues.values()].filter(({ perInstance }) => !perInstance);
   const exclusive = new Set(
     [...plan.queues.values()].flatMap((queue) => (queue.exclusive ? queue.name : [])),
@@ -31,14 +31,14 @@ export function provision(plan: Plan, maxDelay = 0): Provision {
   const needed = (topology: Topology): Topology =>
     topology.filter((step) => {
       const id = JSON.stringify(step);
-      return !exclusive.has(queueOf(step)) && !known.has(id) && known.add(id);
+      return !exclusive.has(queueNameOf(step)) && !known.has(id) && known.add(id);
     });
   const stated = needed(plan.topology);
-  const ladder = ladderFor(plan, queues, maxDelay);
+  const ladder = delayLadderTopology(plan, queues, maxDelay);
   const required = needed([...queues.flatMap(({ parking }) => parking), ...ladder.required]);
   const extras = [...ladder.optional, ...copyRoutesFor(plan, queues)];
   const optional = needed(plan.settings.declare ? extras : checksOnly(extras));
-  return { stated, onDemand: [...required, ...optional], optional };
+  return { atStartup: stated, onDemand: [...required, ...optional], optional };
 }
 
 /** For copies with no delay, which any queue needs: a replay makes them, and so can a restart. */
@@ -57,7 +57,7 @@ export function copyRoutesFor(plan: Plan, queues: readonly QueueSettings[]): Top
     .filter(({ kind }) => kind !== 'check');
 }
 
-function ladderFor(
+function delayLadderTopology(
   plan: Plan,
   queues: readonly QueuePlan[],
   maxDelay: number,
@@ -68,7 +68,7 @@ function ladderFor(
   );
   const policies = new Map(retrying.map(({ consume: { retry } }) => [JSON.stringify(retry), retry]));
   const delays = new Set([...policies.values()].flatMap(retryDelays));
-  if (retrying.some(mayRetryAtOnce)) delays.add(1);
+  if (retrying.some(mayRetryWithoutDelay)) delays.add(1);
   const targets: Target[] = [
     ...(maxDelay > 0 ? queues : retrying).map(({ name }): Target => ({ kind: 'queue', name })),
     ...(maxDelay > 0 ? [...plan.exchanges.values()] : [])
@@ -86,9 +86,9 @@ function ladderFor(
     ? [objects.keepingQueue('unroutable')]
     : [];
   return {
-    required: stepsOf([...partsOf(gates.filter(({ kind }) => kind === 'main')), ...waits]),
+    required: declarationsOf([...partsOf(gates.filter(({ kind }) => kind === 'main')), ...waits]),
     optional: [
-      ...stepsOf(partsOf(gates.filter(({ kind }) => kind !== 'main'))),
+      ...declarationsOf(partsOf(gates.filter(({ kind }) => kind !== 'main'))),
       ...unroutable,
       ...objects.canaryExchange(),
       objects.probeQueue(),
@@ -96,13 +96,13 @@ function ladderFor(
   };
 }
 
-function stepsOf(parts: readonly TopologyPart[]): Topology {
+function declarationsOf(parts: readonly TopologyPart[]): Topology {
   const distinct = new Map(parts.map((part) => [part.id, part]));
   return [...distinct.values()].flatMap((part) => part.build()).filter(({ kind }) => kind !== 'check');
 }
 
 /** Such a retry takes the ladder's shortest way when its queue refuses it. */
-function mayRetryAtOnce({ consume: { retry, breaker } }: QueuePlan): boolean {
+function mayRetryWithoutDelay({ consume: { retry, breaker } }: QueuePlan): boolean {
   return breaker !== undefined || retry.delays.includes(0);
 }
 
@@ -111,13 +111,13 @@ function retryDelays({ delays, jitter }: RetrySettings): number[] {
   const round = (delay: number): number => Math.round(Number(delay.toPrecision(2)));
   return delays.flatMap((delay) => {
     const longest = round(delay * (1 + jitter));
-    const jittered = roundNumbers(round(delay * (1 - jitter)), Math.min(longest, MAX_DELAY));
+    const jittered = twoDigitNumbersBetween(round(delay * (1 - jitter)), Math.min(longest, MAX_DELAY));
     return longest > MAX_DELAY ? [...jittered, MAX_DELAY] : jittered;
   });
 }
 
 /** The positive numbers in a range that have at most two significant digits, as jittered delays do. */
-function roundNumbers(from: number, to: number): number[] {
+function twoDigitNumbersBetween(from: number, to: number): number[] {
   const numbers: number[] = [];
   for (let number = 1; number <= to; number += 10 ** Math.max(String(number).length - 2, 0)) {
     if (number >= from) numbers.push(number);
@@ -126,13 +126,13 @@ function roundNumbers(from: number, to: number): number[] {
 }
 
 /** The queue that a step is about, or else the empty name. */
-function queueOf(step: Declaration): string {
+function queueNameOf(step: Declaration): string {
   if (step.kind === 'optional') return '';
   const target = step.kind === 'binding' ? step.destination : step.kind === 'check' ? step.target : step;
   return target.kind === 'queue' ? target.name : '';
 }
 
 /** Every step, those that are optional included. */
-export function flatten(topology: Topology): Topology {
-  return topology.flatMap((step) => (step.kind === 'optional' ? flatten(step.steps) : step));
+export function flattenOptional(topology: Topology): Topology {
+  return topology.flatMap((step) => (step.kind === 'optional' ? flattenOptional(step.steps) : step));
 }

@@ -3,7 +3,7 @@ import { isShortString, MAX_NAME_BYTES } from '../message/header-table.js';
 import type { Plan } from '../topology/plan.js';
 
 /** The name on the broker of the queue with this key. Any other text is taken for a name. */
-export function queueName(plan: Plan, queue: string): string {
+export function resolveQueueName(plan: Plan, queue: string): string {
   const name = plan.queues.get(queue)?.name ?? queue;
   // To the broker, the empty name means the queue that the channel declared last.
   if (isShortString(name) && name !== '') return name;

@@ -2,18 +2,18 @@ import { RabbitError } from '../util/errors.js';
 import { quote } from '../message/message.js';
 import { ignore } from '../util/async.js';
 import type { Delivery, Subscription } from '../transport/transport.js';
-import type { BrokerCalls } from './broker-calls.js';
+import type { AdminClient } from './broker-calls.js';
 
-const SMALLEST_WINDOW = 256;
-const LARGEST_WINDOW = 65_535;
+const MIN_PREFETCH = 256;
+const MAX_PREFETCH = 65_535;
 
 /** After this long without a delivery, the broker is asked whether there are any more. */
-const LULL = 250;
+const IDLE_PERIOD = 250;
 
-const RETURN_CHECKS = 100;
-const RETURN_PAUSE = 20;
+const MAX_REQUEUE_CHECKS = 100;
+const REQUEUE_CHECK_INTERVAL = 20;
 
-export interface Reader {
+export interface QueueReader {
   /**
    * The next messages in order, or none when the queue has no more. Each of the page before must be acked by now,
    * or else it stays in the queue. `wanted` is how many more the caller needs, and may be exceeded.
@@ -24,7 +24,7 @@ export interface Reader {
 }
 
 /** One consumer of the queue, and how many messages it keeps. */
-interface Holder {
+interface ReaderConsumer {
   readonly subscription: Subscription;
   kept: number;
 }
@@ -33,62 +33,63 @@ interface Holder {
  * Reads a queue from its head. A message that is kept stays unacked, and so has its place again after `close`.
  * Prefetch bounds what one consumer may hold, so a further one starts whenever the kept messages fill it.
  */
-export class QueueReader implements Reader {
-  private readonly holders: Holder[] = [];
-  private arrived: Delivery[] = [];
-  private handedOut: Delivery[] = [];
+export class InPlaceReader implements QueueReader {
+  private readonly consumers: ReaderConsumer[] = [];
+  private received: Delivery[] = [];
+  private currentPage: Delivery[] = [];
   private wake: AbortController | undefined;
-  private isOpen = false;
-  private room = 0;
+  private isConsuming = false;
+  private freePrefetch = 0;
   private failure: RabbitError | undefined;
 
   constructor(
-    private readonly calls: BrokerCalls,
+    private readonly calls: AdminClient,
     private readonly queue: string,
   ) {}
 
   async nextPage(): Promise<readonly Delivery[]> {
-    this.keep(this.handedOut);
-    this.handedOut = [];
+    this.countUnacked(this.currentPage);
+    this.currentPage = [];
     await this.waitForDeliveries();
-    [this.handedOut, this.arrived] = [this.arrived, []];
-    return this.handedOut;
+    [this.currentPage, this.received] = [this.received, []];
+    return this.currentPage;
   }
 
   /** Gives back all that is unsettled. Never rejects. */
   async close(): Promise<void> {
     await this.cancel();
-    this.keep([...this.handedOut, ...this.arrived]);
-    let expected = this.failure || this.kept === 0 ? undefined : await this.ready();
+    this.countUnacked([...this.currentPage, ...this.received]);
+    let expected = this.failure || this.unackedCount === 0 ? undefined : await this.readyCount();
     // A quorum queue takes messages back in the order in which it hears of the closes, which is a moment later.
-    for (const { subscription, kept } of this.holders) {
+    for (const { subscription, kept } of this.consumers) {
       await subscription.close();
-      if (expected !== undefined && !(await this.reaches((expected += kept)))) expected = undefined;
+      if (expected !== undefined && !(await this.waitForReadyCount((expected += kept)))) expected = undefined;
     }
   }
 
-  private get kept(): number {
-    return this.holders.reduce((sum, { kept }) => sum + kept, 0);
+  private get unackedCount(): number {
+    return this.consumers.reduce((sum, { kept }) => sum + kept, 0);
   }
 
   /** A further consumer starts only when nothing else is open, so these came to the last one. */
-  private keep(deliveries: readonly Delivery[]): void {
+  private countUnacked(deliveries: readonly Delivery[]): void {
     const kept = deliveries.filter(({ held }) => held).length;
-    if (kept > 0) this.holders.at(-1)!.kept += kept;
-    this.room -= kept;
+    if (kept > 0) this.consumers.at(-1)!.kept += kept;
+    this.freePrefetch -= kept;
   }
 
   private async waitForDeliveries(): Promise<void> {
     const startedAt = this.calls.now();
-    while (this.arrived.length === 0 && !this.failure) {
-      if (this.room < SMALLEST_WINDOW / 2) await this.cancel();
-      if (!this.isOpen) await this.subscribe();
-      if (this.arrived.length === 0) await this.calls.pause(LULL, (this.wake = new AbortController()).signal);
-      if (this.arrived.length > 0 || this.failure) break;
+    while (this.received.length === 0 && !this.failure) {
+      if (this.freePrefetch < MIN_PREFETCH / 2) await this.cancel();
+      if (!this.isConsuming) await this.subscribe();
+      if (this.received.length === 0)
+        await this.calls.sleep(IDLE_PERIOD, (this.wake = new AbortController()).signal);
+      if (this.received.length > 0 || this.failure) break;
       // What the broker had sent by then arrives before its answer to the cancel.
-      if ((await this.calls.readyIn(this.queue)) === 0) return this.cancel();
-      if (this.arrived.length === 0 && this.calls.now() - startedAt > this.calls.patience) {
-        throw this.calls.late(`deliver from queue ${quote(this.queue)}`);
+      if ((await this.calls.readyCount(this.queue)) === 0) return this.cancel();
+      if (this.received.length === 0 && this.calls.now() - startedAt > this.calls.timeout) {
+        throw this.calls.timeoutError(`deliver from queue ${quote(this.queue)}`);
       }
     }
     if (this.failure) throw this.failure;
@@ -96,23 +97,27 @@ export class QueueReader implements Reader {
 
   private async subscribe(): Promise<void> {
     // Growing with what is kept, so that a queue of millions needs tens of channels.
-    this.room = Math.min(Math.max(SMALLEST_WINDOW, Math.floor(this.kept / 16)), LARGEST_WINDOW);
+    this.freePrefetch = Math.min(Math.max(MIN_PREFETCH, Math.floor(this.unackedCount / 16)), MAX_PREFETCH);
     const onDelivery = (delivery: Delivery): void => {
-      this.arrived.push(delivery);
+      this.received.push(delivery);
       this.wake?.abort();
     };
-    const subscription = await this.calls.consume({ queue: this.queue, prefetch: this.room, onDelivery });
-    this.holders.push({ subscription, kept: 0 });
-    this.isOpen = true;
-    void subscription.lost.then((reason) => this.lose(reason));
+    const subscription = await this.calls.consume({
+      queue: this.queue,
+      prefetch: this.freePrefetch,
+      onDelivery,
+    });
+    this.consumers.push({ subscription, kept: 0 });
+    this.isConsuming = true;
+    void subscription.lost.then((reason) => this.onConsumerLost(reason));
   }
 
   private async cancel(): Promise<void> {
-    if (this.isOpen) await this.holders.at(-1)?.subscription.cancel();
-    this.isOpen = false;
+    if (this.isConsuming) await this.consumers.at(-1)?.subscription.cancel();
+    this.isConsuming = false;
   }
 
-  private lose(reason: string): void {
+  private onConsumerLost(reason: string): void {
     this.failure = new RabbitError(
       'CONNECTION_FAILED',
       `Reading queue ${quote(this.queue)} ended: ${reason}.`,
@@ -121,17 +126,17 @@ export class QueueReader implements Reader {
   }
 
   /** False if the ready messages stay too few, as when someone else takes them. */
-  private async reaches(count: number): Promise<boolean> {
-    for (let check = 0; check < RETURN_CHECKS; check++) {
-      const ready = await this.ready();
+  private async waitForReadyCount(count: number): Promise<boolean> {
+    for (let check = 0; check < MAX_REQUEUE_CHECKS; check++) {
+      const ready = await this.readyCount();
       if (ready === undefined || ready >= count) return ready !== undefined;
-      await this.calls.pause(RETURN_PAUSE).catch(ignore);
+      await this.calls.sleep(REQUEUE_CHECK_INTERVAL).catch(ignore);
     }
     return false;
   }
 
   /** Undefined if the broker cannot be asked. It gets the messages back either way. */
-  private ready(): Promise<number | undefined> {
+  private readyCount(): Promise<number | undefined> {
     return this.calls.inspect(this.queue).then(
       ({ messages }) => messages,
       () => undefined,

@@ -3,29 +3,32 @@ import { HeaderTable, isPlainObject, isShortString, isUnsigned } from '../messag
 import type { Address, Message, MessageHeaders, MessageProperties } from '../message/message.js';
 import { TEXT_PROPERTIES } from '../message/outgoing-checks.js';
 import type { PreparedMessage } from '../transport/transport.js';
-import type { BrokerCalls } from './broker-calls.js';
+import type { AdminClient } from './broker-calls.js';
 
 /** Holds the parts of a message that its copy cannot carry as they are. */
-const ORIGINAL = 'x-warren-copy-of';
+const ORIGINAL_HEADER = 'x-warren-copy-of';
 
 /** Names the reading that wrote a copy. */
-const READING = 'x-warren-read';
+const READ_ID_HEADER = 'x-warren-read';
 
 /** The driver encodes all properties in 64 KiB. */
-const PROPERTY_BYTES = 64 * 1024;
+const MAX_PROPERTY_BYTES = 64 * 1024;
 
 /** For the properties other than headers. */
-const OTHER_BYTES = 1024;
+const NON_HEADER_BYTES = 1024;
 
 export interface AddressedMessage extends Message, Address {}
 
 /** A copy that takes the place of a message. It differs only where the broker would refuse it. */
-export function sameMessage(
-  calls: BrokerCalls,
+export function exactCopy(
+  calls: AdminClient,
   { content, properties }: Message,
   to: Address,
 ): PreparedMessage {
-  const { headers, bytes } = writable(properties.headers, Math.min(calls.frameBytes, PROPERTY_BYTES));
+  const { headers, bytes } = publishableHeaders(
+    properties.headers,
+    Math.min(calls.frameBytes, MAX_PROPERTY_BYTES),
+  );
   const copy: MessageProperties = { ...properties, headers };
   // The driver turns each byte that is not UTF-8 into three.
   for (const name of TEXT_PROPERTIES) if (!isShortString(copy[name])) delete copy[name];
@@ -34,22 +37,22 @@ export function sameMessage(
 }
 
 /** At least what a copy of the message counts toward `max-length-bytes` in a queue of this type. */
-export function countedBytes(calls: BrokerCalls, queueType: unknown, message: Message): number {
+export function sizeInQueue(calls: AdminClient, queueType: unknown, message: Message): number {
   if (queueType !== 'quorum' || !calls.countsHeaderBytes) return message.content.length;
-  return sameMessage(calls, message, { exchange: '', routingKey: '' }).bytes + OTHER_BYTES;
+  return exactCopy(calls, message, { exchange: '', routingKey: '' }).bytes + NON_HEADER_BYTES;
 }
 
 /** A queue, and the exchange that leads to it alone. */
-export interface QueueEntrance {
+export interface QueueRoute {
   readonly queue: string;
   readonly exchange: string;
 }
 
 /** A copy for the end of the queue that the message is in. `originalOf` gives the message back. */
-export function copyToEnd(
-  calls: BrokerCalls,
+export function copyForTail(
+  calls: AdminClient,
   { content, properties, exchange, routingKey }: AddressedMessage,
-  to: QueueEntrance,
+  to: QueueRoute,
   reading: string,
 ): PreparedMessage {
   // The broker takes a `userId` only from that user, routes by `CC`, and would let a `priority` pass the others.
@@ -60,23 +63,23 @@ export function copyToEnd(
     routingKey !== to.queue ||
     [CC, userId, priority].some((part) => part !== undefined);
   const notes = {
-    [READING]: reading,
-    ...(differs && { [ORIGINAL]: { exchange, routingKey, CC, userId, priority } }),
+    [READ_ID_HEADER]: reading,
+    ...(differs && { [ORIGINAL_HEADER]: { exchange, routingKey, CC, userId, priority } }),
   };
   const copy = { content, properties: { ...others, headers: { ...notes, ...headers } } };
-  return sameMessage(calls, copy, { exchange: to.exchange, routingKey: to.queue });
+  return exactCopy(calls, copy, { exchange: to.exchange, routingKey: to.queue });
 }
 
 /** A delivered message as it first reached the queue, without what readings of it have added. */
-export function originalOf({
+export function restoreOriginal({
   content,
   properties,
   exchange,
   routingKey,
 }: AddressedMessage): AddressedMessage {
   const {
-    [ORIGINAL]: note,
-    [READING]: _,
+    [ORIGINAL_HEADER]: note,
+    [READ_ID_HEADER]: _,
     'x-delivery-count': __,
     'x-acquired-count': ___,
     ...headers
@@ -92,17 +95,20 @@ export function originalOf({
 }
 
 /** The reading that wrote this copy. Undefined for a message that is no such copy. */
-export function readingOf({ properties }: Message): unknown {
-  return properties.headers[READING];
+export function readIdOf({ properties }: Message): unknown {
+  return properties.headers[READ_ID_HEADER];
 }
 
 /** A parked copy's headers can be larger than `fitHeaders` allows, so that is the last resort. */
-function writable(all: MessageHeaders, frameBytes: number): { headers: MessageHeaders; bytes: number } {
-  const table = new HeaderTable(frameBytes - OTHER_BYTES);
+function publishableHeaders(
+  all: MessageHeaders,
+  frameBytes: number,
+): { headers: MessageHeaders; bytes: number } {
+  const table = new HeaderTable(frameBytes - NON_HEADER_BYTES);
   try {
     return { headers: table.copy(all), bytes: table.bytes };
   } catch {
     const ours = Object.entries(all).filter(([name]) => /^x-(warren-|original-|death$)/.test(name));
-    return fitHeaders({ ...Object.fromEntries(ours), ...all }, frameBytes - 2 * OTHER_BYTES);
+    return fitHeaders({ ...Object.fromEntries(ours), ...all }, frameBytes - 2 * NON_HEADER_BYTES);
   }
 }

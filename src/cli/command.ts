@@ -1,8 +1,8 @@
 import type { Option } from 'commander';
-import type { Invocation } from './invocation.js';
+import type { CommandContext } from './invocation.js';
 
-export const Exit = { fine: 0, finding: 1, failure: 2 } as const;
-export type Exit = (typeof Exit)[keyof typeof Exit];
+export const ExitCode = { ok: 0, finding: 1, failure: 2 } as const;
+export type ExitCode = (typeof ExitCode)[keyof typeof ExitCode];
 
 /** One command. `Options` are its own: it also gets `--file`, `--url` and `--json`. */
 export interface WarrenCommand<Options extends object = object> {
@@ -13,7 +13,7 @@ export interface WarrenCommand<Options extends object = object> {
   /** Whole command lines, for its help. */
   readonly examples: readonly string[];
   /** Whatever it throws is printed without a stack trace, and is exit code 2. */
-  run(invocation: Invocation<Options>): Exit | Promise<Exit>;
+  run(invocation: CommandContext<Options>): ExitCode | Promise<ExitCode>;
 }
 
 export interface CommandGroup {

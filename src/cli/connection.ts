@@ -1,4 +1,4 @@
-import { BrokerCalls } from '../admin/broker-calls.js';
+import { AdminClient } from '../admin/broker-calls.js';
 import { AmqpTransport } from '../amqp/amqp-transport.js';
 import { RabbitError } from '../util/errors.js';
 import { sharedAbortController } from '../util/async.js';
@@ -7,8 +7,8 @@ import type { ConnectionEvent } from '../transport/connection-status.js';
 import type { Inspector } from '../transport/inspector.js';
 import type { Maintenance } from '../transport/maintenance.js';
 
-export interface Broker {
-  readonly calls: BrokerCalls;
+export interface BrokerAccess {
+  readonly calls: AdminClient;
   readonly maintenance: Maintenance;
   readonly inspector: Inspector;
 }
@@ -21,7 +21,7 @@ const CLOSE_TIMEOUT = 3000;
  */
 export async function withBroker<T>(
   { settings }: Plan,
-  work: (broker: Broker) => Promise<T>,
+  work: (broker: BrokerAccess) => Promise<T>,
   onEvent?: (event: ConnectionEvent) => void,
 ): Promise<T> {
   const stop = sharedAbortController();
@@ -46,7 +46,7 @@ export async function withBroker<T>(
     topology: () => [],
     report,
   });
-  const calls = new BrokerCalls(transport, settings, stop.signal);
+  const calls = new AdminClient(transport, settings, stop.signal);
   try {
     await calls
       .bounded('connect', () => transport.open())

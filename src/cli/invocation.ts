@@ -6,7 +6,7 @@ import type { Terminal } from './terminal.js';
 const DEFAULT_FILE = 'rabbit.yaml';
 
 /** Stands for the id that each running app adds to the names of its `perInstance` queues. */
-const ANY_INSTANCE = '<instance>';
+const INSTANCE_PLACEHOLDER = '<instance>';
 
 export interface SharedOptions {
   readonly file?: string;
@@ -14,7 +14,7 @@ export interface SharedOptions {
   readonly json?: boolean;
 }
 
-interface Needs {
+interface PlanOptions {
   /** Nothing will dial, so the connection and its variables may be missing. */
   readonly offline?: boolean;
   /** The command stands in for the apps, so the top-level `declare: false` does not hold for it. */
@@ -24,7 +24,7 @@ interface Needs {
 }
 
 /** One run of a command: what was typed, and where to answer. */
-export class Invocation<Options extends object = object> {
+export class CommandContext<Options extends object = object> {
   constructor(
     readonly args: readonly string[],
     readonly options: Options & SharedOptions,
@@ -36,7 +36,7 @@ export class Invocation<Options extends object = object> {
   }
 
   /** The plan that the module would compile from the same file. Throws `INVALID_CONFIG`. */
-  plan({ offline = false, declaring = false, fileOptional = false }: Needs = {}): Plan {
+  loadPlan({ offline = false, declaring = false, fileOptional = false }: PlanOptions = {}): Plan {
     const { file, url } = this.options;
     const withoutFile = fileOptional && file === undefined && url !== undefined && !existsSync(DEFAULT_FILE);
     const { settings } = Configuration.load(
@@ -46,6 +46,6 @@ export class Invocation<Options extends object = object> {
       },
       { connectionOptional: offline },
     );
-    return compilePlan(settings, ANY_INSTANCE);
+    return compilePlan(settings, INSTANCE_PLACEHOLDER);
   }
 }

@@ -1,5 +1,5 @@
 #!/usr/bin/env node
-import { Exit } from './command.js';
+import { ExitCode } from './command.js';
 import { runProgram } from './program.js';
 
 // A reader such as `head` may leave early. The work goes on, and what it prints is dropped.
@@ -10,5 +10,5 @@ for (const stream of [process.stdout, process.stderr]) {
 }
 
 // Should the process end with its work unfinished, that must not pass for success.
-process.exitCode = Exit.failure;
+process.exitCode = ExitCode.failure;
 void runProgram(process.argv.slice(2)).then((code) => (process.exitCode = code));

@@ -2,31 +2,31 @@ import { realpathSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { Command, CommanderError, Option } from 'commander';
 import { errorMessage, RabbitError } from '../util/errors.js';
-import { type CommandGroup, Exit, type WarrenCommand } from './command.js';
+import { type CommandGroup, ExitCode, type WarrenCommand } from './command.js';
 import { commands } from './commands/index.js';
-import { Invocation, type SharedOptions } from './invocation.js';
+import { CommandContext, type SharedOptions } from './invocation.js';
 import { Terminal } from './terminal.js';
 
 /** Runs `warren` with these arguments. It never rejects: a failure is printed, and is exit code 2. */
-export async function runProgram(argv: readonly string[]): Promise<Exit> {
+export async function runProgram(argv: readonly string[]): Promise<ExitCode> {
   const terminal = new Terminal(argv.includes('--json'));
-  let exit: Exit = Exit.fine;
+  let exit: ExitCode = ExitCode.ok;
 
   const add = (parent: Command, definition: WarrenCommand | CommandGroup): void => {
     const command = parent.command(definition.usage).description(definition.summary);
-    command.addHelpText('after', examplesOf('commands' in definition ? definition.commands : definition));
+    command.addHelpText('after', formatExamples('commands' in definition ? definition.commands : definition));
     if ('commands' in definition) return definition.commands.forEach((inner) => add(command, inner));
     for (const option of [...(definition.options ?? []), ...sharedOptions()]) command.addOption(option);
     command.action(async () => {
-      exit = await definition.run(new Invocation(command.args, command.opts<SharedOptions>(), terminal));
+      exit = await definition.run(new CommandContext(command.args, command.opts<SharedOptions>(), terminal));
     });
   };
 
   try {
     const program = new Command('warren')
       .description('Check, see, change and repair a RabbitMQ topology.')
-      .version(version())
-      .addHelpText('after', examplesOf(commands))
+      .version(packageVersion())
+      .addHelpText('after', formatExamples(commands))
       .addHelpText('after', '\nExit codes: 0 is fine, 1 is a finding, 2 is a failure to run.')
       .configureOutput({ outputError: () => {} })
       .exitOverride();
@@ -34,12 +34,12 @@ export async function runProgram(argv: readonly string[]): Promise<Exit> {
     await program.parseAsync(argv, { from: 'user' });
     return exit;
   } catch (error) {
-    return failed(error, terminal);
+    return reportFailure(error, terminal);
   }
 }
 
 /** All of a command's, or the first of each in a list. */
-function examplesOf(what: WarrenCommand | readonly (WarrenCommand | CommandGroup)[]): string {
+function formatExamples(what: WarrenCommand | readonly (WarrenCommand | CommandGroup)[]): string {
   const lines =
     'examples' in what
       ? what.examples
@@ -55,21 +55,21 @@ function sharedOptions(): Option[] {
   ];
 }
 
-function failed(error: unknown, terminal: Terminal): Exit {
+function reportFailure(error: unknown, terminal: Terminal): ExitCode {
   if (!(error instanceof CommanderError)) {
     terminal.failure(error instanceof RabbitError ? error.code : 'FAILED', errorMessage(error));
   } else if (error.exitCode === 0) {
-    return Exit.fine;
+    return ExitCode.ok;
   } else if (error.code !== 'commander.help') {
     // Commander quotes what was typed, and that may be a URL with a password.
     const message = error.message.replace(/^error: /, '').replace(/:\/\/.*@/s, '://...@');
     terminal.failure('USAGE', `${message}\nAdd --help for the options and examples.`);
   }
-  return Exit.failure;
+  return ExitCode.failure;
 }
 
 /** Found from the running script, because this file is also compiled where there is no `import.meta`. */
-function version(): string {
+function packageVersion(): string {
   const require = createRequire(realpathSync(process.argv[1]!));
   return (require('nestjs-warren/package.json') as { version: string }).version;
 }

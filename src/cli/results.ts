@@ -1,4 +1,4 @@
-import type { Result } from '../admin/doctor/results.js';
+import type { CheckResult } from '../admin/doctor/results.js';
 import { styled, type Terminal } from './terminal.js';
 
 /** In the order of the output, which ends with what matters most. */
@@ -12,7 +12,7 @@ const LEVELS = [
 const LABEL_WIDTH = 11;
 
 /** A command stands alone on its line, so that it can be copied. */
-export function printResults(results: readonly Result[], terminal: Terminal): void {
+export function printResults(results: readonly CheckResult[], terminal: Terminal): void {
   const indent = ' '.repeat(LABEL_WIDTH);
   for (const [level, colour] of LEVELS) {
     for (const { code, message, fix, command } of results.filter((result) => result.level === level)) {
@@ -23,12 +23,12 @@ export function printResults(results: readonly Result[], terminal: Terminal): vo
   }
 }
 
-type Entry = Omit<Result, 'level'>;
+type Entry = Omit<CheckResult, 'level'>;
 
 export function resultsAsJson(
-  results: readonly Result[],
+  results: readonly CheckResult[],
 ): Record<'findings' | 'notes' | 'unchecked' | 'passed', Entry[]> {
-  const at = (wanted: Result['level']): Entry[] =>
+  const at = (wanted: CheckResult['level']): Entry[] =>
     results.flatMap(({ level, ...entry }) => (level === wanted ? [entry] : []));
   return { findings: at('finding'), notes: at('note'), unchecked: at('unchecked'), passed: at('ok') };
 }

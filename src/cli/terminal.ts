@@ -28,7 +28,9 @@ export class Terminal {
   /** The result for programs. Without `--json` it is dropped. */
   json(result: unknown): void {
     if (!this.wantsJson) return;
-    process.stdout.write(`${JSON.stringify(result, undefined, 2).split('\n').map(harmless).join('\n')}\n`);
+    process.stdout.write(
+      `${JSON.stringify(result, undefined, 2).split('\n').map(escapeControlCharacters).join('\n')}\n`,
+    );
   }
 
   /** As `json`, for an array that is too long to hold: `fill` gives its items one by one. */
@@ -36,7 +38,7 @@ export class Terminal {
     if (!this.wantsJson) return fill(() => {});
     let isEmpty = true;
     const result = await fill((item) => {
-      process.stdout.write(`${isEmpty ? '[' : ','}\n  ${harmless(JSON.stringify(item()))}`);
+      process.stdout.write(`${isEmpty ? '[' : ','}\n  ${escapeControlCharacters(JSON.stringify(item()))}`);
       isEmpty = false;
     });
     process.stdout.write(isEmpty ? '[]\n' : '\n]\n');
@@ -61,7 +63,7 @@ export class Terminal {
     const prompt = createInterface({ input: process.stdin, output: process.stderr });
     const left = new Promise<string>((resolve) => prompt.once('close', () => resolve('')));
     const answer = await Promise.race([
-      prompt.question(`${harmless(question)} [y/N] `).catch(() => ''),
+      prompt.question(`${escapeControlCharacters(question)} [y/N] `).catch(() => ''),
       left,
     ]);
     prompt.close();
@@ -92,16 +94,16 @@ export class Terminal {
 function write(stream: NodeJS.WriteStream, parts: readonly Text[]): void {
   const hasColour = stream.isTTY && stream.hasColors();
   const render = (part: Text): string => {
-    if (typeof part === 'string') return harmless(part);
+    if (typeof part === 'string') return escapeControlCharacters(part);
     return hasColour
-      ? styleText(part.style, harmless(part.text), { validateStream: false })
-      : harmless(part.text);
+      ? styleText(part.style, escapeControlCharacters(part.text), { validateStream: false })
+      : escapeControlCharacters(part.text);
   };
   stream.write(`${parts.map(render).join('')}\n`);
 }
 
 /** Escapes what a terminal would obey: controls, line breaks, and marks that turn the direction of text. */
-function harmless(text: string): string {
+function escapeControlCharacters(text: string): string {
   return text.replace(
     /[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu,
     (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,

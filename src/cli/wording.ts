@@ -5,13 +5,13 @@ import type { BindingDeclaration, Target } from '../topology/declaration.js';
 import { headerText } from '../topology/trace.js';
 import { type Difference, TRUNCATED_VALUE } from '../transport/maintenance.js';
 
-export function describe(object: Target | BindingDeclaration): string {
+export function describeObject(object: Target | BindingDeclaration): string {
   if (object.kind !== 'binding') return `${object.kind} ${quote(object.name)}`;
   const { source, destination, routingKey, arguments: args } = object;
   const hasArguments = Object.keys(args).length > 0;
   const key = routingKey === '' && hasArguments ? '' : ` with key ${quote(routingKey)}`;
   const criteria = hasArguments ? `${key} on ${JSON.stringify(args)}` : key;
-  return `binding from exchange ${quote(source)} to ${describe(destination)}${criteria}`;
+  return `binding from exchange ${quote(source)} to ${describeObject(destination)}${criteria}`;
 }
 
 export function describeDifference({ setting, wanted, found }: Difference): string {
@@ -25,20 +25,20 @@ export function withNulls(differences: readonly Difference[]): Difference[] {
   return differences.map(({ setting, wanted = null, found = null }) => ({ setting, wanted, found }));
 }
 
-export function count(amount: number, noun: string): string {
+export function pluralize(amount: number, noun: string): string {
   return `${amount} ${noun}${amount === 1 ? '' : 's'}`;
 }
 
 /** What a binding matches on. Empty where it takes everything, as on a fanout exchange. */
-export function conditionOf({ routingKey, headers, match }: BindingSettings): string {
+export function describeBindingCondition({ routingKey, headers, match }: BindingSettings): string {
   if (!headers) return routingKey;
   const pairs = Object.entries(headers).map(([name, value]) => `${name}=${headerText(value)}`);
   return pairs.join(match === 'any' ? ' or ' : ' and ');
 }
 
 /** When a queue dead-letters a message. */
-export function causesOf(queue: QueueSettings): string {
-  if (queue.messageTtl !== undefined) return `after ${durationText(queue.messageTtl)}`;
+export function describeDeadLetterCauses(queue: QueueSettings): string {
+  if (queue.messageTtl !== undefined) return `after ${formatDuration(queue.messageTtl)}`;
   const hasLimit =
     (queue.maxLength ?? queue.maxLengthBytes) !== undefined && queue.overflow !== 'reject-publish';
   const causes = [
@@ -51,7 +51,7 @@ export function causesOf(queue: QueueSettings): string {
 }
 
 /** In the largest unit that loses nothing. */
-export function durationText(duration: number): string {
+export function formatDuration(duration: number): string {
   const unit = (['d', 'h', 'm', 's'] as const).find((one) => duration > 0 && duration % ms(`1${one}`) === 0);
   return unit ? `${duration / ms(`1${unit}`)}${unit}` : `${duration}ms`;
 }

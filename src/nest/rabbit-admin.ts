@@ -1,5 +1,5 @@
 import type { DeadLetters } from '../admin/parking-queue.js';
-import { type AsyncApiInfo, asyncApiOf } from '../admin/asyncapi.js';
+import { type AsyncApiInfo, buildAsyncApiDocument } from '../admin/asyncapi.js';
 import type { TopologyConfig } from '../config/rabbit-config.js';
 import type { Runtime } from '../runtime/runtime.js';
 import type { QueueCounts } from '../transport/transport.js';
@@ -30,7 +30,7 @@ export class RabbitAdmin {
    * app has started. It needs no broker, and holds no address or password.
    */
   asyncApi(info: AsyncApiInfo = {}): Record<string, unknown> {
-    return asyncApiOf(this.#runtime.plan, this.#runtime.consumers.handlerSummaries(), info);
+    return buildAsyncApiDocument(this.#runtime.plan, this.#runtime.consumers.handlerSummaries(), info);
   }
 
   /** @throws `REFUSED` if the queue does not exist. */

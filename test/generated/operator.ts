@@ -1,6 +1,6 @@
-import { BrokerCalls } from '../../src/admin/broker-calls.js';
-import { deadLetterOf } from '../../src/admin/dead-letter.js';
-import { Migration, rehearse } from '../../src/admin/migration.js';
+import { AdminClient } from '../../src/admin/broker-calls.js';
+import { parseDeadLetter } from '../../src/admin/dead-letter.js';
+import { Migration, prepareMigration } from '../../src/admin/migration.js';
 import { lockForMigration, planMigration, queuesToMigrate } from '../../src/admin/migration-plan.js';
 import { RabbitError } from '../../src/util/errors.js';
 import { ignore, sharedAbortController } from '../../src/util/async.js';
@@ -8,9 +8,9 @@ import type { Plan } from '../../src/topology/plan.js';
 import type { Broker, MaintenanceTransport } from './broker.js';
 
 /** A migration asks the broker every 20 ms for over a second, which would cost more than the rest of a run. */
-class UnhurriedCalls extends BrokerCalls {
-  override pause(delay: number, wake?: AbortSignal) {
-    return super.pause(Math.max(delay, 260), wake);
+class UnhurriedCalls extends AdminClient {
+  override sleep(delay: number, wake?: AbortSignal) {
+    return super.sleep(Math.max(delay, 260), wake);
   }
 }
 
@@ -18,7 +18,7 @@ class UnhurriedCalls extends BrokerCalls {
 export class Operator {
   private readonly stop = sharedAbortController();
   private readonly transport: MaintenanceTransport;
-  private readonly calls: BrokerCalls;
+  private readonly calls: AdminClient;
 
   constructor(
     broker: Broker,
@@ -52,7 +52,7 @@ export class Operator {
       await lockForMigration(tools, queue.name);
       const migration = await planMigration(tools, this.plan, queue);
       if (!migration) continue;
-      await rehearse(tools, migration);
+      await prepareMigration(tools, migration);
       const options = { despiteSends: false, onProgress: { out: ignore, back: ignore } };
       moved += await new Migration(tools, migration, options).run();
     }
@@ -66,7 +66,7 @@ export class Operator {
       prefetch: 100,
       offset: this.plan.queues.get(queue)?.type === 'stream' ? 'first' : undefined,
       onDelivery(delivery) {
-        const { messageId, reason } = deadLetterOf(delivery);
+        const { messageId, reason } = parseDeadLetter(delivery);
         found(messageId, reason);
         delivery.ack();
       },

@@ -2,28 +2,36 @@ import { printable, quote } from '../../message/message.js';
 import { MAX_HEADER_BYTES } from '../../message/outgoing-checks.js';
 import type { Plan } from '../../topology/plan.js';
 import type { Inspector, ServerInfo } from '../../transport/inspector.js';
-import type { OurQueue } from './our-queues.js';
-import { typeOf } from './policy-match.js';
-import { finding, listOf, note, ok, PASS_MANAGEMENT_URL, type Result, unchecked } from './results.js';
+import type { AppQueue } from './our-queues.js';
+import { queueTypeOf } from './policy-match.js';
+import {
+  finding,
+  formatNames,
+  note,
+  ok,
+  PASS_MANAGEMENT_URL,
+  type CheckResult,
+  unchecked,
+} from './results.js';
 
 /** No RabbitMQ takes more, so a larger probe would tell nothing new. */
-const LARGEST_MESSAGE = 512 * 1024 * 1024;
+const MAX_MESSAGE_BYTES = 512 * 1024 * 1024;
 
 export function isRabbitMq({ product }: ServerInfo): boolean {
   return product === 'RabbitMQ';
 }
 
-export function checkProduct(server: ServerInfo, queues: readonly OurQueue[]): Result[] {
+export function checkProduct(server: ServerInfo, queues: readonly AppQueue[]): CheckResult[] {
   const name = printable(`${server.product} ${server.version}`);
   if (!isRabbitMq(server)) {
     const message = `The broker is ${name}. The promises are tested on RabbitMQ only, and LavinMQ refuses the bindings that delays and retries need.`;
     return [note('product', message)];
   }
-  const classic = durableClassic(queues);
-  const forgets = `${name} can forget a durable queue that it created in the moment before a crash, with its messages. That applies to ${listOf('queue', classic)}.`;
+  const classic = durableClassicQueues(queues);
+  const forgets = `${name} can forget a durable queue that it created in the moment before a crash, with its messages. That applies to ${formatNames('queue', classic)}.`;
   return [
     ok('product', `The broker is ${name}.`),
-    ...(isBefore(server, '3.11') && classic.length > 0
+    ...(isOlderThan(server, '3.11') && classic.length > 0
       ? [note('product', forgets, 'Run "warren apply" before the apps start, or upgrade RabbitMQ.')]
       : []),
     note(
@@ -39,13 +47,13 @@ export function checkMetadataStore(
   server: ServerInfo,
   usesKhepri: boolean | undefined,
   appsDeclare: boolean,
-): Result[] {
-  if (usesKhepri || !isRabbitMq(server) || !isBefore(server, '4.3')) return [];
-  if (usesKhepri === undefined && !isBefore(server, '4.2')) {
+): CheckResult[] {
+  if (usesKhepri || !isRabbitMq(server) || !isOlderThan(server, '4.3')) return [];
+  if (usesKhepri === undefined && !isOlderThan(server, '4.2')) {
     const question = 'Whether the broker still uses Mnesia, as one that was upgraded to 4.2 may.';
     return [unchecked('mnesia', question, PASS_MANAGEMENT_URL)];
   }
-  const isCertain = usesKhepri === false || isBefore(server, '3.13');
+  const isCertain = usesKhepri === false || isOlderThan(server, '3.13');
   const cause = `The broker uses Mnesia${isCertain ? '' : ', unless khepri_db was enabled'}.`;
   const fix = 'On RabbitMQ 4, run "rabbitmqctl enable_feature_flag khepri_db".';
   const partial = `${cause} A delayed publish to several queues that falls due while it boots can miss some of them.`;
@@ -57,10 +65,13 @@ export function checkMetadataStore(
 }
 
 /** `isCluster` is undefined when nothing told. */
-export function checkClassicQueues(queues: readonly OurQueue[], isCluster: boolean | undefined): Result[] {
-  const classic = durableClassic(queues);
+export function checkClassicQueues(
+  queues: readonly AppQueue[],
+  isCluster: boolean | undefined,
+): CheckResult[] {
+  const classic = durableClassicQueues(queues);
   if (classic.length === 0 || isCluster === false) return [];
-  const risk = `A classic queue is away while its node is down, and is lost with that node's disk. That applies to ${listOf('queue', classic)}.`;
+  const risk = `A classic queue is away while its node is down, and is lost with that node's disk. That applies to ${formatNames('queue', classic)}.`;
   const howToSee = 'Pass --management-url, for a user with the tag monitoring.';
   return [
     isCluster
@@ -73,7 +84,7 @@ export function checkClassicQueues(queues: readonly OurQueue[], isCluster: boole
   ];
 }
 
-export function alarmFinding(reason: string): Result {
+export function alarmFinding(reason: string): CheckResult {
   return finding(
     'alarm',
     `The broker blocks publishers: ${quote(reason)}. Publishes fail at their deadline.`,
@@ -81,9 +92,9 @@ export function alarmFinding(reason: string): Result {
   );
 }
 
-export async function checkMessageSize({ settings }: Plan, inspector: Inspector): Promise<Result> {
+export async function checkMessageSize({ settings }: Plan, inspector: Inspector): Promise<CheckResult> {
   const { messageBytes } = settings.limits;
-  const limit = await inspector.sizeLimitBelow(Math.min(messageBytes, LARGEST_MESSAGE + 1));
+  const limit = await inspector.sizeLimitBelow(Math.min(messageBytes, MAX_MESSAGE_BYTES + 1));
   if (limit === undefined)
     return ok('message-size', `It takes a body of limits.messageBytes (${messageBytes}).`);
   return finding(
@@ -94,18 +105,18 @@ export async function checkMessageSize({ settings }: Plan, inspector: Inspector)
 }
 
 /** A body spans as many frames as it needs, but the headers must fit into one. */
-export function checkFrameSize({ frameBytes }: ServerInfo): Result[] {
+export function checkFrameSize({ frameBytes }: ServerInfo): CheckResult[] {
   if (frameBytes > MAX_HEADER_BYTES) return [];
   const message = `The frame_max is ${frameBytes} bytes. A message with larger headers is refused, and a retried or parked copy leaves out those that do not fit.`;
   return [note('frame-max', message, 'Raise frame_max in rabbitmq.conf to its default, 131072.')];
 }
 
-function durableClassic(queues: readonly OurQueue[]): OurQueue[] {
+function durableClassicQueues(queues: readonly AppQueue[]): AppQueue[] {
   return queues.filter(
-    ({ durable, exclusive, arguments: args }) => durable && !exclusive && typeOf(args) === 'classic',
+    ({ durable, exclusive, arguments: args }) => durable && !exclusive && queueTypeOf(args) === 'classic',
   );
 }
 
-export function isBefore({ version }: ServerInfo, release: string): boolean {
+export function isOlderThan({ version }: ServerInfo, release: string): boolean {
   return version.localeCompare(release, 'en', { numeric: true }) < 0;
 }

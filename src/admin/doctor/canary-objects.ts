@@ -3,24 +3,24 @@ import type { Arguments } from '../../config/settings.js';
 import { RabbitError } from '../../util/errors.js';
 import type { Declaration, Target, Topology } from '../../topology/declaration.js';
 import type { Maintenance } from '../../transport/maintenance.js';
-import type { BrokerCalls } from '../broker-calls.js';
-import { idOf } from '../survey.js';
+import type { AdminClient } from '../broker-calls.js';
+import { targetId } from '../survey.js';
 
-export const CANARY_MARK: string = '.warren-doctor-';
+export const CANARY_NAME_MARKER: string = '.warren-doctor-';
 
 /** Should the process be killed, the broker deletes the queues after this long, and the exchanges go with them. */
-export const CANARY_LIFETIME: number = 5 * 60_000;
+export const CANARY_QUEUE_EXPIRY: number = 5 * 60_000;
 
 /** Two such parts and the mark leave room for the vhost that a quorum queue adds to its name. */
-const LONGEST_PART = 70;
+const MAX_NAME_PART_BYTES = 70;
 
-export function isCanary(name: string): boolean {
-  return name.includes(CANARY_MARK);
+export function isCanaryName(name: string): boolean {
+  return name.includes(CANARY_NAME_MARKER);
 }
 
 /** Private copies of the app's exchanges and queues. No route leads from a copy to anything that is not a copy. */
-export class CanaryObjects {
-  private readonly run = randomBytes(4).toString('hex');
+export class CanaryTopology {
+  private readonly runId = randomBytes(4).toString('hex');
   private readonly numbers = new Map<string, number>();
   /** By id, in the order of declaration. */
   private readonly objects = new Map<string, Target>();
@@ -34,21 +34,21 @@ export class CanaryObjects {
   nameFor(real: string): string {
     if (!this.numbers.has(real)) this.numbers.set(real, this.numbers.size);
     const characters = Array.from(real);
-    const start = fitting(characters).join('');
-    const end = fitting(characters.toReversed()).toReversed().join('');
-    return `${start}${CANARY_MARK}${this.run}-${this.numbers.get(real)}.${end}`;
+    const start = truncateNamePart(characters).join('');
+    const end = truncateNamePart(characters.toReversed()).toReversed().join('');
+    return `${start}${CANARY_NAME_MARKER}${this.runId}-${this.numbers.get(real)}.${end}`;
   }
 
   /** Declares a copy of each step. `stop` is heeded only between steps, so that no object appears after the clean-up. */
-  async declare(topology: Topology, calls: BrokerCalls, stop: AbortSignal): Promise<void> {
+  async declare(topology: Topology, calls: AdminClient, stop: AbortSignal): Promise<void> {
     for (const step of topology.flatMap((real) => this.copyOf(real))) {
       stop.throwIfAborted();
       const isObject = step.kind === 'queue' || step.kind === 'exchange';
-      if (isObject && this.objects.has(idOf(step))) continue;
-      if (isObject) this.objects.set(idOf(step), { kind: step.kind, name: step.name });
+      if (isObject && this.objects.has(targetId(step))) continue;
+      if (isObject) this.objects.set(targetId(step), { kind: step.kind, name: step.name });
       await calls.declare([step]).catch((error: unknown) => {
         // Without an answer, it may exist.
-        if (isObject && isRefusal(error)) this.objects.delete(idOf(step));
+        if (isObject && isRefusal(error)) this.objects.delete(targetId(step));
         throw error;
       });
     }
@@ -58,7 +58,7 @@ export class CanaryObjects {
   async remove(maintenance: Maintenance, keep: number = 0): Promise<void> {
     for (const { kind, name } of this.remaining.slice(keep).toReversed()) {
       await (kind === 'queue' ? maintenance.deleteQueue(name) : maintenance.deleteExchange(name));
-      this.objects.delete(idOf({ kind, name }));
+      this.objects.delete(targetId({ kind, name }));
     }
   }
 
@@ -78,13 +78,16 @@ export class CanaryObjects {
       const real = step.arguments[key];
       return {
         ...step.arguments,
-        [key]: typeof real === 'string' ? this.nameFor(real) : name.replace(CANARY_MARK, `${CANARY_MARK}0`),
+        [key]:
+          typeof real === 'string'
+            ? this.nameFor(real)
+            : name.replace(CANARY_NAME_MARKER, `${CANARY_NAME_MARKER}0`),
       };
     };
     if (step.kind === 'exchange')
       return [{ ...step, name, autoDelete: true, arguments: onward('alternate-exchange') }];
     return [
-      { ...step, name, arguments: { ...onward('x-dead-letter-exchange'), 'x-expires': CANARY_LIFETIME } },
+      { ...step, name, arguments: { ...onward('x-dead-letter-exchange'), 'x-expires': CANARY_QUEUE_EXPIRY } },
     ];
   }
 }
@@ -93,7 +96,7 @@ function isRefusal(error: unknown): boolean {
   return error instanceof RabbitError && ['ACCESS_REFUSED', 'TOPOLOGY_MISMATCH'].includes(error.code);
 }
 
-function fitting(characters: readonly string[]): string[] {
+function truncateNamePart(characters: readonly string[]): string[] {
   let bytes = 0;
-  return characters.filter((character) => (bytes += Buffer.byteLength(character)) <= LONGEST_PART);
+  return characters.filter((character) => (bytes += Buffer.byteLength(character)) <= MAX_NAME_PART_BYTES);
 }

@@ -2,39 +2,39 @@ import { describeAddress, quote } from '../../message/message.js';
 import type { BindingDeclaration } from '../../topology/declaration.js';
 import { matchesTopic, wordsOf } from '../../topology/topic-pattern.js';
 import type { Inventory } from '../inventory.js';
-import type { OurQueue } from './our-queues.js';
-import { type PolicyMatcher, typeOf } from './policy-match.js';
-import { finding, listOf, note, type Result } from './results.js';
+import type { AppQueue } from './our-queues.js';
+import { type PolicyMatcher, queueTypeOf } from './policy-match.js';
+import { finding, formatNames, note, type CheckResult } from './results.js';
 
 /**
  * Follows the dead letters of the file's queues through `broker`, under its policies. `isKnown` tells whether
  * `broker` has all of an exchange's bindings.
  */
 export function checkDeadLetters(
-  queues: readonly OurQueue[],
+  queues: readonly AppQueue[],
   broker: Inventory,
   matcher: PolicyMatcher,
   isKnown: (exchange: string) => boolean,
-): Result[] {
-  const text = (queue: OurQueue, key: string): string | undefined => {
-    const { value } = matcher.setting(queue, key);
+): CheckResult[] {
+  const text = (queue: AppQueue, key: string): string | undefined => {
+    const { value } = matcher.effectiveSetting(queue, key);
     return typeof value === 'string' ? value : undefined;
   };
-  const router = new Router(broker, matcher, isKnown);
-  const results: Result[] = [];
-  const unconfirmed: OurQueue[] = [];
+  const router = new RoutingSimulator(broker, matcher, isKnown);
+  const results: CheckResult[] = [];
+  const unconfirmed: AppQueue[] = [];
 
   for (const queue of queues) {
     const exchange = text(queue, 'dead-letter-exchange');
     if (queue.role !== 'listed' || exchange === undefined) continue;
     const isConfirmed =
-      typeOf(queue.arguments) === 'quorum' &&
+      queueTypeOf(queue.arguments) === 'quorum' &&
       text(queue, 'dead-letter-strategy') === 'at-least-once' &&
       text(queue, 'overflow') === 'reject-publish';
     if (!isConfirmed) unconfirmed.push(queue);
 
     const fixedKey = text(queue, 'dead-letter-routing-key');
-    const keys = fixedKey === undefined ? router.keysInto(queue.name) : [fixedKey];
+    const keys = fixedKey === undefined ? router.routingKeysOf(queue.name) : [fixedKey];
     const lost = keys.filter((key) => !router.reachesQueue(exchange, key));
     if (lost.length === 0) continue;
     const address =
@@ -52,7 +52,7 @@ export function checkDeadLetters(
   }
 
   if (unconfirmed.length === 0) return results;
-  const risk = `The broker dead-letters from ${listOf('queue', unconfirmed)} without confirms, so a failure can lose a message that was rejected or has expired.`;
+  const risk = `The broker dead-letters from ${formatNames('queue', unconfirmed)} without confirms, so a failure can lose a message that was rejected or has expired.`;
   return [
     ...results,
     note('dead-letter-unconfirmed', risk, 'Use type: quorum, with deadLetter.strategy: at-least-once.'),
@@ -60,7 +60,7 @@ export function checkDeadLetters(
 }
 
 /** Routes as the broker does. Where that takes the message itself, as with headers, a binding counts as a match. */
-class Router {
+class RoutingSimulator {
   constructor(
     private readonly broker: Inventory,
     private readonly matcher: PolicyMatcher,
@@ -68,7 +68,7 @@ class Router {
   ) {}
 
   /** The routing keys that a queue's messages have. Undefined stands for keys that its bindings leave open. */
-  keysInto(queue: string): (string | undefined)[] {
+  routingKeysOf(queue: string): (string | undefined)[] {
     const bindings = this.broker.bindings.filter(
       ({ destination: { kind, name } }) => kind === 'queue' && name === queue,
     );
@@ -83,19 +83,19 @@ class Router {
     if (!exchange || passed.has(name)) return false;
     passed.add(name);
     const matching = this.broker.bindings.filter(
-      (binding) => binding.source === name && matches(exchange.type, binding, key),
+      (binding) => binding.source === name && bindingMatches(exchange.type, binding, key),
     );
     if (matching.length > 0) {
       return matching.some(
         ({ destination: to }) => to.kind === 'queue' || this.reachesQueue(to.name, key, passed),
       );
     }
-    const alternate = this.matcher.setting(exchange, 'alternate-exchange').value;
+    const alternate = this.matcher.effectiveSetting(exchange, 'alternate-exchange').value;
     return typeof alternate === 'string' && this.reachesQueue(alternate, key, passed);
   }
 }
 
-function matches(type: string, { routingKey }: BindingDeclaration, key: string | undefined): boolean {
+function bindingMatches(type: string, { routingKey }: BindingDeclaration, key: string | undefined): boolean {
   if (key === undefined) return true;
   if (type === 'topic') return matchesTopic(wordsOf(routingKey), wordsOf(key));
   return type !== 'direct' || routingKey === key;

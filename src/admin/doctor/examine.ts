@@ -3,12 +3,12 @@ import { isLadderExchange } from '../../topology/delay-ladder.js';
 import type { Plan } from '../../topology/plan.js';
 import type { Inspector, ServerInfo } from '../../transport/inspector.js';
 import type { Maintenance } from '../../transport/maintenance.js';
-import type { BrokerCalls } from '../broker-calls.js';
-import { type Drift, objectDrift, objectsOf } from '../drift.js';
+import type { AdminClient } from '../broker-calls.js';
+import { type Drift, findObjectDrift, exchangesAndQueues } from '../drift.js';
 import type { Inventory } from '../inventory.js';
 import type { ManagementApi } from '../management-api.js';
-import { provision, type Provision } from '../provision.js';
-import { idOf, type Survey, surveyOf } from '../survey.js';
+import { requiredTopology, type RequiredTopology } from '../provision.js';
+import { targetId, type BrokerState, brokerStateOf } from '../survey.js';
 import {
   alarmFinding,
   checkClassicQueues,
@@ -18,27 +18,27 @@ import {
   checkProduct,
   isRabbitMq,
 } from './broker.js';
-import { CANARY_QUEUES, noRoomForCanaries, READINGS } from './canaries.js';
+import { CANARY_QUEUES, canariesExceedQueueLimit, PARKED_CANARY_READS } from './canaries.js';
 import { checkDeadLetters } from './dead-letters.js';
-import { checkConsumerTimeouts, checkOptions } from './file-options.js';
-import { type OurQueue, ourQueues } from './our-queues.js';
+import { checkConsumerTimeouts, checkRiskyOptions } from './file-options.js';
+import { type AppQueue, listAppQueues } from './our-queues.js';
 import { checkPermissions } from './permissions.js';
 import { checkPolicies } from './policies.js';
 import { PolicyMatcher } from './policy-match.js';
-import { checkAvailability, checkOrphans, checkStuck } from './queue-health.js';
+import { checkAvailability, checkOrphans, checkStuckMessages } from './queue-health.js';
 import { checkQueueLimit } from './queue-limit.js';
 import {
   finding,
   groupBy,
   isFinding,
-  listOf,
+  formatNames,
   ok,
   PASS_MANAGEMENT_URL,
-  type Result,
+  type CheckResult,
   unchecked,
 } from './results.js';
 
-export interface Subject {
+export interface CheckInput {
   /** As for `warren apply`: the top-level `declare: false` does not hold in it. */
   readonly plan: Plan;
   /** As the apps compile it. */
@@ -47,25 +47,28 @@ export interface Subject {
   readonly maxDelay: number;
 }
 
-export interface Access {
-  readonly calls: BrokerCalls;
+export interface CheckDependencies {
+  readonly calls: AdminClient;
   readonly maintenance: Maintenance;
   readonly inspector: Inspector;
   readonly api?: ManagementApi;
 }
 
-export interface Examination {
+export interface CheckReport {
   readonly server: ServerInfo;
-  readonly results: readonly Result[];
+  readonly results: readonly CheckResult[];
   /** The queues that the file needs and the broker does not have yet. */
   readonly missingQueues: number;
-  readonly allowsCanaries: boolean;
+  readonly canRunCanaries: boolean;
 }
 
 const ALL_CANARIES = 'a delay, a retry and parking';
 
 /** Every check that only reads. */
-export async function examine(subject: Subject, access: Access): Promise<Examination> {
+export async function runReadOnlyChecks(
+  subject: CheckInput,
+  access: CheckDependencies,
+): Promise<CheckReport> {
   const { plan, appPlan, maxDelay } = subject;
   const { calls, maintenance, inspector, api } = access;
   const server = await inspector.server();
@@ -77,13 +80,13 @@ export async function examine(subject: Subject, access: Access): Promise<Examina
     api?.nodes(),
     api?.usesKhepri(),
   ]);
-  const needed = provision(plan, maxDelay);
-  const queues = ourQueues(plan, maxDelay, inventory);
+  const needed = requiredTopology(plan, maxDelay);
+  const queues = listAppQueues(plan, maxDelay, inventory);
   const names = new Set(queues.map(({ name }) => name));
   const states = allStates.filter(({ name }) => names.has(name));
   const matcher = new PolicyMatcher(policies, inventory?.policies ?? []);
-  const survey = inventory ? surveyOf(inventory) : maintenance;
-  const { drift } = await objectDrift(survey, { ...needed, isComplete: true });
+  const survey = inventory ? brokerStateOf(inventory) : maintenance;
+  const { drift } = await findObjectDrift(survey, { ...needed, requiresOnDemand: true });
   const missingQueues =
     drift.filter(({ problem, kind }) => problem === 'missing' && kind === 'queue').length +
     [...plan.queues.values()].filter(({ exclusive }) => exclusive).length;
@@ -97,17 +100,17 @@ export async function examine(subject: Subject, access: Access): Promise<Examina
     ...checkMetadataStore(server, usesKhepri, appPlan.settings.declare),
     ...checkClassicQueues(queues, isCluster),
     ...checkFrameSize(server),
-    ...checkTopology(drift, provision(appPlan, maxDelay)),
-    ...(await deadLetters(subject, queues, matcher, survey, inventory)),
+    ...checkTopology(drift, requiredTopology(appPlan, maxDelay)),
+    ...(await checkDeadLetterRoutes(subject, queues, matcher, survey, inventory)),
     ...checkConsumerTimeouts(plan, queues, matcher, server),
-    ...checkOptions(plan),
-    ...(api ? await checkStuck(plan, states, api, calls) : BEYOND_AMQP),
+    ...checkRiskyOptions(plan),
+    ...(api ? await checkStuckMessages(plan, states, api, calls) : NEEDS_MANAGEMENT_API),
   ];
-  const conclude = (...last: Result[]): Examination => ({
+  const conclude = (...last: CheckResult[]): CheckReport => ({
     server,
     results: [...results, ...last],
     missingQueues,
-    allowsCanaries: !last.some(({ code }) => code === 'canary'),
+    canRunCanaries: !last.some(({ code }) => code === 'canary'),
   });
 
   let freeQueues = Infinity;
@@ -120,7 +123,7 @@ export async function examine(subject: Subject, access: Access): Promise<Examina
     if (typeof limit === 'number' && limit >= 0) {
       freeQueues = limit - inventory.queues.length;
       results.push(checkQueueLimit(plan, { limit, used: inventory.queues.length, limits }, missingQueues));
-      if (maxDelay === 0) results.push(DELAYS_UNCOUNTED);
+      if (maxDelay === 0) results.push(DELAY_QUEUES_NOT_COUNTED);
     }
   }
 
@@ -138,7 +141,7 @@ export async function examine(subject: Subject, access: Access): Promise<Examina
     );
   }
   results.push(
-    ...(await checkPermissions(plan, { declared: provision(appPlan, maxDelay), needed }, inspector)),
+    ...(await checkPermissions(plan, { declared: requiredTopology(appPlan, maxDelay), needed }, inspector)),
   );
 
   const alarm = await inspector.alarm();
@@ -149,19 +152,19 @@ export async function examine(subject: Subject, access: Access): Promise<Examina
     );
   }
   results.push(await checkMessageSize(plan, inspector));
-  return freeQueues < CANARY_QUEUES ? conclude(noRoomForCanaries(ALL_CANARIES)) : conclude();
+  return freeQueues < CANARY_QUEUES ? conclude(canariesExceedQueueLimit(ALL_CANARIES)) : conclude();
 }
 
-const DELAYS_UNCOUNTED = unchecked(
+const DELAY_QUEUES_NOT_COUNTED = unchecked(
   'max-queues',
   'The wait queues and gates that publishing with a delay adds.',
   'Pass --max-delay.',
 );
 
-const BEYOND_AMQP: readonly Result[] = [
+const NEEDS_MANAGEMENT_API: readonly CheckResult[] = [
   unchecked(
     'policy',
-    `Policies that a canary cannot show: expires, message-ttl, max-length, overflow, dead-letter-exchange, consumer-timeout, a delivery-limit of ${READINGS - 1} or more, and any whose pattern is a whole name.`,
+    `Policies that a canary cannot show: expires, message-ttl, max-length, overflow, dead-letter-exchange, consumer-timeout, a delivery-limit of ${PARKED_CANARY_READS - 1} or more, and any whose pattern is a whole name.`,
     PASS_MANAGEMENT_URL,
   ),
   unchecked('max-queues', 'Whether max-queues leaves room for all that the file needs.', PASS_MANAGEMENT_URL),
@@ -170,14 +173,14 @@ const BEYOND_AMQP: readonly Result[] = [
 ];
 
 /** What keeps an app from starting, retrying or parking: an object that differs, or one that it may not create. */
-function checkTopology(drift: readonly Drift[], ofApps: Provision): Result[] {
-  const steps = [...ofApps.stated, ...ofApps.onDemand];
-  const created = new Set(objectsOf(steps.filter(({ kind }) => kind !== 'check')).map(idOf));
+function checkTopology(drift: readonly Drift[], ofApps: RequiredTopology): CheckResult[] {
+  const steps = [...ofApps.atStartup, ...ofApps.onDemand];
+  const created = new Set(exchangesAndQueues(steps.filter(({ kind }) => kind !== 'check')).map(targetId));
   const objects = drift.flatMap((found) =>
-    found.kind === 'binding' || (found.problem === 'missing' && created.has(idOf(found))) ? [] : [found],
+    found.kind === 'binding' || (found.problem === 'missing' && created.has(targetId(found))) ? [] : [found],
   );
   return groupBy(objects, ({ problem, kind }) => `${problem === 'missing'} ${kind}`).map((same) => {
-    const list = listOf(same[0].kind, same);
+    const list = formatNames(same[0].kind, same);
     if (same[0].problem !== 'missing') {
       return finding(
         'topology',
@@ -191,13 +194,13 @@ function checkTopology(drift: readonly Drift[], ofApps: Provision): Result[] {
 }
 
 /** The routes are those of the broker once the file is declared. Over AMQP, only the file's own are known. */
-async function deadLetters(
-  { plan, appPlan }: Subject,
-  queues: readonly OurQueue[],
+async function checkDeadLetterRoutes(
+  { plan, appPlan }: CheckInput,
+  queues: readonly AppQueue[],
   matcher: PolicyMatcher,
-  survey: Survey,
+  survey: BrokerState,
   inventory: Inventory | undefined,
-): Promise<Result[]> {
+): Promise<CheckResult[]> {
   const planned: Topology = (inventory ? appPlan : plan).topology;
   const broker: Inventory = {
     exchanges: [...(inventory?.exchanges ?? []), ...planned.filter((step) => step.kind === 'exchange')],

@@ -2,16 +2,16 @@ import ms from 'ms';
 import { quote } from '../../message/message.js';
 import type { Plan, QueuePlan } from '../../topology/plan.js';
 import type { ServerInfo } from '../../transport/inspector.js';
-import { isBefore } from './broker.js';
-import type { OurQueue } from './our-queues.js';
+import { isOlderThan } from './broker.js';
+import type { AppQueue } from './our-queues.js';
 import type { PolicyMatcher } from './policy-match.js';
-import { finding, listOf, note, type Result } from './results.js';
+import { finding, formatNames, note, type CheckResult } from './results.js';
 
 const DEFAULT_CONSUMER_TIMEOUT = 30 * 60_000;
 
-type Weakening = readonly [option: string, isSet: (queue: QueuePlan) => boolean, effect: string];
+type RiskyOption = readonly [option: string, isSet: (queue: QueuePlan) => boolean, effect: string];
 
-const WEAKENINGS: readonly Weakening[] = [
+const RISKY_OPTIONS: readonly RiskyOption[] = [
   ['ack: none', ({ consume }) => consume.ack === 'none', 'messages that an app holds are lost when it dies'],
   [
     'parkIn: false',
@@ -47,17 +47,17 @@ const WEAKENINGS: readonly Weakening[] = [
 ];
 
 /** The options of the file that give up part of a promise. */
-export function checkOptions(plan: Plan): Result[] {
-  const results = WEAKENINGS.flatMap(([option, isSet, effect]) => {
+export function checkRiskyOptions(plan: Plan): CheckResult[] {
+  const results = RISKY_OPTIONS.flatMap(([option, isSet, effect]) => {
     const queues = [...plan.queues.values()].filter(isSet);
     return queues.length > 0
-      ? [note('option', `With ${option} on ${listOf('queue', queues)}, ${effect}.`)]
+      ? [note('option', `With ${option} on ${formatNames('queue', queues)}, ${effect}.`)]
       : [];
   });
   const transient = [...plan.exchanges.values()].filter(({ durable }) => !durable);
   if (transient.length > 0) {
     const effect = 'a restart of the broker can remove the bindings';
-    results.push(note('option', `With durable: false on ${listOf('exchange', transient)}, ${effect}.`));
+    results.push(note('option', `With durable: false on ${formatNames('exchange', transient)}, ${effect}.`));
   }
   if (plan.settings.connection.heartbeat === 0) {
     const effect = 'only TCP keep-alive notices a dead connection, which can take minutes';
@@ -69,15 +69,15 @@ export function checkOptions(plan: Plan): Result[] {
 /** A queue's own limit is certain. The broker's `consumer_timeout` cannot be read, so its default stands in. */
 export function checkConsumerTimeouts(
   plan: Plan,
-  queues: readonly OurQueue[],
+  queues: readonly AppQueue[],
   matcher: PolicyMatcher,
   server: ServerInfo,
-): Result[] {
+): CheckResult[] {
   return queues.flatMap((queue) => {
     const consume = plan.links.queues.get(queue.name)?.consume;
     if (!consume || consume.ack === 'none') return [];
-    const { value, policy } = matcher.setting(queue, 'consumer-timeout');
-    const own = typeof value === 'number' && !isBefore(server, '3.12') ? value : undefined;
+    const { value, policy } = matcher.effectiveSetting(queue, 'consumer-timeout');
+    const own = typeof value === 'number' && !isOlderThan(server, '3.12') ? value : undefined;
     if (consume.timeout < (own ?? DEFAULT_CONSUMER_TIMEOUT)) return [];
     const conflict = (limit: number): string =>
       `A handler of queue ${quote(queue.name)} may run for ${ms(consume.timeout)}, but the broker takes its message back after ${ms(limit)}`;

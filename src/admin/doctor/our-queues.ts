@@ -2,24 +2,24 @@ import type { ExchangeDeclaration, QueueDeclaration } from '../../topology/decla
 import type { Plan } from '../../topology/plan.js';
 import { queueArguments } from '../../topology/queue-arguments.js';
 import type { Inventory } from '../inventory.js';
-import { provision, type Provision } from '../provision.js';
-import { isCanary } from './canary-objects.js';
+import { requiredTopology, type RequiredTopology } from '../provision.js';
+import { isCanaryName } from './canary-objects.js';
 
 /** `wait` covers the ladder's gates, and `orphans` all its queues that keep messages. `listed` is any other of the file. */
-export type Role = 'wait' | 'sink' | 'orphans' | 'parking' | 'listed';
+export type QueueRole = 'wait' | 'sink' | 'orphans' | 'parking' | 'listed';
 
-export interface OurQueue extends QueueDeclaration {
-  readonly role: Role;
+export interface AppQueue extends QueueDeclaration {
+  readonly role: QueueRole;
 }
 
 /** The exchanges of the ladder that apps publish to. */
-export function levelExchanges(plan: Plan, { onDemand }: Provision): ExchangeDeclaration[] {
+export function levelExchanges(plan: Plan, { onDemand }: RequiredTopology): ExchangeDeclaration[] {
   return onDemand
     .filter((step) => step.kind === 'exchange')
     .filter(({ name }) => name.startsWith(plan.ladder.objects.name('level.')));
 }
 
-export function isOfLadder({ role }: OurQueue): boolean {
+export function isLadderQueue({ role }: AppQueue): boolean {
   return role !== 'parking' && role !== 'listed';
 }
 
@@ -27,8 +27,8 @@ export function isOfLadder({ role }: OurQueue): boolean {
  * The file's queues, their parking queues and the delay ladder: as the broker has them, or else as they will be
  * declared. Any app may publish with a delay, so there is a ladder even where nothing retries.
  */
-export function ourQueues(plan: Plan, maxDelay: number, inventory?: Inventory): OurQueue[] {
-  const { onDemand } = provision(plan, Math.max(maxDelay, plan.settings.delays.precision));
+export function listAppQueues(plan: Plan, maxDelay: number, inventory?: Inventory): AppQueue[] {
+  const { onDemand } = requiredTopology(plan, Math.max(maxDelay, plan.settings.delays.precision));
   const listed = [...plan.links.queues.values()].map((queue): QueueDeclaration => {
     const { name, durable, exclusive, autoDelete } = queue;
     const args = queueArguments(queue, plan.links.isParking(name));
@@ -38,7 +38,7 @@ export function ourQueues(plan: Plan, maxDelay: number, inventory?: Inventory): 
   const existing = (inventory?.queues ?? []).filter(
     ({ name, durable }) =>
       plan.links.hasQueue(name) ||
-      (durable && name.startsWith(plan.ladder.objects.name()) && !isCanary(name)),
+      (durable && name.startsWith(plan.ladder.objects.name()) && !isCanaryName(name)),
   );
   const byName = new Map([...planned, ...existing].map((queue) => [queue.name, queue]));
   // The apps keep this one to notice policies. It holds none of the user's messages.
@@ -46,7 +46,7 @@ export function ourQueues(plan: Plan, maxDelay: number, inventory?: Inventory): 
   return [...byName.values()].map((queue) => ({ ...queue, role: roleOf(plan, queue) }));
 }
 
-function roleOf(plan: Plan, { name, arguments: args }: QueueDeclaration): Role {
+function roleOf(plan: Plan, { name, arguments: args }: QueueDeclaration): QueueRole {
   if (plan.links.isParking(name)) return 'parking';
   if (plan.links.hasQueue(name)) return 'listed';
   if (name === plan.ladder.objects.name('sink')) return 'sink';

@@ -2,15 +2,15 @@ import { quote } from '../../message/message.js';
 import type { Declaration } from '../../topology/declaration.js';
 import type { Plan } from '../../topology/plan.js';
 import type { Inspector, Permission } from '../../transport/inspector.js';
-import type { Provision } from '../provision.js';
+import type { RequiredTopology } from '../provision.js';
 import { levelExchanges } from './our-queues.js';
-import { finding, groupBy, listOf, note, ok, type Result, unchecked } from './results.js';
+import { finding, groupBy, formatNames, note, ok, type CheckResult, unchecked } from './results.js';
 import { vhostOf } from './shield.js';
 
 /** The default exchange's name in permissions. */
 const DEFAULT_EXCHANGE = 'amq.default';
 
-interface Need {
+interface RequiredPermission {
   readonly permission: Permission;
   readonly name: string;
   readonly purpose: 'declare the topology' | 'retry, delay and park' | 'publish' | 'consume';
@@ -22,10 +22,10 @@ interface Need {
  */
 export async function checkPermissions(
   plan: Plan,
-  { declared, needed }: { declared: Provision; needed: Provision },
+  { declared, needed }: { declared: RequiredTopology; needed: RequiredTopology },
   inspector: Inspector,
-): Promise<Result[]> {
-  const needs = needsOf(plan, declared, needed);
+): Promise<CheckResult[]> {
+  const needs = requiredPermissions(plan, declared, needed);
   const namesFor = (permission: Permission): string[] => [
     ...new Set(needs.filter((need) => need.permission === permission).map(({ name }) => name)),
   ];
@@ -49,7 +49,7 @@ export async function checkPermissions(
   const gaps = needs.filter(({ permission, name }) => lacks[permission].has(name));
   const results = groupBy(gaps, ({ permission, purpose }) => permission + purpose).map((same) => {
     const { permission, purpose } = same[0];
-    const message = `${user} has no ${permission} permission on ${listOf('name', same)}, which an app needs to ${purpose}.`;
+    const message = `${user} has no ${permission} permission on ${formatNames('name', same)}, which an app needs to ${purpose}.`;
     if (purpose === 'publish' || purpose === 'consume') return note('permission', message);
     const grant = `Widen the user's ${permission} pattern in vhost ${quote(vhostOf(plan.settings))} with "rabbitmqctl set_permissions"`;
     const otherwise =
@@ -67,15 +67,25 @@ export async function checkPermissions(
     : [ok('permission', `${user} has the permissions that the file needs.`)];
 }
 
-function needsOf(plan: Plan, declared: Provision, needed: Provision): Need[] {
-  const needing = (purpose: Need['purpose'], pairs: [Permission, string][]): Need[] =>
+function requiredPermissions(
+  plan: Plan,
+  declared: RequiredTopology,
+  needed: RequiredTopology,
+): RequiredPermission[] {
+  const needing = (
+    purpose: RequiredPermission['purpose'],
+    pairs: [Permission, string][],
+  ): RequiredPermission[] =>
     pairs.map(([permission, name]) => ({ permission, name: name || DEFAULT_EXCHANGE, purpose }));
   const queues = [...plan.queues.values()];
   const levels = levelExchanges(plan, needed).map(({ name }) => name);
   const parks = queues.some(({ parking }) => parking.length > 0);
   const exchanges = [...plan.exchanges.values()].filter(({ internal }) => !internal);
   return [
-    ...needing('declare the topology', [...declared.stated, ...declared.onDemand].flatMap(toDeclare)),
+    ...needing(
+      'declare the topology',
+      [...declared.atStartup, ...declared.onDemand].flatMap(permissionsToDeclare),
+    ),
     ...needing(
       'retry, delay and park',
       [...(parks ? [''] : []), ...levels].map((name) => ['write', name]),
@@ -91,7 +101,7 @@ function needsOf(plan: Plan, declared: Provision, needed: Provision): Need[] {
   ];
 }
 
-function toDeclare(step: Declaration): [Permission, string][] {
+function permissionsToDeclare(step: Declaration): [Permission, string][] {
   if (step.kind === 'check' || step.kind === 'optional') return [];
   const link = (from: string, to: string): [Permission, string][] => [
     ['read', from],

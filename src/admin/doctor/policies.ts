@@ -1,24 +1,24 @@
 import { quote } from '../../message/message.js';
 import type { Plan } from '../../topology/plan.js';
 import type { Policy } from '../management-api.js';
-import { provision } from '../provision.js';
-import { isOfLadder, levelExchanges, type OurQueue, type Role } from './our-queues.js';
+import { requiredTopology } from '../provision.js';
+import { isLadderQueue, levelExchanges, type AppQueue, type QueueRole } from './our-queues.js';
 import type { PolicyMatcher } from './policy-match.js';
-import { finding, groupBy, listOf, note, type Result, unchecked } from './results.js';
-import { ladderShield, queueShield, type Shield, shieldCommand, UNLIMITED } from './shield.js';
+import { finding, groupBy, formatNames, note, type CheckResult, unchecked } from './results.js';
+import { ladderOverride, queueOverride, type OverridePolicy, setPolicyCommand, UNLIMITED } from './shield.js';
 
-interface Rule {
+interface PolicyRule {
   readonly keys: readonly string[];
-  readonly roles: readonly Role[];
+  readonly roles: readonly QueueRole[];
   readonly level: 'finding' | 'note';
   readonly effect: string;
-  readonly when?: (value: unknown, queue: OurQueue) => boolean;
+  readonly when?: (value: unknown, queue: AppQueue) => boolean;
 }
 
-const LENGTHS = ['max-length', 'max-length-bytes'];
+const LENGTH_KEYS = ['max-length', 'max-length-bytes'];
 
 /** What a key does to a queue once a policy's value is in force there. The first rule that fits counts. */
-const RULES: readonly Rule[] = [
+const RULES: readonly PolicyRule[] = [
   {
     keys: ['dead-letter-routing-key'],
     roles: ['wait'],
@@ -52,13 +52,13 @@ const RULES: readonly Rule[] = [
       value !== 'reject-publish' && args['x-dead-letter-strategy'] === 'at-least-once',
   },
   {
-    keys: LENGTHS,
+    keys: LENGTH_KEYS,
     roles: ['wait'],
     level: 'finding',
     effect: 'delayed messages and retries are refused or held up past that length',
   },
   {
-    keys: ['message-ttl', ...LENGTHS],
+    keys: ['message-ttl', ...LENGTH_KEYS],
     roles: ['orphans', 'parking'],
     level: 'finding',
     effect: 'messages that wait for a person are dropped or refused',
@@ -71,7 +71,7 @@ const RULES: readonly Rule[] = [
   },
   // On the file's own queues, a policy is the usual way to set these.
   {
-    keys: ['message-ttl', 'expires', 'delivery-limit', ...LENGTHS],
+    keys: ['message-ttl', 'expires', 'delivery-limit', ...LENGTH_KEYS],
     roles: ['listed'],
     level: 'note',
     effect: 'the broker removes or refuses messages that the file would keep',
@@ -91,38 +91,42 @@ const RULES: readonly Rule[] = [
   },
 ];
 
-const KEYS = [...new Set(RULES.flatMap(({ keys }) => keys))];
+const RULE_KEYS = [...new Set(RULES.flatMap(({ keys }) => keys))];
 
-interface Hit {
-  readonly queue: OurQueue;
+interface RuleMatch {
+  readonly queue: AppQueue;
   readonly key: string;
-  readonly rule: Rule;
+  readonly rule: PolicyRule;
   readonly policy: Policy;
 }
 
 /** What policies and operator policies do to our queues, each with the policy that shields them from it. */
-export function checkPolicies(plan: Plan, queues: readonly OurQueue[], matcher: PolicyMatcher): Result[] {
-  const hits = queues.flatMap((queue) => KEYS.flatMap((key) => hitOn(queue, key, matcher) ?? []));
+export function checkPolicies(
+  plan: Plan,
+  queues: readonly AppQueue[],
+  matcher: PolicyMatcher,
+): CheckResult[] {
+  const hits = queues.flatMap((queue) => RULE_KEYS.flatMap((key) => matchRule(queue, key, matcher) ?? []));
   // A queue has one policy of each kind, so one shield has to answer all that this policy does to it.
   const groups = groupBy(hits, ({ policy, queue, rule }) =>
-    JSON.stringify([policy.name, policy.isOperator, isOfLadder(queue) || queue.role, rule.level]),
+    JSON.stringify([policy.name, policy.isOperator, isLadderQueue(queue) || queue.role, rule.level]),
   );
   return [
-    ...groups.map((group) => report(plan, group, matcher)),
-    ...cappedDelays(plan, queues, hits, matcher),
-    ...alternateExchanges(plan, matcher),
-    ...matcher.unreadable.map((policy) =>
+    ...groups.map((group) => describeMatches(plan, group, matcher)),
+    ...checkDelayTtlLimit(plan, queues, hits, matcher),
+    ...checkAlternateExchanges(plan, matcher),
+    ...matcher.withUnsupportedPattern.map((policy) =>
       unchecked(
         'policy',
-        `Whether ${nameOf(policy)} matches queues that are not declared yet: JavaScript cannot run its pattern.`,
+        `Whether ${describePolicy(policy)} matches queues that are not declared yet: JavaScript cannot run its pattern.`,
         'Run "warren apply" first.',
       ),
     ),
   ];
 }
 
-function hitOn(queue: OurQueue, key: string, matcher: PolicyMatcher): Hit | undefined {
-  const { value, policy } = matcher.setting(queue, key);
+function matchRule(queue: AppQueue, key: string, matcher: PolicyMatcher): RuleMatch | undefined {
+  const { value, policy } = matcher.effectiveSetting(queue, key);
   if (!policy || value === UNLIMITED) return undefined;
   const rule = RULES.find(
     ({ keys, roles, when }) =>
@@ -131,61 +135,67 @@ function hitOn(queue: OurQueue, key: string, matcher: PolicyMatcher): Hit | unde
   return rule && { queue, key, rule, policy };
 }
 
-function report(plan: Plan, hits: readonly [Hit, ...Hit[]], matcher: PolicyMatcher): Result {
+function describeMatches(
+  plan: Plan,
+  hits: readonly [RuleMatch, ...RuleMatch[]],
+  matcher: PolicyMatcher,
+): CheckResult {
   const { policy, rule } = hits[0];
   const sentences = groupBy(hits, ({ rule: { effect } }) => effect).map((same) => {
     const settings = new Set(same.map(({ key }) => `${key} ${JSON.stringify(policy.definition[key])}`));
     const queues = same.map(({ queue }) => queue);
-    return `${[...settings].join(' and ')} on ${listOf('queue', queues)}: ${same[0].rule.effect}.`;
+    return `${[...settings].join(' and ')} on ${formatNames('queue', queues)}: ${same[0].rule.effect}.`;
   });
-  const message = `The ${nameOf(policy)} sets ${sentences.join(' It sets ')}`;
+  const message = `The ${describePolicy(policy)} sets ${sentences.join(' It sets ')}`;
   if (rule.level === 'note') return note('policy', message);
-  return finding('policy', message, ...fixFor(plan, shieldFor(plan, hits), policy, matcher));
+  return finding('policy', message, ...suggestOverride(plan, overrideFor(plan, hits), policy, matcher));
 }
 
-function shieldFor(plan: Plan, hits: readonly [Hit, ...Hit[]]): Shield {
+function overrideFor(plan: Plan, hits: readonly [RuleMatch, ...RuleMatch[]]): OverridePolicy {
   const { queue, policy } = hits[0];
-  if (isOfLadder(queue)) return ladderShield(plan);
+  if (isLadderQueue(queue)) return ladderOverride(plan);
   const kept = Object.entries(policy.definition).filter(
-    ([key]) => queue.role === 'listed' || !(KEYS.includes(key) || key === 'dead-letter-strategy'),
+    ([key]) => queue.role === 'listed' || !(RULE_KEYS.includes(key) || key === 'dead-letter-strategy'),
   );
   const names = hits.map((hit) => hit.queue.name);
-  return queueShield(names, Object.fromEntries(kept));
+  return queueOverride(names, Object.fromEntries(kept));
 }
 
 /** A `message-ttl` that spares today's wait queues still cuts a longer delay short. */
-function cappedDelays(
+function checkDelayTtlLimit(
   plan: Plan,
-  queues: readonly OurQueue[],
-  hits: readonly Hit[],
+  queues: readonly AppQueue[],
+  hits: readonly RuleMatch[],
   matcher: PolicyMatcher,
-): Result[] {
+): CheckResult[] {
   const wait = queues.find(({ role, arguments: args }) => role === 'wait' && args['x-message-ttl'] !== 0);
   const isReported = hits.some(({ key, queue }) => key === 'message-ttl' && queue.role === 'wait');
   if (!wait || isReported) return [];
   const endless = { ...wait, arguments: { ...wait.arguments, 'x-message-ttl': Infinity } };
-  const { value, policy } = matcher.setting(endless, 'message-ttl');
+  const { value, policy } = matcher.effectiveSetting(endless, 'message-ttl');
   if (!policy) return [];
-  const message = `The ${nameOf(policy)} sets message-ttl ${Number(value)} on the wait queues: a longer delay can come early.`;
-  return [note('policy', message, ...fixFor(plan, ladderShield(plan), policy, matcher))];
+  const message = `The ${describePolicy(policy)} sets message-ttl ${Number(value)} on the wait queues: a longer delay can come early.`;
+  return [note('policy', message, ...suggestOverride(plan, ladderOverride(plan), policy, matcher))];
 }
 
 /** The apps rely on a return to notice that a binding of the ladder has gone, and to declare it again. */
-function alternateExchanges(plan: Plan, matcher: PolicyMatcher): Result[] {
-  const hits = levelExchanges(plan, provision(plan, plan.settings.delays.precision)).flatMap((exchange) => {
-    const { policy } = matcher.setting(exchange, 'alternate-exchange');
-    return policy ? [{ name: exchange.name, policy }] : [];
-  });
+function checkAlternateExchanges(plan: Plan, matcher: PolicyMatcher): CheckResult[] {
+  const hits = levelExchanges(plan, requiredTopology(plan, plan.settings.delays.precision)).flatMap(
+    (exchange) => {
+      const { policy } = matcher.effectiveSetting(exchange, 'alternate-exchange');
+      return policy ? [{ name: exchange.name, policy }] : [];
+    },
+  );
   return groupBy(hits, ({ policy }) => policy.name).map((same) => {
     const { policy } = same[0];
-    const message = `The ${nameOf(policy)} sets alternate-exchange on ${listOf('exchange', same)}: a retry or a delayed message whose binding has gone is confirmed, and never arrives.`;
-    return finding('policy', message, ...fixFor(plan, ladderShield(plan), policy, matcher));
+    const message = `The ${describePolicy(policy)} sets alternate-exchange on ${formatNames('exchange', same)}: a retry or a delayed message whose binding has gone is confirmed, and never arrives.`;
+    return finding('policy', message, ...suggestOverride(plan, ladderOverride(plan), policy, matcher));
   });
 }
 
-function fixFor(
+function suggestOverride(
   plan: Plan,
-  shield: Shield,
+  shield: OverridePolicy,
   policy: Policy,
   matcher: PolicyMatcher,
 ): [fix: string, command: string] {
@@ -193,9 +203,9 @@ function fixFor(
   const fix = isOperator
     ? 'No policy or argument can override an operator policy. Ask whoever runs the broker to exempt these queues:'
     : 'Shield them with a policy of higher priority:';
-  return [fix, shieldCommand(plan, shield, { priority: matcher.priorityAbove(policy), isOperator })];
+  return [fix, setPolicyCommand(plan, shield, { priority: matcher.priorityAbove(policy), isOperator })];
 }
 
-function nameOf({ name, isOperator }: Policy): string {
+function describePolicy({ name, isOperator }: Policy): string {
   return `${isOperator ? 'operator policy' : 'policy'} ${quote(name)}`;
 }

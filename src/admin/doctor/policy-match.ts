@@ -1,10 +1,10 @@
 import type { Arguments } from '../../config/settings.js';
-import type { Declared } from '../inventory.js';
+import type { ExchangeOrQueue } from '../inventory.js';
 import type { AppliedPolicy, Policy } from '../management-api.js';
-import { idOf } from '../survey.js';
+import { targetId } from '../survey.js';
 
 /** The broker passes over a whole policy if one of its keys is not for the queue's type. */
-const FOREIGN_KEYS: Readonly<Record<string, RegExp>> = {
+const UNSUPPORTED_KEYS: Readonly<Record<string, RegExp>> = {
   classic: /^(delivery-limit|dead-letter-strategy|target-group-size|max-age|stream-.*|initial-cluster-size)$/,
   quorum: /^(max-priority|queue-mode|queue-master-locator|ha-.*|max-age|stream-.*|initial-cluster-size)$/,
   stream:
@@ -12,7 +12,7 @@ const FOREIGN_KEYS: Readonly<Record<string, RegExp>> = {
 };
 
 /** A key's value on one object, with the policy that gave it. Without one, it is the object's own argument. */
-export interface Setting {
+export interface EffectiveSetting {
   readonly value: unknown;
   readonly policy?: Policy;
 }
@@ -27,12 +27,12 @@ export class PolicyMatcher {
     applied: readonly AppliedPolicy[],
   ) {
     const byPriority = policies.toSorted((a, b) => b.priority - a.priority);
-    this.patterns = new Map(byPriority.map((policy) => [policy, compile(policy.pattern)]));
-    this.applied = new Map(applied.map(({ target, policies: names }) => [idOf(target), names]));
+    this.patterns = new Map(byPriority.map((policy) => [policy, compilePattern(policy.pattern)]));
+    this.applied = new Map(applied.map(({ target, policies: names }) => [targetId(target), names]));
   }
 
   /** Those whose pattern JavaScript cannot run. They count only where the broker says that they apply. */
-  get unreadable(): Policy[] {
+  get withUnsupportedPattern(): Policy[] {
     return this.policies.filter((policy) => !this.patterns.get(policy));
   }
 
@@ -43,12 +43,12 @@ export class PolicyMatcher {
   }
 
   /** The lowest of the numbers wins. Otherwise the argument does, except for a quorum queue's `overflow`. */
-  setting(object: Declared, key: string): Setting {
-    const own: Setting = { value: object.arguments[object.kind === 'queue' ? `x-${key}` : key] };
-    const given = [this.policyOn(object, true), this.policyOn(object, false)].flatMap((policy) =>
+  effectiveSetting(object: ExchangeOrQueue, key: string): EffectiveSetting {
+    const own: EffectiveSetting = { value: object.arguments[object.kind === 'queue' ? `x-${key}` : key] };
+    const given = [this.matchingPolicy(object, true), this.matchingPolicy(object, false)].flatMap((policy) =>
       policy ? [{ value: policy.definition[key], policy }] : [],
     );
-    const policyWins = key === 'overflow' && typeOf(object.arguments) === 'quorum';
+    const policyWins = key === 'overflow' && queueTypeOf(object.arguments) === 'quorum';
     const [first = own, ...others] = (policyWins ? [...given, own] : [own, ...given]).filter(
       // A negative delivery limit is none.
       ({ value }) => value !== undefined && !(Number(value) < 0 && key === 'delivery-limit'),
@@ -57,11 +57,11 @@ export class PolicyMatcher {
     return others.reduce((low, next) => (Number(next.value) < Number(low.value) ? next : low), first);
   }
 
-  private policyOn(object: Declared, isOperator: boolean): Policy | undefined {
-    const named = this.applied.get(idOf(object)) ?? [];
+  private matchingPolicy(object: ExchangeOrQueue, isOperator: boolean): Policy | undefined {
+    const named = this.applied.get(targetId(object)) ?? [];
     const matching = [...this.patterns].flatMap(([policy, pattern]) => {
-      const matches = pattern ? pattern.test(bytesOf(object.name)) : named.includes(policy.name);
-      return matches && policy.isOperator === isOperator && isFor(policy, object) ? [policy] : [];
+      const matches = pattern ? pattern.test(toByteString(object.name)) : named.includes(policy.name);
+      return matches && policy.isOperator === isOperator && appliesTo(policy, object) ? [policy] : [];
     });
     // Among equal priorities, only the broker knows which it took.
     const tied = matching.filter(({ priority }) => priority === matching[0]?.priority);
@@ -69,32 +69,32 @@ export class PolicyMatcher {
   }
 }
 
-export function typeOf(args: Arguments): string {
+export function queueTypeOf(args: Arguments): string {
   const type = args['x-queue-type'];
   return typeof type === 'string' ? type : 'classic';
 }
 
-function isFor({ applyTo, definition }: Policy, object: Declared): boolean {
+function appliesTo({ applyTo, definition }: Policy, object: ExchangeOrQueue): boolean {
   if (object.kind === 'exchange') return applyTo === 'all' || applyTo === 'exchanges';
-  const type = typeOf(object.arguments);
+  const type = queueTypeOf(object.arguments);
   return (
     ['all', 'queues', type === 'stream' ? 'streams' : `${type}_queues`].includes(applyTo) &&
-    !Object.keys(definition).some((key) => FOREIGN_KEYS[type]?.test(key))
+    !Object.keys(definition).some((key) => UNSUPPORTED_KEYS[type]?.test(key))
   );
 }
 
 /** The broker's patterns are PCRE. JavaScript would misread some of its syntax without an error. */
-function compile(pattern: string): RegExp | undefined {
+function compilePattern(pattern: string): RegExp | undefined {
   if (/\\[AzZQhHRKGpP]|\[:\^?\w+:\]/.test(pattern)) return undefined;
   const ignoresCase = pattern.startsWith('(?i)');
   try {
-    return new RegExp(bytesOf(ignoresCase ? pattern.slice(4) : pattern), ignoresCase ? 'i' : '');
+    return new RegExp(toByteString(ignoresCase ? pattern.slice(4) : pattern), ignoresCase ? 'i' : '');
   } catch {
     return undefined;
   }
 }
 
 /** The broker matches bytes, not characters. */
-function bytesOf(text: string): string {
+function toByteString(text: string): string {
   return Buffer.from(text).toString('latin1');
 }

@@ -1,14 +1,14 @@
 import { quote } from '../../message/message.js';
 import type { Plan } from '../../topology/plan.js';
-import type { BrokerCalls } from '../broker-calls.js';
+import type { AdminClient } from '../broker-calls.js';
 import type { ManagementApi, QueueState } from '../management-api.js';
-import type { Survey } from '../survey.js';
-import { finding, listOf, type Result } from './results.js';
+import type { BrokerState } from '../survey.js';
+import { finding, formatNames, type CheckResult } from './results.js';
 
 /** A quorum queue reports its totals every 5 s. */
-const NEXT_REPORT = 6000;
+const STATISTICS_INTERVAL = 6000;
 
-export function checkAvailability(states: readonly QueueState[]): Result[] {
+export function checkAvailability(states: readonly QueueState[]): CheckResult[] {
   const down = states.filter(
     ({ isDown, members, online }) => isDown || (members.length > 0 && online.length * 2 <= members.length),
   );
@@ -16,7 +16,7 @@ export function checkAvailability(states: readonly QueueState[]): Result[] {
   const away = down.flatMap(({ members, online }) => members.filter((node) => !online.includes(node)));
   const nodes =
     away.length > 0
-      ? listOf(
+      ? formatNames(
           'node',
           away.map((name) => ({ name })),
         )
@@ -24,25 +24,25 @@ export function checkAvailability(states: readonly QueueState[]): Result[] {
   return [
     finding(
       'queue-down',
-      `There is no leader, or no majority of nodes, for ${listOf('queue', down)}. Nothing goes in or out.`,
+      `There is no leader, or no majority of nodes, for ${formatNames('queue', down)}. Nothing goes in or out.`,
       `Start ${nodes}. A quorum queue whose nodes all run and that still has no leader must be deleted and declared again.`,
     ),
   ];
 }
 
 /** Messages that pass through a busy queue show as held for a moment, so this looks twice. */
-export async function checkStuck(
+export async function checkStuckMessages(
   { ladder }: Plan,
   states: readonly QueueState[],
   api: ManagementApi,
-  calls: BrokerCalls,
-): Promise<Result[]> {
+  calls: AdminClient,
+): Promise<CheckResult[]> {
   // All that a gate holds is due, whether the broker or an app is to pass it on.
-  const heldIn = ({ name, ready, unacked, undelivered }: QueueState): number =>
+  const heldIn = ({ name, ready, unacked, pendingDeadLetters: undelivered }: QueueState): number =>
     undelivered + (name.startsWith(ladder.objects.name('gate.')) ? ready + unacked : 0);
   const before = new Map(states.filter(heldIn).map((state) => [state.name, heldIn(state)]));
   if (before.size === 0) return [];
-  await calls.pause(NEXT_REPORT);
+  await calls.sleep(STATISTICS_INTERVAL);
   return (await api.queueStates())
     .filter((state) => heldIn(state) >= (before.get(state.name) ?? Infinity))
     .map((state) => {
@@ -54,14 +54,18 @@ export async function checkStuck(
     });
 }
 
-const KEEPING_QUEUES = [
+const UNDELIVERABLE_QUEUES = [
   ['orphans', 'whose target had gone', 'Declare the target with "warren apply".'],
   ['unroutable', 'that no binding matched', 'Add the binding.'],
 ] as const;
 
-export async function checkOrphans({ ladder }: Plan, survey: Survey, calls: BrokerCalls): Promise<Result[]> {
-  const results: Result[] = [];
-  for (const [suffix, cause, fix] of KEEPING_QUEUES) {
+export async function checkOrphans(
+  { ladder }: Plan,
+  survey: BrokerState,
+  calls: AdminClient,
+): Promise<CheckResult[]> {
+  const results: CheckResult[] = [];
+  for (const [suffix, cause, fix] of UNDELIVERABLE_QUEUES) {
     const name = ladder.objects.name(suffix);
     if (!(await survey.exists({ kind: 'queue', name }))) continue;
     const { messages } = await calls.inspect(name);

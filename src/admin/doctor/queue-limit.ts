@@ -1,9 +1,9 @@
 import type { Arguments } from '../../config/settings.js';
 import type { Plan } from '../../topology/plan.js';
-import { finding, ok, rabbitmqctl, type Result } from './results.js';
+import { finding, ok, rabbitmqctl, type CheckResult } from './results.js';
 import { vhostOf } from './shield.js';
 
-export interface QueueRoom {
+export interface QueueUsage {
   /** The vhost's `max-queues`. */
   readonly limit: number;
   readonly used: number;
@@ -12,7 +12,11 @@ export interface QueueRoom {
 }
 
 /** `missing` counts the queues that the file needs and the broker does not have yet. */
-export function checkQueueLimit(plan: Plan, { limit, used, limits }: QueueRoom, missing: number): Result {
+export function checkQueueLimit(
+  plan: Plan,
+  { limit, used, limits }: QueueUsage,
+  missing: number,
+): CheckResult {
   const facts = `The vhost allows ${limit} queues and has ${used}. This file needs ${missing} more`;
   if (missing === 0 || used + missing <= limit) return ok('max-queues', `${facts}.`);
   const coarser = plan.settings.delays.precision < 1000 ? ', or set delays.precision: 1s to need fewer' : '';
@@ -26,7 +30,7 @@ export function checkQueueLimit(plan: Plan, { limit, used, limits }: QueueRoom, 
 }
 
 /** The limit that the broker names when it refuses a queue for it. */
-export function queueLimitIn(refusal: string): number | undefined {
+export function parseQueueLimit(refusal: string): number | undefined {
   const limit = /queue limit in vhost .*\((\d+)\) is reached/s.exec(refusal)?.[1];
   return limit === undefined ? undefined : Number(limit);
 }

@@ -1,7 +1,7 @@
 import { quote } from '../../message/message.js';
 
 /** The names that `--json` gives and `docs/cli.md` lists. */
-export type Topic =
+export type CheckCode =
   | 'alarm'
   | 'canary'
   | 'classic-queue'
@@ -23,45 +23,45 @@ export type Topic =
   | 'stuck'
   | 'topology';
 
-export interface Result {
+export interface CheckResult {
   /** A finding is a broken promise that has a fix. A note is an exception that was chosen, or that the broker forces. */
   readonly level: 'ok' | 'finding' | 'note' | 'unchecked';
-  readonly code: Topic;
+  readonly code: CheckCode;
   readonly message: string;
   readonly fix?: string;
   /** A shell command that applies the fix. */
   readonly command?: string;
 }
 
-export function ok(code: Topic, message: string): Result {
+export function ok(code: CheckCode, message: string): CheckResult {
   return { level: 'ok', code, message };
 }
 
-export function finding(code: Topic, message: string, fix: string, command?: string): Result {
+export function finding(code: CheckCode, message: string, fix: string, command?: string): CheckResult {
   return { level: 'finding', code, message, fix, command };
 }
 
-export function note(code: Topic, message: string, fix?: string, command?: string): Result {
+export function note(code: CheckCode, message: string, fix?: string, command?: string): CheckResult {
   return { level: 'note', code, message, fix, command };
 }
 
-export function unchecked(code: Topic, message: string, fix?: string): Result {
+export function unchecked(code: CheckCode, message: string, fix?: string): CheckResult {
   return { level: 'unchecked', code, message, fix };
 }
 
-export function isFinding({ level }: Result): boolean {
+export function isFinding({ level }: CheckResult): boolean {
   return level === 'finding';
 }
 
 export const PASS_MANAGEMENT_URL = 'Pass --management-url.';
 
-const MOST_NAMES = 4;
+const MAX_LISTED_NAMES = 4;
 
 /** Such as `queue "a"`, or `queues "a", "b", "c", "d" and 7 more`. */
-export function listOf(noun: string, objects: readonly { readonly name: string }[]): string {
+export function formatNames(noun: string, objects: readonly { readonly name: string }[]): string {
   const names = [...new Set(objects.map(({ name }) => quote(name)))];
-  const rest = names.length - MOST_NAMES;
-  const shown = rest > 0 ? [...names.slice(0, MOST_NAMES), `${rest} more`] : names;
+  const rest = names.length - MAX_LISTED_NAMES;
+  const shown = rest > 0 ? [...names.slice(0, MAX_LISTED_NAMES), `${rest} more`] : names;
   return `${noun}${names.length === 1 ? '' : 's'} ${new Intl.ListFormat('en-GB').format(shown)}`;
 }
 

@@ -1,10 +1,10 @@
 import type { Arguments } from '../../config/settings.js';
 import type { Plan } from '../../topology/plan.js';
-import { CANARY_MARK } from './canary-objects.js';
+import { CANARY_NAME_MARKER } from './canary-objects.js';
 import { rabbitmqctl } from './results.js';
 
 /** A policy that takes queues away from a harmful one, since only the one with the highest priority applies. */
-export interface Shield {
+export interface OverridePolicy {
   readonly name: string;
   readonly pattern: string;
   readonly applyTo: 'all' | 'queues';
@@ -12,7 +12,7 @@ export interface Shield {
 }
 
 /** A policy needs at least one key. This one suits classic and quorum queues, and drops nothing. */
-const HARMLESS: Arguments = { overflow: 'reject-publish' };
+const NEUTRAL_DEFINITION: Arguments = { overflow: 'reject-publish' };
 
 /** As a length, no queue reaches it. */
 export const UNLIMITED: number = Number.MAX_SAFE_INTEGER;
@@ -20,20 +20,25 @@ export const UNLIMITED: number = Number.MAX_SAFE_INTEGER;
 /** Over AMQP the other policies' priorities are unknown. */
 const HIGH_PRIORITY = 1000;
 
-export function ladderShield({ ladder, settings }: Plan): Shield {
+export function ladderOverride({ ladder, settings }: Plan): OverridePolicy {
   const { name, pattern, definition } = ladder.objects.shieldPolicy(vhostOf(settings));
   return { name, pattern, applyTo: 'all', definition };
 }
 
 /** It covers the canaries' copies of these queues too. `kept` is what the harmful policy should go on doing to these queues. */
-export function queueShield(names: readonly string[], kept: Arguments = {}): Shield {
-  const pattern = `^(${[...new Set(names)].map(literal).join('|')})($|${literal(CANARY_MARK)})`;
-  return { name: `shield-${names[0]}`, pattern, applyTo: 'queues', definition: { ...kept, ...HARMLESS } };
+export function queueOverride(names: readonly string[], kept: Arguments = {}): OverridePolicy {
+  const pattern = `^(${[...new Set(names)].map(escapePattern).join('|')})($|${escapePattern(CANARY_NAME_MARKER)})`;
+  return {
+    name: `shield-${names[0]}`,
+    pattern,
+    applyTo: 'queues',
+    definition: { ...kept, ...NEUTRAL_DEFINITION },
+  };
 }
 
-export function shieldCommand(
+export function setPolicyCommand(
   { settings }: Plan,
-  { name, pattern, applyTo, definition }: Shield,
+  { name, pattern, applyTo, definition }: OverridePolicy,
   { priority = HIGH_PRIORITY, isOperator = false }: { priority?: number; isOperator?: boolean } = {},
 ): string {
   // Older brokers take no `overflow` in an operator policy.
@@ -56,7 +61,7 @@ export function vhostOf({ connection }: Plan['settings']): string {
 }
 
 /** A terminal would show a control character as an escape that the broker does not read, so those go by their bytes. */
-function literal(name: string): string {
+function escapePattern(name: string): string {
   return name
     .replace(/[\\^$.*+?()[\]{}|]/g, String.raw`\$&`)
     .replace(/[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu, (character) =>

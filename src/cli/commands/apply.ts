@@ -1,11 +1,11 @@
-import { provision } from '../../admin/provision.js';
+import { requiredTopology } from '../../admin/provision.js';
 import { RabbitError } from '../../util/errors.js';
 import type { Declaration, Target } from '../../topology/declaration.js';
-import { Exit, type WarrenCommand } from '../command.js';
-import { type Broker, withBroker } from '../connection.js';
+import { ExitCode, type WarrenCommand } from '../command.js';
+import { type BrokerAccess, withBroker } from '../connection.js';
 import { maxDelayOption } from '../options.js';
 import { styled } from '../terminal.js';
-import { count, describe } from '../wording.js';
+import { pluralize, describeObject } from '../wording.js';
 
 export const apply: WarrenCommand<{ maxDelay?: number }> = {
   usage: 'apply',
@@ -15,8 +15,8 @@ export const apply: WarrenCommand<{ maxDelay?: number }> = {
 
   async run(invocation) {
     const { terminal, options } = invocation;
-    const plan = invocation.plan({ declaring: true });
-    const { stated, onDemand } = provision(plan, options.maxDelay);
+    const plan = invocation.loadPlan({ declaring: true });
+    const { atStartup: stated, onDemand } = requiredTopology(plan, options.maxDelay);
     const steps = [...stated, ...onDemand];
     const created: Target[] = [];
     const problems: string[] = [];
@@ -26,7 +26,7 @@ export const apply: WarrenCommand<{ maxDelay?: number }> = {
         terminal.withProgress('Declaring', async (onProgress) => {
           for (const [index, step] of steps.entries()) {
             try {
-              created.push(...(await take(broker, step)));
+              created.push(...(await applyDeclaration(broker, step)));
             } catch (error) {
               if (!(error instanceof RabbitError && error.code === 'TOPOLOGY_MISMATCH')) throw error;
               problems.push(error.message);
@@ -36,20 +36,20 @@ export const apply: WarrenCommand<{ maxDelay?: number }> = {
         }),
       );
     } finally {
-      for (const target of created) terminal.line(styled('green', 'created '), describe(target));
+      for (const target of created) terminal.line(styled('green', 'created '), describeObject(target));
     }
 
     for (const problem of problems) terminal.line(styled('red', 'failed  '), problem);
     const outcome =
-      problems.length > 0 ? `${count(problems.length, 'step')} failed` : 'everything is declared';
-    terminal.line(`Created ${count(created.length, 'object')}; ${outcome}.`);
+      problems.length > 0 ? `${pluralize(problems.length, 'step')} failed` : 'everything is declared';
+    terminal.line(`Created ${pluralize(created.length, 'object')}; ${outcome}.`);
     terminal.json({ created, problems });
-    return problems.length > 0 ? Exit.finding : Exit.fine;
+    return problems.length > 0 ? ExitCode.finding : ExitCode.ok;
   },
 };
 
 /** Resolves to the object, if this step made one. */
-async function take({ calls, maintenance }: Broker, step: Declaration): Promise<Target[]> {
+async function applyDeclaration({ calls, maintenance }: BrokerAccess, step: Declaration): Promise<Target[]> {
   const isNew = (step.kind === 'queue' || step.kind === 'exchange') && !(await maintenance.exists(step));
   await calls.declare([step]);
   return isNew ? [{ kind: step.kind, name: step.name }] : [];

@@ -1,10 +1,10 @@
 import { Option } from 'commander';
 import { stringify } from 'yaml';
-import { asyncApiOf, type AsyncApiInfo } from '../../admin/asyncapi.js';
+import { buildAsyncApiDocument, type AsyncApiInfo } from '../../admin/asyncapi.js';
 import { Problems } from '../../config/problems.js';
 import { readSource } from '../../config/source.js';
 import { child, textOf } from '../../config/tree.js';
-import { Exit, type WarrenCommand } from '../command.js';
+import { ExitCode, type WarrenCommand } from '../command.js';
 
 export const asyncapi: WarrenCommand<{ title?: string; apiVersion?: string }> = {
   usage: 'asyncapi',
@@ -15,26 +15,26 @@ export const asyncapi: WarrenCommand<{ title?: string; apiVersion?: string }> = 
   ],
   examples: ['warren asyncapi --title Shop > asyncapi.yaml', 'warren asyncapi --json > asyncapi.json'],
 
-  run(invocation): Exit {
+  run(invocation): ExitCode {
     const { options, terminal } = invocation;
     const info: AsyncApiInfo = { title: options.title, version: options.apiVersion };
-    const plan = invocation.plan({ offline: true });
-    const vhost = plan.settings.connection.nodes[0]?.vhost ?? statedVhost(invocation.file);
+    const plan = invocation.loadPlan({ offline: true });
+    const vhost = plan.settings.connection.nodes[0]?.vhost ?? readVhostFromFile(invocation.file);
     if (vhost === undefined) {
       terminal.note(
         'The vhost is not known, so the document implies "/". For another, pass --url, which is not dialled.',
       );
     }
-    const document = asyncApiOf(plan, [], info, vhost);
+    const document = buildAsyncApiDocument(plan, [], info, vhost);
     // In double quotes, what the terminal escapes reads back as it was.
     terminal.document(stringify(document, { defaultStringType: 'QUOTE_DOUBLE', lineWidth: 0 }));
     terminal.json(document);
-    return Exit.fine;
+    return ExitCode.ok;
   },
 };
 
 /** Where a variable such as the password is not set, the plan has no connection at all. */
-function statedVhost(file: string): string | undefined {
+function readVhostFromFile(file: string): string | undefined {
   const tree = readSource({ file }, 'root', process.env, new Problems());
   return textOf(child(child(tree, 'connection'), 'vhost'));
 }

@@ -1,9 +1,9 @@
 import { Option } from 'commander';
 import { readTextFile } from '../../config/text-file.js';
 import { RabbitError } from '../../util/errors.js';
-import { Exit, type WarrenCommand } from '../command.js';
-import type { Invocation } from '../invocation.js';
-import { type Warning, warningsOf } from '../offline/warnings.js';
+import { ExitCode, type WarrenCommand } from '../command.js';
+import type { CommandContext } from '../invocation.js';
+import { type Warning, findWarnings } from '../offline/warnings.js';
 import { styled } from '../terminal.js';
 
 export const check: WarrenCommand<{ strict?: boolean }> = {
@@ -12,27 +12,27 @@ export const check: WarrenCommand<{ strict?: boolean }> = {
   options: [new Option('--strict', 'exit with 1 on a warning too')],
   examples: ['warren check', 'warren check --file config/rabbit.yaml --strict'],
 
-  run(invocation): Exit {
+  run(invocation): ExitCode {
     const { file, options, terminal } = invocation;
-    const { errors, warnings } = examine(invocation);
+    const { errors, warnings } = checkFile(invocation);
     for (const error of errors) terminal.line(styled('red', 'error '), error);
     for (const { code, path, message } of warnings) {
       terminal.line(styled('yellow', 'warning '), `${path}: ${message} `, styled('dim', `[${code}]`));
     }
     if (errors.length + warnings.length === 0) terminal.line(styled('green', 'ok '), file);
     terminal.json({ errors, warnings });
-    return errors.length > 0 || (options.strict && warnings.length > 0) ? Exit.finding : Exit.fine;
+    return errors.length > 0 || (options.strict && warnings.length > 0) ? ExitCode.finding : ExitCode.ok;
   },
 };
 
-function examine(invocation: Invocation): { errors: string[]; warnings: Warning[] } {
+function checkFile(invocation: CommandContext): { errors: string[]; warnings: Warning[] } {
   // A file that cannot be read is a failure to run, not a finding.
   const read = readTextFile(invocation.file);
   if ('failure' in read) throw new RabbitError('INVALID_CONFIG', `${invocation.file} ${read.failure}.`);
   // As a failed `warren import > rabbit.yaml` leaves it.
   if (read.text.trim() === '') return { errors: [`${invocation.file} is empty`], warnings: [] };
   try {
-    return { errors: [], warnings: warningsOf(invocation.plan({ offline: true }).links) };
+    return { errors: [], warnings: findWarnings(invocation.loadPlan({ offline: true }).links) };
   } catch (error) {
     if (!(error instanceof RabbitError)) throw error;
     const [, ...problems] = error.message.split('\n');

@@ -1,28 +1,28 @@
 import { Option } from 'commander';
-import { ourQueues } from '../../admin/doctor/our-queues.js';
+import { listAppQueues } from '../../admin/doctor/our-queues.js';
 import { checkPolicies } from '../../admin/doctor/policies.js';
 import { PolicyMatcher } from '../../admin/doctor/policy-match.js';
-import { isFinding, type Result } from '../../admin/doctor/results.js';
+import { isFinding, type CheckResult } from '../../admin/doctor/results.js';
 import {
-  bindingDrift,
+  findBindingDrift,
   type Drift,
-  type Expectation,
-  extraObjects,
-  objectDrift,
-  objectsOf,
-  optionalIn,
+  type ExpectedTopology,
+  findExtraObjects,
+  findObjectDrift,
+  exchangesAndQueues,
+  createOptionalDriftFilter,
 } from '../../admin/drift.js';
 import { type AppliedPolicy, ManagementApi } from '../../admin/management-api.js';
-import { provision } from '../../admin/provision.js';
-import { idOf, surveyOf } from '../../admin/survey.js';
+import { requiredTopology } from '../../admin/provision.js';
+import { targetId, brokerStateOf } from '../../admin/survey.js';
 import { quote } from '../../message/message.js';
 import type { Plan } from '../../topology/plan.js';
-import { Exit, type WarrenCommand } from '../command.js';
+import { ExitCode, type WarrenCommand } from '../command.js';
 import { withBroker } from '../connection.js';
 import { managementUrlOption, maxDelayOption } from '../options.js';
 import { printResults, resultsAsJson } from '../results.js';
 import { styled, type Terminal } from '../terminal.js';
-import { count, describe, describeDifference, withNulls } from '../wording.js';
+import { pluralize, describeObject, describeDifference, withNulls } from '../wording.js';
 
 interface Options {
   readonly managementUrl?: string;
@@ -34,11 +34,16 @@ interface Comparison {
   readonly drift: readonly Drift[];
   readonly policies: readonly AppliedPolicy[];
   /** Policies that break delays, retries or parking. */
-  readonly findings: readonly Result[];
+  readonly findings: readonly CheckResult[];
   readonly unseen: readonly string[];
 }
 
-const BEYOND_AMQP = ['bindings', 'extra objects', 'policies', 'arguments that the broker does not compare'];
+const NEEDS_MANAGEMENT_API = [
+  'bindings',
+  'extra objects',
+  'policies',
+  'arguments that the broker does not compare',
+];
 
 export const diff: WarrenCommand<Options> = {
   usage: 'diff',
@@ -55,60 +60,64 @@ export const diff: WarrenCommand<Options> = {
 
   async run(invocation) {
     const { terminal, options } = invocation;
-    const plan = invocation.plan({ declaring: true });
-    const isComplete = !invocation.plan().settings.declare || options.maxDelay !== undefined;
-    const expected = { ...provision(plan, options.maxDelay), isComplete };
+    const plan = invocation.loadPlan({ declaring: true });
+    const isComplete = !invocation.loadPlan().settings.declare || options.maxDelay !== undefined;
+    const expected = { ...requiredTopology(plan, options.maxDelay), isComplete };
     const all =
       options.managementUrl === undefined
-        ? await overAmqp(plan, expected, terminal)
-        : await overHttp(plan, expected, options.managementUrl, options);
-    const isOptional = optionalIn(expected);
+        ? await compareOverAmqp(plan, expected, terminal)
+        : await compareOverHttp(plan, expected, options.managementUrl, options);
+    const isOptional = createOptionalDriftFilter(expected);
     const optional = all.drift.filter(isOptional);
     const comparison = { ...all, drift: all.drift.filter((found) => !isOptional(found)) };
 
-    print(comparison, optional, terminal);
+    printComparison(comparison, optional, terminal);
     const drift = comparison.drift.map((found) =>
       found.problem === 'different' ? { ...found, differences: withNulls(found.differences) } : found,
     );
     terminal.json({ ...comparison, drift, optional, findings: resultsAsJson(comparison.findings).findings });
-    return drift.length + comparison.findings.length > 0 ? Exit.finding : Exit.fine;
+    return drift.length + comparison.findings.length > 0 ? ExitCode.finding : ExitCode.ok;
   },
 };
 
-async function overAmqp(plan: Plan, expected: Expectation, terminal: Terminal): Promise<Comparison> {
+async function compareOverAmqp(
+  plan: Plan,
+  expected: ExpectedTopology,
+  terminal: Terminal,
+): Promise<Comparison> {
   const { drift, uncompared } = await withBroker(plan, ({ maintenance }) =>
-    terminal.withProgress('Comparing', (onProgress) => objectDrift(maintenance, expected, onProgress)),
+    terminal.withProgress('Comparing', (onProgress) => findObjectDrift(maintenance, expected, onProgress)),
   );
   const forbidden = uncompared.map(
-    (target) => `the settings of ${describe(target)} (no configure permission)`,
+    (target) => `the settings of ${describeObject(target)} (no configure permission)`,
   );
-  return { drift, policies: [], findings: [], unseen: [...BEYOND_AMQP, ...forbidden] };
+  return { drift, policies: [], findings: [], unseen: [...NEEDS_MANAGEMENT_API, ...forbidden] };
 }
 
-async function overHttp(
+async function compareOverHttp(
   plan: Plan,
-  expected: Expectation,
+  expected: ExpectedTopology,
   url: string,
   { ignoreExtra = false, maxDelay = 0 }: Options,
 ): Promise<Comparison> {
   const api = new ManagementApi(url, plan.settings.connection);
   const [inventory, policies] = await Promise.all([api.inventory(), api.policies()]);
   const matcher = new PolicyMatcher(policies, inventory.policies);
-  const { drift } = await objectDrift(surveyOf(inventory), expected);
-  const ours = new Set(objectsOf([...expected.stated, ...expected.onDemand]).map(idOf));
+  const { drift } = await findObjectDrift(brokerStateOf(inventory), expected);
+  const ours = new Set(exchangesAndQueues([...expected.atStartup, ...expected.onDemand]).map(targetId));
   return {
     drift: [
       ...drift,
-      ...bindingDrift(inventory, expected),
-      ...(ignoreExtra ? [] : extraObjects(inventory, plan)),
+      ...findBindingDrift(inventory, expected),
+      ...(ignoreExtra ? [] : findExtraObjects(inventory, plan)),
     ],
-    policies: inventory.policies.filter(({ target }) => ours.has(idOf(target))),
-    findings: checkPolicies(plan, ourQueues(plan, maxDelay, inventory), matcher).filter(isFinding),
+    policies: inventory.policies.filter(({ target }) => ours.has(targetId(target))),
+    findings: checkPolicies(plan, listAppQueues(plan, maxDelay, inventory), matcher).filter(isFinding),
     unseen: [],
   };
 }
 
-function print(
+function printComparison(
   { drift, policies, findings, unseen }: Comparison,
   optional: readonly Drift[],
   terminal: Terminal,
@@ -117,23 +126,23 @@ function print(
   for (const found of drift) {
     terminal.line(
       styled(found.problem === 'extra' ? 'yellow' : 'red', label(found.problem)),
-      describe(found),
+      describeObject(found),
     );
     for (const difference of found.problem === 'different' ? found.differences : []) {
       terminal.line(label(''), describeDifference(difference));
     }
   }
-  for (const found of optional) terminal.line(styled('dim', label('optional')), describe(found));
+  for (const found of optional) terminal.line(styled('dim', label('optional')), describeObject(found));
   for (const { target, policies: names, definition } of policies) {
     const effect = Object.keys(definition).length > 0 ? `: ${JSON.stringify(definition)}` : '';
     terminal.line(
       styled('cyan', label('policy')),
-      `${names.map(quote).join(' and ')} on ${describe(target)}${effect}`,
+      `${names.map(quote).join(' and ')} on ${describeObject(target)}${effect}`,
     );
   }
   printResults(findings, terminal);
   const total = drift.length + findings.length;
-  terminal.line(total > 0 ? `${count(total, 'difference')}.` : 'No differences.');
+  terminal.line(total > 0 ? `${pluralize(total, 'difference')}.` : 'No differences.');
   if (drift.some(({ problem }) => problem === 'missing'))
     terminal.line('"warren apply" declares what is missing.');
   if (optional.length > 0)

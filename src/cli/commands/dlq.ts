@@ -5,17 +5,17 @@ import type { DeadLetter } from '../../admin/dead-letter.js';
 import type { DeadLetterSelection } from '../../admin/dead-letter-selection.js';
 import { PolicyMatcher } from '../../admin/doctor/policy-match.js';
 import { ManagementApi } from '../../admin/management-api.js';
-import { ParkingQueue, type Progress } from '../../admin/parking-queue.js';
+import { ParkingQueue, type ProgressCallback } from '../../admin/parking-queue.js';
 import type { ReaderOptions } from '../../admin/parking-reader.js';
 import { errorMessage, RabbitError } from '../../util/errors.js';
 import { quote } from '../../message/message.js';
 import type { Plan } from '../../topology/plan.js';
-import { type CommandGroup, Exit, type WarrenCommand } from '../command.js';
+import { type CommandGroup, ExitCode, type WarrenCommand } from '../command.js';
 import { withBroker } from '../connection.js';
-import type { Invocation } from '../invocation.js';
+import type { CommandContext } from '../invocation.js';
 import { managementUrlOption, yesOption } from '../options.js';
 import { styled, type Terminal } from '../terminal.js';
-import { count } from '../wording.js';
+import { pluralize } from '../wording.js';
 
 const PREVIEW_BYTES = 160;
 
@@ -29,58 +29,60 @@ interface Options extends DeadLetterSelection {
 const list: WarrenCommand<Options & { stack?: boolean }> = {
   usage: 'list <queue>',
   summary: 'show what a queue has parked, oldest first, and leave it as it is',
-  options: [...readingOptions(), new Option('--stack', "show each error's stack trace")],
+  options: [...commonOptions(), new Option('--stack', "show each error's stack trace")],
   examples: ['warren dlq list orders', 'warren dlq list orders --match ECONNREFUSED --limit 10 --json'],
 
   run: (invocation) =>
-    withParking(invocation, async (open, selection) => {
+    withParkingQueue(invocation, async (open, selection) => {
       const { terminal, options } = invocation;
       const parking = open();
       const listed = await terminal.jsonArray((add) =>
-        parking.each(selection, (letter) => {
-          printLetter(letter, terminal, options.stack);
+        parking.forEach(selection, (letter) => {
+          printDeadLetter(letter, terminal, options.stack);
           add(() => toJson(letter));
         }),
       );
-      terminal.line(`${count(listed, 'message')} from ${quote(parking.source)} in ${quote(parking.name)}.`);
-      return Exit.fine;
+      terminal.line(
+        `${pluralize(listed, 'message')} from ${quote(parking.sourceQueue)} in ${quote(parking.name)}.`,
+      );
+      return ExitCode.ok;
     }),
 };
 
 const replay: WarrenCommand<Options> = {
   usage: 'replay <queue>',
   summary: 'send parked messages back to the queue that failed, with their attempts reset',
-  options: readingOptions(),
+  options: commonOptions(),
   examples: ['warren dlq replay orders', 'warren dlq replay orders --id 4f1c9a --id 77b0e2'],
 
   run: (invocation) =>
-    withParking(invocation, async (open, selection) => {
+    withParkingQueue(invocation, async (open, selection) => {
       const { terminal } = invocation;
       const replayed = await terminal.withProgress('Replaying', (onProgress) =>
         open(onProgress).replay(selection),
       );
-      terminal.line(`Replayed ${count(replayed, 'message')} to ${quote(open().source)}.`);
+      terminal.line(`Replayed ${pluralize(replayed, 'message')} to ${quote(open().sourceQueue)}.`);
       terminal.json({ replayed });
-      return Exit.fine;
+      return ExitCode.ok;
     }),
 };
 
 const discard: WarrenCommand<Options & { yes?: boolean }> = {
   usage: 'discard <queue>',
   summary: 'delete parked messages for good',
-  options: [...readingOptions(), yesOption()],
+  options: [...commonOptions(), yesOption()],
   examples: ['warren dlq discard orders --id 4f1c9a', 'warren dlq discard orders --match "test order" --yes'],
 
   run: (invocation) =>
-    withParking(invocation, async (open, selection) => {
+    withParkingQueue(invocation, async (open, selection) => {
       const { terminal, options } = invocation;
-      const { source, name } = open();
+      const { sourceQueue: source, name } = open();
       const limit = await terminal.withProgress('Counting', (onProgress) =>
-        open(onProgress).each(selection, () => {}),
+        open(onProgress).forEach(selection, () => {}),
       );
       if (limit > 0) {
         terminal.note(
-          `Discard ${count(limit, 'message')} from ${quote(source)} in ${quote(name)}, for good.`,
+          `Discard ${pluralize(limit, 'message')} from ${quote(source)} in ${quote(name)}, for good.`,
         );
         if (!options.yes && !(await terminal.confirm('Discard?')))
           throw new Error('Cancelled. Nothing was discarded.');
@@ -89,9 +91,9 @@ const discard: WarrenCommand<Options & { yes?: boolean }> = {
       const discarded = await terminal.withProgress('Discarding', (onProgress) =>
         open(onProgress).discardRead({ ...selection, limit }),
       );
-      terminal.line(`Discarded ${count(discarded, 'message')}.`);
+      terminal.line(`Discarded ${pluralize(discarded, 'message')}.`);
       terminal.json({ discarded });
-      return Exit.fine;
+      return ExitCode.ok;
     }),
 };
 
@@ -101,7 +103,7 @@ export const dlq: CommandGroup = {
   commands: [list, replay, discard],
 };
 
-function readingOptions(): Option[] {
+function commonOptions(): Option[] {
   return [
     new Option('--id <messageId>', 'only this message; can be repeated').argParser(
       (id, ids: string[] | undefined) => [...(ids ?? []), id],
@@ -119,16 +121,19 @@ function readingOptions(): Option[] {
   ];
 }
 
-async function withParking(
-  invocation: Invocation<Options>,
-  work: (open: (onProgress?: Progress) => ParkingQueue, selection: DeadLetterSelection) => Promise<Exit>,
-): Promise<Exit> {
-  const plan = invocation.plan({ fileOptional: true });
+async function withParkingQueue(
+  invocation: CommandContext<Options>,
+  work: (
+    open: (onProgress?: ProgressCallback) => ParkingQueue,
+    selection: DeadLetterSelection,
+  ) => Promise<ExitCode>,
+): Promise<ExitCode> {
+  const plan = invocation.loadPlan({ fileOptional: true });
   const [queue = ''] = invocation.args;
   const { id, match, limit } = invocation.options;
   const reading = readerOptions(invocation, plan);
   return withBroker(plan, ({ calls }) =>
-    interruptibly(invocation.terminal, (signal) =>
+    withStopSignal(invocation.terminal, (signal) =>
       work((onProgress) => new ParkingQueue(calls, plan, queue, onProgress, { ...reading, signal }), {
         ...(id && { id }),
         match,
@@ -138,7 +143,7 @@ async function withParking(
   );
 }
 
-function readerOptions({ options, terminal }: Invocation<Options>, { settings }: Plan): ReaderOptions {
+function readerOptions({ options, terminal }: CommandContext<Options>, { settings }: Plan): ReaderOptions {
   const { inPlace, managementUrl } = options;
   const warned = new Set<string>();
   const warn = (reason: string): void => {
@@ -162,7 +167,7 @@ function readerOptions({ options, terminal }: Invocation<Options>, { settings }:
 }
 
 /** The first signal lets the reader put the queue in order. The second ends the process. */
-async function interruptibly<T>(terminal: Terminal, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+async function withStopSignal<T>(terminal: Terminal, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
   const interrupted = new AbortController();
   const stopListening = (): void => STOP_SIGNALS.forEach((name) => process.off(name, interrupt));
   const interrupt = (): void => {
@@ -174,10 +179,10 @@ async function interruptibly<T>(terminal: Terminal, work: (signal: AbortSignal) 
   return work(interrupted.signal).finally(stopListening);
 }
 
-function printLetter(letter: DeadLetter, terminal: Terminal, withStack = false): void {
+function printDeadLetter(letter: DeadLetter, terminal: Terminal, withStack = false): void {
   const { messageId, reason, attempts, failedAt, routingKey, error, errorType, stackTrace, content } = letter;
   const facts = [
-    attempts === undefined ? [] : count(attempts, 'attempt'),
+    attempts === undefined ? [] : pluralize(attempts, 'attempt'),
     failedAt ? `${ms(Math.max(Date.now() - failedAt.getTime(), 0))} ago` : [],
     `key ${quote(routingKey)}`,
   ].flat();
@@ -190,7 +195,7 @@ function printLetter(letter: DeadLetter, terminal: Terminal, withStack = false):
   const preview = content.toString('utf8', 0, PREVIEW_BYTES) + (content.length > PREVIEW_BYTES ? '...' : '');
   terminal.line(
     '  ',
-    styled('dim', isUtf8(content) ? preview : `(${count(content.length, 'byte')}, not text)`),
+    styled('dim', isUtf8(content) ? preview : `(${pluralize(content.length, 'byte')}, not text)`),
   );
 }
 

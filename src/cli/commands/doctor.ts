@@ -1,25 +1,25 @@
-import { Canaries } from '../../admin/doctor/canaries.js';
-import { CanaryObjects } from '../../admin/doctor/canary-objects.js';
-import { examine } from '../../admin/doctor/examine.js';
-import { finding, isFinding, type Result } from '../../admin/doctor/results.js';
+import { CanaryChecks } from '../../admin/doctor/canaries.js';
+import { CanaryTopology } from '../../admin/doctor/canary-objects.js';
+import { runReadOnlyChecks } from '../../admin/doctor/examine.js';
+import { finding, isFinding, type CheckResult } from '../../admin/doctor/results.js';
 import { ManagementApi } from '../../admin/management-api.js';
 import { errorMessage, RabbitError } from '../../util/errors.js';
 import type { Plan } from '../../topology/plan.js';
 import type { ServerInfo } from '../../transport/inspector.js';
-import { Exit, type WarrenCommand } from '../command.js';
+import { ExitCode, type WarrenCommand } from '../command.js';
 import { withBroker } from '../connection.js';
-import type { Invocation } from '../invocation.js';
+import type { CommandContext } from '../invocation.js';
 import { managementUrlOption, maxDelayOption } from '../options.js';
 import { printResults, resultsAsJson } from '../results.js';
 import type { Terminal } from '../terminal.js';
-import { count } from '../wording.js';
+import { pluralize } from '../wording.js';
 
 interface Options {
   readonly managementUrl?: string;
   readonly maxDelay?: number;
 }
 
-const INTERRUPTIONS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
+const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 
 export const doctor: WarrenCommand<Options> = {
   usage: 'doctor',
@@ -29,26 +29,26 @@ export const doctor: WarrenCommand<Options> = {
 
   async run(invocation) {
     const { terminal } = invocation;
-    const { server, results } = await diagnose(invocation);
+    const { server, results } = await runChecks(invocation);
     const report = resultsAsJson(results);
     printResults(results, terminal);
-    const verdict = report.findings.length > 0 ? count(report.findings.length, 'finding') : 'No findings';
+    const verdict = report.findings.length > 0 ? pluralize(report.findings.length, 'finding') : 'No findings';
     terminal.line(
-      `${verdict}, ${count(report.notes.length, 'note')}, ${report.unchecked.length} not checked.`,
+      `${verdict}, ${pluralize(report.notes.length, 'note')}, ${report.unchecked.length} not checked.`,
     );
     terminal.json({
       broker: server ? { product: server.product, version: server.version } : null,
       ...report,
     });
-    return results.some(isFinding) ? Exit.finding : Exit.fine;
+    return results.some(isFinding) ? ExitCode.finding : ExitCode.ok;
   },
 };
 
-async function diagnose(
-  invocation: Invocation<Options>,
-): Promise<{ server?: ServerInfo; results: readonly Result[] }> {
+async function runChecks(
+  invocation: CommandContext<Options>,
+): Promise<{ server?: ServerInfo; results: readonly CheckResult[] }> {
   const { managementUrl, maxDelay = 0 } = invocation.options;
-  const plan = invocation.plan({ declaring: true });
+  const plan = invocation.loadPlan({ declaring: true });
   const api =
     managementUrl === undefined ? undefined : new ManagementApi(managementUrl, plan.settings.connection);
 
@@ -56,7 +56,7 @@ async function diagnose(
   let unsupported: string | undefined;
   const examination = await withBroker(
     plan,
-    (broker) => examine({ plan, appPlan: invocation.plan(), maxDelay }, { ...broker, api }),
+    (broker) => runReadOnlyChecks({ plan, appPlan: invocation.loadPlan(), maxDelay }, { ...broker, api }),
     (event): void => {
       if (event.type === 'topology.failed') unsupported = event.reason;
     },
@@ -65,32 +65,32 @@ async function diagnose(
   });
   if (!examination) return { results: [finding('product', unsupported!, 'No app starts until then.')] };
 
-  const { server, results, missingQueues, allowsCanaries } = examination;
+  const { server, results, missingQueues, canRunCanaries: allowsCanaries } = examination;
   const canaries = allowsCanaries ? await sendCanaries(plan, missingQueues, invocation.terminal) : [];
   // The management API has told these already, and of the real objects.
-  const isNews = ({ code }: Result): boolean => !api || (code !== 'max-queues' && code !== 'policy');
+  const isNews = ({ code }: CheckResult): boolean => !api || (code !== 'max-queues' && code !== 'policy');
   return { server, results: [...results, ...canaries.filter(isNews)] };
 }
 
-async function sendCanaries(plan: Plan, missingQueues: number, terminal: Terminal): Promise<Result[]> {
-  const objects = new CanaryObjects();
+async function sendCanaries(plan: Plan, missingQueues: number, terminal: Terminal): Promise<CheckResult[]> {
+  const objects = new CanaryTopology();
   const stop = new AbortController();
   const interrupt = (): void => stop.abort(new Error('Interrupted.'));
   // Not `once`: under npx, one Ctrl-C arrives twice.
-  for (const signal of INTERRUPTIONS) process.on(signal, interrupt);
+  for (const signal of STOP_SIGNALS) process.on(signal, interrupt);
   try {
     return await withBroker(plan, (broker) =>
-      new Canaries(plan, objects, broker, stop.signal).send(missingQueues),
+      new CanaryChecks(plan, objects, broker, stop.signal).run(missingQueues),
     );
   } finally {
     await removeCanaries(plan, objects, terminal).finally(() => {
-      for (const signal of INTERRUPTIONS) process.off(signal, interrupt);
+      for (const signal of STOP_SIGNALS) process.off(signal, interrupt);
     });
   }
 }
 
 /** On a new connection, since the canaries may have lost theirs. */
-async function removeCanaries(plan: Plan, objects: CanaryObjects, terminal: Terminal): Promise<void> {
+async function removeCanaries(plan: Plan, objects: CanaryTopology, terminal: Terminal): Promise<void> {
   if (objects.remaining.length === 0) return;
   await withBroker(plan, ({ maintenance }) => objects.remove(maintenance)).catch((error: unknown) => {
     for (const { kind, name } of objects.remaining) terminal.note(`left behind: ${kind} ${name}`);

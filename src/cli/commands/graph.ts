@@ -1,6 +1,6 @@
 import { Option } from 'commander';
-import { Exit, type WarrenCommand } from '../command.js';
-import { diagramOf, toDot, toMermaid } from '../offline/diagram.js';
+import { ExitCode, type WarrenCommand } from '../command.js';
+import { buildDiagram, toDot, toMermaid } from '../offline/diagram.js';
 
 export const graph: WarrenCommand<{ format: 'mermaid' | 'dot' }> = {
   usage: 'graph',
@@ -8,11 +8,11 @@ export const graph: WarrenCommand<{ format: 'mermaid' | 'dot' }> = {
   options: [new Option('--format <format>', 'the language').choices(['mermaid', 'dot']).default('mermaid')],
   examples: ['warren graph', 'warren graph --format dot | dot -Tsvg > topology.svg'],
 
-  run(invocation): Exit {
+  run(invocation): ExitCode {
     const { options, terminal } = invocation;
-    const diagram = diagramOf(invocation.plan({ offline: true }).links);
+    const diagram = buildDiagram(invocation.loadPlan({ offline: true }).links);
     terminal.document(options.format === 'dot' ? toDot(diagram) : toMermaid(diagram));
     terminal.json(diagram);
-    return Exit.fine;
+    return ExitCode.ok;
   },
 };

@@ -1,9 +1,9 @@
 import { Option } from 'commander';
 import { MAX_FILE_BYTES } from '../../config/text-file.js';
-import { Exit, type WarrenCommand } from '../command.js';
+import { ExitCode, type WarrenCommand } from '../command.js';
 import { readDefinitionsFile } from '../import/definitions-file.js';
-import { Translation } from '../import/translation.js';
-import { yamlText } from '../import/yaml-text.js';
+import { DefinitionsConverter } from '../import/translation.js';
+import { toYaml } from '../import/yaml-text.js';
 import { styled } from '../terminal.js';
 
 export const importDefinitions: WarrenCommand<{ vhost?: string }> = {
@@ -12,16 +12,16 @@ export const importDefinitions: WarrenCommand<{ vhost?: string }> = {
   options: [new Option('--vhost <name>', 'which vhost, where the export has several')],
   examples: ['warren import definitions.json > rabbit.yaml', 'warren import cluster.json --vhost shop'],
 
-  run({ args, options, terminal }): Exit {
+  run({ args, options, terminal }): ExitCode {
     const definitions = readDefinitionsFile(args[0]!, options.vhost);
-    const translation = new Translation(definitions.inventory);
+    const translation = new DefinitionsConverter(definitions.inventory);
     const leftOut = [...definitions.leftOut, ...translation.leftOut];
-    const yaml = yamlText(translation.config);
+    const yaml = toYaml(translation.config);
     terminal.document(yaml);
     terminal.json({ yaml, leftOut });
     for (const what of leftOut) terminal.note(styled('yellow', 'left out '), what);
-    if (Buffer.byteLength(yaml) <= MAX_FILE_BYTES) return Exit.fine;
+    if (Buffer.byteLength(yaml) <= MAX_FILE_BYTES) return ExitCode.ok;
     terminal.note(styled('red', 'too long '), 'to load as one file. Split it among feature modules.');
-    return Exit.finding;
+    return ExitCode.finding;
   },
 };

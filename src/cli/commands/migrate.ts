@@ -1,25 +1,25 @@
 import { Option } from 'commander';
 import { ManagementApi } from '../../admin/management-api.js';
-import { Migration, rehearse } from '../../admin/migration.js';
+import { Migration, prepareMigration } from '../../admin/migration.js';
 import {
   lockForMigration,
   type MigrationPlan,
-  type MigrationTools,
+  type MigrationDependencies,
   planMigration,
   queuesToMigrate,
-  refusal,
+  migrationError,
 } from '../../admin/migration-plan.js';
 import { errorMessage, RabbitError } from '../../util/errors.js';
 import { quote } from '../../message/message.js';
 import type { QueueDeclaration } from '../../topology/declaration.js';
 import { migrationNames } from '../../topology/migration-names.js';
 import type { Plan } from '../../topology/plan.js';
-import { Exit, type WarrenCommand } from '../command.js';
+import { ExitCode, type WarrenCommand } from '../command.js';
 import { withBroker } from '../connection.js';
-import type { Invocation } from '../invocation.js';
+import type { CommandContext } from '../invocation.js';
 import { managementUrlOption, yesOption } from '../options.js';
 import { styled, type Terminal } from '../terminal.js';
-import { count, describe, describeDifference, withNulls } from '../wording.js';
+import { pluralize, describeObject, describeDifference, withNulls } from '../wording.js';
 
 interface Options {
   readonly managementUrl?: string;
@@ -28,13 +28,13 @@ interface Options {
   readonly yes?: boolean;
 }
 
-const NOT_KEPT = [
+const MIGRATION_WARNINGS = [
   "Each message's TTL starts again.",
   'A send straight to the queue can be returned for a moment, or dropped in the instant of its deletion.',
   'What is published in the moment that a binding moves can arrive twice, or out of order.',
 ];
 
-const NOT_SEEN =
+const NO_MANAGEMENT_API_WARNING =
   'Without --management-url, messages that a paused app holds unacked, and dead letters that a quorum queue ' +
   'could not deliver yet, are not seen, and are deleted with the old queue.';
 
@@ -60,10 +60,10 @@ export const migrate: WarrenCommand<Options> = {
 
   async run(invocation) {
     const { managementUrl, bindingsInFile } = invocation.options;
-    const plan = invocation.plan({ declaring: true });
+    const plan = invocation.loadPlan({ declaring: true });
     const queues = queuesToMigrate(plan, invocation.args[0]!);
     if (managementUrl === undefined && !bindingsInFile) {
-      throw refusal(
+      throw migrationError(
         queues.at(-1)!.name,
         'AMQP cannot list its bindings, and those that the file lacks would be lost. Pass --management-url, ' +
           'or --bindings-in-file if the file lists them all',
@@ -76,11 +76,11 @@ export const migrate: WarrenCommand<Options> = {
 };
 
 async function migrateAll(
-  tools: MigrationTools,
+  tools: MigrationDependencies,
   plan: Plan,
   queues: readonly QueueDeclaration[],
-  { terminal, options }: Invocation<Options>,
-): Promise<Exit> {
+  { terminal, options }: CommandContext<Options>,
+): Promise<ExitCode> {
   const named = queues.at(-1)!;
   const planned: MigrationPlan[] = [];
   for (const queue of queues.toReversed()) await lockForMigration(tools, queue.name);
@@ -89,7 +89,7 @@ async function migrateAll(
     if (migration) planned.push(migration);
   }
   if (!planned.some(({ queue }) => queue === named) && !(await tools.maintenance.exists(named))) {
-    throw refusal(named.name, 'it is not on the broker. "warren apply" declares it');
+    throw migrationError(named.name, 'it is not on the broker. "warren apply" declares it');
   }
 
   if (planned.length === 0) {
@@ -97,11 +97,13 @@ async function migrateAll(
     terminal.line(`Queue ${quote(named.name)} matches the file${seen}. Nothing to do.`);
   } else {
     printPlan(planned, terminal);
-    if (!tools.management) terminal.note(styled('yellow', NOT_SEEN));
+    if (!tools.management) terminal.note(styled('yellow', NO_MANAGEMENT_API_WARNING));
     if (!options.yes && !(await terminal.confirm('Migrate?')))
       throw new Error('Cancelled. Nothing was changed.');
     for (const migration of planned) {
-      await rehearse(tools, migration).catch((error: unknown) => failWith(error, 'No message was moved.'));
+      await prepareMigration(tools, migration).catch((error: unknown) =>
+        rethrowWithState(error, 'No message was moved.'),
+      );
     }
   }
 
@@ -110,11 +112,11 @@ async function migrateAll(
     // The question, or the queue before, may have taken long.
     const migration = options.yes && index === 0 ? first : await planMigration(tools, plan, first.queue);
     if (!migration) continue;
-    const messages = await carryOut(tools, migration, terminal, options.despiteSends);
-    const { queue, differences, unlisted } = migration;
+    const messages = await runMigration(tools, migration, terminal, options.despiteSends);
+    const { queue, differences, unlistedBindings: unlisted } = migration;
     terminal.line(
       styled('green', 'migrated '),
-      `${describe(queue)}, and moved ${count(messages, 'message')}`,
+      `${describeObject(queue)}, and moved ${pluralize(messages, 'message')}`,
     );
     migrated.push({
       queue: queue.name,
@@ -124,11 +126,11 @@ async function migrateAll(
     });
   }
   terminal.json({ migrated });
-  return Exit.fine;
+  return ExitCode.ok;
 }
 
-async function carryOut(
-  tools: MigrationTools,
+async function runMigration(
+  tools: MigrationDependencies,
   migration: MigrationPlan,
   terminal: Terminal,
   despiteSends = false,
@@ -145,11 +147,11 @@ async function carryOut(
     const state =
       `The migration is unfinished. The messages are in ${quote(name)} and ${quote(migrationNames(name).held)}. ` +
       'Run the same command again to finish it.';
-    return failWith(cause, state);
+    return rethrowWithState(cause, state);
   }
 }
 
-function failWith(cause: unknown, state: string): never {
+function rethrowWithState(cause: unknown, state: string): never {
   throw new RabbitError(
     cause instanceof RabbitError ? cause.code : 'REFUSED',
     `${errorMessage(cause)}\n${state}`,
@@ -157,15 +159,15 @@ function failWith(cause: unknown, state: string): never {
 }
 
 function printPlan(planned: readonly MigrationPlan[], terminal: Terminal): void {
-  for (const { queue, isResumed, messages, differences, unlisted } of planned) {
+  for (const { queue, isResumed, messages, differences, unlistedBindings: unlisted } of planned) {
     const action = isResumed ? 'Finish migrating' : 'Migrate';
     terminal.note(
-      styled('bold', `${action} ${describe(queue)}`),
-      `, which has ${count(messages, 'message')}:`,
+      styled('bold', `${action} ${describeObject(queue)}`),
+      `, which has ${pluralize(messages, 'message')}:`,
     );
     for (const difference of differences) terminal.note(`  ${describeDifference(difference)}`);
     for (const binding of unlisted)
-      terminal.note(`  keeps the ${describe(binding)}, which the file does not list`);
+      terminal.note(`  keeps the ${describeObject(binding)}, which the file does not list`);
   }
-  for (const caveat of NOT_KEPT) terminal.note(styled('yellow', caveat));
+  for (const caveat of MIGRATION_WARNINGS) terminal.note(styled('yellow', caveat));
 }

@@ -3,9 +3,9 @@ import { quote } from '../../message/message.js';
 import type { Links } from '../../topology/links.js';
 import { resolveAddress } from '../../topology/plan.js';
 import { type Hop, trace } from '../../topology/trace.js';
-import { Exit, type WarrenCommand } from '../command.js';
+import { ExitCode, type WarrenCommand } from '../command.js';
 import { styled } from '../terminal.js';
-import { causesOf, conditionOf } from '../wording.js';
+import { describeDeadLetterCauses, describeBindingCondition } from '../wording.js';
 
 type Headers = ReadonlyMap<string, string>;
 
@@ -18,7 +18,7 @@ interface Step extends Pick<Hop, 'kind' | 'name' | 'routingKey'> {
   readonly note?: string;
 }
 
-const DEEPEST_INDENT = 40;
+const MAX_INDENT = 40;
 
 export const route: WarrenCommand<{ header?: Headers }> = {
   usage: 'route <exchange> <key>',
@@ -31,9 +31,9 @@ export const route: WarrenCommand<{ header?: Headers }> = {
     "warren route documents '' --header format=pdf --header region=eu",
   ],
 
-  run(invocation): Exit {
+  run(invocation): ExitCode {
     const { args, options, terminal } = invocation;
-    const plan = invocation.plan({ offline: true });
+    const plan = invocation.loadPlan({ offline: true });
     const address = resolveAddress(plan, args[0]!, args[1]!);
     if (address.exchange !== '' && plan.links.typeOf(address.exchange) === undefined) {
       throw new Error(
@@ -41,10 +41,10 @@ export const route: WarrenCommand<{ header?: Headers }> = {
       );
     }
     const [start] = trace(plan.links, { ...address, headers: options.header ?? new Map() });
-    const steps = stepsFrom(plan.links, start);
+    const steps = flattenHops(plan.links, start);
     for (const { depth, kind, name, why, note } of steps) {
       terminal.line(
-        '  '.repeat(Math.min(depth, DEEPEST_INDENT)),
+        '  '.repeat(Math.min(depth, MAX_INDENT)),
         styled(kind === 'queue' ? 'green' : 'cyan', name === '' ? 'the default exchange' : `${kind} ${name}`),
         styled('dim', `  ${why}`),
         styled('yellow', note ? `; ${note}` : ''),
@@ -54,11 +54,11 @@ export const route: WarrenCommand<{ header?: Headers }> = {
     if (reached.length === 0)
       terminal.line(styled('red', 'No queue takes it: a publish would be UNROUTABLE.'));
     terminal.json({ queues: [...new Set(reached.map(({ name }) => name))], steps });
-    return reached.length > 0 ? Exit.fine : Exit.finding;
+    return reached.length > 0 ? ExitCode.ok : ExitCode.finding;
   },
 };
 
-function stepsFrom(links: Links, start: Hop): Step[] {
+function flattenHops(links: Links, start: Hop): Step[] {
   const steps: Step[] = [];
   const pending: { hop: Hop; from?: Step }[] = [{ hop: start }];
   for (let entry = pending.pop(); entry; entry = pending.pop()) {
@@ -68,9 +68,9 @@ function stepsFrom(links: Links, start: Hop): Step[] {
       kind: hop.kind,
       name: hop.name,
       routingKey: hop.routingKey,
-      why: reasonFor(links, hop, from),
+      why: describeHop(links, hop, from),
       deadLettered: hop.way.by === 'dead-letter' || (from?.deadLettered ?? false),
-      note: noteOn(links, hop),
+      note: noteForHop(links, hop),
     };
     steps.push(step);
     for (const next of hop.next.toReversed()) pending.push({ hop: next, from: step });
@@ -78,7 +78,7 @@ function stepsFrom(links: Links, start: Hop): Step[] {
   return steps;
 }
 
-function reasonFor(links: Links, { way, routingKey }: Hop, from: Step | undefined): string {
+function describeHop(links: Links, { way, routingKey }: Hop, from: Step | undefined): string {
   switch (way.by) {
     case 'publish':
       return `published with key ${quote(routingKey)}`;
@@ -87,20 +87,22 @@ function reasonFor(links: Links, { way, routingKey }: Hop, from: Step | undefine
     case 'alternate':
       return 'the alternate exchange, as no binding matches';
     case 'dead-letter':
-      return `dead-lettered ${causesOf(links.queues.get(from!.name)!)}, with key ${quote(routingKey)}`;
+      return `dead-lettered ${describeDeadLetterCauses(links.queues.get(from!.name)!)}, with key ${quote(routingKey)}`;
     case 'binding': {
-      const condition = conditionOf(way.binding);
+      const condition = describeBindingCondition(way.binding);
       const bound = condition ? `bound with ${quote(condition)}` : 'bound';
       return way.certain ? bound : `${bound}, if the exchange's type lets it through`;
     }
   }
 }
 
-function noteOn(links: Links, { kind, name, repeated, next }: Hop): string | undefined {
+function noteForHop(links: Links, { kind, name, repeated, next }: Hop): string | undefined {
   if (repeated) return 'reached already';
   if (kind === 'exchange') return next.length === 0 ? 'nothing matches' : undefined;
   const queue = links.queues.get(name);
-  return queue?.messageTtl !== undefined && next.length === 0 ? `dropped ${causesOf(queue)}` : undefined;
+  return queue?.messageTtl !== undefined && next.length === 0
+    ? `dropped ${describeDeadLetterCauses(queue)}`
+    : undefined;
 }
 
 function addHeader(text: string, others: Headers | undefined): Headers {

@@ -1,12 +1,12 @@
-import { Exit, type WarrenCommand } from '../command.js';
+import { ExitCode, type WarrenCommand } from '../command.js';
 
 export const types: WarrenCommand = {
   usage: 'types',
   summary: "write TypeScript declarations of the file's exchange and queue keys, offline",
   examples: ['warren types > src/rabbit.d.ts'],
 
-  run(invocation): Exit {
-    const plan = invocation.plan({ offline: true });
+  run(invocation): ExitCode {
+    const plan = invocation.loadPlan({ offline: true });
     const keys = { exchanges: [...plan.exchanges.keys()], queues: [...plan.queues.keys()] };
     invocation.terminal.document(
       [
@@ -14,16 +14,16 @@ export const types: WarrenCommand = {
         "import 'nestjs-warren';",
         '',
         "declare module 'nestjs-warren' {",
-        ...declaration('RabbitExchanges', keys.exchanges),
-        ...declaration('RabbitQueues', keys.queues),
+        ...interfaceLines('RabbitExchanges', keys.exchanges),
+        ...interfaceLines('RabbitQueues', keys.queues),
         '}',
       ].join('\n'),
     );
     invocation.terminal.json(keys);
-    return Exit.fine;
+    return ExitCode.ok;
   },
 };
 
-function declaration(name: string, keys: readonly string[]): string[] {
+function interfaceLines(name: string, keys: readonly string[]): string[] {
   return [`  interface ${name} {`, ...keys.map((key) => `    ${JSON.stringify(key)}: true;`), '  }'];
 }

@@ -1,5 +1,11 @@
 import { z } from 'zod';
-import { bindingRecord, exchangeRecord, type Inventory, queueRecord, table } from '../../admin/inventory.js';
+import {
+  bindingSchema,
+  exchangeSchema,
+  type Inventory,
+  queueSchema,
+  argumentsSchema,
+} from '../../admin/inventory.js';
 import { readTextFile } from '../../config/text-file.js';
 import { RabbitError } from '../../util/errors.js';
 import { quote } from '../../message/message.js';
@@ -8,68 +14,73 @@ import type { QueueDeclaration } from '../../topology/declaration.js';
 const MAX_BYTES = 16 * 1024 * 1024;
 
 /** One vhost of a definitions export. */
-export interface Definitions {
+export interface DefinitionsFile {
   readonly inventory: Inventory;
   /** All else in the file, by name alone: users have password hashes, and parameters hold URLs with logins. */
   readonly leftOut: readonly string[];
 }
 
 /** The export of a single vhost does not name it in its records. */
-const located = z.looseObject({ vhost: z.string().nullish() });
-const named = located.extend({ name: z.string(), component: z.string().optional() });
+const vhostScopedSchema = z.looseObject({ vhost: z.string().nullish() });
+const namedSchema = vhostScopedSchema.extend({ name: z.string(), component: z.string().optional() });
 
-const queueDefault = z.object({ default_queue_type: z.string().nullish() });
+const defaultQueueTypeSchema = z.object({ default_queue_type: z.string().nullish() });
 
 /** Exports put a vhost's default queue type into its metadata, and templates beside its name. */
-const withDefault = queueDefault.extend({ metadata: table.pipe(queueDefault).optional() });
+const vhostDefaultsSchema = defaultQueueTypeSchema.extend({
+  metadata: argumentsSchema.pipe(defaultQueueTypeSchema).optional(),
+});
 
 /** A queue's record has a type in the end. This tells whether the file stated it. */
-const typeStatement = z
-  .object({ type: z.unknown().optional(), arguments: table })
-  .transform(({ type, arguments: args }) => ({ statesType: [type, args['x-queue-type']].some(isStated) }));
+const explicitTypeSchema = z
+  .object({ type: z.unknown().optional(), arguments: argumentsSchema })
+  .transform(({ type, arguments: args }) => ({ statesType: [type, args['x-queue-type']].some(isTypeSet) }));
 
-function isStated(type: unknown): boolean {
+function isTypeSet(type: unknown): boolean {
   return type != null && type !== 'undefined';
 }
 
-function listOf<T>(item: z.ZodType<T>): z.ZodType<T[]> {
+function optionalList<T>(item: z.ZodType<T>): z.ZodType<T[]> {
   return z.preprocess((value) => value ?? [], z.array(item));
 }
 
-function inVhost<T>(record: z.ZodType<T>): z.ZodType<(T & { vhost?: string | null })[]> {
-  return listOf(z.intersection(record, z.object(located.shape)));
+function vhostScopedList<T>(record: z.ZodType<T>): z.ZodType<(T & { vhost?: string | null })[]> {
+  return optionalList(z.intersection(record, z.object(vhostScopedSchema.shape)));
 }
 
-const exportSchema = withDefault.extend({
-  exchanges: inVhost(exchangeRecord),
-  queues: inVhost(z.intersection(queueRecord, typeStatement)),
-  bindings: inVhost(bindingRecord),
-  vhosts: listOf(named.extend(withDefault.shape)),
-  users: listOf(named),
-  permissions: listOf(located),
-  topic_permissions: listOf(located),
-  policies: listOf(named),
-  parameters: listOf(named),
-  global_parameters: listOf(named),
+const exportSchema = vhostDefaultsSchema.extend({
+  exchanges: vhostScopedList(exchangeSchema),
+  queues: vhostScopedList(z.intersection(queueSchema, explicitTypeSchema)),
+  bindings: vhostScopedList(bindingSchema),
+  vhosts: optionalList(namedSchema.extend(vhostDefaultsSchema.shape)),
+  users: optionalList(namedSchema),
+  permissions: optionalList(vhostScopedSchema),
+  topic_permissions: optionalList(vhostScopedSchema),
+  policies: optionalList(namedSchema),
+  parameters: optionalList(namedSchema),
+  global_parameters: optionalList(namedSchema),
 });
 
 /** Without `wanted`, takes the only vhost that has a topology. Throws `INVALID_CONFIG`, and never quotes the file. */
-export function readDefinitionsFile(path: string, wanted: string | undefined): Definitions {
-  const all = parse(path);
+export function readDefinitionsFile(path: string, wanted: string | undefined): DefinitionsFile {
+  const all = parseExport(path);
   const used = new Set(
     [...all.exchanges, ...all.queues, ...all.bindings].flatMap(({ vhost }) => vhost ?? []),
   );
   const known = new Set([...used, ...all.vhosts.map(({ name }) => name)]);
   if (wanted === undefined ? used.size > 1 : known.size > 0 && !known.has(wanted)) {
-    throw invalid(path, `has the vhosts ${[...known].map(quote).join(', ')}; choose one with --vhost`);
+    throw invalidFileError(
+      path,
+      `has the vhosts ${[...known].map(quote).join(', ')}; choose one with --vhost`,
+    );
   }
   const [chosen] = wanted === undefined ? used : [wanted];
   const here = <T extends { vhost?: string | null }>(records: readonly T[]): T[] =>
     records.filter(({ vhost }) => vhost == null || vhost === chosen);
-  const list = (what: string, records: readonly z.output<typeof named>[]): string[] =>
+  const list = (what: string, records: readonly z.output<typeof namedSchema>[]): string[] =>
     records.map(({ name, component }) => `${component ? `${quote(component)} ` : ''}${what} ${quote(name)}`);
   const { metadata, default_queue_type: beside } = all.vhosts.find(({ name }) => name === chosen) ?? all;
-  const defaultType = [metadata?.default_queue_type, beside].find(isStated);
+  const defaultType = [metadata?.default_queue_type, beside].find(isTypeSet);
   const queues = here(all.queues).map(({ statesType, ...queue }) =>
     statesType || !defaultType ? queue : withDefaultType(queue, defaultType),
   );
@@ -96,29 +107,30 @@ function withDefaultType(queue: QueueDeclaration, type: string): QueueDeclaratio
   };
 }
 
-function parse(path: string): z.output<typeof exportSchema> {
+function parseExport(path: string): z.output<typeof exportSchema> {
   const json = readJson(path);
   const isExport = json instanceof Object && ['queues', 'exchanges', 'bindings'].some((key) => key in json);
-  if (!isExport) throw invalid(path, 'is not a definitions export; it has no queues, exchanges or bindings');
+  if (!isExport)
+    throw invalidFileError(path, 'is not a definitions export; it has no queues, exchanges or bindings');
   const { data, error } = exportSchema.safeParse(json);
   if (data) return data;
   const { path: place, message } = error.issues[0]!;
-  throw invalid(path, `is not a definitions export; at ${z.core.toDotPath(place)}: ${message}`);
+  throw invalidFileError(path, `is not a definitions export; at ${z.core.toDotPath(place)}: ${message}`);
 }
 
 function readJson(path: string): unknown {
   const read = readTextFile(path, MAX_BYTES);
-  if ('failure' in read) throw invalid(path, read.failure);
+  if ('failure' in read) throw invalidFileError(path, read.failure);
   try {
     return JSON.parse(read.text);
   } catch (error) {
     // The parser's own message quotes the text around the mistake.
     const [, position] = / JSON at position (\d+)/.exec(String(error)) ?? [];
     const line = position ? ` on line ${read.text.slice(0, Number(position)).split('\n').length}` : '';
-    throw invalid(path, `is not valid JSON${line}; export the definitions again`);
+    throw invalidFileError(path, `is not valid JSON${line}; export the definitions again`);
   }
 }
 
-function invalid(path: string, what: string): RabbitError {
+function invalidFileError(path: string, what: string): RabbitError {
   return new RabbitError('INVALID_CONFIG', `${path} ${what}.`);
 }

@@ -8,7 +8,7 @@ import type {
   ExchangeDeclaration,
   QueueDeclaration,
 } from '../../topology/declaration.js';
-import { durationText } from '../wording.js';
+import { formatDuration } from '../wording.js';
 
 /** The exchanges that an entry can refer to by key, with their types where those are known. */
 export type ExchangeTypes = ReadonlyMap<string, string | undefined>;
@@ -39,7 +39,7 @@ export function queueEntry(queue: QueueDeclaration, types: ExchangeTypes): Queue
     const [key, inner] = ARGUMENT_KEYS.get(name) ?? [];
     if (inner !== undefined && hasKey) deadLetter[inner] = value;
     else if (key === undefined || inner !== undefined) others.push([name, value]);
-    else settings[key] = isDuration(key, value) ? durationText(value) : value;
+    else settings[key] = isDuration(key, value) ? formatDuration(value) : value;
   }
   return defined({
     type,

@@ -1,6 +1,11 @@
-import { isOfBroker, isOfModule } from '../../admin/drift.js';
-import { bindingIdentity, compare, type Declared, type Inventory } from '../../admin/inventory.js';
-import { idOf } from '../../admin/survey.js';
+import { isBuiltInName, isInternalName } from '../../admin/drift.js';
+import {
+  bindingIdentity,
+  compareSettings,
+  type ExchangeOrQueue,
+  type Inventory,
+} from '../../admin/inventory.js';
+import { targetId } from '../../admin/survey.js';
 import { Configuration } from '../../config/configuration.js';
 import { BUILT_IN } from '../../config/exchanges.js';
 import type { ExchangeConfig, QueueConfig, TopologyConfig } from '../../config/rabbit-config.js';
@@ -14,7 +19,7 @@ import {
   type Target,
 } from '../../topology/declaration.js';
 import { compilePlan, parkingQueue, type Plan } from '../../topology/plan.js';
-import { count, describe, describeDifference } from '../wording.js';
+import { pluralize, describeObject, describeDifference } from '../wording.js';
 import { bindingEntries, exchangeEntry, queueEntry } from './entries.js';
 
 type Entry = ExchangeConfig | QueueConfig;
@@ -25,114 +30,118 @@ const URL_WITH_PASSWORD = /:\/\/[^\s/@:]*:[^\s/@]*@/;
  * A vhost as a configuration. Each entry is compiled again and compared with its original, and one that would
  * not declare the very same is written with `declare: false`.
  */
-export class Translation {
+export class DefinitionsConverter {
   readonly config: TopologyConfig;
   readonly leftOut: string[] = [];
-  private readonly types = new Map<string, string | undefined>(BUILT_IN);
+  private readonly exchangeTypes = new Map<string, string | undefined>(BUILT_IN);
   private readonly bindings = new Map<string, BindingDeclaration[]>();
   private readonly queues: ReadonlyMap<string, QueueDeclaration>;
 
   constructor(inventory: Inventory) {
-    const exchanges = this.usersOwn(inventory.exchanges);
-    this.queues = this.usersOwn(inventory.queues);
-    for (const { name, type } of exchanges.values()) this.types.set(name, type);
-    const foreign = this.sortBindings(inventory.bindings, exchanges);
+    const exchanges = this.userDefined(inventory.exchanges);
+    this.queues = this.userDefined(inventory.queues);
+    for (const { name, type } of exchanges.values()) this.exchangeTypes.set(name, type);
+    const foreign = this.groupBindings(inventory.bindings, exchanges);
     this.config = {
       exchanges: Object.fromEntries([
-        ...[...exchanges.values()].flatMap((found) => this.checked(found, exchangeEntry(found, this.types))),
-        ...foreign.map((name) => [name, this.checkOnly({ kind: 'exchange', name })]),
+        ...[...exchanges.values()].flatMap((found) =>
+          this.verifiedEntry(found, exchangeEntry(found, this.exchangeTypes)),
+        ),
+        ...foreign.map((name) => [name, this.undeclaredEntry({ kind: 'exchange', name })]),
       ]) as TopologyConfig['exchanges'],
-      queues: Object.fromEntries([...this.queues.values()].flatMap((queue) => this.translateQueue(queue))),
+      queues: Object.fromEntries([...this.queues.values()].flatMap((queue) => this.convertQueue(queue))),
     };
   }
 
-  private usersOwn<T extends Declared>(objects: readonly T[]): Map<string, T> {
-    const ofModule = objects.filter(({ name }) => isOfModule(name));
+  private userDefined<T extends ExchangeOrQueue>(objects: readonly T[]): Map<string, T> {
+    const ofModule = objects.filter(({ name }) => isInternalName(name));
     if (ofModule[0])
-      this.leftOut.push(`${count(ofModule.length, ofModule[0].kind)} of the module's own making`);
+      this.leftOut.push(`${pluralize(ofModule.length, ofModule[0].kind)} of the module's own making`);
     for (const object of objects) {
-      if (isOfBroker(object.name)) this.leftOut.push(`${describe(object)}, which is the broker's`);
+      if (isBuiltInName(object.name)) this.leftOut.push(`${describeObject(object)}, which is the broker's`);
     }
-    const own = objects.filter(({ name }) => !isOfModule(name) && !isOfBroker(name));
+    const own = objects.filter(({ name }) => !isInternalName(name) && !isBuiltInName(name));
     return new Map(own.map((object) => [object.name, object]));
   }
 
   /** Groups them by destination. Gives the exchanges that only a binding names, as `rabbitmqctl` omits internal ones. */
-  private sortBindings(
+  private groupBindings(
     all: readonly BindingDeclaration[],
     exchanges: ReadonlyMap<string, unknown>,
   ): string[] {
     const foreign: string[] = [];
     for (const binding of all) {
       const { source, destination } = binding;
-      if (source === '' || isOfModule(source) || isOfModule(destination.name)) continue;
+      if (source === '' || isInternalName(source) || isInternalName(destination.name)) continue;
       for (const name of destination.kind === 'exchange' ? [source, destination.name] : [source]) {
-        if (this.types.has(name)) continue;
-        this.types.set(name, undefined);
+        if (this.exchangeTypes.has(name)) continue;
+        this.exchangeTypes.set(name, undefined);
         foreign.push(name);
         this.leftOut.push(`the settings of exchange ${quote(name)}, which the export lacks`);
       }
-      const group = this.bindings.get(idOf(destination)) ?? [];
+      const group = this.bindings.get(targetId(destination)) ?? [];
       group.push(binding);
       if ((destination.kind === 'queue' ? this.queues : exchanges).has(destination.name)) {
-        this.bindings.set(idOf(destination), group);
+        this.bindings.set(targetId(destination), group);
       } else {
-        this.leftOut.push(`the binding from exchange ${quote(source)} to ${describe(destination)}`);
+        this.leftOut.push(`the binding from exchange ${quote(source)} to ${describeObject(destination)}`);
       }
     }
     return foreign;
   }
 
-  private translateQueue(queue: QueueDeclaration): [string, QueueConfig][] {
+  private convertQueue(queue: QueueDeclaration): [string, QueueConfig][] {
     const source = queue.name.endsWith('.dlq') ? this.queues.get(queue.name.slice(0, -4)) : undefined;
-    const isParking = source !== undefined && canPark(queue);
-    if (isParking && !this.bindings.has(idOf(queue))) {
+    const isParking = source !== undefined && isSafeParkingQueue(queue);
+    if (isParking && !this.bindings.has(targetId(queue))) {
       const type = source.arguments['x-queue-type'] === 'classic' ? 'classic' : 'quorum';
-      if (compare(parkingQueue(queue.name, type), queue).length === 0) return [];
+      if (compareSettings(parkingQueue(queue.name, type), queue).length === 0) return [];
     }
     const usual = this.queues.get(`${queue.name}.dlq`);
-    return this.checked(queue, queueEntry(queue, this.types)).map(([name, entry]) => [
+    return this.verifiedEntry(queue, queueEntry(queue, this.exchangeTypes)).map(([name, entry]) => [
       name,
       {
         ...entry,
         // The plan gives a parking queue this limit by itself.
         ...(isParking && { deliveryLimit: undefined }),
-        ...(usual && !canPark(usual) && { parkIn: `${name}.parked` }),
+        ...(usual && !isSafeParkingQueue(usual) && { parkIn: `${name}.parked` }),
       },
     ]);
   }
 
   /** The entry with its bindings, or else what can be said of the object, which may be nothing. */
-  private checked<T extends Entry>(object: Declared, settings: T): [string, T][] {
-    const bindings = bindingEntries(this.bindings.get(idOf(object)) ?? [], this.types);
+  private verifiedEntry<T extends Entry>(object: ExchangeOrQueue, settings: T): [string, T][] {
+    const bindings = bindingEntries(this.bindings.get(targetId(object)) ?? [], this.exchangeTypes);
     const entry = { ...settings, ...(bindings.length > 0 && { bindings }) };
-    const objection = this.objectionTo(object, entry);
+    const objection = this.findMismatch(object, entry);
     if (objection === undefined) return [[object.name, entry]];
-    const checkOnly = this.checkOnly(object) as T;
+    const checkOnly = this.undeclaredEntry(object) as T;
     const isNameable = typeof this.compile(object, checkOnly) !== 'string';
-    const what = isNameable ? `the settings and bindings of ${describe(object)}` : describe(object);
+    const what = isNameable
+      ? `the settings and bindings of ${describeObject(object)}`
+      : describeObject(object);
     this.leftOut.push(`${what}: ${objection}`);
     return isNameable ? [[object.name, checkOnly]] : [];
   }
 
-  private objectionTo(object: Declared, entry: Entry): string | undefined {
-    const bindings = this.bindings.get(idOf(object)) ?? [];
+  private findMismatch(object: ExchangeOrQueue, entry: Entry): string | undefined {
+    const bindings = this.bindings.get(targetId(object)) ?? [];
     if (URL_WITH_PASSWORD.test(JSON.stringify([object.arguments, bindings]))) return 'they hold a password';
     const plan = this.compile(object, entry);
     if (typeof plan === 'string') return plan;
     const [difference] = plan.topology
       .filter((step) => step.kind === 'queue' || step.kind === 'exchange')
-      .filter((step) => idOf(step) === idOf(object))
-      .flatMap((step) => compare(step, object));
+      .filter((step) => targetId(step) === targetId(object))
+      .flatMap((step) => compareSettings(step, object));
     if (difference) return describeDifference(difference);
     const identity = (binding: BindingDeclaration): string =>
       bindingIdentity(
         binding,
-        this.types.get(binding.source) ?? ('x-match' in binding.arguments ? 'headers' : 'topic'),
+        this.exchangeTypes.get(binding.source) ?? ('x-match' in binding.arguments ? 'headers' : 'topic'),
       );
     const written = new Set(plan.topology.filter((step) => step.kind === 'binding').map(identity));
     const lost = bindings.find((binding) => !written.has(identity(binding)));
-    return lost && `the file cannot state the ${describe(lost)}`;
+    return lost && `the file cannot state the ${describeObject(lost)}`;
   }
 
   /** The plan of this entry alone, or the loader's first complaint. */
@@ -144,7 +153,7 @@ export class Translation {
       deadLetter && deadLetter.exchange,
     ]
       .flatMap((other) => other || [])
-      .map((other): [string, Entry] => [other, this.checkOnly({ kind: 'exchange', name: other })]);
+      .map((other): [string, Entry] => [other, this.undeclaredEntry({ kind: 'exchange', name: other })]);
     const config = {
       exchanges: Object.fromEntries(kind === 'exchange' ? [...others, [name, entry]] : others),
       queues: kind === 'queue' ? { [name]: entry } : {},
@@ -157,14 +166,16 @@ export class Translation {
     }
   }
 
-  private checkOnly({ kind, name }: Target): Entry {
-    const { data: type } = exchangeType.safeParse(kind === 'exchange' ? this.types.get(name) : undefined);
+  private undeclaredEntry({ kind, name }: Target): Entry {
+    const { data: type } = exchangeType.safeParse(
+      kind === 'exchange' ? this.exchangeTypes.get(name) : undefined,
+    );
     return { declare: false, type: type as ExchangeConfig['type'] };
   }
 }
 
 /** Whether parked messages are safe in it, however often they are listed. */
-function canPark({ autoDelete, arguments: args }: QueueDeclaration): boolean {
+function isSafeParkingQueue({ autoDelete, arguments: args }: QueueDeclaration): boolean {
   if (args['x-queue-type'] === 'classic') return !autoDelete;
   return args['x-delivery-limit'] === NO_DELIVERY_LIMIT['x-delivery-limit'];
 }

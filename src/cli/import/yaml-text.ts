@@ -2,7 +2,7 @@ import { Document, isMap, isScalar, Scalar, visit } from 'yaml';
 import type { TopologyConfig } from '../../config/rabbit-config.js';
 
 /** A whole configuration file, from which the loader reads every name and value as it is here. */
-export function yamlText(topology: TopologyConfig): string {
+export function toYaml(topology: TopologyConfig): string {
   const document = new Document(topology, { aliasDuplicateObjects: false });
   visit(document, {
     Scalar(role, node) {

@@ -3,21 +3,21 @@ import type { Links } from '../../topology/links.js';
 import { type Hop, trace } from '../../topology/trace.js';
 
 /** A message in a queue, with the routing key that it has there. */
-type Stay = Pick<Hop, 'name' | 'routingKey'>;
+type QueuedMessage = Pick<Hop, 'name' | 'routingKey'>;
 
 /** What becomes of the messages that a queue dead-letters with one routing key. */
-export interface DeadLetterFate {
+export interface DeadLetterDestination {
   readonly routingKey: string;
-  readonly queues: readonly Stay[];
+  readonly queues: readonly QueuedMessage[];
   /** Whether they pass an exchange whose bindings the configuration need not list. */
-  readonly leavesOurs: boolean;
+  readonly passesExternalExchange: boolean;
 }
 
 /** One fate for each key that the queue's messages can have. A pattern stands for the keys that it matches. */
-export function deadLetterFates(links: Links, queue: QueueSettings): DeadLetterFate[] {
+export function deadLetterDestinations(links: Links, queue: QueueSettings): DeadLetterDestination[] {
   const fixed = links.deadLetterRoute(queue)?.routingKey;
-  const keys = fixed === undefined ? arrivalKeys(queue) : [fixed];
-  return keys.flatMap((routingKey) => fateOf(links, { name: queue.name, routingKey }) ?? []);
+  const keys = fixed === undefined ? incomingRoutingKeys(queue) : [fixed];
+  return keys.flatMap((routingKey) => destinationOf(links, { name: queue.name, routingKey }) ?? []);
 }
 
 /** Each circle in which dead-lettering can bring a message back, as the names of its queues. */
@@ -26,9 +26,9 @@ export function deadLetterCycles(links: Links): string[][] {
   const finished = new Set<string>();
   const depths = new Map<string, number>();
   // An explicit stack, since a chain of queues can be longer than the call stack.
-  const path: { id: string; name: string; onward: Stay[] }[] = [];
+  const path: { id: string; name: string; onward: QueuedMessage[] }[] = [];
 
-  const enter = (stay: Stay): void => {
+  const enter = (stay: QueuedMessage): void => {
     const id = JSON.stringify([stay.name, stay.routingKey]);
     const depth = depths.get(id);
     if (depth !== undefined) {
@@ -36,12 +36,12 @@ export function deadLetterCycles(links: Links): string[][] {
       cycles.set(JSON.stringify(names.toSorted()), names);
     } else if (!finished.has(id)) {
       depths.set(id, path.length);
-      path.push({ id, name: stay.name, onward: [...(fateOf(links, stay)?.queues ?? [])] });
+      path.push({ id, name: stay.name, onward: [...(destinationOf(links, stay)?.queues ?? [])] });
     }
   };
 
   for (const queue of links.queues.values()) {
-    for (const routingKey of arrivalKeys(queue)) {
+    for (const routingKey of incomingRoutingKeys(queue)) {
       enter({ name: queue.name, routingKey });
       for (let top = path.at(-1); top; top = path.at(-1)) {
         const next = top.onward.pop();
@@ -58,7 +58,7 @@ export function deadLetterCycles(links: Links): string[][] {
   return [...cycles.values()];
 }
 
-function fateOf(links: Links, stay: Stay): DeadLetterFate | undefined {
+function destinationOf(links: Links, stay: QueuedMessage): DeadLetterDestination | undefined {
   const queue = links.queues.get(stay.name);
   const route = queue && links.deadLetterRoute(queue);
   if (!route) return undefined;
@@ -67,11 +67,13 @@ function fateOf(links: Links, stay: Stay): DeadLetterFate | undefined {
   return {
     routingKey,
     queues: hops.filter(({ kind }) => kind === 'queue'),
-    leavesOurs: hops.some(({ kind, name }) => kind === 'exchange' && name !== '' && links.isForeign(name)),
+    passesExternalExchange: hops.some(
+      ({ kind, name }) => kind === 'exchange' && name !== '' && links.isForeign(name),
+    ),
   };
 }
 
 /** A queue without bindings is sent to by its name. */
-function arrivalKeys({ name, bindings }: QueueSettings): string[] {
+function incomingRoutingKeys({ name, bindings }: QueueSettings): string[] {
   return bindings.length === 0 ? [name] : [...new Set(bindings.map(({ routingKey }) => routingKey))];
 }

@@ -1,6 +1,6 @@
 import type { Target } from '../../topology/declaration.js';
 import type { Links } from '../../topology/links.js';
-import { causesOf, conditionOf } from '../wording.js';
+import { describeDeadLetterCauses, describeBindingCondition } from '../wording.js';
 
 export interface Node extends Target {
   /** Made up here, so that no name can be taken for syntax. */
@@ -21,7 +21,7 @@ export interface Diagram {
   readonly edges: readonly Edge[];
 }
 
-export function diagramOf(links: Links): Diagram {
+export function buildDiagram(links: Links): Diagram {
   const nodes = new Map<string, Node>();
   const idOf = (kind: Target['kind'], name: string): string => {
     const place = `${kind}:${name}`;
@@ -35,7 +35,7 @@ export function diagramOf(links: Links): Diagram {
 
   const edges = links.bindings.map((binding): Edge => {
     const { kind, name } = binding.destination;
-    const label = [conditionOf(binding)].filter(Boolean);
+    const label = [describeBindingCondition(binding)].filter(Boolean);
     return { kind: 'binding', from: idOf('exchange', binding.exchange), to: idOf(kind, name), label };
   });
   for (const { name, alternateExchange } of links.exchanges.values()) {
@@ -53,7 +53,10 @@ export function diagramOf(links: Links): Diagram {
       kind: isDelay ? 'delay' : 'dead-letter',
       from: idOf('queue', queue.name),
       to: isToQueue ? idOf('queue', routingKey) : idOf('exchange', exchange),
-      label: [isDelay ? causesOf(queue) : 'dead letters', ...(routingKey && !isToQueue ? [routingKey] : [])],
+      label: [
+        isDelay ? describeDeadLetterCauses(queue) : 'dead letters',
+        ...(routingKey && !isToQueue ? [routingKey] : []),
+      ],
     });
   }
   return { nodes: [...nodes.values()], edges };

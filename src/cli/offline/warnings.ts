@@ -2,7 +2,7 @@ import type { ExchangeSettings, QueueSettings } from '../../config/settings.js';
 import { describeAddress, quote } from '../../message/message.js';
 import type { Links } from '../../topology/links.js';
 import { wordsOf } from '../../topology/topic-pattern.js';
-import { deadLetterCycles, type DeadLetterFate, deadLetterFates } from './dead-letter-flow.js';
+import { deadLetterCycles, type DeadLetterDestination, deadLetterDestinations } from './dead-letter-flow.js';
 
 export interface Warning {
   readonly code:
@@ -17,18 +17,18 @@ export interface Warning {
   readonly message: string;
 }
 
-type Finding = [code: Warning['code'], message: string];
+type WarningEntry = [code: Warning['code'], message: string];
 
 const MAX_HASH_WILDCARDS = 2;
 
 /** What the broker would accept, and the author is unlikely to want. */
-export function warningsOf(links: Links): Warning[] {
-  const about = (path: string, findings: Finding[]): Warning[] =>
+export function findWarnings(links: Links): Warning[] {
+  const about = (path: string, findings: WarningEntry[]): Warning[] =>
     findings.map(([code, message]) => ({ code, path, message }));
   return [
     ...[...links.exchanges.values()].flatMap((exchange) =>
       about(`exchanges.${exchange.key}`, [
-        ...ofExchange(links, exchange),
+        ...exchangeWarnings(links, exchange),
         ...literalWildcards(links, exchange),
         ...refusedBindings(links, exchange),
       ]),
@@ -37,18 +37,18 @@ export function warningsOf(links: Links): Warning[] {
       about(`queues.${queue.key}`, [
         ...literalWildcards(links, queue),
         ...refusedBindings(links, queue),
-        ...ofDeadLetters(links, queue),
+        ...deadLetterWarnings(links, queue),
         ...removedFeatures(queue),
       ]),
     ),
     ...deadLetterCycles(links).flatMap((names) =>
-      about(`queues.${links.queues.get(names[0]!)?.key}`, [cycle(names)]),
+      about(`queues.${links.queues.get(names[0]!)?.key}`, [cycleWarning(names)]),
     ),
   ];
 }
 
-function ofExchange(links: Links, { name, type, alternateExchange }: ExchangeSettings): Finding[] {
-  const findings: Finding[] = [];
+function exchangeWarnings(links: Links, { name, type, alternateExchange }: ExchangeSettings): WarningEntry[] {
+  const findings: WarningEntry[] = [];
   if (links.bindingsFrom(name).length === 0 && alternateExchange === undefined && !links.isForeign(name)) {
     findings.push([
       'exchange-unbound',
@@ -64,8 +64,8 @@ function ofExchange(links: Links, { name, type, alternateExchange }: ExchangeSet
   return findings;
 }
 
-function literalWildcards(links: Links, { bindings }: ExchangeSettings | QueueSettings): Finding[] {
-  return bindings.flatMap(({ exchange, routingKey }): Finding[] => {
+function literalWildcards(links: Links, { bindings }: ExchangeSettings | QueueSettings): WarningEntry[] {
+  return bindings.flatMap(({ exchange, routingKey }): WarningEntry[] => {
     const type = links.typeOf(exchange);
     const literal = `the routing key ${quote(routingKey)} matches only itself`;
     if (type === 'direct' && /[*#]/.test(routingKey))
@@ -79,8 +79,8 @@ function literalWildcards(links: Links, { bindings }: ExchangeSettings | QueueSe
   });
 }
 
-function refusedBindings(links: Links, { bindings }: ExchangeSettings | QueueSettings): Finding[] {
-  return bindings.flatMap(({ exchange, routingKey }): Finding[] => {
+function refusedBindings(links: Links, { bindings }: ExchangeSettings | QueueSettings): WarningEntry[] {
+  return bindings.flatMap(({ exchange, routingKey }): WarningEntry[] => {
     const hashes = wordsOf(routingKey).filter((word) => word === '#').length;
     if (links.typeOf(exchange) !== 'topic' || hashes <= MAX_HASH_WILDCARDS) return [];
     const message =
@@ -90,11 +90,13 @@ function refusedBindings(links: Links, { bindings }: ExchangeSettings | QueueSet
   });
 }
 
-function ofDeadLetters(links: Links, queue: QueueSettings): Finding[] {
+function deadLetterWarnings(links: Links, queue: QueueSettings): WarningEntry[] {
   const route = links.deadLetterRoute(queue);
   if (!route) return [];
-  const fates = deadLetterFates(links, queue).filter(({ leavesOurs }) => !leavesOurs);
-  const lost = fates.find((fate) => isLost(links, route.exchange, fate));
+  const fates = deadLetterDestinations(links, queue).filter(
+    ({ passesExternalExchange: leavesOurs }) => !leavesOurs,
+  );
+  const lost = fates.find((fate) => isUnroutable(links, route.exchange, fate));
   if (lost) {
     const address = describeAddress({ exchange: route.exchange, routingKey: lost.routingKey });
     return [
@@ -115,12 +117,16 @@ function ofDeadLetters(links: Links, queue: QueueSettings): Finding[] {
 }
 
 /** Where the key is only known as a pattern, or not at all, any binding may take some of the messages. */
-function isLost(links: Links, exchange: string, { routingKey, queues }: DeadLetterFate): boolean {
+function isUnroutable(
+  links: Links,
+  exchange: string,
+  { routingKey, queues }: DeadLetterDestination,
+): boolean {
   const isVague = routingKey === '' || /[*#]/.test(routingKey);
   return queues.length === 0 && !(isVague && links.bindingsFrom(exchange).length > 0);
 }
 
-function cycle(names: readonly string[]): Finding {
+function cycleWarning(names: readonly string[]): WarningEntry {
   const circle = [...names, names[0]!].map(quote).join(' -> ');
   return [
     'dead-letter-cycle',
@@ -129,13 +135,13 @@ function cycle(names: readonly string[]): Finding {
   ];
 }
 
-function removedFeatures({ durable, exclusive, arguments: args }: QueueSettings): Finding[] {
+function removedFeatures({ durable, exclusive, arguments: args }: QueueSettings): WarningEntry[] {
   return [
     !durable && !exclusive && 'a queue that is neither durable nor exclusive; make it durable, with expires',
     'x-queue-mode' in args && 'the argument x-queue-mode; remove it',
     'x-queue-master-locator' in args && 'x-queue-master-locator; use x-queue-leader-locator',
     String(args['x-queue-version']) === '1' && 'x-queue-version: 1; remove it',
-  ].flatMap((feature): Finding[] =>
+  ].flatMap((feature): WarningEntry[] =>
     feature ? [['removed-feature', `RabbitMQ 4.3 refuses ${feature}`]] : [],
   );
 }

@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest';
-import { asyncApiOf } from '../../../src/admin/asyncapi.js';
+import { buildAsyncApiDocument } from '../../../src/admin/asyncapi.js';
 import { readDefinitionsFile } from '../../../src/cli/import/definitions-file.js';
-import { warningsOf } from '../../../src/cli/offline/warnings.js';
+import { findWarnings } from '../../../src/cli/offline/warnings.js';
 import { Configuration } from '../../../src/config/configuration.js';
 import { compilePlan } from '../../../src/topology/plan.js';
 import { save } from '../config/loading.js';
@@ -20,7 +20,7 @@ describe('check', () => {
     const bindings = [{ exchange: 'e', routingKey }];
     const { links } = planOf({ exchanges: { e: { type }, f: { bindings } }, queues: { q: { bindings } } });
 
-    expect(warningsOf(links).filter(({ code }) => code === 'removed-feature')).toHaveLength(count);
+    expect(findWarnings(links).filter(({ code }) => code === 'removed-feature')).toHaveLength(count);
   });
 });
 
@@ -64,7 +64,11 @@ describe('asyncapi', () => {
     [{ url: 'amqp://rabbit' }, '/'],
     [{ host: 'rabbit', vhost: 'shop' }, 'shop'],
   ])('names the vhost of %j', (connection, vhost) => {
-    const { channels } = asyncApiOf(planOf({ connection, exchanges: { e: {} }, queues: { q: {} } }), [], {});
+    const { channels } = buildAsyncApiDocument(
+      planOf({ connection, exchanges: { e: {} }, queues: { q: {} } }),
+      [],
+      {},
+    );
 
     expect(channels).toMatchObject({
       'exchange.e': { bindings: { amqp: { exchange: { vhost } } } },

@@ -1,7 +1,7 @@
 import { expect, it } from 'vitest';
-import { BrokerCalls } from '../../../src/admin/broker-calls.js';
-import { Mover } from '../../../src/admin/mover.js';
-import { QueueReader } from '../../../src/admin/queue-reader.js';
+import { AdminClient } from '../../../src/admin/broker-calls.js';
+import { MessageMover } from '../../../src/admin/mover.js';
+import { InPlaceReader } from '../../../src/admin/queue-reader.js';
 import { systemClock } from '../../../src/util/clock.js';
 import { ignore } from '../../../src/util/async.js';
 
@@ -12,12 +12,12 @@ function callsToSilentQueue() {
     inspect: async () => ({ messages: 0, consumers: 0 }),
     consume: async () => ({ lost: new Promise(ignore), cancel: async () => {}, close: async () => {} }),
   };
-  return new BrokerCalls(transport as never, { connection: { connectTimeout: 300 } } as never);
+  return new AdminClient(transport as never, { connection: { connectTimeout: 300 } } as never);
 }
 
 it.each([
-  ['moving', (calls: BrokerCalls) => new Mover(calls, 'jobs', 'holding').catchUp(ignore)],
-  ['reading', (calls: BrokerCalls) => new QueueReader(calls, 'jobs').nextPage()],
+  ['moving', (calls: AdminClient) => new MessageMover(calls, 'jobs', 'holding').catchUp(ignore)],
+  ['reading', (calls: AdminClient) => new InPlaceReader(calls, 'jobs').nextPage()],
 ])('does not take a queue that gives no count for empty, when %s', async (_, work) => {
   await expect(work(callsToSilentQueue())).rejects.toMatchObject({
     code: 'CONNECTION_FAILED',
@@ -39,8 +39,8 @@ it('gives messages back in their order, however late the queue hears of a close'
       return { lost: new Promise(ignore), cancel: async () => {}, close };
     },
   };
-  const reader = new QueueReader(
-    new BrokerCalls(transport as never, { connection: { connectTimeout: 5000 } } as never),
+  const reader = new InPlaceReader(
+    new AdminClient(transport as never, { connection: { connectTimeout: 5000 } } as never),
     'jobs',
   );
   while ((await reader.nextPage()).length > 0);

@@ -1,13 +1,13 @@
 import { describe, expect, it } from 'vitest';
 import { parse } from 'yaml';
-import { warningsOf } from '../../../src/cli/offline/warnings.js';
+import { findWarnings } from '../../../src/cli/offline/warnings.js';
 import { Configuration } from '../../../src/config/configuration.js';
 import { Links } from '../../../src/topology/links.js';
 
 function warnings(config) {
   const source = { config: typeof config === 'string' ? parse(config) : config };
   const { settings } = Configuration.load(source, { connectionOptional: true });
-  return warningsOf(new Links(settings)).map(({ code, path, message }) => `${code} ${path}: ${message}`);
+  return findWarnings(new Links(settings)).map(({ code, path, message }) => `${code} ${path}: ${message}`);
 }
 
 const bound = (key) => `bindings: [{ exchange: e, routingKey: '${key}' }]`;

@@ -1,7 +1,7 @@
 import type { RabbitConfig } from 'nestjs-warren';
 import { MemoryBroker } from 'nestjs-warren/testing';
 import { expect, it, onTestFinished, vi } from 'vitest';
-import { deadLetterOf } from '../../../src/admin/dead-letter.js';
+import { parseDeadLetter } from '../../../src/admin/dead-letter.js';
 import { Configuration } from '../../../src/config/configuration.js';
 import { Canary } from '../../../src/delays/canary.js';
 import type { DelayTools } from '../../../src/delays/delay-tools.js';
@@ -108,7 +108,7 @@ it('keeps the queue and the address of a parked message that it replaces', async
 
   const copy = await take('orders.dlq');
   expect(copy.redelivered).toBe(false);
-  expect(deadLetterOf(copy)).toMatchObject({ queue: 'orders', exchange: '', routingKey: 'orders' });
+  expect(parseDeadLetter(copy)).toMatchObject({ queue: 'orders', exchange: '', routingKey: 'orders' });
 });
 
 it("replaces another service's waiting message on time, and declares nothing for its target", async () => {
