@@ -1,6 +1,6 @@
-export type { DeadLetter } from './admin/dead-letter.js';
-export type { DeadLetterSelection } from './admin/dead-letter-selection.js';
-export type { DeadLetters } from './admin/parking-queue.js';
+export type { DeadLetter } from './admin/dead-letters/dead-letter.js';
+export type { DeadLetterSelection } from './admin/dead-letters/selection.js';
+export type { DeadLetters } from './admin/dead-letters/parking-queue.js';
 export type { AsyncApiInfo } from './admin/asyncapi.js';
 export type { ExchangeConfig, QueueConfig, RabbitConfig, TopologyConfig } from './config/rabbit-config.js';
 export type { ConsumeMiddleware, HandlerOptions, SubscribeOptions } from './consuming/handlers/handler.js';

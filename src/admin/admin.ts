@@ -4,8 +4,8 @@ import type { Topology } from '../topology/declaration.js';
 import type { Plan } from '../topology/plan.js';
 import type { ConnectionEvent } from '../transport/connection-status.js';
 import type { QueueCounts, Transport } from '../transport/transport.js';
-import { AdminClient } from './broker-calls.js';
-import { ParkingQueue } from './parking-queue.js';
+import { AdminClient } from './admin-client.js';
+import { ParkingQueue } from './dead-letters/parking-queue.js';
 import { resolveQueueName } from './queue-name.js';
 
 /** Operations on the broker's objects, each under the deadline `connection.connectTimeout`. */

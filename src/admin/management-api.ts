@@ -6,7 +6,13 @@ import type { Arguments, ConnectionSettings } from '../config/settings.js';
 import { errorMessage, RabbitError } from '../util/errors.js';
 import { quote } from '../message/message.js';
 import type { Target } from '../topology/declaration.js';
-import { bindingSchema, exchangeSchema, type Inventory, queueSchema, argumentsSchema } from './inventory.js';
+import {
+  bindingSchema,
+  exchangeSchema,
+  type Inventory,
+  queueSchema,
+  argumentsSchema,
+} from './vhost-inventory.js';
 
 /** The policies that the broker applies to one object. */
 export interface AppliedPolicy {

@@ -1,5 +1,5 @@
 import type { Option } from 'commander';
-import type { CommandContext } from './invocation.js';
+import type { CommandContext } from './command-context.js';
 
 export const ExitCode = { ok: 0, finding: 1, failure: 2 } as const;
 export type ExitCode = (typeof ExitCode)[keyof typeof ExitCode];

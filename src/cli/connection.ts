@@ -1,4 +1,4 @@
-import { AdminClient } from '../admin/broker-calls.js';
+import { AdminClient } from '../admin/admin-client.js';
 import { AmqpTransport } from '../amqp/amqp-transport.js';
 import { RabbitError } from '../util/errors.js';
 import { sharedAbortController } from '../util/async.js';

@@ -4,7 +4,7 @@ import { Command, CommanderError, Option } from 'commander';
 import { errorMessage, RabbitError } from '../util/errors.js';
 import { type CommandGroup, ExitCode, type WarrenCommand } from './command.js';
 import { commands } from './commands/index.js';
-import { CommandContext, type SharedOptions } from './invocation.js';
+import { CommandContext, type SharedOptions } from './command-context.js';
 import { Terminal } from './terminal.js';
 
 /** Runs `warren` with these arguments. It never rejects: a failure is printed, and is exit code 2. */

@@ -1,7 +1,11 @@
-import { AdminClient } from '../../src/admin/broker-calls.js';
-import { parseDeadLetter } from '../../src/admin/dead-letter.js';
-import { Migration, prepareMigration } from '../../src/admin/migration.js';
-import { lockForMigration, planMigration, queuesToMigrate } from '../../src/admin/migration-plan.js';
+import { AdminClient } from '../../src/admin/admin-client.js';
+import { parseDeadLetter } from '../../src/admin/dead-letters/dead-letter.js';
+import { Migration, prepareMigration } from '../../src/admin/migration/migration.js';
+import {
+  lockForMigration,
+  planMigration,
+  queuesToMigrate,
+} from '../../src/admin/migration/migration-plan.js';
 import { RabbitError } from '../../src/util/errors.js';
 import { ignore, sharedAbortController } from '../../src/util/async.js';
 import type { Plan } from '../../src/topology/plan.js';

@@ -1,11 +1,11 @@
-import { requiredTopology } from '../../admin/provision.js';
+import { requiredTopology } from '../../admin/required-topology.js';
 import { RabbitError } from '../../util/errors.js';
 import type { Declaration, Target } from '../../topology/declaration.js';
 import { ExitCode, type WarrenCommand } from '../command.js';
 import { type BrokerAccess, withBroker } from '../connection.js';
 import { maxDelayOption } from '../options.js';
 import { styled } from '../terminal.js';
-import { pluralize, describeObject } from '../wording.js';
+import { pluralize, describeObject } from '../format.js';
 
 export const apply: WarrenCommand<{ maxDelay?: number }> = {
   usage: 'apply',

@@ -1,8 +1,8 @@
 import { Option } from 'commander';
-import { listAppQueues } from '../../admin/doctor/our-queues.js';
-import { checkPolicies } from '../../admin/doctor/policies.js';
-import { PolicyMatcher } from '../../admin/doctor/policy-match.js';
-import { isFinding, type CheckResult } from '../../admin/doctor/results.js';
+import { listAppQueues } from '../../admin/doctor/app-queues.js';
+import { checkPolicies } from '../../admin/doctor/policy-checks.js';
+import { PolicyMatcher } from '../../admin/doctor/policy-matcher.js';
+import { isFinding, type CheckResult } from '../../admin/doctor/check-result.js';
 import {
   findBindingDrift,
   type Drift,
@@ -11,18 +11,18 @@ import {
   findObjectDrift,
   exchangesAndQueues,
   createOptionalDriftFilter,
-} from '../../admin/drift.js';
+} from '../../admin/drift/find-drift.js';
 import { type AppliedPolicy, ManagementApi } from '../../admin/management-api.js';
-import { requiredTopology } from '../../admin/provision.js';
-import { targetId, brokerStateOf } from '../../admin/survey.js';
+import { requiredTopology } from '../../admin/required-topology.js';
+import { targetId, brokerStateOf } from '../../admin/drift/broker-state.js';
 import { quote } from '../../message/message.js';
 import type { Plan } from '../../topology/plan.js';
 import { ExitCode, type WarrenCommand } from '../command.js';
 import { withBroker } from '../connection.js';
 import { managementUrlOption, maxDelayOption } from '../options.js';
-import { printResults, resultsAsJson } from '../results.js';
+import { printResults, resultsAsJson } from '../check-results.js';
 import { styled, type Terminal } from '../terminal.js';
-import { pluralize, describeObject, describeDifference, withNulls } from '../wording.js';
+import { pluralize, describeObject, describeDifference, withNulls } from '../format.js';
 
 interface Options {
   readonly managementUrl?: string;

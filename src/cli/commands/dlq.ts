@@ -1,21 +1,21 @@
 import { isUtf8 } from 'node:buffer';
 import { InvalidArgumentError, Option } from 'commander';
 import ms from 'ms';
-import type { DeadLetter } from '../../admin/dead-letter.js';
-import type { DeadLetterSelection } from '../../admin/dead-letter-selection.js';
-import { PolicyMatcher } from '../../admin/doctor/policy-match.js';
+import type { DeadLetter } from '../../admin/dead-letters/dead-letter.js';
+import type { DeadLetterSelection } from '../../admin/dead-letters/selection.js';
+import { PolicyMatcher } from '../../admin/doctor/policy-matcher.js';
 import { ManagementApi } from '../../admin/management-api.js';
-import { ParkingQueue, type ProgressCallback } from '../../admin/parking-queue.js';
-import type { ReaderOptions } from '../../admin/parking-reader.js';
+import { ParkingQueue, type ProgressCallback } from '../../admin/dead-letters/parking-queue.js';
+import type { ReaderOptions } from '../../admin/dead-letters/choose-reader.js';
 import { errorMessage, RabbitError } from '../../util/errors.js';
 import { quote } from '../../message/message.js';
 import type { Plan } from '../../topology/plan.js';
 import { type CommandGroup, ExitCode, type WarrenCommand } from '../command.js';
 import { withBroker } from '../connection.js';
-import type { CommandContext } from '../invocation.js';
+import type { CommandContext } from '../command-context.js';
 import { managementUrlOption, yesOption } from '../options.js';
 import { styled, type Terminal } from '../terminal.js';
-import { pluralize } from '../wording.js';
+import { pluralize } from '../format.js';
 
 const PREVIEW_BYTES = 160;
 

@@ -1,18 +1,18 @@
-import { CanaryChecks } from '../../admin/doctor/canaries.js';
-import { CanaryTopology } from '../../admin/doctor/canary-objects.js';
-import { runReadOnlyChecks } from '../../admin/doctor/examine.js';
-import { finding, isFinding, type CheckResult } from '../../admin/doctor/results.js';
+import { CanaryChecks } from '../../admin/doctor/canary-checks.js';
+import { CanaryTopology } from '../../admin/doctor/canary-topology.js';
+import { runReadOnlyChecks } from '../../admin/doctor/run-checks.js';
+import { finding, isFinding, type CheckResult } from '../../admin/doctor/check-result.js';
 import { ManagementApi } from '../../admin/management-api.js';
 import { errorMessage, RabbitError } from '../../util/errors.js';
 import type { Plan } from '../../topology/plan.js';
 import type { ServerInfo } from '../../transport/inspector.js';
 import { ExitCode, type WarrenCommand } from '../command.js';
 import { withBroker } from '../connection.js';
-import type { CommandContext } from '../invocation.js';
+import type { CommandContext } from '../command-context.js';
 import { managementUrlOption, maxDelayOption } from '../options.js';
-import { printResults, resultsAsJson } from '../results.js';
+import { printResults, resultsAsJson } from '../check-results.js';
 import type { Terminal } from '../terminal.js';
-import { pluralize } from '../wording.js';
+import { pluralize } from '../format.js';
 
 interface Options {
   readonly managementUrl?: string;

@@ -1,6 +1,6 @@
 import { Option } from 'commander';
 import { ExitCode, type WarrenCommand } from '../command.js';
-import { buildDiagram, toDot, toMermaid } from '../offline/diagram.js';
+import { buildDiagram, toDot, toMermaid } from '../graph/diagram.js';
 
 export const graph: WarrenCommand<{ format: 'mermaid' | 'dot' }> = {
   usage: 'graph',

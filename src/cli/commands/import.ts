@@ -2,8 +2,8 @@ import { Option } from 'commander';
 import { MAX_FILE_BYTES } from '../../config/text-file.js';
 import { ExitCode, type WarrenCommand } from '../command.js';
 import { readDefinitionsFile } from '../import/definitions-file.js';
-import { DefinitionsConverter } from '../import/translation.js';
-import { toYaml } from '../import/yaml-text.js';
+import { DefinitionsConverter } from '../import/definitions-converter.js';
+import { toYaml } from '../import/yaml-output.js';
 import { styled } from '../terminal.js';
 
 export const importDefinitions: WarrenCommand<{ vhost?: string }> = {

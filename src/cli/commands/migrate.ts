@@ -1,6 +1,6 @@
 import { Option } from 'commander';
 import { ManagementApi } from '../../admin/management-api.js';
-import { Migration, prepareMigration } from '../../admin/migration.js';
+import { Migration, prepareMigration } from '../../admin/migration/migration.js';
 import {
   lockForMigration,
   type MigrationPlan,
@@ -8,7 +8,7 @@ import {
   planMigration,
   queuesToMigrate,
   migrationError,
-} from '../../admin/migration-plan.js';
+} from '../../admin/migration/migration-plan.js';
 import { errorMessage, RabbitError } from '../../util/errors.js';
 import { quote } from '../../message/message.js';
 import type { QueueDeclaration } from '../../topology/declaration.js';
@@ -16,10 +16,10 @@ import { migrationNames } from '../../topology/migration-names.js';
 import type { Plan } from '../../topology/plan.js';
 import { ExitCode, type WarrenCommand } from '../command.js';
 import { withBroker } from '../connection.js';
-import type { CommandContext } from '../invocation.js';
+import type { CommandContext } from '../command-context.js';
 import { managementUrlOption, yesOption } from '../options.js';
 import { styled, type Terminal } from '../terminal.js';
-import { pluralize, describeObject, describeDifference, withNulls } from '../wording.js';
+import { pluralize, describeObject, describeDifference, withNulls } from '../format.js';
 
 interface Options {
   readonly managementUrl?: string;

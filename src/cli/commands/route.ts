@@ -5,7 +5,7 @@ import { resolveAddress } from '../../topology/plan.js';
 import { type Hop, trace } from '../../topology/trace.js';
 import { ExitCode, type WarrenCommand } from '../command.js';
 import { styled } from '../terminal.js';
-import { describeDeadLetterCauses, describeBindingCondition } from '../wording.js';
+import { describeDeadLetterCauses, describeBindingCondition } from '../format.js';
 
 type Headers = ReadonlyMap<string, string>;
 

@@ -5,7 +5,7 @@ import {
   type Inventory,
   queueSchema,
   argumentsSchema,
-} from '../../admin/inventory.js';
+} from '../../admin/vhost-inventory.js';
 import { readTextFile } from '../../config/text-file.js';
 import { RabbitError } from '../../util/errors.js';
 import { quote } from '../../message/message.js';

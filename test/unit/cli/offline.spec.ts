@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest';
 import { buildAsyncApiDocument } from '../../../src/admin/asyncapi.js';
 import { readDefinitionsFile } from '../../../src/cli/import/definitions-file.js';
-import { findWarnings } from '../../../src/cli/offline/warnings.js';
+import { findWarnings } from '../../../src/cli/check/topology-warnings.js';
 import { Configuration } from '../../../src/config/configuration.js';
 import { compilePlan } from '../../../src/topology/plan.js';
 import { save } from '../config/loading.js';

@@ -1,7 +1,7 @@
 import { expect, it } from 'vitest';
-import { AdminClient } from '../../../src/admin/broker-calls.js';
-import { MessageMover } from '../../../src/admin/mover.js';
-import { InPlaceReader } from '../../../src/admin/queue-reader.js';
+import { AdminClient } from '../../../src/admin/admin-client.js';
+import { MessageMover } from '../../../src/admin/migration/message-mover.js';
+import { InPlaceReader } from '../../../src/admin/readers/in-place-reader.js';
 import { systemClock } from '../../../src/util/clock.js';
 import { ignore } from '../../../src/util/async.js';
 

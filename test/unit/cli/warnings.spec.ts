@@ -1,6 +1,6 @@
 import { describe, expect, it } from 'vitest';
 import { parse } from 'yaml';
-import { findWarnings } from '../../../src/cli/offline/warnings.js';
+import { findWarnings } from '../../../src/cli/check/topology-warnings.js';
 import { Configuration } from '../../../src/config/configuration.js';
 import { Links } from '../../../src/topology/links.js';
 

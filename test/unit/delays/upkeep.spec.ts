@@ -1,7 +1,7 @@
 import type { RabbitConfig } from 'nestjs-warren';
 import { MemoryBroker } from 'nestjs-warren/testing';
 import { expect, it, onTestFinished, vi } from 'vitest';
-import { parseDeadLetter } from '../../../src/admin/dead-letter.js';
+import { parseDeadLetter } from '../../../src/admin/dead-letters/dead-letter.js';
 import { Configuration } from '../../../src/config/configuration.js';
 import { Canary } from '../../../src/delays/canary.js';
 import type { DelayTools } from '../../../src/delays/delay-tools.js';

@@ -1,0 +1,56 @@
+import { RabbitError } from '../../util/errors.js';
+import { type Message, quote } from '../../message/message.js';
+import type { Links } from '../../topology/links.js';
+import { queueArguments } from '../../topology/queue-arguments.js';
+import type { AdminClient } from '../admin-client.js';
+import { sizeInQueue } from '../readers/message-copy.js';
+
+const POLL_INTERVAL = 50;
+
+/** Keeps a replay within the limits of a queue that would confirm every message, and drop its oldest for it. */
+export class ReplayLimiter {
+  private readonly maxLength: number;
+  private readonly maxBytes: number;
+  private readonly queueType: unknown;
+  /** What was replayed since the queue was last seen empty. AMQP does not tell its size, so it must be once. */
+  private replayedBytes = Infinity;
+
+  constructor(
+    private readonly calls: AdminClient,
+    links: Links,
+    private readonly queue: string,
+  ) {
+    const settings = links.queues.get(queue);
+    const args = settings ? queueArguments(settings, links.isParking(queue)) : {};
+    const dropsHead = settings?.type !== 'stream' && (args['x-overflow'] ?? 'drop-head') === 'drop-head';
+    const limit = (name: string): number => (dropsHead ? Number(args[name] ?? Infinity) : Infinity);
+    this.queueType = settings?.type;
+    this.maxLength = limit('x-max-length');
+    this.maxBytes = limit('x-max-length-bytes');
+  }
+
+  /** How many of these, from the first, may be sent now. It waits for consumers to make room for one, or throws. */
+  async reserve(wanted: readonly Message[]): Promise<number> {
+    const { calls, queue, maxLength, maxBytes } = this;
+    if (maxLength === Infinity && maxBytes === Infinity) return wanted.length;
+    for (const startedAt = calls.now(); ; await calls.sleep(POLL_INTERVAL)) {
+      const { messages, consumers } = await calls.inspect(queue);
+      if (messages === 0) this.replayedBytes = 0;
+      let count = 0;
+      for (const message of wanted) {
+        const bytes = sizeInQueue(calls, this.queueType, message);
+        if (messages + count >= maxLength || this.replayedBytes + bytes > maxBytes) break;
+        this.replayedBytes += bytes;
+        count++;
+      }
+      if (count > 0) return count;
+      if (consumers === 0 || calls.now() - startedAt > calls.timeout) {
+        throw new RabbitError(
+          'REFUSED',
+          `Queue ${quote(queue)} ${this.replayedBytes === Infinity && maxBytes < Infinity ? 'may be' : 'is'} at its length limit, and would drop its oldest messages for more. ` +
+            'Let its consumers make room, and replay again.',
+        );
+      }
+    }
+  }
+}

@@ -1,0 +1,19 @@
+import { copyForQueue } from '../../message/message-copy.js';
+import { sendBack } from '../../topology/copy-routes.js';
+import type { Plan } from '../../topology/plan.js';
+import type { AdminClient } from '../admin-client.js';
+import { type DeadLetter, deadLetterRoutingKey } from './dead-letter.js';
+
+/** Sends a parked message to `queue` with its attempts reset, and resolves on the broker's confirm. */
+export async function replayMessage(
+  calls: AdminClient,
+  plan: Plan,
+  queue: string,
+  letter: DeadLetter,
+): Promise<void> {
+  const deadLetterKey = deadLetterRoutingKey(letter, queue);
+  const { message, bytes } = copyForQueue(queue, letter, { ...letter, queue, deadLetterKey }, {});
+  await sendBack(plan, message, deadLetterKey, (route, onWrite) =>
+    calls.publish({ ...route, bytes }, { onWrite }),
+  );
+}

@@ -1,0 +1,122 @@
+import { printable, quote } from '../../message/message.js';
+import { MAX_HEADER_BYTES } from '../../message/outgoing-checks.js';
+import type { Plan } from '../../topology/plan.js';
+import type { Inspector, ServerInfo } from '../../transport/inspector.js';
+import type { AppQueue } from './app-queues.js';
+import { queueTypeOf } from './policy-matcher.js';
+import {
+  finding,
+  formatNames,
+  note,
+  ok,
+  PASS_MANAGEMENT_URL,
+  type CheckResult,
+  unchecked,
+} from './check-result.js';
+
+/** No RabbitMQ takes more, so a larger probe would tell nothing new. */
+const MAX_MESSAGE_BYTES = 512 * 1024 * 1024;
+
+export function isRabbitMq({ product }: ServerInfo): boolean {
+  return product === 'RabbitMQ';
+}
+
+export function checkProduct(server: ServerInfo, queues: readonly AppQueue[]): CheckResult[] {
+  const name = printable(`${server.product} ${server.version}`);
+  if (!isRabbitMq(server)) {
+    const message = `The broker is ${name}. The promises are tested on RabbitMQ only, and LavinMQ refuses the bindings that delays and retries need.`;
+    return [note('product', message)];
+  }
+  const classic = durableClassicQueues(queues);
+  const forgets = `${name} can forget a durable queue that it created in the moment before a crash, with its messages. That applies to ${formatNames('queue', classic)}.`;
+  return [
+    ok('product', `The broker is ${name}.`),
+    ...(isOlderThan(server, '3.11') && classic.length > 0
+      ? [note('product', forgets, 'Run "warren apply" before the apps start, or upgrade RabbitMQ.')]
+      : []),
+    note(
+      'dead-letter-retry',
+      'A delayed message or a retry that falls due while the broker boots or fails over, or while its target is full, can be 3 to 6 minutes late.',
+      'To shorten that, lower dead_letter_worker_publisher_confirm_timeout in advanced.config.',
+    ),
+  ];
+}
+
+/** `usesKhepri` is undefined when the management API did not tell. */
+export function checkMetadataStore(
+  server: ServerInfo,
+  usesKhepri: boolean | undefined,
+  appsDeclare: boolean,
+): CheckResult[] {
+  if (usesKhepri || !isRabbitMq(server) || !isOlderThan(server, '4.3')) return [];
+  if (usesKhepri === undefined && !isOlderThan(server, '4.2')) {
+    const question = 'Whether the broker still uses Mnesia, as one that was upgraded to 4.2 may.';
+    return [unchecked('mnesia', question, PASS_MANAGEMENT_URL)];
+  }
+  const isCertain = usesKhepri === false || isOlderThan(server, '3.13');
+  const cause = `The broker uses Mnesia${isCertain ? '' : ', unless khepri_db was enabled'}.`;
+  const fix = 'On RabbitMQ 4, run "rabbitmqctl enable_feature_flag khepri_db".';
+  const partial = `${cause} A delayed publish to several queues that falls due while it boots can miss some of them.`;
+  const transient = `${cause} A restart removes two exchanges of the delay ladder, and apps with declare: false do not restore them.`;
+  return [
+    note('mnesia', partial, fix),
+    ...(appsDeclare ? [] : [note('mnesia', transient, 'Run "warren apply" after the broker has been down.')]),
+  ];
+}
+
+/** `isCluster` is undefined when nothing told. */
+export function checkClassicQueues(
+  queues: readonly AppQueue[],
+  isCluster: boolean | undefined,
+): CheckResult[] {
+  const classic = durableClassicQueues(queues);
+  if (classic.length === 0 || isCluster === false) return [];
+  const risk = `A classic queue is away while its node is down, and is lost with that node's disk. That applies to ${formatNames('queue', classic)}.`;
+  const howToSee = 'Pass --management-url, for a user with the tag monitoring.';
+  return [
+    isCluster
+      ? note(
+          'classic-queue',
+          `The broker is a cluster. ${risk}`,
+          'Set type: quorum, and run "warren migrate".',
+        )
+      : unchecked('classic-queue', `Whether the broker is a cluster. ${risk}`, howToSee),
+  ];
+}
+
+export function alarmFinding(reason: string): CheckResult {
+  return finding(
+    'alarm',
+    `The broker blocks publishers: ${quote(reason)}. Publishes fail at their deadline.`,
+    'Free memory or disk space on its nodes, or consume what is queued.',
+  );
+}
+
+export async function checkMessageSize({ settings }: Plan, inspector: Inspector): Promise<CheckResult> {
+  const { messageBytes } = settings.limits;
+  const limit = await inspector.sizeLimitBelow(Math.min(messageBytes, MAX_MESSAGE_BYTES + 1));
+  if (limit === undefined)
+    return ok('message-size', `It takes a body of limits.messageBytes (${messageBytes}).`);
+  return finding(
+    'message-size',
+    `The broker's max_message_size is ${limit} bytes, but limits.messageBytes allows ${messageBytes}. A message between the two is refused.`,
+    `Set limits.messageBytes to ${limit}, or raise max_message_size in rabbitmq.conf.`,
+  );
+}
+
+/** A body spans as many frames as it needs, but the headers must fit into one. */
+export function checkFrameSize({ frameBytes }: ServerInfo): CheckResult[] {
+  if (frameBytes > MAX_HEADER_BYTES) return [];
+  const message = `The frame_max is ${frameBytes} bytes. A message with larger headers is refused, and a retried or parked copy leaves out those that do not fit.`;
+  return [note('frame-max', message, 'Raise frame_max in rabbitmq.conf to its default, 131072.')];
+}
+
+function durableClassicQueues(queues: readonly AppQueue[]): AppQueue[] {
+  return queues.filter(
+    ({ durable, exclusive, arguments: args }) => durable && !exclusive && queueTypeOf(args) === 'classic',
+  );
+}
+
+export function isOlderThan({ version }: ServerInfo, release: string): boolean {
+  return version.localeCompare(release, 'en', { numeric: true }) < 0;
+}

@@ -1,0 +1,253 @@
+import { copyForQueue } from '../../message/message-copy.js';
+import { RabbitError } from '../../util/errors.js';
+import { type OutgoingMessage, PERSISTENT, quote } from '../../message/message.js';
+import { durableQueue, NO_DELIVERY_LIMIT, type Target, type Topology } from '../../topology/declaration.js';
+import type { DelayLadder } from '../../topology/delay-ladder.js';
+import { compilePlan, type Plan, type QueuePlan } from '../../topology/plan.js';
+import type { Maintenance } from '../../transport/maintenance.js';
+import type { Delivery, Subscription } from '../../transport/transport.js';
+import type { AdminClient } from '../admin-client.js';
+import type { CanaryTopology } from './canary-topology.js';
+import { queueTypeOf } from './policy-matcher.js';
+import { checkQueueLimit, parseQueueLimit } from './max-queues-check.js';
+import {
+  finding,
+  formatNames,
+  ok,
+  PASS_MANAGEMENT_URL,
+  type CheckResult,
+  unchecked,
+} from './check-result.js';
+import { ladderOverride, queueOverride, setPolicyCommand } from './override-policy.js';
+
+/** The most queues that the canaries have at one time. */
+export const CANARY_QUEUES = 8;
+
+/** Each takes three quorum queues, which are slow to create. */
+const MAX_TESTED_QUEUES = 10;
+
+/** How often a parked canary is read and given back. RabbitMQ 4's default delivery limit is 20. */
+export const PARKED_CANARY_READS = 25;
+
+const CANARY_DELAY = 10;
+const CANARY_ROUTING_KEY = 'canary';
+const POLL_INTERVAL = 5;
+
+/** A canary that went astray. */
+class CanaryFailure extends Error {
+  constructor(readonly result: CheckResult) {
+    super(result.message);
+  }
+}
+
+/** Sends messages through private copies of the delay ladder, of the file's queues and of their parking queues. */
+export class CanaryChecks {
+  private readonly ladder: DelayLadder;
+  /** An exchange and its queue, which take the delayed canary and what a parking queue drops. */
+  private readonly inbox: string;
+  private readonly received: { queue: string; delivery: Delivery }[] = [];
+
+  constructor(
+    private readonly plan: Plan,
+    private readonly objects: CanaryTopology,
+    private readonly broker: { readonly calls: AdminClient; readonly maintenance: Maintenance },
+    private readonly stop: AbortSignal,
+  ) {
+    // With the file's precision, a canary could take an hour.
+    this.ladder = compilePlan({ ...plan.settings, delays: { precision: 1 }, queues: [] }, '').ladder;
+    this.inbox = plan.ladder.objects.name('inbox');
+  }
+
+  /** `missingQueues` is what the file still needs, in case the canaries run into the vhost's limit. */
+  async run(missingQueues: number): Promise<CheckResult[]> {
+    const attempt = (what: string, work: () => Promise<void>): Promise<CheckResult[]> =>
+      work().then(
+        () => [],
+        (error: unknown) => this.resultsForError(what, error, missingQueues),
+      );
+    const obstacles = await attempt('a delay, a retry and parking', () => this.checkDelay());
+    if (obstacles.length > 0) return obstacles;
+
+    const results = [ok('canary', 'A canary came through a delay.')];
+    const queues = [...this.plan.queues.values()].filter(({ exclusive }) => !exclusive);
+    const passed: QueuePlan[] = [];
+    const shared = this.objects.remaining.length;
+    for (const queue of queues.slice(0, MAX_TESTED_QUEUES)) {
+      const what = `a retry and parking for queue ${quote(queue.name)}`;
+      const failures = await attempt(what, () => this.checkRetryAndParking(queue));
+      await this.objects.remove(this.broker.maintenance, shared);
+      if (failures.length === 0) passed.push(queue);
+      results.push(...failures);
+      if (failures.some(({ code }) => code === 'max-queues')) break;
+    }
+    if (passed.length > 0) {
+      const steps = passed.some(({ parking }) => parking.length > 0) ? 'a retry and parking' : 'a retry';
+      results.push(ok('canary', `A canary came through ${steps} for ${formatNames('queue', passed)}.`));
+    }
+    const rest = queues.slice(MAX_TESTED_QUEUES);
+    if (rest.length > 0) {
+      const message = `Canaries for ${formatNames('queue', rest)}: only the first ${MAX_TESTED_QUEUES} queues get one.`;
+      results.push(unchecked('canary', message));
+    }
+    return results;
+  }
+
+  private async checkDelay(): Promise<void> {
+    const { inbox } = this;
+    const queue = durableQueue(inbox, { 'x-queue-type': 'classic' });
+    await this.declare([
+      queue,
+      {
+        kind: 'exchange',
+        name: inbox,
+        type: 'fanout',
+        durable: true,
+        autoDelete: true,
+        internal: false,
+        arguments: {},
+      },
+      { kind: 'binding', source: inbox, destination: queue, routingKey: '', arguments: {} },
+    ]);
+    await this.consume(inbox);
+    await this.publishDelayed(canaryMessage(inbox), { kind: 'exchange', name: inbox });
+    const delivery = await this.receive('a delay', inbox);
+    delivery.ack();
+    if (delivery.routingKey === CANARY_ROUTING_KEY) return;
+    throw this.policyFailure(
+      `A delayed canary arrived with the routing key ${quote(delivery.routingKey)} in place of its own. A policy sets dead-letter-routing-key on the wait queues, so a delayed publish is confirmed and then dropped or misrouted.`,
+    );
+  }
+
+  private async checkRetryAndParking({ name, type, parking }: QueuePlan): Promise<void> {
+    const copy = copyForQueue(
+      name,
+      canaryMessage(''),
+      { exchange: '', routingKey: name, deadLetterKey: name, queue: name },
+      {},
+    ).message;
+    await this.declare([durableQueue(name, { 'x-queue-type': type === 'classic' ? type : 'quorum' })]);
+    await this.whileConsuming(name, async () => {
+      await this.publishDelayed(copy, { kind: 'queue', name });
+      (await this.receive(`a retry for queue ${quote(name)}`, name)).ack();
+    });
+
+    const real = parking.find((step) => step.kind === 'queue');
+    if (!real) return;
+    const isQuorum = queueTypeOf(real.arguments) === 'quorum';
+    const kind = isQuorum
+      ? { 'x-queue-type': 'quorum', ...NO_DELIVERY_LIMIT }
+      : { 'x-queue-type': 'classic' };
+    await this.declare([durableQueue(real.name, { ...kind, 'x-dead-letter-exchange': this.inbox })]);
+    await this.publish({ ...copy, routingKey: this.objects.nameFor(real.name) });
+    await this.whileConsuming(real.name, () =>
+      this.readParked(real.name, isQuorum ? PARKED_CANARY_READS : 1),
+    );
+  }
+
+  private async readParked(parking: string, readings: number): Promise<void> {
+    for (let done = 0; done < readings; done++) {
+      const delivery = await this.receive(`parking in ${quote(parking)}`, parking, this.inbox);
+      if (delivery.exchange === this.objects.nameFor(this.inbox)) {
+        delivery.ack();
+        const key = done > 0 ? 'delivery-limit' : 'message-ttl or max-length';
+        throw this.policyFailure(
+          `A parked canary was dropped after it had been read ${done} times. A policy sets ${key} on queue ${quote(parking)}.`,
+          parking,
+        );
+      }
+      if (done + 1 < readings) delivery.requeue();
+      else delivery.ack();
+    }
+  }
+
+  private async publishDelayed(message: OutgoingMessage, target: Target): Promise<void> {
+    const route = this.ladder.route(message, target, CANARY_DELAY);
+    await this.declare(route.needs.flatMap((part) => part.build()));
+    await this.publish({ ...route.message, exchange: this.objects.nameFor(route.message.exchange) });
+  }
+
+  private declare(topology: Topology): Promise<void> {
+    return this.objects.declare(topology, this.broker.calls, this.stop);
+  }
+
+  private publish(message: OutgoingMessage): Promise<void> {
+    this.stop.throwIfAborted();
+    return this.broker.calls.publish({ message, bytes: message.content.length });
+  }
+
+  private consume(queue: string): Promise<Subscription> {
+    const onDelivery = (delivery: Delivery): void => void this.received.push({ queue, delivery });
+    return this.broker.calls.consume({ queue: this.objects.nameFor(queue), prefetch: 1, onDelivery });
+  }
+
+  private async whileConsuming(queue: string, work: () => Promise<void>): Promise<void> {
+    const subscription = await this.consume(queue);
+    await work().finally(() => subscription.close());
+  }
+
+  private async receive(way: string, ...queues: string[]): Promise<Delivery> {
+    const { calls } = this.broker;
+    const { timeout } = this.plan.settings.publish;
+    for (const deadline = calls.now() + timeout; calls.now() < deadline; await calls.sleep(POLL_INTERVAL)) {
+      this.stop.throwIfAborted();
+      const index = this.received.findIndex(({ queue }) => queues.includes(queue));
+      if (index >= 0) return this.received.splice(index, 1)[0]!.delivery;
+    }
+    const message = `A canary was confirmed, but did not come through ${way} within publish.timeout (${timeout} ms).`;
+    throw new CanaryFailure(finding('canary', message, TROUBLESHOOTING_HINT));
+  }
+
+  private policyFailure(message: string, parking?: string): CanaryFailure {
+    const shield = parking === undefined ? ladderOverride(this.plan) : queueOverride([parking]);
+    const fix =
+      parking === undefined
+        ? 'Shield the delay ladder with a policy of higher priority:'
+        : 'If it is an operator policy, only whoever runs the broker can lift it. Otherwise shield the queue with a policy of higher priority:';
+    return new CanaryFailure(
+      finding(parking === undefined ? 'canary' : 'policy', message, fix, setPolicyCommand(this.plan, shield)),
+    );
+  }
+
+  private resultsForError(what: string, error: unknown, missingQueues: number): CheckResult[] {
+    if (error instanceof CanaryFailure) return [error.result];
+    if (!(error instanceof RabbitError) || error.code === 'CONNECTION_FAILED') throw error;
+    const { code, message } = error;
+    const limit = parseQueueLimit(message);
+    if (limit !== undefined) {
+      const used = limit - this.objects.remaining.filter(({ kind }) => kind === 'queue').length;
+      return [checkQueueLimit(this.plan, { limit, used }, missingQueues), canariesExceedQueueLimit(what)];
+    }
+    if (code === 'ACCESS_REFUSED' || message.includes('ACCESS_REFUSED')) {
+      const question = `Canaries through ${what}: the user may not create or use queues of its own.`;
+      return [unchecked('canary', question, 'Run it again with the --url of a user who may.')];
+    }
+    if (message.includes('x-match')) {
+      const cause =
+        'The broker refuses bindings with x-match: all-with-x, so no message can be delayed, and no retry can wait in the broker.';
+      return [finding('product', cause, 'Use RabbitMQ 3.10 or later.')];
+    }
+    return [
+      finding('canary', `A canary could not be sent through ${what}. ${message}`, TROUBLESHOOTING_HINT),
+    ];
+  }
+}
+
+const TROUBLESHOOTING_HINT = `Look for a policy on these queues, and read the broker's log. ${PASS_MANAGEMENT_URL}`;
+
+export function canariesExceedQueueLimit(what: string): CheckResult {
+  return unchecked(
+    'canary',
+    `Canaries through ${what}: max-queues leaves no room for their ${CANARY_QUEUES} queues.`,
+  );
+}
+
+function canaryMessage(exchange: string): OutgoingMessage {
+  const properties = { headers: {}, deliveryMode: PERSISTENT };
+  return {
+    exchange,
+    routingKey: CANARY_ROUTING_KEY,
+    mandatory: true,
+    content: Buffer.from('warren doctor'),
+    properties,
+  };
+}

@@ -1,0 +1,102 @@
+import { describeAddress, quote } from '../../message/message.js';
+import type { BindingDeclaration } from '../../topology/declaration.js';
+import { matchesTopic, wordsOf } from '../../topology/topic-pattern.js';
+import type { Inventory } from '../vhost-inventory.js';
+import type { AppQueue } from './app-queues.js';
+import { type PolicyMatcher, queueTypeOf } from './policy-matcher.js';
+import { finding, formatNames, note, type CheckResult } from './check-result.js';
+
+/**
+ * Follows the dead letters of the file's queues through `broker`, under its policies. `isKnown` tells whether
+ * `broker` has all of an exchange's bindings.
+ */
+export function checkDeadLetters(
+  queues: readonly AppQueue[],
+  broker: Inventory,
+  matcher: PolicyMatcher,
+  isKnown: (exchange: string) => boolean,
+): CheckResult[] {
+  const text = (queue: AppQueue, key: string): string | undefined => {
+    const { value } = matcher.effectiveSetting(queue, key);
+    return typeof value === 'string' ? value : undefined;
+  };
+  const router = new RoutingSimulator(broker, matcher, isKnown);
+  const results: CheckResult[] = [];
+  const unconfirmed: AppQueue[] = [];
+
+  for (const queue of queues) {
+    const exchange = text(queue, 'dead-letter-exchange');
+    if (queue.role !== 'listed' || exchange === undefined) continue;
+    const isConfirmed =
+      queueTypeOf(queue.arguments) === 'quorum' &&
+      text(queue, 'dead-letter-strategy') === 'at-least-once' &&
+      text(queue, 'overflow') === 'reject-publish';
+    if (!isConfirmed) unconfirmed.push(queue);
+
+    const fixedKey = text(queue, 'dead-letter-routing-key');
+    const keys = fixedKey === undefined ? router.routingKeysOf(queue.name) : [fixedKey];
+    const lost = keys.filter((key) => !router.reachesQueue(exchange, key));
+    if (lost.length === 0) continue;
+    const address =
+      lost[0] === undefined
+        ? `exchange ${quote(exchange)}`
+        : describeAddress({ exchange, routingKey: lost[0] });
+    const fate = isConfirmed ? 'They pile up in the queue, out of reach' : 'The broker drops them';
+    results.push(
+      finding(
+        'dead-letter-unroutable',
+        `Queue ${quote(queue.name)} sends its dead letters to ${address}, where no queue takes them. ${fate}.`,
+        'Declare that exchange and bind a queue to it, or correct deadLetter.',
+      ),
+    );
+  }
+
+  if (unconfirmed.length === 0) return results;
+  const risk = `The broker dead-letters from ${formatNames('queue', unconfirmed)} without confirms, so a failure can lose a message that was rejected or has expired.`;
+  return [
+    ...results,
+    note('dead-letter-unconfirmed', risk, 'Use type: quorum, with deadLetter.strategy: at-least-once.'),
+  ];
+}
+
+/** Routes as the broker does. Where that takes the message itself, as with headers, a binding counts as a match. */
+class RoutingSimulator {
+  constructor(
+    private readonly broker: Inventory,
+    private readonly matcher: PolicyMatcher,
+    private readonly isKnown: (exchange: string) => boolean,
+  ) {}
+
+  /** The routing keys that a queue's messages have. Undefined stands for keys that its bindings leave open. */
+  routingKeysOf(queue: string): (string | undefined)[] {
+    const bindings = this.broker.bindings.filter(
+      ({ destination: { kind, name } }) => kind === 'queue' && name === queue,
+    );
+    if (bindings.length === 0) return [queue];
+    return bindings.map(({ routingKey }) => (/^$|[*#]/.test(routingKey) ? undefined : routingKey));
+  }
+
+  reachesQueue(name: string, key: string | undefined, passed: Set<string> = new Set()): boolean {
+    if (!this.isKnown(name)) return true;
+    if (name === '') return key === undefined || this.broker.queues.some((queue) => queue.name === key);
+    const exchange = this.broker.exchanges.find((each) => each.name === name);
+    if (!exchange || passed.has(name)) return false;
+    passed.add(name);
+    const matching = this.broker.bindings.filter(
+      (binding) => binding.source === name && bindingMatches(exchange.type, binding, key),
+    );
+    if (matching.length > 0) {
+      return matching.some(
+        ({ destination: to }) => to.kind === 'queue' || this.reachesQueue(to.name, key, passed),
+      );
+    }
+    const alternate = this.matcher.effectiveSetting(exchange, 'alternate-exchange').value;
+    return typeof alternate === 'string' && this.reachesQueue(alternate, key, passed);
+  }
+}
+
+function bindingMatches(type: string, { routingKey }: BindingDeclaration, key: string | undefined): boolean {
+  if (key === undefined) return true;
+  if (type === 'topic') return matchesTopic(wordsOf(routingKey), wordsOf(key));
+  return type !== 'direct' || routingKey === key;
+}

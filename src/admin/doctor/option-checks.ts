@@ -1,0 +1,94 @@
+import ms from 'ms';
+import { quote } from '../../message/message.js';
+import type { Plan, QueuePlan } from '../../topology/plan.js';
+import type { ServerInfo } from '../../transport/inspector.js';
+import { isOlderThan } from './broker-checks.js';
+import type { AppQueue } from './app-queues.js';
+import type { PolicyMatcher } from './policy-matcher.js';
+import { finding, formatNames, note, type CheckResult } from './check-result.js';
+
+const DEFAULT_CONSUMER_TIMEOUT = 30 * 60_000;
+
+type RiskyOption = readonly [option: string, isSet: (queue: QueuePlan) => boolean, effect: string];
+
+const RISKY_OPTIONS: readonly RiskyOption[] = [
+  ['ack: none', ({ consume }) => consume.ack === 'none', 'messages that an app holds are lost when it dies'],
+  [
+    'parkIn: false',
+    (queue) => queue.parkIn === undefined,
+    'a message that fails for good is rejected, not parked',
+  ],
+  ['perInstance', (queue) => queue.perInstance, 'the queue goes with its app, and failures are dropped'],
+  ['exclusive', (queue) => queue.exclusive && !queue.perInstance, 'the queue goes with its connection'],
+  ['autoDelete', (queue) => queue.autoDelete && !queue.exclusive, 'the queue goes with its last consumer'],
+  [
+    'durable: false',
+    (queue) => !queue.durable && !queue.exclusive,
+    'a restart of the broker loses the messages',
+  ],
+  ['expires', (queue) => queue.expires !== undefined, 'an unused queue is deleted with its messages'],
+  ['messageTtl', (queue) => queue.messageTtl !== undefined, 'older messages are dropped or dead-lettered'],
+  ['maxAge', (queue) => queue.maxAge !== undefined, 'older messages are dropped'],
+  [
+    'maxLength or maxLengthBytes',
+    (queue) => (queue.maxLength ?? queue.maxLengthBytes) !== undefined,
+    'a full queue drops, dead-letters or refuses messages',
+  ],
+  [
+    'deadLetter: false',
+    (queue) => queue.type === 'quorum' && queue.deadLetter === false,
+    'the broker drops a message at its delivery limit',
+  ],
+  [
+    'type: stream',
+    (queue) => queue.type === 'stream',
+    'a new process starts at offset, not where the last one stopped, and so can meet again a message that killed it',
+  ],
+];
+
+/** The options of the file that give up part of a promise. */
+export function checkRiskyOptions(plan: Plan): CheckResult[] {
+  const results = RISKY_OPTIONS.flatMap(([option, isSet, effect]) => {
+    const queues = [...plan.queues.values()].filter(isSet);
+    return queues.length > 0
+      ? [note('option', `With ${option} on ${formatNames('queue', queues)}, ${effect}.`)]
+      : [];
+  });
+  const transient = [...plan.exchanges.values()].filter(({ durable }) => !durable);
+  if (transient.length > 0) {
+    const effect = 'a restart of the broker can remove the bindings';
+    results.push(note('option', `With durable: false on ${formatNames('exchange', transient)}, ${effect}.`));
+  }
+  if (plan.settings.connection.heartbeat === 0) {
+    const effect = 'only TCP keep-alive notices a dead connection, which can take minutes';
+    results.push(note('heartbeat', `With heartbeat: 0, ${effect}.`, 'Remove connection.heartbeat.'));
+  }
+  return results;
+}
+
+/** A queue's own limit is certain. The broker's `consumer_timeout` cannot be read, so its default stands in. */
+export function checkConsumerTimeouts(
+  plan: Plan,
+  queues: readonly AppQueue[],
+  matcher: PolicyMatcher,
+  server: ServerInfo,
+): CheckResult[] {
+  return queues.flatMap((queue) => {
+    const consume = plan.links.queues.get(queue.name)?.consume;
+    if (!consume || consume.ack === 'none') return [];
+    const { value, policy } = matcher.effectiveSetting(queue, 'consumer-timeout');
+    const own = typeof value === 'number' && !isOlderThan(server, '3.12') ? value : undefined;
+    if (consume.timeout < (own ?? DEFAULT_CONSUMER_TIMEOUT)) return [];
+    const conflict = (limit: number): string =>
+      `A handler of queue ${quote(queue.name)} may run for ${ms(consume.timeout)}, but the broker takes its message back after ${ms(limit)}`;
+    if (own === undefined) {
+      const message = `${conflict(DEFAULT_CONSUMER_TIMEOUT)}, unless its consumer_timeout was raised.`;
+      return [
+        note('consumer-timeout', message, 'Lower timeout, or raise consumer_timeout in rabbitmq.conf.'),
+      ];
+    }
+    const source = policy ? `consumer-timeout in policy ${quote(policy.name)}` : 'x-consumer-timeout';
+    const message = `${conflict(own)}, and delivers it again.`;
+    return [finding('consumer-timeout', message, `Lower timeout, or raise ${source}.`)];
+  });
+}

@@ -1,0 +1,217 @@
+import { quote } from '../../message/message.js';
+import type { Plan } from '../../topology/plan.js';
+import type { Policy } from '../management-api.js';
+import { requiredTopology } from '../required-topology.js';
+import { isLadderQueue, levelExchanges, type AppQueue, type QueueRole } from './app-queues.js';
+import type { PolicyMatcher } from './policy-matcher.js';
+import { finding, groupBy, formatNames, note, type CheckResult, unchecked } from './check-result.js';
+import {
+  ladderOverride,
+  queueOverride,
+  type OverridePolicy,
+  setPolicyCommand,
+  UNLIMITED,
+} from './override-policy.js';
+
+interface PolicyRule {
+  readonly keys: readonly string[];
+  readonly roles: readonly QueueRole[];
+  readonly level: 'finding' | 'note';
+  readonly effect: string;
+  readonly when?: (value: unknown, queue: AppQueue) => boolean;
+}
+
+const LENGTH_KEYS = ['max-length', 'max-length-bytes'];
+
+/** What a key does to a queue once a policy's value is in force there. The first rule that fits counts. */
+const RULES: readonly PolicyRule[] = [
+  {
+    keys: ['dead-letter-routing-key'],
+    roles: ['wait'],
+    level: 'finding',
+    effect: 'a delayed publish loses its routing key, so it is confirmed and then dropped or misrouted',
+  },
+  {
+    keys: ['dead-letter-exchange'],
+    roles: ['sink'],
+    level: 'finding',
+    effect: 'each delayed publish also becomes a dead letter',
+  },
+  {
+    keys: ['message-ttl'],
+    roles: ['wait'],
+    level: 'finding',
+    effect: 'delayed messages and retries come early',
+  },
+  {
+    keys: ['expires'],
+    roles: ['wait', 'sink', 'orphans', 'parking'],
+    level: 'finding',
+    effect: 'the broker deletes them with their messages once no app has used them for that long',
+  },
+  {
+    keys: ['overflow'],
+    roles: ['wait', 'listed'],
+    level: 'finding',
+    effect: 'the broker dead-letters without confirms, so a failure can lose messages',
+    when: (value, { arguments: args }) =>
+      value !== 'reject-publish' && args['x-dead-letter-strategy'] === 'at-least-once',
+  },
+  {
+    keys: LENGTH_KEYS,
+    roles: ['wait'],
+    level: 'finding',
+    effect: 'delayed messages and retries are refused or held up past that length',
+  },
+  {
+    keys: ['message-ttl', ...LENGTH_KEYS],
+    roles: ['orphans', 'parking'],
+    level: 'finding',
+    effect: 'messages that wait for a person are dropped or refused',
+  },
+  {
+    keys: ['delivery-limit'],
+    roles: ['orphans', 'parking'],
+    level: 'finding',
+    effect: 'each look at a message counts as a delivery, and the broker drops it past that limit',
+  },
+  // On the file's own queues, a policy is the usual way to set these.
+  {
+    keys: ['message-ttl', 'expires', 'delivery-limit', ...LENGTH_KEYS],
+    roles: ['listed'],
+    level: 'note',
+    effect: 'the broker removes or refuses messages that the file would keep',
+  },
+  {
+    keys: ['overflow'],
+    roles: ['listed'],
+    level: 'note',
+    effect: 'a full queue does not do what the file says',
+    when: (value, { arguments: args }) => (args['x-overflow'] ?? value) !== value,
+  },
+  {
+    keys: ['dead-letter-exchange', 'dead-letter-routing-key'],
+    roles: ['listed'],
+    level: 'note',
+    effect: 'dead letters go elsewhere than the file says',
+  },
+];
+
+const RULE_KEYS = [...new Set(RULES.flatMap(({ keys }) => keys))];
+
+interface RuleMatch {
+  readonly queue: AppQueue;
+  readonly key: string;
+  readonly rule: PolicyRule;
+  readonly policy: Policy;
+}
+
+/** What policies and operator policies do to our queues, each with the policy that shields them from it. */
+export function checkPolicies(
+  plan: Plan,
+  queues: readonly AppQueue[],
+  matcher: PolicyMatcher,
+): CheckResult[] {
+  const hits = queues.flatMap((queue) => RULE_KEYS.flatMap((key) => matchRule(queue, key, matcher) ?? []));
+  // A queue has one policy of each kind, so one shield has to answer all that this policy does to it.
+  const groups = groupBy(hits, ({ policy, queue, rule }) =>
+    JSON.stringify([policy.name, policy.isOperator, isLadderQueue(queue) || queue.role, rule.level]),
+  );
+  return [
+    ...groups.map((group) => describeMatches(plan, group, matcher)),
+    ...checkDelayTtlLimit(plan, queues, hits, matcher),
+    ...checkAlternateExchanges(plan, matcher),
+    ...matcher.withUnsupportedPattern.map((policy) =>
+      unchecked(
+        'policy',
+        `Whether ${describePolicy(policy)} matches queues that are not declared yet: JavaScript cannot run its pattern.`,
+        'Run "warren apply" first.',
+      ),
+    ),
+  ];
+}
+
+function matchRule(queue: AppQueue, key: string, matcher: PolicyMatcher): RuleMatch | undefined {
+  const { value, policy } = matcher.effectiveSetting(queue, key);
+  if (!policy || value === UNLIMITED) return undefined;
+  const rule = RULES.find(
+    ({ keys, roles, when }) =>
+      keys.includes(key) && roles.includes(queue.role) && (when?.(value, queue) ?? true),
+  );
+  return rule && { queue, key, rule, policy };
+}
+
+function describeMatches(
+  plan: Plan,
+  hits: readonly [RuleMatch, ...RuleMatch[]],
+  matcher: PolicyMatcher,
+): CheckResult {
+  const { policy, rule } = hits[0];
+  const sentences = groupBy(hits, ({ rule: { effect } }) => effect).map((same) => {
+    const settings = new Set(same.map(({ key }) => `${key} ${JSON.stringify(policy.definition[key])}`));
+    const queues = same.map(({ queue }) => queue);
+    return `${[...settings].join(' and ')} on ${formatNames('queue', queues)}: ${same[0].rule.effect}.`;
+  });
+  const message = `The ${describePolicy(policy)} sets ${sentences.join(' It sets ')}`;
+  if (rule.level === 'note') return note('policy', message);
+  return finding('policy', message, ...suggestOverride(plan, overrideFor(plan, hits), policy, matcher));
+}
+
+function overrideFor(plan: Plan, hits: readonly [RuleMatch, ...RuleMatch[]]): OverridePolicy {
+  const { queue, policy } = hits[0];
+  if (isLadderQueue(queue)) return ladderOverride(plan);
+  const kept = Object.entries(policy.definition).filter(
+    ([key]) => queue.role === 'listed' || !(RULE_KEYS.includes(key) || key === 'dead-letter-strategy'),
+  );
+  const names = hits.map((hit) => hit.queue.name);
+  return queueOverride(names, Object.fromEntries(kept));
+}
+
+/** A `message-ttl` that spares today's wait queues still cuts a longer delay short. */
+function checkDelayTtlLimit(
+  plan: Plan,
+  queues: readonly AppQueue[],
+  hits: readonly RuleMatch[],
+  matcher: PolicyMatcher,
+): CheckResult[] {
+  const wait = queues.find(({ role, arguments: args }) => role === 'wait' && args['x-message-ttl'] !== 0);
+  const isReported = hits.some(({ key, queue }) => key === 'message-ttl' && queue.role === 'wait');
+  if (!wait || isReported) return [];
+  const endless = { ...wait, arguments: { ...wait.arguments, 'x-message-ttl': Infinity } };
+  const { value, policy } = matcher.effectiveSetting(endless, 'message-ttl');
+  if (!policy) return [];
+  const message = `The ${describePolicy(policy)} sets message-ttl ${Number(value)} on the wait queues: a longer delay can come early.`;
+  return [note('policy', message, ...suggestOverride(plan, ladderOverride(plan), policy, matcher))];
+}
+
+/** The apps rely on a return to notice that a binding of the ladder has gone, and to declare it again. */
+function checkAlternateExchanges(plan: Plan, matcher: PolicyMatcher): CheckResult[] {
+  const hits = levelExchanges(plan, requiredTopology(plan, plan.settings.delays.precision)).flatMap(
+    (exchange) => {
+      const { policy } = matcher.effectiveSetting(exchange, 'alternate-exchange');
+      return policy ? [{ name: exchange.name, policy }] : [];
+    },
+  );
+  return groupBy(hits, ({ policy }) => policy.name).map((same) => {
+    const { policy } = same[0];
+    const message = `The ${describePolicy(policy)} sets alternate-exchange on ${formatNames('exchange', same)}: a retry or a delayed message whose binding has gone is confirmed, and never arrives.`;
+    return finding('policy', message, ...suggestOverride(plan, ladderOverride(plan), policy, matcher));
+  });
+}
+
+function suggestOverride(
+  plan: Plan,
+  shield: OverridePolicy,
+  policy: Policy,
+  matcher: PolicyMatcher,
+): [fix: string, command: string] {
+  const { isOperator } = policy;
+  const fix = isOperator
+    ? 'No policy or argument can override an operator policy. Ask whoever runs the broker to exempt these queues:'
+    : 'Shield them with a policy of higher priority:';
+  return [fix, setPolicyCommand(plan, shield, { priority: matcher.priorityAbove(policy), isOperator })];
+}
+
+function describePolicy({ name, isOperator }: Policy): string {
+  return `${isOperator ? 'operator policy' : 'policy'} ${quote(name)}`;
+}

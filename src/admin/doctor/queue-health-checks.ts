@@ -1,0 +1,82 @@
+import { quote } from '../../message/message.js';
+import type { Plan } from '../../topology/plan.js';
+import type { AdminClient } from '../admin-client.js';
+import type { ManagementApi, QueueState } from '../management-api.js';
+import type { BrokerState } from '../drift/broker-state.js';
+import { finding, formatNames, type CheckResult } from './check-result.js';
+
+/** A quorum queue reports its totals every 5 s. */
+const STATISTICS_INTERVAL = 6000;
+
+export function checkAvailability(states: readonly QueueState[]): CheckResult[] {
+  const down = states.filter(
+    ({ isDown, members, online }) => isDown || (members.length > 0 && online.length * 2 <= members.length),
+  );
+  if (down.length === 0) return [];
+  const away = down.flatMap(({ members, online }) => members.filter((node) => !online.includes(node)));
+  const nodes =
+    away.length > 0
+      ? formatNames(
+          'node',
+          away.map((name) => ({ name })),
+        )
+      : 'the nodes that are down';
+  return [
+    finding(
+      'queue-down',
+      `There is no leader, or no majority of nodes, for ${formatNames('queue', down)}. Nothing goes in or out.`,
+      `Start ${nodes}. A quorum queue whose nodes all run and that still has no leader must be deleted and declared again.`,
+    ),
+  ];
+}
+
+/** Messages that pass through a busy queue show as held for a moment, so this looks twice. */
+export async function checkStuckMessages(
+  { ladder }: Plan,
+  states: readonly QueueState[],
+  api: ManagementApi,
+  calls: AdminClient,
+): Promise<CheckResult[]> {
+  // All that a gate holds is due, whether the broker or an app is to pass it on.
+  const heldIn = ({ name, ready, unacked, pendingDeadLetters: undelivered }: QueueState): number =>
+    undelivered + (name.startsWith(ladder.objects.name('gate.')) ? ready + unacked : 0);
+  const before = new Map(states.filter(heldIn).map((state) => [state.name, heldIn(state)]));
+  if (before.size === 0) return [];
+  await calls.sleep(STATISTICS_INTERVAL);
+  return (await api.queueStates())
+    .filter((state) => heldIn(state) >= (before.get(state.name) ?? Infinity))
+    .map((state) => {
+      const message = `Queue ${quote(state.name)} holds messages that are due, and that no queue takes: ${heldIn(state)}.`;
+      const fix = state.name.startsWith(ladder.objects.name())
+        ? 'Make room in their target, or run "warren apply" to restore the route to it.'
+        : 'Bind a queue that takes its dead letters, or make room in that queue.';
+      return finding('stuck', message, `${fix} The broker can take 3 minutes to offer them again.`);
+    });
+}
+
+const UNDELIVERABLE_QUEUES = [
+  ['orphans', 'whose target had gone', 'Declare the target with "warren apply".'],
+  ['unroutable', 'that no binding matched', 'Add the binding.'],
+] as const;
+
+export async function checkOrphans(
+  { ladder }: Plan,
+  survey: BrokerState,
+  calls: AdminClient,
+): Promise<CheckResult[]> {
+  const results: CheckResult[] = [];
+  for (const [suffix, cause, fix] of UNDELIVERABLE_QUEUES) {
+    const name = ladder.objects.name(suffix);
+    if (!(await survey.exists({ kind: 'queue', name }))) continue;
+    const { messages } = await calls.inspect(name);
+    if (messages === 0) continue;
+    results.push(
+      finding(
+        'orphans',
+        `Queue ${quote(name)} holds delayed messages ${cause} when they were due: ${messages}.`,
+        `${fix} Then publish each to its x-original-exchange and x-original-routingKey, or purge the queue.`,
+      ),
+    );
+  }
+  return results;
+}

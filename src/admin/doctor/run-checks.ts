@@ -1,0 +1,222 @@
+import type { Topology } from '../../topology/declaration.js';
+import { isLadderExchange } from '../../topology/delay-ladder.js';
+import type { Plan } from '../../topology/plan.js';
+import type { Inspector, ServerInfo } from '../../transport/inspector.js';
+import type { Maintenance } from '../../transport/maintenance.js';
+import type { AdminClient } from '../admin-client.js';
+import { type Drift, findObjectDrift, exchangesAndQueues } from '../drift/find-drift.js';
+import type { Inventory } from '../vhost-inventory.js';
+import type { ManagementApi } from '../management-api.js';
+import { requiredTopology, type RequiredTopology } from '../required-topology.js';
+import { targetId, type BrokerState, brokerStateOf } from '../drift/broker-state.js';
+import {
+  alarmFinding,
+  checkClassicQueues,
+  checkFrameSize,
+  checkMessageSize,
+  checkMetadataStore,
+  checkProduct,
+  isRabbitMq,
+} from './broker-checks.js';
+import { CANARY_QUEUES, canariesExceedQueueLimit, PARKED_CANARY_READS } from './canary-checks.js';
+import { checkDeadLetters } from './dead-letter-checks.js';
+import { checkConsumerTimeouts, checkRiskyOptions } from './option-checks.js';
+import { type AppQueue, listAppQueues } from './app-queues.js';
+import { checkPermissions } from './permission-checks.js';
+import { checkPolicies } from './policy-checks.js';
+import { PolicyMatcher } from './policy-matcher.js';
+import { checkAvailability, checkOrphans, checkStuckMessages } from './queue-health-checks.js';
+import { checkQueueLimit } from './max-queues-check.js';
+import {
+  finding,
+  groupBy,
+  isFinding,
+  formatNames,
+  ok,
+  PASS_MANAGEMENT_URL,
+  type CheckResult,
+  unchecked,
+} from './check-result.js';
+
+export interface CheckInput {
+  /** As for `warren apply`: the top-level `declare: false` does not hold in it. */
+  readonly plan: Plan;
+  /** As the apps compile it. */
+  readonly appPlan: Plan;
+  /** The longest `delay` that the apps publish with, or 0 if that is not known. */
+  readonly maxDelay: number;
+}
+
+export interface CheckDependencies {
+  readonly calls: AdminClient;
+  readonly maintenance: Maintenance;
+  readonly inspector: Inspector;
+  readonly api?: ManagementApi;
+}
+
+export interface CheckReport {
+  readonly server: ServerInfo;
+  readonly results: readonly CheckResult[];
+  /** The queues that the file needs and the broker does not have yet. */
+  readonly missingQueues: number;
+  readonly canRunCanaries: boolean;
+}
+
+const ALL_CANARIES = 'a delay, a retry and parking';
+
+/** Every check that only reads. */
+export async function runReadOnlyChecks(
+  subject: CheckInput,
+  access: CheckDependencies,
+): Promise<CheckReport> {
+  const { plan, appPlan, maxDelay } = subject;
+  const { calls, maintenance, inspector, api } = access;
+  const server = await inspector.server();
+  const [inventory, policies = [], allStates = [], limits, nodes, usesKhepri] = await Promise.all([
+    api?.inventory(),
+    api?.policies(),
+    api?.queueStates(),
+    api?.limits(),
+    api?.nodes(),
+    api?.usesKhepri(),
+  ]);
+  const needed = requiredTopology(plan, maxDelay);
+  const queues = listAppQueues(plan, maxDelay, inventory);
+  const names = new Set(queues.map(({ name }) => name));
+  const states = allStates.filter(({ name }) => names.has(name));
+  const matcher = new PolicyMatcher(policies, inventory?.policies ?? []);
+  const survey = inventory ? brokerStateOf(inventory) : maintenance;
+  const { drift } = await findObjectDrift(survey, { ...needed, requiresOnDemand: true });
+  const missingQueues =
+    drift.filter(({ problem, kind }) => problem === 'missing' && kind === 'queue').length +
+    [...plan.queues.values()].filter(({ exclusive }) => exclusive).length;
+  const isCluster =
+    plan.settings.connection.nodes.length > 1 ||
+    allStates.some(({ members }) => members.length > 1) ||
+    (nodes && nodes.length > 1);
+
+  const results = [
+    ...checkProduct(server, queues),
+    ...checkMetadataStore(server, usesKhepri, appPlan.settings.declare),
+    ...checkClassicQueues(queues, isCluster),
+    ...checkFrameSize(server),
+    ...checkTopology(drift, requiredTopology(appPlan, maxDelay)),
+    ...(await checkDeadLetterRoutes(subject, queues, matcher, survey, inventory)),
+    ...checkConsumerTimeouts(plan, queues, matcher, server),
+    ...checkRiskyOptions(plan),
+    ...(api ? await checkStuckMessages(plan, states, api, calls) : NEEDS_MANAGEMENT_API),
+  ];
+  const conclude = (...last: CheckResult[]): CheckReport => ({
+    server,
+    results: [...results, ...last],
+    missingQueues,
+    canRunCanaries: !last.some(({ code }) => code === 'canary'),
+  });
+
+  let freeQueues = Infinity;
+  if (inventory) {
+    const ofPolicies = checkPolicies(plan, queues, matcher);
+    results.push(...ofPolicies);
+    if (!ofPolicies.some(isFinding))
+      results.push(ok('policy', 'No policy breaks delays, retries or parking.'));
+    const limit = limits?.['max-queues'];
+    if (typeof limit === 'number' && limit >= 0) {
+      freeQueues = limit - inventory.queues.length;
+      results.push(checkQueueLimit(plan, { limit, used: inventory.queues.length, limits }, missingQueues));
+      if (maxDelay === 0) results.push(DELAY_QUEUES_NOT_COUNTED);
+    }
+  }
+
+  // Calls can hang on such a cluster, and a quorum queue that is created there can stay without a leader.
+  const outage = checkAvailability(states);
+  if (outage.length > 0) {
+    const skipped = 'Permissions, orphans, the message size and canaries, while queues are down.';
+    return conclude(...outage, unchecked('canary', skipped));
+  }
+
+  results.push(...(await checkOrphans(plan, survey, calls)));
+  if (!isRabbitMq(server)) {
+    return conclude(
+      unchecked('permission', "Permissions and the message size: the probes rely on RabbitMQ's errors."),
+    );
+  }
+  results.push(
+    ...(await checkPermissions(plan, { declared: requiredTopology(appPlan, maxDelay), needed }, inspector)),
+  );
+
+  const alarm = await inspector.alarm();
+  if (alarm !== undefined) {
+    return conclude(
+      alarmFinding(alarm),
+      unchecked('canary', 'The message size and canaries, during the alarm.'),
+    );
+  }
+  results.push(await checkMessageSize(plan, inspector));
+  return freeQueues < CANARY_QUEUES ? conclude(canariesExceedQueueLimit(ALL_CANARIES)) : conclude();
+}
+
+const DELAY_QUEUES_NOT_COUNTED = unchecked(
+  'max-queues',
+  'The wait queues and gates that publishing with a delay adds.',
+  'Pass --max-delay.',
+);
+
+const NEEDS_MANAGEMENT_API: readonly CheckResult[] = [
+  unchecked(
+    'policy',
+    `Policies that a canary cannot show: expires, message-ttl, max-length, overflow, dead-letter-exchange, consumer-timeout, a delivery-limit of ${PARKED_CANARY_READS - 1} or more, and any whose pattern is a whole name.`,
+    PASS_MANAGEMENT_URL,
+  ),
+  unchecked('max-queues', 'Whether max-queues leaves room for all that the file needs.', PASS_MANAGEMENT_URL),
+  unchecked('stuck', 'Stuck gates, and quorum queues without a leader or a majority.', PASS_MANAGEMENT_URL),
+  unchecked('dead-letter-unroutable', "Whether others' exchanges route dead letters.", PASS_MANAGEMENT_URL),
+];
+
+/** What keeps an app from starting, retrying or parking: an object that differs, or one that it may not create. */
+function checkTopology(drift: readonly Drift[], ofApps: RequiredTopology): CheckResult[] {
+  const steps = [...ofApps.atStartup, ...ofApps.onDemand];
+  const created = new Set(exchangesAndQueues(steps.filter(({ kind }) => kind !== 'check')).map(targetId));
+  const objects = drift.flatMap((found) =>
+    found.kind === 'binding' || (found.problem === 'missing' && created.has(targetId(found))) ? [] : [found],
+  );
+  return groupBy(objects, ({ problem, kind }) => `${problem === 'missing'} ${kind}`).map((same) => {
+    const list = formatNames(same[0].kind, same);
+    if (same[0].problem !== 'missing') {
+      return finding(
+        'topology',
+        `The broker differs from the file in ${list}.`,
+        'Run "warren diff" for the details.',
+      );
+    }
+    const fix = 'Run "warren apply". What has its own declare: false must come from its owner.';
+    return finding('topology', `The broker lacks ${list}, which the apps do not declare.`, fix);
+  });
+}
+
+/** The routes are those of the broker once the file is declared. Over AMQP, only the file's own are known. */
+async function checkDeadLetterRoutes(
+  { plan, appPlan }: CheckInput,
+  queues: readonly AppQueue[],
+  matcher: PolicyMatcher,
+  survey: BrokerState,
+  inventory: Inventory | undefined,
+): Promise<CheckResult[]> {
+  const planned: Topology = (inventory ? appPlan : plan).topology;
+  const broker: Inventory = {
+    exchanges: [...(inventory?.exchanges ?? []), ...planned.filter((step) => step.kind === 'exchange')],
+    queues: [...(inventory?.queues ?? []), ...queues],
+    bindings: [...(inventory?.bindings ?? []), ...planned.filter((step) => step.kind === 'binding')].filter(
+      ({ source }) => !isLadderExchange(source),
+    ),
+  };
+  if (inventory) return checkDeadLetters(queues, broker, matcher, () => true);
+
+  // An exchange that exists may have bindings that the file does not list.
+  const absent = new Set<string>();
+  for (const { arguments: args, role } of queues) {
+    const name = args['x-dead-letter-exchange'];
+    if (role !== 'listed' || typeof name !== 'string' || name === '') continue;
+    if (!(await survey.exists({ kind: 'exchange', name }))) absent.add(name);
+  }
+  return checkDeadLetters(queues, broker, matcher, (name) => absent.has(name));
+}

@@ -1,0 +1,122 @@
+import { RabbitError } from '../../util/errors.js';
+import type { BindingDeclaration, Target, Topology } from '../../topology/declaration.js';
+import { isLadderExchange } from '../../topology/delay-ladder.js';
+import { isOfMigration, migrationNames } from '../../topology/migration-names.js';
+import type { Plan } from '../../topology/plan.js';
+import type { Difference } from '../../transport/maintenance.js';
+import { isCanaryName } from '../doctor/canary-topology.js';
+import { bindingIdentity, type ExchangeOrQueue, type Inventory } from '../vhost-inventory.js';
+import type { ProgressCallback } from '../dead-letters/parking-queue.js';
+import type { RequiredTopology } from '../required-topology.js';
+import { targetId, type BrokerState } from './broker-state.js';
+
+/** One way in which the broker differs from the file. */
+export type Drift =
+  | ({ readonly problem: 'missing' | 'extra' } & (Target | BindingDeclaration))
+  | ({ readonly problem: 'different'; readonly differences: readonly Difference[] } & Target)
+  | ({ readonly problem: 'migrating' } & Target);
+
+export interface ExpectedTopology extends RequiredTopology {
+  /** Whether the apps declare nothing, so that what is made on demand has to be there too. */
+  readonly requiresOnDemand: boolean;
+}
+
+/** Exchanges and queues that are missing or different. `uncompared` exist, but the user may not ask how. */
+export async function findObjectDrift(
+  survey: BrokerState,
+  { atStartup: stated, onDemand, requiresOnDemand: isComplete }: ExpectedTopology,
+  onProgress?: ProgressCallback,
+): Promise<{ drift: Drift[]; uncompared: Target[] }> {
+  const required = new Set(exchangesAndQueues(isComplete ? [...stated, ...onDemand] : stated).map(targetId));
+  const objects = new Map(
+    exchangesAndQueues([...stated, ...onDemand]).map((object) => [targetId(object), object]),
+  );
+  const drift: Drift[] = [];
+  const uncompared: Target[] = [];
+  const compare = (wanted: ExchangeOrQueue): Promise<Difference[]> =>
+    survey.differences(wanted).catch((error: unknown) => {
+      if (!(error instanceof RabbitError && error.code === 'ACCESS_REFUSED')) throw error;
+      uncompared.push({ kind: wanted.kind, name: wanted.name });
+      return [];
+    });
+
+  let done = 0;
+  for (const [id, object] of objects) {
+    const target: Target = { kind: object.kind, name: object.name };
+    if (!(await survey.exists(target))) {
+      if (required.has(id)) drift.push({ problem: 'missing', ...target });
+    } else if (hasSettings(object)) {
+      const differences = await compare(object);
+      if (differences.length > 0) drift.push({ problem: 'different', ...target, differences });
+    }
+    const held: Target = { kind: 'queue', name: migrationNames(target.name).held };
+    if (target.kind === 'queue' && !isLadderExchange(target.name) && (await survey.exists(held))) {
+      drift.push({ problem: 'migrating', ...target });
+    }
+    onProgress?.(++done, objects.size);
+  }
+  return { drift, uncompared };
+}
+
+/** Bindings that are missing, and those to an object of the file's own that the file does not list. */
+export function findBindingDrift(
+  inventory: Inventory,
+  { atStartup: stated, onDemand, requiresOnDemand: isComplete }: ExpectedTopology,
+): Drift[] {
+  const types = new Map(inventory.exchanges.map(({ name, type }) => [name, type]));
+  const byIdentity = (steps: Topology): Map<string, BindingDeclaration> =>
+    new Map(
+      steps
+        .filter((step) => step.kind === 'binding')
+        .map((binding) => [bindingIdentity(binding, types.get(binding.source)), binding]),
+    );
+  const wanted = byIdentity(isComplete ? [...stated, ...onDemand] : stated);
+  const found = byIdentity(inventory.bindings);
+  const owned = new Set(exchangesAndQueues(stated).filter(hasSettings).map(targetId));
+  const isExtra = ([id, { source, destination }]: [string, BindingDeclaration]): boolean =>
+    !wanted.has(id) && owned.has(targetId(destination)) && !isInternalName(source);
+  return [
+    ...[...wanted]
+      .filter(([id]) => !found.has(id))
+      .map(([, binding]): Drift => ({ problem: 'missing', ...binding })),
+    ...[...found].filter(isExtra).map(([, binding]): Drift => ({ problem: 'extra', ...binding })),
+  ];
+}
+
+/** Exchanges and queues that neither the file, nor the module, nor the broker itself accounts for. */
+export function findExtraObjects({ exchanges, queues }: Inventory, { links }: Plan): Drift[] {
+  return [
+    ...exchanges.filter(({ name }) => !links.exchanges.has(name)),
+    ...queues.filter(({ name, exclusive }) => !exclusive && !links.hasQueue(name)),
+  ]
+    .filter(({ name }) => !isBuiltInName(name) && !isInternalName(name))
+    .map(({ kind, name }) => ({ problem: 'extra', kind, name }));
+}
+
+/** Tells whether a difference is only the lack of something that the apps can run without. */
+export function createOptionalDriftFilter({ optional }: RequiredTopology): (found: Drift) => boolean {
+  const identify = (step: Target | BindingDeclaration): string =>
+    step.kind === 'binding' ? bindingIdentity(step, undefined) : targetId(step);
+  const bindings = optional.filter((step) => step.kind === 'binding');
+  const ids = new Set([...exchangesAndQueues(optional), ...bindings].map(identify));
+  return (found) => found.problem === 'missing' && ids.has(identify(found));
+}
+
+export function exchangesAndQueues(topology: Topology): (ExchangeOrQueue | Target)[] {
+  return topology.flatMap((step): (ExchangeOrQueue | Target)[] => {
+    if (step.kind === 'check') return [step.target];
+    return step.kind === 'queue' || step.kind === 'exchange' ? [step] : [];
+  });
+}
+
+export function isBuiltInName(name: string): boolean {
+  return name === '' || name.startsWith('amq.');
+}
+
+export function isInternalName(name: string): boolean {
+  return isLadderExchange(name) || isOfMigration(name) || isCanaryName(name);
+}
+
+function hasSettings(object: ExchangeOrQueue | Target): object is ExchangeOrQueue {
+  return 'arguments' in object;
+}

@@ -1,0 +1,50 @@
+import { type QueueDeclaration, subjectOf, type Target, type Topology } from '../../topology/declaration.js';
+import type { Links } from '../../topology/links.js';
+import type { Plan } from '../../topology/plan.js';
+import { requiredTopology } from '../required-topology.js';
+import { targetId, type BrokerState } from '../drift/broker-state.js';
+
+/**
+ * What the broker lacks of the file's way for this queue's dead letters, which it would drop without. AMQP cannot
+ * look for a binding, so those are all there. An object that exists is left as it is, even if it differs.
+ */
+export async function missingDeadLetterTopology(
+  survey: BrokerState,
+  plan: Plan,
+  queue: QueueDeclaration,
+): Promise<Topology> {
+  const way = reachableFrom(plan.links, queue);
+  const steps = [];
+  for (const step of requiredTopology(plan).atStartup) {
+    if (step.kind === 'optional' || !way.has(targetId(subjectOf(step)))) continue;
+    const isNeeded =
+      step.kind === 'binding'
+        ? way.has(targetId({ kind: 'exchange', name: step.source }))
+        : !(await survey.exists(subjectOf(step)));
+    if (isNeeded) steps.push(step);
+  }
+  return steps;
+}
+
+/** With any routing key and headers, since those of the messages are not known. */
+function reachableFrom(links: Links, start: Target): Set<string> {
+  const reached = new Map([[targetId(start), start]]);
+  for (const stop of reached.values()) {
+    for (const next of nextTargets(links, stop)) reached.set(targetId(next), next);
+  }
+  reached.delete(targetId(start));
+  return new Set(reached.keys());
+}
+
+function nextTargets(links: Links, { kind, name }: Target): Target[] {
+  if (kind === 'exchange') {
+    const alternate = links.exchanges.get(name)?.alternateExchange;
+    const bound = links.bindingsFrom(name).map(({ destination }) => destination);
+    return alternate === undefined ? bound : [...bound, { kind, name: alternate }];
+  }
+  const queue = links.queues.get(name);
+  const route = queue && links.deadLetterRoute(queue);
+  if (!route) return [];
+  if (route.exchange !== '') return [{ kind: 'exchange', name: route.exchange }];
+  return route.routingKey === undefined ? [] : [{ kind, name: route.routingKey }];
+}

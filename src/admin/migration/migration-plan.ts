@@ -1,0 +1,256 @@
+import { RabbitError } from '../../util/errors.js';
+import { quote } from '../../message/message.js';
+import type { BindingDeclaration, QueueDeclaration, Topology } from '../../topology/declaration.js';
+import { migrationNames } from '../../topology/migration-names.js';
+import type { Plan } from '../../topology/plan.js';
+import type { Difference, Maintenance } from '../../transport/maintenance.js';
+import type { AdminClient } from '../admin-client.js';
+import { missingDeadLetterTopology } from './dead-letter-topology.js';
+import { describePendingMessages } from './pending-messages.js';
+import { bindingIdentity, type Inventory } from '../vhost-inventory.js';
+import type { LiveInventory, ManagementApi } from '../management-api.js';
+import { assertCanMoveMessages, measureQueueBytes } from './queue-operations.js';
+import { copyRoutesFor, flattenOptional } from '../required-topology.js';
+import { resolveQueueName } from '../queue-name.js';
+import { brokerStateOf } from '../drift/broker-state.js';
+
+export interface MigrationDependencies {
+  readonly calls: AdminClient;
+  readonly maintenance: Maintenance;
+  /** Without it, the file is taken to list every binding. */
+  readonly management?: ManagementApi;
+}
+
+/** What is left to do for one queue. It is read from the broker alone, so a run can start where another died. */
+export interface MigrationPlan {
+  readonly queue: QueueDeclaration;
+  /** Empty once the old queue is gone. */
+  readonly differences: readonly Difference[];
+  readonly isResumed: boolean;
+  /** Whether the old queue may dead-letter at least once, and so keep dead letters that nothing takes. */
+  readonly mayHoldDeadLetters: boolean;
+  /** In the queue and its holding queue. */
+  readonly messages: number;
+  /** What the new queue, its bindings and its dead letters need. */
+  readonly prerequisites: Topology;
+  readonly bindings: readonly BindingDeclaration[];
+  /** Those of `bindings` that only the broker knew. */
+  readonly unlistedBindings: readonly BindingDeclaration[];
+}
+
+/** The queue with this key or name, after its parking queue, whose type follows it. */
+export function queuesToMigrate(plan: Plan, keyOrName: string): QueueDeclaration[] {
+  const name = resolveQueueName(plan, keyOrName);
+  const all = [...plan.topology, ...[...plan.queues.values()].flatMap(({ parking }) => parking)];
+  const find = (wanted: string | undefined): QueueDeclaration | undefined =>
+    all.filter((step) => step.kind === 'queue').find((step) => step.name === wanted);
+  const queue = find(name);
+  if (queue && !queue.exclusive) {
+    const parking = find(plan.links.queues.get(name)?.parkIn);
+    return parking && !parking.exclusive ? [parking, queue] : [queue];
+  }
+  const why = queue
+    ? 'is exclusive, so it is made anew whenever its app connects. Restart the app'
+    : plan.links.hasQueue(name)
+      ? 'has declare: false, so the file does not say what it should be. Migrate it with the file of its owner'
+      : 'is not in the configuration. Give the key or the name of a queue that is';
+  throw new RabbitError('INVALID_CONFIG', `Queue ${quote(keyOrName)} ${why}.`);
+}
+
+export async function lockForMigration({ maintenance }: MigrationDependencies, queue: string): Promise<void> {
+  if (!(await maintenance.lock(migrationNames(queue).lock))) {
+    throw migrationError(queue, 'another migration of it is running. Wait for that to end');
+  }
+}
+
+/** Undefined if there is nothing to do. Throws if it cannot be done safely. The caller holds the lock. */
+export async function planMigration(
+  tools: MigrationDependencies,
+  plan: Plan,
+  queue: QueueDeclaration,
+): Promise<MigrationPlan | undefined> {
+  const { calls, maintenance } = tools;
+  const names = migrationNames(queue.name);
+  const inventory = await loadInventory(tools, queue.name);
+  const survey = inventory ? brokerStateOf(inventory) : maintenance;
+  const exists = await survey.exists(queue);
+  const differences = exists ? await survey.differences(queue) : [];
+  const isHolding = await survey.exists({ kind: 'queue', name: names.held });
+  const isResumed = isHolding || (await survey.exists({ kind: 'exchange', name: names.back }));
+  if (differences.length === 0 && !isResumed) return undefined;
+
+  if (differences.length > 0) assertReplaceable(queue, differences);
+  const { messages, consumers } = exists ? await calls.inspect(queue.name) : { messages: 0, consumers: 0 };
+  if (differences.length > 0) {
+    assertNoConsumers(queue.name, consumers);
+    await assertNoPendingMessages(tools, { queue, differences });
+  }
+  const held = isHolding ? (await calls.inspect(names.held)).messages : 0;
+
+  const own = [...plan.queues.values()].find(({ name }) => name === queue.name)?.topology ?? [];
+  const listed = await configuredBindings(tools, plan, queue);
+  const migration = {
+    queue,
+    differences,
+    isResumed,
+    mayKeepDeadLetters: mayHoldDeadLetters({ queue, differences }, inventory),
+    messages: messages + held,
+    prerequisites: [
+      ...own.filter(
+        (step) => step.kind === 'exchange' || (step.kind === 'check' && step.target.kind === 'exchange'),
+      ),
+      ...(await missingDeadLetterTopology(survey, plan, queue)),
+    ],
+    ...addUnlistedBindings(listed, inventory, queue.name),
+  };
+  // The new queue is not read: it may be a stream, or auto-delete. A quorum queue is weighed after its move,
+  // since reading it would rewrite its messages.
+  const canRead = differences.length > 0 && !isOldQueueQuorum(migration);
+  const sources = [...(canRead ? [queue.name] : []), ...(isHolding ? [names.held] : [])];
+  await assertWithinLengthLimits(tools, migration, sources);
+  return migration;
+}
+
+/** A setting of the queue that is being replaced. */
+export function oldSetting(
+  { queue, differences }: Pick<MigrationPlan, 'queue' | 'differences'>,
+  name: string,
+): unknown {
+  const difference = differences.find(({ setting }) => setting === name);
+  if (difference) return difference.found;
+  return name === 'auto_delete' ? queue.autoDelete : queue.arguments[name];
+}
+
+export function isOldQueueQuorum(change: Pick<MigrationPlan, 'queue' | 'differences'>): boolean {
+  return oldSetting(change, 'x-queue-type') === 'quorum';
+}
+
+/** Not every broker tells what a policy says, so any policy counts. */
+function mayHoldDeadLetters(
+  change: Pick<MigrationPlan, 'queue' | 'differences'>,
+  inventory: LiveInventory | undefined,
+): boolean {
+  const hasPolicy = inventory?.policies.some(
+    ({ target }) => target.kind === 'queue' && target.name === change.queue.name,
+  );
+  return (
+    isOldQueueQuorum(change) &&
+    (hasPolicy || oldSetting(change, 'x-dead-letter-strategy') === 'at-least-once')
+  );
+}
+
+export function assertNoConsumers(queue: string, consumers: number): void {
+  if (consumers === 0) return;
+  throw migrationError(
+    queue,
+    `it has ${consumers} ${consumers === 1 ? 'consumer' : 'consumers'}. Stop the apps that consume it`,
+  );
+}
+
+export function migrationError(queue: string, why: string): RabbitError {
+  return new RabbitError('REFUSED', `Cannot migrate queue ${quote(queue)}: ${why}.`);
+}
+
+async function loadInventory(
+  { management }: MigrationDependencies,
+  queue: string,
+): Promise<LiveInventory | undefined> {
+  const inventory = await management?.inventory();
+  const { lock } = migrationNames(queue);
+  if (!inventory || inventory.queues.some(({ name }) => name === lock)) return inventory;
+  throw migrationError(
+    queue,
+    'the management URL shows another broker than the connection. Correct one of them',
+  );
+}
+
+function assertReplaceable(queue: QueueDeclaration, differences: readonly Difference[]): void {
+  const old = (name: string): unknown => oldSetting({ queue, differences }, name);
+  const obstacle =
+    (old('exclusive') === true && 'another connection holds it exclusively. Stop that app') ||
+    (old('x-queue-type') === 'stream' &&
+      'it is a stream, whose readers would lose their offsets. Change it by a policy, or give it a new name') ||
+    (old('auto_delete') === true &&
+      'it is auto-delete, so an interrupted move would delete it. Let its consumers drain it, and it goes by itself');
+  if (obstacle) throw migrationError(queue.name, obstacle);
+}
+
+/** What the old queue has beside its ready messages would be deleted with it. */
+async function assertNoPendingMessages(
+  { management }: MigrationDependencies,
+  change: Pick<MigrationPlan, 'queue' | 'differences'>,
+): Promise<void> {
+  if (!management) return;
+  const { name } = change.queue;
+  const obstacle = describePendingMessages(await management.pendingMessages(name), isOldQueueQuorum(change));
+  if (obstacle) throw migrationError(name, obstacle);
+}
+
+/** The file's bindings, and those from the delay ladder's exchanges, if these exist. */
+async function configuredBindings(
+  { maintenance }: MigrationDependencies,
+  plan: Plan,
+  { name }: QueueDeclaration,
+): Promise<BindingDeclaration[]> {
+  const toQueue = (steps: Topology): BindingDeclaration[] =>
+    steps
+      .filter((step) => step.kind === 'binding')
+      .filter(({ destination }) => destination.kind === 'queue' && destination.name === name);
+  const bindings = toQueue(plan.topology);
+  const settings = plan.links.queues.get(name);
+  const forCopies = settings ? copyRoutesFor(plan, [settings]) : [];
+  for (const exit of toQueue([
+    ...flattenOptional(plan.ladder.rebind([{ kind: 'queue', name }])),
+    ...forCopies,
+  ])) {
+    if (await maintenance.exists({ kind: 'exchange', name: exit.source })) bindings.push(exit);
+  }
+  return bindings;
+}
+
+function addUnlistedBindings(
+  listed: readonly BindingDeclaration[],
+  inventory: Inventory | undefined,
+  name: string,
+): Pick<MigrationPlan, 'bindings' | 'unlisted'> {
+  const { held, out, back } = migrationNames(name);
+  const found = (inventory?.bindings ?? [])
+    .filter(({ destination }) => destination.kind === 'queue' && [name, held].includes(destination.name))
+    .filter(({ source }) => source !== out && source !== back)
+    .map((binding): BindingDeclaration => ({ ...binding, destination: { kind: 'queue', name } }));
+  const unlisted = new Map(found.map((binding) => [bindingIdentity(binding, undefined), binding]));
+  for (const binding of listed) unlisted.delete(bindingIdentity(binding, undefined));
+  return { bindings: [...listed, ...unlisted.values()], unlistedBindings: [...unlisted.values()] };
+}
+
+/** At a length limit, the new queue would drop messages or refuse them. */
+export async function assertWithinLengthLimits(
+  { calls, maintenance }: MigrationDependencies,
+  migration: MigrationPlan,
+  sources: readonly string[],
+): Promise<void> {
+  const { queue, differences, messages } = migration;
+  const {
+    'x-max-length': maxLength,
+    'x-max-length-bytes': maxBytes,
+    'x-overflow': overflow,
+    'x-queue-type': type,
+  } = queue.arguments;
+  // A queue that only refuses can take the rest while its consumers make room.
+  if (differences.length === 0 && overflow === 'reject-publish') return;
+  // No consumer can drain the holding queue.
+  const { held, out, back } = migrationNames(queue.name);
+  const isHolding = sources.includes(held);
+  const advice = isHolding ? 'Raise the limit' : 'Let consumers drain it first, or raise the limit';
+  if (typeof maxLength === 'number' && messages > maxLength) {
+    throw migrationError(queue.name, `it has ${messages} messages, and maxLength is ${maxLength}. ${advice}`);
+  }
+  if (typeof maxBytes !== 'number') return;
+  let bytes = 0;
+  if (isHolding) await assertCanMoveMessages(calls, maintenance, queue.name);
+  for (const source of sources)
+    bytes += await measureQueueBytes(calls, { queue: source, exchange: source === held ? out : back }, type);
+  if (bytes > maxBytes) {
+    throw migrationError(queue.name, `it has ${bytes} bytes, and maxLengthBytes is ${maxBytes}. ${advice}`);
+  }
+}

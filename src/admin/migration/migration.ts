@@ -1,0 +1,190 @@
+import { RabbitError } from '../../util/errors.js';
+import { quote } from '../../message/message.js';
+import { ignore, sharedAbortController } from '../../util/async.js';
+import {
+  type BindingDeclaration,
+  durableQueue,
+  NO_DELIVERY_LIMIT,
+  type QueueDeclaration,
+} from '../../topology/declaration.js';
+import { type MigrationNames, migrationNames } from '../../topology/migration-names.js';
+import { describePendingMessages, STATISTICS_DELAY } from './pending-messages.js';
+import { assertCanMoveMessages, queueRouteTopology, restoreUnmovedMessages } from './queue-operations.js';
+import {
+  assertNoConsumers,
+  assertWithinLengthLimits,
+  isOldQueueQuorum,
+  type MigrationPlan,
+  type MigrationDependencies,
+  oldSetting,
+  migrationError,
+} from './migration-plan.js';
+import { MessageMover } from './message-mover.js';
+import type { ProgressCallback } from '../dead-letters/parking-queue.js';
+
+export interface MigrationOptions {
+  /** Deletes the old queue even while something sends straight to it. */
+  readonly despiteSends: boolean;
+  readonly onProgress: Record<'out' | 'back', ProgressCallback>;
+}
+
+/**
+ * The broker confirms, and drops, what reaches a queue in the moment of its deletion. So a queue is deleted
+ * only when, without its bindings, nothing has reached it for this long.
+ */
+const IDLE_PERIOD = 1000;
+
+/** Nobody sends to the holding queue by name. It only waits for what was routed before it was unbound. */
+const HOLDING_QUEUE_IDLE_PERIOD = 250;
+
+const IDLE_TIMEOUT = 5000;
+
+const MAX_RENEWAL_INTERVAL = 60_000;
+
+/**
+ * Replaces a queue and keeps its messages. At every moment each message is in one of two durable queues, and
+ * each binding leads to one of them. Every step can be taken twice.
+ */
+export class Migration {
+  private readonly names: MigrationNames;
+
+  constructor(
+    private readonly tools: MigrationDependencies,
+    private readonly plan: MigrationPlan,
+    private readonly options: MigrationOptions,
+  ) {
+    this.names = migrationNames(plan.queue.name);
+  }
+
+  /** Resolves to the number of messages that it put into the new queue. */
+  async run(): Promise<number> {
+    const { calls, maintenance } = this.tools;
+    const { queue, differences } = this.plan;
+    const { held, out, back } = this.names;
+    await assertCanMoveMessages(calls, maintenance, queue.name);
+    if (!(await maintenance.exists({ kind: 'queue', name: held })))
+      await calls.declare([this.holdingQueue()]);
+
+    if (differences.length > 0) {
+      await calls.declare(queueRouteTopology({ exchange: out, queue: held }));
+      await this.moveAndDelete(queue.name, held, 'out');
+    }
+    await maintenance.deleteExchange(out);
+    await calls.declare([queue, ...queueRouteTopology({ exchange: back, queue: queue.name })]);
+    const moved = await this.withQueueKeptAlive(() => this.moveAndDelete(held, queue.name, 'back'));
+    await maintenance.deleteExchange(back);
+    return moved;
+  }
+
+  /** Gives the messages and bindings of one queue to another, and deletes it. */
+  private async moveAndDelete(from: string, to: string, way: 'out' | 'back'): Promise<number> {
+    const { calls, maintenance } = this.tools;
+    const mover = new MessageMover(calls, from, this.names[way], way, this.plan.queue.name);
+    try {
+      // Messages first: once it is bound, new ones would get ahead of them.
+      await mover.catchUp(this.options.onProgress[way]);
+      if (way === 'out' && isOldQueueQuorum(this.plan))
+        await assertWithinLengthLimits(this.tools, this.plan, [to]);
+      for (const binding of this.plan.bindings) {
+        await calls.declare([withDestination(to, binding)]);
+        await maintenance.unbind(withDestination(from, binding));
+      }
+      await (way === 'out'
+        ? this.assertOldQueueIsEmpty(mover)
+        : this.waitUntilIdle(mover, HOLDING_QUEUE_IDLE_PERIOD));
+      assertNoConsumers(from, (await calls.inspect(from)).consumers - 1);
+      // A quorum queue cannot be deleted "if empty". With the mover still on it, a latecomer is moved too.
+      const dropped = await maintenance.deleteQueue(from);
+      await mover.finish();
+      if (dropped === 0) return mover.moved;
+      throw new RabbitError(
+        'REFUSED',
+        `${dropped} messages reached ${quote(from)} as it was deleted, and are lost.`,
+      );
+    } finally {
+      const entrance = { queue: from, exchange: this.names[way === 'out' ? 'back' : 'out'] };
+      await mover.close((unmoved) => restoreUnmovedMessages(calls, entrance, unmoved));
+    }
+  }
+
+  /** Messages can have become hidden since the plan was made, and the statistics then may have been old. */
+  private async assertOldQueueIsEmpty(mover: MessageMover): Promise<void> {
+    const { calls, management } = this.tools;
+    const { queue, mayHoldDeadLetters: mayKeepDeadLetters } = this.plan;
+    // With the mover on it and no bindings, the queue gets no more dead letters.
+    if (management && mayKeepDeadLetters) await calls.sleep(STATISTICS_DELAY - IDLE_PERIOD);
+    await this.waitUntilIdle(mover, IDLE_PERIOD);
+    if (!management) return;
+    const hidden = await management.pendingMessages(queue.name);
+    // While sends go on, the mover itself holds some.
+    const obstacle = describePendingMessages(
+      this.options.despiteSends ? { ...hidden, unacked: 0 } : hidden,
+      isOldQueueQuorum(this.plan),
+    );
+    if (obstacle) throw migrationError(queue.name, obstacle);
+  }
+
+  /** Publishing does not count as a use of a queue with `expires`, and declaring it does. */
+  private async withQueueKeptAlive<T>(work: () => Promise<T>): Promise<T> {
+    const { calls } = this.tools;
+    const { queue } = this.plan;
+    const expires = queue.arguments['x-expires'];
+    if (typeof expires !== 'number') return work();
+    const done = sharedAbortController();
+    const renew = async (): Promise<void> => {
+      while (!done.signal.aborted) {
+        await calls.sleep(Math.min(expires / 4, MAX_RENEWAL_INTERVAL), done.signal);
+        await calls.declare([queue]);
+      }
+    };
+    const renewing = renew().catch(ignore);
+    try {
+      return await work();
+    } finally {
+      done.abort();
+      await renewing;
+    }
+  }
+
+  private async waitUntilIdle(mover: MessageMover, quiet: number): Promise<void> {
+    const { despiteSends } = this.options;
+    if ((await mover.waitUntilIdle(quiet, despiteSends ? quiet : IDLE_TIMEOUT)) || despiteSends) return;
+    throw migrationError(
+      this.plan.queue.name,
+      'messages keep reaching it by its name, or by a binding that is not known here, and the broker would drop ' +
+        'those that arrive as it is deleted. Pause their sender, or accept that with --despite-sends',
+    );
+  }
+
+  private holdingQueue(): QueueDeclaration {
+    const { arguments: args } = this.plan.queue;
+    const types = [args['x-queue-type'], oldSetting(this.plan, 'x-queue-type')];
+    const isReplicated = types.some((type) => type !== 'classic');
+    return durableQueue(this.names.held, {
+      'x-queue-type': isReplicated ? 'quorum' : 'classic',
+      ...(isReplicated && NO_DELIVERY_LIMIT),
+      // Under a policy's length limit, it then refuses messages instead of dropping them.
+      'x-overflow': 'reject-publish',
+      // A message that a binding brings here can expire, and goes where it would have gone.
+      'x-dead-letter-exchange': args['x-dead-letter-exchange'],
+      'x-dead-letter-routing-key': args['x-dead-letter-routing-key'],
+    });
+  }
+}
+
+/** Comes before a `Migration`, since the broker must not first refuse the new settings when the old queue is gone. */
+export async function prepareMigration(
+  { calls, maintenance }: MigrationDependencies,
+  { queue, differences, prerequisites }: MigrationPlan,
+): Promise<void> {
+  await calls.declare(prerequisites);
+  if (differences.length === 0) return;
+  const { trial } = migrationNames(queue.name);
+  await maintenance.deleteQueue(trial);
+  await calls.declare([{ ...queue, name: trial }]);
+  await maintenance.deleteQueue(trial);
+}
+
+function withDestination(queue: string, binding: BindingDeclaration): BindingDeclaration {
+  return { ...binding, destination: { kind: 'queue', name: queue } };
+}

@@ -1,0 +1,84 @@
+import { ignore } from '../../util/async.js';
+import type { ExchangeDeclaration, Topology } from '../../topology/declaration.js';
+import { migrationNames } from '../../topology/migration-names.js';
+import type { Maintenance } from '../../transport/maintenance.js';
+import type { Delivery } from '../../transport/transport.js';
+import type { AdminClient } from '../admin-client.js';
+import { CopyingReader } from '../readers/copying-reader.js';
+import { InPlaceReader } from '../readers/in-place-reader.js';
+import { QueueRotation } from '../readers/queue-rotation.js';
+import { sizeInQueue, type QueueRoute } from '../readers/message-copy.js';
+
+/** A migration has its own exchange to each queue, and so needs no permission on the default exchange. */
+export function queueRouteTopology({ queue, exchange }: QueueRoute): Topology {
+  const destination = { kind: 'queue', name: queue } as const;
+  return [
+    fanoutExchange(exchange),
+    { kind: 'binding', source: exchange, destination, routingKey: '', arguments: {} },
+  ];
+}
+
+/** Comes before any message is taken: one that cannot be copied is returned, which a delivery limit counts. */
+export async function assertCanMoveMessages(
+  calls: AdminClient,
+  maintenance: Maintenance,
+  queue: string,
+): Promise<void> {
+  const { trial } = migrationNames(queue);
+  await calls.declare([fanoutExchange(trial)]);
+  try {
+    await calls.assertCanPublish(trial);
+  } finally {
+    await maintenance.deleteExchange(trial).catch(ignore);
+  }
+}
+
+/** Leaves messages that could not be moved at the head of their queue, without a return where that is counted. */
+export async function restoreUnmovedMessages(
+  calls: AdminClient,
+  entrance: QueueRoute,
+  taken: readonly Delivery[],
+): Promise<void> {
+  if (!(await calls.mayHaveDeliveryLimit(entrance.queue))) return;
+  await calls.declare(queueRouteTopology(entrance));
+  const { messages } = await calls.inspect(entrance.queue);
+  await new QueueRotation(calls, entrance, messages, taken).close();
+}
+
+/** The bytes that a queue's ready messages would take in a queue of `newType`. */
+export async function measureQueueBytes(
+  calls: AdminClient,
+  entrance: QueueRoute,
+  newType: unknown,
+): Promise<number> {
+  const { messages } = await calls.inspect(entrance.queue);
+  const copies = await calls.mayHaveDeliveryLimit(entrance.queue);
+  if (copies) await calls.declare(queueRouteTopology(entrance));
+  const reader = copies
+    ? new CopyingReader(calls, entrance, messages)
+    : new InPlaceReader(calls, entrance.queue);
+  let bytes = 0;
+  try {
+    for (let left = messages; left > 0;) {
+      const page = await reader.nextPage();
+      if (page.length === 0) break;
+      for (const delivery of page) bytes += sizeInQueue(calls, newType, delivery);
+      left -= page.length;
+    }
+  } finally {
+    await reader.close();
+  }
+  return bytes;
+}
+
+function fanoutExchange(name: string): ExchangeDeclaration {
+  return {
+    kind: 'exchange',
+    name,
+    type: 'fanout',
+    durable: true,
+    autoDelete: false,
+    internal: false,
+    arguments: {},
+  };
+}

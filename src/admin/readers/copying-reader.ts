@@ -1,0 +1,58 @@
+import type { Delivery } from '../../transport/transport.js';
+import type { AdminClient } from '../admin-client.js';
+import type { QueueReader } from './in-place-reader.js';
+import { QueueRotation } from './queue-rotation.js';
+import { type QueueRoute, readIdOf } from './message-copy.js';
+
+/**
+ * Reads a quorum queue without returning a message to it. Each return counts toward a delivery limit, which any
+ * policy can lower, even to 0, and which AMQP does not show.
+ */
+export class CopyingReader implements QueueReader {
+  private rotation: QueueRotation;
+  private hasStarted = false;
+
+  /** `total` is the number of messages that are ready now. */
+  constructor(
+    private readonly calls: AdminClient,
+    private readonly entrance: QueueRoute,
+    private readonly total: number,
+  ) {
+    this.rotation = new QueueRotation(calls, entrance, total);
+  }
+
+  async nextPage(wanted?: number): Promise<readonly Delivery[]> {
+    const page = await this.rotation.nextPage(wanted);
+    const followsKilledReader = !this.hasStarted && page[0]?.redelivered;
+    this.hasStarted = true;
+    if (!followsKilledReader) return page;
+    await this.restart(await this.findOldestPosition(page));
+    while ((await this.rotation.nextPage()).length > 0);
+    await this.restart(this.total);
+    return this.rotation.nextPage(wanted);
+  }
+
+  close(): Promise<void> {
+    return this.rotation.close();
+  }
+
+  /** A killed reader has left the oldest messages at the end. They start with the first copy of the last reading. */
+  private async findOldestPosition(first: readonly Delivery[]): Promise<number> {
+    const readings = new Set([undefined, readIdOf(first[0]!)]);
+    let position = 0;
+    let oldest = 0;
+    for (let page = first; page.length > 0; page = await this.rotation.nextPage()) {
+      for (const reading of page.map(readIdOf)) {
+        if (!readings.has(reading)) oldest = position;
+        readings.add(reading);
+        position++;
+      }
+    }
+    return oldest;
+  }
+
+  private async restart(count: number): Promise<void> {
+    await this.rotation.close();
+    this.rotation = new QueueRotation(this.calls, this.entrance, count);
+  }
+}

@@ -1,0 +1,151 @@
+import type { ExchangeSettings, QueueSettings } from '../../config/settings.js';
+import { describeAddress, quote } from '../../message/message.js';
+import type { Links } from '../../topology/links.js';
+import { wordsOf } from '../../topology/topic-pattern.js';
+import {
+  deadLetterCycles,
+  type DeadLetterDestination,
+  deadLetterDestinations,
+} from './dead-letter-routes.js';
+
+export interface Warning {
+  readonly code:
+    | 'dead-letter-unroutable'
+    | 'dead-letter-cycle'
+    | 'dead-letter-not-parked'
+    | 'exchange-unbound'
+    | 'literal-wildcard'
+    | 'removed-feature';
+  /** The entry of the file that it is about, such as `queues.orders`. */
+  readonly path: string;
+  readonly message: string;
+}
+
+type WarningEntry = [code: Warning['code'], message: string];
+
+const MAX_HASH_WILDCARDS = 2;
+
+/** What the broker would accept, and the author is unlikely to want. */
+export function findWarnings(links: Links): Warning[] {
+  const about = (path: string, findings: WarningEntry[]): Warning[] =>
+    findings.map(([code, message]) => ({ code, path, message }));
+  return [
+    ...[...links.exchanges.values()].flatMap((exchange) =>
+      about(`exchanges.${exchange.key}`, [
+        ...exchangeWarnings(links, exchange),
+        ...literalWildcards(links, exchange),
+        ...refusedBindings(links, exchange),
+      ]),
+    ),
+    ...[...links.queues.values()].flatMap((queue) =>
+      about(`queues.${queue.key}`, [
+        ...literalWildcards(links, queue),
+        ...refusedBindings(links, queue),
+        ...deadLetterWarnings(links, queue),
+        ...removedFeatures(queue),
+      ]),
+    ),
+    ...deadLetterCycles(links).flatMap((names) =>
+      about(`queues.${links.queues.get(names[0]!)?.key}`, [cycleWarning(names)]),
+    ),
+  ];
+}
+
+function exchangeWarnings(links: Links, { name, type, alternateExchange }: ExchangeSettings): WarningEntry[] {
+  const findings: WarningEntry[] = [];
+  if (links.bindingsFrom(name).length === 0 && alternateExchange === undefined && !links.isForeign(name)) {
+    findings.push([
+      'exchange-unbound',
+      'nothing here is bound to it, so a publish is UNROUTABLE until another service binds a queue',
+    ]);
+  }
+  if (type === 'x-delayed-message') {
+    findings.push([
+      'removed-feature',
+      'its plugin does not run on RabbitMQ 4.3; use a plain exchange, and publish with delay',
+    ]);
+  }
+  return findings;
+}
+
+function literalWildcards(links: Links, { bindings }: ExchangeSettings | QueueSettings): WarningEntry[] {
+  return bindings.flatMap(({ exchange, routingKey }): WarningEntry[] => {
+    const type = links.typeOf(exchange);
+    const literal = `the routing key ${quote(routingKey)} matches only itself`;
+    if (type === 'direct' && /[*#]/.test(routingKey))
+      return [
+        ['literal-wildcard', `${literal}: a direct exchange has no wildcards; make it a topic exchange`],
+      ];
+    if (type !== 'topic' || !wordsOf(routingKey).some((word) => word.length > 1 && /[*#]/.test(word)))
+      return [];
+    const meant = routingKey.replace(/(?<=[^.])(?=[*#])|(?<=[*#])(?=[^.])/g, '.');
+    return [['literal-wildcard', `${literal}: a wildcard is a whole word, as in ${quote(meant)}`]];
+  });
+}
+
+function refusedBindings(links: Links, { bindings }: ExchangeSettings | QueueSettings): WarningEntry[] {
+  return bindings.flatMap(({ exchange, routingKey }): WarningEntry[] => {
+    const hashes = wordsOf(routingKey).filter((word) => word === '#').length;
+    if (links.typeOf(exchange) !== 'topic' || hashes <= MAX_HASH_WILDCARDS) return [];
+    const message =
+      `RabbitMQ 4.3.5 refuses the binding key ${quote(routingKey)}, which has ${hashes} "#" wildcards; ` +
+      `use at most ${MAX_HASH_WILDCARDS}`;
+    return [['removed-feature', message]];
+  });
+}
+
+function deadLetterWarnings(links: Links, queue: QueueSettings): WarningEntry[] {
+  const route = links.deadLetterRoute(queue);
+  if (!route) return [];
+  const fates = deadLetterDestinations(links, queue).filter(
+    ({ passesExternalExchange: leavesOurs }) => !leavesOurs,
+  );
+  const lost = fates.find((fate) => isUnroutable(links, route.exchange, fate));
+  if (lost) {
+    const address = describeAddress({ exchange: route.exchange, routingKey: lost.routingKey });
+    return [
+      ['dead-letter-unroutable', `it dead-letters to ${address}, which reaches no queue here; bind one`],
+    ];
+  }
+  if (queue.parkIn === undefined) return [];
+  // A queue with a TTL dead-letters on purpose, as a fixed delay.
+  if (queue.messageTtl !== undefined || queue.perInstance || links.isParking(queue.name)) return [];
+  const elsewhere = fates.find(
+    ({ queues }) => queues.length > 0 && queues.every(({ name }) => name !== queue.parkIn),
+  );
+  if (!elsewhere) return [];
+  const message =
+    `the broker dead-letters to ${quote(elsewhere.queues[0]!.name)}, but failures are parked in ` +
+    `${quote(queue.parkIn)}; set parkIn to have both in one queue`;
+  return [['dead-letter-not-parked', message]];
+}
+
+/** Where the key is only known as a pattern, or not at all, any binding may take some of the messages. */
+function isUnroutable(
+  links: Links,
+  exchange: string,
+  { routingKey, queues }: DeadLetterDestination,
+): boolean {
+  const isVague = routingKey === '' || /[*#]/.test(routingKey);
+  return queues.length === 0 && !(isVague && links.bindingsFrom(exchange).length > 0);
+}
+
+function cycleWarning(names: readonly string[]): WarningEntry {
+  const circle = [...names, names[0]!].map(quote).join(' -> ');
+  return [
+    'dead-letter-cycle',
+    `dead letters go in a circle, ${circle}: one that is rejected on the way loops for ever, and any other ` +
+      'is dropped or stuck; use retry instead',
+  ];
+}
+
+function removedFeatures({ durable, exclusive, arguments: args }: QueueSettings): WarningEntry[] {
+  return [
+    !durable && !exclusive && 'a queue that is neither durable nor exclusive; make it durable, with expires',
+    'x-queue-mode' in args && 'the argument x-queue-mode; remove it',
+    'x-queue-master-locator' in args && 'x-queue-master-locator; use x-queue-leader-locator',
+    String(args['x-queue-version']) === '1' && 'x-queue-version: 1; remove it',
+  ].flatMap((feature): WarningEntry[] =>
+    feature ? [['removed-feature', `RabbitMQ 4.3 refuses ${feature}`]] : [],
+  );
+}

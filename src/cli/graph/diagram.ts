@@ -1,0 +1,108 @@
+import type { Target } from '../../topology/declaration.js';
+import type { Links } from '../../topology/links.js';
+import { describeDeadLetterCauses, describeBindingCondition } from '../format.js';
+
+export interface Node extends Target {
+  /** Made up here, so that no name can be taken for syntax. */
+  readonly id: string;
+  readonly type: string;
+}
+
+export interface Edge {
+  readonly kind: 'binding' | 'alternate' | 'delay' | 'dead-letter';
+  readonly from: string;
+  readonly to: string;
+  /** Lines of text. */
+  readonly label: readonly string[];
+}
+
+export interface Diagram {
+  readonly nodes: readonly Node[];
+  readonly edges: readonly Edge[];
+}
+
+export function buildDiagram(links: Links): Diagram {
+  const nodes = new Map<string, Node>();
+  const idOf = (kind: Target['kind'], name: string): string => {
+    const place = `${kind}:${name}`;
+    const type =
+      kind === 'exchange' ? (links.typeOf(name) ?? 'default') : (links.queues.get(name)?.type ?? 'parking');
+    if (!nodes.has(place)) nodes.set(place, { id: `n${nodes.size}`, kind, name, type });
+    return nodes.get(place)!.id;
+  };
+  for (const name of links.exchanges.keys()) idOf('exchange', name);
+  for (const name of links.queues.keys()) idOf('queue', name);
+
+  const edges = links.bindings.map((binding): Edge => {
+    const { kind, name } = binding.destination;
+    const label = [describeBindingCondition(binding)].filter(Boolean);
+    return { kind: 'binding', from: idOf('exchange', binding.exchange), to: idOf(kind, name), label };
+  });
+  for (const { name, alternateExchange } of links.exchanges.values()) {
+    if (alternateExchange === undefined) continue;
+    const to = idOf('exchange', alternateExchange);
+    edges.push({ kind: 'alternate', from: idOf('exchange', name), to, label: ['unroutable'] });
+  }
+  for (const queue of links.queues.values()) {
+    const route = links.deadLetterRoute(queue);
+    if (!route) continue;
+    const { exchange, routingKey } = route;
+    const isToQueue = exchange === '' && routingKey !== undefined;
+    const isDelay = queue.messageTtl !== undefined;
+    edges.push({
+      kind: isDelay ? 'delay' : 'dead-letter',
+      from: idOf('queue', queue.name),
+      to: isToQueue ? idOf('queue', routingKey) : idOf('exchange', exchange),
+      label: [
+        isDelay ? describeDeadLetterCauses(queue) : 'dead letters',
+        ...(routingKey && !isToQueue ? [routingKey] : []),
+      ],
+    });
+  }
+  return { nodes: [...nodes.values()], edges };
+}
+
+export function toMermaid({ nodes, edges }: Diagram): string {
+  // Mermaid reads HTML, Markdown and its own directives inside quotes. Its entities end all that.
+  const escape = (line: string): string =>
+    line.replace(/[^\p{L}\p{N} .,=/-]/gu, (character) => `#${character.codePointAt(0)};`);
+  const text = (lines: readonly string[]): string => `"${lines.map(escape).join('<br>')}"`;
+  const arrows = { binding: '-->', alternate: '-.->', delay: '==>', 'dead-letter': '-.->' };
+  return [
+    'flowchart LR',
+    ...nodes.map((node) => {
+      const label = text(captionOf(node));
+      return `  ${node.id}${node.kind === 'exchange' ? `{{${label}}}` : `[${label}]`}`;
+    }),
+    ...edges.map(
+      ({ kind, from, to, label }) =>
+        `  ${from} ${arrows[kind]}${label.length > 0 ? `|${text(label)}|` : ''} ${to}`,
+    ),
+  ].join('\n');
+}
+
+export function toDot({ nodes, edges }: Diagram): string {
+  // Graphviz reads entities and backslash codes inside quotes.
+  const escape = (line: string): string =>
+    line.replace(/["&\\\p{C}\p{Zl}\p{Zp}]/gu, (character) =>
+      character === '\\' ? '\\\\' : `&#${character.codePointAt(0)};`,
+    );
+  const text = (lines: readonly string[]): string => `"${lines.map(escape).join('\\n')}"`;
+  const styles = { binding: 'solid', alternate: 'dotted', delay: 'bold', 'dead-letter': 'dashed' };
+  return [
+    'digraph topology {',
+    '  rankdir=LR;',
+    ...nodes.map(
+      (node) =>
+        `  ${node.id} [shape=${node.kind === 'exchange' ? 'hexagon' : 'box'}, label=${text(captionOf(node))}];`,
+    ),
+    ...edges.map(
+      ({ kind, from, to, label }) => `  ${from} -> ${to} [style=${styles[kind]}, label=${text(label)}];`,
+    ),
+    '}',
+  ].join('\n');
+}
+
+function captionOf({ name, type, kind }: Node): string[] {
+  return [name, `${type} ${kind}`].filter(Boolean);
+}

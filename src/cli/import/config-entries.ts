@@ -1,0 +1,84 @@
+import { headerCriteria } from '../../admin/vhost-inventory.js';
+import { defined } from '../../config/check.js';
+import { ARGUMENT_KEYS } from '../../config/queue-arguments.js';
+import type { BindingConfig, ExchangeConfig, QueueConfig } from '../../config/rabbit-config.js';
+import type { Arguments } from '../../config/settings.js';
+import type {
+  BindingDeclaration,
+  ExchangeDeclaration,
+  QueueDeclaration,
+} from '../../topology/declaration.js';
+import { formatDuration } from '../format.js';
+
+/** The exchanges that an entry can refer to by key, with their types where those are known. */
+export type ExchangeTypes = ReadonlyMap<string, string | undefined>;
+
+/** As a person would write it: without what is a default. */
+export function exchangeEntry(exchange: ExchangeDeclaration, types: ExchangeTypes): ExchangeConfig {
+  const { 'alternate-exchange': alternate, ...others } = exchange.arguments;
+  const hasKey = typeof alternate === 'string' && types.has(alternate);
+  return defined({
+    type: exchange.type as ExchangeConfig['type'],
+    durable: exchange.durable ? undefined : false,
+    autoDelete: exchange.autoDelete || undefined,
+    internal: exchange.internal || undefined,
+    alternateExchange: hasKey ? alternate : undefined,
+    arguments: unlessEmpty(hasKey ? others : exchange.arguments),
+  });
+}
+
+export function queueEntry(queue: QueueDeclaration, types: ExchangeTypes): QueueConfig {
+  const { 'x-queue-type': type, ...args } = queue.arguments;
+  const target = args['x-dead-letter-exchange'];
+  // `deadLetter` takes the key of an exchange. One that does not exist can only be named in an argument.
+  const hasKey = target === '' || (typeof target === 'string' && types.has(target));
+  const settings: Record<string, unknown> = {};
+  const deadLetter: Record<string, unknown> = {};
+  const others: [string, unknown][] = [];
+  for (const [name, value] of Object.entries(args)) {
+    const [key, inner] = ARGUMENT_KEYS.get(name) ?? [];
+    if (inner !== undefined && hasKey) deadLetter[inner] = value;
+    else if (key === undefined || inner !== undefined) others.push([name, value]);
+    else settings[key] = isDuration(key, value) ? formatDuration(value) : value;
+  }
+  return defined({
+    type,
+    durable: queue.durable ? undefined : false,
+    autoDelete: queue.autoDelete || undefined,
+    ...settings,
+    // Otherwise a quorum queue would dead-letter to its parking queue.
+    deadLetter: type === 'quorum' && target === undefined ? false : unlessEmpty(deadLetter),
+    arguments: unlessEmpty(Object.fromEntries(others)),
+  }) as QueueConfig;
+}
+
+/** The routing keys from one exchange share an entry. */
+export function bindingEntries(
+  bindings: readonly BindingDeclaration[],
+  types: ExchangeTypes,
+): BindingConfig[] {
+  const keys = new Map<string, Set<string>>();
+  const byHeaders: BindingConfig[] = [];
+  for (const { source: exchange, routingKey, arguments: args } of bindings) {
+    const type = types.get(exchange);
+    if (type === 'headers' || (type === undefined && 'x-match' in args)) {
+      const { headers, match } = headerCriteria(args);
+      byHeaders.push({ exchange, headers, ...(match === 'any' && { match }) });
+    } else {
+      keys.set(exchange, (keys.get(exchange) ?? new Set<string>()).add(routingKey));
+    }
+  }
+  const byKey = [...keys].map(([exchange, all]): BindingConfig => {
+    if (types.get(exchange) === 'fanout') return { exchange };
+    return { exchange, routingKey: all.size === 1 ? [...all][0] : [...all] };
+  });
+  return [...byKey, ...byHeaders];
+}
+
+function isDuration(key: string, value: unknown): value is number {
+  return (key === 'messageTtl' || key === 'expires') && Number.isSafeInteger(value);
+}
+
+function unlessEmpty(table: Arguments): Arguments | undefined {
+  return Object.keys(table).length > 0 ? table : undefined;
+}

@@ -1,0 +1,181 @@
+import { isBuiltInName, isInternalName } from '../../admin/drift/find-drift.js';
+import {
+  bindingIdentity,
+  compareSettings,
+  type ExchangeOrQueue,
+  type Inventory,
+} from '../../admin/vhost-inventory.js';
+import { targetId } from '../../admin/drift/broker-state.js';
+import { Configuration } from '../../config/configuration.js';
+import { BUILT_IN } from '../../config/exchanges.js';
+import type { ExchangeConfig, QueueConfig, TopologyConfig } from '../../config/rabbit-config.js';
+import { exchangeType } from '../../config/values.js';
+import { errorMessage } from '../../util/errors.js';
+import { quote } from '../../message/message.js';
+import {
+  type BindingDeclaration,
+  NO_DELIVERY_LIMIT,
+  type QueueDeclaration,
+  type Target,
+} from '../../topology/declaration.js';
+import { compilePlan, parkingQueue, type Plan } from '../../topology/plan.js';
+import { pluralize, describeObject, describeDifference } from '../format.js';
+import { bindingEntries, exchangeEntry, queueEntry } from './config-entries.js';
+
+type Entry = ExchangeConfig | QueueConfig;
+
+const URL_WITH_PASSWORD = /:\/\/[^\s/@:]*:[^\s/@]*@/;
+
+/**
+ * A vhost as a configuration. Each entry is compiled again and compared with its original, and one that would
+ * not declare the very same is written with `declare: false`.
+ */
+export class DefinitionsConverter {
+  readonly config: TopologyConfig;
+  readonly leftOut: string[] = [];
+  private readonly exchangeTypes = new Map<string, string | undefined>(BUILT_IN);
+  private readonly bindings = new Map<string, BindingDeclaration[]>();
+  private readonly queues: ReadonlyMap<string, QueueDeclaration>;
+
+  constructor(inventory: Inventory) {
+    const exchanges = this.userDefined(inventory.exchanges);
+    this.queues = this.userDefined(inventory.queues);
+    for (const { name, type } of exchanges.values()) this.exchangeTypes.set(name, type);
+    const foreign = this.groupBindings(inventory.bindings, exchanges);
+    this.config = {
+      exchanges: Object.fromEntries([
+        ...[...exchanges.values()].flatMap((found) =>
+          this.verifiedEntry(found, exchangeEntry(found, this.exchangeTypes)),
+        ),
+        ...foreign.map((name) => [name, this.undeclaredEntry({ kind: 'exchange', name })]),
+      ]) as TopologyConfig['exchanges'],
+      queues: Object.fromEntries([...this.queues.values()].flatMap((queue) => this.convertQueue(queue))),
+    };
+  }
+
+  private userDefined<T extends ExchangeOrQueue>(objects: readonly T[]): Map<string, T> {
+    const ofModule = objects.filter(({ name }) => isInternalName(name));
+    if (ofModule[0])
+      this.leftOut.push(`${pluralize(ofModule.length, ofModule[0].kind)} of the module's own making`);
+    for (const object of objects) {
+      if (isBuiltInName(object.name)) this.leftOut.push(`${describeObject(object)}, which is the broker's`);
+    }
+    const own = objects.filter(({ name }) => !isInternalName(name) && !isBuiltInName(name));
+    return new Map(own.map((object) => [object.name, object]));
+  }
+
+  /** Groups them by destination. Gives the exchanges that only a binding names, as `rabbitmqctl` omits internal ones. */
+  private groupBindings(
+    all: readonly BindingDeclaration[],
+    exchanges: ReadonlyMap<string, unknown>,
+  ): string[] {
+    const foreign: string[] = [];
+    for (const binding of all) {
+      const { source, destination } = binding;
+      if (source === '' || isInternalName(source) || isInternalName(destination.name)) continue;
+      for (const name of destination.kind === 'exchange' ? [source, destination.name] : [source]) {
+        if (this.exchangeTypes.has(name)) continue;
+        this.exchangeTypes.set(name, undefined);
+        foreign.push(name);
+        this.leftOut.push(`the settings of exchange ${quote(name)}, which the export lacks`);
+      }
+      const group = this.bindings.get(targetId(destination)) ?? [];
+      group.push(binding);
+      if ((destination.kind === 'queue' ? this.queues : exchanges).has(destination.name)) {
+        this.bindings.set(targetId(destination), group);
+      } else {
+        this.leftOut.push(`the binding from exchange ${quote(source)} to ${describeObject(destination)}`);
+      }
+    }
+    return foreign;
+  }
+
+  private convertQueue(queue: QueueDeclaration): [string, QueueConfig][] {
+    const source = queue.name.endsWith('.dlq') ? this.queues.get(queue.name.slice(0, -4)) : undefined;
+    const isParking = source !== undefined && isSafeParkingQueue(queue);
+    if (isParking && !this.bindings.has(targetId(queue))) {
+      const type = source.arguments['x-queue-type'] === 'classic' ? 'classic' : 'quorum';
+      if (compareSettings(parkingQueue(queue.name, type), queue).length === 0) return [];
+    }
+    const usual = this.queues.get(`${queue.name}.dlq`);
+    return this.verifiedEntry(queue, queueEntry(queue, this.exchangeTypes)).map(([name, entry]) => [
+      name,
+      {
+        ...entry,
+        // The plan gives a parking queue this limit by itself.
+        ...(isParking && { deliveryLimit: undefined }),
+        ...(usual && !isSafeParkingQueue(usual) && { parkIn: `${name}.parked` }),
+      },
+    ]);
+  }
+
+  /** The entry with its bindings, or else what can be said of the object, which may be nothing. */
+  private verifiedEntry<T extends Entry>(object: ExchangeOrQueue, settings: T): [string, T][] {
+    const bindings = bindingEntries(this.bindings.get(targetId(object)) ?? [], this.exchangeTypes);
+    const entry = { ...settings, ...(bindings.length > 0 && { bindings }) };
+    const objection = this.findMismatch(object, entry);
+    if (objection === undefined) return [[object.name, entry]];
+    const checkOnly = this.undeclaredEntry(object) as T;
+    const isNameable = typeof this.compile(object, checkOnly) !== 'string';
+    const what = isNameable
+      ? `the settings and bindings of ${describeObject(object)}`
+      : describeObject(object);
+    this.leftOut.push(`${what}: ${objection}`);
+    return isNameable ? [[object.name, checkOnly]] : [];
+  }
+
+  private findMismatch(object: ExchangeOrQueue, entry: Entry): string | undefined {
+    const bindings = this.bindings.get(targetId(object)) ?? [];
+    if (URL_WITH_PASSWORD.test(JSON.stringify([object.arguments, bindings]))) return 'they hold a password';
+    const plan = this.compile(object, entry);
+    if (typeof plan === 'string') return plan;
+    const [difference] = plan.topology
+      .filter((step) => step.kind === 'queue' || step.kind === 'exchange')
+      .filter((step) => targetId(step) === targetId(object))
+      .flatMap((step) => compareSettings(step, object));
+    if (difference) return describeDifference(difference);
+    const identity = (binding: BindingDeclaration): string =>
+      bindingIdentity(
+        binding,
+        this.exchangeTypes.get(binding.source) ?? ('x-match' in binding.arguments ? 'headers' : 'topic'),
+      );
+    const written = new Set(plan.topology.filter((step) => step.kind === 'binding').map(identity));
+    const lost = bindings.find((binding) => !written.has(identity(binding)));
+    return lost && `the file cannot state the ${describeObject(lost)}`;
+  }
+
+  /** The plan of this entry alone, or the loader's first complaint. */
+  private compile({ kind, name }: Target, entry: Entry): Plan | string {
+    const { bindings = [], alternateExchange, deadLetter } = entry as ExchangeConfig & QueueConfig;
+    const others = [
+      ...bindings.map(({ exchange }) => exchange),
+      alternateExchange,
+      deadLetter && deadLetter.exchange,
+    ]
+      .flatMap((other) => other || [])
+      .map((other): [string, Entry] => [other, this.undeclaredEntry({ kind: 'exchange', name: other })]);
+    const config = {
+      exchanges: Object.fromEntries(kind === 'exchange' ? [...others, [name, entry]] : others),
+      queues: kind === 'queue' ? { [name]: entry } : {},
+    } as TopologyConfig;
+    try {
+      return compilePlan(Configuration.load({ config }, { connectionOptional: true }).settings, '');
+    } catch (error) {
+      const [first = '', problem = first] = errorMessage(error).split('\n');
+      return problem;
+    }
+  }
+
+  private undeclaredEntry({ kind, name }: Target): Entry {
+    const { data: type } = exchangeType.safeParse(
+      kind === 'exchange' ? this.exchangeTypes.get(name) : undefined,
+    );
+    return { declare: false, type: type as ExchangeConfig['type'] };
+  }
+}
+
+/** Whether parked messages are safe in it, however often they are listed. */
+function isSafeParkingQueue({ autoDelete, arguments: args }: QueueDeclaration): boolean {
+  if (args['x-queue-type'] === 'classic') return !autoDelete;
+  return args['x-delivery-limit'] === NO_DELIVERY_LIMIT['x-delivery-limit'];
+}
