@@ -8,9 +8,9 @@ import { NEST_CODECS } from './envelope.js';
 import { applyProperties } from './record-options.js';
 
 /** The values of Nest's `RmqStatus`. */
-type EndpointStatus = 'connected' | 'disconnected' | 'blocked' | 'unblocked';
+type RmqStatus = 'connected' | 'disconnected' | 'blocked' | 'unblocked';
 
-const EVENT_OF = {
+const EVENT_BY_STATUS = {
   connected: 'connect',
   disconnected: 'disconnect',
   blocked: 'blocked',
@@ -18,16 +18,16 @@ const EVENT_OF = {
 } as const;
 
 /** The core behind a server or a client, which Nest may start again after it has closed or failed to start. */
-export class Endpoint {
+export class RestartableRuntime {
   readonly logger = new Logger('Rabbit');
   private readonly listeners = new EventEmitter();
-  private status: EndpointStatus = 'disconnected';
+  private status: RmqStatus = 'disconnected';
   private current: Runtime | undefined;
 
   /** Throws `INVALID_CONFIG`. */
   constructor(
     private readonly options: RabbitOptions,
-    private readonly onStatus: (status: EndpointStatus) => void,
+    private readonly onStatus: (status: RmqStatus) => void,
   ) {
     this.current = this.create();
   }
@@ -51,7 +51,7 @@ export class Endpoint {
     await runtime?.close();
     if (runtime !== this.current) return;
     this.current = undefined;
-    this.announce('disconnected');
+    this.setStatus('disconnected');
   }
 
   on(event: string, listener: Function): void {
@@ -73,21 +73,21 @@ export class Endpoint {
       { ...this.options, codecs: { ...NEST_CODECS, ...codecs }, middleware: { ...middleware, publish } },
       {
         onEvent: (event) => {
-          if (event.type === 'connection.down') this.announce('disconnected', event);
-          else if (event.type === 'connection.blocked') this.announce('blocked', event);
-          else if (event.type === 'connection.unblocked') this.announce('unblocked');
-          else if (event.type === 'connection.up' && isUp(runtime)) this.announce('connected');
+          if (event.type === 'connection.down') this.setStatus('disconnected', event);
+          else if (event.type === 'connection.blocked') this.setStatus('blocked', event);
+          else if (event.type === 'connection.unblocked') this.setStatus('unblocked');
+          else if (event.type === 'connection.up' && isUp(runtime)) this.setStatus('connected');
         },
       },
     );
     return runtime;
   }
 
-  private announce(status: EndpointStatus, { reason }: { reason?: string } = {}): void {
+  private setStatus(status: RmqStatus, { reason }: { reason?: string } = {}): void {
     if (status === this.status) return;
     this.status = status;
     this.onStatus(status);
-    this.listeners.emit(EVENT_OF[status], { reason });
+    this.listeners.emit(EVENT_BY_STATUS[status], { reason });
   }
 }
 

@@ -15,7 +15,7 @@ export function isRequest({ properties }: RabbitContext): boolean {
 /** Answers requests in Nest's envelope, under the core's rules. Events share their queue, and pass through. */
 export class EnvelopeResponder extends RpcResponder {
   /** What the caller is to be told of a failure. Of one that is not here, it learns nothing. */
-  readonly told = new WeakMap<RabbitContext, unknown>();
+  readonly callerErrors = new WeakMap<RabbitContext, unknown>();
 
   override async serve(attempt: RunningAttempt, work: Parameters<Responder['serve']>[1]): Promise<void> {
     if (!isRequest(attempt.ctx)) return work(() => Promise.resolve());
@@ -41,7 +41,7 @@ export class EnvelopeResponder extends RpcResponder {
 
   protected override errorReplies(error: unknown, attempt: RunningAttempt): Reply[] {
     if (!(error instanceof RpcException)) this.report(error, attempt);
-    const told = this.told.get(attempt.ctx);
+    const told = this.callerErrors.get(attempt.ctx);
     return (told ? [told, INTERNAL_ERROR] : [INTERNAL_ERROR]).map((err) => ({
       payload: { err, isDisposed: true } satisfies ReplyEnvelope,
       contentType: JSON_TYPE,

@@ -28,7 +28,7 @@ export function isEnvelope(body: unknown): body is Envelope {
 }
 
 /** A server that is not Nest's sends one plain reply. */
-export function asReply(body: unknown): ReplyEnvelope {
+export function toReplyEnvelope(body: unknown): ReplyEnvelope {
   const isWrapped =
     isPlainObject(body) &&
     ('response' in body || 'err' in body || 'isDisposed' in body) &&

@@ -4,13 +4,13 @@ import type { Publisher } from '../publishing/publisher.js';
 import { type RecordOptions, toPublishOptions } from './record-options.js';
 
 /** A handler may keep a message, and settle it through the channel that it got with a later one. */
-const owners = new WeakMap<object, HandChannel>();
+const channelByMessage = new WeakMap<object, RmqChannelAdapter>();
 
 /**
  * Stands in for the driver's channel in `RmqContext`, for controllers that settle and forward by hand. A
  * settlement waits for the confirms of what the handler published before it.
  */
-export class HandChannel {
+export class RmqChannelAdapter {
   /** What `RmqContext.getMessage()` gives. */
   readonly message: object;
   readonly #ctx: RabbitContext;
@@ -24,7 +24,7 @@ export class HandChannel {
     this.#publisher = publisher;
     const redelivered = ctx.redelivered || ctx.attempt > 1;
     this.message = { content, properties, fields: { exchange, routingKey, redelivered } };
-    owners.set(this.message, this);
+    channelByMessage.set(this.message, this);
   }
 
   ack(message: object): void {
@@ -54,13 +54,13 @@ export class HandChannel {
   }
 
   /** For when the handler has returned. Rejects if the broker did not take something that it published. */
-  async confirmed(): Promise<void> {
+  async waitForConfirms(): Promise<void> {
     this.#hasReturned = true;
     await Promise.all(this.#sends);
   }
 
   #settle(message: object, how: (ctx: RabbitContext) => void): void {
-    const ctx = (owners.get(message) ?? this).#ctx;
+    const ctx = (channelByMessage.get(message) ?? this).#ctx;
     if (this.#sends.length === 0) return how(ctx);
     const isLate = this.#hasReturned;
     Promise.all(this.#sends).then(

@@ -1,7 +1,7 @@
 import type { RabbitOptions } from '../nest/rabbit-module-options.js';
 
 /** The options that a server and a client take beyond those of any connection. */
-export const OWN_KEYS = ['queue', 'exchange'];
+export const MICROSERVICE_KEYS = ['queue', 'exchange'];
 
 export interface RabbitServerOptions extends RabbitOptions {
   /** The key of the queue to consume, in the configuration. */

@@ -5,12 +5,12 @@ import { defer, lastValueFrom, Observable, throwError } from 'rxjs';
 import { errorMessage } from '../util/errors.js';
 import { printable } from '../message/message.js';
 import { ignore } from '../util/async.js';
-import { checkOptions, misuse } from '../nest/check-options.js';
+import { checkOptions, invalidConfig } from '../nest/check-options.js';
 import type { RpcRequest } from '../rpc/requester.js';
 import { LogThrottle } from '../runtime/log-throttle.js';
-import { Endpoint } from './endpoint.js';
-import { asReply } from './envelope.js';
-import { OWN_KEYS, type RabbitClientProxyOptions } from './options.js';
+import { RestartableRuntime } from './endpoint.js';
+import { toReplyEnvelope } from './envelope.js';
+import { MICROSERVICE_KEYS, type RabbitClientProxyOptions } from './options.js';
 import { toPublishOptions } from './record-options.js';
 
 /**
@@ -22,7 +22,7 @@ export class RabbitClientProxy
   implements OnApplicationShutdown
 {
   readonly #options: RabbitClientProxyOptions;
-  readonly #endpoint: Endpoint;
+  readonly #endpoint: RestartableRuntime;
   readonly #throttle: LogThrottle;
   readonly #emitting = new Set<Promise<unknown>>();
   #connecting: Promise<void> | undefined;
@@ -30,11 +30,11 @@ export class RabbitClientProxy
   /** Throws `INVALID_CONFIG`. It connects at the first message, or at `connect()`. */
   constructor(options: RabbitClientProxyOptions) {
     super();
-    checkOptions('RabbitClientProxy', options, OWN_KEYS);
+    checkOptions('RabbitClientProxy', options, MICROSERVICE_KEYS);
     if (!options.queue && !options.exchange)
-      throw misuse('RabbitClientProxy needs a queue or an exchange to send to.');
+      throw invalidConfig('RabbitClientProxy needs a queue or an exchange to send to.');
     this.#options = options;
-    this.#endpoint = new Endpoint(options, (status) => this._status$.next(status));
+    this.#endpoint = new RestartableRuntime(options, (status) => this._status$.next(status));
     const { runtime, logger } = this.#endpoint;
     this.#throttle = new LogThrottle(runtime.transport.clock, (line) => logger.error(line));
   }
@@ -118,7 +118,7 @@ export class RabbitClientProxy
   protected publish(packet: ReadPacket, callback: (packet: WritePacket) => void): () => void {
     const { requester } = this.#endpoint.runtime;
     const replies = requester.observe(this.#wrap(packet, randomUUID()), (emit) => (reply): boolean => {
-      const { err, response, isDisposed } = asReply(requester.decodeReply(reply, {}));
+      const { err, response, isDisposed } = toReplyEnvelope(requester.decodeReply(reply, {}));
       if (err) throw err;
       if (response !== undefined) emit(response);
       return !isDisposed;

@@ -6,16 +6,16 @@ import { forEachValue } from '../consuming/handlers/iterable-results.js';
 import { isShortString } from '../message/header-table.js';
 import { quote } from '../message/message.js';
 import { ignore } from '../util/async.js';
-import { checkOptions, misuse } from '../nest/check-options.js';
-import { translateException } from '../nest/translate-exception.js';
+import { checkOptions, invalidConfig } from '../nest/check-options.js';
+import { exceptionToRpcError } from '../nest/translate-exception.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { matchesTopic, wordsOf } from '../topology/topic-pattern.js';
-import { Endpoint } from './endpoint.js';
+import { RestartableRuntime } from './endpoint.js';
 import { EnvelopeResponder, isRequest } from './envelope-responder.js';
 import { isEnvelope, NO_HANDLER } from './envelope.js';
-import { HandChannel } from './hand-channel.js';
-import { OWN_KEYS, type RabbitServerOptions } from './options.js';
-import { classify, WatchedContext } from './thrown-errors.js';
+import { RmqChannelAdapter } from './hand-channel.js';
+import { MICROSERVICE_KEYS, type RabbitServerOptions } from './options.js';
+import { classifyError, ErrorCapturingContext } from './thrown-errors.js';
 
 interface Match {
   readonly pattern: string;
@@ -33,20 +33,20 @@ export class RabbitServer extends Server implements CustomTransportStrategy {
   readonly #queue: string;
   /** Its name on the broker. */
   readonly #exchange: string | undefined;
-  readonly #endpoint: Endpoint;
+  readonly #endpoint: RestartableRuntime;
 
   /** Throws `INVALID_CONFIG`. */
   constructor(options: RabbitServerOptions) {
     super();
-    checkOptions('RabbitServer', options, OWN_KEYS);
-    if (!options.queue) throw misuse('RabbitServer needs a queue to consume.');
+    checkOptions('RabbitServer', options, MICROSERVICE_KEYS);
+    if (!options.queue) throw invalidConfig('RabbitServer needs a queue to consume.');
     this.#queue = options.queue;
-    this.#endpoint = new Endpoint(options, (status) => this._status$.next(status));
+    this.#endpoint = new RestartableRuntime(options, (status) => this._status$.next(status));
     const { exchange } = options;
     const { exchanges } = this.#endpoint.runtime.plan;
     this.#exchange = exchange?.startsWith('amq.') ? exchange : exchanges.get(exchange ?? '')?.name;
     if (exchange !== undefined && this.#exchange === undefined) {
-      throw misuse(
+      throw invalidConfig(
         `RabbitServer takes exchange ${quote(exchange)}, which is not in the configuration. Add it under exchanges.`,
       );
     }
@@ -73,7 +73,7 @@ export class RabbitServer extends Server implements CustomTransportStrategy {
 
   async #start(runtime: Runtime): Promise<void> {
     const queue = this.#queue;
-    const responder = new EnvelopeResponder(runtime.consumerParts, translateException);
+    const responder = new EnvelopeResponder(runtime.consumerDependencies, exceptionToRpcError);
     runtime.consumers.register(queue, {
       name: 'RabbitServer',
       options: runtime.plan.queues.get(queue)?.consume.ack === 'manual' ? { ack: 'manual' } : {},
@@ -92,31 +92,31 @@ export class RabbitServer extends Server implements CustomTransportStrategy {
   ): Promise<unknown> {
     const { pattern, data, handler } = this.#match(body, ctx);
     if (!handler) {
-      responder.told.set(ctx, NO_HANDLER);
+      responder.callerErrors.set(ctx, NO_HANDLER);
       throw new BadMessage('unhandled', `no handler takes the pattern ${quote(pattern.slice(0, 255))}`);
     }
 
-    const channel = new HandChannel(ctx, runtime.publisher);
-    const context = new WatchedContext([channel.message, channel, pattern]);
+    const channel = new RmqChannelAdapter(ctx, runtime.publisher);
+    const context = new ErrorCapturingContext([channel.message, channel, pattern]);
     const result = await this.#call(handler, data, context);
     const values = (isObservable(result) ? result : of(result)).pipe(
       catchError((filtered: unknown) => {
-        responder.told.set(ctx, filtered);
-        throw context.thrown.length > 0 ? classify(context.thrown[0]) : filtered;
+        responder.callerErrors.set(ctx, filtered);
+        throw context.thrown.length > 0 ? classifyError(context.thrown[0]) : filtered;
       }),
       finalize(() => this.onProcessingEndHook?.(this.transportId, context)),
     );
-    const confirmed = defer(() => channel.confirmed()).pipe(ignoreElements());
+    const confirmed = defer(() => channel.waitForConfirms()).pipe(ignoreElements());
     if (isRequest(ctx) && isObservable(result)) return concat(values, confirmed);
 
     await forEachValue(concat(values, confirmed), ignore, ctx.signal);
     // A filter may give a caller a value in place of an error, but cannot make a failed event count as handled.
-    if (!isRequest(ctx) && context.thrown.length > 0) throw classify(context.thrown[0]);
+    if (!isRequest(ctx) && context.thrown.length > 0) throw classifyError(context.thrown[0]);
     return result;
   }
 
   /** Nest's instrumentation wraps a handler in this hook, which its first releases of 11 do not have. */
-  #call(handler: MessageHandler, data: unknown, context: WatchedContext): Promise<unknown> {
+  #call(handler: MessageHandler, data: unknown, context: ErrorCapturingContext): Promise<unknown> {
     return new Promise((resolve) => {
       const call = async (): Promise<void> =>
         resolve(await handler(data, context).catch((error: unknown) => throwError(() => error)));

@@ -10,7 +10,7 @@ export interface RecordOptions extends Omit<RmqRecordOptions, 'headers'> {
 }
 
 /** Carries the properties that `PublishOptions` lacks as far as `applyProperties`. It never reaches the wire. */
-const CARRIER = 'warren:properties';
+const PROPERTIES_HEADER = 'warren:properties';
 
 export function toPublishOptions(options: RecordOptions = {}): PublishOptions {
   const {
@@ -39,14 +39,14 @@ export function toPublishOptions(options: RecordOptions = {}): PublishOptions {
       ...options.headers,
       ...(CC && { CC: [CC].flat() }),
       ...(BCC && { BCC: [BCC].flat() }),
-      [CARRIER]: Object.fromEntries(properties.filter(([, value]) => value !== undefined)),
+      [PROPERTIES_HEADER]: Object.fromEntries(properties.filter(([, value]) => value !== undefined)),
     },
   };
 }
 
 /** The outermost middleware, so that the user's own see the whole message. */
 export const applyProperties: PublishMiddleware = (message, next) => {
-  const { [CARRIER]: carried, ...headers } = message.properties.headers;
+  const { [PROPERTIES_HEADER]: carried, ...headers } = message.properties.headers;
   Object.assign(message.properties, carried as Partial<MessageProperties>, { headers });
   return next();
 };

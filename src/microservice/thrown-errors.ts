@@ -3,10 +3,10 @@ import { HttpException } from '@nestjs/common';
 import { RmqContext, RpcException } from '@nestjs/microservices';
 import { RpcExceptionsHandler } from '@nestjs/microservices/exceptions/rpc-exceptions-handler.js';
 import { BadMessage } from '../consuming/delivery/bad-message.js';
-import { detailsOf } from '../nest/recover.js';
+import { validationDetailsOf } from '../nest/recover.js';
 
 /** The context of one attempt. `thrown` has what its guards, pipes and handlers threw, before any filter. */
-export class WatchedContext extends RmqContext {
+export class ErrorCapturingContext extends RmqContext {
   readonly thrown: unknown[] = [];
 }
 
@@ -18,14 +18,14 @@ const { handle } = RpcExceptionsHandler.prototype;
 RpcExceptionsHandler.prototype.handle = function (...args): ReturnType<typeof handle> {
   const [error, host] = args;
   const context: unknown = host.getArgByIndex(1);
-  if (context instanceof WatchedContext) context.thrown.push(error);
+  if (context instanceof ErrorCapturingContext) context.thrown.push(error);
   return handle.apply(this, args);
 };
 
-const GUARD_REFUSAL = 'Forbidden resource';
+const FORBIDDEN_MESSAGE = 'Forbidden resource';
 
 /** By HTTP status: what Nest's pipes and guards throw. */
-const REFUSALS: Readonly<Record<number, BadMessage['reason']>> = {
+const REASON_BY_STATUS: Readonly<Record<number, BadMessage['reason']>> = {
   400: 'invalid',
   401: 'forbidden',
   403: 'forbidden',
@@ -33,10 +33,10 @@ const REFUSALS: Readonly<Record<number, BadMessage['reason']>> = {
 };
 
 /** Marks a failed validation and a guard's refusal, which no retry would mend. Other errors stay as they are. */
-export function classify(error: unknown): unknown {
-  if (error instanceof RpcException && error.getError() === GUARD_REFUSAL)
-    return new BadMessage('forbidden', GUARD_REFUSAL, undefined, { cause: error });
+export function classifyError(error: unknown): unknown {
+  if (error instanceof RpcException && error.getError() === FORBIDDEN_MESSAGE)
+    return new BadMessage('forbidden', FORBIDDEN_MESSAGE, undefined, { cause: error });
   if (!(error instanceof HttpException)) return error;
-  const reason = REFUSALS[error.getStatus()];
-  return reason ? new BadMessage(reason, error.message, detailsOf(error), { cause: error }) : error;
+  const reason = REASON_BY_STATUS[error.getStatus()];
+  return reason ? new BadMessage(reason, error.message, validationDetailsOf(error), { cause: error }) : error;
 }

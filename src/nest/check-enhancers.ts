@@ -1,12 +1,12 @@
 import { RabbitError } from '../util/errors.js';
-import { declarerOf } from './handler.decorators.js';
+import { declaringPrototypeOf } from './handler.decorators.js';
 import { enhancersOn } from './internals/enhancer-kinds.js';
 import { ownEnhancers } from './internals/enhancers.js';
-import { hasEnhancer, type Host } from './internals/modules.js';
+import { hasEnhancer, type InstanceWrapper } from './internals/modules.js';
 import { ENHANCER_KINDS } from './rabbit-module-options.js';
 
 /** Throws `INVALID_CONFIG` for a handler that would run without a guard, or the like, that was written for it. */
-export function checkEnhancers(host: Host, prototype: object, method: string): void {
+export function checkEnhancers(host: InstanceWrapper, prototype: object, method: string): void {
   const { name } = prototype.constructor;
   const refusal = (what: string): RabbitError =>
     new RabbitError('INVALID_CONFIG', `${name}.${method} would run without ${what}`);
@@ -19,7 +19,7 @@ export function checkEnhancers(host: Host, prototype: object, method: string): v
     );
   }
 
-  const declarer = declarerOf(prototype, method);
+  const declarer = declaringPrototypeOf(prototype, method);
   const [inherited, own] = [declarer, prototype].map((owner) => Reflect.get(owner, method) as object);
   for (const kind of ENHANCER_KINDS) {
     if (enhancersOn(inherited!, [kind]).length === 0 || enhancersOn(own!, [kind]).length > 0) continue;

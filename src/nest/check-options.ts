@@ -22,18 +22,20 @@ export function checkOptions(user: string, options: RabbitOptions, ownKeys: read
   const isStage = ([key, list = []]: [string, unknown]): boolean =>
     MIDDLEWARE_KEYS.includes(key) && isListOf(list, isFunction);
   if (!isPlainObject(middleware) || !Object.entries(middleware).every(isStage))
-    throw misuse(`${user}'s middleware must be { ${MIDDLEWARE_KEYS.join(', ')} }, each a list of functions.`);
+    throw invalidConfig(
+      `${user}'s middleware must be { ${MIDDLEWARE_KEYS.join(', ')} }, each a list of functions.`,
+    );
   const isCodec = (codec: { encode?: unknown; decode?: unknown } | undefined): boolean =>
     isFunction(codec?.encode) && isFunction(codec?.decode);
   if (!isPlainObject(codecs) || !Object.values(codecs).every(isCodec))
-    throw misuse(`${user}'s codecs must map each content type to an object with encode and decode.`);
+    throw invalidConfig(`${user}'s codecs must map each content type to an object with encode and decode.`);
 }
 
 export function checkRootOptions(options: RabbitModuleOptions): void {
   checkOptions('RabbitModule.forRoot', options, ['name', 'globalEnhancers']);
   const { globalEnhancers = [] } = options;
   if (!isListOf(globalEnhancers, (kind) => ENHANCER_KINDS.some((known) => known === kind)))
-    throw misuse(
+    throw invalidConfig(
       `RabbitModule's globalEnhancers must be a list that holds only ${ENHANCER_KINDS.join(', ')}.`,
     );
 }
@@ -42,16 +44,16 @@ export function checkFeatureOptions(options: RabbitFeatureOptions): void {
   checkKeys('RabbitModule.forFeature', options, FEATURE_KEYS);
 }
 
-export function misuse(message: string): RabbitError {
+export function invalidConfig(message: string): RabbitError {
   return new RabbitError('INVALID_CONFIG', message);
 }
 
 function checkKeys(user: string, options: unknown, known: readonly string[]): void {
   if (typeof options !== 'object' || options === null)
-    throw misuse(`${user}'s options must be an object, such as { file: 'rabbit.yaml' }.`);
+    throw invalidConfig(`${user}'s options must be an object, such as { file: 'rabbit.yaml' }.`);
   const unknown = Object.keys(options).find((key) => !known.includes(key));
   if (unknown === undefined) return;
-  throw misuse(
+  throw invalidConfig(
     `${user} has no option ${quote(unknown)}. It takes ${known.join(', ')}; the keys of the YAML go under config.`,
   );
 }

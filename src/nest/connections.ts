@@ -4,31 +4,31 @@ import { Subject } from 'rxjs';
 import { quote } from '../message/message.js';
 import type { OutboxStatus, RabbitEvent } from '../runtime/events.js';
 import type { Runtime } from '../runtime/runtime.js';
-import { checkRootOptions, misuse } from './check-options.js';
+import { checkRootOptions, invalidConfig } from './check-options.js';
 import { createRuntime } from './create-runtime.js';
-import { valuesOf } from './internals/modules.js';
+import { providedValues } from './internals/modules.js';
 import {
   DEFAULT_CONNECTION,
   type EnhancerKind,
   type RabbitFeatureOptions,
   type RabbitModuleOptions,
 } from './rabbit-module-options.js';
-import { swapFor, swapsIn } from './transport-swap.js';
+import { providedTransportFor, providedTransports } from './transport-swap.js';
 
 export const FEATURE_OPTIONS = 'nestjs-warren:feature-options';
 
-export interface Connection {
+export interface RegisteredConnection {
   readonly runtime: Runtime;
   readonly globalEnhancers: readonly EnhancerKind[];
 }
 
 /** The connections of one app: one for each `forRoot`. */
 @Injectable()
-export class Connections {
+export class ConnectionRegistry {
   readonly events = new Subject<RabbitEvent>();
   /** Set by `OutboxModule`. */
   outbox: { status(): OutboxStatus } | undefined;
-  private readonly byName = new Map<string, Connection>();
+  private readonly byName = new Map<string, RegisteredConnection>();
 
   constructor(@Inject(ModulesContainer) private readonly modules: ModulesContainer) {}
 
@@ -40,13 +40,15 @@ export class Connections {
     checkRootOptions(options);
     const { globalEnhancers = ['pipes'] } = options;
     if (this.byName.has(name))
-      throw misuse(
+      throw invalidConfig(
         `RabbitModule.forRoot is imported twice for the connection ${quote(name)}. Give one another name.`,
       );
     if (((options as { name?: string }).name ?? name) !== name)
-      throw misuse('RabbitModule.forRootAsync takes name beside useFactory, not from it.');
-    const features = this.features().filter(({ connection = DEFAULT_CONNECTION }) => connection === name);
-    const transport = swapFor(this.modules, name) ?? options.transport;
+      throw invalidConfig('RabbitModule.forRootAsync takes name beside useFactory, not from it.');
+    const features = this.featureOptions().filter(
+      ({ connection = DEFAULT_CONNECTION }) => connection === name,
+    );
+    const transport = providedTransportFor(this.modules, name) ?? options.transport;
     const runtime = createRuntime(
       { ...options, transport },
       { name, features, onEvent: (event) => this.events.next(event) },
@@ -56,21 +58,22 @@ export class Connections {
   }
 
   /** `user` names who asks, for the error. */
-  get(name: string | undefined, user: string): Connection {
+  get(name: string | undefined, user: string): RegisteredConnection {
     const connection = this.byName.get(name ?? DEFAULT_CONNECTION);
     if (connection) return connection;
     const known = [...this.byName.keys()].map(quote).join(', ');
-    throw misuse(
+    throw invalidConfig(
       `${user} uses the connection ${quote(name ?? DEFAULT_CONNECTION)}, but RabbitModule.forRoot has made only ${known}. Set its connection option.`,
     );
   }
 
-  checkFeatures(): void {
-    for (const { connection } of this.features()) this.get(connection, 'forFeature');
-    for (const { connection } of swapsIn(this.modules)) if (connection) this.get(connection, 'asModule');
+  checkConnectionNames(): void {
+    for (const { connection } of this.featureOptions()) this.get(connection, 'forFeature');
+    for (const { connection } of providedTransports(this.modules))
+      if (connection) this.get(connection, 'asModule');
   }
 
-  private features(): RabbitFeatureOptions[] {
-    return valuesOf(this.modules, FEATURE_OPTIONS);
+  private featureOptions(): RabbitFeatureOptions[] {
+    return providedValues(this.modules, FEATURE_OPTIONS);
   }
 }

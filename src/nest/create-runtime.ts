@@ -3,11 +3,11 @@ import { AmqpTransport } from '../amqp/amqp-transport.js';
 import { Configuration, type TopologySource } from '../config/configuration.js';
 import type { Listener } from '../runtime/middleware.js';
 import { Runtime } from '../runtime/runtime.js';
-import { standInOf } from '../runtime/stand-in.js';
+import { transportOverrideOf } from '../runtime/stand-in.js';
 import { DEFAULT_CONNECTION, type RabbitOptions } from './rabbit-module-options.js';
-import { translateException } from './translate-exception.js';
+import { exceptionToRpcError } from './translate-exception.js';
 
-interface Surroundings {
+interface RuntimeContext {
   readonly name?: string;
   readonly features?: readonly TopologySource[];
   readonly onEvent?: Listener;
@@ -16,10 +16,10 @@ interface Surroundings {
 /** The core, on RabbitMQ, with Nest's logger and exceptions. Throws `INVALID_CONFIG`; connects to nothing yet. */
 export function createRuntime(
   options: RabbitOptions,
-  { name = DEFAULT_CONNECTION, features, onEvent }: Surroundings = {},
+  { name = DEFAULT_CONNECTION, features, onEvent }: RuntimeContext = {},
 ): Runtime {
   const { file, config, transport, middleware = {} } = options;
-  const standIn = transport === undefined ? undefined : standInOf(transport);
+  const standIn = transport === undefined ? undefined : transportOverrideOf(transport);
   const configuration = Configuration.load(
     { file, config },
     { features, connectionOptional: Boolean(standIn) },
@@ -32,10 +32,10 @@ export function createRuntime(
     codecs: options.codecs,
     middleware: {
       publish: middleware.publish,
-      consume: [attachment?.watch ?? [], middleware.consume ?? []].flat(),
+      consume: [attachment?.trackHandlers ?? [], middleware.consume ?? []].flat(),
       events: [middleware.events ?? [], onEvent ?? []].flat(),
     },
-    translateError: translateException,
+    translateError: exceptionToRpcError,
     log: new Logger(name === DEFAULT_CONNECTION ? 'Rabbit' : `Rabbit:${name}`),
   });
   return runtime;

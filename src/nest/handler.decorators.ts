@@ -12,7 +12,7 @@ interface OnConnection {
 
 export interface HandlerMetadata {
   readonly queue: string;
-  readonly answers: boolean;
+  readonly isRpc: boolean;
   readonly options: SubscribeOptions & OnConnection & WithContract;
 }
 
@@ -50,7 +50,7 @@ export function Subscribe<Payload>(
   options: ByContract<SubscribeOptions<Payload>, MessageContract<unknown, Payload>>,
 ): HandlerDecorator<Payload>;
 export function Subscribe(queue: string, options: HandlerMetadata['options'] = {}): HandlerDecorator<never> {
-  return mark({ queue, answers: false, options });
+  return handlerDecorator({ queue, isRpc: false, options });
 }
 
 /**
@@ -67,7 +67,7 @@ export function RpcHandler<Request, Reply>(
   options: ByContract<HandlerOptions<Request>, RpcContract<unknown, Reply, Request, unknown>>,
 ): HandlerDecorator<Request, Answer<Reply> | Promise<Answer<Reply>>>;
 export function RpcHandler(queue: string, options: HandlerMetadata['options'] = {}): HandlerDecorator<never> {
-  return mark({ queue, answers: true, options });
+  return handlerDecorator({ queue, isRpc: true, options });
 }
 
 /** A subclass that decorates the method replaces what it inherits; one that only overrides it keeps that. */
@@ -76,14 +76,14 @@ export function handlersOf(prototype: object, method: string): readonly HandlerM
 }
 
 /** The prototype whose decorators made `method` a handler: this one, or one that it inherits from. */
-export function declarerOf(prototype: object, method: string): object {
+export function declaringPrototypeOf(prototype: object, method: string): object {
   return Reflect.hasOwnMetadata(HANDLERS, prototype, method)
     ? prototype
-    : declarerOf(Object.getPrototypeOf(prototype) as object, method);
+    : declaringPrototypeOf(Object.getPrototypeOf(prototype) as object, method);
 }
 
 /** On the prototype, not on the function, which another decorator may replace. */
-function mark(handler: HandlerMetadata): MethodDecorator {
+function handlerDecorator(handler: HandlerMetadata): MethodDecorator {
   return (target: object, method: string | symbol): void => {
     if (typeof target === 'function' || typeof method === 'symbol') {
       throw new TypeError(`The handler ${String(method)} must be an instance method with a plain name.`);

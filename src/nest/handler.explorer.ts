@@ -3,9 +3,9 @@ import { DiscoveryService, MetadataScanner, ModuleRef } from '@nestjs/core';
 import type { Handler } from '../consuming/handlers/handler.js';
 import { errorMessage, RabbitError } from '../util/errors.js';
 import { checkEnhancers } from './check-enhancers.js';
-import { Connections } from './connections.js';
+import { ConnectionRegistry } from './connections.js';
 import { type HandlerMetadata, handlersOf } from './handler.decorators.js';
-import { type Host, isShared } from './internals/modules.js';
+import { type InstanceWrapper, isSingleton } from './internals/modules.js';
 import { createInvoker } from './invoker.js';
 
 /** Finds the decorated methods of all providers and controllers, and hands them to their connections. */
@@ -15,13 +15,13 @@ export class HandlerExplorer {
     @Inject(DiscoveryService) private readonly discovery: DiscoveryService,
     @Inject(MetadataScanner) private readonly scanner: MetadataScanner,
     @Inject(ModuleRef) private readonly moduleRef: ModuleRef,
-    @Inject(Connections) private readonly connections: Connections,
+    @Inject(ConnectionRegistry) private readonly connections: ConnectionRegistry,
   ) {}
 
   /** Throws one `INVALID_CONFIG` for all handlers that cannot work. */
   registerHandlers(): void {
     const problems = new Set<string>();
-    for (const [prototype, host] of this.hosts()) {
+    for (const [prototype, host] of this.wrappersByPrototype()) {
       for (const method of this.scanner.getAllMethodNames(prototype)) {
         for (const metadata of handlersOf(prototype, method)) {
           try {
@@ -37,8 +37,8 @@ export class HandlerExplorer {
   }
 
   /** By class, since one may be provided under several tokens, or in several modules. */
-  private hosts(): Map<object, Host> {
-    const hosts = new Map<object, Host>();
+  private wrappersByPrototype(): Map<object, InstanceWrapper> {
+    const hosts = new Map<object, InstanceWrapper>();
     for (const host of [...this.discovery.getProviders(), ...this.discovery.getControllers()]) {
       const prototype = prototypeOf(host);
       if (!prototype || host.isAlias) continue;
@@ -49,16 +49,16 @@ export class HandlerExplorer {
   }
 
   private register(
-    host: Host,
+    host: InstanceWrapper,
     name: string,
     method: string,
-    { queue, answers, options }: HandlerMetadata,
+    { queue, isRpc: answers, options }: HandlerMetadata,
   ): void {
     const { runtime, globalEnhancers } = this.connections.get(options.connection, name);
     const handler: Handler = {
       name,
       options,
-      run: createInvoker(this.moduleRef, { host, method, answers, globalEnhancers }),
+      run: createInvoker(this.moduleRef, { wrapper: host, method, isRpc: answers, globalEnhancers }),
       responder: answers ? runtime.responder : undefined,
     };
     runtime.consumers.register(queue, handler);
@@ -66,8 +66,8 @@ export class HandlerExplorer {
 }
 
 /** A scoped factory has made nothing yet, so only its token can tell what it makes. */
-function prototypeOf(host: Host): object | null {
+function prototypeOf(host: InstanceWrapper): object | null {
   const instance: unknown = host.instance;
   if (typeof instance === 'object' && instance) return Object.getPrototypeOf(instance) as object | null;
-  return typeof host.token === 'function' && !isShared(host) ? (host.token.prototype as object) : null;
+  return typeof host.token === 'function' && !isSingleton(host) ? (host.token.prototype as object) : null;
 }

@@ -4,34 +4,43 @@ import { catchError, isObservable, lastValueFrom } from 'rxjs';
 import type { Handler } from '../consuming/handlers/handler.js';
 import type { RabbitContext } from '../consuming/handlers/rabbit-context.js';
 import { isIterableResult } from '../consuming/handlers/iterable-results.js';
-import { type Enhanced, Enhancers, type Method } from './internals/enhancers.js';
-import { MessageScopes } from './internals/message-scopes.js';
-import { type Host, isShared } from './internals/modules.js';
+import { type EnhancedMethod, Enhancers, type Method } from './internals/enhancers.js';
+import { RequestScopes } from './internals/message-scopes.js';
+import { type InstanceWrapper, isSingleton } from './internals/modules.js';
 import type { EnhancerKind } from './rabbit-module-options.js';
-import { recover } from './recover.js';
+import { applyExceptionFilters } from './recover.js';
 
 type Run = Handler['run'];
 
-interface Target {
-  readonly host: Host;
+interface HandlerMethod {
+  readonly wrapper: InstanceWrapper;
   readonly method: string;
-  readonly answers: boolean;
+  readonly isRpc: boolean;
   readonly globalEnhancers: readonly EnhancerKind[];
 }
 
 /** Calls a handler as Nest would. The way is chosen at the first message, when all app-wide enhancers are known. */
-export function createInvoker(moduleRef: ModuleRef, { host, method, answers, globalEnhancers }: Target): Run {
+export function createInvoker(
+  moduleRef: ModuleRef,
+  { wrapper: host, method, isRpc: answers, globalEnhancers }: HandlerMethod,
+): Run {
   const enhancers = new Enhancers(moduleRef, host, globalEnhancers);
-  const scopes = new MessageScopes(moduleRef);
+  const scopes = new RequestScopes(moduleRef);
 
   const through =
-    (enhanced: Enhanced): Run =>
+    (enhanced: EnhancedMethod): Run =>
     (payload, ctx) =>
       callEnhanced(
         enhanced,
         payload,
         ctx,
-        (error) => recover(error, () => enhanced.filter(error, payload, ctx), answers, enhancers.origins),
+        (error) =>
+          applyExceptionFilters(
+            error,
+            () => enhanced.filter(error, payload, ctx),
+            answers,
+            enhancers.errorOrigins,
+          ),
         answers,
       );
 
@@ -43,9 +52,9 @@ export function createInvoker(moduleRef: ModuleRef, { host, method, answers, glo
   };
 
   const choose = (): Run => {
-    if (!isShared(host) || enhancers.scoped.length > 0) return perMessage;
+    if (!isSingleton(host) || enhancers.scoped.length > 0) return perMessage;
     const instance = host.instance as Record<string, Method>;
-    if (enhancers.isPlain(instance, method)) return (payload, ctx) => instance[method]!(payload, ctx);
+    if (enhancers.canCallDirectly(instance, method)) return (payload, ctx) => instance[method]!(payload, ctx);
     return through(enhancers.wrap(instance, method));
   };
 
@@ -54,7 +63,7 @@ export function createInvoker(moduleRef: ModuleRef, { host, method, answers, glo
 }
 
 async function callEnhanced(
-  { call }: Enhanced,
+  { call }: EnhancedMethod,
   payload: unknown,
   ctx: unknown,
   onError: (error: unknown) => Promise<unknown>,
@@ -62,13 +71,13 @@ async function callEnhanced(
 ): Promise<unknown> {
   const result = await call(payload, ctx).catch(onError);
   if (!isIterableResult(result)) return result;
-  if (!isObservable(result)) return recovering(result, onError);
+  if (!isObservable(result)) return catchIterableError(result, onError);
   const values = result.pipe(catchError(onError));
   // Unsubscribing from an interceptor would not stop the handler behind it, so a subscriber is seen to its end.
   return answers ? values : lastValueFrom(values, { defaultValue: undefined });
 }
 
-async function* recovering(
+async function* catchIterableError(
   values: AsyncIterable<unknown>,
   onError: (error: unknown) => Promise<unknown>,
 ): AsyncIterable<unknown> {

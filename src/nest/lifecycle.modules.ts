@@ -9,7 +9,7 @@ import {
 } from '@nestjs/common';
 import { DiscoveryModule, ModulesContainer } from '@nestjs/core';
 import type { Runtime } from '../runtime/runtime.js';
-import { Connections } from './connections.js';
+import { ConnectionRegistry } from './connections.js';
 import { HandlerExplorer } from './handler.explorer.js';
 import { setHookOrder } from './internals/modules.js';
 import { RabbitHealthIndicator } from './rabbit-health.indicator.js';
@@ -19,8 +19,8 @@ import { RabbitMonitor } from './rabbit-monitor.js';
 @Global()
 @Module({
   imports: [DiscoveryModule],
-  providers: [Connections, HandlerExplorer, RabbitMonitor, RabbitHealthIndicator],
-  exports: [Connections, RabbitMonitor, RabbitHealthIndicator],
+  providers: [ConnectionRegistry, HandlerExplorer, RabbitMonitor, RabbitHealthIndicator],
+  exports: [ConnectionRegistry, RabbitMonitor, RabbitHealthIndicator],
 })
 export class RabbitConnectionsModule implements OnModuleInit, OnApplicationShutdown {
   /** Nest 11 calls the start-up hooks of a microservice twice, when it is told to `init()`. */
@@ -28,7 +28,7 @@ export class RabbitConnectionsModule implements OnModuleInit, OnApplicationShutd
 
   constructor(
     @Inject(ModulesContainer) modules: ModulesContainer,
-    @Inject(Connections) private readonly connections: Connections,
+    @Inject(ConnectionRegistry) private readonly connections: ConnectionRegistry,
     @Inject(HandlerExplorer) private readonly explorer: HandlerExplorer,
   ) {
     setHookOrder(modules, RabbitConnectionsModule, 'outermost');
@@ -36,9 +36,9 @@ export class RabbitConnectionsModule implements OnModuleInit, OnApplicationShutd
 
   onModuleInit(): Promise<void> {
     return (this.starting ??= closeAllOnFailure(this.connections, async () => {
-      this.connections.checkFeatures();
+      this.connections.checkConnectionNames();
       this.explorer.registerHandlers();
-      await onEach(this.connections, (runtime) => runtime.open());
+      await forEachRuntime(this.connections, (runtime) => runtime.open());
     }));
   }
 
@@ -54,33 +54,39 @@ export class RabbitConsumersModule implements OnApplicationBootstrap, OnModuleDe
 
   constructor(
     @Inject(ModulesContainer) modules: ModulesContainer,
-    @Inject(Connections) private readonly connections: Connections,
+    @Inject(ConnectionRegistry) private readonly connections: ConnectionRegistry,
   ) {
     setHookOrder(modules, RabbitConsumersModule, 'innermost');
   }
 
   onApplicationBootstrap(): Promise<void> {
     return (this.starting ??= closeAllOnFailure(this.connections, () =>
-      onEach(this.connections, (runtime) => runtime.startConsuming()),
+      forEachRuntime(this.connections, (runtime) => runtime.startConsuming()),
     ));
   }
 
   onModuleDestroy(): Promise<void> {
-    return onEach(this.connections, (runtime) => runtime.drain());
+    return forEachRuntime(this.connections, (runtime) => runtime.drain());
   }
 }
 
-async function onEach({ runtimes }: Connections, step: (runtime: Runtime) => Promise<void>): Promise<void> {
+async function forEachRuntime(
+  { runtimes }: ConnectionRegistry,
+  step: (runtime: Runtime) => Promise<void>,
+): Promise<void> {
   await Promise.all(runtimes.map(step));
 }
 
-async function closeAll(connections: Connections): Promise<void> {
-  await onEach(connections, (runtime) => runtime.close());
+async function closeAll(connections: ConnectionRegistry): Promise<void> {
+  await forEachRuntime(connections, (runtime) => runtime.close());
   connections.events.complete();
 }
 
 /** Nest calls no shutdown hook after a failed start, and an open socket would keep the process alive. */
-export async function closeAllOnFailure(connections: Connections, start: () => Promise<void>): Promise<void> {
+export async function closeAllOnFailure(
+  connections: ConnectionRegistry,
+  start: () => Promise<void>,
+): Promise<void> {
   try {
     await start();
   } catch (error) {

@@ -22,7 +22,7 @@ export class RabbitAdmin {
    * @throws `INVALID_CONFIG`, `TOPOLOGY_MISMATCH` or `ACCESS_REFUSED`.
    */
   declare(config: TopologyConfig): Promise<void> {
-    return this.#runtime.opened().declare({ config });
+    return this.#runtime.ensureOpening().declare({ config });
   }
 
   /**
@@ -35,12 +35,12 @@ export class RabbitAdmin {
 
   /** @throws `REFUSED` if the queue does not exist. */
   inspect(queue: string): Promise<QueueCounts> {
-    return this.#runtime.opened().admin.inspect(queue);
+    return this.#runtime.ensureOpening().admin.inspect(queue);
   }
 
   /** Deletes the queue's ready messages, and resolves to their number. */
   purge(queue: string): Promise<number> {
-    return this.#runtime.opened().admin.purge(queue);
+    return this.#runtime.ensureOpening().admin.purge(queue);
   }
 
   /**
@@ -50,6 +50,6 @@ export class RabbitAdmin {
    * @throws `INVALID_CONFIG` for a `perInstance` queue, which parks nothing.
    */
   deadLetters(queue: string): DeadLetters {
-    return this.#runtime.opened().admin.deadLetters(queue);
+    return this.#runtime.ensureOpening().admin.deadLetters(queue);
   }
 }

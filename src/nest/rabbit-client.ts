@@ -38,7 +38,7 @@ export class RabbitClient {
     options?: PublishOptions,
   ): Promise<PublishResult>;
   publish(...args: CallArguments<PublishOptions>): Promise<PublishResult> {
-    return this.#runtime.opened().publisher.publish(...args);
+    return this.#runtime.ensureOpening().publisher.publish(...args);
   }
 
   /** As `publish`, straight to one queue. */
@@ -52,7 +52,7 @@ export class RabbitClient {
    * @throws `BATCH_FAILED`, whose `results` has each message's outcome.
    */
   publishBatch(messages: readonly BatchMessage[]): Promise<PublishResult[]> {
-    return this.#runtime.opened().publisher.publishBatch(messages);
+    return this.#runtime.ensureOpening().publisher.publishBatch(messages);
   }
 
   /**
@@ -74,7 +74,7 @@ export class RabbitClient {
     options?: RequestOptions,
   ): Promise<Reply>;
   request(...args: CallArguments<RequestOptions>): Promise<unknown> {
-    return this.#runtime.opened().requester.request(...args);
+    return this.#runtime.ensureOpening().requester.request(...args);
   }
 
   /** As `request`, for a handler that yields many replies. Each subscriber sends one request; `timeout` runs between items. */
@@ -91,7 +91,7 @@ export class RabbitClient {
     options?: RequestOptions,
   ): Observable<Item>;
   stream(...args: CallArguments<RequestOptions>): Observable<unknown> {
-    return defer(() => this.#runtime.opened().requester.stream(...args));
+    return defer(() => this.#runtime.ensureOpening().requester.stream(...args));
   }
 
   /**
@@ -100,6 +100,6 @@ export class RabbitClient {
    * a queue refuses its message or none matches. The broker does not report a quorum queue's refusal.
    */
   transaction<T>(work: (tx: RabbitTransaction) => T | Promise<T>): Promise<T> {
-    return this.#runtime.opened().transaction(work);
+    return this.#runtime.ensureOpening().transaction(work);
   }
 }

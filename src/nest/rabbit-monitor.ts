@@ -1,17 +1,17 @@
 import { Inject, Injectable } from '@nestjs/common';
 import type { Observable } from 'rxjs';
 import type { RabbitEvent, RabbitStatus } from '../runtime/events.js';
-import { Connections } from './connections.js';
+import { ConnectionRegistry } from './connections.js';
 
 /** Shows what all of the app's connections and consumers are doing. */
 @Injectable()
 export class RabbitMonitor {
   /** Events from now on. It completes when the app has shut down. */
   readonly events$: Observable<RabbitEvent>;
-  readonly #connections: Connections;
+  readonly #connections: ConnectionRegistry;
 
   /** @internal */
-  constructor(@Inject(Connections) connections: Connections) {
+  constructor(@Inject(ConnectionRegistry) connections: ConnectionRegistry) {
     this.#connections = connections;
     this.events$ = connections.events.asObservable();
   }

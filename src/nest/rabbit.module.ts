@@ -1,7 +1,7 @@
 import { ConfigurableModuleBuilder, type DynamicModule, Module, type Provider } from '@nestjs/common';
 import type { Runtime } from '../runtime/runtime.js';
-import { checkFeatureOptions, checkRootOptions, misuse } from './check-options.js';
-import { Connections, FEATURE_OPTIONS } from './connections.js';
+import { checkFeatureOptions, checkRootOptions, invalidConfig } from './check-options.js';
+import { ConnectionRegistry, FEATURE_OPTIONS } from './connections.js';
 import { CONNECTION_SERVICES, getRabbitToken } from './inject-rabbit.decorator.js';
 import { RabbitConnectionsModule, RabbitConsumersModule } from './lifecycle.modules.js';
 import {
@@ -45,7 +45,7 @@ export class RabbitModule {
   /** As `forRoot`, with options from `useFactory`, or from the `create()` of `useClass` or `useExisting`. */
   static forRootAsync(options: RabbitModuleAsyncOptions): DynamicModule {
     if (!(options.useFactory ?? options.useClass ?? options.useExisting))
-      throw misuse('RabbitModule.forRootAsync needs useFactory, useClass or useExisting.');
+      throw invalidConfig('RabbitModule.forRootAsync needs useFactory, useClass or useExisting.');
     return { ...ConfigurableModuleClass.forRootAsync(options), module: RabbitModule };
   }
 
@@ -59,8 +59,8 @@ export class RabbitModule {
 function withServices(definition: DynamicModule, name: string): DynamicModule {
   const runtime: Provider = {
     provide: RUNTIME,
-    inject: [Connections, OPTIONS],
-    useFactory: (connections: Connections, options: RabbitModuleOptions): Runtime =>
+    inject: [ConnectionRegistry, OPTIONS],
+    useFactory: (connections: ConnectionRegistry, options: RabbitModuleOptions): Runtime =>
       connections.add(name, options),
   };
   const services = CONNECTION_SERVICES.map((Service) => ({

@@ -6,17 +6,17 @@ import { errorMessage, PermanentError, RpcError } from '../util/errors.js';
 import type { Enhancers } from './internals/enhancers.js';
 
 /** Statuses below 500 that still mean "later". */
-const PASSING_STATUSES = new Set([408, 429]);
+const RETRYABLE_STATUSES = new Set([408, 429]);
 
 /**
  * Lets the exception filters see an error. A filter can replace it, or give an RPC caller a value instead. It
  * cannot make a failed message count as handled, except by settling it: one that only logs would lose it.
  */
-export async function recover(
+export async function applyExceptionFilters(
   error: unknown,
   filter: () => Promise<unknown>,
   answers: boolean,
-  origins: Enhancers['origins'],
+  origins: Enhancers['errorOrigins'],
 ): Promise<unknown> {
   let failure = error;
   try {
@@ -30,8 +30,9 @@ export async function recover(
     failure = replaced instanceof Error ? replaced : new RpcException(replaced as object);
   }
 
-  const reason = refusalIn(error, origins.get(error as object), answers);
-  if (reason) throw new BadMessage(reason, errorMessage(failure), detailsOf(error), { cause: failure });
+  const reason = rejectionReasonOf(error, origins.get(error as object), answers);
+  if (reason)
+    throw new BadMessage(reason, errorMessage(failure), validationDetailsOf(error), { cause: failure });
   if (!answers && error instanceof PermanentError && failure !== error)
     throw new PermanentError(errorMessage(failure), { cause: failure });
   throw failure;
@@ -41,7 +42,7 @@ export async function recover(
  * A guard may also fail because its database is down, which is no refusal. A pipe says so with a 5xx status. A
  * caller is told the text of a refusal, so there it takes an exception that was written for callers.
  */
-function refusalIn(
+function rejectionReasonOf(
   error: unknown,
   origin: 'guard' | 'pipe' | undefined,
   answers: boolean,
@@ -49,7 +50,7 @@ function refusalIn(
   if (!origin) return undefined;
   const reason = origin === 'guard' ? 'forbidden' : 'invalid';
   if (error instanceof HttpException) {
-    return error.getStatus() < 500 && !PASSING_STATUSES.has(error.getStatus()) ? reason : undefined;
+    return error.getStatus() < 500 && !RETRYABLE_STATUSES.has(error.getStatus()) ? reason : undefined;
   }
   return (origin === 'pipe' && !answers) || error instanceof RpcException || error instanceof RpcError
     ? reason
@@ -57,7 +58,7 @@ function refusalIn(
 }
 
 /** `ValidationPipe` lists the broken constraints in its response. */
-export function detailsOf(error: unknown): string[] | undefined {
+export function validationDetailsOf(error: unknown): string[] | undefined {
   const listed = error instanceof HttpException && (error.getResponse() as { message?: unknown }).message;
   return Array.isArray(listed) ? listed.map(errorMessage) : undefined;
 }

@@ -3,7 +3,7 @@ import { RpcException } from '@nestjs/microservices';
 import { RpcError } from '../util/errors.js';
 
 /** Nest's exceptions are written for the caller, so they keep what they say. */
-export function translateException(error: unknown): RpcError | undefined {
+export function exceptionToRpcError(error: unknown): RpcError | undefined {
   if (error instanceof HttpException) {
     const status = error.getStatus();
     return new RpcError(HttpStatus[status] ?? `HTTP_${status}`, error.message, error.getResponse());

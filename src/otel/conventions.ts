@@ -10,7 +10,7 @@ const SYSTEM = { 'messaging.system': 'rabbitmq' };
 export const ERROR_TYPE = 'error.type';
 
 /** Any other reason for a park is the handler's own text, of which there can be any number. */
-const REASONS = {
+const KNOWN_REASONS = {
   exhausted: true,
   permanent: true,
   unsettled: true,
@@ -28,13 +28,13 @@ const REASONS = {
 export interface Operation {
   readonly name: string;
   /** For the span and the metrics. No routing key is among them, since a key may hold an id. */
-  readonly common: Attributes;
+  readonly commonAttributes: Attributes;
   /** For the span alone, over `common`. */
-  readonly particular: Attributes;
+  readonly spanAttributes: Attributes;
 }
 
 /** `create` is the staging of a message that is sent only after a commit. */
-export function publishOf(
+export function publishOperation(
   { exchange, routingKey, properties }: OutgoingMessage,
   type: 'send' | 'create',
 ): Operation {
@@ -42,31 +42,37 @@ export function publishOf(
   const name = type === 'send' ? 'publish' : 'create';
   return {
     name: `${name} ${destination}`,
-    common: commonTo(name, type, exchange || destination),
-    particular: particularTo(destination, routingKey, properties),
+    commonAttributes: operationAttributes(name, type, exchange || destination),
+    spanAttributes: messageAttributes(destination, routingKey, properties),
   };
 }
 
-export function processOf({ exchange, routingKey, queue, properties, attempt }: RabbitContext): Operation {
+export function processOperation({
+  exchange,
+  routingKey,
+  queue,
+  properties,
+  attempt,
+}: RabbitContext): Operation {
   const destination = destinationOf(exchange, routingKey, queue === routingKey ? '' : queue);
   return {
     name: `process ${destination}`,
-    common: commonTo('process', 'process', queue),
-    particular: { ...particularTo(destination, routingKey, properties), 'warren.attempt': attempt },
+    commonAttributes: operationAttributes('process', 'process', queue),
+    spanAttributes: { ...messageAttributes(destination, routingKey, properties), 'warren.attempt': attempt },
   };
 }
 
-export function ofQueue({ queue }: { queue: string }): Attributes {
+export function queueAttributes({ queue }: { queue: string }): Attributes {
   return { ...SYSTEM, 'warren.queue': queue };
 }
 
-export function withReason(event: { queue: string; reason: string }): Attributes {
-  const reason = Object.hasOwn(REASONS, event.reason) ? event.reason : 'requested';
-  return { ...ofQueue(event), 'warren.reason': reason };
+export function reasonAttributes(event: { queue: string; reason: string }): Attributes {
+  const reason = Object.hasOwn(KNOWN_REASONS, event.reason) ? event.reason : 'requested';
+  return { ...queueAttributes(event), 'warren.reason': reason };
 }
 
 /** `node` is `host:port`. */
-export function serverOf(node: string): Attributes {
+export function serverAttributes(node: string): Attributes {
   const colon = node.lastIndexOf(':');
   return {
     'server.address': node.slice(0, colon).replace(/^\[|\]$/g, ''),
@@ -86,7 +92,7 @@ function destinationOf(...parts: string[]): string {
   return parts.filter((part) => part !== '').join(':') || 'amq.default';
 }
 
-function commonTo(name: string, type: string, destination: string): Attributes {
+function operationAttributes(name: string, type: string, destination: string): Attributes {
   return {
     ...SYSTEM,
     'messaging.operation.name': name,
@@ -95,7 +101,11 @@ function commonTo(name: string, type: string, destination: string): Attributes {
   };
 }
 
-function particularTo(destination: string, routingKey: string, properties: MessageProperties): Attributes {
+function messageAttributes(
+  destination: string,
+  routingKey: string,
+  properties: MessageProperties,
+): Attributes {
   return {
     'messaging.destination.name': destination,
     'messaging.rabbitmq.destination.routing_key': routingKey || undefined,

@@ -4,14 +4,14 @@ import { SCOPE } from './conventions.js';
 /** In seconds, as the conventions advise. */
 const BUCKETS = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10];
 
-export interface Measures {
+export interface OperationMetrics {
   readonly count: Counter;
   readonly duration: Histogram;
 }
 
 export interface Instruments {
-  readonly publish: Measures;
-  readonly process: Measures;
+  readonly publish: OperationMetrics;
+  readonly process: OperationMetrics;
   readonly retried: Counter;
   readonly parked: Counter;
   readonly dropped: Counter;

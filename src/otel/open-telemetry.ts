@@ -21,15 +21,15 @@ import type { Middleware } from '../runtime/middleware.js';
 import {
   ERROR_TYPE,
   errorTypeOf,
-  ofQueue,
+  queueAttributes,
   type Operation,
-  processOf,
-  publishOf,
+  processOperation,
+  publishOperation,
   SCOPE,
-  serverOf,
-  withReason,
+  serverAttributes,
+  reasonAttributes,
 } from './conventions.js';
-import { createInstruments, type Instruments, type Measures } from './instruments.js';
+import { createInstruments, type Instruments, type OperationMetrics } from './instruments.js';
 
 /** Clients in some languages write header text as bytes. */
 const headerGetter: TextMapGetter<MessageHeaders> = {
@@ -52,8 +52,8 @@ export function openTelemetry(): Required<Middleware> {
   const instruments = (): Instruments => (created ??= createInstruments());
 
   async function record(
-    { name, common, particular }: Operation,
-    { parent, server, measures, signal, ...options }: Recording,
+    { name, commonAttributes: common, spanAttributes: particular }: Operation,
+    { parent, server, metrics: measures, signal, ...options }: RecordingOptions,
     work: () => Promise<void>,
   ): Promise<void> {
     const attributes = { ...common, ...server };
@@ -86,12 +86,12 @@ export function openTelemetry(): Required<Middleware> {
   ): Promise<void> {
     const { headers } = message.properties;
     // The conventions leave a context that the caller has put into the message as it is, and link to it.
-    const links = linksTo(contextIn(headers));
+    const links = linksTo(extractContext(headers));
     const kind = links.length > 0 && type === 'send' ? SpanKind.CLIENT : SpanKind.PRODUCER;
     // They forbid counting a message that is created, and not yet sent.
     const measures = type === 'send' ? instruments().publish : undefined;
     const recording = { kind, links, parent: context.active(), server: servers.publisher, measures };
-    return record(publishOf(message, type), recording, () => {
+    return record(publishOperation(message, type), recording, () => {
       if (links.length === 0) propagation.inject(context.active(), headers);
       return next();
     });
@@ -101,45 +101,49 @@ export function openTelemetry(): Required<Middleware> {
   const deferred: TwoStepMiddleware['deferred'] = {
     create: (message, next) => produce('create', message, next),
     send(message, next) {
-      const links = linksTo(contextIn(message.properties.headers));
+      const links = linksTo(extractContext(message.properties.headers));
       // A relay's own context is that of whatever woke it.
       const recording = { kind: SpanKind.CLIENT, links, parent: ROOT_CONTEXT, server: servers.publisher };
-      return record(publishOf(message, 'send'), { ...recording, measures: instruments().publish }, next);
+      return record(
+        publishOperation(message, 'send'),
+        { ...recording, metrics: instruments().publish },
+        next,
+      );
     },
   };
   const publish: TwoStepMiddleware = Object.assign(send, { deferred });
 
   const consume: ConsumeMiddleware = (ctx, next) => {
-    const parent = contextIn(ctx.headers);
+    const parent = extractContext(ctx.headers);
     const recording = { kind: SpanKind.CONSUMER, links: linksTo(parent), parent, server: servers.consumer };
     return record(
-      processOf(ctx),
-      { ...recording, measures: instruments().process, signal: ctx.signal },
+      processOperation(ctx),
+      { ...recording, metrics: instruments().process, signal: ctx.signal },
       next,
     );
   };
 
   const count = (event: RabbitEvent): void => {
-    if (event.type === 'connection.up') servers[event.role] = serverOf(event.node);
-    else if (event.type === 'message.retried') instruments().retried.add(1, ofQueue(event));
-    else if (event.type === 'message.parked') instruments().parked.add(1, withReason(event));
+    if (event.type === 'connection.up') servers[event.role] = serverAttributes(event.node);
+    else if (event.type === 'message.retried') instruments().retried.add(1, queueAttributes(event));
+    else if (event.type === 'message.parked') instruments().parked.add(1, reasonAttributes(event));
     else if (event.type === 'message.dropped' || event.type === 'message.rejected')
-      instruments().dropped.add(1, withReason(event));
+      instruments().dropped.add(1, reasonAttributes(event));
   };
 
   return { publish: [publish], consume: [consume], events: [count] };
 }
 
-interface Recording extends SpanOptions {
+interface RecordingOptions extends SpanOptions {
   readonly parent: Context;
   readonly server: Attributes | undefined;
-  readonly measures?: Measures;
+  readonly metrics?: OperationMetrics;
   /** Work that ends after this signal has failed, although it does not throw. */
   readonly signal?: AbortSignal;
 }
 
 /** From the root, since the context around a delivery is that of whoever opened the socket. */
-function contextIn(headers: MessageHeaders): Context {
+function extractContext(headers: MessageHeaders): Context {
   return propagation.extract(ROOT_CONTEXT, headers, headerGetter);
 }
 

@@ -1,23 +1,23 @@
 import { systemClock } from '../util/clock.js';
 import { backoff, ignore, onAbort, sharedAbortController, sleep } from '../util/async.js';
-import { reasonOf } from './database.js';
+import { describeDatabaseError } from './database.js';
 
 /** One round of background work. It resolves to the pause before the next, and ends when the signal fires. */
-export type Round = (stopped: AbortSignal) => Promise<number>;
+export type Poll = (stopped: AbortSignal) => Promise<number>;
 
 /** Repeats a round until it is stopped, and backs off while that fails. */
-export class Chore {
+export class PollingTask {
   /** Why the last round failed, if it did. */
   failure: string | undefined;
-  private readonly abandoned = sharedAbortController();
+  private readonly aborted = sharedAbortController();
   private readonly stopping = new AbortController();
   /** Fires when the present or the coming pause is to be cut short. */
   private woken = new AbortController();
   private running: Promise<void> | undefined;
 
   constructor(
-    private readonly round: Round,
-    private readonly afterRound: () => void,
+    private readonly poll: Poll,
+    private readonly afterPoll: () => void,
   ) {}
 
   start(): void {
@@ -33,19 +33,19 @@ export class Chore {
   async stop(deadline: AbortSignal): Promise<void> {
     this.stopping.abort();
     this.wake();
-    await this.until(deadline, () => this.running);
+    await this.abortAtDeadline(deadline, () => this.running);
   }
 
   /** As `stop`, and then runs one last round, if the others went well. */
-  async finish(deadline: AbortSignal): Promise<void> {
+  async stopAfterFinalPoll(deadline: AbortSignal): Promise<void> {
     await this.stop(deadline);
     if (this.running && this.failure === undefined)
-      await this.until(deadline, () => this.round(this.abandoned.signal).then(ignore, ignore));
+      await this.abortAtDeadline(deadline, () => this.poll(this.aborted.signal).then(ignore, ignore));
   }
 
-  private async until(deadline: AbortSignal, work: () => Promise<void> | undefined): Promise<void> {
-    if (deadline.aborted) this.abandoned.abort();
-    const stopListening = onAbort(deadline, () => this.abandoned.abort());
+  private async abortAtDeadline(deadline: AbortSignal, work: () => Promise<void> | undefined): Promise<void> {
+    if (deadline.aborted) this.aborted.abort();
+    const stopListening = onAbort(deadline, () => this.aborted.abort());
     await work();
     stopListening();
   }
@@ -55,15 +55,15 @@ export class Chore {
       if (this.woken.signal.aborted) this.woken = new AbortController();
       let pause: number;
       try {
-        pause = await this.round(this.abandoned.signal);
+        pause = await this.poll(this.aborted.signal);
         failures = 0;
         this.failure = undefined;
       } catch (error) {
         pause = backoff(++failures);
-        this.failure = reasonOf(error);
+        this.failure = describeDatabaseError(error);
       }
       if (this.stopping.signal.aborted) return;
-      this.afterRound();
+      this.afterPoll();
       if (pause > 0) await sleep(systemClock, pause, (failures > 0 ? this.stopping : this.woken).signal);
     }
   }

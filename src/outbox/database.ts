@@ -10,7 +10,7 @@ export const DATABASE_TIMEOUT = 30_000;
  * Begins a transaction that works off the head of a table. Such a table is empty one minute and huge the next,
  * so its statistics mislead the planner into reading all of it for each batch.
  */
-export const BY_INDEX =
+export const BEGIN_WITH_INDEX_SCANS =
   'BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off';
 
 /** An open PostgreSQL transaction: a `pg` client after `BEGIN`, a TypeORM `EntityManager`, or the like. */
@@ -28,14 +28,18 @@ export function checkTransaction(tx: SqlTransaction): void {
 }
 
 /** A connection of the pool, on loan. */
-export interface Loan {
+export interface PooledClient {
   readonly client: PoolClient;
   /** Hands the connection back. One that is not `clean` is closed, which ends whatever it was doing. */
-  end(clean: boolean): void;
+  release(clean: boolean): void;
 }
 
-export async function borrow(pool: Pool, signal: AbortSignal, onLost: () => void = ignore): Promise<Loan> {
-  const lending = new Promise<Loan>((resolve, reject) => {
+export async function acquireClient(
+  pool: Pool,
+  signal: AbortSignal,
+  onLost: () => void = ignore,
+): Promise<PooledClient> {
+  const lending = new Promise<PooledClient>((resolve, reject) => {
     // The pool does not listen to a client that it has lent, and an error that nobody hears ends the process. One
     // can come in the packet that opens the connection, before the pool's promise would have resolved.
     pool.connect((error, client) => {
@@ -43,7 +47,7 @@ export async function borrow(pool: Pool, signal: AbortSignal, onLost: () => void
       client.on('error', onLost);
       resolve({
         client,
-        end(clean: boolean): void {
+        release(clean: boolean): void {
           client.off('error', onLost);
           client.release(!clean);
         },
@@ -51,7 +55,7 @@ export async function borrow(pool: Pool, signal: AbortSignal, onLost: () => void
     });
   });
   return unlessAborted(lending, signal).catch((error: unknown) => {
-    lending.then((late) => late.end(true), ignore);
+    lending.then((late) => late.release(true), ignore);
     throw error;
   });
 }
@@ -62,7 +66,7 @@ export async function inTransaction<T>(
   { begin, signal }: { readonly begin: string; readonly signal: AbortSignal },
   work: (client: PoolClient) => T | Promise<T>,
 ): Promise<T> {
-  const loan = await borrow(pool, signal);
+  const loan = await acquireClient(pool, signal);
   const { client } = loan;
   let hasEnded = false;
   const transact = async (): Promise<T> => {
@@ -82,11 +86,11 @@ export async function inTransaction<T>(
       throw error;
     }
   };
-  return unlessAborted(transact(), signal).finally(() => loan.end(hasEnded));
+  return unlessAborted(transact(), signal).finally(() => loan.release(hasEnded));
 }
 
 /** Runs `work` with a signal that fires with `outer`, or after `timeout`: `pg` would wait for ever. */
-export async function inTime<T>(
+export async function withDatabaseTimeout<T>(
   timeout: number,
   outer: AbortSignal | undefined,
   work: (signal: AbortSignal) => Promise<T>,
@@ -106,6 +110,6 @@ export async function inTime<T>(
 }
 
 /** For a host with several addresses, Node's error has no text of its own. */
-export function reasonOf(error: unknown): string {
+export function describeDatabaseError(error: unknown): string {
   return error instanceof AggregateError ? error.errors.map(errorMessage).join(', ') : errorMessage(error);
 }

@@ -2,9 +2,9 @@ import type { PoolClient } from 'pg';
 import { errorMessage, RabbitError } from '../util/errors.js';
 import type { SqlTransaction } from './database.js';
 import type { OutboxSettings } from './outbox-options.js';
-import { FORMAT, tableOf } from './tables.js';
+import { FORMAT, qualifiedTableName } from './tables.js';
 
-const SWEEP_ROWS = 1000;
+const CLEANUP_BATCH_ROWS = 1000;
 
 const NO_ACTIVE_SQL_TRANSACTION = '25P01';
 
@@ -14,16 +14,16 @@ export class InboxTable {
   private readonly retention: number;
 
   constructor(settings: OutboxSettings) {
-    this.name = tableOf(settings, 'inboxTable');
+    this.name = qualifiedTableName(settings, 'inboxTable');
     this.retention = settings.retention;
   }
 
   /** Throws unless `tx` is an open transaction. PostgreSQL grants this lock only in one, and `record` takes it anyway. */
-  async checkOpen(tx: SqlTransaction): Promise<void> {
+  async checkInTransaction(tx: SqlTransaction): Promise<void> {
     try {
       await tx.query(`LOCK TABLE ${this.name} IN ROW EXCLUSIVE MODE`, []);
     } catch (cause) {
-      if (!saysNoTransaction(cause)) throw cause;
+      if (!isNoTransactionError(cause)) throw cause;
       throw new RabbitError(
         'INVALID_MESSAGE',
         'inbox.record needs an open transaction, or a failed attempt would count as handled. Pass a client after ' +
@@ -53,19 +53,19 @@ export class InboxTable {
   }
 
   /** Removes a batch of ids that are past their retention. Resolves to whether more may be. */
-  async sweep(client: PoolClient): Promise<boolean> {
+  async deleteExpired(client: PoolClient): Promise<boolean> {
     const { rowCount } = await client.query(
       `DELETE FROM ${this.name} WHERE ctid = ANY(ARRAY(
          SELECT ctid FROM ${this.name} WHERE handled_at < now() - $1::float8 * interval '1 ms'
          ORDER BY handled_at LIMIT $2 FOR UPDATE SKIP LOCKED))`,
-      [this.retention, SWEEP_ROWS],
+      [this.retention, CLEANUP_BATCH_ROWS],
     );
-    return rowCount === SWEEP_ROWS;
+    return rowCount === CLEANUP_BATCH_ROWS;
   }
 }
 
 /** Libraries wrap the driver's error, each in its own way. Most keep its text, which is English by default. */
-function saysNoTransaction(error: unknown): boolean {
+function isNoTransactionError(error: unknown): boolean {
   const { code, cause, original } = Object(error) as Record<string, { code?: unknown } | undefined>;
   const codes: unknown[] = [code, cause?.code, original?.code];
   return codes.includes(NO_ACTIVE_SQL_TRANSACTION) || errorMessage(error).includes('in transaction blocks');

@@ -25,7 +25,7 @@ export class Inbox {
    * fires, all is rolled back, and the next attempt runs it again. Settle the message after this, never in `work`.
    */
   async once<T>(ctx: RabbitContext, work: (tx: PoolClient) => T | Promise<T>): Promise<T | undefined> {
-    const messageId = idOf(ctx);
+    const messageId = requireMessageId(ctx);
     return inTransaction(this.#pool, { begin: 'BEGIN', signal: ctx.signal }, async (tx) =>
       (await this.#table.record(tx, ctx.queue, messageId)) ? work(tx) : undefined,
     );
@@ -38,13 +38,13 @@ export class Inbox {
    */
   async record(tx: SqlTransaction, ctx: RabbitContext): Promise<boolean> {
     checkTransaction(tx);
-    const messageId = idOf(ctx);
-    await this.#table.checkOpen(tx);
+    const messageId = requireMessageId(ctx);
+    await this.#table.checkInTransaction(tx);
     return this.#table.record(tx, ctx.queue, messageId);
   }
 }
 
-function idOf(ctx: RabbitContext): string {
+function requireMessageId(ctx: RabbitContext): string {
   // By its shape, since the context may come from the package's other build.
   if (typeof (ctx as Partial<RabbitContext> | undefined)?.ack !== 'function') {
     throw new RabbitError(

@@ -38,10 +38,10 @@ export type OutboxSettings = Required<OutboxModuleOptions> & {
 /** PostgreSQL silently cuts a longer name short. */
 const MAX_NAME_BYTES = 63;
 
-const NO_NAME = `is not a name; write 1 to ${MAX_NAME_BYTES} bytes of text`;
+const INVALID_NAME = `is not a name; write 1 to ${MAX_NAME_BYTES} bytes of text`;
 const name = z
-  .string(NO_NAME)
-  .refine((text) => /^[^\0]+$/.test(text) && Buffer.byteLength(text) <= MAX_NAME_BYTES, NO_NAME);
+  .string(INVALID_NAME)
+  .refine((text) => /^[^\0]+$/.test(text) && Buffer.byteLength(text) <= MAX_NAME_BYTES, INVALID_NAME);
 
 const NAMES = {
   schema: name.default('public'),
@@ -61,11 +61,11 @@ const OPTIONS = keys({
 });
 
 /** Throws `INVALID_CONFIG`, naming every option that is wrong. */
-export function checkOptions(options: OutboxModuleOptions): OutboxSettings {
+export function parseOutboxOptions(options: OutboxModuleOptions): OutboxSettings {
   return check('OutboxModule', OPTIONS, options);
 }
 
-export function checkNames(names: OutboxTableNames): Required<OutboxTableNames> {
+export function parseTableNames(names: OutboxTableNames): Required<OutboxTableNames> {
   return check('outboxSql', keys(NAMES), names);
 }
 

@@ -2,36 +2,36 @@ import { ignore } from '../util/async.js';
 import { withStagingMiddleware } from '../publishing/two-step-middleware.js';
 import type { OutboxStatus } from '../runtime/events.js';
 import type { Runtime } from '../runtime/runtime.js';
-import { Chore, type Round } from './chore.js';
-import { CommitListener } from './commit-listener.js';
-import { BY_INDEX, DATABASE_TIMEOUT, inTime, inTransaction } from './database.js';
+import { PollingTask, type Poll } from './chore.js';
+import { NotificationListener } from './commit-listener.js';
+import { BEGIN_WITH_INDEX_SCANS, DATABASE_TIMEOUT, withDatabaseTimeout, inTransaction } from './database.js';
 import { Inbox } from './inbox.js';
 import { InboxTable } from './inbox-table.js';
 import { Outbox } from './outbox.js';
 import type { OutboxSettings } from './outbox-options.js';
-import { type Backlog, OutboxTable } from './outbox-table.js';
+import { type OutboxCounts, OutboxTable } from './outbox-table.js';
 import { Relay } from './relay.js';
 import { prepareTables } from './tables.js';
 
-const SWEEP_INTERVAL = 60_000;
+const CLEANUP_INTERVAL = 60_000;
 
 /** Counting reads the whole backlog, so a long one is counted less often: a million rows every 10 s. */
 const COUNTED_ROWS_PER_MS = 100;
 
 /** Left for the last batch, when draining has used up `shutdown.timeout`. */
-const LAST_BATCH = 1000;
+const MIN_FINAL_BATCH_TIME = 1000;
 
 /** The outbox's parts, and the order of their start and stop: `prepare`, `start`, `stop`, `close`. */
-export class OutboxRuntime {
+export class OutboxFeature {
   readonly outbox: Outbox;
   readonly inbox: Inbox;
   private readonly outboxTable: OutboxTable;
   private readonly inboxTable: InboxTable;
-  private readonly relay: Chore | undefined;
-  private readonly listener: CommitListener | undefined;
+  private readonly relay: PollingTask | undefined;
+  private readonly listener: NotificationListener | undefined;
   /** All but the relay. */
-  private readonly chores: Chore[];
-  private backlog: Backlog = { backlog: 0, refused: 0, oldestAge: 0 };
+  private readonly tasks: PollingTask[];
+  private counts: OutboxCounts = { backlog: 0, refused: 0, oldestAge: 0 };
   private failure: string | undefined;
   private preparing: Promise<void> | undefined;
 
@@ -44,9 +44,9 @@ export class OutboxRuntime {
     pool.on('error', ignore);
     this.outboxTable = new OutboxTable(settings);
     this.inboxTable = new InboxTable(settings);
-    this.chores = [
-      this.chore((stopped) => this.measure(stopped)),
-      this.chore((stopped) => this.sweep(stopped)),
+    this.tasks = [
+      this.createTask((stopped) => this.countBacklog(stopped)),
+      this.createTask((stopped) => this.cleanInbox(stopped)),
     ];
 
     // A pool of one, such as PGlite's, has no connection to spare for LISTEN. It needs none for its own writes:
@@ -54,13 +54,13 @@ export class OutboxRuntime {
     const isSingle = pool.options.max === 1;
     if (settings.relay) {
       const relay = new Relay(runtime, this.outboxTable, settings);
-      this.relay = this.chore((stopped) => relay.run(stopped));
+      this.relay = this.createTask((stopped) => relay.run(stopped));
       if (settings.listen && !isSingle) this.listener = this.listenFor(this.relay);
     }
     this.inbox = new Inbox(pool, this.inboxTable);
     this.outbox = new Outbox(
       pool,
-      withStagingMiddleware(runtime.publisherParts),
+      withStagingMiddleware(runtime.publisherDependencies),
       async (tx, message, delay) => {
         await this.outboxTable.insert(tx, message, delay);
         if (isSingle) this.relay?.wake();
@@ -76,14 +76,17 @@ export class OutboxRuntime {
 
   start(): void {
     this.relay?.start();
-    for (const chore of this.chores) chore.start();
+    for (const chore of this.tasks) chore.start();
   }
 
   /** Lets the handlers finish, relays one more batch, and hands back every connection. */
   async stop(): Promise<void> {
     await this.runtime.drain();
-    await this.runtime.withinShutdown(LAST_BATCH, async (deadline) => {
-      await Promise.all([this.relay?.finish(deadline), ...this.chores.map((chore) => chore.stop(deadline))]);
+    await this.runtime.withShutdownDeadline(MIN_FINAL_BATCH_TIME, async (deadline) => {
+      await Promise.all([
+        this.relay?.stopAfterFinalPoll(deadline),
+        ...this.tasks.map((chore) => chore.stop(deadline)),
+      ]);
     });
     this.listener?.close();
   }
@@ -95,44 +98,46 @@ export class OutboxRuntime {
   status(): OutboxStatus {
     const { failure: reason } = this;
     const health = reason === undefined ? { state: 'up' as const } : { state: 'down' as const, reason };
-    return { connection: this.runtime.name, ...health, ...this.backlog };
+    return { connection: this.runtime.name, ...health, ...this.counts };
   }
 
-  private listenFor(relay: Chore): CommitListener {
-    const listener = new CommitListener(this.settings.pool, this.outboxTable.name, {
-      onCommit: (): void => relay.wake(),
+  private listenFor(relay: PollingTask): NotificationListener {
+    const listener = new NotificationListener(this.settings.pool, this.outboxTable.name, {
+      onNotification: (): void => relay.wake(),
       onLost: (): void => listening.wake(),
     });
-    const listening: Chore = this.chore((stopped) => listener.run(stopped));
-    this.chores.push(listening);
+    const listening: PollingTask = this.createTask((stopped) => listener.run(stopped));
+    this.tasks.push(listening);
     return listener;
   }
 
-  private async measure(stopped: AbortSignal): Promise<number> {
+  private async countBacklog(stopped: AbortSignal): Promise<number> {
     const { pool, pollInterval } = this.settings;
     const begin = 'BEGIN ISOLATION LEVEL READ COMMITTED';
-    this.backlog = await inTime(DATABASE_TIMEOUT, stopped, (signal) =>
-      inTransaction(pool, { begin, signal }, (client) => this.outboxTable.measure(client)),
+    this.counts = await withDatabaseTimeout(DATABASE_TIMEOUT, stopped, (signal) =>
+      inTransaction(pool, { begin, signal }, (client) => this.outboxTable.count(client)),
     );
-    return Math.max(pollInterval, Math.ceil(this.backlog.backlog / COUNTED_ROWS_PER_MS));
+    return Math.max(pollInterval, Math.ceil(this.counts.backlog / COUNTED_ROWS_PER_MS));
   }
 
-  private async sweep(stopped: AbortSignal): Promise<number> {
+  private async cleanInbox(stopped: AbortSignal): Promise<number> {
     const { pool, retention } = this.settings;
-    const hasMore = await inTime(DATABASE_TIMEOUT, stopped, (signal) =>
-      inTransaction(pool, { begin: BY_INDEX, signal }, (client) => this.inboxTable.sweep(client)),
+    const hasMore = await withDatabaseTimeout(DATABASE_TIMEOUT, stopped, (signal) =>
+      inTransaction(pool, { begin: BEGIN_WITH_INDEX_SCANS, signal }, (client) =>
+        this.inboxTable.deleteExpired(client),
+      ),
     );
-    return hasMore ? 0 : Math.min(retention, SWEEP_INTERVAL);
+    return hasMore ? 0 : Math.min(retention, CLEANUP_INTERVAL);
   }
 
-  private chore(round: Round): Chore {
-    return new Chore(round, () => this.reportChange());
+  private createTask(round: Poll): PollingTask {
+    return new PollingTask(round, () => this.reportChange());
   }
 
   /** One event for an outage and one for its end, however many chores it hits. */
   private reportChange(): void {
     const wasUp = this.failure === undefined;
-    this.failure = [this.relay, ...this.chores].find((chore) => chore?.failure !== undefined)?.failure;
+    this.failure = [this.relay, ...this.tasks].find((chore) => chore?.failure !== undefined)?.failure;
     if (wasUp === (this.failure === undefined)) return;
     this.runtime.report(
       this.failure === undefined ? { type: 'outbox.up' } : { type: 'outbox.down', reason: this.failure },

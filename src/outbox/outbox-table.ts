@@ -3,13 +3,13 @@ import type { OutgoingMessage } from '../message/message.js';
 import type { SqlTransaction } from './database.js';
 import type { OutboxSettings } from './outbox-options.js';
 import { restoreProperties, storeProperties } from './stored-properties.js';
-import { FORMAT, tableOf } from './tables.js';
+import { FORMAT, qualifiedTableName } from './tables.js';
 
 /** One channel serves all outboxes of a database. A notification's payload is the table. */
-export const CHANNEL = 'warren_outbox';
+export const NOTIFY_CHANNEL = 'warren_outbox';
 
 /** Wide numbers and JSON are read as text, so that the app's own type parsers change nothing. */
-export interface Row {
+export interface OutboxRow {
   readonly id: string;
   /**
    * Its `ctid`, which holds while it is locked. Asked for an `id` in a table that was empty when last analyzed,
@@ -27,13 +27,13 @@ export interface Row {
   readonly attempts: number;
 }
 
-export interface Postponement {
+export interface FailedRow {
   readonly place: string;
   readonly pause: number;
   readonly error: string;
 }
 
-export interface Backlog {
+export interface OutboxCounts {
   readonly backlog: number;
   readonly refused: number;
   readonly oldestAge: number;
@@ -45,7 +45,7 @@ export class OutboxTable {
   private readonly notifies: boolean;
 
   constructor(settings: OutboxSettings) {
-    this.name = tableOf(settings, 'outboxTable');
+    this.name = qualifiedTableName(settings, 'outboxTable');
     this.notifies = settings.listen;
   }
 
@@ -56,13 +56,16 @@ export class OutboxTable {
       VALUES (${FORMAT}, $1, $2, $3, $4::text::json, $5, clock_timestamp() + $6::float8 * interval '1 ms')`;
     const values = [exchange, routingKey, mandatory, storeProperties(properties), content, delay || null];
     await (this.notifies
-      ? tx.query(`WITH written AS (${insert}) SELECT pg_notify('${CHANNEL}', $7)`, [...values, this.name])
+      ? tx.query(`WITH written AS (${insert}) SELECT pg_notify('${NOTIFY_CHANNEL}', $7)`, [
+          ...values,
+          this.name,
+        ])
       : tx.query(insert, values));
   }
 
   /** Locks the rows that are due and that no other relay holds. The one that reaches `bytes` is the last. */
-  async claim(client: PoolClient, limit: { rows: number; bytes: number }): Promise<Row[]> {
-    const { rows } = await client.query<Row>(
+  async lockDueRows(client: PoolClient, limit: { rows: number; bytes: number }): Promise<OutboxRow[]> {
+    const { rows } = await client.query<OutboxRow>(
       `WITH due AS (
          SELECT *, ctid::text AS place FROM ${this.name} WHERE next_attempt_at <= now()
          ORDER BY next_attempt_at, id LIMIT $1 FOR UPDATE SKIP LOCKED
@@ -83,7 +86,7 @@ export class OutboxTable {
     await client.query(`DELETE FROM ${this.name} WHERE ctid = ANY($1::tid[])`, [places]);
   }
 
-  async postpone(client: PoolClient, rows: readonly Postponement[]): Promise<void> {
+  async postpone(client: PoolClient, rows: readonly FailedRow[]): Promise<void> {
     if (rows.length === 0) return;
     await client.query(
       `UPDATE ${this.name} AS outbox
@@ -95,8 +98,8 @@ export class OutboxTable {
   }
 
   /** Reads the whole table. */
-  async measure(client: PoolClient): Promise<Backlog> {
-    const { rows } = await client.query<Record<keyof Backlog, string>>(
+  async count(client: PoolClient): Promise<OutboxCounts> {
+    const { rows } = await client.query<Record<keyof OutboxCounts, string>>(
       `SELECT count(*)::text AS backlog, (count(*) FILTER (WHERE attempts > 0))::text AS refused,
          greatest(round(extract(epoch FROM clock_timestamp() - min(written_at)) * 1000), 0)::text AS "oldestAge"
        FROM ${this.name}`,
@@ -106,14 +109,14 @@ export class OutboxTable {
   }
 }
 
-export function messageIn({
+export function rowToMessage({
   format,
   exchange,
   routingKey,
   mandatory,
   properties,
   body,
-}: Row): OutgoingMessage {
+}: OutboxRow): OutgoingMessage {
   if (format !== FORMAT) throw new Error(`The row has format ${format}, which this release cannot read.`);
   return { exchange, routingKey, mandatory, content: body, properties: restoreProperties(properties) };
 }

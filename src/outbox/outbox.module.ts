@@ -12,15 +12,15 @@ import {
   type Provider,
 } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
-import { misuse } from '../nest/check-options.js';
-import { Connections } from '../nest/connections.js';
+import { invalidConfig } from '../nest/check-options.js';
+import { ConnectionRegistry } from '../nest/connections.js';
 import { getRabbitToken } from '../nest/inject-rabbit.decorator.js';
 import { closeAllOnFailure } from '../nest/lifecycle.modules.js';
 import { setHookOrder } from '../nest/internals/modules.js';
 import { Inbox } from './inbox.js';
 import { Outbox } from './outbox.js';
-import { checkOptions, type OutboxModuleOptions } from './outbox-options.js';
-import { OutboxRuntime } from './outbox-runtime.js';
+import { parseOutboxOptions, type OutboxModuleOptions } from './outbox-options.js';
+import { OutboxFeature } from './outbox-runtime.js';
 
 const OPTIONS = 'nestjs-warren:outbox-options';
 
@@ -36,7 +36,7 @@ const { ConfigurableModuleClass } = new ConfigurableModuleBuilder<OutboxModuleOp
   .setExtras<OnConnection>({ connection: undefined }, (definition, { connection }) => ({
     ...definition,
     global: true,
-    providers: [...(definition.providers ?? []), ...providersOn(connection)],
+    providers: [...(definition.providers ?? []), ...outboxProviders(connection)],
     exports: [Outbox, Inbox],
   }))
   .build();
@@ -61,8 +61,8 @@ class Lifecycle implements OnModuleInit, OnApplicationBootstrap, OnModuleDestroy
   constructor(
     @Inject(ModulesContainer) modules: ModulesContainer,
     // `createRuntime` explains a missing one better than Nest would.
-    @Optional() @Inject(Connections) private readonly connections: Connections,
-    @Inject(OutboxRuntime) private readonly runtime: OutboxRuntime,
+    @Optional() @Inject(ConnectionRegistry) private readonly connections: ConnectionRegistry,
+    @Inject(OutboxFeature) private readonly runtime: OutboxFeature,
   ) {
     setHookOrder(modules, OutboxModule, 'innermost');
   }
@@ -88,31 +88,35 @@ function withLifecycle(definition: DynamicModule): DynamicModule {
   return { ...definition, module: OutboxModule, providers: [...(definition.providers ?? []), Lifecycle] };
 }
 
-function providersOn(connection: string | undefined): Provider[] {
-  const optional = [Connections, getRabbitToken(connection)].map((token) => ({ token, optional: true }));
+function outboxProviders(connection: string | undefined): Provider[] {
+  const optional = [ConnectionRegistry, getRabbitToken(connection)].map((token) => ({
+    token,
+    optional: true,
+  }));
   return [
     {
-      provide: OutboxRuntime,
+      provide: OutboxFeature,
       // The client is asked for only so that its connection is made first.
       inject: [OPTIONS, ...optional],
-      useFactory: (options: OutboxModuleOptions, connections?: Connections): Promise<OutboxRuntime> =>
-        createRuntime(options, connections, connection),
+      useFactory: (options: OutboxModuleOptions, connections?: ConnectionRegistry): Promise<OutboxFeature> =>
+        createFeature(options, connections, connection),
     },
-    { provide: Outbox, inject: [OutboxRuntime], useFactory: ({ outbox }: OutboxRuntime): Outbox => outbox },
-    { provide: Inbox, inject: [OutboxRuntime], useFactory: ({ inbox }: OutboxRuntime): Inbox => inbox },
+    { provide: Outbox, inject: [OutboxFeature], useFactory: ({ outbox }: OutboxFeature): Outbox => outbox },
+    { provide: Inbox, inject: [OutboxFeature], useFactory: ({ inbox }: OutboxFeature): Inbox => inbox },
   ];
 }
 
-async function createRuntime(
+async function createFeature(
   options: OutboxModuleOptions,
-  connections: Connections | undefined,
+  connections: ConnectionRegistry | undefined,
   connection: string | undefined,
-): Promise<OutboxRuntime> {
-  if (!connections) throw misuse('OutboxModule needs RabbitModule.forRoot. Import that too.');
-  if (connections.outbox) throw misuse('OutboxModule is imported twice. It is global, so import it once.');
-  const runtime = new OutboxRuntime(
+): Promise<OutboxFeature> {
+  if (!connections) throw invalidConfig('OutboxModule needs RabbitModule.forRoot. Import that too.');
+  if (connections.outbox)
+    throw invalidConfig('OutboxModule is imported twice. It is global, so import it once.');
+  const runtime = new OutboxFeature(
     connections.get(connection, 'OutboxModule').runtime,
-    checkOptions(options),
+    parseOutboxOptions(options),
   );
   connections.outbox = runtime;
   // Early, so that any hook can write. Tables that a migration makes are checked once that has had its turn.

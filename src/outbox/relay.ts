@@ -5,19 +5,19 @@ import { sendStaged } from '../publishing/two-step-middleware.js';
 import { checkAndRoute } from '../publishing/publisher.js';
 import type { OutboxRefusal } from '../runtime/events.js';
 import type { Runtime } from '../runtime/runtime.js';
-import { BY_INDEX, DATABASE_TIMEOUT, inTime, inTransaction } from './database.js';
-import { messageIn, type OutboxTable, type Row } from './outbox-table.js';
+import { BEGIN_WITH_INDEX_SCANS, DATABASE_TIMEOUT, withDatabaseTimeout, inTransaction } from './database.js';
+import { rowToMessage, type OutboxTable, type OutboxRow } from './outbox-table.js';
 
 const BATCH_ROWS = 500;
 const BATCH_BYTES = 8 * 1024 * 1024;
 
-const FIRST_PAUSE = 1000;
-const LONGEST_PAUSE = 60_000;
+const FIRST_RETRY_DELAY = 1000;
+const MAX_RETRY_DELAY = 60_000;
 
 /** How often to look whether the broker is back. That asks nothing of the broker or the database. */
-const BROKER_CHECK = 100;
+const BROKER_CHECK_INTERVAL = 100;
 
-type Outcome = 'confirmed' | 'interrupted' | OutboxRefusal;
+type RelayResult = 'confirmed' | 'interrupted' | OutboxRefusal;
 
 /**
  * Moves rows to the broker, a batch in each transaction. The rows stay locked until their confirms are in, so
@@ -32,12 +32,12 @@ export class Relay {
 
   /** Relays one batch, and resolves to the pause before the next. */
   async run(stopped: AbortSignal): Promise<number> {
-    if (!this.brokerIsUp()) return BROKER_CHECK;
+    if (!this.brokerIsUp()) return BROKER_CHECK_INTERVAL;
     const timeout = this.runtime.plan.settings.publish.timeout + DATABASE_TIMEOUT;
     // A removal that a crash undoes is only a duplicate. The timeout frees the rows of a host that has vanished.
-    const begin = `${BY_INDEX}; SET LOCAL synchronous_commit = off;
+    const begin = `${BEGIN_WITH_INDEX_SCANS}; SET LOCAL synchronous_commit = off;
       SET LOCAL idle_in_transaction_session_timeout = ${timeout}`;
-    const hasMore = await inTime(timeout, stopped, (signal) =>
+    const hasMore = await withDatabaseTimeout(timeout, stopped, (signal) =>
       inTransaction(this.settings.pool, { begin, signal }, (client) => this.relayBatch(client, signal)),
     );
     return hasMore ? 0 : this.settings.pollInterval;
@@ -51,7 +51,7 @@ export class Relay {
       rows: Math.min(BATCH_ROWS, Math.ceil(maxPending / 2)),
       bytes: Math.min(BATCH_BYTES, Math.ceil(maxPendingBytes / 2)),
     };
-    const rows = await this.table.claim(client, limit);
+    const rows = await this.table.lockDueRows(client, limit);
     const outcomes = await Promise.all(rows.map((row) => this.publish(row)));
     signal.throwIfAborted();
 
@@ -70,13 +70,13 @@ export class Relay {
     return rows.length === limit.rows || bytes >= limit.bytes || outcomes.includes('interrupted');
   }
 
-  private async publish(row: Row): Promise<Outcome> {
-    const { plan, transport, publisherParts } = this.runtime;
+  private async publish(row: OutboxRow): Promise<RelayResult> {
+    const { plan, transport, publisherDependencies: publisherParts } = this.runtime;
     let messageId: string | undefined;
     try {
-      const message = messageIn(row);
+      const message = rowToMessage(row);
       ({ messageId } = message.properties);
-      const parcel = checkAndRoute(plan, message, roundUp(Number(row.delay)));
+      const parcel = checkAndRoute(plan, message, roundUpDelay(Number(row.delay)));
       const send = (): Promise<void> => transport.publish(parcel, { timeout: plan.settings.publish.timeout });
       await sendStaged(publisherParts, [message], send);
       return 'confirmed';
@@ -88,7 +88,7 @@ export class Relay {
         row: row.id,
         messageId,
         attempts: row.attempts + 1,
-        delay: Math.min(FIRST_PAUSE * 2 ** row.attempts, LONGEST_PAUSE),
+        delay: Math.min(FIRST_RETRY_DELAY * 2 ** row.attempts, MAX_RETRY_DELAY),
         reason: printable(errorMessage(error)),
         error,
       };
@@ -104,7 +104,7 @@ export class Relay {
  * Each digit of a delay is a hop in the ladder, and what is left of 15 minutes has six. This adds less than
  * 10 ms or 1 %, and never a second.
  */
-export function roundUp(delay: number): number {
+export function roundUpDelay(delay: number): number {
   const unit = 10 ** Math.min(Math.max(String(delay).length - 3, 1), 3);
   return Math.ceil(delay / unit) * unit;
 }

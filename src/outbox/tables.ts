@@ -1,8 +1,8 @@
 import { escapeIdentifier, type PoolClient } from 'pg';
 import { RabbitError } from '../util/errors.js';
 import { printable } from '../message/message.js';
-import { inTime, inTransaction, reasonOf } from './database.js';
-import { checkNames, type OutboxSettings, type OutboxTableNames } from './outbox-options.js';
+import { withDatabaseTimeout, inTransaction, describeDatabaseError } from './database.js';
+import { parseTableNames, type OutboxSettings, type OutboxTableNames } from './outbox-options.js';
 
 /** The version of the tables and of their rows, which wait there across upgrades. */
 export const FORMAT = 1;
@@ -55,14 +55,14 @@ type TableKey = keyof typeof DEFINITIONS;
 const TABLE_KEYS = Object.keys(DEFINITIONS) as TableKey[];
 
 /** The table's name as SQL. */
-export function tableOf(names: Required<OutboxTableNames>, key: TableKey): string {
+export function qualifiedTableName(names: Required<OutboxTableNames>, key: TableKey): string {
   return `${escapeIdentifier(names.schema)}.${escapeIdentifier(names[key])}`;
 }
 
 /** The statements that make both tables in an existing schema, for a migration of your own. */
 export function outboxSql(names: OutboxTableNames = {}): string {
-  const checked = checkNames(names);
-  return TABLE_KEYS.map((key) => DEFINITIONS[key](tableOf(checked, key))).join('\n');
+  const checked = parseTableNames(names);
+  return TABLE_KEYS.map((key) => DEFINITIONS[key](qualifiedTableName(checked, key))).join('\n');
 }
 
 /** Checks the tables' format, and with `createTables` makes what is missing. */
@@ -70,7 +70,7 @@ export async function prepareTables(settings: OutboxSettings, timeout: number): 
   // At a stricter level, the instance that waited for the lock would not see what the other has made.
   const begin = `BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(${CREATION_LOCK})`;
   try {
-    await inTime(timeout, undefined, (signal) =>
+    await withDatabaseTimeout(timeout, undefined, (signal) =>
       inTransaction(settings.pool, { begin, signal }, async (client) => {
         for (const key of TABLE_KEYS) await prepareTable(client, settings, key);
       }),
@@ -83,13 +83,15 @@ export async function prepareTables(settings: OutboxSettings, timeout: number): 
       : "Check the pool's address, and that the server runs";
     throw new RabbitError(
       isRefusal ? 'ACCESS_REFUSED' : 'CONNECTION_FAILED',
-      printable(`OutboxModule cannot prepare its tables in PostgreSQL: ${reasonOf(error)}. ${advice}.`),
+      printable(
+        `OutboxModule cannot prepare its tables in PostgreSQL: ${describeDatabaseError(error)}. ${advice}.`,
+      ),
     );
   }
 }
 
 async function prepareTable(client: PoolClient, settings: OutboxSettings, key: TableKey): Promise<void> {
-  const table = tableOf(settings, key);
+  const table = qualifiedTableName(settings, key);
   const { rows } = await client.query<{ format: string | null; isPartitioned: boolean }>(FORMAT_OF_TABLE, [
     settings.schema,
     settings[key],

@@ -14,16 +14,20 @@ export interface Log {
   error(line: string): void;
 }
 
-const LONGEST_LINE = 2000;
-const LONGEST_MESSAGE = 600;
-const MOST_FRAMES = 5;
-const GAVE_UP = { 'message.parked': 'Parked', 'message.dropped': 'Dropped', 'message.rejected': 'Rejected' };
+const MAX_LINE_LENGTH = 2000;
+const MAX_ERROR_LENGTH = 600;
+const MAX_STACK_FRAMES = 5;
+const VERB_BY_EVENT = {
+  'message.parked': 'Parked',
+  'message.dropped': 'Dropped',
+  'message.rejected': 'Rejected',
+};
 
 /** Turns events into a few lines: one for an outage and one for its end, and never a payload. */
-export class EventLog {
+export class EventLogger {
   private readonly throttle: LogThrottle;
-  private readonly down = new Set<ConnectionRole>();
-  private readonly lost = new Set<string>();
+  private readonly downConnections = new Set<ConnectionRole>();
+  private readonly downConsumers = new Set<string>();
   private downSince = 0;
   private closed = false;
 
@@ -37,10 +41,11 @@ export class EventLog {
   record(event: RabbitEvent): void {
     switch (event.type) {
       case 'connection.down':
-        if (this.down.size === 0) this.beginOutage(event.reason);
-        return void this.down.add(event.role);
+        if (this.downConnections.size === 0) this.beginOutage(event.reason);
+        return void this.downConnections.add(event.role);
       case 'connection.up':
-        if (this.down.delete(event.role) && this.down.size === 0) this.endOutage(event.node);
+        if (this.downConnections.delete(event.role) && this.downConnections.size === 0)
+          this.endOutage(event.node);
         return;
       case 'connection.blocked':
         return this.write(
@@ -69,7 +74,7 @@ export class EventLog {
           `Row ${event.row} of the outbox is kept, and tried again in ${event.delay} ms (attempts: ${event.attempts}): ${event.reason}`,
         );
       default:
-        return this.recordOfQueue(event, `queue ${quote(event.queue)}`);
+        return this.recordQueueEvent(event, `queue ${quote(event.queue)}`);
     }
   }
 
@@ -79,26 +84,26 @@ export class EventLog {
     this.throttle.flush();
   }
 
-  private recordOfQueue(event: Extract<RabbitEvent, { queue: string }>, queue: string): void {
+  private recordQueueEvent(event: Extract<RabbitEvent, { queue: string }>, queue: string): void {
     switch (event.type) {
       case 'consumer.lost':
         // In an outage every consumer is lost, and that has been said.
-        if (this.down.has('consumer')) return;
-        this.lost.add(event.queue);
+        if (this.downConnections.has('consumer')) return;
+        this.downConsumers.add(event.queue);
         return this.write(
           'warn',
           `losses of ${queue}`,
           `The consumer of ${queue} is down, and keeps trying: ${event.reason}`,
         );
       case 'consumer.stalled':
-        this.lost.add(event.queue);
+        this.downConsumers.add(event.queue);
         return this.write(
           'error',
           `stalls of ${queue}`,
           `The consumer of ${queue} is stalled: ${event.reason}`,
         );
       case 'consumer.started':
-        if (this.lost.delete(event.queue))
+        if (this.downConsumers.delete(event.queue))
           this.write('log', `returns of ${queue}`, `The consumer of ${queue} is back`);
         return;
       case 'consumer.warning':
@@ -115,21 +120,22 @@ export class EventLog {
         return this.write(
           'warn',
           `retries on ${queue}`,
-          () => `A handler on ${queue} failed, and runs again in ${event.delay} ms: ${causeOf(event)}`,
+          () =>
+            `A handler on ${queue} failed, and runs again in ${event.delay} ms: ${describeFailure(event)}`,
         );
       case 'message.parked':
       case 'message.dropped':
       case 'message.rejected': {
-        const verb = GAVE_UP[event.type];
+        const verb = VERB_BY_EVENT[event.type];
         const line = (): string =>
-          `${verb} message ${idOf(event)} of ${queue} (${event.reason}, attempts: ${event.attempts}): ${causeOf(event)}`;
+          `${verb} message ${describeMessageId(event)} of ${queue} (${event.reason}, attempts: ${event.attempts}): ${describeFailure(event)}`;
         return this.write('error', `${verb.toLowerCase()} messages of ${queue}`, line);
       }
       case 'request.failed':
         return this.write(
           'error',
           `failed requests on ${queue}`,
-          () => `Request ${idOf(event)} on ${queue} failed: ${causeOf(event)}`,
+          () => `Request ${describeMessageId(event)} on ${queue} failed: ${describeFailure(event)}`,
         );
       case 'consumer.paused':
       case 'consumer.stopped':
@@ -153,19 +159,19 @@ export class EventLog {
 
   private print(level: keyof Log, line: string): void {
     try {
-      this.log[level](printable(line.slice(0, LONGEST_LINE)));
+      this.log[level](printable(line.slice(0, MAX_LINE_LENGTH)));
     } catch {
       // A storm's sum is written from a timer, where a logger that throws would end the process.
     }
   }
 }
 
-function idOf({ messageId }: MessageFailure): string {
+function describeMessageId({ messageId }: MessageFailure): string {
   return messageId === undefined ? 'without an id' : quote(messageId);
 }
 
 /** With its class, its causes and the top of its stack, for an error that nobody expected. */
-function causeOf({ cause, error }: MessageFailure): string {
+function describeFailure({ cause, error }: MessageFailure): string {
   // The cause of a BadMessage may quote the payload.
   const chain = errorChain(error, (each) => each instanceof BadMessage);
   const first = chain[0]!;
@@ -174,6 +180,6 @@ function causeOf({ cause, error }: MessageFailure): string {
     isExpected || first.type === 'Error' ? cause : describeError(first),
     ...describeCauses(chain),
   ];
-  const frames = isExpected ? [] : first.frames.slice(0, MOST_FRAMES);
-  return [texts.map((text) => text.slice(0, LONGEST_MESSAGE)).join('; '), ...frames].join(', ');
+  const frames = isExpected ? [] : first.frames.slice(0, MAX_STACK_FRAMES);
+  return [texts.map((text) => text.slice(0, MAX_ERROR_LENGTH)).join('; '), ...frames].join(', ');
 }

@@ -24,7 +24,7 @@ import { type ErrorTranslator, RpcResponder } from '../rpc/responder.js';
 import { compilePlan, type Plan } from '../topology/plan.js';
 import type { ConnectionEvent } from '../transport/connection-status.js';
 import type { Transport, TransportOptions } from '../transport/transport.js';
-import { EventLog, type Log } from './event-log.js';
+import { EventLogger, type Log } from './event-log.js';
 import type { OutboxEvent, RabbitEvent, RabbitStatus } from './events.js';
 import type { Listener, Middleware } from './middleware.js';
 
@@ -39,7 +39,7 @@ export interface RuntimeOptions {
 }
 
 /** Left for flushing and closing, when draining has used up `shutdown.timeout`. */
-const LAST_WORDS = 1000;
+const MIN_CLOSE_TIME = 1000;
 
 /** One connection's parts, and the order of their start and stop: `open`, `startConsuming`, `drain`, `close`. */
 export class Runtime {
@@ -50,11 +50,11 @@ export class Runtime {
   readonly responder: Responder;
   readonly consumers: ConsumerRegistry;
   readonly admin: Admin;
-  readonly publisherParts: PublisherDependencies;
-  readonly consumerParts: ConsumerDependencies;
+  readonly publisherDependencies: PublisherDependencies;
+  readonly consumerDependencies: ConsumerDependencies;
   private readonly instanceId = randomBytes(6).toString('hex');
   private readonly transactions: Transactions;
-  private readonly eventLog: EventLog;
+  private readonly eventLogger: EventLogger;
   private readonly listeners: readonly Listener[];
   private readonly delays: DelayUpkeep;
   private configuration: Configuration;
@@ -62,7 +62,7 @@ export class Runtime {
   private opening: Promise<void> | undefined;
   private draining: Promise<void> | undefined;
   private closing: Promise<void> | undefined;
-  private shutdownAt: number | undefined;
+  private shutdownDeadline: number | undefined;
 
   constructor(private readonly options: RuntimeOptions) {
     const { settings } = options.configuration;
@@ -85,25 +85,35 @@ export class Runtime {
     this.transport = transport;
     this.delays = new DelayUpkeep(transport, plan, report, this.instanceId);
     this.currentPlan = compilePlan(settings, this.instanceId, this.delays);
-    this.eventLog = new EventLog(options.log, transport.clock);
-    this.listeners = [(event): void => this.eventLog.record(event), ...(options.middleware?.events ?? [])];
-    this.publisherParts = {
+    this.eventLogger = new EventLogger(options.log, transport.clock);
+    this.listeners = [(event): void => this.eventLogger.record(event), ...(options.middleware?.events ?? [])];
+    this.publisherDependencies = {
       plan,
       codecs,
       clock: transport.clock,
       middleware: options.middleware?.publish ?? [],
     };
-    this.consumerParts = { plan, codecs, transport, report, middleware: options.middleware?.consume ?? [] };
+    this.consumerDependencies = {
+      plan,
+      codecs,
+      transport,
+      report,
+      middleware: options.middleware?.consume ?? [],
+    };
     const counter = new PendingCallLimiter(settings.publish, transport);
     this.publisher = new Publisher(
-      this.publisherParts,
+      this.publisherDependencies,
       (parcel, limits) => transport.publish(parcel, limits),
       counter,
     );
-    this.requester = new Requester(this.publisherParts, new PendingRequests(transport, codecs), counter);
-    this.transactions = new Transactions(this.publisherParts, transport, counter, report);
-    this.responder = new RpcResponder(this.consumerParts, options.translateError);
-    this.consumers = new ConsumerRegistry(this.consumerParts);
+    this.requester = new Requester(
+      this.publisherDependencies,
+      new PendingRequests(transport, codecs),
+      counter,
+    );
+    this.transactions = new Transactions(this.publisherDependencies, transport, counter, report);
+    this.responder = new RpcResponder(this.consumerDependencies, options.translateError);
+    this.consumers = new ConsumerRegistry(this.consumerDependencies);
     this.admin = new Admin(transport, plan, report);
   }
 
@@ -127,7 +137,7 @@ export class Runtime {
   }
 
   /** For use before start-up has got to `open`, as from a provider's factory. Start-up reports any failure. */
-  opened(): this {
+  ensureOpening(): this {
     if (!this.opening) this.open().catch(ignore);
     return this;
   }
@@ -153,16 +163,20 @@ export class Runtime {
 
   /** Stops consuming and lets handlers finish. Publishing still works. */
   drain(): Promise<void> {
-    return (this.draining ??= this.withinShutdown(0, (deadline) =>
-      this.unattended(this.consumers.stop(deadline)),
+    return (this.draining ??= this.withShutdownDeadline(0, (deadline) =>
+      this.withClockRunning(this.consumers.stop(deadline)),
     ));
   }
 
   /** Drains, flushes and disconnects, all within `shutdown.timeout`. It is safe to call twice. */
   close(): Promise<void> {
     return (this.closing ??= this.drain()
-      .then(() => this.withinShutdown(LAST_WORDS, (deadline) => this.unattended(this.disconnect(deadline))))
-      .finally(() => this.eventLog.close()));
+      .then(() =>
+        this.withShutdownDeadline(MIN_CLOSE_TIME, (deadline) =>
+          this.withClockRunning(this.disconnect(deadline)),
+        ),
+      )
+      .finally(() => this.eventLogger.close()));
   }
 
   private async disconnect(deadline: AbortSignal): Promise<void> {
@@ -171,7 +185,7 @@ export class Runtime {
   }
 
   /** For a step of shutdown, which must end on virtual time too. */
-  private unattended(step: Promise<void>): Promise<void> {
+  private withClockRunning(step: Promise<void>): Promise<void> {
     this.transport.clock.runUntil?.(step);
     return step;
   }
@@ -193,7 +207,7 @@ export class Runtime {
     try {
       await withDeadline(this.transport.clock, connectTimeout, late, () => opened, progress);
     } catch (error) {
-      this.shutdownAt = -Infinity;
+      this.shutdownDeadline = -Infinity;
       await this.close();
       throw error;
     }
@@ -201,11 +215,11 @@ export class Runtime {
   }
 
   /** Runs `work` with a signal that fires at the end of `shutdown.timeout`, but not before `atLeast` from now. */
-  async withinShutdown(atLeast: number, work: (deadline: AbortSignal) => Promise<void>): Promise<void> {
+  async withShutdownDeadline(atLeast: number, work: (deadline: AbortSignal) => Promise<void>): Promise<void> {
     const { clock } = this.transport;
-    this.shutdownAt ??= clock.monotonic() + this.plan.settings.shutdown.timeout;
+    this.shutdownDeadline ??= clock.monotonic() + this.plan.settings.shutdown.timeout;
     const deadline = sharedAbortController();
-    const cancel = clock.after(Math.max(this.shutdownAt - clock.monotonic(), atLeast), () =>
+    const cancel = clock.after(Math.max(this.shutdownDeadline - clock.monotonic(), atLeast), () =>
       deadline.abort(),
     );
     await work(deadline.signal).finally(cancel);
@@ -213,11 +227,11 @@ export class Runtime {
 
   report(happened: ConnectionEvent | ConsumerEvent | OutboxEvent): void {
     const event: RabbitEvent = { ...happened, connection: this.name };
-    for (const listen of this.listeners) tell(listen, event).catch(ignore);
+    for (const listen of this.listeners) callListener(listen, event).catch(ignore);
   }
 }
 
 /** A listener that fails must not break the handling of a message, and there is nowhere to say so. */
-async function tell(listen: Listener, event: RabbitEvent): Promise<void> {
+async function callListener(listen: Listener, event: RabbitEvent): Promise<void> {
   await listen(event);
 }

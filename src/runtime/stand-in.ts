@@ -10,21 +10,21 @@ export interface RabbitTransport {
 }
 
 /** What is behind a `RabbitTransport`. It may come from the package's other build, so no class is relied on. */
-export interface StandIn {
+export interface TransportOverride {
   /** `runtime` can be called once the attachment's transport has been made. */
-  attach(runtime: () => Runtime): Attachment;
+  attach(runtime: () => Runtime): TransportAttachment;
 }
 
-export interface Attachment {
+export interface TransportAttachment {
   readonly createTransport: (options: TransportOptions) => Transport;
   /** Stands outside all other middleware, to tell which handlers are running. */
-  readonly watch: ConsumeMiddleware;
+  readonly trackHandlers: ConsumeMiddleware;
 }
 
-export function standInOf(transport: RabbitTransport): StandIn {
+export function transportOverrideOf(transport: RabbitTransport): TransportOverride {
   const standIn = (transport as Partial<RabbitTransport> | null)?.['~transport'] as
-    Partial<StandIn> | undefined;
-  if (typeof standIn?.attach === 'function') return standIn as StandIn;
+    Partial<TransportOverride> | undefined;
+  if (typeof standIn?.attach === 'function') return standIn as TransportOverride;
   throw new RabbitError(
     'INVALID_CONFIG',
     'The transport option takes a MemoryBroker from nestjs-warren/testing. Leave it out to use RabbitMQ.',

@@ -3,16 +3,16 @@ import { deferred, ignore } from '../util/async.js';
 import { clearTimeout, setImmediate, setTimeout } from './real-timers.js';
 
 /** One message in the hands of a handler. */
-export interface Run {
-  readonly crew: Crew;
+export interface HandlerRun {
+  readonly queueRuns: QueueRuns;
   /** How many things it awaits that only the broker or its clock can bring. */
   waits: number;
 }
 
 /** The runs of one app on one queue. */
-export interface Crew {
+export interface QueueRuns {
   readonly queue: string;
-  readonly runs: Set<Run>;
+  readonly runs: Set<HandlerRun>;
   /** The handler calls that the runs amount to: fewer than the runs, where they form batches. */
   calls(): number;
 }
@@ -21,17 +21,17 @@ export interface Crew {
  * Knows whether anything can still happen while time stands still. A running handler may be doing real I/O, so
  * it counts as busy unless it is known to be waiting for the broker.
  */
-export class Activity {
-  readonly crews = new Set<Crew>();
-  private readonly runs = new AsyncLocalStorage<Run | undefined>();
+export class IdleTracker {
+  readonly queues = new Set<QueueRuns>();
+  private readonly runs = new AsyncLocalStorage<HandlerRun | undefined>();
   private tasks: (() => void)[] = [];
   private changes = 0;
   private readonly watchers = new Set<() => void>();
 
   /** The run that the calling code is a part of. */
-  get current(): Run | undefined {
+  get currentRun(): HandlerRun | undefined {
     const run = this.runs.getStore();
-    return run?.crew.runs.has(run) ? run : undefined;
+    return run?.queueRuns.runs.has(run) ? run : undefined;
   }
 
   /** Runs `task` in a later turn of the event loop, as whatever crosses a network does. Tasks keep their order. */
@@ -39,7 +39,7 @@ export class Activity {
     if (this.tasks.push(task) === 1) setImmediate(() => this.runs.run(undefined, () => this.runTasks()));
   };
 
-  async watch(crew: Crew, work: () => Promise<void>): Promise<void> {
+  async track(crew: QueueRuns, work: () => Promise<void>): Promise<void> {
     const run = { crew, waits: 0 };
     crew.runs.add(run);
     try {
@@ -51,7 +51,7 @@ export class Activity {
   }
 
   /** Notes that a run waits for the broker, until the returned function is called. */
-  beginWait(run = this.current): () => void {
+  beginWait(run = this.currentRun): () => void {
     if (!run) return ignore;
     let isOpen = true;
     run.waits += 1;
@@ -72,12 +72,12 @@ export class Activity {
    * Resolves once nothing is under way, to no queues; or to those of the busy handlers, once nothing at all has
    * happened for `patience` milliseconds of real time.
    */
-  async settle(patience: number, isMoot: () => boolean = (): boolean => false): Promise<string[]> {
+  async waitUntilIdle(patience: number, isMoot: () => boolean = (): boolean => false): Promise<string[]> {
     while (!isMoot()) {
       const before = this.changes;
       await new Promise<void>((resolve) => setImmediate(resolve));
       if (this.tasks.length > 0 || this.changes !== before) continue;
-      const busy = [...this.crews].filter(isBusy).map(({ queue }) => queue);
+      const busy = [...this.queues].filter(isBusy).map(({ queue }) => queue);
       if (busy.length === 0 || patience === 0 || !(await this.nextChange(patience))) return busy;
     }
     return [];
@@ -108,7 +108,7 @@ export class Activity {
   }
 }
 
-function isBusy(crew: Crew): boolean {
+function isBusy(crew: QueueRuns): boolean {
   const waiting = [...crew.runs].filter(({ waits }) => waits > 0).length;
   return crew.runs.size > waiting && crew.calls() > waiting;
 }

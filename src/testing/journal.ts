@@ -2,32 +2,32 @@ import type { OutgoingMessage } from '../message/message.js';
 import type { Runtime } from '../runtime/runtime.js';
 import {
   isFromUser,
-  matches,
-  presentPublished,
+  matchesFilter,
+  toPublishedMessage,
   type PublishedFilter,
   type PublishedMessage,
 } from './memory-message.js';
-import { copyOf } from './model/envelope.js';
-import type { Answer, VirtualHost } from './model/virtual-host.js';
+import { cloneMessage } from './model/envelope.js';
+import type { PublishResponse, VirtualHost } from './model/virtual-host.js';
 
 /** Stands between the apps and the broker, to note what they publish and to refuse what a test says. */
-export class Journal {
+export class PublishRecorder {
   private readonly entries: { message: OutgoingMessage; app: Runtime }[] = [];
   private readonly refusals: PublishedFilter[] = [];
 
   constructor(private readonly host: VirtualHost) {}
 
-  readonly publish = (message: OutgoingMessage, app: Runtime): Answer => {
+  readonly publish = (message: OutgoingMessage, app: Runtime): PublishResponse => {
     if (!isFromUser(message)) return this.host.publish(message);
     const refusal = this.refusals.findIndex((filter) =>
-      matches(presentPublished(message, app), filter, app.plan),
+      matchesFilter(toPublishedMessage(message, app), filter, app.plan),
     );
     if (refusal >= 0) {
       this.refusals.splice(refusal, 1);
       return 'nacked';
     }
     const answer = this.host.publish(message);
-    if (answer === 'confirmed') this.entries.push({ message: { ...message, ...copyOf(message) }, app });
+    if (answer === 'confirmed') this.entries.push({ message: { ...message, ...cloneMessage(message) }, app });
     return answer;
   };
 
@@ -37,8 +37,8 @@ export class Journal {
 
   read(filter: PublishedFilter): PublishedMessage[] {
     return this.entries.flatMap(({ message, app }) => {
-      const shown = presentPublished(message, app);
-      return matches(shown, filter, app.plan) ? [shown] : [];
+      const shown = toPublishedMessage(message, app);
+      return matchesFilter(shown, filter, app.plan) ? [shown] : [];
     });
   }
 }

@@ -4,25 +4,25 @@ import type { RabbitConfig } from '../config/rabbit-config.js';
 import type { MessageContract } from '../message/contract.js';
 import { type Duration, DURATION_HINT, parseDuration } from '../util/duration.js';
 import { quote } from '../message/message.js';
-import { TRANSPORT_SWAP, type TransportSwap } from '../nest/transport-swap.js';
+import { PROVIDED_TRANSPORT, type ProvidedTransport } from '../nest/transport-swap.js';
 import type { Runtime } from '../runtime/runtime.js';
-import type { RabbitTransport, StandIn } from '../runtime/stand-in.js';
+import type { RabbitTransport, TransportOverride } from '../runtime/stand-in.js';
 import { isLadderExchange } from '../topology/delay-ladder.js';
 import { compilePlan } from '../topology/plan.js';
-import { Activity } from './activity.js';
+import { IdleTracker } from './activity.js';
 import { AttachedApp } from './attached-app.js';
-import { Journal } from './journal.js';
+import { PublishRecorder } from './journal.js';
 import { declareOn } from './memory-link.js';
 import {
   checkFilter,
   type MemoryMessage,
-  present,
+  toMemoryMessage,
   type PublishedFilter,
   type PublishedMessage,
 } from './memory-message.js';
-import { Alarm } from './model/alarm.js';
+import { ResettableTimer } from './model/alarm.js';
 import { VirtualHost } from './model/virtual-host.js';
-import { Timekeeper } from './timekeeper.js';
+import { TimeController } from './timekeeper.js';
 
 export interface MemoryBrokerOptions {
   /** Time passes by itself, and `advance` is refused. For trying an app out where there is no RabbitMQ. */
@@ -32,37 +32,40 @@ export interface MemoryBrokerOptions {
 }
 
 /** A little under the 5 s that Jest and Vitest give a test, so that the test fails with the cause. */
-const PATIENCE = 4000;
+const DEFAULT_PATIENCE = 4000;
 
 /**
  * A RabbitMQ in memory and on virtual time, for tests and first steps. It keeps nothing beyond its process, so it
  * is never for production. Pass it to `forRoot` as `transport`, or import `asModule()` beside an existing module.
  */
 export class MemoryBroker implements RabbitTransport {
-  readonly '~transport': unknown = { attach: (runtime) => this.attach(runtime) } satisfies StandIn;
-  private readonly activity = new Activity();
+  readonly '~transport': unknown = { attach: (runtime) => this.attach(runtime) } satisfies TransportOverride;
+  private readonly idleTracker = new IdleTracker();
   private readonly apps: AttachedApp[] = [];
-  private readonly time: Timekeeper;
+  private readonly time: TimeController;
   private readonly host: VirtualHost;
-  private readonly journal: Journal;
-  private readonly outage: Alarm;
+  private readonly recorder: PublishRecorder;
+  private readonly outageTimer: ResettableTimer;
   private reachable = true;
 
-  constructor({ realTime = false, patience = PATIENCE }: MemoryBrokerOptions = {}) {
-    this.time = new Timekeeper(this.activity, realTime, millisecondsOf('patience', patience));
-    this.host = new VirtualHost(this.time.background, this.activity.defer);
-    this.journal = new Journal(this.host);
-    this.outage = new Alarm(this.time.background, () => {
+  constructor({ realTime = false, patience = DEFAULT_PATIENCE }: MemoryBrokerOptions = {}) {
+    this.time = new TimeController(this.idleTracker, realTime, millisecondsOf('patience', patience));
+    this.host = new VirtualHost(this.time.brokerClock, this.idleTracker.defer);
+    this.recorder = new PublishRecorder(this.host);
+    this.outageTimer = new ResettableTimer(this.time.brokerClock, () => {
       this.reachable = true;
-      for (const { link } of this.apps) link?.heal();
+      for (const { connection: link } of this.apps) link?.reconnect();
     });
   }
 
   /** A module that puts the app that imports it on this broker: all its connections, or the one with this `name`. */
   asModule(connection?: string): DynamicModule {
-    const swap: TransportSwap = { transport: this, connection };
+    const swap: ProvidedTransport = { transport: this, connection };
     // A class of its own, so that Nest never takes the modules of two brokers for the same.
-    return { module: class MemoryBrokerModule {}, providers: [{ provide: TRANSPORT_SWAP, useValue: swap }] };
+    return {
+      module: class MemoryBrokerModule {},
+      providers: [{ provide: PROVIDED_TRANSPORT, useValue: swap }],
+    };
   }
 
   /** Declares what another service would, such as a queue that the app under test lists with `declare: false`. */
@@ -93,14 +96,14 @@ export class MemoryBroker implements RabbitTransport {
   /** Resolves when that much of the broker's time has passed. For a fake that stands for something slow. */
   async sleep(duration: Duration): Promise<void> {
     const delay = millisecondsOf('the duration', duration);
-    await this.activity.waitFor(new Promise<void>((resolve) => this.time.clock.after(delay, resolve)));
+    await this.idleTracker.waitFor(new Promise<void>((resolve) => this.time.clock.after(delay, resolve)));
   }
 
   /** What apps have published and the broker has confirmed, oldest first. Retries, parking and replies are left out. */
   published<Payload = unknown>(
     filter: PublishedFilter | MessageContract<Payload, unknown> = {},
   ): PublishedMessage<Payload>[] {
-    return this.journal.read(checkFilter(filter)) as PublishedMessage<Payload>[];
+    return this.recorder.read(checkFilter(filter)) as PublishedMessage<Payload>[];
   }
 
   /**
@@ -109,30 +112,35 @@ export class MemoryBroker implements RabbitTransport {
    */
   messages<Payload = unknown>(queue: string): MemoryMessage<Payload>[] {
     const apps = this.apps.map(({ runtime }) => runtime()).toReversed();
-    const app = apps.find((each) => nameIn(each, queue) !== undefined) ?? apps[0];
-    const found = this.host.queues.get((app && nameIn(app, queue)) ?? queue);
+    const app = apps.find((each) => resolveQueueName(each, queue) !== undefined) ?? apps[0];
+    const found = this.host.queues.get((app && resolveQueueName(app, queue)) ?? queue);
     if (!found) throw new Error(`MemoryBroker has no queue ${quote(queue)}. ${this.describeQueues()}`);
     if (!app) return [];
     const assumedType = app.plan.queues.get(queue)?.consume.contentType;
-    return found.list().map((envelope) => present(envelope, app, assumedType) as MemoryMessage<Payload>);
+    return found
+      .list()
+      .map((envelope) => toMemoryMessage(envelope, app, assumedType) as MemoryMessage<Payload>);
   }
 
   /** The broker refuses the next publish that matches, as a full queue would: it rejects with `REFUSED`. */
   refuseNext(filter: PublishedFilter = {}): void {
-    this.journal.refuseNext(checkFilter(filter));
+    this.recorder.refuseNext(checkFilter(filter));
   }
 
   /** Drops every app's connections, and takes no new one for `downtime`. Unacked messages go back to their queues. */
   dropConnections(downtime: Duration = 0): void {
     const until = this.now() + millisecondsOf('the downtime', downtime);
     this.reachable = false;
-    for (const { link } of this.apps) link?.cut();
-    this.outage.set(until);
+    for (const { connection: link } of this.apps) link?.drop();
+    this.outageTimer.set(until);
   }
 
   private attach(runtime: () => Runtime): AttachedApp {
-    const { host, activity, time, reachable, journal } = this;
-    const app = new AttachedApp({ host, activity, time, reachable, publish: journal.publish }, runtime);
+    const { host, idleTracker: activity, time, reachable, recorder: journal } = this;
+    const app = new AttachedApp(
+      { host, idleTracker: activity, time, reachable, publish: journal.publish },
+      runtime,
+    );
     this.apps.push(app);
     return app;
   }
@@ -145,7 +153,7 @@ export class MemoryBroker implements RabbitTransport {
   }
 }
 
-function nameIn({ plan: { queues } }: Runtime, key: string): string | undefined {
+function resolveQueueName({ plan: { queues } }: Runtime, key: string): string | undefined {
   return queues.get(key)?.name ?? (key.endsWith('.dlq') ? queues.get(key.slice(0, -4))?.parkIn : undefined);
 }
 

@@ -13,14 +13,14 @@ const NODE = 'memory';
 const DROPPED = 'MemoryBroker.dropConnections() was called';
 
 /** One app's connections, which come and go together. Work for the broker waits here, in order, until they are up. */
-export class MemoryLink {
+export class MemoryConnection {
   /** Each ends one channel. */
   readonly channels = new Set<() => void>();
   readonly opened = deferred();
   private state: ConnectionStatus['state'] | 'unopened' = 'unopened';
   private reason: string | undefined;
   private readonly jobs = new Set<() => void>();
-  private cancelMending: () => void = ignore;
+  private cancelRedeclare: () => void = ignore;
 
   constructor(
     private readonly host: VirtualHost,
@@ -48,20 +48,20 @@ export class MemoryLink {
   close(): void {
     this.state = 'closed';
     this.reason = undefined;
-    this.hangUp();
+    this.releaseResources();
   }
 
-  cut(): void {
+  drop(): void {
     this.reachable = false;
     this.reason = DROPPED;
     const wasUp = this.state === 'up';
     if (wasUp) this.state = 'down';
-    this.hangUp();
+    this.releaseResources();
     if (wasUp)
       for (const role of ROLES) this.options.report({ type: 'connection.down', role, reason: DROPPED });
   }
 
-  heal(): void {
+  reconnect(): void {
     this.reachable = true;
     this.connect();
   }
@@ -83,20 +83,20 @@ export class MemoryLink {
   /** The first time, all of the topology is needed. After a reconnect, one broken object keeps nothing else down. */
   private connect(): void {
     if (!this.reachable || (this.state !== 'connecting' && this.state !== 'down')) return;
-    const isWhole = this.restore(this.options.topology(), 1);
-    if (isWhole || this.state === 'down') this.goUp();
+    const isWhole = this.declareTopology(this.options.topology(), 1);
+    if (isWhole || this.state === 'down') this.markUp();
   }
 
-  private restore(topology: Topology, round: number): boolean {
-    const failed = topology.filter((step) => !this.attempt(step, round === 1));
+  private declareTopology(topology: Topology, round: number): boolean {
+    const failed = topology.filter((step) => !this.tryDeclare(step, round === 1));
     if (failed.length === 0) return true;
-    this.cancelMending = this.clock.after(backoff(round), () => {
-      if (this.restore(failed, round + 1) && this.state === 'connecting') this.goUp();
+    this.cancelRedeclare = this.clock.after(backoff(round), () => {
+      if (this.declareTopology(failed, round + 1) && this.state === 'connecting') this.markUp();
     });
     return false;
   }
 
-  private attempt(step: Declaration, isNews: boolean): boolean {
+  private tryDeclare(step: Declaration, isNews: boolean): boolean {
     try {
       declareOn(this.host, [step], this);
       return true;
@@ -109,7 +109,7 @@ export class MemoryLink {
     }
   }
 
-  private goUp(): void {
+  private markUp(): void {
     this.state = 'up';
     this.reason = undefined;
     for (const role of ROLES) this.options.report({ type: 'connection.up', role, node: NODE });
@@ -117,11 +117,11 @@ export class MemoryLink {
     this.host.defer(() => this.runJobs());
   }
 
-  private hangUp(): void {
-    this.cancelMending();
+  private releaseResources(): void {
+    this.cancelRedeclare();
     for (const end of this.channels) end();
     this.channels.clear();
-    this.host.release(this);
+    this.host.deleteExclusiveQueues(this);
   }
 }
 

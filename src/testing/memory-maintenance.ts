@@ -5,10 +5,10 @@ import { differencesOf } from './model/declaration-rules.js';
 import type { VirtualHost } from './model/virtual-host.js';
 
 /** Runs `work` on the broker, once connected. `doing` names it in an error. */
-type Call = <T>(doing: string, work: () => T) => Promise<T>;
+type RunOnBroker = <T>(doing: string, work: () => T) => Promise<T>;
 
 /** Lets the code of `warren migrate` run on a `MemoryBroker`. */
-export function memoryMaintenance(host: VirtualHost, connection: object, call: Call): Maintenance {
+export function memoryMaintenance(host: VirtualHost, connection: object, call: RunOnBroker): Maintenance {
   const objects = ({ kind }: Target): VirtualHost['queues' | 'exchanges'] =>
     kind === 'queue' ? host.queues : host.exchanges;
   const isLocked = (queue: string): boolean => (host.queues.get(queue)?.owner ?? connection) !== connection;

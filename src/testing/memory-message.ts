@@ -15,7 +15,7 @@ import { waitsIn } from '../topology/delay-waits.js';
 import { TARGET_HEADER } from '../topology/ladder-objects.js';
 import type { Plan } from '../topology/plan.js';
 import { matchesTopic, wordsOf } from '../topology/topic-pattern.js';
-import { copyOf } from './model/envelope.js';
+import { cloneMessage } from './model/envelope.js';
 
 /** A message as a test sees it. Exchanges and queues have their keys in the configuration, where they have one. */
 export interface MemoryMessage<Payload = unknown> {
@@ -55,8 +55,8 @@ export function isFromUser(message: Addressed): boolean {
 }
 
 /** `app` lends its keys and its codecs. */
-export function present(message: Addressed, app: Runtime, assumedType = JSON_TYPE): MemoryMessage {
-  const { content, properties } = copyOf(message);
+export function toMemoryMessage(message: Addressed, app: Runtime, assumedType = JSON_TYPE): MemoryMessage {
+  const { content, properties } = cloneMessage(message);
   const { headers, messageId } = properties;
   const tookDetour = message.exchange === '' ? Header.queue in headers : isLadderExchange(message.exchange);
   const original = (header: string, otherwise: string): string =>
@@ -75,8 +75,8 @@ export function present(message: Addressed, app: Runtime, assumedType = JSON_TYP
 }
 
 /** As the caller gave it, without what the delay ladder adds. */
-export function presentPublished(message: Addressed, app: Runtime): PublishedMessage {
-  const shown = present(message, app);
+export function toPublishedMessage(message: Addressed, app: Runtime): PublishedMessage {
+  const shown = toMemoryMessage(message, app);
   if (!isLadderExchange(message.exchange)) return { ...shown, delay: 0 };
   const headers = withoutDeliveryHistory(shown.headers);
   delete headers[Header.originalExchange];
@@ -85,7 +85,7 @@ export function presentPublished(message: Addressed, app: Runtime): PublishedMes
   return { ...shown, headers, properties: { ...shown.properties, headers }, delay };
 }
 
-export function matches(
+export function matchesFilter(
   { exchange, routingKey }: MemoryMessage,
   filter: PublishedFilter,
   plan: Plan,
@@ -120,7 +120,7 @@ function keyOf(byKey: ReadonlyMap<string, { readonly name: string }>, name: stri
 
 function decode(message: Message, app: Runtime, assumedType: string): unknown {
   try {
-    return app.consumerParts.codecs.decode(message, assumedType);
+    return app.consumerDependencies.codecs.decode(message, assumedType);
   } catch {
     return message.content;
   }

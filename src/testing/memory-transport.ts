@@ -27,22 +27,22 @@ import type {
   Transport,
   TransportOptions,
 } from '../transport/transport.js';
-import type { Activity } from './activity.js';
-import { declareOn, MemoryLink } from './memory-link.js';
+import type { IdleTracker } from './activity.js';
+import { declareOn, MemoryConnection } from './memory-link.js';
 import { memoryMaintenance } from './memory-maintenance.js';
 import { ChannelError, inVhost } from './model/channel-error.js';
 import { Consumer } from './model/consumer.js';
-import type { Answer, VirtualHost } from './model/virtual-host.js';
-import { ReplyWaits } from './reply-waits.js';
+import type { PublishResponse, VirtualHost } from './model/virtual-host.js';
+import { RpcWaitTracker } from './reply-waits.js';
 
 /** What a transport has of its broker. */
-export interface Surroundings {
+export interface MemoryTransportDependencies {
   readonly host: VirtualHost;
-  readonly activity: Activity;
+  readonly idleTracker: IdleTracker;
   readonly clock: Clock;
   readonly reachable: boolean;
   /** Hands a message to the broker, where a test can see it or refuse it. */
-  publish(message: OutgoingMessage): Answer;
+  publish(message: OutgoingMessage): PublishResponse;
   onOpen(): void;
   onClose(): void;
 }
@@ -50,41 +50,41 @@ export interface Surroundings {
 /** The transport for a `MemoryBroker`. It shares its backlog and its errors with the one for RabbitMQ. */
 export class MemoryTransport implements Transport {
   readonly clock: Clock;
-  readonly link: MemoryLink;
+  readonly connection: MemoryConnection;
   private readonly closing = sharedAbortController();
   private readonly backlog: PublishBuffer;
-  private readonly replyWaits: ReplyWaits;
+  private readonly replyTracker: RpcWaitTracker;
 
   constructor(
     options: TransportOptions,
-    private readonly broker: Surroundings,
+    private readonly broker: MemoryTransportDependencies,
   ) {
-    const { host, activity, clock, reachable } = broker;
-    this.replyWaits = new ReplyWaits(clock, activity);
-    this.clock = this.replyWaits.clock;
-    this.link = new MemoryLink(host, clock, options, reachable);
+    const { host, idleTracker: activity, clock, reachable } = broker;
+    this.replyTracker = new RpcWaitTracker(clock, activity);
+    this.clock = this.replyTracker.clock;
+    this.connection = new MemoryConnection(host, clock, options, reachable);
     this.backlog = new PublishBuffer(options.publishBuffer, () => explainWait(this.status()), clock);
   }
 
   open(): Promise<void> {
     this.broker.onOpen();
-    this.link.open();
-    return unlessAborted(this.link.opened.promise, this.closing.signal);
+    this.connection.open();
+    return unlessAborted(this.connection.opened.promise, this.closing.signal);
   }
 
   async close(deadline: AbortSignal): Promise<void> {
     await unlessAborted(this.backlog.flush(), deadline).catch(() => this.backlog.failAll());
     this.closing.abort(shutdownError());
-    this.link.close();
+    this.connection.close();
     this.broker.onClose();
   }
 
   status(): ConnectionStatus[] {
-    return this.link.status();
+    return this.connection.status();
   }
 
   declare(topology: Topology, signal: AbortSignal): Promise<void> {
-    return this.call('declare', () => declareOn(this.broker.host, topology, this.link), signal);
+    return this.call('declare', () => declareOn(this.broker.host, topology, this.connection), signal);
   }
 
   publish(parcel: PreparedMessage, limits: CallLimits): Promise<void> {
@@ -96,7 +96,7 @@ export class MemoryTransport implements Transport {
     const messages = parcels.map(({ message }) => message);
     await this.send(parcels, limits, (pending) => {
       pending.markWritten();
-      const refusal = messages.map((message) => this.broker.host.refusalOf(message)).find(Boolean);
+      const refusal = messages.map((message) => this.broker.host.channelErrorFor(message)).find(Boolean);
       if (refusal) return pending.fail(refusedTransaction(refusal));
       const answers = messages.map((message) => this.broker.publish(message));
       if (answers.includes('nacked'))
@@ -109,13 +109,13 @@ export class MemoryTransport implements Transport {
   }
 
   createRpcChannel(listener: ReplyListener): RpcChannel {
-    const { host, activity } = this.broker;
+    const { host, idleTracker: activity } = this.broker;
     let address: string | undefined;
     const openChannel = (): string => {
       const opened = host.listenForReplies((reply) =>
-        this.replyWaits.during(reply.properties.correlationId, () => listener.onReply(reply)),
+        this.replyTracker.during(reply.properties.correlationId, () => listener.onReply(reply)),
       );
-      this.link.channels.add(() => {
+      this.connection.channels.add(() => {
         host.requesters.delete(opened);
         address = undefined;
         listener.onInterrupted();
@@ -125,9 +125,9 @@ export class MemoryTransport implements Transport {
     return {
       send: (parcel: PreparedMessage, limits: CallLimits): Promise<void> => {
         const { properties } = parcel.message;
-        const asker = activity.current;
+        const asker = activity.currentRun;
         const onWrite = (): void =>
-          this.replyWaits.during(properties.correlationId, limits.onWrite ?? ignore, asker);
+          this.replyTracker.during(properties.correlationId, limits.onWrite ?? ignore, asker);
         return this.send([parcel], { ...limits, onWrite }, (pending) => {
           properties.replyTo = address ??= openChannel();
           this.write(pending);
@@ -139,7 +139,7 @@ export class MemoryTransport implements Transport {
   consume(request: ConsumeRequest, signal: AbortSignal): Promise<Subscription> {
     const { host } = this.broker;
     const subscribe = (): Subscription => {
-      const queue = host.queue(request.queue, this.link);
+      const queue = host.queue(request.queue, this.connection);
       const type = String(queue.declared.arguments['x-queue-type']);
       if (request.offset !== undefined && type !== 'stream') {
         const subject = `${inVhost('queue', request.queue)} of queue type rabbit_${type}_queue`;
@@ -147,11 +147,11 @@ export class MemoryTransport implements Transport {
       }
       const consumer = new Consumer(queue, request, host.clock, host.defer);
       const end = (): void => {
-        this.link.channels.delete(end);
+        this.connection.channels.delete(end);
         consumer.close('the connection was lost');
       };
-      this.link.channels.add(end);
-      queue.add(consumer);
+      this.connection.channels.add(end);
+      queue.addConsumer(consumer);
       return {
         lost: consumer.lost,
         cancel(): Promise<void> {
@@ -167,8 +167,8 @@ export class MemoryTransport implements Transport {
 
   inspect(queue: string, signal: AbortSignal): Promise<QueueCounts> {
     const count = (): QueueCounts => {
-      const found = this.broker.host.queue(queue, this.link);
-      found.touch();
+      const found = this.broker.host.queue(queue, this.connection);
+      found.resetExpiry();
       return { messages: found.size, consumers: found.consumers.size };
     };
     return this.call(`inspect queue ${quote(queue)}`, count, signal);
@@ -177,13 +177,13 @@ export class MemoryTransport implements Transport {
   purge(queue: string, signal: AbortSignal): Promise<number> {
     return this.call(
       `purge queue ${quote(queue)}`,
-      () => this.broker.host.queue(queue, this.link).purge(),
+      () => this.broker.host.queue(queue, this.connection).purge(),
       signal,
     );
   }
 
   maintenance(bounded: WithTimeout): Maintenance {
-    return memoryMaintenance(this.broker.host, this.link, (doing, work) =>
+    return memoryMaintenance(this.broker.host, this.connection, (doing, work) =>
       bounded(doing, (signal) => this.call(doing, work, signal)),
     );
   }
@@ -196,22 +196,22 @@ export class MemoryTransport implements Transport {
   ): Promise<void> {
     const bytes = parcels.reduce((sum, parcel) => sum + parcel.bytes, 0);
     const pending = this.backlog.add({ ...parcels[0]!, bytes }, limits);
-    const withdraw = this.link.whenUp(() => {
+    const withdraw = this.connection.whenUp(() => {
       for (const part of parcels.flatMap(({ needs }) => needs ?? [])) {
         try {
-          declareOn(this.broker.host, part.build(), this.link);
+          declareOn(this.broker.host, part.build(), this.connection);
         } catch (cause) {
           return pending.fail(failedDelay(part, cause as RabbitError));
         }
       }
       if (!pending.settled) write(pending);
     });
-    await this.broker.activity.waitFor(pending.outcome).finally(withdraw);
+    await this.broker.idleTracker.waitFor(pending.outcome).finally(withdraw);
   }
 
   private write(pending: PendingPublish): void {
     const { message } = pending;
-    const refusal = this.broker.host.refusalOf(message);
+    const refusal = this.broker.host.channelErrorFor(message);
     if (refusal) return pending.fail(refusedPublish(message, refusal));
     pending.markWritten();
     if (pending.settled) return;
@@ -222,7 +222,7 @@ export class MemoryTransport implements Transport {
 
   private call<T>(doing: string, work: () => T, signal: AbortSignal): Promise<T> {
     const { promise, resolve, reject } = deferred<T>();
-    const withdraw = this.link.whenUp(() => {
+    const withdraw = this.connection.whenUp(() => {
       try {
         if (!signal.aborted) resolve(work());
       } catch (failure) {
@@ -230,7 +230,7 @@ export class MemoryTransport implements Transport {
       }
     });
     const answer = unlessAborted(unlessAborted(promise, this.closing.signal), signal);
-    return this.broker.activity.waitFor(answer).finally(() => {
+    return this.broker.idleTracker.waitFor(answer).finally(() => {
       withdraw();
       // Ends the wait for `closing`, which would otherwise keep its listener.
       reject(signal.reason);

@@ -1,25 +1,25 @@
 import { type Clock, systemClock } from '../util/clock.js';
 import { quote } from '../message/message.js';
 import { ignore } from '../util/async.js';
-import type { Activity } from './activity.js';
+import type { IdleTracker } from './activity.js';
 import { VirtualClock } from './virtual-clock.js';
 
 /** Keeps the time of a broker and its apps, and lets it pass only while nothing else can happen. */
-export class Timekeeper {
+export class TimeController {
   /** For the apps. */
   readonly clock: Clock;
   /** For the queues, whose timers must not keep a process alive. They may fire early. */
-  readonly background: Clock;
+  readonly brokerClock: Clock;
   private readonly virtual: VirtualClock | undefined;
   private advancing: Promise<void> = Promise.resolve();
 
   constructor(
-    private readonly activity: Activity,
+    private readonly idleTracker: IdleTracker,
     realTime: boolean,
     private readonly patience: number,
   ) {
-    const virtual = (this.virtual = realTime ? undefined : new VirtualClock(activity.defer));
-    this.background = virtual ?? { ...systemClock, after: unrefAfter };
+    const virtual = (this.virtual = realTime ? undefined : new VirtualClock(idleTracker.defer));
+    this.brokerClock = virtual ?? { ...systemClock, after: unrefAfter };
     this.clock = virtual
       ? {
           now: (): number => virtual.now(),
@@ -36,8 +36,8 @@ export class Timekeeper {
   }
 
   async idle(): Promise<void> {
-    this.refuseInHandler('idle');
-    await this.settle(true);
+    this.throwIfInHandler('idle');
+    await this.waitUntilIdle(true);
   }
 
   /** Calls that overlap take their turns, so their durations add up. */
@@ -45,10 +45,10 @@ export class Timekeeper {
     const { virtual } = this;
     if (!virtual)
       throw new Error('MemoryBroker: with realTime, time passes by itself and cannot be advanced.');
-    this.refuseInHandler('advance');
+    this.throwIfInHandler('advance');
     const advanced = this.advancing.then(async () => {
       const end = virtual.now() + duration;
-      do await this.settle(waitForHandlers);
+      do await this.waitUntilIdle(waitForHandlers);
       while (virtual.fireNext(end));
       virtual.moveTo(end);
     });
@@ -56,8 +56,8 @@ export class Timekeeper {
     return advanced;
   }
 
-  private async settle(waitForHandlers: boolean): Promise<void> {
-    const busy = await this.activity.settle(waitForHandlers ? this.patience : 0);
+  private async waitUntilIdle(waitForHandlers: boolean): Promise<void> {
+    const busy = await this.idleTracker.waitUntilIdle(waitForHandlers ? this.patience : 0);
     if (busy.length === 0 || !waitForHandlers) return;
     throw new Error(
       `MemoryBroker: a handler of queue ${[...new Set(busy)].map(quote).join(', ')} is still running, and nothing ` +
@@ -71,16 +71,16 @@ export class Timekeeper {
     let isDone = false;
     const end = (): void => {
       isDone = true;
-      this.activity.changed();
+      this.idleTracker.changed();
     };
     done.then(end, end);
     let patience = this.patience;
-    do if ((await this.activity.settle(patience, () => isDone)).length > 0) patience = 0;
+    do if ((await this.idleTracker.waitUntilIdle(patience, () => isDone)).length > 0) patience = 0;
     while (!isDone && virtual.fireNext());
   }
 
-  private refuseInHandler(method: string): void {
-    if (!this.activity.current) return;
+  private throwIfInHandler(method: string): void {
+    if (!this.idleTracker.currentRun) return;
     throw new Error(
       `MemoryBroker: a handler cannot call ${method}(), which waits for handlers. Use sleep().`,
     );

@@ -6,7 +6,7 @@ import {
 } from 'nestjs-warren';
 import type { Configuration } from '../../src/config/configuration.js';
 import { ignore, sleep } from '../../src/util/async.js';
-import { translateException } from '../../src/nest/translate-exception.js';
+import { exceptionToRpcError } from '../../src/nest/translate-exception.js';
 import { Runtime } from '../../src/runtime/runtime.js';
 import type { Broker } from './broker.js';
 import { HANDLER_TIMEOUT, handlerOptionsOf, type NamedQueue } from './config.js';
@@ -32,7 +32,7 @@ export class App {
       configuration,
       createTransport: (options) => broker.connect(options, () => this.runtime),
       middleware: { events: [(event) => this.note(event)] },
-      translateError: translateException,
+      translateError: exceptionToRpcError,
       log: process.env.TEST_LOGS ? console : { log: ignore, warn: ignore, error: ignore },
     });
     for (const queue of queues) {

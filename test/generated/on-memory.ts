@@ -1,6 +1,6 @@
 import { MemoryBroker } from 'nestjs-warren/testing';
-import { standInOf } from '../../src/runtime/stand-in.js';
-import { WorkQueue } from '../../src/testing/model/work-queue.js';
+import { transportOverrideOf } from '../../src/runtime/stand-in.js';
+import { ClassicOrQuorumQueue } from '../../src/testing/model/work-queue.js';
 import type { Discard, MaintenanceTransport, WithBroker } from './broker.js';
 
 /** Virtual time runs by itself, and the module's jitter repeats, so a program always has the same outcome. */
@@ -23,13 +23,13 @@ export const onMemory: WithBroker = async (work) => {
     patience: 2 * 60_000,
     discards,
     connect: (options, app) =>
-      standInOf(broker)
+      transportOverrideOf(broker)
         .attach(() => app?.() as never)
         .createTransport(options) as MaintenanceTransport,
     cut: (downtime) => broker.dropConnections(downtime),
     inTransit: async () =>
       [...broker['host'].queues.values()]
-        .filter((queue) => queue instanceof WorkQueue)
+        .filter((queue) => queue instanceof ClassicOrQuorumQueue)
         .reduce((sum, queue) => sum + queue['deadLetters'].size, 0),
   });
   clock.runUntil!(done);

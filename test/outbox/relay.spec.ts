@@ -1,7 +1,7 @@
 import { RabbitConsumers } from 'nestjs-warren';
 import { describe, expect, it } from 'vitest';
-import { BY_INDEX, inTransaction } from '../../src/outbox/database.js';
-import { checkOptions } from '../../src/outbox/outbox-options.js';
+import { BEGIN_WITH_INDEX_SCANS, inTransaction } from '../../src/outbox/database.js';
+import { parseOutboxOptions } from '../../src/outbox/outbox-options.js';
 import { OutboxTable } from '../../src/outbox/outbox-table.js';
 import { eventually, testPrefix, unique } from '../support/index.js';
 import { range, transaction, usePostgres } from './database.js';
@@ -52,23 +52,27 @@ describe('the relay', () => {
     for (const step of [fill(1000), 'DELETE FROM warren_outbox', 'ANALYZE warren_outbox', fill(100_000)])
       await select(step);
 
-    const table = new OutboxTable(checkOptions({ pool, schema: testPrefix() }));
+    const table = new OutboxTable(parseOutboxOptions({ pool, schema: testPrefix() }));
     const pages: number[] = [];
-    await inTransaction(pool, { begin: BY_INDEX, signal: new AbortController().signal }, async (tx) => {
-      const explaining = {
-        async query(text: string, values: unknown[]) {
-          const { rows } = await tx.query(`EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) ${text}`, values);
-          const [{ Plan: plan }] = rows[0]['QUERY PLAN'];
-          pages.push(plan['Shared Hit Blocks'] + plan['Shared Read Blocks']);
-          return { rows: [] };
-        },
-      } as never;
-      const limit = { rows: 10, bytes: 1000 };
-      await table.claim(explaining, limit);
-      const [first, ...rest] = (await table.claim(tx, limit)).map(({ place }) => place);
-      await table.postpone(explaining, [{ place: first!, pause: 1, error: 'refused' }]);
-      await table.remove(explaining, rest);
-    });
+    await inTransaction(
+      pool,
+      { begin: BEGIN_WITH_INDEX_SCANS, signal: new AbortController().signal },
+      async (tx) => {
+        const explaining = {
+          async query(text: string, values: unknown[]) {
+            const { rows } = await tx.query(`EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) ${text}`, values);
+            const [{ Plan: plan }] = rows[0]['QUERY PLAN'];
+            pages.push(plan['Shared Hit Blocks'] + plan['Shared Read Blocks']);
+            return { rows: [] };
+          },
+        } as never;
+        const limit = { rows: 10, bytes: 1000 };
+        await table.lockDueRows(explaining, limit);
+        const [first, ...rest] = (await table.lockDueRows(tx, limit)).map(({ place }) => place);
+        await table.postpone(explaining, [{ place: first!, pause: 1, error: 'refused' }]);
+        await table.remove(explaining, rest);
+      },
+    );
 
     expect(await select('SELECT sum(attempts)::int, count(*)::int FROM warren_outbox')).toEqual([
       { sum: 1, count: 99_991 },

@@ -1,9 +1,9 @@
 import type { ApplicationConfig } from '@nestjs/core';
 import { ENHANCER_KINDS, type EnhancerKind } from '../rabbit-module-options.js';
-import type { Host } from './modules.js';
+import type { InstanceWrapper } from './modules.js';
 
 /** Where Nest keeps each kind: on a class or a method, app-wide, and app-wide with request scope. */
-const PLACES = {
+const ENHANCER_SOURCES = {
   guards: { key: '__guards__', global: 'getGlobalGuards', scoped: 'getGlobalRequestGuards' },
   pipes: { key: '__pipes__', global: 'getGlobalPipes', scoped: 'getGlobalRequestPipes' },
   interceptors: {
@@ -17,24 +17,27 @@ const PLACES = {
 /** The classes and instances that `@UseGuards` and the like have put on a class or a method. */
 export function enhancersOn(owner: object, kinds: readonly EnhancerKind[] = ENHANCER_KINDS): unknown[] {
   return kinds.flatMap(
-    (kind) => (Reflect.getMetadata(PLACES[kind].key, owner) as unknown[] | undefined) ?? [],
+    (kind) => (Reflect.getMetadata(ENHANCER_SOURCES[kind].key, owner) as unknown[] | undefined) ?? [],
   );
 }
 
 /** A view of the app's configuration that has app-wide enhancers of these kinds only. */
-export function withOnly(kinds: readonly EnhancerKind[], config: ApplicationConfig): ApplicationConfig {
+export function filterGlobalEnhancers(
+  kinds: readonly EnhancerKind[],
+  config: ApplicationConfig,
+): ApplicationConfig {
   const view = Object.create(config) as ApplicationConfig;
   for (const kind of ENHANCER_KINDS) {
-    const { global, scoped } = PLACES[kind];
+    const { global, scoped } = ENHANCER_SOURCES[kind];
     if (!kinds.includes(kind)) view[global] = view[scoped] = (): never[] => [];
   }
   return view;
 }
 
-export function sharedIn(config: ApplicationConfig): unknown[] {
-  return Object.values(PLACES).flatMap(({ global }): unknown[] => config[global]());
+export function singletonGlobalEnhancers(config: ApplicationConfig): unknown[] {
+  return Object.values(ENHANCER_SOURCES).flatMap(({ global }): unknown[] => config[global]());
 }
 
-export function scopedIn(config: ApplicationConfig): Host[] {
-  return Object.values(PLACES).flatMap(({ scoped }): Host[] => config[scoped]());
+export function scopedGlobalEnhancers(config: ApplicationConfig): InstanceWrapper[] {
+  return Object.values(ENHANCER_SOURCES).flatMap(({ scoped }): InstanceWrapper[] => config[scoped]());
 }

@@ -4,20 +4,31 @@ import { concatMap, from, of } from 'rxjs';
 import { RabbitContext } from '../../consuming/handlers/rabbit-context.js';
 import { isIterableResult } from '../../consuming/handlers/iterable-results.js';
 import type { EnhancerKind } from '../rabbit-module-options.js';
-import { enhancersOn, scopedIn, sharedIn, withOnly } from './enhancer-kinds.js';
-import { containerOf, type Host } from './modules.js';
-import { arePlain, type ParameterMap, PARAMETERS_KEY, parametersOf, valueOf } from './parameters.js';
+import {
+  enhancersOn,
+  scopedGlobalEnhancers,
+  singletonGlobalEnhancers,
+  filterGlobalEnhancers,
+} from './enhancer-kinds.js';
+import { containerOf, type InstanceWrapper } from './modules.js';
+import {
+  areDefaultParameters,
+  type ParameterMap,
+  PARAMETERS_KEY,
+  parametersOf,
+  parameterValue,
+} from './parameters.js';
 
 export type Method = (...args: unknown[]) => unknown;
 
 /** Nest passes an async iterable to interceptors as one value. With this one innermost, they see its items. */
-const ITEM_BY_ITEM: NestInterceptor = {
+const FLATTEN_ITERABLES: NestInterceptor = {
   intercept: (_, next) =>
     next.handle().pipe(concatMap((value) => (isIterableResult(value) ? from(value) : of(value)))),
 };
 
 /** A method wrapped in its guards, interceptors and pipes. Its result is as the method or an interceptor left it. */
-export interface Enhanced {
+export interface EnhancedMethod {
   readonly call: (payload: unknown, ctx: unknown) => Promise<unknown>;
   /** What the matching filter returns; nothing if none matches. */
   readonly filter: (error: unknown, payload: unknown, ctx: unknown) => Promise<unknown>;
@@ -40,42 +51,42 @@ interface CreatorInternals {
 /** Applies Nest's enhancers to the handlers of one host: their own, and the chosen kinds of the app-wide ones. */
 export class Enhancers {
   /** Where an error came from, if from a guard or a pipe. */
-  readonly origins = new WeakMap<object, 'guard' | 'pipe'>();
+  readonly errorOrigins = new WeakMap<object, 'guard' | 'pipe'>();
   private readonly config: ApplicationConfig;
   private readonly creator: ExternalContextCreator;
 
   constructor(
     moduleRef: ModuleRef,
-    private readonly host: Host,
+    private readonly wrapper: InstanceWrapper,
     kinds: readonly EnhancerKind[],
   ) {
     const container = containerOf(moduleRef);
-    this.config = withOnly(kinds, container.applicationConfig);
+    this.config = filterGlobalEnhancers(kinds, container.applicationConfig);
     const view: unknown = Object.create(container, { applicationConfig: { value: this.config } });
     this.creator = ExternalContextCreator.fromContainer(view as never);
-    this.adapt(this.creator as unknown as CreatorInternals);
+    this.patchCreator(this.creator as unknown as CreatorInternals);
   }
 
   /** App-wide enhancers that are made anew for each message. */
-  get scoped(): Host[] {
-    return scopedIn(this.config);
+  get scoped(): InstanceWrapper[] {
+    return scopedGlobalEnhancers(this.config);
   }
 
   /** Whether calling the method with `(payload, ctx)` is all that Nest would do. */
-  isPlain(instance: object, method: string): boolean {
-    const all = [...sharedIn(this.config), ...ownEnhancers(instance, method)];
-    return all.length === 0 && arePlain(parametersOf(instance, method));
+  canCallDirectly(instance: object, method: string): boolean {
+    const all = [...singletonGlobalEnhancers(this.config), ...ownEnhancers(instance, method)];
+    return all.length === 0 && areDefaultParameters(parametersOf(instance, method));
   }
 
-  wrap(instance: object, method: string, contextId?: ContextId): Enhanced {
+  wrap(instance: object, method: string, contextId?: ContextId): EnhancedMethod {
     const callback = Reflect.get(instance, method) as Method;
-    const values = { exchangeKeyForValue: valueOf };
-    const args = [PARAMETERS_KEY, values, contextId, this.host.id, undefined, 'rpc'] as const;
-    return this.creator.create(instance as never, callback, method, ...args) as unknown as Enhanced;
+    const values = { exchangeKeyForValue: parameterValue };
+    const args = [PARAMETERS_KEY, values, contextId, this.wrapper.id, undefined, 'rpc'] as const;
+    return this.creator.create(instance as never, callback, method, ...args) as unknown as EnhancedMethod;
   }
 
   /** Changes this creator alone, which is ours. */
-  private adapt(creator: CreatorInternals): void {
+  private patchCreator(creator: CreatorInternals): void {
     const { contextUtils, externalErrorProxy, interceptorsConsumer } = creator;
     const intercept = interceptorsConsumer.intercept.bind(interceptorsConsumer);
     const createGuards = creator.createGuardsFn.bind(creator);
@@ -83,12 +94,12 @@ export class Enhancers {
     const thrownBy =
       (origin: 'guard' | 'pipe') =>
       (error: unknown): never => {
-        if (typeof error === 'object' && error !== null) this.origins.set(error, origin);
+        if (typeof error === 'object' && error !== null) this.errorOrigins.set(error, origin);
         throw error;
       };
 
     // Nest 11 looks only among providers, and would run a controller's handler without its enhancer classes.
-    creator.getContextModuleKey = (): string => this.host.host!.token;
+    creator.getContextModuleKey = (): string => this.wrapper.host!.token;
     contextUtils.reflectCallbackMetadata = parametersOf;
     creator.createGuardsFn = (...args): ReturnType<typeof createGuards> => {
       const guards = createGuards(...args);
@@ -97,13 +108,13 @@ export class Enhancers {
     creator.getParamValue = async (value, ...rest): Promise<unknown> =>
       isContext(value) ? value : applyPipes(value, ...rest).catch(thrownBy('pipe'));
     interceptorsConsumer.intercept = (interceptors, ...rest): unknown =>
-      intercept(interceptors.length > 0 ? [...interceptors, ITEM_BY_ITEM] : interceptors, ...rest);
+      intercept(interceptors.length > 0 ? [...interceptors, FLATTEN_ITERABLES] : interceptors, ...rest);
     // Nest would keep only an Observable's last value, and `stream()` needs them all.
     creator.transformToResult = (result): unknown => result;
     // Nest would log each error by itself, and take a filter's silence for success.
     creator.externalErrorProxy = {
-      createProxy: (call, filters, type): Enhanced => ({
-        call: call as Enhanced['call'],
+      createProxy: (call, filters, type): EnhancedMethod => ({
+        call: call as EnhancedMethod['call'],
         filter(error, ...args): Promise<unknown> {
           const next = (thrown: unknown, host: ArgumentsHost): unknown =>
             (filters as Filters).invokeCustomFilters(thrown, host);
@@ -111,7 +122,7 @@ export class Enhancers {
             () => Promise.reject(error),
             { next },
             type,
-          ) as Enhanced['call'];
+          ) as EnhancedMethod['call'];
           return proxy(...args);
         },
       }),

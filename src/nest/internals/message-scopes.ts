@@ -1,6 +1,6 @@
 import { type ContextId, ContextIdFactory, type ModuleRef } from '@nestjs/core';
-import { scopedIn } from './enhancer-kinds.js';
-import { containerOf, type Host, isShared } from './modules.js';
+import { scopedGlobalEnhancers } from './enhancer-kinds.js';
+import { containerOf, type InstanceWrapper, isSingleton } from './modules.js';
 
 /** Where a request keeps its context id. Nest does not export the symbol, but it is the first thing that it reads. */
 const CONTEXT_ID = ContextIdFactory.getByRequest(
@@ -13,13 +13,16 @@ interface Injector {
     module: unknown,
     among: unknown,
     id: ContextId,
-    host: Host,
+    host: InstanceWrapper,
   ): Promise<object>;
-  loadEnhancersPerContext(host: Pick<Host, 'getEnhancersMetadata'>, ...rest: unknown[]): Promise<void>;
+  loadEnhancersPerContext(
+    host: Pick<InstanceWrapper, 'getEnhancersMetadata'>,
+    ...rest: unknown[]
+  ): Promise<void>;
 }
 
 /** Makes request-scoped providers for one message, as Nest does for a request. */
-export class MessageScopes {
+export class RequestScopes {
   private readonly injector: Injector;
 
   constructor(private readonly moduleRef: ModuleRef) {
@@ -28,13 +31,15 @@ export class MessageScopes {
     this.injector = Object.create(injector) as Injector;
     this.injector.loadEnhancersPerContext = (host, ...rest): Promise<void> => {
       // By token, since the first releases of Nest 11 hold each of them twice.
-      const appWide = scopedIn(containerOf(moduleRef).applicationConfig).map(({ token }) => token);
+      const appWide = scopedGlobalEnhancers(containerOf(moduleRef).applicationConfig).map(
+        ({ token }) => token,
+      );
       const own = host.getEnhancersMetadata()?.filter(({ token }) => !appWide.includes(token));
       return injector.loadEnhancersPerContext({ getEnhancersMetadata: () => own }, ...rest);
     };
   }
 
-  open(request: object, host: Host): ContextId {
+  open(request: object, host: InstanceWrapper): ContextId {
     const contextId = ContextIdFactory.getByRequest(request);
     Object.defineProperty(request, CONTEXT_ID, { value: contextId });
     const injected = host.isDependencyTreeDurable()
@@ -45,8 +50,8 @@ export class MessageScopes {
   }
 
   /** The instance of `host` for one message, with its scoped dependencies and its own enhancers. */
-  async resolve(host: Host, contextId: ContextId): Promise<object> {
-    if (isShared(host)) return host.instance as object;
+  async resolve(host: InstanceWrapper, contextId: ContextId): Promise<object> {
+    if (isSingleton(host)) return host.instance as object;
     const { providers, controllers, injectables } = host.host!;
     const among = [providers, controllers, injectables].find((all) => all.get(host.token) === host);
     return this.injector.loadPerContext(host.instance, host.host, among, contextId, host);

@@ -3,7 +3,7 @@ import type { Type } from '@nestjs/common';
 import type { ApplicationConfig, DiscoveryService, ModuleRef, ModulesContainer } from '@nestjs/core';
 
 /** A provider or a controller, as Nest holds it. */
-export type Host = ReturnType<DiscoveryService['getProviders']>[number];
+export type InstanceWrapper = ReturnType<DiscoveryService['getProviders']>[number];
 
 interface Container {
   readonly applicationConfig: ApplicationConfig;
@@ -21,18 +21,18 @@ export function setHookOrder(modules: ModulesContainer, type: Type, place: 'oute
 }
 
 /** What each module provides under `token` with `useValue`. Such values are there before any factory runs. */
-export function valuesOf<Value>(modules: ModulesContainer, token: string): Value[] {
+export function providedValues<Value>(modules: ModulesContainer, token: string): Value[] {
   return [...modules.values()].flatMap(
     (module) => (module.providers.get(token)?.instance as Value | undefined) ?? [],
   );
 }
 
 /** Whether one instance serves all messages. */
-export function isShared(host: Host): boolean {
+export function isSingleton(host: InstanceWrapper): boolean {
   return host.isDependencyTreeStatic() && !host.isTransient;
 }
 
 /** Nest makes an enhancer class only if a class that the module lists uses it. Any other it skips in silence. */
-export function hasEnhancer(host: Host, type: Function): boolean {
+export function hasEnhancer(host: InstanceWrapper, type: Function): boolean {
   return host.host!.injectables.has(type);
 }

@@ -25,7 +25,7 @@ export function parametersOf({ constructor }: object, method: string): Parameter
 }
 
 /** Whether they are just `(payload, ctx)`. */
-export function arePlain(parameters: ParameterMap): boolean {
+export function areDefaultParameters(parameters: ParameterMap): boolean {
   return Object.entries(parameters).every(
     ([key, { data, pipes }]) =>
       (key === `${PAYLOAD}:0` || key === `${CONTEXT}:1`) && !data && pipes.length === 0,
@@ -33,7 +33,7 @@ export function arePlain(parameters: ParameterMap): boolean {
 }
 
 /** What `@Payload(property)` or `@Ctx()` stands for. */
-export function valueOf(type: number, property: unknown, [payload, ctx]: unknown[]): unknown {
+export function parameterValue(type: number, property: unknown, [payload, ctx]: unknown[]): unknown {
   if (type !== PAYLOAD) return type === CONTEXT ? ctx : undefined;
   if (typeof property !== 'string') return payload;
   const isOwn = typeof payload === 'object' && payload !== null && Object.hasOwn(payload, property);

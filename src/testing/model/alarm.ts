@@ -2,13 +2,13 @@ import type { Clock } from '../../util/clock.js';
 import { ignore } from '../../util/async.js';
 
 /** A timer that is set to a time of day, can be set again, and never rings early. */
-export class Alarm {
+export class ResettableTimer {
   private at = Infinity;
   private cancel: () => void = ignore;
 
   constructor(
     private readonly clock: Clock,
-    private readonly ring: () => void,
+    private readonly onDue: () => void,
   ) {}
 
   /** `Infinity` turns it off. */
@@ -20,7 +20,7 @@ export class Alarm {
     this.cancel = this.clock.after(at - this.clock.now(), () => {
       this.at = Infinity;
       if (this.clock.now() < at) this.set(at);
-      else this.ring();
+      else this.onDue();
     });
   }
 }

@@ -3,19 +3,19 @@ import type { MessageHeaders } from '../../message/message.js';
 import { deferred } from '../../util/async.js';
 import type { QueueDeclaration } from '../../topology/declaration.js';
 import type { ConsumeRequest, Delivery } from '../../transport/transport.js';
-import { Alarm } from './alarm.js';
-import { copyOf } from './envelope.js';
-import type { Entry } from './ready-line.js';
+import { ResettableTimer } from './alarm.js';
+import { cloneMessage } from './envelope.js';
+import type { QueueEntry } from './ready-line.js';
 
 const DEFAULT_CONSUMER_TIMEOUT = 30 * 60_000;
 
 export type Settlement = 'ack' | 'requeue' | 'reject';
 
 /** What a consumer needs of its queue. */
-interface Source {
+interface ConsumedQueue {
   readonly declared: QueueDeclaration;
-  settle(entries: readonly Entry[], settlement: Settlement): void;
-  remove(consumer: Consumer, unacked?: readonly Entry[]): void;
+  settle(entries: readonly QueueEntry[], settlement: Settlement): void;
+  remove(consumer: Consumer, unacked?: readonly QueueEntry[]): void;
 }
 
 /** A channel with one consumer on it, and the messages that it holds unacked. */
@@ -23,34 +23,34 @@ export class Consumer {
   private readonly ended = deferred<string>();
   readonly lost = this.ended.promise;
   /** With the time of delivery, oldest first. */
-  private readonly unacked = new Map<Entry, number>();
+  private readonly unacked = new Map<QueueEntry, number>();
   private readonly timeout: number;
-  private readonly overdue: Alarm;
+  private readonly ackTimer: ResettableTimer;
   private closed = false;
 
   constructor(
-    private readonly queue: Source,
+    private readonly queue: ConsumedQueue,
     readonly request: ConsumeRequest,
     private readonly clock: Clock,
     private readonly defer: (task: () => void) => void,
   ) {
     this.timeout = Number(queue.declared.arguments['x-consumer-timeout'] ?? DEFAULT_CONSUMER_TIMEOUT);
-    this.overdue = new Alarm(clock, () =>
+    this.ackTimer = new ResettableTimer(clock, () =>
       this.close(`PRECONDITION_FAILED - delivery acknowledgement timed out after ${this.timeout} ms`),
     );
   }
 
-  get hasRoom(): boolean {
+  get isBelowPrefetch(): boolean {
     const { prefetch } = this.request;
     return prefetch === 'no-ack' || prefetch === 0 || this.unacked.size < prefetch;
   }
 
-  deliver(entry: Entry, headers: MessageHeaders): void {
+  deliver(entry: QueueEntry, headers: MessageHeaders): void {
     const noAck = this.request.prefetch === 'no-ack';
-    if (!noAck && this.unacked.set(entry, this.clock.now()).size === 1) this.watchOldest();
+    if (!noAck && this.unacked.set(entry, this.clock.now()).size === 1) this.resetAckTimer();
 
     const { exchange, routingKey } = entry.envelope;
-    const { content, properties } = copyOf(entry.envelope);
+    const { content, properties } = cloneMessage(entry.envelope);
     Object.assign(properties.headers, headers);
     // The entry may come to this consumer again, and an old delivery must not settle it then.
     let settled = false;
@@ -59,7 +59,7 @@ export class Consumer {
       if (noAck || !isHeld()) return;
       settled = true;
       this.unacked.delete(entry);
-      this.watchOldest();
+      this.resetAckTimer();
       this.queue.settle([entry], settlement);
     };
     const delivery: Delivery = {
@@ -67,7 +67,7 @@ export class Consumer {
       routingKey,
       content,
       properties,
-      redelivered: entry.returns > 0,
+      redelivered: entry.requeues > 0,
       get held(): boolean {
         return isHeld();
       },
@@ -83,7 +83,7 @@ export class Consumer {
   }
 
   /** The queue has ended the deliveries. The channel stays open. */
-  dismiss(reason: string): void {
+  cancelByBroker(reason: string): void {
     this.ended.resolve(reason);
   }
 
@@ -92,13 +92,13 @@ export class Consumer {
     this.closed = true;
     const unacked = [...this.unacked.keys()];
     this.unacked.clear();
-    this.watchOldest();
+    this.resetAckTimer();
     this.queue.remove(this, unacked);
     this.ended.resolve(reason);
   }
 
-  private watchOldest(): void {
+  private resetAckTimer(): void {
     const [since = Infinity] = this.unacked.values();
-    this.overdue.set(since + this.timeout);
+    this.ackTimer.set(since + this.timeout);
   }
 }

@@ -1,37 +1,39 @@
 import type { QueueDeclaration } from '../../topology/declaration.js';
-import { Alarm } from './alarm.js';
-import { deadLetterOf, type DeathReason, type Envelope, wouldCycle } from './envelope.js';
+import { ResettableTimer } from './alarm.js';
+import { toDeadLetter, type DeathReason, type StoredMessage, wouldCycle } from './envelope.js';
 import type { Queue, QueueHost } from './queue.js';
 
 /** RabbitMQ's `dead_letter_worker_publisher_confirm_timeout`. */
-const TRY_AGAIN_AFTER = 3 * 60_000;
+const RETRY_INTERVAL = 3 * 60_000;
 
-interface Letter {
-  readonly envelope: Envelope;
+interface PendingDeadLetter {
+  readonly envelope: StoredMessage;
   readonly takenBy: Set<Queue>;
 }
 
 /** Takes one queue's dead messages to its dead-letter exchange. With `at-least-once`, it keeps what does not arrive. */
-export class DeadLetters {
+export class DeadLetterRouter {
   bytes = 0;
-  private readonly held: Letter[] = [];
-  private readonly retry: Alarm;
+  private readonly held: PendingDeadLetter[] = [];
+  private readonly retry: ResettableTimer;
 
   constructor(
     private readonly source: QueueDeclaration,
     private readonly host: QueueHost,
   ) {
-    this.retry = new Alarm(host.clock, () => this.release().forEach((letter) => this.forward(letter)));
+    this.retry = new ResettableTimer(host.clock, () =>
+      this.release().forEach((letter) => this.forward(letter)),
+    );
   }
 
   get size(): number {
     return this.held.length;
   }
 
-  send(dead: Envelope, reason: DeathReason): void {
+  send(dead: StoredMessage, reason: DeathReason): void {
     const { 'x-dead-letter-exchange': exchange, 'x-dead-letter-routing-key': key } = this.source.arguments;
     if (typeof exchange !== 'string') return this.host.onDiscard?.(dead, this.source.name, reason);
-    const envelope = deadLetterOf(
+    const envelope = toDeadLetter(
       dead,
       { queue: this.source.name, reason, now: this.host.clock.now() },
       { exchange, routingKey: typeof key === 'string' ? key : undefined },
@@ -45,19 +47,19 @@ export class DeadLetters {
     return this.release().length;
   }
 
-  private forward(letter: Letter): void {
+  private forward(letter: PendingDeadLetter): void {
     const { envelope, takenBy } = letter;
     const targets = this.host.route(envelope).filter(({ declared }) => !wouldCycle(envelope, declared.name));
-    for (const target of targets) if (!takenBy.has(target) && target.offer(envelope)) takenBy.add(target);
+    for (const target of targets) if (!takenBy.has(target) && target.enqueue(envelope)) takenBy.add(target);
 
     const hasArrived = targets.length > 0 && targets.every((target) => takenBy.has(target));
     const { 'x-dead-letter-strategy': strategy, 'x-overflow': overflow } = this.source.arguments;
     if (hasArrived || strategy !== 'at-least-once' || overflow !== 'reject-publish') return;
     this.bytes += envelope.content.length;
-    if (this.held.push(letter) === 1) this.retry.set(this.host.clock.now() + TRY_AGAIN_AFTER);
+    if (this.held.push(letter) === 1) this.retry.set(this.host.clock.now() + RETRY_INTERVAL);
   }
 
-  private release(): Letter[] {
+  private release(): PendingDeadLetter[] {
     this.retry.set(Infinity);
     this.bytes = 0;
     return this.held.splice(0);

@@ -9,7 +9,7 @@ type Declared = ExchangeDeclaration | QueueDeclaration;
 const EXCHANGE_TYPES = new Set(['direct', 'fanout', 'topic', 'headers']);
 
 /** The arguments that RabbitMQ compares when an object is declared again, in its order. */
-const COMPARED = {
+const COMPARED_ARGUMENTS = {
   exchange: ['alternate-exchange'],
   queue: [
     'x-expires',
@@ -36,8 +36,8 @@ const COMPARED = {
 };
 
 /** Each of these is either modelled, or only says how and where a queue is stored. */
-const KNOWN = new Set([
-  ...COMPARED.queue,
+const SUPPORTED_ARGUMENTS = new Set([
+  ...COMPARED_ARGUMENTS.queue,
   'x-consumer-timeout',
   'x-queue-master-locator',
   'x-quorum-target-group-size',
@@ -55,7 +55,7 @@ const oneOf =
     choices.includes(value);
 
 /** What RabbitMQ accepts in the arguments that the configuration passes on unchecked. */
-const ACCEPTS: Readonly<Record<string, (value: unknown) => boolean>> = {
+const ARGUMENT_CHECKS: Readonly<Record<string, (value: unknown) => boolean>> = {
   'x-queue-leader-locator': oneOf('client-local', 'balanced', 'random', 'least-leaders'),
   'x-queue-mode': oneOf('default', 'lazy'),
   'x-queue-version': oneOf(1, 2),
@@ -73,13 +73,15 @@ export function checkNew(wanted: Declared): void {
     throw new ChannelError('ACCESS_REFUSED', `${kind} name '${name}' contains reserved prefix 'amq.*'`);
   if (kind === 'exchange' && !EXCHANGE_TYPES.has(wanted.type))
     throw notModelled(`the type ${quote(wanted.type)} of exchange ${quote(name)}`);
-  const unknown = Object.keys(wanted.arguments).find((key) => key.startsWith('x-') && !KNOWN.has(key));
+  const unknown = Object.keys(wanted.arguments).find(
+    (key) => key.startsWith('x-') && !SUPPORTED_ARGUMENTS.has(key),
+  );
   if (unknown) throw notModelled(`the argument ${quote(unknown)} of ${kind} ${quote(name)}`);
   if (kind === 'exchange') return;
   const { 'x-consumer-timeout': timeout = 0 } = wanted.arguments;
   if (!wholeNumber(0)(timeout))
     throw notModelled(`the x-consumer-timeout ${show(timeout)} of queue ${quote(name)}`);
-  for (const [key, accepts] of Object.entries(ACCEPTS)) {
+  for (const [key, accepts] of Object.entries(ARGUMENT_CHECKS)) {
     const value = wanted.arguments[key];
     if (value === undefined || accepts(value)) continue;
     throw new ChannelError(
@@ -101,22 +103,22 @@ export function checkEquivalent(wanted: Declared, current: Declared): void {
 }
 
 export function differencesOf(wanted: Declared, current: Declared): Difference[] {
-  const found = comparedOf(current);
-  return [...comparedOf(wanted)]
+  const found = comparedSettings(current);
+  return [...comparedSettings(wanted)]
     .filter(
       ([setting, value]) => value !== found.get(setting) && !isDeepStrictEqual(value, found.get(setting)),
     )
     .map(([setting, value]) => ({ setting, wanted: value, found: found.get(setting) }));
 }
 
-function comparedOf(declared: Declared): Map<string, unknown> {
+function comparedSettings(declared: Declared): Map<string, unknown> {
   const isExchange = declared.kind === 'exchange';
   return new Map<string, unknown>([
     ['type', isExchange && declared.type],
     ['durable', declared.durable],
     ['auto_delete', declared.autoDelete],
     ['internal', isExchange && declared.internal],
-    ...COMPARED[declared.kind].map((key) => [key, declared.arguments[key]] as const),
+    ...COMPARED_ARGUMENTS[declared.kind].map((key) => [key, declared.arguments[key]] as const),
   ]);
 }
 

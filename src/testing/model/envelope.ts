@@ -11,25 +11,25 @@ interface Death extends MessageHeaders {
 }
 
 /** A message inside the broker. It is never changed, so any number of queues can hold the same one. */
-export interface Envelope extends Readonly<Message> {
+export interface StoredMessage extends Readonly<Message> {
   readonly exchange: string;
   readonly routingKey: string;
   /** The routing key, and those of the headers `CC` and `BCC`. */
-  readonly keys: readonly string[];
+  readonly routingKeys: readonly string[];
   /** Latest first. */
   readonly deaths: readonly Death[];
 }
 
-export function envelopeOf(message: OutgoingMessage): Envelope {
+export function toStoredMessage(message: OutgoingMessage): StoredMessage {
   const { exchange, routingKey } = message;
-  const { content, properties } = copyOf(message);
+  const { content, properties } = cloneMessage(message);
   const keys = [routingKey, ...keysIn(properties.headers.CC), ...keysIn(properties.headers.BCC)];
   delete properties.headers.BCC;
-  return { exchange, routingKey, content, properties, keys, deaths: [] };
+  return { exchange, routingKey, content, properties, routingKeys: keys, deaths: [] };
 }
 
 /** Shares nothing with the original, as after a trip over the wire. */
-export function copyOf({ content, properties }: Message): Message {
+export function cloneMessage({ content, properties }: Message): Message {
   const copy = (value: unknown): unknown => {
     if (Buffer.isBuffer(value)) return Buffer.from(value);
     if (Array.isArray(value)) return value.map(copy);
@@ -46,11 +46,11 @@ export function copyOf({ content, properties }: Message): Message {
 }
 
 /** The message as its queue hands it to the dead-letter exchange. */
-export function deadLetterOf(
-  envelope: Envelope,
+export function toDeadLetter(
+  envelope: StoredMessage,
   death: { queue: string; reason: DeathReason; now: number },
   to: { exchange: string; routingKey: string | undefined },
-): Envelope {
+): StoredMessage {
   const { queue, reason } = death;
   const { expiration, ...properties } = envelope.properties;
   const earlier = envelope.deaths.find((each) => each.queue === queue && each.reason === reason);
@@ -80,7 +80,7 @@ export function deadLetterOf(
   return {
     exchange: to.exchange,
     routingKey: to.routingKey ?? envelope.routingKey,
-    keys: to.routingKey === undefined ? envelope.keys : [to.routingKey],
+    routingKeys: to.routingKey === undefined ? envelope.routingKeys : [to.routingKey],
     content: envelope.content,
     properties: { ...properties, headers },
     deaths,
@@ -88,7 +88,7 @@ export function deadLetterOf(
 }
 
 /** Whether it would come back to a queue with no consumer having had a say on the way. */
-export function wouldCycle({ deaths }: Envelope, queue: string): boolean {
+export function wouldCycle({ deaths }: StoredMessage, queue: string): boolean {
   const lap = deaths.slice(0, deaths.findIndex((death) => death.queue === queue) + 1);
   return lap.length > 0 && lap.every(({ reason }) => reason !== 'rejected');
 }

@@ -3,7 +3,7 @@ import type { Arguments } from '../../config/settings.js';
 import type { MessageHeaders } from '../../message/message.js';
 import type { BindingDeclaration, ExchangeDeclaration, Target } from '../../topology/declaration.js';
 import { matchesTopic, wordsOf } from '../../topology/topic-pattern.js';
-import type { Envelope } from './envelope.js';
+import type { StoredMessage } from './envelope.js';
 
 /** An exchange with the bindings that lead away from it. */
 export class Exchange {
@@ -27,8 +27,8 @@ export class Exchange {
   }
 
   /** The next stops of a message. The alternate exchange is one only if no binding matches. */
-  route(envelope: Envelope): Target[] {
-    if (this.declared.name === '') return envelope.keys.map((name) => ({ kind: 'queue', name }));
+  route(envelope: StoredMessage): Target[] {
+    if (this.declared.name === '') return envelope.routingKeys.map((name) => ({ kind: 'queue', name }));
     const matching = [...this.bindings.values()].filter((binding) => this.matches(binding, envelope));
     const alternate = this.declared.arguments['alternate-exchange'];
     if (matching.length === 0 && typeof alternate === 'string')
@@ -36,7 +36,7 @@ export class Exchange {
     return matching.map(({ destination }) => destination);
   }
 
-  private matches(binding: BindingDeclaration, { keys, properties }: Envelope): boolean {
+  private matches(binding: BindingDeclaration, { routingKeys: keys, properties }: StoredMessage): boolean {
     switch (this.declared.type) {
       case 'direct':
         return keys.includes(binding.routingKey);

@@ -1,17 +1,17 @@
 import type { Clock } from '../../util/clock.js';
 import type { QueueDeclaration } from '../../topology/declaration.js';
-import { Alarm } from './alarm.js';
+import { ResettableTimer } from './alarm.js';
 import type { Consumer, Settlement } from './consumer.js';
-import type { DeathReason, Envelope } from './envelope.js';
-import type { Entry } from './ready-line.js';
+import type { DeathReason, StoredMessage } from './envelope.js';
+import type { QueueEntry } from './ready-line.js';
 
 /** What a queue needs of the broker round it. */
 export interface QueueHost {
   readonly clock: Clock;
   readonly defer: (task: () => void) => void;
   /** Hears of each dead message that a queue drops because it has no dead-letter exchange. */
-  readonly onDiscard?: (envelope: Envelope, queue: string, reason: DeathReason) => void;
-  route(envelope: Envelope): Queue[];
+  readonly onDiscard?: (envelope: StoredMessage, queue: string, reason: DeathReason) => void;
+  route(envelope: StoredMessage): Queue[];
   delete(queue: Queue): void;
 }
 
@@ -20,7 +20,7 @@ export abstract class Queue {
   /** In the order of their turns. */
   readonly consumers = new Set<Consumer>();
   protected deleted = false;
-  private readonly unused: Alarm;
+  private readonly expiryTimer: ResettableTimer;
 
   /** `owner` is the connection of an exclusive queue. */
   constructor(
@@ -28,51 +28,51 @@ export abstract class Queue {
     readonly owner: object | undefined,
     protected readonly host: QueueHost,
   ) {
-    this.unused = new Alarm(host.clock, () => host.delete(this));
+    this.expiryTimer = new ResettableTimer(host.clock, () => host.delete(this));
   }
 
   /** The messages that are ready. */
   abstract get size(): number;
-  abstract list(): Envelope[];
+  abstract list(): StoredMessage[];
   /** False if it refuses the message. */
-  abstract offer(envelope: Envelope): boolean;
-  abstract settle(entries: readonly Entry[], settlement: Settlement): void;
+  abstract enqueue(envelope: StoredMessage): boolean;
+  abstract settle(entries: readonly QueueEntry[], settlement: Settlement): void;
   /** Returns how many messages it removed. */
   abstract purge(): number;
 
-  add(consumer: Consumer): void {
+  addConsumer(consumer: Consumer): void {
     this.consumers.add(consumer);
-    this.touch();
-    this.flow();
+    this.resetExpiry();
+    this.dispatch();
   }
 
-  remove(consumer: Consumer, unacked: readonly Entry[] = []): void {
+  remove(consumer: Consumer, unacked: readonly QueueEntry[] = []): void {
     if (this.consumers.delete(consumer)) {
       if (this.declared.autoDelete && this.consumers.size === 0) this.host.delete(this);
-      this.touch();
+      this.resetExpiry();
     }
     this.settle(unacked, 'requeue');
   }
 
   /** Starts the time of `x-expires` anew. */
-  touch(): void {
+  resetExpiry(): void {
     const isUsed = this.deleted || this.consumers.size > 0;
-    this.unused.set(isUsed ? Infinity : this.host.clock.now() + this.limit('x-expires'));
+    this.expiryTimer.set(isUsed ? Infinity : this.host.clock.now() + this.numericArgument('x-expires'));
   }
 
   /** Its messages are lost, not dead-lettered. */
   destroy(): void {
     this.deleted = true;
-    this.touch();
+    this.resetExpiry();
     for (const consumer of this.consumers)
-      consumer.dismiss('the broker cancelled it, as it does when the queue is deleted');
+      consumer.cancelByBroker('the broker cancelled it, as it does when the queue is deleted');
     this.consumers.clear();
   }
 
   /** Does all that the queue's state now calls for. */
-  protected abstract flow(): void;
+  protected abstract dispatch(): void;
 
-  protected limit(argument: string, otherwise = Infinity): number {
+  protected numericArgument(argument: string, otherwise = Infinity): number {
     return Number(this.declared.arguments[argument] ?? otherwise);
   }
 }

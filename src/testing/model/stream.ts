@@ -2,30 +2,30 @@ import type { StreamOffset } from '../../config/settings.js';
 import { isPlainObject } from '../../message/header-table.js';
 import { ChannelError, inVhost } from './channel-error.js';
 import type { Consumer } from './consumer.js';
-import type { Envelope } from './envelope.js';
+import type { StoredMessage } from './envelope.js';
 import { Queue } from './queue.js';
 
 /** A log that each consumer reads from its own offset. A settlement only makes room for the next message. */
 export class Stream extends Queue {
-  private readonly log: { envelope: Envelope; at: number }[] = [];
+  private readonly log: { envelope: StoredMessage; at: number }[] = [];
   private readonly cursors = new WeakMap<Consumer, number>();
 
   get size(): number {
     return this.log.length;
   }
 
-  list(): Envelope[] {
+  list(): StoredMessage[] {
     return this.log.map(({ envelope }) => envelope);
   }
 
-  offer(envelope: Envelope): boolean {
+  enqueue(envelope: StoredMessage): boolean {
     this.log.push({ envelope: asStored(envelope), at: this.host.clock.now() });
-    this.flow();
+    this.dispatch();
     return true;
   }
 
   settle(): void {
-    this.flow();
+    this.dispatch();
   }
 
   purge(): never {
@@ -35,15 +35,15 @@ export class Stream extends Queue {
     );
   }
 
-  override add(consumer: Consumer): void {
+  override addConsumer(consumer: Consumer): void {
     this.cursors.set(consumer, this.indexOf(consumer.request.offset ?? 'next'));
-    super.add(consumer);
+    super.addConsumer(consumer);
   }
 
-  protected flow(): void {
+  protected dispatch(): void {
     for (const consumer of this.consumers) {
       let index = this.cursors.get(consumer)!;
-      for (; index < this.log.length && consumer.hasRoom; index++) {
+      for (; index < this.log.length && consumer.isBelowPrefetch; index++) {
         const entry = { envelope: this.log[index]!.envelope, index, expiresAt: Infinity, returns: 0 };
         consumer.deliver(entry, { 'x-stream-offset': index });
       }
@@ -62,7 +62,7 @@ export class Stream extends Queue {
 }
 
 /** A stream stores AMQP 1.0, where only an `x-` header can be a list or a table. Bytes come back as text. */
-function asStored(envelope: Envelope): Envelope {
+function asStored(envelope: StoredMessage): StoredMessage {
   const isNested = (value: unknown): boolean =>
     Array.isArray(value) || (isPlainObject(value) && value['!'] !== 'timestamp');
   const kept = Object.entries(envelope.properties.headers)

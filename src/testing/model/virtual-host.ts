@@ -11,19 +11,19 @@ import type {
 } from '../../topology/declaration.js';
 import { ChannelError, inVhost, notModelled } from './channel-error.js';
 import { checkEquivalent, checkNew } from './declaration-rules.js';
-import { copyOf, type Envelope, envelopeOf } from './envelope.js';
+import { cloneMessage, type StoredMessage, toStoredMessage } from './envelope.js';
 import { Exchange } from './exchange.js';
 import type { Queue, QueueHost } from './queue.js';
 import { Stream } from './stream.js';
-import { WorkQueue } from './work-queue.js';
+import { ClassicOrQuorumQueue } from './work-queue.js';
 
 /** RabbitMQ 4's default `max_message_size`. */
 const MAX_MESSAGE_BYTES = 16 * 1024 * 1024;
 
 /** The exchanges of the broker's own logs, traces and events. */
-const OF_THE_BROKER = 'amq.rabbitmq.';
+const SYSTEM_EXCHANGE_PREFIX = 'amq.rabbitmq.';
 
-export type Answer = 'confirmed' | 'returned' | 'nacked';
+export type PublishResponse = 'confirmed' | 'returned' | 'nacked';
 
 /** The exchanges and queues of a broker. What RabbitMQ would refuse throws a `ChannelError`. */
 export class VirtualHost implements QueueHost {
@@ -39,7 +39,7 @@ export class VirtualHost implements QueueHost {
     readonly defer: (task: () => void) => void,
   ) {
     const flags = { durable: true, autoDelete: false, internal: false, arguments: {} };
-    const builtIn = [...BUILT_IN].filter(([name]) => !name.startsWith(OF_THE_BROKER));
+    const builtIn = [...BUILT_IN].filter(([name]) => !name.startsWith(SYSTEM_EXCHANGE_PREFIX));
     for (const [name, type] of [['', 'direct'] as const, ...builtIn])
       this.exchanges.set(name, new Exchange({ kind: 'exchange', name, type, ...flags }));
   }
@@ -48,7 +48,7 @@ export class VirtualHost implements QueueHost {
     if (step.kind === 'exchange') this.declareExchange(step);
     else if (step.kind === 'queue') this.declareQueue(step, connection);
     else if (step.kind === 'binding') this.bind(step, connection);
-    else if (step.target.kind === 'queue') this.queue(step.target.name, connection).touch();
+    else if (step.target.kind === 'queue') this.queue(step.target.name, connection).resetExpiry();
     else this.exchange(step.target.name);
   }
 
@@ -60,7 +60,7 @@ export class VirtualHost implements QueueHost {
   }
 
   /** What the broker has against a message before it routes it, if anything. */
-  refusalOf({ exchange, content }: OutgoingMessage): ChannelError | undefined {
+  channelErrorFor({ exchange, content }: OutgoingMessage): ChannelError | undefined {
     if (content.length > MAX_MESSAGE_BYTES) {
       const text = `message size ${content.length} is larger than configured max size ${MAX_MESSAGE_BYTES}`;
       return new ChannelError('PRECONDITION_FAILED', text);
@@ -72,11 +72,11 @@ export class VirtualHost implements QueueHost {
   }
 
   /** The queues that take a message keep it, even if another refuses. */
-  publish(message: OutgoingMessage): Answer {
-    const envelope = envelopeOf(message);
+  publish(message: OutgoingMessage): PublishResponse {
+    const envelope = toStoredMessage(message);
     const requester = message.exchange === '' && this.requesters.get(message.routingKey);
-    if (requester) this.defer(() => requester(copyOf(envelope)));
-    const taken = this.route(envelope).map((queue) => queue.offer(envelope));
+    if (requester) this.defer(() => requester(cloneMessage(envelope)));
+    const taken = this.route(envelope).map((queue) => queue.enqueue(envelope));
     if (taken.length === 0 && !requester) return message.mandatory ? 'returned' : 'confirmed';
     return taken.includes(false) ? 'nacked' : 'confirmed';
   }
@@ -89,7 +89,7 @@ export class VirtualHost implements QueueHost {
   }
 
   /** A message passes each exchange once, and reaches each queue once, however many ways lead there. */
-  route(envelope: Envelope): Queue[] {
+  route(envelope: StoredMessage): Queue[] {
     const reached = new Set<Queue>();
     const passed = new Set([envelope.exchange]);
     for (const exchange of passed) {
@@ -117,7 +117,7 @@ export class VirtualHost implements QueueHost {
   }
 
   /** A connection's exclusive queues end with it. */
-  release(connection: object): void {
+  deleteExclusiveQueues(connection: object): void {
     for (const queue of this.queues.values()) if (queue.owner === connection) this.delete(queue);
   }
 
@@ -131,13 +131,13 @@ export class VirtualHost implements QueueHost {
   private declareQueue(wanted: QueueDeclaration, connection: object): void {
     if (!this.queues.has(wanted.name)) {
       checkNew(wanted);
-      const Type = wanted.arguments['x-queue-type'] === 'stream' ? Stream : WorkQueue;
+      const Type = wanted.arguments['x-queue-type'] === 'stream' ? Stream : ClassicOrQuorumQueue;
       this.queues.set(wanted.name, new Type(wanted, wanted.exclusive ? connection : undefined, this));
     }
     const queue = this.queue(wanted.name, connection);
     if (queue.declared.exclusive !== wanted.exclusive) throw locked(wanted.name);
     checkEquivalent(wanted, queue.declared);
-    queue.touch();
+    queue.resetExpiry();
   }
 
   private bind(binding: BindingDeclaration, connection: object): void {
@@ -159,7 +159,7 @@ export class VirtualHost implements QueueHost {
 
   private exchange(name: string): Exchange {
     const exchange = this.exchanges.get(name);
-    if (name.startsWith(OF_THE_BROKER)) throw notModelled(`the exchange ${quote(name)}`);
+    if (name.startsWith(SYSTEM_EXCHANGE_PREFIX)) throw notModelled(`the exchange ${quote(name)}`);
     if (!exchange) throw notFound('exchange', name);
     return exchange;
   }

@@ -1,57 +1,62 @@
-import { Alarm } from './alarm.js';
+import { ResettableTimer } from './alarm.js';
 import type { Consumer, Settlement } from './consumer.js';
-import { DeadLetters } from './dead-letters.js';
-import type { Envelope } from './envelope.js';
+import { DeadLetterRouter } from './dead-letters.js';
+import type { StoredMessage } from './envelope.js';
 import { Queue } from './queue.js';
-import { ClassicLine, type Entry, QuorumLine, type ReadyLine } from './ready-line.js';
+import { ClassicReadyList, type QueueEntry, QuorumReadyList, type ReadyList } from './ready-line.js';
 
 const DEFAULT_DELIVERY_LIMIT = 20;
 
 /** A classic or a quorum queue: each message goes to one consumer, and is gone once that acks it. */
-export class WorkQueue extends Queue {
+export class ClassicOrQuorumQueue extends Queue {
   private readonly isQuorum = this.declared.arguments['x-queue-type'] === 'quorum';
   private readonly overflow = this.declared.arguments['x-overflow'] ?? 'drop-head';
-  private readonly ready: ReadyLine = this.isQuorum
-    ? new QuorumLine()
-    : new ClassicLine(this.limit('x-max-priority', 0));
-  private readonly deadLetters = new DeadLetters(this.declared, this.host);
-  private readonly expiry = new Alarm(this.host.clock, () => this.flow());
+  private readonly ready: ReadyList = this.isQuorum
+    ? new QuorumReadyList()
+    : new ClassicReadyList(this.numericArgument('x-max-priority', 0));
+  private readonly deadLetters = new DeadLetterRouter(this.declared, this.host);
+  private readonly ttlTimer = new ResettableTimer(this.host.clock, () => this.dispatch());
   private arrivals = 0;
 
   get size(): number {
     return this.ready.size;
   }
 
-  list(): Envelope[] {
+  list(): StoredMessage[] {
     return this.ready.list().map(({ envelope }) => envelope);
   }
 
-  offer(envelope: Envelope): boolean {
+  enqueue(envelope: StoredMessage): boolean {
     // A quorum queue only learns that it is full from the message that takes it over its limit.
-    const isFull = this.isQuorum ? this.exceeds(0, 0) : this.exceeds(1, envelope.content.length);
+    const isFull = this.isQuorum
+      ? this.exceedsMaxLength(0, 0)
+      : this.exceedsMaxLength(1, envelope.content.length);
     if (isFull && this.overflow !== 'drop-head') {
       if (this.overflow === 'reject-publish-dlx') this.deadLetters.send(envelope, 'maxlen');
       return false;
     }
-    const ttl = Math.min(this.limit('x-message-ttl'), Number(envelope.properties.expiration ?? Infinity));
+    const ttl = Math.min(
+      this.numericArgument('x-message-ttl'),
+      Number(envelope.properties.expiration ?? Infinity),
+    );
     const entry = { envelope, index: this.arrivals++, expiresAt: this.host.clock.now() + ttl, returns: 0 };
     this.ready.add(entry);
-    this.flow(entry);
+    this.dispatch(entry);
     return true;
   }
 
-  settle(entries: readonly Entry[], settlement: Settlement): void {
+  settle(entries: readonly QueueEntry[], settlement: Settlement): void {
     if (this.deleted) return;
     for (const entry of entries) {
       if (settlement === 'reject') this.deadLetters.send(entry.envelope, 'rejected');
-      else if (settlement === 'requeue') this.takeBack(entry);
+      else if (settlement === 'requeue') this.requeue(entry);
     }
-    this.flow();
+    this.dispatch();
   }
 
   purge(): number {
     const { length } = this.ready.takeAll();
-    this.flow();
+    this.dispatch();
     return length + this.deadLetters.discard();
   }
 
@@ -61,44 +66,47 @@ export class WorkQueue extends Queue {
   }
 
   /** A message with a TTL of 0 still reaches a consumer that is ready when it arrives. */
-  protected flow(arriving?: Entry): void {
+  protected dispatch(arriving?: QueueEntry): void {
     const now = this.host.clock.now();
     for (let head = this.ready.head; head; head = this.ready.head) {
       const isStale = head.expiresAt <= now;
       const consumer = isStale && head !== arriving ? undefined : this.nextConsumer();
-      const isExcess = this.overflow === 'drop-head' && this.exceeds(0, 0);
+      const isExcess = this.overflow === 'drop-head' && this.exceedsMaxLength(0, 0);
       if (!consumer && !isStale && !isExcess) break;
       this.ready.take();
       if (consumer)
-        consumer.deliver(head, this.isQuorum && head.returns > 0 ? { 'x-delivery-count': head.returns } : {});
+        consumer.deliver(
+          head,
+          this.isQuorum && head.requeues > 0 ? { 'x-delivery-count': head.requeues } : {},
+        );
       else this.deadLetters.send(head.envelope, isStale ? 'expired' : 'maxlen');
     }
     // Only the head can expire, so a short TTL waits behind a long one.
-    this.expiry.set(this.ready.head?.expiresAt ?? Infinity);
+    this.ttlTimer.set(this.ready.head?.expiresAt ?? Infinity);
   }
 
-  private takeBack(entry: Entry): void {
-    const limit = this.isQuorum ? this.limit('x-delivery-limit', DEFAULT_DELIVERY_LIMIT) : Infinity;
-    if (++entry.returns > limit && limit >= 0) this.deadLetters.send(entry.envelope, 'delivery_limit');
+  private requeue(entry: QueueEntry): void {
+    const limit = this.isQuorum ? this.numericArgument('x-delivery-limit', DEFAULT_DELIVERY_LIMIT) : Infinity;
+    if (++entry.requeues > limit && limit >= 0) this.deadLetters.send(entry.envelope, 'delivery_limit');
     else this.ready.add(entry);
   }
 
   private nextConsumer(): Consumer | undefined {
     if (this.declared.arguments['x-single-active-consumer']) {
       const [active] = this.consumers;
-      return active?.hasRoom ? active : undefined;
+      return active?.isBelowPrefetch ? active : undefined;
     }
-    const next = [...this.consumers].find(({ hasRoom }) => hasRoom);
+    const next = [...this.consumers].find(({ isBelowPrefetch: hasRoom }) => hasRoom);
     if (next && this.consumers.delete(next)) this.consumers.add(next);
     return next;
   }
 
   /** Dead letters that no queue has taken yet count too. */
-  private exceeds(moreMessages: number, moreBytes: number): boolean {
+  private exceedsMaxLength(moreMessages: number, moreBytes: number): boolean {
     const { ready, deadLetters } = this;
     return (
-      ready.size + deadLetters.size + moreMessages > this.limit('x-max-length') ||
-      ready.bytes + deadLetters.bytes + moreBytes > this.limit('x-max-length-bytes')
+      ready.size + deadLetters.size + moreMessages > this.numericArgument('x-max-length') ||
+      ready.bytes + deadLetters.bytes + moreBytes > this.numericArgument('x-max-length-bytes')
     );
   }
 }

@@ -11,7 +11,7 @@ import { type KeptQueue, renewQuorumQueue } from '../../../src/delays/renew-queu
 import { RabbitError } from '../../../src/util/errors.js';
 import { ignore, sharedAbortController } from '../../../src/util/async.js';
 import { Runtime } from '../../../src/runtime/runtime.js';
-import { standInOf } from '../../../src/runtime/stand-in.js';
+import { transportOverrideOf } from '../../../src/runtime/stand-in.js';
 import { mainGate } from '../../../src/topology/delay-gates.js';
 import type { Delivery } from '../../../src/transport/transport.js';
 import { appOn, payloads } from '../../testing/memory-app.js';
@@ -21,7 +21,7 @@ async function upkeepOn(broker: MemoryBroker, config: RabbitConfig) {
   const runtime: Runtime = new Runtime({
     name: 'upkeep',
     configuration: Configuration.load({ config }, { connectionOptional: true }),
-    createTransport: standInOf(broker).attach(() => runtime).createTransport,
+    createTransport: transportOverrideOf(broker).attach(() => runtime).createTransport,
     translateError: () => undefined as never,
     log: { log: ignore, warn: ignore, error: ignore },
   });

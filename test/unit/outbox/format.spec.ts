@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { outboxSql } from 'nestjs-warren/outbox';
 import { expect, it } from 'vitest';
-import { roundUp } from '../../../src/outbox/relay.js';
+import { roundUpDelay } from '../../../src/outbox/relay.js';
 import { restoreProperties, storeProperties } from '../../../src/outbox/stored-properties.js';
 
 it('keeps the tables of format 1 as they are', () => {
@@ -57,10 +57,10 @@ it('restores any headers as they were stored', () => {
 });
 
 it('rounds the rest of a delay up, by less than 10 ms or 1 %, and never by a second', () => {
-  expect([0, 1, 997, 1991, 14_987, 899_987].map(roundUp)).toEqual([0, 10, 1000, 2000, 15_000, 900_000]);
+  expect([0, 1, 997, 1991, 14_987, 899_987].map(roundUpDelay)).toEqual([0, 10, 1000, 2000, 15_000, 900_000]);
   fc.assert(
     fc.property(fc.nat(), (delay) => {
-      const added = roundUp(delay) - delay;
+      const added = roundUpDelay(delay) - delay;
       return added >= 0 && added < Math.min(Math.max(delay / 100, 10), 1000);
     }),
     { seed: 1 },

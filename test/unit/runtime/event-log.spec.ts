@@ -1,6 +1,6 @@
 import { afterEach, beforeEach, expect, it, vi } from 'vitest';
 import { systemClock } from '../../../src/util/clock.js';
-import { EventLog } from '../../../src/runtime/event-log.js';
+import { EventLogger } from '../../../src/runtime/event-log.js';
 
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());
@@ -8,7 +8,7 @@ afterEach(() => void vi.useRealTimers());
 function start(onWrite = () => {}) {
   const lines: string[] = [];
   const write = (line: string) => (lines.push(line), onWrite());
-  const log = new EventLog({ log: write, warn: write, error: write }, systemClock);
+  const log = new EventLogger({ log: write, warn: write, error: write }, systemClock);
   const park = (times: number, queue = 'orders', cause = 'No good') => {
     const event = { connection: 'default', queue, messageId: 'm', attempts: 1, cause, error: cause };
     for (let n = 0; n < times; n++) log.record({ ...event, type: 'message.parked', reason: 'exhausted' });
