@@ -40,5 +40,5 @@ export type {
 export type { RabbitTransaction } from './publishing/transaction.js';
 export type { RequestOptions } from './rpc/requester.js';
 export type { RabbitEvent, RabbitStatus } from './runtime/events.js';
-export type { RabbitTransport } from './runtime/stand-in.js';
+export type { RabbitTransport } from './runtime/transport-override.js';
 export type { QueueCounts } from './transport/transport.js';

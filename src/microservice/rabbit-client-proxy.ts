@@ -8,10 +8,10 @@ import { ignore } from '../util/async.js';
 import { checkOptions, invalidConfig } from '../nest/check-options.js';
 import type { RpcRequest } from '../rpc/requester.js';
 import { LogThrottle } from '../runtime/log-throttle.js';
-import { RestartableRuntime } from './endpoint.js';
+import { RestartableRuntime } from './restartable-runtime.js';
 import { toReplyEnvelope } from './envelope.js';
 import { MICROSERVICE_KEYS, type RabbitClientProxyOptions } from './options.js';
-import { toPublishOptions } from './record-options.js';
+import { toPublishOptions } from './rmq-record-options.js';
 
 /**
  * A Nest client on the wire format of Nest's own RabbitMQ transport. `emit()` completes once the broker has

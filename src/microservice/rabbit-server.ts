@@ -7,15 +7,15 @@ import { isShortString } from '../message/header-table.js';
 import { quote } from '../message/message.js';
 import { ignore } from '../util/async.js';
 import { checkOptions, invalidConfig } from '../nest/check-options.js';
-import { exceptionToRpcError } from '../nest/translate-exception.js';
+import { exceptionToRpcError } from '../nest/exception-to-rpc-error.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { matchesTopic, wordsOf } from '../topology/topic-pattern.js';
-import { RestartableRuntime } from './endpoint.js';
+import { RestartableRuntime } from './restartable-runtime.js';
 import { EnvelopeResponder, isRequest } from './envelope-responder.js';
 import { isEnvelope, NO_HANDLER } from './envelope.js';
-import { RmqChannelAdapter } from './hand-channel.js';
+import { RmqChannelAdapter } from './rmq-channel-adapter.js';
 import { MICROSERVICE_KEYS, type RabbitServerOptions } from './options.js';
-import { classifyError, ErrorCapturingContext } from './thrown-errors.js';
+import { classifyError, ErrorCapturingContext } from './error-capture.js';
 
 interface Match {
   readonly pattern: string;

@@ -3,9 +3,9 @@ import { AmqpTransport } from '../amqp/amqp-transport.js';
 import { Configuration, type TopologySource } from '../config/configuration.js';
 import type { Listener } from '../runtime/middleware.js';
 import { Runtime } from '../runtime/runtime.js';
-import { transportOverrideOf } from '../runtime/stand-in.js';
+import { transportOverrideOf } from '../runtime/transport-override.js';
 import { DEFAULT_CONNECTION, type RabbitOptions } from './rabbit-module-options.js';
-import { exceptionToRpcError } from './translate-exception.js';
+import { exceptionToRpcError } from './exception-to-rpc-error.js';
 
 interface RuntimeContext {
   readonly name?: string;

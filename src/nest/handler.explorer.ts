@@ -3,10 +3,10 @@ import { DiscoveryService, MetadataScanner, ModuleRef } from '@nestjs/core';
 import type { Handler } from '../consuming/handlers/handler.js';
 import { errorMessage, RabbitError } from '../util/errors.js';
 import { checkEnhancers } from './check-enhancers.js';
-import { ConnectionRegistry } from './connections.js';
+import { ConnectionRegistry } from './connection-registry.js';
 import { type HandlerMetadata, handlersOf } from './handler.decorators.js';
-import { type InstanceWrapper, isSingleton } from './internals/modules.js';
-import { createInvoker } from './invoker.js';
+import { type InstanceWrapper, isSingleton } from './internals/container.js';
+import { createInvoker } from './handler.invoker.js';
 
 /** Finds the decorated methods of all providers and controllers, and hands them to their connections. */
 @Injectable()

@@ -9,9 +9,9 @@ import {
 } from '@nestjs/common';
 import { DiscoveryModule, ModulesContainer } from '@nestjs/core';
 import type { Runtime } from '../runtime/runtime.js';
-import { ConnectionRegistry } from './connections.js';
+import { ConnectionRegistry } from './connection-registry.js';
 import { HandlerExplorer } from './handler.explorer.js';
-import { setHookOrder } from './internals/modules.js';
+import { setHookOrder } from './internals/container.js';
 import { RabbitHealthIndicator } from './rabbit-health.indicator.js';
 import { RabbitMonitor } from './rabbit-monitor.js';
 

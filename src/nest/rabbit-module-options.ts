@@ -2,7 +2,7 @@ import type { ConfigurableModuleAsyncOptions } from '@nestjs/common';
 import type { RabbitConfig, TopologyConfig } from '../config/rabbit-config.js';
 import type { Codec } from '../message/codecs.js';
 import type { Middleware } from '../runtime/middleware.js';
-import type { RabbitTransport } from '../runtime/stand-in.js';
+import type { RabbitTransport } from '../runtime/transport-override.js';
 
 export const ENHANCER_KINDS = ['guards', 'pipes', 'interceptors', 'filters'] as const;
 

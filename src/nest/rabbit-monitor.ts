@@ -1,7 +1,7 @@
 import { Inject, Injectable } from '@nestjs/common';
 import type { Observable } from 'rxjs';
 import type { RabbitEvent, RabbitStatus } from '../runtime/events.js';
-import { ConnectionRegistry } from './connections.js';
+import { ConnectionRegistry } from './connection-registry.js';
 
 /** Shows what all of the app's connections and consumers are doing. */
 @Injectable()

@@ -1,7 +1,7 @@
 import { ConfigurableModuleBuilder, type DynamicModule, Module, type Provider } from '@nestjs/common';
 import type { Runtime } from '../runtime/runtime.js';
 import { checkFeatureOptions, checkRootOptions, invalidConfig } from './check-options.js';
-import { ConnectionRegistry, FEATURE_OPTIONS } from './connections.js';
+import { ConnectionRegistry, FEATURE_OPTIONS } from './connection-registry.js';
 import { CONNECTION_SERVICES, getRabbitToken } from './inject-rabbit.decorator.js';
 import { RabbitConnectionsModule, RabbitConsumersModule } from './lifecycle.modules.js';
 import {

@@ -28,8 +28,8 @@ import {
   SCOPE,
   serverAttributes,
   reasonAttributes,
-} from './conventions.js';
-import { createInstruments, type Instruments, type OperationMetrics } from './instruments.js';
+} from './semantic-conventions.js';
+import { createInstruments, type Instruments, type OperationMetrics } from './metrics.js';
 
 /** Clients in some languages write header text as bytes. */
 const headerGetter: TextMapGetter<MessageHeaders> = {

@@ -1,8 +1,8 @@
 import type { PoolClient } from 'pg';
 import { errorMessage, RabbitError } from '../util/errors.js';
-import type { SqlTransaction } from './database.js';
+import type { SqlTransaction } from '../postgres/transactions.js';
 import type { OutboxSettings } from './outbox-options.js';
-import { FORMAT, qualifiedTableName } from './tables.js';
+import { FORMAT, qualifiedTableName } from './table-definitions.js';
 
 const CLEANUP_BATCH_ROWS = 1000;
 

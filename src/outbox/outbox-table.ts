@@ -1,9 +1,9 @@
 import type { PoolClient } from 'pg';
 import type { OutgoingMessage } from '../message/message.js';
-import type { SqlTransaction } from './database.js';
+import type { SqlTransaction } from '../postgres/transactions.js';
 import type { OutboxSettings } from './outbox-options.js';
 import { restoreProperties, storeProperties } from './stored-properties.js';
-import { FORMAT, qualifiedTableName } from './tables.js';
+import { FORMAT, qualifiedTableName } from './table-definitions.js';
 
 /** One channel serves all outboxes of a database. A notification's payload is the table. */
 export const NOTIFY_CHANNEL = 'warren_outbox';

@@ -13,14 +13,14 @@ import {
 } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 import { invalidConfig } from '../nest/check-options.js';
-import { ConnectionRegistry } from '../nest/connections.js';
+import { ConnectionRegistry } from '../nest/connection-registry.js';
 import { getRabbitToken } from '../nest/inject-rabbit.decorator.js';
 import { closeAllOnFailure } from '../nest/lifecycle.modules.js';
-import { setHookOrder } from '../nest/internals/modules.js';
+import { setHookOrder } from '../nest/internals/container.js';
 import { Inbox } from './inbox.js';
 import { Outbox } from './outbox.js';
 import { parseOutboxOptions, type OutboxModuleOptions } from './outbox-options.js';
-import { OutboxFeature } from './outbox-runtime.js';
+import { OutboxFeature } from './outbox-feature.js';
 
 const OPTIONS = 'nestjs-warren:outbox-options';
 

@@ -9,7 +9,7 @@ import type { CallArguments } from '../publishing/call-arguments.js';
 import type { PublishOptions, PublishResult } from '../publishing/publish-options.js';
 import { invalidMessage, Publisher, type PublisherDependencies } from '../publishing/publisher.js';
 import type { CallLimits } from '../transport/transport.js';
-import { checkTransaction, inTransaction, type SqlTransaction } from './database.js';
+import { checkTransaction, inTransaction, type SqlTransaction } from '../postgres/transactions.js';
 
 type Write = (tx: SqlTransaction, message: OutgoingMessage, delay: number) => Promise<void>;
 

@@ -5,7 +5,12 @@ import { sendStaged } from '../publishing/two-step-middleware.js';
 import { checkAndRoute } from '../publishing/publisher.js';
 import type { OutboxRefusal } from '../runtime/events.js';
 import type { Runtime } from '../runtime/runtime.js';
-import { BEGIN_WITH_INDEX_SCANS, DATABASE_TIMEOUT, withDatabaseTimeout, inTransaction } from './database.js';
+import {
+  BEGIN_WITH_INDEX_SCANS,
+  DATABASE_TIMEOUT,
+  withDatabaseTimeout,
+  inTransaction,
+} from '../postgres/transactions.js';
 import { rowToMessage, type OutboxTable, type OutboxRow } from './outbox-table.js';
 
 const BATCH_ROWS = 500;

@@ -24,7 +24,7 @@ import { type ErrorTranslator, RpcResponder } from '../rpc/responder.js';
 import { compilePlan, type Plan } from '../topology/plan.js';
 import type { ConnectionEvent } from '../transport/connection-status.js';
 import type { Transport, TransportOptions } from '../transport/transport.js';
-import { EventLogger, type Log } from './event-log.js';
+import { EventLogger, type Log } from './event-logger.js';
 import type { OutboxEvent, RabbitEvent, RabbitStatus } from './events.js';
 import type { Listener, Middleware } from './middleware.js';
 

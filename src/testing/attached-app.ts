@@ -2,13 +2,13 @@ import type { ConsumeMiddleware } from '../consuming/handlers/handler.js';
 import type { OutgoingMessage } from '../message/message.js';
 import { ignore } from '../util/async.js';
 import type { Runtime } from '../runtime/runtime.js';
-import type { TransportAttachment } from '../runtime/stand-in.js';
+import type { TransportAttachment } from '../runtime/transport-override.js';
 import type { Transport, TransportOptions } from '../transport/transport.js';
-import type { IdleTracker, QueueRuns } from './activity.js';
-import type { MemoryConnection } from './memory-link.js';
+import type { IdleTracker, QueueRuns } from './idle-tracker.js';
+import type { MemoryConnection } from './memory-connection.js';
 import { MemoryTransport } from './memory-transport.js';
 import type { PublishResponse, VirtualHost } from './model/virtual-host.js';
-import type { TimeController } from './timekeeper.js';
+import type { TimeController } from './time-controller.js';
 
 /** What all apps on one broker share. */
 export interface SharedBrokerState {

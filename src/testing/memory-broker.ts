@@ -4,15 +4,15 @@ import type { RabbitConfig } from '../config/rabbit-config.js';
 import type { MessageContract } from '../message/contract.js';
 import { type Duration, DURATION_HINT, parseDuration } from '../util/duration.js';
 import { quote } from '../message/message.js';
-import { PROVIDED_TRANSPORT, type ProvidedTransport } from '../nest/transport-swap.js';
+import { PROVIDED_TRANSPORT, type ProvidedTransport } from '../nest/provided-transport.js';
 import type { Runtime } from '../runtime/runtime.js';
-import type { RabbitTransport, TransportOverride } from '../runtime/stand-in.js';
+import type { RabbitTransport, TransportOverride } from '../runtime/transport-override.js';
 import { isLadderExchange } from '../topology/delay-ladder.js';
 import { compilePlan } from '../topology/plan.js';
-import { IdleTracker } from './activity.js';
+import { IdleTracker } from './idle-tracker.js';
 import { AttachedApp } from './attached-app.js';
-import { PublishRecorder } from './journal.js';
-import { declareOn } from './memory-link.js';
+import { PublishRecorder } from './publish-recorder.js';
+import { declareOn } from './memory-connection.js';
 import {
   checkFilter,
   type MemoryMessage,
@@ -20,9 +20,9 @@ import {
   type PublishedFilter,
   type PublishedMessage,
 } from './memory-message.js';
-import { ResettableTimer } from './model/alarm.js';
+import { ResettableTimer } from './model/resettable-timer.js';
 import { VirtualHost } from './model/virtual-host.js';
-import { TimeController } from './timekeeper.js';
+import { TimeController } from './time-controller.js';
 
 export interface MemoryBrokerOptions {
   /** Time passes by itself, and `advance` is refused. For trying an app out where there is no RabbitMQ. */

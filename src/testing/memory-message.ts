@@ -15,7 +15,7 @@ import { waitsIn } from '../topology/delay-waits.js';
 import { TARGET_HEADER } from '../topology/ladder-objects.js';
 import type { Plan } from '../topology/plan.js';
 import { matchesTopic, wordsOf } from '../topology/topic-pattern.js';
-import { cloneMessage } from './model/envelope.js';
+import { cloneMessage } from './model/stored-message.js';
 
 /** A message as a test sees it. Exchanges and queues have their keys in the configuration, where they have one. */
 export interface MemoryMessage<Payload = unknown> {

@@ -27,13 +27,13 @@ import type {
   Transport,
   TransportOptions,
 } from '../transport/transport.js';
-import type { IdleTracker } from './activity.js';
-import { declareOn, MemoryConnection } from './memory-link.js';
+import type { IdleTracker } from './idle-tracker.js';
+import { declareOn, MemoryConnection } from './memory-connection.js';
 import { memoryMaintenance } from './memory-maintenance.js';
 import { ChannelError, inVhost } from './model/channel-error.js';
 import { Consumer } from './model/consumer.js';
 import type { PublishResponse, VirtualHost } from './model/virtual-host.js';
-import { RpcWaitTracker } from './reply-waits.js';
+import { RpcWaitTracker } from './rpc-wait-tracker.js';
 
 /** What a transport has of its broker. */
 export interface MemoryTransportDependencies {

@@ -6,7 +6,7 @@ import {
 } from 'nestjs-warren';
 import type { Configuration } from '../../src/config/configuration.js';
 import { ignore, sleep } from '../../src/util/async.js';
-import { exceptionToRpcError } from '../../src/nest/translate-exception.js';
+import { exceptionToRpcError } from '../../src/nest/exception-to-rpc-error.js';
 import { Runtime } from '../../src/runtime/runtime.js';
 import type { Broker } from './broker.js';
 import { HANDLER_TIMEOUT, handlerOptionsOf, type NamedQueue } from './config.js';

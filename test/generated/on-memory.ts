@@ -1,6 +1,6 @@
 import { MemoryBroker } from 'nestjs-warren/testing';
-import { transportOverrideOf } from '../../src/runtime/stand-in.js';
-import { ClassicOrQuorumQueue } from '../../src/testing/model/work-queue.js';
+import { transportOverrideOf } from '../../src/runtime/transport-override.js';
+import { ClassicOrQuorumQueue } from '../../src/testing/model/classic-or-quorum-queue.js';
 import type { Discard, MaintenanceTransport, WithBroker } from './broker.js';
 
 /** Virtual time runs by itself, and the module's jitter repeats, so a program always has the same outcome. */

@@ -1,6 +1,6 @@
 import { RabbitConsumers } from 'nestjs-warren';
 import { describe, expect, it } from 'vitest';
-import { BEGIN_WITH_INDEX_SCANS, inTransaction } from '../../src/outbox/database.js';
+import { BEGIN_WITH_INDEX_SCANS, inTransaction } from '../../src/postgres/transactions.js';
 import { parseOutboxOptions } from '../../src/outbox/outbox-options.js';
 import { OutboxTable } from '../../src/outbox/outbox-table.js';
 import { eventually, testPrefix, unique } from '../support/index.js';

@@ -9,8 +9,8 @@ import {
   scopedGlobalEnhancers,
   singletonGlobalEnhancers,
   filterGlobalEnhancers,
-} from './enhancer-kinds.js';
-import { containerOf, type InstanceWrapper } from './modules.js';
+} from './enhancer-metadata.js';
+import { containerOf, type InstanceWrapper } from './container.js';
 import {
   areDefaultParameters,
   type ParameterMap,

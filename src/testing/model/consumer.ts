@@ -3,9 +3,9 @@ import type { MessageHeaders } from '../../message/message.js';
 import { deferred } from '../../util/async.js';
 import type { QueueDeclaration } from '../../topology/declaration.js';
 import type { ConsumeRequest, Delivery } from '../../transport/transport.js';
-import { ResettableTimer } from './alarm.js';
-import { cloneMessage } from './envelope.js';
-import type { QueueEntry } from './ready-line.js';
+import { ResettableTimer } from './resettable-timer.js';
+import { cloneMessage } from './stored-message.js';
+import type { QueueEntry } from './ready-list.js';
 
 const DEFAULT_CONSUMER_TIMEOUT = 30 * 60_000;
 

@@ -3,7 +3,7 @@ import type { Arguments } from '../../config/settings.js';
 import type { MessageHeaders } from '../../message/message.js';
 import type { BindingDeclaration, ExchangeDeclaration, Target } from '../../topology/declaration.js';
 import { matchesTopic, wordsOf } from '../../topology/topic-pattern.js';
-import type { StoredMessage } from './envelope.js';
+import type { StoredMessage } from './stored-message.js';
 
 /** An exchange with the bindings that lead away from it. */
 export class Exchange {

@@ -1,9 +1,9 @@
 import type { Clock } from '../../util/clock.js';
 import type { QueueDeclaration } from '../../topology/declaration.js';
-import { ResettableTimer } from './alarm.js';
+import { ResettableTimer } from './resettable-timer.js';
 import type { Consumer, Settlement } from './consumer.js';
-import type { DeathReason, StoredMessage } from './envelope.js';
-import type { QueueEntry } from './ready-line.js';
+import type { DeathReason, StoredMessage } from './stored-message.js';
+import type { QueueEntry } from './ready-list.js';
 
 /** What a queue needs of the broker round it. */
 export interface QueueHost {

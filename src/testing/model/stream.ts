@@ -2,7 +2,7 @@ import type { StreamOffset } from '../../config/settings.js';
 import { isPlainObject } from '../../message/header-table.js';
 import { ChannelError, inVhost } from './channel-error.js';
 import type { Consumer } from './consumer.js';
-import type { StoredMessage } from './envelope.js';
+import type { StoredMessage } from './stored-message.js';
 import { Queue } from './queue.js';
 
 /** A log that each consumer reads from its own offset. A settlement only makes room for the next message. */

@@ -11,11 +11,11 @@ import type {
 } from '../../topology/declaration.js';
 import { ChannelError, inVhost, notModelled } from './channel-error.js';
 import { checkEquivalent, checkNew } from './declaration-rules.js';
-import { cloneMessage, type StoredMessage, toStoredMessage } from './envelope.js';
+import { cloneMessage, type StoredMessage, toStoredMessage } from './stored-message.js';
 import { Exchange } from './exchange.js';
 import type { Queue, QueueHost } from './queue.js';
 import { Stream } from './stream.js';
-import { ClassicOrQuorumQueue } from './work-queue.js';
+import { ClassicOrQuorumQueue } from './classic-or-quorum-queue.js';
 
 /** RabbitMQ 4's default `max_message_size`. */
 const MAX_MESSAGE_BYTES = 16 * 1024 * 1024;

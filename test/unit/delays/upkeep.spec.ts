@@ -11,7 +11,7 @@ import { type KeptQueue, renewQuorumQueue } from '../../../src/delays/renew-queu
 import { RabbitError } from '../../../src/util/errors.js';
 import { ignore, sharedAbortController } from '../../../src/util/async.js';
 import { Runtime } from '../../../src/runtime/runtime.js';
-import { transportOverrideOf } from '../../../src/runtime/stand-in.js';
+import { transportOverrideOf } from '../../../src/runtime/transport-override.js';
 import { mainGate } from '../../../src/topology/delay-gates.js';
 import type { Delivery } from '../../../src/transport/transport.js';
 import { appOn, payloads } from '../../testing/memory-app.js';

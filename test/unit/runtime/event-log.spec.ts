@@ -1,6 +1,6 @@
 import { afterEach, beforeEach, expect, it, vi } from 'vitest';
 import { systemClock } from '../../../src/util/clock.js';
-import { EventLogger } from '../../../src/runtime/event-log.js';
+import { EventLogger } from '../../../src/runtime/event-logger.js';
 
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());

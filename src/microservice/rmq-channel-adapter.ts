@@ -1,7 +1,7 @@
 import type { RabbitContext } from '../consuming/handlers/rabbit-context.js';
 import { ignore } from '../util/async.js';
 import type { Publisher } from '../publishing/publisher.js';
-import { type RecordOptions, toPublishOptions } from './record-options.js';
+import { type RecordOptions, toPublishOptions } from './rmq-record-options.js';
 
 /** A handler may keep a message, and settle it through the channel that it got with a later one. */
 const channelByMessage = new WeakMap<object, RmqChannelAdapter>();

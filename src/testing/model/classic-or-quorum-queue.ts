@@ -1,9 +1,9 @@
-import { ResettableTimer } from './alarm.js';
+import { ResettableTimer } from './resettable-timer.js';
 import type { Consumer, Settlement } from './consumer.js';
-import { DeadLetterRouter } from './dead-letters.js';
-import type { StoredMessage } from './envelope.js';
+import { DeadLetterRouter } from './dead-letter-router.js';
+import type { StoredMessage } from './stored-message.js';
 import { Queue } from './queue.js';
-import { ClassicReadyList, type QueueEntry, QuorumReadyList, type ReadyList } from './ready-line.js';
+import { ClassicReadyList, type QueueEntry, QuorumReadyList, type ReadyList } from './ready-list.js';
 
 const DEFAULT_DELIVERY_LIMIT = 20;
 

@@ -5,7 +5,7 @@ import { createRuntime } from '../nest/create-runtime.js';
 import type { RabbitOptions } from '../nest/rabbit-module-options.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { NEST_CODECS } from './envelope.js';
-import { applyProperties } from './record-options.js';
+import { applyProperties } from './rmq-record-options.js';
 
 /** The values of Nest's `RmqStatus`. */
 type RmqStatus = 'connected' | 'disconnected' | 'blocked' | 'unblocked';

@@ -1,5 +1,5 @@
 import type { Clock } from '../util/clock.js';
-import type { IdleTracker, HandlerRun } from './activity.js';
+import type { IdleTracker, HandlerRun } from './idle-tracker.js';
 
 /**
  * Tells which handlers await a reply. The transport never hears that a call has ended, but a call keeps a timer

@@ -1,6 +1,6 @@
 import type { ApplicationConfig } from '@nestjs/core';
 import { ENHANCER_KINDS, type EnhancerKind } from '../rabbit-module-options.js';
-import type { InstanceWrapper } from './modules.js';
+import type { InstanceWrapper } from './container.js';
 
 /** Where Nest keeps each kind: on a class or a method, app-wide, and app-wide with request scope. */
 const ENHANCER_SOURCES = {

@@ -6,14 +6,14 @@ import type { OutboxStatus, RabbitEvent } from '../runtime/events.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { checkRootOptions, invalidConfig } from './check-options.js';
 import { createRuntime } from './create-runtime.js';
-import { providedValues } from './internals/modules.js';
+import { providedValues } from './internals/container.js';
 import {
   DEFAULT_CONNECTION,
   type EnhancerKind,
   type RabbitFeatureOptions,
   type RabbitModuleOptions,
 } from './rabbit-module-options.js';
-import { providedTransportFor, providedTransports } from './transport-swap.js';
+import { providedTransportFor, providedTransports } from './provided-transport.js';
 
 export const FEATURE_OPTIONS = 'nestjs-warren:feature-options';
 

@@ -7,7 +7,7 @@ import {
   type PublishedFilter,
   type PublishedMessage,
 } from './memory-message.js';
-import { cloneMessage } from './model/envelope.js';
+import { cloneMessage } from './model/stored-message.js';
 import type { PublishResponse, VirtualHost } from './model/virtual-host.js';
 
 /** Stands between the apps and the broker, to note what they publish and to refuse what a test says. */

@@ -3,7 +3,7 @@ import { HttpException } from '@nestjs/common';
 import { RmqContext, RpcException } from '@nestjs/microservices';
 import { RpcExceptionsHandler } from '@nestjs/microservices/exceptions/rpc-exceptions-handler.js';
 import { BadMessage } from '../consuming/delivery/bad-message.js';
-import { validationDetailsOf } from '../nest/recover.js';
+import { validationDetailsOf } from '../nest/exception-filters.js';
 
 /** The context of one attempt. `thrown` has what its guards, pipes and handlers threw, before any filter. */
 export class ErrorCapturingContext extends RmqContext {

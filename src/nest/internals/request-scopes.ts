@@ -1,6 +1,6 @@
 import { type ContextId, ContextIdFactory, type ModuleRef } from '@nestjs/core';
-import { scopedGlobalEnhancers } from './enhancer-kinds.js';
-import { containerOf, type InstanceWrapper, isSingleton } from './modules.js';
+import { scopedGlobalEnhancers } from './enhancer-metadata.js';
+import { containerOf, type InstanceWrapper, isSingleton } from './container.js';
 
 /** Where a request keeps its context id. Nest does not export the symbol, but it is the first thing that it reads. */
 const CONTEXT_ID = ContextIdFactory.getByRequest(

@@ -2,16 +2,21 @@ import { ignore } from '../util/async.js';
 import { withStagingMiddleware } from '../publishing/two-step-middleware.js';
 import type { OutboxStatus } from '../runtime/events.js';
 import type { Runtime } from '../runtime/runtime.js';
-import { PollingTask, type Poll } from './chore.js';
-import { NotificationListener } from './commit-listener.js';
-import { BEGIN_WITH_INDEX_SCANS, DATABASE_TIMEOUT, withDatabaseTimeout, inTransaction } from './database.js';
+import { PollingTask, type Poll } from '../postgres/polling-task.js';
+import { NotificationListener } from '../postgres/notification-listener.js';
+import {
+  BEGIN_WITH_INDEX_SCANS,
+  DATABASE_TIMEOUT,
+  withDatabaseTimeout,
+  inTransaction,
+} from '../postgres/transactions.js';
 import { Inbox } from './inbox.js';
 import { InboxTable } from './inbox-table.js';
 import { Outbox } from './outbox.js';
 import type { OutboxSettings } from './outbox-options.js';
 import { type OutboxCounts, OutboxTable } from './outbox-table.js';
 import { Relay } from './relay.js';
-import { prepareTables } from './tables.js';
+import { prepareTables } from './table-definitions.js';
 
 const CLEANUP_INTERVAL = 60_000;
 

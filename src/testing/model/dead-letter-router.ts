@@ -1,6 +1,6 @@
 import type { QueueDeclaration } from '../../topology/declaration.js';
-import { ResettableTimer } from './alarm.js';
-import { toDeadLetter, type DeathReason, type StoredMessage, wouldCycle } from './envelope.js';
+import { ResettableTimer } from './resettable-timer.js';
+import { toDeadLetter, type DeathReason, type StoredMessage, wouldCycle } from './stored-message.js';
 import type { Queue, QueueHost } from './queue.js';
 
 /** RabbitMQ's `dead_letter_worker_publisher_confirm_timeout`. */

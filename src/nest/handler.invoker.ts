@@ -5,10 +5,10 @@ import type { Handler } from '../consuming/handlers/handler.js';
 import type { RabbitContext } from '../consuming/handlers/rabbit-context.js';
 import { isIterableResult } from '../consuming/handlers/iterable-results.js';
 import { type EnhancedMethod, Enhancers, type Method } from './internals/enhancers.js';
-import { RequestScopes } from './internals/message-scopes.js';
-import { type InstanceWrapper, isSingleton } from './internals/modules.js';
+import { RequestScopes } from './internals/request-scopes.js';
+import { type InstanceWrapper, isSingleton } from './internals/container.js';
 import type { EnhancerKind } from './rabbit-module-options.js';
-import { applyExceptionFilters } from './recover.js';
+import { applyExceptionFilters } from './exception-filters.js';
 
 type Run = Handler['run'];
 

@@ -1,6 +1,6 @@
 import type { ModulesContainer } from '@nestjs/core';
-import type { RabbitTransport } from '../runtime/stand-in.js';
-import { providedValues } from './internals/modules.js';
+import type { RabbitTransport } from '../runtime/transport-override.js';
+import { providedValues } from './internals/container.js';
 
 export const PROVIDED_TRANSPORT = 'nestjs-warren:transport-swap';
 

@@ -1,4 +1,4 @@
-import type { StoredMessage } from './envelope.js';
+import type { StoredMessage } from './stored-message.js';
 
 /** A message's place in one queue. */
 export interface QueueEntry {

@@ -1,7 +1,7 @@
 import type { Pool } from 'pg';
 import { unlessAborted } from '../util/async.js';
-import { acquireClient, DATABASE_TIMEOUT, withDatabaseTimeout, type PooledClient } from './database.js';
-import { NOTIFY_CHANNEL } from './outbox-table.js';
+import { acquireClient, DATABASE_TIMEOUT, withDatabaseTimeout, type PooledClient } from './transactions.js';
+import { NOTIFY_CHANNEL } from '../outbox/outbox-table.js';
 
 /** A connection that only listens would never notice that its peer has vanished. */
 const CHECK_INTERVAL = 15_000;

@@ -1,7 +1,7 @@
 import { escapeIdentifier, type PoolClient } from 'pg';
 import { RabbitError } from '../util/errors.js';
 import { printable } from '../message/message.js';
-import { withDatabaseTimeout, inTransaction, describeDatabaseError } from './database.js';
+import { withDatabaseTimeout, inTransaction, describeDatabaseError } from '../postgres/transactions.js';
 import { parseTableNames, type OutboxSettings, type OutboxTableNames } from './outbox-options.js';
 
 /** The version of the tables and of their rows, which wait there across upgrades. */

@@ -1,7 +1,7 @@
 import { type Clock, systemClock } from '../util/clock.js';
 import { quote } from '../message/message.js';
 import { ignore } from '../util/async.js';
-import type { IdleTracker } from './activity.js';
+import type { IdleTracker } from './idle-tracker.js';
 import { VirtualClock } from './virtual-clock.js';
 
 /** Keeps the time of a broker and its apps, and lets it pass only while nothing else can happen. */
