@@ -1,7 +1,7 @@
 import { Injectable } from '@nestjs/common';
 import { Subscribe, type RabbitConfig } from 'nestjs-warren';
 import { describe, expect, it } from 'vitest';
-import { managed, site } from './support/site.js';
+import { managed, testVhost } from './support/site.js';
 
 @Injectable()
 class Failing {
@@ -13,7 +13,7 @@ class Failing {
 
 describe('warren apply', () => {
   it('declares all that an app with declare: false needs to delay, retry and park', async () => {
-    const { warren, startApp, broker, definitions } = await site({
+    const { warren, startApp, broker, definitions } = await testVhost({
       declare: false,
       exchanges: { events: {} },
       queues: {
@@ -41,7 +41,7 @@ describe('warren apply', () => {
   });
 
   it('makes the shortest wait for a retry without delay, and again what a restart takes from the ladder', async () => {
-    const { warren, broker, definitions, names } = await site({
+    const { warren, broker, definitions, names } = await testVhost({
       queues: { orders: { retry: { delays: [0] } } },
     });
     await warren('apply');
@@ -62,7 +62,7 @@ describe('warren apply', () => {
       defaults: { retry: false },
       queues: { orders: { messageTtl: '1h' }, invoices: {}, cache: { perInstance: true } },
     };
-    const { warren, broker, fill, names } = await site(config);
+    const { warren, broker, fill, names } = await testVhost(config);
     for (const queue of ['orders', 'stray']) await (await broker.channel()).assertQueue(queue);
     await fill('orders', 3);
 
@@ -75,7 +75,7 @@ describe('warren apply', () => {
   });
 
   it('refuses a --max-delay that is no duration', async () => {
-    const { warren } = await site();
+    const { warren } = await testVhost();
     expect(await warren('apply', '--max-delay', 'soon')).toMatchObject({
       code: 2,
       stderr: expect.stringContaining('at most 366d'),

@@ -1,6 +1,6 @@
 import { RabbitMonitor, type RabbitConfig } from 'nestjs-warren';
 import { expect, it } from 'vitest';
-import { api, site, upTo } from './support/site.js';
+import { api, testVhost, upTo } from './support/site.js';
 
 const DAY = 86_400_000;
 
@@ -12,7 +12,7 @@ it('fits ten queues and any delay up to 30 days, at any priority, into a vhost o
     exchanges: { events: {} },
     queues: Object.fromEntries(queues),
   };
-  const { warren, startApp, broker, vhost } = await site(config);
+  const { warren, startApp, broker, vhost } = await testVhost(config);
   await api('PUT', `vhost-limits/${vhost}/max-queues`, { value: 100 });
 
   expect(await warren('apply', '--max-delay', '30d')).toMatchObject({ code: 0 });
@@ -41,7 +41,7 @@ const shop: RabbitConfig = {
 };
 
 it("lets no full queue hold up the delayed messages for its exchange's other queues, with no app running", async () => {
-  const { startApp, broker } = await site(shop);
+  const { startApp, broker } = await testVhost(shop);
   const { app, rabbit } = await startApp();
 
   await Promise.all(upTo(40).map((n) => rabbit.publish('events', 'only.full', n, { delay: '1s' })));
@@ -52,7 +52,7 @@ it("lets no full queue hold up the delayed messages for its exchange's other que
 });
 
 it('delivers to the healthy queue what is also meant for the full one', async () => {
-  const { startApp, broker } = await site(shop);
+  const { startApp, broker } = await testVhost(shop);
   const { rabbit } = await startApp();
 
   await Promise.all(upTo(50).map((n) => rabbit.publish('events', 'healthy.full', n, { delay: '1s' })));
@@ -63,7 +63,7 @@ it('delivers to the healthy queue what is also meant for the full one', async ()
 });
 
 it('uses the main gate under declare: false, where an earlier release has applied the file', async () => {
-  const { warren, startApp, broker, names } = await site({ ...shop, declare: false });
+  const { warren, startApp, broker, names } = await testVhost({ ...shop, declare: false });
   await warren('apply', '--max-delay', '1ms');
   for (const name of await names('queues'))
     if (/\.(gate\.(limited|unmatched)|unroutable|probe)/.test(name)) await broker.deleteQueue(name);
@@ -76,7 +76,7 @@ it('uses the main gate under declare: false, where an earlier release has applie
 });
 
 it("keeps a delayed message that no binding takes, and delivers one that another service's binding takes", async () => {
-  const { startApp, broker } = await site({ exchanges: { events: {} } });
+  const { startApp, broker } = await testVhost({ exchanges: { events: {} } });
   const { app, rabbit } = await startApp();
   const warnings: string[] = [];
   app.get(RabbitMonitor).events$.subscribe((event) => {

@@ -1,7 +1,7 @@
 import { RabbitConsumers, RabbitHealthIndicator, RabbitMonitor, type RabbitConfig } from 'nestjs-warren';
 import { expect, it } from 'vitest';
 import { startProxy } from '../support/index.js';
-import { api, site, upTo } from './support/site.js';
+import { api, testVhost, upTo } from './support/site.js';
 
 const ladder = (suffix: string) => `warren.delay.v1.${suffix}`;
 
@@ -11,7 +11,7 @@ const shop: RabbitConfig = {
 };
 
 async function underPolicy(definition: object | undefined, config = shop, kind = 'policies') {
-  const place = await site(config);
+  const place = await testVhost(config);
   const policy = { pattern: '.*', definition, 'apply-to': 'queues' };
   if (definition) await api('PUT', `${kind}/${place.vhost}/everything`, policy);
   const start = async () => {

@@ -2,18 +2,18 @@ import { RabbitAdmin } from 'nestjs-warren';
 import { describe, expect, it } from 'vitest';
 import { startProxy } from '../support/index.js';
 import { migrate, oldQueue } from './support/old-queue.js';
-import { api, type Site, site, upTo } from './support/site.js';
+import { api, type TestVhost, testVhost, upTo } from './support/site.js';
 
 const QUORUM = { arguments: { 'x-queue-type': 'quorum' } };
 
 /** Comes before the queues, so that they have it from the start. */
-function setPolicy({ vhost }: Pick<Site, 'vhost'>, definition: object, pattern = '^orders') {
+function setPolicy({ vhost }: Pick<TestVhost, 'vhost'>, definition: object, pattern = '^orders') {
   return api('PUT', `policies/${vhost}/limits`, { pattern, definition, 'apply-to': 'queues' });
 }
 
 /** A quorum queue with `count` parked messages under a policy. Their ids are m0, m1 and so on. */
 async function parked(count: number, policy: object) {
-  const here = await site({ queues: { orders: { type: 'quorum' }, audit: {} } });
+  const here = await testVhost({ queues: { orders: { type: 'quorum' }, audit: {} } });
   await setPolicy(here, policy, '^orders\\.dlq$');
   const { app } = await here.startApp();
   await here.fill('orders.dlq', count, (n) => ({ messageId: `m${n}` }));

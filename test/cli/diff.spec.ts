@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import type { RabbitConfig } from 'nestjs-warren';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { startProxy } from '../support/index.js';
-import { api, managed, managementUrl, site } from './support/site.js';
+import { api, managed, managementUrl, testVhost } from './support/site.js';
 
 const shop: RabbitConfig = {
   exchanges: { events: {} },
@@ -13,7 +13,7 @@ const shop: RabbitConfig = {
 
 /** The shop as an earlier file had it, with what people added by hand. */
 async function drifted() {
-  const here = await site(shop);
+  const here = await testVhost(shop);
   const channel = await here.broker.channel();
   await channel.assertExchange('events', 'direct');
   await channel.assertQueue('orders', { messageTtl: 5000, arguments: { 'x-team': 'blue' } });
@@ -24,7 +24,7 @@ async function drifted() {
 
 describe('warren diff', () => {
   it('finds what is missing, and declares none of it', async () => {
-    const { warren, names } = await site(shop);
+    const { warren, names } = await testVhost(shop);
 
     const { code, stdout } = await warren('diff');
 
@@ -78,7 +78,7 @@ describe('warren diff', () => {
   });
 
   it('is clean beside a running app, its delay ladder and its perInstance queue', async () => {
-    const { warren, startApp } = await site({
+    const { warren, startApp } = await testVhost({
       exchanges: { events: {}, scans: { type: 'headers' } },
       queues: {
         orders: { type: 'quorum', bindings: [{ exchange: 'events', routingKey: '#' }] },
@@ -94,7 +94,7 @@ describe('warren diff', () => {
   });
 
   it('wants the parking queue too when the apps declare nothing', async () => {
-    const { warren, broker } = await site({ declare: false, queues: { orders: { retry: false } } });
+    const { warren, broker } = await testVhost({ declare: false, queues: { orders: { retry: false } } });
     await (await broker.channel()).assertQueue('orders');
 
     expect((await warren('diff', '--json')).json().drift).toEqual([
@@ -103,7 +103,7 @@ describe('warren diff', () => {
   });
 
   it('lists the parts of the ladder that apps can run without, and does not count them', async () => {
-    const { warren, vhost, names } = await site({
+    const { warren, vhost, names } = await testVhost({
       declare: false,
       exchanges: { events: {} },
       queues: { orders: { retry: false, bindings: [{ exchange: 'events', routingKey: 'placed' }] } },
@@ -149,7 +149,7 @@ describe('warren diff', () => {
   });
 
   it('gives up on a management API that stays silent', async () => {
-    const { warren } = await site({ connection: { connectTimeout: 200 } });
+    const { warren } = await testVhost({ connection: { connectTimeout: 200 } });
     const silent = await startProxy(managementUrl);
     silent.stall();
 
@@ -160,7 +160,7 @@ describe('warren diff', () => {
   });
 
   it('exits with 2 when it cannot ask the broker, and prints no password', async () => {
-    const { warren, url } = await site(shop);
+    const { warren, url } = await testVhost(shop);
     const down = await startProxy(url);
     down.refuse();
     const login = (address: string) => Object.assign(new URL(address), { password: 's3cret' }).href;

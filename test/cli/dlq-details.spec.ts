@@ -1,7 +1,7 @@
 import { Injectable } from '@nestjs/common';
 import { RabbitAdmin, Subscribe } from 'nestjs-warren';
 import { expect, it } from 'vitest';
-import { managed, site } from './support/site.js';
+import { managed, testVhost } from './support/site.js';
 
 class PaymentFailed extends Error {}
 
@@ -14,7 +14,7 @@ class Orders {
 }
 
 it("shows an error's class, causes and stack, and searches all but the stack", async () => {
-  const { warren, startApp, broker } = await site({ queues: { orders: { retry: false } } });
+  const { warren, startApp, broker } = await testVhost({ queues: { orders: { retry: false } } });
   const { app, rabbit } = await startApp(Orders);
   for (const id of [1, 2]) await rabbit.send('orders', id);
   await expect.poll(() => broker.count('orders.dlq')).toBe(2);
@@ -31,7 +31,7 @@ it("shows an error's class, causes and stack, and searches all but the stack", a
 });
 
 it('replays nothing into a queue with a limit of bytes that it may have reached', async () => {
-  const { warren, broker, fill, drain } = await site({ queues: { orders: { maxLengthBytes: 3 } } });
+  const { warren, broker, fill, drain } = await testVhost({ queues: { orders: { maxLengthBytes: 3 } } });
   await warren('apply');
   await fill('orders', 3);
   await broker.send('orders.dlq', 9);
@@ -43,7 +43,7 @@ it('replays nothing into a queue with a limit of bytes that it may have reached'
 
 it('knows of no parking queue with parkIn: false', async () => {
   const orders = { type: 'quorum', parkIn: false, retry: false } as const;
-  const { warren, broker, names } = await site({ queues: { orders } });
+  const { warren, broker, names } = await testVhost({ queues: { orders } });
   await (await broker.channel()).assertQueue('orders');
 
   const offline = await Promise.all([warren('check', '--strict'), warren('graph'), warren('asyncapi')]);

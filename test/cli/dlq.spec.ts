@@ -2,7 +2,7 @@ import { Injectable } from '@nestjs/common';
 import { RabbitAdmin, Subscribe, type QueueConfig, type RabbitContext } from 'nestjs-warren';
 import { describe, expect, it } from 'vitest';
 import { eventually, startProxy } from '../support/index.js';
-import { site, upTo } from './support/site.js';
+import { testVhost, upTo } from './support/site.js';
 
 const TRACE = '00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01';
 
@@ -20,7 +20,7 @@ class Orders {
 
 /** A queue with `count` parked messages, whose ids are m0, m1 and so on. */
 async function parked(count: number, orders: QueueConfig = {}) {
-  const here = await site({ queues: { orders: { retry: false, ...orders } } });
+  const here = await testVhost({ queues: { orders: { retry: false, ...orders } } });
   const { app } = await here.startApp();
   const channel = await here.broker.channel();
   if (!(await here.broker.queueExists('orders.dlq'))) await channel.assertQueue('orders.dlq');
@@ -34,7 +34,7 @@ async function parked(count: number, orders: QueueConfig = {}) {
 describe('warren dlq', () => {
   it('lists what a handler parked, and replays it to that queue alone as a first attempt', async () => {
     const bindings = [{ exchange: 'events', routingKey: '#' }];
-    const { warren, startApp, broker } = await site({
+    const { warren, startApp, broker } = await testVhost({
       exchanges: { events: {} },
       queues: { orders: { bindings, retry: { delays: [10] } }, audit: { bindings } },
     });
@@ -185,7 +185,7 @@ describe('warren dlq', () => {
   });
 
   it("leaves another queue's messages in a shared parking queue", async () => {
-    const { warren, broker, fill, drain } = await site({
+    const { warren, broker, fill, drain } = await testVhost({
       queues: { a: { parkIn: 'failed' }, b: { parkIn: 'failed' } },
     });
     for (const queue of ['a', 'failed']) await (await broker.channel()).assertQueue(queue);

@@ -1,25 +1,25 @@
 import { describe, expect, it } from 'vitest';
 import { about, applyFix, coupons, doctor, type Entry, setPolicy } from './support/doctor.js';
-import { api, managed, site, type Site } from './support/site.js';
+import { api, managed, testVhost, type TestVhost } from './support/site.js';
 
 const DEAD_LETTERS = { 'dead-letter-exchange': 'dlx', 'dead-letter-routing-key': 'dead' };
 
 /** A dead-letter exchange whose queue shows whatever reaches it. */
-async function withMorgue({ broker }: Site) {
+async function withMorgue({ broker }: TestVhost) {
   const channel = await broker.channel();
   await channel.assertExchange('dlx', 'fanout');
   await channel.assertQueue('morgue');
   await channel.bindQueue('morgue', 'dlx', '');
 }
 
-async function diff({ warren }: Site): Promise<{ code: number | null; findings: Entry[] }> {
+async function diff({ warren }: TestVhost): Promise<{ code: number | null; findings: Entry[] }> {
   const { code, json } = await warren('diff', '--json', '--ignore-extra', ...managed);
   return { code, findings: json().findings };
 }
 
 describe('warren doctor, under policies', () => {
   it("shows over AMQP that delayed messages lose their key, and sends no canary to the user's queues", async () => {
-    const here = await site(coupons);
+    const here = await testVhost(coupons);
     await withMorgue(here);
     await setPolicy(here, 'all', '.*', { ...DEAD_LETTERS, 'alternate-exchange': 'dlx' });
 
@@ -33,7 +33,7 @@ describe('warren doctor, under policies', () => {
   });
 
   it.each(['^coupon', '\\.dlq$'])('shows over AMQP a delivery limit on %s', async (pattern) => {
-    const here = await site(coupons);
+    const here = await testVhost(coupons);
     await setPolicy(here, 'limit', pattern, { 'delivery-limit': 3 });
 
     const { findings } = await doctor(here);
@@ -44,7 +44,7 @@ describe('warren doctor, under policies', () => {
   });
 
   it('minds priority, apply-to and the type of a queue, before anything is declared', async () => {
-    const here = await site(coupons);
+    const here = await testVhost(coupons);
     await Promise.all([
       setPolicy(here, 'outranked', '\\.dlq$', { expires: 60_000 }, { priority: 1 }),
       setPolicy(here, 'winner', '(?i)DLQ$', { 'message-ttl': 60_000 }, { priority: 2 }),
@@ -87,7 +87,7 @@ describe('warren diff, under policies', () => {
     [{ overflow: 'drop-head' }, /on queue "coupon.release": the broker dead-letters without confirms/],
     [{ 'alternate-exchange': 'dlx' }, /alternate-exchange on exchanges? "warren.delay.v1.level/],
   ])('counts a policy for everything with %j, until its shields are set', async (definition, effect) => {
-    const here = await site(coupons);
+    const here = await testVhost(coupons);
     await here.startApp();
     await setPolicy(here, 'all', '.*', definition);
 
@@ -100,7 +100,7 @@ describe('warren diff, under policies', () => {
   });
 
   it('says that an operator policy cannot be overridden, and what its operator can do', async () => {
-    const here = await site(coupons);
+    const here = await testVhost(coupons);
     await here.startApp();
     await api('PUT', `operator-policies/${here.vhost}/plan`, {
       pattern: '.*',
@@ -120,7 +120,7 @@ describe('warren diff, under policies', () => {
 
   it('prints a shield that a shell and the broker read as it is meant, whatever the names', async () => {
     const name = "it's $(echo x) `y` (a|b)+ é[2J";
-    const here = await site({ queues: { odd: { name, retry: false } } });
+    const here = await testVhost({ queues: { odd: { name, retry: false } } });
     await here.warren('apply');
     await setPolicy(here, 'ttl', 'dlq$', { 'message-ttl': 1000 });
 

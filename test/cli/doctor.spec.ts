@@ -3,9 +3,9 @@ import { type AddressInfo, connect, createServer } from 'node:net';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { startProxy } from '../support/index.js';
 import { about, applyFix, asUser, brokerVersion, coupons, doctor } from './support/doctor.js';
-import { api, managed, site, type Site } from './support/site.js';
+import { api, managed, testVhost, type TestVhost } from './support/site.js';
 
-const objects = async ({ names }: Site) => [...(await names('queues')), ...(await names('exchanges'))];
+const objects = async ({ names }: TestVhost) => [...(await names('queues')), ...(await names('exchanges'))];
 
 /** A way to the test's broker on which each text is swapped for another of its length, in both directions. */
 async function disguised(url: string, swaps: Record<string, string>) {
@@ -34,7 +34,7 @@ async function disguised(url: string, swaps: Record<string, string>) {
 
 describe('warren doctor', () => {
   it("finds nothing for the README's file, says what AMQP hides, and leaves nothing behind", async () => {
-    const here = await site(coupons);
+    const here = await testVhost(coupons);
 
     const { code, stdout } = await here.warren('doctor');
 
@@ -49,7 +49,7 @@ describe('warren doctor', () => {
   });
 
   it("checks everything with the management API, and touches none of the user's messages", async () => {
-    const here = await site(coupons);
+    const here = await testVhost(coupons);
     await here.warren('apply');
     await Promise.all([here.fill('coupon.release', 1), here.fill('coupon.release.dlq', 1)]);
     const before = await objects(here);
@@ -68,7 +68,7 @@ describe('warren doctor', () => {
     const queues = Object.fromEntries(
       Array.from({ length: 10 }, (_, n) => [`q${n}`, { type: 'quorum' as const }]),
     );
-    const here = await site({ queues });
+    const here = await testVhost({ queues });
     const proxy = await startProxy(here.url);
     const { child, ended } = here.startWarren(['doctor', '--url', proxy.url]);
     const queueCount = async () => (await here.names('queues')).length;
@@ -83,7 +83,7 @@ describe('warren doctor', () => {
   });
 
   it('names each missing permission, and accepts the narrow user of the manual', async () => {
-    const here = await site(coupons);
+    const here = await testVhost(coupons);
     const narrow = {
       configure: '^$',
       write: '^(coupons|amq\\.default|warren\\.delay\\..*)$',
@@ -114,7 +114,7 @@ describe('warren doctor', () => {
   });
 
   it('counts the queues that the file needs against max-queues', async () => {
-    const here = await site({ queues: { orders: { retry: { delays: ['1s'] } } } });
+    const here = await testVhost({ queues: { orders: { retry: { delays: ['1s'] } } } });
     const limit = (value: number) => api('PUT', `vhost-limits/${here.vhost}/max-queues`, { value });
 
     await limit(3);
@@ -137,7 +137,7 @@ describe('warren doctor', () => {
 
   it("compares limits.messageBytes with the broker's max_message_size", async () => {
     const limit = ((await brokerVersion()).startsWith('3.') ? 128 : 16) * 1024 * 1024;
-    const here = await site({ limits: { messageBytes: limit + 1 } });
+    const here = await testVhost({ limits: { messageBytes: limit + 1 } });
 
     expect((await doctor(here)).findings).toMatchObject([
       { code: 'message-size', fix: expect.stringContaining(`Set limits.messageBytes to ${limit}`) },
@@ -145,7 +145,9 @@ describe('warren doctor', () => {
   });
 
   it('finds orphans, and a gate whose target is full', async () => {
-    const here = await site({ queues: { full: { maxLength: 1, overflow: 'reject-publish', retry: false } } });
+    const here = await testVhost({
+      queues: { full: { maxLength: 1, overflow: 'reject-publish', retry: false } },
+    });
     const { rabbit } = await here.startApp();
     await rabbit.send('full', {});
     await rabbit.send('full', {}, { delay: 1 });
@@ -164,7 +166,7 @@ describe('warren doctor', () => {
 
   it('follows dead letters through the bindings that the broker really has', async () => {
     const deadLetter = (exchange: string) => ({ deadLetter: { exchange, routingKey: 'dead.order' } });
-    const here = await site({
+    const here = await testVhost({
       exchanges: { theirs: { declare: false }, wrong: { declare: false }, gone: { declare: false } },
       queues: { routed: deadLetter('theirs'), lost: deadLetter('wrong'), nowhere: deadLetter('gone') },
     });
@@ -188,7 +190,7 @@ describe('warren doctor', () => {
   });
 
   it('notes what the file chose and what this broker forces, and exits with 0', async () => {
-    const here = await site({
+    const here = await testVhost({
       declare: false,
       connection: { heartbeat: 0 },
       queues: { logs: { ack: 'none', retry: false }, slow: { timeout: '1h', parkIn: false, retry: false } },
@@ -207,7 +209,7 @@ describe('warren doctor', () => {
   });
 
   it("takes a queue's own consumer timeout for certain, where the broker has those", async () => {
-    const here = await site({ queues: { slow: { arguments: { 'x-consumer-timeout': 60_000 } } } });
+    const here = await testVhost({ queues: { slow: { arguments: { 'x-consumer-timeout': 60_000 } } } });
 
     const { findings } = await doctor(here);
 
@@ -216,7 +218,7 @@ describe('warren doctor', () => {
   });
 
   it('reports a broker that refuses x-match: all-with-x, and one that is too old', async () => {
-    const here = await site(coupons);
+    const here = await testVhost(coupons);
     const version = await brokerVersion();
     const old = '3.9.'.padEnd(version.length, '1');
 

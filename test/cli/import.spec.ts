@@ -1,5 +1,5 @@
 import { describe, expect, it } from 'vitest';
-import { api, managed, site, type Site } from './support/site.js';
+import { api, managed, testVhost, type TestVhost } from './support/site.js';
 import { workspace } from './support/warren.js';
 
 const EXPORT = {
@@ -52,7 +52,7 @@ async function importOf(content: string | Buffer, ...options: string[]) {
 }
 
 /** Imports an export, makes the result the site's file, and expects that to match the broker. */
-async function roundTrip({ write, warren, url }: Site, exported: object, ...options: string[]) {
+async function roundTrip({ write, warren, url }: TestVhost, exported: object, ...options: string[]) {
   await write('export.json', JSON.stringify(exported));
   const imported = await warren('import', 'export.json', ...options);
   await write('rabbit.yaml', imported.stdout);
@@ -76,7 +76,7 @@ describe('warren import', () => {
   });
 
   it('gives a file that matches the broker, from the export of a vhost and of the cluster', async () => {
-    const here = await site();
+    const here = await testVhost();
     const channel = await here.broker.channel();
     const odd = ['<<', '__proto__', '007', 'yes', 'a: b # c', '${HOME}', '$${x}', 'ü "\\'];
     await channel.assertExchange('spare', 'fanout', { internal: true });
@@ -111,7 +111,7 @@ describe('warren import', () => {
   });
 
   it('leaves the delay ladder and plain parking queues to the module', async () => {
-    const here = await site({ queues: { orders: { type: 'quorum', retry: { delays: [1000] } } } });
+    const here = await testVhost({ queues: { orders: { type: 'quorum', retry: { delays: [1000] } } } });
     await here.warren('apply');
 
     const { stdout, stderr } = await roundTrip(here, await here.definitions());
@@ -122,7 +122,7 @@ describe('warren import', () => {
   });
 
   it('only checks for what the file cannot state, and says why', async () => {
-    const here = await site();
+    const here = await testVhost();
     const channel = await here.broker.channel();
     await channel.assertQueue('flat', { maxPriority: 0 });
     await channel.assertQueue('linked', { arguments: { upstream: 'amqp://u:s3cret@old' } });

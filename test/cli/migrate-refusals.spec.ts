@@ -2,11 +2,11 @@ import { describe, expect, it } from 'vitest';
 import { AT_LEAST_ONCE } from '../../src/topology/declaration.js';
 import { eventually, startProxy } from '../support/index.js';
 import { keepPublishing, migrate, oldQueue } from './support/old-queue.js';
-import { api, managed, type Site, upTo } from './support/site.js';
+import { api, managed, type TestVhost, upTo } from './support/site.js';
 
 const changed = { messageTtl: '1h' } as const;
 
-async function expectRefusal({ warren, definitions }: Site, args: string[], why: string) {
+async function expectRefusal({ warren, definitions }: TestVhost, args: string[], why: string) {
   const before = await definitions();
   expect(await warren(...args)).toMatchObject({ code: 2, stderr: expect.stringContaining(why) });
   expect(await definitions()).toEqual(before);

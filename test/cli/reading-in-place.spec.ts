@@ -3,7 +3,7 @@ import { describe, expect, it } from 'vitest';
 import { startFrameProxy } from '../amqp/frame-proxy.js';
 import { method, methodFrame, shortString } from '../amqp/frames.js';
 import { asUser, setPolicy } from './support/doctor.js';
-import { managed, site, upTo } from './support/site.js';
+import { managed, testVhost, upTo } from './support/site.js';
 
 const READ_ONLY = { configure: '^$', write: '^$', read: '^orders\\.dlq$' };
 
@@ -11,7 +11,7 @@ const orders = { type: 'quorum', retry: false } as const;
 
 /** Three parked messages, whose ids are m0, m1 and m2. */
 async function parked(queues: RabbitConfig['queues'] = { orders }) {
-  const here = await site({ queues });
+  const here = await testVhost({ queues });
   await here.warren('apply');
   await here.fill('orders.dlq', 3, (n) => ({ messageId: `m${n}` }));
   return here;

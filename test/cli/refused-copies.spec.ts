@@ -2,9 +2,9 @@ import { randomBytes } from 'node:crypto';
 import { type RabbitContext, RabbitConsumers, type RabbitEvent, RabbitMonitor } from 'nestjs-warren';
 import { expect, it, onTestFinished } from 'vitest';
 import { fail, sorted } from '../consuming/values.js';
-import { api, type Site, site, upTo } from './support/site.js';
+import { api, type TestVhost, testVhost, upTo } from './support/site.js';
 
-async function consume(place: Site, handler: (id: number, ctx: RabbitContext) => unknown) {
+async function consume(place: TestVhost, handler: (id: number, ctx: RabbitContext) => unknown) {
   const { app } = await place.startApp();
   const events: RabbitEvent[] = [];
   app.get(RabbitMonitor).events$.subscribe((event) => events.push(event));
@@ -16,7 +16,7 @@ async function consume(place: Site, handler: (id: number, ctx: RabbitContext) =>
 }
 
 /** The connection of a new user with these permissions. */
-async function userOf({ url, vhost }: Site, permissions: { write?: string; read: string }) {
+async function userOf({ url, vhost }: TestVhost, permissions: { write?: string; read: string }) {
   const username = `user-${randomBytes(5).toString('hex')}`;
   await api('PUT', `users/${username}`, { password: 'secret', tags: '' });
   onTestFinished(() => api('DELETE', `users/${username}`));
@@ -25,7 +25,7 @@ async function userOf({ url, vhost }: Site, permissions: { write?: string; read:
 }
 
 it("retries in place at the vhost's limit of queues, and names the limit and the fix", async () => {
-  const place = await site({ queues: { orders: { retry: { delays: [50] } } } });
+  const place = await testVhost({ queues: { orders: { retry: { delays: [50] } } } });
   await api('PUT', `vhost-limits/${place.vhost}/max-queues`, { value: 2 });
   const handled: number[] = [];
   const { warnings } = await consume(place, (id, ctx) =>
@@ -39,7 +39,7 @@ it("retries in place at the vhost's limit of queues, and names the limit and the
 });
 
 it("lets a user who may only read consume another team's queue, with parkIn: false", async () => {
-  const place = await site();
+  const place = await testVhost();
   const channel = await place.broker.channel();
   await channel.assertQueue('theirs');
   await channel.assertQueue('orders', { deadLetterExchange: '', deadLetterRoutingKey: 'theirs' });
@@ -62,7 +62,7 @@ it("lets a user who may only read consume another team's queue, with parkIn: fal
 });
 
 it("keeps a copy's routing key for a dead-letter exchange that only a policy names", async () => {
-  const place = await site({
+  const place = await testVhost({
     exchanges: { shop: {}, dlx: {} },
     queues: {
       orders: {
@@ -86,7 +86,7 @@ it("keeps a copy's routing key for a dead-letter exchange that only a policy nam
 
 it('sends copies by name, and says so, when it may not write to the delay exchanges', async () => {
   const queues = { orders: { bindings: [{ exchange: 'shop', routingKey: '#' }], retry: { delays: [0] } } };
-  const place = await site({ exchanges: { shop: {} }, queues });
+  const place = await testVhost({ exchanges: { shop: {} }, queues });
   await place.warren('apply');
   const connection = await userOf(place, { write: '^amq\\.default$', read: '^orders' });
   await place.configure({ connection, declare: false, exchanges: { shop: {} }, queues });
@@ -108,7 +108,7 @@ it('sends copies by name, and says so, when it may not write to the delay exchan
 });
 
 it('requeues more often than the delivery limit of a policy', async () => {
-  const place = await site({ queues: { orders: { type: 'quorum' } } });
+  const place = await testVhost({ queues: { orders: { type: 'quorum' } } });
   await api('PUT', `policies/${place.vhost}/limit`, {
     pattern: '^orders$',
     definition: { 'delivery-limit': 1 },

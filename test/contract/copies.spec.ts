@@ -2,7 +2,7 @@ import type { QueueConfig, RabbitContext } from 'nestjs-warren';
 import { expect, it } from 'vitest';
 import { fail, range, sorted } from '../consuming/values.js';
 import { unique } from '../support/index.js';
-import { type Client, onBothBrokers, payloadsOf, type Stage } from './stage.js';
+import { type Client, onBothBrokers, payloadsOf, type TestBroker } from './stage.js';
 
 /** `orders` dead-letters with each message's own key, and only `order.placed` leads from there to `dead`. */
 const shop = (orders: QueueConfig = {}) => ({
@@ -22,7 +22,7 @@ const place = (app: Client, count: number) =>
 
 const reject = (_: unknown, ctx: RabbitContext) => ctx.reject();
 
-const reported = (stage: Stage, app: Client, type: string, count: number) =>
+const reported = (stage: TestBroker, app: Client, type: string, count: number) =>
   stage.until(() => expect(app.events.filter((event) => event === type)).toHaveLength(count));
 
 onBothBrokers('a copy is dead-lettered as its original would have been', (setStage) => {

@@ -3,7 +3,7 @@ import { expect, it } from 'vitest';
 import { type Declaration, durableQueue, type Target } from '../../src/topology/declaration.js';
 import type { Delivery } from '../../src/transport/transport.js';
 import { unique } from '../support/index.js';
-import { type Client, memoryStage, never, payloadOf, rabbitStage } from './stage.js';
+import { type Client, memoryTestBroker, never, payloadOf, rabbitTestBroker } from './stage.js';
 
 // Messages are published to the front exchanges, and the front queues dead-letter to the back. The back queues
 // have no limits, so the order in which dead letters race to them changes nothing.
@@ -152,8 +152,8 @@ it(
   { timeout: 240_000 },
   async () => {
     const [rabbit, memory] = [
-      await (await rabbitStage()).connect({}),
-      await (await memoryStage()).connect({}),
+      await (await rabbitTestBroker()).connect({}),
+      await (await memoryTestBroker()).connect({}),
     ];
     const seen: string[] = [];
     let run = 0;

@@ -11,7 +11,7 @@ import { captureLogs, eventually, startProxy, testConfig, unique } from '../supp
 export const never = new AbortController().signal;
 
 /** One broker, of either kind, for the running test. */
-export interface Stage {
+export interface TestBroker {
   /** Starts the core of an app. Queues and exchanges are named `unique(key)`. */
   connect(config: RabbitConfig): Promise<Client>;
   /** Lets time pass until `check` stops throwing. */
@@ -20,9 +20,9 @@ export interface Stage {
   dropConnections(): void;
 }
 
-export async function rabbitStage(): Promise<Stage> {
+export async function rabbitTestBroker(): Promise<TestBroker> {
   const proxy = await startProxy();
-  const stage: Stage = {
+  const stage: TestBroker = {
     connect: (config) => start(stage, { ...config, connection: { url: proxy.url } }),
     until: (check) => eventually(async () => check()),
     now: () => Date.now(),
@@ -31,9 +31,9 @@ export async function rabbitStage(): Promise<Stage> {
   return stage;
 }
 
-export async function memoryStage(): Promise<Stage> {
+export async function memoryTestBroker(): Promise<TestBroker> {
   const broker = new MemoryBroker();
-  const stage: Stage = {
+  const stage: TestBroker = {
     connect: (config) => start(stage, config, broker),
     async until(check) {
       for (const end = broker.now() + 20_000; ; await broker.advance(25)) {
@@ -52,12 +52,12 @@ export async function memoryStage(): Promise<Stage> {
 }
 
 /** Runs the same tests on RabbitMQ and on a MemoryBroker. */
-export function onBothBrokers(topic: string, tests: (setStage: () => Promise<Stage>) => void) {
-  describe(`${topic} on RabbitMQ`, () => tests(rabbitStage));
-  describe(`${topic} on MemoryBroker`, () => tests(memoryStage));
+export function onBothBrokers(topic: string, tests: (setStage: () => Promise<TestBroker>) => void) {
+  describe(`${topic} on RabbitMQ`, () => tests(rabbitTestBroker));
+  describe(`${topic} on MemoryBroker`, () => tests(memoryTestBroker));
 }
 
-async function start(stage: Stage, config: RabbitConfig, transport?: MemoryBroker) {
+async function start(stage: TestBroker, config: RabbitConfig, transport?: MemoryBroker) {
   Logger.overrideLogger(captureLogs().logger);
   const events: string[] = [];
   const runtime = createRuntime(
@@ -75,7 +75,7 @@ type Options = Parameters<Runtime['publisher']['publishBatch']>[0][number];
 /** Queues and exchanges go by their keys. */
 export class Client {
   constructor(
-    private readonly stage: Stage,
+    private readonly stage: TestBroker,
     readonly runtime: Runtime,
     readonly events: string[],
   ) {}

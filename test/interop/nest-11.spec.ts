@@ -2,7 +2,7 @@ import { symlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, it } from 'vitest';
 import { brokerUrl } from '../support/index.js';
-import { checkout, scratchFolder, succeed } from '../support/processes.js';
+import { repositoryRoot, scratchFolder, succeed } from '../support/processes.js';
 
 it('passes the tests of the module and of the transport on Nest 11', { timeout: 280_000 }, async () => {
   const folder = await scratchFolder();
@@ -25,11 +25,11 @@ it('passes the tests of the module and of the transport on Nest 11', { timeout: 
     folder,
   );
   for (const name of shared)
-    await symlink(join(checkout, 'node_modules', name), join(folder, 'node_modules', name));
+    await symlink(join(repositoryRoot, 'node_modules', name), join(folder, 'node_modules', name));
 
   const output = await succeed(
     ['npx', 'vitest', 'run', '--config', 'test/interop/nest-11.config.ts'],
-    checkout,
+    repositoryRoot,
     {
       NEST_FOLDER: folder,
       RABBITMQ_URL: brokerUrl,

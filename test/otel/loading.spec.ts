@@ -1,7 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, it } from 'vitest';
-import { checkout, succeed } from '../support/processes.js';
+import { repositoryRoot, succeed } from '../support/processes.js';
 
 /** The API is CommonJS under Node, so whichever way it is loaded, it is in the cache of `require`. */
 const SCRIPT = `
@@ -15,12 +15,12 @@ const SCRIPT = `
 `;
 
 it('is loaded by no other entry point, and is an optional peer', async () => {
-  const manifest = JSON.parse(await readFile(join(checkout, 'package.json'), 'utf8'));
+  const manifest = JSON.parse(await readFile(join(repositoryRoot, 'package.json'), 'utf8'));
   const others = Object.keys(manifest.exports).filter((entry) => !/otel|\.json$/.test(entry));
 
   const output = await succeed(
     ['node', '--import', 'tsx', '--input-type=module', '--eval', SCRIPT, ...others],
-    checkout,
+    repositoryRoot,
   );
 
   expect(others).toContain('.');

@@ -6,7 +6,13 @@ import { shopOptions } from '../../tools/demo/shop-options.js';
 import { QUICK_PGLITE } from '../../tools/sample/node-flags.js';
 import { brokerUrl } from '../support/broker-url.js';
 import { unique } from '../support/names.js';
-import { checkout, copyWorkTree, lendPackages, scratchFolder, succeed } from '../support/processes.js';
+import {
+  repositoryRoot,
+  copyWorkTree,
+  linkNodeModules,
+  scratchFolder,
+  succeed,
+} from '../support/processes.js';
 import { QUICK_NPM } from './old-driver-app.js';
 
 const PROGRAM = 'test/package/coupon-flow.ts';
@@ -16,7 +22,7 @@ const PACKAGE = 'node_modules/nestjs-warren';
 /** Builds and packs the work tree in `folder`, and gives the tarball's path. */
 export async function packInto(folder: string) {
   await copyWorkTree(folder);
-  await lendPackages(folder);
+  await linkNodeModules(folder);
   await succeed(['npm', 'pack'], folder);
   return join(
     folder,
@@ -39,7 +45,7 @@ export async function gitUrl() {
 /** Installs the package into a new app, compiles that against the shipped types, and runs it. Gives the package's files. */
 export async function runApp(source: string, nest: number, type: 'module' | 'commonjs') {
   const app = await scratchFolder();
-  const manifest = await readJson(checkout, 'package.json');
+  const manifest = await readJson(repositoryRoot, 'package.json');
   const asHere = [
     '@electric-sql/pglite',
     '@types/node',
@@ -82,11 +88,11 @@ export async function runApp(source: string, nest: number, type: 'module' | 'com
     'sample-app/rabbit.yaml',
     'tools/broker/declarations.ts',
   ]) {
-    await cp(join(checkout, path), join(app, path), { recursive: true });
+    await cp(join(repositoryRoot, path), join(app, path), { recursive: true });
   }
 
   await succeed(['npm', 'install'], app, QUICK_NPM);
-  await succeed([join(checkout, 'node_modules/.bin/tsc')], app);
+  await succeed([join(repositoryRoot, 'node_modules/.bin/tsc')], app);
   const CONFIG = JSON.stringify(shopOptions(brokerUrl, unique(type), 100).config);
   const output = await succeed(['node', QUICK_PGLITE, join('dist', PROGRAM.replace(/ts$/, 'js'))], app, {
     CONFIG,
@@ -117,7 +123,7 @@ function runJest(app: string, type: 'module' | 'commonjs') {
   }));
   const config = JSON.stringify({ projects, testTimeout: 60_000 });
   const jest = [
-    join(checkout, 'node_modules/jest/bin/jest.js'),
+    join(repositoryRoot, 'node_modules/jest/bin/jest.js'),
     '--runInBand',
     '--no-cache',
     '--config',

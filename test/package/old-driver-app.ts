@@ -1,7 +1,7 @@
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { transformSync } from 'esbuild';
-import { checkout, scratchFolder, succeed } from '../support/processes.js';
+import { repositoryRoot, scratchFolder, succeed } from '../support/processes.js';
 
 const npx = (name: string, ...command: string[]) => ['npx', '--yes', '--package', name, '--', ...command];
 
@@ -34,7 +34,7 @@ export async function installBesideOldDriver(archive: string, installer: keyof t
   await writeFile(join(app, 'cjs.cjs'), transformSync(source, { loader: 'ts', format: 'cjs' }).code);
 
   // Yarn has a registry of its own.
-  const registry = (await succeed(['npm', 'config', 'get', 'registry', '--silent'], checkout)).trim();
+  const registry = (await succeed(['npm', 'config', 'get', 'registry', '--silent'], repositoryRoot)).trim();
   const yarn = {
     'Yarn 1': { YARN_REGISTRY: registry },
     'Yarn 4': {

@@ -4,7 +4,7 @@ import { describe, expect, it, vi } from 'vitest';
 import { ownBroker } from '../faults/own-broker.js';
 import { failureOf } from '../publishing/failure.js';
 import { bootApp, observe, testPrefix, unique } from '../support/index.js';
-import { checkout, succeed } from '../support/processes.js';
+import { repositoryRoot, succeed } from '../support/processes.js';
 import { Recipe, recipesOf, setVariable } from './recipe.js';
 
 // Each call of rabbitmqctl starts an Erlang VM.
@@ -24,7 +24,7 @@ async function runCommands(from: Recipe) {
     } else {
       expect(program).toBe('warren');
       const warren = [process.execPath, '--import', 'tsx', 'src/cli/main.ts'];
-      await succeed([...warren, ...args, '--file', await from.file()], checkout);
+      await succeed([...warren, ...args, '--file', await from.file()], repositoryRoot);
     }
   }
 }

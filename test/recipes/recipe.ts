@@ -10,7 +10,7 @@ import ts from 'typescript';
 import { expect, it, onTestFinished, vi } from 'vitest';
 import { parse } from 'yaml';
 import { brokerUrl, observe, startApp, unique } from '../support/index.js';
-import { checkout, scratchFolder } from '../support/processes.js';
+import { repositoryRoot, scratchFolder } from '../support/processes.js';
 
 const PACKAGES = { '@nestjs/common': common, 'nestjs-warren': warren, rxjs };
 
@@ -99,7 +99,7 @@ export async function payloadsIn(key: string) {
 }
 
 function sectionsOf(page: string) {
-  const sections = readFileSync(join(checkout, `docs/recipes/${page}.md`), 'utf8').split(/^## /m);
+  const sections = readFileSync(join(repositoryRoot, `docs/recipes/${page}.md`), 'utf8').split(/^## /m);
   return new Map(sections.slice(1).map((text) => [text.slice(0, text.indexOf('\n')), text]));
 }
 

@@ -9,7 +9,7 @@ import { bootApp, brokerUrl, observe, testPrefix, unique } from '../support/inde
 import {
   copyWorkTree,
   launch,
-  lendPackages,
+  linkNodeModules,
   scratchFolder,
   succeed,
   survivorsOf,
@@ -21,7 +21,7 @@ let clone: TemporaryFolder;
 beforeAll(async () => {
   clone = await temporaryFolder('clone');
   await copyWorkTree(clone.path);
-  await lendPackages(clone.path);
+  await linkNodeModules(clone.path);
 });
 afterAll(() => clone.remove());
 

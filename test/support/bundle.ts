@@ -2,14 +2,14 @@ import { existsSync } from 'node:fs';
 import { join, relative } from 'node:path';
 import { buildSync } from 'esbuild';
 import { temporaryFolder } from '../../tools/tether.js';
-import { checkout, lendPackages } from './processes.js';
+import { repositoryRoot, linkNodeModules } from './processes.js';
 
 const { path: folder } = await temporaryFolder('programs');
-await lendPackages(folder);
+await linkNodeModules(folder);
 
 /** Compiles a program and our source into one file for plain `node`, which starts in a third of the time of `tsx`. */
 export function bundled(program: string) {
-  const outfile = join(folder, `${relative(checkout, program)}.mjs`);
+  const outfile = join(folder, `${relative(repositoryRoot, program)}.mjs`);
   if (!existsSync(outfile)) {
     buildSync({
       entryPoints: [program],

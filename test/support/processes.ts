@@ -5,7 +5,7 @@ import { basename, join } from 'node:path';
 import { onTestFinished } from 'vitest';
 import { temporaryFolder } from '../../tools/tether.js';
 
-export const checkout = join(import.meta.dirname, '../..');
+export const repositoryRoot = join(import.meta.dirname, '../..');
 
 /** An empty folder outside the checkout, removed when the test ends. */
 export async function scratchFolder() {
@@ -17,12 +17,12 @@ export async function scratchFolder() {
 /** Copies the work tree as a clone would have it, so that a build there disturbs no other test. */
 export async function copyWorkTree(to: string) {
   const filter = (path: string) =>
-    path === checkout || !['.git', 'node_modules', 'dist'].includes(basename(path));
-  await cp(checkout, to, { recursive: true, filter });
+    path === repositoryRoot || !['.git', 'node_modules', 'dist'].includes(basename(path));
+  await cp(repositoryRoot, to, { recursive: true, filter });
 }
 
-export function lendPackages(to: string) {
-  return symlink(join(checkout, 'node_modules'), join(to, 'node_modules'));
+export function linkNodeModules(to: string) {
+  return symlink(join(repositoryRoot, 'node_modules'), join(to, 'node_modules'));
 }
 
 /** Starts a command as a shell would: in its own process group, without the variables of `npm test`. */

@@ -7,7 +7,7 @@ import { startBroker } from '../../tools/broker/launcher.js';
 import { findPostgres } from '../../tools/postgres/installation.js';
 import { observe } from '../support/observer.js';
 import { unique } from '../support/names.js';
-import { checkout, launch, scratchFolder, survivorsOf } from '../support/processes.js';
+import { repositoryRoot, launch, scratchFolder, survivorsOf } from '../support/processes.js';
 
 /** An ordinary user's machine whose PATH holds only these programs, each a script that fails. */
 async function machineWith(...programs: string[]) {
@@ -69,7 +69,7 @@ it('leaves no process and no folder when its caller is killed', async () => {
     const { tether, temporaryFolder } = await import('./tools/tether.ts');
     await temporaryFolder('orphan');
     tether(['sh', '-c', 'sleep 600 & echo running; wait']);`;
-  const caller = launch(['node', '--import', 'tsx', '--input-type=module', '-e', script], checkout, {
+  const caller = launch(['node', '--import', 'tsx', '--input-type=module', '-e', script], repositoryRoot, {
     TMPDIR,
   });
   await caller.prints(/running/);

@@ -3,7 +3,7 @@ import { randomBytes } from 'node:crypto';
 import { promisify } from 'node:util';
 import type { RabbitConfig } from 'nestjs-warren';
 import { expect, onTestFinished } from 'vitest';
-import { api, type Site } from './site.js';
+import { api, type TestVhost } from './site.js';
 
 export interface Entry {
   code: string;
@@ -25,7 +25,7 @@ export const coupons: RabbitConfig = {
 };
 
 /** Runs `warren doctor --json`, and gives its report with the exit code. */
-export async function doctor({ warren }: Pick<Site, 'warren'>, ...args: string[]) {
+export async function doctor({ warren }: Pick<TestVhost, 'warren'>, ...args: string[]) {
   const { code, json, stderr } = await warren('doctor', '--json', ...args);
   expect(stderr).toBe('');
   return { code, ...(json() as Record<'findings' | 'notes' | 'unchecked' | 'passed', Entry[]>) };
@@ -36,7 +36,13 @@ export function about(entries: Entry[], code: string) {
   return entries.flatMap((entry) => (entry.code === code ? entry.message : [])).join('\n');
 }
 
-export function setPolicy({ vhost }: Site, name: string, pattern: string, definition: object, more = {}) {
+export function setPolicy(
+  { vhost }: TestVhost,
+  name: string,
+  pattern: string,
+  definition: object,
+  more = {},
+) {
   return api('PUT', `policies/${vhost}/${name}`, { pattern, definition, ...more });
 }
 
@@ -60,7 +66,7 @@ export async function applyFix({ command }: Entry) {
 }
 
 /** A user of the test's own. Gives the options that log in as that user. */
-export async function asUser({ vhost, url }: Site, permissions: object) {
+export async function asUser({ vhost, url }: TestVhost, permissions: object) {
   const user = `test-${randomBytes(5).toString('hex')}`;
   await api('PUT', `users/${user}`, { password: 'secret', tags: 'management' });
   onTestFinished(() => api('DELETE', `users/${user}`));

@@ -1,12 +1,12 @@
 import type { Options } from 'amqplib';
 import type { QueueConfig } from 'nestjs-warren';
-import { managed, site, type Site } from './site.js';
+import { managed, testVhost, type TestVhost } from './site.js';
 
 export const migrate = ['migrate', 'orders', '--yes', ...managed];
 
 /** A queue `orders` that is `old` on the broker and `wanted` in the file, and is bound to `events` in both. */
 export async function oldQueue(wanted: QueueConfig, old: Options.AssertQueue = {}) {
-  const here = await site({
+  const here = await testVhost({
     exchanges: { events: {} },
     queues: { orders: { bindings: [{ exchange: 'events', routingKey: 'order.*' }], ...wanted } },
   });
@@ -18,7 +18,7 @@ export async function oldQueue(wanted: QueueConfig, old: Options.AssertQueue = {
 }
 
 /** Publishes the numbers from `next` on, each after the confirm of the last. The result stops it, and gives the next. */
-export function keepPublishing({ broker }: Site, next: number, exchange: string, ...keys: string[]) {
+export function keepPublishing({ broker }: TestVhost, next: number, exchange: string, ...keys: string[]) {
   const stop = new AbortController();
   const running = (async () => {
     while (!stop.signal.aborted) {

@@ -30,7 +30,7 @@ export async function api(method: string, path: string, body?: object): Promise<
 }
 
 /** An empty vhost of the test's own, and a workspace whose rabbit.yaml points to it. */
-export async function site(config: RabbitConfig = {}) {
+export async function testVhost(config: RabbitConfig = {}) {
   // All of these mean something in a URL.
   const vhostName = `test/${randomBytes(5).toString('hex')} ?#%`;
   const vhost = encodeURIComponent(vhostName);
@@ -105,7 +105,7 @@ export async function site(config: RabbitConfig = {}) {
   };
 }
 
-export type Site = Awaited<ReturnType<typeof site>>;
+export type TestVhost = Awaited<ReturnType<typeof testVhost>>;
 
 export function upTo(count: number) {
   return Array.from({ length: count }, (_, n) => n);

@@ -6,7 +6,7 @@ import type { RabbitConfig } from 'nestjs-warren';
 import { onTestFinished } from 'vitest';
 import { deferred } from '../../../src/util/async.js';
 import { bundled } from '../../support/bundle.js';
-import { checkout } from '../../support/processes.js';
+import { repositoryRoot } from '../../support/processes.js';
 import type { Ledger } from './ledger.js';
 import type { Entry, Order, Role } from './protocol.js';
 
@@ -49,7 +49,7 @@ export class Member {
     const ready = deferred();
     const program = bundled(join(import.meta.dirname, 'app.ts'));
     const child = (this.child = spawn(process.execPath, [program, this.role], {
-      cwd: checkout,
+      cwd: repositoryRoot,
       env: { ...process.env, CONFIG: JSON.stringify(this.config) },
     }));
     // Orders may be on their way to a process that has just died.

@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import type { RabbitConfig } from 'nestjs-warren';
 import { bundled } from '../../support/bundle.js';
 import { testConfig } from '../../support/index.js';
-import { checkout, launch } from '../../support/processes.js';
+import { repositoryRoot, launch } from '../../support/processes.js';
 
 /** Runs a program of this folder on the test's own names. It is killed when the test ends. */
 export function runProgram(
@@ -14,5 +14,5 @@ export function runProgram(
   nodeFlags: string[] = [],
 ) {
   const command = [process.execPath, ...nodeFlags, bundled(join(import.meta.dirname, `${name}.ts`))];
-  return launch([...command, ...args], checkout, { CONFIG: JSON.stringify(testConfig(config)) });
+  return launch([...command, ...args], repositoryRoot, { CONFIG: JSON.stringify(testConfig(config)) });
 }

@@ -1,7 +1,7 @@
 import { expect, it } from 'vitest';
 import type { RabbitContext } from '../../../src/index.js';
 import { gaps } from '../../consuming/values.js';
-import { rig } from './rig.js';
+import { fakeConsumer } from './rig.js';
 
 /** As a consumer that died has left it. */
 function returned(job: string, returns?: number) {
@@ -10,7 +10,7 @@ function returned(job: string, returns?: number) {
 }
 
 it('counts a redelivered message before it runs, and spends no attempt on that', async () => {
-  const { consume, queue, advance } = rig();
+  const { consume, queue, advance } = fakeConsumer();
   const contexts: RabbitContext[] = [];
   queue.add(returned('job'));
 
@@ -23,7 +23,7 @@ it('counts a redelivered message before it runs, and spends no attempt on that',
 it.each([0, 1])(
   'runs no copy of a message with %i returns until every original is acked',
   async (returns) => {
-    const { consume, queue, broker, advance, wait } = rig();
+    const { consume, queue, broker, advance, wait } = fakeConsumer();
     const seen: string[] = [];
     let confirmsAfter = 0;
     broker.publish = (parcel) => (broker.route(parcel), wait((confirmsAfter += 500)));
@@ -40,7 +40,7 @@ it.each([0, 1])(
 );
 
 it('runs suspects one at a time, the likely culprit last', async () => {
-  const { consume, queue, advance, wait, now } = rig();
+  const { consume, queue, advance, wait, now } = fakeConsumer();
   const starts = new Map<string, number>();
   for (const job of ['culprit', 'b', 'c']) queue.add(returned(job, 1));
 
@@ -52,7 +52,7 @@ it('runs suspects one at a time, the likely culprit last', async () => {
 });
 
 it('parks a message at its fifth return, without running it', async () => {
-  const { consume, queue, advance, parked } = rig();
+  const { consume, queue, advance, parked } = fakeConsumer();
   const handled: string[] = [];
   queue.add(returned('fourth', 3));
   queue.add(returned('fifth', 4));
@@ -65,7 +65,7 @@ it('parks a message at its fifth return, without running it', async () => {
 });
 
 it('runs a message whose count cannot be written', async () => {
-  const { consume, queue, broker, advance } = rig();
+  const { consume, queue, broker, advance } = fakeConsumer();
   const handled: string[] = [];
   broker.publish = () => Promise.reject(new Error('The queue is full'));
   queue.add(returned('job', 1));
@@ -77,7 +77,7 @@ it('runs a message whose count cannot be written', async () => {
 });
 
 it('does not count what comes back after its own channel was lost', async () => {
-  const { consume, send, advance, loseChannel } = rig({ ack: 'manual' });
+  const { consume, send, advance, loseChannel } = fakeConsumer({ ack: 'manual' });
   const counts: unknown[] = [];
   await consume((_, ctx) => counts.push(ctx.headers['x-warren-returns']));
   send('job');
@@ -91,7 +91,7 @@ it('does not count what comes back after its own channel was lost', async () => 
 });
 
 it('neither counts nor holds back a message that the broker has already forgotten', async () => {
-  const { consume, queue, advance } = rig({ ack: 'none' });
+  const { consume, queue, advance } = fakeConsumer({ ack: 'none' });
   const handled: unknown[] = [];
   queue.add(returned('first'));
   queue.add(returned('fifth', 4));

@@ -1,12 +1,12 @@
 import { expect, it } from 'vitest';
 import { fail } from '../../consuming/values.js';
-import { rig } from './rig.js';
+import { fakeConsumer } from './rig.js';
 
 it.each([
   ['with an order key', { orderBy: () => 'key' }],
   ['because its copy is refused', {}],
 ])('does not run a retry in place early %s, although timers fire early', async (_, options) => {
-  const { clock, broker, consume, send, advance, now } = rig({ retry: { delays: [200] } });
+  const { clock, broker, consume, send, advance, now } = fakeConsumer({ retry: { delays: [200] } });
   // Node's timers count whole milliseconds, and so can fire up to one early.
   const after = clock.after.bind(clock);
   clock.after = (delay, callback) => after(delay > 1 ? delay - 1 : delay, callback);

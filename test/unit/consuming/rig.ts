@@ -15,7 +15,7 @@ import { FakeQueue, type Stored } from './fake-queue.js';
 export const RETRY_TRIP = 100;
 
 /** The real consumer of the queue `jobs`, down to its acks, on a fake channel and a clock that stands still. */
-export function rig(jobs: QueueConfig = {}) {
+export function fakeConsumer(jobs: QueueConfig = {}) {
   const { settings } = Configuration.load({ config: { queues: { jobs } } }, { connectionOptional: true });
   const plan = compilePlan(settings, 'instance');
   const clock = new VirtualClock((task) => void setImmediate(task));

@@ -3,7 +3,7 @@ import { expect, it } from 'vitest';
 import { PermanentError, type QueueConfig, type RabbitContext } from '../../../src/index.js';
 import { fail, range, sorted } from '../../consuming/values.js';
 import type { Stored } from './fake-queue.js';
-import { rig } from './rig.js';
+import { fakeConsumer } from './rig.js';
 
 const JOBS = 6;
 const SETTLEMENTS = ['ack', 'retry', 'requeue', 'reject', 'park'] as const;
@@ -43,7 +43,7 @@ type Scenario = typeof scenarios extends fc.Arbitrary<infer Value> ? Value : nev
 const jobOf = ({ content }: Pick<Stored, 'content'>) => Number(String(content));
 
 async function play({ queue: config, keys, batch, calls, copies, faults }: Scenario) {
-  const { queue, broker, parked, consumers, clock, wait, advance, ...jobs } = rig(config);
+  const { queue, broker, parked, consumers, clock, wait, advance, ...jobs } = fakeConsumer(config);
   const breaches: string[] = [];
   /** By delivery: how the latest attempt first settled it, and whether the broker has confirmed a copy. */
   const verdicts = new Map<Buffer, { first?: string }>();

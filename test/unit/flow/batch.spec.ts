@@ -1,10 +1,10 @@
 import { expect, it } from 'vitest';
 import type { RabbitContext } from '../../../src/index.js';
 import { fail, range } from '../../consuming/values.js';
-import { rig } from '../consuming/rig.js';
+import { fakeConsumer } from '../consuming/rig.js';
 
 async function batching(queue = {}, work: (batch: number[]) => unknown = () => {}, options = {}) {
-  const jobs = rig(queue);
+  const jobs = fakeConsumer(queue);
   const calls: [number, number[]][] = [];
   const run = (batch: number[]) => (calls.push([jobs.now(), batch]), work(batch));
   await jobs.consume(run, { batch: { size: 3, wait: 100 }, ...options });
@@ -71,7 +71,7 @@ it("reports a batch's error, also when each of its messages then succeeds alone"
 });
 
 it('runs the messages of a batch that timed out alone, once that call has ended', async () => {
-  const { consume, send, advance, wait, now, parked } = rig({ timeout: 1000, retry: false });
+  const { consume, send, advance, wait, now, parked } = fakeConsumer({ timeout: 1000, retry: false });
   const calls: unknown[] = [];
   const run = async (batch: number[], contexts: RabbitContext[]) => {
     if (batch.includes(2)) await wait(1500);

@@ -1,12 +1,12 @@
 import { expect, it } from 'vitest';
 import { PermanentError, type RabbitContext } from '../../../src/index.js';
 import { fail, range, sorted } from '../../consuming/values.js';
-import { rig } from '../consuming/rig.js';
+import { fakeConsumer } from '../consuming/rig.js';
 
 const breaker = { failures: 3, within: 1000, pause: 5000 };
 
 async function guarded(queue = {}, options = {}) {
-  const jobs = rig({ breaker, concurrency: 1, ...queue });
+  const jobs = fakeConsumer({ breaker, concurrency: 1, ...queue });
   const database = { up: false };
   const starts: number[] = [];
   const stored: number[] = [];
@@ -99,7 +99,7 @@ it('parks a message that always fails among good ones, even with failures: 1', a
 });
 
 it('starts nothing beside a probe, and takes its timeout for a failure', async () => {
-  const { consume, send, advance, status, wait, now } = rig({
+  const { consume, send, advance, status, wait, now } = fakeConsumer({
     breaker: { ...breaker, failures: 1 },
     timeout: 2000,
   });

@@ -1,7 +1,7 @@
 import { expect, it } from 'vitest';
 import type { QueueConfig } from '../../../src/index.js';
 import { fail } from '../../consuming/values.js';
-import { rig } from '../consuming/rig.js';
+import { fakeConsumer } from '../consuming/rig.js';
 import { memoryJobs } from './memory-jobs.js';
 
 it('leaves the handlers of an autoDelete queue alone, if it is resumed before drain() has ended', async () => {
@@ -25,7 +25,7 @@ it.each<[string, QueueConfig]>([
   ['retry', { retry: { delays: ['1m'] } }],
   ['parking', { retry: false }],
 ])('reports a message without acks as dropped, if its copy for %s is still refused', async (_, queue) => {
-  const { broker, consume, consumers, send, advance, eventsOf } = rig({ ack: 'none', ...queue });
+  const { broker, consume, consumers, send, advance, eventsOf } = fakeConsumer({ ack: 'none', ...queue });
   broker.publish = () => Promise.reject(new Error('No copy is accepted'));
   await consume(fail);
   send('failing');

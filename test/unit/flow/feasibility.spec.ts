@@ -1,6 +1,6 @@
 import { expect, it } from 'vitest';
 import type { QueueConfig, SubscribeOptions } from '../../../src/index.js';
-import { rig } from '../consuming/rig.js';
+import { fakeConsumer } from '../consuming/rig.js';
 
 const orderBy = () => 'key';
 const batch = { size: 10, wait: 100 };
@@ -25,7 +25,7 @@ it.each<Case>([
     /needs 5 failures within 1s.* only 2 .*Lower breaker.failures/,
   ],
 ])('warns of %j with %j', async (queue, options, text) => {
-  const { consume, warnings } = rig(queue);
+  const { consume, warnings } = fakeConsumer(queue);
 
   await consume(() => {}, options);
 
@@ -40,7 +40,7 @@ it.each<[QueueConfig, SubscribeOptions]>([
   [{ timeout: '2h', arguments: { 'x-consumer-timeout': 10_800_000 } }, {}],
   [{ timeout: '2h', ack: 'none' }, {}],
 ])('has nothing against %j with %j', async (queue, options) => {
-  const { consume, warnings } = rig(queue);
+  const { consume, warnings } = fakeConsumer(queue);
 
   await consume(() => {}, options);
 
@@ -55,7 +55,7 @@ it.each<Case>([
   [{ ack: 'none' }, { orderBy }, /ack: none, which rules out ack, orderBy and batch/],
   [{}, { orderBy: 'id' as never }, /orderBy must be a function/],
 ])('refuses %j with %j', async (queue, options, text) => {
-  await expect(rig(queue).consume(() => {}, options)).rejects.toMatchObject({
+  await expect(fakeConsumer(queue).consume(() => {}, options)).rejects.toMatchObject({
     code: 'INVALID_CONFIG',
     message: expect.stringMatching(new RegExp(`^Jobs.run on queue "jobs": .*${text.source}`)),
   });

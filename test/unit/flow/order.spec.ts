@@ -1,12 +1,12 @@
 import { expect, it } from 'vitest';
 import type { RabbitContext } from '../../../src/index.js';
 import { fail, range } from '../../consuming/values.js';
-import { rig } from '../consuming/rig.js';
+import { fakeConsumer } from '../consuming/rig.js';
 
 const byLetter = { orderBy: (job: string) => job[0] };
 
 it('waits out each retry delay in place, without taking a slot from other keys', async () => {
-  const { consume, send, advance, now } = rig({ concurrency: 1, retry: { delays: [1000, 5000] } });
+  const { consume, send, advance, now } = fakeConsumer({ concurrency: 1, retry: { delays: [1000, 5000] } });
   const starts: string[] = [];
   await consume((job: string, { attempt }: RabbitContext) => {
     starts.push(`${job} at ${now()}`);
@@ -20,7 +20,7 @@ it('waits out each retry delay in place, without taking a slot from other keys',
 });
 
 it('keeps no more than prefetch behind a slow handler, however often the channel is lost', async () => {
-  const { consume, send, advance, wait, loseChannel, status } = rig({ prefetch: 5 });
+  const { consume, send, advance, wait, loseChannel, status } = fakeConsumer({ prefetch: 5 });
   await consume(() => wait(60_000), byLetter);
   send(...range(20).map((index) => `a${index}`));
 

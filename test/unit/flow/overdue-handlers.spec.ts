@@ -3,7 +3,7 @@ import { describe, expect, it } from 'vitest';
 import type { ConsumeMiddleware } from '../../../src/consuming/handlers/handler.js';
 import { deferred } from '../../../src/util/async.js';
 import { range } from '../../consuming/values.js';
-import { rig } from '../consuming/rig.js';
+import { fakeConsumer } from '../consuming/rig.js';
 import { byLetter, memoryJobs, never } from './memory-jobs.js';
 
 /** Its handler does not return from the first job, until `finish` is called. */
@@ -71,7 +71,7 @@ describe('a handler that outlives its timeout', () => {
   });
 
   it('loses its slot while its message waits for a retry in place', async () => {
-    const { broker, consume, send, advance, status } = rig({
+    const { broker, consume, send, advance, status } = fakeConsumer({
       concurrency: 1,
       timeout: 200,
       retry: { delays: ['10m'] },
@@ -237,7 +237,7 @@ it('is stalled while a key that is requeued again and again fills its prefetch',
 });
 
 it('is stalled while requeued messages whose copies are refused fill its prefetch', async () => {
-  const { broker, consume, send, advance, status } = rig({ type: 'quorum', prefetch: 1 });
+  const { broker, consume, send, advance, status } = fakeConsumer({ type: 'quorum', prefetch: 1 });
   broker.publish = () => Promise.reject(new Error('No copy is accepted'));
   await consume((_, ctx) => ctx.requeue());
 

@@ -1,9 +1,9 @@
 import { expect, it } from 'vitest';
 import { fail, gaps, range } from '../../consuming/values.js';
-import { rig } from '../consuming/rig.js';
+import { fakeConsumer } from '../consuming/rig.js';
 
 async function limited(max: number, per: number, queue = {}) {
-  const jobs = rig({ rateLimit: { max, per }, ...queue });
+  const jobs = fakeConsumer({ rateLimit: { max, per }, ...queue });
   const starts: number[] = [];
   await jobs.consume(() => starts.push(jobs.now()));
   return { ...jobs, starts };
@@ -42,7 +42,10 @@ it('spreads the starts evenly, and saves none up while it is idle', async () => 
 });
 
 it('does not burst when slow handlers end together', async () => {
-  const { consume, send, advance, wait, now } = rig({ rateLimit: { max: 10, per: 1000 }, concurrency: 3 });
+  const { consume, send, advance, wait, now } = fakeConsumer({
+    rateLimit: { max: 10, per: 1000 },
+    concurrency: 3,
+  });
   const starts: number[] = [];
   await consume(() => (starts.push(now()), wait(Math.max(5000 - now(), 1))));
 
@@ -56,7 +59,7 @@ it.each([
   ['through the broker', {}],
   ['in place', { orderBy: () => 'key' }],
 ])('counts a retry %s as a start', async (_, options) => {
-  const { consume, send, advance, now } = rig({
+  const { consume, send, advance, now } = fakeConsumer({
     rateLimit: { max: 1, per: 1000 },
     retry: { delays: [0, 0] },
   });

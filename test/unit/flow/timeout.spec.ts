@@ -1,9 +1,9 @@
 import { expect, it } from 'vitest';
 import type { RabbitContext } from '../../../src/index.js';
-import { rig } from '../consuming/rig.js';
+import { fakeConsumer } from '../consuming/rig.js';
 
 it('counts from the start of the handler, and not from the arrival', async () => {
-  const { consume, send, advance, wait, parked, queue } = rig({
+  const { consume, send, advance, wait, parked, queue } = fakeConsumer({
     timeout: 1000,
     concurrency: 1,
     retry: false,
@@ -21,7 +21,7 @@ it.each([
   ['slot', { concurrency: 1 }, {}],
   ['order key', {}, { orderBy: () => 'key' }],
 ])('aborts on time, but leaves the handler its %s until it ends', async (_, queue, options) => {
-  const { consume, send, advance, wait, now } = rig({ timeout: 1000, retry: false, ...queue });
+  const { consume, send, advance, wait, now } = fakeConsumer({ timeout: 1000, retry: false, ...queue });
   const seen: string[] = [];
   await consume(async (duration: number, { signal }: RabbitContext) => {
     seen.push(`start at ${now()}`);
@@ -36,7 +36,7 @@ it.each([
 });
 
 it('warns of a manual delivery 30 s after its handler returned, and parks it at the timeout', async () => {
-  const { consume, send, advance, wait, warnings, parked } = rig({ ack: 'manual', timeout: '1m' });
+  const { consume, send, advance, wait, warnings, parked } = fakeConsumer({ ack: 'manual', timeout: '1m' });
   await consume(() => wait(5000));
   send('job');
 
