@@ -6,7 +6,7 @@ import { App } from './app.js';
 import type { Broker } from './broker.js';
 import { configOf, type NamedQueue, orderKeyOf, resolveQueue, routingKeyTo } from './config.js';
 import { Ledger } from './ledger.js';
-import { Operator } from './operator.js';
+import { Operator } from './admin-steps.js';
 import type { Program, Publish, Step } from './program.js';
 
 const MOST_TRIES = 20;

@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { onTestFinished } from 'vitest';
 import { AmqpTransport } from '../../src/amqp/amqp-transport.js';
 import { systemClock } from '../../src/util/clock.js';
-import { api } from '../cli/support/site.js';
+import { api } from '../support/test-vhost.js';
 import { brokerUrl, observe, startProxy } from '../support/index.js';
 import type { Discard, WithBroker } from './broker.js';
 

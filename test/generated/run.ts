@@ -2,9 +2,9 @@ import { sleep, withDeadline } from '../../src/util/async.js';
 import type { Broker } from './broker.js';
 import { deadLetterQueueOf, hasDeadLetterExchange, parkingQueueOf } from './config.js';
 import { Deployment } from './deployment.js';
-import { conservation, outcomeOf, progress } from './laws.js';
+import { conservation, outcomeOf, progress } from './invariants.js';
 import type { Entry } from './ledger.js';
-import type { Operator } from './operator.js';
+import type { Operator } from './admin-steps.js';
 import type { Program } from './program.js';
 
 const LONGEST_STEP = 3 * 60_000;

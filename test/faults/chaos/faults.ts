@@ -1,8 +1,8 @@
 import fc from 'fast-check';
 import { metadataLeader } from '../../../tools/broker/cluster.js';
 import type { Broker } from '../../../tools/broker/launcher.js';
-import type { Link } from './link.js';
-import type { Member } from './member.js';
+import type { Link } from './app-proxies.js';
+import type { Member } from './app-process.js';
 import type { Traffic } from './traffic.js';
 
 export interface Target {

@@ -6,8 +6,8 @@ import { describeContents, type QueueContents } from '../../../tools/broker/queu
 import { audit } from './audit.js';
 import { CLUSTER_FAULTS, FAULTS, scheduleOf, type Blow, type Fault, type Target } from './faults.js';
 import type { Ledger } from './ledger.js';
-import { startLink } from './link.js';
-import type { Member } from './member.js';
+import { startLink } from './app-proxies.js';
+import type { Member } from './app-process.js';
 import { SLOW } from './orders.js';
 import { KINDS, type Role } from './protocol.js';
 import { Traffic } from './traffic.js';

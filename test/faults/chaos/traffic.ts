@@ -6,7 +6,7 @@ import type { Broker } from '../../../tools/broker/launcher.js';
 import { testConfig } from '../../support/index.js';
 import { PATIENCE, waitForLateMessages, type WaitOptions } from './late-messages.js';
 import { Ledger } from './ledger.js';
-import { Member } from './member.js';
+import { Member } from './app-process.js';
 import { ordersFrom } from './orders.js';
 import { QUEUES, RETRY_DELAYS, type Entry, type Order, type Role } from './protocol.js';
 

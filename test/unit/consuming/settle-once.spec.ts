@@ -1,9 +1,9 @@
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
 import { PermanentError, type QueueConfig, type RabbitContext } from '../../../src/index.js';
-import { fail, range, sorted } from '../../consuming/values.js';
+import { fail, range, sorted } from '../../support/values.js';
 import type { Stored } from './fake-queue.js';
-import { fakeConsumer } from './rig.js';
+import { fakeConsumer } from './fake-consumer.js';
 
 const JOBS = 6;
 const SETTLEMENTS = ['ack', 'retry', 'requeue', 'reject', 'park'] as const;

@@ -1,0 +1,42 @@
+import { copyFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { build } from 'esbuild';
+import type { TestProject } from 'vitest/node';
+import { startBroker } from '../../tools/broker/launcher.js';
+import { temporaryFolder } from '../../tools/tether.js';
+
+declare module 'vitest' {
+  interface ProvidedContext {
+    managementUrl: string;
+    warrenScript: string;
+  }
+}
+
+const checkout = join(import.meta.dirname, '../../..');
+
+/** Builds the command once, outside the checkout, and provides a broker with the management plugin. */
+export default async function setup(project: TestProject) {
+  const folder = await temporaryFolder('cli');
+  const [broker, script] = await Promise.all([provideManagedBroker(), bundle(folder.path)]);
+  project.provide('brokerUrl', broker.url);
+  project.provide('managementUrl', broker.managementUrl);
+  project.provide('warrenScript', script);
+  return async () => {
+    await Promise.all([broker.stop(), folder.remove()]);
+  };
+}
+
+async function provideManagedBroker() {
+  const { RABBITMQ_URL: url, RABBITMQ_MANAGEMENT_URL: managementUrl } = process.env;
+  return url && managementUrl
+    ? { url, managementUrl, stop: async () => {} }
+    : startBroker({ management: true });
+}
+
+/** One file, libraries included, starts in half the time. `test/package` runs the command as it is shipped. */
+async function bundle(folder: string) {
+  const outfile = join(folder, 'warren.cjs');
+  await copyFile(join(checkout, 'package.json'), join(folder, 'package.json'));
+  await build({ entryPoints: [join(checkout, 'src/cli/main.ts')], outfile, bundle: true, platform: 'node' });
+  return outfile;
+}

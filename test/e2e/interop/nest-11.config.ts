@@ -1,0 +1,24 @@
+// Runs the tests of all that touches Nest's internals on the Nest that is installed in the folder NEST_FOLDER.
+import { join } from 'node:path';
+import { defineConfig } from 'vitest/config';
+import base from '../../../vitest.config.js';
+
+const nest = join(process.env.NEST_FOLDER!, 'node_modules/@nestjs');
+
+export default defineConfig({
+  root: join(import.meta.dirname, '../..'),
+  oxc: base.oxc,
+  resolve: { alias: [...(base.resolve!.alias as []), { find: /^@nestjs(?=\/)/, replacement: nest }] },
+  test: {
+    ...base.test,
+    projects: undefined,
+    include: [
+      'test/{microservice,unit/nest}/*.spec.ts',
+      'test/nest/{discovery,enhancers,hosts,lifecycle,pipes}.spec.ts',
+      'test/interop/nest-transport.spec.ts',
+    ],
+    globalSetup: 'test/support/global-setup.ts',
+    setupFiles: ['test/support/each-test.ts', 'test/interop/nest-11.setup.ts'],
+    maxWorkers: 2,
+  },
+});

@@ -1,0 +1,71 @@
+import { beforeAll, expect, it } from 'vitest';
+import { brokerUrl, observe, unique } from '../../support/index.js';
+import { scratchFolder, succeed } from '../../support/processes.js';
+import { EXPIRED, startCoupons } from './coupon-app.js';
+import { findPython } from './python.js';
+
+let python: string;
+beforeAll(async () => void (python = await findPython()), 300_000);
+
+async function peer(command: string, queue: string) {
+  return JSON.parse(
+    await succeed([python, 'peer.py', brokerUrl, command, unique(queue)], import.meta.dirname),
+  );
+}
+
+it('takes its events, and parks one that is not JSON with each header in its own type', async () => {
+  const { payloads } = await startCoupons();
+
+  await peer('publish', 'events');
+
+  await expect.poll(payloads).toEqual([{ note: 'café' }, 'café', null]);
+  expect(await peer('read-parked', 'events.dlq')).toMatchObject({
+    body: "{'not': 'json'}",
+    headers: {
+      'x-warren-reason': "'undecodable'",
+      big: expect.stringMatching(/^1099511627776L?$/),
+      bytes: "b'raw'",
+      price: "Decimal('2.5')",
+      when: expect.stringContaining('datetime(2024, 1, 2, 0, 0'),
+      nested: "{'list': [1, 'two', None]}",
+    },
+  });
+});
+
+it('answers its requests with values and errors', async () => {
+  await startCoupons();
+
+  expect(await peer('call', 'checks')).toEqual(
+    expect.arrayContaining([
+      expect.objectContaining({ body: { valid: 'A' }, type: 'application/json' }),
+      { body: { error: EXPIRED }, type: 'application/json', headers: { 'x-warren-error': true } },
+    ]),
+  );
+});
+
+it('sends it events, at once and delayed, and gets values and errors from it', async () => {
+  const { rabbit } = await startCoupons();
+  const broker = await observe();
+  const seen = peer('serve', 'theirs');
+  await expect.poll(() => broker.consumers(unique('theirs'))).toBe(1);
+
+  await rabbit.publish('shop', 'their.now', { note: 'café' }, { headers: { tries: 2 } });
+  expect(await rabbit.request('', 'theirs', { item: 'tea' })).toEqual({ cents: 250 });
+  await expect(rabbit.request('', 'theirs', { item: 'moon' })).rejects.toMatchObject({
+    name: 'RpcError',
+    code: 'SOLD_OUT',
+    message: 'No moon',
+  });
+  await rabbit.publish('shop', 'their.later', 'later', { delay: 10 });
+
+  const [first, , , last] = await seen;
+  expect(first).toMatchObject({ body: { note: 'café' }, type: 'application/json', headers: { tries: 2 } });
+  expect(last.body).toBe('later');
+});
+
+it('says what to install on a machine that has no way to get pika', async () => {
+  const empty = await scratchFolder();
+  const machine = { path: empty, cache: empty, isRoot: false, packagedServers: [] };
+
+  await expect(findPython(machine)).rejects.toThrow('apt-get install python3-pika');
+});

@@ -1,0 +1,165 @@
+import { randomUUID } from 'node:crypto';
+import { RabbitClient, RabbitMonitor } from 'nestjs-warren';
+import { Outbox } from 'nestjs-warren/outbox';
+import { expect, it, vi } from 'vitest';
+import { releaseCoupon } from '../../../sample-app/src/shop.contracts.js';
+import { ShopStore } from '../../../sample-app/src/shop.store.js';
+import { observe, unique } from '../../support/index.js';
+import { useEmbeddedDatabase } from './embedded-database.js';
+import { serveShop, serveShopInMemory } from './serve-shop.js';
+
+const emptyDatabase = useEmbeddedDatabase();
+
+const AVAILABLE = { id: 'SAVE10', percentOff: 10, state: 'available', orderId: null };
+
+async function openShop() {
+  const shop = await serveShopInMemory(await emptyDatabase());
+  const { app, broker } = shop;
+  return {
+    ...shop,
+    release: vi.spyOn(app.get(ShopStore), 'release'),
+    /** The outbox publishes after the commit, in real time. */
+    async placeOrder() {
+      const { body: order } = await shop.order();
+      await expect
+        .poll(() => broker.published(releaseCoupon).map(({ payload }) => payload))
+        .toContainEqual({ couponId: 'SAVE10', orderId: order.id });
+      return order;
+    },
+    async deliverRelease(orderId: unknown, messageId?: string) {
+      const lock = { couponId: 'SAVE10', orderId };
+      await app
+        .get(RabbitClient)
+        .publish('coupon.event.exchange', 'coupon.release.routing.key', lock, { messageId });
+      await broker.idle();
+    },
+  };
+}
+
+it('locks the coupon for one order, at the discount that the RPC gives', async () => {
+  const shop = await openShop();
+  const orders = await Promise.all([shop.order(), shop.order()]);
+  const [won, lost] = orders.sort((a, b) => a.status - b.status);
+  expect(won).toMatchObject({ status: 201, body: { state: 'unpaid', percentOff: 10 } });
+  expect(lost.status).toBe(409);
+  expect(await shop.coupon()).toMatchObject({ state: 'locked', orderId: won.body.id });
+  await expect
+    .poll(() => shop.broker.messages('coupon.release.delay.queue'))
+    .toMatchObject([{ payload: { couponId: 'SAVE10', orderId: won.body.id } }]);
+});
+
+it('releases the coupon of an unpaid order after 30 minutes, and refuses a late payment', async () => {
+  const shop = await openShop();
+  const order = await shop.placeOrder();
+  await shop.broker.advance('29m');
+  expect(await shop.coupon()).toMatchObject({ state: 'locked' });
+  await shop.broker.advance('1m');
+  expect(await shop.coupon()).toEqual(AVAILABLE);
+  expect((await shop.pay(order.id)).status).toBe(409);
+});
+
+it('lets a paid order keep its coupon, however often it is paid', async () => {
+  const shop = await openShop();
+  const order = await shop.placeOrder();
+  await shop.broker.advance('29m');
+  await shop.pay(order.id);
+  await shop.broker.advance('1m');
+  expect(shop.release).toHaveBeenCalledOnce();
+  expect(await shop.pay(order.id)).toMatchObject({ status: 200, body: { state: 'paid' } });
+  expect(await shop.coupon()).toMatchObject({ state: 'used', orderId: order.id });
+});
+
+it("leaves a later order's lock alone when an old order is released again", async () => {
+  const shop = await openShop();
+  const first = await shop.placeOrder();
+  await shop.broker.advance('30m');
+  const second = await shop.placeOrder();
+  await shop.deliverRelease(first.id);
+  expect(shop.release).toHaveBeenCalledTimes(2);
+  expect(await shop.coupon()).toMatchObject({ state: 'locked', orderId: second.id });
+});
+
+it('parks a release that fails four times, and keeps the coupon locked', async () => {
+  const shop = await openShop();
+  shop.release.mockRejectedValue(new Error('The database is down'));
+  const order = await shop.placeOrder();
+  await shop.broker.advance('1d');
+  expect(shop.release).toHaveBeenCalledTimes(4);
+  expect(shop.broker.messages('coupon.release.queue.dlq')).toMatchObject([
+    { payload: { orderId: order.id } },
+  ]);
+  expect(await shop.coupon()).toMatchObject({ state: 'locked' });
+});
+
+it('parks a message that fails validation, without running the release', async () => {
+  const shop = await openShop();
+  await shop.deliverRelease(7);
+  expect(shop.broker.messages('coupon.release.queue.dlq')).toMatchObject([
+    { payload: { orderId: 7 }, headers: { 'x-warren-reason': 'invalid' } },
+  ]);
+  expect(shop.release).not.toHaveBeenCalled();
+});
+
+it('runs no release for a message that it has handled already', async () => {
+  const shop = await openShop();
+  const [orderId, messageId] = [randomUUID(), randomUUID()];
+  await shop.deliverRelease(orderId, messageId);
+  await shop.deliverRelease(orderId, messageId);
+  expect(shop.release).toHaveBeenCalledOnce();
+  expect(shop.broker.messages('coupon.release.queue.dlq')).toEqual([]);
+});
+
+it('locks no coupon when the release message cannot be written', async () => {
+  const shop = await openShop();
+  vi.spyOn(shop.app.get(Outbox), 'publish').mockRejectedValueOnce(new Error('The disk is full'));
+  expect((await shop.order()).status).toBe(500);
+  expect(await shop.coupon()).toEqual(AVAILABLE);
+});
+
+it('keeps the release message when the broker refuses it', async () => {
+  const shop = await openShop();
+  const events: string[] = [];
+  shop.app.get(RabbitMonitor).events$.subscribe(({ type }) => events.push(type));
+  shop.broker.refuseNext(releaseCoupon);
+  await shop.placeOrder();
+  await shop.broker.advance('30m');
+  expect(events).toContain('outbox.refused');
+  expect(await shop.coupon()).toEqual(AVAILABLE);
+});
+
+it('answers bad input with 400 and unknown things with 404', async () => {
+  const shop = await openShop();
+  for (const body of [
+    undefined,
+    {},
+    [],
+    { couponId: 10 },
+    { couponId: ['SAVE10'] },
+    { couponId: 'x'.repeat(65) },
+  ]) {
+    expect((await shop.http('POST', '/orders', body)).status, JSON.stringify(body)).toBe(400);
+  }
+  expect(await shop.order('NOPE')).toMatchObject({
+    status: 404,
+    body: { message: 'There is no such coupon' },
+  });
+  expect((await shop.pay('nope')).status).toBe(400);
+  expect((await shop.pay(randomUUID())).status).toBe(404);
+  expect((await shop.http('GET', '/coupons/%00')).status).toBe(400);
+  expect((await shop.http('GET', '/coupons/NOPE')).status).toBe(404);
+});
+
+it('on RabbitMQ, releases a coupon at the second attempt, and leaves nothing behind', async () => {
+  const shop = await serveShop(200, await emptyDatabase());
+  const release = vi
+    .spyOn(shop.app.get(ShopStore), 'release')
+    .mockRejectedValueOnce(new Error('The database is down'));
+  expect(await shop.order()).toMatchObject({ status: 201, body: { percentOff: 10 } });
+  await expect.poll(shop.coupon).toEqual(AVAILABLE);
+  await shop.close();
+
+  expect(release).toHaveBeenCalledTimes(2);
+  const broker = await observe();
+  for (const queue of ['delay.queue', 'queue', 'queue.dlq'])
+    expect(await broker.count(unique(`coupon.release.${queue}`)), queue).toBe(0);
+});

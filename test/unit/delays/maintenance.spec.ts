@@ -1,0 +1,230 @@
+import type { RabbitConfig } from 'nestjs-warren';
+import { MemoryBroker } from 'nestjs-warren/testing';
+import { expect, it, onTestFinished, vi } from 'vitest';
+import { parseDeadLetter } from '../../../src/admin/dead-letters/dead-letter.js';
+import { Configuration } from '../../../src/config/configuration.js';
+import { Canary } from '../../../src/delays/canary.js';
+import type { DelayTools } from '../../../src/delays/delay-tools.js';
+import { GateRelays } from '../../../src/delays/gate-relays.js';
+import { KeepAlive } from '../../../src/delays/keep-alive.js';
+import { type KeptQueue, renewQuorumQueue } from '../../../src/delays/renew-queue.js';
+import { RabbitError } from '../../../src/util/errors.js';
+import { ignore, sharedAbortController } from '../../../src/util/async.js';
+import { Runtime } from '../../../src/runtime/runtime.js';
+import { transportOverrideOf } from '../../../src/runtime/transport-override.js';
+import { mainGate } from '../../../src/topology/delay-gates.js';
+import type { Delivery } from '../../../src/transport/transport.js';
+import { appOn, payloads } from '../../support/memory-app.js';
+
+/** An app does no upkeep on virtual time, so the tests run it on a connection of their own. */
+async function upkeepOn(broker: MemoryBroker, config: RabbitConfig) {
+  const runtime: Runtime = new Runtime({
+    name: 'upkeep',
+    configuration: Configuration.load({ config }, { connectionOptional: true }),
+    createTransport: transportOverrideOf(broker).attach(() => runtime).createTransport,
+    translateError: () => undefined as never,
+    log: { log: ignore, warn: ignore, error: ignore },
+  });
+  await runtime.open();
+  const stopping = sharedAbortController();
+  onTestFinished(() => (stopping.abort(), runtime.close()));
+  const { transport } = runtime;
+  const tools: DelayTools = {
+    transport,
+    plan: () => runtime.plan,
+    stopping: stopping.signal,
+    warn: ignore,
+    setProblem: ignore,
+  };
+  const renew = async (queue: KeptQueue, times: number) => {
+    for (let n = 0; n < times; n++) await renewQuorumQueue(tools, queue, true).catch(ignore);
+  };
+  const take = (queue: string) =>
+    new Promise<Delivery>(
+      (onDelivery) => void transport.consume({ queue, prefetch: 1, onDelivery }, stopping.signal),
+    );
+  return { tools, transport, renew, take };
+}
+
+const shop: RabbitConfig = {
+  exchanges: { events: {} },
+  queues: { orders: { type: 'quorum', bindings: [{ exchange: 'events', routingKey: 'order.*' }] } },
+};
+
+const dayWait: KeptQueue = { name: 'warren.delay.v1.wait.80000000', role: 'wait', ttl: 80_000_000 };
+
+const refusal = (code: RabbitError['code']) => new RabbitError(code, 'ACCESS_REFUSED - access refused');
+
+it('leaves the messages of a queue with no consumer alone, where nothing has expired', async () => {
+  const broker = new MemoryBroker();
+  const config: RabbitConfig = { queues: { orders: { type: 'quorum', deliveryLimit: 2 } } };
+  const { rabbit } = await appOn(broker, config);
+  await rabbit.send('orders', 'first');
+  await rabbit.send('orders', 'second');
+  const { tools, take } = await upkeepOn(broker, config);
+
+  for (let instance = 0; instance < 3; instance++) void new KeepAlive(tools, () => false).run(false);
+  await broker.advance('11m');
+
+  expect(payloads(broker.messages('orders'))).toEqual(['first', 'second']);
+  expect((await take('orders')).redelivered).toBe(false);
+});
+
+it('renews a queue under a policy without reaching its delivery limit, or changing a dead-letter key', async () => {
+  const broker = new MemoryBroker();
+  const bindings = (exchange: string) => [{ exchange, routingKey: 'order.*' }];
+  const config: RabbitConfig = {
+    exchanges: { events: {}, dlx: {} },
+    queues: {
+      orders: {
+        type: 'quorum',
+        deliveryLimit: 2,
+        messageTtl: '1h',
+        deadLetter: { exchange: 'dlx' },
+        bindings: bindings('events'),
+      },
+      dead: { bindings: bindings('dlx') },
+    },
+  };
+  const { rabbit } = await appOn(broker, config);
+  await rabbit.publish('events', 'order.placed', 'kept');
+  const { renew } = await upkeepOn(broker, config);
+
+  await renew({ name: 'orders', role: 'work' }, 20);
+
+  expect(payloads(broker.messages('orders'))).toEqual(['kept']);
+  await broker.advance('2h');
+  expect(payloads(broker.messages('dead'))).toEqual(['kept']);
+});
+
+it('keeps the queue and the address of a parked message that it replaces', async () => {
+  const broker = new MemoryBroker();
+  const config: RabbitConfig = { queues: { orders: { type: 'quorum', messageTtl: 1 } } };
+  await (await appOn(broker, config)).rabbit.send('orders', 'expires');
+  await broker.advance('1s');
+  const { renew, take } = await upkeepOn(broker, config);
+
+  await renew({ name: 'orders.dlq', role: 'parking' }, 2);
+
+  const copy = await take('orders.dlq');
+  expect(copy.redelivered).toBe(false);
+  expect(parseDeadLetter(copy)).toMatchObject({ queue: 'orders', exchange: '', routingKey: 'orders' });
+});
+
+it("replaces another service's waiting message on time, and declares nothing for its target", async () => {
+  const broker = new MemoryBroker();
+  const { rabbit } = await appOn(broker, shop);
+  await rabbit.publish('events', 'order.placed', 'due', { delay: 80_000_000 });
+  await broker.advance(1_000_000);
+  const { renew, transport } = await upkeepOn(broker, {});
+  const publish = vi.spyOn(transport, 'publish');
+
+  await renew(dayWait, 2);
+
+  expect(publish).toHaveBeenCalledOnce();
+  expect(JSON.stringify(publish.mock.calls[0]![0].needs?.map((part) => part.build()))).not.toMatch('events');
+  await broker.advance(79_000_000 - 1);
+  expect(broker.messages('orders')).toEqual([]);
+  await broker.advance(1);
+  expect(broker.messages('orders')).toMatchObject([{ payload: 'due', routingKey: 'order.placed' }]);
+});
+
+it('lets no waiting message come early where the wait queues for the rest of its delay cannot be made', async () => {
+  const broker = new MemoryBroker();
+  await (await appOn(broker, shop)).rabbit.send('orders', 'due', { delay: 80_000_000 });
+  await broker.advance(1_000_000);
+  const { renew } = await upkeepOn(broker, { ...shop, declare: false });
+
+  await renew(dayWait, 25);
+
+  await broker.advance(79_000_000 - 1);
+  expect(broker.messages('orders')).toEqual([]);
+  await broker.advance('1d');
+  expect(payloads(broker.messages('orders'))).toEqual(['due']);
+});
+
+it('does not replace a waiting message whose BCC keys it cannot see', async () => {
+  const broker = new MemoryBroker();
+  const { rabbit } = await appOn(broker, shop);
+  await rabbit.publish('events', 'other', 'due', { delay: 80_000_000, headers: { BCC: ['order.placed'] } });
+  const { renew } = await upkeepOn(broker, shop);
+
+  await renew(dayWait, 5);
+
+  await broker.advance(80_000_000);
+  expect(payloads(broker.messages('orders'))).toEqual(['due']);
+});
+
+it('keeps the BCC keys of a waiting message through many deployments, where nothing has expired', async () => {
+  const broker = new MemoryBroker();
+  const { rabbit } = await appOn(broker, shop);
+  await rabbit.publish('events', 'other', 'due', { delay: 80_000_000, headers: { BCC: ['order.placed'] } });
+  const { tools } = await upkeepOn(broker, shop);
+
+  for (let deployment = 0; deployment < 4; deployment++) {
+    const stop = sharedAbortController();
+    for (let instance = 0; instance < 5; instance++) {
+      void new KeepAlive({ ...tools, stopping: stop.signal }, () => true).run(true);
+      await broker.advance('3s');
+    }
+    await broker.advance('11m');
+    stop.abort();
+  }
+
+  await broker.advance(80_000_000);
+  expect(payloads(broker.messages('orders'))).toEqual(['due']);
+});
+
+it('asks only once for a probe queue that the user may not make', async () => {
+  const broker = new MemoryBroker();
+  const { tools, transport } = await upkeepOn(broker, {});
+  const declare = vi
+    .spyOn(transport, 'declare')
+    .mockImplementation(([step]) =>
+      Promise.reject(
+        step?.kind === 'check'
+          ? new RabbitError('TOPOLOGY_MISMATCH', 'NOT_FOUND')
+          : refusal('ACCESS_REFUSED'),
+      ),
+    );
+
+  void new KeepAlive(tools, () => true).run(true);
+  await broker.advance('5m');
+
+  expect(declare.mock.calls.filter(([[step]]) => step?.kind === 'queue')).toHaveLength(1);
+});
+
+it('looks only once for the objects of canaries that an earlier release has not applied', async () => {
+  const broker = new MemoryBroker();
+  const { tools, transport } = await upkeepOn(broker, { declare: false });
+  const declare = vi.spyOn(transport, 'declare');
+
+  new Canary(tools, 'id', ignore).watch(mainGate({ kind: 'queue', name: 'orders' }), 1000);
+  await broker.advance('5m');
+
+  expect(declare).toHaveBeenCalledOnce();
+});
+
+it('leaves a gate to others once it may not write to the exchange', async () => {
+  const broker = new MemoryBroker();
+  const publisher = await appOn(broker, { exchanges: { events: {} } });
+  for (const n of [1, 2, 3]) await publisher.rabbit.publish('events', 'order.placed', n, { delay: `${n}m` });
+  await publisher.close();
+  broker.declare({ config: shop });
+  const { tools, transport } = await upkeepOn(broker, {});
+  const publish = vi.spyOn(transport, 'publish').mockRejectedValue(refusal('REFUSED'));
+  const relays = new GateRelays(tools);
+  const gate = {
+    kind: 'unmatched',
+    target: { kind: 'exchange', name: 'events' },
+    label: 'unmatched.events',
+  } as const;
+
+  for (let minute = 0; minute < 4; minute++) {
+    await relays.start(gate, { isKnown: true });
+    await broker.advance('1m');
+  }
+
+  expect(publish).toHaveBeenCalledOnce();
+  expect(payloads(broker.messages('orders'))).toEqual([1, 2, 3]);
+});
