@@ -3,7 +3,7 @@ import { writeFile } from 'node:fs/promises';
 import { availableParallelism, cpus, totalmem } from 'node:os';
 import { parseArgs } from 'node:util';
 import { type Broker, startBroker } from '../tools/broker/launcher.js';
-import { command, exitCodeOf } from '../tools/command.js';
+import { runCommand, exitCodeOf } from '../tools/command.js';
 import { chartOf } from './chart.js';
 import { reportDelays } from './delays.js';
 import { reportEndurance } from './endurance.js';
@@ -62,4 +62,4 @@ async function run(): Promise<number> {
   return 0;
 }
 
-await command((stopped) => Promise.race([run(), stopped.then(exitCodeOf)]));
+await runCommand((stopped) => Promise.race([run(), stopped.then(exitCodeOf)]));

@@ -3,7 +3,7 @@ import { mkdtemp, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
-import { command, exitCodeOf } from './command.js';
+import { runCommand, exitCodeOf } from './command.js';
 import { runVitest } from './vitest.js';
 
 /** Unless `--rounds` says otherwise, each kind of fault strikes once in this many messages. */
@@ -14,7 +14,7 @@ function wholeNumber(option: string, text: string, least: number, most: number):
   throw new Error(`--${option} must be a whole number from ${least} to ${most}, not "${text}".`);
 }
 
-await command(async (stopped) => {
+await runCommand(async (stopped) => {
   const { values } = parseArgs({
     options: {
       seed: { type: 'string', default: String(randomInt(1_000_000)) },

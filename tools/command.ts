@@ -4,7 +4,9 @@ import { constants } from 'node:os';
  * Runs a command-line tool that resolves to its exit code. A failure is printed without a stack trace.
  * `stopped` resolves on Ctrl-C or SIGTERM, and the tool must then end soon.
  */
-export async function command(main: (stopped: Promise<NodeJS.Signals>) => Promise<number>): Promise<never> {
+export async function runCommand(
+  main: (stopped: Promise<NodeJS.Signals>) => Promise<number>,
+): Promise<never> {
   // Not `once`: Ctrl-C arrives twice, from the terminal and through npm.
   const stopped = new Promise<NodeJS.Signals>((resolve) =>
     process.on('SIGINT', resolve).on('SIGTERM', resolve),

@@ -2,7 +2,7 @@
 // Arguments such as `3.13.7:24` choose the cells. All others go to vitest.
 import { delimiter, join } from 'node:path';
 import { findRabbitMq } from './broker/installation.js';
-import { command, exitCodeOf } from './command.js';
+import { runCommand, exitCodeOf } from './command.js';
 import { installFromCondaForge, thisMachine } from './packages.js';
 import { runVitest } from './vitest.js';
 
@@ -33,7 +33,7 @@ async function runCell(cell: string, args: string[], stopped: Promise<NodeJS.Sig
   return runVitest(args, { env, stopped, node: join(programs, 'node') });
 }
 
-await command(async (stopped) => {
+await runCommand(async (stopped) => {
   const given = process.argv.slice(2);
   const misshapen = given.find((arg) => /^\d+\.\d/.test(arg) && !CELL.test(arg));
   if (misshapen) throw new Error(`A cell is <RabbitMQ>:<Node>, such as ${CELLS[0]}, not "${misshapen}".`);

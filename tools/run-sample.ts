@@ -2,11 +2,11 @@
 // one on the other.
 import { findRabbitMq } from './broker/installation.js';
 import { provideBroker } from './broker/launcher.js';
-import { command, exitCodeOf } from './command.js';
+import { runCommand, exitCodeOf } from './command.js';
 import { readSale } from './flash-sale/sale.js';
 import { buildSampleApp, sampleApp } from './sample/build.js';
 import { FIXED_HEAP, QUICK_PGLITE } from './sample/node-flags.js';
-import { tether } from './tether.js';
+import { spawnWithCleanup } from './tether.js';
 
 interface Program {
   readonly onRabbitMq: string[];
@@ -47,7 +47,7 @@ async function startRabbitMq(): Promise<Awaited<ReturnType<typeof provideBroker>
   return provideBroker();
 }
 
-await command(async (stopped) => {
+await runCommand(async (stopped) => {
   program.check?.(args);
   const ready = await Promise.race([Promise.all([startRabbitMq(), buildSampleApp()]), stopped]);
   if (typeof ready === 'string') return exitCodeOf(ready);
@@ -56,7 +56,7 @@ await command(async (stopped) => {
   const script = broker ? program.onRabbitMq : program.inMemory!;
   // With the sample's own tsconfig, `nestjs-warren` is the built package and not an alias of its source.
   const env = { ...process.env, RABBITMQ_URL: broker?.url, TSX_TSCONFIG_PATH: 'tsconfig.build.json' };
-  const app = tether([process.execPath, ...script, ...args], { cwd: sampleApp, env });
+  const app = spawnWithCleanup([process.execPath, ...script, ...args], { cwd: sampleApp, env });
   const code = await Promise.race([app.exited, stopped.then((signal) => app.kill(signal))]);
   await broker?.stop();
   return code;

@@ -1,7 +1,7 @@
 import { startBroker } from './broker/launcher.js';
-import { command, exitCodeOf } from './command.js';
+import { runCommand, exitCodeOf } from './command.js';
 
-await command(async (stopped) => {
+await runCommand(async (stopped) => {
   const broker = await Promise.race([startBroker({ management: true }), stopped]);
   if (typeof broker === 'string') return exitCodeOf(broker);
   console.log(`export RABBITMQ_URL=${broker.url}`);

@@ -1,7 +1,7 @@
 import { closeSync, openSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { tether, type Tethered, type TetherOptions } from './tether.js';
+import { spawnWithCleanup, type SpawnedProcess, type ProcessOptions } from './tether.js';
 
 const BOOT_TIMEOUT_MS = 120_000;
 
@@ -11,22 +11,22 @@ export class ServerLog {
 
   constructor(
     private readonly name: string,
-    private readonly options: Omit<TetherOptions, 'output'> & { cwd: string },
+    private readonly options: Omit<ProcessOptions, 'output'> & { cwd: string },
   ) {
     this.file = join(options.cwd, 'output.log');
   }
 
-  run(command: string[]): Tethered {
+  run(command: string[]): SpawnedProcess {
     const output = openSync(this.file, 'a');
     try {
-      return tether(command, { ...this.options, output });
+      return spawnWithCleanup(command, { ...this.options, output });
     } finally {
       closeSync(output);
     }
   }
 
   /** Waits until `connect` succeeds. Fails if the server ends first, or takes too long. */
-  async untilReady(server: Tethered, connect: () => Promise<unknown>): Promise<void> {
+  async untilReady(server: SpawnedProcess, connect: () => Promise<unknown>): Promise<void> {
     const ended = server.exited.then((code) => `ended with code ${code}`);
     const deadline = Date.now() + BOOT_TIMEOUT_MS;
     while ((await Promise.allSettled([connect()]))[0].status === 'rejected') {

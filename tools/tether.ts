@@ -11,20 +11,23 @@ const KILL_GROUP_WHEN_INPUT_ENDS =
 // The pause lets tethered processes die first, so that none writes into the folder again.
 const REMOVE_WHEN_INPUT_ENDS = 'read _ || { sleep 1; rm -rf "$1"; }';
 
-export interface Tethered {
+export interface SpawnedProcess {
   /** The exit code, or 128 plus the number of the signal that ended it. */
   readonly exited: Promise<number>;
   /** Sends the signal, SIGKILL by default, and waits for the end. */
   kill(signal?: NodeJS.Signals): Promise<number>;
 }
 
-export interface TetherOptions extends Pick<SpawnOptions, 'cwd' | 'env' | 'uid' | 'gid'> {
+export interface ProcessOptions extends Pick<SpawnOptions, 'cwd' | 'env' | 'uid' | 'gid'> {
   /** Where the command writes: a file descriptor, or by default where this process does. */
   output?: number;
 }
 
 /** Runs a command in its own process group, which is killed when this process ends, however it ends. */
-export function tether(command: string[], { output, ...options }: TetherOptions = {}): Tethered {
+export function spawnWithCleanup(
+  command: string[],
+  { output, ...options }: ProcessOptions = {},
+): SpawnedProcess {
   const child = spawn('/bin/sh', ['-c', KILL_GROUP_WHEN_INPUT_ENDS, 'sh', ...command], {
     ...options,
     detached: true,

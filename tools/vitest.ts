@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { exitCodeOf } from './command.js';
-import { tether } from './tether.js';
+import { spawnWithCleanup } from './tether.js';
 
 const root = join(import.meta.dirname, '..');
 
@@ -16,6 +16,6 @@ export interface VitestOptions {
 export function runVitest(args: string[], options: VitestOptions): Promise<number> {
   const { env, stopped, node = process.execPath } = options;
   const vitest = [node, join(root, 'node_modules/vitest/vitest.mjs'), 'run', ...args];
-  const { exited } = tether(vitest, { cwd: root, env: { ...process.env, ...env } });
+  const { exited } = spawnWithCleanup(vitest, { cwd: root, env: { ...process.env, ...env } });
   return Promise.race([exited, stopped.then(exitCodeOf)]);
 }

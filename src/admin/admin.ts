@@ -32,7 +32,7 @@ export class Admin {
   async purge(queue: string): Promise<number> {
     const name = resolveQueueName(this.plan(), queue);
     // The broker would answer by closing the whole connection.
-    if (this.plan().links.queues.get(name)?.type === 'stream') {
+    if (this.plan().routing.queues.get(name)?.type === 'stream') {
       const advice = 'Limit it with maxAge or maxLengthBytes';
       throw new RabbitError(
         'REFUSED',

@@ -108,7 +108,7 @@ function exchangeChannel(exchange: ExchangeSettings, place: Json): Json {
   };
 }
 
-function queueChannel({ links, settings }: Plan, queue: QueuePlan, place: Json): Json {
+function queueChannel({ routing: links, settings }: Plan, queue: QueuePlan, place: Json): Json {
   const { key, type, durable, exclusive, autoDelete, bindings, perInstance } = queue;
   // Without the id of this one running app.
   const { name } = perInstance ? settings.queues.find((listed) => listed.key === key)! : queue;

@@ -1,12 +1,12 @@
 import type { QueueSettings, RetrySettings } from '../config/settings.js';
 import { MAX_DELAY } from '../util/duration.js';
-import { usesMessageKey } from '../topology/copy-routes.js';
+import { deadLettersWithMessageKey } from '../topology/copy-routes.js';
 import {
   checksOnly,
   type Declaration,
   type Target,
   type Topology,
-  type TopologyPart,
+  type LazyTopology,
 } from '../topology/declaration.js';
 import type { Gate } from '../topology/delay-gates.js';
 import type { Plan, QueuePlan } from '../topology/plan.js';
@@ -51,8 +51,8 @@ export function copyRoutesFor(plan: Plan, queues: readonly QueueSettings[]): Top
     properties: { headers: {} },
   };
   return queues
-    .filter((queue) => queue.declare && usesMessageKey(plan, queue))
-    .flatMap(({ name }) => plan.ladder.routeNow(message, name).needs)
+    .filter((queue) => queue.declare && deadLettersWithMessageKey(plan, queue))
+    .flatMap(({ name }) => plan.ladder.routeWithoutDelay(message, name).needs)
     .flatMap((part) => part.build())
     .filter(({ kind }) => kind !== 'check');
 }
@@ -76,14 +76,18 @@ function delayLadderTopology(
       .map(({ name }): Target => ({ kind: 'exchange', name })),
   ];
   const { ladder } = plan;
-  const waits = [...[...delays].flatMap((delay) => ladder.partsFor(delay)), ...ladder.partsUpTo(maxDelay)];
+  const waits = [
+    ...[...delays].flatMap((delay) => ladder.topologyForDelay(delay)),
+    ...ladder.topologyUpToDelay(maxDelay),
+  ];
   if (targets.length === 0 || waits.length === 0) return { required: [], optional: [] };
 
   const gates = targets.flatMap((target) => ladder.gatesOf(target));
-  const partsOf = (some: readonly Gate[]): TopologyPart[] => some.flatMap((gate) => ladder.gateParts(gate));
+  const partsOf = (some: readonly Gate[]): LazyTopology[] =>
+    some.flatMap((gate) => ladder.topologyForGate(gate));
   const { objects } = ladder;
   const unroutable = gates.some(({ kind }) => kind === 'unmatched')
-    ? [objects.keepingQueue('unroutable')]
+    ? [objects.undeliveredQueue('unroutable')]
     : [];
   return {
     required: declarationsOf([...partsOf(gates.filter(({ kind }) => kind === 'main')), ...waits]),
@@ -96,7 +100,7 @@ function delayLadderTopology(
   };
 }
 
-function declarationsOf(parts: readonly TopologyPart[]): Topology {
+function declarationsOf(parts: readonly LazyTopology[]): Topology {
   const distinct = new Map(parts.map((part) => [part.id, part]));
   return [...distinct.values()].flatMap((part) => part.build()).filter(({ kind }) => kind !== 'check');
 }

@@ -3,7 +3,7 @@ import { type Clock, systemClock } from '../util/clock.js';
 import { RabbitError } from '../util/errors.js';
 import { DIRECT_REPLY_TO, quote } from '../message/message.js';
 import { deferred, ignore, sharedAbortController, unlessAborted } from '../util/async.js';
-import type { Topology, TopologyPart } from '../topology/declaration.js';
+import type { Topology, LazyTopology } from '../topology/declaration.js';
 import { type ConnectionStatus, explainWait } from '../transport/connection-status.js';
 import type { Inspector } from '../transport/inspector.js';
 import type { WithTimeout, Maintenance } from '../transport/maintenance.js';
@@ -125,7 +125,7 @@ export class AmqpTransport implements Transport {
   /** A part may have been deleted since it was last declared. Then the message is returned, and gets one more try. */
   private async declareAndPublish(
     parcel: PreparedMessage,
-    needs: readonly TopologyPart[],
+    needs: readonly LazyTopology[],
     limits: CallLimits,
   ): Promise<void> {
     const startedAt = this.clock.monotonic() - (limits.spent ?? 0);

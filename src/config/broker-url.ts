@@ -7,8 +7,9 @@ export interface BrokerUrl {
   readonly heartbeat?: number;
 }
 
-const FORM = 'write amqp://user:password@host:5672/vhost';
-const ENCODE = 'percent-encode the user, password and vhost, or give them as username, password and vhost';
+const FORMAT_HINT = 'write amqp://user:password@host:5672/vhost';
+const ENCODING_HINT =
+  'percent-encode the user, password and vhost, or give them as username, password and vhost';
 
 /** A node with RabbitMQ's own defaults. */
 export function defaultNode(host: string, secure: boolean): BrokerNode {
@@ -24,14 +25,15 @@ export function parseHost(text: string): string | undefined {
 
 /** The failure never quotes the URL. */
 export function parseBrokerUrl(text: string): BrokerUrl | { failure: string } {
-  if (text.trim() === '') return { failure: `the URL is empty; ${FORM}` };
+  if (text.trim() === '') return { failure: `the URL is empty; ${FORMAT_HINT}` };
   if (!/^\s*amqps?:\/\//i.test(text))
-    return { failure: `the URL must start with amqp:// or amqps://; ${FORM}` };
-  if (!URL.canParse(text)) return { failure: `the URL is malformed; check its host and port, and ${ENCODE}` };
+    return { failure: `the URL must start with amqp:// or amqps://; ${FORMAT_HINT}` };
+  if (!URL.canParse(text))
+    return { failure: `the URL is malformed; check its host and port, and ${ENCODING_HINT}` };
   const url = new URL(text);
   // Such a URL parses, with a piece of the password for its port or vhost.
   if (text.includes('#') || (url.pathname + url.search).includes('@')) {
-    return { failure: `the URL has a "/", "?", "#" or "@" out of place; ${ENCODE}` };
+    return { failure: `the URL has a "/", "?", "#" or "@" out of place; ${ENCODING_HINT}` };
   }
 
   const heartbeat = url.searchParams.get('heartbeat');
@@ -43,10 +45,10 @@ export function parseBrokerUrl(text: string): BrokerUrl | { failure: string } {
   }
 
   const decoded = decode([url.hostname, url.username, url.password, url.pathname.slice(1)]);
-  if (!decoded) return { failure: `the URL has a "%" that starts no UTF-8 escape; ${ENCODE}` };
+  if (!decoded) return { failure: `the URL has a "%" that starts no UTF-8 escape; ${ENCODING_HINT}` };
   const [hostname = '', username = '', password = '', vhost] = decoded;
   const host = parseHost(hostname);
-  if (!host || url.port === '0') return { failure: `the URL has no usable host and port; ${FORM}` };
+  if (!host || url.port === '0') return { failure: `the URL has no usable host and port; ${FORMAT_HINT}` };
   if (vhost && Buffer.byteLength(vhost) > 255)
     return { failure: "the URL's vhost is over 255 bytes; shorten it" };
   const node = {

@@ -1,11 +1,11 @@
 import type { z } from 'zod';
 import { type Problems, quote } from './problems.js';
-import { descendants, isEmpty, type Path, textOf, toData, trail, type Tree } from './tree.js';
+import { descendants, isEmpty, type Path, textOf, toData, nodesAlong, type ConfigNode } from './tree.js';
 
 /** What was stated, with the tree that says where. */
-export interface Checked<T> {
-  readonly stated: T;
-  readonly tree: Tree;
+export interface Validated<T> {
+  readonly input: T;
+  readonly tree: ConfigNode;
 }
 
 type Issue = z.core.$ZodIssue;
@@ -14,44 +14,52 @@ type Issue = z.core.$ZodIssue;
  * Reports all that does not fit `schema`, whose keys must be optional, and returns the rest. So the rules
  * that span several keys can still run, and one error lists the problems of both kinds.
  */
-export function check<T extends object>(schema: z.ZodType<T>, tree: Tree, problems: Problems): Checked<T> {
+export function validate<T extends object>(
+  schema: z.ZodType<T>,
+  tree: ConfigNode,
+  problems: Problems,
+): Validated<T> {
   for (const part of descendants(tree)) {
-    if (part.fault === undefined) continue;
-    problems.add(part, part.fault);
+    if (part.error === undefined) continue;
+    problems.add(part, part.error);
     part.rejected = true;
   }
   // Each pass rejects something, so this ends.
   while (!tree.rejected && !isEmpty(tree)) {
     const result = schema.safeParse(toData(tree));
-    if (result.success) return { stated: defined(result.data), tree };
-    const culprits = result.error.issues.flatMap(narrow).map((issue) => report(issue, tree, problems));
+    if (result.success) return { input: omitUndefined(result.data), tree };
+    const culprits = result.error.issues
+      .flatMap(narrowUnionIssue)
+      .map((issue) => reportIssue(issue, tree, problems));
     for (const culprit of culprits) culprit.rejected = true;
   }
-  return { stated: schema.parse({}), tree };
+  return { input: schema.parse({}), tree };
 }
 
 /** Without its undefined values, which would hide a default when the two are spread together. */
-export function defined<T extends object>(object: T): T {
+export function omitUndefined<T extends object>(object: T): T {
   return Object.fromEntries(Object.entries(object).filter(([, value]) => value !== undefined)) as T;
 }
 
 /** Of a union's branches, the one whose complaints are about the inside of the value is the one meant. */
-function narrow(issue: Issue): Issue[] {
+function narrowUnionIssue(issue: Issue): Issue[] {
   const branches = issue.code === 'invalid_union' ? issue.errors : [];
   const meant = branches.find((branch) => branch.every(({ path }) => path.length > 0));
-  return meant?.flatMap((inner) => narrow({ ...inner, path: [...issue.path, ...inner.path] })) ?? [issue];
+  return (
+    meant?.flatMap((inner) => narrowUnionIssue({ ...inner, path: [...issue.path, ...inner.path] })) ?? [issue]
+  );
 }
 
 /** Returns the part to leave out of the next pass. */
-function report(issue: Issue, root: Tree, problems: Problems): Tree {
-  const steps = trail(root, issue.path);
+function reportIssue(issue: Issue, root: ConfigNode, problems: Problems): ConfigNode {
+  const steps = nodesAlong(root, issue.path);
   const tree = steps.at(-1) ?? root;
   // A key that is required, and was rejected, takes its section with it.
   if (tree.rejected) return steps.at(-2) ?? root;
 
   const secret = issue.path[0] === 'connection';
   if (issue.code === 'custom' && issue.params?.unknownKey) {
-    problems.add({ at: tree.keyAt, path: secret ? discreetPath(tree) : tree.path }, issue.message);
+    problems.add({ at: tree.keyAt, path: secret ? pathWithoutSecrets(tree) : tree.path }, issue.message);
   } else if (isEmpty(tree) || typeof issue.path[steps.length - 1] === 'string') {
     problems.addAt(root, issue.path, 'a value is missing; add it');
   } else if (tree.kind !== 'list' || !tree.items.some(({ rejected }) => rejected)) {
@@ -63,7 +71,7 @@ function report(issue: Issue, root: Tree, problems: Problems): Tree {
 }
 
 /** Inside braces, the part of a password after a comma is read as a key. */
-function discreetPath(tree: Tree): Path {
+function pathWithoutSecrets(tree: ConfigNode): Path {
   const isKey = !isEmpty(tree) && /^[\w-]+$/.test(String(tree.path.at(-1)));
   return isKey ? tree.path : tree.path.slice(0, -1);
 }

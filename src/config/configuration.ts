@@ -1,17 +1,17 @@
 import { isPlainObject } from '../message/header-table.js';
-import { type Checked, check, defined } from './check.js';
+import { type Validated, validate, omitUndefined } from './check.js';
 import { resolveConnection } from './connection.js';
-import { byKey, type Definitions, readDefinitions } from './definitions.js';
-import { Exchanges } from './exchanges.js';
+import { firstByKey, type Definitions, readDefinitions } from './definitions.js';
+import { ExchangeResolver } from './exchanges.js';
 import { Problems } from './problems.js';
-import { liftArguments } from './queue-arguments.js';
-import { Queues } from './queues.js';
+import { moveArgumentsToKeys } from './queue-arguments.js';
+import { QueueResolver } from './queues.js';
 import type { RabbitConfig, TopologyConfig } from './rabbit-config.js';
-import { rootSchema, type StatedQueue, type StatedRoot, topologySchema } from './schema.js';
+import { rootSchema, type QueueInput, type RootInput, topologySchema } from './schema.js';
 import type { Settings } from './settings.js';
 import { readSource } from './source.js';
 import { MIB } from './text-file.js';
-import { child, descendants, entriesOf, filterKeys, section, type Tree } from './tree.js';
+import { child, descendants, entriesOf, filterKeys, section, type ConfigNode } from './tree.js';
 import type { Environment } from './variables.js';
 
 /** A YAML file, an object of the same shape, or both: sections merge, with `config` on top. */
@@ -39,7 +39,7 @@ export class Configuration {
   private constructor(
     readonly settings: Settings,
     private readonly definitions: Definitions,
-    private readonly defaults: Checked<StatedQueue>,
+    private readonly defaults: Validated<QueueInput>,
     private readonly environment: () => Environment,
   ) {
     deepFreeze(settings);
@@ -49,14 +49,14 @@ export class Configuration {
     const { features = [], env = process.env, connectionOptional = false } = options;
     const problems = new Problems();
     const tree = readSource(source, 'root', env, problems);
-    const root = checkRoot(tree ?? section({ path: [] }, []), connectionOptional, problems);
+    const root = validateRoot(tree ?? section({ path: [] }, []), connectionOptional, problems);
     const connection = resolveConnection(root, connectionOptional || !tree, problems);
     const sources = [tree, ...features.map((feature) => readTopology(feature, env, problems))];
-    const definitions = readAll(sources, problems);
+    const definitions = readAllDefinitions(sources, problems);
 
-    const { declare = true, prefix = 'warren', publish, rpc, shutdown, delays, limits } = root.stated;
+    const { declare = true, prefix = 'warren', publish, rpc, shutdown, delays, limits } = root.input;
     const defaults = {
-      stated: defined(root.stated.defaults ?? {}),
+      stated: omitUndefined(root.input.defaults ?? {}),
       tree: child(root.tree, 'defaults') ?? section({ path: ['defaults'] }, []),
     };
     const settings: Settings = {
@@ -84,7 +84,7 @@ export class Configuration {
    */
   extend(source: TopologySource): Configuration {
     const problems = new Problems();
-    const added = readAll([readTopology(source, this.environment(), problems)], problems);
+    const added = readAllDefinitions([readTopology(source, this.environment(), problems)], problems);
     const definitions = {
       exchanges: [...this.definitions.exchanges, ...added.exchanges],
       queues: [...this.definitions.queues, ...added.queues],
@@ -98,8 +98,8 @@ export class Configuration {
     // A queue that has just become a parking queue is already on the broker with what it inherited.
     const kept = queues.map((queue, index) => this.settings.queues[index] ?? queue);
     const distinct = {
-      exchanges: [...byKey(definitions.exchanges).values()],
-      queues: [...byKey(definitions.queues).values()],
+      exchanges: [...firstByKey(definitions.exchanges).values()],
+      queues: [...firstByKey(definitions.queues).values()],
     };
     return new Configuration(
       { ...this.settings, exchanges, queues: kept },
@@ -110,18 +110,22 @@ export class Configuration {
   }
 }
 
-function checkRoot(tree: Tree, connectionOptional: boolean, problems: Problems): Checked<StatedRoot> {
+function validateRoot(
+  tree: ConfigNode,
+  connectionOptional: boolean,
+  problems: Problems,
+): Validated<RootInput> {
   const entries = new Map(entriesOf(tree));
   const defaults = entries.get('defaults');
-  if (defaults) entries.set('defaults', liftArguments(defaults, problems));
+  if (defaults) entries.set('defaults', moveArgumentsToKeys(defaults, problems));
   const connection = entries.get('connection');
-  if (connectionOptional && connection && [...descendants(connection)].some(({ fault }) => fault)) {
+  if (connectionOptional && connection && [...descendants(connection)].some(({ error: fault }) => fault)) {
     entries.delete('connection');
   }
-  return check(rootSchema, section(tree, entries), problems);
+  return validate(rootSchema, section(tree, entries), problems);
 }
 
-function readTopology(source: TopologySource, env: Environment, problems: Problems): Tree | undefined {
+function readTopology(source: TopologySource, env: Environment, problems: Problems): ConfigNode | undefined {
   const tree = readSource(source, 'topology', env, problems);
   if (!tree) return undefined;
   const isGlobal = (key: string): boolean =>
@@ -130,14 +134,14 @@ function readTopology(source: TopologySource, env: Environment, problems: Proble
     if (isGlobal(key))
       problems.add({ path, at: keyAt }, 'only exchanges and queues belong here; move this to forRoot');
   }
-  return check(
+  return validate(
     topologySchema,
     filterKeys(tree, (key) => !isGlobal(key)),
     problems,
   ).tree;
 }
 
-function readAll(sources: readonly (Tree | undefined)[], problems: Problems): Definitions {
+function readAllDefinitions(sources: readonly (ConfigNode | undefined)[], problems: Problems): Definitions {
   const definitions = readDefinitions(
     sources.filter((tree) => tree !== undefined),
     problems,
@@ -149,14 +153,14 @@ function readAll(sources: readonly (Tree | undefined)[], problems: Problems): De
 
 function resolveTopology(
   definitions: Definitions,
-  defaults: Checked<StatedQueue>,
+  defaults: Validated<QueueInput>,
   declare: boolean,
   problems: Problems,
 ): Pick<Settings, 'exchanges' | 'queues'> {
-  const exchanges = new Exchanges(definitions.exchanges, problems);
+  const exchanges = new ExchangeResolver(definitions.exchanges, problems);
   const topology = {
     exchanges: exchanges.resolve(declare),
-    queues: new Queues(definitions.queues, defaults, exchanges, problems).resolve(declare),
+    queues: new QueueResolver(definitions.queues, defaults, exchanges, problems).resolve(declare),
   };
   problems.throwIfAny();
   return topology;

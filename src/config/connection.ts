@@ -1,31 +1,32 @@
 import { type BrokerUrl, defaultNode, parseBrokerUrl, parseHost } from './broker-url.js';
-import type { Checked } from './check.js';
-import type { Problems, Report } from './problems.js';
-import type { StatedConnection, StatedRoot } from './schema.js';
+import type { Validated } from './check.js';
+import type { Problems, ReportProblem } from './problems.js';
+import type { ConnectionInput, RootInput } from './schema.js';
 import type { ConnectionSettings } from './settings.js';
 import { resolveTls } from './tls.js';
 import { child, isEmpty, type Path } from './tree.js';
 
-const FORMS = ['url', 'urls', 'host'] as const;
+const ADDRESS_KEYS = ['url', 'urls', 'host'] as const;
 
 /** With `optional`, a connection that names no broker has no nodes instead of being a problem. */
 export function resolveConnection(
-  root: Checked<StatedRoot>,
+  root: Validated<RootInput>,
   optional: boolean,
   problems: Problems,
 ): ConnectionSettings {
-  const report: Report = (path, message) => problems.addAt(root.tree, ['connection', ...path], message);
+  const report: ReportProblem = (path, message) =>
+    problems.addAt(root.tree, ['connection', ...path], message);
   const tree = child(root.tree, 'connection');
   const isBlank = (key: string): boolean => {
     const value = child(tree, key);
     return value?.at !== undefined && isEmpty(value) && !value.rejected;
   };
   // Whoever writes `tls:` with nothing below it does not want plain text.
-  const stated = { ...root.stated.connection, ...(isBlank('tls') && { tls: true }) };
+  const stated = { ...root.input.connection, ...(isBlank('tls') && { tls: true }) };
 
-  const [form, other] = FORMS.filter((key) => stated[key] !== undefined);
+  const [form, other] = ADDRESS_KEYS.filter((key) => stated[key] !== undefined);
   if (other) report([other], `this cannot stand beside ${form}; keep one of url, urls and host`);
-  if (!form && !optional && !FORMS.some((key) => child(tree, key)?.rejected)) {
+  if (!form && !optional && !ADDRESS_KEYS.some((key) => child(tree, key)?.rejected)) {
     report([], 'no broker is named; set connection.url, connection.urls or connection.host');
   }
   if (stated.port !== undefined && form && stated.host === undefined) {
@@ -52,14 +53,14 @@ export function resolveConnection(
   };
 }
 
-function fromHost({ host = '', port, tls }: StatedConnection, report: Report): BrokerUrl[] {
+function fromHost({ host = '', port, tls }: ConnectionInput, report: ReportProblem): BrokerUrl[] {
   const name = parseHost(host);
   if (name) return [{ node: { ...defaultNode(name, Boolean(tls)), ...(port && { port }) } }];
   report(['host'], 'this is not a host name or an address; give a port in port, and a URL in url');
   return [];
 }
 
-function fromUrls({ url, urls = [], tls }: StatedConnection, report: Report): BrokerUrl[] {
+function fromUrls({ url, urls = [], tls }: ConnectionInput, report: ReportProblem): BrokerUrl[] {
   const parse = (text: string, path: Path): BrokerUrl[] => {
     const parsed = parseBrokerUrl(text);
     if ('failure' in parsed) report(path, parsed.failure);

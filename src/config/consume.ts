@@ -1,9 +1,9 @@
-import type { StatedQueue, StatedRetry } from './schema.js';
+import type { QueueInput, RetryInput } from './schema.js';
 import type { ConsumeSettings, RetrySettings } from './settings.js';
 
 export const DEFAULT_PREFETCH = 20;
 
-export function resolveConsume(queue: StatedQueue): ConsumeSettings {
+export function resolveConsume(queue: QueueInput): ConsumeSettings {
   const { prefetch = DEFAULT_PREFETCH, rateLimit, breaker } = queue;
   return {
     prefetch,
@@ -19,7 +19,7 @@ export function resolveConsume(queue: StatedQueue): ConsumeSettings {
   };
 }
 
-function resolveRetry(retry: StatedRetry | false = { delays: [1000, 5000, 30_000] }): RetrySettings {
+function resolveRetry(retry: RetryInput | false = { delays: [1000, 5000, 30_000] }): RetrySettings {
   if (retry === false) return { delays: [], jitter: 0 };
   const {
     attempts = 4,

@@ -1,59 +1,59 @@
 import { isDeepStrictEqual } from 'node:util';
-import { type Checked, check } from './check.js';
+import { type Validated, validate } from './check.js';
 import { escape, type Problems, quote } from './problems.js';
-import { liftArguments } from './queue-arguments.js';
-import { exchangeSchema, queueSchema, type StatedExchange, type StatedQueue } from './schema.js';
-import { child, entriesOf, type Tree } from './tree.js';
+import { moveArgumentsToKeys } from './queue-arguments.js';
+import { exchangeSchema, queueSchema, type ExchangeInput, type QueueInput } from './schema.js';
+import { child, entriesOf, type ConfigNode } from './tree.js';
 import { MAX_NAME_BYTES } from './values.js';
 
 /** One entry of `exchanges` or `queues`. Several sources may define the same key. */
-export interface Definition<T> extends Checked<T> {
+export interface Definition<T> extends Validated<T> {
   readonly key: string;
   readonly name: string;
 }
 
 export interface Definitions {
-  readonly exchanges: readonly Definition<StatedExchange>[];
-  readonly queues: readonly Definition<StatedQueue>[];
+  readonly exchanges: readonly Definition<ExchangeInput>[];
+  readonly queues: readonly Definition<QueueInput>[];
 }
 
-interface Named {
+interface ResolvedName {
   readonly key: string;
   readonly name: string;
   readonly declare: boolean;
 }
 
-export function readDefinitions(sources: readonly Tree[], problems: Problems): Definitions {
+export function readDefinitions(sources: readonly ConfigNode[], problems: Problems): Definitions {
   const read = <T extends { name?: string }>(
     kind: string,
-    parse: (tree: Tree) => Checked<T>,
+    parse: (tree: ConfigNode) => Validated<T>,
   ): Definition<T>[] =>
     sources
       .flatMap((source) => entriesOf(child(source, kind)))
       .map(([key, tree]) => {
         const checked = parse(tree);
-        return { ...checked, key, name: checked.stated.name ?? key };
+        return { ...checked, key, name: checked.input.name ?? key };
       });
   return {
-    exchanges: read('exchanges', (tree) => check(exchangeSchema, tree, problems)),
-    queues: read('queues', (tree) => check(queueSchema, liftArguments(tree, problems), problems)),
+    exchanges: read('exchanges', (tree) => validate(exchangeSchema, tree, problems)),
+    queues: read('queues', (tree) => validate(queueSchema, moveArgumentsToKeys(tree, problems), problems)),
   };
 }
 
 /** The first definition of each key. */
-export function byKey<T>(definitions: readonly Definition<T>[]): Map<string, Definition<T>> {
+export function firstByKey<T>(definitions: readonly Definition<T>[]): Map<string, Definition<T>> {
   const first = new Map<string, Definition<T>>();
   for (const definition of definitions) if (!first.has(definition.key)) first.set(definition.key, definition);
   return first;
 }
 
 /** The settings of each key, once. Checks the names, and that a key defined again comes out the same. */
-export function resolveEach<T, S extends Named>(
+export function resolveDefinitions<T, S extends ResolvedName>(
   definitions: readonly Definition<T>[],
   resolve: (definition: Definition<T>) => S,
   problems: Problems,
 ): S[] {
-  const resolved = new Map<string, { settings: S; tree: Tree }>();
+  const resolved = new Map<string, { settings: S; tree: ConfigNode }>();
   const keysByName = new Map<string, string>();
   for (const definition of definitions) {
     const { key, name, tree } = definition;
@@ -77,7 +77,7 @@ export function resolveEach<T, S extends Named>(
   return [...resolved.values()].map(({ settings }) => settings);
 }
 
-function nameProblem({ name, declare }: Named, rival: string | undefined): string | undefined {
+function nameProblem({ name, declare }: ResolvedName, rival: string | undefined): string | undefined {
   if (name === '') return 'the name is empty; give one';
   if (Buffer.byteLength(name) > MAX_NAME_BYTES)
     return `the name is longer than ${MAX_NAME_BYTES} bytes; shorten it`;

@@ -1,11 +1,11 @@
-import { byKey, type Definition, resolveEach } from './definitions.js';
-import { nearest, type Problems, quote, type Report } from './problems.js';
-import type { StatedBinding, StatedExchange } from './schema.js';
+import { firstByKey, type Definition, resolveDefinitions } from './definitions.js';
+import { closestMatch, type Problems, quote, type ReportProblem } from './problems.js';
+import type { BindingInput, ExchangeInput } from './schema.js';
 import type { BindingSettings, ExchangeSettings } from './settings.js';
 import { child, type Path } from './tree.js';
 
 /** The exchanges that every broker has, with their types. */
-export const BUILT_IN: ReadonlyMap<string, string> = new Map([
+export const BUILT_IN_EXCHANGES: ReadonlyMap<string, string> = new Map([
   ['amq.direct', 'direct'],
   ['amq.fanout', 'fanout'],
   ['amq.topic', 'topic'],
@@ -17,23 +17,27 @@ export const BUILT_IN: ReadonlyMap<string, string> = new Map([
 ]);
 
 /** The exchanges of a configuration, and what refers to them. */
-export class Exchanges {
-  private readonly first: ReadonlyMap<string, Definition<StatedExchange>>;
+export class ExchangeResolver {
+  private readonly byKey: ReadonlyMap<string, Definition<ExchangeInput>>;
 
   constructor(
-    private readonly definitions: readonly Definition<StatedExchange>[],
+    private readonly definitions: readonly Definition<ExchangeInput>[],
     private readonly problems: Problems,
   ) {
-    this.first = byKey(definitions);
+    this.byKey = firstByKey(definitions);
   }
 
   resolve(declare: boolean): ExchangeSettings[] {
-    return resolveEach(this.definitions, (definition) => this.resolveOne(definition, declare), this.problems);
+    return resolveDefinitions(
+      this.definitions,
+      (definition) => this.resolveOne(definition, declare),
+      this.problems,
+    );
   }
 
   /** The name on the broker of the exchange with this key. */
-  nameOf(key: string, path: Path, report: Report): string {
-    const name = this.first.get(key)?.name ?? (BUILT_IN.has(key) ? key : undefined);
+  nameOf(key: string, path: Path, report: ReportProblem): string {
+    const name = this.byKey.get(key)?.name ?? (BUILT_IN_EXCHANGES.has(key) ? key : undefined);
     if (name !== undefined) return name;
     if (key === '') {
       report(path, 'the default exchange takes no bindings; name another');
@@ -41,7 +45,7 @@ export class Exchanges {
     }
     const meant =
       this.definitions.find((definition) => definition.name === key)?.key ??
-      nearest(key, [...this.first.keys(), ...(key.startsWith('amq.') ? BUILT_IN.keys() : [])]);
+      closestMatch(key, [...this.byKey.keys(), ...(key.startsWith('amq.') ? BUILT_IN_EXCHANGES.keys() : [])]);
     const advice = meant
       ? `did you mean ${quote(meant)}?`
       : 'add it, with declare: false if another service owns it';
@@ -49,9 +53,9 @@ export class Exchanges {
     return key;
   }
 
-  bindings(stated: readonly StatedBinding[] = [], report: Report): BindingSettings[] {
+  resolveBindings(stated: readonly BindingInput[] = [], report: ReportProblem): BindingSettings[] {
     return stated.flatMap((binding, index) => {
-      const here: Report = (path, message) => report(['bindings', index, ...path], message);
+      const here: ReportProblem = (path, message) => report(['bindings', index, ...path], message);
       const exchange = this.nameOf(binding.exchange, ['exchange'], here);
       const type = this.typeOf(binding.exchange);
       checkBinding(binding, type, here);
@@ -65,11 +69,11 @@ export class Exchanges {
   }
 
   /** A test of whether a binding may get what is sent to `from` with this routing key, or with any if undefined. */
-  routeFrom(from: string, routingKey: string | undefined): (binding: StatedBinding) => boolean {
-    const passes = (binding: StatedBinding): boolean =>
-      routingKey === undefined || accepts(binding, this.typeOf(binding.exchange), routingKey);
+  reachableFrom(from: string, routingKey: string | undefined): (binding: BindingInput) => boolean {
+    const passes = (binding: BindingInput): boolean =>
+      routingKey === undefined || mayMatch(binding, this.typeOf(binding.exchange), routingKey);
     const onward = new Map<string, Set<string>>();
-    for (const { key, stated } of this.first.values()) {
+    for (const { key, input: stated } of this.byKey.values()) {
       for (const { exchange } of stated.bindings?.filter(passes) ?? []) {
         onward.set(exchange, (onward.get(exchange) ?? new Set<string>()).add(key));
       }
@@ -81,18 +85,18 @@ export class Exchanges {
 
   /** Undefined where it is not known, as for another service's exchange that states none. */
   private typeOf(key: string): string | undefined {
-    const definition = this.first.get(key);
-    if (!definition) return BUILT_IN.get(key);
-    const { stated, tree, name } = definition;
+    const definition = this.byKey.get(key);
+    if (!definition) return BUILT_IN_EXCHANGES.get(key);
+    const { input: stated, tree, name } = definition;
     const unknown = stated.declare === false || tree.rejected || child(tree, 'type')?.rejected;
-    return stated.type ?? BUILT_IN.get(name) ?? (unknown ? undefined : 'topic');
+    return stated.type ?? BUILT_IN_EXCHANGES.get(name) ?? (unknown ? undefined : 'topic');
   }
 
   private resolveOne(
-    { key, name, stated, tree }: Definition<StatedExchange>,
+    { key, name, input: stated, tree }: Definition<ExchangeInput>,
     declare: boolean,
   ): ExchangeSettings {
-    const report: Report = (path, message) => this.problems.addAt(tree, path, message);
+    const report: ReportProblem = (path, message) => this.problems.addAt(tree, path, message);
     const alternate = stated.alternateExchange;
     if (alternate === key)
       report(['alternateExchange'], 'an exchange cannot be its own alternate; name another');
@@ -103,21 +107,21 @@ export class Exchanges {
       key,
       name,
       declare: stated.declare ?? declare,
-      type: stated.type ?? BUILT_IN.get(name) ?? 'topic',
+      type: stated.type ?? BUILT_IN_EXCHANGES.get(name) ?? 'topic',
       durable: stated.durable ?? true,
       autoDelete: stated.autoDelete ?? false,
       internal: stated.internal ?? false,
       ...(alternate && { alternateExchange: this.nameOf(alternate, ['alternateExchange'], report) }),
-      bindings: this.bindings(stated.bindings, report),
+      bindings: this.resolveBindings(stated.bindings, report),
       arguments: stated.arguments ?? {},
     };
   }
 }
 
 function checkBinding(
-  { routingKey, headers, match }: StatedBinding,
+  { routingKey, headers, match }: BindingInput,
   type: string | undefined,
-  report: Report,
+  report: ReportProblem,
 ): void {
   const byRoutingKey = type === 'topic' || type === 'direct';
   if (!headers) {
@@ -141,8 +145,8 @@ function checkBinding(
 }
 
 /** Errs towards yes: the words between two `#` are not compared. */
-function accepts(
-  { routingKey: patterns }: StatedBinding,
+function mayMatch(
+  { routingKey: patterns }: BindingInput,
   type: string | undefined,
   routingKey: string,
 ): boolean {

@@ -1,21 +1,25 @@
-import { child, entriesOf, isEmpty, type Section, section, type Tree } from './tree.js';
+import { child, entriesOf, isEmpty, type Section, section, type ConfigNode } from './tree.js';
 
 const ADDRESS_AND_LOGIN = ['url', 'urls', 'host', 'port', 'vhost', 'username', 'password'];
 const BACKOFF = ['attempts', 'initial', 'multiplier', 'max'];
 
 /** `over` laid on `base`: sections merge key by key, and anything else is replaced. */
-export function merge(base: Tree | undefined, over: Tree, path: readonly string[] = []): Tree {
+export function merge(
+  base: ConfigNode | undefined,
+  over: ConfigNode,
+  path: readonly string[] = [],
+): ConfigNode {
   if (base?.kind === 'section' && isEmpty(over)) return base;
   if (base?.kind !== 'section' || over.kind !== 'section') return over;
   const entries = new Map(base.entries);
-  for (const key of superseded(base, over, path)) entries.delete(key);
+  for (const key of supersededKeys(base, over, path)) entries.delete(key);
   for (const [key, value] of entriesOf(over))
     entries.set(key, merge(entries.get(key), value, [...path, key]));
   return section(base.at ? base : over, entries);
 }
 
 /** The keys of `base` that say the same thing as `over` in another form, and so cannot stand beside it. */
-function superseded(base: Section, over: Section, path: readonly string[]): readonly string[] {
+function supersededKeys(base: Section, over: Section, path: readonly string[]): readonly string[] {
   const states = (...keys: string[]): boolean => keys.some((key) => over.entries.has(key));
   if (path.length === 1 && path[0] === 'connection') {
     // A bare `tls: true` says no more than a URL's scheme.

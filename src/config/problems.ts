@@ -1,15 +1,15 @@
 import { closest, distance } from 'fastest-levenshtein';
 import { RabbitError } from '../util/errors.js';
-import { type Origin, type Path, type Place, type Tree, trail } from './tree.js';
+import { type NodeLocation, type Path, type FilePosition, type ConfigNode, nodesAlong } from './tree.js';
 
 const MAX_PROBLEMS = 200;
-const MAX_ECHO = 80;
+const MAX_QUOTED_LENGTH = 80;
 
 /** Adds a problem at a path below the section being checked. */
-export type Report = (path: Path, message: string) => void;
+export type ReportProblem = (path: Path, message: string) => void;
 
 interface Problem {
-  readonly at: Place | undefined;
+  readonly at: FilePosition | undefined;
   readonly line: string;
 }
 
@@ -18,7 +18,7 @@ export class Problems {
   private readonly found = new Map<string, Problem>();
 
   /** Throws at once when there are too many to read, which also bounds the work on a hostile file. */
-  add({ at, path }: Origin, message: string): void {
+  add({ at, path }: NodeLocation, message: string): void {
     const place = at && `${escape(at.file)}:${at.line}:${at.column}  `;
     const line = `${place ?? ''}${path.length > 0 ? `${formatPath(path)}: ` : ''}${message}`;
     this.found.set(line, { at, line });
@@ -26,8 +26,8 @@ export class Problems {
   }
 
   /** Reports a key below `tree`, unless it has been reported already and this would only be an echo. */
-  addAt(tree: Tree, path: Path, message: string): void {
-    const steps = trail(tree, path);
+  addAt(tree: ConfigNode, path: Path, message: string): void {
+    const steps = nodesAlong(tree, path);
     if (steps.some((step) => step.rejected)) return;
     const nearest = steps.at(-1) ?? tree;
     const missing = nearest.kind === 'section' ? path.slice(steps.length - 1) : [];
@@ -54,7 +54,9 @@ export class Problems {
 
 function formatPath(path: Path): string {
   return path
-    .map((key, index) => (typeof key === 'number' ? `[${key}]` : `${index ? '.' : ''}${echo(String(key))}`))
+    .map((key, index) =>
+      typeof key === 'number' ? `[${key}]` : `${index ? '.' : ''}${sanitize(String(key))}`,
+    )
     .join('');
 }
 
@@ -67,19 +69,19 @@ export function escape(text: string): string {
 }
 
 /** A user's text for a message: short, harmless, and cut where a login may start. */
-function echo(text: string): string {
+function sanitize(text: string): string {
   const secret = text.search(/:\/\/|(?<=pass(word|phrase))[\s:=]/i);
   const login = text.lastIndexOf('@') > text.indexOf(':') ? text.indexOf(':') : -1;
-  const end = Math.min(MAX_ECHO, ...[secret, login].filter((index) => index >= 0));
+  const end = Math.min(MAX_QUOTED_LENGTH, ...[secret, login].filter((index) => index >= 0));
   return escape(text.slice(0, end)) + (end < text.length ? '...' : '');
 }
 
 export function quote(text: string): string {
-  return `"${echo(text)}"`;
+  return `"${sanitize(text)}"`;
 }
 
 /** The candidate that `word` is most likely a slip for, if any is near enough. */
-export function nearest(word: string, candidates: readonly string[]): string | undefined {
+export function closestMatch(word: string, candidates: readonly string[]): string | undefined {
   if (candidates.length === 0 || word.length > 255) return undefined;
   const simplify = (text: string): string => text.toLowerCase().replace(/^x-|[-_\s]/g, '');
   const simple = simplify(word);

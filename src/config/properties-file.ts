@@ -1,8 +1,17 @@
-import { unlessPlaceholder } from './build-placeholders.js';
+import { flagBuildPlaceholder } from './build-placeholders.js';
 import type { Problems } from './problems.js';
-import { isSpring } from './spring.js';
-import { canonical } from './spring-properties.js';
-import { entriesOf, faulty, type Origin, type Place, scalar, section, textOf, type Tree } from './tree.js';
+import { isSpringDocument } from './spring.js';
+import { canonicalName } from './spring-properties.js';
+import {
+  entriesOf,
+  invalidNode,
+  type NodeLocation,
+  type FilePosition,
+  scalar,
+  section,
+  textOf,
+  type ConfigNode,
+} from './tree.js';
 
 const DOCUMENT_SEPARATOR = /^[#!]---\s*$/;
 const BLANK_OR_COMMENT = /^[ \t\f]*([#!]|$)/;
@@ -13,7 +22,11 @@ const ESCAPES: Readonly<Record<string, string>> = { t: '\t', n: '\n', r: '\r', f
 const MAX_DOCUMENTS = 100;
 
 /** The documents of a Spring properties file, each a section with dotted keys. Undefined if it is no such file. */
-export function propertiesDocuments(file: string, text: string, problems: Problems): Tree[] | undefined {
+export function propertiesDocuments(
+  file: string,
+  text: string,
+  problems: Problems,
+): ConfigNode[] | undefined {
   const documents = parse(file, text);
   const ours = documents
     .flatMap(entriesOf)
@@ -26,7 +39,7 @@ export function propertiesDocuments(file: string, text: string, problems: Proble
     );
   else if (documents.length > MAX_DOCUMENTS)
     problems.add(whole, `more than ${MAX_DOCUMENTS} documents; use fewer`);
-  else if (documents.some(isSpring)) return documents;
+  else if (documents.some(isSpringDocument)) return documents;
   else
     problems.add(
       whole,
@@ -36,8 +49,8 @@ export function propertiesDocuments(file: string, text: string, problems: Proble
 }
 
 /** As in Java, the last of a key wins. */
-function parse(file: string, text: string): Tree[] {
-  const documents = [new Map<string, Tree>()];
+function parse(file: string, text: string): ConfigNode[] {
+  const documents = [new Map<string, ConfigNode>()];
   const lines = text.split(/\r\n?|\n/);
   for (let index = 0; index < lines.length; index++) {
     const place = { file, line: index + 1, column: 1 };
@@ -57,7 +70,7 @@ function isContinued(line: string): boolean {
   return backslashes % 2 === 1;
 }
 
-function addProperty(entries: Map<string, Tree>, line: string, keyAt: Place): void {
+function addProperty(entries: Map<string, ConfigNode>, line: string, keyAt: FilePosition): void {
   const [head = '', written = ''] = KEY_AND_SEPARATOR.exec(line) ?? [];
   const key = (unescaped(written) ?? written).replace(/\[\d+\]$/, '');
   const origin = { path: key.split('.'), keyAt, at: { ...keyAt, column: head.length + 1 } };
@@ -66,15 +79,16 @@ function addProperty(entries: Map<string, Tree>, line: string, keyAt: Place): vo
   entries.set(key, valueOf(origin, line.slice(head.length), earlier));
 }
 
-function valueOf(origin: Origin, written: string, earlier: string | undefined): Tree {
+function valueOf(origin: NodeLocation, written: string, earlier: string | undefined): ConfigNode {
   const value = unescaped(written);
-  if (value === undefined) return faulty(origin, '"\\u" needs four hex digits; write a backslash as "\\\\"');
+  if (value === undefined)
+    return invalidNode(origin, '"\\u" needs four hex digits; write a backslash as "\\\\"');
   // Spaces after a value are part of it, which only a password can mean.
-  const isPassword = canonical(String(origin.path.at(-1))) === 'password';
+  const isPassword = canonicalName(String(origin.path.at(-1))) === 'password';
   const item = isPassword ? value : value.trimEnd();
   const text = earlier === undefined ? item : `${earlier},${item}`;
   if (isPassword) return scalar(origin, text);
-  return text === '' ? scalar(origin, null) : unlessPlaceholder({ ...scalar(origin, text), text }, text);
+  return text === '' ? scalar(origin, null) : flagBuildPlaceholder({ ...scalar(origin, text), text }, text);
 }
 
 function unescaped(text: string): string | undefined {

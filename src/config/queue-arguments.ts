@@ -1,6 +1,6 @@
 import type { Problems } from './problems.js';
 import type { QueueType } from './settings.js';
-import { child, entriesOf, filterKeys, isEmpty, section, type Tree } from './tree.js';
+import { child, entriesOf, filterKeys, isEmpty, section, type ConfigNode } from './tree.js';
 
 /** The arguments that have a key of their own, and the key within it for `deadLetter`. */
 export const ARGUMENT_KEYS: ReadonlyMap<string, readonly [string, string?]> = new Map([
@@ -36,7 +36,7 @@ export const ARGUMENT_TYPES: ReadonlyMap<string, QueueType> = new Map([
  * Moves each argument that has a key of its own to that key. Then one set of rules covers both spellings, and
  * nothing that is added for a queue later can contradict an argument that it did not see.
  */
-export function liftArguments(queue: Tree, problems: Problems): Tree {
+export function moveArgumentsToKeys(queue: ConfigNode, problems: Problems): ConfigNode {
   const table = child(queue, 'arguments');
   if (table?.kind !== 'section') return queue;
   const entries = new Map(entriesOf(queue));
@@ -57,6 +57,6 @@ export function liftArguments(queue: Tree, problems: Problems): Tree {
 }
 
 /** A raw argument holds a name on the broker, not a key. */
-export function isLiftedDeadLetter(queue: Tree): boolean {
+export function hasRawDeadLetterExchange(queue: ConfigNode): boolean {
   return child(child(queue, 'deadLetter'), 'exchange')?.path.at(-1) === 'x-dead-letter-exchange';
 }

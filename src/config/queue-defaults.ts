@@ -1,28 +1,28 @@
-import { FLOW_CONTROL, misfits, strategyOf } from './queue-rules.js';
-import { declaredKeys, type StatedQueue } from './schema.js';
+import { FLOW_CONTROL_KEYS, unsupportedSettings, deadLetterStrategyOf } from './queue-rules.js';
+import { declarationKeys, type QueueInput } from './schema.js';
 import type { QueueType } from './settings.js';
 
 /** Its own type; else `inherited`, unless it states something that only a classic queue can be. */
-export function typeOf(own: StatedQueue, inherited: QueueType = 'classic'): QueueType {
+export function resolveQueueType(own: QueueInput, inherited: QueueType = 'classic'): QueueType {
   const classicOnly =
     own.perInstance || own.exclusive || own.autoDelete || own.maxPriority || own.durable === false;
   return own.type ?? (classicOnly ? 'classic' : inherited);
 }
 
 /** A parking queue must keep what it is given, so it inherits only how it is consumed. */
-export function forParkingQueue(defaults: StatedQueue): StatedQueue {
+export function parkingQueueDefaults(defaults: QueueInput): QueueInput {
   return Object.fromEntries(
-    Object.entries(defaults).filter(([key]) => key !== 'parkIn' && !Object.hasOwn(declaredKeys, key)),
+    Object.entries(defaults).filter(([key]) => key !== 'parkIn' && !Object.hasOwn(declarationKeys, key)),
   );
 }
 
 /** The queue's own settings, over those of `defaults` that fit its type and contradict none of them. */
-export function inherit(own: StatedQueue, defaults: StatedQueue, type: QueueType): StatedQueue {
-  const fitting: StatedQueue = { ...defaults, arguments: { ...defaults.arguments } };
+export function applyDefaults(own: QueueInput, defaults: QueueInput, type: QueueType): QueueInput {
+  const fitting: QueueInput = { ...defaults, arguments: { ...defaults.arguments } };
   const dropStrategy = (): void => {
     if (fitting.deadLetter) fitting.deadLetter = { ...fitting.deadLetter, strategy: undefined };
   };
-  for (const { path } of misfits(defaults, type)) {
+  for (const { path } of unsupportedSettings(defaults, type)) {
     const [key, inner] = path;
     if (inner === undefined) delete fitting[key];
     else if (key === 'arguments') delete fitting.arguments?.[inner];
@@ -30,9 +30,9 @@ export function inherit(own: StatedQueue, defaults: StatedQueue, type: QueueType
   }
 
   if (own.overflow === 'drop-head') dropStrategy();
-  if (strategyOf(own) === 'at-least-once') delete fitting.overflow;
-  if (FLOW_CONTROL.some((key) => own[key]) && fitting.ack === 'none') delete fitting.ack;
-  if ((own.ack ?? fitting.ack) === 'none') for (const key of FLOW_CONTROL) delete fitting[key];
+  if (deadLetterStrategyOf(own) === 'at-least-once') delete fitting.overflow;
+  if (FLOW_CONTROL_KEYS.some((key) => own[key]) && fitting.ack === 'none') delete fitting.ack;
+  if ((own.ack ?? fitting.ack) === 'none') for (const key of FLOW_CONTROL_KEYS) delete fitting[key];
   if (fitting.concurrency && own.prefetch) fitting.concurrency = Math.min(fitting.concurrency, own.prefetch);
   if (own.durable || own.exclusive === false || own.declare === false) delete fitting.perInstance;
   return { ...fitting, ...own, arguments: { ...fitting.arguments, ...own.arguments } };

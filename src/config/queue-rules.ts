@@ -1,13 +1,13 @@
-import type { Report } from './problems.js';
+import type { ReportProblem } from './problems.js';
 import { ARGUMENT_TYPES } from './queue-arguments.js';
-import type { StatedQueue } from './schema.js';
+import type { QueueInput } from './schema.js';
 import type { QueueType } from './settings.js';
 
-export const FLOW_CONTROL = ['prefetch', 'concurrency', 'rateLimit', 'breaker'] as const;
+export const FLOW_CONTROL_KEYS = ['prefetch', 'concurrency', 'rateLimit', 'breaker'] as const;
 
 /** A setting that a queue's type does not take. */
-export interface Misfit {
-  readonly path: readonly [keyof StatedQueue] | readonly [keyof StatedQueue, string];
+export interface UnsupportedSetting {
+  readonly path: readonly [keyof QueueInput] | readonly [keyof QueueInput, string];
   readonly what: string;
   readonly types: readonly QueueType[];
 }
@@ -15,12 +15,17 @@ export interface Misfit {
 const NOT_STREAMS = ['classic', 'quorum'] as const;
 
 /** What the broker would refuse in a queue of this type, or accept and then ignore. */
-export function misfits(queue: StatedQueue, type: QueueType): Misfit[] {
-  const found: Misfit[] = [];
-  const only = (types: readonly QueueType[], applies: unknown, path: Misfit['path'], what?: string): void => {
+export function unsupportedSettings(queue: QueueInput, type: QueueType): UnsupportedSetting[] {
+  const found: UnsupportedSetting[] = [];
+  const only = (
+    types: readonly QueueType[],
+    applies: unknown,
+    path: UnsupportedSetting['path'],
+    what?: string,
+  ): void => {
     if (applies && !types.includes(type)) found.push({ path, types, what: what ?? path[1] ?? path[0] });
   };
-  const has = (key: keyof StatedQueue): boolean => queue[key] !== undefined;
+  const has = (key: keyof QueueInput): boolean => queue[key] !== undefined;
 
   only(['classic'], queue.durable === false, ['durable'], 'durable: false');
   for (const key of ['exclusive', 'autoDelete', 'perInstance', 'maxPriority'] as const) {
@@ -34,7 +39,12 @@ export function misfits(queue: StatedQueue, type: QueueType): Misfit[] {
   for (const key of ['maxAge', 'offset'] as const) only(['stream'], has(key), [key]);
   if (type !== 'stream') {
     only(['classic'], queue.overflow === 'reject-publish-dlx', ['overflow'], 'reject-publish-dlx');
-    only(['quorum'], strategyOf(queue) === 'at-least-once', ['deadLetter', 'strategy'], 'at-least-once');
+    only(
+      ['quorum'],
+      deadLetterStrategyOf(queue) === 'at-least-once',
+      ['deadLetter', 'strategy'],
+      'at-least-once',
+    );
   }
   for (const [argument, owner] of ARGUMENT_TYPES) {
     only([owner], queue.arguments?.[argument] !== undefined, ['arguments', argument]);
@@ -42,20 +52,20 @@ export function misfits(queue: StatedQueue, type: QueueType): Misfit[] {
   return found;
 }
 
-export function strategyOf({ deadLetter }: StatedQueue): string | undefined {
+export function deadLetterStrategyOf({ deadLetter }: QueueInput): string | undefined {
   return deadLetter ? deadLetter.strategy : undefined;
 }
 
-export function checkType(queue: StatedQueue, type: QueueType, report: Report): void {
-  for (const { path, what, types } of misfits(queue, type)) {
+export function checkQueueType(queue: QueueInput, type: QueueType, report: ReportProblem): void {
+  for (const { path, what, types } of unsupportedSettings(queue, type)) {
     const advice = `remove it, or set type: ${types.join(' or ')}`;
     report(path, `a ${type} queue does not take ${what}; ${advice}`);
   }
 }
 
 /** Reports settings that contradict each other, whatever the type. */
-export function checkConsistency(queue: StatedQueue, report: Report): void {
-  if (strategyOf(queue) === 'at-least-once' && queue.overflow === 'drop-head') {
+export function checkConsistency(queue: QueueInput, report: ReportProblem): void {
+  if (deadLetterStrategyOf(queue) === 'at-least-once' && queue.overflow === 'drop-head') {
     report(['overflow'], 'with drop-head the broker ignores at-least-once; remove one of them');
   }
   if (queue.perInstance) {
@@ -75,8 +85,8 @@ export function checkConsistency(queue: StatedQueue, report: Report): void {
   }
 }
 
-export function checkFlowControl(queue: StatedQueue, report: Report): void {
-  for (const key of queue.ack === 'none' ? FLOW_CONTROL : []) {
+export function checkFlowControl(queue: QueueInput, report: ReportProblem): void {
+  for (const key of queue.ack === 'none' ? FLOW_CONTROL_KEYS : []) {
     if (queue[key])
       report([key], 'with ack: none the broker sends without limit; remove this, or use ack: auto');
   }

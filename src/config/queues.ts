@@ -1,64 +1,64 @@
-import { type Checked, defined } from './check.js';
+import { type Validated, omitUndefined } from './check.js';
 import { DEFAULT_PREFETCH, resolveConsume } from './consume.js';
-import { byKey, type Definition, resolveEach } from './definitions.js';
-import type { Exchanges } from './exchanges.js';
-import { type Problems, quote, type Report } from './problems.js';
-import { isLiftedDeadLetter } from './queue-arguments.js';
-import { forParkingQueue, inherit, typeOf } from './queue-defaults.js';
-import { checkConsistency, checkFlowControl, checkType } from './queue-rules.js';
-import type { StatedQueue } from './schema.js';
+import { firstByKey, type Definition, resolveDefinitions } from './definitions.js';
+import type { ExchangeResolver } from './exchanges.js';
+import { type Problems, quote, type ReportProblem } from './problems.js';
+import { hasRawDeadLetterExchange } from './queue-arguments.js';
+import { parkingQueueDefaults, applyDefaults, resolveQueueType } from './queue-defaults.js';
+import { checkConsistency, checkFlowControl, checkQueueType } from './queue-rules.js';
+import type { QueueInput } from './schema.js';
 import type { DeadLetterSettings, QueueSettings, QueueType } from './settings.js';
-import { child, MAX_DEPTH, type Tree } from './tree.js';
+import { child, MAX_DEPTH, type ConfigNode } from './tree.js';
 import { MAX_NAME_BYTES } from './values.js';
 
-type Queue = Definition<StatedQueue>;
+type QueueDefinition = Definition<QueueInput>;
 
 const INSTANCE_SUFFIX_BYTES = 13;
 
 /** The queues of a configuration: each one's own settings, those it inherits, and where it parks. */
-export class Queues {
-  private readonly first: ReadonlyMap<string, Queue>;
-  private readonly byName: ReadonlyMap<string, Queue>;
+export class QueueResolver {
+  private readonly byKey: ReadonlyMap<string, QueueDefinition>;
+  private readonly byName: ReadonlyMap<string, QueueDefinition>;
   /** The queues that park in a queue, by its name. */
-  private readonly sources = new Map<string, Queue[]>();
-  private readonly types = new Map<Queue, QueueType>();
-  private readonly getsDefaultDeadLetters: (queue: Queue) => boolean;
+  private readonly parkingSources = new Map<string, QueueDefinition[]>();
+  private readonly types = new Map<QueueDefinition, QueueType>();
+  private readonly getsDefaultDeadLetters: (queue: QueueDefinition) => boolean;
 
   constructor(
-    private readonly definitions: readonly Queue[],
-    private readonly defaults: Checked<StatedQueue>,
-    private readonly exchanges: Exchanges,
+    private readonly definitions: readonly QueueDefinition[],
+    private readonly defaults: Validated<QueueInput>,
+    private readonly exchanges: ExchangeResolver,
     private readonly problems: Problems,
   ) {
-    this.first = byKey(definitions);
-    this.getsDefaultDeadLetters = this.receiversOf(defaults.stated.deadLetter);
-    this.byName = new Map([...this.first.values()].map((queue) => [queue.name, queue]));
-    for (const queue of this.first.values()) {
-      const target = this.parkingName(queue, queue.stated.parkIn ?? defaults.stated.parkIn);
-      if (target === undefined || target === queue.name || queue.stated.perInstance) continue;
-      const sources = this.sources.get(target) ?? [];
+    this.byKey = firstByKey(definitions);
+    this.getsDefaultDeadLetters = this.deadLetterReceivers(defaults.input.deadLetter);
+    this.byName = new Map([...this.byKey.values()].map((queue) => [queue.name, queue]));
+    for (const queue of this.byKey.values()) {
+      const target = this.parkingName(queue, queue.input.parkIn ?? defaults.input.parkIn);
+      if (target === undefined || target === queue.name || queue.input.perInstance) continue;
+      const sources = this.parkingSources.get(target) ?? [];
       sources.push(queue);
-      this.sources.set(target, sources);
+      this.parkingSources.set(target, sources);
     }
   }
 
   resolve(declare: boolean): QueueSettings[] {
-    const { stated, tree } = this.defaults;
+    const { input: stated, tree } = this.defaults;
     checkConsistency(stated, this.reporter(tree));
     this.checkConcurrency(stated, this.defaults);
-    if (stated.deadLetter) this.deadLetter(stated.deadLetter, tree);
-    return resolveEach(this.definitions, (queue) => this.resolveOne(queue, declare), this.problems);
+    if (stated.deadLetter) this.resolveDeadLetter(stated.deadLetter, tree);
+    return resolveDefinitions(this.definitions, (queue) => this.resolveOne(queue, declare), this.problems);
   }
 
-  private resolveOne(queue: Queue, declare: boolean): QueueSettings {
-    const { key, name, stated: own, tree } = queue;
+  private resolveOne(queue: QueueDefinition, declare: boolean): QueueSettings {
+    const { key, name, input: own, tree } = queue;
     const report = this.reporter(tree);
     const type = this.typeOf(queue);
-    const all = inherit(own, this.defaultsFor(queue), type);
+    const all = applyDefaults(own, this.defaultsFor(queue), type);
     const perInstance = all.perInstance ?? false;
 
     const typeTree = child(tree, 'type') ?? child(this.defaults.tree, 'type');
-    if (!typeTree?.rejected) checkType(own, type, report);
+    if (!typeTree?.rejected) checkQueueType(own, type, report);
     checkConsistency(own, report);
     checkFlowControl(own, report);
     if (own.concurrency) this.checkConcurrency(all, queue);
@@ -67,7 +67,7 @@ export class Queues {
     const { messageTtl, expires, maxLength, maxLengthBytes, overflow, maxPriority, deliveryLimit, maxAge } =
       all;
     const deadLetter =
-      all.deadLetter && this.deadLetter(all.deadLetter, own.deadLetter ? tree : this.defaults.tree);
+      all.deadLetter && this.resolveDeadLetter(all.deadLetter, own.deadLetter ? tree : this.defaults.tree);
     return {
       key,
       name,
@@ -77,7 +77,7 @@ export class Queues {
       exclusive: perInstance || (all.exclusive ?? false),
       autoDelete: all.autoDelete ?? false,
       perInstance,
-      ...defined({
+      ...omitUndefined({
         messageTtl,
         expires,
         maxLength,
@@ -88,70 +88,73 @@ export class Queues {
         maxAge,
       }),
       // The broker refuses these two arguments by name, even where the value asks for nothing.
-      ...defined({
+      ...omitUndefined({
         singleActiveConsumer: type === 'stream' ? undefined : all.singleActiveConsumer,
         deadLetter:
-          deadLetter && type === 'classic' ? defined({ ...deadLetter, strategy: undefined }) : deadLetter,
+          deadLetter && type === 'classic'
+            ? omitUndefined({ ...deadLetter, strategy: undefined })
+            : deadLetter,
       }),
-      bindings: this.exchanges.bindings(own.bindings, report),
+      bindings: this.exchanges.resolveBindings(own.bindings, report),
       arguments: all.arguments ?? {},
       parkIn: this.parkingName(queue, all.parkIn),
       consume: resolveConsume(all),
     };
   }
 
-  private defaultsFor(queue: Queue): StatedQueue {
-    const { stated } = this.defaults;
-    if (this.isParkingQueue(queue)) return forParkingQueue(stated);
+  private defaultsFor(queue: QueueDefinition): QueueInput {
+    const { input: stated } = this.defaults;
+    if (this.isParkingQueue(queue)) return parkingQueueDefaults(stated);
     return this.getsDefaultDeadLetters(queue) ? { ...stated, deadLetter: undefined } : stated;
   }
 
-  private receiversOf(deadLetter: StatedQueue['deadLetter']): (queue: Queue) => boolean {
+  private deadLetterReceivers(deadLetter: QueueInput['deadLetter']): (queue: QueueDefinition) => boolean {
     if (!deadLetter) return () => false;
     const { exchange, routingKey } = deadLetter;
     if (exchange === '') return ({ key, name }) => [undefined, key, name].includes(routingKey);
-    const isOnRoute = this.exchanges.routeFrom(exchange, routingKey);
-    return ({ stated }) => stated.bindings?.some(isOnRoute) ?? false;
+    const isOnRoute = this.exchanges.reachableFrom(exchange, routingKey);
+    return ({ input: stated }) => stated.bindings?.some(isOnRoute) ?? false;
   }
 
-  private isParkingQueue({ name }: Queue): boolean {
-    const { parkIn } = this.defaults.stated;
-    return this.sources.has(name) || (typeof parkIn === 'string' && this.nameOf(parkIn) === name);
+  private isParkingQueue({ name }: QueueDefinition): boolean {
+    const { parkIn } = this.defaults.input;
+    return this.parkingSources.has(name) || (typeof parkIn === 'string' && this.nameOf(parkIn) === name);
   }
 
-  private typeOf(queue: Queue, depth = 0): QueueType {
+  private typeOf(queue: QueueDefinition, depth = 0): QueueType {
     const known = this.types.get(queue);
     if (known) return known;
     // Stands in while the sources are asked, since queues may park in each other.
-    this.types.set(queue, typeOf(queue.stated, this.defaults.stated.type));
-    const sources = depth < MAX_DEPTH ? this.sources.get(queue.name) : undefined;
+    this.types.set(queue, resolveQueueType(queue.input, this.defaults.input.type));
+    const sources = depth < MAX_DEPTH ? this.parkingSources.get(queue.name) : undefined;
     const allClassic = sources?.every((source) => this.typeOf(source, depth + 1) === 'classic');
     const inherited = sources ? (allClassic ? 'classic' : 'quorum') : this.defaultsFor(queue).type;
-    const type = typeOf(queue.stated, inherited);
+    const type = resolveQueueType(queue.input, inherited);
     this.types.set(queue, type);
     return type;
   }
 
   private nameOf(keyOrName: string): string {
-    return this.first.get(keyOrName)?.name ?? keyOrName;
+    return this.byKey.get(keyOrName)?.name ?? keyOrName;
   }
 
-  private parkingName({ name }: Queue, parkIn: StatedQueue['parkIn']): string | undefined {
+  private parkingName({ name }: QueueDefinition, parkIn: QueueInput['parkIn']): string | undefined {
     if (parkIn === false) return undefined;
     return parkIn === undefined ? `${name}.dlq` : this.nameOf(parkIn);
   }
 
-  private deadLetter(stated: DeadLetterSettings, tree: Tree): DeadLetterSettings {
+  private resolveDeadLetter(stated: DeadLetterSettings, tree: ConfigNode): DeadLetterSettings {
     const { exchange, routingKey } = stated;
-    if (isLiftedDeadLetter(tree)) return defined(stated);
-    if (exchange === '') return defined({ ...stated, routingKey: routingKey && this.nameOf(routingKey) });
+    if (hasRawDeadLetterExchange(tree)) return omitUndefined(stated);
+    if (exchange === '')
+      return omitUndefined({ ...stated, routingKey: routingKey && this.nameOf(routingKey) });
     const name = this.exchanges.nameOf(exchange, ['deadLetter', 'exchange'], this.reporter(tree));
-    return defined({ ...stated, exchange: name });
+    return omitUndefined({ ...stated, exchange: name });
   }
 
   private checkConcurrency(
-    { concurrency = 0, prefetch = DEFAULT_PREFETCH }: StatedQueue,
-    { tree }: Checked<unknown>,
+    { concurrency = 0, prefetch = DEFAULT_PREFETCH }: QueueInput,
+    { tree }: Validated<unknown>,
   ): void {
     const prefetchTree = child(tree, 'prefetch') ?? child(this.defaults.tree, 'prefetch');
     if (concurrency <= prefetch || prefetchTree?.rejected) return;
@@ -159,8 +162,8 @@ export class Queues {
     this.problems.addAt(tree, ['concurrency'], message);
   }
 
-  private checkParking(queue: Queue, { parkIn, perInstance }: StatedQueue): void {
-    const { name, stated, tree } = queue;
+  private checkParking(queue: QueueDefinition, { parkIn, perInstance }: QueueInput): void {
+    const { name, input: stated, tree } = queue;
     const bytes = Buffer.byteLength(name);
     const room =
       MAX_NAME_BYTES - (perInstance ? INSTANCE_SUFFIX_BYTES : parkIn !== undefined ? 0 : '.dlq'.length);
@@ -174,14 +177,14 @@ export class Queues {
     const listed = this.byName.get(target);
     const unfit =
       (target === name && 'this queue itself') ||
-      (listed?.stated.type === 'stream' && 'a stream') ||
-      (listed?.stated.perInstance && 'a perInstance queue') ||
+      (listed?.input.type === 'stream' && 'a stream') ||
+      (listed?.input.perInstance && 'a perInstance queue') ||
       (parkIn && !listed && target.startsWith('amq.') && 'a name that belongs to the broker');
     const owner = parkIn && !stated.parkIn ? this.defaults.tree : tree;
     if (unfit) this.problems.addAt(owner, ['parkIn'], `${quote(target)} is ${unfit}; park in another queue`);
   }
 
-  private reporter(tree: Tree): Report {
+  private reporter(tree: ConfigNode): ReportProblem {
     return (path, message) => this.problems.addAt(tree, path, message);
   }
 }

@@ -67,7 +67,7 @@ const retry = is.keys({
 });
 
 /** What a queue tells the broker. */
-export const declaredKeys = {
+export const declarationKeys = {
   type: is.oneOf('classic', 'quorum', 'stream').optional(),
   durable: is.boolean.optional(),
   exclusive: is.boolean.optional(),
@@ -89,7 +89,7 @@ export const declaredKeys = {
 };
 
 const inheritableKeys = {
-  ...declaredKeys,
+  ...declarationKeys,
   declare: is.boolean.optional(),
   prefetch: is.integer(1, 65_535).optional(),
   concurrency: is.integer(1, 65_535).optional(),
@@ -129,11 +129,11 @@ export const exchangeSchema = is.keys({
 });
 
 /** Its entries are checked one by one, with `exchangeSchema` or `queueSchema`, so that any key is a name. */
-const named = z
+const namedEntries = z
   .custom(isPlainObject, 'is not a section; write each name as a key, with no "- " before it')
   .optional();
 
-const topologyKeys = { exchanges: named, queues: named };
+const topologyKeys = { exchanges: namedEntries, queues: namedEntries };
 
 export const topologySchema = is.keys(topologyKeys);
 
@@ -161,10 +161,10 @@ export const rootSchema = is.keys({
   limits: is.keys({ messageBytes: is.bytes(1).optional() }).optional(),
 });
 
-export type StatedRoot = z.output<typeof rootSchema>;
-export type StatedConnection = z.output<typeof connection>;
-export type StatedTls = z.output<typeof tls>;
-export type StatedExchange = z.output<typeof exchangeSchema>;
-export type StatedQueue = z.output<typeof queueSchema>;
-export type StatedBinding = z.output<typeof binding>;
-export type StatedRetry = z.output<typeof retry>;
+export type RootInput = z.output<typeof rootSchema>;
+export type ConnectionInput = z.output<typeof connection>;
+export type TlsInput = z.output<typeof tls>;
+export type ExchangeInput = z.output<typeof exchangeSchema>;
+export type QueueInput = z.output<typeof queueSchema>;
+export type BindingInput = z.output<typeof binding>;
+export type RetryInput = z.output<typeof retry>;

@@ -3,10 +3,10 @@ import { isPlainObject } from '../message/header-table.js';
 import { merge } from './merge.js';
 import { escape, type Problems } from './problems.js';
 import { propertiesDocuments } from './properties-file.js';
-import { fromSpring, isSpring } from './spring.js';
+import { fromSpring, isSpringDocument } from './spring.js';
 import { readTextFile } from './text-file.js';
-import { filterKeys, fromData, isEmpty, section, type Tree } from './tree.js';
-import { type Environment, Variables } from './variables.js';
+import { filterKeys, fromData, isEmpty, section, type ConfigNode } from './tree.js';
+import { type Environment, VariableExpander } from './variables.js';
 import { yamlDocuments } from './yaml-file.js';
 
 /** A root holds every key; a topology only exchanges and queues. */
@@ -23,7 +23,7 @@ export function readSource(
   scope: Scope,
   env: Environment,
   problems: Problems,
-): Tree | undefined {
+): ConfigNode | undefined {
   const { file, config } = source;
   if (file !== undefined && (typeof file !== 'string' || file === '')) {
     problems.add({ path: ['file'] }, 'this is not a path; give the path of a YAML file');
@@ -37,7 +37,7 @@ export function readSource(
   return base && merge(base, fromData(config ?? {}));
 }
 
-function readFile(file: string, scope: Scope, env: Environment, problems: Problems): Tree | undefined {
+function readFile(file: string, scope: Scope, env: Environment, problems: Problems): ConfigNode | undefined {
   const documents = readDocuments(file, problems)?.filter((document) => !isEmpty(document));
   if (!documents) return undefined;
   const stray = documents.find(({ kind }) => kind !== 'section');
@@ -48,7 +48,7 @@ function readFile(file: string, scope: Scope, env: Environment, problems: Proble
     );
     return undefined;
   }
-  if (documents.some(isSpring)) return fromSpring(documents, scope === 'root', env, problems);
+  if (documents.some(isSpringDocument)) return fromSpring(documents, scope === 'root', env, problems);
 
   const [first = section({ path: [], at: { file, line: 1, column: 1 } }, []), second] = documents;
   if (second) {
@@ -58,10 +58,10 @@ function readFile(file: string, scope: Scope, env: Environment, problems: Proble
     );
     return undefined;
   }
-  return new Variables(env).replaceIn(filterKeys(first, (key) => !key.startsWith('x-')));
+  return new VariableExpander(env).replaceIn(filterKeys(first, (key) => !key.startsWith('x-')));
 }
 
-function readDocuments(file: string, problems: Problems): Tree[] | undefined {
+function readDocuments(file: string, problems: Problems): ConfigNode[] | undefined {
   const read = readTextFile(file);
   if ('failure' in read) {
     problems.add({ path: [] }, `${escape(resolve(file))} ${read.failure}`);

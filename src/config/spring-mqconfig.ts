@@ -1,6 +1,6 @@
 import { escape, type Problems } from './problems.js';
 import type { SpringProperties } from './spring-properties.js';
-import { list, type Origin, scalar, section, textOf, type Tree } from './tree.js';
+import { list, type NodeLocation, scalar, section, textOf, type ConfigNode } from './tree.js';
 
 const ROLES = [
   'delayqueue',
@@ -16,10 +16,10 @@ const MAX_KEYS = 1000;
 type Role = (typeof ROLES)[number];
 
 /** The keys that share one `<x>`. */
-type Flow = Partial<Record<Role, Tree>>;
+type KeyGroup = Partial<Record<Role, ConfigNode>>;
 
 /** The `mqconfig` block as our `exchanges` and `queues`, keyed by their names on the broker. */
-export function mqconfigTopology(properties: SpringProperties, problems: Problems): [string, Tree][] {
+export function mqconfigTopology(properties: SpringProperties, problems: Problems): [string, ConfigNode][] {
   const origin = properties.find('mqconfig');
   if (!origin) return [];
   const whole = properties.get('mqconfig');
@@ -28,11 +28,11 @@ export function mqconfigTopology(properties: SpringProperties, problems: Problem
     problems.add(origin, `mqconfig has more than ${MAX_KEYS} keys; split the file`);
     return [];
   }
-  return new Mqconfig(readFlows(properties), problems).topology(origin);
+  return new MqconfigConverter(readKeyGroups(properties), problems).topology(origin);
 }
 
-function readFlows(properties: SpringProperties): Map<string, Flow> {
-  const flows = new Map<string, Flow>();
+function readKeyGroups(properties: SpringProperties): Map<string, KeyGroup> {
+  const flows = new Map<string, KeyGroup>();
   for (const [key] of properties.below('mqconfig')) {
     const name = key.replaceAll('.', '');
     const role = ROLES.find((suffix) => name.endsWith(suffix));
@@ -44,33 +44,33 @@ function readFlows(properties: SpringProperties): Map<string, Flow> {
   return flows;
 }
 
-class Mqconfig {
-  private readonly exchanges = new Map<string, Tree>();
-  private readonly queues = new Map<string, Tree>();
+class MqconfigConverter {
+  private readonly exchanges = new Map<string, ConfigNode>();
+  private readonly queues = new Map<string, ConfigNode>();
 
   constructor(
-    private readonly flows: ReadonlyMap<string, Flow>,
+    private readonly groups: ReadonlyMap<string, KeyGroup>,
     private readonly problems: Problems,
   ) {}
 
-  topology(origin: Origin): [string, Tree][] {
-    for (const { exchange } of this.flows.values()) {
+  topology(origin: NodeLocation): [string, ConfigNode][] {
+    for (const { exchange } of this.groups.values()) {
       const name = exchange && this.nameOf(exchange);
       if (exchange && name)
         this.exchanges.set(name, section(exchange, [['type', scalar(exchange, 'topic')]]));
     }
-    for (const [stem, flow] of this.flows) this.addFlow(stem, flow);
+    for (const [stem, flow] of this.groups) this.addGroup(stem, flow);
     return [
       ['exchanges', section(origin, this.exchanges)],
       ['queues', section(origin, this.queues)],
     ];
   }
 
-  private addFlow(stem: string, flow: Flow): void {
+  private addGroup(stem: string, flow: KeyGroup): void {
     const delayed = flow.delayqueue ?? flow.delayroutingkey;
     const anchor = delayed ?? flow.queue;
     if (!anchor) return;
-    const need = (value: Tree | undefined, key: string): Tree | undefined => {
+    const need = (value: ConfigNode | undefined, key: string): ConfigNode | undefined => {
       if (!value) this.problems.add(anchor, `mqconfig has no ${key} to go with this key; add it`);
       return value;
     };
@@ -83,7 +83,7 @@ class Mqconfig {
     const queue = need(flow.queue, `${x}_queue`);
     const routingKey = need(flow.routingkey, `${x}_routing_key`);
     if (delayed) {
-      const messageTtl = need(flow.delayttl ?? flow.ttl ?? this.flows.get('')?.ttl, 'ttl');
+      const messageTtl = need(flow.delayttl ?? flow.ttl ?? this.groups.get('')?.ttl, 'ttl');
       const deadLetter = exchange && section(anchor, Object.entries({ exchange, routingKey }));
       const delayQueue = need(flow.delayqueue, `${x}_delay_queue`);
       const delayKey = need(flow.delayroutingkey, `${x}_delay_routing_key`);
@@ -93,10 +93,10 @@ class Mqconfig {
   }
 
   private addQueue(
-    queue: Tree,
-    exchange: Tree | undefined,
-    routingKey: Tree | undefined,
-    settings: Record<string, Tree | undefined>,
+    queue: ConfigNode,
+    exchange: ConfigNode | undefined,
+    routingKey: ConfigNode | undefined,
+    settings: Record<string, ConfigNode | undefined>,
   ): void {
     const name = this.nameOf(queue);
     if (!name) return;
@@ -109,13 +109,13 @@ class Mqconfig {
   }
 
   /** The only exchange, or else the one whose key starts most like the flow's. */
-  private exchangeFor(stem: string, anchor: Tree): Tree | undefined {
+  private exchangeFor(stem: string, anchor: ConfigNode): ConfigNode | undefined {
     const shared = (other: string): number => {
       let length = 0;
       while (length < stem.length && stem[length] === other[length]) length++;
       return other === stem ? Infinity : length;
     };
-    const [best, second] = [...this.flows]
+    const [best, second] = [...this.groups]
       .flatMap(([other, { exchange }]) => (exchange ? [{ exchange, score: shared(other) }] : []))
       .sort((a, b) => b.score - a.score);
     // Fewer letters than these are shared by chance.
@@ -131,10 +131,10 @@ class Mqconfig {
     return undefined;
   }
 
-  private nameOf(tree: Tree): string | undefined {
+  private nameOf(tree: ConfigNode): string | undefined {
     const name = textOf(tree);
     if (!name)
-      this.problems.add(tree, tree.fault ?? 'this value is not a name; write the name on the broker');
+      this.problems.add(tree, tree.error ?? 'this value is not a name; write the name on the broker');
     return name;
   }
 }

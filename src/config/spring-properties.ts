@@ -1,51 +1,59 @@
-import { UNFILLED } from './build-placeholders.js';
+import { UNREPLACED_PLACEHOLDER } from './build-placeholders.js';
 import type { Problems } from './problems.js';
 import { rootSchema } from './schema.js';
-import { childrenOf, descendants, entriesOf, isEmpty, type Origin, textOf, type Tree } from './tree.js';
-import { type Environment, Variables } from './variables.js';
+import {
+  childrenOf,
+  descendants,
+  entriesOf,
+  isEmpty,
+  type NodeLocation,
+  textOf,
+  type ConfigNode,
+} from './tree.js';
+import { type Environment, VariableExpander } from './variables.js';
 
 /** Spring's relaxed binding: `virtual-host`, `virtualHost` and `virtual_host` are one name. */
-export function canonical(name: string): string {
+export function canonicalName(name: string): string {
   return name.toLowerCase().replace(/[-_]/g, '');
 }
 
 /** A Spring file's values by dotted name, however they were nested or spelled. A later document wins. */
 export class SpringProperties {
-  readonly variables: Variables;
-  private readonly values = new Map<string, Tree>();
+  readonly variables: VariableExpander;
+  private readonly values = new Map<string, ConfigNode>();
 
-  constructor(documents: readonly Tree[], env: Environment) {
+  constructor(documents: readonly ConfigNode[], env: Environment) {
     for (const document of documents) this.collect(document, '');
-    this.variables = new Variables(env, (name) => textOf(this.values.get(canonical(name))));
+    this.variables = new VariableExpander(env, (name) => textOf(this.values.get(canonicalName(name))));
   }
 
   /** The value with its variables replaced; undefined if it is absent or empty. */
-  get(name: string): Tree | undefined {
-    const value = this.values.get(canonical(name));
+  get(name: string): ConfigNode | undefined {
+    const value = this.values.get(canonicalName(name));
     return value && !isEmpty(value) ? this.variables.replaceIn(value) : undefined;
   }
 
   has(name: string): boolean {
-    return this.values.has(canonical(name));
+    return this.values.has(canonicalName(name));
   }
 
   /** The canonical names below `prefix`, without it, and where each stands. */
-  below(prefix: string): [string, Origin][] {
-    const start = `${canonical(prefix)}.`;
+  below(prefix: string): [string, NodeLocation][] {
+    const start = `${canonicalName(prefix)}.`;
     return [...this.values]
       .filter(([name]) => name.startsWith(start))
       .map(([name, { path, keyAt }]) => [name.slice(start.length), { path, at: keyAt }]);
   }
 
   /** Where `prefix`, or the first name below it, stands. */
-  find(prefix: string): Origin | undefined {
-    return this.values.get(canonical(prefix)) ?? this.below(prefix)[0]?.[1];
+  find(prefix: string): NodeLocation | undefined {
+    return this.values.get(canonicalName(prefix)) ?? this.below(prefix)[0]?.[1];
   }
 
-  private collect(tree: Tree, prefix: string): void {
+  private collect(tree: ConfigNode, prefix: string): void {
     for (const [key, value] of entriesOf(tree)) {
       // No name that matters is this long, and long keys would multiply down the levels.
-      const name = (prefix + canonical(key)).slice(0, 255);
+      const name = (prefix + canonicalName(key)).slice(0, 255);
       if (value.kind === 'section' && value.entries.size > 0) this.collect(value, `${name}.`);
       else this.values.set(name, value);
     }
@@ -53,7 +61,7 @@ export class SpringProperties {
 }
 
 /** The items of a YAML list, or of a comma-separated value. */
-export function itemsOf(tree: Tree | undefined): string[] {
+export function itemsOf(tree: ConfigNode | undefined): string[] {
   return (tree?.kind === 'list' ? childrenOf(tree) : [tree])
     .flatMap((item) => textOf(item)?.split(',') ?? [])
     .map((item) => item.trim())
@@ -61,11 +69,15 @@ export function itemsOf(tree: Tree | undefined): string[] {
 }
 
 /** The documents that Spring would apply under the active profiles. */
-export function activeDocuments(documents: readonly Tree[], env: Environment, problems: Problems): Tree[] {
+export function activeDocuments(
+  documents: readonly ConfigNode[],
+  env: Environment,
+  problems: Problems,
+): ConfigNode[] {
   const conditions = documents.map((document) => {
     const properties = new SpringProperties([document], env);
     const platform = properties.get('spring.config.activate.on-cloud-platform');
-    if (platform && isSpringRabbit(properties)) {
+    if (platform && hasRabbitProperties(properties)) {
       problems.add(platform, 'activation by cloud platform is not supported; use on-profile');
     }
     return (
@@ -76,9 +88,9 @@ export function activeDocuments(documents: readonly Tree[], env: Environment, pr
 
   const common = documents.filter((_document, index) => !conditions[index]);
   const conditional = documents.filter((_document, index) => conditions[index]);
-  const matters = bearOnUs(conditional, documents);
+  const matters = affectsRabbitConfig(conditional, documents);
   const active = activeProfiles(new SpringProperties(common, env), env, (value) => {
-    if (value.fault !== UNFILLED) problems.add(value, value.fault!);
+    if (value.error !== UNREPLACED_PLACEHOLDER) problems.add(value, value.error!);
     else if (matters)
       problems.add(
         value,
@@ -89,27 +101,27 @@ export function activeDocuments(documents: readonly Tree[], env: Environment, pr
     const condition = conditions[index];
     if (!condition) return true;
     const profiles = itemsOf(condition);
-    if (condition.fault || profiles.some((profile) => /[&|()]/.test(profile))) {
+    if (condition.error || profiles.some((profile) => /[&|()]/.test(profile))) {
       problems.add(
         condition,
-        condition.fault ?? 'profile expressions are not supported; list names, or !name',
+        condition.error ?? 'profile expressions are not supported; list names, or !name',
       );
     }
     return profiles.some((name) => (name.startsWith('!') ? !active.has(name.slice(1)) : active.has(name)));
   });
 }
 
-export function isSpringRabbit(properties: SpringProperties): boolean {
+export function hasRabbitProperties(properties: SpringProperties): boolean {
   return ['spring.rabbitmq', 'rabbitmq', 'mqconfig'].some((prefix) => properties.find(prefix));
 }
 
 /** Whether these documents have settings of ours, or a property that a variable names. */
-function bearOnUs(documents: readonly Tree[], all: readonly Tree[]): boolean {
+function affectsRabbitConfig(documents: readonly ConfigNode[], all: readonly ConfigNode[]): boolean {
   const properties = new SpringProperties(documents, {});
   const texts = all.flatMap((other) => [...descendants(other)].flatMap((value) => textOf(value) ?? []));
   const variables = new Set(texts.flatMap((text) => text.match(/(?<=\$\{)[\w.-]+/g) ?? []));
   return (
-    isSpringRabbit(properties) ||
+    hasRabbitProperties(properties) ||
     documents.flatMap(entriesOf).some(([key]) => Object.hasOwn(rootSchema.out.shape, key)) ||
     [...variables].some((name) => properties.has(name))
   );
@@ -118,11 +130,11 @@ function bearOnUs(documents: readonly Tree[], all: readonly Tree[]): boolean {
 function activeProfiles(
   properties: SpringProperties,
   env: Environment,
-  report: (faulty: Tree) => void,
+  report: (faulty: ConfigNode) => void,
 ): Set<string> {
   const read = (name: string): string[] => {
     const value = properties.get(`spring.profiles.${name}`);
-    for (const part of value ? descendants(value) : []) if (part.fault) report(part);
+    for (const part of value ? descendants(value) : []) if (part.error) report(part);
     return itemsOf(value);
   };
   const chosen = env.SPRING_PROFILES_ACTIVE?.match(/[^\s,]+/g) ?? read('active');

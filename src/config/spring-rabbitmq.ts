@@ -1,18 +1,27 @@
 import { distance } from 'fastest-levenshtein';
 import type { Problems } from './problems.js';
-import { canonical, itemsOf, type SpringProperties } from './spring-properties.js';
-import { descendants, faulty, list, type Origin, scalar, section, textOf, type Tree } from './tree.js';
+import { canonicalName, itemsOf, type SpringProperties } from './spring-properties.js';
+import {
+  descendants,
+  invalidNode,
+  list,
+  type NodeLocation,
+  scalar,
+  section,
+  textOf,
+  type ConfigNode,
+} from './tree.js';
 import { toBoolean } from './values.js';
 
-type Entry = readonly [string, Tree | undefined];
-type Lookup = (name: string) => Tree | undefined;
+type Entry = readonly [string, ConfigNode | undefined];
+type Lookup = (name: string) => ConfigNode | undefined;
 
 const MAX_ADDRESSES = 100;
 
 const ADDRESS = ['host', 'port', 'virtual-host', 'username', 'password', 'addresses', 'ssl.enabled'];
 const LISTENER = ['acknowledge-mode', 'prefetch', 'retry.enabled', 'retry.max-attempts', 'retry.max-retries'];
 const INTERVALS = ['retry.initial-interval', 'retry.multiplier', 'retry.max-interval'];
-const MAPPED = [
+const SUPPORTED_KEYS = [
   ...ADDRESS,
   'requested-heartbeat',
   'connection-timeout',
@@ -31,9 +40,11 @@ export function rabbitSettings(properties: SpringProperties, problems: Problems)
 
   const whole = properties.get(prefix);
   if (whole && whole.kind !== 'section') {
-    return [['connection', faulty(whole, 'this is not a section; put host and the other keys below it')]];
+    return [
+      ['connection', invalidNode(whole, 'this is not a section; put host and the other keys below it')],
+    ];
   }
-  reportSlips(properties.below(prefix), problems);
+  reportTypos(properties.below(prefix), problems);
   return [
     ['connection', section(here, connection(get, here))],
     ['defaults', section(here, listener(get))],
@@ -41,9 +52,9 @@ export function rabbitSettings(properties: SpringProperties, problems: Problems)
 }
 
 /** Other keys are Spring's business, or the application's. But a slip must not turn into Spring's default. */
-function reportSlips(names: readonly [string, Origin][], problems: Problems): void {
+function reportTypos(names: readonly [string, NodeLocation][], problems: Problems): void {
   const letters = (text: string): string => text.split('').sort().join('');
-  const known = MAPPED.map((key) => ({ key, name: canonical(key) }));
+  const known = SUPPORTED_KEYS.map((key) => ({ key, name: canonicalName(key) }));
   for (const [name, origin] of names) {
     const alike = known.filter((other) => Math.abs(other.name.length - name.length) <= 1);
     if (alike.some((other) => other.name === name)) continue;
@@ -55,7 +66,7 @@ function reportSlips(names: readonly [string, Origin][], problems: Problems): vo
   }
 }
 
-function connection(get: Lookup, origin: Origin): Entry[] {
+function connection(get: Lookup, origin: NodeLocation): Entry[] {
   const tls = tlsOf(get);
   const addresses = get('addresses');
   const timeout = get('connection-timeout');
@@ -72,7 +83,7 @@ function connection(get: Lookup, origin: Origin): Entry[] {
   const vhost = get('virtual-host');
   const vhostEntry: Entry = ['vhost', textOf(vhost) === '' ? undefined : vhost];
 
-  const unusable = addresses && [...descendants(addresses)].find(({ fault }) => fault);
+  const unusable = addresses && [...descendants(addresses)].find(({ error: fault }) => fault);
   if (unusable) return [['urls', unusable], ...common];
   const items = itemsOf(addresses);
   if (!addresses || items.length === 0) {
@@ -81,7 +92,7 @@ function connection(get: Lookup, origin: Origin): Entry[] {
   }
 
   if (items.length > MAX_ADDRESSES) {
-    return [['urls', faulty(addresses, `more than ${MAX_ADDRESSES} addresses; list fewer`)], ...common];
+    return [['urls', invalidNode(addresses, `more than ${MAX_ADDRESSES} addresses; list fewer`)], ...common];
   }
 
   // As in Spring, the first address's login and vhost serve every node, and beat the separate keys.
@@ -99,11 +110,13 @@ function connection(get: Lookup, origin: Origin): Entry[] {
   ];
 }
 
-function tlsOf(get: Lookup): Tree | undefined {
+function tlsOf(get: Lookup): ConfigNode | undefined {
   const enabled = get('ssl.enabled');
   const store = get('ssl.bundle') ?? (enabled && (get('ssl.key-store') ?? get('ssl.trust-store')));
   if (toBoolean(textOf(enabled)) === false) return undefined;
-  return store ? faulty(store, 'Java key stores cannot be read; give PEM files in connection.tls') : enabled;
+  return store
+    ? invalidNode(store, 'Java key stores cannot be read; give PEM files in connection.tls')
+    : enabled;
 }
 
 function listener(get: Lookup): Entry[] {
@@ -119,12 +132,12 @@ function listener(get: Lookup): Entry[] {
   ];
 }
 
-function retry(get: Lookup): Tree | undefined {
+function retry(get: Lookup): ConfigNode | undefined {
   const enabled = get('enabled');
-  if (!enabled || enabled.fault) return enabled;
+  if (!enabled || enabled.error) return enabled;
   const on = toBoolean(textOf(enabled));
   if (on === false) return enabled;
-  if (on !== true) return faulty(enabled, 'this value is not true or false; write one of them');
+  if (on !== true) return invalidNode(enabled, 'this value is not true or false; write one of them');
 
   const retries = get('max-retries');
   const count = textOf(retries) ?? '';
@@ -138,7 +151,7 @@ function retry(get: Lookup): Tree | undefined {
 }
 
 /** Spring's durations are ours, but for a bare number, whose unit depends on the key, and ISO 8601. */
-function duration(tree: Tree | undefined, unit: 's' | 'ms'): Tree | undefined {
+function duration(tree: ConfigNode | undefined, unit: 's' | 'ms'): ConfigNode | undefined {
   const text = textOf(tree);
   if (!tree || text === undefined) return tree;
   if (/^\d+$/.test(text)) return scalar(tree, text + unit);

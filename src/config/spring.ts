@@ -2,22 +2,22 @@ import { merge } from './merge.js';
 import type { Problems } from './problems.js';
 import { rootSchema, topologySchema } from './schema.js';
 import { mqconfigTopology } from './spring-mqconfig.js';
-import { activeDocuments, isSpringRabbit, SpringProperties } from './spring-properties.js';
+import { activeDocuments, hasRabbitProperties, SpringProperties } from './spring-properties.js';
 import { rabbitSettings } from './spring-rabbitmq.js';
-import { filterKeys, section, type Tree } from './tree.js';
+import { filterKeys, section, type ConfigNode } from './tree.js';
 import type { Environment } from './variables.js';
 
-export function isSpring(document: Tree): boolean {
-  return isSpringRabbit(new SpringProperties([document], {}));
+export function isSpringDocument(document: ConfigNode): boolean {
+  return hasRabbitProperties(new SpringProperties([document], {}));
 }
 
 /** A Spring file in our own shape, with the keys of ours that stand in it merged on top. */
 export function fromSpring(
-  documents: readonly Tree[],
+  documents: readonly ConfigNode[],
   isRoot: boolean,
   env: Environment,
   problems: Problems,
-): Tree {
+): ConfigNode {
   const active = activeDocuments(documents, env, problems);
   const properties = new SpringProperties(active, env);
   const mapped = section(documents[0] ?? { path: [] }, [

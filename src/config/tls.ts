@@ -1,9 +1,9 @@
 import { resolve } from 'node:path';
 import { createSecureContext } from 'node:tls';
 import { errorMessage } from '../util/errors.js';
-import { defined } from './check.js';
-import { escape, type Report } from './problems.js';
-import type { StatedTls } from './schema.js';
+import { omitUndefined } from './check.js';
+import { escape, type ReportProblem } from './problems.js';
+import type { TlsInput } from './schema.js';
 import type { TlsSettings } from './settings.js';
 import { readTextFile } from './text-file.js';
 import type { Path } from './tree.js';
@@ -11,7 +11,7 @@ import type { Path } from './tree.js';
 const PEM = '-----BEGIN ';
 
 /** Reads the files that `tls` names, and makes sure that the certificate, key and passphrase go together. */
-export function resolveTls(stated: StatedTls, report: Report): TlsSettings {
+export function resolveTls(stated: TlsInput, report: ReportProblem): TlsSettings {
   const read = (value: string | undefined, path: Path): string | undefined => {
     if (value === undefined || value.includes(PEM)) return value;
     const file = readTextFile(value);
@@ -37,5 +37,5 @@ export function resolveTls(stated: StatedTls, report: Report): TlsSettings {
   } catch (error) {
     report([], `cert and key cannot be used (${escape(errorMessage(error))}); check them and the passphrase`);
   }
-  return defined({ ca, cert, key, passphrase, servername });
+  return omitUndefined({ ca, cert, key, passphrase, servername });
 }

@@ -1,7 +1,7 @@
 import { isPlainObject } from '../message/header-table.js';
 
 /** Where something stands in a file. Lines and columns count from 1. */
-export interface Place {
+export interface FilePosition {
   readonly file: string;
   readonly line: number;
   readonly column: number;
@@ -10,69 +10,72 @@ export interface Place {
 export type Path = readonly PropertyKey[];
 
 /** Where a value came from. It survives merging and mapping, so a problem points at what the user wrote. */
-export interface Origin {
+export interface NodeLocation {
   readonly path: Path;
-  readonly at?: Place | undefined;
-  readonly keyAt?: Place | undefined;
+  readonly at?: FilePosition | undefined;
+  readonly keyAt?: FilePosition | undefined;
 }
 
-interface Traits extends Origin {
+interface NodeBase extends NodeLocation {
   /** What is wrong with it. Reported only if the value is used: it may yet be overridden or ignored. */
-  readonly fault?: string;
+  readonly error?: string;
   /** Set once it has been reported, so that checking goes on without it and says nothing more about it. */
   rejected?: boolean;
 }
 
-export interface Scalar extends Traits {
+export interface Scalar extends NodeBase {
   readonly kind: 'scalar';
   readonly value: unknown;
   /** An unquoted YAML value as it was written: `007` is the number 7 only where a number is wanted. */
   readonly text?: string | undefined;
 }
 
-export interface List extends Traits {
+export interface List extends NodeBase {
   readonly kind: 'list';
-  readonly items: readonly Tree[];
+  readonly items: readonly ConfigNode[];
 }
 
-export interface Section extends Traits {
+export interface Section extends NodeBase {
   readonly kind: 'section';
-  readonly entries: ReadonlyMap<string, Tree>;
+  readonly entries: ReadonlyMap<string, ConfigNode>;
 }
 
 /** A file or a `config` object, before checking. */
-export type Tree = Scalar | List | Section;
+export type ConfigNode = Scalar | List | Section;
 
 export const MAX_DEPTH = 32;
 export const MAX_VALUES = 100_000;
 
-function originOf({ path, at, keyAt }: Origin): Origin {
+function locationOf({ path, at, keyAt }: NodeLocation): NodeLocation {
   return { path, at, keyAt };
 }
 
-export function scalar(origin: Origin, value: unknown): Scalar {
-  return { ...originOf(origin), kind: 'scalar', value };
+export function scalar(origin: NodeLocation, value: unknown): Scalar {
+  return { ...locationOf(origin), kind: 'scalar', value };
 }
 
-export function faulty(origin: Origin, fault: string): Scalar {
-  return { ...scalar(origin, null), fault };
+export function invalidNode(origin: NodeLocation, fault: string): Scalar {
+  return { ...scalar(origin, null), error: fault };
 }
 
-export function list(origin: Origin, items: readonly Tree[]): List {
-  return { ...originOf(origin), kind: 'list', items };
+export function list(origin: NodeLocation, items: readonly ConfigNode[]): List {
+  return { ...locationOf(origin), kind: 'list', items };
 }
 
 /** Entries with no value are left out. */
-export function section(origin: Origin, entries: Iterable<readonly [string, Tree | undefined]>): Section {
-  const present = [...entries].filter((entry): entry is [string, Tree] => entry[1] !== undefined);
-  return { ...originOf(origin), kind: 'section', entries: new Map(present) };
+export function section(
+  origin: NodeLocation,
+  entries: Iterable<readonly [string, ConfigNode | undefined]>,
+): Section {
+  const present = [...entries].filter((entry): entry is [string, ConfigNode] => entry[1] !== undefined);
+  return { ...locationOf(origin), kind: 'section', entries: new Map(present) };
 }
 
-export function entriesOf(tree: Tree | undefined): [string, Tree][] {
+export function entriesOf(tree: ConfigNode | undefined): [string, ConfigNode][] {
   return tree?.kind === 'section' ? [...tree.entries] : [];
 }
 
-export function filterKeys(tree: Tree, keep: (key: string) => boolean): Section {
+export function filterKeys(tree: ConfigNode, keep: (key: string) => boolean): Section {
   return section(
     tree,
     entriesOf(tree).filter(([key]) => keep(key)),
@@ -80,7 +83,7 @@ export function filterKeys(tree: Tree, keep: (key: string) => boolean): Section 
 }
 
 /** List indexes skip rejected items, as they do in the checked value. */
-export function child(tree: Tree | undefined, key: PropertyKey): Tree | undefined {
+export function child(tree: ConfigNode | undefined, key: PropertyKey): ConfigNode | undefined {
   if (tree?.kind === 'section') return tree.entries.get(String(key));
   if (tree?.kind !== 'list' || typeof key !== 'number') return undefined;
   let index = 0;
@@ -88,28 +91,28 @@ export function child(tree: Tree | undefined, key: PropertyKey): Tree | undefine
 }
 
 /** The trees along a path from `tree` itself, as far as the path exists. */
-export function trail(tree: Tree, path: Path): [Tree, ...Tree[]] {
+export function nodesAlong(tree: ConfigNode, path: Path): [ConfigNode, ...ConfigNode[]] {
   const next = path[0] === undefined ? undefined : child(tree, path[0]);
-  return next ? [tree, ...trail(next, path.slice(1))] : [tree];
+  return next ? [tree, ...nodesAlong(next, path.slice(1))] : [tree];
 }
 
-export function childrenOf(tree: Tree): readonly Tree[] {
+export function childrenOf(tree: ConfigNode): readonly ConfigNode[] {
   if (tree.kind === 'scalar') return [];
   return tree.kind === 'list' ? tree.items : [...tree.entries.values()];
 }
 
 /** The tree itself and all below it. */
-export function* descendants(tree: Tree): Generator<Tree> {
+export function* descendants(tree: ConfigNode): Generator<ConfigNode> {
   yield tree;
   for (const below of childrenOf(tree)) yield* descendants(below);
 }
 
 /** A key with nothing after it, or `null`. */
-export function isEmpty(tree: Tree): boolean {
-  return tree.kind === 'scalar' && tree.value === null && tree.fault === undefined;
+export function isEmpty(tree: ConfigNode): boolean {
+  return tree.kind === 'scalar' && tree.value === null && tree.error === undefined;
 }
 
-export function textOf(tree: Tree | undefined): string | undefined {
+export function textOf(tree: ConfigNode | undefined): string | undefined {
   if (tree?.kind !== 'scalar') return undefined;
   const { text, value } = tree;
   if (typeof value === 'string') return value;
@@ -120,7 +123,7 @@ export function textOf(tree: Tree | undefined): string | undefined {
  * The data without what was rejected. YAML scalars stay text, since the schema knows which are numbers,
  * except in the tables that go to the broker as they are.
  */
-export function toData(tree: Tree, verbatim = false): unknown {
+export function toData(tree: ConfigNode, verbatim = false): unknown {
   if (tree.kind === 'list') {
     return tree.items.filter((item) => !item.rejected).map((item) => toData(item, verbatim));
   }
@@ -139,14 +142,14 @@ export function toData(tree: Tree, verbatim = false): unknown {
 }
 
 /** A `config` object as a tree, without its undefined values. */
-export function fromData(data: unknown): Tree {
+export function fromData(data: unknown): ConfigNode {
   let values = 0;
-  const convert = (value: unknown, path: Path): Tree => {
+  const convert = (value: unknown, path: Path): ConfigNode => {
     if (path.length > MAX_DEPTH) {
-      return faulty({ path }, `nested more than ${MAX_DEPTH} deep; does the object hold itself?`);
+      return invalidNode({ path }, `nested more than ${MAX_DEPTH} deep; does the object hold itself?`);
     }
     if (++values > MAX_VALUES) {
-      return faulty({ path }, `config has more than ${MAX_VALUES} values; make it smaller`);
+      return invalidNode({ path }, `config has more than ${MAX_VALUES} values; make it smaller`);
     }
     if (Array.isArray(value)) {
       return list(

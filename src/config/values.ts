@@ -2,7 +2,7 @@ import { types } from 'node:util';
 import { z } from 'zod';
 import { DURATION_HINT, parseDuration } from '../util/duration.js';
 import { isPlainObject } from '../message/header-table.js';
-import { nearest } from './problems.js';
+import { closestMatch } from './problems.js';
 
 // Each message here is "what is wrong; what to do", and follows the value in a sentence.
 
@@ -21,7 +21,7 @@ export function keys<Shape extends z.ZodRawShape>(shape: Shape): Keys<Shape> {
   return z.preprocess((value, context) => {
     for (const key of isPlainObject(value) ? Object.keys(value) : []) {
       if (known.includes(key)) continue;
-      const meant = nearest(key, known);
+      const meant = closestMatch(key, known);
       const message = `unknown key; ${meant ? `did you mean "${meant}"?` : `use one of ${known.join(', ')}`}`;
       context.addIssue({ code: 'custom', path: [key], message, params: { unknownKey: true } });
     }

@@ -1,16 +1,25 @@
 import { MAX_EXPANDED_TEXT } from './text-file.js';
-import { entriesOf, faulty, list, MAX_DEPTH, type Scalar, scalar, section, type Tree } from './tree.js';
+import {
+  entriesOf,
+  invalidNode,
+  list,
+  MAX_DEPTH,
+  type Scalar,
+  scalar,
+  section,
+  type ConfigNode,
+} from './tree.js';
 
 export type Environment = Readonly<Record<string, string | undefined>>;
 
 const MAX_REPLACEMENTS = 100_000;
-const LITERAL = 'or $${ for a literal ${';
+const ESCAPE_HINT = 'or $${ for a literal ${';
 
 /** Ends the replacement of one value. */
-class Unusable extends Error {}
+class SubstitutionError extends Error {}
 
 /** Replaces the variables in the values of one file. A value that cannot be completed becomes a fault. */
-export class Variables {
+export class VariableExpander {
   private characters = 0;
   private replacements = 0;
 
@@ -20,7 +29,7 @@ export class Variables {
     private readonly property?: (name: string) => string | undefined,
   ) {}
 
-  replaceIn(tree: Tree): Tree {
+  replaceIn(tree: ConfigNode): ConfigNode {
     if (tree.kind === 'scalar') return this.replaceInScalar(tree);
     if (tree.kind === 'list') {
       return list(
@@ -47,14 +56,15 @@ export class Variables {
         text,
       };
     } catch (error) {
-      if (error instanceof Unusable) return faulty(tree, error.message);
+      if (error instanceof SubstitutionError) return invalidNode(tree, error.message);
       throw error;
     }
   }
 
   private replace(text: string, discreet: boolean, depth: number): string {
-    this.spend(text);
-    if (depth > MAX_DEPTH) throw new Unusable('variables refer to each other without end; break the circle');
+    this.countCharacters(text);
+    if (depth > MAX_DEPTH)
+      throw new SubstitutionError('variables refer to each other without end; break the circle');
     const unset: string[] = [];
     let result = '';
     let from = 0;
@@ -68,21 +78,23 @@ export class Variables {
       const body = text.slice(start + 2, end);
       const value = this.evaluate(body, discreet, depth);
       if (value === undefined) unset.push(body);
-      result += text.slice(from, start) + this.spend(value ?? '');
+      result += text.slice(from, start) + this.countCharacters(value ?? '');
       from = end + 1;
     }
-    if (unset.length > 0) throw new Unusable(describeUnset(unset, discreet));
+    if (unset.length > 0) throw new SubstitutionError(describeUnset(unset, discreet));
     return result + text.slice(from);
   }
 
   private evaluate(body: string, discreet: boolean, depth: number): string | undefined {
     if (++this.replacements > MAX_REPLACEMENTS) {
-      throw new Unusable(`the file uses variables more than ${MAX_REPLACEMENTS} times; use fewer`);
+      throw new SubstitutionError(`the file uses variables more than ${MAX_REPLACEMENTS} times; use fewer`);
     }
     const form = this.property ? /^([\w.-]{1,255})(?:(:-?)(.*))?$/s : /^(\w{1,255})(?:(:-)(.*))?$/s;
     const [, name, operator, fallback] = form.exec(body) ?? [];
     if (name === undefined) {
-      throw new Unusable(`a variable is malformed; write \${NAME}, \${NAME:-default}, ${LITERAL}`);
+      throw new SubstitutionError(
+        `a variable is malformed; write \${NAME}, \${NAME:-default}, ${ESCAPE_HINT}`,
+      );
     }
     const value = this.lookUp(name, discreet, depth);
     const useFallback =
@@ -100,10 +112,10 @@ export class Variables {
     return property && this.replace(property, discreet, depth + 1);
   }
 
-  private spend(text: string): string {
+  private countCharacters(text: string): string {
     this.characters += text.length;
     if (this.characters <= MAX_EXPANDED_TEXT) return text;
-    throw new Unusable('variables expand to more than 8 MiB of text; use fewer');
+    throw new SubstitutionError('variables expand to more than 8 MiB of text; use fewer');
   }
 }
 
@@ -113,7 +125,7 @@ function closingBrace(text: string, from: number): number {
     if (text[index] === '{') open++;
     else if (text[index] === '}' && --open === 0) return index;
   }
-  throw new Unusable(`a "\${" is never closed; add the "}", ${LITERAL}`);
+  throw new SubstitutionError(`a "\${" is never closed; add the "}", ${ESCAPE_HINT}`);
 }
 
 function describeUnset(unset: readonly string[], discreet: boolean): string {

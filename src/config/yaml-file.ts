@@ -9,7 +9,7 @@ import {
   visit,
   type YAMLMap,
 } from 'yaml';
-import { unlessPlaceholder } from './build-placeholders.js';
+import { flagBuildPlaceholder } from './build-placeholders.js';
 import type { Problems } from './problems.js';
 import { MAX_EXPANDED_TEXT } from './text-file.js';
 import {
@@ -17,23 +17,23 @@ import {
   list,
   MAX_DEPTH,
   MAX_VALUES,
-  type Origin,
-  type Place,
+  type NodeLocation,
+  type FilePosition,
   scalar,
   section,
-  type Tree,
+  type ConfigNode,
 } from './tree.js';
 import { type ParsedYaml, parseYaml, TOO_DEEP } from './yaml-syntax.js';
 
 const TOO_MANY = `more than ${MAX_VALUES} values, counting each use of an alias; split the file`;
 
 /** A tree for each document, aliases and merge keys expanded. Undefined if the file cannot be read whole. */
-export function yamlDocuments(file: string, text: string, problems: Problems): Tree[] | undefined {
+export function yamlDocuments(file: string, text: string, problems: Problems): ConfigNode[] | undefined {
   const parsed = parseYaml(file, text, problems);
-  return parsed && new Expansion(parsed, problems).run();
+  return parsed && new AliasExpander(parsed, problems).run();
 }
 
-class Expansion {
+class AliasExpander {
   private readonly targets = new Map<Alias, Node | undefined>();
   private values = 0;
   private characters = 0;
@@ -44,7 +44,7 @@ class Expansion {
     private readonly problems: Problems,
   ) {}
 
-  run(): Tree[] | undefined {
+  run(): ConfigNode[] | undefined {
     const trees = this.yaml.documents.map((document) => {
       this.findTargets(document);
       return this.expand(document.contents, { path: [] }, 0);
@@ -63,12 +63,12 @@ class Expansion {
     });
   }
 
-  private expand(written: unknown, { path, keyAt }: Origin, depth: number): Tree {
+  private expand(written: unknown, { path, keyAt }: NodeLocation, depth: number): ConfigNode {
     const node = isAlias(written) ? this.targets.get(written) : written;
     const hasText = isScalar(node) && (node.source !== '' || node.type !== 'PLAIN');
-    const at = hasText || isAlias(written) ? this.placeOf(written) : (keyAt ?? this.placeOf(written));
+    const at = hasText || isAlias(written) ? this.positionOf(written) : (keyAt ?? this.positionOf(written));
     const origin = { path, at, keyAt };
-    if (!this.spend(origin, depth, isScalar(node) ? node.source : '')) return scalar(origin, null);
+    if (!this.withinLimits(origin, depth, isScalar(node) ? node.source : '')) return scalar(origin, null);
 
     if (isMap(node)) return this.expandMap(node, origin, depth);
     if (isSeq(node)) {
@@ -79,7 +79,7 @@ class Expansion {
     }
     if (isScalar(node)) {
       const text = node.type === 'PLAIN' ? node.source : undefined;
-      return unlessPlaceholder({ ...scalar(origin, node.value), text }, text);
+      return flagBuildPlaceholder({ ...scalar(origin, node.value), text }, text);
     }
     if (!isAlias(written)) return scalar(origin, null);
     this.problems.add(
@@ -89,13 +89,13 @@ class Expansion {
     return { ...scalar(origin, null), rejected: true };
   }
 
-  private expandMap(map: YAMLMap, origin: Origin, depth: number): Tree {
-    const own = new Map<string, Tree>();
-    const merged = new Map<string, Tree>();
+  private expandMap(map: YAMLMap, origin: NodeLocation, depth: number): ConfigNode {
+    const own = new Map<string, ConfigNode>();
+    const merged = new Map<string, ConfigNode>();
     for (const pair of map.items) {
       const key = isAlias(pair.key) ? this.targets.get(pair.key) : pair.key;
-      const keyAt = this.placeOf(pair.key) ?? origin.at;
-      if (!this.spend(origin, depth, isScalar(key) ? key.source : '', 0)) break;
+      const keyAt = this.positionOf(pair.key) ?? origin.at;
+      if (!this.withinLimits(origin, depth, isScalar(key) ? key.source : '', 0)) break;
       if (!isScalar(key)) {
         this.problems.add({ path: origin.path, at: keyAt }, 'a key must be text; put it in quotes');
       } else if (key.source === '<<' && key.type === 'PLAIN') {
@@ -114,7 +114,7 @@ class Expansion {
     return section(origin, [...merged, ...own]);
   }
 
-  private mergeInto(merged: Map<string, Tree>, base: Tree): void {
+  private mergeInto(merged: Map<string, ConfigNode>, base: ConfigNode): void {
     if (base.kind !== 'section' && !this.overLimit) {
       this.problems.addAt(base, [], '"<<" merges only sections; give it the alias of one');
     }
@@ -122,7 +122,7 @@ class Expansion {
   }
 
   /** Aliases can multiply a small file without bound, so the limits count what they expand to. */
-  private spend({ at }: Origin, depth: number, text = '', values = 1): boolean {
+  private withinLimits({ at }: NodeLocation, depth: number, text = '', values = 1): boolean {
     if (this.overLimit) return false;
     this.values += values;
     this.characters += text.length;
@@ -136,8 +136,8 @@ class Expansion {
     return false;
   }
 
-  private placeOf(node: unknown): Place | undefined {
+  private positionOf(node: unknown): FilePosition | undefined {
     const offset = (node as Node | null | undefined)?.range?.[0];
-    return offset === undefined ? undefined : this.yaml.placeOf(offset);
+    return offset === undefined ? undefined : this.yaml.positionOf(offset);
   }
 }

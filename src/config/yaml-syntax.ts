@@ -1,11 +1,11 @@
 import { Composer, type CST, type Document, type ErrorCode, Lexer, LineCounter, Parser } from 'yaml';
 import { BUILD_PLACEHOLDER } from './build-placeholders.js';
 import type { Problems } from './problems.js';
-import { MAX_DEPTH, type Place } from './tree.js';
+import { MAX_DEPTH, type FilePosition } from './tree.js';
 
 export interface ParsedYaml {
   readonly documents: readonly Document.Parsed[];
-  readonly placeOf: (offset: number) => Place;
+  readonly positionOf: (offset: number) => FilePosition;
 }
 
 export const TOO_DEEP = `nested more than ${MAX_DEPTH} deep; flatten it`;
@@ -15,14 +15,14 @@ const TOO_LONG = `more than ${MAX_LEXEMES} YAML tokens; split the file`;
 const MAX_DOCUMENTS = 100;
 
 // Pasted from a web page. YAML takes it for text, so a key would quietly become another key, or a value.
-const FALSE_SPACE = /^([\w.-]+:|-)?[\u00a0\u2007\u202f\u3000]/;
+const UNICODE_SPACE = /^([\w.-]+:|-)?[\u00a0\u2007\u202f\u3000]/;
 
 const QUOTE_IT = 'put the value in single quotes';
 const INDENT_OR_QUOTE =
   'check the indentation and the space after each ":", and quote a value that holds ": "';
 
 // The parser's own messages quote the source, where a password may stand.
-const SYNTAX: Partial<Record<ErrorCode, string>> = {
+const SYNTAX_ERRORS: Partial<Record<ErrorCode, string>> = {
   TAB_AS_INDENT: 'a tab is used to indent; YAML allows only spaces',
   BAD_INDENT: 'wrong indentation, or a bracket left open; line up the keys of one section',
   BAD_DQ_ESCAPE: `a backslash in double quotes starts an unknown escape; ${QUOTE_IT}`,
@@ -39,7 +39,7 @@ const UNEXPECTED = `YAML does not expect this here; check the indentation, or ${
 export function parseYaml(file: string, text: string, problems: Problems): ParsedYaml | undefined {
   const source = text.replace(/\r\n?/g, '\n');
   const lines = new LineCounter();
-  const placeOf = (offset: number): Place => {
+  const placeOf = (offset: number): FilePosition => {
     const { line, col } = lines.linePos(offset);
     return { file, line, column: col };
   };
@@ -51,7 +51,7 @@ export function parseYaml(file: string, text: string, problems: Problems): Parse
   let lexemes = 0;
   lines.addNewLine(0);
   for (const lexeme of new Lexer().lex(source)) {
-    if (FALSE_SPACE.test(lexeme)) falseSpaces.push(parser.offset);
+    if (UNICODE_SPACE.test(lexeme)) falseSpaces.push(parser.offset);
     tokens.push(...parser.next(lexeme));
     const tooDeep = parser.stack.length > MAX_DEPTH + 2;
     if (tooDeep || ++lexemes > MAX_LEXEMES) {
@@ -91,7 +91,7 @@ export function parseYaml(file: string, text: string, problems: Problems): Parse
     const line = source.slice(lines.lineStarts[at.line - 1], lines.lineStarts[at.line]);
     problems.add({ path: [], at }, describe(code, line, at.column));
   }
-  return errors.length === 0 ? { documents, placeOf } : undefined;
+  return errors.length === 0 ? { documents, positionOf: placeOf } : undefined;
 }
 
 function compose(tokens: readonly CST.Token[]): Document.Parsed[] {
@@ -110,5 +110,5 @@ function compose(tokens: readonly CST.Token[]): Document.Parsed[] {
 function describe(code: ErrorCode, line: string, column: number): string {
   if (line.startsWith('```')) return 'a Markdown fence is not YAML; remove the lines with ```';
   if (line.startsWith('${', column - 2)) return `a variable inside { } or [ ] needs quotes; ${QUOTE_IT}`;
-  return SYNTAX[/^ *\t/.test(line) ? 'TAB_AS_INDENT' : code] ?? UNEXPECTED;
+  return SYNTAX_ERRORS[/^ *\t/.test(line) ? 'TAB_AS_INDENT' : code] ?? UNEXPECTED;
 }

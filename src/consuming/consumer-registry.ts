@@ -1,4 +1,4 @@
-import { nearest } from '../config/problems.js';
+import { closestMatch } from '../config/problems.js';
 import { type HandlerSummary, replySchemaOf } from '../message/contract.js';
 import { RabbitError } from '../util/errors.js';
 import { quote } from '../message/message.js';
@@ -187,6 +187,6 @@ export class ConsumerRegistry {
 }
 
 function suggest(wrong: string, known: readonly string[]): string {
-  const meant = nearest(wrong, known);
+  const meant = closestMatch(wrong, known);
   return meant === undefined ? '' : ` Did you mean ${quote(meant)}?`;
 }

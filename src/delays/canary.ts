@@ -1,13 +1,13 @@
 import { Header } from '../message/headers.js';
 import { type MessageHeaders, PERSISTENT, quote } from '../message/message.js';
 import { ignore, sleep, unlessAborted } from '../util/async.js';
-import { check, checksOnly } from '../topology/declaration.js';
+import { existenceCheck, checksOnly } from '../topology/declaration.js';
 import type { Gate } from '../topology/delay-gates.js';
 import { CANARY, CANARY_HEADER, EVERY_INSTANCE, TARGET_HEADER } from '../topology/ladder-objects.js';
 import type { Delivery, Subscription } from '../transport/transport.js';
-import { type DelayTools, hasCode, isNotFound, shieldAdvice } from './delay-tools.js';
+import { type DelayDependencies, hasCode, isNotFound, shieldAdvice } from './delay-tools.js';
 
-const ROUND = 30_000;
+const CHECK_INTERVAL = 30_000;
 const TICK = 1000;
 const STUCK_AFTER = 10_000;
 
@@ -15,7 +15,7 @@ const STUCK_AFTER = 10_000;
 const RESEND_AFTER = 400_000;
 
 /** An app can delay to any number of queues, such as those of its callers. */
-const MOST_GATES = 100;
+const MAX_WATCHED_GATES = 100;
 
 const SENT_HEADER = 'x-warren-delay-sent';
 
@@ -32,15 +32,15 @@ interface WatchedGate {
  * One through each gate shows a replaced routing key and a gate that is stuck. Those in the probe queue should never
  * come back, and do under a policy that sets `message-ttl` or `overflow`.
  */
-export class Canary {
+export class CanaryMonitor {
   /** By queue name. */
   private readonly gates = new Map<string, WatchedGate>();
-  private readonly policyEnds = new Map<string, number>();
+  private readonly policyProblemExpiry = new Map<string, number>();
   private longestWait = 0;
   private hasPurgedProbe = false;
 
   constructor(
-    private readonly tools: DelayTools,
+    private readonly dependencies: DelayDependencies,
     private readonly instance: string,
     private readonly onKeyReplaced: (gate: Gate) => void,
   ) {}
@@ -49,19 +49,19 @@ export class Canary {
   watch(gate: Gate, longestWait: number): void {
     const isFirst = this.longestWait === 0;
     this.longestWait = Math.max(this.longestWait, longestWait);
-    const name = this.tools.plan().ladder.objects.gateName(gate);
-    if (this.gates.has(name) || this.gates.size >= MOST_GATES) return;
+    const name = this.dependencies.plan().ladder.objects.gateName(gate);
+    if (this.gates.has(name) || this.gates.size >= MAX_WATCHED_GATES) return;
     this.gates.set(name, { gate, since: this.now(), checkedAt: -Infinity, isAwaited: false });
     if (isFirst) void this.run();
   }
 
   private async run(): Promise<void> {
-    const { transport, plan, stopping } = this.tools;
+    const { transport, plan, stopSignal: stopping } = this.dependencies;
     // The first try comes soon, and may be ahead of the declarations of the first message.
-    for (let pause = 200; !stopping.aborted; pause = Math.min(pause * 2, ROUND)) {
+    for (let pause = 200; !stopping.aborted; pause = Math.min(pause * 2, CHECK_INTERVAL)) {
       await sleep(transport.clock, pause, stopping);
       try {
-        await this.serve(await this.subscribe());
+        await this.checkWhileSubscribed(await this.subscribe());
         pause = 100;
       } catch (error) {
         // What `warren apply` has not made will not come by itself, and the broker logs each miss as an error.
@@ -71,10 +71,10 @@ export class Canary {
   }
 
   private async subscribe(): Promise<Subscription> {
-    const { transport, plan, stopping } = this.tools;
+    const { transport, plan, stopSignal: stopping } = this.dependencies;
     const { ladder, settings } = plan();
     const shared = [
-      check({ kind: 'exchange', name: ladder.objects.name('out') }),
+      existenceCheck({ kind: 'exchange', name: ladder.objects.name('out') }),
       ...ladder.objects.canaryExchange(),
     ];
     const own = ladder.objects.canaryQueue(this.instance);
@@ -83,19 +83,20 @@ export class Canary {
     return transport.consume({ queue: own[0].name, prefetch: 'no-ack', onDelivery }, stopping);
   }
 
-  private async serve(subscription: Subscription): Promise<void> {
-    const { transport, stopping } = this.tools;
+  private async checkWhileSubscribed(subscription: Subscription): Promise<void> {
+    const { transport, stopSignal: stopping } = this.dependencies;
     const ended = new AbortController();
     void unlessAborted(subscription.lost, stopping)
       .catch(ignore)
       .then(() => ended.abort());
     for (let probedAt = -Infinity; !ended.signal.aborted;) {
       for (const [name, watched] of this.gates) await this.checkGate(name, watched).catch(ignore);
-      if (this.now() - probedAt >= ROUND) {
+      if (this.now() - probedAt >= CHECK_INTERVAL) {
         probedAt = this.now();
         await this.fillProbe().catch(ignore);
       }
-      for (const [key, end] of this.policyEnds) if (end < this.now()) this.tools.setProblem(key);
+      for (const [key, end] of this.policyProblemExpiry)
+        if (end < this.now()) this.dependencies.setProblem(key);
       await sleep(transport.clock, TICK, ended.signal);
     }
     // Canaries that were on their way have gone with the queue.
@@ -107,7 +108,7 @@ export class Canary {
   private async checkGate(name: string, watched: WatchedGate): Promise<void> {
     const age = this.now() - watched.checkedAt;
     if (watched.isAwaited && age >= STUCK_AFTER) this.reportStuck(name, watched.gate);
-    if (age < (watched.isAwaited ? RESEND_AFTER : ROUND)) return;
+    if (age < (watched.isAwaited ? RESEND_AFTER : CHECK_INTERVAL)) return;
     watched.isAwaited = true;
     try {
       await this.send(name, this.instance);
@@ -116,15 +117,15 @@ export class Canary {
       watched.isAwaited = false;
       if (!hasCode(error, 'UNROUTABLE')) return void (watched.checkedAt = this.now());
       // A new gate may not be declared yet. An old one was deleted, and its next message brings it back here.
-      if (this.now() - watched.since < ROUND) return;
+      if (this.now() - watched.since < CHECK_INTERVAL) return;
       this.gates.delete(name);
-      this.tools.setProblem(name);
+      this.dependencies.setProblem(name);
     }
   }
 
   /** The queue has room for one message, and normally refuses the rest. */
   private async fillProbe(): Promise<void> {
-    const { transport, plan, stopping } = this.tools;
+    const { transport, plan, stopSignal: stopping } = this.dependencies;
     const { ladder, settings } = plan();
     const probe = ladder.objects.probeQueue();
     if (!this.hasPurgedProbe) {
@@ -137,7 +138,7 @@ export class Canary {
   }
 
   private send(queue: string, receiver: string): Promise<void> {
-    const { transport, plan, stopping } = this.tools;
+    const { transport, plan, stopSignal: stopping } = this.dependencies;
     const headers = {
       [TARGET_HEADER]: CANARY,
       [CANARY_HEADER]: receiver,
@@ -158,10 +159,10 @@ export class Canary {
     const watched = this.gates.get(name);
     if (!watched) return;
     watched.isAwaited = false;
-    this.tools.setProblem(name);
+    this.dependencies.setProblem(name);
     // Messages for a queue are routed by their headers alone.
     if (watched.gate.target.kind === 'queue') return;
-    if (routingKey === name) return this.tools.setProblem('dead-letter-routing-key');
+    if (routingKey === name) return this.dependencies.setProblem('dead-letter-routing-key');
     this.onKeyReplaced(watched.gate);
     const harm =
       `It replaces the key of each delayed publish with ${quote(routingKey)}. This app now restores the key, ` +
@@ -176,20 +177,21 @@ export class Canary {
       return this.reportPolicy('overflow', 'down', harm, 0);
     }
     if (headers['x-first-death-reason'] !== 'expired') return;
-    const ttl = Math.max(this.tools.transport.clock.now() - Number(headers[SENT_HEADER]), 0) || 0;
+    const ttl = Math.max(this.dependencies.transport.clock.now() - Number(headers[SENT_HEADER]), 0) || 0;
     const harm = `Longer waits end early, after about ${Math.ceil(ttl / 1000)} s, and orphans are not kept`;
     this.reportPolicy('message-ttl', ttl < this.longestWait ? 'down' : 'degraded', harm, ttl);
   }
 
   /** `showsAfter` is how long a message stays in the probe queue under this policy. If none comes back, it has gone. */
   private reportPolicy(key: string, state: 'down' | 'degraded', harm: string, showsAfter?: number): void {
-    if (showsAfter !== undefined) this.policyEnds.set(key, this.now() + showsAfter + 2 * ROUND);
-    const reason = `A policy sets ${key} on the delay queues. ${harm}. ${shieldAdvice(this.tools)}`;
-    this.tools.setProblem(key, { state, reason });
+    if (showsAfter !== undefined)
+      this.policyProblemExpiry.set(key, this.now() + showsAfter + 2 * CHECK_INTERVAL);
+    const reason = `A policy sets ${key} on the delay queues. ${harm}. ${shieldAdvice(this.dependencies)}`;
+    this.dependencies.setProblem(key, { state, reason });
   }
 
   private reportStuck(name: string, { target }: Gate): void {
-    this.tools.setProblem(name, {
+    this.dependencies.setProblem(name, {
       state: 'degraded',
       reason:
         `Delayed messages for ${target.kind} ${quote(target.name)} are held up in queue ${quote(name)}, because a ` +
@@ -198,6 +200,6 @@ export class Canary {
   }
 
   private now(): number {
-    return this.tools.transport.clock.monotonic();
+    return this.dependencies.transport.clock.monotonic();
   }
 }

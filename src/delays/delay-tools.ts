@@ -1,5 +1,5 @@
 import { RabbitError } from '../util/errors.js';
-import { check, type Target } from '../topology/declaration.js';
+import { existenceCheck, type Target } from '../topology/declaration.js';
 import type { Plan } from '../topology/plan.js';
 import type { Transport } from '../transport/transport.js';
 
@@ -12,11 +12,11 @@ export interface DelayProblem {
 }
 
 /** What the background work of this folder needs. */
-export interface DelayTools {
+export interface DelayDependencies {
   readonly transport: Transport;
   readonly plan: () => Plan;
   /** Fires when the app begins to close. */
-  readonly stopping: AbortSignal;
+  readonly stopSignal: AbortSignal;
   readonly warn: (reason: string) => void;
   /** Notes a problem under a key, and warns when it is new. Without a problem, it clears the key. */
   readonly setProblem: (key: string, problem?: DelayProblem) => void;
@@ -31,18 +31,21 @@ export function hasCode(error: unknown, code: RabbitError['code']): boolean {
 }
 
 /** Rejects if the broker does not say. Asking about a classic queue counts as using it. */
-export function exists({ transport, stopping }: DelayTools, target: Target): Promise<boolean> {
-  return transport.declare([check(target)], stopping).then(
+export function exists(
+  { transport, stopSignal: stopping }: DelayDependencies,
+  target: Target,
+): Promise<boolean> {
+  return transport.declare([existenceCheck(target)], stopping).then(
     () => true,
     (error: unknown) => (isNotFound(error) ? false : Promise.reject(error)),
   );
 }
 
-export function ladderExists(tools: DelayTools): Promise<boolean> {
+export function ladderExists(tools: DelayDependencies): Promise<boolean> {
   return exists(tools, { kind: 'exchange', name: tools.plan().ladder.objects.name('deliver') });
 }
 
-export function shieldAdvice({ plan }: DelayTools): string {
+export function shieldAdvice({ plan }: DelayDependencies): string {
   const { ladder, settings } = plan();
   const { command } = ladder.objects.shieldPolicy(settings.connection.nodes[0]?.vhost ?? '/');
   return `Keep policies off the delay queues with: ${command} (an operator policy has to be changed by its owner)`;

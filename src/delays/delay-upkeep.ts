@@ -1,31 +1,31 @@
 import { quote } from '../message/message.js';
 import { ignore, sharedAbortController, sleep } from '../util/async.js';
 import type { Gate } from '../topology/delay-gates.js';
-import type { LadderApp } from '../topology/delay-ladder.js';
+import type { LadderHooks } from '../topology/delay-ladder.js';
 import type { Plan } from '../topology/plan.js';
 import type { ConnectionEvent } from '../transport/connection-status.js';
 import type { Transport } from '../transport/transport.js';
-import { Canary } from './canary.js';
-import { type DelayProblem, type DelayTools, ladderExists } from './delay-tools.js';
-import { GateRelays } from './gate-relays.js';
-import { KeepAlive } from './keep-alive.js';
+import { CanaryMonitor } from './canary.js';
+import { type DelayProblem, type DelayDependencies, ladderExists } from './delay-tools.js';
+import { GateRelayManager } from './gate-relays.js';
+import { QueueKeepAlive } from './keep-alive.js';
 
 /** Start-up waits at most this long to learn which gates exist. */
-const FINDING_GATES = 2000;
+const GATE_DISCOVERY_TIMEOUT = 2000;
 
 /** Between counts of `orphans`, which doubles from the first to the second. */
-const COUNT_AFTER = { least: 1000, most: 60_000 };
+const ORPHAN_CHECK_INTERVAL = { least: 1000, most: 60_000 };
 
 /** A broker does not restart in less, so a shorter outage that ends on the same node was the network's. */
 const SHORTEST_RESTART = 2000;
 
 /** All that a running app does in the background for its delays and its queues. No publish waits for any of it. */
-export class DelayUpkeep implements LadderApp {
+export class DelayMaintenance implements LadderHooks {
   private readonly stopping = sharedAbortController();
-  private readonly found = new Map<string, DelayProblem>();
-  private readonly tools: DelayTools;
-  private readonly relays: GateRelays;
-  private readonly canary: Canary;
+  private readonly activeProblems = new Map<string, DelayProblem>();
+  private readonly dependencies: DelayDependencies;
+  private readonly relays: GateRelayManager;
+  private readonly canary: CanaryMonitor;
   /** Policies need real time. On a test's virtual clock, looking for them would only slow `advance()` down. */
   private readonly isRealTime: boolean;
   private hasRouted = false;
@@ -41,35 +41,35 @@ export class DelayUpkeep implements LadderApp {
   ) {
     const warn = (reason: string): void => report({ type: 'broker.warning', reason });
     const setProblem = (key: string, problem?: DelayProblem): void => {
-      if (!problem) return void this.found.delete(key);
-      const isNew = this.found.get(key)?.state !== problem.state;
-      this.found.set(key, problem);
+      if (!problem) return void this.activeProblems.delete(key);
+      const isNew = this.activeProblems.get(key)?.state !== problem.state;
+      this.activeProblems.set(key, problem);
       if (isNew) warn(problem.reason);
     };
-    this.tools = { transport, plan, stopping: this.stopping.signal, warn, setProblem };
-    this.relays = new GateRelays(this.tools);
-    this.canary = new Canary(this.tools, instance, (gate) => void this.relays.start(gate));
+    this.dependencies = { transport, plan, stopSignal: this.stopping.signal, warn, setProblem };
+    this.relays = new GateRelayManager(this.dependencies);
+    this.canary = new CanaryMonitor(this.dependencies, instance, (gate) => void this.relays.start(gate));
     this.isRealTime = transport.clock.runUntil === undefined;
   }
 
   problems(): DelayProblem[] {
-    return [...this.found.values()];
+    return [...this.activeProblems.values()];
   }
 
   /** Call it once connected. It never rejects. */
   async start(): Promise<void> {
-    const { transport, plan } = this.tools;
+    const { transport, plan } = this.dependencies;
     const finished = new AbortController();
     void this.findLadder().then(async () => {
       if (this.isRealTime) {
-        void new KeepAlive(this.tools, () => this.hasLadder).run(this.hasLadder);
+        void new QueueKeepAlive(this.dependencies, () => this.hasLadder).run(this.hasLadder);
         void this.watchOrphans();
       }
       if (this.hasLadder) await this.relays.startExisting().catch(ignore);
       finished.abort();
     });
     // An app that declares nothing can use a gate only once it has found it.
-    if (!plan().settings.declare) await sleep(transport.clock, FINDING_GATES, finished.signal);
+    if (!plan().settings.declare) await sleep(transport.clock, GATE_DISCOVERY_TIMEOUT, finished.signal);
   }
 
   stop(): Promise<void> {
@@ -78,23 +78,23 @@ export class DelayUpkeep implements LadderApp {
   }
 
   now(): number {
-    return this.tools.transport.clock.now();
+    return this.dependencies.transport.clock.now();
   }
 
   canUse(gate: Gate): boolean {
     return this.relays.canUse(gate);
   }
 
-  routed(best: Gate, taken: Gate, longestWait: number): void {
+  onRoute(best: Gate, taken: Gate, longestWait: number): void {
     this.hasRouted = true;
     if (best.kind !== 'main') void this.relays.start(best);
     if (this.isRealTime) this.canary.watch(taken, longestWait);
   }
 
   /** Tells of the lateness that follows a restart or a failover, which only the broker's configuration can shorten. */
-  observe(event: ConnectionEvent): void {
+  onConnectionEvent(event: ConnectionEvent): void {
     if (!('role' in event) || event.role !== 'consumer') return;
-    const now = this.tools.transport.clock.monotonic();
+    const now = this.dependencies.transport.clock.monotonic();
     if (event.type === 'connection.down') this.downSince ??= now;
     if (event.type !== 'connection.up') return;
     const { downSince, node } = this;
@@ -102,7 +102,7 @@ export class DelayUpkeep implements LadderApp {
     this.node = event.node;
     if (downSince === undefined || !this.isRealTime || !this.hasLadder) return;
     if (node === event.node && now - downSince < SHORTEST_RESTART) return;
-    this.tools.warn(
+    this.dependencies.warn(
       'If the broker has restarted or failed over, delayed messages and retries that fell due meanwhile can be up to ' +
         '6 minutes late. To shorten that, lower dead_letter_worker_publisher_confirm_timeout in advanced.config. ' +
         "A broker with Mnesia may also have delivered a delayed publish to only some of its exchange's queues " +
@@ -111,22 +111,22 @@ export class DelayUpkeep implements LadderApp {
   }
 
   private async findLadder(): Promise<void> {
-    this.hasLadder ||= await ladderExists(this.tools).catch(() => false);
+    this.hasLadder ||= await ladderExists(this.dependencies).catch(() => false);
   }
 
   private async watchOrphans(): Promise<void> {
-    const { transport, stopping } = this.tools;
-    for (let pause = COUNT_AFTER.least; !stopping.aborted;) {
+    const { transport, stopSignal: stopping } = this.dependencies;
+    for (let pause = ORPHAN_CHECK_INTERVAL.least; !stopping.aborted;) {
       await sleep(transport.clock, pause, stopping);
       // A route can be made and never used, as for an outbox row that is rolled back.
       if (this.hasRouted) await this.findLadder();
       if (this.hasLadder) await this.countOrphans().catch(ignore);
-      if (this.hasRouted || this.hasLadder) pause = Math.min(pause * 2, COUNT_AFTER.most);
+      if (this.hasRouted || this.hasLadder) pause = Math.min(pause * 2, ORPHAN_CHECK_INTERVAL.most);
     }
   }
 
   private async countOrphans(): Promise<void> {
-    const { transport, plan, stopping, setProblem } = this.tools;
+    const { transport, plan, stopSignal: stopping, setProblem } = this.dependencies;
     const name = plan().ladder.objects.name('orphans');
     const { messages } = await transport.inspect(name, stopping);
     const reason =

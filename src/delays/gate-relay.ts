@@ -2,16 +2,16 @@ import { RabbitError } from '../util/errors.js';
 import { Header, withoutDeliveryHistory } from '../message/headers.js';
 import { type Address, describeAddress, type OutgoingMessage, quote } from '../message/message.js';
 import { backoff, deferred, ignore, sleep, unlessAborted } from '../util/async.js';
-import type { TopologyPart } from '../topology/declaration.js';
+import type { LazyTopology } from '../topology/declaration.js';
 import type { Gate } from '../topology/delay-gates.js';
 import { TARGET_HEADER } from '../topology/ladder-objects.js';
 import type { Delivery, Subscription } from '../transport/transport.js';
-import { type DelayTools, hasCode, isNotFound } from './delay-tools.js';
+import { type DelayDependencies, hasCode, isNotFound } from './delay-tools.js';
 
 const PREFETCH = 200;
 
 /** Shutdown waits this long for the confirms of messages that are being relayed. */
-const LAST_CONFIRMS = 1000;
+const DRAIN_TIMEOUT = 1000;
 
 /**
  * Takes the messages that are due from a gate, and publishes them to their exchange. Unlike the broker's
@@ -20,17 +20,17 @@ const LAST_CONFIRMS = 1000;
  */
 export class GateRelay {
   /** Set once the user turns out to lack write access to the exchange. Each such publish closes a channel. */
-  refusal: RabbitError | undefined;
-  private readonly refused = deferred();
+  accessError: RabbitError | undefined;
+  private readonly accessRefused = deferred();
   private readonly inFlight = new Set<Promise<void>>();
 
   constructor(
-    private readonly tools: DelayTools,
+    private readonly dependencies: DelayDependencies,
     private readonly gate: Gate,
   ) {}
 
   subscribe(): Promise<Subscription> {
-    const { transport, plan, stopping } = this.tools;
+    const { transport, plan, stopSignal: stopping } = this.dependencies;
     const onDelivery = (delivery: Delivery): void => {
       const relayed: Promise<void> = this.relay(delivery)
         .then(
@@ -46,12 +46,12 @@ export class GateRelay {
 
   /** Subscribes again after each loss. Resolves when the app stops, or the gate is gone or forbidden, or its exchange is. */
   async keepSubscribed(first: Subscription): Promise<void> {
-    const { transport, stopping } = this.tools;
-    await this.serve(first);
-    for (let failures = 0; !stopping.aborted && !this.refusal;) {
+    const { transport, stopSignal: stopping } = this.dependencies;
+    await this.consumeUntilLost(first);
+    for (let failures = 0; !stopping.aborted && !this.accessError;) {
       await sleep(transport.clock, backoff(++failures), stopping);
       try {
-        if (!stopping.aborted) await this.serve(await this.subscribe());
+        if (!stopping.aborted) await this.consumeUntilLost(await this.subscribe());
         failures = 0;
       } catch (error) {
         if (isNotFound(error) || hasCode(error, 'ACCESS_REFUSED')) return;
@@ -59,16 +59,18 @@ export class GateRelay {
     }
   }
 
-  private async serve(subscription: Subscription): Promise<void> {
-    const { transport, stopping } = this.tools;
-    await unlessAborted(Promise.race([subscription.lost, this.refused.promise]), stopping).catch(ignore);
-    if (stopping.aborted || this.refusal) {
+  private async consumeUntilLost(subscription: Subscription): Promise<void> {
+    const { transport, stopSignal: stopping } = this.dependencies;
+    await unlessAborted(Promise.race([subscription.lost, this.accessRefused.promise]), stopping).catch(
+      ignore,
+    );
+    if (stopping.aborted || this.accessError) {
       const settled = new AbortController();
       void subscription
         .cancel()
         .then(() => Promise.all(this.inFlight))
         .then(() => settled.abort());
-      await sleep(transport.clock, LAST_CONFIRMS, settled.signal);
+      await sleep(transport.clock, DRAIN_TIMEOUT, settled.signal);
     }
     await subscription.close();
   }
@@ -88,21 +90,21 @@ export class GateRelay {
     try {
       await this.publish(message);
     } catch (error) {
-      if (hasCode(error, 'UNROUTABLE')) return this.keep(message);
+      if (hasCode(error, 'UNROUTABLE')) return this.storeUnroutable(message);
       if (error instanceof RabbitError && error.message.includes('ACCESS_REFUSED')) {
-        this.refusal = error;
-        this.refused.resolve();
+        this.accessError = error;
+        this.accessRefused.resolve();
       }
       throw error;
     }
   }
 
-  private async keep(message: OutgoingMessage): Promise<void> {
-    const { ladder } = this.tools.plan();
-    const queue = ladder.objects.keepingQueue('unroutable');
+  private async storeUnroutable(message: OutgoingMessage): Promise<void> {
+    const { ladder } = this.dependencies.plan();
+    const queue = ladder.objects.undeliveredQueue('unroutable');
     const { CC, ...headers } = message.properties.headers;
     const properties = { ...message.properties, headers: { ...headers, ...(!!CC && { [Header.cc]: CC }) } };
-    const needs = [ladder.part(queue.name, () => [queue])];
+    const needs = [ladder.lazyTopology(queue.name, () => [queue])];
     await this.publish({ ...message, exchange: '', routingKey: queue.name, properties }, needs).then(
       () => this.warnUnroutable(message, `is kept in queue ${quote(queue.name)}`),
       (error: unknown) => {
@@ -113,14 +115,14 @@ export class GateRelay {
   }
 
   private warnUnroutable(address: Address, fate: string): void {
-    this.tools.warn(
+    this.dependencies.warn(
       `A delayed message to ${describeAddress(address)} matched no binding when it was due, and ${fate}. ` +
         'Add a binding, or pass mandatory: false.',
     );
   }
 
-  private publish(message: OutgoingMessage, needs?: readonly TopologyPart[]): Promise<void> {
-    const { transport, plan } = this.tools;
+  private publish(message: OutgoingMessage, needs?: readonly LazyTopology[]): Promise<void> {
+    const { transport, plan } = this.dependencies;
     const { timeout } = plan().settings.publish;
     return transport.publish({ message, bytes: message.content.length, needs }, { timeout });
   }

@@ -2,46 +2,46 @@ import { errorMessage } from '../util/errors.js';
 import { quote } from '../message/message.js';
 import { ignore } from '../util/async.js';
 import type { Gate } from '../topology/delay-gates.js';
-import { type DelayTools, exists } from './delay-tools.js';
+import { type DelayDependencies, exists } from './delay-tools.js';
 import { GateRelay } from './gate-relay.js';
 
 /** A gate that is missing or forbidden is tried again by the first message for it after this long. */
-const TRY_AGAIN_AFTER = 30_000;
+const RETRY_INTERVAL = 30_000;
 
 /** Runs a relay for each gate that needs one, and knows which gates an app that declares nothing can use. */
-export class GateRelays {
+export class GateRelayManager {
   /** By label, as are the others. */
   private readonly running = new Map<string, Promise<void>>();
   private readonly failedAt = new Map<string, number>();
   private readonly usable = new Set<string>();
 
-  constructor(private readonly tools: DelayTools) {}
+  constructor(private readonly dependencies: DelayDependencies) {}
 
   canUse({ label }: Gate): boolean {
-    return this.usable.has(label) || (this.tools.plan().settings.declare && !this.failedAt.has(label));
+    return this.usable.has(label) || (this.dependencies.plan().settings.declare && !this.failedAt.has(label));
   }
 
   /** For the gates of the configuration's exchanges that exist already, and may get an earlier process's messages. */
   async startExisting(): Promise<void> {
-    const { ladder, settings } = this.tools.plan();
+    const { ladder, settings } = this.dependencies.plan();
     const gates = settings.exchanges
       .filter(({ internal }) => !internal)
       .flatMap(({ name }) => ladder.gatesOf({ kind: 'exchange', name }))
       .filter(({ kind }) => kind !== 'main');
     for (const gate of gates) {
       const name = ladder.objects.gateName(gate);
-      if (await exists(this.tools, { kind: 'queue', name })) await this.start(gate, { isKnown: true });
+      if (await exists(this.dependencies, { kind: 'queue', name })) await this.start(gate, { isKnown: true });
     }
   }
 
   /** Resolves once the relay runs, or has failed to start. */
   async start(gate: Gate, { isKnown = false }: { isKnown?: boolean } = {}): Promise<void> {
     const { label } = gate;
-    const { transport, stopping } = this.tools;
-    const isTooSoon = transport.clock.monotonic() - (this.failedAt.get(label) ?? -Infinity) < TRY_AGAIN_AFTER;
+    const { transport, stopSignal: stopping } = this.dependencies;
+    const isTooSoon = transport.clock.monotonic() - (this.failedAt.get(label) ?? -Infinity) < RETRY_INTERVAL;
     if (this.running.has(label) || isTooSoon || stopping.aborted) return;
 
-    const relay = new GateRelay(this.tools, gate);
+    const relay = new GateRelay(this.dependencies, gate);
     const subscribed = this.prepare(gate, isKnown).then((isReady) =>
       isReady ? relay.subscribe() : undefined,
     );
@@ -51,14 +51,14 @@ export class GateRelays {
         this.usable.add(label);
         this.failedAt.delete(label);
         await relay.keepSubscribed(subscription);
-        if (!relay.refusal || gate.kind !== 'limited') this.usable.delete(label);
-        if (!relay.refusal) return;
-        if (!isKnown) this.failed(gate, relay.refusal);
+        if (!relay.accessError || gate.kind !== 'limited') this.usable.delete(label);
+        if (!relay.accessError) return;
+        if (!isKnown) this.recordFailure(gate, relay.accessError);
         // Another app may have the permission, and only one relays a gate at a time.
         this.failedAt.set(label, Infinity);
       },
       (error: unknown) => {
-        if (!isKnown) this.failed(gate, error);
+        if (!isKnown) this.recordFailure(gate, error);
       },
     );
     this.running.set(
@@ -74,19 +74,19 @@ export class GateRelays {
   }
 
   private async prepare(gate: Gate, isKnown: boolean): Promise<boolean> {
-    const { transport, plan, stopping } = this.tools;
+    const { transport, plan, stopSignal: stopping } = this.dependencies;
     if (!isKnown) {
       // The publish itself reports a missing exchange.
-      if (!(await exists(this.tools, gate.target))) return false;
-      for (const part of plan().ladder.gateParts(gate)) await transport.declare(part.build(), stopping);
+      if (!(await exists(this.dependencies, gate.target))) return false;
+      for (const part of plan().ladder.topologyForGate(gate)) await transport.declare(part.build(), stopping);
     }
     // Even with no relay, it keeps a full queue's messages apart from the others.
     if (gate.kind === 'limited') this.usable.add(gate.label);
     return true;
   }
 
-  private failed({ kind, label, target }: Gate, error: unknown): void {
-    const { transport, stopping, warn } = this.tools;
+  private recordFailure({ kind, label, target }: Gate, error: unknown): void {
+    const { transport, stopSignal: stopping, warn } = this.dependencies;
     const isFirst = !this.failedAt.has(label);
     this.failedAt.set(label, transport.clock.monotonic());
     if (!isFirst || stopping.aborted || this.usable.has(label) || kind === 'main') return;

@@ -1,14 +1,21 @@
 import { ignore, sleep } from '../util/async.js';
-import { type DelayTools, exists, hasCode, isNotFound, ladderExists, shieldAdvice } from './delay-tools.js';
-import { ownQueues, possibleLadderQueues } from './kept-queues.js';
-import { type KeptQueue, renewQuorumQueue } from './renew-queue.js';
+import {
+  type DelayDependencies,
+  exists,
+  hasCode,
+  isNotFound,
+  ladderExists,
+  shieldAdvice,
+} from './delay-tools.js';
+import { appQueues, possibleLadderQueues } from './kept-queues.js';
+import { type RenewableQueue, renewQuorumQueue } from './renew-queue.js';
 
 const SECOND = 1000;
 const MINUTE = 60 * SECOND;
 
 /** Between looks at classic queues and the marker: in the first minute or under a short policy, and otherwise. */
-const FAST = SECOND;
-const SLOW = 20 * SECOND;
+const FAST_INTERVAL = SECOND;
+const SLOW_INTERVAL = 20 * SECOND;
 
 /**
  * When quorum queues are renewed, counted from the making of the probe queue. The last time gives them a minute more
@@ -28,7 +35,7 @@ const ROUTINE_RENEWAL = 12 * 60 * MINUTE;
  * so that is rare: the ladder's probe queue is never used, and therefore expires first. Its marker exchange goes with
  * it, and the apps that see this renew all other queues.
  */
-export class KeepAlive {
+export class QueueKeepAlive {
   private readonly startedAt: number;
   /** Not asked about until then, since the broker logs each miss as an error. */
   private readonly missingUntil = new Map<string, number>();
@@ -36,14 +43,14 @@ export class KeepAlive {
   /** Those that were found before go first, since looking for the others takes a while. */
   private readonly found = new Set<string>();
   /** Wait queues whose first message a copy would harm, and when that message will have left. */
-  private readonly sparedUntil = new Map<string, number>();
+  private readonly emptyOnlyUntil = new Map<string, number>();
   private hasSeenMarker = false;
   private hasSeenExpiry = false;
   /** Whether a probe queue has expired within its first minute. */
   private isPolicyShort = false;
 
   constructor(
-    private readonly tools: DelayTools,
+    private readonly dependencies: DelayDependencies,
     private readonly hasLadder: () => boolean,
   ) {
     this.startedAt = this.now();
@@ -52,7 +59,7 @@ export class KeepAlive {
   /** `ladderIsOld` says that the ladder was there before this process, so that its queues may be about to expire. */
   async run(ladderIsOld: boolean): Promise<void> {
     await Promise.all([
-      this.repeat(() => this.askAboutClassicQueues()),
+      this.repeat(() => this.renewClassicQueues()),
       this.repeat(() => this.watchMarker(ladderIsOld)),
       this.renewRoutinely(),
     ]);
@@ -65,31 +72,31 @@ export class KeepAlive {
       } catch (error) {
         // The ladder may be another service's, and the broker logs each refusal as an error.
         if (hasCode(error, 'ACCESS_REFUSED')) return;
-        await this.pause(SLOW);
+        await this.pause(SLOW_INTERVAL);
       }
     }
   }
 
   private interval(): number {
     const isEarly = this.now() - this.startedAt < MINUTE;
-    return isEarly || (this.hasSeenExpiry && !this.hasSeenMarker) ? FAST : SLOW;
+    return isEarly || (this.hasSeenExpiry && !this.hasSeenMarker) ? FAST_INTERVAL : SLOW_INTERVAL;
   }
 
-  private async askAboutClassicQueues(): Promise<void> {
-    for (const [index, { name }] of ownQueues(this.tools.plan(), 'classic').entries()) {
+  private async renewClassicQueues(): Promise<void> {
+    for (const [index, { name }] of appQueues(this.dependencies.plan(), 'classic').entries()) {
       if (index % 50 === 49) await this.pause(SECOND);
       if ((this.missingUntil.get(name) ?? 0) > this.now()) continue;
-      if (await exists(this.tools, { kind: 'queue', name }).catch(() => false)) continue;
+      if (await exists(this.dependencies, { kind: 'queue', name }).catch(() => false)) continue;
       this.missingUntil.set(name, this.now() + Math.min(this.now() - this.startedAt, 10 * MINUTE));
     }
   }
 
   private async watchMarker(ladderIsOld: boolean): Promise<void> {
-    const { transport, plan, stopping } = this.tools;
+    const { transport, plan, stopSignal: stopping } = this.dependencies;
     if (!plan().settings.declare || !this.hasLadder()) return;
     const { objects } = plan().ladder;
     const marker = objects.renewedMarker();
-    if (await exists(this.tools, marker[0])) return void (this.hasSeenMarker = true);
+    if (await exists(this.dependencies, marker[0])) return void (this.hasSeenMarker = true);
     if (this.hasSeenMarker) this.noteExpiry();
 
     const probe = objects.probeQueue();
@@ -102,8 +109,8 @@ export class KeepAlive {
       if (age >= next) {
         await this.renewQuorumQueues();
         next = times.find((time) => time > age);
-      } else if (!(await this.pause(Math.min(next - age, FAST)))) return;
-      if (await exists(this.tools, probe)) continue;
+      } else if (!(await this.pause(Math.min(next - age, FAST_INTERVAL)))) return;
+      if (await exists(this.dependencies, probe)) continue;
       this.isPolicyShort = true;
       return this.noteExpiry();
     }
@@ -115,9 +122,9 @@ export class KeepAlive {
     this.hasSeenExpiry = true;
     this.hasSeenMarker = false;
     if (!isNews) return;
-    this.tools.warn(
+    this.dependencies.warn(
       'An unused delay queue was deleted, as happens under a policy that sets expires. A running app keeps its ' +
-        `queues from expiring. While none runs, they can be deleted with their messages. ${shieldAdvice(this.tools)}`,
+        `queues from expiring. While none runs, they can be deleted with their messages. ${shieldAdvice(this.dependencies)}`,
     );
   }
 
@@ -131,39 +138,41 @@ export class KeepAlive {
    * Until the app has seen a queue expire, those with a `spared` role are renewed only while they are empty. In a work
    * queue, a renewal uses up one of the first message's deliveries, and can change its place.
    */
-  private async renewQuorumQueues(spared: readonly KeptQueue['role'][] = ['work']): Promise<void> {
-    const ofLadder = (await ladderExists(this.tools)) ? await possibleLadderQueues(this.tools) : [];
-    const all = [...ownQueues(this.tools.plan(), 'quorum'), ...ofLadder].filter(
+  private async renewQuorumQueues(spared: readonly RenewableQueue['role'][] = ['work']): Promise<void> {
+    const ofLadder = (await ladderExists(this.dependencies))
+      ? await possibleLadderQueues(this.dependencies)
+      : [];
+    const all = [...appQueues(this.dependencies.plan(), 'quorum'), ...ofLadder].filter(
       ({ name }) => !this.forbidden.has(name),
     );
     const known = all.filter(({ name }) => this.found.has(name));
     const others = all.filter(({ name }) => !this.found.has(name));
     for (const queue of [...known, ...others])
-      if (!this.tools.stopping.aborted) await this.renew(queue, spared.includes(queue.role));
+      if (!this.dependencies.stopSignal.aborted) await this.renew(queue, spared.includes(queue.role));
   }
 
-  private async renew(queue: KeptQueue, isSparedRole: boolean): Promise<void> {
-    const isSpared = isSparedRole || (this.sparedUntil.get(queue.name) ?? 0) > this.now();
+  private async renew(queue: RenewableQueue, isSparedRole: boolean): Promise<void> {
+    const isSpared = isSparedRole || (this.emptyOnlyUntil.get(queue.name) ?? 0) > this.now();
     try {
-      if (await renewQuorumQueue(this.tools, queue, this.hasSeenExpiry || !isSpared))
-        this.sparedUntil.set(queue.name, this.now() + (queue.ttl ?? 0));
+      if (await renewQuorumQueue(this.dependencies, queue, this.hasSeenExpiry || !isSpared))
+        this.emptyOnlyUntil.set(queue.name, this.now() + (queue.ttl ?? 0));
       this.found.add(queue.name);
     } catch (error) {
       if (isNotFound(error)) this.found.delete(queue.name);
       else if (hasCode(error, 'ACCESS_REFUSED')) this.forbidden.add(queue.name);
       // A consumer for a queue with no leader costs the connection, so the next queue is not tried at once.
-      else await this.pause(SLOW);
+      else await this.pause(SLOW_INTERVAL);
     }
   }
 
   /** Resolves to whether the app is still running. */
   private async pause(duration: number): Promise<boolean> {
-    const { transport, stopping } = this.tools;
+    const { transport, stopSignal: stopping } = this.dependencies;
     await sleep(transport.clock, duration, stopping);
     return !stopping.aborted;
   }
 
   private now(): number {
-    return this.tools.transport.clock.monotonic();
+    return this.dependencies.transport.clock.monotonic();
   }
 }

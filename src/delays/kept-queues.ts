@@ -1,9 +1,12 @@
 import { parkingTypesOf, type Plan } from '../topology/plan.js';
-import { type DelayTools, exists } from './delay-tools.js';
-import type { KeptQueue } from './renew-queue.js';
+import { type DelayDependencies, exists } from './delay-tools.js';
+import type { RenewableQueue } from './renew-queue.js';
 
 /** The queues of a type that the app declares, parking queues included, less those that are meant to expire. */
-export function ownQueues({ queues, links, settings }: Plan, type: 'classic' | 'quorum'): KeptQueue[] {
+export function appQueues(
+  { queues, routing: links, settings }: Plan,
+  type: 'classic' | 'quorum',
+): RenewableQueue[] {
   const all = [...queues.values()];
   const listed = all
     .filter((queue) => queue.type === type && (queue.declare || !settings.declare))
@@ -12,18 +15,21 @@ export function ownQueues({ queues, links, settings }: Plan, type: 'classic' | '
   const parking = [...parkingTypesOf(all)]
     .filter(([name, parkingType]) => parkingType === type && !links.queues.has(name))
     .map(([name]) => name);
-  return [...parking, ...listed].map((name) => ({ name, role: links.isParking(name) ? 'parking' : 'work' }));
+  return [...parking, ...listed].map((name) => ({
+    name,
+    role: links.isParkingQueue(name) ? 'parking' : 'work',
+  }));
 }
 
 /** The queues that the ladder can have, whichever process made them. AMQP cannot list those that exist. */
-export async function possibleLadderQueues(tools: DelayTools): Promise<KeptQueue[]> {
-  const { ladder, links } = tools.plan();
+export async function possibleLadderQueues(tools: DelayDependencies): Promise<RenewableQueue[]> {
+  const { ladder, routing: links } = tools.plan();
   const { objects } = ladder;
-  const waits: KeptQueue[] = [];
+  const waits: RenewableQueue[] = [];
   for (const levels of objects.possibleLevels()) {
     for (const level of levels) {
       if (!(await exists(tools, { kind: 'exchange', name: level.exchange }))) break;
-      waits.unshift(...level.waits.map((wait): KeptQueue => ({ ...wait, role: 'wait' })));
+      waits.unshift(...level.waits.map((wait): RenewableQueue => ({ ...wait, role: 'wait' })));
     }
   }
   const gates = [
@@ -34,7 +40,7 @@ export async function possibleLadderQueues(tools: DelayTools): Promise<KeptQueue
     { name: objects.name('orphans'), role: 'parking' },
     { name: objects.name('unroutable'), role: 'parking' },
     { name: objects.name('sink'), role: 'passing' },
-    ...gates.map((gate): KeptQueue => ({ name: objects.gateName(gate), role: 'passing' })),
+    ...gates.map((gate): RenewableQueue => ({ name: objects.gateName(gate), role: 'passing' })),
     ...waits,
   ];
 }

@@ -2,25 +2,25 @@ import { copyForQueue } from '../message/message-copy.js';
 import { readCountHeader, Header } from '../message/headers.js';
 import type { OutgoingMessage } from '../message/message.js';
 import { sleep } from '../util/async.js';
-import { sendBack } from '../topology/copy-routes.js';
+import { republishToQueue } from '../topology/copy-routes.js';
 import { type DelayedRoute, DUE_HEADER } from '../topology/delay-ladder.js';
-import { waitsIn } from '../topology/delay-waits.js';
-import { deadLetterKeyOf, originOf } from '../topology/origin.js';
+import { waitTtlsInHeaders } from '../topology/delay-waits.js';
+import { deadLetterKeyOf, originalAddress } from '../topology/origin.js';
 import type { Delivery } from '../transport/transport.js';
-import type { DelayTools } from './delay-tools.js';
+import type { DelayDependencies } from './delay-tools.js';
 
 /** A policy can lower the delivery limit, at which the broker drops a message or ends its wait. */
-const MOST_RETURNS = 1;
+const MAX_REQUEUES = 1;
 
 /** For a waiting message whose copy would be late: as many as RabbitMQ's default limit, 20, safely allows. */
-const MOST_RETURNS_IF_LATE = 15;
+const MAX_REQUEUES_WITHOUT_DUE_TIME = 15;
 
 /** In a queue that handlers consume. After 10, a message can be parked as one that kills the process. */
-const MOST_RETURNS_OF_WORK = 9;
+const MAX_REQUEUES_IN_WORK_QUEUE = 9;
 
 const DELIVERY_TIMEOUT = 1000;
 
-export interface KeptQueue {
+export interface RenewableQueue {
   readonly name: string;
   /** A `work` queue is one of the configuration. A `passing` one keeps no message for more than a second. */
   readonly role: 'wait' | 'parking' | 'work' | 'passing';
@@ -37,11 +37,11 @@ export interface KeptQueue {
  * waiting one that a copy would harm, by dropping its `BCC` keys or starting its wait again.
  */
 export async function renewQuorumQueue(
-  tools: DelayTools,
-  queue: KeptQueue,
+  tools: DelayDependencies,
+  queue: RenewableQueue,
   evenWithMessages: boolean,
 ): Promise<boolean> {
-  const { transport, stopping } = tools;
+  const { transport, stopSignal: stopping } = tools;
   const { consumers, messages } = await transport.inspect(queue.name, stopping);
   if (consumers > 0 || (messages > 0 && !evenWithMessages)) return false;
 
@@ -56,7 +56,7 @@ export async function renewQuorumQueue(
     if (messages > 0) await sleep(transport.clock, DELIVERY_TIMEOUT, delivered.signal);
     await subscription.cancel();
     if (!first) return false;
-    if (returnsOf(first) >= mostReturns(tools, queue, first)) {
+    if (requeueCount(first) >= maxRequeues(tools, queue, first)) {
       await publishCopy(tools, queue, first);
       first.ack();
       subscription.prepareToClose?.();
@@ -67,58 +67,70 @@ export async function renewQuorumQueue(
   }
 }
 
-function returnsOf({ properties }: Delivery): number {
+function requeueCount({ properties }: Delivery): number {
   return readCountHeader(properties.headers, 'x-delivery-count') ?? 0;
 }
 
-function mostReturns({ plan }: DelayTools, { name, role }: KeptQueue, { properties }: Delivery): number {
+function maxRequeues(
+  { plan }: DelayDependencies,
+  { name, role }: RenewableQueue,
+  { properties }: Delivery,
+): number {
   if (role === 'passing') return Infinity;
-  if (role === 'parking') return MOST_RETURNS;
-  if (role === 'wait') return DUE_HEADER in properties.headers ? MOST_RETURNS : MOST_RETURNS_IF_LATE;
+  if (role === 'parking') return MAX_REQUEUES;
+  if (role === 'wait') return DUE_HEADER in properties.headers ? MAX_REQUEUES : MAX_REQUEUES_WITHOUT_DUE_TIME;
   // Half of a stated limit is left to the queue's consumers.
-  const limit = plan().links.queues.get(name)?.deliveryLimit ?? -1;
-  return limit < 0 ? MOST_RETURNS_OF_WORK : Math.min(Math.floor(limit / 2), MOST_RETURNS_OF_WORK);
+  const limit = plan().routing.queues.get(name)?.deliveryLimit ?? -1;
+  return limit < 0 ? MAX_REQUEUES_IN_WORK_QUEUE : Math.min(Math.floor(limit / 2), MAX_REQUEUES_IN_WORK_QUEUE);
 }
 
-async function publishCopy(tools: DelayTools, queue: KeptQueue, delivery: Delivery): Promise<void> {
+async function publishCopy(
+  tools: DelayDependencies,
+  queue: RenewableQueue,
+  delivery: Delivery,
+): Promise<void> {
   const { transport, plan } = tools;
   const { timeout } = plan().settings.publish;
   const publish = (route: DelayedRoute, onWrite?: () => void): Promise<void> =>
     transport.publish({ ...route, bytes: delivery.content.length }, { timeout, onWrite });
-  if (queue.role === 'wait') return publish(restOfDelay(tools, queue, delivery));
-  if (queue.role === 'parking') return publish({ message: parkedAgain(queue, delivery), needs: [] });
+  if (queue.role === 'wait') return publish(routeRemainingDelay(tools, queue, delivery));
+  if (queue.role === 'parking') return publish({ message: copyOfParkedMessage(queue, delivery), needs: [] });
 
   const { name } = queue;
   const { headers } = delivery.properties;
   const deadLetterKey = deadLetterKeyOf(delivery, headers, name);
-  const source = { ...originOf(delivery, headers), queue: name, deadLetterKey };
+  const source = { ...originalAddress(delivery, headers), queue: name, deadLetterKey };
   const isRetry = headers[Header.queue] === name && headers[Header.reason] === undefined;
   const notes = isRetry ? { [Header.attempts]: readCountHeader(headers, Header.attempts) ?? 0 } : {};
   const { message } = copyForQueue(name, delivery, source, notes, transport.frameBytes);
-  await sendBack(plan(), message, deadLetterKey, publish);
+  await republishToQueue(plan(), message, deadLetterKey, publish);
 }
 
-function restOfDelay(
-  { transport, plan }: DelayTools,
-  { ttl = 0 }: KeptQueue,
+function routeRemainingDelay(
+  { transport, plan }: DelayDependencies,
+  { ttl = 0 }: RenewableQueue,
   delivery: Delivery,
 ): DelayedRoute {
   const { exchange, routingKey, content, properties } = delivery;
   const { headers } = properties;
-  const fromStartOfWait = waitsIn(headers).reduce((sum, wait) => (wait <= ttl ? sum + wait : sum), 0);
+  const fromStartOfWait = waitTtlsInHeaders(headers).reduce(
+    (sum, wait) => (wait <= ttl ? sum + wait : sum),
+    0,
+  );
   // After so many returns, its copies have been refused, or it does not say when it is due. It starts this wait
   // again, which needs no new queue.
-  const due = returnsOf(delivery) < MOST_RETURNS_IF_LATE ? readCountHeader(headers, DUE_HEADER) : undefined;
+  const due =
+    requeueCount(delivery) < MAX_REQUEUES_WITHOUT_DUE_TIME ? readCountHeader(headers, DUE_HEADER) : undefined;
   const left = (due ?? Infinity) - transport.clock.now();
   const delay = Math.max(Math.min(Math.ceil(left / 1000) * 1000, fromStartOfWait), 1);
   return plan().ladder.resume({ exchange, routingKey, mandatory: true, content, properties }, delay);
 }
 
 /** To the back of the same queue. It names no queue, since a listing takes that for the one where it failed. */
-function parkedAgain({ name }: KeptQueue, delivery: Delivery): OutgoingMessage {
+function copyOfParkedMessage({ name }: RenewableQueue, delivery: Delivery): OutgoingMessage {
   const { userId, headers: original, ...properties } = delivery.properties;
   const { CC, 'x-delivery-count': _, 'x-acquired-count': __, ...own } = original;
-  const origin = originOf(delivery, original);
+  const origin = originalAddress(delivery, original);
   const headers = {
     [Header.originalExchange]: origin.exchange,
     [Header.originalRoutingKey]: origin.routingKey,

@@ -1,6 +1,6 @@
 import { type Address, quote } from '../message/message.js';
 import type { Plan } from '../topology/plan.js';
-import { trace } from '../topology/trace.js';
+import { traceRoute } from '../topology/trace.js';
 import type { ConnectionEvent } from '../transport/connection-status.js';
 
 /**
@@ -29,8 +29,8 @@ export class QuorumTransactionWarning {
   }
 
   private quorumQueueAt({ exchange, routingKey }: Address): string | undefined {
-    const { links } = this.plan();
-    const found = trace(links, { exchange, routingKey }, { deadLetters: false }).find(
+    const { routing: links } = this.plan();
+    const found = traceRoute(links, { exchange, routingKey }, { deadLetters: false }).find(
       ({ kind, name }) => kind === 'queue' && links.queues.get(name)?.type === 'quorum',
     );
     return found && `quorum queue ${quote(found.name)}`;

@@ -5,7 +5,7 @@ import type { ConsumerEvent } from '../consuming/consumer-events.js';
 import type { ConsumerDependencies } from '../consuming/consumer-dependencies.js';
 import { ConsumerRegistry } from '../consuming/consumer-registry.js';
 import type { Responder } from '../consuming/handlers/handler.js';
-import { DelayUpkeep } from '../delays/delay-upkeep.js';
+import { DelayMaintenance } from '../delays/delay-upkeep.js';
 import { type Codec, Codecs } from '../message/codecs.js';
 import { RabbitError } from '../util/errors.js';
 import {
@@ -56,7 +56,7 @@ export class Runtime {
   private readonly transactions: Transactions;
   private readonly eventLogger: EventLogger;
   private readonly listeners: readonly Listener[];
-  private readonly delays: DelayUpkeep;
+  private readonly delays: DelayMaintenance;
   private configuration: Configuration;
   private currentPlan: Plan;
   private opening: Promise<void> | undefined;
@@ -78,12 +78,12 @@ export class Runtime {
       topology: () => plan().topology,
       report: (event): void => {
         report(event);
-        this.delays.observe(event);
+        this.delays.onConnectionEvent(event);
       },
     });
 
     this.transport = transport;
-    this.delays = new DelayUpkeep(transport, plan, report, this.instanceId);
+    this.delays = new DelayMaintenance(transport, plan, report, this.instanceId);
     this.currentPlan = compilePlan(settings, this.instanceId, this.delays);
     this.eventLogger = new EventLogger(options.log, transport.clock);
     this.listeners = [(event): void => this.eventLogger.record(event), ...(options.middleware?.events ?? [])];

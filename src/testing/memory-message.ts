@@ -11,7 +11,7 @@ import {
 } from '../message/message.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { isLadderExchange } from '../topology/delay-ladder.js';
-import { waitsIn } from '../topology/delay-waits.js';
+import { waitTtlsInHeaders } from '../topology/delay-waits.js';
 import { TARGET_HEADER } from '../topology/ladder-objects.js';
 import type { Plan } from '../topology/plan.js';
 import { matchesTopic, wordsOf } from '../topology/topic-pattern.js';
@@ -81,7 +81,7 @@ export function toPublishedMessage(message: Addressed, app: Runtime): PublishedM
   const headers = withoutDeliveryHistory(shown.headers);
   delete headers[Header.originalExchange];
   delete headers[Header.originalRoutingKey];
-  const delay = waitsIn(shown.headers).reduce((sum, wait) => sum + wait, 0);
+  const delay = waitTtlsInHeaders(shown.headers).reduce((sum, wait) => sum + wait, 0);
   return { ...shown, headers, properties: { ...shown.properties, headers }, delay };
 }
 

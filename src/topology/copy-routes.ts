@@ -4,9 +4,9 @@ import { isShortString } from '../message/header-table.js';
 import { Header } from '../message/headers.js';
 import type { Address, OutgoingMessage } from '../message/message.js';
 import type { DelayedRoute } from './delay-ladder.js';
-import type { Links } from './links.js';
+import type { RoutingGraph } from './links.js';
 import type { Plan } from './plan.js';
-import { trace } from './trace.js';
+import { traceRoute } from './trace.js';
 
 /** Settings by which the broker dead-letters a message without asking its consumer. */
 const DEAD_LETTER_TRIGGERS = ['messageTtl', 'maxLength', 'maxLengthBytes', 'deliveryLimit'] as const;
@@ -22,21 +22,21 @@ export type PublishCopy = (route: DelayedRoute, onWrite?: () => void) => Promise
  * Where the app may not use that exchange, the copy goes by name, unless the configuration shows that it could then
  * be lost. Resolves to the broker's refusal in that case.
  */
-export async function sendBack(
+export async function republishToQueue(
   plan: Plan,
   copy: OutgoingMessage,
   key: string,
   publish: PublishCopy,
 ): Promise<RabbitError | undefined> {
-  const queue = plan.links.queues.get(copy.routingKey);
+  const queue = plan.routing.queues.get(copy.routingKey);
   const byName = { message: copy, needs: [] };
   const keyIsName = key === copy.routingKey && copy.properties.headers[Header.cc] === undefined;
-  if (keyIsName || (queue && !usesMessageKey(plan, queue))) {
+  if (keyIsName || (queue && !deadLettersWithMessageKey(plan, queue))) {
     await publish(byName);
     return undefined;
   }
 
-  const keepingKey = withKey(plan.ladder.routeNow(copy, copy.routingKey), key);
+  const keepingKey = withOriginalKeys(plan.ladder.routeWithoutDelay(copy, copy.routingKey), key);
   let wasWritten = false;
   try {
     await publish(keepingKey, () => (wasWritten = true));
@@ -50,7 +50,7 @@ export async function sendBack(
 }
 
 /** Gives a copy the routing keys of its original. The ladder routes by headers, so only dead-lettering reads them. */
-export function withKey({ message, needs }: DelayedRoute, routingKey: string): DelayedRoute {
+export function withOriginalKeys({ message, needs }: DelayedRoute, routingKey: string): DelayedRoute {
   const { [Header.cc]: CC, ...others } = message.properties.headers;
   const isKeyList = Array.isArray(CC) && CC.every(isShortString);
   const properties = isKeyList ? { ...message.properties, headers: { ...others, CC } } : message.properties;
@@ -58,17 +58,17 @@ export function withKey({ message, needs }: DelayedRoute, routingKey: string): D
 }
 
 /** Also true of a queue with no dead-letter exchange in the configuration, since a policy can give it one. */
-export function usesMessageKey({ links }: Plan, queue: QueueSettings): boolean {
+export function deadLettersWithMessageKey({ routing: links }: Plan, queue: QueueSettings): boolean {
   return queue.type !== 'stream' && links.deadLetterRoute(queue)?.routingKey === undefined;
 }
 
 /** False where only the broker can tell, as with another service's exchange. */
-export function reachesNoQueue(links: Links, address: Address): boolean {
-  const hops = trace(links, address, { deadLetters: false });
-  return !hops.some(({ kind, name }) => kind === 'queue' || links.isForeign(name));
+export function reachesNoQueue(links: RoutingGraph, address: Address): boolean {
+  const hops = traceRoute(links, address, { deadLetters: false });
+  return !hops.some(({ kind, name }) => kind === 'queue' || links.isExternal(name));
 }
 
-function deadLettersByItself({ links }: Plan, queue: QueueSettings): boolean {
+function deadLettersByItself({ routing: links }: Plan, queue: QueueSettings): boolean {
   return !!links.deadLetterRoute(queue) && DEAD_LETTER_TRIGGERS.some((name) => queue[name] !== undefined);
 }
 

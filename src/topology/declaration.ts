@@ -52,26 +52,26 @@ export type Declaration =
 export type Topology = readonly Declaration[];
 
 /** Topology that is declared when a message first needs it. Parts with the same id are the same. */
-export interface TopologyPart {
+export interface LazyTopology {
   readonly id: string;
   /** Whether it looks for the queue that the message is meant for, without which that is unroutable. */
   readonly isTargetQueue?: boolean;
   build(): Topology;
 }
 
-export function check({ kind, name }: Target): ExistenceCheck {
+export function existenceCheck({ kind, name }: Target): ExistenceCheck {
   return { kind: 'check', target: { kind, name } };
 }
 
 /** What a step makes, looks for or binds. */
-export function subjectOf(step: Exclude<Declaration, OptionalSteps>): Target {
+export function targetOfStep(step: Exclude<Declaration, OptionalSteps>): Target {
   return step.kind === 'check' ? step.target : step.kind === 'binding' ? step.destination : step;
 }
 
 /** What `declare: false` leaves of a topology. AMQP has no way to check a binding. */
 export function checksOnly(topology: Topology): Topology {
   return topology.flatMap((step) => {
-    if (step.kind === 'exchange' || step.kind === 'queue') return [check(step)];
+    if (step.kind === 'exchange' || step.kind === 'queue') return [existenceCheck(step)];
     return step.kind === 'check' ? [step] : [];
   });
 }

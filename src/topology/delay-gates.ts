@@ -2,9 +2,9 @@ import { createHash } from 'node:crypto';
 import type { QueueSettings } from '../config/settings.js';
 import type { MessageHeaders, OutgoingMessage } from '../message/message.js';
 import type { Target } from './declaration.js';
-import type { Links } from './links.js';
+import type { RoutingGraph } from './links.js';
 import { queueArguments } from './queue-arguments.js';
-import { trace } from './trace.js';
+import { traceRoute } from './trace.js';
 
 /** The last queue of the delay ladder before a target. Messages that cannot be delivered hold up only their own gate. */
 export interface Gate {
@@ -30,7 +30,7 @@ function unmatchedGate(target: Target): Gate {
   return { kind: 'unmatched', target, label: `unmatched.${target.name}` };
 }
 
-export function targetOf(label: string): Target {
+export function targetOfLabel(label: string): Target {
   return {
     kind: label.startsWith('queue.') ? 'queue' : 'exchange',
     name: label.slice(label.indexOf('.') + 1),
@@ -38,7 +38,7 @@ export function targetOf(label: string): Target {
 }
 
 /** Every gate that `gateFor` can choose for this target. */
-export function gatesOf(links: Links, target: Target): Gate[] {
+export function gatesOf(links: RoutingGraph, target: Target): Gate[] {
   if (target.kind === 'queue') return [mainGate(target)];
   const exchanges = new Set([target.name]);
   const queues = new Set<string>();
@@ -48,26 +48,26 @@ export function gatesOf(links: Links, target: Target): Gate[] {
     const alternate = links.exchanges.get(exchange)?.alternateExchange;
     if (alternate !== undefined) exchanges.add(alternate);
   }
-  const limited = [...queues].filter((queue) => canRefuse(links.queues.get(queue)));
+  const limited = [...queues].filter((queue) => rejectsWhenFull(links.queues.get(queue)));
   return [mainGate(target), unmatchedGate(target), ...limited.map((queue) => limitedGate(target, queue))];
 }
 
-export function gateFor(links: Links, message: OutgoingMessage, target: Target): Gate {
+export function gateFor(links: RoutingGraph, message: OutgoingMessage, target: Target): Gate {
   const { headers } = message.properties;
   // The broker hides BCC from consumers, so an app that relays the other gates would lose those keys.
   if (target.kind === 'queue' || headers.BCC !== undefined) return mainGate(target);
   const keys = [message.routingKey, ...(Array.isArray(headers.CC) ? headers.CC.map(String) : [])];
   const traced = { exchange: target.name, headers: asText(headers) };
   const queues = keys
-    .flatMap((routingKey) => trace(links, { ...traced, routingKey }, { deadLetters: false }))
+    .flatMap((routingKey) => traceRoute(links, { ...traced, routingKey }, { deadLetters: false }))
     .filter(({ kind }) => kind === 'queue');
-  const limited = queues.find(({ name }) => canRefuse(links.queues.get(name)));
+  const limited = queues.find(({ name }) => rejectsWhenFull(links.queues.get(name)));
   if (limited) return limitedGate(target, limited.name);
   return queues.length === 0 && message.mandatory ? unmatchedGate(target) : mainGate(target);
 }
 
 /** A stated `overflow` counts without a length, which a policy may set. One that the module adds does not. */
-function canRefuse(queue: QueueSettings | undefined): boolean {
+function rejectsWhenFull(queue: QueueSettings | undefined): boolean {
   if (!queue || queue.perInstance) return false;
   const args = queueArguments(queue, false);
   const isLimited = 'x-max-length' in args || 'x-max-length-bytes' in args;
@@ -85,11 +85,11 @@ function asText(headers: MessageHeaders): Map<string, string> {
 }
 
 /** A quorum queue's name, with its vhost, must also fit into an Erlang atom and a file name. */
-const LONGEST_LABEL = 120;
+const MAX_LABEL_BYTES = 120;
 
 /** The name of a gate's queue, after the ladder's prefix. */
 export function gateSuffix({ label }: Gate): string {
-  return `gate.${Buffer.byteLength(label) <= LONGEST_LABEL ? label : `sha256.${sha256(label)}`}`;
+  return `gate.${Buffer.byteLength(label) <= MAX_LABEL_BYTES ? label : `sha256.${sha256(label)}`}`;
 }
 
 function sha256(text: string): string {

@@ -1,19 +1,19 @@
 import { Header, withoutDeliveryHistory } from '../message/headers.js';
 import { describeAddress, type MessageHeaders, type OutgoingMessage } from '../message/message.js';
-import { check, checksOnly, type Target, type Topology, type TopologyPart } from './declaration.js';
-import { type Gate, gateFor, gatesOf, mainGate, targetOf } from './delay-gates.js';
+import { existenceCheck, checksOnly, type Target, type Topology, type LazyTopology } from './declaration.js';
+import { type Gate, gateFor, gatesOf, mainGate, targetOfLabel } from './delay-gates.js';
 import {
   digitHeader,
   digitsOf,
-  type Lane,
-  laneOf,
-  LANES,
+  type PrioritySuffix,
+  prioritySuffixOf,
+  PRIORITY_SUFFIXES,
   type Scale,
   scaleFor,
-  waitOf,
+  waitTtl,
 } from './delay-waits.js';
-import { FORMAT, LadderObjects, TARGET_HEADER } from './ladder-objects.js';
-import type { Links } from './links.js';
+import { LADDER_INFIX, LadderObjects, TARGET_HEADER } from './ladder-objects.js';
+import type { RoutingGraph } from './links.js';
 
 /** When the message is due, in milliseconds since the epoch. Read only if it has to leave a wait queue before. */
 export const DUE_HEADER = 'x-warren-delay-due';
@@ -21,36 +21,36 @@ export const DUE_HEADER = 'x-warren-delay-due';
 /** A message readdressed to the ladder, and what must exist before it is published. */
 export interface DelayedRoute {
   readonly message: OutgoingMessage;
-  readonly needs: readonly TopologyPart[];
+  readonly needs: readonly LazyTopology[];
 }
 
 /** What a running app adds to the ladder. */
-export interface LadderApp {
+export interface LadderHooks {
   now(): number;
   /** Whether messages may take a gate other than the main one. Under `declare: false` it may not exist. */
   canUse(gate: Gate): boolean;
   /** Told of each route, with the gate that suits the message best and the one that it takes. */
-  routed(best: Gate, taken: Gate, longestWait: number): void;
+  onRoute(best: Gate, taken: Gate, longestWait: number): void;
 }
 
 export interface LadderOptions {
   /** Delays are rounded up to a multiple of this. */
   readonly precision?: number;
   /** Without them, each target has only its main gate. */
-  readonly links?: Links;
-  readonly app?: LadderApp;
+  readonly routing?: RoutingGraph;
+  readonly hooks?: LadderHooks;
 }
 
 /** Whether a delivery from this exchange has just left a ladder, of any prefix. */
 export function isLadderExchange(exchange: string): boolean {
-  return exchange.includes(FORMAT);
+  return exchange.includes(LADDER_INFIX);
 }
 
 /** As `describeAddress`, but a message that was readdressed to the ladder is named by its target. */
 export function describeDestination(message: OutgoingMessage): string {
   const label = message.properties.headers[TARGET_HEADER];
   if (!isLadderExchange(message.exchange) || typeof label !== 'string') return describeAddress(message);
-  const { kind, name } = targetOf(label);
+  const { kind, name } = targetOfLabel(label);
   const target =
     kind === 'queue'
       ? { exchange: '', routingKey: name }
@@ -84,9 +84,9 @@ export class DelayLadder {
     const { scale, options } = this;
     const digits = this.digitsOf(delay);
     const top = digits.length - 1;
-    const best = options.links ? gateFor(options.links, message, target) : mainGate(target);
-    const gate = best.kind === 'main' || options.app?.canUse(best) ? best : mainGate(target);
-    options.app?.routed(best, gate, waitOf(scale, top, digits[top]!));
+    const best = options.routing ? gateFor(options.routing, message, target) : mainGate(target);
+    const gate = best.kind === 'main' || options.hooks?.canUse(best) ? best : mainGate(target);
+    options.hooks?.onRoute(best, gate, waitTtl(scale, top, digits[top]!));
 
     const headers: MessageHeaders = {
       ...withoutDeliveryHistory(message.properties.headers),
@@ -95,9 +95,9 @@ export class DelayLadder {
       [TARGET_HEADER]: gate.label,
     };
     // Without it, a waiting message is not replaced by a copy, which would lack the BCC that consumers never see.
-    if (options.app && headers.BCC === undefined) headers[DUE_HEADER] = String(options.app.now() + delay);
-    const waiting = this.throughWaits(message, headers, digits);
-    return { message: waiting.message, needs: [...this.gateParts(gate), ...waiting.needs] };
+    if (options.hooks && headers.BCC === undefined) headers[DUE_HEADER] = String(options.hooks.now() + delay);
+    const waiting = this.routeByDigits(message, headers, digits);
+    return { message: waiting.message, needs: [...this.topologyForGate(gate), ...waiting.needs] };
   }
 
   /** Routes a message that was taken from a wait queue, so that it goes on after `delay`. It keeps its gate. */
@@ -108,49 +108,49 @@ export class DelayLadder {
       [TARGET_HEADER]: label,
     };
     if (due !== undefined) headers[DUE_HEADER] = due;
-    return this.throughWaits(message, headers, this.digitsOf(delay));
+    return this.routeByDigits(message, headers, this.digitsOf(delay));
   }
 
   /** Routes a copy to one queue at once, whatever its routing key. A miss is returned. */
-  routeNow(message: OutgoingMessage, queue: string): DelayedRoute {
+  routeWithoutDelay(message: OutgoingMessage, queue: string): DelayedRoute {
     const { objects } = this;
     const gate = mainGate({ kind: 'queue', name: queue });
     const headers = { ...message.properties.headers, [TARGET_HEADER]: gate.label };
-    const build = (): Topology => [check(gate.target), ...objects.levelNow(gate)];
+    const build = (): Topology => [existenceCheck(gate.target), ...objects.noDelayExchange(gate)];
     return {
       message: {
         ...message,
         exchange: objects.name('level.now'),
         properties: { ...message.properties, headers },
       },
-      needs: [{ ...this.part(objects.name(`now.${gate.label}`), build), isTargetQueue: true }],
+      needs: [{ ...this.lazyTopology(objects.name(`now.${gate.label}`), build), isTargetQueue: true }],
     };
   }
 
   gatesOf(target: Target): Gate[] {
-    return this.options.links ? gatesOf(this.options.links, target) : [mainGate(target)];
+    return this.options.routing ? gatesOf(this.options.routing, target) : [mainGate(target)];
   }
 
   /** A check for the gate's target, and then the gate. */
-  gateParts(gate: Gate): TopologyPart[] {
+  topologyForGate(gate: Gate): LazyTopology[] {
     const { target, label } = gate;
     const name = this.objects.name.bind(this.objects);
     return [
       {
-        ...this.part(name(`target.${mainGate(target).label}`), () => [check(target)]),
+        ...this.lazyTopology(name(`target.${mainGate(target).label}`), () => [existenceCheck(target)]),
         isTargetQueue: target.kind === 'queue',
       },
-      this.part(name(`gate.${label}`), () => this.objects.gate(gate)),
+      this.lazyTopology(name(`gate.${label}`), () => this.objects.gate(gate)),
     ];
   }
 
   /** The levels and wait queues of a delay, for messages of any priority. */
-  partsFor(delay: number): TopologyPart[] {
-    return LANES.flatMap((lane) => this.waitParts(this.digitsOf(delay), lane));
+  topologyForDelay(delay: number): LazyTopology[] {
+    return PRIORITY_SUFFIXES.flatMap((lane) => this.topologyForDigits(this.digitsOf(delay), lane));
   }
 
   /** As `partsFor`, for all delays up to `maxDelay`. */
-  partsUpTo(maxDelay: number): TopologyPart[] {
+  topologyUpToDelay(maxDelay: number): LazyTopology[] {
     if (maxDelay === 0) return [];
     const { scale } = this;
     const longest = this.digitsOf(maxDelay);
@@ -158,8 +158,10 @@ export class DelayLadder {
     return longest.flatMap((topDigit, level) => {
       const highest = level === longest.length - 1 ? topDigit : scale.radix - 1;
       const digits = Array.from({ length: level < lowestLevel ? 0 : highest }, (_, index) => index + 1);
-      const waits = digits.flatMap((digit) => LANES.map((lane) => this.waitPart(level, digit, lane)));
-      return [this.levelPart(level), ...waits];
+      const waits = digits.flatMap((digit) =>
+        PRIORITY_SUFFIXES.map((lane) => this.lazyWaitQueue(level, digit, lane)),
+      );
+      return [this.lazyLevel(level), ...waits];
     });
   }
 
@@ -171,17 +173,17 @@ export class DelayLadder {
   /** As `rebind`, and also restores what a restart of the broker takes away. */
   restore(targets: readonly Target[]): Topology {
     if (targets.length === 0) return [];
-    const catchAlls = [this.objects.catchAll('orphans'), this.objects.catchAll('sink')];
+    const catchAlls = [this.objects.catchAllExchange('orphans'), this.objects.catchAllExchange('sink')];
     return this.ifThere([...catchAlls, ...this.exits(targets)]);
   }
 
   private exits(targets: readonly Target[]): Topology[] {
-    return targets.map((target) => this.gatesOf(target).flatMap((gate) => this.objects.exit(gate)));
+    return targets.map((target) => this.gatesOf(target).flatMap((gate) => this.objects.targetBindings(gate)));
   }
 
   private ifThere(repairs: readonly Topology[]): Topology {
     if (!this.declares) return [];
-    const deliver = check({ kind: 'exchange', name: this.objects.name('deliver') });
+    const deliver = existenceCheck({ kind: 'exchange', name: this.objects.name('deliver') });
     // One that is refused must not keep the others from it.
     const each: Topology = repairs.map((steps) => ({ kind: 'optional', steps }));
     return [{ kind: 'optional', steps: [deliver, ...each] }];
@@ -192,38 +194,38 @@ export class DelayLadder {
   }
 
   /** Adds the digits to `headers`, which become the message's. */
-  private throughWaits(message: OutgoingMessage, headers: MessageHeaders, digits: number[]): DelayedRoute {
+  private routeByDigits(message: OutgoingMessage, headers: MessageHeaders, digits: number[]): DelayedRoute {
     const { scale } = this;
-    const lane = laneOf(message.properties.priority);
+    const lane = prioritySuffixOf(message.properties.priority);
     digits.forEach((digit, level) => {
       headers[digitHeader(scale, level)] = digit === 0 ? '0' : `${digit}${lane}`;
     });
     const exchange = this.objects.levelName(scale, digits.length - 1);
     return {
       message: { ...message, exchange, mandatory: true, properties: { ...message.properties, headers } },
-      needs: this.waitParts(digits, lane),
+      needs: this.topologyForDigits(digits, lane),
     };
   }
 
-  private waitParts(digits: readonly number[], lane: Lane): TopologyPart[] {
+  private topologyForDigits(digits: readonly number[], lane: PrioritySuffix): LazyTopology[] {
     return digits.flatMap((digit, level) =>
-      digit === 0 ? this.levelPart(level) : [this.levelPart(level), this.waitPart(level, digit, lane)],
+      digit === 0 ? this.lazyLevel(level) : [this.lazyLevel(level), this.lazyWaitQueue(level, digit, lane)],
     );
   }
 
-  private levelPart(level: number): TopologyPart {
+  private lazyLevel(level: number): LazyTopology {
     const { objects, scale } = this;
-    return this.part(objects.levelName(scale, level), () => objects.level(scale, level));
+    return this.lazyTopology(objects.levelName(scale, level), () => objects.levelExchange(scale, level));
   }
 
-  private waitPart(level: number, digit: number, lane: Lane): TopologyPart {
+  private lazyWaitQueue(level: number, digit: number, lane: PrioritySuffix): LazyTopology {
     const { objects, scale } = this;
-    const name = objects.waitName(scale, waitOf(scale, level, digit), lane);
-    return this.part(name, () => objects.wait(scale, level, digit, lane));
+    const name = objects.waitName(scale, waitTtl(scale, level, digit), lane);
+    return this.lazyTopology(name, () => objects.waitQueue(scale, level, digit, lane));
   }
 
   /** Under `declare: false`, the part only checks for its objects. */
-  part(id: string, build: () => Topology): TopologyPart {
+  lazyTopology(id: string, build: () => Topology): LazyTopology {
     if (this.declares) return { id, build };
     // A transient exchange may be gone after a restart of the broker, and messages get through without it.
     const lasting = (): Topology => build().filter((step) => step.kind !== 'exchange' || step.durable);

@@ -21,11 +21,11 @@ export const SCALES: readonly Scale[] = [DECIMAL, BINARY];
 /** On RabbitMQ 4.2 a message above this priority holds up the expiry of the others in its quorum queue. */
 const HIGHEST_NORMAL_PRIORITY = 4;
 
-export type Lane = '' | '.high';
+export type PrioritySuffix = '' | '.high';
 
-export const LANES: readonly Lane[] = ['', '.high'];
+export const PRIORITY_SUFFIXES: readonly PrioritySuffix[] = ['', '.high'];
 
-export function laneOf(priority: number = 0): Lane {
+export function prioritySuffixOf(priority: number = 0): PrioritySuffix {
   return priority > HIGHEST_NORMAL_PRIORITY ? '.high' : '';
 }
 
@@ -38,13 +38,13 @@ export function digitsOf(scale: Scale, delay: number): number[] {
   return Array.from((delay / scale.unit).toString(scale.radix), Number).toReversed();
 }
 
-export function waitOf(scale: Scale, level: number, digit: number): number {
+export function waitTtl(scale: Scale, level: number, digit: number): number {
   return digit * scale.radix ** level * scale.unit;
 }
 
 /** The length of each wait queue of a level, in milliseconds. */
-export function waitsOfLevel(scale: Scale, level: number): number[] {
-  return Array.from({ length: scale.radix - 1 }, (_, index) => waitOf(scale, level, index + 1));
+export function waitTtlsOfLevel(scale: Scale, level: number): number[] {
+  return Array.from({ length: scale.radix - 1 }, (_, index) => waitTtl(scale, level, index + 1));
 }
 
 export function digitHeader(scale: Scale, level: number): string {
@@ -52,10 +52,10 @@ export function digitHeader(scale: Scale, level: number): string {
 }
 
 /** The waits that a message's headers lead it through, in milliseconds. They add up to its delay. */
-export function waitsIn(headers: MessageHeaders): number[] {
+export function waitTtlsInHeaders(headers: MessageHeaders): number[] {
   return Object.entries(headers).flatMap(([name, digit]) => {
     const [, binary, level] = /^x-warren-delay-(b?)(\d+)$/.exec(name) ?? [];
     if (level === undefined) return [];
-    return waitOf(binary ? BINARY : DECIMAL, Number(level), Number.parseInt(String(digit))) || [];
+    return waitTtl(binary ? BINARY : DECIMAL, Number(level), Number.parseInt(String(digit))) || [];
   });
 }

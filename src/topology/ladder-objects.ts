@@ -11,9 +11,17 @@ import {
   type Topology,
 } from './declaration.js';
 import { type Gate, gateSuffix } from './delay-gates.js';
-import { digitHeader, type Lane, LANES, type Scale, SCALES, waitOf, waitsOfLevel } from './delay-waits.js';
+import {
+  digitHeader,
+  type PrioritySuffix,
+  PRIORITY_SUFFIXES,
+  type Scale,
+  SCALES,
+  waitTtl,
+  waitTtlsOfLevel,
+} from './delay-waits.js';
 
-export const FORMAT = '.delay.v1.';
+export const LADDER_INFIX = '.delay.v1.';
 export const TARGET_HEADER = 'x-warren-delay-target';
 
 /** A canary carries this as its target, and in `CANARY_HEADER` the app instance that is to receive it. */
@@ -43,7 +51,7 @@ export class LadderObjects {
 
   /** Such as `name('orphans')`. With no suffix, it is what all names start with. */
   name(suffix: string = ''): string {
-    return this.prefix + FORMAT + suffix;
+    return this.prefix + LADDER_INFIX + suffix;
   }
 
   gateName(gate: Gate): string {
@@ -54,7 +62,7 @@ export class LadderObjects {
     return this.name(level < 0 ? 'out' : `level.${scale.levelPrefix}${level}`);
   }
 
-  waitName(scale: Scale, ttl: number, lane: Lane): string {
+  waitName(scale: Scale, ttl: number, lane: PrioritySuffix): string {
     return this.name(`wait.${ttl}${scale.queueSuffix}${lane}`);
   }
 
@@ -62,9 +70,9 @@ export class LadderObjects {
   possibleLevels(): LevelNames[][] {
     return SCALES.map((scale) => {
       const levels: LevelNames[] = [];
-      for (let level = 0; waitOf(scale, level, 1) <= MAX_DELAY; level++) {
-        const waits = waitsOfLevel(scale, level).flatMap((ttl) =>
-          LANES.map((lane) => ({ name: this.waitName(scale, ttl, lane), ttl })),
+      for (let level = 0; waitTtl(scale, level, 1) <= MAX_DELAY; level++) {
+        const waits = waitTtlsOfLevel(scale, level).flatMap((ttl) =>
+          PRIORITY_SUFFIXES.map((lane) => ({ name: this.waitName(scale, ttl, lane), ttl })),
         );
         levels.push({ exchange: this.levelName(scale, level), waits });
       }
@@ -80,51 +88,51 @@ export class LadderObjects {
     const name = `shield-${this.prefix}.delay`;
     const pattern = `^${this.name().replaceAll(/[\\^$.*+?()[\]{}|]/g, '\\$&')}`;
     const definition = { overflow: 'reject-publish' };
-    const [inVhost, ...words] = [vhost, name, pattern, JSON.stringify(definition)].map(shellWord);
+    const [inVhost, ...words] = [vhost, name, pattern, JSON.stringify(definition)].map(shellQuote);
     const command = `rabbitmqctl set_policy -p ${inVhost} --priority ${priority} --apply-to all ${words.join(' ')}`;
     return { name, pattern, definition, priority, command };
   }
 
-  level(scale: Scale, level: number): Topology {
+  levelExchange(scale: Scale, level: number): Topology {
     const name = this.levelName(scale, level);
     const below = asExchange(this.levelName(scale, level - 1));
     return [exchange(name), bind(name, below, digitHeader(scale, level), '0')];
   }
 
   /** For copies with no delay, which pass no gate. */
-  levelNow({ target, label }: Gate): Topology {
+  noDelayExchange({ target, label }: Gate): Topology {
     const name = this.name('level.now');
     // The argument overrides a policy's alternate exchange, and the broker ignores the loop, so a miss is returned.
     return [exchange(name, { 'alternate-exchange': name }), bind(name, target, TARGET_HEADER, label)];
   }
 
-  wait(scale: Scale, level: number, digit: number, lane: Lane): Topology {
-    const ttl = waitOf(scale, level, digit);
+  waitQueue(scale: Scale, level: number, digit: number, lane: PrioritySuffix): Topology {
+    const ttl = waitTtl(scale, level, digit);
     const next = this.levelName(scale, level - 1);
-    const queue = deadLettering(this.waitName(scale, ttl, lane), { 'x-message-ttl': ttl }, next);
+    const queue = deadLetteringQueue(this.waitName(scale, ttl, lane), { 'x-message-ttl': ttl }, next);
     return [queue, bind(this.levelName(scale, level), queue, digitHeader(scale, level), `${digit}${lane}`)];
   }
 
   /** A gate, and all that lies between it and its target. */
   gate(gate: Gate): Topology {
-    const args = gate.kind === 'main' ? { 'x-message-ttl': 0 } : RELAYED;
-    const queue = deadLettering(this.gateName(gate), args, this.name('deliver'));
+    const args = gate.kind === 'main' ? { 'x-message-ttl': 0 } : RELAYED_GATE_ARGUMENTS;
+    const queue = deadLetteringQueue(this.gateName(gate), args, this.name('deliver'));
     return [
-      this.keepingQueue('orphans'),
-      ...this.catchAll('orphans'),
+      this.undeliveredQueue('orphans'),
+      ...this.catchAllExchange('orphans'),
       durableQueue(this.name('sink'), { 'x-queue-type': 'quorum', 'x-message-ttl': 0 }),
-      ...this.catchAll('sink'),
+      ...this.catchAllExchange('sink'),
       exchange(this.name('handover'), { 'alternate-exchange': this.name('orphans') }),
       exchange(this.name('deliver'), { 'alternate-exchange': this.name('orphans') }),
       exchange(this.name('out'), { 'alternate-exchange': this.name('deliver') }),
-      ...this.exit(gate),
+      ...this.targetBindings(gate),
       queue,
       bind(this.name('out'), queue, TARGET_HEADER, gate.label),
     ];
   }
 
   /** `orphans` keeps messages whose target has gone, and `unroutable` those that no binding took. */
-  keepingQueue(suffix: 'orphans' | 'unroutable'): QueueDeclaration {
+  undeliveredQueue(suffix: 'orphans' | 'unroutable'): QueueDeclaration {
     return durableQueue(this.name(suffix), { 'x-queue-type': 'quorum', ...NO_DELIVERY_LIMIT });
   }
 
@@ -133,7 +141,7 @@ export class LadderObjects {
    * brings its bindings back one by one. This way is transient, so it is not among them: until an app has made it
    * again, a message without a route stays in its gate, and is offered again.
    */
-  catchAll(suffix: 'orphans' | 'sink'): Topology {
+  catchAllExchange(suffix: 'orphans' | 'sink'): Topology {
     const name = this.name(suffix);
     return [
       { ...exchange(name), type: 'fanout', durable: false },
@@ -145,7 +153,7 @@ export class LadderObjects {
    * The sink takes a copy of all that goes to an exchange, so a key that matches nothing blocks no gate. That copy
    * counts as routed, so it is `handover`, one step on, that notices when the exchange itself has gone.
    */
-  exit({ target, label }: Gate): Topology {
+  targetBindings({ target, label }: Gate): Topology {
     const link = (source: string, destination: Target): BindingDeclaration =>
       bind(this.name(source), destination, TARGET_HEADER, label);
     if (target.kind === 'queue') return [link('deliver', target)];
@@ -173,7 +181,7 @@ export class LadderObjects {
 
   /** Built as a wait queue, but with no TTL and never consumed. Only a policy removes it, or a message from it. */
   probeQueue(): QueueDeclaration {
-    return deadLettering(this.name('probe'), { 'x-max-length': 1 }, this.name('deliver'));
+    return deadLetteringQueue(this.name('probe'), { 'x-max-length': 1 }, this.name('deliver'));
   }
 
   /** Exists while all queues were used later than the probe queue was made. It is deleted along with that queue. */
@@ -184,9 +192,9 @@ export class LadderObjects {
 }
 
 /** One running app takes these messages, in order. If none does within a second, the broker delivers them. */
-const RELAYED: Arguments = { 'x-message-ttl': 1000, 'x-single-active-consumer': true };
+const RELAYED_GATE_ARGUMENTS: Arguments = { 'x-message-ttl': 1000, 'x-single-active-consumer': true };
 
-function deadLettering(name: string, args: Arguments, next: string): QueueDeclaration {
+function deadLetteringQueue(name: string, args: Arguments, next: string): QueueDeclaration {
   return durableQueue(name, {
     'x-queue-type': 'quorum',
     ...args,
@@ -209,6 +217,6 @@ function asExchange(name: string): Target {
   return { kind: 'exchange', name };
 }
 
-function shellWord(text: string): string {
+function shellQuote(text: string): string {
   return /^[\w./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
 }

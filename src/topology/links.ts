@@ -1,4 +1,4 @@
-import { BUILT_IN } from '../config/exchanges.js';
+import { BUILT_IN_EXCHANGES } from '../config/exchanges.js';
 import type { BindingSettings, ExchangeSettings, QueueSettings, Settings } from '../config/settings.js';
 import type { Target } from './declaration.js';
 import { queueArguments } from './queue-arguments.js';
@@ -14,7 +14,7 @@ export interface DeadLetterRoute {
 }
 
 /** The ways by which the broker moves a message between the objects of a configuration, by their names there. */
-export class Links {
+export class RoutingGraph {
   readonly exchanges: ReadonlyMap<string, ExchangeSettings>;
   readonly queues: ReadonlyMap<string, QueueSettings>;
   readonly bindings: readonly Binding[];
@@ -48,34 +48,34 @@ export class Links {
   }
 
   /** Those of an exchange's bindings that can match this key, found without a look at the others. */
-  candidates(exchange: string, routingKey: string): Binding[] {
+  candidateBindings(exchange: string, routingKey: string): Binding[] {
     return [...new Set([routingKey, ''])].flatMap(
       (key) => this.byKey.get(JSON.stringify([exchange, key])) ?? [],
     );
   }
 
   /** Whether an exchange belongs to the broker or to another service, which may have bound more to it. */
-  isForeign(exchange: string): boolean {
+  isExternal(exchange: string): boolean {
     const listed = this.exchanges.get(exchange);
     return !listed || (this.declares && !listed.declare);
   }
 
   /** Undefined for an exchange that is neither listed nor built in. */
   typeOf(exchange: string): string | undefined {
-    return this.exchanges.get(exchange)?.type ?? BUILT_IN.get(exchange);
+    return this.exchanges.get(exchange)?.type ?? BUILT_IN_EXCHANGES.get(exchange);
   }
 
-  isParking(queue: string): boolean {
+  isParkingQueue(queue: string): boolean {
     return this.parkingQueues.has(queue);
   }
 
   hasQueue(name: string): boolean {
-    return this.queues.has(name) || this.isParking(name);
+    return this.queues.has(name) || this.isParkingQueue(name);
   }
 
   /** As the queue is declared, so a quorum queue's own way to its parking queue counts. */
   deadLetterRoute(queue: QueueSettings): DeadLetterRoute | undefined {
-    const args = queueArguments(queue, this.isParking(queue.name));
+    const args = queueArguments(queue, this.isParkingQueue(queue.name));
     const { 'x-dead-letter-exchange': exchange, 'x-dead-letter-routing-key': routingKey } = args;
     if (typeof exchange !== 'string') return undefined;
     return { exchange, routingKey: typeof routingKey === 'string' ? routingKey : undefined };

@@ -1,9 +1,9 @@
 import { createHash } from 'node:crypto';
 
-const MARK = '.warren-migrate.';
+const MIGRATION_INFIX = '.warren-migrate.';
 
 /** Leaves room for the suffix, and for the vhost that a quorum queue adds to its name. */
-const LONGEST_STEM = 160;
+const MAX_BASE_NAME_BYTES = 160;
 
 /** What `warren migrate` makes for one queue. A later run finds an unfinished migration by these names. */
 export interface MigrationNames {
@@ -21,8 +21,10 @@ export interface MigrationNames {
 export function migrationNames(queue: string): MigrationNames {
   const hash = (): string => createHash('sha256').update(queue).digest('hex').slice(0, 32);
   const stem =
-    Buffer.byteLength(queue) <= LONGEST_STEM ? queue : Array.from(queue).slice(0, 30).join('') + hash();
-  const name = (part: keyof MigrationNames): string => stem + MARK + part;
+    Buffer.byteLength(queue) <= MAX_BASE_NAME_BYTES
+      ? queue
+      : Array.from(queue).slice(0, 30).join('') + hash();
+  const name = (part: keyof MigrationNames): string => stem + MIGRATION_INFIX + part;
   return {
     held: name('held'),
     lock: name('lock'),
@@ -32,6 +34,6 @@ export function migrationNames(queue: string): MigrationNames {
   };
 }
 
-export function isOfMigration(name: string): boolean {
-  return name.includes(MARK);
+export function isMigrationName(name: string): boolean {
+  return name.includes(MIGRATION_INFIX);
 }

@@ -2,10 +2,10 @@ import { isShortString } from '../message/header-table.js';
 import { Header } from '../message/headers.js';
 import type { Address, MessageHeaders } from '../message/message.js';
 import { isLadderExchange } from './delay-ladder.js';
-import { isOfMigration } from './migration-names.js';
+import { isMigrationName } from './migration-names.js';
 
 /** Where a message was published to, before any delay, retry, parking or migration took it elsewhere. */
-export function originOf(arrivedBy: Address, headers: MessageHeaders): Address {
+export function originalAddress(arrivedBy: Address, headers: MessageHeaders): Address {
   const exchange = exchangeBeforeMigration(arrivedBy.exchange, headers);
   // Once an exchange of the user's has routed it again, as after dead-lettering, that is its address.
   const tookDetour = exchange === '' ? headers[Header.queue] !== undefined : isLadderExchange(exchange);
@@ -30,5 +30,5 @@ export function deadLetterKeyOf(arrivedBy: Address, headers: MessageHeaders, que
 
 export function exchangeBeforeMigration(exchange: string, headers: MessageHeaders): string {
   const movedFrom = headers[Header.movedFrom];
-  return isShortString(movedFrom) && isOfMigration(exchange) ? movedFrom : exchange;
+  return isShortString(movedFrom) && isMigrationName(exchange) ? movedFrom : exchange;
 }

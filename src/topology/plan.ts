@@ -9,8 +9,8 @@ import {
   type Target,
   type Topology,
 } from './declaration.js';
-import { DelayLadder, type LadderApp } from './delay-ladder.js';
-import { Links } from './links.js';
+import { DelayLadder, type LadderHooks } from './delay-ladder.js';
+import { RoutingGraph } from './links.js';
 import { deadLettersToParking, queueArguments } from './queue-arguments.js';
 
 /** All that follows from a configuration. It is compiled once, and only read. */
@@ -19,7 +19,7 @@ export interface Plan {
   /** What is declared at start-up and after each reconnect. */
   readonly topology: Topology;
   readonly ladder: DelayLadder;
-  readonly links: Links;
+  readonly routing: RoutingGraph;
   /** By key. */
   readonly exchanges: ReadonlyMap<string, ExchangeSettings>;
   /** By key. */
@@ -34,13 +34,17 @@ export interface QueuePlan extends QueueSettings {
 }
 
 /** `instanceId` tells this app's `perInstance` queues from those of the other running apps. */
-export function compilePlan(settings: Settings, instanceId: string, app?: LadderApp): Plan {
+export function compilePlan(settings: Settings, instanceId: string, app?: LadderHooks): Plan {
   const exchanges = new Map(settings.exchanges.map((exchange) => [exchange.name, exchange]));
   const queues = settings.queues.map((queue) =>
     queue.perInstance ? { ...queue, name: `${queue.name}.${instanceId}` } : queue,
   );
-  const links = new Links({ ...settings, queues });
-  const ladder = new DelayLadder(settings.prefix, settings.declare, { ...settings.delays, links, app });
+  const links = new RoutingGraph({ ...settings, queues });
+  const ladder = new DelayLadder(settings.prefix, settings.declare, {
+    ...settings.delays,
+    routing: links,
+    hooks: app,
+  });
   const listed = new Map(queues.map((queue) => [queue.name, queue]));
   const parkingTypes = parkingTypesOf(queues);
 
@@ -88,12 +92,12 @@ export function compilePlan(settings: Settings, instanceId: string, app?: Ladder
     (queue.declare || !settings.declare) &&
     queue.parkIn !== undefined &&
     !listed.has(queue.parkIn) &&
-    (deadLettersToParking(queue, parkingTypes.has(queue.name)) || namesItsParking(queue));
+    (deadLettersToParking(queue, parkingTypes.has(queue.name)) || deadLetterTargetIsParkingQueue(queue));
 
   return {
     settings,
     ladder,
-    links,
+    routing: links,
     exchanges: new Map(settings.exchanges.map((exchange) => [exchange.key, exchange])),
     queues: new Map(queues.map((queue) => [queue.key, planQueue(queue)])),
     topology: [
@@ -127,7 +131,7 @@ export function parkingTypesOf(queues: readonly QueueSettings[]): Map<string, 'c
   return types;
 }
 
-function namesItsParking({ deadLetter, parkIn }: QueueSettings): boolean {
+function deadLetterTargetIsParkingQueue({ deadLetter, parkIn }: QueueSettings): boolean {
   return typeof deadLetter === 'object' && deadLetter.exchange === '' && deadLetter.routingKey === parkIn;
 }
 
@@ -154,12 +158,12 @@ function bind(
     source: exchange,
     destination,
     routingKey,
-    arguments: headers ? matching(headers, match) : {},
+    arguments: headers ? headerBindingArguments(headers, match) : {},
   };
 }
 
 /** Plain `all` and `any` skip every header that starts with `x-`, and so would match too much or nothing. */
-function matching(headers: object, match: 'all' | 'any' = 'all'): Record<string, unknown> {
+function headerBindingArguments(headers: object, match: 'all' | 'any' = 'all'): Record<string, unknown> {
   const withX = Object.keys(headers).some((name) => name.startsWith('x-'));
   return { ...headers, 'x-match': withX ? `${match}-with-x` : match };
 }

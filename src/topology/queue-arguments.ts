@@ -1,4 +1,4 @@
-import { defined } from '../config/check.js';
+import { omitUndefined } from '../config/check.js';
 import type { Arguments, DeadLetterSettings, QueueSettings } from '../config/settings.js';
 import { AT_LEAST_ONCE, NO_DELIVERY_LIMIT } from './declaration.js';
 
@@ -15,12 +15,12 @@ export function queueArguments(queue: QueueSettings, isParking: boolean): Argume
     'x-delivery-limit': queue.deliveryLimit,
     'x-max-age': queue.maxAge,
   };
-  const deadLetter = deadLettersToParking(queue, isParking) ? toParking(queue) : queue.deadLetter;
+  const deadLetter = deadLettersToParking(queue, isParking) ? parkingDeadLetter(queue) : queue.deadLetter;
   return {
     'x-queue-type': queue.type,
     ...(isParking && queue.type === 'quorum' && NO_DELIVERY_LIMIT),
     ...(deadLetter && deadLetterArguments(deadLetter)),
-    ...defined(stated),
+    ...omitUndefined(stated),
     ...queue.arguments,
   };
 }
@@ -32,14 +32,14 @@ export function deadLettersToParking(queue: QueueSettings, isParking: boolean): 
   );
 }
 
-function toParking(queue: QueueSettings): DeadLetterSettings {
+function parkingDeadLetter(queue: QueueSettings): DeadLetterSettings {
   const dropsHead = queue.overflow === 'drop-head';
   return { exchange: '', routingKey: queue.parkIn, strategy: dropsHead ? undefined : 'at-least-once' };
 }
 
 function deadLetterArguments({ exchange, routingKey, strategy }: DeadLetterSettings): Arguments {
   return {
-    ...defined({
+    ...omitUndefined({
       'x-dead-letter-exchange': exchange,
       'x-dead-letter-routing-key': routingKey,
       'x-dead-letter-strategy': strategy,

@@ -1,5 +1,5 @@
 import type { Target } from './declaration.js';
-import type { Binding, Links } from './links.js';
+import type { Binding, RoutingGraph } from './links.js';
 import { matchesTopic, wordsOf } from './topic-pattern.js';
 
 export interface TracedMessage {
@@ -9,14 +9,14 @@ export interface TracedMessage {
   readonly headers?: ReadonlyMap<string, string>;
 }
 
-export type Way =
+export type HopCause =
   | { readonly by: 'publish' | 'alternate' | 'dead-letter' | 'name' }
   /** `certain` is false where only the broker can tell, as with a plugin's exchange. */
   | { readonly by: 'binding'; readonly binding: Binding; readonly certain: boolean };
 
 /** A place that a message gets to, and all that follows from there. */
 export interface Hop extends Target {
-  readonly way: Way;
+  readonly way: HopCause;
   readonly routingKey: string;
   /** It was here before with this key, and what follows is listed there. */
   readonly repeated: boolean;
@@ -27,13 +27,13 @@ export interface Hop extends Target {
  * Follows a message through bindings and alternate exchanges, and on from each queue that can dead-letter it.
  * The first hop is the exchange that it was published to, and holds the tree; the list is in order of distance.
  */
-export function trace(
-  links: Links,
+export function traceRoute(
+  links: RoutingGraph,
   message: TracedMessage,
   { deadLetters = true }: { deadLetters?: boolean } = {},
 ): [Hop, ...Hop[]] {
   const seen = new Set<string>();
-  const reach = ({ kind, name }: Target, routingKey: string, way: Way): Hop => {
+  const reach = ({ kind, name }: Target, routingKey: string, way: HopCause): Hop => {
     const place = JSON.stringify([kind, name, routingKey]);
     const repeated = seen.has(place);
     seen.add(place);
@@ -45,9 +45,9 @@ export function trace(
       const queue: Target = { kind: 'queue', name: routingKey };
       return links.hasQueue(routingKey) ? [reach(queue, routingKey, { by: 'name' })] : [];
     }
-    const verdicts = links.candidates(name, routingKey).map((binding) => ({
+    const verdicts = links.candidateBindings(name, routingKey).map((binding) => ({
       binding,
-      verdict: accepts(links, binding, routingKey, message.headers),
+      verdict: matchBinding(links, binding, routingKey, message.headers),
     }));
     const hops = verdicts
       .filter(({ verdict }) => verdict !== 'no')
@@ -80,23 +80,23 @@ export function trace(
   return hops;
 }
 
-type Verdict = 'yes' | 'no' | 'maybe';
+type Match = 'yes' | 'no' | 'maybe';
 
 /** Whether a binding takes a message. Where the headers are unknown, it may. */
-function accepts(
-  links: Links,
+function matchBinding(
+  links: RoutingGraph,
   binding: Binding,
   routingKey: string,
   headers: TracedMessage['headers'],
-): Verdict {
+): Match {
   const type = links.typeOf(binding.exchange);
   if (type === 'fanout') return 'yes';
   if (type?.startsWith('x-')) return 'maybe';
-  if (binding.headers) return headers ? verdictOf(matchesHeaders(binding, headers)) : 'maybe';
+  if (binding.headers) return headers ? toMatch(matchesHeaders(binding, headers)) : 'maybe';
   // Another service's exchange need not state its type, and a binding without a key suggests a fanout.
-  if (binding.routingKey === '' && links.isForeign(binding.exchange)) return 'maybe';
-  if (type === 'direct') return verdictOf(binding.routingKey === routingKey);
-  return verdictOf(matchesTopic(wordsOf(binding.routingKey), wordsOf(routingKey)));
+  if (binding.routingKey === '' && links.isExternal(binding.exchange)) return 'maybe';
+  if (type === 'direct') return toMatch(binding.routingKey === routingKey);
+  return toMatch(matchesTopic(wordsOf(binding.routingKey), wordsOf(routingKey)));
 }
 
 function matchesHeaders({ headers = {}, match }: Binding, given: ReadonlyMap<string, string>): boolean {
@@ -110,6 +110,6 @@ export function headerText(value: unknown): string {
   return typeof value === 'string' ? value : JSON.stringify(value);
 }
 
-function verdictOf(matches: boolean): Verdict {
+function toMatch(matches: boolean): Match {
   return matches ? 'yes' : 'no';
 }

@@ -3,8 +3,8 @@ import { describeAddress, type OutgoingMessage, printable, quote } from '../mess
 import {
   type Declaration,
   type OptionalSteps,
-  subjectOf,
-  type TopologyPart,
+  targetOfStep,
+  type LazyTopology,
 } from '../topology/declaration.js';
 
 /** The broker's reason for closing a channel or a connection. */
@@ -82,7 +82,7 @@ export function unroutable(message: { exchange: string; routingKey: string }): R
 }
 
 /** A delayed message for which `part` of the ladder could not be declared. */
-export function failedDelay(part: TopologyPart, cause: RabbitError): RabbitError {
+export function failedDelay(part: LazyTopology, cause: RabbitError): RabbitError {
   const isMissing = cause.code === 'TOPOLOGY_MISMATCH' && cause.message.includes('NOT_FOUND');
   const code = part.isTargetQueue && isMissing ? 'UNROUTABLE' : 'REFUSED';
   return new RabbitError(code, `The message cannot be delayed. ${cause.message}`, { cause });
@@ -121,7 +121,7 @@ export function failedConsume(queue: string, crash: CloseReason): RabbitError {
 }
 
 export function failedDeclaration(step: Exclude<Declaration, OptionalSteps>, failure: unknown): RabbitError {
-  const target = subjectOf(step);
+  const target = targetOfStep(step);
   const subject = `${target.kind} ${quote(target.name)}`;
   const doing =
     step.kind === 'binding'

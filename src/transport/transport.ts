@@ -2,7 +2,7 @@ import type { ConnectionSettings, PublishSettings, StreamOffset } from '../confi
 import type { Clock } from '../util/clock.js';
 import type { RabbitError } from '../util/errors.js';
 import type { Message, OutgoingMessage } from '../message/message.js';
-import type { Topology, TopologyPart } from '../topology/declaration.js';
+import type { Topology, LazyTopology } from '../topology/declaration.js';
 import type { ConnectionEvent, ConnectionStatus } from './connection-status.js';
 
 /**
@@ -71,7 +71,7 @@ export interface PreparedMessage {
   /** Set if the app's code sends it. The module's own messages, such as copies and replies, are counted apart. */
   readonly isFromApp?: boolean;
   /** Declared, in order, before it is written, and again if one has gone. */
-  readonly needs?: readonly TopologyPart[];
+  readonly needs?: readonly LazyTopology[];
 }
 
 export interface CallLimits {

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { connect } from 'amqplib';
 import { ServerLog } from '../server-log.js';
-import { temporaryFolder, type TemporaryFolder, type Tethered } from '../tether.js';
+import { temporaryFolder, type TemporaryFolder, type SpawnedProcess } from '../tether.js';
 import { findRabbitMq, type Installation } from './installation.js';
 import { setUpNode, type NodeOptions, type NodeSetup } from './node-setup.js';
 
@@ -39,8 +39,8 @@ export class Broker {
   /** Answers only with the `management` option. */
   readonly managementUrl: string;
   private readonly log: ServerLog;
-  private readonly epmd?: Tethered;
-  private server?: Tethered;
+  private readonly epmd?: SpawnedProcess;
+  private server?: SpawnedProcess;
 
   constructor(
     private readonly installation: Installation,

@@ -4,13 +4,13 @@ import { RabbitAdmin, RabbitClient, RabbitModule } from 'nestjs-warren';
 import { Pool } from 'pg';
 import { ShopModule } from '../../sample-app/dist/shop.module.js';
 import { ShopStore } from '../../sample-app/dist/shop.store.js';
-import { command, exitCodeOf } from '../command.js';
+import { runCommand, exitCodeOf } from '../command.js';
 import { openVenue } from '../sample/venue.js';
 import { shopOptions } from './shop-options.js';
 import { tellStory, TIME_TO_PAY_MS } from './story.js';
 import { WatchedStore } from './watched-store.js';
 
-await command(async (stopped) => {
+await runCommand(async (stopped) => {
   const venue = await openVenue('demo');
   const root = RabbitModule.forRoot(shopOptions(venue.url, venue.prefix, TIME_TO_PAY_MS));
 

@@ -4,14 +4,14 @@ import { NestFactory } from '@nestjs/core';
 import { RabbitAdmin, RabbitModule } from 'nestjs-warren';
 import { FragileStore } from '../../sample-app/dist/flash-sale/fragile-store.js';
 import { OrderDesk } from '../../sample-app/dist/flash-sale/order-desk.js';
-import { command, exitCodeOf } from '../command.js';
+import { runCommand, exitCodeOf } from '../command.js';
 import { openVenue } from '../sample/venue.js';
 import { Crowd } from './crowd.js';
 import { report } from './report.js';
 import { figure, readSale } from './sale.js';
 import { watchSale } from './watch.js';
 
-await command(async (stopped) => {
+await runCommand(async (stopped) => {
   const sale = readSale(process.argv.slice(2));
   const { orders, capacity } = sale;
   const venue = await openVenue('sale');

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { Client } from 'pg';
 import { freePort } from '../broker/ports.js';
 import { ServerLog } from '../server-log.js';
-import { temporaryFolder, type TemporaryFolder, type Tethered } from '../tether.js';
+import { temporaryFolder, type TemporaryFolder, type SpawnedProcess } from '../tether.js';
 import { findPostgres } from './installation.js';
 
 /** PostgreSQL refuses to run as root. */
@@ -45,7 +45,7 @@ export class Postgres {
   private readonly password = randomBytes(12).toString('hex');
   private readonly user = process.getuid?.() === 0 ? NOBODY : undefined;
   private readonly log: ServerLog;
-  private server?: Tethered;
+  private server?: SpawnedProcess;
 
   constructor(
     private readonly programs: string,

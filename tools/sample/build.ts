@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { tether } from '../tether.js';
+import { spawnWithCleanup } from '../tether.js';
 
 const root = join(import.meta.dirname, '../..');
 export const sampleApp = join(root, 'sample-app');
@@ -21,7 +21,8 @@ async function build(what: string, cwd: string, output: string, inputs: string[]
 
   console.log(`Building ${what}...`);
   const nest = join(root, 'node_modules', '.bin', 'nest');
-  if ((await tether([nest, 'build'], { cwd }).exited) !== 0) throw new Error(`nest build failed in ${cwd}`);
+  if ((await spawnWithCleanup([nest, 'build'], { cwd }).exited) !== 0)
+    throw new Error(`nest build failed in ${cwd}`);
   writeFileSync(stampFile, stamp());
 }
 

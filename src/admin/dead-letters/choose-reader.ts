@@ -58,7 +58,11 @@ async function findOverflowRisk(calls: AdminClient, settingOf: SettingLookup): P
   return 'their headers count toward its limit of bytes, at which it drops the oldest';
 }
 
-function createSettingLookup({ links }: Plan, name: string, { policies }: ReaderOptions): SettingLookup {
+function createSettingLookup(
+  { routing: links }: Plan,
+  name: string,
+  { policies }: ReaderOptions,
+): SettingLookup {
   const listed = links.queues.get(name);
   const queue = durableQueue(name, { ...(listed && queueArguments(listed, true)), 'x-queue-type': 'quorum' });
   return async (key) =>

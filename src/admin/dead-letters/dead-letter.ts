@@ -1,7 +1,7 @@
 import { isPlainObject, isShortString } from '../../message/header-table.js';
 import { readCountHeader, Header } from '../../message/headers.js';
 import type { Address, MessageHeaders, MessageProperties } from '../../message/message.js';
-import { deadLetterKeyOf, originOf } from '../../topology/origin.js';
+import { deadLetterKeyOf, originalAddress } from '../../topology/origin.js';
 import { type AddressedMessage, restoreOriginal } from '../readers/message-copy.js';
 
 /** A message in a parking queue. What it does not say of itself is undefined. */
@@ -36,14 +36,14 @@ export function parseDeadLetter(delivered: AddressedMessage): DeadLetter {
   const death = lastDeath(headers);
   if (!death) {
     // Spring parks through an exchange of its own, and notes the address in the same headers.
-    const noted = originOf(
+    const noted = originalAddress(
       { exchange: '', routingKey: delivery.routingKey },
       { ...headers, [Header.queue]: '' },
     );
     return {
       messageId,
       queue: asString(headers[Header.queue]),
-      ...(Header.originalRoutingKey in headers ? noted : originOf(delivery, headers)),
+      ...(Header.originalRoutingKey in headers ? noted : originalAddress(delivery, headers)),
       reason: asString(headers[Header.reason]),
       error: asString(headers[Header.exceptionMessage]),
       errorType: asString(headers[Header.exceptionType]),
@@ -58,7 +58,7 @@ export function parseDeadLetter(delivered: AddressedMessage): DeadLetter {
   return {
     messageId,
     queue: asString(death.queue),
-    ...originOf(addressFromDeath(death) ?? delivery, headers),
+    ...originalAddress(addressFromDeath(death) ?? delivery, headers),
     reason: asString(death.reason),
     error: undefined,
     attempts,

@@ -58,7 +58,7 @@ export class ParkingQueue implements DeadLetters {
     private readonly onProgress?: ProgressCallback,
     private readonly options: ParkingQueueOptions = {},
   ) {
-    const { links } = plan;
+    const { routing: links } = plan;
     const source = resolveQueueName(plan, queue);
     this.sourceQueue = source;
     const settings = links.queues.get(source);
@@ -73,7 +73,7 @@ export class ParkingQueue implements DeadLetters {
         settings.parkIn === undefined &&
         `${quote(source)} has parkIn: false, so it has no parking queue.`) ||
       (!settings &&
-        links.isParking(source) &&
+        links.isParkingQueue(source) &&
         `${quote(source)} is a parking queue. Name the queue that parks in it.`) ||
       ((own?.autoDelete || own?.deliveryLimit !== undefined) &&
         `Reading ${quote(this.name)} could delete its messages. Remove its autoDelete or deliveryLimit.`);
@@ -105,7 +105,7 @@ export class ParkingQueue implements DeadLetters {
   }
 
   async replay(selection: DeadLetterSelection = {}): Promise<number> {
-    const room = new ReplayLimiter(this.calls, this.plan.links, this.sourceQueue);
+    const room = new ReplayLimiter(this.calls, this.plan.routing, this.sourceQueue);
     let replayed = 0;
     const resend = async ({ letter, delivery }: SelectedMessage): Promise<void> => {
       await replayMessage(this.calls, this.plan, this.sourceQueue, letter);

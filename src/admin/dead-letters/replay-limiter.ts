@@ -1,6 +1,6 @@
 import { RabbitError } from '../../util/errors.js';
 import { type Message, quote } from '../../message/message.js';
-import type { Links } from '../../topology/links.js';
+import type { RoutingGraph } from '../../topology/links.js';
 import { queueArguments } from '../../topology/queue-arguments.js';
 import type { AdminClient } from '../admin-client.js';
 import { sizeInQueue } from '../readers/message-copy.js';
@@ -17,11 +17,11 @@ export class ReplayLimiter {
 
   constructor(
     private readonly calls: AdminClient,
-    links: Links,
+    links: RoutingGraph,
     private readonly queue: string,
   ) {
     const settings = links.queues.get(queue);
-    const args = settings ? queueArguments(settings, links.isParking(queue)) : {};
+    const args = settings ? queueArguments(settings, links.isParkingQueue(queue)) : {};
     const dropsHead = settings?.type !== 'stream' && (args['x-overflow'] ?? 'drop-head') === 'drop-head';
     const limit = (name: string): number => (dropsHead ? Number(args[name] ?? Infinity) : Infinity);
     this.queueType = settings?.type;

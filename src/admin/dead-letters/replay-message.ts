@@ -1,5 +1,5 @@
 import { copyForQueue } from '../../message/message-copy.js';
-import { sendBack } from '../../topology/copy-routes.js';
+import { republishToQueue } from '../../topology/copy-routes.js';
 import type { Plan } from '../../topology/plan.js';
 import type { AdminClient } from '../admin-client.js';
 import { type DeadLetter, deadLetterRoutingKey } from './dead-letter.js';
@@ -13,7 +13,7 @@ export async function replayMessage(
 ): Promise<void> {
   const deadLetterKey = deadLetterRoutingKey(letter, queue);
   const { message, bytes } = copyForQueue(queue, letter, { ...letter, queue, deadLetterKey }, {});
-  await sendBack(plan, message, deadLetterKey, (route, onWrite) =>
+  await republishToQueue(plan, message, deadLetterKey, (route, onWrite) =>
     calls.publish({ ...route, bytes }, { onWrite }),
   );
 }

@@ -29,15 +29,15 @@ export function isLadderQueue({ role }: AppQueue): boolean {
  */
 export function listAppQueues(plan: Plan, maxDelay: number, inventory?: Inventory): AppQueue[] {
   const { onDemand } = requiredTopology(plan, Math.max(maxDelay, plan.settings.delays.precision));
-  const listed = [...plan.links.queues.values()].map((queue): QueueDeclaration => {
+  const listed = [...plan.routing.queues.values()].map((queue): QueueDeclaration => {
     const { name, durable, exclusive, autoDelete } = queue;
-    const args = queueArguments(queue, plan.links.isParking(name));
+    const args = queueArguments(queue, plan.routing.isParkingQueue(name));
     return { kind: 'queue', name, durable, exclusive, autoDelete, arguments: args };
   });
   const planned = [...listed, ...[...plan.topology, ...onDemand].filter((step) => step.kind === 'queue')];
   const existing = (inventory?.queues ?? []).filter(
     ({ name, durable }) =>
-      plan.links.hasQueue(name) ||
+      plan.routing.hasQueue(name) ||
       (durable && name.startsWith(plan.ladder.objects.name()) && !isCanaryName(name)),
   );
   const byName = new Map([...planned, ...existing].map((queue) => [queue.name, queue]));
@@ -47,8 +47,8 @@ export function listAppQueues(plan: Plan, maxDelay: number, inventory?: Inventor
 }
 
 function roleOf(plan: Plan, { name, arguments: args }: QueueDeclaration): QueueRole {
-  if (plan.links.isParking(name)) return 'parking';
-  if (plan.links.hasQueue(name)) return 'listed';
+  if (plan.routing.isParkingQueue(name)) return 'parking';
+  if (plan.routing.hasQueue(name)) return 'listed';
   if (name === plan.ladder.objects.name('sink')) return 'sink';
   return 'x-dead-letter-exchange' in args ? 'wait' : 'orphans';
 }

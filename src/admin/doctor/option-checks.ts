@@ -74,7 +74,7 @@ export function checkConsumerTimeouts(
   server: ServerInfo,
 ): CheckResult[] {
   return queues.flatMap((queue) => {
-    const consume = plan.links.queues.get(queue.name)?.consume;
+    const consume = plan.routing.queues.get(queue.name)?.consume;
     if (!consume || consume.ack === 'none') return [];
     const { value, policy } = matcher.effectiveSetting(queue, 'consumer-timeout');
     const own = typeof value === 'number' && !isOlderThan(server, '3.12') ? value : undefined;

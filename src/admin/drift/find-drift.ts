@@ -1,7 +1,7 @@
 import { RabbitError } from '../../util/errors.js';
 import type { BindingDeclaration, Target, Topology } from '../../topology/declaration.js';
 import { isLadderExchange } from '../../topology/delay-ladder.js';
-import { isOfMigration, migrationNames } from '../../topology/migration-names.js';
+import { isMigrationName, migrationNames } from '../../topology/migration-names.js';
 import type { Plan } from '../../topology/plan.js';
 import type { Difference } from '../../transport/maintenance.js';
 import { isCanaryName } from '../doctor/canary-topology.js';
@@ -84,7 +84,7 @@ export function findBindingDrift(
 }
 
 /** Exchanges and queues that neither the file, nor the module, nor the broker itself accounts for. */
-export function findExtraObjects({ exchanges, queues }: Inventory, { links }: Plan): Drift[] {
+export function findExtraObjects({ exchanges, queues }: Inventory, { routing: links }: Plan): Drift[] {
   return [
     ...exchanges.filter(({ name }) => !links.exchanges.has(name)),
     ...queues.filter(({ name, exclusive }) => !exclusive && !links.hasQueue(name)),
@@ -114,7 +114,7 @@ export function isBuiltInName(name: string): boolean {
 }
 
 export function isInternalName(name: string): boolean {
-  return isLadderExchange(name) || isOfMigration(name) || isCanaryName(name);
+  return isLadderExchange(name) || isMigrationName(name) || isCanaryName(name);
 }
 
 function hasSettings(object: ExchangeOrQueue | Target): object is ExchangeOrQueue {

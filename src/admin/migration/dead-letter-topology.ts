@@ -1,5 +1,10 @@
-import { type QueueDeclaration, subjectOf, type Target, type Topology } from '../../topology/declaration.js';
-import type { Links } from '../../topology/links.js';
+import {
+  type QueueDeclaration,
+  targetOfStep,
+  type Target,
+  type Topology,
+} from '../../topology/declaration.js';
+import type { RoutingGraph } from '../../topology/links.js';
 import type { Plan } from '../../topology/plan.js';
 import { requiredTopology } from '../required-topology.js';
 import { targetId, type BrokerState } from '../drift/broker-state.js';
@@ -13,21 +18,21 @@ export async function missingDeadLetterTopology(
   plan: Plan,
   queue: QueueDeclaration,
 ): Promise<Topology> {
-  const way = reachableFrom(plan.links, queue);
+  const way = reachableFrom(plan.routing, queue);
   const steps = [];
   for (const step of requiredTopology(plan).atStartup) {
-    if (step.kind === 'optional' || !way.has(targetId(subjectOf(step)))) continue;
+    if (step.kind === 'optional' || !way.has(targetId(targetOfStep(step)))) continue;
     const isNeeded =
       step.kind === 'binding'
         ? way.has(targetId({ kind: 'exchange', name: step.source }))
-        : !(await survey.exists(subjectOf(step)));
+        : !(await survey.exists(targetOfStep(step)));
     if (isNeeded) steps.push(step);
   }
   return steps;
 }
 
 /** With any routing key and headers, since those of the messages are not known. */
-function reachableFrom(links: Links, start: Target): Set<string> {
+function reachableFrom(links: RoutingGraph, start: Target): Set<string> {
   const reached = new Map([[targetId(start), start]]);
   for (const stop of reached.values()) {
     for (const next of nextTargets(links, stop)) reached.set(targetId(next), next);
@@ -36,7 +41,7 @@ function reachableFrom(links: Links, start: Target): Set<string> {
   return new Set(reached.keys());
 }
 
-function nextTargets(links: Links, { kind, name }: Target): Target[] {
+function nextTargets(links: RoutingGraph, { kind, name }: Target): Target[] {
   if (kind === 'exchange') {
     const alternate = links.exchanges.get(name)?.alternateExchange;
     const bound = links.bindingsFrom(name).map(({ destination }) => destination);

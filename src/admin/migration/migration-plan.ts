@@ -46,12 +46,12 @@ export function queuesToMigrate(plan: Plan, keyOrName: string): QueueDeclaration
     all.filter((step) => step.kind === 'queue').find((step) => step.name === wanted);
   const queue = find(name);
   if (queue && !queue.exclusive) {
-    const parking = find(plan.links.queues.get(name)?.parkIn);
+    const parking = find(plan.routing.queues.get(name)?.parkIn);
     return parking && !parking.exclusive ? [parking, queue] : [queue];
   }
   const why = queue
     ? 'is exclusive, so it is made anew whenever its app connects. Restart the app'
-    : plan.links.hasQueue(name)
+    : plan.routing.hasQueue(name)
       ? 'has declare: false, so the file does not say what it should be. Migrate it with the file of its owner'
       : 'is not in the configuration. Give the key or the name of a queue that is';
   throw new RabbitError('INVALID_CONFIG', `Queue ${quote(keyOrName)} ${why}.`);
@@ -197,7 +197,7 @@ async function configuredBindings(
       .filter((step) => step.kind === 'binding')
       .filter(({ destination }) => destination.kind === 'queue' && destination.name === name);
   const bindings = toQueue(plan.topology);
-  const settings = plan.links.queues.get(name);
+  const settings = plan.routing.queues.get(name);
   const forCopies = settings ? copyRoutesFor(plan, [settings]) : [];
   for (const exit of toQueue([
     ...flattenOptional(plan.ladder.rebind([{ kind: 'queue', name }])),

@@ -2,7 +2,12 @@ import type { Channel } from 'amqplib';
 import { systemClock } from '../../util/clock.js';
 import type { RabbitError } from '../../util/errors.js';
 import { deferred, ignore, sharedAbortController, unlessAborted } from '../../util/async.js';
-import { check, type Declaration, type OptionalSteps, type Topology } from '../../topology/declaration.js';
+import {
+  existenceCheck,
+  type Declaration,
+  type OptionalSteps,
+  type Topology,
+} from '../../topology/declaration.js';
 import type { NewQuorumQueues } from './new-quorum-queues.js';
 import { failedDeclaration, unresponsiveQueue } from '../../transport/broker-errors.js';
 import { closeChannel, type Connection } from '../connection/connection.js';
@@ -121,7 +126,7 @@ export class Declarer {
   private async sendTrackingNewQueue(step: Step, onSent: () => void): Promise<void> {
     if (step.kind !== 'queue' || step.arguments['x-queue-type'] !== 'quorum') return this.send(step, onSent);
     const declare = (): Promise<void> => this.send(step, ignore);
-    await this.send(check(step), onSent).then(declare, () =>
+    await this.send(existenceCheck(step), onSent).then(declare, () =>
       this.newQueues.create(step.name, this.session, declare),
     );
   }

@@ -1,7 +1,7 @@
 import { systemClock } from '../../util/clock.js';
 import type { RabbitError } from '../../util/errors.js';
 import { SequenceMap } from '../../util/sequence-map.js';
-import type { TopologyPart } from '../../topology/declaration.js';
+import type { LazyTopology } from '../../topology/declaration.js';
 import type { PendingPublish } from '../../transport/publish-buffer.js';
 import { failedDelay } from '../../transport/broker-errors.js';
 import type { TopologyRecovery } from './topology-recovery.js';
@@ -25,7 +25,7 @@ export class LazyDeclarations {
   constructor(private readonly recovery: TopologyRecovery) {}
 
   /** Calls `write` once all of `needs` exist, or else fails the publish. */
-  whenDeclared(needs: readonly TopologyPart[], publish: PendingPublish, write: () => void): void {
+  whenDeclared(needs: readonly LazyTopology[], publish: PendingPublish, write: () => void): void {
     const now = systemClock.monotonic();
     const due = needs.filter(({ id }) => this.isDeclared(id) && this.refreshAt.get(id)! <= now);
     if (due.length > 0) void this.refresh(due);
@@ -45,7 +45,7 @@ export class LazyDeclarations {
     return this.refreshAt.has(id) && !this.stale.has(id);
   }
 
-  private advance(needs: readonly TopologyPart[], publish: PendingPublish, write: () => void): void {
+  private advance(needs: readonly LazyTopology[], publish: PendingPublish, write: () => void): void {
     const index = needs.findIndex(({ id }) => !this.isDeclared(id));
     const part = needs[index];
     if (!part) return write();
@@ -53,7 +53,7 @@ export class LazyDeclarations {
     publish.moveTo(this.waiting.get(part.id) ?? this.startDeclaring(part));
   }
 
-  private startDeclaring(part: TopologyPart): SequenceMap<PendingPublish> {
+  private startDeclaring(part: LazyTopology): SequenceMap<PendingPublish> {
     const line = new SequenceMap<PendingPublish>();
     this.waiting.set(part.id, line);
     this.declare(part).then(
@@ -72,7 +72,7 @@ export class LazyDeclarations {
     return line;
   }
 
-  private declare(part: TopologyPart): Promise<void> {
+  private declare(part: LazyTopology): Promise<void> {
     if (!this.refreshAt.has(part.id)) return this.recovery.declare(part.build());
     return new Promise((resolve, reject) => {
       this.recovery.redeclare(part.build(), () => resolve()).then(resolve, reject);
@@ -80,7 +80,7 @@ export class LazyDeclarations {
   }
 
   /** The next publish asks again for a part that the broker refuses, and so learns why. */
-  private async refresh(parts: readonly TopologyPart[]): Promise<void> {
+  private async refresh(parts: readonly LazyTopology[]): Promise<void> {
     for (const { id } of parts) this.refreshAt.set(id, Infinity);
     for (const part of parts) {
       await this.recovery.declare(part.build(), { isRepeat: true }).catch(() => this.stale.add(part.id));

@@ -1,7 +1,7 @@
 import { systemClock } from '../../util/clock.js';
 import type { RabbitError } from '../../util/errors.js';
 import { backoff, ignore, sleep } from '../../util/async.js';
-import { type Declaration, subjectOf, type Topology } from '../../topology/declaration.js';
+import { type Declaration, targetOfStep, type Topology } from '../../topology/declaration.js';
 import { type DeclareHooks, Declarer, type OnAnswer, type OnUnresponsive } from './declarer.js';
 import type { NewQuorumQueues } from './new-quorum-queues.js';
 import type { Connection } from '../connection/connection.js';
@@ -114,7 +114,7 @@ function stagesOf(topology: Topology): Topology[][] {
   const queues = new Map<string, Declaration[]>();
   const optional: Declaration[] = [];
   for (const step of topology) {
-    const subject = step.kind === 'optional' ? undefined : subjectOf(step);
+    const subject = step.kind === 'optional' ? undefined : targetOfStep(step);
     if (!subject) optional.push(step);
     else if (subject.kind === 'exchange') exchanges.push(step);
     else queues.set(subject.name, [...(queues.get(subject.name) ?? []), step]);

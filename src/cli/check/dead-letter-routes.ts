@@ -1,6 +1,6 @@
 import type { QueueSettings } from '../../config/settings.js';
-import type { Links } from '../../topology/links.js';
-import { type Hop, trace } from '../../topology/trace.js';
+import type { RoutingGraph } from '../../topology/links.js';
+import { type Hop, traceRoute } from '../../topology/trace.js';
 
 /** A message in a queue, with the routing key that it has there. */
 type QueuedMessage = Pick<Hop, 'name' | 'routingKey'>;
@@ -14,14 +14,14 @@ export interface DeadLetterDestination {
 }
 
 /** One fate for each key that the queue's messages can have. A pattern stands for the keys that it matches. */
-export function deadLetterDestinations(links: Links, queue: QueueSettings): DeadLetterDestination[] {
+export function deadLetterDestinations(links: RoutingGraph, queue: QueueSettings): DeadLetterDestination[] {
   const fixed = links.deadLetterRoute(queue)?.routingKey;
   const keys = fixed === undefined ? incomingRoutingKeys(queue) : [fixed];
   return keys.flatMap((routingKey) => destinationOf(links, { name: queue.name, routingKey }) ?? []);
 }
 
 /** Each circle in which dead-lettering can bring a message back, as the names of its queues. */
-export function deadLetterCycles(links: Links): string[][] {
+export function deadLetterCycles(links: RoutingGraph): string[][] {
   const cycles = new Map<string, string[]>();
   const finished = new Set<string>();
   const depths = new Map<string, number>();
@@ -58,17 +58,17 @@ export function deadLetterCycles(links: Links): string[][] {
   return [...cycles.values()];
 }
 
-function destinationOf(links: Links, stay: QueuedMessage): DeadLetterDestination | undefined {
+function destinationOf(links: RoutingGraph, stay: QueuedMessage): DeadLetterDestination | undefined {
   const queue = links.queues.get(stay.name);
   const route = queue && links.deadLetterRoute(queue);
   if (!route) return undefined;
   const { exchange, routingKey = stay.routingKey } = route;
-  const hops = trace(links, { exchange, routingKey }, { deadLetters: false });
+  const hops = traceRoute(links, { exchange, routingKey }, { deadLetters: false });
   return {
     routingKey,
     queues: hops.filter(({ kind }) => kind === 'queue'),
     passesExternalExchange: hops.some(
-      ({ kind, name }) => kind === 'exchange' && name !== '' && links.isForeign(name),
+      ({ kind, name }) => kind === 'exchange' && name !== '' && links.isExternal(name),
     ),
   };
 }

@@ -1,6 +1,6 @@
 import type { ExchangeSettings, QueueSettings } from '../../config/settings.js';
 import { describeAddress, quote } from '../../message/message.js';
-import type { Links } from '../../topology/links.js';
+import type { RoutingGraph } from '../../topology/links.js';
 import { wordsOf } from '../../topology/topic-pattern.js';
 import {
   deadLetterCycles,
@@ -26,7 +26,7 @@ type WarningEntry = [code: Warning['code'], message: string];
 const MAX_HASH_WILDCARDS = 2;
 
 /** What the broker would accept, and the author is unlikely to want. */
-export function findWarnings(links: Links): Warning[] {
+export function findWarnings(links: RoutingGraph): Warning[] {
   const about = (path: string, findings: WarningEntry[]): Warning[] =>
     findings.map(([code, message]) => ({ code, path, message }));
   return [
@@ -51,9 +51,12 @@ export function findWarnings(links: Links): Warning[] {
   ];
 }
 
-function exchangeWarnings(links: Links, { name, type, alternateExchange }: ExchangeSettings): WarningEntry[] {
+function exchangeWarnings(
+  links: RoutingGraph,
+  { name, type, alternateExchange }: ExchangeSettings,
+): WarningEntry[] {
   const findings: WarningEntry[] = [];
-  if (links.bindingsFrom(name).length === 0 && alternateExchange === undefined && !links.isForeign(name)) {
+  if (links.bindingsFrom(name).length === 0 && alternateExchange === undefined && !links.isExternal(name)) {
     findings.push([
       'exchange-unbound',
       'nothing here is bound to it, so a publish is UNROUTABLE until another service binds a queue',
@@ -68,7 +71,10 @@ function exchangeWarnings(links: Links, { name, type, alternateExchange }: Excha
   return findings;
 }
 
-function literalWildcards(links: Links, { bindings }: ExchangeSettings | QueueSettings): WarningEntry[] {
+function literalWildcards(
+  links: RoutingGraph,
+  { bindings }: ExchangeSettings | QueueSettings,
+): WarningEntry[] {
   return bindings.flatMap(({ exchange, routingKey }): WarningEntry[] => {
     const type = links.typeOf(exchange);
     const literal = `the routing key ${quote(routingKey)} matches only itself`;
@@ -83,7 +89,10 @@ function literalWildcards(links: Links, { bindings }: ExchangeSettings | QueueSe
   });
 }
 
-function refusedBindings(links: Links, { bindings }: ExchangeSettings | QueueSettings): WarningEntry[] {
+function refusedBindings(
+  links: RoutingGraph,
+  { bindings }: ExchangeSettings | QueueSettings,
+): WarningEntry[] {
   return bindings.flatMap(({ exchange, routingKey }): WarningEntry[] => {
     const hashes = wordsOf(routingKey).filter((word) => word === '#').length;
     if (links.typeOf(exchange) !== 'topic' || hashes <= MAX_HASH_WILDCARDS) return [];
@@ -94,7 +103,7 @@ function refusedBindings(links: Links, { bindings }: ExchangeSettings | QueueSet
   });
 }
 
-function deadLetterWarnings(links: Links, queue: QueueSettings): WarningEntry[] {
+function deadLetterWarnings(links: RoutingGraph, queue: QueueSettings): WarningEntry[] {
   const route = links.deadLetterRoute(queue);
   if (!route) return [];
   const fates = deadLetterDestinations(links, queue).filter(
@@ -109,7 +118,7 @@ function deadLetterWarnings(links: Links, queue: QueueSettings): WarningEntry[] 
   }
   if (queue.parkIn === undefined) return [];
   // A queue with a TTL dead-letters on purpose, as a fixed delay.
-  if (queue.messageTtl !== undefined || queue.perInstance || links.isParking(queue.name)) return [];
+  if (queue.messageTtl !== undefined || queue.perInstance || links.isParkingQueue(queue.name)) return [];
   const elsewhere = fates.find(
     ({ queues }) => queues.length > 0 && queues.every(({ name }) => name !== queue.parkIn),
   );
@@ -122,7 +131,7 @@ function deadLetterWarnings(links: Links, queue: QueueSettings): WarningEntry[] 
 
 /** Where the key is only known as a pattern, or not at all, any binding may take some of the messages. */
 function isUnroutable(
-  links: Links,
+  links: RoutingGraph,
   exchange: string,
   { routingKey, queues }: DeadLetterDestination,
 ): boolean {

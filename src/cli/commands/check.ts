@@ -32,7 +32,7 @@ function checkFile(invocation: CommandContext): { errors: string[]; warnings: Wa
   // As a failed `warren import > rabbit.yaml` leaves it.
   if (read.text.trim() === '') return { errors: [`${invocation.file} is empty`], warnings: [] };
   try {
-    return { errors: [], warnings: findWarnings(invocation.loadPlan({ offline: true }).links) };
+    return { errors: [], warnings: findWarnings(invocation.loadPlan({ offline: true }).routing) };
   } catch (error) {
     if (!(error instanceof RabbitError)) throw error;
     const [, ...problems] = error.message.split('\n');

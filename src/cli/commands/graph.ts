@@ -10,7 +10,7 @@ export const graph: WarrenCommand<{ format: 'mermaid' | 'dot' }> = {
 
   run(invocation): ExitCode {
     const { options, terminal } = invocation;
-    const diagram = buildDiagram(invocation.loadPlan({ offline: true }).links);
+    const diagram = buildDiagram(invocation.loadPlan({ offline: true }).routing);
     terminal.document(options.format === 'dot' ? toDot(diagram) : toMermaid(diagram));
     terminal.json(diagram);
     return ExitCode.ok;

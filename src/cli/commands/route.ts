@@ -1,8 +1,8 @@
 import { InvalidArgumentError, Option } from 'commander';
 import { quote } from '../../message/message.js';
-import type { Links } from '../../topology/links.js';
+import type { RoutingGraph } from '../../topology/links.js';
 import { resolveAddress } from '../../topology/plan.js';
-import { type Hop, trace } from '../../topology/trace.js';
+import { type Hop, traceRoute } from '../../topology/trace.js';
 import { ExitCode, type WarrenCommand } from '../command.js';
 import { styled } from '../terminal.js';
 import { describeDeadLetterCauses, describeBindingCondition } from '../format.js';
@@ -35,13 +35,13 @@ export const route: WarrenCommand<{ header?: Headers }> = {
     const { args, options, terminal } = invocation;
     const plan = invocation.loadPlan({ offline: true });
     const address = resolveAddress(plan, args[0]!, args[1]!);
-    if (address.exchange !== '' && plan.links.typeOf(address.exchange) === undefined) {
+    if (address.exchange !== '' && plan.routing.typeOf(address.exchange) === undefined) {
       throw new Error(
         `${invocation.file} has no exchange ${quote(address.exchange)}. The exchange '' addresses a queue.`,
       );
     }
-    const [start] = trace(plan.links, { ...address, headers: options.header ?? new Map() });
-    const steps = flattenHops(plan.links, start);
+    const [start] = traceRoute(plan.routing, { ...address, headers: options.header ?? new Map() });
+    const steps = flattenHops(plan.routing, start);
     for (const { depth, kind, name, why, note } of steps) {
       terminal.line(
         '  '.repeat(Math.min(depth, MAX_INDENT)),
@@ -58,7 +58,7 @@ export const route: WarrenCommand<{ header?: Headers }> = {
   },
 };
 
-function flattenHops(links: Links, start: Hop): Step[] {
+function flattenHops(links: RoutingGraph, start: Hop): Step[] {
   const steps: Step[] = [];
   const pending: { hop: Hop; from?: Step }[] = [{ hop: start }];
   for (let entry = pending.pop(); entry; entry = pending.pop()) {
@@ -78,7 +78,7 @@ function flattenHops(links: Links, start: Hop): Step[] {
   return steps;
 }
 
-function describeHop(links: Links, { way, routingKey }: Hop, from: Step | undefined): string {
+function describeHop(links: RoutingGraph, { way, routingKey }: Hop, from: Step | undefined): string {
   switch (way.by) {
     case 'publish':
       return `published with key ${quote(routingKey)}`;
@@ -96,7 +96,7 @@ function describeHop(links: Links, { way, routingKey }: Hop, from: Step | undefi
   }
 }
 
-function noteForHop(links: Links, { kind, name, repeated, next }: Hop): string | undefined {
+function noteForHop(links: RoutingGraph, { kind, name, repeated, next }: Hop): string | undefined {
   if (repeated) return 'reached already';
   if (kind === 'exchange') return next.length === 0 ? 'nothing matches' : undefined;
   const queue = links.queues.get(name);

@@ -1,5 +1,5 @@
 import type { Target } from '../../topology/declaration.js';
-import type { Links } from '../../topology/links.js';
+import type { RoutingGraph } from '../../topology/links.js';
 import { describeDeadLetterCauses, describeBindingCondition } from '../format.js';
 
 export interface Node extends Target {
@@ -21,7 +21,7 @@ export interface Diagram {
   readonly edges: readonly Edge[];
 }
 
-export function buildDiagram(links: Links): Diagram {
+export function buildDiagram(links: RoutingGraph): Diagram {
   const nodes = new Map<string, Node>();
   const idOf = (kind: Target['kind'], name: string): string => {
     const place = `${kind}:${name}`;

@@ -1,5 +1,5 @@
 import { headerCriteria } from '../../admin/vhost-inventory.js';
-import { defined } from '../../config/check.js';
+import { omitUndefined } from '../../config/check.js';
 import { ARGUMENT_KEYS } from '../../config/queue-arguments.js';
 import type { BindingConfig, ExchangeConfig, QueueConfig } from '../../config/rabbit-config.js';
 import type { Arguments } from '../../config/settings.js';
@@ -17,7 +17,7 @@ export type ExchangeTypes = ReadonlyMap<string, string | undefined>;
 export function exchangeEntry(exchange: ExchangeDeclaration, types: ExchangeTypes): ExchangeConfig {
   const { 'alternate-exchange': alternate, ...others } = exchange.arguments;
   const hasKey = typeof alternate === 'string' && types.has(alternate);
-  return defined({
+  return omitUndefined({
     type: exchange.type as ExchangeConfig['type'],
     durable: exchange.durable ? undefined : false,
     autoDelete: exchange.autoDelete || undefined,
@@ -41,7 +41,7 @@ export function queueEntry(queue: QueueDeclaration, types: ExchangeTypes): Queue
     else if (key === undefined || inner !== undefined) others.push([name, value]);
     else settings[key] = isDuration(key, value) ? formatDuration(value) : value;
   }
-  return defined({
+  return omitUndefined({
     type,
     durable: queue.durable ? undefined : false,
     autoDelete: queue.autoDelete || undefined,

@@ -7,7 +7,7 @@ import {
 } from '../../admin/vhost-inventory.js';
 import { targetId } from '../../admin/drift/broker-state.js';
 import { Configuration } from '../../config/configuration.js';
-import { BUILT_IN } from '../../config/exchanges.js';
+import { BUILT_IN_EXCHANGES } from '../../config/exchanges.js';
 import type { ExchangeConfig, QueueConfig, TopologyConfig } from '../../config/rabbit-config.js';
 import { exchangeType } from '../../config/values.js';
 import { errorMessage } from '../../util/errors.js';
@@ -33,7 +33,7 @@ const URL_WITH_PASSWORD = /:\/\/[^\s/@:]*:[^\s/@]*@/;
 export class DefinitionsConverter {
   readonly config: TopologyConfig;
   readonly leftOut: string[] = [];
-  private readonly exchangeTypes = new Map<string, string | undefined>(BUILT_IN);
+  private readonly exchangeTypes = new Map<string, string | undefined>(BUILT_IN_EXCHANGES);
   private readonly bindings = new Map<string, BindingDeclaration[]>();
   private readonly queues: ReadonlyMap<string, QueueDeclaration>;
 

@@ -1,5 +1,5 @@
 import { readCountHeader, Header } from '../../message/headers.js';
-import { originOf } from '../../topology/origin.js';
+import { originalAddress } from '../../topology/origin.js';
 import type { QueuePlan } from '../../topology/plan.js';
 import type { Delivery } from '../../transport/transport.js';
 
@@ -23,7 +23,7 @@ export interface IncomingMessage {
 export function toIncomingMessage(delivery: Delivery, queue: QueuePlan, at: number): IncomingMessage {
   const { headers } = delivery.properties;
   const copiedBy = headers[Header.queue];
-  const { exchange, routingKey } = originOf(delivery, headers);
+  const { exchange, routingKey } = originalAddress(delivery, headers);
   // A parked copy that someone has moved back starts afresh.
   const continues = copiedBy === queue.name && headers[Header.reason] === undefined;
   // Without acks nothing can come back, and a suspect that was made to wait would be lost at shutdown.

@@ -2,7 +2,7 @@ import { isContract } from '../../message/contract.js';
 import { RabbitError } from '../../util/errors.js';
 import { describeAddress, quote } from '../../message/message.js';
 import { type Plan, type QueuePlan, resolveAddress } from '../../topology/plan.js';
-import { trace } from '../../topology/trace.js';
+import { traceRoute } from '../../topology/trace.js';
 import type { Handler } from './handler.js';
 
 /**
@@ -21,7 +21,7 @@ export function contractRoutingKeys(handler: Handler, queue: QueuePlan, plan: Pl
     throw refuse('its contract gives the routing key and the schema; remove those options');
 
   const address = resolveAddress(plan, contract.exchange, contract.routingKey);
-  const keys = trace(plan.links, address)
+  const keys = traceRoute(plan.routing, address)
     .filter((hop) => hop.kind === 'queue' && hop.name === queue.name)
     .map((hop) => hop.routingKey);
   if (keys.length > 0) return keys[0] === address.routingKey ? [address.routingKey] : keys;

@@ -3,7 +3,7 @@ import { errorMessage, RabbitError } from '../../util/errors.js';
 import { isShortString } from '../../message/header-table.js';
 import type { Address, MessageHeaders, OutgoingMessage } from '../../message/message.js';
 import { backoff, ignore, sleep, sleepAtLeast } from '../../util/async.js';
-import { sendBack, withKey } from '../../topology/copy-routes.js';
+import { republishToQueue, withOriginalKeys } from '../../topology/copy-routes.js';
 import type { DelayedRoute } from '../../topology/delay-ladder.js';
 import { deadLetterKeyOf } from '../../topology/origin.js';
 import type { QueuePlan } from '../../topology/plan.js';
@@ -112,7 +112,7 @@ export class Republisher {
   /** Publishes a copy to the dead-letter exchange, in place of the broker. */
   deadLetter(arrival: IncomingMessage, exchange: string): Promise<boolean> {
     const { message, bytes, key } = this.copyOf(arrival, this.queue.name, {});
-    const route = withKey({ message: { ...message, exchange }, needs: [] }, key);
+    const route = withOriginalKeys({ message: { ...message, exchange }, needs: [] }, key);
     return succeeds(
       this.parts.transport.publish({ message: route.message, bytes }, { timeout: this.timeout }),
     );
@@ -136,11 +136,11 @@ export class Republisher {
       this.parts.transport.publish({ ...route, bytes }, { ...limits, onWrite });
     const target = { kind: 'queue', name: this.queue.name } as const;
     const delayBy = (wait: number): Promise<void> =>
-      publish(withKey(plan.ladder.route({ ...message, ...origin }, target, wait), key));
+      publish(withOriginalKeys(plan.ladder.route({ ...message, ...origin }, target, wait), key));
     if (delay > 0) return delayBy(delay);
 
     try {
-      const refusal = await sendBack(plan, message, key, publish);
+      const refusal = await republishToQueue(plan, message, key, publish);
       if (refusal) this.warnOnce('by name', sentByName(refusal));
     } catch (error) {
       if (!(error instanceof RabbitError && error.code === 'REFUSED')) throw error;

@@ -108,7 +108,7 @@ async function park(outcome: GiveUp, settling: SettleContext): Promise<boolean> 
 async function reject(settling: SettleContext): Promise<boolean> {
   const { arrival, parts, copies } = settling;
   const { delivery, queue } = arrival;
-  const { links } = parts.plan();
+  const { routing: links } = parts.plan();
   const route = links.deadLetterRoute(queue);
   if (route && delivery.held) {
     const { exchange, routingKey = deadLetterKeyOf(delivery, delivery.properties.headers, queue.name) } =

@@ -1,4 +1,4 @@
-import { BUILT_IN } from '../../config/exchanges.js';
+import { BUILT_IN_EXCHANGES } from '../../config/exchanges.js';
 import type { Clock } from '../../util/clock.js';
 import { DIRECT_REPLY_TO, type Message, type OutgoingMessage, quote } from '../../message/message.js';
 import type {
@@ -39,7 +39,7 @@ export class VirtualHost implements QueueHost {
     readonly defer: (task: () => void) => void,
   ) {
     const flags = { durable: true, autoDelete: false, internal: false, arguments: {} };
-    const builtIn = [...BUILT_IN].filter(([name]) => !name.startsWith(SYSTEM_EXCHANGE_PREFIX));
+    const builtIn = [...BUILT_IN_EXCHANGES].filter(([name]) => !name.startsWith(SYSTEM_EXCHANGE_PREFIX));
     for (const [name, type] of [['', 'direct'] as const, ...builtIn])
       this.exchanges.set(name, new Exchange({ kind: 'exchange', name, type, ...flags }));
   }

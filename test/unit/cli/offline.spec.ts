@@ -18,7 +18,10 @@ describe('check', () => {
     ['direct', '#.#.#', 0],
   ])('warns of a binding that RabbitMQ 4.3.5 refuses: %s %s', (type, routingKey, count) => {
     const bindings = [{ exchange: 'e', routingKey }];
-    const { links } = planOf({ exchanges: { e: { type }, f: { bindings } }, queues: { q: { bindings } } });
+    const { routing: links } = planOf({
+      exchanges: { e: { type }, f: { bindings } },
+      queues: { q: { bindings } },
+    });
 
     expect(findWarnings(links).filter(({ code }) => code === 'removed-feature')).toHaveLength(count);
   });

@@ -2,12 +2,14 @@ import { describe, expect, it } from 'vitest';
 import { parse } from 'yaml';
 import { findWarnings } from '../../../src/cli/check/topology-warnings.js';
 import { Configuration } from '../../../src/config/configuration.js';
-import { Links } from '../../../src/topology/links.js';
+import { RoutingGraph } from '../../../src/topology/links.js';
 
 function warnings(config) {
   const source = { config: typeof config === 'string' ? parse(config) : config };
   const { settings } = Configuration.load(source, { connectionOptional: true });
-  return findWarnings(new Links(settings)).map(({ code, path, message }) => `${code} ${path}: ${message}`);
+  return findWarnings(new RoutingGraph(settings)).map(
+    ({ code, path, message }) => `${code} ${path}: ${message}`,
+  );
 }
 
 const bound = (key) => `bindings: [{ exchange: e, routingKey: '${key}' }]`;

@@ -3,11 +3,11 @@ import { MemoryBroker } from 'nestjs-warren/testing';
 import { expect, it, onTestFinished, vi } from 'vitest';
 import { parseDeadLetter } from '../../../src/admin/dead-letters/dead-letter.js';
 import { Configuration } from '../../../src/config/configuration.js';
-import { Canary } from '../../../src/delays/canary.js';
-import type { DelayTools } from '../../../src/delays/delay-tools.js';
-import { GateRelays } from '../../../src/delays/gate-relays.js';
-import { KeepAlive } from '../../../src/delays/keep-alive.js';
-import { type KeptQueue, renewQuorumQueue } from '../../../src/delays/renew-queue.js';
+import { CanaryMonitor } from '../../../src/delays/canary.js';
+import type { DelayDependencies } from '../../../src/delays/delay-tools.js';
+import { GateRelayManager } from '../../../src/delays/gate-relays.js';
+import { QueueKeepAlive } from '../../../src/delays/keep-alive.js';
+import { type RenewableQueue, renewQuorumQueue } from '../../../src/delays/renew-queue.js';
 import { RabbitError } from '../../../src/util/errors.js';
 import { ignore, sharedAbortController } from '../../../src/util/async.js';
 import { Runtime } from '../../../src/runtime/runtime.js';
@@ -29,14 +29,14 @@ async function upkeepOn(broker: MemoryBroker, config: RabbitConfig) {
   const stopping = sharedAbortController();
   onTestFinished(() => (stopping.abort(), runtime.close()));
   const { transport } = runtime;
-  const tools: DelayTools = {
+  const tools: DelayDependencies = {
     transport,
     plan: () => runtime.plan,
-    stopping: stopping.signal,
+    stopSignal: stopping.signal,
     warn: ignore,
     setProblem: ignore,
   };
-  const renew = async (queue: KeptQueue, times: number) => {
+  const renew = async (queue: RenewableQueue, times: number) => {
     for (let n = 0; n < times; n++) await renewQuorumQueue(tools, queue, true).catch(ignore);
   };
   const take = (queue: string) =>
@@ -51,7 +51,7 @@ const shop: RabbitConfig = {
   queues: { orders: { type: 'quorum', bindings: [{ exchange: 'events', routingKey: 'order.*' }] } },
 };
 
-const dayWait: KeptQueue = { name: 'warren.delay.v1.wait.80000000', role: 'wait', ttl: 80_000_000 };
+const dayWait: RenewableQueue = { name: 'warren.delay.v1.wait.80000000', role: 'wait', ttl: 80_000_000 };
 
 const refusal = (code: RabbitError['code']) => new RabbitError(code, 'ACCESS_REFUSED - access refused');
 
@@ -63,7 +63,7 @@ it('leaves the messages of a queue with no consumer alone, where nothing has exp
   await rabbit.send('orders', 'second');
   const { tools, take } = await upkeepOn(broker, config);
 
-  for (let instance = 0; instance < 3; instance++) void new KeepAlive(tools, () => false).run(false);
+  for (let instance = 0; instance < 3; instance++) void new QueueKeepAlive(tools, () => false).run(false);
   await broker.advance('11m');
 
   expect(payloads(broker.messages('orders'))).toEqual(['first', 'second']);
@@ -164,7 +164,7 @@ it('keeps the BCC keys of a waiting message through many deployments, where noth
   for (let deployment = 0; deployment < 4; deployment++) {
     const stop = sharedAbortController();
     for (let instance = 0; instance < 5; instance++) {
-      void new KeepAlive({ ...tools, stopping: stop.signal }, () => true).run(true);
+      void new QueueKeepAlive({ ...tools, stopSignal: stop.signal }, () => true).run(true);
       await broker.advance('3s');
     }
     await broker.advance('11m');
@@ -188,7 +188,7 @@ it('asks only once for a probe queue that the user may not make', async () => {
       ),
     );
 
-  void new KeepAlive(tools, () => true).run(true);
+  void new QueueKeepAlive(tools, () => true).run(true);
   await broker.advance('5m');
 
   expect(declare.mock.calls.filter(([[step]]) => step?.kind === 'queue')).toHaveLength(1);
@@ -199,7 +199,7 @@ it('looks only once for the objects of canaries that an earlier release has not 
   const { tools, transport } = await upkeepOn(broker, { declare: false });
   const declare = vi.spyOn(transport, 'declare');
 
-  new Canary(tools, 'id', ignore).watch(mainGate({ kind: 'queue', name: 'orders' }), 1000);
+  new CanaryMonitor(tools, 'id', ignore).watch(mainGate({ kind: 'queue', name: 'orders' }), 1000);
   await broker.advance('5m');
 
   expect(declare).toHaveBeenCalledOnce();
@@ -213,7 +213,7 @@ it('leaves a gate to others once it may not write to the exchange', async () => 
   broker.declare({ config: shop });
   const { tools, transport } = await upkeepOn(broker, {});
   const publish = vi.spyOn(transport, 'publish').mockRejectedValue(refusal('REFUSED'));
-  const relays = new GateRelays(tools);
+  const relays = new GateRelayManager(tools);
   const gate = {
     kind: 'unmatched',
     target: { kind: 'exchange', name: 'events' },
