@@ -2,7 +2,7 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Extractor, ExtractorConfig, ExtractorLogLevel } from '@microsoft/api-extractor';
-import { temporaryFolder } from './tether.js';
+import { temporaryFolder } from './cleanup-on-exit.js';
 
 interface Manifest {
   readonly exports: Record<string, string | { readonly import: { readonly types: string } }>;

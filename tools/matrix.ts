@@ -3,7 +3,7 @@
 import { delimiter, join } from 'node:path';
 import { findRabbitMq } from './broker/installation.js';
 import { runCommand, exitCodeOf } from './command.js';
-import { installFromCondaForge, thisMachine } from './packages.js';
+import { installFromCondaForge, thisMachine } from './install-server.js';
 import { runVitest } from './vitest.js';
 
 /** Each supported version is in at least one. */

@@ -6,7 +6,7 @@ import { runCommand, exitCodeOf } from './command.js';
 import { readSale } from './flash-sale/sale.js';
 import { buildSampleApp, sampleApp } from './sample/build.js';
 import { FIXED_HEAP, QUICK_PGLITE } from './sample/node-flags.js';
-import { spawnWithCleanup } from './tether.js';
+import { spawnWithCleanup } from './cleanup-on-exit.js';
 
 interface Program {
   readonly onRabbitMq: string[];

@@ -1,7 +1,7 @@
 import { closeSync, openSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { spawnWithCleanup, type SpawnedProcess, type ProcessOptions } from './tether.js';
+import { spawnWithCleanup, type SpawnedProcess, type ProcessOptions } from './cleanup-on-exit.js';
 
 const BOOT_TIMEOUT_MS = 120_000;
 

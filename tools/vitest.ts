@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { exitCodeOf } from './command.js';
-import { spawnWithCleanup } from './tether.js';
+import { spawnWithCleanup } from './cleanup-on-exit.js';
 
 const root = join(import.meta.dirname, '..');
 

@@ -1,6 +1,6 @@
 import type { QueueSettings, RetrySettings } from '../config/settings.js';
 import { MAX_DELAY } from '../util/duration.js';
-import { deadLettersWithMessageKey } from '../topology/copy-routes.js';
+import { deadLettersWithMessageKey } from '../topology/republish-to-queue.js';
 import {
   checksOnly,
   type Declaration,

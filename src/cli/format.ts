@@ -2,7 +2,7 @@ import ms from 'ms';
 import type { BindingSettings, QueueSettings } from '../config/settings.js';
 import { quote } from '../message/message.js';
 import type { BindingDeclaration, Target } from '../topology/declaration.js';
-import { headerText } from '../topology/trace.js';
+import { headerText } from '../topology/trace-route.js';
 import { type Difference, TRUNCATED_VALUE } from '../transport/maintenance.js';
 
 export function describeObject(object: Target | BindingDeclaration): string {

@@ -1,18 +1,18 @@
 import { isPlainObject } from '../message/header-table.js';
-import { type Validated, validate, omitUndefined } from './check.js';
-import { resolveConnection } from './connection.js';
-import { firstByKey, type Definitions, readDefinitions } from './definitions.js';
-import { ExchangeResolver } from './exchanges.js';
+import { type Validated, validate, omitUndefined } from './validate.js';
+import { resolveConnection } from './connection-settings.js';
+import { firstByKey, type Definitions, readDefinitions } from './topology-definitions.js';
+import { ExchangeResolver } from './exchange-resolver.js';
 import { Problems } from './problems.js';
-import { moveArgumentsToKeys } from './queue-arguments.js';
-import { QueueResolver } from './queues.js';
+import { moveArgumentsToKeys } from './raw-queue-arguments.js';
+import { QueueResolver } from './queue-resolver.js';
 import type { RabbitConfig, TopologyConfig } from './rabbit-config.js';
 import { rootSchema, type QueueInput, type RootInput, topologySchema } from './schema.js';
 import type { Settings } from './settings.js';
-import { readSource } from './source.js';
+import { readSource } from './read-source.js';
 import { MIB } from './text-file.js';
-import { child, descendants, entriesOf, filterKeys, section, type ConfigNode } from './tree.js';
-import type { Environment } from './variables.js';
+import { child, descendants, entriesOf, filterKeys, section, type ConfigNode } from './config-node.js';
+import type { Environment } from './env-variables.js';
 
 /** A YAML file, an object of the same shape, or both: sections merge, with `config` on top. */
 export interface ConfigSource {

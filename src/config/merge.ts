@@ -1,4 +1,4 @@
-import { child, entriesOf, isEmpty, type Section, section, type ConfigNode } from './tree.js';
+import { child, entriesOf, isEmpty, type Section, section, type ConfigNode } from './config-node.js';
 
 const ADDRESS_AND_LOGIN = ['url', 'urls', 'host', 'port', 'vhost', 'username', 'password'];
 const BACKOFF = ['attempts', 'initial', 'multiplier', 'max'];

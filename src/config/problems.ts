@@ -1,6 +1,12 @@
 import { closest, distance } from 'fastest-levenshtein';
 import { RabbitError } from '../util/errors.js';
-import { type NodeLocation, type Path, type FilePosition, type ConfigNode, nodesAlong } from './tree.js';
+import {
+  type NodeLocation,
+  type Path,
+  type FilePosition,
+  type ConfigNode,
+  nodesAlong,
+} from './config-node.js';
 
 const MAX_PROBLEMS = 200;
 const MAX_QUOTED_LENGTH = 80;

@@ -1,4 +1,4 @@
-import { FLOW_CONTROL_KEYS, unsupportedSettings, deadLetterStrategyOf } from './queue-rules.js';
+import { FLOW_CONTROL_KEYS, unsupportedSettings, deadLetterStrategyOf } from './queue-validation.js';
 import { declarationKeys, type QueueInput } from './schema.js';
 import type { QueueType } from './settings.js';
 

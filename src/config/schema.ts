@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { MAX_DELAY } from '../util/duration.js';
 import { isPlainObject } from '../message/header-table.js';
-import * as is from './values.js';
+import * as is from './value-schemas.js';
 
 export const MAX_ATTEMPTS = 1000;
 

@@ -9,7 +9,7 @@ import {
   visit,
   type YAMLMap,
 } from 'yaml';
-import { flagBuildPlaceholder } from './build-placeholders.js';
+import { flagBuildPlaceholder } from './spring/maven-placeholders.js';
 import type { Problems } from './problems.js';
 import { MAX_EXPANDED_TEXT } from './text-file.js';
 import {
@@ -22,7 +22,7 @@ import {
   scalar,
   section,
   type ConfigNode,
-} from './tree.js';
+} from './config-node.js';
 import { type ParsedYaml, parseYaml, TOO_DEEP } from './yaml-syntax.js';
 
 const TOO_MANY = `more than ${MAX_VALUES} values, counting each use of an alias; split the file`;

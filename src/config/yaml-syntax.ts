@@ -1,7 +1,7 @@
 import { Composer, type CST, type Document, type ErrorCode, Lexer, LineCounter, Parser } from 'yaml';
-import { BUILD_PLACEHOLDER } from './build-placeholders.js';
+import { BUILD_PLACEHOLDER } from './spring/maven-placeholders.js';
 import type { Problems } from './problems.js';
-import { MAX_DEPTH, type FilePosition } from './tree.js';
+import { MAX_DEPTH, type FilePosition } from './config-node.js';
 
 export interface ParsedYaml {
   readonly documents: readonly Document.Parsed[];

@@ -4,9 +4,9 @@ import { type Address, describeAddress, type OutgoingMessage, quote } from '../m
 import { backoff, deferred, ignore, sleep, unlessAborted } from '../util/async.js';
 import type { LazyTopology } from '../topology/declaration.js';
 import type { Gate } from '../topology/delay-gates.js';
-import { TARGET_HEADER } from '../topology/ladder-objects.js';
+import { TARGET_HEADER } from '../topology/delay-ladder-objects.js';
 import type { Delivery, Subscription } from '../transport/transport.js';
-import { type DelayDependencies, hasCode, isNotFound } from './delay-tools.js';
+import { type DelayDependencies, hasCode, isNotFound } from './dependencies.js';
 
 const PREFETCH = 200;
 

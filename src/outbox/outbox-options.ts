@@ -1,6 +1,6 @@
 import type { Pool } from 'pg';
 import { z } from 'zod';
-import { boolean, duration, keys } from '../config/values.js';
+import { boolean, duration, keys } from '../config/value-schemas.js';
 import type { Duration } from '../util/duration.js';
 import { RabbitError } from '../util/errors.js';
 import { printable } from '../message/message.js';

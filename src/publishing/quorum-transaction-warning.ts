@@ -1,6 +1,6 @@
 import { type Address, quote } from '../message/message.js';
 import type { Plan } from '../topology/plan.js';
-import { traceRoute } from '../topology/trace.js';
+import { traceRoute } from '../topology/trace-route.js';
 import type { ConnectionEvent } from '../transport/connection-status.js';
 
 /**

@@ -1,5 +1,5 @@
 import type { ConsumerEvent, ConsumerStatus } from '../consuming/consumer-events.js';
-import type { DelayProblem } from '../delays/delay-tools.js';
+import type { DelayProblem } from '../delays/dependencies.js';
 import type { ConnectionEvent, ConnectionStatus } from '../transport/connection-status.js';
 
 interface OfConnection {

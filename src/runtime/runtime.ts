@@ -5,7 +5,7 @@ import type { ConsumerEvent } from '../consuming/consumer-events.js';
 import type { ConsumerDependencies } from '../consuming/consumer-dependencies.js';
 import { ConsumerRegistry } from '../consuming/consumer-registry.js';
 import type { Responder } from '../consuming/handlers/handler.js';
-import { DelayMaintenance } from '../delays/delay-upkeep.js';
+import { DelayMaintenance } from '../delays/delay-maintenance.js';
 import { type Codec, Codecs } from '../message/codecs.js';
 import { RabbitError } from '../util/errors.js';
 import {

@@ -11,8 +11,8 @@ import {
 } from '../message/message.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { isLadderExchange } from '../topology/delay-ladder.js';
-import { waitTtlsInHeaders } from '../topology/delay-waits.js';
-import { TARGET_HEADER } from '../topology/ladder-objects.js';
+import { waitTtlsInHeaders } from '../topology/delay-digits.js';
+import { TARGET_HEADER } from '../topology/delay-ladder-objects.js';
 import type { Plan } from '../topology/plan.js';
 import { matchesTopic, wordsOf } from '../topology/topic-pattern.js';
 import { cloneMessage } from './model/stored-message.js';

@@ -2,9 +2,9 @@ import { createHash } from 'node:crypto';
 import type { QueueSettings } from '../config/settings.js';
 import type { MessageHeaders, OutgoingMessage } from '../message/message.js';
 import type { Target } from './declaration.js';
-import type { RoutingGraph } from './links.js';
+import type { RoutingGraph } from './routing-graph.js';
 import { queueArguments } from './queue-arguments.js';
-import { traceRoute } from './trace.js';
+import { traceRoute } from './trace-route.js';
 
 /** The last queue of the delay ladder before a target. Messages that cannot be delivered hold up only their own gate. */
 export interface Gate {

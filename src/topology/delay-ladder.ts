@@ -11,9 +11,9 @@ import {
   type Scale,
   scaleFor,
   waitTtl,
-} from './delay-waits.js';
-import { LADDER_INFIX, LadderObjects, TARGET_HEADER } from './ladder-objects.js';
-import type { RoutingGraph } from './links.js';
+} from './delay-digits.js';
+import { LADDER_INFIX, LadderObjects, TARGET_HEADER } from './delay-ladder-objects.js';
+import type { RoutingGraph } from './routing-graph.js';
 
 /** When the message is due, in milliseconds since the epoch. Read only if it has to leave a wait queue before. */
 export const DUE_HEADER = 'x-warren-delay-due';

@@ -10,7 +10,7 @@ import {
   type Topology,
 } from './declaration.js';
 import { DelayLadder, type LadderHooks } from './delay-ladder.js';
-import { RoutingGraph } from './links.js';
+import { RoutingGraph } from './routing-graph.js';
 import { deadLettersToParking, queueArguments } from './queue-arguments.js';
 
 /** All that follows from a configuration. It is compiled once, and only read. */

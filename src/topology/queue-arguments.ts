@@ -1,4 +1,4 @@
-import { omitUndefined } from '../config/check.js';
+import { omitUndefined } from '../config/validate.js';
 import type { Arguments, DeadLetterSettings, QueueSettings } from '../config/settings.js';
 import { AT_LEAST_ONCE, NO_DELIVERY_LIMIT } from './declaration.js';
 

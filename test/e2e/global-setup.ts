@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { build } from 'esbuild';
 import type { TestProject } from 'vitest/node';
 import { startBroker } from '../../tools/broker/launcher.js';
-import { temporaryFolder } from '../../tools/tether.js';
+import { temporaryFolder } from '../../tools/cleanup-on-exit.js';
 
 declare module 'vitest' {
   interface ProvidedContext {

@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import { join, relative } from 'node:path';
 import { buildSync } from 'esbuild';
-import { temporaryFolder } from '../../tools/tether.js';
+import { temporaryFolder } from '../../tools/cleanup-on-exit.js';
 import { repositoryRoot, linkNodeModules } from './processes.js';
 
 const { path: folder } = await temporaryFolder('programs');

@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { cp, symlink } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { onTestFinished } from 'vitest';
-import { temporaryFolder } from '../../tools/tether.js';
+import { temporaryFolder } from '../../tools/cleanup-on-exit.js';
 
 export const repositoryRoot = join(import.meta.dirname, '../..');
 

@@ -6,7 +6,7 @@ import {
   installFromDebian,
   type Machine,
   thisMachine,
-} from '../packages.js';
+} from '../install-server.js';
 
 const DEFAULT_VERSION = '4.2.5';
 const DEBIAN_SERVER = '/usr/lib/rabbitmq/bin/rabbitmq-server';

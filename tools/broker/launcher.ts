@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { connect } from 'amqplib';
 import { ServerLog } from '../server-log.js';
-import { temporaryFolder, type TemporaryFolder, type SpawnedProcess } from '../tether.js';
+import { temporaryFolder, type TemporaryFolder, type SpawnedProcess } from '../cleanup-on-exit.js';
 import { findRabbitMq, type Installation } from './installation.js';
 import { setUpNode, type NodeOptions, type NodeSetup } from './node-setup.js';
 

@@ -6,7 +6,7 @@ import {
   installFromDebian,
   type Machine,
   thisMachine,
-} from '../packages.js';
+} from '../install-server.js';
 
 const CONDA_PACKAGE = { spec: 'postgresql=17', folder: 'postgresql-17', program: 'initdb' };
 const DEBIAN_VERSIONS = '/usr/lib/postgresql';

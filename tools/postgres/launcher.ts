@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { Client } from 'pg';
 import { freePort } from '../broker/ports.js';
 import { ServerLog } from '../server-log.js';
-import { temporaryFolder, type TemporaryFolder, type SpawnedProcess } from '../tether.js';
+import { temporaryFolder, type TemporaryFolder, type SpawnedProcess } from '../cleanup-on-exit.js';
 import { findPostgres } from './installation.js';
 
 /** PostgreSQL refuses to run as root. */

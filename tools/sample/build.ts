@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { spawnWithCleanup } from '../tether.js';
+import { spawnWithCleanup } from '../cleanup-on-exit.js';
 
 const root = join(import.meta.dirname, '../..');
 export const sampleApp = join(root, 'sample-app');

@@ -1,7 +1,7 @@
 import { isPlainObject, isShortString } from '../../message/header-table.js';
 import { readCountHeader, Header } from '../../message/headers.js';
 import type { Address, MessageHeaders, MessageProperties } from '../../message/message.js';
-import { deadLetterKeyOf, originalAddress } from '../../topology/origin.js';
+import { deadLetterKeyOf, originalAddress } from '../../topology/original-address.js';
 import { type AddressedMessage, restoreOriginal } from '../readers/message-copy.js';
 
 /** A message in a parking queue. What it does not say of itself is undefined. */

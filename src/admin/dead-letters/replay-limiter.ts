@@ -1,6 +1,6 @@
 import { RabbitError } from '../../util/errors.js';
 import { type Message, quote } from '../../message/message.js';
-import type { RoutingGraph } from '../../topology/links.js';
+import type { RoutingGraph } from '../../topology/routing-graph.js';
 import { queueArguments } from '../../topology/queue-arguments.js';
 import type { AdminClient } from '../admin-client.js';
 import { sizeInQueue } from '../readers/message-copy.js';

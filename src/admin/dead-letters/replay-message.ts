@@ -1,5 +1,5 @@
 import { copyForQueue } from '../../message/message-copy.js';
-import { republishToQueue } from '../../topology/copy-routes.js';
+import { republishToQueue } from '../../topology/republish-to-queue.js';
 import type { Plan } from '../../topology/plan.js';
 import type { AdminClient } from '../admin-client.js';
 import { type DeadLetter, deadLetterRoutingKey } from './dead-letter.js';

@@ -4,7 +4,7 @@ import {
   type Target,
   type Topology,
 } from '../../topology/declaration.js';
-import type { RoutingGraph } from '../../topology/links.js';
+import type { RoutingGraph } from '../../topology/routing-graph.js';
 import type { Plan } from '../../topology/plan.js';
 import { requiredTopology } from '../required-topology.js';
 import { targetId, type BrokerState } from '../drift/broker-state.js';

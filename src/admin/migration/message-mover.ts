@@ -3,7 +3,7 @@ import { isShortString } from '../../message/header-table.js';
 import { Header } from '../../message/headers.js';
 import { quote } from '../../message/message.js';
 import { ignore } from '../../util/async.js';
-import { deadLetterKeyOf, exchangeBeforeMigration } from '../../topology/origin.js';
+import { deadLetterKeyOf, exchangeBeforeMigration } from '../../topology/original-address.js';
 import type { Delivery, PreparedMessage, Subscription } from '../../transport/transport.js';
 import type { AdminClient } from '../admin-client.js';
 import type { ProgressCallback } from '../dead-letters/parking-queue.js';

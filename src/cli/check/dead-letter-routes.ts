@@ -1,6 +1,6 @@
 import type { QueueSettings } from '../../config/settings.js';
-import type { RoutingGraph } from '../../topology/links.js';
-import { type Hop, traceRoute } from '../../topology/trace.js';
+import type { RoutingGraph } from '../../topology/routing-graph.js';
+import { type Hop, traceRoute } from '../../topology/trace-route.js';
 
 /** A message in a queue, with the routing key that it has there. */
 type QueuedMessage = Pick<Hop, 'name' | 'routingKey'>;

@@ -1,6 +1,6 @@
 import type { ExchangeSettings, QueueSettings } from '../../config/settings.js';
 import { describeAddress, quote } from '../../message/message.js';
-import type { RoutingGraph } from '../../topology/links.js';
+import type { RoutingGraph } from '../../topology/routing-graph.js';
 import { wordsOf } from '../../topology/topic-pattern.js';
 import {
   deadLetterCycles,

@@ -1,8 +1,8 @@
 import { InvalidArgumentError, Option } from 'commander';
 import { quote } from '../../message/message.js';
-import type { RoutingGraph } from '../../topology/links.js';
+import type { RoutingGraph } from '../../topology/routing-graph.js';
 import { resolveAddress } from '../../topology/plan.js';
-import { type Hop, traceRoute } from '../../topology/trace.js';
+import { type Hop, traceRoute } from '../../topology/trace-route.js';
 import { ExitCode, type WarrenCommand } from '../command.js';
 import { styled } from '../terminal.js';
 import { describeDeadLetterCauses, describeBindingCondition } from '../format.js';

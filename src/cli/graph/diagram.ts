@@ -1,5 +1,5 @@
 import type { Target } from '../../topology/declaration.js';
-import type { RoutingGraph } from '../../topology/links.js';
+import type { RoutingGraph } from '../../topology/routing-graph.js';
 import { describeDeadLetterCauses, describeBindingCondition } from '../format.js';
 
 export interface Node extends Target {

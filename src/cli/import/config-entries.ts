@@ -1,6 +1,6 @@
 import { headerCriteria } from '../../admin/vhost-inventory.js';
-import { omitUndefined } from '../../config/check.js';
-import { ARGUMENT_KEYS } from '../../config/queue-arguments.js';
+import { omitUndefined } from '../../config/validate.js';
+import { ARGUMENT_KEYS } from '../../config/raw-queue-arguments.js';
 import type { BindingConfig, ExchangeConfig, QueueConfig } from '../../config/rabbit-config.js';
 import type { Arguments } from '../../config/settings.js';
 import type {

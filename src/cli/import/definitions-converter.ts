@@ -7,9 +7,9 @@ import {
 } from '../../admin/vhost-inventory.js';
 import { targetId } from '../../admin/drift/broker-state.js';
 import { Configuration } from '../../config/configuration.js';
-import { BUILT_IN_EXCHANGES } from '../../config/exchanges.js';
+import { BUILT_IN_EXCHANGES } from '../../config/exchange-resolver.js';
 import type { ExchangeConfig, QueueConfig, TopologyConfig } from '../../config/rabbit-config.js';
-import { exchangeType } from '../../config/values.js';
+import { exchangeType } from '../../config/value-schemas.js';
 import { errorMessage } from '../../util/errors.js';
 import { quote } from '../../message/message.js';
 import {

@@ -1,5 +1,5 @@
 import { readCountHeader, Header } from '../../message/headers.js';
-import { originalAddress } from '../../topology/origin.js';
+import { originalAddress } from '../../topology/original-address.js';
 import type { QueuePlan } from '../../topology/plan.js';
 import type { Delivery } from '../../transport/transport.js';
 

@@ -2,7 +2,7 @@ import { isContract } from '../../message/contract.js';
 import { RabbitError } from '../../util/errors.js';
 import { describeAddress, quote } from '../../message/message.js';
 import { type Plan, type QueuePlan, resolveAddress } from '../../topology/plan.js';
-import { traceRoute } from '../../topology/trace.js';
+import { traceRoute } from '../../topology/trace-route.js';
 import type { Handler } from './handler.js';
 
 /**

@@ -1,8 +1,8 @@
 import { readCountHeader, Header } from '../../message/headers.js';
 import { describeAddress } from '../../message/message.js';
 import { sleep, sleepAtLeast } from '../../util/async.js';
-import { deadLetterKeyOf } from '../../topology/origin.js';
-import { reachesNoQueue } from '../../topology/copy-routes.js';
+import { deadLetterKeyOf } from '../../topology/original-address.js';
+import { reachesNoQueue } from '../../topology/republish-to-queue.js';
 import type { IncomingMessage } from '../delivery/incoming-message.js';
 import { type ConsumerDependencies, toMessageFailure } from '../consumer-dependencies.js';
 import type { Republisher } from './republisher.js';

@@ -1,4 +1,4 @@
-import { BUILT_IN_EXCHANGES } from '../../config/exchanges.js';
+import { BUILT_IN_EXCHANGES } from '../../config/exchange-resolver.js';
 import type { Clock } from '../../util/clock.js';
 import { DIRECT_REPLY_TO, type Message, type OutgoingMessage, quote } from '../../message/message.js';
 import type {

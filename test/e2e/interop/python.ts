@@ -1,7 +1,7 @@
 import { execFile } from 'node:child_process';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
-import { installFromCondaForge, installFromDebian, thisMachine } from '../../../tools/packages.js';
+import { installFromCondaForge, installFromDebian, thisMachine } from '../../../tools/install-server.js';
 
 const run = promisify(execFile);
 

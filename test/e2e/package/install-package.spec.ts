@@ -2,7 +2,7 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Script } from 'node:vm';
 import { afterAll, describe, expect, it } from 'vitest';
-import { temporaryFolder } from '../../../tools/tether.js';
+import { temporaryFolder } from '../../../tools/cleanup-on-exit.js';
 import { observe, startApp, testConfig, unique } from '../../support/index.js';
 import { launch, succeed } from '../../support/processes.js';
 import { gitUrl, packInto, runApp } from './installed-app.js';

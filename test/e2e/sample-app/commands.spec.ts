@@ -4,7 +4,7 @@ import { RabbitConsumers, RabbitModule } from 'nestjs-warren';
 import { afterAll, beforeAll, expect, it, vi } from 'vitest';
 import { parseDocument } from 'yaml';
 import { shopOptions } from '../../../tools/demo/shop-options.js';
-import { temporaryFolder, type TemporaryFolder } from '../../../tools/tether.js';
+import { temporaryFolder, type TemporaryFolder } from '../../../tools/cleanup-on-exit.js';
 import { bootApp, brokerUrl, observe, testPrefix, unique } from '../../support/index.js';
 import {
   copyWorkTree,

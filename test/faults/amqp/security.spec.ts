@@ -4,7 +4,7 @@ import { inspect } from 'node:util';
 import { RabbitAdmin, RabbitModule, RabbitMonitor, type RabbitConfig } from 'nestjs-warren';
 import { afterAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { freePort } from '../../../tools/broker/ports.js';
-import { temporaryFolder } from '../../../tools/tether.js';
+import { temporaryFolder } from '../../../tools/cleanup-on-exit.js';
 import { bootApp, captureLogs, startApp, startProxy, unique } from '../../support/index.js';
 import { makeCertificates, SERVER_NAME } from './certificates.js';
 import { ownBroker } from '../../support/own-broker.js';

@@ -2,7 +2,7 @@ import { describe, expect, it } from 'vitest';
 import { parse } from 'yaml';
 import { findWarnings } from '../../../src/cli/check/topology-warnings.js';
 import { Configuration } from '../../../src/config/configuration.js';
-import { RoutingGraph } from '../../../src/topology/links.js';
+import { RoutingGraph } from '../../../src/topology/routing-graph.js';
 
 function warnings(config) {
   const source = { config: typeof config === 'string' ? parse(config) : config };

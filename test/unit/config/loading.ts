@@ -4,7 +4,7 @@ import { expect } from 'vitest';
 import { Configuration } from '../../../src/config/configuration.js';
 import type { QueueSettings, Settings } from '../../../src/config/settings.js';
 import { RabbitError } from '../../../src/util/errors.js';
-import { temporaryFolder } from '../../../tools/tether.js';
+import { temporaryFolder } from '../../../tools/cleanup-on-exit.js';
 
 export const { path: folder } = await temporaryFolder('config');
 

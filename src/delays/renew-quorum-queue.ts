@@ -2,12 +2,12 @@ import { copyForQueue } from '../message/message-copy.js';
 import { readCountHeader, Header } from '../message/headers.js';
 import type { OutgoingMessage } from '../message/message.js';
 import { sleep } from '../util/async.js';
-import { republishToQueue } from '../topology/copy-routes.js';
+import { republishToQueue } from '../topology/republish-to-queue.js';
 import { type DelayedRoute, DUE_HEADER } from '../topology/delay-ladder.js';
-import { waitTtlsInHeaders } from '../topology/delay-waits.js';
-import { deadLetterKeyOf, originalAddress } from '../topology/origin.js';
+import { waitTtlsInHeaders } from '../topology/delay-digits.js';
+import { deadLetterKeyOf, originalAddress } from '../topology/original-address.js';
 import type { Delivery } from '../transport/transport.js';
-import type { DelayDependencies } from './delay-tools.js';
+import type { DelayDependencies } from './dependencies.js';
 
 /** A policy can lower the delivery limit, at which the broker drops a message or ends its wait. */
 const MAX_REQUEUES = 1;

@@ -5,10 +5,10 @@ import type { LadderHooks } from '../topology/delay-ladder.js';
 import type { Plan } from '../topology/plan.js';
 import type { ConnectionEvent } from '../transport/connection-status.js';
 import type { Transport } from '../transport/transport.js';
-import { CanaryMonitor } from './canary.js';
-import { type DelayProblem, type DelayDependencies, ladderExists } from './delay-tools.js';
-import { GateRelayManager } from './gate-relays.js';
-import { QueueKeepAlive } from './keep-alive.js';
+import { CanaryMonitor } from './canary-monitor.js';
+import { type DelayProblem, type DelayDependencies, ladderExists } from './dependencies.js';
+import { GateRelayManager } from './gate-relay-manager.js';
+import { QueueKeepAlive } from './queue-keep-alive.js';
 
 /** Start-up waits at most this long to learn which gates exist. */
 const GATE_DISCOVERY_TIMEOUT = 2000;

@@ -3,9 +3,9 @@ import { type MessageHeaders, PERSISTENT, quote } from '../message/message.js';
 import { ignore, sleep, unlessAborted } from '../util/async.js';
 import { existenceCheck, checksOnly } from '../topology/declaration.js';
 import type { Gate } from '../topology/delay-gates.js';
-import { CANARY, CANARY_HEADER, EVERY_INSTANCE, TARGET_HEADER } from '../topology/ladder-objects.js';
+import { CANARY, CANARY_HEADER, EVERY_INSTANCE, TARGET_HEADER } from '../topology/delay-ladder-objects.js';
 import type { Delivery, Subscription } from '../transport/transport.js';
-import { type DelayDependencies, hasCode, isNotFound, shieldAdvice } from './delay-tools.js';
+import { type DelayDependencies, hasCode, isNotFound, shieldAdvice } from './dependencies.js';
 
 const CHECK_INTERVAL = 30_000;
 const TICK = 1000;

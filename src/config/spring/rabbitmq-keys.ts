@@ -1,6 +1,6 @@
 import { distance } from 'fastest-levenshtein';
-import type { Problems } from './problems.js';
-import { canonicalName, itemsOf, type SpringProperties } from './spring-properties.js';
+import type { Problems } from '../problems.js';
+import { canonicalName, itemsOf, type SpringProperties } from './properties.js';
 import {
   descendants,
   invalidNode,
@@ -10,8 +10,8 @@ import {
   section,
   textOf,
   type ConfigNode,
-} from './tree.js';
-import { toBoolean } from './values.js';
+} from '../config-node.js';
+import { toBoolean } from '../value-schemas.js';
 
 type Entry = readonly [string, ConfigNode | undefined];
 type Lookup = (name: string) => ConfigNode | undefined;

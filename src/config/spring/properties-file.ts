@@ -1,7 +1,7 @@
-import { flagBuildPlaceholder } from './build-placeholders.js';
-import type { Problems } from './problems.js';
-import { isSpringDocument } from './spring.js';
-import { canonicalName } from './spring-properties.js';
+import { flagBuildPlaceholder } from './maven-placeholders.js';
+import type { Problems } from '../problems.js';
+import { isSpringDocument } from './convert.js';
+import { canonicalName } from './properties.js';
 import {
   entriesOf,
   invalidNode,
@@ -11,7 +11,7 @@ import {
   section,
   textOf,
   type ConfigNode,
-} from './tree.js';
+} from '../config-node.js';
 
 const DOCUMENT_SEPARATOR = /^[#!]---\s*$/;
 const BLANK_OR_COMMENT = /^[ \t\f]*([#!]|$)/;

@@ -1,11 +1,11 @@
-import { merge } from './merge.js';
-import type { Problems } from './problems.js';
-import { rootSchema, topologySchema } from './schema.js';
-import { mqconfigTopology } from './spring-mqconfig.js';
-import { activeDocuments, hasRabbitProperties, SpringProperties } from './spring-properties.js';
-import { rabbitSettings } from './spring-rabbitmq.js';
-import { filterKeys, section, type ConfigNode } from './tree.js';
-import type { Environment } from './variables.js';
+import { merge } from '../merge.js';
+import type { Problems } from '../problems.js';
+import { rootSchema, topologySchema } from '../schema.js';
+import { mqconfigTopology } from './mqconfig.js';
+import { activeDocuments, hasRabbitProperties, SpringProperties } from './properties.js';
+import { rabbitSettings } from './rabbitmq-keys.js';
+import { filterKeys, section, type ConfigNode } from '../config-node.js';
+import type { Environment } from '../env-variables.js';
 
 export function isSpringDocument(document: ConfigNode): boolean {
   return hasRabbitProperties(new SpringProperties([document], {}));

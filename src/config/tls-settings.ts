@@ -1,12 +1,12 @@
 import { resolve } from 'node:path';
 import { createSecureContext } from 'node:tls';
 import { errorMessage } from '../util/errors.js';
-import { omitUndefined } from './check.js';
+import { omitUndefined } from './validate.js';
 import { escape, type ReportProblem } from './problems.js';
 import type { TlsInput } from './schema.js';
 import type { TlsSettings } from './settings.js';
 import { readTextFile } from './text-file.js';
-import type { Path } from './tree.js';
+import type { Path } from './config-node.js';
 
 const PEM = '-----BEGIN ';
 

@@ -1,6 +1,6 @@
 import type { Problems } from './problems.js';
 import type { QueueType } from './settings.js';
-import { child, entriesOf, filterKeys, isEmpty, section, type ConfigNode } from './tree.js';
+import { child, entriesOf, filterKeys, isEmpty, section, type ConfigNode } from './config-node.js';
 
 /** The arguments that have a key of their own, and the key within it for `deadLetter`. */
 export const ARGUMENT_KEYS: ReadonlyMap<string, readonly [string, string?]> = new Map([

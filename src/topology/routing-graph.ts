@@ -1,4 +1,4 @@
-import { BUILT_IN_EXCHANGES } from '../config/exchanges.js';
+import { BUILT_IN_EXCHANGES } from '../config/exchange-resolver.js';
 import type { BindingSettings, ExchangeSettings, QueueSettings, Settings } from '../config/settings.js';
 import type { Target } from './declaration.js';
 import { queueArguments } from './queue-arguments.js';

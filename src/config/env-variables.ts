@@ -8,7 +8,7 @@ import {
   scalar,
   section,
   type ConfigNode,
-} from './tree.js';
+} from './config-node.js';
 
 export type Environment = Readonly<Record<string, string | undefined>>;
 

@@ -6,9 +6,9 @@ import {
   isNotFound,
   ladderExists,
   shieldAdvice,
-} from './delay-tools.js';
-import { appQueues, possibleLadderQueues } from './kept-queues.js';
-import { type RenewableQueue, renewQuorumQueue } from './renew-queue.js';
+} from './dependencies.js';
+import { appQueues, possibleLadderQueues } from './queues-to-renew.js';
+import { type RenewableQueue, renewQuorumQueue } from './renew-quorum-queue.js';
 
 const SECOND = 1000;
 const MINUTE = 60 * SECOND;

@@ -1,4 +1,4 @@
-import { invalidNode, type ConfigNode } from './tree.js';
+import { invalidNode, type ConfigNode } from '../config-node.js';
 
 /** What Maven replaces as it builds a Spring app, such as `@profile@`. YAML lets no plain value start with `@`. */
 export const BUILD_PLACEHOLDER: RegExp = /^@[\w.-]{1,255}@/;

@@ -1,6 +1,6 @@
 import { parkingTypesOf, type Plan } from '../topology/plan.js';
-import { type DelayDependencies, exists } from './delay-tools.js';
-import type { RenewableQueue } from './renew-queue.js';
+import { type DelayDependencies, exists } from './dependencies.js';
+import type { RenewableQueue } from './renew-quorum-queue.js';
 
 /** The queues of a type that the app declares, parking queues included, less those that are meant to expire. */
 export function appQueues(

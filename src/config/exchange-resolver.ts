@@ -1,8 +1,8 @@
-import { firstByKey, type Definition, resolveDefinitions } from './definitions.js';
+import { firstByKey, type Definition, resolveDefinitions } from './topology-definitions.js';
 import { closestMatch, type Problems, quote, type ReportProblem } from './problems.js';
 import type { BindingInput, ExchangeInput } from './schema.js';
 import type { BindingSettings, ExchangeSettings } from './settings.js';
-import { child, type Path } from './tree.js';
+import { child, type Path } from './config-node.js';
 
 /** The exchanges that every broker has, with their types. */
 export const BUILT_IN_EXCHANGES: ReadonlyMap<string, string> = new Map([

@@ -2,11 +2,11 @@ import { resolve } from 'node:path';
 import { isPlainObject } from '../message/header-table.js';
 import { merge } from './merge.js';
 import { escape, type Problems } from './problems.js';
-import { propertiesDocuments } from './properties-file.js';
-import { fromSpring, isSpringDocument } from './spring.js';
+import { propertiesDocuments } from './spring/properties-file.js';
+import { fromSpring, isSpringDocument } from './spring/convert.js';
 import { readTextFile } from './text-file.js';
-import { filterKeys, fromData, isEmpty, section, type ConfigNode } from './tree.js';
-import { type Environment, VariableExpander } from './variables.js';
+import { filterKeys, fromData, isEmpty, section, type ConfigNode } from './config-node.js';
+import { type Environment, VariableExpander } from './env-variables.js';
 import { yamlDocuments } from './yaml-file.js';
 
 /** A root holds every key; a topology only exchanges and queues. */

@@ -1,6 +1,14 @@
 import type { z } from 'zod';
 import { type Problems, quote } from './problems.js';
-import { descendants, isEmpty, type Path, textOf, toData, nodesAlong, type ConfigNode } from './tree.js';
+import {
+  descendants,
+  isEmpty,
+  type Path,
+  textOf,
+  toData,
+  nodesAlong,
+  type ConfigNode,
+} from './config-node.js';
 
 /** What was stated, with the tree that says where. */
 export interface Validated<T> {

@@ -2,7 +2,7 @@ import { errorMessage } from '../util/errors.js';
 import { quote } from '../message/message.js';
 import { ignore } from '../util/async.js';
 import type { Gate } from '../topology/delay-gates.js';
-import { type DelayDependencies, exists } from './delay-tools.js';
+import { type DelayDependencies, exists } from './dependencies.js';
 import { GateRelay } from './gate-relay.js';
 
 /** A gate that is missing or forbidden is tried again by the first message for it after this long. */

@@ -1,6 +1,6 @@
-import { UNREPLACED_PLACEHOLDER } from './build-placeholders.js';
-import type { Problems } from './problems.js';
-import { rootSchema } from './schema.js';
+import { UNREPLACED_PLACEHOLDER } from './maven-placeholders.js';
+import type { Problems } from '../problems.js';
+import { rootSchema } from '../schema.js';
 import {
   childrenOf,
   descendants,
@@ -9,8 +9,8 @@ import {
   type NodeLocation,
   textOf,
   type ConfigNode,
-} from './tree.js';
-import { type Environment, VariableExpander } from './variables.js';
+} from '../config-node.js';
+import { type Environment, VariableExpander } from '../env-variables.js';
 
 /** Spring's relaxed binding: `virtual-host`, `virtualHost` and `virtual_host` are one name. */
 export function canonicalName(name: string): string {

@@ -1,10 +1,10 @@
 import { type BrokerUrl, defaultNode, parseBrokerUrl, parseHost } from './broker-url.js';
-import type { Validated } from './check.js';
+import type { Validated } from './validate.js';
 import type { Problems, ReportProblem } from './problems.js';
 import type { ConnectionInput, RootInput } from './schema.js';
 import type { ConnectionSettings } from './settings.js';
-import { resolveTls } from './tls.js';
-import { child, isEmpty, type Path } from './tree.js';
+import { resolveTls } from './tls-settings.js';
+import { child, isEmpty, type Path } from './config-node.js';
 
 const ADDRESS_KEYS = ['url', 'urls', 'host'] as const;
 

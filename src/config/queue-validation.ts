@@ -1,5 +1,5 @@
 import type { ReportProblem } from './problems.js';
-import { ARGUMENT_TYPES } from './queue-arguments.js';
+import { ARGUMENT_TYPES } from './raw-queue-arguments.js';
 import type { QueueInput } from './schema.js';
 import type { QueueType } from './settings.js';
 

@@ -4,9 +4,9 @@ import { isShortString } from '../message/header-table.js';
 import { Header } from '../message/headers.js';
 import type { Address, OutgoingMessage } from '../message/message.js';
 import type { DelayedRoute } from './delay-ladder.js';
-import type { RoutingGraph } from './links.js';
+import type { RoutingGraph } from './routing-graph.js';
 import type { Plan } from './plan.js';
-import { traceRoute } from './trace.js';
+import { traceRoute } from './trace-route.js';
 
 /** Settings by which the broker dead-letters a message without asking its consumer. */
 const DEAD_LETTER_TRIGGERS = ['messageTtl', 'maxLength', 'maxLengthBytes', 'deliveryLimit'] as const;

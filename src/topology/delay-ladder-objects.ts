@@ -19,7 +19,7 @@ import {
   SCALES,
   waitTtl,
   waitTtlsOfLevel,
-} from './delay-waits.js';
+} from './delay-digits.js';
 
 export const LADDER_INFIX = '.delay.v1.';
 export const TARGET_HEADER = 'x-warren-delay-target';

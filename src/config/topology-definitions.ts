@@ -1,10 +1,10 @@
 import { isDeepStrictEqual } from 'node:util';
-import { type Validated, validate } from './check.js';
+import { type Validated, validate } from './validate.js';
 import { escape, type Problems, quote } from './problems.js';
-import { moveArgumentsToKeys } from './queue-arguments.js';
+import { moveArgumentsToKeys } from './raw-queue-arguments.js';
 import { exchangeSchema, queueSchema, type ExchangeInput, type QueueInput } from './schema.js';
-import { child, entriesOf, type ConfigNode } from './tree.js';
-import { MAX_NAME_BYTES } from './values.js';
+import { child, entriesOf, type ConfigNode } from './config-node.js';
+import { MAX_NAME_BYTES } from './value-schemas.js';
 
 /** One entry of `exchanges` or `queues`. Several sources may define the same key. */
 export interface Definition<T> extends Validated<T> {

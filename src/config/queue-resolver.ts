@@ -1,15 +1,15 @@
-import { type Validated, omitUndefined } from './check.js';
-import { DEFAULT_PREFETCH, resolveConsume } from './consume.js';
-import { firstByKey, type Definition, resolveDefinitions } from './definitions.js';
-import type { ExchangeResolver } from './exchanges.js';
+import { type Validated, omitUndefined } from './validate.js';
+import { DEFAULT_PREFETCH, resolveConsume } from './consumer-settings.js';
+import { firstByKey, type Definition, resolveDefinitions } from './topology-definitions.js';
+import type { ExchangeResolver } from './exchange-resolver.js';
 import { type Problems, quote, type ReportProblem } from './problems.js';
-import { hasRawDeadLetterExchange } from './queue-arguments.js';
+import { hasRawDeadLetterExchange } from './raw-queue-arguments.js';
 import { parkingQueueDefaults, applyDefaults, resolveQueueType } from './queue-defaults.js';
-import { checkConsistency, checkFlowControl, checkQueueType } from './queue-rules.js';
+import { checkConsistency, checkFlowControl, checkQueueType } from './queue-validation.js';
 import type { QueueInput } from './schema.js';
 import type { DeadLetterSettings, QueueSettings, QueueType } from './settings.js';
-import { child, MAX_DEPTH, type ConfigNode } from './tree.js';
-import { MAX_NAME_BYTES } from './values.js';
+import { child, MAX_DEPTH, type ConfigNode } from './config-node.js';
+import { MAX_NAME_BYTES } from './value-schemas.js';
 
 type QueueDefinition = Definition<QueueInput>;
 

@@ -1,5 +1,5 @@
 import type { Target } from './declaration.js';
-import type { Binding, RoutingGraph } from './links.js';
+import type { Binding, RoutingGraph } from './routing-graph.js';
 import { matchesTopic, wordsOf } from './topic-pattern.js';
 
 export interface TracedMessage {

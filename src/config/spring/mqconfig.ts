@@ -1,6 +1,6 @@
-import { escape, type Problems } from './problems.js';
-import type { SpringProperties } from './spring-properties.js';
-import { list, type NodeLocation, scalar, section, textOf, type ConfigNode } from './tree.js';
+import { escape, type Problems } from '../problems.js';
+import type { SpringProperties } from './properties.js';
+import { list, type NodeLocation, scalar, section, textOf, type ConfigNode } from '../config-node.js';
 
 const ROLES = [
   'delayqueue',
