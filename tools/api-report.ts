@@ -1,4 +1,4 @@
-// Compares the built package's types with the reports in test/package/api. With `--update`, rewrites the reports.
+// Compares the built package's types with the reports in test/e2e/package/api. With `--update`, rewrites the reports.
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Extractor, ExtractorConfig, ExtractorLogLevel } from '@microsoft/api-extractor';
@@ -30,7 +30,7 @@ function matchesReport(name: string, types: string, scratch: string): boolean {
       apiReport: {
         enabled: true,
         reportFileName: name,
-        reportFolder: join(root, 'test/package/api'),
+        reportFolder: join(root, 'test/e2e/package/api'),
         reportTempFolder: scratch,
         // A type that is not exported still binds us if an export mentions it.
         includeForgottenExports: true,

@@ -1,4 +1,4 @@
-// All that reaches past amqplib's public API. `test/amqp/driver-internals.spec.ts` fails when it changes.
+// All that reaches past amqplib's public API. `test/integration/amqp/driver-internals.spec.ts` fails when it changes.
 import type { EventEmitter } from 'node:events';
 import { createRequire } from 'node:module';
 import type { Socket } from 'node:net';

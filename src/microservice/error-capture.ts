@@ -1,4 +1,4 @@
-// All that reaches past Nest's documented API here. `test/microservice/failures.spec.ts` fails when it changes.
+// All that reaches past Nest's documented API here. `test/integration/microservice/failures.spec.ts` fails when it changes.
 import { HttpException } from '@nestjs/common';
 import { RmqContext, RpcException } from '@nestjs/microservices';
 import { RpcExceptionsHandler } from '@nestjs/microservices/exceptions/rpc-exceptions-handler.js';

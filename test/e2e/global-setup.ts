@@ -12,7 +12,7 @@ declare module 'vitest' {
   }
 }
 
-const checkout = join(import.meta.dirname, '../../..');
+const checkout = join(import.meta.dirname, '../..');
 
 /** Builds the command once, outside the checkout, and provides a broker with the management plugin. */
 export default async function setup(project: TestProject) {
@@ -33,7 +33,7 @@ async function provideManagedBroker() {
     : startBroker({ management: true });
 }
 
-/** One file, libraries included, starts in half the time. `test/package` runs the command as it is shipped. */
+/** One file, libraries included, starts in half the time. `test/e2e/package` runs the command as it is shipped. */
 async function bundle(folder: string) {
   const outfile = join(folder, 'warren.cjs');
   await copyFile(join(checkout, 'package.json'), join(folder, 'package.json'));

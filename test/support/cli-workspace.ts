@@ -4,12 +4,14 @@ import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { inject, onTestFinished } from 'vitest';
 import { stringify } from 'yaml';
+import { allowAnyName } from './names.js';
 import { scratchFolder } from './processes.js';
 
 export const warrenScript = inject('warrenScript');
 
 /** A folder of the test's own to run the built command in. `config` becomes its rabbit.yaml. */
 export async function workspace(config?: string | object) {
+  allowAnyName();
   const folder = await scratchFolder();
 
   /** Writes text and bytes as they are, and anything else as YAML. */

@@ -5,17 +5,24 @@ import { brokerUrl } from './broker-url.js';
 
 const declarations = await recordDeclarations(brokerUrl);
 let current: string | undefined;
+let isAnyNameAllowed = false;
 
 /** Gives the test its own names. When it ends they are deleted, and it fails if it declared any other. */
 export function openNamespace() {
   const id = (current = `test-${randomBytes(5).toString('hex')}`);
+  isAnyNameAllowed = false;
   onTestFinished(async () => {
     current = undefined;
     const foreign = await declarations.deleteMarked(id);
-    if (foreign.length > 0) {
+    if (foreign.length > 0 && !isAnyNameAllowed) {
       throw new Error(`The test declared names that did not come from unique(): ${foreign.join(', ')}`);
     }
   });
+}
+
+/** Lets the running test declare names that are not from `unique()`. It needs a vhost or a broker of its own. */
+export function allowAnyName() {
+  isAnyNameAllowed = true;
 }
 
 /** What all of the running test's names start with, and its module's `prefix`. */

@@ -5,7 +5,9 @@ import { workspace } from '../../support/cli-workspace.js';
 
 describe('warren check', () => {
   it.each(['rabbit.yaml', 'application.yml'])('finds nothing wrong with the example %s', async (name) => {
-    const { warren } = await workspace(readFileSync(join(import.meta.dirname, '../fixtures', name)));
+    const { warren } = await workspace(
+      readFileSync(join(import.meta.dirname, '../../support/fixtures', name)),
+    );
     expect(await warren('check', '--strict')).toMatchObject({ code: 0, stdout: 'ok rabbit.yaml\n' });
   });
 

@@ -5,7 +5,7 @@ import { describe, expect, it } from 'vitest';
 import { compile } from '../../support/compile.js';
 import { workspace } from '../../support/cli-workspace.js';
 
-const read = (path: string) => readFileSync(join(import.meta.dirname, '../..', path), 'utf8');
+const read = (path: string) => readFileSync(join(import.meta.dirname, '../../..', path), 'utf8');
 
 const ODD = '"] --> x<b>`{a}`%%#\\N&amp;\u202e*/';
 const oddNames = {

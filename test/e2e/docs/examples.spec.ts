@@ -6,7 +6,7 @@ import { Configuration } from '../../../src/config/configuration.js';
 import { compile } from '../../support/compile.js';
 import { scratchFolder } from '../../support/processes.js';
 
-const root = join(import.meta.dirname, '../..');
+const root = join(import.meta.dirname, '../../..');
 const docs = readdirSync(join(root, 'docs'), { recursive: true, encoding: 'utf8' });
 const pages = ['README.md', 'CONTRIBUTING.md', 'sample-app/README.md', ...docs.map((name) => `docs/${name}`)]
   .filter((name) => name.endsWith('.md'))

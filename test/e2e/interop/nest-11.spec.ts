@@ -28,7 +28,7 @@ it('passes the tests of the module and of the transport on Nest 11', { timeout: 
     await symlink(join(repositoryRoot, 'node_modules', name), join(folder, 'node_modules', name));
 
   const output = await succeed(
-    ['npx', 'vitest', 'run', '--config', 'test/interop/nest-11.config.ts'],
+    ['npx', 'vitest', 'run', '--config', 'test/e2e/interop/nest-11.config.ts'],
     repositoryRoot,
     {
       NEST_FOLDER: folder,

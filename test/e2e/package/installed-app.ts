@@ -15,8 +15,8 @@ import {
 } from '../../support/processes.js';
 import { QUICK_NPM } from './old-driver-app.js';
 
-const PROGRAM = 'test/package/coupon-flow.ts';
-const JEST_SUITE = 'test/package/jest-suite.ts';
+const PROGRAM = 'test/e2e/package/coupon-flow.ts';
+const JEST_SUITE = 'test/e2e/package/jest-suite.ts';
 const PACKAGE = 'node_modules/nestjs-warren';
 
 /** Builds and packs the work tree in `folder`, and gives the tarball's path. */

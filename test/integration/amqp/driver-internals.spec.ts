@@ -202,7 +202,7 @@ describe('amqp-connection-manager', () => {
 });
 
 it('is the only file that reaches past the types of the drivers, beside the check of their shape', () => {
-  const folder = join(import.meta.dirname, '../../src/amqp');
+  const folder = join(import.meta.dirname, '../../../src/amqp');
   const reachesPast = /as unknown as|as any\b|as never[;,)]|@ts-|\._\w|\['_|\.emit\(|from 'amqp[\w-]+\//;
 
   const files = readdirSync(folder).filter((name) =>

@@ -11,7 +11,7 @@ const TTL = 300;
 async function startOn(example: string) {
   const folder = await mkdtemp(join(tmpdir(), 'warren-example-'));
   onTestFinished(() => rm(folder, { recursive: true }));
-  const text = await readFile(join(import.meta.dirname, '../fixtures', example), 'utf8');
+  const text = await readFile(join(import.meta.dirname, '../../support/fixtures', example), 'utf8');
   const file = join(folder, example);
   await writeFile(
     file,

@@ -9,7 +9,7 @@ import { temporaryFolder } from '../../../tools/cleanup-on-exit.js';
 export const { path: folder } = await temporaryFolder('config');
 
 export function fixture(name: string): string {
-  return readFileSync(join(import.meta.dirname, '../../fixtures', name), 'utf8');
+  return readFileSync(join(import.meta.dirname, '../../support/fixtures', name), 'utf8');
 }
 
 export function save(content: string | Uint8Array, name = 'rabbit.yaml'): string {
