@@ -2,14 +2,8 @@ import { randomUUID } from 'node:crypto';
 import type { Settings } from '../config/settings.js';
 import { RabbitError } from '../util/errors.js';
 import { type Message, quote } from '../message/message.js';
-import {
-  ignore,
-  ProgressTracker,
-  sharedAbortController,
-  sleep,
-  unlessAborted,
-  withDeadline,
-} from '../util/async.js';
+import { ignore, sharedAbortController, sleep, unlessAborted } from '../util/async.js';
+import { ProgressTracker, withDeadline } from '../util/deadline.js';
 import type { Topology } from '../topology/declaration.js';
 import type { WithTimeout } from '../transport/maintenance.js';
 import type {

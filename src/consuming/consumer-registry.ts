@@ -2,7 +2,8 @@ import { closestMatch } from '../config/problems.js';
 import { type HandlerSummary, replySchemaOf } from '../message/contract.js';
 import { RabbitError } from '../util/errors.js';
 import { quote } from '../message/message.js';
-import { ignore, ProgressTracker, sharedAbortController, withDeadline } from '../util/async.js';
+import { ignore } from '../util/async.js';
+import { ProgressTracker, withDeadlineSignal, withDeadline } from '../util/deadline.js';
 import type { ConsumerStatus } from './consumer-events.js';
 import { type ConsumerDependencies, reportWarning } from './consumer-dependencies.js';
 import { contractRoutingKeys } from './handlers/contract-routing-keys.js';
@@ -97,12 +98,11 @@ export class ConsumerRegistry {
 
   /** Pauses every consumer, and waits for running handlers until `shutdown.timeout`. */
   async drain(): Promise<void> {
-    const deadline = sharedAbortController();
-    const cancel = this.parts.transport.clock.after(this.parts.plan().settings.shutdown.timeout, () =>
-      deadline.abort(),
-    );
+    const { timeout } = this.parts.plan().settings.shutdown;
     for (const consumer of this.inUse()) this.paused.add(consumer);
-    await this.windDown('paused', deadline.signal).finally(cancel);
+    await withDeadlineSignal(this.parts.transport.clock, timeout, (deadline) =>
+      this.windDown('paused', deadline),
+    );
   }
 
   /** Stops every consumer for good, and waits for running handlers until the deadline. */

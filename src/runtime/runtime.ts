@@ -8,13 +8,8 @@ import type { Responder } from '../consuming/handlers/handler.js';
 import { DelayMaintenance } from '../delays/delay-maintenance.js';
 import { type Codec, Codecs } from '../message/codecs.js';
 import { RabbitError } from '../util/errors.js';
-import {
-  ignore,
-  ProgressTracker,
-  sharedAbortController,
-  unlessAborted,
-  withDeadline,
-} from '../util/async.js';
+import { ignore, sharedAbortController, unlessAborted } from '../util/async.js';
+import { ProgressTracker, withDeadline } from '../util/deadline.js';
 import { PendingCallLimiter } from '../publishing/pending-call-limiter.js';
 import { Publisher, type PublisherDependencies } from '../publishing/publisher.js';
 import { type RabbitTransaction, Transactions } from '../publishing/transaction.js';

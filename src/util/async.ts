@@ -72,42 +72,6 @@ export async function sleepAtLeast(clock: Clock, delay: number, signal: AbortSig
     await sleep(clock, left, signal);
 }
 
-/** When a long piece of work last got further. */
-export class ProgressTracker {
-  lastAt: number = -Infinity;
-
-  constructor(private readonly clock: Clock) {}
-
-  readonly record = (): void => {
-    this.lastAt = this.clock.monotonic();
-  };
-}
-
-/**
- * Runs `work` with a signal that fires after `timeout`, and then rejects with `late()` whatever `work` does. Each bit of
- * `progress` starts the time again.
- */
-export async function withDeadline<T>(
-  clock: Clock,
-  timeout: number,
-  late: () => Error,
-  work: (signal: AbortSignal) => Promise<T>,
-  progress?: ProgressTracker,
-): Promise<T> {
-  const deadline = sharedAbortController();
-  const expire = (): void => {
-    const left = progress ? progress.lastAt + timeout - clock.monotonic() : 0;
-    if (left > 0) cancel = clock.after(left, expire);
-    else deadline.abort(late());
-  };
-  let cancel = clock.after(timeout, expire);
-  try {
-    return await unlessAborted(work(deadline.signal), deadline.signal);
-  } finally {
-    cancel();
-  }
-}
-
 /** The pause after so many failures in a row: within 100 ms at first, then doubling up to 2 s, with jitter. */
 export function backoff(failures: number): number {
   return Math.min(100 * 2 ** Math.max(failures - 1, 0), 2000) * (0.5 + Math.random() / 2);

@@ -1,4 +1,5 @@
-import { sleep, withDeadline } from '../../src/util/async.js';
+import { sleep } from '../../src/util/async.js';
+import { withDeadline } from '../../src/util/deadline.js';
 import type { Broker } from './broker.js';
 import { deadLetterQueueOf, hasDeadLetterExchange, parkingQueueOf } from './config.js';
 import { Deployment } from './deployment.js';

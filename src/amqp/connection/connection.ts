@@ -1,6 +1,7 @@
 import type { Channel, ChannelModel, ConfirmChannel } from 'amqplib';
 import { systemClock } from '../../util/clock.js';
-import { deferred, ignore, unlessAborted, withDeadline } from '../../util/async.js';
+import { deferred, ignore, unlessAborted } from '../../util/async.js';
+import { withDeadline } from '../../util/deadline.js';
 import { bytesReadOf, patchConnection } from '../amqplib-internals.js';
 import { connectionRefusalOf, internalErrorOf, type CloseReason } from '../../transport/broker-errors.js';
 import { HeartbeatMonitor } from './heartbeat-monitor.js';

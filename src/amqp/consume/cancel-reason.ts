@@ -1,5 +1,6 @@
 import { systemClock } from '../../util/clock.js';
-import { sleep, withDeadline } from '../../util/async.js';
+import { sleep } from '../../util/async.js';
+import { withDeadline } from '../../util/deadline.js';
 import { cancelsTimedOutConsumers } from '../connection/broker-version.js';
 import { isQueueUnavailable, NOT_FOUND, closeReasonOf } from '../../transport/broker-errors.js';
 import type { Connection } from '../connection/connection.js';
