@@ -1,137 +1,147 @@
 import type { ConfirmChannel } from 'amqplib';
+import { refusedPublish, refusesExchange } from '../../transport/broker-errors.js';
+import type { PendingPublish } from '../../transport/publish-buffer.js';
+import { backoff, type Deferred, deferred, ignore, sleep } from '../../util/async.js';
 import { systemClock } from '../../util/clock.js';
 import { SequenceMap } from '../../util/sequence-map.js';
-import { backoff, ignore, sleep } from '../../util/async.js';
-import type { PendingPublish } from '../../transport/publish-buffer.js';
-import { isolateFailedPublish } from './isolate-failed-publish.js';
 import { keepsNackingAfterLeaderLoss } from '../connection/broker-version.js';
-import { ConfirmWriter } from './confirm-writer.js';
-import type { NewQuorumQueues } from '../topology/new-quorum-queues.js';
-import { refusedPublish, refusesExchange } from '../../transport/broker-errors.js';
-import { PublishProbe } from './publish-probe.js';
 import { closeChannel, type Connection, STABLE_AFTER } from '../connection/connection.js';
 import type { ConnectionWaiter } from '../connection/connection-waiter.js';
+import type { NewQuorumQueues } from '../topology/new-quorum-queues.js';
+import { ConfirmWriter } from './confirm-writer.js';
+import { isolateFailedPublish } from './isolate-failed-publish.js';
+import { PublishProbe } from './publish-probe.js';
 
-/** A full queue nacks too, so a channel is not replaced for a nack until it is this old. */
-const RENEW_AFTER = 200;
+/** The minimum age of a channel that is replaced after a nack. Otherwise a full queue would cause constant churn. */
+const MIN_AGE_TO_REPLACE = 200;
 
 export interface PublishChannelHooks {
-  /** While these are not saved, a confirm does not count yet. */
+  /** Confirms are held back until the broker has saved these queues to disk. */
   readonly newQueues?: NewQuorumQueues;
   /** Runs on each new channel before anything is written. */
   readonly prepare?: (channel: ConfirmChannel) => Promise<unknown>;
-  /** Whether closing the channel would cost something, although all that it wrote is confirmed. */
+  /** Whether the channel must stay open although all its messages are confirmed, as when an RPC reply is due. */
   readonly needsChannel?: () => boolean;
-  /** Runs when a channel has closed. Those that it does not fail are sent again. */
+  /** Runs when a channel has closed. The unconfirmed publishes that it does not fail are sent again. */
   readonly onClosed?: (unconfirmed: readonly PendingPublish[]) => void;
 }
 
-/** Writes publishes in order, pipelined, on a confirm channel that it replaces whenever it is lost. */
+interface Open {
+  readonly name: 'open';
+  readonly connection: Connection;
+  readonly writer: ConfirmWriter;
+  readonly probe: PublishProbe;
+  /** From this time on, a nack may get the channel replaced. Infinity on brokers where that is never needed. */
+  readonly replaceableAt: number;
+  /** Resolved to wake the write loop: a publish was added, or the channel has drained, unblocked or closed. */
+  changed: Deferred<void>;
+}
+
+/** `idle` lasts until the first publish. After that, the state alternates between `opening` and `open`. */
+type State = { readonly name: 'idle' | 'opening' } | Open;
+
+/** Writes publishes in order on a confirm channel. If it closes, opens another and resends the unconfirmed ones. */
 export class PublishChannel {
+  private state: State = { name: 'idle' };
   private waiting = new SequenceMap<PendingPublish>();
-  /** Confirmed on `session`, whose broker may still forget their queue in a crash. */
+  /** Confirmed on `lastConnection`, but a broker crash could still lose them, as a new quorum queue is not saved. */
   private readonly unsaved = new SequenceMap<PendingPublish>();
-  private session: Connection | undefined;
-  private wake: () => void = ignore;
-  private serving = false;
-  /** Writes on the open channel, unless the publish has to wait. */
-  private writeAtOnce: ((publish: PendingPublish) => boolean) | undefined;
+  private lastConnection: Connection | undefined;
 
   constructor(
-    private readonly sessions: ConnectionWaiter,
+    private readonly connections: ConnectionWaiter,
     private readonly closing: AbortSignal,
     private readonly hooks: PublishChannelHooks = {},
   ) {}
 
   add(publish: PendingPublish): void {
-    if (this.waiting.size === 0 && this.writeAtOnce?.(publish)) return;
+    const { state } = this;
+    if (state.name === 'open' && this.waiting.size === 0 && this.tryWrite(publish, state)) return;
     publish.moveTo(this.waiting);
-    if (this.serving) return this.wake();
-    this.serving = true;
-    void this.serve();
+    if (state.name === 'idle') void this.keepOpen();
+    else this.wake();
   }
 
-  private async serve(): Promise<void> {
+  private tryWrite(publish: PendingPublish, open: Open): boolean {
+    if (!canWrite(publish, open) || !open.probe.hasPassed(publish) || this.shouldReplace(open)) return false;
+    return open.writer.write(publish);
+  }
+
+  private wake(): void {
+    if (this.state.name === 'open') this.state.changed.resolve();
+  }
+
+  private async keepOpen(): Promise<void> {
+    this.state = { name: 'opening' };
     for (let failures = 0; !this.closing.aborted;) {
       const startedAt = systemClock.monotonic();
-      const isProgress = await this.sessions.run((session) => this.serveChannel(session)).catch(() => false);
+      const isProgress = await this.connections.run((next) => this.useChannel(next)).catch(() => false);
       failures = isProgress || systemClock.monotonic() - startedAt > STABLE_AFTER ? 0 : failures + 1;
       if (failures > 1) await sleep(systemClock, backoff(failures - 1), this.closing);
     }
   }
 
-  /** Resolves when the channel has closed: to true if it was spent, or that leads to a bad message, which then fails. */
-  private async serveChannel(session: Connection): Promise<boolean> {
-    if (session !== this.session) this.putFirst(this.unsaved.all());
-    this.session = session;
-    const raw = await session.openConfirmChannel();
-    const channel = new ConfirmWriter(
-      raw,
-      () => this.wake(),
-      (publish) => this.confirm(publish, session),
-    );
-    const rehearsal = new PublishProbe(session);
-    const stopListening = session.onUnblocked(() => this.wake());
-    const isSpent = this.spentCheck(channel, session);
+  /** Writes on a new channel until it closes. Resolves to true if we replaced it, or a bad message closed it. */
+  private async useChannel(connection: Connection): Promise<boolean> {
+    if (connection !== this.lastConnection) this.resendFirst(this.unsaved.all());
+    this.lastConnection = connection;
+    const channel = await connection.openConfirmChannel();
+    const wake = (): void => this.wake();
+    const writer = new ConfirmWriter(channel, wake, (publish) => this.confirm(publish, connection));
+    const probe = new PublishProbe(connection);
+    const minAge = keepsNackingAfterLeaderLoss(connection) ? MIN_AGE_TO_REPLACE : Infinity;
+    const replaceableAt = systemClock.monotonic() + minAge;
+    const open: Open = { name: 'open', connection, writer, probe, replaceableAt, changed: deferred() };
+    const stopListening = connection.onUnblocked(wake);
     try {
-      await this.hooks.prepare?.(raw);
-      this.writeAtOnce = (publish): boolean =>
-        isOpenTo(publish, channel, session) &&
-        rehearsal.hasPassed(publish) &&
-        !isSpent() &&
-        channel.write(publish);
-      while (!channel.closed && !isSpent()) {
-        const doubtful = this.writeWaiting(session, channel, rehearsal);
-        if (doubtful) await this.rehearse(doubtful, rehearsal);
-        else await new Promise<void>((resolve) => (this.wake = resolve));
+      await this.hooks.prepare?.(channel);
+      this.state = open;
+      while (!writer.closed && !this.shouldReplace(open)) {
+        const unprobed = this.writeWaiting(open);
+        open.changed = deferred();
+        await (unprobed ? this.runProbe(unprobed, probe) : open.changed.promise);
       }
-      return !channel.closed || (channel.refusal !== undefined && channel.unconfirmed.size > 0);
+      return !writer.closed || (writer.refusal !== undefined && writer.unconfirmed.size > 0);
     } finally {
-      this.writeAtOnce = undefined;
+      this.state = { name: 'opening' };
       stopListening();
-      rehearsal.close();
-      if (!channel.closed) await closeChannel(raw);
-      isolateFailedPublish(channel, session);
-      const unconfirmed = channel.unconfirmed.all();
+      probe.close();
+      if (!writer.closed) await closeChannel(channel);
+      isolateFailedPublish(writer, connection);
+      const unconfirmed = writer.unconfirmed.all();
       this.hooks.onClosed?.(unconfirmed);
-      this.putFirst(unconfirmed);
+      this.resendFirst(unconfirmed);
     }
   }
 
-  private confirm(publish: PendingPublish, session: Connection): void {
+  private confirm(publish: PendingPublish, connection: Connection): void {
     const { newQueues } = this.hooks;
     if (!newQueues || newQueues.areSaved) return publish.confirm();
     publish.moveTo(this.unsaved);
-    newQueues.save(session).then(() => publish.confirm(), ignore);
+    newQueues.save(connection).then(() => publish.confirm(), ignore);
   }
 
-  /** Tells when a channel that may never stop nacking can be replaced at no cost. */
-  private spentCheck(channel: ConfirmWriter, session: Connection): () => boolean {
-    if (!keepsNackingAfterLeaderLoss(session)) return () => false;
-    const openedAt = systemClock.monotonic();
-    return () =>
-      channel.hasNacked &&
-      channel.unconfirmed.size === 0 &&
-      systemClock.monotonic() - openedAt > RENEW_AFTER &&
-      !this.hooks.needsChannel?.();
+  /** On old brokers a channel can keep nacking after a leader change, so replace it as soon as it is not in use. */
+  private shouldReplace({ writer, replaceableAt }: Open): boolean {
+    return (
+      writer.hasNacked &&
+      writer.unconfirmed.size === 0 &&
+      systemClock.monotonic() > replaceableAt &&
+      !this.hooks.needsChannel?.()
+    );
   }
 
-  /** Stops at the first publish that needs a rehearsal, and returns it. */
-  private writeWaiting(
-    session: Connection,
-    channel: ConfirmWriter,
-    rehearsal: PublishProbe,
-  ): PendingPublish | undefined {
-    for (let publish; (publish = this.waiting.first());) {
-      if (!isOpenTo(publish, channel, session)) break;
-      if (!rehearsal.hasPassed(publish)) return publish;
-      channel.write(publish);
+  /** Writes the waiting publishes in order. Stops at the first one that must be probed, and returns it. */
+  private writeWaiting(open: Open): PendingPublish | undefined {
+    for (let publish; (publish = this.waiting.first()) && canWrite(publish, open);) {
+      if (!open.probe.hasPassed(publish)) return publish;
+      open.writer.write(publish);
     }
     return undefined;
   }
 
-  private async rehearse(publish: PendingPublish, rehearsal: PublishProbe): Promise<void> {
-    const refusal = await rehearsal.run(publish);
+  private async runProbe(publish: PendingPublish, probe: PublishProbe): Promise<void> {
+    const refusal = await probe.run(publish);
     if (!refusal) return;
     const { exchange } = publish.message;
     const refused = refusesExchange(refusal)
@@ -140,15 +150,14 @@ export class PublishChannel {
     for (const each of refused) each.fail(refusedPublish(each.message, refusal));
   }
 
-  /** Puts what has to be sent again ahead of what still waits. */
-  private putFirst(again: readonly PendingPublish[]): void {
+  private resendFirst(again: readonly PendingPublish[]): void {
     const inOrder = [...again, ...this.waiting.all()];
     this.waiting = new SequenceMap();
     for (const publish of inOrder) publish.moveTo(this.waiting);
   }
 }
 
-/** What is held back can still be reported as never sent. */
-function isOpenTo(publish: PendingPublish, channel: ConfirmWriter, session: Connection): boolean {
-  return channel.accepts(publish) && session.blocked === undefined;
+/** Nothing is written to a blocked connection, so a publish that times out can be reported as `NOT_SENT`. */
+function canWrite(publish: PendingPublish, { writer, connection }: Open): boolean {
+  return writer.accepts(publish) && connection.blocked === undefined;
 }
