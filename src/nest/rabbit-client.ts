@@ -1,7 +1,7 @@
 import { defer, type Observable } from 'rxjs';
 import type { MessageContract, RpcContract } from '../message/contract.js';
 import type { ExchangeKey, QueueKey } from '../message/typed-keys.js';
-import type { CallArguments } from '../publishing/call-arguments.js';
+import type { CallArguments } from '../publishing/prepare.js';
 import type { BatchMessage, PublishOptions, PublishResult } from '../publishing/publish-options.js';
 import type { RabbitTransaction } from '../publishing/transaction.js';
 import type { RequestOptions } from '../rpc/requester.js';

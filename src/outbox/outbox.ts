@@ -1,15 +1,20 @@
 import type { Pool, PoolClient } from 'pg';
-import { systemClock } from '../util/clock.js';
 import type { MessageContract } from '../message/contract.js';
-import { abortedError, RabbitError } from '../util/errors.js';
 import { describeAddress, type OutgoingMessage } from '../message/message.js';
 import type { ExchangeKey, QueueKey } from '../message/typed-keys.js';
-import { deferred, onAbort } from '../util/async.js';
-import type { CallArguments } from '../publishing/call-arguments.js';
-import type { PublishOptions, PublishResult } from '../publishing/publish-options.js';
-import { invalidMessage, Publisher, type PublisherDependencies } from '../publishing/publisher.js';
-import type { CallLimits } from '../transport/transport.js';
 import { checkTransaction, inTransaction, type SqlTransaction } from '../postgres/transactions.js';
+import {
+  type CallArguments,
+  invalidMessage,
+  parseCallArguments,
+  PreparedPublish,
+  type PublisherDependencies,
+} from '../publishing/prepare.js';
+import type { PublishOptions, PublishResult } from '../publishing/publish-options.js';
+import type { CallLimits } from '../transport/transport.js';
+import { deferred, onAbort } from '../util/async.js';
+import { systemClock } from '../util/clock.js';
+import { abortedError, RabbitError } from '../util/errors.js';
 
 type Write = (tx: SqlTransaction, message: OutgoingMessage, delay: number) => Promise<void>;
 
@@ -50,10 +55,9 @@ export class Outbox {
   ): Promise<PublishResult>;
   async publish(tx: SqlTransaction, ...args: CallArguments<PublishOptions>): Promise<PublishResult> {
     checkTransaction(tx);
-    const publisher = new Publisher(this.#parts, (_parcel, limits, message, delay) =>
-      store(message, limits, () => this.#write(tx, message, delay)),
-    );
-    return publisher.publish(...args);
+    const publish = new PreparedPublish(this.#parts, parseCallArguments(args));
+    const { message, delay } = publish;
+    return publish.send((_prepared, limits) => store(message, limits, () => this.#write(tx, message, delay)));
   }
 
   /** As `publish`, straight to one queue. */

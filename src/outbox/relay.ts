@@ -2,7 +2,7 @@ import type { Pool, PoolClient } from 'pg';
 import { errorMessage } from '../util/errors.js';
 import { printable } from '../message/message.js';
 import { sendStaged } from '../publishing/two-step-middleware.js';
-import { checkAndRoute } from '../publishing/publisher.js';
+import { checkAndRoute } from '../publishing/prepare.js';
 import type { OutboxRefusal } from '../runtime/events.js';
 import type { Runtime } from '../runtime/runtime.js';
 import {

@@ -1,9 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { isDate } from 'node:util/types';
 import type { Codecs } from '../message/codecs.js';
-import { type Duration, DURATION_HINT, MAX_DELAY, parseDuration } from '../util/duration.js';
 import { isPlainObject } from '../message/header-table.js';
-import { withoutWarrenHeaders, withoutDeliveryHistory } from '../message/headers.js';
+import { withoutDeliveryHistory, withoutWarrenHeaders } from '../message/headers.js';
 import {
   type Address,
   type MessageHeaders,
@@ -12,6 +11,7 @@ import {
   TRANSIENT,
 } from '../message/message.js';
 import type { CallLimits } from '../transport/transport.js';
+import { type Duration, DURATION_HINT, MAX_DELAY, parseDuration } from '../util/duration.js';
 import type { PublishOptions } from './publish-options.js';
 
 /** Without a zone, the same text would mean another time on each machine. */

@@ -1,8 +1,8 @@
+import { type Address, describeAddress } from '../message/message.js';
+import type { CallLimits } from '../transport/transport.js';
+import { deferred, onAbort } from '../util/async.js';
 import type { Clock } from '../util/clock.js';
 import { abortedError, RabbitError } from '../util/errors.js';
-import { type Address, describeAddress } from '../message/message.js';
-import { deferred, onAbort } from '../util/async.js';
-import type { CallLimits } from '../transport/transport.js';
 
 /** How to fail a call that ends during one of its steps. */
 export interface StepFailure {

@@ -1,8 +1,8 @@
+import type { OutgoingMessage } from '../message/message.js';
+import type { CallLimits } from '../transport/transport.js';
+import { deferred, ignore, onAbort } from '../util/async.js';
 import type { Clock } from '../util/clock.js';
 import { abortedError, type RabbitError } from '../util/errors.js';
-import type { OutgoingMessage } from '../message/message.js';
-import { deferred, ignore, onAbort } from '../util/async.js';
-import type { CallLimits } from '../transport/transport.js';
 import { notSent, timeLeft } from './call-deadline.js';
 import type { PublishMiddleware } from './publish-options.js';
 

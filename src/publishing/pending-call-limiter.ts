@@ -1,9 +1,9 @@
 import { getHeapStatistics } from 'node:v8';
 import type { PublishSettings } from '../config/settings.js';
-import { RabbitError } from '../util/errors.js';
 import { type Address, describeAddress } from '../message/message.js';
 import { explainWait } from '../transport/connection-status.js';
 import type { Transport } from '../transport/transport.js';
+import { RabbitError } from '../util/errors.js';
 
 /** The heap that a pending call takes, rounded up. One with a schema, middleware or a reply has more to keep. */
 const HEAP_PER_CALL = { plain: 3 * 1024, other: 10 * 1024 } as const;

@@ -1,6 +1,6 @@
-import type { Duration } from '../util/duration.js';
 import type { MessageHeaders, OutgoingMessage } from '../message/message.js';
 import type { ExchangeKey } from '../message/typed-keys.js';
+import type { Duration } from '../util/duration.js';
 
 export interface MessageOptions {
   /** From 0 to 255. It counts in a queue with `maxPriority`, and in a quorum queue. */

@@ -1,7 +1,7 @@
+import type { CallLimits } from '../transport/transport.js';
+import { ignore, onAbort } from '../util/async.js';
 import type { Clock } from '../util/clock.js';
 import { abortedError, RabbitError } from '../util/errors.js';
-import { ignore, onAbort } from '../util/async.js';
-import type { CallLimits } from '../transport/transport.js';
 import { timeLeft } from './call-deadline.js';
 
 /**

@@ -1,17 +1,21 @@
 import type { MessageContract } from '../message/contract.js';
-import { RabbitError } from '../util/errors.js';
 import type { OutgoingMessage } from '../message/message.js';
 import type { ExchangeKey, QueueKey } from '../message/typed-keys.js';
-import { ignore } from '../util/async.js';
 import type { ConnectionEvent } from '../transport/connection-status.js';
 import type { PreparedMessage, Transport } from '../transport/transport.js';
+import { ignore } from '../util/async.js';
+import { RabbitError } from '../util/errors.js';
 import type { PendingCallLimiter } from './pending-call-limiter.js';
-import { TransactionDeadline } from './transaction-deadline.js';
-import { withStagingMiddleware, sendStaged } from './two-step-middleware.js';
-import type { CallArguments } from './call-arguments.js';
+import {
+  type CallArguments,
+  parseCallArguments,
+  PreparedPublish,
+  type PublisherDependencies,
+} from './prepare.js';
 import type { PublishOptions, PublishResult } from './publish-options.js';
-import { Publisher, type PublisherDependencies } from './publisher.js';
 import { QuorumTransactionWarning } from './quorum-transaction-warning.js';
+import { TransactionDeadline } from './transaction-deadline.js';
+import { sendStaged, withStagingMiddleware } from './two-step-middleware.js';
 
 /**
  * Collects messages for one AMQP transaction. The calls need not be awaited: each resolves once its message is
@@ -62,22 +66,25 @@ export class Transactions {
     const messages: OutgoingMessage[] = [];
     const staging: Promise<unknown>[] = [];
     const commitLimits = new TransactionDeadline(this.parts.clock);
-    const publisher = new Publisher(withStagingMiddleware(this.parts), (parcel, limits, message, delay) => {
-      parcels.push(parcel);
-      messages.push(message);
-      commitLimits.add(limits);
-      this.quorumWarning.check(message, delay);
-      return Promise.resolve();
-    });
+    const stagingDeps = withStagingMiddleware(this.parts);
+    const stage = async (args: CallArguments<PublishOptions>): Promise<PublishResult> => {
+      const publish = new PreparedPublish(stagingDeps, parseCallArguments(args));
+      return publish.send(async (prepared, limits) => {
+        parcels.push(prepared);
+        messages.push(publish.message);
+        commitLimits.add(limits);
+        this.quorumWarning.check(publish.message, publish.delay);
+      });
+    };
     let open = true;
 
-    const publish = (...args: CallArguments<PublishOptions>): Promise<PublishResult> => {
+    const add = (...args: CallArguments<PublishOptions>): Promise<PublishResult> => {
       if (!open) {
         return Promise.reject(
           new RabbitError('NOT_SENT', 'The transaction has ended. Await the work that publishes in it.'),
         );
       }
-      const staged = publisher.publish(...args);
+      const staged = stage(args);
       staged.catch(ignore);
       staging.push(staged);
       return staged;
@@ -85,8 +92,8 @@ export class Transactions {
 
     try {
       const result = await work({
-        publish,
-        send: (queue, payload, options) => publish('', queue, payload, options),
+        publish: add,
+        send: (queue, payload, options) => add('', queue, payload, options),
       });
       open = false;
       const limits = await commitLimits.waitForStaging(Promise.all(staging));

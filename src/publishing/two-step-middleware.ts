@@ -1,6 +1,6 @@
 import type { OutgoingMessage } from '../message/message.js';
+import type { PublisherDependencies } from './prepare.js';
 import type { PublishMiddleware } from './publish-options.js';
-import type { PublisherDependencies } from './publisher.js';
 
 /**
  * Middleware that tells two steps apart where a message is sent only after a commit, as in a transaction or the

@@ -1,5 +1,5 @@
-import type { Clock } from '../util/clock.js';
 import { decodeBudget } from '../message/decode-memory-budget.js';
+import type { Clock } from '../util/clock.js';
 
 /** One call's replies from its first large one on. Each waits for memory to be decoded in, and they keep their order. */
 export class LargeReplyQueue {

@@ -1,13 +1,13 @@
-import type { Clock } from '../util/clock.js';
 import { type Codecs, JSON_TYPE } from '../message/codecs.js';
-import { MAX_DELAY } from '../util/duration.js';
-import { abortedError, RabbitError } from '../util/errors.js';
 import { Header } from '../message/headers.js';
 import { describeAddress, type Message, type OutgoingMessage } from '../message/message.js';
-import { SequenceMap } from '../util/sequence-map.js';
-import { ignore, onAbort } from '../util/async.js';
 import { timeLeft } from '../publishing/call-deadline.js';
 import type { CallLimits, PreparedMessage, RpcChannel, Transport } from '../transport/transport.js';
+import { ignore, onAbort } from '../util/async.js';
+import type { Clock } from '../util/clock.js';
+import { MAX_DELAY } from '../util/duration.js';
+import { abortedError, RabbitError } from '../util/errors.js';
+import { SequenceMap } from '../util/sequence-map.js';
 import { LargeReplyQueue } from './large-reply-queue.js';
 
 /** Takes each reply to one call, and returns whether more are to come. What it throws fails the call. */

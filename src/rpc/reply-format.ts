@@ -1,8 +1,8 @@
 import { JSON_TYPE } from '../message/codecs.js';
-import { RpcError } from '../util/errors.js';
 import { isPlainObject } from '../message/header-table.js';
 import { Header } from '../message/headers.js';
 import { type Address, DIRECT_REPLY_TO, type Message, type MessageHeaders } from '../message/message.js';
+import { RpcError } from '../util/errors.js';
 
 /** One message from a responder to its caller. */
 export interface Reply {

@@ -2,19 +2,24 @@ import type { StandardSchemaV1 } from '@standard-schema/spec';
 import { concatMap, defer, Observable } from 'rxjs';
 import { JSON_TYPE } from '../message/codecs.js';
 import { replySchemaOf } from '../message/contract.js';
-import { errorMessage, RabbitError, RpcError } from '../util/errors.js';
-import { readCountHeader, Header } from '../message/headers.js';
+import { Header, readCountHeader } from '../message/headers.js';
 import { describeAddress, type Message } from '../message/message.js';
-import { type ValidationFailure, validate } from '../message/schema-validation.js';
-import { onAbort } from '../util/async.js';
-import type { PendingCallLimiter } from '../publishing/pending-call-limiter.js';
-import { withinLimits } from '../publishing/call-deadline.js';
+import { validate, type ValidationFailure } from '../message/schema-validation.js';
 import { limitsOf } from '../publishing/build-message.js';
-import { type PublishCall, type CallArguments, parseCallArguments } from '../publishing/call-arguments.js';
+import { withinLimits } from '../publishing/call-deadline.js';
+import type { PendingCallLimiter } from '../publishing/pending-call-limiter.js';
+import {
+  type CallArguments,
+  parseCallArguments,
+  PreparedPublish,
+  type PublishCall,
+  type PublisherDependencies,
+} from '../publishing/prepare.js';
 import type { MessageOptions } from '../publishing/publish-options.js';
-import { type LastStep, Publisher, type PublisherDependencies } from '../publishing/publisher.js';
+import { onAbort } from '../util/async.js';
+import { errorMessage, RabbitError, RpcError } from '../util/errors.js';
 import type { PendingRequests, ReplyHandler } from './pending-requests.js';
-import { parseErrorReply, isErrorReply } from './reply-format.js';
+import { isErrorReply, parseErrorReply } from './reply-format.js';
 
 /** The options of `request()` and `stream()`. The module sets `correlationId` and `expiration` itself. */
 export type RequestOptions = MessageOptions;
@@ -145,10 +150,6 @@ export class Requester {
   ): Promise<unknown> {
     const { priority, headers, messageId, type, contentType, signal } = options;
     const timeout = options.timeout ?? this.parts.plan().settings.rpc.timeout;
-    const send: LastStep = (parcel, limits, _message, _delay, release) => {
-      if (streams) parcel.message.properties.headers[Header.stream] = true;
-      return this.calls.send(parcel, limits, take, release);
-    };
     const sendOptions = {
       priority,
       headers,
@@ -160,7 +161,13 @@ export class Requester {
       persistent: false,
     };
     const call = { exchange, routingKey, payload, options: sendOptions, schema, connecting };
-    return new Publisher(this.parts, send, this.counter).start(call, true);
+    const publish = new PreparedPublish(this.parts, call);
+    // Released on the confirm, so that a request that is only waiting for its reply does not count toward maxPending.
+    const release = this.counter.acquire(publish.message, publish.message.content.length, 'other');
+    return publish.send((prepared, limits) => {
+      if (streams) prepared.message.properties.headers[Header.stream] = true;
+      return this.calls.send(prepared, limits, take, release);
+    }, release);
   }
 }
 

@@ -1,16 +1,16 @@
-import { BadMessage } from '../consuming/delivery/bad-message.js';
 import {
   type ConsumerDependencies,
-  toMessageFailure,
   reportWarning,
+  toMessageFailure,
 } from '../consuming/consumer-dependencies.js';
+import { BadMessage } from '../consuming/delivery/bad-message.js';
 import type { Responder, RunningAttempt } from '../consuming/handlers/handler.js';
 import { forEachValue, isIterableResult } from '../consuming/handlers/iterable-results.js';
-import { errorMessage, PermanentError, RpcError } from '../util/errors.js';
-import { readCountHeader, Header } from '../message/headers.js';
+import { Header, readCountHeader } from '../message/headers.js';
 import { ignore } from '../util/async.js';
-import { ReplySender, sendReply } from './send-reply.js';
+import { errorMessage, PermanentError, RpcError } from '../util/errors.js';
 import { errorReply, type Reply } from './reply-format.js';
+import { ReplySender, sendReply } from './send-reply.js';
 
 /** Turns what a framework's own exceptions say into an `RpcError`. Undefined for any other error. */
 export type ErrorTranslator = (error: unknown) => RpcError | undefined;

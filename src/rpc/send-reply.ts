@@ -1,15 +1,15 @@
 import type { ConsumerDependencies } from '../consuming/consumer-dependencies.js';
 import type { RunningAttempt } from '../consuming/handlers/handler.js';
 import { replySchemaOf } from '../message/contract.js';
-import type { RabbitError } from '../util/errors.js';
 import { isShortString } from '../message/header-table.js';
 import { Header } from '../message/headers.js';
 import { type OutgoingMessage, TRANSIENT } from '../message/message.js';
-import { type ValidationFailure, validate } from '../message/schema-validation.js';
-import { ignore } from '../util/async.js';
 import { checkOutgoingMessage } from '../message/outgoing-checks.js';
+import { validate, type ValidationFailure } from '../message/schema-validation.js';
 import { withinLimits } from '../publishing/call-deadline.js';
 import type { PreparedMessage } from '../transport/transport.js';
+import { ignore } from '../util/async.js';
+import type { RabbitError } from '../util/errors.js';
 import { type Reply, replyAddress } from './reply-format.js';
 
 /** A caller on @golevelup/nestjs-rabbitmq that sets this header ignores a reply without it. */

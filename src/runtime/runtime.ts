@@ -11,7 +11,8 @@ import { RabbitError } from '../util/errors.js';
 import { ignore, sharedAbortController, unlessAborted } from '../util/async.js';
 import { ProgressTracker, withDeadline } from '../util/deadline.js';
 import { PendingCallLimiter } from '../publishing/pending-call-limiter.js';
-import { Publisher, type PublisherDependencies } from '../publishing/publisher.js';
+import type { PublisherDependencies } from '../publishing/prepare.js';
+import { Publisher } from '../publishing/publisher.js';
 import { type RabbitTransaction, Transactions } from '../publishing/transaction.js';
 import { PendingRequests } from '../rpc/pending-requests.js';
 import { Requester } from '../rpc/requester.js';
@@ -96,11 +97,7 @@ export class Runtime {
       middleware: options.middleware?.consume ?? [],
     };
     const counter = new PendingCallLimiter(settings.publish, transport);
-    this.publisher = new Publisher(
-      this.publisherDependencies,
-      (parcel, limits) => transport.publish(parcel, limits),
-      counter,
-    );
+    this.publisher = new Publisher(this.publisherDependencies, transport, counter);
     this.requester = new Requester(
       this.publisherDependencies,
       new PendingRequests(transport, codecs),
