@@ -1,11 +1,11 @@
 import { randomUUID } from 'node:crypto';
 import type { Channel } from 'amqplib';
-import { systemClock } from '../util/clock.js';
 import { quote } from '../message/message.js';
-import { sleep } from '../util/async.js';
+import { type CloseReason, closeReasonOf, failedCall } from '../transport/broker-errors.js';
 import type { Inspector, ServerInfo } from '../transport/inspector.js';
 import type { WithTimeout } from '../transport/maintenance.js';
-import { failedCall, type CloseReason, closeReasonOf } from '../transport/broker-errors.js';
+import { sleep } from '../util/async.js';
+import { systemClock } from '../util/clock.js';
 import type { Connection } from './connection/connection.js';
 import type { ConnectionWaiter } from './connection/connection-waiter.js';
 

@@ -6,18 +6,18 @@ import type {
   QueueDeclaration,
   Target,
 } from '../topology/declaration.js';
-import type { WithTimeout, Difference, Maintenance } from '../transport/maintenance.js';
-import { sendDeclaration } from './topology/declarer.js';
-import { withBrokerValue, parseArgumentMismatch } from './topology/argument-mismatch.js';
 import {
+  type CloseReason,
+  closeReasonOf,
   failedCall,
   isQueueUnavailable,
   NOT_FOUND,
-  type CloseReason,
-  closeReasonOf,
   RESOURCE_LOCKED,
 } from '../transport/broker-errors.js';
+import type { Difference, Maintenance, WithTimeout } from '../transport/maintenance.js';
 import type { ConnectionWaiter } from './connection/connection-waiter.js';
+import { parseArgumentMismatch, withBrokerValue } from './topology/argument-mismatch.js';
+import { sendDeclaration } from './topology/declarer.js';
 
 const PRECONDITION_FAILED = 406;
 

@@ -1,12 +1,12 @@
 import type { Channel } from 'amqplib';
-import { type Clock, systemClock } from '../util/clock.js';
-import { RabbitError } from '../util/errors.js';
-import { DIRECT_REPLY_TO, quote } from '../message/message.js';
-import { deferred, ignore, sharedAbortController, unlessAborted } from '../util/async.js';
-import type { Topology, LazyTopology } from '../topology/declaration.js';
+import { DIRECT_REPLY_TO, type OutgoingMessage, quote } from '../message/message.js';
+import { headerFrameSize } from '../message/outgoing-checks.js';
+import type { LazyTopology, Topology } from '../topology/declaration.js';
+import { failedCall, headersTooLarge } from '../transport/broker-errors.js';
 import { type ConnectionStatus, explainWait } from '../transport/connection-status.js';
 import type { Inspector } from '../transport/inspector.js';
-import type { WithTimeout, Maintenance } from '../transport/maintenance.js';
+import type { Maintenance, WithTimeout } from '../transport/maintenance.js';
+import { type PendingPublish, PublishBuffer } from '../transport/publish-buffer.js';
 import type {
   CallLimits,
   ConsumeRequest,
@@ -19,23 +19,26 @@ import type {
   Transport,
   TransportOptions,
 } from '../transport/transport.js';
+import { deferred, ignore, sharedAbortController, unlessAborted } from '../util/async.js';
+import { type Clock, systemClock } from '../util/clock.js';
+import { RabbitError } from '../util/errors.js';
 import { AmqpInspector } from './amqp-inspector.js';
 import { AmqpMaintenance } from './amqp-maintenance.js';
-import { PublishBuffer, type PendingPublish } from '../transport/publish-buffer.js';
 import { checkBrokerVersion, countsHeaderBytes } from './connection/broker-version.js';
 import { brokerWarnings } from './connection/broker-warnings.js';
-import { LazyDeclarations } from './topology/lazy-declarations.js';
-import type { OnAnswer } from './topology/declarer.js';
-import { checkFrameMax } from './publish/frame-max-check.js';
-import { ReconnectingConnection } from './connection/reconnecting-connection.js';
-import { NewQuorumQueues } from './topology/new-quorum-queues.js';
-import { PublishChannel } from './publish/publish-channel.js';
-import { IsolatedConsumers } from './consume/isolated-consumers.js';
-import { failedCall } from '../transport/broker-errors.js';
-import { rpcChannelHooks } from './publish/rpc-channel.js';
 import type { Connection } from './connection/connection.js';
-import { TopologyRecovery } from './topology/topology-recovery.js';
+import { ReconnectingConnection } from './connection/reconnecting-connection.js';
+import { IsolatedConsumers } from './consume/isolated-consumers.js';
 import { commitTransaction } from './publish/commit-transaction.js';
+import { PublishChannel } from './publish/publish-channel.js';
+import { rpcChannelHooks } from './publish/rpc-channel.js';
+import type { OnAnswer } from './topology/declarer.js';
+import { LazyDeclarations } from './topology/lazy-declarations.js';
+import { NewQuorumQueues } from './topology/new-quorum-queues.js';
+import { TopologyRecovery } from './topology/topology-recovery.js';
+
+/** amqplib itself cannot encode a header frame larger than this, so a higher `frame_max` needs no check. */
+const AMQPLIB_FRAME_LIMIT = 65 * 1024;
 
 /** The transport for RabbitMQ. It joins the parts of this folder, and holds no protocol logic itself. */
 export class AmqpTransport implements Transport {
@@ -115,7 +118,7 @@ export class AmqpTransport implements Transport {
   }
 
   async publish(parcel: PreparedMessage, limits: CallLimits): Promise<void> {
-    checkFrameMax(parcel.message, this.frameBytes);
+    this.checkFrameMax(parcel.message);
     if (parcel.needs?.length) return this.declareAndPublish(parcel, parcel.needs, limits);
     const pending = this.buffer.add(parcel, limits);
     this.publishChannel.add(pending);
@@ -145,7 +148,7 @@ export class AmqpTransport implements Transport {
     if (!parcels[0]) return;
     const bytes = parcels.reduce((sum, parcel) => sum + parcel.bytes, 0);
     const messages = parcels.map(({ message }) => message);
-    for (const message of messages) checkFrameMax(message, this.frameBytes);
+    for (const message of messages) this.checkFrameMax(message);
     const pending = this.buffer.add({ ...parcels[0], bytes }, limits);
     const settled = new AbortController();
     const needs = parcels.flatMap((parcel) => parcel.needs ?? []);
@@ -166,7 +169,7 @@ export class AmqpTransport implements Transport {
     return {
       send: async (parcel: PreparedMessage, limits: CallLimits): Promise<void> => {
         parcel.message.properties.replyTo = DIRECT_REPLY_TO;
-        checkFrameMax(parcel.message, this.frameBytes);
+        this.checkFrameMax(parcel.message);
         const pending = this.buffer.add(parcel, limits);
         line.add(pending);
         await pending.outcome;
@@ -198,6 +201,13 @@ export class AmqpTransport implements Transport {
 
   inspector(bounded: WithTimeout): Inspector {
     return new AmqpInspector(this.publisher, bounded);
+  }
+
+  /** Headers larger than `frame_max` would make the broker close the connection, and disturb every other call. */
+  private checkFrameMax(message: OutgoingMessage): void {
+    const { frameBytes } = this;
+    if (frameBytes <= AMQPLIB_FRAME_LIMIT && headerFrameSize(message.properties) > frameBytes)
+      throw headersTooLarge(message, frameBytes);
   }
 
   private call<T>(doing: string, work: (channel: Channel) => Promise<T>, signal: AbortSignal): Promise<T> {

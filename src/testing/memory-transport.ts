@@ -1,21 +1,18 @@
-import { PublishBuffer, type PendingPublish } from '../transport/publish-buffer.js';
+import { type OutgoingMessage, quote } from '../message/message.js';
+import type { Topology } from '../topology/declaration.js';
 import {
   failedCall,
+  failedDelay,
   nackedPublish,
   partlyUnroutable,
   refusedPublish,
   refusedTransaction,
-  failedDelay,
+  shutdownError,
   unroutable,
 } from '../transport/broker-errors.js';
-import { shutdownError } from '../amqp/connection/connection-waiter.js';
-import type { Clock } from '../util/clock.js';
-import type { RabbitError } from '../util/errors.js';
-import { type OutgoingMessage, quote } from '../message/message.js';
-import { deferred, ignore, sharedAbortController, unlessAborted } from '../util/async.js';
-import type { Topology } from '../topology/declaration.js';
 import { type ConnectionStatus, explainWait } from '../transport/connection-status.js';
-import type { WithTimeout, Maintenance } from '../transport/maintenance.js';
+import type { Maintenance, WithTimeout } from '../transport/maintenance.js';
+import { type PendingPublish, PublishBuffer } from '../transport/publish-buffer.js';
 import type {
   CallLimits,
   ConsumeRequest,
@@ -27,6 +24,9 @@ import type {
   Transport,
   TransportOptions,
 } from '../transport/transport.js';
+import { deferred, ignore, sharedAbortController, unlessAborted } from '../util/async.js';
+import type { Clock } from '../util/clock.js';
+import type { RabbitError } from '../util/errors.js';
 import type { IdleTracker } from './idle-tracker.js';
 import { declareOn, MemoryConnection } from './memory-connection.js';
 import { memoryMaintenance } from './memory-maintenance.js';

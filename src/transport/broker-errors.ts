@@ -1,11 +1,12 @@
-import { errorMessage, RabbitError } from '../util/errors.js';
 import { describeAddress, type OutgoingMessage, printable, quote } from '../message/message.js';
 import {
   type Declaration,
+  type LazyTopology,
   type OptionalSteps,
   targetOfStep,
-  type LazyTopology,
 } from '../topology/declaration.js';
+import { describeDestination } from '../topology/delay-ladder.js';
+import { errorMessage, RabbitError } from '../util/errors.js';
 
 /** The broker's reason for closing a channel or a connection. */
 export interface CloseReason {
@@ -54,6 +55,14 @@ export function refusedPublish(message: OutgoingMessage, { code, text }: CloseRe
   return new RabbitError(
     'REFUSED',
     `The broker refused the message to ${describeAddress(message)}: ${text}. ${advice}`,
+  );
+}
+
+export function headersTooLarge(message: OutgoingMessage, frameBytes: number): RabbitError {
+  return new RabbitError(
+    'REFUSED',
+    `The headers of the message to ${describeDestination(message)} do not fit the broker's frame_max ` +
+      `(${frameBytes} bytes). Move data to the payload, or raise that limit.`,
   );
 }
 
@@ -110,6 +119,13 @@ export function failedCall(doing: string, failure: unknown): RabbitError {
     );
   }
   return new RabbitError('REFUSED', `The broker refused to ${doing}: ${refusal.text}.`);
+}
+
+export function shutdownError(): RabbitError {
+  return new RabbitError(
+    'CONNECTION_FAILED',
+    'The connection to RabbitMQ is closed, because the app has shut down.',
+  );
 }
 
 export function failedConsume(queue: string, crash: CloseReason): RabbitError {

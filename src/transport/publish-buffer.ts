@@ -1,9 +1,9 @@
+import type { OutgoingMessage } from '../message/message.js';
+import { describeDestination } from '../topology/delay-ladder.js';
+import { onAbort } from '../util/async.js';
 import { type Clock, systemClock } from '../util/clock.js';
 import { abortedError, RabbitError } from '../util/errors.js';
-import type { OutgoingMessage } from '../message/message.js';
 import { SequenceMap } from '../util/sequence-map.js';
-import { onAbort } from '../util/async.js';
-import { describeDestination } from '../topology/delay-ladder.js';
 import type { CallLimits, PreparedMessage, TransportOptions } from './transport.js';
 
 /** Where a publish waits for its next step. */

@@ -1,8 +1,8 @@
 import type { ConnectionSettings, PublishSettings, StreamOffset } from '../config/settings.js';
+import type { Message, OutgoingMessage } from '../message/message.js';
+import type { LazyTopology, Topology } from '../topology/declaration.js';
 import type { Clock } from '../util/clock.js';
 import type { RabbitError } from '../util/errors.js';
-import type { Message, OutgoingMessage } from '../message/message.js';
-import type { Topology, LazyTopology } from '../topology/declaration.js';
 import type { ConnectionEvent, ConnectionStatus } from './connection-status.js';
 
 /**

@@ -1,8 +1,8 @@
 import type { ConnectionSettings } from '../../config/settings.js';
 import { printable } from '../../message/message.js';
-import { ignore } from '../../util/async.js';
 import { closeReasonOf } from '../../transport/broker-errors.js';
-import { waitBriefly, type Connection } from './connection.js';
+import { ignore } from '../../util/async.js';
+import { type Connection, waitBriefly } from './connection.js';
 
 const PRECONDITION_FAILED = 406;
 

@@ -1,6 +1,6 @@
 import type { BrokerNode } from '../../config/settings.js';
-import { errorMessage, RabbitError } from '../../util/errors.js';
 import { quote } from '../../message/message.js';
+import { errorMessage, RabbitError } from '../../util/errors.js';
 
 export interface ConnectFailure {
   readonly error: RabbitError;

@@ -1,5 +1,6 @@
-import { RabbitError } from '../../util/errors.js';
+import { shutdownError } from '../../transport/broker-errors.js';
 import { type Deferred, deferred, unlessAborted } from '../../util/async.js';
+import { RabbitError } from '../../util/errors.js';
 import type { Connection } from './connection.js';
 
 /** Where callers wait for a session that is ready for use. */
@@ -43,13 +44,6 @@ export class ConnectionWaiter {
     this.isClosed = true;
     for (const next of this.waiting) next.reject(shutdownError());
   }
-}
-
-export function shutdownError(): RabbitError {
-  return new RabbitError(
-    'CONNECTION_FAILED',
-    'The connection to RabbitMQ is closed, because the app has shut down.',
-  );
 }
 
 export function isTopologyMismatch(error: unknown): boolean {

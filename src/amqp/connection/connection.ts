@@ -1,9 +1,9 @@
 import type { Channel, ChannelModel, ConfirmChannel } from 'amqplib';
-import { systemClock } from '../../util/clock.js';
+import { type CloseReason, connectionRefusalOf, internalErrorOf } from '../../transport/broker-errors.js';
 import { deferred, ignore, unlessAborted } from '../../util/async.js';
+import { systemClock } from '../../util/clock.js';
 import { withDeadline } from '../../util/deadline.js';
 import { bytesReadOf, patchConnection } from '../amqplib-internals.js';
-import { connectionRefusalOf, internalErrorOf, type CloseReason } from '../../transport/broker-errors.js';
 import { HeartbeatMonitor } from './heartbeat-monitor.js';
 
 /** A connection or a channel that ends sooner than this counts as a failure, so that flapping backs off too. */

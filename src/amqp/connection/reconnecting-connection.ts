@@ -1,13 +1,11 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { ChannelModel, Options } from 'amqplib';
 import type { BrokerNode, ConnectionSettings } from '../../config/settings.js';
+import { printable } from '../../message/message.js';
+import type { ConnectionEvent, ConnectionRole, ConnectionStatus } from '../../transport/connection-status.js';
+import { backoff, ignore, unlessAborted } from '../../util/async.js';
 import { systemClock } from '../../util/clock.js';
 import { errorMessage, type RabbitError } from '../../util/errors.js';
-import { printable } from '../../message/message.js';
-import { backoff, ignore, unlessAborted } from '../../util/async.js';
-import type { ConnectionEvent, ConnectionRole, ConnectionStatus } from '../../transport/connection-status.js';
-import { addressOf, explainConnectFailure } from './connect-errors.js';
-import { AmqpConnectionManagerClass } from '../connection-manager.js';
 import { checkAmqplib } from '../amqplib-check.js';
 import {
   catchHandshakeErrors,
@@ -15,7 +13,9 @@ import {
   frameBytesOf,
   repeatMissedClose,
 } from '../amqplib-internals.js';
-import { waitBriefly, Connection, STABLE_AFTER } from './connection.js';
+import { AmqpConnectionManagerClass } from '../connection-manager.js';
+import { addressOf, explainConnectFailure } from './connect-errors.js';
+import { Connection, STABLE_AFTER, waitBriefly } from './connection.js';
 import { ConnectionWaiter } from './connection-waiter.js';
 
 /** A silent node must leave time to try the others. */

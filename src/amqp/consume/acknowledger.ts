@@ -1,7 +1,7 @@
 import type { Channel, Message as DriverMessage } from 'amqplib';
+import { ignore, sleep } from '../../util/async.js';
 import type { Clock } from '../../util/clock.js';
 import { SequenceMap } from '../../util/sequence-map.js';
-import { ignore, sleep } from '../../util/async.js';
 
 /** All that the driver reads to settle a delivery. Without the body, one that is only held costs little. */
 type DeliveryRef = Pick<DriverMessage, 'fields'>;

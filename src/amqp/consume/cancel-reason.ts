@@ -1,8 +1,8 @@
-import { systemClock } from '../../util/clock.js';
+import { closeReasonOf, isQueueUnavailable, NOT_FOUND } from '../../transport/broker-errors.js';
 import { sleep } from '../../util/async.js';
+import { systemClock } from '../../util/clock.js';
 import { withDeadline } from '../../util/deadline.js';
 import { cancelsTimedOutConsumers } from '../connection/broker-version.js';
-import { isQueueUnavailable, NOT_FOUND, closeReasonOf } from '../../transport/broker-errors.js';
 import type { Connection } from '../connection/connection.js';
 
 /** The broker takes a minute to answer for a classic queue whose node is down. */

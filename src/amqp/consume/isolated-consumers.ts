@@ -1,13 +1,13 @@
 import type { ConnectionSettings } from '../../config/settings.js';
-import { systemClock } from '../../util/clock.js';
-import { RabbitError } from '../../util/errors.js';
 import { printable } from '../../message/message.js';
-import { ignore } from '../../util/async.js';
-import { withDeadline } from '../../util/deadline.js';
+import { type CloseReason, failedConsume } from '../../transport/broker-errors.js';
 import type { ConsumeRequest, Subscription } from '../../transport/transport.js';
-import { ReconnectingConnection } from '../connection/reconnecting-connection.js';
-import { failedConsume, type CloseReason } from '../../transport/broker-errors.js';
+import { ignore } from '../../util/async.js';
+import { systemClock } from '../../util/clock.js';
+import { withDeadline } from '../../util/deadline.js';
+import { RabbitError } from '../../util/errors.js';
 import type { Connection } from '../connection/connection.js';
+import { ReconnectingConnection } from '../connection/reconnecting-connection.js';
 import { subscribe } from './subscription.js';
 
 /**

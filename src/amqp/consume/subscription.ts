@@ -1,14 +1,14 @@
 import type { Message as DriverMessage } from 'amqplib';
 import type { StreamOffset } from '../../config/settings.js';
+import { type Message, type MessageProperties, quote } from '../../message/message.js';
+import { closeReasonOf, failedCall } from '../../transport/broker-errors.js';
+import type { ConsumeRequest, Delivery, Subscription } from '../../transport/transport.js';
+import { deferred, ignore } from '../../util/async.js';
 import type { Clock } from '../../util/clock.js';
 import { errorMessage } from '../../util/errors.js';
-import { type Message, type MessageProperties, quote } from '../../message/message.js';
-import { deferred, ignore } from '../../util/async.js';
-import type { ConsumeRequest, Delivery, Subscription } from '../../transport/transport.js';
+import { type Connection, waitBriefly } from '../connection/connection.js';
 import { Acknowledger } from './acknowledger.js';
 import { explainCancel } from './cancel-reason.js';
-import { failedCall, closeReasonOf } from '../../transport/broker-errors.js';
-import { waitBriefly, type Connection } from '../connection/connection.js';
 
 /** Consumes one queue on a channel of its own. */
 export async function subscribe(

@@ -1,14 +1,14 @@
 import type { Channel } from 'amqplib';
-import type { RabbitError } from '../../util/errors.js';
 import type { OutgoingMessage } from '../../message/message.js';
-import type { PendingPublish } from '../../transport/publish-buffer.js';
-import { tx } from '../amqplib-internals.js';
 import {
-  partlyUnroutable,
   closeReasonOf,
+  partlyUnroutable,
   refusedTransaction,
   unroutable,
 } from '../../transport/broker-errors.js';
+import type { PendingPublish } from '../../transport/publish-buffer.js';
+import type { RabbitError } from '../../util/errors.js';
+import { tx } from '../amqplib-internals.js';
 
 /** Writes and commits `messages`, and settles `pending` for them all. Rejects only if nothing was written. */
 export async function commitTransaction(

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { OutgoingMessage } from '../../message/message.js';
-import { SequenceMap } from '../../util/sequence-map.js';
 import type { PendingList, PendingPublish } from '../../transport/publish-buffer.js';
+import { SequenceMap } from '../../util/sequence-map.js';
 
 export type ReturnedMessage = Omit<OutgoingMessage, 'mandatory'>;
 

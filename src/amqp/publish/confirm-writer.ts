@@ -1,8 +1,8 @@
 import type { ConfirmChannel, Message as DriverMessage } from 'amqplib';
-import { errorMessage, RabbitError } from '../../util/errors.js';
+import { type CloseReason, closeReasonOf, nackedPublish, unroutable } from '../../transport/broker-errors.js';
 import type { PendingPublish } from '../../transport/publish-buffer.js';
+import { errorMessage, RabbitError } from '../../util/errors.js';
 import { flushChannel, publishChecked } from '../amqplib-internals.js';
-import { nackedPublish, type CloseReason, closeReasonOf, unroutable } from '../../transport/broker-errors.js';
 import { toMessage } from '../consume/subscription.js';
 import { ConfirmTracker } from './confirm-tracker.js';
 

@@ -1,9 +1,9 @@
 import { isDirectReply } from '../../message/message.js';
+import { type CloseReason, crashedPublish, refusedPublish } from '../../transport/broker-errors.js';
 import { crashesOnReplyToDownNode } from '../connection/broker-version.js';
-import type { ConfirmWriter } from './confirm-writer.js';
-import { crashedPublish, type CloseReason, refusedPublish } from '../../transport/broker-errors.js';
 import type { Connection } from '../connection/connection.js';
 import type { ConfirmTracker } from './confirm-tracker.js';
+import type { ConfirmWriter } from './confirm-writer.js';
 
 /**
  * The broker does not say which message made it close a channel or a connection. Suspects are rehearsed, and
@@ -11,7 +11,7 @@ import type { ConfirmTracker } from './confirm-tracker.js';
  */
 export function isolateFailedPublish(
   { unconfirmed, refusal: ofChannel }: Pick<ConfirmWriter, 'unconfirmed' | 'refusal'>,
-  session: Pick<Connection, 'refusal' | 'crash' | 'server'>,
+  session: Pick<Connection, 'refusal' | 'internalError' | 'server'>,
 ): void {
   const refusal = ofChannel ?? session.refusal;
   const lone = unconfirmed.onlyOutstanding();

@@ -1,7 +1,7 @@
 import type { Channel } from 'amqplib';
+import { type CloseReason, closeReasonOf } from '../../transport/broker-errors.js';
 import type { PendingPublish } from '../../transport/publish-buffer.js';
 import { tx } from '../amqplib-internals.js';
-import { type CloseReason, closeReasonOf } from '../../transport/broker-errors.js';
 import { closeChannel, type Connection } from '../connection/connection.js';
 
 const NO_CONTENT = Buffer.alloc(0);

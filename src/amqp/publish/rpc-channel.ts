@@ -1,11 +1,11 @@
 import type { ConfirmChannel } from 'amqplib';
-import { RabbitError } from '../../util/errors.js';
 import { describeAddress, DIRECT_REPLY_TO } from '../../message/message.js';
-import type { ReplyListener } from '../../transport/transport.js';
 import type { PendingPublish } from '../../transport/publish-buffer.js';
-import type { PublishChannelHooks } from './publish-channel.js';
+import type { ReplyListener } from '../../transport/transport.js';
+import { RabbitError } from '../../util/errors.js';
 import { closeChannel } from '../connection/connection.js';
 import { toMessage } from '../consume/subscription.js';
+import type { PublishChannelHooks } from './publish-channel.js';
 
 /**
  * Makes a publish line carry requests. Replies come back on the very channel that sent the request, so once

@@ -1,16 +1,16 @@
 import type { Channel } from 'amqplib';
-import { systemClock } from '../../util/clock.js';
-import type { RabbitError } from '../../util/errors.js';
-import { deferred, ignore, sharedAbortController, unlessAborted } from '../../util/async.js';
 import {
-  existenceCheck,
   type Declaration,
+  existenceCheck,
   type OptionalSteps,
   type Topology,
 } from '../../topology/declaration.js';
-import type { NewQuorumQueues } from './new-quorum-queues.js';
 import { failedDeclaration, unresponsiveQueue } from '../../transport/broker-errors.js';
+import { deferred, ignore, sharedAbortController, unlessAborted } from '../../util/async.js';
+import { systemClock } from '../../util/clock.js';
+import type { RabbitError } from '../../util/errors.js';
 import { closeChannel, type Connection } from '../connection/connection.js';
+import type { NewQuorumQueues } from './new-quorum-queues.js';
 
 type Step = Exclude<Declaration, OptionalSteps>;
 

@@ -1,9 +1,9 @@
+import type { LazyTopology } from '../../topology/declaration.js';
+import { failedDelay } from '../../transport/broker-errors.js';
+import type { PendingPublish } from '../../transport/publish-buffer.js';
 import { systemClock } from '../../util/clock.js';
 import type { RabbitError } from '../../util/errors.js';
 import { SequenceMap } from '../../util/sequence-map.js';
-import type { LazyTopology } from '../../topology/declaration.js';
-import type { PendingPublish } from '../../transport/publish-buffer.js';
-import { failedDelay } from '../../transport/broker-errors.js';
 import type { TopologyRecovery } from './topology-recovery.js';
 
 /** Someone may delete a part, or a target's binding, behind our back. After this long it is declared again. */

@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
-import { systemClock } from '../../util/clock.js';
 import { quote } from '../../message/message.js';
 import { ignore, sleep } from '../../util/async.js';
+import { systemClock } from '../../util/clock.js';
 import type { Connection } from '../connection/connection.js';
 
 /** The broker saves by itself after half a second without a change, which it looks for twice a second. */

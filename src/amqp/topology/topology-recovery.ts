@@ -1,11 +1,11 @@
+import { type Declaration, targetOfStep, type Topology } from '../../topology/declaration.js';
+import { backoff, ignore, sleep } from '../../util/async.js';
 import { systemClock } from '../../util/clock.js';
 import type { RabbitError } from '../../util/errors.js';
-import { backoff, ignore, sleep } from '../../util/async.js';
-import { type Declaration, targetOfStep, type Topology } from '../../topology/declaration.js';
+import type { Connection } from '../connection/connection.js';
+import { type ConnectionWaiter, isTopologyMismatch } from '../connection/connection-waiter.js';
 import { type DeclareHooks, Declarer, type OnAnswer, type OnUnresponsive } from './declarer.js';
 import type { NewQuorumQueues } from './new-quorum-queues.js';
-import type { Connection } from '../connection/connection.js';
-import { isTopologyMismatch, type ConnectionWaiter } from '../connection/connection-waiter.js';
 
 export interface RecoveryListener {
   readonly failed: (error: RabbitError) => void;

@@ -40,7 +40,7 @@ it('gives up a message over which the broker keeps failing, once it has gone alo
 
   crashOver([poison, neighbour]);
   crashOver([poison, neighbour]);
-  expect([poison, neighbour]).toMatchObject(Array(2).fill({ settled: false, goesAlone: true }));
+  expect([poison, neighbour]).toMatchObject(Array(2).fill({ settled: false, isIsolated: true }));
   crashOver([poison]);
 
   await expect(poison.outcome).rejects.toMatchObject({
@@ -58,7 +58,7 @@ it.each(['3.10.8', '3.11.3'])(
     crashOver([neighbour, reply], version);
 
     await expect(reply.outcome).rejects.toMatchObject({ code: 'UNCONFIRMED' });
-    expect(neighbour).toMatchObject({ settled: false, suspicions: 0 });
+    expect(neighbour).toMatchObject({ settled: false, channelFailures: 0 });
   },
 );
 
