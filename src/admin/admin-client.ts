@@ -15,12 +15,12 @@ import type {
   Transport,
 } from '../transport/transport.js';
 
-/** The most to publish at once, so as to leave the backlog to the app's own publishes. */
+/** Admin operations use at most this share of the publish buffer, so that the app can still publish. */
 const PUBLISH_BUFFER_SHARE = 1 / 4;
 
 const BLOCKED_POLL_INTERVAL = 50;
 
-/** A transport's calls, each under its deadline. Once `stop` fires, they all reject with its reason. */
+/** Runs broker operations for admin tasks, each with a timeout. They all reject once `stopSignal` is aborted. */
 export class AdminClient {
   constructor(
     private readonly transport: Transport,
@@ -30,7 +30,6 @@ export class AdminClient {
 
   readonly bounded: WithTimeout = (operation, work) => this.within(operation, work);
 
-  /** How long the broker may keep us waiting. */
   get timeout(): number {
     return this.settings.connection.connectTimeout;
   }
@@ -55,7 +54,7 @@ export class AdminClient {
     return this.transport.clock.monotonic();
   }
 
-  /** Waits, but no longer than until `wake` fires. */
+  /** Sleeps for `delay` ms, or until `wake` is aborted. Throws if the client has been stopped. */
   async sleep(delay: number, wake: AbortSignal = this.stopSignal): Promise<void> {
     await sleep(this.transport.clock, delay, wake);
     this.stopSignal.throwIfAborted();
@@ -72,8 +71,8 @@ export class AdminClient {
   }
 
   /**
-   * The ready messages of a queue that we are consuming. Undefined if the broker does not know: it reports a
-   * quorum queue that is slow to answer as having no messages and no consumers.
+   * Counts the ready messages of a queue that the caller is consuming. Returns undefined if the count is unknown:
+   * RabbitMQ reports 0 messages and 0 consumers for a quorum queue that is slow to respond.
    */
   async readyCount(queue: string): Promise<number | undefined> {
     const { messages, consumers } = await this.inspect(queue);
@@ -81,8 +80,8 @@ export class AdminClient {
   }
 
   /**
-   * Whether a message that is returned to this queue may count toward a delivery limit, which is so for all but a
-   * classic queue. RabbitMQ names a queue's type when it refuses a stream's offset, and nowhere else.
+   * Whether requeueing to this queue may count toward a delivery limit, which is true unless it is a classic queue.
+   * Over AMQP, RabbitMQ only reveals a queue's type in its error for a consumer that asks for a stream offset.
    */
   async mayHaveDeliveryLimit(queue: string): Promise<boolean> {
     try {
@@ -103,15 +102,15 @@ export class AdminClient {
     await this.transport.publish(parcel, { timeout: this.settings.publish.timeout, ...limits });
   }
 
-  /** Throws if a publish would fail for a permission or a resource alarm. The message reaches no queue. */
+  /** Publishes an unroutable test message. Throws if a missing permission or a resource alarm prevents publishing. */
   assertCanPublish(exchange: string, signal?: AbortSignal): Promise<void> {
-    // An alarm does not hold up a message without a body.
+    // The test message needs a body, because a resource alarm does not block empty messages.
     const probe = { content: Buffer.of(0), properties: { headers: {} } };
     const message = { ...probe, exchange, routingKey: randomUUID(), mandatory: false };
     return this.publish({ message, bytes: 1 }, { signal });
   }
 
-  /** As `checkPublishing`, but it names a missing permission or an alarm at once, and throws only for other failures. */
+  /** Returns the reason at once if a missing permission or a resource alarm prevents publishing. Other errors throw. */
   async findPublishBlocker(exchange: string): Promise<string | undefined> {
     const done = new AbortController();
     const outcome = this.assertCanPublish(exchange, done.signal).then(
@@ -133,7 +132,7 @@ export class AdminClient {
     }
   }
 
-  /** Splits messages into lots that may be published at once. */
+  /** Splits messages into batches that are small enough to publish concurrently without filling the publish buffer. */
   *splitIntoBatches<T extends Pick<Message, 'content'>>(messages: readonly T[]): Generator<T[]> {
     const { maxPending, maxPendingBytes } = this.settings.publish;
     let batch: T[] = [];
@@ -155,7 +154,7 @@ export class AdminClient {
   consume(request: ConsumeRequest): Promise<Subscription> {
     return this.bounded(`consume queue ${quote(request.queue)}`, async (signal) => {
       const subscription = await this.transport.consume(request, signal);
-      // One that comes too late would hold messages for ever.
+      // A consumer that starts after the timeout has no owner, and would keep its messages unacked forever.
       if (signal.aborted) subscription.close().catch(ignore);
       return subscription;
     });

@@ -8,7 +8,7 @@ import { AdminClient } from './admin-client.js';
 import { ParkingQueue } from './dead-letters/parking-queue.js';
 import { resolveQueueName } from './queue-name.js';
 
-/** Operations on the broker's objects, each under the deadline `connection.connectTimeout`. */
+/** Implements `RabbitAdmin`. Each broker operation times out after `connection.connectTimeout`. */
 export class Admin {
   private readonly warned = new Set<string>();
 
@@ -18,7 +18,7 @@ export class Admin {
     private readonly report: (event: ConnectionEvent) => void,
   ) {}
 
-  /** Declares what `next` has and the current plan lacks. */
+  /** Declares the exchanges, queues and bindings that are in the `next` plan but not in the current one. */
   declareAdditions(next: Plan): Promise<void> {
     const known = new Set(this.plan().topology.map((step) => JSON.stringify(step)));
     const additions: Topology = next.topology.filter((step) => !known.has(JSON.stringify(step)));
@@ -31,7 +31,7 @@ export class Admin {
 
   async purge(queue: string): Promise<number> {
     const name = resolveQueueName(this.plan(), queue);
-    // The broker would answer by closing the whole connection.
+    // RabbitMQ closes the whole connection when it is asked to purge a stream.
     if (this.plan().routing.queues.get(name)?.type === 'stream') {
       const advice = 'Limit it with maxAge or maxLengthBytes';
       throw new RabbitError(

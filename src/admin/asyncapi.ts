@@ -3,11 +3,11 @@ import type { BindingSettings, ExchangeSettings } from '../config/settings.js';
 import type { HandlerSummary } from '../message/contract.js';
 import type { Plan, QueuePlan } from '../topology/plan.js';
 
-/** The `info` of an AsyncAPI document. */
+/** The `info` section of an AsyncAPI document. */
 export interface AsyncApiInfo {
-  /** `RabbitMQ topology` by default. */
+  /** The document's title. Defaults to `RabbitMQ topology`. */
   readonly title?: string;
-  /** `1.0.0` by default. */
+  /** The document's version. Defaults to `1.0.0`. */
   readonly version?: string;
   readonly description?: string;
 }
@@ -20,7 +20,7 @@ interface Channel extends Json {
 
 const AMQP_BINDING = { bindingVersion: '0.3.0' };
 
-/** An AsyncAPI 3 document: a channel for each exchange and queue, and an operation for each handler. */
+/** Builds an AsyncAPI 3 document with a channel for each exchange and queue, and an operation for each handler. */
 export function buildAsyncApiDocument(
   plan: Plan,
   handlers: readonly HandlerSummary[],
@@ -98,7 +98,7 @@ export function buildAsyncApiDocument(
 
 function exchangeChannel(exchange: ExchangeSettings, place: Json): Json {
   const { name, type, durable, autoDelete, alternateExchange, bindings } = exchange;
-  // The AMQP binding knows no plugin's type.
+  // AsyncAPI's AMQP binding only allows the built-in exchange types, so a plugin's type (`x-...`) is left out.
   const described = { name, ...(!type.startsWith('x-') && { type }), durable, autoDelete, ...place };
   return {
     address: channelAddress(name),
@@ -110,7 +110,7 @@ function exchangeChannel(exchange: ExchangeSettings, place: Json): Json {
 
 function queueChannel({ routing: links, settings }: Plan, queue: QueuePlan, place: Json): Json {
   const { key, type, durable, exclusive, autoDelete, bindings, perInstance } = queue;
-  // Without the id of this one running app.
+  // For a `perInstance` queue, use the configured name, which does not include this app instance's id.
   const { name } = perInstance ? settings.queues.find((listed) => listed.key === key)! : queue;
   const deadLetter = links.deadLetterRoute(queue);
   return {
@@ -124,7 +124,7 @@ function queueChannel({ routing: links, settings }: Plan, queue: QueuePlan, plac
   };
 }
 
-/** Headers as pairs, since a parser would follow one named `$ref`. */
+/** Headers are written as [name, value] pairs, because an AsyncAPI parser would resolve a header named `$ref`. */
 function bindingsExtension(bindings: readonly BindingSettings[]): Json {
   const listed = bindings.map(({ exchange, routingKey, headers, match }) =>
     headers ? { exchange, match, headers: Object.entries(headers) } : { exchange, routingKey },
@@ -132,12 +132,12 @@ function bindingsExtension(bindings: readonly BindingSettings[]): Json {
   return listed.length > 0 ? { 'x-bound-to': listed } : {};
 }
 
-/** In an address, braces would mark a parameter, and `?` or `#` is not allowed. */
+/** An AsyncAPI address cannot contain `?` or `#`, and treats braces as a parameter. Such a name gets no address. */
 function channelAddress(name: string): string | null {
   return /[{}?#]/.test(name) ? null : name;
 }
 
-/** Ids that need no escaping in a reference. */
+/** Returns a function that turns labels into unique ids that can be used in a `$ref` without escaping. */
 function createIdGenerator(): (label: string) => string {
   const uses = new Map<string, number>();
   return (label): string => {
@@ -148,11 +148,11 @@ function createIdGenerator(): (label: string) => string {
   };
 }
 
-/** What is on the wire is the schema's input. Undefined where its library cannot say that in JSON Schema. */
+/** Converts the schema's input type, which is what messages contain, to JSON Schema, if its library supports that. */
 function toJsonSchema(schema: StandardSchemaV1 | undefined, location: string): Json | undefined {
   const converter = (schema as Partial<StandardJSONSchemaV1> | undefined)?.['~standard']?.jsonSchema;
   const converted = converter?.input({ target: 'draft-07', libraryOptions: { unrepresentable: 'any' } });
-  // A reference to a part of itself now starts from the root of the document.
+  // The schema is embedded in the AsyncAPI document, so its internal `$ref`s must point to its new location.
   const move = (key: string, value: unknown): unknown =>
     key === '$ref' && typeof value === 'string' ? value.replace(/^#/, location) : value;
   return converted && (JSON.parse(JSON.stringify({ ...converted, $schema: undefined }, move)) as Json);

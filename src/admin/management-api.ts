@@ -14,11 +14,11 @@ import {
   argumentsSchema,
 } from './vhost-inventory.js';
 
-/** The policies that the broker applies to one object. */
+/** The policies that RabbitMQ currently applies to one exchange or queue. */
 export interface AppliedPolicy {
   readonly target: Target;
   readonly policies: readonly string[];
-  /** What they come to. The broker tells this of queues only, and 3.13 does not. */
+  /** The combined definition of the policies. RabbitMQ reports it only for queues, and version 3.13 not at all. */
   readonly definition: Arguments;
 }
 
@@ -33,7 +33,7 @@ const appliedPolicySchema = z.object({
   effective_policy_definition: argumentsSchema,
 });
 
-/** A queue that has not reported yet has none. */
+/** The message counts default to 0, because they are absent until a queue first reports its statistics. */
 const queueTotalsSchema = z.object({
   name: z.string(),
   messages: z.number().catch(0),
@@ -41,17 +41,17 @@ const queueTotalsSchema = z.object({
   messages_unacknowledged: z.number().catch(0),
 });
 
-/** The messages of a queue that no consumer can get, and that AMQP does not count. */
+/** Messages that are still in a queue but not ready for delivery. AMQP's message count leaves them out. */
 export interface PendingMessages {
   readonly unacked: number;
-  /** Dead letters that a quorum queue keeps until another queue takes them. */
+  /** Dead letters that a quorum queue with at-least-once dead-lettering keeps until a target queue accepts them. */
   readonly pendingDeadLetters: number;
 }
 
-/** A policy as it was set. Of those that match an object, only the one with the highest priority applies. */
+/** A RabbitMQ policy. When several match an exchange or queue, only the one with the highest priority applies. */
 export interface Policy {
   readonly name: string;
-  /** An operator policy applies beside the ordinary one, and users cannot change it. */
+  /** An operator policy applies in addition to the regular policy, and regular users cannot change it. */
   readonly isOperator: boolean;
   readonly pattern: string;
   readonly applyTo: string;
@@ -70,10 +70,10 @@ const policySchema = z.object({
 export interface QueueState extends PendingMessages {
   readonly name: string;
   readonly ready: number;
-  /** The nodes that hold a quorum queue, and those of them that run. Empty for a classic queue. */
+  /** The nodes that host a replica of a quorum queue; `online` lists those that are up. Empty for a classic queue. */
   readonly members: readonly string[];
   readonly online: readonly string[];
-  /** Whether the broker reports that the queue's process, or its leader, does not run. */
+  /** Whether RabbitMQ reports that the queue's process, or a quorum queue's leader, is not running. */
   readonly isDown: boolean;
 }
 
@@ -84,7 +84,7 @@ const queueStateSchema = queueTotalsSchema.extend({
   state: z.string().catch(''),
 });
 
-/** Reads one vhost through RabbitMQ's HTTP API, for which the tag `management` is enough. It changes nothing. */
+/** A read-only client of RabbitMQ's management HTTP API, for one vhost. The user only needs the `management` tag. */
 export class ManagementApi {
   readonly #authorization: string;
   private readonly base: URL;
@@ -92,7 +92,7 @@ export class ManagementApi {
   private readonly vhost: string;
   private readonly timeout: number;
 
-  /** Without a login of its own, the URL gets that of the connection. */
+  /** If the management URL has no credentials, those of the AMQP connection are used. */
   constructor(address: string, { nodes: [node], connectTimeout }: ConnectionSettings) {
     const url = parseUrl(address);
     const hasLogin = url.username !== '' || url.password !== '';
@@ -102,7 +102,7 @@ export class ManagementApi {
     this.user = user;
     this.vhost = node?.vhost ?? '/';
     this.timeout = connectTimeout;
-    // However they are escaped, URLs take these for "here" and "one level up".
+    // A vhost named "." or ".." cannot appear in a URL: even when escaped, it is treated as a relative path.
     if (/^\.\.?$/.test(this.vhost)) throw invalidUrlError(`cannot address the vhost ${quote(this.vhost)}`);
   }
 
@@ -115,19 +115,19 @@ export class ManagementApi {
     return {
       exchanges: this.parseList(exchangeSchema, exchanges),
       queues: this.parseList(queueSchema, queues),
-      // Every queue is listed as bound to the default exchange.
+      // The API lists an implicit binding from the default exchange to every queue. Leave those out.
       bindings: this.parseList(bindingSchema, bindings).filter(({ source }) => source !== ''),
       policies: [...this.appliedPolicies('exchange', exchanges), ...this.appliedPolicies('queue', queues)],
     };
   }
 
-  /** Up to date for a classic queue. A quorum queue reports every few seconds. */
+  /** The counts are current for a classic queue, but can be a few seconds old for a quorum queue. */
   async pendingMessages(queue: string): Promise<PendingMessages> {
     const state = (await this.queueStates()).find(({ name }) => name === queue);
     return { unacked: state?.unacked ?? 0, pendingDeadLetters: state?.pendingDeadLetters ?? 0 };
   }
 
-  /** RabbitMQ 3.10 gives the totals only in the list of all queues. */
+  /** Lists all queues, because RabbitMQ 3.10 does not return message counts when a single queue is requested. */
   async queueStates(): Promise<QueueState[]> {
     return this.parseList(queueStateSchema, await this.list('queues', '?enable_queue_totals=true')).map(
       (record) => ({
@@ -142,7 +142,6 @@ export class ManagementApi {
     );
   }
 
-  /** The vhost's policies and operator policies. */
   async policies(): Promise<Policy[]> {
     const read = async (what: string, isOperator: boolean): Promise<Policy[]> =>
       this.parseList(policySchema, await this.list(what)).map(({ 'apply-to': applyTo, ...rest }) => ({
@@ -153,21 +152,20 @@ export class ManagementApi {
     return (await Promise.all([read('policies', false), read('operator-policies', true)])).flat();
   }
 
-  /** The vhost's limits by name, such as `max-queues`. */
   async limits(): Promise<Arguments> {
     return (
       this.parseList(z.object({ value: argumentsSchema }), await this.list('vhost-limits'))[0]?.value ?? {}
     );
   }
 
-  /** The nodes that run. Undefined without the tag `monitoring`. */
+  /** Lists the running cluster nodes. Returns undefined if the user lacks the `monitoring` tag. */
   async nodes(): Promise<string[] | undefined> {
     const overview = z.object({ listeners: z.array(z.object({ node: z.string() })).nonempty() });
     const { data } = overview.safeParse(await this.getJson(new URL('overview', this.base)));
     return data && [...new Set(data.listeners.map(({ node }) => node))];
   }
 
-  /** Whether the metadata store is Khepri. Undefined if the user may not ask, as on older brokers. */
+  /** Whether RabbitMQ's metadata store is Khepri. Undefined if the user may not read feature flags (older versions). */
   async usesKhepri(): Promise<boolean | undefined> {
     try {
       const flags = await this.getJson(new URL('feature-flags', this.base));
@@ -190,7 +188,7 @@ export class ManagementApi {
       .filter(({ policies }) => policies.length > 0);
   }
 
-  /** Without statistics, the answer is read from the broker's metadata, and so is never stale. */
+  /** With `disable_stats`, RabbitMQ answers from its metadata store instead of from statistics, which can be stale. */
   private list(what: string, narrowing = ''): Promise<unknown> {
     const url = new URL(`${what}/${encodeURIComponent(this.vhost)}${narrowing}`, this.base);
     url.searchParams.set('disable_stats', 'true');
@@ -210,7 +208,7 @@ export class ManagementApi {
     }
   }
 
-  /** Not `fetch`: on Node 20 that may never settle when a connection is reset as it opens. */
+  /** Uses `http.get`, because on Node 20 `fetch` may never settle if the connection is reset while it opens. */
   private async get(url: URL): Promise<{ status: number | undefined; body: string }> {
     const response = await new Promise<http.IncomingMessage>((resolve, reject) => {
       const headers = { authorization: this.#authorization, accept: 'application/json' };
@@ -245,10 +243,10 @@ export class ManagementApi {
   }
 }
 
-/** No failure quotes the URL. */
+/** Errors never include the management URL, because it may contain a password. */
 function parseUrl(address: string): URL {
   const url = /^\s*https?:\/\//i.test(address) && URL.canParse(address) ? new URL(address) : undefined;
-  // With an "@" further on, a piece of the password has become the port or the path.
+  // An "@" after the host means that part of an unescaped password was parsed as the port or path.
   if (url && !(url.pathname + url.search + url.hash).includes('@')) return url;
   throw invalidUrlError(
     'is malformed. Write http://user:password@host:15672, with the login percent-encoded',

@@ -11,17 +11,17 @@ import {
 import type { Gate } from '../topology/delay-gates.js';
 import type { Plan, QueuePlan } from '../topology/plan.js';
 
-/** What a configuration needs on the broker, less the exclusive queues, which only their own app can make. */
+/** Everything that a configuration needs on the broker, except exclusive queues, which only their app can declare. */
 export interface RequiredTopology {
-  /** What every app declares at start-up. */
+  /** The exchanges, queues and bindings that every app declares at start-up. */
   readonly atStartup: Topology;
-  /** What an app declares once it consumes, retries or delays: parking queues and the delay ladder. */
+  /** The parking queues and the delay ladder, which an app declares when it first consumes, retries or delays. */
   readonly onDemand: Topology;
-  /** The steps of `onDemand` that an app with `declare: false` can run without. */
+  /** The subset of `onDemand` that an app with `declare: false` can run without. */
   readonly optional: Topology;
 }
 
-/** `maxDelay` is the longest `delay` that the apps publish with, or 0 for none. */
+/** `maxDelay` is the longest `delay` that the apps publish with, or 0 if they never publish with a delay. */
 export function requiredTopology(plan: Plan, maxDelay = 0): RequiredTopology {
   const queues = [...plan.queues.values()].filter(({ perInstance }) => !perInstance);
   const exclusive = new Set(
@@ -41,7 +41,7 @@ export function requiredTopology(plan: Plan, maxDelay = 0): RequiredTopology {
   return { atStartup: stated, onDemand: [...required, ...optional], optional };
 }
 
-/** For copies with no delay, which any queue needs: a replay makes them, and so can a restart. */
+/** The routes for sending a message back to its queue without delay. A replay or restart needs them for any queue. */
 export function copyRoutesFor(plan: Plan, queues: readonly QueueSettings[]): Topology {
   const message = {
     exchange: '',
@@ -62,7 +62,7 @@ function delayLadderTopology(
   queues: readonly QueuePlan[],
   maxDelay: number,
 ): { required: Topology; optional: Topology } {
-  // A stream retries in place.
+  // Streams retry inside the app, so they do not need the delay ladder.
   const retrying = queues.filter(
     ({ type, consume }) => type !== 'stream' && (consume.retry.delays.length > 0 || consume.breaker),
   );
@@ -105,7 +105,7 @@ function declarationsOf(parts: readonly LazyTopology[]): Topology {
   return [...distinct.values()].flatMap((part) => part.build()).filter(({ kind }) => kind !== 'check');
 }
 
-/** Such a retry takes the ladder's shortest way when its queue refuses it. */
+/** A retry without delay falls back to the delay ladder's shortest wait queue when its own queue rejects it. */
 function mayRetryWithoutDelay({ consume: { retry, breaker } }: QueuePlan): boolean {
   return breaker !== undefined || retry.delays.includes(0);
 }
@@ -120,7 +120,7 @@ function retryDelays({ delays, jitter }: RetrySettings): number[] {
   });
 }
 
-/** The positive numbers in a range that have at most two significant digits, as jittered delays do. */
+/** Lists the positive integers in a range that have at most two significant digits, which jittered delays round to. */
 function twoDigitNumbersBetween(from: number, to: number): number[] {
   const numbers: number[] = [];
   for (let number = 1; number <= to; number += 10 ** Math.max(String(number).length - 2, 0)) {
@@ -129,14 +129,14 @@ function twoDigitNumbersBetween(from: number, to: number): number[] {
   return numbers;
 }
 
-/** The queue that a step is about, or else the empty name. */
+/** Returns the name of the queue that a declaration creates, checks or binds, or '' if it involves no queue. */
 function queueNameOf(step: Declaration): string {
   if (step.kind === 'optional') return '';
   const target = step.kind === 'binding' ? step.destination : step.kind === 'check' ? step.target : step;
   return target.kind === 'queue' ? target.name : '';
 }
 
-/** Every step, those that are optional included. */
+/** Replaces each group of optional declarations with the declarations in it. */
 export function flattenOptional(topology: Topology): Topology {
   return topology.flatMap((step) => (step.kind === 'optional' ? flattenOptional(step.steps) : step));
 }

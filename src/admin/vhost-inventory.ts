@@ -7,20 +7,20 @@ import type { Difference } from '../transport/maintenance.js';
 
 export type ExchangeOrQueue = ExchangeDeclaration | QueueDeclaration;
 
-/** All that one vhost has, as the management API or a definitions export lists it. */
+/** The exchanges, queues and bindings of one vhost, read from the management API or a definitions export. */
 export interface Inventory {
   readonly exchanges: readonly ExchangeDeclaration[];
   readonly queues: readonly QueueDeclaration[];
   readonly bindings: readonly BindingDeclaration[];
 }
 
-/** RabbitMQ writes an empty table as `[]` in places, and reads a missing one as empty. */
+/** RabbitMQ sometimes writes empty arguments as `[]`, and treats missing arguments as empty. */
 export const argumentsSchema: z.ZodType<Arguments> = z.preprocess(
   (value) => (value == null || isDeepStrictEqual(value, []) ? {} : value),
   z.custom<Arguments>(isPlainObject, 'expected an object'),
 );
 
-/** RabbitMQ also reads `"true"` and `"false"`. */
+/** In a definitions file, RabbitMQ also accepts the strings `"true"` and `"false"` as booleans. */
 const booleanSchema = (otherwise: boolean): z.ZodType<boolean> =>
   z
     .union([z.boolean(), z.stringbool()], 'expected true or false')
@@ -68,7 +68,7 @@ export const bindingSchema: z.ZodType<BindingDeclaration> = z
 
 const NUMERIC_ARGUMENT = /^x-(message-ttl|expires|max-length(-bytes)?|max-priority|delivery-limit)$/;
 
-/** A file that was written from a template may quote a number. The broker itself never has one as text. */
+/** Converts numeric queue arguments that a templated definitions file has quoted. RabbitMQ stores them as numbers. */
 function parseQuotedNumbers(args: Arguments): Arguments {
   const read = (name: string, value: unknown): unknown =>
     NUMERIC_ARGUMENT.test(name) && typeof value === 'string' && /^-?\d{1,15}$/.test(value)
@@ -77,13 +77,13 @@ function parseQuotedNumbers(args: Arguments): Arguments {
   return Object.fromEntries(Object.entries(args).map(([name, value]) => [name, read(name, value)]));
 }
 
-/** Some versions state the type as the name of an Erlang module, and some write `undefined` into the argument. */
+/** Some RabbitMQ versions export a queue type as a module name (`rabbit_quorum_queue`) or as the string `undefined`. */
 function normalizeQueueType(...statements: unknown[]): unknown {
   const stated = statements.find((type) => type != null && type !== 'undefined') ?? 'classic';
   return typeof stated === 'string' ? stated.replace(/^rabbit_(\w+)_queue$/, '$1') : stated;
 }
 
-/** Unlike the broker's own comparison, this one covers every argument. */
+/** Compares every setting and argument, including those that RabbitMQ ignores when an object is redeclared. */
 export function compareSettings(wanted: ExchangeOrQueue, found: ExchangeOrQueue): Difference[] {
   const [ours, theirs] = [comparableSettings(wanted), comparableSettings(found)];
   return [...new Set([...ours.keys(), ...theirs.keys()])]
@@ -100,7 +100,7 @@ function comparableSettings(declared: ExchangeOrQueue): Map<string, unknown> {
   return new Map([...Object.entries(declared.arguments), ...Object.entries({ ...own, ...flags })]);
 }
 
-/** The same for two bindings that route the same messages from an exchange of this type. */
+/** Returns a key that is equal for two bindings if they route the same messages from an exchange of this type. */
 export function bindingIdentity(binding: BindingDeclaration, type: string | undefined): string {
   const { source, destination, routingKey, arguments: args } = binding;
   const criteria = (): unknown => {
@@ -113,7 +113,7 @@ export function bindingIdentity(binding: BindingDeclaration, type: string | unde
   return JSON.stringify([source, destination.kind, destination.name, criteria()]);
 }
 
-/** What a headers exchange compares. It skips names that start with `x-`, unless `x-match` says otherwise. */
+/** Returns what a headers binding matches on. RabbitMQ ignores `x-` headers unless `x-match` ends in `-with-x`. */
 export function headerCriteria({ 'x-match': mode, ...all }: Arguments): {
   match: 'all' | 'any';
   headers: Arguments;

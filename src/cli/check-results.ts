@@ -1,7 +1,7 @@
 import type { CheckResult } from '../admin/doctor/check-result.js';
 import { styled, type Terminal } from './terminal.js';
 
-/** In the order of the output, which ends with what matters most. */
+/** The result levels in the order in which they are printed. The most important come last. */
 const LEVELS = [
   ['ok', 'green'],
   ['unchecked', 'dim'],
@@ -11,7 +11,7 @@ const LEVELS = [
 
 const LABEL_WIDTH = 11;
 
-/** A command stands alone on its line, so that it can be copied. */
+/** Prints check results. A suggested shell command gets its own line, so that it is easy to copy. */
 export function printResults(results: readonly CheckResult[], terminal: Terminal): void {
   const indent = ' '.repeat(LABEL_WIDTH);
   for (const [level, colour] of LEVELS) {

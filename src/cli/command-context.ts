@@ -5,7 +5,7 @@ import type { Terminal } from './terminal.js';
 
 const DEFAULT_FILE = 'rabbit.yaml';
 
-/** Stands for the id that each running app adds to the names of its `perInstance` queues. */
+/** A placeholder for the id that each running app appends to the names of its `perInstance` queues. */
 const INSTANCE_PLACEHOLDER = '<instance>';
 
 export interface SharedOptions {
@@ -15,15 +15,15 @@ export interface SharedOptions {
 }
 
 interface PlanOptions {
-  /** Nothing will dial, so the connection and its variables may be missing. */
+  /** The command does not connect, so the connection settings and their environment variables may be missing. */
   readonly offline?: boolean;
-  /** The command stands in for the apps, so the top-level `declare: false` does not hold for it. */
+  /** The command acts on behalf of the apps, so it ignores a top-level `declare: false`. */
   readonly declaring?: boolean;
-  /** `--url` is enough where there is no `rabbit.yaml`. */
+  /** The command can run with only `--url` if there is no `rabbit.yaml`. */
   readonly fileOptional?: boolean;
 }
 
-/** One run of a command: what was typed, and where to answer. */
+/** The arguments, options and terminal of one run of a command. */
 export class CommandContext<Options extends object = object> {
   constructor(
     readonly args: readonly string[],
@@ -35,7 +35,7 @@ export class CommandContext<Options extends object = object> {
     return this.options.file ?? DEFAULT_FILE;
   }
 
-  /** The plan that the module would compile from the same file. Throws `INVALID_CONFIG`. */
+  /** Loads the configuration file and compiles it as `RabbitModule` would. Throws `INVALID_CONFIG`. */
   loadPlan({ offline = false, declaring = false, fileOptional = false }: PlanOptions = {}): Plan {
     const { file, url } = this.options;
     const withoutFile = fileOptional && file === undefined && url !== undefined && !existsSync(DEFAULT_FILE);

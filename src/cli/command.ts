@@ -4,15 +4,15 @@ import type { CommandContext } from './command-context.js';
 export const ExitCode = { ok: 0, finding: 1, failure: 2 } as const;
 export type ExitCode = (typeof ExitCode)[keyof typeof ExitCode];
 
-/** One command. `Options` are its own: it also gets `--file`, `--url` and `--json`. */
+/** A `warren` subcommand. `Options` are its own options; every command also gets `--file`, `--url` and `--json`. */
 export interface WarrenCommand<Options extends object = object> {
-  /** Its name and arguments, such as `route <exchange> <key>`. */
+  /** The command's name and arguments, such as `route <exchange> <key>`. */
   readonly usage: string;
   readonly summary: string;
   readonly options?: readonly Option[];
-  /** Whole command lines, for its help. */
+  /** Complete example command lines, shown by `--help`. */
   readonly examples: readonly string[];
-  /** Whatever it throws is printed without a stack trace, and is exit code 2. */
+  /** Runs the command. A thrown error is printed without its stack trace, and the process exits with code 2. */
   run(invocation: CommandContext<Options>): ExitCode | Promise<ExitCode>;
 }
 

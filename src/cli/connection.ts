@@ -16,8 +16,8 @@ export interface BrokerAccess {
 const CLOSE_TIMEOUT = 3000;
 
 /**
- * Connects, declaring nothing, and disconnects after `work`. A command does not outlast its connection, since
- * its lock and the messages that it holds go with that.
+ * Connects without declaring anything, runs `work`, and disconnects. The command fails instead of reconnecting, because
+ * a lost connection also releases its migration lock and its unacked messages.
  */
 export async function withBroker<T>(
   { settings }: Plan,
@@ -31,9 +31,9 @@ export async function withBroker<T>(
     onEvent?.(event);
     if (event.type !== 'connection.down') return;
     lastFailure = event.reason;
-    // An app waits for a broker that is down. A person wants to know, unless there are more nodes to try.
+    // Unlike an app, the CLI fails as soon as the broker is unreachable, unless there are other nodes to try.
     if (isConnected || settings.connection.nodes.length === 1) {
-      // After the transport's own error, which has a code of its own for a refused login.
+      // While connecting, let the transport's error come first: it has a more specific code for a failed login.
       const abort = (): void => stop.abort(new RabbitError('CONNECTION_FAILED', event.reason));
       if (isConnected) abort();
       else setImmediate(abort);
@@ -41,7 +41,7 @@ export async function withBroker<T>(
   };
   const transport = new AmqpTransport({
     connection: settings.connection,
-    // Prefetch bounds what a command has under way.
+    // The publish buffer needs no limit, because prefetch already limits how many messages a command has in flight.
     publishBuffer: { maxPending: Infinity, maxPendingBytes: Infinity },
     topology: () => [],
     report,

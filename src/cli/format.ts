@@ -20,7 +20,7 @@ export function describeDifference({ setting, wanted, found }: Difference): stri
   return `${setting} is ${show(found)} on the broker, and ${show(wanted)} in the file`;
 }
 
-/** For JSON, which has no `undefined`. */
+/** Replaces `undefined` values with `null`, so that JSON output keeps the `wanted` and `found` keys. */
 export function withNulls(differences: readonly Difference[]): Difference[] {
   return differences.map(({ setting, wanted = null, found = null }) => ({ setting, wanted, found }));
 }
@@ -29,14 +29,14 @@ export function pluralize(amount: number, noun: string): string {
   return `${amount} ${noun}${amount === 1 ? '' : 's'}`;
 }
 
-/** What a binding matches on. Empty where it takes everything, as on a fanout exchange. */
+/** Describes the routing key or headers that a binding matches. Empty if it matches everything, as for fanout. */
 export function describeBindingCondition({ routingKey, headers, match }: BindingSettings): string {
   if (!headers) return routingKey;
   const pairs = Object.entries(headers).map(([name, value]) => `${name}=${headerText(value)}`);
   return pairs.join(match === 'any' ? ' or ' : ' and ');
 }
 
-/** When a queue dead-letters a message. */
+/** Describes when a queue dead-letters a message, such as "after 15m" or "if rejected or expired". */
 export function describeDeadLetterCauses(queue: QueueSettings): string {
   if (queue.messageTtl !== undefined) return `after ${formatDuration(queue.messageTtl)}`;
   const hasLimit =
@@ -50,7 +50,7 @@ export function describeDeadLetterCauses(queue: QueueSettings): string {
   return `if ${new Intl.ListFormat('en-GB', { type: 'disjunction' }).format(causes)}`;
 }
 
-/** In the largest unit that loses nothing. */
+/** Formats milliseconds in the largest unit that represents them exactly, such as `15m` or `1500ms`. */
 export function formatDuration(duration: number): string {
   const unit = (['d', 'h', 'm', 's'] as const).find((one) => duration > 0 && duration % ms(`1${one}`) === 0);
   return unit ? `${duration / ms(`1${unit}`)}${unit}` : `${duration}ms`;

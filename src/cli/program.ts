@@ -7,7 +7,7 @@ import { commands } from './commands/index.js';
 import { CommandContext, type SharedOptions } from './command-context.js';
 import { Terminal } from './terminal.js';
 
-/** Runs `warren` with these arguments. It never rejects: a failure is printed, and is exit code 2. */
+/** Runs `warren` and resolves to its exit code. Never rejects: an error is printed and results in exit code 2. */
 export async function runProgram(argv: readonly string[]): Promise<ExitCode> {
   const terminal = new Terminal(argv.includes('--json'));
   let exit: ExitCode = ExitCode.ok;
@@ -38,7 +38,7 @@ export async function runProgram(argv: readonly string[]): Promise<ExitCode> {
   }
 }
 
-/** All of a command's, or the first of each in a list. */
+/** Formats the help's examples: all of them for a single command, or the first of each for a list of commands. */
 function formatExamples(what: WarrenCommand | readonly (WarrenCommand | CommandGroup)[]): string {
   const lines =
     'examples' in what
@@ -61,14 +61,14 @@ function reportFailure(error: unknown, terminal: Terminal): ExitCode {
   } else if (error.exitCode === 0) {
     return ExitCode.ok;
   } else if (error.code !== 'commander.help') {
-    // Commander quotes what was typed, and that may be a URL with a password.
+    // Commander's errors repeat the user's input, so remove any credentials from URLs in them.
     const message = error.message.replace(/^error: /, '').replace(/:\/\/.*@/s, '://...@');
     terminal.failure('USAGE', `${message}\nAdd --help for the options and examples.`);
   }
   return ExitCode.failure;
 }
 
-/** Found from the running script, because this file is also compiled where there is no `import.meta`. */
+/** Resolves package.json from the running script, because the CommonJS build has no `import.meta`. */
 function packageVersion(): string {
   const require = createRequire(realpathSync(process.argv[1]!));
   return (require('nestjs-warren/package.json') as { version: string }).version;

@@ -4,28 +4,28 @@ import { SingleBar } from 'cli-progress';
 
 type Style = 'bold' | 'dim' | 'red' | 'green' | 'yellow' | 'cyan';
 
-/** A piece of a line. Only the terminal adds escape codes, so no name or message can. */
+/** Part of an output line. Styles are separate from the text, so names and messages cannot inject escape codes. */
 export type Text = string | { readonly style: Style; readonly text: string };
 
 export function styled(style: Style, text: string): Text {
   return { style, text };
 }
 
-/** Results go to standard output, and all else to standard error. Every character written is harmless. */
+/** Writes results to stdout and everything else to stderr. Control characters in all output are escaped. */
 export class Terminal {
   constructor(private readonly wantsJson: boolean) {}
 
-  /** A line of the result for people. With `--json` it is dropped. */
+  /** Prints a line of the human-readable result. Does nothing with `--json`. */
   line(...parts: Text[]): void {
     if (!this.wantsJson) write(process.stdout, parts);
   }
 
-  /** A generated file, such as YAML or a diagram, which ends in one line break. With `--json` it is dropped. */
+  /** Prints a generated file, such as YAML or a diagram, with one trailing newline. Does nothing with `--json`. */
   document(text: string): void {
     for (const line of text.replace(/\n$/, '').split('\n')) this.line(line);
   }
 
-  /** The result for programs. Without `--json` it is dropped. */
+  /** Prints the result as JSON. Does nothing without `--json`. */
   json(result: unknown): void {
     if (!this.wantsJson) return;
     process.stdout.write(
@@ -33,7 +33,7 @@ export class Terminal {
     );
   }
 
-  /** As `json`, for an array that is too long to hold: `fill` gives its items one by one. */
+  /** Streams a JSON array that may be too large for memory. `fill` adds the items one by one. */
   async jsonArray<T>(fill: (add: (item: () => unknown) => void) => Promise<T>): Promise<T> {
     if (!this.wantsJson) return fill(() => {});
     let isEmpty = true;
@@ -45,7 +45,7 @@ export class Terminal {
     return result;
   }
 
-  /** A line that is no part of the result. */
+  /** Prints a line that is not part of the result, such as a warning, to stderr. */
   note(...parts: Text[]): void {
     write(process.stderr, parts);
   }
@@ -57,7 +57,7 @@ export class Terminal {
     this.json({ error: { code, message } });
   }
 
-  /** Asks a question of yes or no. Throws when there is nobody to ask. */
+  /** Asks a yes/no question. Throws if stdin is not a terminal. */
   async confirm(question: string): Promise<boolean> {
     if (!process.stdin.isTTY) throw new Error('There is no terminal to ask on. Pass --yes to go ahead.');
     const prompt = createInterface({ input: process.stdin, output: process.stderr });
@@ -70,7 +70,7 @@ export class Terminal {
     return /^y(es)?$/i.test(answer.trim());
   }
 
-  /** Runs `work` under a bar, which shows from its first update and only on a terminal. */
+  /** Runs `work` with a progress bar, which appears at the first update and only if stderr is a terminal. */
   async withProgress<T>(
     label: string,
     work: (update: (done: number, total: number) => void) => Promise<T>,
@@ -102,7 +102,7 @@ function write(stream: NodeJS.WriteStream, parts: readonly Text[]): void {
   stream.write(`${parts.map(render).join('')}\n`);
 }
 
-/** Escapes what a terminal would obey: controls, line breaks, and marks that turn the direction of text. */
+/** Escapes characters that a terminal would act on: control characters, line breaks and text direction marks. */
 function escapeControlCharacters(text: string): string {
   return text.replace(
     /[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu,

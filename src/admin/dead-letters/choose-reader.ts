@@ -9,20 +9,21 @@ import { PolicyMatcher } from '../doctor/policy-matcher.js';
 import { InPlaceReader, type QueueReader } from '../readers/in-place-reader.js';
 
 export interface ReaderOptions {
-  /** Returns messages to a quorum queue instead of copying them, which counts toward its delivery limit. */
+  /** Requeues a quorum queue's messages instead of republishing them. This counts toward its delivery limit. */
   readonly inPlace?: boolean;
-  /** AMQP does not show policies. Asked only where they decide how a queue is read. */
+  /** Loads the vhost's policies, which AMQP cannot list. Only called when they affect how the queue is read. */
   readonly policies?: () => Promise<PolicyMatcher | undefined>;
-  /** Told when a quorum queue has to be read in place. */
+  /** Called with a warning when a quorum queue cannot be read by copying, so that its messages are requeued. */
   readonly warn?: (reason: string) => void;
 }
 
-/** The value of a policy's key that is in force on the queue, as far as that is known. */
+/** Looks up the effective value of a policy key for the queue, from its arguments and any known policies. */
 type SettingLookup = (key: string) => Promise<unknown>;
 
 /**
- * Reads a quorum queue by copying, and in place where that cannot be done. It refuses to read in place under a
- * delivery limit that it knows of: a message shows its count only once it is taken, when the return cannot be avoided.
+ * Chooses how to read a parking queue: by copying for a quorum queue, or else in place, by requeueing. Throws if a
+ * quorum queue must be read in place but has a known delivery limit, because a message's delivery count is only visible
+ * after it is consumed, when the requeue that could drop it can no longer be avoided.
  */
 export async function openReader(
   calls: AdminClient,
@@ -51,7 +52,7 @@ export async function openReader(
   return new InPlaceReader(calls, queue);
 }
 
-/** A copy has more headers than its original. */
+/** Copies have extra headers, so they could push a queue over `max-length-bytes` and make it drop messages. */
 async function findOverflowRisk(calls: AdminClient, settingOf: SettingLookup): Promise<string | undefined> {
   if (!calls.countsHeaderBytes || (await settingOf('max-length-bytes')) === undefined) return undefined;
   if ((await settingOf('overflow')) === 'reject-publish') return undefined;

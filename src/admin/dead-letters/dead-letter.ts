@@ -4,30 +4,30 @@ import type { Address, MessageHeaders, MessageProperties } from '../../message/m
 import { deadLetterKeyOf, originalAddress } from '../../topology/original-address.js';
 import { type AddressedMessage, restoreOriginal } from '../readers/message-copy.js';
 
-/** A message in a parking queue. What it does not say of itself is undefined. */
+/** A failed message in a parking queue. A field is undefined if the message's headers do not provide it. */
 export interface DeadLetter {
   readonly messageId: string | undefined;
-  /** The name on the broker of the queue where it failed. */
+  /** The broker-side name of the queue in which the message failed. */
   readonly queue: string | undefined;
-  /** As first delivered. */
+  /** The exchange that the message was originally published to. */
   readonly exchange: string;
   readonly routingKey: string;
-  /** Why it was parked, or the broker's word: `rejected`, `expired`, `maxlen` or `delivery_limit`. */
+  /** Why the message was parked, or RabbitMQ's reason: `rejected`, `expired`, `maxlen` or `delivery_limit`. */
   readonly reason: string | undefined;
-  /** What the handler threw, with its causes. */
+  /** The message of the error that the handler threw, followed by the messages of its causes. */
   readonly error: string | undefined;
-  /** The class of that error. */
+  /** The class name of the error that the handler threw. */
   readonly errorType?: string | undefined;
-  /** Its stack and those of its causes, unless the queue has `stackTrace: false`. */
+  /** The stack traces of the error and its causes. Undefined if the queue has `stackTrace: false`. */
   readonly stackTrace?: string | undefined;
   readonly attempts: number | undefined;
   readonly failedAt: Date | undefined;
   readonly properties: MessageProperties;
-  /** The body, as it was published. */
+  /** The message body, exactly as it was published. */
   readonly content: Buffer;
 }
 
-/** Reads a parked message. Anyone can publish to a parking queue, so each header is checked. */
+/** Reads the failure details from a parked message's headers. Each is validated, since anyone can publish there. */
 export function parseDeadLetter(delivered: AddressedMessage): DeadLetter {
   const delivery = restoreOriginal(delivered);
   const { content, properties } = delivery;
@@ -35,7 +35,7 @@ export function parseDeadLetter(delivered: AddressedMessage): DeadLetter {
   const attempts = readCountHeader(headers, Header.attempts);
   const death = lastDeath(headers);
   if (!death) {
-    // Spring parks through an exchange of its own, and notes the address in the same headers.
+    // Spring AMQP parks through its own exchange, but records the original exchange and key in the same headers.
     const noted = originalAddress(
       { exchange: '', routingKey: delivery.routingKey },
       { ...headers, [Header.queue]: '' },
@@ -68,7 +68,7 @@ export function parseDeadLetter(delivered: AddressedMessage): DeadLetter {
   };
 }
 
-/** The routing key that `queue`, where it failed, would have dead-lettered it with. */
+/** Returns the routing key that RabbitMQ would have used to dead-letter this message from `queue`, where it failed. */
 export function deadLetterRoutingKey(
   { routingKey, properties: { headers } }: DeadLetter,
   queue: string,
@@ -77,13 +77,13 @@ export function deadLetterRoutingKey(
   return deadLetterKeyOf((death && addressFromDeath(death)) ?? { exchange: '', routingKey }, headers, queue);
 }
 
-/** How the message entered the queue that dead-lettered it. */
+/** Reads from an `x-death` entry the exchange and routing key that the message had before it was dead-lettered. */
 function addressFromDeath({ exchange, 'routing-keys': keys }: MessageHeaders): Address | undefined {
   const routingKey: unknown = Array.isArray(keys) ? keys[0] : undefined;
   return isShortString(exchange) && isShortString(routingKey) ? { exchange, routingKey } : undefined;
 }
 
-/** Parking removes `x-death`, so a message that has it was put here by the broker. The latest entry is first. */
+/** Returns the latest `x-death` entry. Parking removes that header, so it means that RabbitMQ dead-lettered this. */
 function lastDeath({ 'x-death': deaths }: MessageHeaders): MessageHeaders | undefined {
   return Array.isArray(deaths) && isPlainObject(deaths[0]) ? deaths[0] : undefined;
 }

@@ -15,27 +15,27 @@ import { ReplayLimiter } from './replay-limiter.js';
 import { readIdOf } from '../readers/message-copy.js';
 
 /**
- * What one queue has parked, and what the broker dead-lettered from it to the same place. Each call covers the
- * messages that were there when it began, and leaves those that it does not select in their order. In a quorum
- * queue those are replaced by copies, so that no delivery limit drops them. Without the right to publish, or
- * during a resource alarm, they are returned to it instead, with a `broker.warning`.
+ * The failed messages of one queue: those that the app parked, and those that RabbitMQ dead-lettered to the same
+ * parking queue. Each call covers the messages present when it starts, and keeps the unselected ones in order. A quorum
+ * queue is read by republishing its messages, so that no delivery limit drops them. If publishing is not permitted or
+ * is blocked by a resource alarm, the messages are requeued instead and a `broker.warning` is emitted.
  */
 export interface DeadLetters {
-  /** Oldest first. The result holds every body, so give a `limit` where there may be many. */
+  /** Lists the selected messages, oldest first. Their bodies are held in memory, so set `limit` for a long queue. */
   list(selection?: DeadLetterSelection): Promise<DeadLetter[]>;
   /**
-   * Sends them to the queue that failed, and no other, with their attempts reset. Each is removed only once its
-   * copy is confirmed. Resolves to their number.
+   * Sends the selected messages back to the queue in which they failed, and to no other, with their attempts reset.
+   * Each is removed from the parking queue only after its copy is confirmed. Resolves to the number replayed.
    */
   replay(selection?: DeadLetterSelection): Promise<number>;
-  /** Deletes them for good. Resolves to their number. */
+  /** Permanently deletes the selected messages. Resolves to the number deleted. */
   discard(selection?: DeadLetterSelection): Promise<number>;
 }
 
 export type ProgressCallback = (done: number, total: number) => void;
 
 export interface ParkingQueueOptions extends ReaderOptions {
-  /** Ends a call, once the queue is in order again. */
+  /** Aborts the running operation, which rejects after the parking queue's order has been restored. */
   readonly signal?: AbortSignal;
 }
 
@@ -47,7 +47,7 @@ interface SelectedMessage {
 
 export class ParkingQueue implements DeadLetters {
   readonly name: string;
-  /** The name on the broker of the queue that parks here. */
+  /** The broker-side name of the queue whose failed messages are parked in this one. */
   readonly sourceQueue: string;
   private readonly isShared: boolean;
 
@@ -86,7 +86,7 @@ export class ParkingQueue implements DeadLetters {
     return letters;
   }
 
-  /** As `list`, in flat memory. Resolves to their number. */
+  /** Like `list`, but visits the messages one by one without keeping them in memory. Resolves to the number visited. */
   forEach(selection: DeadLetterSelection, visit: (letter: DeadLetter) => void): Promise<number> {
     return this.scan(selection, (page) => page.forEach(({ letter }) => visit(letter)));
   }
@@ -95,7 +95,7 @@ export class ParkingQueue implements DeadLetters {
     return this.scan(selection, (page) => page.forEach(({ delivery }) => delivery.ack()));
   }
 
-  /** As `discard`, after `each`. It spares what nobody has read yet, wherever in the queue that has come to be. */
+  /** With `onlyRead`, deletes only messages that an earlier call has read, and so spares newly parked ones. */
   discardRead(selection: DeadLetterSelection): Promise<number> {
     return this.scan(
       selection,
@@ -130,7 +130,7 @@ export class ParkingQueue implements DeadLetters {
     }
   }
 
-  /** Hands the selected messages to `act`, a page at a time, and resolves to their number. */
+  /** Passes the selected messages to `onPage`, one page at a time. Resolves to the number selected. */
   private async scan(
     selection: DeadLetterSelection,
     act: (page: readonly SelectedMessage[]) => void | Promise<void>,
@@ -138,7 +138,7 @@ export class ParkingQueue implements DeadLetters {
   ): Promise<number> {
     const selects = createDeadLetterFilter(selection);
     const { limit = Infinity } = selection;
-    // Whatever is parked from now on comes after these, so a replay whose messages fail again still ends.
+    // Only read the messages that are there now. Otherwise a replay whose messages fail again would never end.
     const { messages: total } = await this.calls.inspect(this.name);
     if (total === 0 || limit === 0) return 0;
     const reader = await openReader(this.calls, this.plan, { queue: this.name, total }, this.options);
@@ -171,7 +171,7 @@ export class ParkingQueue implements DeadLetters {
     return selected;
   }
 
-  /** A message that names no queue is ours only where no other queue parks. */
+  /** A message with no source queue in its headers is included only if no other queue shares this parking queue. */
   private isFromSourceQueue({ queue }: DeadLetter): boolean {
     if (queue === undefined) return !this.isShared;
     return queue === this.sourceQueue || queue === migrationNames(this.sourceQueue).held;
@@ -179,8 +179,8 @@ export class ParkingQueue implements DeadLetters {
 }
 
 /**
- * A quorum queue puts what it gets back behind what it got back earlier. Only a reader that goes on to the end
- * of those leaves them in their order.
+ * A quorum queue places requeued messages behind those that were requeued earlier. To keep their order, a reader must
+ * continue until it has taken all previously requeued messages.
  */
 function wasRequeuedToQuorumQueue({ redelivered, properties: { headers } }: Delivery): boolean {
   return redelivered && ('x-delivery-count' in headers || 'x-acquired-count' in headers);

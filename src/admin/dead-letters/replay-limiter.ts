@@ -7,12 +7,12 @@ import { sizeInQueue } from '../readers/message-copy.js';
 
 const POLL_INTERVAL = 50;
 
-/** Keeps a replay within the limits of a queue that would confirm every message, and drop its oldest for it. */
+/** Throttles a replay into a `drop-head` queue, which at its length limit silently drops its oldest messages. */
 export class ReplayLimiter {
   private readonly maxLength: number;
   private readonly maxBytes: number;
   private readonly queueType: unknown;
-  /** What was replayed since the queue was last seen empty. AMQP does not tell its size, so it must be once. */
+  /** Bytes replayed since the queue was last seen empty. Infinite until then, as AMQP cannot report a queue's bytes. */
   private replayedBytes = Infinity;
 
   constructor(
@@ -29,7 +29,7 @@ export class ReplayLimiter {
     this.maxBytes = limit('x-max-length-bytes');
   }
 
-  /** How many of these, from the first, may be sent now. It waits for consumers to make room for one, or throws. */
+  /** Returns how many of the leading messages fit into the queue. If none does, waits for consumers, then throws. */
   async reserve(wanted: readonly Message[]): Promise<number> {
     const { calls, queue, maxLength, maxBytes } = this;
     if (maxLength === Infinity && maxBytes === Infinity) return wanted.length;

@@ -4,7 +4,7 @@ import type { Plan } from '../../topology/plan.js';
 import type { AdminClient } from '../admin-client.js';
 import { type DeadLetter, deadLetterRoutingKey } from './dead-letter.js';
 
-/** Sends a parked message to `queue` with its attempts reset, and resolves on the broker's confirm. */
+/** Sends a parked message to `queue` with its attempt count reset. Resolves when the broker confirms it. */
 export async function replayMessage(
   calls: AdminClient,
   plan: Plan,

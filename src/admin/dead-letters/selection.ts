@@ -3,23 +3,23 @@ import { isPlainObject } from '../../message/header-table.js';
 import { quote } from '../../message/message.js';
 import type { DeadLetter } from './dead-letter.js';
 
-/** Which dead letters a call is for. A message must meet every condition; with none, all do. */
+/** Selects dead letters. A message must meet every condition. An empty selection matches all messages. */
 export interface DeadLetterSelection {
-  /** One `messageId`, or any of several. `id: undefined` is refused, rather than taken to mean all. */
+  /** Matches one `messageId`, or any in a list. `id: undefined` is an error, so it cannot select all by accident. */
   readonly id?: string | readonly string[];
-  /** Text that the reason, the error, its causes or class, the routing key or the body contains, in the same case. */
+  /** Case-sensitive text to find in the reason, the error (with its causes and class), the routing key or the body. */
   readonly match?: string;
-  /** At most this many, the oldest first. */
+  /** The maximum number of messages to select, oldest first. Defaults to no limit. */
   readonly limit?: number;
 }
 
-/** Throws `INVALID_CONFIG` for a selection that is not one, which would otherwise select everything. */
+/** Throws `INVALID_CONFIG` for a malformed selection, because ignoring a mistyped condition would select everything. */
 export function createDeadLetterFilter(selection: DeadLetterSelection): (letter: DeadLetter) => boolean {
   const problem = findSelectionProblem(selection);
   if (problem) throw new RabbitError('INVALID_CONFIG', `The selection of dead letters is wrong: ${problem}.`);
   const { id, match } = selection;
   const ids = id === undefined ? undefined : new Set<string | undefined>([id].flat());
-  // Not the stack: its frames have words such as "timeout" that say nothing about the failure.
+  // The stack trace is not searched, because its frames contain words such as "timeout" that would match by accident.
   return ({ messageId, reason, error, errorType, routingKey, content }) =>
     (ids?.has(messageId) ?? true) &&
     (match === undefined ||

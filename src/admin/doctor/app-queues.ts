@@ -5,14 +5,17 @@ import type { Inventory } from '../vhost-inventory.js';
 import { requiredTopology, type RequiredTopology } from '../required-topology.js';
 import { isCanaryName } from './canary-topology.js';
 
-/** `wait` covers the ladder's gates, and `orphans` all its queues that keep messages. `listed` is any other of the file. */
+/**
+ * `wait` is a wait or gate queue of the delay ladder, `orphans` stores undeliverable delayed messages, `sink` discards
+ * messages, and `listed` is a configured queue other than a parking queue.
+ */
 export type QueueRole = 'wait' | 'sink' | 'orphans' | 'parking' | 'listed';
 
 export interface AppQueue extends QueueDeclaration {
   readonly role: QueueRole;
 }
 
-/** The exchanges of the ladder that apps publish to. */
+/** Returns the delay ladder's exchanges that apps publish delayed messages and retries to. */
 export function levelExchanges(plan: Plan, { onDemand }: RequiredTopology): ExchangeDeclaration[] {
   return onDemand
     .filter((step) => step.kind === 'exchange')
@@ -24,8 +27,8 @@ export function isLadderQueue({ role }: AppQueue): boolean {
 }
 
 /**
- * The file's queues, their parking queues and the delay ladder: as the broker has them, or else as they will be
- * declared. Any app may publish with a delay, so there is a ladder even where nothing retries.
+ * Lists the configured queues, their parking queues and the delay ladder's queues, with their settings on the broker if
+ * they exist. The ladder is included even if no queue retries, because any app may publish with a delay.
  */
 export function listAppQueues(plan: Plan, maxDelay: number, inventory?: Inventory): AppQueue[] {
   const { onDemand } = requiredTopology(plan, Math.max(maxDelay, plan.settings.delays.precision));
@@ -41,7 +44,7 @@ export function listAppQueues(plan: Plan, maxDelay: number, inventory?: Inventor
       (durable && name.startsWith(plan.ladder.objects.name()) && !isCanaryName(name)),
   );
   const byName = new Map([...planned, ...existing].map((queue) => [queue.name, queue]));
-  // The apps keep this one to notice policies. It holds none of the user's messages.
+  // Skip the probe queue: apps only use it to detect policies, and it never holds user messages.
   byName.delete(plan.ladder.objects.probeQueue().name);
   return [...byName.values()].map((queue) => ({ ...queue, role: roleOf(plan, queue) }));
 }

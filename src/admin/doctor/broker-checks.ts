@@ -14,7 +14,7 @@ import {
   unchecked,
 } from './check-result.js';
 
-/** No RabbitMQ takes more, so a larger probe would tell nothing new. */
+/** RabbitMQ's `max_message_size` cannot exceed 512 MiB, so there is no need to test with a larger message. */
 const MAX_MESSAGE_BYTES = 512 * 1024 * 1024;
 
 export function isRabbitMq({ product }: ServerInfo): boolean {
@@ -42,7 +42,7 @@ export function checkProduct(server: ServerInfo, queues: readonly AppQueue[]): C
   ];
 }
 
-/** `usesKhepri` is undefined when the management API did not tell. */
+/** `usesKhepri` is undefined if the management API was not available or did not report the metadata store. */
 export function checkMetadataStore(
   server: ServerInfo,
   usesKhepri: boolean | undefined,
@@ -64,7 +64,7 @@ export function checkMetadataStore(
   ];
 }
 
-/** `isCluster` is undefined when nothing told. */
+/** `isCluster` is undefined if neither the configuration nor the management API shows whether there is a cluster. */
 export function checkClassicQueues(
   queues: readonly AppQueue[],
   isCluster: boolean | undefined,
@@ -104,7 +104,7 @@ export async function checkMessageSize({ settings }: Plan, inspector: Inspector)
   );
 }
 
-/** A body spans as many frames as it needs, but the headers must fit into one. */
+/** A message body can span many AMQP frames, but its headers must fit into one, so a small `frame_max` limits them. */
 export function checkFrameSize({ frameBytes }: ServerInfo): CheckResult[] {
   if (frameBytes > MAX_HEADER_BYTES) return [];
   const message = `The frame_max is ${frameBytes} bytes. A message with larger headers is refused, and a retried or parked copy leaves out those that do not fit.`;

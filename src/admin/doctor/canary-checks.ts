@@ -20,30 +20,30 @@ import {
 } from './check-result.js';
 import { ladderOverride, queueOverride, setPolicyCommand } from './override-policy.js';
 
-/** The most queues that the canaries have at one time. */
+/** The maximum number of temporary queues that the canary checks use at the same time. */
 export const CANARY_QUEUES = 8;
 
-/** Each takes three quorum queues, which are slow to create. */
+/** Only this many queues are tested, because each test needs three quorum queues, which are slow to create. */
 const MAX_TESTED_QUEUES = 10;
 
-/** How often a parked canary is read and given back. RabbitMQ 4's default delivery limit is 20. */
+/** A parked canary is read and requeued this many times, to exceed RabbitMQ 4's default delivery limit of 20. */
 export const PARKED_CANARY_READS = 25;
 
 const CANARY_DELAY = 10;
 const CANARY_ROUTING_KEY = 'canary';
 const POLL_INTERVAL = 5;
 
-/** A canary that went astray. */
+/** Thrown when a canary (a test message) is lost or misrouted. It carries the finding to report. */
 class CanaryFailure extends Error {
   constructor(readonly result: CheckResult) {
     super(result.message);
   }
 }
 
-/** Sends messages through private copies of the delay ladder, of the file's queues and of their parking queues. */
+/** Sends canaries (test messages) through temporary copies of the delay ladder, the queues and their parking queues. */
 export class CanaryChecks {
   private readonly ladder: DelayLadder;
-  /** An exchange and its queue, which take the delayed canary and what a parking queue drops. */
+  /** The name of the exchange and queue that receive the delayed canary and any canary that a parking queue drops. */
   private readonly inbox: string;
   private readonly received: { queue: string; delivery: Delivery }[] = [];
 
@@ -53,12 +53,12 @@ export class CanaryChecks {
     private readonly broker: { readonly calls: AdminClient; readonly maintenance: Maintenance },
     private readonly stop: AbortSignal,
   ) {
-    // With the file's precision, a canary could take an hour.
+    // Use a delay precision of 1 ms, because the configured precision could round the canary's delay up to an hour.
     this.ladder = compilePlan({ ...plan.settings, delays: { precision: 1 }, queues: [] }, '').ladder;
     this.inbox = plan.ladder.objects.name('inbox');
   }
 
-  /** `missingQueues` is what the file still needs, in case the canaries run into the vhost's limit. */
+  /** `missingQueues` counts the queues still to be declared. It is reported if the canaries hit `max-queues`. */
   async run(missingQueues: number): Promise<CheckResult[]> {
     const attempt = (what: string, work: () => Promise<void>): Promise<CheckResult[]> =>
       work().then(

@@ -8,29 +8,28 @@ import { targetId } from '../drift/broker-state.js';
 
 export const CANARY_NAME_MARKER: string = '.warren-doctor-';
 
-/** Should the process be killed, the broker deletes the queues after this long, and the exchanges go with them. */
+/** If the process is killed, its temporary queues expire after this long, and their exchanges are auto-deleted. */
 export const CANARY_QUEUE_EXPIRY: number = 5 * 60_000;
 
-/** Two such parts and the mark leave room for the vhost that a quorum queue adds to its name. */
+/** A temporary name has two parts of this size, which leaves room for the vhost that quorum queues add to names. */
 const MAX_NAME_PART_BYTES = 70;
 
 export function isCanaryName(name: string): boolean {
   return name.includes(CANARY_NAME_MARKER);
 }
 
-/** Private copies of the app's exchanges and queues. No route leads from a copy to anything that is not a copy. */
+/** Temporary copies of the app's exchanges and queues for test messages. No copy routes to a real exchange or queue. */
 export class CanaryTopology {
   private readonly runId = randomBytes(4).toString('hex');
   private readonly numbers = new Map<string, number>();
-  /** By id, in the order of declaration. */
   private readonly objects = new Map<string, Target>();
 
-  /** Those that may be on the broker. */
+  /** The temporary exchanges and queues that may still exist on the broker, in the order they were declared. */
   get remaining(): Target[] {
     return [...this.objects.values()];
   }
 
-  /** It starts and ends with the real name, so a policy or a permission for a prefix or a suffix matches both. */
+  /** A copy's name starts and ends with the real name, so prefix and suffix policies and permissions match both. */
   nameFor(real: string): string {
     if (!this.numbers.has(real)) this.numbers.set(real, this.numbers.size);
     const characters = Array.from(real);
@@ -39,7 +38,7 @@ export class CanaryTopology {
     return `${start}${CANARY_NAME_MARKER}${this.runId}-${this.numbers.get(real)}.${end}`;
   }
 
-  /** Declares a copy of each step. `stop` is heeded only between steps, so that no object appears after the clean-up. */
+  /** Declares temporary copies. `stop` never interrupts a declaration, as it could then finish after the clean-up. */
   async declare(topology: Topology, calls: AdminClient, stop: AbortSignal): Promise<void> {
     for (const step of topology.flatMap((real) => this.copyOf(real))) {
       stop.throwIfAborted();
@@ -47,14 +46,14 @@ export class CanaryTopology {
       if (isObject && this.objects.has(targetId(step))) continue;
       if (isObject) this.objects.set(targetId(step), { kind: step.kind, name: step.name });
       await calls.declare([step]).catch((error: unknown) => {
-        // Without an answer, it may exist.
+        // Forget the object only if the broker refused it. After a timeout it may exist, and must still be deleted.
         if (isObject && isRefusal(error)) this.objects.delete(targetId(step));
         throw error;
       });
     }
   }
 
-  /** Deletes all but the first `keep`. */
+  /** Deletes the temporary exchanges and queues, except for the first `keep` that were declared. */
   async remove(maintenance: Maintenance, keep: number = 0): Promise<void> {
     for (const { kind, name } of this.remaining.slice(keep).toReversed()) {
       await (kind === 'queue' ? maintenance.deleteQueue(name) : maintenance.deleteExchange(name));
@@ -63,8 +62,8 @@ export class CanaryTopology {
   }
 
   /**
-   * Each copy names its own dead-letter or alternate exchange, if need be one that does not exist. A policy could
-   * otherwise fill that in, and send a canary to the user's consumers.
+   * Every copy gets an explicit dead-letter or alternate exchange, even a nonexistent one. Otherwise a policy could
+   * supply a real exchange, and test messages would reach the user's consumers.
    */
   private copyOf(step: Declaration): Topology {
     if (step.kind === 'optional') return step.steps.flatMap((inner) => this.copyOf(inner));

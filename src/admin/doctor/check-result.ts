@@ -1,6 +1,6 @@
 import { quote } from '../../message/message.js';
 
-/** The names that `--json` gives and `docs/cli.md` lists. */
+/** Identifies a check of `warren doctor`. The codes are public: `--json` prints them and `docs/cli.md` lists them. */
 export type CheckCode =
   | 'alarm'
   | 'canary'
@@ -24,7 +24,7 @@ export type CheckCode =
   | 'topology';
 
 export interface CheckResult {
-  /** A finding is a broken promise that has a fix. A note is an exception that was chosen, or that the broker forces. */
+  /** A `finding` breaks a guarantee and can be fixed. A `note` is a limitation due to an option or to the broker. */
   readonly level: 'ok' | 'finding' | 'note' | 'unchecked';
   readonly code: CheckCode;
   readonly message: string;
@@ -57,7 +57,7 @@ export const PASS_MANAGEMENT_URL = 'Pass --management-url.';
 
 const MAX_LISTED_NAMES = 4;
 
-/** Such as `queue "a"`, or `queues "a", "b", "c", "d" and 7 more`. */
+/** Formats a list of names, such as `queue "a"` or `queues "a", "b", "c", "d" and 7 more`. */
 export function formatNames(noun: string, objects: readonly { readonly name: string }[]): string {
   const names = [...new Set(objects.map(({ name }) => quote(name)))];
   const rest = names.length - MAX_LISTED_NAMES;
@@ -65,14 +65,14 @@ export function formatNames(noun: string, objects: readonly { readonly name: str
   return `${noun}${names.length === 1 ? '' : 's'} ${new Intl.ListFormat('en-GB').format(shown)}`;
 }
 
-/** A command line for a POSIX shell, in which no name can be more than one word. */
+/** Builds a `rabbitmqctl` command line, quoted so that a POSIX shell reads each name as one literal argument. */
 export function rabbitmqctl(command: string, vhost: string, ...args: (string | number)[]): string {
   const word = (text: string): string =>
     /^[\w./-]+$/.test(text) ? text : `'${text.replaceAll("'", String.raw`'\''`)}'`;
   return ['rabbitmqctl', command, '-p', vhost, ...args].map(String).map(word).join(' ');
 }
 
-/** `Map.groupBy`, which Node 20 lacks. */
+/** A substitute for `Map.groupBy`, which Node 20 lacks. */
 export function groupBy<T>(items: readonly T[], keyOf: (item: T) => string): [T, ...T[]][] {
   const groups = new Map<string, [T, ...T[]]>();
   for (const item of items) {

@@ -7,8 +7,8 @@ import { type PolicyMatcher, queueTypeOf } from './policy-matcher.js';
 import { finding, formatNames, note, type CheckResult } from './check-result.js';
 
 /**
- * Follows the dead letters of the file's queues through `broker`, under its policies. `isKnown` tells whether
- * `broker` has all of an exchange's bindings.
+ * Checks that each configured queue's dead letters reach a queue, given the broker's bindings and policies. `isKnown`
+ * tells whether `broker` lists all the bindings of an exchange.
  */
 export function checkDeadLetters(
   queues: readonly AppQueue[],
@@ -59,7 +59,7 @@ export function checkDeadLetters(
   ];
 }
 
-/** Routes as the broker does. Where that takes the message itself, as with headers, a binding counts as a match. */
+/** Simulates RabbitMQ's routing. A binding that depends on message content, such as headers, is assumed to match. */
 class RoutingSimulator {
   constructor(
     private readonly broker: Inventory,
@@ -67,7 +67,7 @@ class RoutingSimulator {
     private readonly isKnown: (exchange: string) => boolean,
   ) {}
 
-  /** The routing keys that a queue's messages have. Undefined stands for keys that its bindings leave open. */
+  /** Lists the routing keys that a queue's messages can have. `undefined` means that a binding allows many keys. */
   routingKeysOf(queue: string): (string | undefined)[] {
     const bindings = this.broker.bindings.filter(
       ({ destination: { kind, name } }) => kind === 'queue' && name === queue,

@@ -4,14 +4,13 @@ import { finding, ok, rabbitmqctl, type CheckResult } from './check-result.js';
 import { vhostOf } from './override-policy.js';
 
 export interface QueueUsage {
-  /** The vhost's `max-queues`. */
   readonly limit: number;
   readonly used: number;
-  /** All of the vhost's limits, since `set_vhost_limits` replaces them together. Unknown over AMQP. */
+  /** All of the vhost's limits, if known. The suggested `set_vhost_limits` command must repeat them to keep them. */
   readonly limits?: Arguments;
 }
 
-/** `missing` counts the queues that the file needs and the broker does not have yet. */
+/** `missing` is the number of queues that the configuration needs but that do not exist on the broker yet. */
 export function checkQueueLimit(
   plan: Plan,
   { limit, used, limits }: QueueUsage,
@@ -29,7 +28,7 @@ export function checkQueueLimit(
   );
 }
 
-/** The limit that the broker names when it refuses a queue for it. */
+/** Extracts the vhost's `max-queues` from the error that RabbitMQ returns when a new queue would exceed it. */
 export function parseQueueLimit(refusal: string): number | undefined {
   const limit = /queue limit in vhost .*\((\d+)\) is reached/s.exec(refusal)?.[1];
   return limit === undefined ? undefined : Number(limit);

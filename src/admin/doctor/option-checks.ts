@@ -46,7 +46,7 @@ const RISKY_OPTIONS: readonly RiskyOption[] = [
   ],
 ];
 
-/** The options of the file that give up part of a promise. */
+/** Adds a note for each configured option that weakens the delivery guarantees. */
 export function checkRiskyOptions(plan: Plan): CheckResult[] {
   const results = RISKY_OPTIONS.flatMap(([option, isSet, effect]) => {
     const queues = [...plan.queues.values()].filter(isSet);
@@ -66,7 +66,7 @@ export function checkRiskyOptions(plan: Plan): CheckResult[] {
   return results;
 }
 
-/** A queue's own limit is certain. The broker's `consumer_timeout` cannot be read, so its default stands in. */
+/** Compares handler timeouts with the consumer timeout. The broker-wide value is unreadable, so assume its default. */
 export function checkConsumerTimeouts(
   plan: Plan,
   queues: readonly AppQueue[],

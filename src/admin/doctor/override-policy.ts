@@ -3,7 +3,7 @@ import type { Plan } from '../../topology/plan.js';
 import { CANARY_NAME_MARKER } from './canary-topology.js';
 import { rabbitmqctl } from './check-result.js';
 
-/** A policy that takes queues away from a harmful one, since only the one with the highest priority applies. */
+/** A policy that protects queues from a harmful one: RabbitMQ only applies the match with the highest priority. */
 export interface OverridePolicy {
   readonly name: string;
   readonly pattern: string;
@@ -11,13 +11,13 @@ export interface OverridePolicy {
   readonly definition: Arguments;
 }
 
-/** A policy needs at least one key. This one suits classic and quorum queues, and drops nothing. */
+/** A policy must set at least one key. This one is valid for classic and quorum queues, and never drops messages. */
 const NEUTRAL_DEFINITION: Arguments = { overflow: 'reject-publish' };
 
-/** As a length, no queue reaches it. */
+/** A `max-length` so large that no queue can reach it. */
 export const UNLIMITED: number = Number.MAX_SAFE_INTEGER;
 
-/** Over AMQP the other policies' priorities are unknown. */
+/** The priority to suggest when the priorities of existing policies are unknown, as without the management API. */
 const HIGH_PRIORITY = 1000;
 
 export function ladderOverride({ ladder, settings }: Plan): OverridePolicy {
@@ -25,7 +25,7 @@ export function ladderOverride({ ladder, settings }: Plan): OverridePolicy {
   return { name, pattern, applyTo: 'all', definition };
 }
 
-/** It covers the canaries' copies of these queues too. `kept` is what the harmful policy should go on doing to these queues. */
+/** Builds an override for these queues and their canary copies. `kept` has the old policy's keys that should remain. */
 export function queueOverride(names: readonly string[], kept: Arguments = {}): OverridePolicy {
   const pattern = `^(${[...new Set(names)].map(escapePattern).join('|')})($|${escapePattern(CANARY_NAME_MARKER)})`;
   return {
@@ -41,7 +41,7 @@ export function setPolicyCommand(
   { name, pattern, applyTo, definition }: OverridePolicy,
   { priority = HIGH_PRIORITY, isOperator = false }: { priority?: number; isOperator?: boolean } = {},
 ): string {
-  // Older brokers take no `overflow` in an operator policy.
+  // Older RabbitMQ versions reject `overflow` in an operator policy, so set an unreachable `max-length` instead.
   const keys = isOperator ? { 'max-length': UNLIMITED } : definition;
   return rabbitmqctl(
     isOperator ? 'set_operator_policy' : 'set_policy',
@@ -60,7 +60,7 @@ export function vhostOf({ connection }: Plan['settings']): string {
   return connection.nodes[0]?.vhost ?? '/';
 }
 
-/** A terminal would show a control character as an escape that the broker does not read, so those go by their bytes. */
+/** Escapes a name for a policy pattern. Control characters become `\xNN`, as the CLI would print them as `\uNNNN`. */
 function escapePattern(name: string): string {
   return name
     .replace(/[\\^$.*+?()[\]{}|]/g, String.raw`\$&`)

@@ -7,7 +7,7 @@ import { levelExchanges } from './app-queues.js';
 import { finding, groupBy, formatNames, note, ok, type CheckResult, unchecked } from './check-result.js';
 import { vhostOf } from './override-policy.js';
 
-/** The default exchange's name in permissions. */
+/** RabbitMQ's permission patterns refer to the default exchange by this name. */
 const DEFAULT_EXCHANGE = 'amq.default';
 
 interface RequiredPermission {
@@ -17,8 +17,8 @@ interface RequiredPermission {
 }
 
 /**
- * Checks the connection's user. `declared` is what the apps declare themselves, and `needed` is all that they use.
- * The file does not say where an app publishes and what it consumes, so a gap there is only a note.
+ * Checks the user's permissions on what the apps declare (`declared`) and use (`needed`). A missing permission to
+ * publish or consume is only a note, because the configuration does not say which of those an app does.
  */
 export async function checkPermissions(
   plan: Plan,

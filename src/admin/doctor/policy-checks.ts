@@ -23,7 +23,7 @@ interface PolicyRule {
 
 const LENGTH_KEYS = ['max-length', 'max-length-bytes'];
 
-/** What a key does to a queue once a policy's value is in force there. The first rule that fits counts. */
+/** Describes the effect of each policy key on each kind of queue. The first matching rule is reported. */
 const RULES: readonly PolicyRule[] = [
   {
     keys: ['dead-letter-routing-key'],
@@ -75,7 +75,7 @@ const RULES: readonly PolicyRule[] = [
     level: 'finding',
     effect: 'each look at a message counts as a delivery, and the broker drops it past that limit',
   },
-  // On the file's own queues, a policy is the usual way to set these.
+  // On configured queues the following keys are only notes, because a policy is the usual way to set them.
   {
     keys: ['message-ttl', 'expires', 'delivery-limit', ...LENGTH_KEYS],
     roles: ['listed'],
@@ -106,14 +106,14 @@ interface RuleMatch {
   readonly policy: Policy;
 }
 
-/** What policies and operator policies do to our queues, each with the policy that shields them from it. */
+/** Reports policies that harm the app's queues, each with a command that sets a policy to override it. */
 export function checkPolicies(
   plan: Plan,
   queues: readonly AppQueue[],
   matcher: PolicyMatcher,
 ): CheckResult[] {
   const hits = queues.flatMap((queue) => RULE_KEYS.flatMap((key) => matchRule(queue, key, matcher) ?? []));
-  // A queue has one policy of each kind, so one shield has to answer all that this policy does to it.
+  // Only one policy of each kind applies to a queue, so one override must undo all effects of the harmful policy.
   const groups = groupBy(hits, ({ policy, queue, rule }) =>
     JSON.stringify([policy.name, policy.isOperator, isLadderQueue(queue) || queue.role, rule.level]),
   );
@@ -167,7 +167,7 @@ function overrideFor(plan: Plan, hits: readonly [RuleMatch, ...RuleMatch[]]): Ov
   return queueOverride(names, Object.fromEntries(kept));
 }
 
-/** A `message-ttl` that spares today's wait queues still cuts a longer delay short. */
+/** Reports a `message-ttl` policy that is harmless for the current wait queues but would shorten a longer delay. */
 function checkDelayTtlLimit(
   plan: Plan,
   queues: readonly AppQueue[],
@@ -184,7 +184,7 @@ function checkDelayTtlLimit(
   return [note('policy', message, ...suggestOverride(plan, ladderOverride(plan), policy, matcher))];
 }
 
-/** The apps rely on a return to notice that a binding of the ladder has gone, and to declare it again. */
+/** An alternate exchange on the delay ladder suppresses the returned messages that tell apps a binding is missing. */
 function checkAlternateExchanges(plan: Plan, matcher: PolicyMatcher): CheckResult[] {
   const hits = levelExchanges(plan, requiredTopology(plan, plan.settings.delays.precision)).flatMap(
     (exchange) => {

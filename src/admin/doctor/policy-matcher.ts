@@ -3,7 +3,7 @@ import type { ExchangeOrQueue } from '../vhost-inventory.js';
 import type { AppliedPolicy, Policy } from '../management-api.js';
 import { targetId } from '../drift/broker-state.js';
 
-/** The broker passes over a whole policy if one of its keys is not for the queue's type. */
+/** RabbitMQ ignores a whole policy for a queue if the queue's type does not support one of the policy's keys. */
 const UNSUPPORTED_KEYS: Readonly<Record<string, RegExp>> = {
   classic: /^(delivery-limit|dead-letter-strategy|target-group-size|max-age|stream-.*|initial-cluster-size)$/,
   quorum: /^(max-priority|queue-mode|queue-master-locator|ha-.*|max-age|stream-.*|initial-cluster-size)$/,
@@ -11,13 +11,13 @@ const UNSUPPORTED_KEYS: Readonly<Record<string, RegExp>> = {
     /^(expires|message-ttl|dead-letter-.*|max-length|max-in-memory-.*|max-priority|overflow|queue-mode|delivery-limit|ha-.*|queue-master-locator|target-group-size)$/,
 };
 
-/** A key's value on one object, with the policy that gave it. Without one, it is the object's own argument. */
+/** A setting's value on an exchange or queue, and the policy that set it. No `policy` means that an argument set it. */
 export interface EffectiveSetting {
   readonly value: unknown;
   readonly policy?: Policy;
 }
 
-/** Works out what a vhost's policies do to an object, also to one that is not declared yet. */
+/** Computes how a vhost's policies affect an exchange or queue, even one that has not been declared yet. */
 export class PolicyMatcher {
   private readonly patterns: ReadonlyMap<Policy, RegExp | undefined>;
   private readonly applied: ReadonlyMap<string, readonly string[]>;
@@ -31,18 +31,18 @@ export class PolicyMatcher {
     this.applied = new Map(applied.map(({ target, policies: names }) => [targetId(target), names]));
   }
 
-  /** Those whose pattern JavaScript cannot run. They count only where the broker says that they apply. */
+  /** Policies whose pattern JavaScript cannot evaluate. They only match objects that RabbitMQ says they apply to. */
   get withUnsupportedPattern(): Policy[] {
     return this.policies.filter((policy) => !this.patterns.get(policy));
   }
 
-  /** A policy with this priority wins over all others of its kind. */
+  /** Returns a priority above that of every existing policy of the same kind (regular or operator). */
   priorityAbove({ isOperator }: Policy): number {
     const rivals = this.policies.filter((policy) => policy.isOperator === isOperator);
     return Math.max(...rivals.map(({ priority }) => priority)) + 1;
   }
 
-  /** The lowest of the numbers wins. Otherwise the argument does, except for a quorum queue's `overflow`. */
+  /** For numbers, the lowest value wins. Otherwise an argument overrides a policy, except for quorum `overflow`. */
   effectiveSetting(object: ExchangeOrQueue, key: string): EffectiveSetting {
     const own: EffectiveSetting = { value: object.arguments[object.kind === 'queue' ? `x-${key}` : key] };
     const given = [this.matchingPolicy(object, true), this.matchingPolicy(object, false)].flatMap((policy) =>
@@ -50,7 +50,7 @@ export class PolicyMatcher {
     );
     const policyWins = key === 'overflow' && queueTypeOf(object.arguments) === 'quorum';
     const [first = own, ...others] = (policyWins ? [...given, own] : [own, ...given]).filter(
-      // A negative delivery limit is none.
+      // RabbitMQ treats a negative delivery limit as unlimited.
       ({ value }) => value !== undefined && !(Number(value) < 0 && key === 'delivery-limit'),
     );
     if (typeof first.value !== 'number') return first;
@@ -63,7 +63,7 @@ export class PolicyMatcher {
       const matches = pattern ? pattern.test(toByteString(object.name)) : named.includes(policy.name);
       return matches && policy.isOperator === isOperator && appliesTo(policy, object) ? [policy] : [];
     });
-    // Among equal priorities, only the broker knows which it took.
+    // RabbitMQ's choice among policies of equal priority is unpredictable, so prefer the one that it reports.
     const tied = matching.filter(({ priority }) => priority === matching[0]?.priority);
     return tied.find(({ name }) => named.includes(name)) ?? tied[0];
   }
@@ -83,7 +83,7 @@ function appliesTo({ applyTo, definition }: Policy, object: ExchangeOrQueue): bo
   );
 }
 
-/** The broker's patterns are PCRE. JavaScript would misread some of its syntax without an error. */
+/** Policy patterns are PCRE. Returns undefined for syntax that JavaScript rejects or would silently misinterpret. */
 function compilePattern(pattern: string): RegExp | undefined {
   if (/\\[AzZQhHRKGpP]|\[:\^?\w+:\]/.test(pattern)) return undefined;
   const ignoresCase = pattern.startsWith('(?i)');
@@ -94,7 +94,7 @@ function compilePattern(pattern: string): RegExp | undefined {
   }
 }
 
-/** The broker matches bytes, not characters. */
+/** RabbitMQ matches policy patterns against the UTF-8 bytes of a name, not against its characters. */
 function toByteString(text: string): string {
   return Buffer.from(text).toString('latin1');
 }

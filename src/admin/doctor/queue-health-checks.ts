@@ -5,7 +5,7 @@ import type { ManagementApi, QueueState } from '../management-api.js';
 import type { BrokerState } from '../drift/broker-state.js';
 import { finding, formatNames, type CheckResult } from './check-result.js';
 
-/** A quorum queue reports its totals every 5 s. */
+/** How long to wait for fresh statistics. A quorum queue reports its message counts every 5 s. */
 const STATISTICS_INTERVAL = 6000;
 
 export function checkAvailability(states: readonly QueueState[]): CheckResult[] {
@@ -30,14 +30,14 @@ export function checkAvailability(states: readonly QueueState[]): CheckResult[] 
   ];
 }
 
-/** Messages that pass through a busy queue show as held for a moment, so this looks twice. */
+/** Samples the queues twice, because messages passing through a busy queue can look stuck in a single sample. */
 export async function checkStuckMessages(
   { ladder }: Plan,
   states: readonly QueueState[],
   api: ManagementApi,
   calls: AdminClient,
 ): Promise<CheckResult[]> {
-  // All that a gate holds is due, whether the broker or an app is to pass it on.
+  // A gate queue only receives delayed messages that are already due, so any message that stays there is stuck.
   const heldIn = ({ name, ready, unacked, pendingDeadLetters: undelivered }: QueueState): number =>
     undelivered + (name.startsWith(ladder.objects.name('gate.')) ? ready + unacked : 0);
   const before = new Map(states.filter(heldIn).map((state) => [state.name, heldIn(state)]));

@@ -39,9 +39,9 @@ import {
 } from './check-result.js';
 
 export interface CheckInput {
-  /** As for `warren apply`: the top-level `declare: false` does not hold in it. */
+  /** The plan as `warren apply` compiles it, ignoring a top-level `declare: false`. */
   readonly plan: Plan;
-  /** As the apps compile it. */
+  /** The plan as the apps compile it, respecting a top-level `declare: false`. */
   readonly appPlan: Plan;
   /** The longest `delay` that the apps publish with, or 0 if that is not known. */
   readonly maxDelay: number;
@@ -57,14 +57,14 @@ export interface CheckDependencies {
 export interface CheckReport {
   readonly server: ServerInfo;
   readonly results: readonly CheckResult[];
-  /** The queues that the file needs and the broker does not have yet. */
+  /** The number of queues that the configuration needs but that do not exist on the broker yet. */
   readonly missingQueues: number;
   readonly canRunCanaries: boolean;
 }
 
 const ALL_CANARIES = 'a delay, a retry and parking';
 
-/** Every check that only reads. */
+/** Runs the `warren doctor` checks that change nothing on the broker, which is all of them except the canaries. */
 export async function runReadOnlyChecks(
   subject: CheckInput,
   access: CheckDependencies,
@@ -127,7 +127,7 @@ export async function runReadOnlyChecks(
     }
   }
 
-  // Calls can hang on such a cluster, and a quorum queue that is created there can stay without a leader.
+  // Stop here if queues are down: broker operations can hang, and a new quorum queue may never elect a leader.
   const outage = checkAvailability(states);
   if (outage.length > 0) {
     const skipped = 'Permissions, orphans, the message size and canaries, while queues are down.';
@@ -172,7 +172,7 @@ const NEEDS_MANAGEMENT_API: readonly CheckResult[] = [
   unchecked('dead-letter-unroutable', "Whether others' exchanges route dead letters.", PASS_MANAGEMENT_URL),
 ];
 
-/** What keeps an app from starting, retrying or parking: an object that differs, or one that it may not create. */
+/** Reports exchanges and queues that differ from the configuration, or are missing and not declared by the apps. */
 function checkTopology(drift: readonly Drift[], ofApps: RequiredTopology): CheckResult[] {
   const steps = [...ofApps.atStartup, ...ofApps.onDemand];
   const created = new Set(exchangesAndQueues(steps.filter(({ kind }) => kind !== 'check')).map(targetId));
@@ -193,7 +193,7 @@ function checkTopology(drift: readonly Drift[], ofApps: RequiredTopology): Check
   });
 }
 
-/** The routes are those of the broker once the file is declared. Over AMQP, only the file's own are known. */
+/** Checks dead-letter routing as it will be once the configuration is declared. AMQP cannot list other bindings. */
 async function checkDeadLetterRoutes(
   { plan, appPlan }: CheckInput,
   queues: readonly AppQueue[],
@@ -211,7 +211,7 @@ async function checkDeadLetterRoutes(
   };
   if (inventory) return checkDeadLetters(queues, broker, matcher, () => true);
 
-  // An exchange that exists may have bindings that the file does not list.
+  // An existing exchange may have unlisted bindings, so over AMQP only a missing exchange is certain to be a problem.
   const absent = new Set<string>();
   for (const { arguments: args, role } of queues) {
     const name = args['x-dead-letter-exchange'];

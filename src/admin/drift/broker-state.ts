@@ -2,7 +2,7 @@ import type { Target } from '../../topology/declaration.js';
 import type { Difference, Maintenance } from '../../transport/maintenance.js';
 import { compareSettings, type ExchangeOrQueue, type Inventory } from '../vhost-inventory.js';
 
-/** A view of the broker's exchanges and queues. A `Maintenance` is one, over AMQP. */
+/** Tells whether an exchange or queue exists and how it differs, either over AMQP or from a management API listing. */
 export type BrokerState = Pick<Maintenance, 'exists' | 'differences'>;
 
 export function brokerStateOf({ exchanges, queues }: Inventory): BrokerState {

@@ -10,18 +10,18 @@ import type { ProgressCallback } from '../dead-letters/parking-queue.js';
 import type { RequiredTopology } from '../required-topology.js';
 import { targetId, type BrokerState } from './broker-state.js';
 
-/** One way in which the broker differs from the file. */
+/** One difference between the topology on the broker and the configuration file. */
 export type Drift =
   | ({ readonly problem: 'missing' | 'extra' } & (Target | BindingDeclaration))
   | ({ readonly problem: 'different'; readonly differences: readonly Difference[] } & Target)
   | ({ readonly problem: 'migrating' } & Target);
 
 export interface ExpectedTopology extends RequiredTopology {
-  /** Whether the apps declare nothing, so that what is made on demand has to be there too. */
+  /** Whether objects that apps normally declare on first use must already exist, as with `declare: false`. */
   readonly requiresOnDemand: boolean;
 }
 
-/** Exchanges and queues that are missing or different. `uncompared` exist, but the user may not ask how. */
+/** Finds missing or different exchanges and queues. `uncompared` lists those that the user is not allowed to check. */
 export async function findObjectDrift(
   survey: BrokerState,
   { atStartup: stated, onDemand, requiresOnDemand: isComplete }: ExpectedTopology,
@@ -58,7 +58,7 @@ export async function findObjectDrift(
   return { drift, uncompared };
 }
 
-/** Bindings that are missing, and those to an object of the file's own that the file does not list. */
+/** Finds missing bindings, and unconfigured bindings to an exchange or queue that the configuration declares. */
 export function findBindingDrift(
   inventory: Inventory,
   { atStartup: stated, onDemand, requiresOnDemand: isComplete }: ExpectedTopology,
@@ -83,7 +83,7 @@ export function findBindingDrift(
   ];
 }
 
-/** Exchanges and queues that neither the file, nor the module, nor the broker itself accounts for. */
+/** Finds exchanges and queues that are not in the configuration and were not created by this library or by RabbitMQ. */
 export function findExtraObjects({ exchanges, queues }: Inventory, { routing: links }: Plan): Drift[] {
   return [
     ...exchanges.filter(({ name }) => !links.exchanges.has(name)),
@@ -93,7 +93,7 @@ export function findExtraObjects({ exchanges, queues }: Inventory, { routing: li
     .map(({ kind, name }) => ({ problem: 'extra', kind, name }));
 }
 
-/** Tells whether a difference is only the lack of something that the apps can run without. */
+/** Returns a predicate that is true when a drift is only a missing optional object, which apps can run without. */
 export function createOptionalDriftFilter({ optional }: RequiredTopology): (found: Drift) => boolean {
   const identify = (step: Target | BindingDeclaration): string =>
     step.kind === 'binding' ? bindingIdentity(step, undefined) : targetId(step);

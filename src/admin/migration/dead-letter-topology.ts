@@ -10,8 +10,8 @@ import { requiredTopology } from '../required-topology.js';
 import { targetId, type BrokerState } from '../drift/broker-state.js';
 
 /**
- * What the broker lacks of the file's way for this queue's dead letters, which it would drop without. AMQP cannot
- * look for a binding, so those are all there. An object that exists is left as it is, even if it differs.
+ * Returns the configured exchanges and queues that this queue's dead letters can reach but that are missing on the
+ * broker. Without them, RabbitMQ drops the dead letters. Bindings are always included, as AMQP cannot check for them.
  */
 export async function missingDeadLetterTopology(
   survey: BrokerState,
@@ -31,7 +31,7 @@ export async function missingDeadLetterTopology(
   return steps;
 }
 
-/** With any routing key and headers, since those of the messages are not known. */
+/** Follows every binding from `start`, whatever its routing key or headers, since those of the messages are unknown. */
 function reachableFrom(links: RoutingGraph, start: Target): Set<string> {
   const reached = new Map([[targetId(start), start]]);
   for (const stop of reached.values()) {

@@ -9,21 +9,21 @@ import type { AdminClient } from '../admin-client.js';
 import type { ProgressCallback } from '../dead-letters/parking-queue.js';
 import { restoreOriginal, exactCopy } from '../readers/message-copy.js';
 
-/** Bounds the memory that a move takes, and the messages that a killed one duplicates. */
+/** The prefetch limits both memory use and the number of messages that are duplicated if the process is killed. */
 const PREFETCH = 256;
 
 const POLL_INTERVAL = 20;
 
-/** With none ready and none delivered for this long, the rest have expired or gone to someone else. */
+/** If no message is ready or delivered for this long, the remaining ones have expired or gone to another consumer. */
 const IDLE_PERIOD = 250;
 
-/** After a failure, the wait for deliveries ends when none has come for this long. */
+/** After a failed publish, the mover waits for deliveries still in transit until none has arrived for this long. */
 const LAST_DELIVERY_TIMEOUT = 1000;
 
-/** Holds a message's `expiration` in the holding queue, whose dead letters would name that queue. */
+/** This header stores `expiration` in the holding queue: a message expiring there would name it in `x-death`. */
 const EXPIRATION_HEADER = 'x-warren-expiration';
 
-/** Moves a queue's messages to an exchange in order, for as long as it runs. Each is acked after its confirm. */
+/** Consumes a queue and republishes its messages to an exchange in order, acking each once its copy is confirmed. */
 export class MessageMover {
   moved = 0;
   private readonly inFlight = new Set<Promise<void>>();
@@ -43,7 +43,7 @@ export class MessageMover {
     this.lastDeliveryAt = calls.now();
   }
 
-  /** Starts, and resolves once the queue is empty for the first time. */
+  /** Starts moving messages, and resolves when the queue first becomes empty. Moving continues until `close`. */
   async catchUp(onProgress: ProgressCallback): Promise<void> {
     const { messages: backlog } = await this.calls.inspect(this.queue);
     const onDelivery = (delivery: Delivery): void => this.move(delivery);
@@ -58,7 +58,7 @@ export class MessageMover {
     await this.flush();
   }
 
-  /** Resolves to true once nothing has arrived for `quiet` ms, and to false if that is not so within `patience`. */
+  /** Resolves to true once no message has arrived for `idlePeriod` ms, or to false if `timeout` ms pass first. */
   async waitUntilIdle(quiet: number, patience: number): Promise<boolean> {
     const startedAt = this.calls.now();
     const waited = (): number => this.calls.now() - startedAt;
@@ -68,13 +68,13 @@ export class MessageMover {
     return wasQuiet;
   }
 
-  /** After its queue was deleted: moves what the broker delivered before it ended the consumer. */
+  /** Call after deleting the source queue. Moves the messages that were delivered before the consumer was cancelled. */
   async finish(): Promise<void> {
     await this.calls.bounded(`end the consumer of ${quote(this.queue)}`, async () => this.subscription?.lost);
     await this.flush();
   }
 
-  /** Offers the messages that it could not move to `putBack`, and returns what that leaves. Never rejects. */
+  /** Stops consuming and passes unmoved messages to `putBack`. Any left unacked are requeued. Never rejects. */
   async close(putBack: (unmoved: readonly Delivery[]) => Promise<void>): Promise<void> {
     if (this.failure) await this.receiveLastDeliveries();
     await this.subscription?.cancel();
@@ -85,8 +85,8 @@ export class MessageMover {
   }
 
   /**
-   * Each ack lets the broker send one more message. A quorum queue takes back those that are on their way when the
-   * consumer is cancelled, and counts that toward its delivery limit.
+   * Waits for the deliveries that earlier acks triggered. If the consumer were cancelled while they are in transit, a
+   * quorum queue would requeue them and count that toward its delivery limit.
    */
   private async receiveLastDeliveries(): Promise<void> {
     await Promise.all(this.inFlight);
@@ -137,17 +137,17 @@ export class MessageMover {
     this.inFlight.add(moving);
   }
 
-  /** It has the routing key and `CC` of the message as published, which the new queue may dead-letter it with. */
+  /** The copy keeps the original routing key and `CC` header, because the new queue may dead-letter with them. */
   private createCopy(delivery: Delivery): PreparedMessage {
     const { content, properties, ...arrivedBy } = restoreOriginal(delivery);
-    // A retried or replayed copy may have come by the queue's name.
+    // A retried or replayed message may have arrived with the queue's name as its routing key, so restore the original.
     const routingKey = deadLetterKeyOf(arrivedBy, properties.headers, this.migratedQueue);
     const CC = properties.headers[Header.queue] === this.migratedQueue && properties.headers[Header.cc];
     const { [EXPIRATION_HEADER]: putAside, ...own } = properties.headers;
     const isPutAside =
       this.direction === 'back' && typeof putAside === 'string' && /^\d{1,12}$/.test(putAside);
     const expiration = isPutAside ? putAside : properties.expiration;
-    // The broker takes a `userId` only from that user. One from a header has not been checked by it.
+    // RabbitMQ only accepts a `userId` that is the publishing user. One restored from a header is not trusted.
     const isOurs = this.calls.settings.connection.nodes.every(
       ({ username }) => username === delivery.properties.userId,
     );

@@ -17,28 +17,28 @@ import { brokerStateOf } from '../drift/broker-state.js';
 export interface MigrationDependencies {
   readonly calls: AdminClient;
   readonly maintenance: Maintenance;
-  /** Without it, the file is taken to list every binding. */
+  /** Without the management API, the migration assumes that the configuration lists every binding of the queue. */
   readonly management?: ManagementApi;
 }
 
-/** What is left to do for one queue. It is read from the broker alone, so a run can start where another died. */
+/** The remaining work to migrate one queue. It is derived from the broker's state, so a crashed run can be resumed. */
 export interface MigrationPlan {
   readonly queue: QueueDeclaration;
-  /** Empty once the old queue is gone. */
+  /** How the queue on the broker differs from the configuration. Empty once the old queue has been deleted. */
   readonly differences: readonly Difference[];
   readonly isResumed: boolean;
-  /** Whether the old queue may dead-letter at least once, and so keep dead letters that nothing takes. */
+  /** Whether the old queue may still hold dead letters that no queue accepted (at-least-once dead-lettering). */
   readonly mayHoldDeadLetters: boolean;
-  /** In the queue and its holding queue. */
+  /** The number of ready messages in the queue and in the migration's temporary holding queue. */
   readonly messages: number;
-  /** What the new queue, its bindings and its dead letters need. */
+  /** What must be declared first: the exchanges that the new queue is bound to, and its dead-letter targets. */
   readonly prerequisites: Topology;
   readonly bindings: readonly BindingDeclaration[];
-  /** Those of `bindings` that only the broker knew. */
+  /** The subset of `bindings` that exists on the broker but is not in the configuration. */
   readonly unlistedBindings: readonly BindingDeclaration[];
 }
 
-/** The queue with this key or name, after its parking queue, whose type follows it. */
+/** Returns the queue with this key or name, preceded by its parking queue, whose type depends on the queue's type. */
 export function queuesToMigrate(plan: Plan, keyOrName: string): QueueDeclaration[] {
   const name = resolveQueueName(plan, keyOrName);
   const all = [...plan.topology, ...[...plan.queues.values()].flatMap(({ parking }) => parking)];
@@ -63,7 +63,7 @@ export async function lockForMigration({ maintenance }: MigrationDependencies, q
   }
 }
 
-/** Undefined if there is nothing to do. Throws if it cannot be done safely. The caller holds the lock. */
+/** Returns undefined if no migration is needed, and throws if one would be unsafe. The caller must hold the lock. */
 export async function planMigration(
   tools: MigrationDependencies,
   plan: Plan,
@@ -103,15 +103,15 @@ export async function planMigration(
     ],
     ...addUnlistedBindings(listed, inventory, queue.name),
   };
-  // The new queue is not read: it may be a stream, or auto-delete. A quorum queue is weighed after its move,
-  // since reading it would rewrite its messages.
+  // Choose the queues whose size in bytes is measured now. Never read the new queue: it may be a stream or auto-delete.
+  // An old quorum queue is measured after its messages have moved, because reading it would republish them.
   const canRead = differences.length > 0 && !isOldQueueQuorum(migration);
   const sources = [...(canRead ? [queue.name] : []), ...(isHolding ? [names.held] : [])];
   await assertWithinLengthLimits(tools, migration, sources);
   return migration;
 }
 
-/** A setting of the queue that is being replaced. */
+/** Returns the value that a setting has on the old queue, which the migration replaces. */
 export function oldSetting(
   { queue, differences }: Pick<MigrationPlan, 'queue' | 'differences'>,
   name: string,
@@ -125,7 +125,7 @@ export function isOldQueueQuorum(change: Pick<MigrationPlan, 'queue' | 'differen
   return oldSetting(change, 'x-queue-type') === 'quorum';
 }
 
-/** Not every broker tells what a policy says, so any policy counts. */
+/** Any policy on a quorum queue is assumed to enable at-least-once dead-lettering: not all versions report its keys. */
 function mayHoldDeadLetters(
   change: Pick<MigrationPlan, 'queue' | 'differences'>,
   inventory: LiveInventory | undefined,
@@ -175,7 +175,7 @@ function assertReplaceable(queue: QueueDeclaration, differences: readonly Differ
   if (obstacle) throw migrationError(queue.name, obstacle);
 }
 
-/** What the old queue has beside its ready messages would be deleted with it. */
+/** Only ready messages are moved. Unacked messages and pending dead letters would be deleted with the old queue. */
 async function assertNoPendingMessages(
   { management }: MigrationDependencies,
   change: Pick<MigrationPlan, 'queue' | 'differences'>,
@@ -186,7 +186,7 @@ async function assertNoPendingMessages(
   if (obstacle) throw migrationError(name, obstacle);
 }
 
-/** The file's bindings, and those from the delay ladder's exchanges, if these exist. */
+/** Returns the queue's configured bindings, plus its bindings from those delay ladder exchanges that exist. */
 async function configuredBindings(
   { maintenance }: MigrationDependencies,
   plan: Plan,
@@ -223,7 +223,7 @@ function addUnlistedBindings(
   return { bindings: [...listed, ...unlisted.values()], unlistedBindings: [...unlisted.values()] };
 }
 
-/** At a length limit, the new queue would drop messages or refuse them. */
+/** Throws if the messages exceed the new queue's length limits, because it would then drop or reject some of them. */
 export async function assertWithinLengthLimits(
   { calls, maintenance }: MigrationDependencies,
   migration: MigrationPlan,
@@ -236,9 +236,9 @@ export async function assertWithinLengthLimits(
     'x-overflow': overflow,
     'x-queue-type': type,
   } = queue.arguments;
-  // A queue that only refuses can take the rest while its consumers make room.
+  // A new queue with `reject-publish` drops nothing, so a resumed migration can fill it as consumers make room.
   if (differences.length === 0 && overflow === 'reject-publish') return;
-  // No consumer can drain the holding queue.
+  // Apps do not consume from the holding queue, so advising the user to drain it would not help.
   const { held, out, back } = migrationNames(queue.name);
   const isHolding = sources.includes(held);
   const advice = isHolding ? 'Raise the limit' : 'Let consumers drain it first, or raise the limit';

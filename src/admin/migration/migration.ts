@@ -23,18 +23,18 @@ import { MessageMover } from './message-mover.js';
 import type { ProgressCallback } from '../dead-letters/parking-queue.js';
 
 export interface MigrationOptions {
-  /** Deletes the old queue even while something sends straight to it. */
+  /** Deletes the old queue even if publishers are still sending to it directly, which can lose those messages. */
   readonly despiteSends: boolean;
   readonly onProgress: Record<'out' | 'back', ProgressCallback>;
 }
 
 /**
- * The broker confirms, and drops, what reaches a queue in the moment of its deletion. So a queue is deleted
- * only when, without its bindings, nothing has reached it for this long.
+ * RabbitMQ confirms but drops messages that reach a queue while it is being deleted. So the old queue is only deleted
+ * after it has been unbound and has received nothing for this many milliseconds.
  */
 const IDLE_PERIOD = 1000;
 
-/** Nobody sends to the holding queue by name. It only waits for what was routed before it was unbound. */
+/** Apps never send directly to the holding queue, so it only has to wait for messages routed before it was unbound. */
 const HOLDING_QUEUE_IDLE_PERIOD = 250;
 
 const IDLE_TIMEOUT = 5000;
@@ -42,8 +42,8 @@ const IDLE_TIMEOUT = 5000;
 const MAX_RENEWAL_INTERVAL = 60_000;
 
 /**
- * Replaces a queue and keeps its messages. At every moment each message is in one of two durable queues, and
- * each binding leads to one of them. Every step can be taken twice.
+ * Recreates a queue with new settings: moves its messages and bindings out to a holding queue, then back. Every message
+ * and binding is always in one of the two durable queues, and every step is safe to repeat after a crash.
  */
 export class Migration {
   private readonly names: MigrationNames;
@@ -56,7 +56,7 @@ export class Migration {
     this.names = migrationNames(plan.queue.name);
   }
 
-  /** Resolves to the number of messages that it put into the new queue. */
+  /** Resolves to the number of messages that were moved into the new queue. */
   async run(): Promise<number> {
     const { calls, maintenance } = this.tools;
     const { queue, differences } = this.plan;
@@ -76,12 +76,12 @@ export class Migration {
     return moved;
   }
 
-  /** Gives the messages and bindings of one queue to another, and deletes it. */
+  /** Moves the messages and bindings of the queue `from` to the queue `to`, then deletes `from`. */
   private async moveAndDelete(from: string, to: string, way: 'out' | 'back'): Promise<number> {
     const { calls, maintenance } = this.tools;
     const mover = new MessageMover(calls, from, this.names[way], way, this.plan.queue.name);
     try {
-      // Messages first: once it is bound, new ones would get ahead of them.
+      // Move the messages before the bindings. Otherwise newly published messages would overtake the older ones.
       await mover.catchUp(this.options.onProgress[way]);
       if (way === 'out' && isOldQueueQuorum(this.plan))
         await assertWithinLengthLimits(this.tools, this.plan, [to]);
@@ -93,7 +93,7 @@ export class Migration {
         ? this.assertOldQueueIsEmpty(mover)
         : this.waitUntilIdle(mover, HOLDING_QUEUE_IDLE_PERIOD));
       assertNoConsumers(from, (await calls.inspect(from)).consumers - 1);
-      // A quorum queue cannot be deleted "if empty". With the mover still on it, a latecomer is moved too.
+      // Quorum queues do not support delete-if-empty. The mover keeps consuming, so last-moment messages move too.
       const dropped = await maintenance.deleteQueue(from);
       await mover.finish();
       if (dropped === 0) return mover.moved;
@@ -107,16 +107,16 @@ export class Migration {
     }
   }
 
-  /** Messages can have become hidden since the plan was made, and the statistics then may have been old. */
+  /** Checks again for unacked messages and pending dead letters, as the check during planning may be out of date. */
   private async assertOldQueueIsEmpty(mover: MessageMover): Promise<void> {
     const { calls, management } = this.tools;
     const { queue, mayHoldDeadLetters: mayKeepDeadLetters } = this.plan;
-    // With the mover on it and no bindings, the queue gets no more dead letters.
+    // The unbound, drained queue creates no more dead letters, so its next statistics will have the final count.
     if (management && mayKeepDeadLetters) await calls.sleep(STATISTICS_DELAY - IDLE_PERIOD);
     await this.waitUntilIdle(mover, IDLE_PERIOD);
     if (!management) return;
     const hidden = await management.pendingMessages(queue.name);
-    // While sends go on, the mover itself holds some.
+    // With `despiteSends`, messages are still arriving, so the unacked ones may be the mover's own.
     const obstacle = describePendingMessages(
       this.options.despiteSends ? { ...hidden, unacked: 0 } : hidden,
       isOldQueueQuorum(this.plan),
@@ -124,7 +124,7 @@ export class Migration {
     if (obstacle) throw migrationError(queue.name, obstacle);
   }
 
-  /** Publishing does not count as a use of a queue with `expires`, and declaring it does. */
+  /** Redeclares the new queue regularly if it has `x-expires`, because publishing does not stop it from expiring. */
   private async withQueueKeptAlive<T>(work: () => Promise<T>): Promise<T> {
     const { calls } = this.tools;
     const { queue } = this.plan;
@@ -163,16 +163,16 @@ export class Migration {
     return durableQueue(this.names.held, {
       'x-queue-type': isReplicated ? 'quorum' : 'classic',
       ...(isReplicated && NO_DELIVERY_LIMIT),
-      // Under a policy's length limit, it then refuses messages instead of dropping them.
+      // If a policy limits the holding queue's length, it must reject new messages rather than drop old ones.
       'x-overflow': 'reject-publish',
-      // A message that a binding brings here can expire, and goes where it would have gone.
+      // Messages routed to the holding queue can expire there, and must reach the same dead-letter exchange.
       'x-dead-letter-exchange': args['x-dead-letter-exchange'],
       'x-dead-letter-routing-key': args['x-dead-letter-routing-key'],
     });
   }
 }
 
-/** Comes before a `Migration`, since the broker must not first refuse the new settings when the old queue is gone. */
+/** Declares the prerequisites and a trial queue, so that invalid settings fail before the old queue is deleted. */
 export async function prepareMigration(
   { calls, maintenance }: MigrationDependencies,
   { queue, differences, prerequisites }: MigrationPlan,

@@ -1,14 +1,14 @@
 import type { PendingMessages } from '../management-api.js';
 
-/** A quorum queue reports its statistics every 5 s. The rest allows for a busy broker. */
+/** How long to wait for fresh queue statistics. Quorum queues report every 5 s, and later on a busy broker. */
 export const STATISTICS_DELAY = 8000;
 
-/** Why deleting a queue would lose messages that are not ready. Undefined if it would not. */
+/** Describes the unacked messages or pending dead letters that deleting a queue would lose, if there are any. */
 export function describePendingMessages(
   { unacked, pendingDeadLetters: undelivered }: PendingMessages,
   isQuorum: boolean,
 ): string | undefined {
-  // A quorum queue goes on counting a cancelled consumer that holds messages, and sooner than it reports.
+  // Quorum queues are skipped: they count a cancelled consumer with unacked messages, so the consumer check finds it.
   if (unacked > 0 && !isQuorum) {
     return `an app that has paused or is draining holds ${unacked} of its messages. Let it exit`;
   }

@@ -9,7 +9,7 @@ import { InPlaceReader } from '../readers/in-place-reader.js';
 import { QueueRotation } from '../readers/queue-rotation.js';
 import { sizeInQueue, type QueueRoute } from '../readers/message-copy.js';
 
-/** A migration has its own exchange to each queue, and so needs no permission on the default exchange. */
+/** A migration publishes through its own exchange for each queue, so it needs no permission on the default exchange. */
 export function queueRouteTopology({ queue, exchange }: QueueRoute): Topology {
   const destination = { kind: 'queue', name: queue } as const;
   return [
@@ -18,7 +18,7 @@ export function queueRouteTopology({ queue, exchange }: QueueRoute): Topology {
   ];
 }
 
-/** Comes before any message is taken: one that cannot be copied is returned, which a delivery limit counts. */
+/** Run before consuming: a message that cannot be republished is requeued, which counts toward a delivery limit. */
 export async function assertCanMoveMessages(
   calls: AdminClient,
   maintenance: Maintenance,
@@ -33,7 +33,7 @@ export async function assertCanMoveMessages(
   }
 }
 
-/** Leaves messages that could not be moved at the head of their queue, without a return where that is counted. */
+/** Rotates the queue so that messages that failed to move are first again, if a requeue could hit a delivery limit. */
 export async function restoreUnmovedMessages(
   calls: AdminClient,
   entrance: QueueRoute,
@@ -45,7 +45,7 @@ export async function restoreUnmovedMessages(
   await new QueueRotation(calls, entrance, messages, taken).close();
 }
 
-/** The bytes that a queue's ready messages would take in a queue of `newType`. */
+/** Returns how many bytes the queue's ready messages would count toward `max-length-bytes` in a queue of `newType`. */
 export async function measureQueueBytes(
   calls: AdminClient,
   entrance: QueueRoute,

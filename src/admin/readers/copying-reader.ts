@@ -5,14 +5,13 @@ import { QueueRotation } from './queue-rotation.js';
 import { type QueueRoute, readIdOf } from './message-copy.js';
 
 /**
- * Reads a quorum queue without returning a message to it. Each return counts toward a delivery limit, which any
- * policy can lower, even to 0, and which AMQP does not show.
+ * Reads a quorum queue by republishing each message to its tail instead of requeueing it. A requeue counts toward the
+ * queue's delivery limit, which a policy can set as low as 0 and which cannot be queried over AMQP.
  */
 export class CopyingReader implements QueueReader {
   private rotation: QueueRotation;
   private hasStarted = false;
 
-  /** `total` is the number of messages that are ready now. */
   constructor(
     private readonly calls: AdminClient,
     private readonly entrance: QueueRoute,
@@ -36,7 +35,10 @@ export class CopyingReader implements QueueReader {
     return this.rotation.close();
   }
 
-  /** A killed reader has left the oldest messages at the end. They start with the first copy of the last reading. */
+  /**
+   * Finds the position of the oldest message after a reader was killed halfway. That reader had already moved the
+   * oldest messages to the tail, so they start at the first copy that has the most recent read id.
+   */
   private async findOldestPosition(first: readonly Delivery[]): Promise<number> {
     const readings = new Set([undefined, readIdOf(first[0]!)]);
     let position = 0;

@@ -7,7 +7,7 @@ import type { AdminClient } from '../admin-client.js';
 const MIN_PREFETCH = 256;
 const MAX_PREFETCH = 65_535;
 
-/** After this long without a delivery, the broker is asked whether there are any more. */
+/** When no message has been delivered for this many milliseconds, the reader asks RabbitMQ if the queue is empty. */
 const IDLE_PERIOD = 250;
 
 const MAX_REQUEUE_CHECKS = 100;
@@ -15,23 +15,22 @@ const REQUEUE_CHECK_INTERVAL = 20;
 
 export interface QueueReader {
   /**
-   * The next messages in order, or none when the queue has no more. Each of the page before must be acked by now,
-   * or else it stays in the queue. `wanted` is how many more the caller needs, and may be exceeded.
+   * Returns the next messages in order, or none at the end. Messages of the previous page that have not been acked by
+   * now stay in the queue. `wanted` is a hint of how many more the caller needs, and may be exceeded.
    */
   nextPage(wanted?: number): Promise<readonly Delivery[]>;
-  /** Leaves all that is not acked in the queue, in its order. */
+  /** Stops reading. Every message that was not acked stays in the queue, in its original order. */
   close(): Promise<void>;
 }
 
-/** One consumer of the queue, and how many messages it keeps. */
 interface ReaderConsumer {
   readonly subscription: Subscription;
   kept: number;
 }
 
 /**
- * Reads a queue from its head. A message that is kept stays unacked, and so has its place again after `close`.
- * Prefetch bounds what one consumer may hold, so a further one starts whenever the kept messages fill it.
+ * Reads a queue by leaving its messages unacked, so that `close` requeues them in their original positions. Prefetch
+ * limits the unacked messages of a consumer, so another consumer is started whenever one fills up.
  */
 export class InPlaceReader implements QueueReader {
   private readonly consumers: ReaderConsumer[] = [];
@@ -55,12 +54,12 @@ export class InPlaceReader implements QueueReader {
     return this.currentPage;
   }
 
-  /** Gives back all that is unsettled. Never rejects. */
+  /** Requeues all unacked messages. Never rejects. */
   async close(): Promise<void> {
     await this.cancel();
     this.countUnacked([...this.currentPage, ...this.received]);
     let expected = this.failure || this.unackedCount === 0 ? undefined : await this.readyCount();
-    // A quorum queue takes messages back in the order in which it hears of the closes, which is a moment later.
+    // A quorum queue requeues asynchronously. To keep the order, wait for each consumer's messages before the next.
     for (const { subscription, kept } of this.consumers) {
       await subscription.close();
       if (expected !== undefined && !(await this.waitForReadyCount((expected += kept)))) expected = undefined;
@@ -71,7 +70,7 @@ export class InPlaceReader implements QueueReader {
     return this.consumers.reduce((sum, { kept }) => sum + kept, 0);
   }
 
-  /** A further consumer starts only when nothing else is open, so these came to the last one. */
+  /** Only the newest consumer is ever active, so these deliveries belong to that consumer. */
   private countUnacked(deliveries: readonly Delivery[]): void {
     const kept = deliveries.filter(({ held }) => held).length;
     if (kept > 0) this.consumers.at(-1)!.kept += kept;
@@ -86,7 +85,7 @@ export class InPlaceReader implements QueueReader {
       if (this.received.length === 0)
         await this.calls.sleep(IDLE_PERIOD, (this.wake = new AbortController()).signal);
       if (this.received.length > 0 || this.failure) break;
-      // What the broker had sent by then arrives before its answer to the cancel.
+      // Cancel the consumer before returning: deliveries still in transit arrive before RabbitMQ confirms the cancel.
       if ((await this.calls.readyCount(this.queue)) === 0) return this.cancel();
       if (this.received.length === 0 && this.calls.now() - startedAt > this.calls.timeout) {
         throw this.calls.timeoutError(`deliver from queue ${quote(this.queue)}`);
@@ -96,7 +95,7 @@ export class InPlaceReader implements QueueReader {
   }
 
   private async subscribe(): Promise<void> {
-    // Growing with what is kept, so that a queue of millions needs tens of channels.
+    // The prefetch grows with the number of unacked messages, so millions of messages need only tens of channels.
     this.freePrefetch = Math.min(Math.max(MIN_PREFETCH, Math.floor(this.unackedCount / 16)), MAX_PREFETCH);
     const onDelivery = (delivery: Delivery): void => {
       this.received.push(delivery);
@@ -125,7 +124,7 @@ export class InPlaceReader implements QueueReader {
     this.wake?.abort();
   }
 
-  /** False if the ready messages stay too few, as when someone else takes them. */
+  /** Waits until `count` messages are ready. Returns false if that never happens, as when another client consumes. */
   private async waitForReadyCount(count: number): Promise<boolean> {
     for (let check = 0; check < MAX_REQUEUE_CHECKS; check++) {
       const ready = await this.readyCount();
@@ -135,7 +134,7 @@ export class InPlaceReader implements QueueReader {
     return false;
   }
 
-  /** Undefined if the broker cannot be asked. It gets the messages back either way. */
+  /** Returns undefined if the queue cannot be inspected. RabbitMQ requeues the messages regardless. */
   private readyCount(): Promise<number | undefined> {
     return this.calls.inspect(this.queue).then(
       ({ messages }) => messages,

@@ -5,21 +5,21 @@ import { TEXT_PROPERTIES } from '../../message/outgoing-checks.js';
 import type { PreparedMessage } from '../../transport/transport.js';
 import type { AdminClient } from '../admin-client.js';
 
-/** Holds the parts of a message that its copy cannot carry as they are. */
+/** This header stores the original exchange, routing key, `CC`, `userId` and `priority`, which a copy cannot keep. */
 const ORIGINAL_HEADER = 'x-warren-copy-of';
 
-/** Names the reading that wrote a copy. */
+/** This header holds the id of the pass over the queue that published the copy. */
 const READ_ID_HEADER = 'x-warren-read';
 
-/** The driver encodes all properties in 64 KiB. */
+/** amqplib encodes all of a message's properties into a buffer of 64 KiB. */
 const MAX_PROPERTY_BYTES = 64 * 1024;
 
-/** For the properties other than headers. */
+/** The space that is reserved for message properties other than headers. */
 const NON_HEADER_BYTES = 1024;
 
 export interface AddressedMessage extends Message, Address {}
 
-/** A copy that takes the place of a message. It differs only where the broker would refuse it. */
+/** Copies a message for republishing. Only properties and headers that could not be published are removed. */
 export function exactCopy(
   calls: AdminClient,
   { content, properties }: Message,
@@ -30,32 +30,32 @@ export function exactCopy(
     Math.min(calls.frameBytes, MAX_PROPERTY_BYTES),
   );
   const copy: MessageProperties = { ...properties, headers };
-  // The driver turns each byte that is not UTF-8 into three.
+  // amqplib decodes each invalid UTF-8 byte as three bytes, so a received property can be too long to republish.
   for (const name of TEXT_PROPERTIES) if (!isShortString(copy[name])) delete copy[name];
   if (!Number.isSafeInteger(copy.timestamp)) delete copy.timestamp;
   return { message: { ...to, mandatory: true, content, properties: copy }, bytes: content.length + bytes };
 }
 
-/** At least what a copy of the message counts toward `max-length-bytes` in a queue of this type. */
+/** Returns an upper bound on the bytes that the message counts toward `max-length-bytes` in a queue of this type. */
 export function sizeInQueue(calls: AdminClient, queueType: unknown, message: Message): number {
   if (queueType !== 'quorum' || !calls.countsHeaderBytes) return message.content.length;
   return exactCopy(calls, message, { exchange: '', routingKey: '' }).bytes + NON_HEADER_BYTES;
 }
 
-/** A queue, and the exchange that leads to it alone. */
+/** A queue, and an exchange that routes messages to that queue only. */
 export interface QueueRoute {
   readonly queue: string;
   readonly exchange: string;
 }
 
-/** A copy for the end of the queue that the message is in. `originalOf` gives the message back. */
+/** Copies a message so that it can be republished to the tail of its own queue. `restoreOriginal` reverses this. */
 export function copyForTail(
   calls: AdminClient,
   { content, properties, exchange, routingKey }: AddressedMessage,
   to: QueueRoute,
   reading: string,
 ): PreparedMessage {
-  // The broker takes a `userId` only from that user, routes by `CC`, and would let a `priority` pass the others.
+  // These move to a header, since RabbitMQ would validate `userId`, route by `CC` and reorder by `priority`.
   const { CC, ...headers } = properties.headers;
   const { userId, priority, ...others } = properties;
   const differs =
@@ -70,7 +70,7 @@ export function copyForTail(
   return exactCopy(calls, copy, { exchange: to.exchange, routingKey: to.queue });
 }
 
-/** A delivered message as it first reached the queue, without what readings of it have added. */
+/** Restores a message to how it first reached the queue, undoing the changes made by copying and requeueing it. */
 export function restoreOriginal({
   content,
   properties,
@@ -94,12 +94,12 @@ export function restoreOriginal({
   return original;
 }
 
-/** The reading that wrote this copy. Undefined for a message that is no such copy. */
+/** Returns the id of the pass over the queue that published this copy, or undefined if the message is not a copy. */
 export function readIdOf({ properties }: Message): unknown {
   return properties.headers[READ_ID_HEADER];
 }
 
-/** A parked copy's headers can be larger than `fitHeaders` allows, so that is the last resort. */
+/** Keeps all headers if they fit in a frame. `fitHeaders` is only a fallback, because it has a lower size limit. */
 function publishableHeaders(
   all: MessageHeaders,
   frameBytes: number,

@@ -5,13 +5,13 @@ import type { Delivery, Subscription } from '../../transport/transport.js';
 import type { AdminClient } from '../admin-client.js';
 import { copyForTail, restoreOriginal, type QueueRoute, readIdOf } from './message-copy.js';
 
-/** Two pages are held at a time, and a killed reader duplicates at most one. */
+/** At most two pages are unacked at a time, and killing the reader duplicates at most one page of messages. */
 const PAGE_SIZE = 128;
 
-/** After this long without a delivery, the broker is asked whether there are any more. */
+/** When no message has been delivered for this many milliseconds, the reader asks RabbitMQ if the queue is empty. */
 const IDLE_PERIOD = 250;
 
-/** A queue that was full tells its publishers a moment after it has room again. */
+/** Rejected copies are retried on close, because a full queue keeps rejecting for a moment after it has room again. */
 const MAX_CLOSE_ATTEMPTS = 20;
 const CLOSE_RETRY_DELAY = 100;
 
@@ -21,8 +21,8 @@ interface Page {
 }
 
 /**
- * Takes so many messages from the head of a queue, and replaces each that is not acked by a confirmed copy at the
- * end. After all of them the queue has its order again, and no message was returned to it.
+ * Consumes a given number of messages from the head of a queue, and republishes each one that the caller does not ack
+ * to the tail. After a full pass the queue is in its original order, and no message has been requeued.
  */
 export class QueueRotation {
   private readonly id = randomUUID();
@@ -32,7 +32,7 @@ export class QueueRotation {
   private hasCopied = false;
   private wasRefused = false;
 
-  /** `taken` are messages from the head that another consumer of ours holds. */
+  /** `taken` holds messages that another consumer in this process has already received from the head of the queue. */
   constructor(
     private readonly calls: AdminClient,
     private readonly route: QueueRoute,
@@ -43,20 +43,20 @@ export class QueueRotation {
     this.pages = [{ deliveries: taken }];
   }
 
-  /** The next messages in order, or none at the end. Up to now, the caller could ack those of the page before. */
+  /** Returns the next page (empty at the end), and republishes the previous page's unacked messages to the tail. */
   async nextPage(wanted: number = PAGE_SIZE): Promise<readonly Delivery[]> {
     const earlier = [...this.pages];
-    // While all that was taken has been removed, the rest can stay untouched.
+    // If the caller has acked every message so far, take only as many as it wants: the rest need no rotation.
     const deliveries = await this.consumePage(
       Math.min(this.remaining, PAGE_SIZE, this.keepsAnyMessage() ? PAGE_SIZE : wanted),
     );
-    // Only now, so that the copies never fill a queue that is at its length limit: it would then refuse the next.
+    // Republish only after taking the next page, so that a queue at its length limit has room for the copies.
     await this.replaceWithCopies(earlier);
-    // When others take messages too, our own copies come round.
+    // If another client also consumes from the queue, this rotation can receive its own copies. Skip them.
     return deliveries.filter((delivery) => readIdOf(delivery) !== this.id);
   }
 
-  /** Goes on to the end if the order needs that, and leaves no consumer. */
+  /** Rotates the rest of the queue if that is needed to restore its order, then closes all consumers. */
   async close(): Promise<void> {
     try {
       while (this.remaining > 0 && this.keepsAnyMessage()) await this.nextPage();
@@ -73,7 +73,7 @@ export class QueueRotation {
     return this.hasCopied || unackedIn(this.pages).length > 0;
   }
 
-  /** A consumer for each page, cancelled before the first ack, so that the broker sends no message beyond it. */
+  /** Each page uses a new consumer that is cancelled before the first ack, so RabbitMQ delivers no extra messages. */
   private async consumePage(count: number): Promise<readonly Delivery[]> {
     if (count === 0) return [];
     const { calls, queue } = this;
@@ -106,11 +106,11 @@ export class QueueRotation {
     return deliveries;
   }
 
-  /** False if the queue is too full. The messages then stay held, and taking more makes room for them. */
+  /** Returns false if the full queue rejects a copy. The originals then stay unacked until more pages make room. */
   private async replaceWithCopies(pages: readonly Page[]): Promise<boolean> {
     for (const page of pages) {
       const held = unackedIn([page]);
-      // One alone finds out whether there is room again, so that no later copy passes a refused one.
+      // After a rejection, publish one copy alone to test for room, so later copies cannot overtake a rejected one.
       const first = this.wasRefused ? held.splice(0, 1) : [];
       for (const batch of [first, ...this.calls.splitIntoBatches(held)]) {
         if (batch.length > 0 && !(await this.copyBatch(batch))) return false;

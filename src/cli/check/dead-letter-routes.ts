@@ -2,30 +2,30 @@ import type { QueueSettings } from '../../config/settings.js';
 import type { RoutingGraph } from '../../topology/routing-graph.js';
 import { type Hop, traceRoute } from '../../topology/trace-route.js';
 
-/** A message in a queue, with the routing key that it has there. */
+/** A queue's name, and the routing key that a message in that queue has. */
 type QueuedMessage = Pick<Hop, 'name' | 'routingKey'>;
 
-/** What becomes of the messages that a queue dead-letters with one routing key. */
+/** The queues that receive the messages that one queue dead-letters with one routing key. */
 export interface DeadLetterDestination {
   readonly routingKey: string;
   readonly queues: readonly QueuedMessage[];
-  /** Whether they pass an exchange whose bindings the configuration need not list. */
+  /** Whether the route includes an exchange that another service owns, whose bindings may not all be configured. */
   readonly passesExternalExchange: boolean;
 }
 
-/** One fate for each key that the queue's messages can have. A pattern stands for the keys that it matches. */
+/** Returns a destination for each routing key that the queue's dead letters can have. A pattern counts as one key. */
 export function deadLetterDestinations(links: RoutingGraph, queue: QueueSettings): DeadLetterDestination[] {
   const fixed = links.deadLetterRoute(queue)?.routingKey;
   const keys = fixed === undefined ? incomingRoutingKeys(queue) : [fixed];
   return keys.flatMap((routingKey) => destinationOf(links, { name: queue.name, routingKey }) ?? []);
 }
 
-/** Each circle in which dead-lettering can bring a message back, as the names of its queues. */
+/** Finds the cycles in which dead-lettering returns a message to an earlier queue. Each is a list of queue names. */
 export function deadLetterCycles(links: RoutingGraph): string[][] {
   const cycles = new Map<string, string[]>();
   const finished = new Set<string>();
   const depths = new Map<string, number>();
-  // An explicit stack, since a chain of queues can be longer than the call stack.
+  // The search is not recursive, because a long chain of queues could overflow the call stack.
   const path: { id: string; name: string; onward: QueuedMessage[] }[] = [];
 
   const enter = (stay: QueuedMessage): void => {
@@ -73,7 +73,7 @@ function destinationOf(links: RoutingGraph, stay: QueuedMessage): DeadLetterDest
   };
 }
 
-/** A queue without bindings is sent to by its name. */
+/** A queue without bindings receives messages through the default exchange, with its name as the routing key. */
 function incomingRoutingKeys({ name, bindings }: QueueSettings): string[] {
   return bindings.length === 0 ? [name] : [...new Set(bindings.map(({ routingKey }) => routingKey))];
 }

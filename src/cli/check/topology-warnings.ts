@@ -16,7 +16,7 @@ export interface Warning {
     | 'exchange-unbound'
     | 'literal-wildcard'
     | 'removed-feature';
-  /** The entry of the file that it is about, such as `queues.orders`. */
+  /** The configuration entry that the warning is about, such as `queues.orders`. */
   readonly path: string;
   readonly message: string;
 }
@@ -25,7 +25,7 @@ type WarningEntry = [code: Warning['code'], message: string];
 
 const MAX_HASH_WILDCARDS = 2;
 
-/** What the broker would accept, and the author is unlikely to want. */
+/** Finds parts of a valid configuration that are probably mistakes, without connecting to the broker. */
 export function findWarnings(links: RoutingGraph): Warning[] {
   const about = (path: string, findings: WarningEntry[]): Warning[] =>
     findings.map(([code, message]) => ({ code, path, message }));
@@ -117,7 +117,7 @@ function deadLetterWarnings(links: RoutingGraph, queue: QueueSettings): WarningE
     ];
   }
   if (queue.parkIn === undefined) return [];
-  // A queue with a TTL dead-letters on purpose, as a fixed delay.
+  // A queue with a TTL usually dead-letters on purpose, to implement a fixed delay, so it gets no warning.
   if (queue.messageTtl !== undefined || queue.perInstance || links.isParkingQueue(queue.name)) return [];
   const elsewhere = fates.find(
     ({ queues }) => queues.length > 0 && queues.every(({ name }) => name !== queue.parkIn),
@@ -129,7 +129,7 @@ function deadLetterWarnings(links: RoutingGraph, queue: QueueSettings): WarningE
   return [['dead-letter-not-parked', message]];
 }
 
-/** Where the key is only known as a pattern, or not at all, any binding may take some of the messages. */
+/** If the routing key is unknown or a pattern, any binding of the exchange might match, so it is not reported. */
 function isUnroutable(
   links: RoutingGraph,
   exchange: string,

@@ -48,7 +48,7 @@ export const apply: WarrenCommand<{ maxDelay?: number }> = {
   },
 };
 
-/** Resolves to the object, if this step made one. */
+/** Runs one declaration. Resolves to the exchange or queue that it created, or to an empty list. */
 async function applyDeclaration({ calls, maintenance }: BrokerAccess, step: Declaration): Promise<Target[]> {
   const isNew = (step.kind === 'queue' || step.kind === 'exchange') && !(await maintenance.exists(step));
   await calls.declare([step]);

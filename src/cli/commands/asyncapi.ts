@@ -26,14 +26,14 @@ export const asyncapi: WarrenCommand<{ title?: string; apiVersion?: string }> = 
       );
     }
     const document = buildAsyncApiDocument(plan, [], info, vhost);
-    // In double quotes, what the terminal escapes reads back as it was.
+    // The CLI prints control characters as `\uNNNN`, which YAML only decodes inside double quotes.
     terminal.document(stringify(document, { defaultStringType: 'QUOTE_DOUBLE', lineWidth: 0 }));
     terminal.json(document);
     return ExitCode.ok;
   },
 };
 
-/** Where a variable such as the password is not set, the plan has no connection at all. */
+/** Reads the vhost from the file, because the plan has no connection if a variable such as the password is unset. */
 function readVhostFromFile(file: string): string | undefined {
   const tree = readSource({ file }, 'root', process.env, new Problems());
   return textOf(child(child(tree, 'connection'), 'vhost'));

@@ -26,10 +26,10 @@ export const check: WarrenCommand<{ strict?: boolean }> = {
 };
 
 function checkFile(invocation: CommandContext): { errors: string[]; warnings: Warning[] } {
-  // A file that cannot be read is a failure to run, not a finding.
+  // An unreadable file means that the command could not run (exit code 2), not that it found a problem (exit code 1).
   const read = readTextFile(invocation.file);
   if ('failure' in read) throw new RabbitError('INVALID_CONFIG', `${invocation.file} ${read.failure}.`);
-  // As a failed `warren import > rabbit.yaml` leaves it.
+  // An empty file is an error, because that is what a failed `warren import > rabbit.yaml` leaves behind.
   if (read.text.trim() === '') return { errors: [`${invocation.file} is empty`], warnings: [] };
   try {
     return { errors: [], warnings: findWarnings(invocation.loadPlan({ offline: true }).routing) };

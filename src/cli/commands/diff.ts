@@ -33,7 +33,6 @@ interface Options {
 interface Comparison {
   readonly drift: readonly Drift[];
   readonly policies: readonly AppliedPolicy[];
-  /** Policies that break delays, retries or parking. */
   readonly findings: readonly CheckResult[];
   readonly unseen: readonly string[];
 }

@@ -87,7 +87,7 @@ const discard: WarrenCommand<Options & { yes?: boolean }> = {
         if (!options.yes && !(await terminal.confirm('Discard?')))
           throw new Error('Cancelled. Nothing was discarded.');
       }
-      // What is parked while the question waits is spared.
+      // Delete only the messages that were counted, not those parked while the confirmation prompt was open.
       const discarded = await terminal.withProgress('Discarding', (onProgress) =>
         open(onProgress).discardRead({ ...selection, limit }),
       );
@@ -150,7 +150,7 @@ function readerOptions({ options, terminal }: CommandContext<Options>, { setting
     if (!warned.has(reason)) terminal.note(styled('yellow', 'warning: '), reason);
     warned.add(reason);
   };
-  // WARREN_MANAGEMENT_URL may be set for other commands, and this user may have no right to use it.
+  // Only warn if the API fails: WARREN_MANAGEMENT_URL may be set for other commands, and this user may lack access.
   const readPolicies = async (url: string): Promise<PolicyMatcher | undefined> => {
     try {
       const api = new ManagementApi(url, settings.connection);
@@ -166,7 +166,7 @@ function readerOptions({ options, terminal }: CommandContext<Options>, { setting
   return { inPlace, warn, policies: () => (policies ??= readPolicies(managementUrl)) };
 }
 
-/** The first signal lets the reader put the queue in order. The second ends the process. */
+/** The first Ctrl-C or stop signal lets the reader restore the queue's order. A second one kills the process. */
 async function withStopSignal<T>(terminal: Terminal, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
   const interrupted = new AbortController();
   const stopListening = (): void => STOP_SIGNALS.forEach((name) => process.off(name, interrupt));

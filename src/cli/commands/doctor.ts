@@ -52,7 +52,7 @@ async function runChecks(
   const api =
     managementUrl === undefined ? undefined : new ManagementApi(managementUrl, plan.settings.connection);
 
-  // A command declares nothing as it connects, so this event can only be about the broker itself.
+  // The CLI declares nothing on connect, so `topology.failed` can only mean that the broker is unsupported.
   let unsupported: string | undefined;
   const examination = await withBroker(
     plan,
@@ -67,7 +67,7 @@ async function runChecks(
 
   const { server, results, missingQueues, canRunCanaries: allowsCanaries } = examination;
   const canaries = allowsCanaries ? await sendCanaries(plan, missingQueues, invocation.terminal) : [];
-  // The management API has told these already, and of the real objects.
+  // Drop the canaries' `max-queues` and `policy` results if the management API already checked the real queues.
   const isNews = ({ code }: CheckResult): boolean => !api || (code !== 'max-queues' && code !== 'policy');
   return { server, results: [...results, ...canaries.filter(isNews)] };
 }
@@ -76,7 +76,7 @@ async function sendCanaries(plan: Plan, missingQueues: number, terminal: Termina
   const objects = new CanaryTopology();
   const stop = new AbortController();
   const interrupt = (): void => stop.abort(new Error('Interrupted.'));
-  // Not `once`: under npx, one Ctrl-C arrives twice.
+  // The signal listeners must stay registered after the first signal, because under npx one Ctrl-C arrives twice.
   for (const signal of STOP_SIGNALS) process.on(signal, interrupt);
   try {
     return await withBroker(plan, (broker) =>
@@ -89,7 +89,7 @@ async function sendCanaries(plan: Plan, missingQueues: number, terminal: Termina
   }
 }
 
-/** On a new connection, since the canaries may have lost theirs. */
+/** Deletes the temporary canary objects over a new connection, because the one that created them may be lost. */
 async function removeCanaries(plan: Plan, objects: CanaryTopology, terminal: Terminal): Promise<void> {
   if (objects.remaining.length === 0) return;
   await withBroker(plan, ({ maintenance }) => objects.remove(maintenance)).catch((error: unknown) => {

@@ -11,7 +11,7 @@ import { migrate } from './migrate.js';
 import { route } from './route.js';
 import { types } from './types.js';
 
-/** In the order of the help. */
+/** All commands, in the order in which `--help` lists them. */
 export const commands: readonly (WarrenCommand | CommandGroup)[] = [
   check,
   route,

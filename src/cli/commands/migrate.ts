@@ -109,7 +109,7 @@ async function migrateAll(
 
   const migrated = [];
   for (const [index, first] of planned.entries()) {
-    // The question, or the queue before, may have taken long.
+    // Plan again, because the broker may have changed during the confirmation prompt or the previous migration.
     const migration = options.yes && index === 0 ? first : await planMigration(tools, plan, first.queue);
     if (!migration) continue;
     const messages = await runMigration(tools, migration, terminal, options.despiteSends);
@@ -137,7 +137,7 @@ async function runMigration(
 ): Promise<number> {
   try {
     return await terminal.withProgress('Moving', (update) => {
-      // One bar for both ways, each of which is half the work.
+      // Moving messages to the holding queue fills the first half of the progress bar, and moving them back the second.
       const out = (done: number, total: number): void => update(Math.floor(done / 2), total);
       const back = (done: number, total: number): void => update(Math.floor((total + done) / 2), total);
       return new Migration(tools, migration, { despiteSends, onProgress: { out, back } }).run();

@@ -9,11 +9,11 @@ import { describeDeadLetterCauses, describeBindingCondition } from '../format.js
 
 type Headers = ReadonlyMap<string, string>;
 
-/** A hop in words. A list in the order of a tree, so that no depth is too much to print. */
+/** One printed line of a message's route. The tree is flattened, so that a deep route cannot overflow the stack. */
 interface Step extends Pick<Hop, 'kind' | 'name' | 'routingKey'> {
   readonly depth: number;
   readonly why: string;
-  /** Whether the message gets here only by being dead-lettered. */
+  /** Whether the message only reaches this exchange or queue after it has been dead-lettered. */
   readonly deadLettered: boolean;
   readonly note?: string;
 }

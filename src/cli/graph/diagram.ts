@@ -3,7 +3,7 @@ import type { RoutingGraph } from '../../topology/routing-graph.js';
 import { describeDeadLetterCauses, describeBindingCondition } from '../format.js';
 
 export interface Node extends Target {
-  /** Made up here, so that no name can be taken for syntax. */
+  /** A generated id, so that an exchange or queue name is never parsed as Mermaid or DOT syntax. */
   readonly id: string;
   readonly type: string;
 }
@@ -12,7 +12,6 @@ export interface Edge {
   readonly kind: 'binding' | 'alternate' | 'delay' | 'dead-letter';
   readonly from: string;
   readonly to: string;
-  /** Lines of text. */
   readonly label: readonly string[];
 }
 
@@ -63,7 +62,7 @@ export function buildDiagram(links: RoutingGraph): Diagram {
 }
 
 export function toMermaid({ nodes, edges }: Diagram): string {
-  // Mermaid reads HTML, Markdown and its own directives inside quotes. Its entities end all that.
+  // Mermaid interprets HTML, Markdown and directives even inside quotes, so write special characters as entities.
   const escape = (line: string): string =>
     line.replace(/[^\p{L}\p{N} .,=/-]/gu, (character) => `#${character.codePointAt(0)};`);
   const text = (lines: readonly string[]): string => `"${lines.map(escape).join('<br>')}"`;
@@ -82,7 +81,7 @@ export function toMermaid({ nodes, edges }: Diagram): string {
 }
 
 export function toDot({ nodes, edges }: Diagram): string {
-  // Graphviz reads entities and backslash codes inside quotes.
+  // Graphviz interprets HTML entities and backslash sequences even inside quotes, so both are escaped.
   const escape = (line: string): string =>
     line.replace(/["&\\\p{C}\p{Zl}\p{Zp}]/gu, (character) =>
       character === '\\' ? '\\\\' : `&#${character.codePointAt(0)};`,

@@ -10,10 +10,10 @@ import type {
 } from '../../topology/declaration.js';
 import { formatDuration } from '../format.js';
 
-/** The exchanges that an entry can refer to by key, with their types where those are known. */
+/** The exchanges that the generated configuration can refer to by key, each with its type if that is known. */
 export type ExchangeTypes = ReadonlyMap<string, string | undefined>;
 
-/** As a person would write it: without what is a default. */
+/** Converts an exchange to a configuration entry, omitting settings that have their default value. */
 export function exchangeEntry(exchange: ExchangeDeclaration, types: ExchangeTypes): ExchangeConfig {
   const { 'alternate-exchange': alternate, ...others } = exchange.arguments;
   const hasKey = typeof alternate === 'string' && types.has(alternate);
@@ -30,7 +30,7 @@ export function exchangeEntry(exchange: ExchangeDeclaration, types: ExchangeType
 export function queueEntry(queue: QueueDeclaration, types: ExchangeTypes): QueueConfig {
   const { 'x-queue-type': type, ...args } = queue.arguments;
   const target = args['x-dead-letter-exchange'];
-  // `deadLetter` takes the key of an exchange. One that does not exist can only be named in an argument.
+  // `deadLetter` must refer to a configured exchange. An unknown dead-letter exchange stays a raw queue argument.
   const hasKey = target === '' || (typeof target === 'string' && types.has(target));
   const settings: Record<string, unknown> = {};
   const deadLetter: Record<string, unknown> = {};
@@ -46,13 +46,13 @@ export function queueEntry(queue: QueueDeclaration, types: ExchangeTypes): Queue
     durable: queue.durable ? undefined : false,
     autoDelete: queue.autoDelete || undefined,
     ...settings,
-    // Otherwise a quorum queue would dead-letter to its parking queue.
+    // Without `deadLetter: false`, a quorum queue would dead-letter to its parking queue, unlike the original.
     deadLetter: type === 'quorum' && target === undefined ? false : unlessEmpty(deadLetter),
     arguments: unlessEmpty(Object.fromEntries(others)),
   }) as QueueConfig;
 }
 
-/** The routing keys from one exchange share an entry. */
+/** Converts bindings to configuration entries, merging the routing keys from one exchange into a single entry. */
 export function bindingEntries(
   bindings: readonly BindingDeclaration[],
   types: ExchangeTypes,

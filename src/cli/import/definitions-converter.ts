@@ -27,8 +27,8 @@ type Entry = ExchangeConfig | QueueConfig;
 const URL_WITH_PASSWORD = /:\/\/[^\s/@:]*:[^\s/@]*@/;
 
 /**
- * A vhost as a configuration. Each entry is compiled again and compared with its original, and one that would
- * not declare the very same is written with `declare: false`.
+ * Converts a vhost's definitions to a configuration. Each entry is compiled and compared with the original, and is
+ * written with `declare: false` if it would not declare exactly the same exchange or queue.
  */
 export class DefinitionsConverter {
   readonly config: TopologyConfig;
@@ -64,7 +64,7 @@ export class DefinitionsConverter {
     return new Map(own.map((object) => [object.name, object]));
   }
 
-  /** Groups them by destination. Gives the exchanges that only a binding names, as `rabbitmqctl` omits internal ones. */
+  /** Groups bindings by destination. Returns exchanges that only bindings name (`rabbitmqctl` omits internal ones). */
   private groupBindings(
     all: readonly BindingDeclaration[],
     exchanges: ReadonlyMap<string, unknown>,
@@ -102,14 +102,14 @@ export class DefinitionsConverter {
       name,
       {
         ...entry,
-        // The plan gives a parking queue this limit by itself.
+        // Omit `deliveryLimit`, because the library sets this limit on parking queues automatically.
         ...(isParking && { deliveryLimit: undefined }),
         ...(usual && !isSafeParkingQueue(usual) && { parkIn: `${name}.parked` }),
       },
     ]);
   }
 
-  /** The entry with its bindings, or else what can be said of the object, which may be nothing. */
+  /** Returns the entry with its bindings if it is exact, else a `declare: false` entry, or none for an invalid name. */
   private verifiedEntry<T extends Entry>(object: ExchangeOrQueue, settings: T): [string, T][] {
     const bindings = bindingEntries(this.bindings.get(targetId(object)) ?? [], this.exchangeTypes);
     const entry = { ...settings, ...(bindings.length > 0 && { bindings }) };
@@ -144,7 +144,7 @@ export class DefinitionsConverter {
     return lost && `the file cannot state the ${describeObject(lost)}`;
   }
 
-  /** The plan of this entry alone, or the loader's first complaint. */
+  /** Compiles a configuration that has only this entry. Returns the first validation error if it is invalid. */
   private compile({ kind, name }: Target, entry: Entry): Plan | string {
     const { bindings = [], alternateExchange, deadLetter } = entry as ExchangeConfig & QueueConfig;
     const others = [
@@ -174,7 +174,7 @@ export class DefinitionsConverter {
   }
 }
 
-/** Whether parked messages are safe in it, however often they are listed. */
+/** Whether the queue is safe for parking: listing its messages cannot auto-delete it or exceed a delivery limit. */
 function isSafeParkingQueue({ autoDelete, arguments: args }: QueueDeclaration): boolean {
   if (args['x-queue-type'] === 'classic') return !autoDelete;
   return args['x-delivery-limit'] === NO_DELIVERY_LIMIT['x-delivery-limit'];

@@ -13,25 +13,25 @@ import type { QueueDeclaration } from '../../topology/declaration.js';
 
 const MAX_BYTES = 16 * 1024 * 1024;
 
-/** One vhost of a definitions export. */
+/** The contents of one vhost in a RabbitMQ definitions export. */
 export interface DefinitionsFile {
   readonly inventory: Inventory;
-  /** All else in the file, by name alone: users have password hashes, and parameters hold URLs with logins. */
+  /** Names everything that is not imported. Contents are omitted, as users and parameters can contain credentials. */
   readonly leftOut: readonly string[];
 }
 
-/** The export of a single vhost does not name it in its records. */
+/** `vhost` is optional, because the records in a single-vhost export do not name their vhost. */
 const vhostScopedSchema = z.looseObject({ vhost: z.string().nullish() });
 const namedSchema = vhostScopedSchema.extend({ name: z.string(), component: z.string().optional() });
 
 const defaultQueueTypeSchema = z.object({ default_queue_type: z.string().nullish() });
 
-/** Exports put a vhost's default queue type into its metadata, and templates beside its name. */
+/** A vhost's default queue type is under `metadata` in real exports, but often at the top level in templates. */
 const vhostDefaultsSchema = defaultQueueTypeSchema.extend({
   metadata: argumentsSchema.pipe(defaultQueueTypeSchema).optional(),
 });
 
-/** A queue's record has a type in the end. This tells whether the file stated it. */
+/** Records whether the file sets a queue's type explicitly, since `queueSchema` fills in `classic` if it does not. */
 const explicitTypeSchema = z
   .object({ type: z.unknown().optional(), arguments: argumentsSchema })
   .transform(({ type, arguments: args }) => ({ statesType: [type, args['x-queue-type']].some(isTypeSet) }));
@@ -61,7 +61,7 @@ const exportSchema = vhostDefaultsSchema.extend({
   global_parameters: optionalList(namedSchema),
 });
 
-/** Without `wanted`, takes the only vhost that has a topology. Throws `INVALID_CONFIG`, and never quotes the file. */
+/** Reads the vhost `wanted`, or the only one with a topology. Its `INVALID_CONFIG` errors never quote the file. */
 export function readDefinitionsFile(path: string, wanted: string | undefined): DefinitionsFile {
   const all = parseExport(path);
   const used = new Set(
@@ -98,7 +98,7 @@ export function readDefinitionsFile(path: string, wanted: string | undefined): D
   };
 }
 
-/** RabbitMQ makes a classic queue of one that its default type cannot be. */
+/** RabbitMQ ignores the vhost's default queue type for transient, exclusive and auto-delete queues. */
 function withDefaultType(queue: QueueDeclaration, type: string): QueueDeclaration {
   if (!queue.durable || queue.exclusive || queue.autoDelete) return queue;
   return {
@@ -124,7 +124,7 @@ function readJson(path: string): unknown {
   try {
     return JSON.parse(read.text);
   } catch (error) {
-    // The parser's own message quotes the text around the mistake.
+    // Report only the line number: the JSON parser's message quotes nearby text, which may contain credentials.
     const [, position] = / JSON at position (\d+)/.exec(String(error)) ?? [];
     const line = position ? ` on line ${read.text.slice(0, Number(position)).split('\n').length}` : '';
     throw invalidFileError(path, `is not valid JSON${line}; export the definitions again`);

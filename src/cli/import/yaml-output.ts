@@ -1,15 +1,15 @@
 import { Document, isMap, isScalar, Scalar, visit } from 'yaml';
 import type { TopologyConfig } from '../../config/rabbit-config.js';
 
-/** A whole configuration file, from which the loader reads every name and value as it is here. */
+/** Writes a complete configuration file, escaped so that loading it reproduces every name and value exactly. */
 export function toYaml(topology: TopologyConfig): string {
   const document = new Document(topology, { aliasDuplicateObjects: false });
   visit(document, {
     Scalar(role, node) {
       if (typeof node.value !== 'string') return;
-      // In double quotes, what the terminal escapes reads back as it was.
+      // The CLI prints control characters as `\uNNNN`, which YAML only decodes inside double quotes.
       if (!/^\w[\w.*-]*$/.test(node.value)) node.type = Scalar.QUOTE_DOUBLE;
-      // Variables are replaced in values, and not in keys.
+      // Escape `${` in values only, because the loader does not substitute environment variables in keys.
       if (role !== 'key') node.value = node.value.replaceAll('${', () => '$${');
     },
     Seq(_, node) {
