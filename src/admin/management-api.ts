@@ -235,7 +235,7 @@ export class ManagementApi {
   }
 
   private unexpectedResponseError(): RabbitError {
-    return this.error('CONNECTION_FAILED', "does not answer as RabbitMQ's does. Check its address");
+    return this.error('CONNECTION_FAILED', 'returned an unexpected response. Check its address');
   }
 
   private error(code: 'ACCESS_REFUSED' | 'CONNECTION_FAILED', what: string): RabbitError {
@@ -249,7 +249,7 @@ function parseUrl(address: string): URL {
   // An "@" after the host means that part of an unescaped password was parsed as the port or path.
   if (url && !(url.pathname + url.search + url.hash).includes('@')) return url;
   throw invalidUrlError(
-    'is malformed. Write http://user:password@host:15672, with the login percent-encoded',
+    'is malformed. Use http://user:password@host:15672, with percent-encoded credentials',
   );
 }
 
@@ -257,7 +257,7 @@ function decodeCredentials({ username, password }: URL): string[] {
   try {
     return [username, password].map(decodeURIComponent);
   } catch {
-    throw invalidUrlError('has a "%" that starts no escape. Percent-encode the login');
+    throw invalidUrlError('contains an unescaped "%". Percent-encode the user name and password');
   }
 }
 

@@ -45,7 +45,7 @@ export function describeDeadLetterCauses(queue: QueueSettings): string {
     'rejected',
     'expired',
     ...(hasLimit ? ['over the length limit'] : []),
-    ...(queue.type === 'quorum' ? ['returned too often'] : []),
+    ...(queue.type === 'quorum' ? ['requeued too often'] : []),
   ];
   return `if ${new Intl.ListFormat('en-GB', { type: 'disjunction' }).format(causes)}`;
 }

@@ -2,7 +2,7 @@ import { InvalidArgumentError, Option } from 'commander';
 import { DURATION_HINT, MAX_DELAY, parseDuration } from '../util/duration.js';
 
 export function managementUrlOption(purpose: string): Option {
-  const description = `the management API, ${purpose}; without a login of its own it gets the connection's`;
+  const description = `the management API, ${purpose}; uses the AMQP credentials if it has none`;
   return new Option('--management-url <url>', description).env('WARREN_MANAGEMENT_URL');
 }
 
@@ -11,11 +11,11 @@ export function maxDelayOption(): Option {
     (text) => {
       const delay = parseDuration(text);
       if (delay !== undefined && delay <= MAX_DELAY) return delay;
-      throw new InvalidArgumentError(`Write ${DURATION_HINT}, and at most 366d.`);
+      throw new InvalidArgumentError(`Expected ${DURATION_HINT}, at most 366d.`);
     },
   );
 }
 
 export function yesOption(): Option {
-  return new Option('-y, --yes', 'go ahead without asking');
+  return new Option('-y, --yes', 'do not ask for confirmation');
 }

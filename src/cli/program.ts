@@ -24,10 +24,10 @@ export async function runProgram(argv: readonly string[]): Promise<ExitCode> {
 
   try {
     const program = new Command('warren')
-      .description('Check, see, change and repair a RabbitMQ topology.')
+      .description('Check, inspect, apply and migrate a RabbitMQ topology, and manage parked messages.')
       .version(packageVersion())
       .addHelpText('after', formatExamples(commands))
-      .addHelpText('after', '\nExit codes: 0 is fine, 1 is a finding, 2 is a failure to run.')
+      .addHelpText('after', '\nExit codes: 0 success, 1 problems found, 2 the command failed.')
       .configureOutput({ outputError: () => {} })
       .exitOverride();
     for (const definition of commands) add(program, definition);
@@ -49,8 +49,8 @@ function formatExamples(what: WarrenCommand | readonly (WarrenCommand | CommandG
 
 function sharedOptions(): Option[] {
   return [
-    new Option('-f, --file <path>', 'the configuration (default: rabbit.yaml)'),
-    new Option('--url <amqp-url>', "the broker, in place of the file's").env('WARREN_URL'),
+    new Option('-f, --file <path>', 'the configuration file (default: rabbit.yaml)'),
+    new Option('--url <amqp-url>', "the broker's URL, overriding the file").env('WARREN_URL'),
     new Option('--json', 'print the result as JSON'),
   ];
 }

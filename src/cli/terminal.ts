@@ -59,7 +59,7 @@ export class Terminal {
 
   /** Asks a yes/no question. Throws if stdin is not a terminal. */
   async confirm(question: string): Promise<boolean> {
-    if (!process.stdin.isTTY) throw new Error('There is no terminal to ask on. Pass --yes to go ahead.');
+    if (!process.stdin.isTTY) throw new Error('Cannot ask for confirmation without a terminal. Pass --yes.');
     const prompt = createInterface({ input: process.stdin, output: process.stderr });
     const left = new Promise<string>((resolve) => prompt.once('close', () => resolve('')));
     const answer = await Promise.race([

@@ -41,13 +41,13 @@ export async function openReader(
   if (typeof limit === 'number' && limit < Number(NO_DELIVERY_LIMIT['x-delivery-limit'])) {
     throw new RabbitError(
       'REFUSED',
-      `${cause} Reading it in place counts toward its delivery limit of ${limit}, past which the broker drops ` +
-        'messages. Mend either, or accept that with "warren dlq" and --in-place.',
+      `${cause} Reading it in place counts toward its delivery limit of ${limit}, after which the broker drops ` +
+        'messages. Fix the cause, remove the limit, or accept the risk by running "warren dlq" with --in-place.',
     );
   }
   options.warn?.(
-    `${cause} It is read in place, which counts as a delivery of each message. If a policy or its owner has ` +
-      'given it a delivery limit, the broker drops them past that. "warren doctor" finds such a policy.',
+    `${cause} It is read in place, which requeues each message and counts as a delivery. If the queue has ` +
+      'a delivery limit, the broker drops messages that exceed it. Run "warren doctor" to check for such a policy.',
   );
   return new InPlaceReader(calls, queue);
 }
@@ -56,7 +56,7 @@ export async function openReader(
 async function findOverflowRisk(calls: AdminClient, settingOf: SettingLookup): Promise<string | undefined> {
   if (!calls.countsHeaderBytes || (await settingOf('max-length-bytes')) === undefined) return undefined;
   if ((await settingOf('overflow')) === 'reject-publish') return undefined;
-  return 'their headers count toward its limit of bytes, at which it drops the oldest';
+  return 'the copies have extra headers, which could exceed its max-length-bytes and drop messages';
 }
 
 function createSettingLookup(

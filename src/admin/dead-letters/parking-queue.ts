@@ -68,13 +68,13 @@ export class ParkingQueue implements DeadLetters {
     );
     const own = links.queues.get(this.name);
     const obstacle =
-      (settings?.perInstance && 'A perInstance queue drops what fails, and parks nothing.') ||
+      (settings?.perInstance && 'A perInstance queue drops failed messages, so it has no parking queue.') ||
       (settings &&
         settings.parkIn === undefined &&
         `${quote(source)} has parkIn: false, so it has no parking queue.`) ||
       (!settings &&
         links.isParkingQueue(source) &&
-        `${quote(source)} is a parking queue. Name the queue that parks in it.`) ||
+        `${quote(source)} is a parking queue. Pass the queue whose failed messages it holds.`) ||
       ((own?.autoDelete || own?.deliveryLimit !== undefined) &&
         `Reading ${quote(this.name)} could delete its messages. Remove its autoDelete or deliveryLimit.`);
     if (obstacle) throw new RabbitError('INVALID_CONFIG', obstacle);
@@ -125,7 +125,7 @@ export class ParkingQueue implements DeadLetters {
       });
     } catch (cause) {
       if (!(cause instanceof RabbitError) || replayed === 0) throw cause;
-      const outcome = `Replayed ${replayed} until then; the others are still parked.`;
+      const outcome = `Replayed ${replayed} before this error; the others are still parked.`;
       throw new RabbitError(cause.code, `${errorMessage(cause)} ${outcome}`, { cause });
     }
   }

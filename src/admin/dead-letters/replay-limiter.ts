@@ -47,7 +47,7 @@ export class ReplayLimiter {
       if (consumers === 0 || calls.now() - startedAt > calls.timeout) {
         throw new RabbitError(
           'REFUSED',
-          `Queue ${quote(queue)} ${this.replayedBytes === Infinity && maxBytes < Infinity ? 'may be' : 'is'} at its length limit, and would drop its oldest messages for more. ` +
+          `Queue ${quote(queue)} ${this.replayedBytes === Infinity && maxBytes < Infinity ? 'may be' : 'is'} at its length limit, so replaying more would drop its oldest messages. ` +
             'Let its consumers make room, and replay again.',
         );
       }

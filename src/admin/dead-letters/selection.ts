@@ -16,7 +16,7 @@ export interface DeadLetterSelection {
 /** Throws `INVALID_CONFIG` for a malformed selection, because ignoring a mistyped condition would select everything. */
 export function createDeadLetterFilter(selection: DeadLetterSelection): (letter: DeadLetter) => boolean {
   const problem = findSelectionProblem(selection);
-  if (problem) throw new RabbitError('INVALID_CONFIG', `The selection of dead letters is wrong: ${problem}.`);
+  if (problem) throw new RabbitError('INVALID_CONFIG', `Invalid dead letter selection: ${problem}.`);
   const { id, match } = selection;
   const ids = id === undefined ? undefined : new Set<string | undefined>([id].flat());
   // The stack trace is not searched, because its frames contain words such as "timeout" that would match by accident.
@@ -27,13 +27,13 @@ export function createDeadLetterFilter(selection: DeadLetterSelection): (letter:
 }
 
 function findSelectionProblem(selection: unknown): string | undefined {
-  if (!isPlainObject(selection)) return 'give an object with id, match or limit';
+  if (!isPlainObject(selection)) return 'expected an object with id, match or limit';
   const { id, match, limit, ...others } = selection;
   const [unknownKey] = Object.keys(others);
   const isText = (value: unknown): boolean => typeof value === 'string' && value !== '';
-  if (unknownKey !== undefined) return `${quote(unknownKey)} is none of id, match and limit`;
-  if ('id' in selection && ![id].flat().every(isText)) return 'an id must be text, and not empty';
-  if (match !== undefined && !isText(match)) return 'match must be text, and not empty';
+  if (unknownKey !== undefined) return `${quote(unknownKey)} is not an option; use id, match or limit`;
+  if ('id' in selection && ![id].flat().every(isText)) return 'each id must be a non-empty string';
+  if (match !== undefined && !isText(match)) return 'match must be a non-empty string';
   const isCount = typeof limit === 'number' && Number.isSafeInteger(limit) && limit >= 0;
   return limit === undefined || isCount ? undefined : 'limit must be a whole number, 0 or more';
 }

@@ -24,11 +24,11 @@ export function isRabbitMq({ product }: ServerInfo): boolean {
 export function checkProduct(server: ServerInfo, queues: readonly AppQueue[]): CheckResult[] {
   const name = printable(`${server.product} ${server.version}`);
   if (!isRabbitMq(server)) {
-    const message = `The broker is ${name}. The promises are tested on RabbitMQ only, and LavinMQ refuses the bindings that delays and retries need.`;
+    const message = `The broker is ${name}. The delivery guarantees are only tested on RabbitMQ. LavinMQ, for example, rejects the bindings that delays and retries need.`;
     return [note('product', message)];
   }
   const classic = durableClassicQueues(queues);
-  const forgets = `${name} can forget a durable queue that it created in the moment before a crash, with its messages. That applies to ${formatNames('queue', classic)}.`;
+  const forgets = `${name} can lose a durable queue and its messages if it crashes just after creating the queue. This affects ${formatNames('queue', classic)}.`;
   return [
     ok('product', `The broker is ${name}.`),
     ...(isOlderThan(server, '3.11') && classic.length > 0
@@ -36,7 +36,7 @@ export function checkProduct(server: ServerInfo, queues: readonly AppQueue[]): C
       : []),
     note(
       'dead-letter-retry',
-      'A delayed message or a retry that falls due while the broker boots or fails over, or while its target is full, can be 3 to 6 minutes late.',
+      'A delayed message or retry can be 3 to 6 minutes late if it becomes due while the broker is starting or failing over, or while its target queue is full.',
       'To shorten that, lower dead_letter_worker_publisher_confirm_timeout in advanced.config.',
     ),
   ];
@@ -50,17 +50,17 @@ export function checkMetadataStore(
 ): CheckResult[] {
   if (usesKhepri || !isRabbitMq(server) || !isOlderThan(server, '4.3')) return [];
   if (usesKhepri === undefined && !isOlderThan(server, '4.2')) {
-    const question = 'Whether the broker still uses Mnesia, as one that was upgraded to 4.2 may.';
+    const question = 'Whether the broker still uses Mnesia, which is possible after an upgrade to 4.2.';
     return [unchecked('mnesia', question, PASS_MANAGEMENT_URL)];
   }
   const isCertain = usesKhepri === false || isOlderThan(server, '3.13');
   const cause = `The broker uses Mnesia${isCertain ? '' : ', unless khepri_db was enabled'}.`;
   const fix = 'On RabbitMQ 4, run "rabbitmqctl enable_feature_flag khepri_db".';
-  const partial = `${cause} A delayed publish to several queues that falls due while it boots can miss some of them.`;
+  const partial = `${cause} A delayed message for several queues can miss some of them if it becomes due while the broker is starting.`;
   const transient = `${cause} A restart removes two exchanges of the delay ladder, and apps with declare: false do not restore them.`;
   return [
     note('mnesia', partial, fix),
-    ...(appsDeclare ? [] : [note('mnesia', transient, 'Run "warren apply" after the broker has been down.')]),
+    ...(appsDeclare ? [] : [note('mnesia', transient, 'Run "warren apply" after each broker restart.')]),
   ];
 }
 
@@ -71,7 +71,7 @@ export function checkClassicQueues(
 ): CheckResult[] {
   const classic = durableClassicQueues(queues);
   if (classic.length === 0 || isCluster === false) return [];
-  const risk = `A classic queue is away while its node is down, and is lost with that node's disk. That applies to ${formatNames('queue', classic)}.`;
+  const risk = `A classic queue is unavailable while its node is down, and is lost if that node's disk fails. This affects ${formatNames('queue', classic)}.`;
   const howToSee = 'Pass --management-url, for a user with the tag monitoring.';
   return [
     isCluster
@@ -87,8 +87,8 @@ export function checkClassicQueues(
 export function alarmFinding(reason: string): CheckResult {
   return finding(
     'alarm',
-    `The broker blocks publishers: ${quote(reason)}. Publishes fail at their deadline.`,
-    'Free memory or disk space on its nodes, or consume what is queued.',
+    `The broker blocks publishers: ${quote(reason)}. Publishing will time out.`,
+    'Free memory or disk space on its nodes, or consume the queued messages.',
   );
 }
 
@@ -96,10 +96,13 @@ export async function checkMessageSize({ settings }: Plan, inspector: Inspector)
   const { messageBytes } = settings.limits;
   const limit = await inspector.sizeLimitBelow(Math.min(messageBytes, MAX_MESSAGE_BYTES + 1));
   if (limit === undefined)
-    return ok('message-size', `It takes a body of limits.messageBytes (${messageBytes}).`);
+    return ok(
+      'message-size',
+      `The broker accepts messages as large as limits.messageBytes (${messageBytes}).`,
+    );
   return finding(
     'message-size',
-    `The broker's max_message_size is ${limit} bytes, but limits.messageBytes allows ${messageBytes}. A message between the two is refused.`,
+    `The broker's max_message_size is ${limit} bytes, but limits.messageBytes allows ${messageBytes}. The broker rejects messages between those sizes.`,
     `Set limits.messageBytes to ${limit}, or raise max_message_size in rabbitmq.conf.`,
   );
 }
@@ -107,7 +110,7 @@ export async function checkMessageSize({ settings }: Plan, inspector: Inspector)
 /** A message body can span many AMQP frames, but its headers must fit into one, so a small `frame_max` limits them. */
 export function checkFrameSize({ frameBytes }: ServerInfo): CheckResult[] {
   if (frameBytes > MAX_HEADER_BYTES) return [];
-  const message = `The frame_max is ${frameBytes} bytes. A message with larger headers is refused, and a retried or parked copy leaves out those that do not fit.`;
+  const message = `The frame_max is ${frameBytes} bytes. Messages with larger headers are rejected, and retried or parked messages lose the headers that do not fit.`;
   return [note('frame-max', message, 'Raise frame_max in rabbitmq.conf to its default, 131072.')];
 }
 

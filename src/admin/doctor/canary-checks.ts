@@ -68,7 +68,7 @@ export class CanaryChecks {
     const obstacles = await attempt('a delay, a retry and parking', () => this.checkDelay());
     if (obstacles.length > 0) return obstacles;
 
-    const results = [ok('canary', 'A canary came through a delay.')];
+    const results = [ok('canary', 'A canary (test message) passed through a delay.')];
     const queues = [...this.plan.queues.values()].filter(({ exclusive }) => !exclusive);
     const passed: QueuePlan[] = [];
     const shared = this.objects.remaining.length;
@@ -82,11 +82,11 @@ export class CanaryChecks {
     }
     if (passed.length > 0) {
       const steps = passed.some(({ parking }) => parking.length > 0) ? 'a retry and parking' : 'a retry';
-      results.push(ok('canary', `A canary came through ${steps} for ${formatNames('queue', passed)}.`));
+      results.push(ok('canary', `A canary passed through ${steps} for ${formatNames('queue', passed)}.`));
     }
     const rest = queues.slice(MAX_TESTED_QUEUES);
     if (rest.length > 0) {
-      const message = `Canaries for ${formatNames('queue', rest)}: only the first ${MAX_TESTED_QUEUES} queues get one.`;
+      const message = `Canaries for ${formatNames('queue', rest)}: only the first ${MAX_TESTED_QUEUES} queues are tested.`;
       results.push(unchecked('canary', message));
     }
     return results;
@@ -114,7 +114,7 @@ export class CanaryChecks {
     delivery.ack();
     if (delivery.routingKey === CANARY_ROUTING_KEY) return;
     throw this.policyFailure(
-      `A delayed canary arrived with the routing key ${quote(delivery.routingKey)} in place of its own. A policy sets dead-letter-routing-key on the wait queues, so a delayed publish is confirmed and then dropped or misrouted.`,
+      `A delayed canary arrived with the routing key ${quote(delivery.routingKey)} instead of its own. A policy sets dead-letter-routing-key on the wait queues, so delayed messages are confirmed and then dropped or misrouted.`,
     );
   }
 
@@ -193,7 +193,7 @@ export class CanaryChecks {
       const index = this.received.findIndex(({ queue }) => queues.includes(queue));
       if (index >= 0) return this.received.splice(index, 1)[0]!.delivery;
     }
-    const message = `A canary was confirmed, but did not come through ${way} within publish.timeout (${timeout} ms).`;
+    const message = `A canary was confirmed, but did not pass through ${way} within publish.timeout (${timeout} ms).`;
     throw new CanaryFailure(finding('canary', message, TROUBLESHOOTING_HINT));
   }
 
@@ -201,8 +201,8 @@ export class CanaryChecks {
     const shield = parking === undefined ? ladderOverride(this.plan) : queueOverride([parking]);
     const fix =
       parking === undefined
-        ? 'Shield the delay ladder with a policy of higher priority:'
-        : 'If it is an operator policy, only whoever runs the broker can lift it. Otherwise shield the queue with a policy of higher priority:';
+        ? 'Override it for the delay ladder with a higher-priority policy:'
+        : "If it is an operator policy, ask the broker's administrator to exempt the queue. Otherwise override it with a higher-priority policy:";
     return new CanaryFailure(
       finding(parking === undefined ? 'canary' : 'policy', message, fix, setPolicyCommand(this.plan, shield)),
     );
@@ -218,12 +218,12 @@ export class CanaryChecks {
       return [checkQueueLimit(this.plan, { limit, used }, missingQueues), canariesExceedQueueLimit(what)];
     }
     if (code === 'ACCESS_REFUSED' || message.includes('ACCESS_REFUSED')) {
-      const question = `Canaries through ${what}: the user may not create or use queues of its own.`;
-      return [unchecked('canary', question, 'Run it again with the --url of a user who may.')];
+      const question = `Canaries for ${what}: the user has no permission to create or use temporary queues.`;
+      return [unchecked('canary', question, 'Pass the --url of a user who has that permission.')];
     }
     if (message.includes('x-match')) {
       const cause =
-        'The broker refuses bindings with x-match: all-with-x, so no message can be delayed, and no retry can wait in the broker.';
+        'The broker refuses bindings with x-match: all-with-x, so it cannot delay messages or retries.';
       return [finding('product', cause, 'Use RabbitMQ 3.10 or later.')];
     }
     return [
@@ -237,7 +237,7 @@ const TROUBLESHOOTING_HINT = `Look for a policy on these queues, and read the br
 export function canariesExceedQueueLimit(what: string): CheckResult {
   return unchecked(
     'canary',
-    `Canaries through ${what}: max-queues leaves no room for their ${CANARY_QUEUES} queues.`,
+    `Canaries for ${what}: max-queues leaves no room for ${CANARY_QUEUES} temporary queues.`,
   );
 }
 

@@ -41,18 +41,20 @@ export function checkDeadLetters(
       lost[0] === undefined
         ? `exchange ${quote(exchange)}`
         : describeAddress({ exchange, routingKey: lost[0] });
-    const fate = isConfirmed ? 'They pile up in the queue, out of reach' : 'The broker drops them';
+    const fate = isConfirmed
+      ? 'They stay in the queue, where no consumer can get them'
+      : 'The broker drops them';
     results.push(
       finding(
         'dead-letter-unroutable',
-        `Queue ${quote(queue.name)} sends its dead letters to ${address}, where no queue takes them. ${fate}.`,
+        `Queue ${quote(queue.name)} sends its dead letters to ${address}, which routes them to no queue. ${fate}.`,
         'Declare that exchange and bind a queue to it, or correct deadLetter.',
       ),
     );
   }
 
   if (unconfirmed.length === 0) return results;
-  const risk = `The broker dead-letters from ${formatNames('queue', unconfirmed)} without confirms, so a failure can lose a message that was rejected or has expired.`;
+  const risk = `The broker dead-letters from ${formatNames('queue', unconfirmed)} without confirms, so a broker failure can lose rejected or expired messages.`;
   return [
     ...results,
     note('dead-letter-unconfirmed', risk, 'Use type: quorum, with deadLetter.strategy: at-least-once.'),

@@ -12,15 +12,23 @@ const DEFAULT_CONSUMER_TIMEOUT = 30 * 60_000;
 type RiskyOption = readonly [option: string, isSet: (queue: QueuePlan) => boolean, effect: string];
 
 const RISKY_OPTIONS: readonly RiskyOption[] = [
-  ['ack: none', ({ consume }) => consume.ack === 'none', 'messages that an app holds are lost when it dies'],
+  ['ack: none', ({ consume }) => consume.ack === 'none', 'delivered messages are lost if the app crashes'],
   [
     'parkIn: false',
     (queue) => queue.parkIn === undefined,
-    'a message that fails for good is rejected, not parked',
+    'a message that fails permanently is rejected instead of parked',
   ],
-  ['perInstance', (queue) => queue.perInstance, 'the queue goes with its app, and failures are dropped'],
-  ['exclusive', (queue) => queue.exclusive && !queue.perInstance, 'the queue goes with its connection'],
-  ['autoDelete', (queue) => queue.autoDelete && !queue.exclusive, 'the queue goes with its last consumer'],
+  [
+    'perInstance',
+    (queue) => queue.perInstance,
+    'the queue is deleted when its app stops, and failed messages are dropped',
+  ],
+  ['exclusive', (queue) => queue.exclusive && !queue.perInstance, 'the queue is deleted on disconnect'],
+  [
+    'autoDelete',
+    (queue) => queue.autoDelete && !queue.exclusive,
+    'the queue is deleted when its last consumer stops',
+  ],
   [
     'durable: false',
     (queue) => !queue.durable && !queue.exclusive,
@@ -42,7 +50,7 @@ const RISKY_OPTIONS: readonly RiskyOption[] = [
   [
     'type: stream',
     (queue) => queue.type === 'stream',
-    'a new process starts at offset, not where the last one stopped, and so can meet again a message that killed it',
+    'a restarted app reads from the configured offset, not from where it stopped, so a message that crashed it can be delivered again',
   ],
 ];
 
@@ -80,7 +88,7 @@ export function checkConsumerTimeouts(
     const own = typeof value === 'number' && !isOlderThan(server, '3.12') ? value : undefined;
     if (consume.timeout < (own ?? DEFAULT_CONSUMER_TIMEOUT)) return [];
     const conflict = (limit: number): string =>
-      `A handler of queue ${quote(queue.name)} may run for ${ms(consume.timeout)}, but the broker takes its message back after ${ms(limit)}`;
+      `A handler of queue ${quote(queue.name)} may run for ${ms(consume.timeout)}, but the broker times out its delivery after ${ms(limit)}`;
     if (own === undefined) {
       const message = `${conflict(DEFAULT_CONSUMER_TIMEOUT)}, unless its consumer_timeout was raised.`;
       return [
@@ -88,7 +96,7 @@ export function checkConsumerTimeouts(
       ];
     }
     const source = policy ? `consumer-timeout in policy ${quote(policy.name)}` : 'x-consumer-timeout';
-    const message = `${conflict(own)}, and delivers it again.`;
+    const message = `${conflict(own)}, and redelivers the message.`;
     return [finding('consumer-timeout', message, `Lower timeout, or raise ${source}.`)];
   });
 }

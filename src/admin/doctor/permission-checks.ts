@@ -59,12 +59,10 @@ export async function checkPermissions(
   if (writable === undefined) {
     return [
       ...results,
-      unchecked('permission', 'Read permissions: AMQP tells them only to a user who may write.'),
+      unchecked('permission', 'Read permissions: checking them over AMQP needs a write permission.'),
     ];
   }
-  return results.length > 0
-    ? results
-    : [ok('permission', `${user} has the permissions that the file needs.`)];
+  return results.length > 0 ? results : [ok('permission', `${user} has all required permissions.`)];
 }
 
 function requiredPermissions(

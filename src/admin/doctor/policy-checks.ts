@@ -41,7 +41,7 @@ const RULES: readonly PolicyRule[] = [
     keys: ['message-ttl'],
     roles: ['wait'],
     level: 'finding',
-    effect: 'delayed messages and retries come early',
+    effect: 'delayed messages and retries arrive early',
   },
   {
     keys: ['expires'],
@@ -67,33 +67,33 @@ const RULES: readonly PolicyRule[] = [
     keys: ['message-ttl', ...LENGTH_KEYS],
     roles: ['orphans', 'parking'],
     level: 'finding',
-    effect: 'messages that wait for a person are dropped or refused',
+    effect: 'messages that are kept for inspection are dropped or refused',
   },
   {
     keys: ['delivery-limit'],
     roles: ['orphans', 'parking'],
     level: 'finding',
-    effect: 'each look at a message counts as a delivery, and the broker drops it past that limit',
+    effect: 'reading a message counts as a delivery, and the broker drops it after that many',
   },
   // On configured queues the following keys are only notes, because a policy is the usual way to set them.
   {
     keys: ['message-ttl', 'expires', 'delivery-limit', ...LENGTH_KEYS],
     roles: ['listed'],
     level: 'note',
-    effect: 'the broker removes or refuses messages that the file would keep',
+    effect: 'the broker can remove or refuse messages that the configuration alone would keep',
   },
   {
     keys: ['overflow'],
     roles: ['listed'],
     level: 'note',
-    effect: 'a full queue does not do what the file says',
+    effect: 'this overrides the configured overflow',
     when: (value, { arguments: args }) => (args['x-overflow'] ?? value) !== value,
   },
   {
     keys: ['dead-letter-exchange', 'dead-letter-routing-key'],
     roles: ['listed'],
     level: 'note',
-    effect: 'dead letters go elsewhere than the file says',
+    effect: 'dead letters are routed differently than configured',
   },
 ];
 
@@ -124,7 +124,7 @@ export function checkPolicies(
     ...matcher.withUnsupportedPattern.map((policy) =>
       unchecked(
         'policy',
-        `Whether ${describePolicy(policy)} matches queues that are not declared yet: JavaScript cannot run its pattern.`,
+        `Whether ${describePolicy(policy)} matches queues that are not declared yet: its pattern uses syntax that JavaScript does not support.`,
         'Run "warren apply" first.',
       ),
     ),
@@ -180,7 +180,7 @@ function checkDelayTtlLimit(
   const endless = { ...wait, arguments: { ...wait.arguments, 'x-message-ttl': Infinity } };
   const { value, policy } = matcher.effectiveSetting(endless, 'message-ttl');
   if (!policy) return [];
-  const message = `The ${describePolicy(policy)} sets message-ttl ${Number(value)} on the wait queues: a longer delay can come early.`;
+  const message = `The ${describePolicy(policy)} sets message-ttl ${Number(value)} on the wait queues: messages with a longer delay can arrive early.`;
   return [note('policy', message, ...suggestOverride(plan, ladderOverride(plan), policy, matcher))];
 }
 
@@ -194,7 +194,7 @@ function checkAlternateExchanges(plan: Plan, matcher: PolicyMatcher): CheckResul
   );
   return groupBy(hits, ({ policy }) => policy.name).map((same) => {
     const { policy } = same[0];
-    const message = `The ${describePolicy(policy)} sets alternate-exchange on ${formatNames('exchange', same)}: a retry or a delayed message whose binding has gone is confirmed, and never arrives.`;
+    const message = `The ${describePolicy(policy)} sets alternate-exchange on ${formatNames('exchange', same)}: if a binding is missing, retries and delayed messages are confirmed but never arrive.`;
     return finding('policy', message, ...suggestOverride(plan, ladderOverride(plan), policy, matcher));
   });
 }
@@ -207,8 +207,8 @@ function suggestOverride(
 ): [fix: string, command: string] {
   const { isOperator } = policy;
   const fix = isOperator
-    ? 'No policy or argument can override an operator policy. Ask whoever runs the broker to exempt these queues:'
-    : 'Shield them with a policy of higher priority:';
+    ? "No policy or argument can override an operator policy. Ask the broker's administrator to exempt these queues:"
+    : 'Override it with a higher-priority policy:';
   return [fix, setPolicyCommand(plan, shield, { priority: matcher.priorityAbove(policy), isOperator })];
 }
 

@@ -24,8 +24,8 @@ export function checkAvailability(states: readonly QueueState[]): CheckResult[] 
   return [
     finding(
       'queue-down',
-      `There is no leader, or no majority of nodes, for ${formatNames('queue', down)}. Nothing goes in or out.`,
-      `Start ${nodes}. A quorum queue whose nodes all run and that still has no leader must be deleted and declared again.`,
+      `There is no leader, or no majority of nodes, for ${formatNames('queue', down)}. Publishing and consuming fail.`,
+      `Start ${nodes}. If a quorum queue still has no leader when all its nodes are up, delete it and declare it again.`,
     ),
   ];
 }
@@ -46,16 +46,16 @@ export async function checkStuckMessages(
   return (await api.queueStates())
     .filter((state) => heldIn(state) >= (before.get(state.name) ?? Infinity))
     .map((state) => {
-      const message = `Queue ${quote(state.name)} holds messages that are due, and that no queue takes: ${heldIn(state)}.`;
+      const message = `Queue ${quote(state.name)} holds messages that are due but that no queue accepts: ${heldIn(state)}.`;
       const fix = state.name.startsWith(ladder.objects.name())
-        ? 'Make room in their target, or run "warren apply" to restore the route to it.'
-        : 'Bind a queue that takes its dead letters, or make room in that queue.';
-      return finding('stuck', message, `${fix} The broker can take 3 minutes to offer them again.`);
+        ? 'Make room in their target queue, or run "warren apply" to restore the route to it.'
+        : 'Bind a queue to its dead-letter exchange, or make room in that queue.';
+      return finding('stuck', message, `${fix} The broker can take 3 minutes to retry.`);
     });
 }
 
 const UNDELIVERABLE_QUEUES = [
-  ['orphans', 'whose target had gone', 'Declare the target with "warren apply".'],
+  ['orphans', 'whose target was missing', 'Declare the target with "warren apply".'],
   ['unroutable', 'that no binding matched', 'Add the binding.'],
 ] as const;
 

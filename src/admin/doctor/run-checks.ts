@@ -130,14 +130,15 @@ export async function runReadOnlyChecks(
   // Stop here if queues are down: broker operations can hang, and a new quorum queue may never elect a leader.
   const outage = checkAvailability(states);
   if (outage.length > 0) {
-    const skipped = 'Permissions, orphans, the message size and canaries, while queues are down.';
+    const skipped =
+      'Permissions, orphaned messages, the message size limit and canaries, because queues are down.';
     return conclude(...outage, unchecked('canary', skipped));
   }
 
   results.push(...(await checkOrphans(plan, survey, calls)));
   if (!isRabbitMq(server)) {
     return conclude(
-      unchecked('permission', "Permissions and the message size: the probes rely on RabbitMQ's errors."),
+      unchecked('permission', 'Permissions and the message size limit, because these checks need RabbitMQ.'),
     );
   }
   results.push(
@@ -148,7 +149,7 @@ export async function runReadOnlyChecks(
   if (alarm !== undefined) {
     return conclude(
       alarmFinding(alarm),
-      unchecked('canary', 'The message size and canaries, during the alarm.'),
+      unchecked('canary', 'The message size limit and canaries, because of the alarm.'),
     );
   }
   results.push(await checkMessageSize(plan, inspector));
@@ -157,19 +158,23 @@ export async function runReadOnlyChecks(
 
 const DELAY_QUEUES_NOT_COUNTED = unchecked(
   'max-queues',
-  'The wait queues and gates that publishing with a delay adds.',
+  'Whether max-queues leaves room for the queues that delayed publishing needs.',
   'Pass --max-delay.',
 );
 
 const NEEDS_MANAGEMENT_API: readonly CheckResult[] = [
   unchecked(
     'policy',
-    `Policies that a canary cannot show: expires, message-ttl, max-length, overflow, dead-letter-exchange, consumer-timeout, a delivery-limit of ${PARKED_CANARY_READS - 1} or more, and any whose pattern is a whole name.`,
+    `Policies that a canary (test message) cannot detect: expires, message-ttl, max-length, overflow, dead-letter-exchange, consumer-timeout, a delivery-limit of ${PARKED_CANARY_READS - 1} or more, and any whose pattern matches one exact name.`,
     PASS_MANAGEMENT_URL,
   ),
-  unchecked('max-queues', 'Whether max-queues leaves room for all that the file needs.', PASS_MANAGEMENT_URL),
-  unchecked('stuck', 'Stuck gates, and quorum queues without a leader or a majority.', PASS_MANAGEMENT_URL),
-  unchecked('dead-letter-unroutable', "Whether others' exchanges route dead letters.", PASS_MANAGEMENT_URL),
+  unchecked('max-queues', 'Whether max-queues leaves room for all required queues.', PASS_MANAGEMENT_URL),
+  unchecked(
+    'stuck',
+    'Stuck messages, and quorum queues without a leader or a majority.',
+    PASS_MANAGEMENT_URL,
+  ),
+  unchecked('dead-letter-unroutable', 'Whether dead-letter exchanges route to a queue.', PASS_MANAGEMENT_URL),
 ];
 
 /** Reports exchanges and queues that differ from the configuration, or are missing and not declared by the apps. */
@@ -188,8 +193,8 @@ function checkTopology(drift: readonly Drift[], ofApps: RequiredTopology): Check
         'Run "warren diff" for the details.',
       );
     }
-    const fix = 'Run "warren apply". What has its own declare: false must come from its owner.';
-    return finding('topology', `The broker lacks ${list}, which the apps do not declare.`, fix);
+    const fix = 'Run "warren apply". An entry with its own declare: false must be declared by its owner.';
+    return finding('topology', `The broker is missing ${list}, which the apps do not declare.`, fix);
   });
 }
 

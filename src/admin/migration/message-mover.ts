@@ -70,7 +70,10 @@ export class MessageMover {
 
   /** Call after deleting the source queue. Moves the messages that were delivered before the consumer was cancelled. */
   async finish(): Promise<void> {
-    await this.calls.bounded(`end the consumer of ${quote(this.queue)}`, async () => this.subscription?.lost);
+    await this.calls.bounded(
+      `cancel the consumer of ${quote(this.queue)}`,
+      async () => this.subscription?.lost,
+    );
     await this.flush();
   }
 
@@ -101,7 +104,7 @@ export class MessageMover {
       const ready = await this.calls.readyCount(this.queue);
       if (this.failure) throw this.failure.error;
       if (this.isConsumerLost)
-        throw new RabbitError('REFUSED', `The broker ended the consumer of ${quote(this.queue)}.`);
+        throw new RabbitError('REFUSED', `The broker cancelled the consumer of ${quote(this.queue)}.`);
       if (ready !== undefined && isDone(ready)) return;
       if (ready !== 0 && this.inFlight.size === 0 && this.idleTime() > this.calls.timeout) {
         throw this.calls.timeoutError(`deliver from queue ${quote(this.queue)}`);

@@ -50,16 +50,16 @@ export function queuesToMigrate(plan: Plan, keyOrName: string): QueueDeclaration
     return parking && !parking.exclusive ? [parking, queue] : [queue];
   }
   const why = queue
-    ? 'is exclusive, so it is made anew whenever its app connects. Restart the app'
+    ? 'is exclusive, so it is recreated whenever its app connects. Restart the app instead'
     : plan.routing.hasQueue(name)
-      ? 'has declare: false, so the file does not say what it should be. Migrate it with the file of its owner'
-      : 'is not in the configuration. Give the key or the name of a queue that is';
+      ? 'has declare: false, so this file does not define it. Use the file of the service that declares it'
+      : 'is not in the configuration. Pass the key or the name of a configured queue';
   throw new RabbitError('INVALID_CONFIG', `Queue ${quote(keyOrName)} ${why}.`);
 }
 
 export async function lockForMigration({ maintenance }: MigrationDependencies, queue: string): Promise<void> {
   if (!(await maintenance.lock(migrationNames(queue).lock))) {
-    throw migrationError(queue, 'another migration of it is running. Wait for that to end');
+    throw migrationError(queue, 'another migration of it is running. Wait for that one to finish');
   }
 }
 
@@ -158,20 +158,17 @@ async function loadInventory(
   const inventory = await management?.inventory();
   const { lock } = migrationNames(queue);
   if (!inventory || inventory.queues.some(({ name }) => name === lock)) return inventory;
-  throw migrationError(
-    queue,
-    'the management URL shows another broker than the connection. Correct one of them',
-  );
+  throw migrationError(queue, 'the management URL and the AMQP connection point to different brokers');
 }
 
 function assertReplaceable(queue: QueueDeclaration, differences: readonly Difference[]): void {
   const old = (name: string): unknown => oldSetting({ queue, differences }, name);
   const obstacle =
-    (old('exclusive') === true && 'another connection holds it exclusively. Stop that app') ||
+    (old('exclusive') === true && 'it is exclusive to another connection. Stop that app') ||
     (old('x-queue-type') === 'stream' &&
-      'it is a stream, whose readers would lose their offsets. Change it by a policy, or give it a new name') ||
+      'it is a stream, whose consumers would lose their offsets. Change it with a policy, or give it a new name') ||
     (old('auto_delete') === true &&
-      'it is auto-delete, so an interrupted move would delete it. Let its consumers drain it, and it goes by itself');
+      'it is auto-delete, so an interrupted migration would delete it. Drain it and stop its consumers instead');
   if (obstacle) throw migrationError(queue.name, obstacle);
 }
 

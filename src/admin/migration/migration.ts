@@ -99,7 +99,7 @@ export class Migration {
       if (dropped === 0) return mover.moved;
       throw new RabbitError(
         'REFUSED',
-        `${dropped} messages reached ${quote(from)} as it was deleted, and are lost.`,
+        `${dropped} messages reached ${quote(from)} while it was being deleted, and were lost.`,
       );
     } finally {
       const entrance = { queue: from, exchange: this.names[way === 'out' ? 'back' : 'out'] };
@@ -151,8 +151,8 @@ export class Migration {
     if ((await mover.waitUntilIdle(quiet, despiteSends ? quiet : IDLE_TIMEOUT)) || despiteSends) return;
     throw migrationError(
       this.plan.queue.name,
-      'messages keep reaching it by its name, or by a binding that is not known here, and the broker would drop ' +
-        'those that arrive as it is deleted. Pause their sender, or accept that with --despite-sends',
+      'it keeps receiving messages, directly or through an unknown binding, and the broker would drop ' +
+        'those that arrive while it is deleted. Pause the publisher, or accept the loss with --despite-sends',
     );
   }
 

@@ -10,11 +10,11 @@ export function describePendingMessages(
 ): string | undefined {
   // Quorum queues are skipped: they count a cancelled consumer with unacked messages, so the consumer check finds it.
   if (unacked > 0 && !isQuorum) {
-    return `an app that has paused or is draining holds ${unacked} of its messages. Let it exit`;
+    return `a paused or stopping app has not acked ${unacked} of its messages. Wait for that app to exit`;
   }
   if (undelivered === 0) return undefined;
   return (
-    `no queue has taken ${undelivered} of its dead letters yet. Bind one that has room to its dead-letter ` +
-    'exchange, and wait: the broker tries again every 3 minutes'
+    `no queue has accepted ${undelivered} of its dead letters yet. Bind a queue with free space to its dead-letter ` +
+    'exchange, and wait: the broker retries every 3 minutes'
   );
 }

@@ -119,7 +119,7 @@ export class InPlaceReader implements QueueReader {
   private onConsumerLost(reason: string): void {
     this.failure = new RabbitError(
       'CONNECTION_FAILED',
-      `Reading queue ${quote(this.queue)} ended: ${reason}.`,
+      `Reading queue ${quote(this.queue)} failed: ${reason}.`,
     );
     this.wake?.abort();
   }

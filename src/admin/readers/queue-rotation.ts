@@ -94,7 +94,8 @@ export class QueueRotation {
     try {
       for (;;) {
         await calls.sleep(IDLE_PERIOD, wake.signal);
-        if (lost) throw new RabbitError('CONNECTION_FAILED', `Reading queue ${quote(queue)} ended: ${lost}.`);
+        if (lost)
+          throw new RabbitError('CONNECTION_FAILED', `Reading queue ${quote(queue)} failed: ${lost}.`);
         if (deliveries.length === count || (await calls.readyCount(queue)) === 0) break;
         if (calls.now() - lastArrival > calls.timeout)
           throw calls.timeoutError(`deliver from queue ${quote(queue)}`);
@@ -136,7 +137,7 @@ export class QueueRotation {
       if (cause instanceof RabbitError && cause.code === 'REFUSED') continue;
       this.remaining = 0;
       const code = cause instanceof RabbitError ? cause.code : 'REFUSED';
-      throw new RabbitError(code, `Reading queue ${quote(this.queue)} ended. ${errorMessage(cause)}`, {
+      throw new RabbitError(code, `Reading queue ${quote(this.queue)} failed. ${errorMessage(cause)}`, {
         cause,
       });
     }
@@ -148,7 +149,7 @@ export class QueueRotation {
     return new RabbitError(
       'REFUSED',
       `Queue ${quote(this.queue)} is over its length limit, and refuses the copies of ${unackedIn(this.pages).length} ` +
-        'messages that were read. They are returned to it, which counts toward its delivery limit. ' +
+        'messages that were read. They are requeued, which counts toward its delivery limit. ' +
         'Raise the length limit before you read it again.',
     );
   }

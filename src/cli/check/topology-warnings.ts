@@ -59,7 +59,7 @@ function exchangeWarnings(
   if (links.bindingsFrom(name).length === 0 && alternateExchange === undefined && !links.isExternal(name)) {
     findings.push([
       'exchange-unbound',
-      'nothing here is bound to it, so a publish is UNROUTABLE until another service binds a queue',
+      'nothing in this file is bound to it, so publishing fails as UNROUTABLE until another service binds a queue',
     ]);
   }
   if (type === 'x-delayed-message') {
@@ -85,7 +85,7 @@ function literalWildcards(
     if (type !== 'topic' || !wordsOf(routingKey).some((word) => word.length > 1 && /[*#]/.test(word)))
       return [];
     const meant = routingKey.replace(/(?<=[^.])(?=[*#])|(?<=[*#])(?=[^.])/g, '.');
-    return [['literal-wildcard', `${literal}: a wildcard is a whole word, as in ${quote(meant)}`]];
+    return [['literal-wildcard', `${literal}: a wildcard must be a whole word, as in ${quote(meant)}`]];
   });
 }
 
@@ -113,7 +113,10 @@ function deadLetterWarnings(links: RoutingGraph, queue: QueueSettings): WarningE
   if (lost) {
     const address = describeAddress({ exchange: route.exchange, routingKey: lost.routingKey });
     return [
-      ['dead-letter-unroutable', `it dead-letters to ${address}, which reaches no queue here; bind one`],
+      [
+        'dead-letter-unroutable',
+        `it dead-letters to ${address}, which routes to no queue in this file; bind one`,
+      ],
     ];
   }
   if (queue.parkIn === undefined) return [];
@@ -143,7 +146,7 @@ function cycleWarning(names: readonly string[]): WarningEntry {
   const circle = [...names, names[0]!].map(quote).join(' -> ');
   return [
     'dead-letter-cycle',
-    `dead letters go in a circle, ${circle}: one that is rejected on the way loops for ever, and any other ` +
+    `dead letters form a cycle, ${circle}: a rejected message loops forever, and any other message ` +
       'is dropped or stuck; use retry instead',
   ];
 }

@@ -9,7 +9,7 @@ import { pluralize, describeObject } from '../format.js';
 
 export const apply: WarrenCommand<{ maxDelay?: number }> = {
   usage: 'apply',
-  summary: 'declare all that apps need to run with declare: false, deleting nothing',
+  summary: 'declare everything that apps with declare: false need (never deletes)',
   options: [maxDelayOption()],
   examples: ['warren apply', 'warren apply --max-delay 2h --url amqp://admin@rabbit.internal/shop'],
 

@@ -22,7 +22,7 @@ export const asyncapi: WarrenCommand<{ title?: string; apiVersion?: string }> = 
     const vhost = plan.settings.connection.nodes[0]?.vhost ?? readVhostFromFile(invocation.file);
     if (vhost === undefined) {
       terminal.note(
-        'The vhost is not known, so the document implies "/". For another, pass --url, which is not dialled.',
+        'The vhost is unknown, so the document implies "/". To set it, pass --url (no connection is made).',
       );
     }
     const document = buildAsyncApiDocument(plan, [], info, vhost);

@@ -8,8 +8,8 @@ import { styled } from '../terminal.js';
 
 export const check: WarrenCommand<{ strict?: boolean }> = {
   usage: 'check',
-  summary: 'list the errors and the likely mistakes in the file, offline',
-  options: [new Option('--strict', 'exit with 1 on a warning too')],
+  summary: 'check the configuration file for errors and likely mistakes, offline',
+  options: [new Option('--strict', 'also exit with code 1 on warnings')],
   examples: ['warren check', 'warren check --file config/rabbit.yaml --strict'],
 
   run(invocation): ExitCode {

@@ -46,9 +46,9 @@ const NEEDS_MANAGEMENT_API = [
 
 export const diff: WarrenCommand<Options> = {
   usage: 'diff',
-  summary: 'compare the file with the broker, changing nothing',
+  summary: 'compare the configuration file with the broker (read-only)',
   options: [
-    managementUrlOption('to see bindings, extra objects and policies'),
+    managementUrlOption('to compare bindings, extra objects and policies'),
     maxDelayOption(),
     new Option(
       '--ignore-extra',
@@ -146,15 +146,15 @@ function printComparison(
     terminal.line('"warren apply" declares what is missing.');
   if (optional.length > 0)
     terminal.line(
-      'The apps run without what is optional, but keep fewer promises. "warren apply" declares it.',
+      'Apps run without the optional objects, but with weaker guarantees. "warren apply" declares them.',
     );
   if (
     drift.some(
       ({ problem, kind }) => kind === 'queue' && (problem === 'different' || problem === 'migrating'),
     )
   ) {
-    terminal.line('"warren migrate <queue>" changes a queue and keeps its messages, or finishes doing so.');
+    terminal.line('"warren migrate <queue>" changes a queue and keeps its messages, or resumes a migration.');
   }
   if (unseen.length > 0)
-    terminal.line(styled('dim', `Not seen without --management-url: ${unseen.join(', ')}.`));
+    terminal.line(styled('dim', `Not checked without --management-url: ${unseen.join(', ')}.`));
 }

@@ -28,7 +28,7 @@ interface Options extends DeadLetterSelection {
 
 const list: WarrenCommand<Options & { stack?: boolean }> = {
   usage: 'list <queue>',
-  summary: 'show what a queue has parked, oldest first, and leave it as it is',
+  summary: "list a queue's parked messages, oldest first, without removing them",
   options: [...commonOptions(), new Option('--stack', "show each error's stack trace")],
   examples: ['warren dlq list orders', 'warren dlq list orders --match ECONNREFUSED --limit 10 --json'],
 
@@ -51,7 +51,7 @@ const list: WarrenCommand<Options & { stack?: boolean }> = {
 
 const replay: WarrenCommand<Options> = {
   usage: 'replay <queue>',
-  summary: 'send parked messages back to the queue that failed, with their attempts reset',
+  summary: 'send parked messages back to their queue, with their attempts reset',
   options: commonOptions(),
   examples: ['warren dlq replay orders', 'warren dlq replay orders --id 4f1c9a --id 77b0e2'],
 
@@ -69,7 +69,7 @@ const replay: WarrenCommand<Options> = {
 
 const discard: WarrenCommand<Options & { yes?: boolean }> = {
   usage: 'discard <queue>',
-  summary: 'delete parked messages for good',
+  summary: 'permanently delete parked messages',
   options: [...commonOptions(), yesOption()],
   examples: ['warren dlq discard orders --id 4f1c9a', 'warren dlq discard orders --match "test order" --yes'],
 
@@ -82,7 +82,7 @@ const discard: WarrenCommand<Options & { yes?: boolean }> = {
       );
       if (limit > 0) {
         terminal.note(
-          `Discard ${pluralize(limit, 'message')} from ${quote(source)} in ${quote(name)}, for good.`,
+          `This permanently deletes ${pluralize(limit, 'message')} from ${quote(source)} in ${quote(name)}.`,
         );
         if (!options.yes && !(await terminal.confirm('Discard?')))
           throw new Error('Cancelled. Nothing was discarded.');
@@ -99,7 +99,7 @@ const discard: WarrenCommand<Options & { yes?: boolean }> = {
 
 export const dlq: CommandGroup = {
   usage: 'dlq',
-  summary: 'list, replay or discard what a queue has parked',
+  summary: "list, replay or discard a queue's parked (dead-lettered) messages",
   commands: [list, replay, discard],
 };
 
@@ -108,16 +108,16 @@ function commonOptions(): Option[] {
     new Option('--id <messageId>', 'only this message; can be repeated').argParser(
       (id, ids: string[] | undefined) => [...(ids ?? []), id],
     ),
-    new Option('--match <text>', 'only those whose reason, error, routing key or body contains this text'),
-    new Option('--limit <count>', 'at most this many, the oldest first').argParser((text) => {
+    new Option('--match <text>', 'only messages whose reason, error, routing key or body contains this text'),
+    new Option('--limit <count>', 'at most this many messages, oldest first').argParser((text) => {
       if (/^\d{1,15}$/.test(text)) return Number(text);
-      throw new InvalidArgumentError('Write a whole number.');
+      throw new InvalidArgumentError('Expected a whole number.');
     }),
     new Option(
       '--in-place',
-      'return messages to a quorum queue instead of copying them, which its delivery limit counts',
+      "requeue a quorum queue's messages instead of copying them; this counts toward its delivery limit",
     ),
-    managementUrlOption('to see the policies on a quorum queue that cannot be copied'),
+    managementUrlOption('to check for a delivery limit before reading a quorum queue in place'),
   ];
 }
 
@@ -157,7 +157,7 @@ function readerOptions({ options, terminal }: CommandContext<Options>, { setting
       const [policies, inventory] = await Promise.all([api.policies(), api.inventory()]);
       return new PolicyMatcher(policies, inventory.policies);
     } catch (error) {
-      warn(`The policies are unknown. ${errorMessage(error)}`);
+      warn(`Could not read the policies. ${errorMessage(error)}`);
       return undefined;
     }
   };
@@ -172,7 +172,7 @@ async function withStopSignal<T>(terminal: Terminal, work: (signal: AbortSignal)
   const stopListening = (): void => STOP_SIGNALS.forEach((name) => process.off(name, interrupt));
   const interrupt = (): void => {
     stopListening();
-    terminal.note('Stopping, once the messages that were read are back in their order.');
+    terminal.note("Stopping after the queue's order has been restored.");
     interrupted.abort(new RabbitError('ABORTED', 'Interrupted.'));
   };
   for (const name of STOP_SIGNALS) process.on(name, interrupt);

@@ -23,8 +23,8 @@ const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 
 export const doctor: WarrenCommand<Options> = {
   usage: 'doctor',
-  summary: 'tell whether this broker keeps the promises for this file, leaving nothing behind',
-  options: [managementUrlOption('to see policies, limits and stuck messages'), maxDelayOption()],
+  summary: 'check the broker for settings and problems that break the delivery guarantees',
+  options: [managementUrlOption('to check policies, limits and stuck messages'), maxDelayOption()],
   examples: ['warren doctor', 'warren doctor --management-url http://rabbit.internal:15672 --max-delay 30d'],
 
   async run(invocation) {
@@ -63,7 +63,8 @@ async function runChecks(
   ).catch((error: unknown) => {
     if (unsupported === undefined) throw error;
   });
-  if (!examination) return { results: [finding('product', unsupported!, 'No app starts until then.')] };
+  if (!examination)
+    return { results: [finding('product', unsupported!, 'Apps cannot start until this is fixed.')] };
 
   const { server, results, missingQueues, canRunCanaries: allowsCanaries } = examination;
   const canaries = allowsCanaries ? await sendCanaries(plan, missingQueues, invocation.terminal) : [];
@@ -96,7 +97,7 @@ async function removeCanaries(plan: Plan, objects: CanaryTopology, terminal: Ter
     for (const { kind, name } of objects.remaining) terminal.note(`left behind: ${kind} ${name}`);
     throw new RabbitError(
       'CONNECTION_FAILED',
-      `The canaries' objects could not be deleted. The queues expire in 5 minutes, and take the exchanges that are bound to them along. ${errorMessage(error)}`,
+      `Could not delete the temporary test queues and exchanges. The queues expire in 5 minutes, which also deletes the exchanges bound to them. ${errorMessage(error)}`,
     );
   });
 }

@@ -8,8 +8,8 @@ import { styled } from '../terminal.js';
 
 export const importDefinitions: WarrenCommand<{ vhost?: string }> = {
   usage: 'import <definitions.json>',
-  summary: "write a configuration from RabbitMQ's definitions export, offline",
-  options: [new Option('--vhost <name>', 'which vhost, where the export has several')],
+  summary: 'generate a configuration file from a RabbitMQ definitions export, offline',
+  options: [new Option('--vhost <name>', 'the vhost to import, if the export has several')],
   examples: ['warren import definitions.json > rabbit.yaml', 'warren import cluster.json --vhost shop'],
 
   run({ args, options, terminal }): ExitCode {

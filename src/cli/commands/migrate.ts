@@ -30,26 +30,26 @@ interface Options {
 
 const MIGRATION_WARNINGS = [
   "Each message's TTL starts again.",
-  'A send straight to the queue can be returned for a moment, or dropped in the instant of its deletion.',
-  'What is published in the moment that a binding moves can arrive twice, or out of order.',
+  'Messages sent directly to the queue can briefly be unroutable, or be lost as the old queue is deleted.',
+  'Messages published while a binding is being moved can arrive twice or out of order.',
 ];
 
 const NO_MANAGEMENT_API_WARNING =
-  'Without --management-url, messages that a paused app holds unacked, and dead letters that a quorum queue ' +
-  'could not deliver yet, are not seen, and are deleted with the old queue.';
+  'Without --management-url, unacked messages of a paused app and undelivered dead letters of a quorum queue ' +
+  'cannot be detected, and are deleted with the old queue.';
 
 export const migrate: WarrenCommand<Options> = {
   usage: 'migrate <queue>',
-  summary: 'give a queue the type and arguments that the file states, and keep its messages',
+  summary: 'recreate a queue with its configured type and arguments, keeping its messages',
   options: [
     managementUrlOption('to keep bindings that the file does not list'),
     new Option(
       '--bindings-in-file',
-      'in place of --management-url: the file lists every binding of the queue and its parking queue',
+      'instead of --management-url: confirm that the file lists every binding of the queue and its parking queue',
     ),
     new Option(
       '--despite-sends',
-      'go on while something sends straight to the queue, which can lose a few of those',
+      'continue while publishers send directly to the queue; a few of their messages can be lost',
     ),
     yesOption(),
   ],
@@ -65,7 +65,7 @@ export const migrate: WarrenCommand<Options> = {
     if (managementUrl === undefined && !bindingsInFile) {
       throw migrationError(
         queues.at(-1)!.name,
-        'AMQP cannot list its bindings, and those that the file lacks would be lost. Pass --management-url, ' +
+        'AMQP cannot list its bindings, and any that are not in the file would be lost. Pass --management-url, ' +
           'or --bindings-in-file if the file lists them all',
       );
     }
@@ -89,7 +89,7 @@ async function migrateAll(
     if (migration) planned.push(migration);
   }
   if (!planned.some(({ queue }) => queue === named) && !(await tools.maintenance.exists(named))) {
-    throw migrationError(named.name, 'it is not on the broker. "warren apply" declares it');
+    throw migrationError(named.name, 'it does not exist on the broker. "warren apply" declares it');
   }
 
   if (planned.length === 0) {

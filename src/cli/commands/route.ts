@@ -23,9 +23,7 @@ const MAX_INDENT = 40;
 export const route: WarrenCommand<{ header?: Headers }> = {
   usage: 'route <exchange> <key>',
   summary: 'show the queues that a message reaches, and why, offline',
-  options: [
-    new Option('--header <name=value>', 'a header of the message; repeat it for more').argParser(addHeader),
-  ],
+  options: [new Option('--header <name=value>', 'a message header; can be repeated').argParser(addHeader)],
   examples: [
     'warren route orders order.eu.created',
     "warren route documents '' --header format=pdf --header region=eu",
@@ -37,7 +35,7 @@ export const route: WarrenCommand<{ header?: Headers }> = {
     const address = resolveAddress(plan, args[0]!, args[1]!);
     if (address.exchange !== '' && plan.routing.typeOf(address.exchange) === undefined) {
       throw new Error(
-        `${invocation.file} has no exchange ${quote(address.exchange)}. The exchange '' addresses a queue.`,
+        `${invocation.file} has no exchange ${quote(address.exchange)}. To send directly to a queue, use the exchange ''.`,
       );
     }
     const [start] = traceRoute(plan.routing, { ...address, headers: options.header ?? new Map() });
@@ -52,7 +50,7 @@ export const route: WarrenCommand<{ header?: Headers }> = {
     }
     const reached = steps.filter(({ kind, deadLettered }) => kind === 'queue' && !deadLettered);
     if (reached.length === 0)
-      terminal.line(styled('red', 'No queue takes it: a publish would be UNROUTABLE.'));
+      terminal.line(styled('red', 'No queue receives it, so publishing would fail as UNROUTABLE.'));
     terminal.json({ queues: [...new Set(reached.map(({ name }) => name))], steps });
     return reached.length > 0 ? ExitCode.ok : ExitCode.finding;
   },
@@ -91,7 +89,7 @@ function describeHop(links: RoutingGraph, { way, routingKey }: Hop, from: Step |
     case 'binding': {
       const condition = describeBindingCondition(way.binding);
       const bound = condition ? `bound with ${quote(condition)}` : 'bound';
-      return way.certain ? bound : `${bound}, if the exchange's type lets it through`;
+      return way.certain ? bound : `${bound}, if this exchange type routes it`;
     }
   }
 }
@@ -107,6 +105,6 @@ function noteForHop(links: RoutingGraph, { kind, name, repeated, next }: Hop): s
 
 function addHeader(text: string, others: Headers | undefined): Headers {
   const [, name, value] = /^([^=]+)=(.*)$/s.exec(text) ?? [];
-  if (name === undefined || value === undefined) throw new InvalidArgumentError('Write it as name=value.');
+  if (name === undefined || value === undefined) throw new InvalidArgumentError('Expected name=value.');
   return new Map(others).set(name, value);
 }

@@ -2,7 +2,7 @@ import { ExitCode, type WarrenCommand } from '../command.js';
 
 export const types: WarrenCommand = {
   usage: 'types',
-  summary: "write TypeScript declarations of the file's exchange and queue keys, offline",
+  summary: 'generate TypeScript declarations for the exchange and queue keys, offline',
   examples: ['warren types > src/rabbit.d.ts'],
 
   run(invocation): ExitCode {

@@ -56,9 +56,10 @@ export class DefinitionsConverter {
   private userDefined<T extends ExchangeOrQueue>(objects: readonly T[]): Map<string, T> {
     const ofModule = objects.filter(({ name }) => isInternalName(name));
     if (ofModule[0])
-      this.leftOut.push(`${pluralize(ofModule.length, ofModule[0].kind)} of the module's own making`);
+      this.leftOut.push(`${pluralize(ofModule.length, ofModule[0].kind)} that nestjs-warren creates itself`);
     for (const object of objects) {
-      if (isBuiltInName(object.name)) this.leftOut.push(`${describeObject(object)}, which is the broker's`);
+      if (isBuiltInName(object.name))
+        this.leftOut.push(`${describeObject(object)}, which is built into RabbitMQ`);
     }
     const own = objects.filter(({ name }) => !isInternalName(name) && !isBuiltInName(name));
     return new Map(own.map((object) => [object.name, object]));
@@ -77,7 +78,7 @@ export class DefinitionsConverter {
         if (this.exchangeTypes.has(name)) continue;
         this.exchangeTypes.set(name, undefined);
         foreign.push(name);
-        this.leftOut.push(`the settings of exchange ${quote(name)}, which the export lacks`);
+        this.leftOut.push(`the settings of exchange ${quote(name)}, which is not in the export`);
       }
       const group = this.bindings.get(targetId(destination)) ?? [];
       group.push(binding);
@@ -126,7 +127,8 @@ export class DefinitionsConverter {
 
   private findMismatch(object: ExchangeOrQueue, entry: Entry): string | undefined {
     const bindings = this.bindings.get(targetId(object)) ?? [];
-    if (URL_WITH_PASSWORD.test(JSON.stringify([object.arguments, bindings]))) return 'they hold a password';
+    if (URL_WITH_PASSWORD.test(JSON.stringify([object.arguments, bindings])))
+      return 'they contain a password';
     const plan = this.compile(object, entry);
     if (typeof plan === 'string') return plan;
     const [difference] = plan.topology
@@ -141,7 +143,7 @@ export class DefinitionsConverter {
       );
     const written = new Set(plan.topology.filter((step) => step.kind === 'binding').map(identity));
     const lost = bindings.find((binding) => !written.has(identity(binding)));
-    return lost && `the file cannot state the ${describeObject(lost)}`;
+    return lost && `the configuration cannot express the ${describeObject(lost)}`;
   }
 
   /** Compiles a configuration that has only this entry. Returns the first validation error if it is invalid. */

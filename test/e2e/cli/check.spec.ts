@@ -25,7 +25,7 @@ describe('warren check', () => {
     const { warren } = await workspace({ exchanges: { 'a\u202eb': {} } });
     expect(await warren('check')).toMatchObject({
       code: 0,
-      stdout: expect.stringContaining('warning exchanges.a\\u202eb: nothing here is bound to it'),
+      stdout: expect.stringContaining('warning exchanges.a\\u202eb: nothing in this file is bound to it'),
     });
     expect((await warren('check', '--strict')).code).toBe(1);
   });

@@ -30,7 +30,7 @@ describe('warren diff', () => {
 
     expect(code).toBe(1);
     expect(stdout).toMatch(/missing +exchange "events"\nmissing +queue "orders"\n2 differences/);
-    expect(stdout).toContain('Not seen without --management-url: bindings, extra objects, policies');
+    expect(stdout).toContain('Not checked without --management-url: bindings, extra objects, policies');
     expect([await names('queues'), await names('exchanges')]).toEqual([[], []]);
   });
 

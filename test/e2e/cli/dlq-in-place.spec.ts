@@ -94,7 +94,7 @@ describe('a broker that counts headers toward a limit of bytes', () => {
 
     const listed = await warren('dlq', 'list', 'orders', ...(await asVersion43(url)));
 
-    expect(listed).toMatchObject({ code: 0, stderr: expect.stringMatching(/limit of bytes.*in place/) });
+    expect(listed).toMatchObject({ code: 0, stderr: expect.stringMatching(/max-length-bytes.*in place/) });
     const first = await (await broker.channel()).get('orders.dlq');
     expect(first && first.properties.headers).not.toHaveProperty('x-warren-read');
   });

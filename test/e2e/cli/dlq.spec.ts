@@ -120,7 +120,7 @@ describe('warren dlq', () => {
     const { code, stderr } = await warren('dlq', 'replay', 'orders');
 
     expect(code).toBe(2);
-    expect(stderr).toContain('Replayed 2 until then; the others are still parked');
+    expect(stderr).toContain('Replayed 2 before this error; the others are still parked');
     expect([await drain('orders'), await drain('orders.dlq')]).toEqual([
       [0, 1],
       [2, 3, 4],
@@ -134,7 +134,7 @@ describe('warren dlq', () => {
 
       expect(await warren('dlq', 'replay', 'orders')).toMatchObject({
         code: 2,
-        stderr: expect.stringMatching(/at its length limit.*Replayed 2 until then/),
+        stderr: expect.stringMatching(/at its length limit.*Replayed 2 before this error/),
       });
       expect(await drain('orders')).toEqual([0, 1]);
 
@@ -197,7 +197,7 @@ describe('warren dlq', () => {
     expect(await drain('failed')).toEqual([0, 2, 4, 5]);
     expect(await warren('dlq', 'list', 'failed')).toMatchObject({
       code: 2,
-      stderr: expect.stringContaining('Name the queue that parks in it'),
+      stderr: expect.stringContaining('Pass the queue whose failed messages it holds'),
     });
   });
 
@@ -215,7 +215,10 @@ describe('warren dlq', () => {
     const declined = await answer('', {});
     const accepted = await answer('y', {}, () => broker.send('orders.dlq', 99));
 
-    expect(piped).toMatchObject({ code: 2, stderr: expect.stringMatching(/Discard 3 messages.*--yes/s) });
+    expect(piped).toMatchObject({
+      code: 2,
+      stderr: expect.stringMatching(/permanently deletes 3 messages.*--yes/s),
+    });
     expect(declined).toMatchObject({ code: 2, stdout: expect.stringContaining('Nothing was discarded') });
     expect(accepted).toMatchObject({ code: 0, stdout: expect.stringMatching(/Discarding .*100%/) });
     expect(await drain('orders.dlq')).toEqual([99]);

@@ -82,7 +82,7 @@ describe('warren diff, under policies', () => {
     [DEAD_LETTERS, /dead-letter-routing-key "dead" on queues "warren.delay.*loses its routing key/],
     [{ 'dead-letter-exchange': 'dlx' }, /on queue "warren.delay.v1.sink".*also becomes a dead letter/],
     [{ 'delivery-limit': 3 }, /delivery-limit 3 on queue "coupon.release.dlq"/],
-    [{ 'message-ttl': 5000 }, /wait.10000".*come early/],
+    [{ 'message-ttl': 5000 }, /wait.10000".*arrive early/],
     [{ 'max-length': 1000 }, /max-length 1000 on queues "warren.delay.*refused/],
     [{ overflow: 'drop-head' }, /on queue "coupon.release": the broker dead-letters without confirms/],
     [{ 'alternate-exchange': 'dlx' }, /alternate-exchange on exchanges? "warren.delay.v1.level/],

@@ -39,9 +39,9 @@ describe('warren doctor', () => {
     const { code, stdout } = await here.warren('doctor');
 
     expect(stdout).toContain(`The broker is RabbitMQ ${await brokerVersion()}.`);
-    expect(stdout).toContain('A canary came through a delay.');
-    expect(stdout).toContain('A canary came through a retry and parking for queue "coupon.release".');
-    expect(stdout).toMatch(/unchecked +Stuck gates.*\n +Pass --management-url/);
+    expect(stdout).toContain('A canary (test message) passed through a delay.');
+    expect(stdout).toContain('A canary passed through a retry and parking for queue "coupon.release".');
+    expect(stdout).toMatch(/unchecked +Stuck messages.*\n +Pass --management-url/);
     expect(stdout).toMatch(/note +.*3 to 6 minutes late/);
     expect(stdout).toContain('No findings');
     expect(code).toBe(0);
@@ -100,14 +100,16 @@ describe('warren doctor', () => {
     expect(about(declaring.findings, 'permission')).toMatch(/no write permission on name "coupon.release",/);
 
     await here.configure({ ...coupons, declare: false });
-    expect(about((await doctor(here, ...login, ...managed)).findings, 'topology')).toContain('lacks queues');
+    expect(about((await doctor(here, ...login, ...managed)).findings, 'topology')).toContain(
+      'is missing queues',
+    );
     await here.warren('apply');
     const [fitting, tooNarrow] = await Promise.all([
       doctor(here, ...login, ...managed),
       doctor(here, ...readOnly),
     ]);
     expect(fitting.findings).toEqual([]);
-    expect(about(fitting.unchecked, 'canary')).toContain('the user may not create');
+    expect(about(fitting.unchecked, 'canary')).toContain('the user has no permission to create');
     expect(about(tooNarrow.findings, 'permission')).toMatch(
       /write permission on names "amq.default", "warren.delay/,
     );
@@ -203,7 +205,7 @@ describe('warren doctor', () => {
     expect(about(notes, 'option')).toMatch(/ack: none on queue "logs".*\n.*parkIn: false on queue "slow"/);
     expect(about(notes, 'heartbeat')).toContain('heartbeat: 0');
     expect(about(notes, 'consumer-timeout')).toContain('"slow" may run for 1h');
-    expect(/can forget a durable queue/.test(about(notes, 'product'))).toBe(version.startsWith('3.10.'));
+    expect(/can lose a durable queue/.test(about(notes, 'product'))).toBe(version.startsWith('3.10.'));
     expect(/can miss some.*\n.*declare: false/.test(about(notes, 'mnesia'))).toBe(version.startsWith('3.'));
     expect(code).toBe(0);
   });

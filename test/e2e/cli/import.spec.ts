@@ -117,7 +117,7 @@ describe('warren import', () => {
     const { stdout, stderr } = await roundTrip(here, await here.definitions());
 
     expect(stdout.match(/^ {2}\S+:$/gm)).toEqual(['  orders:']);
-    expect(stderr).toMatch(/left out \d+ queues of the module's own making/);
+    expect(stderr).toMatch(/left out \d+ queues that nestjs-warren creates itself/);
     expect(await here.warren('dlq', 'list', 'orders', '--url', here.url)).toMatchObject({ code: 0 });
   });
 
@@ -139,9 +139,9 @@ describe('warren import', () => {
     expect(stdout.match(/declare: false/g)).toHaveLength(4);
     expect(stderr.trim().split('\n').toSorted()).toEqual([
       expect.stringMatching(/of queue "flat": .*maxPriority/),
-      expect.stringMatching(/of queue "linked": they hold a password/),
+      expect.stringMatching(/of queue "linked": they contain a password/),
       expect.stringMatching(/of queue "unsure": x-overflow/),
-      expect.stringMatching(/of exchange "inner", which the export lacks/),
+      expect.stringMatching(/of exchange "inner", which is not in the export/),
     ]);
     expect(stdout + stderr).not.toContain('s3cret');
   });

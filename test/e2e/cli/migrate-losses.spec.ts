@@ -19,7 +19,7 @@ describe('warren migrate', () => {
 
     expect(await warren(...migrate)).toMatchObject({
       code: 2,
-      stderr: expect.stringContaining('no queue has taken 5 of its dead letters'),
+      stderr: expect.stringContaining('no queue has accepted 5 of its dead letters'),
     });
     expect((await definitions()).queues).toContainEqual(
       expect.objectContaining({ name: 'orders', arguments: expect.objectContaining(AT_LEAST_ONCE) }),

@@ -39,7 +39,11 @@ describe('warren migrate refuses, and changes nothing,', () => {
     await expect.poll(() => held).toBe(3);
     await channel.cancel(consumerTag);
 
-    await expectRefusal(here, migrate, type === 'classic' ? 'holds 3 of its messages' : 'it has 1 consumer');
+    await expectRefusal(
+      here,
+      migrate,
+      type === 'classic' ? 'has not acked 3 of its messages' : 'it has 1 consumer',
+    );
   });
 
   it('while a quorum queue keeps dead letters that no queue has taken', async () => {
@@ -54,7 +58,7 @@ describe('warren migrate refuses, and changes nothing,', () => {
       .poll(() => api('GET', totals))
       .toContainEqual(expect.objectContaining({ name: 'orders', messages: 2, messages_ready: 0 }));
 
-    await expectRefusal(here, migrate, 'no queue has taken 2 of its dead letters');
+    await expectRefusal(here, migrate, 'no queue has accepted 2 of its dead letters');
   });
 
   it('while another migration of the queue runs, and when a consumer comes while it asks', async () => {

@@ -25,7 +25,7 @@ describe('warren route', () => {
         queue wait  bound with "order.*.placed"
           exchange orders  dead-lettered after 15m, with key "order.due"
             queue due  bound with "order.due"
-              the default exchange  dead-lettered if rejected, expired or returned too often, with key "due.dlq"
+              the default exchange  dead-lettered if rejected, expired or requeued too often, with key "due.dlq"
                 queue due.dlq  by its name
       "
     `);
@@ -64,7 +64,7 @@ describe('warren route', () => {
 
   it.each([
     [['nowhere', 'key'], 'has no exchange "nowhere"'],
-    [['orders', 'key', '--header', 'format'], 'Write it as name=value'],
+    [['orders', 'key', '--header', 'format'], 'Expected name=value'],
   ])('refuses %j', async (args, problem) => {
     const { warren } = await workspace(config);
     expect(await warren('route', ...args)).toMatchObject({
