@@ -28,7 +28,7 @@ export class AdminClient {
     private readonly stopSignal: AbortSignal = sharedAbortController().signal,
   ) {}
 
-  readonly bounded: WithTimeout = (operation, work) => this.within(operation, work);
+  readonly withTimeout: WithTimeout = (operation, work) => this.within(operation, work);
 
   get timeout(): number {
     return this.settings.connection.connectTimeout;
@@ -67,7 +67,9 @@ export class AdminClient {
   }
 
   inspect(queue: string): Promise<QueueCounts> {
-    return this.bounded(`inspect queue ${quote(queue)}`, (signal) => this.transport.inspect(queue, signal));
+    return this.withTimeout(`inspect queue ${quote(queue)}`, (signal) =>
+      this.transport.inspect(queue, signal),
+    );
   }
 
   /**
@@ -94,12 +96,12 @@ export class AdminClient {
   }
 
   purge(queue: string): Promise<number> {
-    return this.bounded(`purge queue ${quote(queue)}`, (signal) => this.transport.purge(queue, signal));
+    return this.withTimeout(`purge queue ${quote(queue)}`, (signal) => this.transport.purge(queue, signal));
   }
 
-  async publish(parcel: PreparedMessage, limits?: Pick<CallLimits, 'onWrite' | 'signal'>): Promise<void> {
+  async publish(prepared: PreparedMessage, limits?: Pick<CallLimits, 'onWrite' | 'signal'>): Promise<void> {
     this.stopSignal.throwIfAborted();
-    await this.transport.publish(parcel, { timeout: this.settings.publish.timeout, ...limits });
+    await this.transport.publish(prepared, { timeout: this.settings.publish.timeout, ...limits });
   }
 
   /** Publishes an unroutable test message. Throws if a missing permission or a resource alarm prevents publishing. */
@@ -152,7 +154,7 @@ export class AdminClient {
   }
 
   consume(request: ConsumeRequest): Promise<Subscription> {
-    return this.bounded(`consume queue ${quote(request.queue)}`, async (signal) => {
+    return this.withTimeout(`consume queue ${quote(request.queue)}`, async (signal) => {
       const subscription = await this.transport.consume(request, signal);
       // A consumer that starts after the timeout has no owner, and would keep its messages unacked forever.
       if (signal.aborted) subscription.close().catch(ignore);

@@ -22,11 +22,11 @@ export class Admin {
   declareAdditions(next: Plan): Promise<void> {
     const known = new Set(this.plan().topology.map((step) => JSON.stringify(step)));
     const additions: Topology = next.topology.filter((step) => !known.has(JSON.stringify(step)));
-    return this.calls().declare(additions);
+    return this.client().declare(additions);
   }
 
   async inspect(queue: string): Promise<QueueCounts> {
-    return this.calls().inspect(resolveQueueName(this.plan(), queue));
+    return this.client().inspect(resolveQueueName(this.plan(), queue));
   }
 
   async purge(queue: string): Promise<number> {
@@ -39,7 +39,7 @@ export class Admin {
         `Queue ${quote(name)} is a stream, which cannot be purged. ${advice}.`,
       );
     }
-    return this.calls().purge(name);
+    return this.client().purge(name);
   }
 
   deadLetters(queue: string): ParkingQueue {
@@ -47,10 +47,10 @@ export class Admin {
       if (!this.warned.has(reason)) this.report({ type: 'broker.warning', reason });
       this.warned.add(reason);
     };
-    return new ParkingQueue(this.calls(), this.plan(), queue, undefined, { warn });
+    return new ParkingQueue(this.client(), this.plan(), queue, undefined, { warn });
   }
 
-  private calls(): AdminClient {
+  private client(): AdminClient {
     return new AdminClient(this.transport, this.plan().settings);
   }
 }

@@ -27,14 +27,14 @@ export function buildAsyncApiDocument(
   info: AsyncApiInfo,
   vhost: string | undefined = plan.settings.connection.nodes[0]?.vhost,
 ): Json {
-  const place = vhost === undefined ? {} : { vhost };
-  const idOf = createIdGenerator();
+  const vhostField = vhost === undefined ? {} : { vhost };
+  const nextId = createIdGenerator();
   const channels: Record<string, Channel> = {};
   const operations: Json = {};
   const schemas: Json = {};
 
   const addChannel = (label: string, channel: Json): string => {
-    const id = idOf(label);
+    const id = nextId(label);
     channels[id] = { ...channel, messages: {} };
     return id;
   };
@@ -44,7 +44,7 @@ export function buildAsyncApiDocument(
     contentType?: string,
     schema?: StandardSchemaV1,
   ): Json => {
-    const id = idOf(label);
+    const id = nextId(label);
     const payload = toJsonSchema(schema, `#/components/schemas/${id}`);
     if (payload) schemas[id] = payload;
     channels[channel]!.messages[id] = {
@@ -58,11 +58,11 @@ export function buildAsyncApiDocument(
   };
 
   for (const exchange of plan.exchanges.values())
-    addChannel(`exchange.${exchange.key}`, exchangeChannel(exchange, place));
+    addChannel(`exchange.${exchange.key}`, exchangeChannel(exchange, vhostField));
   const queues = new Map(
     Array.from(plan.queues, ([key, queue]) => [
       key,
-      addChannel(`queue.${key}`, queueChannel(plan, queue, place)),
+      addChannel(`queue.${key}`, queueChannel(plan, queue, vhostField)),
     ]),
   );
   let replies: string | undefined;
@@ -77,7 +77,7 @@ export function buildAsyncApiDocument(
         reply,
       ),
     });
-    operations[idOf(name)] = {
+    operations[nextId(name)] = {
       action: 'receive',
       title: name,
       ...addMessage(queues.get(queue)!, `${name}.message`, contentType, payload),
@@ -96,19 +96,25 @@ export function buildAsyncApiDocument(
   };
 }
 
-function exchangeChannel(exchange: ExchangeSettings, place: Json): Json {
+function exchangeChannel(exchange: ExchangeSettings, vhostField: Json): Json {
   const { name, type, durable, autoDelete, alternateExchange, bindings } = exchange;
   // AsyncAPI's AMQP binding only allows the built-in exchange types, so a plugin's type (`x-...`) is left out.
-  const described = { name, ...(!type.startsWith('x-') && { type }), durable, autoDelete, ...place };
+  const exchangeBinding = {
+    name,
+    ...(!type.startsWith('x-') && { type }),
+    durable,
+    autoDelete,
+    ...vhostField,
+  };
   return {
     address: channelAddress(name),
-    bindings: { amqp: { is: 'routingKey', exchange: described, ...AMQP_BINDING } },
+    bindings: { amqp: { is: 'routingKey', exchange: exchangeBinding, ...AMQP_BINDING } },
     ...bindingsExtension(bindings),
     ...(alternateExchange !== undefined && { 'x-alternate-exchange': alternateExchange }),
   };
 }
 
-function queueChannel({ routing: links, settings }: Plan, queue: QueuePlan, place: Json): Json {
+function queueChannel({ routing: links, settings }: Plan, queue: QueuePlan, vhostField: Json): Json {
   const { key, type, durable, exclusive, autoDelete, bindings, perInstance } = queue;
   // For a `perInstance` queue, use the configured name, which does not include this app instance's id.
   const { name } = perInstance ? settings.queues.find((listed) => listed.key === key)! : queue;
@@ -116,7 +122,7 @@ function queueChannel({ routing: links, settings }: Plan, queue: QueuePlan, plac
   return {
     address: perInstance ? null : channelAddress(name),
     bindings: {
-      amqp: { is: 'queue', queue: { name, durable, exclusive, autoDelete, ...place }, ...AMQP_BINDING },
+      amqp: { is: 'queue', queue: { name, durable, exclusive, autoDelete, ...vhostField }, ...AMQP_BINDING },
     },
     'x-queue-type': type,
     ...bindingsExtension(bindings),
@@ -153,7 +159,7 @@ function toJsonSchema(schema: StandardSchemaV1 | undefined, location: string): J
   const converter = (schema as Partial<StandardJSONSchemaV1> | undefined)?.['~standard']?.jsonSchema;
   const converted = converter?.input({ target: 'draft-07', libraryOptions: { unrepresentable: 'any' } });
   // The schema is embedded in the AsyncAPI document, so its internal `$ref`s must point to its new location.
-  const move = (key: string, value: unknown): unknown =>
+  const rebaseRef = (key: string, value: unknown): unknown =>
     key === '$ref' && typeof value === 'string' ? value.replace(/^#/, location) : value;
-  return converted && (JSON.parse(JSON.stringify({ ...converted, $schema: undefined }, move)) as Json);
+  return converted && (JSON.parse(JSON.stringify({ ...converted, $schema: undefined }, rebaseRef)) as Json);
 }

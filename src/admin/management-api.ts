@@ -134,7 +134,10 @@ export class ManagementApi {
         name: record.name,
         ready: record.messages_ready,
         unacked: record.messages_unacknowledged,
-        undelivered: Math.max(record.messages - record.messages_ready - record.messages_unacknowledged, 0),
+        pendingDeadLetters: Math.max(
+          record.messages - record.messages_ready - record.messages_unacknowledged,
+          0,
+        ),
         members: record.members,
         online: record.online,
         isDown: ['down', 'crashed', 'stopped'].includes(record.state),
@@ -189,8 +192,8 @@ export class ManagementApi {
   }
 
   /** With `disable_stats`, RabbitMQ answers from its metadata store instead of from statistics, which can be stale. */
-  private list(what: string, narrowing = ''): Promise<unknown> {
-    const url = new URL(`${what}/${encodeURIComponent(this.vhost)}${narrowing}`, this.base);
+  private list(what: string, query = ''): Promise<unknown> {
+    const url = new URL(`${what}/${encodeURIComponent(this.vhost)}${query}`, this.base);
     url.searchParams.set('disable_stats', 'true');
     return this.getJson(url);
   }

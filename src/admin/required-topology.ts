@@ -33,12 +33,12 @@ export function requiredTopology(plan: Plan, maxDelay = 0): RequiredTopology {
       const id = JSON.stringify(step);
       return !exclusive.has(queueNameOf(step)) && !known.has(id) && known.add(id);
     });
-  const stated = needed(plan.topology);
+  const atStartup = needed(plan.topology);
   const ladder = delayLadderTopology(plan, queues, maxDelay);
   const required = needed([...queues.flatMap(({ parking }) => parking), ...ladder.required]);
   const extras = [...ladder.optional, ...copyRoutesFor(plan, queues)];
   const optional = needed(plan.settings.declare ? extras : checksOnly(extras));
-  return { atStartup: stated, onDemand: [...required, ...optional], optional };
+  return { atStartup, onDemand: [...required, ...optional], optional };
 }
 
 /** The routes for sending a message back to its queue without delay. A replay or restart needs them for any queue. */

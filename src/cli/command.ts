@@ -13,7 +13,7 @@ export interface WarrenCommand<Options extends object = object> {
   /** Complete example command lines, shown by `--help`. */
   readonly examples: readonly string[];
   /** Runs the command. A thrown error is printed without its stack trace, and the process exits with code 2. */
-  run(invocation: CommandContext<Options>): ExitCode | Promise<ExitCode>;
+  run(context: CommandContext<Options>): ExitCode | Promise<ExitCode>;
 }
 
 export interface CommandGroup {

@@ -8,7 +8,7 @@ import type { Inspector } from '../transport/inspector.js';
 import type { Maintenance } from '../transport/maintenance.js';
 
 export interface BrokerAccess {
-  readonly calls: AdminClient;
+  readonly client: AdminClient;
   readonly maintenance: Maintenance;
   readonly inspector: Inspector;
 }
@@ -46,10 +46,10 @@ export async function withBroker<T>(
     topology: () => [],
     report,
   });
-  const calls = new AdminClient(transport, settings, stop.signal);
+  const client = new AdminClient(transport, settings, stop.signal);
   try {
-    await calls
-      .bounded('connect', () => transport.open())
+    await client
+      .withTimeout('connect', () => transport.open())
       .catch((error: RabbitError) => {
         throw error.code === 'CONNECTION_FAILED' && lastFailure
           ? new RabbitError(error.code, lastFailure)
@@ -57,9 +57,9 @@ export async function withBroker<T>(
       });
     isConnected = true;
     return await work({
-      calls,
-      maintenance: transport.maintenance(calls.bounded),
-      inspector: transport.inspector(calls.bounded),
+      client,
+      maintenance: transport.maintenance(client.withTimeout),
+      inspector: transport.inspector(client.withTimeout),
     });
   } finally {
     await transport.close(stop.signal.aborted ? stop.signal : AbortSignal.timeout(CLOSE_TIMEOUT));

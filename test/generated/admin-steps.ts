@@ -12,7 +12,7 @@ import type { Plan } from '../../src/topology/plan.js';
 import type { Broker, MaintenanceTransport } from './broker.js';
 
 /** A migration asks the broker every 20 ms for over a second, which would cost more than the rest of a run. */
-class UnhurriedCalls extends AdminClient {
+class UnhurriedClient extends AdminClient {
   override sleep(delay: number, wake?: AbortSignal) {
     return super.sleep(Math.max(delay, 260), wake);
   }
@@ -22,7 +22,7 @@ class UnhurriedCalls extends AdminClient {
 export class Operator {
   private readonly stop = sharedAbortController();
   private readonly transport: MaintenanceTransport;
-  private readonly calls: AdminClient;
+  private readonly client: AdminClient;
 
   constructor(
     broker: Broker,
@@ -37,11 +37,11 @@ export class Operator {
         if (type === 'connection.down') this.stop.abort(new RabbitError('CONNECTION_FAILED', 'It was cut.'));
       },
     });
-    this.calls = new UnhurriedCalls(this.transport, plan.settings, this.stop.signal);
+    this.client = new UnhurriedClient(this.transport, plan.settings, this.stop.signal);
   }
 
   open() {
-    return this.calls.bounded('connect', () => this.transport.open());
+    return this.client.withTimeout('connect', () => this.transport.open());
   }
 
   close() {
@@ -50,22 +50,22 @@ export class Operator {
 
   /** The steps of `warren migrate --bindings-in-file --yes`. Resolves to the number of messages moved. */
   async migrate(name: string) {
-    const tools = { calls: this.calls, maintenance: this.transport.maintenance(this.calls.bounded) };
+    const deps = { client: this.client, maintenance: this.transport.maintenance(this.client.withTimeout) };
     let moved = 0;
     for (const queue of queuesToMigrate(this.plan, name)) {
-      await lockForMigration(tools, queue.name);
-      const migration = await planMigration(tools, this.plan, queue);
+      await lockForMigration(deps, queue.name);
+      const migration = await planMigration(deps, this.plan, queue);
       if (!migration) continue;
-      await prepareMigration(tools, migration);
+      await prepareMigration(deps, migration);
       const options = { despiteSends: false, onProgress: { out: ignore, back: ignore } };
-      moved += await new Migration(tools, migration, options).run();
+      moved += await new Migration(deps, migration, options).run();
     }
     return moved;
   }
 
   /** Takes all that is in a queue, and all that comes to it from now on. */
   async collect(queue: string, found: (id: string | undefined, reason: string | undefined) => void) {
-    await this.calls.consume({
+    await this.client.consume({
       queue,
       prefetch: 100,
       offset: this.plan.queues.get(queue)?.type === 'stream' ? 'first' : undefined,

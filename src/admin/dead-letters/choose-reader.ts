@@ -26,17 +26,17 @@ type SettingLookup = (key: string) => Promise<unknown>;
  * after it is consumed, when the requeue that could drop it can no longer be avoided.
  */
 export async function openReader(
-  calls: AdminClient,
+  client: AdminClient,
   plan: Plan,
   { queue, total }: { readonly queue: string; readonly total: number },
   options: ReaderOptions,
 ): Promise<QueueReader> {
-  if (options.inPlace || !(await calls.mayHaveDeliveryLimit(queue))) return new InPlaceReader(calls, queue);
+  if (options.inPlace || !(await client.mayHaveDeliveryLimit(queue))) return new InPlaceReader(client, queue);
   const settingOf = createSettingLookup(plan, queue, options);
-  const obstacle = (await findOverflowRisk(calls, settingOf)) ?? (await calls.findPublishBlocker(''));
-  if (obstacle === undefined) return new CopyingReader(calls, { queue, exchange: '' }, total);
+  const problem = (await findOverflowRisk(client, settingOf)) ?? (await client.findPublishBlocker(''));
+  if (problem === undefined) return new CopyingReader(client, { queue, exchange: '' }, total);
 
-  const cause = `Quorum queue ${quote(queue)} cannot be read by copying its messages: ${obstacle}.`;
+  const cause = `Quorum queue ${quote(queue)} cannot be read by copying its messages: ${problem}.`;
   const limit = await settingOf('delivery-limit');
   if (typeof limit === 'number' && limit < Number(NO_DELIVERY_LIMIT['x-delivery-limit'])) {
     throw new RabbitError(
@@ -49,12 +49,12 @@ export async function openReader(
     `${cause} It is read in place, which requeues each message and counts as a delivery. If the queue has ` +
       'a delivery limit, the broker drops messages that exceed it. Run "warren doctor" to check for such a policy.',
   );
-  return new InPlaceReader(calls, queue);
+  return new InPlaceReader(client, queue);
 }
 
 /** Copies have extra headers, so they could push a queue over `max-length-bytes` and make it drop messages. */
-async function findOverflowRisk(calls: AdminClient, settingOf: SettingLookup): Promise<string | undefined> {
-  if (!calls.countsHeaderBytes || (await settingOf('max-length-bytes')) === undefined) return undefined;
+async function findOverflowRisk(client: AdminClient, settingOf: SettingLookup): Promise<string | undefined> {
+  if (!client.countsHeaderBytes || (await settingOf('max-length-bytes')) === undefined) return undefined;
   if ((await settingOf('overflow')) === 'reject-publish') return undefined;
   return 'the copies have extra headers, which could exceed its max-length-bytes and drop messages';
 }

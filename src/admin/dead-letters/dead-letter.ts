@@ -36,14 +36,14 @@ export function parseDeadLetter(delivered: AddressedMessage): DeadLetter {
   const death = lastDeath(headers);
   if (!death) {
     // Spring AMQP parks through its own exchange, but records the original exchange and key in the same headers.
-    const noted = originalAddress(
+    const recorded = originalAddress(
       { exchange: '', routingKey: delivery.routingKey },
       { ...headers, [Header.queue]: '' },
     );
     return {
       messageId,
       queue: asString(headers[Header.queue]),
-      ...(Header.originalRoutingKey in headers ? noted : originalAddress(delivery, headers)),
+      ...(Header.originalRoutingKey in headers ? recorded : originalAddress(delivery, headers)),
       reason: asString(headers[Header.reason]),
       error: asString(headers[Header.exceptionMessage]),
       errorType: asString(headers[Header.exceptionType]),

@@ -52,7 +52,7 @@ export class ParkingQueue implements DeadLetters {
   private readonly isShared: boolean;
 
   constructor(
-    private readonly calls: AdminClient,
+    private readonly client: AdminClient,
     private readonly plan: Plan,
     queue: string,
     private readonly onProgress?: ProgressCallback,
@@ -66,8 +66,8 @@ export class ParkingQueue implements DeadLetters {
     this.isShared = [...links.queues.values()].some(
       ({ name, parkIn }) => parkIn === this.name && name !== source,
     );
-    const own = links.queues.get(this.name);
-    const obstacle =
+    const parkingSettings = links.queues.get(this.name);
+    const problem =
       (settings?.perInstance && 'A perInstance queue drops failed messages, so it has no parking queue.') ||
       (settings &&
         settings.parkIn === undefined &&
@@ -75,15 +75,15 @@ export class ParkingQueue implements DeadLetters {
       (!settings &&
         links.isParkingQueue(source) &&
         `${quote(source)} is a parking queue. Pass the queue whose failed messages it holds.`) ||
-      ((own?.autoDelete || own?.deliveryLimit !== undefined) &&
+      ((parkingSettings?.autoDelete || parkingSettings?.deliveryLimit !== undefined) &&
         `Reading ${quote(this.name)} could delete its messages. Remove its autoDelete or deliveryLimit.`);
-    if (obstacle) throw new RabbitError('INVALID_CONFIG', obstacle);
+    if (problem) throw new RabbitError('INVALID_CONFIG', problem);
   }
 
   async list(selection: DeadLetterSelection = {}): Promise<DeadLetter[]> {
-    const letters: DeadLetter[] = [];
-    await this.forEach(selection, (letter) => letters.push(letter));
-    return letters;
+    const deadLetters: DeadLetter[] = [];
+    await this.forEach(selection, (letter) => deadLetters.push(letter));
+    return deadLetters;
   }
 
   /** Like `list`, but visits the messages one by one without keeping them in memory. Resolves to the number visited. */
@@ -105,18 +105,18 @@ export class ParkingQueue implements DeadLetters {
   }
 
   async replay(selection: DeadLetterSelection = {}): Promise<number> {
-    const room = new ReplayLimiter(this.calls, this.plan.routing, this.sourceQueue);
+    const limiter = new ReplayLimiter(this.client, this.plan.routing, this.sourceQueue);
     let replayed = 0;
     const resend = async ({ letter, delivery }: SelectedMessage): Promise<void> => {
-      await replayMessage(this.calls, this.plan, this.sourceQueue, letter);
+      await replayMessage(this.client, this.plan, this.sourceQueue, letter);
       delivery.ack();
       replayed++;
     };
     try {
       return await this.scan(selection, async (page) => {
-        for (const batch of this.calls.splitIntoBatches(page)) {
+        for (const batch of this.client.splitIntoBatches(page)) {
           while (batch.length > 0) {
-            const fitting = batch.splice(0, await room.reserve(batch.map(({ letter }) => letter)));
+            const fitting = batch.splice(0, await limiter.reserve(batch.map(({ letter }) => letter)));
             const results = await Promise.allSettled(fitting.map(resend));
             const failure = results.find((result) => result.status === 'rejected');
             if (failure) throw failure.reason;
@@ -133,32 +133,32 @@ export class ParkingQueue implements DeadLetters {
   /** Passes the selected messages to `onPage`, one page at a time. Resolves to the number selected. */
   private async scan(
     selection: DeadLetterSelection,
-    act: (page: readonly SelectedMessage[]) => void | Promise<void>,
+    onPage: (page: readonly SelectedMessage[]) => void | Promise<void>,
     isEligible: (delivery: Delivery) => boolean = (): boolean => true,
   ): Promise<number> {
-    const selects = createDeadLetterFilter(selection);
+    const isSelected = createDeadLetterFilter(selection);
     const { limit = Infinity } = selection;
     // Only read the messages that are there now. Otherwise a replay whose messages fail again would never end.
-    const { messages: total } = await this.calls.inspect(this.name);
+    const { messages: total } = await this.client.inspect(this.name);
     if (total === 0 || limit === 0) return 0;
-    const reader = await openReader(this.calls, this.plan, { queue: this.name, total }, this.options);
+    const reader = await openReader(this.client, this.plan, { queue: this.name, total }, this.options);
     let seen = 0;
     let selected = 0;
     try {
-      for (let goOn = true; goOn;) {
+      for (let hasMore = true; hasMore;) {
         this.options.signal?.throwIfAborted();
         const page = (await reader.nextPage(limit - selected)).slice(0, total - seen);
         const found = (selected < limit ? page : [])
           .filter(isEligible)
           .map((delivery) => ({ delivery, letter: parseDeadLetter(delivery), content: delivery.content }))
-          .filter(({ letter }) => this.isFromSourceQueue(letter) && selects(letter))
+          .filter(({ letter }) => this.isFromSourceQueue(letter) && isSelected(letter))
           .slice(0, limit - selected);
-        await act(found);
+        await onPage(found);
         seen += page.length;
         selected += found.length;
         this.onProgress?.(seen, total);
         const last = page.at(-1);
-        goOn =
+        hasMore =
           last !== undefined &&
           seen < total &&
           (selected < limit || (reader instanceof InPlaceReader && wasRequeuedToQuorumQueue(last)));

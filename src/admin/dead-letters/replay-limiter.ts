@@ -16,7 +16,7 @@ export class ReplayLimiter {
   private replayedBytes = Infinity;
 
   constructor(
-    private readonly calls: AdminClient,
+    private readonly client: AdminClient,
     links: RoutingGraph,
     private readonly queue: string,
   ) {
@@ -31,20 +31,20 @@ export class ReplayLimiter {
 
   /** Returns how many of the leading messages fit into the queue. If none does, waits for consumers, then throws. */
   async reserve(wanted: readonly Message[]): Promise<number> {
-    const { calls, queue, maxLength, maxBytes } = this;
+    const { client, queue, maxLength, maxBytes } = this;
     if (maxLength === Infinity && maxBytes === Infinity) return wanted.length;
-    for (const startedAt = calls.now(); ; await calls.sleep(POLL_INTERVAL)) {
-      const { messages, consumers } = await calls.inspect(queue);
+    for (const startedAt = client.now(); ; await client.sleep(POLL_INTERVAL)) {
+      const { messages, consumers } = await client.inspect(queue);
       if (messages === 0) this.replayedBytes = 0;
       let count = 0;
       for (const message of wanted) {
-        const bytes = sizeInQueue(calls, this.queueType, message);
+        const bytes = sizeInQueue(client, this.queueType, message);
         if (messages + count >= maxLength || this.replayedBytes + bytes > maxBytes) break;
         this.replayedBytes += bytes;
         count++;
       }
       if (count > 0) return count;
-      if (consumers === 0 || calls.now() - startedAt > calls.timeout) {
+      if (consumers === 0 || client.now() - startedAt > client.timeout) {
         throw new RabbitError(
           'REFUSED',
           `Queue ${quote(queue)} ${this.replayedBytes === Infinity && maxBytes < Infinity ? 'may be' : 'is'} at its length limit, so replaying more would drop its oldest messages. ` +

@@ -6,7 +6,7 @@ import { type DeadLetter, deadLetterRoutingKey } from './dead-letter.js';
 
 /** Sends a parked message to `queue` with its attempt count reset. Resolves when the broker confirms it. */
 export async function replayMessage(
-  calls: AdminClient,
+  client: AdminClient,
   plan: Plan,
   queue: string,
   letter: DeadLetter,
@@ -14,6 +14,6 @@ export async function replayMessage(
   const deadLetterKey = deadLetterRoutingKey(letter, queue);
   const { message, bytes } = copyForQueue(queue, letter, { ...letter, queue, deadLetterKey }, {});
   await republishToQueue(plan, message, deadLetterKey, (route, onWrite) =>
-    calls.publish({ ...route, bytes }, { onWrite }),
+    client.publish({ ...route, bytes }, { onWrite }),
   );
 }

@@ -28,11 +28,11 @@ export function checkProduct(server: ServerInfo, queues: readonly AppQueue[]): C
     return [note('product', message)];
   }
   const classic = durableClassicQueues(queues);
-  const forgets = `${name} can lose a durable queue and its messages if it crashes just after creating the queue. This affects ${formatNames('queue', classic)}.`;
+  const crashRisk = `${name} can lose a durable queue and its messages if it crashes just after creating the queue. This affects ${formatNames('queue', classic)}.`;
   return [
     ok('product', `The broker is ${name}.`),
     ...(isOlderThan(server, '3.11') && classic.length > 0
-      ? [note('product', forgets, 'Run "warren apply" before the apps start, or upgrade RabbitMQ.')]
+      ? [note('product', crashRisk, 'Run "warren apply" before the apps start, or upgrade RabbitMQ.')]
       : []),
     note(
       'dead-letter-retry',
@@ -72,7 +72,7 @@ export function checkClassicQueues(
   const classic = durableClassicQueues(queues);
   if (classic.length === 0 || isCluster === false) return [];
   const risk = `A classic queue is unavailable while its node is down, and is lost if that node's disk fails. This affects ${formatNames('queue', classic)}.`;
-  const howToSee = 'Pass --management-url, for a user with the tag monitoring.';
+  const hint = 'Pass --management-url, for a user with the tag monitoring.';
   return [
     isCluster
       ? note(
@@ -80,7 +80,7 @@ export function checkClassicQueues(
           `The broker is a cluster. ${risk}`,
           'Set type: quorum, and run "warren migrate".',
         )
-      : unchecked('classic-queue', `Whether the broker is a cluster. ${risk}`, howToSee),
+      : unchecked('classic-queue', `Whether the broker is a cluster. ${risk}`, hint),
   ];
 }
 

@@ -50,7 +50,7 @@ export class CanaryChecks {
   constructor(
     private readonly plan: Plan,
     private readonly objects: CanaryTopology,
-    private readonly broker: { readonly calls: AdminClient; readonly maintenance: Maintenance },
+    private readonly broker: { readonly client: AdminClient; readonly maintenance: Maintenance },
     private readonly stop: AbortSignal,
   ) {
     // Use a delay precision of 1 ms, because the configured precision could round the canary's delay up to an hour.
@@ -65,8 +65,8 @@ export class CanaryChecks {
         () => [],
         (error: unknown) => this.resultsForError(what, error, missingQueues),
       );
-    const obstacles = await attempt('a delay, a retry and parking', () => this.checkDelay());
-    if (obstacles.length > 0) return obstacles;
+    const delayProblems = await attempt('a delay, a retry and parking', () => this.checkDelay());
+    if (delayProblems.length > 0) return delayProblems;
 
     const results = [ok('canary', 'A canary (test message) passed through a delay.')];
     const queues = [...this.plan.queues.values()].filter(({ exclusive }) => !exclusive);
@@ -144,8 +144,8 @@ export class CanaryChecks {
     );
   }
 
-  private async readParked(parking: string, readings: number): Promise<void> {
-    for (let done = 0; done < readings; done++) {
+  private async readParked(parking: string, reads: number): Promise<void> {
+    for (let done = 0; done < reads; done++) {
       const delivery = await this.receive(`parking in ${quote(parking)}`, parking, this.inbox);
       if (delivery.exchange === this.objects.nameFor(this.inbox)) {
         delivery.ack();
@@ -155,7 +155,7 @@ export class CanaryChecks {
           parking,
         );
       }
-      if (done + 1 < readings) delivery.requeue();
+      if (done + 1 < reads) delivery.requeue();
       else delivery.ack();
     }
   }
@@ -167,17 +167,17 @@ export class CanaryChecks {
   }
 
   private declare(topology: Topology): Promise<void> {
-    return this.objects.declare(topology, this.broker.calls, this.stop);
+    return this.objects.declare(topology, this.broker.client, this.stop);
   }
 
   private publish(message: OutgoingMessage): Promise<void> {
     this.stop.throwIfAborted();
-    return this.broker.calls.publish({ message, bytes: message.content.length });
+    return this.broker.client.publish({ message, bytes: message.content.length });
   }
 
   private consume(queue: string): Promise<Subscription> {
     const onDelivery = (delivery: Delivery): void => void this.received.push({ queue, delivery });
-    return this.broker.calls.consume({ queue: this.objects.nameFor(queue), prefetch: 1, onDelivery });
+    return this.broker.client.consume({ queue: this.objects.nameFor(queue), prefetch: 1, onDelivery });
   }
 
   private async whileConsuming(queue: string, work: () => Promise<void>): Promise<void> {
@@ -185,26 +185,35 @@ export class CanaryChecks {
     await work().finally(() => subscription.close());
   }
 
-  private async receive(way: string, ...queues: string[]): Promise<Delivery> {
-    const { calls } = this.broker;
+  private async receive(step: string, ...queues: string[]): Promise<Delivery> {
+    const { client } = this.broker;
     const { timeout } = this.plan.settings.publish;
-    for (const deadline = calls.now() + timeout; calls.now() < deadline; await calls.sleep(POLL_INTERVAL)) {
+    for (
+      const deadline = client.now() + timeout;
+      client.now() < deadline;
+      await client.sleep(POLL_INTERVAL)
+    ) {
       this.stop.throwIfAborted();
       const index = this.received.findIndex(({ queue }) => queues.includes(queue));
       if (index >= 0) return this.received.splice(index, 1)[0]!.delivery;
     }
-    const message = `A canary was confirmed, but did not pass through ${way} within publish.timeout (${timeout} ms).`;
+    const message = `A canary was confirmed, but did not pass through ${step} within publish.timeout (${timeout} ms).`;
     throw new CanaryFailure(finding('canary', message, TROUBLESHOOTING_HINT));
   }
 
   private policyFailure(message: string, parking?: string): CanaryFailure {
-    const shield = parking === undefined ? ladderOverride(this.plan) : queueOverride([parking]);
+    const override = parking === undefined ? ladderOverride(this.plan) : queueOverride([parking]);
     const fix =
       parking === undefined
         ? 'Override it for the delay ladder with a higher-priority policy:'
         : "If it is an operator policy, ask the broker's administrator to exempt the queue. Otherwise override it with a higher-priority policy:";
     return new CanaryFailure(
-      finding(parking === undefined ? 'canary' : 'policy', message, fix, setPolicyCommand(this.plan, shield)),
+      finding(
+        parking === undefined ? 'canary' : 'policy',
+        message,
+        fix,
+        setPolicyCommand(this.plan, override),
+      ),
     );
   }
 

@@ -39,13 +39,13 @@ export class CanaryTopology {
   }
 
   /** Declares temporary copies. `stop` never interrupts a declaration, as it could then finish after the clean-up. */
-  async declare(topology: Topology, calls: AdminClient, stop: AbortSignal): Promise<void> {
+  async declare(topology: Topology, client: AdminClient, stop: AbortSignal): Promise<void> {
     for (const step of topology.flatMap((real) => this.copyOf(real))) {
       stop.throwIfAborted();
       const isObject = step.kind === 'queue' || step.kind === 'exchange';
       if (isObject && this.objects.has(targetId(step))) continue;
       if (isObject) this.objects.set(targetId(step), { kind: step.kind, name: step.name });
-      await calls.declare([step]).catch((error: unknown) => {
+      await client.declare([step]).catch((error: unknown) => {
         // Forget the object only if the broker refused it. After a timeout it may exist, and must still be deleted.
         if (isObject && isRefusal(error)) this.objects.delete(targetId(step));
         throw error;
@@ -73,7 +73,7 @@ export class CanaryTopology {
       return [{ ...step, source: this.nameFor(step.source), destination }];
     }
     const name = this.nameFor(step.name);
-    const onward = (key: string): Arguments => {
+    const withCopiedTarget = (key: string): Arguments => {
       const real = step.arguments[key];
       return {
         ...step.arguments,
@@ -84,9 +84,13 @@ export class CanaryTopology {
       };
     };
     if (step.kind === 'exchange')
-      return [{ ...step, name, autoDelete: true, arguments: onward('alternate-exchange') }];
+      return [{ ...step, name, autoDelete: true, arguments: withCopiedTarget('alternate-exchange') }];
     return [
-      { ...step, name, arguments: { ...onward('x-dead-letter-exchange'), 'x-expires': CANARY_QUEUE_EXPIRY } },
+      {
+        ...step,
+        name,
+        arguments: { ...withCopiedTarget('x-dead-letter-exchange'), 'x-expires': CANARY_QUEUE_EXPIRY },
+      },
     ];
   }
 }

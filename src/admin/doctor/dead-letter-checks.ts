@@ -41,13 +41,13 @@ export function checkDeadLetters(
       lost[0] === undefined
         ? `exchange ${quote(exchange)}`
         : describeAddress({ exchange, routingKey: lost[0] });
-    const fate = isConfirmed
+    const consequence = isConfirmed
       ? 'They stay in the queue, where no consumer can get them'
       : 'The broker drops them';
     results.push(
       finding(
         'dead-letter-unroutable',
-        `Queue ${quote(queue.name)} sends its dead letters to ${address}, which routes them to no queue. ${fate}.`,
+        `Queue ${quote(queue.name)} sends its dead letters to ${address}, which routes them to no queue. ${consequence}.`,
         'Declare that exchange and bind a queue to it, or correct deadLetter.',
       ),
     );
@@ -78,22 +78,22 @@ class RoutingSimulator {
     return bindings.map(({ routingKey }) => (/^$|[*#]/.test(routingKey) ? undefined : routingKey));
   }
 
-  reachesQueue(name: string, key: string | undefined, passed: Set<string> = new Set()): boolean {
+  reachesQueue(name: string, key: string | undefined, visited: Set<string> = new Set()): boolean {
     if (!this.isKnown(name)) return true;
     if (name === '') return key === undefined || this.broker.queues.some((queue) => queue.name === key);
     const exchange = this.broker.exchanges.find((each) => each.name === name);
-    if (!exchange || passed.has(name)) return false;
-    passed.add(name);
+    if (!exchange || visited.has(name)) return false;
+    visited.add(name);
     const matching = this.broker.bindings.filter(
       (binding) => binding.source === name && bindingMatches(exchange.type, binding, key),
     );
     if (matching.length > 0) {
       return matching.some(
-        ({ destination: to }) => to.kind === 'queue' || this.reachesQueue(to.name, key, passed),
+        ({ destination: to }) => to.kind === 'queue' || this.reachesQueue(to.name, key, visited),
       );
     }
     const alternate = this.matcher.effectiveSetting(exchange, 'alternate-exchange').value;
-    return typeof alternate === 'string' && this.reachesQueue(alternate, key, passed);
+    return typeof alternate === 'string' && this.reachesQueue(alternate, key, visited);
   }
 }
 

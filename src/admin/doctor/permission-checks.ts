@@ -25,16 +25,16 @@ export async function checkPermissions(
   { declared, needed }: { declared: RequiredTopology; needed: RequiredTopology },
   inspector: Inspector,
 ): Promise<CheckResult[]> {
-  const needs = requiredPermissions(plan, declared, needed);
+  const required = requiredPermissions(plan, declared, needed);
   const namesFor = (permission: Permission): string[] => [
-    ...new Set(needs.filter((need) => need.permission === permission).map(({ name }) => name)),
+    ...new Set(required.filter((entry) => entry.permission === permission).map(({ name }) => name)),
   ];
   const refused = async (
     permission: Permission,
-    may: (name: string) => Promise<boolean>,
+    isAllowed: (name: string) => Promise<boolean>,
   ): Promise<string[]> => {
     const names: string[] = [];
-    for (const name of namesFor(permission)) if (!(await may(name))) names.push(name);
+    for (const name of namesFor(permission)) if (!(await isAllowed(name))) names.push(name);
     return names;
   };
 
@@ -46,8 +46,8 @@ export async function checkPermissions(
   const lacks = { configure: new Set(configure), write: new Set(write), read: new Set(read) };
 
   const user = `User ${quote(plan.settings.connection.nodes[0]?.username ?? '')}`;
-  const gaps = needs.filter(({ permission, name }) => lacks[permission].has(name));
-  const results = groupBy(gaps, ({ permission, purpose }) => permission + purpose).map((same) => {
+  const missing = required.filter(({ permission, name }) => lacks[permission].has(name));
+  const results = groupBy(missing, ({ permission, purpose }) => permission + purpose).map((same) => {
     const { permission, purpose } = same[0];
     const message = `${user} has no ${permission} permission on ${formatNames('name', same)}, which an app needs to ${purpose}.`;
     if (purpose === 'publish' || purpose === 'consume') return note('permission', message);
@@ -70,7 +70,7 @@ function requiredPermissions(
   declared: RequiredTopology,
   needed: RequiredTopology,
 ): RequiredPermission[] {
-  const needing = (
+  const requiredFor = (
     purpose: RequiredPermission['purpose'],
     pairs: [Permission, string][],
   ): RequiredPermission[] =>
@@ -80,19 +80,19 @@ function requiredPermissions(
   const parks = queues.some(({ parking }) => parking.length > 0);
   const exchanges = [...plan.exchanges.values()].filter(({ internal }) => !internal);
   return [
-    ...needing(
+    ...requiredFor(
       'declare the topology',
       [...declared.atStartup, ...declared.onDemand].flatMap(permissionsToDeclare),
     ),
-    ...needing(
+    ...requiredFor(
       'retry, delay and park',
       [...(parks ? [''] : []), ...levels].map((name) => ['write', name]),
     ),
-    ...needing(
+    ...requiredFor(
       'publish',
       exchanges.map(({ name }) => ['write', name]),
     ),
-    ...needing(
+    ...requiredFor(
       'consume',
       queues.map(({ name }) => ['read', name]),
     ),
@@ -106,6 +106,6 @@ function permissionsToDeclare(step: Declaration): [Permission, string][] {
     ['write', to],
   ];
   if (step.kind === 'binding') return link(step.source, step.destination.name);
-  const onward = step.arguments[step.kind === 'queue' ? 'x-dead-letter-exchange' : 'alternate-exchange'];
-  return [['configure', step.name], ...(typeof onward === 'string' ? link(step.name, onward) : [])];
+  const target = step.arguments[step.kind === 'queue' ? 'x-dead-letter-exchange' : 'alternate-exchange'];
+  return [['configure', step.name], ...(typeof target === 'string' ? link(step.name, target) : [])];
 }

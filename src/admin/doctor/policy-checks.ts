@@ -112,14 +112,14 @@ export function checkPolicies(
   queues: readonly AppQueue[],
   matcher: PolicyMatcher,
 ): CheckResult[] {
-  const hits = queues.flatMap((queue) => RULE_KEYS.flatMap((key) => matchRule(queue, key, matcher) ?? []));
+  const matches = queues.flatMap((queue) => RULE_KEYS.flatMap((key) => matchRule(queue, key, matcher) ?? []));
   // Only one policy of each kind applies to a queue, so one override must undo all effects of the harmful policy.
-  const groups = groupBy(hits, ({ policy, queue, rule }) =>
+  const groups = groupBy(matches, ({ policy, queue, rule }) =>
     JSON.stringify([policy.name, policy.isOperator, isLadderQueue(queue) || queue.role, rule.level]),
   );
   return [
     ...groups.map((group) => describeMatches(plan, group, matcher)),
-    ...checkDelayTtlLimit(plan, queues, hits, matcher),
+    ...checkDelayTtlLimit(plan, queues, matches, matcher),
     ...checkAlternateExchanges(plan, matcher),
     ...matcher.withUnsupportedPattern.map((policy) =>
       unchecked(
@@ -143,27 +143,27 @@ function matchRule(queue: AppQueue, key: string, matcher: PolicyMatcher): RuleMa
 
 function describeMatches(
   plan: Plan,
-  hits: readonly [RuleMatch, ...RuleMatch[]],
+  matches: readonly [RuleMatch, ...RuleMatch[]],
   matcher: PolicyMatcher,
 ): CheckResult {
-  const { policy, rule } = hits[0];
-  const sentences = groupBy(hits, ({ rule: { effect } }) => effect).map((same) => {
+  const { policy, rule } = matches[0];
+  const sentences = groupBy(matches, ({ rule: { effect } }) => effect).map((same) => {
     const settings = new Set(same.map(({ key }) => `${key} ${JSON.stringify(policy.definition[key])}`));
     const queues = same.map(({ queue }) => queue);
     return `${[...settings].join(' and ')} on ${formatNames('queue', queues)}: ${same[0].rule.effect}.`;
   });
   const message = `The ${describePolicy(policy)} sets ${sentences.join(' It sets ')}`;
   if (rule.level === 'note') return note('policy', message);
-  return finding('policy', message, ...suggestOverride(plan, overrideFor(plan, hits), policy, matcher));
+  return finding('policy', message, ...suggestOverride(plan, overrideFor(plan, matches), policy, matcher));
 }
 
-function overrideFor(plan: Plan, hits: readonly [RuleMatch, ...RuleMatch[]]): OverridePolicy {
-  const { queue, policy } = hits[0];
+function overrideFor(plan: Plan, matches: readonly [RuleMatch, ...RuleMatch[]]): OverridePolicy {
+  const { queue, policy } = matches[0];
   if (isLadderQueue(queue)) return ladderOverride(plan);
   const kept = Object.entries(policy.definition).filter(
     ([key]) => queue.role === 'listed' || !(RULE_KEYS.includes(key) || key === 'dead-letter-strategy'),
   );
-  const names = hits.map((hit) => hit.queue.name);
+  const names = matches.map((match) => match.queue.name);
   return queueOverride(names, Object.fromEntries(kept));
 }
 
@@ -171,14 +171,14 @@ function overrideFor(plan: Plan, hits: readonly [RuleMatch, ...RuleMatch[]]): Ov
 function checkDelayTtlLimit(
   plan: Plan,
   queues: readonly AppQueue[],
-  hits: readonly RuleMatch[],
+  matches: readonly RuleMatch[],
   matcher: PolicyMatcher,
 ): CheckResult[] {
   const wait = queues.find(({ role, arguments: args }) => role === 'wait' && args['x-message-ttl'] !== 0);
-  const isReported = hits.some(({ key, queue }) => key === 'message-ttl' && queue.role === 'wait');
+  const isReported = matches.some(({ key, queue }) => key === 'message-ttl' && queue.role === 'wait');
   if (!wait || isReported) return [];
-  const endless = { ...wait, arguments: { ...wait.arguments, 'x-message-ttl': Infinity } };
-  const { value, policy } = matcher.effectiveSetting(endless, 'message-ttl');
+  const longestWait = { ...wait, arguments: { ...wait.arguments, 'x-message-ttl': Infinity } };
+  const { value, policy } = matcher.effectiveSetting(longestWait, 'message-ttl');
   if (!policy) return [];
   const message = `The ${describePolicy(policy)} sets message-ttl ${Number(value)} on the wait queues: messages with a longer delay can arrive early.`;
   return [note('policy', message, ...suggestOverride(plan, ladderOverride(plan), policy, matcher))];
@@ -186,13 +186,13 @@ function checkDelayTtlLimit(
 
 /** An alternate exchange on the delay ladder suppresses the returned messages that tell apps a binding is missing. */
 function checkAlternateExchanges(plan: Plan, matcher: PolicyMatcher): CheckResult[] {
-  const hits = levelExchanges(plan, requiredTopology(plan, plan.settings.delays.precision)).flatMap(
+  const matches = levelExchanges(plan, requiredTopology(plan, plan.settings.delays.precision)).flatMap(
     (exchange) => {
       const { policy } = matcher.effectiveSetting(exchange, 'alternate-exchange');
       return policy ? [{ name: exchange.name, policy }] : [];
     },
   );
-  return groupBy(hits, ({ policy }) => policy.name).map((same) => {
+  return groupBy(matches, ({ policy }) => policy.name).map((same) => {
     const { policy } = same[0];
     const message = `The ${describePolicy(policy)} sets alternate-exchange on ${formatNames('exchange', same)}: if a binding is missing, retries and delayed messages are confirmed but never arrive.`;
     return finding('policy', message, ...suggestOverride(plan, ladderOverride(plan), policy, matcher));
@@ -201,7 +201,7 @@ function checkAlternateExchanges(plan: Plan, matcher: PolicyMatcher): CheckResul
 
 function suggestOverride(
   plan: Plan,
-  shield: OverridePolicy,
+  override: OverridePolicy,
   policy: Policy,
   matcher: PolicyMatcher,
 ): [fix: string, command: string] {
@@ -209,7 +209,7 @@ function suggestOverride(
   const fix = isOperator
     ? "No policy or argument can override an operator policy. Ask the broker's administrator to exempt these queues:"
     : 'Override it with a higher-priority policy:';
-  return [fix, setPolicyCommand(plan, shield, { priority: matcher.priorityAbove(policy), isOperator })];
+  return [fix, setPolicyCommand(plan, override, { priority: matcher.priorityAbove(policy), isOperator })];
 }
 
 function describePolicy({ name, isOperator }: Policy): string {

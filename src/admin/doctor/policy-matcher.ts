@@ -38,8 +38,8 @@ export class PolicyMatcher {
 
   /** Returns a priority above that of every existing policy of the same kind (regular or operator). */
   priorityAbove({ isOperator }: Policy): number {
-    const rivals = this.policies.filter((policy) => policy.isOperator === isOperator);
-    return Math.max(...rivals.map(({ priority }) => priority)) + 1;
+    const sameKind = this.policies.filter((policy) => policy.isOperator === isOperator);
+    return Math.max(...sameKind.map(({ priority }) => priority)) + 1;
   }
 
   /** For numbers, the lowest value wins. Otherwise an argument overrides a policy, except for quorum `overflow`. */

@@ -13,12 +13,12 @@ export function checkAvailability(states: readonly QueueState[]): CheckResult[] 
     ({ isDown, members, online }) => isDown || (members.length > 0 && online.length * 2 <= members.length),
   );
   if (down.length === 0) return [];
-  const away = down.flatMap(({ members, online }) => members.filter((node) => !online.includes(node)));
+  const offline = down.flatMap(({ members, online }) => members.filter((node) => !online.includes(node)));
   const nodes =
-    away.length > 0
+    offline.length > 0
       ? formatNames(
           'node',
-          away.map((name) => ({ name })),
+          offline.map((name) => ({ name })),
         )
       : 'the nodes that are down';
   return [
@@ -35,14 +35,14 @@ export async function checkStuckMessages(
   { ladder }: Plan,
   states: readonly QueueState[],
   api: ManagementApi,
-  calls: AdminClient,
+  client: AdminClient,
 ): Promise<CheckResult[]> {
   // A gate queue only receives delayed messages that are already due, so any message that stays there is stuck.
-  const heldIn = ({ name, ready, unacked, pendingDeadLetters: undelivered }: QueueState): number =>
-    undelivered + (name.startsWith(ladder.objects.name('gate.')) ? ready + unacked : 0);
+  const heldIn = ({ name, ready, unacked, pendingDeadLetters }: QueueState): number =>
+    pendingDeadLetters + (name.startsWith(ladder.objects.name('gate.')) ? ready + unacked : 0);
   const before = new Map(states.filter(heldIn).map((state) => [state.name, heldIn(state)]));
   if (before.size === 0) return [];
-  await calls.sleep(STATISTICS_INTERVAL);
+  await client.sleep(STATISTICS_INTERVAL);
   return (await api.queueStates())
     .filter((state) => heldIn(state) >= (before.get(state.name) ?? Infinity))
     .map((state) => {
@@ -61,14 +61,14 @@ const UNDELIVERABLE_QUEUES = [
 
 export async function checkOrphans(
   { ladder }: Plan,
-  survey: BrokerState,
-  calls: AdminClient,
+  brokerState: BrokerState,
+  client: AdminClient,
 ): Promise<CheckResult[]> {
   const results: CheckResult[] = [];
   for (const [suffix, cause, fix] of UNDELIVERABLE_QUEUES) {
     const name = ladder.objects.name(suffix);
-    if (!(await survey.exists({ kind: 'queue', name }))) continue;
-    const { messages } = await calls.inspect(name);
+    if (!(await brokerState.exists({ kind: 'queue', name }))) continue;
+    const { messages } = await client.inspect(name);
     if (messages === 0) continue;
     results.push(
       finding(

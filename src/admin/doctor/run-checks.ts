@@ -48,7 +48,7 @@ export interface CheckInput {
 }
 
 export interface CheckDependencies {
-  readonly calls: AdminClient;
+  readonly client: AdminClient;
   readonly maintenance: Maintenance;
   readonly inspector: Inspector;
   readonly api?: ManagementApi;
@@ -65,12 +65,9 @@ export interface CheckReport {
 const ALL_CANARIES = 'a delay, a retry and parking';
 
 /** Runs the `warren doctor` checks that change nothing on the broker, which is all of them except the canaries. */
-export async function runReadOnlyChecks(
-  subject: CheckInput,
-  access: CheckDependencies,
-): Promise<CheckReport> {
-  const { plan, appPlan, maxDelay } = subject;
-  const { calls, maintenance, inspector, api } = access;
+export async function runReadOnlyChecks(input: CheckInput, deps: CheckDependencies): Promise<CheckReport> {
+  const { plan, appPlan, maxDelay } = input;
+  const { client, maintenance, inspector, api } = deps;
   const server = await inspector.server();
   const [inventory, policies = [], allStates = [], limits, nodes, usesKhepri] = await Promise.all([
     api?.inventory(),
@@ -85,8 +82,8 @@ export async function runReadOnlyChecks(
   const names = new Set(queues.map(({ name }) => name));
   const states = allStates.filter(({ name }) => names.has(name));
   const matcher = new PolicyMatcher(policies, inventory?.policies ?? []);
-  const survey = inventory ? brokerStateOf(inventory) : maintenance;
-  const { drift } = await findObjectDrift(survey, { ...needed, requiresOnDemand: true });
+  const brokerState = inventory ? brokerStateOf(inventory) : maintenance;
+  const { drift } = await findObjectDrift(brokerState, { ...needed, requiresOnDemand: true });
   const missingQueues =
     drift.filter(({ problem, kind }) => problem === 'missing' && kind === 'queue').length +
     [...plan.queues.values()].filter(({ exclusive }) => exclusive).length;
@@ -101,12 +98,12 @@ export async function runReadOnlyChecks(
     ...checkClassicQueues(queues, isCluster),
     ...checkFrameSize(server),
     ...checkTopology(drift, requiredTopology(appPlan, maxDelay)),
-    ...(await checkDeadLetterRoutes(subject, queues, matcher, survey, inventory)),
+    ...(await checkDeadLetterRoutes(input, queues, matcher, brokerState, inventory)),
     ...checkConsumerTimeouts(plan, queues, matcher, server),
     ...checkRiskyOptions(plan),
-    ...(api ? await checkStuckMessages(plan, states, api, calls) : NEEDS_MANAGEMENT_API),
+    ...(api ? await checkStuckMessages(plan, states, api, client) : NEEDS_MANAGEMENT_API),
   ];
-  const conclude = (...last: CheckResult[]): CheckReport => ({
+  const finish = (...last: CheckResult[]): CheckReport => ({
     server,
     results: [...results, ...last],
     missingQueues,
@@ -115,9 +112,9 @@ export async function runReadOnlyChecks(
 
   let freeQueues = Infinity;
   if (inventory) {
-    const ofPolicies = checkPolicies(plan, queues, matcher);
-    results.push(...ofPolicies);
-    if (!ofPolicies.some(isFinding))
+    const policyResults = checkPolicies(plan, queues, matcher);
+    results.push(...policyResults);
+    if (!policyResults.some(isFinding))
       results.push(ok('policy', 'No policy breaks delays, retries or parking.'));
     const limit = limits?.['max-queues'];
     if (typeof limit === 'number' && limit >= 0) {
@@ -132,12 +129,12 @@ export async function runReadOnlyChecks(
   if (outage.length > 0) {
     const skipped =
       'Permissions, orphaned messages, the message size limit and canaries, because queues are down.';
-    return conclude(...outage, unchecked('canary', skipped));
+    return finish(...outage, unchecked('canary', skipped));
   }
 
-  results.push(...(await checkOrphans(plan, survey, calls)));
+  results.push(...(await checkOrphans(plan, brokerState, client)));
   if (!isRabbitMq(server)) {
-    return conclude(
+    return finish(
       unchecked('permission', 'Permissions and the message size limit, because these checks need RabbitMQ.'),
     );
   }
@@ -147,13 +144,13 @@ export async function runReadOnlyChecks(
 
   const alarm = await inspector.alarm();
   if (alarm !== undefined) {
-    return conclude(
+    return finish(
       alarmFinding(alarm),
       unchecked('canary', 'The message size limit and canaries, because of the alarm.'),
     );
   }
   results.push(await checkMessageSize(plan, inspector));
-  return freeQueues < CANARY_QUEUES ? conclude(canariesExceedQueueLimit(ALL_CANARIES)) : conclude();
+  return freeQueues < CANARY_QUEUES ? finish(canariesExceedQueueLimit(ALL_CANARIES)) : finish();
 }
 
 const DELAY_QUEUES_NOT_COUNTED = unchecked(
@@ -178,8 +175,8 @@ const NEEDS_MANAGEMENT_API: readonly CheckResult[] = [
 ];
 
 /** Reports exchanges and queues that differ from the configuration, or are missing and not declared by the apps. */
-function checkTopology(drift: readonly Drift[], ofApps: RequiredTopology): CheckResult[] {
-  const steps = [...ofApps.atStartup, ...ofApps.onDemand];
+function checkTopology(drift: readonly Drift[], appTopology: RequiredTopology): CheckResult[] {
+  const steps = [...appTopology.atStartup, ...appTopology.onDemand];
   const created = new Set(exchangesAndQueues(steps.filter(({ kind }) => kind !== 'check')).map(targetId));
   const objects = drift.flatMap((found) =>
     found.kind === 'binding' || (found.problem === 'missing' && created.has(targetId(found))) ? [] : [found],
@@ -203,7 +200,7 @@ async function checkDeadLetterRoutes(
   { plan, appPlan }: CheckInput,
   queues: readonly AppQueue[],
   matcher: PolicyMatcher,
-  survey: BrokerState,
+  brokerState: BrokerState,
   inventory: Inventory | undefined,
 ): Promise<CheckResult[]> {
   const planned: Topology = (inventory ? appPlan : plan).topology;
@@ -221,7 +218,7 @@ async function checkDeadLetterRoutes(
   for (const { arguments: args, role } of queues) {
     const name = args['x-dead-letter-exchange'];
     if (role !== 'listed' || typeof name !== 'string' || name === '') continue;
-    if (!(await survey.exists({ kind: 'exchange', name }))) absent.add(name);
+    if (!(await brokerState.exists({ kind: 'exchange', name }))) absent.add(name);
   }
   return checkDeadLetters(queues, broker, matcher, (name) => absent.has(name));
 }

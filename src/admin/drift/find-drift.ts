@@ -23,18 +23,20 @@ export interface ExpectedTopology extends RequiredTopology {
 
 /** Finds missing or different exchanges and queues. `uncompared` lists those that the user is not allowed to check. */
 export async function findObjectDrift(
-  survey: BrokerState,
-  { atStartup: stated, onDemand, requiresOnDemand: isComplete }: ExpectedTopology,
+  brokerState: BrokerState,
+  { atStartup, onDemand, requiresOnDemand }: ExpectedTopology,
   onProgress?: ProgressCallback,
 ): Promise<{ drift: Drift[]; uncompared: Target[] }> {
-  const required = new Set(exchangesAndQueues(isComplete ? [...stated, ...onDemand] : stated).map(targetId));
+  const required = new Set(
+    exchangesAndQueues(requiresOnDemand ? [...atStartup, ...onDemand] : atStartup).map(targetId),
+  );
   const objects = new Map(
-    exchangesAndQueues([...stated, ...onDemand]).map((object) => [targetId(object), object]),
+    exchangesAndQueues([...atStartup, ...onDemand]).map((object) => [targetId(object), object]),
   );
   const drift: Drift[] = [];
   const uncompared: Target[] = [];
   const compare = (wanted: ExchangeOrQueue): Promise<Difference[]> =>
-    survey.differences(wanted).catch((error: unknown) => {
+    brokerState.differences(wanted).catch((error: unknown) => {
       if (!(error instanceof RabbitError && error.code === 'ACCESS_REFUSED')) throw error;
       uncompared.push({ kind: wanted.kind, name: wanted.name });
       return [];
@@ -43,14 +45,14 @@ export async function findObjectDrift(
   let done = 0;
   for (const [id, object] of objects) {
     const target: Target = { kind: object.kind, name: object.name };
-    if (!(await survey.exists(target))) {
+    if (!(await brokerState.exists(target))) {
       if (required.has(id)) drift.push({ problem: 'missing', ...target });
     } else if (hasSettings(object)) {
       const differences = await compare(object);
       if (differences.length > 0) drift.push({ problem: 'different', ...target, differences });
     }
     const held: Target = { kind: 'queue', name: migrationNames(target.name).held };
-    if (target.kind === 'queue' && !isLadderExchange(target.name) && (await survey.exists(held))) {
+    if (target.kind === 'queue' && !isLadderExchange(target.name) && (await brokerState.exists(held))) {
       drift.push({ problem: 'migrating', ...target });
     }
     onProgress?.(++done, objects.size);
@@ -61,7 +63,7 @@ export async function findObjectDrift(
 /** Finds missing bindings, and unconfigured bindings to an exchange or queue that the configuration declares. */
 export function findBindingDrift(
   inventory: Inventory,
-  { atStartup: stated, onDemand, requiresOnDemand: isComplete }: ExpectedTopology,
+  { atStartup, onDemand, requiresOnDemand }: ExpectedTopology,
 ): Drift[] {
   const types = new Map(inventory.exchanges.map(({ name, type }) => [name, type]));
   const byIdentity = (steps: Topology): Map<string, BindingDeclaration> =>
@@ -70,9 +72,9 @@ export function findBindingDrift(
         .filter((step) => step.kind === 'binding')
         .map((binding) => [bindingIdentity(binding, types.get(binding.source)), binding]),
     );
-  const wanted = byIdentity(isComplete ? [...stated, ...onDemand] : stated);
+  const wanted = byIdentity(requiresOnDemand ? [...atStartup, ...onDemand] : atStartup);
   const found = byIdentity(inventory.bindings);
-  const owned = new Set(exchangesAndQueues(stated).filter(hasSettings).map(targetId));
+  const owned = new Set(exchangesAndQueues(atStartup).filter(hasSettings).map(targetId));
   const isExtra = ([id, { source, destination }]: [string, BindingDeclaration]): boolean =>
     !wanted.has(id) && owned.has(targetId(destination)) && !isInternalName(source);
   return [

@@ -14,18 +14,18 @@ import { targetId, type BrokerState } from '../drift/broker-state.js';
  * broker. Without them, RabbitMQ drops the dead letters. Bindings are always included, as AMQP cannot check for them.
  */
 export async function missingDeadLetterTopology(
-  survey: BrokerState,
+  brokerState: BrokerState,
   plan: Plan,
   queue: QueueDeclaration,
 ): Promise<Topology> {
-  const way = reachableFrom(plan.routing, queue);
+  const reachable = reachableFrom(plan.routing, queue);
   const steps = [];
   for (const step of requiredTopology(plan).atStartup) {
-    if (step.kind === 'optional' || !way.has(targetId(targetOfStep(step)))) continue;
+    if (step.kind === 'optional' || !reachable.has(targetId(targetOfStep(step)))) continue;
     const isNeeded =
       step.kind === 'binding'
-        ? way.has(targetId({ kind: 'exchange', name: step.source }))
-        : !(await survey.exists(targetOfStep(step)));
+        ? reachable.has(targetId({ kind: 'exchange', name: step.source }))
+        : !(await brokerState.exists(targetOfStep(step)));
     if (isNeeded) steps.push(step);
   }
   return steps;
@@ -34,8 +34,8 @@ export async function missingDeadLetterTopology(
 /** Follows every binding from `start`, whatever its routing key or headers, since those of the messages are unknown. */
 function reachableFrom(links: RoutingGraph, start: Target): Set<string> {
   const reached = new Map([[targetId(start), start]]);
-  for (const stop of reached.values()) {
-    for (const next of nextTargets(links, stop)) reached.set(targetId(next), next);
+  for (const target of reached.values()) {
+    for (const next of nextTargets(links, target)) reached.set(targetId(next), next);
   }
   reached.delete(targetId(start));
   return new Set(reached.keys());

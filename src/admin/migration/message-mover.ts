@@ -34,43 +34,44 @@ export class MessageMover {
   private isConsumerLost = false;
 
   constructor(
-    private readonly calls: AdminClient,
+    private readonly client: AdminClient,
     private readonly queue: string,
     private readonly exchange: string,
     private readonly direction: 'out' | 'back' = 'back',
     private readonly migratedQueue: string = queue,
   ) {
-    this.lastDeliveryAt = calls.now();
+    this.lastDeliveryAt = client.now();
   }
 
   /** Starts moving messages, and resolves when the queue first becomes empty. Moving continues until `close`. */
   async catchUp(onProgress: ProgressCallback): Promise<void> {
-    const { messages: backlog } = await this.calls.inspect(this.queue);
+    const { messages: initialCount } = await this.client.inspect(this.queue);
     const onDelivery = (delivery: Delivery): void => this.move(delivery);
-    this.subscription = await this.calls.consume({ queue: this.queue, prefetch: PREFETCH, onDelivery });
+    this.subscription = await this.client.consume({ queue: this.queue, prefetch: PREFETCH, onDelivery });
     void this.subscription.lost.then(() => (this.isConsumerLost = true));
-    this.lastDeliveryAt = this.calls.now();
+    this.lastDeliveryAt = this.client.now();
     await this.pollUntil((ready) => {
       const received = this.moved + this.inFlight.size;
       onProgress(this.moved, received + ready);
-      return ready === 0 && (received >= backlog || this.idleTime() > IDLE_PERIOD);
+      return ready === 0 && (received >= initialCount || this.idleTime() > IDLE_PERIOD);
     });
     await this.flush();
   }
 
   /** Resolves to true once no message has arrived for `idlePeriod` ms, or to false if `timeout` ms pass first. */
-  async waitUntilIdle(quiet: number, patience: number): Promise<boolean> {
-    const startedAt = this.calls.now();
-    const waited = (): number => this.calls.now() - startedAt;
-    const isQuiet = (): boolean => Math.min(this.idleTime(), waited()) >= quiet && this.inFlight.size === 0;
-    let wasQuiet = false;
-    await this.pollUntil((ready) => ready === 0 && ((wasQuiet = isQuiet()) || waited() > patience));
-    return wasQuiet;
+  async waitUntilIdle(idlePeriod: number, timeout: number): Promise<boolean> {
+    const startedAt = this.client.now();
+    const waited = (): number => this.client.now() - startedAt;
+    const isIdle = (): boolean =>
+      Math.min(this.idleTime(), waited()) >= idlePeriod && this.inFlight.size === 0;
+    let wasIdle = false;
+    await this.pollUntil((ready) => ready === 0 && ((wasIdle = isIdle()) || waited() > timeout));
+    return wasIdle;
   }
 
   /** Call after deleting the source queue. Moves the messages that were delivered before the consumer was cancelled. */
   async finish(): Promise<void> {
-    await this.calls.bounded(
+    await this.client.withTimeout(
       `cancel the consumer of ${quote(this.queue)}`,
       async () => this.subscription?.lost,
     );
@@ -93,23 +94,23 @@ export class MessageMover {
    */
   private async receiveLastDeliveries(): Promise<void> {
     await Promise.all(this.inFlight);
-    this.lastDeliveryAt = this.calls.now();
+    this.lastDeliveryAt = this.client.now();
     const never = new AbortController().signal;
     while (!this.isConsumerLost && this.unmoved.size < PREFETCH && this.idleTime() < LAST_DELIVERY_TIMEOUT)
-      await this.calls.sleep(POLL_INTERVAL, never).catch(ignore);
+      await this.client.sleep(POLL_INTERVAL, never).catch(ignore);
   }
 
   private async pollUntil(isDone: (ready: number) => boolean): Promise<void> {
     for (;;) {
-      const ready = await this.calls.readyCount(this.queue);
+      const ready = await this.client.readyCount(this.queue);
       if (this.failure) throw this.failure.error;
       if (this.isConsumerLost)
         throw new RabbitError('REFUSED', `The broker cancelled the consumer of ${quote(this.queue)}.`);
       if (ready !== undefined && isDone(ready)) return;
-      if (ready !== 0 && this.inFlight.size === 0 && this.idleTime() > this.calls.timeout) {
-        throw this.calls.timeoutError(`deliver from queue ${quote(this.queue)}`);
+      if (ready !== 0 && this.inFlight.size === 0 && this.idleTime() > this.client.timeout) {
+        throw this.client.timeoutError(`deliver from queue ${quote(this.queue)}`);
       }
-      await this.calls.sleep((ready ?? 0) > PREFETCH ? 5 * POLL_INTERVAL : POLL_INTERVAL);
+      await this.client.sleep((ready ?? 0) > PREFETCH ? 5 * POLL_INTERVAL : POLL_INTERVAL);
     }
   }
 
@@ -119,14 +120,14 @@ export class MessageMover {
   }
 
   private idleTime(): number {
-    return this.calls.now() - this.lastDeliveryAt;
+    return this.client.now() - this.lastDeliveryAt;
   }
 
   private move(delivery: Delivery): void {
-    this.lastDeliveryAt = this.calls.now();
+    this.lastDeliveryAt = this.client.now();
     this.unmoved.add(delivery);
     if (this.failure) return;
-    const moving: Promise<void> = this.calls
+    const moving: Promise<void> = this.client
       .publish(this.createCopy(delivery))
       .then(
         () => {
@@ -142,31 +143,31 @@ export class MessageMover {
 
   /** The copy keeps the original routing key and `CC` header, because the new queue may dead-letter with them. */
   private createCopy(delivery: Delivery): PreparedMessage {
-    const { content, properties, ...arrivedBy } = restoreOriginal(delivery);
+    const { content, properties, ...address } = restoreOriginal(delivery);
     // A retried or replayed message may have arrived with the queue's name as its routing key, so restore the original.
-    const routingKey = deadLetterKeyOf(arrivedBy, properties.headers, this.migratedQueue);
+    const routingKey = deadLetterKeyOf(address, properties.headers, this.migratedQueue);
     const CC = properties.headers[Header.queue] === this.migratedQueue && properties.headers[Header.cc];
-    const { [EXPIRATION_HEADER]: putAside, ...own } = properties.headers;
-    const isPutAside =
-      this.direction === 'back' && typeof putAside === 'string' && /^\d{1,12}$/.test(putAside);
-    const expiration = isPutAside ? putAside : properties.expiration;
+    const { [EXPIRATION_HEADER]: savedExpiration, ...own } = properties.headers;
+    const hasSavedExpiration =
+      this.direction === 'back' && typeof savedExpiration === 'string' && /^\d{1,12}$/.test(savedExpiration);
+    const expiration = hasSavedExpiration ? savedExpiration : properties.expiration;
     // RabbitMQ only accepts a `userId` that is the publishing user. One restored from a header is not trusted.
-    const isOurs = this.calls.settings.connection.nodes.every(
+    const isOwnUserId = this.client.settings.connection.nodes.every(
       ({ username }) => username === delivery.properties.userId,
     );
     const headers = {
       ...own,
       ...(Array.isArray(CC) && CC.every(isShortString) && { CC }),
-      ...(properties.userId !== undefined && !isOurs && { [Header.userId]: properties.userId }),
+      ...(properties.userId !== undefined && !isOwnUserId && { [Header.userId]: properties.userId }),
       ...(this.direction === 'out' && { [EXPIRATION_HEADER]: expiration }),
-      [Header.movedFrom]: exchangeBeforeMigration(arrivedBy.exchange, own),
+      [Header.movedFrom]: exchangeBeforeMigration(address.exchange, own),
     };
     const kept = {
       ...properties,
       headers,
-      userId: isOurs ? properties.userId : undefined,
+      userId: isOwnUserId ? properties.userId : undefined,
       expiration: this.direction === 'back' ? expiration : undefined,
     };
-    return exactCopy(this.calls, { content, properties: kept }, { exchange: this.exchange, routingKey });
+    return exactCopy(this.client, { content, properties: kept }, { exchange: this.exchange, routingKey });
   }
 }

@@ -15,7 +15,7 @@ import { resolveQueueName } from '../queue-name.js';
 import { brokerStateOf } from '../drift/broker-state.js';
 
 export interface MigrationDependencies {
-  readonly calls: AdminClient;
+  readonly client: AdminClient;
   readonly maintenance: Maintenance;
   /** Without the management API, the migration assumes that the configuration lists every binding of the queue. */
   readonly management?: ManagementApi;
@@ -49,12 +49,12 @@ export function queuesToMigrate(plan: Plan, keyOrName: string): QueueDeclaration
     const parking = find(plan.routing.queues.get(name)?.parkIn);
     return parking && !parking.exclusive ? [parking, queue] : [queue];
   }
-  const why = queue
+  const reason = queue
     ? 'is exclusive, so it is recreated whenever its app connects. Restart the app instead'
     : plan.routing.hasQueue(name)
       ? 'has declare: false, so this file does not define it. Use the file of the service that declares it'
       : 'is not in the configuration. Pass the key or the name of a configured queue';
-  throw new RabbitError('INVALID_CONFIG', `Queue ${quote(keyOrName)} ${why}.`);
+  throw new RabbitError('INVALID_CONFIG', `Queue ${quote(keyOrName)} ${reason}.`);
 }
 
 export async function lockForMigration({ maintenance }: MigrationDependencies, queue: string): Promise<void> {
@@ -65,41 +65,41 @@ export async function lockForMigration({ maintenance }: MigrationDependencies, q
 
 /** Returns undefined if no migration is needed, and throws if one would be unsafe. The caller must hold the lock. */
 export async function planMigration(
-  tools: MigrationDependencies,
+  deps: MigrationDependencies,
   plan: Plan,
   queue: QueueDeclaration,
 ): Promise<MigrationPlan | undefined> {
-  const { calls, maintenance } = tools;
+  const { client, maintenance } = deps;
   const names = migrationNames(queue.name);
-  const inventory = await loadInventory(tools, queue.name);
-  const survey = inventory ? brokerStateOf(inventory) : maintenance;
-  const exists = await survey.exists(queue);
-  const differences = exists ? await survey.differences(queue) : [];
-  const isHolding = await survey.exists({ kind: 'queue', name: names.held });
-  const isResumed = isHolding || (await survey.exists({ kind: 'exchange', name: names.back }));
+  const inventory = await loadInventory(deps, queue.name);
+  const brokerState = inventory ? brokerStateOf(inventory) : maintenance;
+  const exists = await brokerState.exists(queue);
+  const differences = exists ? await brokerState.differences(queue) : [];
+  const isHolding = await brokerState.exists({ kind: 'queue', name: names.held });
+  const isResumed = isHolding || (await brokerState.exists({ kind: 'exchange', name: names.back }));
   if (differences.length === 0 && !isResumed) return undefined;
 
   if (differences.length > 0) assertReplaceable(queue, differences);
-  const { messages, consumers } = exists ? await calls.inspect(queue.name) : { messages: 0, consumers: 0 };
+  const { messages, consumers } = exists ? await client.inspect(queue.name) : { messages: 0, consumers: 0 };
   if (differences.length > 0) {
     assertNoConsumers(queue.name, consumers);
-    await assertNoPendingMessages(tools, { queue, differences });
+    await assertNoPendingMessages(deps, { queue, differences });
   }
-  const held = isHolding ? (await calls.inspect(names.held)).messages : 0;
+  const held = isHolding ? (await client.inspect(names.held)).messages : 0;
 
   const own = [...plan.queues.values()].find(({ name }) => name === queue.name)?.topology ?? [];
-  const listed = await configuredBindings(tools, plan, queue);
+  const listed = await configuredBindings(deps, plan, queue);
   const migration = {
     queue,
     differences,
     isResumed,
-    mayKeepDeadLetters: mayHoldDeadLetters({ queue, differences }, inventory),
+    mayHoldDeadLetters: mayHoldDeadLetters({ queue, differences }, inventory),
     messages: messages + held,
     prerequisites: [
       ...own.filter(
         (step) => step.kind === 'exchange' || (step.kind === 'check' && step.target.kind === 'exchange'),
       ),
-      ...(await missingDeadLetterTopology(survey, plan, queue)),
+      ...(await missingDeadLetterTopology(brokerState, plan, queue)),
     ],
     ...addUnlistedBindings(listed, inventory, queue.name),
   };
@@ -107,7 +107,7 @@ export async function planMigration(
   // An old quorum queue is measured after its messages have moved, because reading it would republish them.
   const canRead = differences.length > 0 && !isOldQueueQuorum(migration);
   const sources = [...(canRead ? [queue.name] : []), ...(isHolding ? [names.held] : [])];
-  await assertWithinLengthLimits(tools, migration, sources);
+  await assertWithinLengthLimits(deps, migration, sources);
   return migration;
 }
 
@@ -147,8 +147,8 @@ export function assertNoConsumers(queue: string, consumers: number): void {
   );
 }
 
-export function migrationError(queue: string, why: string): RabbitError {
-  return new RabbitError('REFUSED', `Cannot migrate queue ${quote(queue)}: ${why}.`);
+export function migrationError(queue: string, reason: string): RabbitError {
+  return new RabbitError('REFUSED', `Cannot migrate queue ${quote(queue)}: ${reason}.`);
 }
 
 async function loadInventory(
@@ -163,13 +163,13 @@ async function loadInventory(
 
 function assertReplaceable(queue: QueueDeclaration, differences: readonly Difference[]): void {
   const old = (name: string): unknown => oldSetting({ queue, differences }, name);
-  const obstacle =
+  const problem =
     (old('exclusive') === true && 'it is exclusive to another connection. Stop that app') ||
     (old('x-queue-type') === 'stream' &&
       'it is a stream, whose consumers would lose their offsets. Change it with a policy, or give it a new name') ||
     (old('auto_delete') === true &&
       'it is auto-delete, so an interrupted migration would delete it. Drain it and stop its consumers instead');
-  if (obstacle) throw migrationError(queue.name, obstacle);
+  if (problem) throw migrationError(queue.name, problem);
 }
 
 /** Only ready messages are moved. Unacked messages and pending dead letters would be deleted with the old queue. */
@@ -179,8 +179,8 @@ async function assertNoPendingMessages(
 ): Promise<void> {
   if (!management) return;
   const { name } = change.queue;
-  const obstacle = describePendingMessages(await management.pendingMessages(name), isOldQueueQuorum(change));
-  if (obstacle) throw migrationError(name, obstacle);
+  const problem = describePendingMessages(await management.pendingMessages(name), isOldQueueQuorum(change));
+  if (problem) throw migrationError(name, problem);
 }
 
 /** Returns the queue's configured bindings, plus its bindings from those delay ladder exchanges that exist. */
@@ -209,7 +209,7 @@ function addUnlistedBindings(
   listed: readonly BindingDeclaration[],
   inventory: Inventory | undefined,
   name: string,
-): Pick<MigrationPlan, 'bindings' | 'unlisted'> {
+): Pick<MigrationPlan, 'bindings' | 'unlistedBindings'> {
   const { held, out, back } = migrationNames(name);
   const found = (inventory?.bindings ?? [])
     .filter(({ destination }) => destination.kind === 'queue' && [name, held].includes(destination.name))
@@ -222,7 +222,7 @@ function addUnlistedBindings(
 
 /** Throws if the messages exceed the new queue's length limits, because it would then drop or reject some of them. */
 export async function assertWithinLengthLimits(
-  { calls, maintenance }: MigrationDependencies,
+  { client, maintenance }: MigrationDependencies,
   migration: MigrationPlan,
   sources: readonly string[],
 ): Promise<void> {
@@ -244,9 +244,9 @@ export async function assertWithinLengthLimits(
   }
   if (typeof maxBytes !== 'number') return;
   let bytes = 0;
-  if (isHolding) await assertCanMoveMessages(calls, maintenance, queue.name);
+  if (isHolding) await assertCanMoveMessages(client, maintenance, queue.name);
   for (const source of sources)
-    bytes += await measureQueueBytes(calls, { queue: source, exchange: source === held ? out : back }, type);
+    bytes += await measureQueueBytes(client, { queue: source, exchange: source === held ? out : back }, type);
   if (bytes > maxBytes) {
     throw migrationError(queue.name, `it has ${bytes} bytes, and maxLengthBytes is ${maxBytes}. ${advice}`);
   }

@@ -49,7 +49,7 @@ export class Migration {
   private readonly names: MigrationNames;
 
   constructor(
-    private readonly tools: MigrationDependencies,
+    private readonly deps: MigrationDependencies,
     private readonly plan: MigrationPlan,
     private readonly options: MigrationOptions,
   ) {
@@ -58,41 +58,41 @@ export class Migration {
 
   /** Resolves to the number of messages that were moved into the new queue. */
   async run(): Promise<number> {
-    const { calls, maintenance } = this.tools;
+    const { client, maintenance } = this.deps;
     const { queue, differences } = this.plan;
     const { held, out, back } = this.names;
-    await assertCanMoveMessages(calls, maintenance, queue.name);
+    await assertCanMoveMessages(client, maintenance, queue.name);
     if (!(await maintenance.exists({ kind: 'queue', name: held })))
-      await calls.declare([this.holdingQueue()]);
+      await client.declare([this.holdingQueue()]);
 
     if (differences.length > 0) {
-      await calls.declare(queueRouteTopology({ exchange: out, queue: held }));
+      await client.declare(queueRouteTopology({ exchange: out, queue: held }));
       await this.moveAndDelete(queue.name, held, 'out');
     }
     await maintenance.deleteExchange(out);
-    await calls.declare([queue, ...queueRouteTopology({ exchange: back, queue: queue.name })]);
+    await client.declare([queue, ...queueRouteTopology({ exchange: back, queue: queue.name })]);
     const moved = await this.withQueueKeptAlive(() => this.moveAndDelete(held, queue.name, 'back'));
     await maintenance.deleteExchange(back);
     return moved;
   }
 
   /** Moves the messages and bindings of the queue `from` to the queue `to`, then deletes `from`. */
-  private async moveAndDelete(from: string, to: string, way: 'out' | 'back'): Promise<number> {
-    const { calls, maintenance } = this.tools;
-    const mover = new MessageMover(calls, from, this.names[way], way, this.plan.queue.name);
+  private async moveAndDelete(from: string, to: string, direction: 'out' | 'back'): Promise<number> {
+    const { client, maintenance } = this.deps;
+    const mover = new MessageMover(client, from, this.names[direction], direction, this.plan.queue.name);
     try {
       // Move the messages before the bindings. Otherwise newly published messages would overtake the older ones.
-      await mover.catchUp(this.options.onProgress[way]);
-      if (way === 'out' && isOldQueueQuorum(this.plan))
-        await assertWithinLengthLimits(this.tools, this.plan, [to]);
+      await mover.catchUp(this.options.onProgress[direction]);
+      if (direction === 'out' && isOldQueueQuorum(this.plan))
+        await assertWithinLengthLimits(this.deps, this.plan, [to]);
       for (const binding of this.plan.bindings) {
-        await calls.declare([withDestination(to, binding)]);
+        await client.declare([withDestination(to, binding)]);
         await maintenance.unbind(withDestination(from, binding));
       }
-      await (way === 'out'
+      await (direction === 'out'
         ? this.assertOldQueueIsEmpty(mover)
         : this.waitUntilIdle(mover, HOLDING_QUEUE_IDLE_PERIOD));
-      assertNoConsumers(from, (await calls.inspect(from)).consumers - 1);
+      assertNoConsumers(from, (await client.inspect(from)).consumers - 1);
       // Quorum queues do not support delete-if-empty. The mover keeps consuming, so last-moment messages move too.
       const dropped = await maintenance.deleteQueue(from);
       await mover.finish();
@@ -102,39 +102,39 @@ export class Migration {
         `${dropped} messages reached ${quote(from)} while it was being deleted, and were lost.`,
       );
     } finally {
-      const entrance = { queue: from, exchange: this.names[way === 'out' ? 'back' : 'out'] };
-      await mover.close((unmoved) => restoreUnmovedMessages(calls, entrance, unmoved));
+      const route = { queue: from, exchange: this.names[direction === 'out' ? 'back' : 'out'] };
+      await mover.close((unmoved) => restoreUnmovedMessages(client, route, unmoved));
     }
   }
 
   /** Checks again for unacked messages and pending dead letters, as the check during planning may be out of date. */
   private async assertOldQueueIsEmpty(mover: MessageMover): Promise<void> {
-    const { calls, management } = this.tools;
-    const { queue, mayHoldDeadLetters: mayKeepDeadLetters } = this.plan;
+    const { client, management } = this.deps;
+    const { queue, mayHoldDeadLetters } = this.plan;
     // The unbound, drained queue creates no more dead letters, so its next statistics will have the final count.
-    if (management && mayKeepDeadLetters) await calls.sleep(STATISTICS_DELAY - IDLE_PERIOD);
+    if (management && mayHoldDeadLetters) await client.sleep(STATISTICS_DELAY - IDLE_PERIOD);
     await this.waitUntilIdle(mover, IDLE_PERIOD);
     if (!management) return;
-    const hidden = await management.pendingMessages(queue.name);
+    const pending = await management.pendingMessages(queue.name);
     // With `despiteSends`, messages are still arriving, so the unacked ones may be the mover's own.
-    const obstacle = describePendingMessages(
-      this.options.despiteSends ? { ...hidden, unacked: 0 } : hidden,
+    const problem = describePendingMessages(
+      this.options.despiteSends ? { ...pending, unacked: 0 } : pending,
       isOldQueueQuorum(this.plan),
     );
-    if (obstacle) throw migrationError(queue.name, obstacle);
+    if (problem) throw migrationError(queue.name, problem);
   }
 
   /** Redeclares the new queue regularly if it has `x-expires`, because publishing does not stop it from expiring. */
   private async withQueueKeptAlive<T>(work: () => Promise<T>): Promise<T> {
-    const { calls } = this.tools;
+    const { client } = this.deps;
     const { queue } = this.plan;
     const expires = queue.arguments['x-expires'];
     if (typeof expires !== 'number') return work();
     const done = sharedAbortController();
     const renew = async (): Promise<void> => {
       while (!done.signal.aborted) {
-        await calls.sleep(Math.min(expires / 4, MAX_RENEWAL_INTERVAL), done.signal);
-        await calls.declare([queue]);
+        await client.sleep(Math.min(expires / 4, MAX_RENEWAL_INTERVAL), done.signal);
+        await client.declare([queue]);
       }
     };
     const renewing = renew().catch(ignore);
@@ -146,9 +146,10 @@ export class Migration {
     }
   }
 
-  private async waitUntilIdle(mover: MessageMover, quiet: number): Promise<void> {
+  private async waitUntilIdle(mover: MessageMover, idlePeriod: number): Promise<void> {
     const { despiteSends } = this.options;
-    if ((await mover.waitUntilIdle(quiet, despiteSends ? quiet : IDLE_TIMEOUT)) || despiteSends) return;
+    if ((await mover.waitUntilIdle(idlePeriod, despiteSends ? idlePeriod : IDLE_TIMEOUT)) || despiteSends)
+      return;
     throw migrationError(
       this.plan.queue.name,
       'it keeps receiving messages, directly or through an unknown binding, and the broker would drop ' +
@@ -174,14 +175,14 @@ export class Migration {
 
 /** Declares the prerequisites and a trial queue, so that invalid settings fail before the old queue is deleted. */
 export async function prepareMigration(
-  { calls, maintenance }: MigrationDependencies,
+  { client, maintenance }: MigrationDependencies,
   { queue, differences, prerequisites }: MigrationPlan,
 ): Promise<void> {
-  await calls.declare(prerequisites);
+  await client.declare(prerequisites);
   if (differences.length === 0) return;
   const { trial } = migrationNames(queue.name);
   await maintenance.deleteQueue(trial);
-  await calls.declare([{ ...queue, name: trial }]);
+  await client.declare([{ ...queue, name: trial }]);
   await maintenance.deleteQueue(trial);
 }
 

@@ -5,16 +5,16 @@ export const STATISTICS_DELAY = 8000;
 
 /** Describes the unacked messages or pending dead letters that deleting a queue would lose, if there are any. */
 export function describePendingMessages(
-  { unacked, pendingDeadLetters: undelivered }: PendingMessages,
+  { unacked, pendingDeadLetters }: PendingMessages,
   isQuorum: boolean,
 ): string | undefined {
   // Quorum queues are skipped: they count a cancelled consumer with unacked messages, so the consumer check finds it.
   if (unacked > 0 && !isQuorum) {
     return `a paused or stopping app has not acked ${unacked} of its messages. Wait for that app to exit`;
   }
-  if (undelivered === 0) return undefined;
+  if (pendingDeadLetters === 0) return undefined;
   return (
-    `no queue has accepted ${undelivered} of its dead letters yet. Bind a queue with free space to its dead-letter ` +
+    `no queue has accepted ${pendingDeadLetters} of its dead letters yet. Bind a queue with free space to its dead-letter ` +
     'exchange, and wait: the broker retries every 3 minutes'
   );
 }

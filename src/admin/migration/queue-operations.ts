@@ -20,14 +20,14 @@ export function queueRouteTopology({ queue, exchange }: QueueRoute): Topology {
 
 /** Run before consuming: a message that cannot be republished is requeued, which counts toward a delivery limit. */
 export async function assertCanMoveMessages(
-  calls: AdminClient,
+  client: AdminClient,
   maintenance: Maintenance,
   queue: string,
 ): Promise<void> {
   const { trial } = migrationNames(queue);
-  await calls.declare([fanoutExchange(trial)]);
+  await client.declare([fanoutExchange(trial)]);
   try {
-    await calls.assertCanPublish(trial);
+    await client.assertCanPublish(trial);
   } finally {
     await maintenance.deleteExchange(trial).catch(ignore);
   }
@@ -35,35 +35,35 @@ export async function assertCanMoveMessages(
 
 /** Rotates the queue so that messages that failed to move are first again, if a requeue could hit a delivery limit. */
 export async function restoreUnmovedMessages(
-  calls: AdminClient,
-  entrance: QueueRoute,
+  client: AdminClient,
+  route: QueueRoute,
   taken: readonly Delivery[],
 ): Promise<void> {
-  if (!(await calls.mayHaveDeliveryLimit(entrance.queue))) return;
-  await calls.declare(queueRouteTopology(entrance));
-  const { messages } = await calls.inspect(entrance.queue);
-  await new QueueRotation(calls, entrance, messages, taken).close();
+  if (!(await client.mayHaveDeliveryLimit(route.queue))) return;
+  await client.declare(queueRouteTopology(route));
+  const { messages } = await client.inspect(route.queue);
+  await new QueueRotation(client, route, messages, taken).close();
 }
 
 /** Returns how many bytes the queue's ready messages would count toward `max-length-bytes` in a queue of `newType`. */
 export async function measureQueueBytes(
-  calls: AdminClient,
-  entrance: QueueRoute,
+  client: AdminClient,
+  route: QueueRoute,
   newType: unknown,
 ): Promise<number> {
-  const { messages } = await calls.inspect(entrance.queue);
-  const copies = await calls.mayHaveDeliveryLimit(entrance.queue);
-  if (copies) await calls.declare(queueRouteTopology(entrance));
-  const reader = copies
-    ? new CopyingReader(calls, entrance, messages)
-    : new InPlaceReader(calls, entrance.queue);
+  const { messages } = await client.inspect(route.queue);
+  const mustCopy = await client.mayHaveDeliveryLimit(route.queue);
+  if (mustCopy) await client.declare(queueRouteTopology(route));
+  const reader = mustCopy
+    ? new CopyingReader(client, route, messages)
+    : new InPlaceReader(client, route.queue);
   let bytes = 0;
   try {
-    for (let left = messages; left > 0;) {
+    for (let remaining = messages; remaining > 0;) {
       const page = await reader.nextPage();
       if (page.length === 0) break;
-      for (const delivery of page) bytes += sizeInQueue(calls, newType, delivery);
-      left -= page.length;
+      for (const delivery of page) bytes += sizeInQueue(client, newType, delivery);
+      remaining -= page.length;
     }
   } finally {
     await reader.close();

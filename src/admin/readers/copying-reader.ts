@@ -13,11 +13,11 @@ export class CopyingReader implements QueueReader {
   private hasStarted = false;
 
   constructor(
-    private readonly calls: AdminClient,
-    private readonly entrance: QueueRoute,
+    private readonly client: AdminClient,
+    private readonly route: QueueRoute,
     private readonly total: number,
   ) {
-    this.rotation = new QueueRotation(calls, entrance, total);
+    this.rotation = new QueueRotation(client, route, total);
   }
 
   async nextPage(wanted?: number): Promise<readonly Delivery[]> {
@@ -40,13 +40,13 @@ export class CopyingReader implements QueueReader {
    * oldest messages to the tail, so they start at the first copy that has the most recent read id.
    */
   private async findOldestPosition(first: readonly Delivery[]): Promise<number> {
-    const readings = new Set([undefined, readIdOf(first[0]!)]);
+    const readIds = new Set([undefined, readIdOf(first[0]!)]);
     let position = 0;
     let oldest = 0;
     for (let page = first; page.length > 0; page = await this.rotation.nextPage()) {
-      for (const reading of page.map(readIdOf)) {
-        if (!readings.has(reading)) oldest = position;
-        readings.add(reading);
+      for (const readId of page.map(readIdOf)) {
+        if (!readIds.has(readId)) oldest = position;
+        readIds.add(readId);
         position++;
       }
     }
@@ -55,6 +55,6 @@ export class CopyingReader implements QueueReader {
 
   private async restart(count: number): Promise<void> {
     await this.rotation.close();
-    this.rotation = new QueueRotation(this.calls, this.entrance, count);
+    this.rotation = new QueueRotation(this.client, this.route, count);
   }
 }

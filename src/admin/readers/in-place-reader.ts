@@ -25,7 +25,7 @@ export interface QueueReader {
 
 interface ReaderConsumer {
   readonly subscription: Subscription;
-  kept: number;
+  unacked: number;
 }
 
 /**
@@ -42,7 +42,7 @@ export class InPlaceReader implements QueueReader {
   private failure: RabbitError | undefined;
 
   constructor(
-    private readonly calls: AdminClient,
+    private readonly client: AdminClient,
     private readonly queue: string,
   ) {}
 
@@ -60,35 +60,36 @@ export class InPlaceReader implements QueueReader {
     this.countUnacked([...this.currentPage, ...this.received]);
     let expected = this.failure || this.unackedCount === 0 ? undefined : await this.readyCount();
     // A quorum queue requeues asynchronously. To keep the order, wait for each consumer's messages before the next.
-    for (const { subscription, kept } of this.consumers) {
+    for (const { subscription, unacked } of this.consumers) {
       await subscription.close();
-      if (expected !== undefined && !(await this.waitForReadyCount((expected += kept)))) expected = undefined;
+      if (expected !== undefined && !(await this.waitForReadyCount((expected += unacked))))
+        expected = undefined;
     }
   }
 
   private get unackedCount(): number {
-    return this.consumers.reduce((sum, { kept }) => sum + kept, 0);
+    return this.consumers.reduce((sum, { unacked }) => sum + unacked, 0);
   }
 
   /** Only the newest consumer is ever active, so these deliveries belong to that consumer. */
   private countUnacked(deliveries: readonly Delivery[]): void {
-    const kept = deliveries.filter(({ held }) => held).length;
-    if (kept > 0) this.consumers.at(-1)!.kept += kept;
-    this.freePrefetch -= kept;
+    const unacked = deliveries.filter(({ held }) => held).length;
+    if (unacked > 0) this.consumers.at(-1)!.unacked += unacked;
+    this.freePrefetch -= unacked;
   }
 
   private async waitForDeliveries(): Promise<void> {
-    const startedAt = this.calls.now();
+    const startedAt = this.client.now();
     while (this.received.length === 0 && !this.failure) {
       if (this.freePrefetch < MIN_PREFETCH / 2) await this.cancel();
       if (!this.isConsuming) await this.subscribe();
       if (this.received.length === 0)
-        await this.calls.sleep(IDLE_PERIOD, (this.wake = new AbortController()).signal);
+        await this.client.sleep(IDLE_PERIOD, (this.wake = new AbortController()).signal);
       if (this.received.length > 0 || this.failure) break;
       // Cancel the consumer before returning: deliveries still in transit arrive before RabbitMQ confirms the cancel.
-      if ((await this.calls.readyCount(this.queue)) === 0) return this.cancel();
-      if (this.received.length === 0 && this.calls.now() - startedAt > this.calls.timeout) {
-        throw this.calls.timeoutError(`deliver from queue ${quote(this.queue)}`);
+      if ((await this.client.readyCount(this.queue)) === 0) return this.cancel();
+      if (this.received.length === 0 && this.client.now() - startedAt > this.client.timeout) {
+        throw this.client.timeoutError(`deliver from queue ${quote(this.queue)}`);
       }
     }
     if (this.failure) throw this.failure;
@@ -101,12 +102,12 @@ export class InPlaceReader implements QueueReader {
       this.received.push(delivery);
       this.wake?.abort();
     };
-    const subscription = await this.calls.consume({
+    const subscription = await this.client.consume({
       queue: this.queue,
       prefetch: this.freePrefetch,
       onDelivery,
     });
-    this.consumers.push({ subscription, kept: 0 });
+    this.consumers.push({ subscription, unacked: 0 });
     this.isConsuming = true;
     void subscription.lost.then((reason) => this.onConsumerLost(reason));
   }
@@ -129,14 +130,14 @@ export class InPlaceReader implements QueueReader {
     for (let check = 0; check < MAX_REQUEUE_CHECKS; check++) {
       const ready = await this.readyCount();
       if (ready === undefined || ready >= count) return ready !== undefined;
-      await this.calls.sleep(REQUEUE_CHECK_INTERVAL).catch(ignore);
+      await this.client.sleep(REQUEUE_CHECK_INTERVAL).catch(ignore);
     }
     return false;
   }
 
   /** Returns undefined if the queue cannot be inspected. RabbitMQ requeues the messages regardless. */
   private readyCount(): Promise<number | undefined> {
-    return this.calls.inspect(this.queue).then(
+    return this.client.inspect(this.queue).then(
       ({ messages }) => messages,
       () => undefined,
     );

@@ -21,13 +21,13 @@ export interface AddressedMessage extends Message, Address {}
 
 /** Copies a message for republishing. Only properties and headers that could not be published are removed. */
 export function exactCopy(
-  calls: AdminClient,
+  client: AdminClient,
   { content, properties }: Message,
   to: Address,
 ): PreparedMessage {
   const { headers, bytes } = publishableHeaders(
     properties.headers,
-    Math.min(calls.frameBytes, MAX_PROPERTY_BYTES),
+    Math.min(client.frameBytes, MAX_PROPERTY_BYTES),
   );
   const copy: MessageProperties = { ...properties, headers };
   // amqplib decodes each invalid UTF-8 byte as three bytes, so a received property can be too long to republish.
@@ -37,9 +37,9 @@ export function exactCopy(
 }
 
 /** Returns an upper bound on the bytes that the message counts toward `max-length-bytes` in a queue of this type. */
-export function sizeInQueue(calls: AdminClient, queueType: unknown, message: Message): number {
-  if (queueType !== 'quorum' || !calls.countsHeaderBytes) return message.content.length;
-  return exactCopy(calls, message, { exchange: '', routingKey: '' }).bytes + NON_HEADER_BYTES;
+export function sizeInQueue(client: AdminClient, queueType: unknown, message: Message): number {
+  if (queueType !== 'quorum' || !client.countsHeaderBytes) return message.content.length;
+  return exactCopy(client, message, { exchange: '', routingKey: '' }).bytes + NON_HEADER_BYTES;
 }
 
 /** A queue, and an exchange that routes messages to that queue only. */
@@ -50,10 +50,10 @@ export interface QueueRoute {
 
 /** Copies a message so that it can be republished to the tail of its own queue. `restoreOriginal` reverses this. */
 export function copyForTail(
-  calls: AdminClient,
+  client: AdminClient,
   { content, properties, exchange, routingKey }: AddressedMessage,
   to: QueueRoute,
-  reading: string,
+  readId: string,
 ): PreparedMessage {
   // These move to a header, since RabbitMQ would validate `userId`, route by `CC` and reorder by `priority`.
   const { CC, ...headers } = properties.headers;
@@ -62,12 +62,12 @@ export function copyForTail(
     exchange !== to.exchange ||
     routingKey !== to.queue ||
     [CC, userId, priority].some((part) => part !== undefined);
-  const notes = {
-    [READ_ID_HEADER]: reading,
+  const copyHeaders = {
+    [READ_ID_HEADER]: readId,
     ...(differs && { [ORIGINAL_HEADER]: { exchange, routingKey, CC, userId, priority } }),
   };
-  const copy = { content, properties: { ...others, headers: { ...notes, ...headers } } };
-  return exactCopy(calls, copy, { exchange: to.exchange, routingKey: to.queue });
+  const copy = { content, properties: { ...others, headers: { ...copyHeaders, ...headers } } };
+  return exactCopy(client, copy, { exchange: to.exchange, routingKey: to.queue });
 }
 
 /** Restores a message to how it first reached the queue, undoing the changes made by copying and requeueing it. */
@@ -78,19 +78,19 @@ export function restoreOriginal({
   routingKey,
 }: AddressedMessage): AddressedMessage {
   const {
-    [ORIGINAL_HEADER]: note,
+    [ORIGINAL_HEADER]: saved,
     [READ_ID_HEADER]: _,
     'x-delivery-count': __,
     'x-acquired-count': ___,
     ...headers
   } = properties.headers;
   const original = { content, properties: { ...properties, headers }, exchange, routingKey };
-  if (!isPlainObject(note)) return original;
-  if (isShortString(note.exchange)) original.exchange = note.exchange;
-  if (isShortString(note.routingKey)) original.routingKey = note.routingKey;
-  if (isShortString(note.userId)) original.properties.userId ??= note.userId;
-  if (isUnsigned(note.priority, 255)) original.properties.priority = note.priority;
-  if (Array.isArray(note.CC)) headers.CC = note.CC;
+  if (!isPlainObject(saved)) return original;
+  if (isShortString(saved.exchange)) original.exchange = saved.exchange;
+  if (isShortString(saved.routingKey)) original.routingKey = saved.routingKey;
+  if (isShortString(saved.userId)) original.properties.userId ??= saved.userId;
+  if (isUnsigned(saved.priority, 255)) original.properties.priority = saved.priority;
+  if (Array.isArray(saved.CC)) headers.CC = saved.CC;
   return original;
 }
 
@@ -108,7 +108,7 @@ function publishableHeaders(
   try {
     return { headers: table.copy(all), bytes: table.bytes };
   } catch {
-    const ours = Object.entries(all).filter(([name]) => /^x-(warren-|original-|death$)/.test(name));
-    return fitHeaders({ ...Object.fromEntries(ours), ...all }, frameBytes - 2 * NON_HEADER_BYTES);
+    const essential = Object.entries(all).filter(([name]) => /^x-(warren-|original-|death$)/.test(name));
+    return fitHeaders({ ...Object.fromEntries(essential), ...all }, frameBytes - 2 * NON_HEADER_BYTES);
   }
 }

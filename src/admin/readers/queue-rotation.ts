@@ -34,7 +34,7 @@ export class QueueRotation {
 
   /** `taken` holds messages that another consumer in this process has already received from the head of the queue. */
   constructor(
-    private readonly calls: AdminClient,
+    private readonly client: AdminClient,
     private readonly route: QueueRoute,
     private remaining: number,
     taken: readonly Delivery[] = [],
@@ -62,7 +62,7 @@ export class QueueRotation {
       while (this.remaining > 0 && this.keepsAnyMessage()) await this.nextPage();
       for (let tries = 1; !(await this.replaceWithCopies(this.pages)); tries++) {
         if (tries === MAX_CLOSE_ATTEMPTS) throw this.queueFullError();
-        await this.calls.sleep(CLOSE_RETRY_DELAY);
+        await this.client.sleep(CLOSE_RETRY_DELAY);
       }
     } finally {
       await Promise.all([...this.closing, ...this.pages.map(async (page) => page.subscription?.close())]);
@@ -76,16 +76,16 @@ export class QueueRotation {
   /** Each page uses a new consumer that is cancelled before the first ack, so RabbitMQ delivers no extra messages. */
   private async consumePage(count: number): Promise<readonly Delivery[]> {
     if (count === 0) return [];
-    const { calls, queue } = this;
+    const { client, queue } = this;
     const deliveries: Delivery[] = [];
     const wake = new AbortController();
     let lost: string | undefined;
-    let lastArrival = calls.now();
+    let lastDeliveryAt = client.now();
     const onDelivery = (delivery: Delivery): void => {
-      lastArrival = calls.now();
+      lastDeliveryAt = client.now();
       if (deliveries.push(delivery) === count) wake.abort();
     };
-    const subscription = await calls.consume({ queue, prefetch: count, onDelivery });
+    const subscription = await client.consume({ queue, prefetch: count, onDelivery });
     this.pages.push({ deliveries, subscription });
     void subscription.lost.then((reason) => {
       lost = reason;
@@ -93,12 +93,12 @@ export class QueueRotation {
     });
     try {
       for (;;) {
-        await calls.sleep(IDLE_PERIOD, wake.signal);
+        await client.sleep(IDLE_PERIOD, wake.signal);
         if (lost)
           throw new RabbitError('CONNECTION_FAILED', `Reading queue ${quote(queue)} failed: ${lost}.`);
-        if (deliveries.length === count || (await calls.readyCount(queue)) === 0) break;
-        if (calls.now() - lastArrival > calls.timeout)
-          throw calls.timeoutError(`deliver from queue ${quote(queue)}`);
+        if (deliveries.length === count || (await client.readyCount(queue)) === 0) break;
+        if (client.now() - lastDeliveryAt > client.timeout)
+          throw client.timeoutError(`deliver from queue ${quote(queue)}`);
       }
     } finally {
       await subscription.cancel();
@@ -113,7 +113,7 @@ export class QueueRotation {
       const held = unackedIn([page]);
       // After a rejection, publish one copy alone to test for room, so later copies cannot overtake a rejected one.
       const first = this.wasRefused ? held.splice(0, 1) : [];
-      for (const batch of [first, ...this.calls.splitIntoBatches(held)]) {
+      for (const batch of [first, ...this.client.splitIntoBatches(held)]) {
         if (batch.length > 0 && !(await this.copyBatch(batch))) return false;
       }
       this.pages = this.pages.filter((other) => other !== page);
@@ -125,7 +125,7 @@ export class QueueRotation {
   private async copyBatch(batch: readonly Delivery[]): Promise<boolean> {
     const results = await Promise.allSettled(
       batch.map(async (delivery) => {
-        await this.calls.publish(copyForTail(this.calls, restoreOriginal(delivery), this.route, this.id));
+        await this.client.publish(copyForTail(this.client, restoreOriginal(delivery), this.route, this.id));
         delivery.ack();
         this.hasCopied = true;
       }),

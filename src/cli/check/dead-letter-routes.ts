@@ -26,17 +26,17 @@ export function deadLetterCycles(links: RoutingGraph): string[][] {
   const finished = new Set<string>();
   const depths = new Map<string, number>();
   // The search is not recursive, because a long chain of queues could overflow the call stack.
-  const path: { id: string; name: string; onward: QueuedMessage[] }[] = [];
+  const path: { id: string; name: string; nextQueues: QueuedMessage[] }[] = [];
 
-  const enter = (stay: QueuedMessage): void => {
-    const id = JSON.stringify([stay.name, stay.routingKey]);
+  const enter = (queued: QueuedMessage): void => {
+    const id = JSON.stringify([queued.name, queued.routingKey]);
     const depth = depths.get(id);
     if (depth !== undefined) {
       const names = path.slice(depth).map(({ name }) => name);
       cycles.set(JSON.stringify(names.toSorted()), names);
     } else if (!finished.has(id)) {
       depths.set(id, path.length);
-      path.push({ id, name: stay.name, onward: [...(destinationOf(links, stay)?.queues ?? [])] });
+      path.push({ id, name: queued.name, nextQueues: [...(destinationOf(links, queued)?.queues ?? [])] });
     }
   };
 
@@ -44,7 +44,7 @@ export function deadLetterCycles(links: RoutingGraph): string[][] {
     for (const routingKey of incomingRoutingKeys(queue)) {
       enter({ name: queue.name, routingKey });
       for (let top = path.at(-1); top; top = path.at(-1)) {
-        const next = top.onward.pop();
+        const next = top.nextQueues.pop();
         if (next) {
           enter(next);
         } else {
@@ -58,11 +58,11 @@ export function deadLetterCycles(links: RoutingGraph): string[][] {
   return [...cycles.values()];
 }
 
-function destinationOf(links: RoutingGraph, stay: QueuedMessage): DeadLetterDestination | undefined {
-  const queue = links.queues.get(stay.name);
+function destinationOf(links: RoutingGraph, queued: QueuedMessage): DeadLetterDestination | undefined {
+  const queue = links.queues.get(queued.name);
   const route = queue && links.deadLetterRoute(queue);
   if (!route) return undefined;
-  const { exchange, routingKey = stay.routingKey } = route;
+  const { exchange, routingKey = queued.routingKey } = route;
   const hops = traceRoute(links, { exchange, routingKey }, { deadLetters: false });
   return {
     routingKey,

@@ -27,8 +27,8 @@ const MAX_HASH_WILDCARDS = 2;
 
 /** Finds parts of a valid configuration that are probably mistakes, without connecting to the broker. */
 export function findWarnings(links: RoutingGraph): Warning[] {
-  const about = (path: string, findings: WarningEntry[]): Warning[] =>
-    findings.map(([code, message]) => ({ code, path, message }));
+  const about = (path: string, warnings: WarningEntry[]): Warning[] =>
+    warnings.map(([code, message]) => ({ code, path, message }));
   return [
     ...[...links.exchanges.values()].flatMap((exchange) =>
       about(`exchanges.${exchange.key}`, [
@@ -55,20 +55,20 @@ function exchangeWarnings(
   links: RoutingGraph,
   { name, type, alternateExchange }: ExchangeSettings,
 ): WarningEntry[] {
-  const findings: WarningEntry[] = [];
+  const warnings: WarningEntry[] = [];
   if (links.bindingsFrom(name).length === 0 && alternateExchange === undefined && !links.isExternal(name)) {
-    findings.push([
+    warnings.push([
       'exchange-unbound',
       'nothing in this file is bound to it, so publishing fails as UNROUTABLE until another service binds a queue',
     ]);
   }
   if (type === 'x-delayed-message') {
-    findings.push([
+    warnings.push([
       'removed-feature',
       'its plugin does not run on RabbitMQ 4.3; use a plain exchange, and publish with delay',
     ]);
   }
-  return findings;
+  return warnings;
 }
 
 function literalWildcards(
@@ -84,8 +84,8 @@ function literalWildcards(
       ];
     if (type !== 'topic' || !wordsOf(routingKey).some((word) => word.length > 1 && /[*#]/.test(word)))
       return [];
-    const meant = routingKey.replace(/(?<=[^.])(?=[*#])|(?<=[*#])(?=[^.])/g, '.');
-    return [['literal-wildcard', `${literal}: a wildcard must be a whole word, as in ${quote(meant)}`]];
+    const suggestion = routingKey.replace(/(?<=[^.])(?=[*#])|(?<=[*#])(?=[^.])/g, '.');
+    return [['literal-wildcard', `${literal}: a wildcard must be a whole word, as in ${quote(suggestion)}`]];
   });
 }
 
@@ -106,10 +106,10 @@ function refusedBindings(
 function deadLetterWarnings(links: RoutingGraph, queue: QueueSettings): WarningEntry[] {
   const route = links.deadLetterRoute(queue);
   if (!route) return [];
-  const fates = deadLetterDestinations(links, queue).filter(
-    ({ passesExternalExchange: leavesOurs }) => !leavesOurs,
+  const destinations = deadLetterDestinations(links, queue).filter(
+    ({ passesExternalExchange }) => !passesExternalExchange,
   );
-  const lost = fates.find((fate) => isUnroutable(links, route.exchange, fate));
+  const lost = destinations.find((destination) => isUnroutable(links, route.exchange, destination));
   if (lost) {
     const address = describeAddress({ exchange: route.exchange, routingKey: lost.routingKey });
     return [
@@ -122,7 +122,7 @@ function deadLetterWarnings(links: RoutingGraph, queue: QueueSettings): WarningE
   if (queue.parkIn === undefined) return [];
   // A queue with a TTL usually dead-letters on purpose, to implement a fixed delay, so it gets no warning.
   if (queue.messageTtl !== undefined || queue.perInstance || links.isParkingQueue(queue.name)) return [];
-  const elsewhere = fates.find(
+  const elsewhere = destinations.find(
     ({ queues }) => queues.length > 0 && queues.every(({ name }) => name !== queue.parkIn),
   );
   if (!elsewhere) return [];
@@ -138,15 +138,15 @@ function isUnroutable(
   exchange: string,
   { routingKey, queues }: DeadLetterDestination,
 ): boolean {
-  const isVague = routingKey === '' || /[*#]/.test(routingKey);
-  return queues.length === 0 && !(isVague && links.bindingsFrom(exchange).length > 0);
+  const isUnknownKey = routingKey === '' || /[*#]/.test(routingKey);
+  return queues.length === 0 && !(isUnknownKey && links.bindingsFrom(exchange).length > 0);
 }
 
 function cycleWarning(names: readonly string[]): WarningEntry {
-  const circle = [...names, names[0]!].map(quote).join(' -> ');
+  const path = [...names, names[0]!].map(quote).join(' -> ');
   return [
     'dead-letter-cycle',
-    `dead letters form a cycle, ${circle}: a rejected message loops forever, and any other message ` +
+    `dead letters form a cycle, ${path}: a rejected message loops forever, and any other message ` +
       'is dropped or stuck; use retry instead',
   ];
 }

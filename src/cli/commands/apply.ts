@@ -13,11 +13,11 @@ export const apply: WarrenCommand<{ maxDelay?: number }> = {
   options: [maxDelayOption()],
   examples: ['warren apply', 'warren apply --max-delay 2h --url amqp://admin@rabbit.internal/shop'],
 
-  async run(invocation) {
-    const { terminal, options } = invocation;
-    const plan = invocation.loadPlan({ declaring: true });
-    const { atStartup: stated, onDemand } = requiredTopology(plan, options.maxDelay);
-    const steps = [...stated, ...onDemand];
+  async run(context) {
+    const { terminal, options } = context;
+    const plan = context.loadPlan({ declaring: true });
+    const { atStartup, onDemand } = requiredTopology(plan, options.maxDelay);
+    const steps = [...atStartup, ...onDemand];
     const created: Target[] = [];
     const problems: string[] = [];
 
@@ -49,8 +49,8 @@ export const apply: WarrenCommand<{ maxDelay?: number }> = {
 };
 
 /** Runs one declaration. Resolves to the exchange or queue that it created, or to an empty list. */
-async function applyDeclaration({ calls, maintenance }: BrokerAccess, step: Declaration): Promise<Target[]> {
+async function applyDeclaration({ client, maintenance }: BrokerAccess, step: Declaration): Promise<Target[]> {
   const isNew = (step.kind === 'queue' || step.kind === 'exchange') && !(await maintenance.exists(step));
-  await calls.declare([step]);
+  await client.declare([step]);
   return isNew ? [{ kind: step.kind, name: step.name }] : [];
 }

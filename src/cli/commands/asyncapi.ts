@@ -15,11 +15,11 @@ export const asyncapi: WarrenCommand<{ title?: string; apiVersion?: string }> = 
   ],
   examples: ['warren asyncapi --title Shop > asyncapi.yaml', 'warren asyncapi --json > asyncapi.json'],
 
-  run(invocation): ExitCode {
-    const { options, terminal } = invocation;
+  run(context): ExitCode {
+    const { options, terminal } = context;
     const info: AsyncApiInfo = { title: options.title, version: options.apiVersion };
-    const plan = invocation.loadPlan({ offline: true });
-    const vhost = plan.settings.connection.nodes[0]?.vhost ?? readVhostFromFile(invocation.file);
+    const plan = context.loadPlan({ offline: true });
+    const vhost = plan.settings.connection.nodes[0]?.vhost ?? readVhostFromFile(context.file);
     if (vhost === undefined) {
       terminal.note(
         'The vhost is unknown, so the document implies "/". To set it, pass --url (no connection is made).',

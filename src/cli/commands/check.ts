@@ -12,9 +12,9 @@ export const check: WarrenCommand<{ strict?: boolean }> = {
   options: [new Option('--strict', 'also exit with code 1 on warnings')],
   examples: ['warren check', 'warren check --file config/rabbit.yaml --strict'],
 
-  run(invocation): ExitCode {
-    const { file, options, terminal } = invocation;
-    const { errors, warnings } = checkFile(invocation);
+  run(context): ExitCode {
+    const { file, options, terminal } = context;
+    const { errors, warnings } = checkFile(context);
     for (const error of errors) terminal.line(styled('red', 'error '), error);
     for (const { code, path, message } of warnings) {
       terminal.line(styled('yellow', 'warning '), `${path}: ${message} `, styled('dim', `[${code}]`));
@@ -25,14 +25,14 @@ export const check: WarrenCommand<{ strict?: boolean }> = {
   },
 };
 
-function checkFile(invocation: CommandContext): { errors: string[]; warnings: Warning[] } {
+function checkFile(context: CommandContext): { errors: string[]; warnings: Warning[] } {
   // An unreadable file means that the command could not run (exit code 2), not that it found a problem (exit code 1).
-  const read = readTextFile(invocation.file);
-  if ('failure' in read) throw new RabbitError('INVALID_CONFIG', `${invocation.file} ${read.failure}.`);
+  const read = readTextFile(context.file);
+  if ('failure' in read) throw new RabbitError('INVALID_CONFIG', `${context.file} ${read.failure}.`);
   // An empty file is an error, because that is what a failed `warren import > rabbit.yaml` leaves behind.
-  if (read.text.trim() === '') return { errors: [`${invocation.file} is empty`], warnings: [] };
+  if (read.text.trim() === '') return { errors: [`${context.file} is empty`], warnings: [] };
   try {
-    return { errors: [], warnings: findWarnings(invocation.loadPlan({ offline: true }).routing) };
+    return { errors: [], warnings: findWarnings(context.loadPlan({ offline: true }).routing) };
   } catch (error) {
     if (!(error instanceof RabbitError)) throw error;
     const [, ...problems] = error.message.split('\n');

@@ -57,11 +57,11 @@ export const diff: WarrenCommand<Options> = {
   ],
   examples: ['warren diff', 'warren diff --management-url http://rabbit.internal:15672 --ignore-extra'],
 
-  async run(invocation) {
-    const { terminal, options } = invocation;
-    const plan = invocation.loadPlan({ declaring: true });
-    const isComplete = !invocation.loadPlan().settings.declare || options.maxDelay !== undefined;
-    const expected = { ...requiredTopology(plan, options.maxDelay), isComplete };
+  async run(context) {
+    const { terminal, options } = context;
+    const plan = context.loadPlan({ declaring: true });
+    const requiresOnDemand = !context.loadPlan().settings.declare || options.maxDelay !== undefined;
+    const expected = { ...requiredTopology(plan, options.maxDelay), requiresOnDemand };
     const all =
       options.managementUrl === undefined
         ? await compareOverAmqp(plan, expected, terminal)

@@ -32,9 +32,9 @@ const list: WarrenCommand<Options & { stack?: boolean }> = {
   options: [...commonOptions(), new Option('--stack', "show each error's stack trace")],
   examples: ['warren dlq list orders', 'warren dlq list orders --match ECONNREFUSED --limit 10 --json'],
 
-  run: (invocation) =>
-    withParkingQueue(invocation, async (open, selection) => {
-      const { terminal, options } = invocation;
+  run: (context) =>
+    withParkingQueue(context, async (open, selection) => {
+      const { terminal, options } = context;
       const parking = open();
       const listed = await terminal.jsonArray((add) =>
         parking.forEach(selection, (letter) => {
@@ -55,9 +55,9 @@ const replay: WarrenCommand<Options> = {
   options: commonOptions(),
   examples: ['warren dlq replay orders', 'warren dlq replay orders --id 4f1c9a --id 77b0e2'],
 
-  run: (invocation) =>
-    withParkingQueue(invocation, async (open, selection) => {
-      const { terminal } = invocation;
+  run: (context) =>
+    withParkingQueue(context, async (open, selection) => {
+      const { terminal } = context;
       const replayed = await terminal.withProgress('Replaying', (onProgress) =>
         open(onProgress).replay(selection),
       );
@@ -73,9 +73,9 @@ const discard: WarrenCommand<Options & { yes?: boolean }> = {
   options: [...commonOptions(), yesOption()],
   examples: ['warren dlq discard orders --id 4f1c9a', 'warren dlq discard orders --match "test order" --yes'],
 
-  run: (invocation) =>
-    withParkingQueue(invocation, async (open, selection) => {
-      const { terminal, options } = invocation;
+  run: (context) =>
+    withParkingQueue(context, async (open, selection) => {
+      const { terminal, options } = context;
       const { sourceQueue: source, name } = open();
       const limit = await terminal.withProgress('Counting', (onProgress) =>
         open(onProgress).forEach(selection, () => {}),
@@ -122,19 +122,19 @@ function commonOptions(): Option[] {
 }
 
 async function withParkingQueue(
-  invocation: CommandContext<Options>,
+  context: CommandContext<Options>,
   work: (
     open: (onProgress?: ProgressCallback) => ParkingQueue,
     selection: DeadLetterSelection,
   ) => Promise<ExitCode>,
 ): Promise<ExitCode> {
-  const plan = invocation.loadPlan({ fileOptional: true });
-  const [queue = ''] = invocation.args;
-  const { id, match, limit } = invocation.options;
-  const reading = readerOptions(invocation, plan);
-  return withBroker(plan, ({ calls }) =>
-    withStopSignal(invocation.terminal, (signal) =>
-      work((onProgress) => new ParkingQueue(calls, plan, queue, onProgress, { ...reading, signal }), {
+  const plan = context.loadPlan({ fileOptional: true });
+  const [queue = ''] = context.args;
+  const { id, match, limit } = context.options;
+  const readOptions = readerOptions(context, plan);
+  return withBroker(plan, ({ client }) =>
+    withStopSignal(context.terminal, (signal) =>
+      work((onProgress) => new ParkingQueue(client, plan, queue, onProgress, { ...readOptions, signal }), {
         ...(id && { id }),
         match,
         limit,

@@ -27,9 +27,9 @@ export const doctor: WarrenCommand<Options> = {
   options: [managementUrlOption('to check policies, limits and stuck messages'), maxDelayOption()],
   examples: ['warren doctor', 'warren doctor --management-url http://rabbit.internal:15672 --max-delay 30d'],
 
-  async run(invocation) {
-    const { terminal } = invocation;
-    const { server, results } = await runChecks(invocation);
+  async run(context) {
+    const { terminal } = context;
+    const { server, results } = await runChecks(context);
     const report = resultsAsJson(results);
     printResults(results, terminal);
     const verdict = report.findings.length > 0 ? pluralize(report.findings.length, 'finding') : 'No findings';
@@ -45,32 +45,32 @@ export const doctor: WarrenCommand<Options> = {
 };
 
 async function runChecks(
-  invocation: CommandContext<Options>,
+  context: CommandContext<Options>,
 ): Promise<{ server?: ServerInfo; results: readonly CheckResult[] }> {
-  const { managementUrl, maxDelay = 0 } = invocation.options;
-  const plan = invocation.loadPlan({ declaring: true });
+  const { managementUrl, maxDelay = 0 } = context.options;
+  const plan = context.loadPlan({ declaring: true });
   const api =
     managementUrl === undefined ? undefined : new ManagementApi(managementUrl, plan.settings.connection);
 
   // The CLI declares nothing on connect, so `topology.failed` can only mean that the broker is unsupported.
   let unsupported: string | undefined;
-  const examination = await withBroker(
+  const report = await withBroker(
     plan,
-    (broker) => runReadOnlyChecks({ plan, appPlan: invocation.loadPlan(), maxDelay }, { ...broker, api }),
+    (broker) => runReadOnlyChecks({ plan, appPlan: context.loadPlan(), maxDelay }, { ...broker, api }),
     (event): void => {
       if (event.type === 'topology.failed') unsupported = event.reason;
     },
   ).catch((error: unknown) => {
     if (unsupported === undefined) throw error;
   });
-  if (!examination)
+  if (!report)
     return { results: [finding('product', unsupported!, 'Apps cannot start until this is fixed.')] };
 
-  const { server, results, missingQueues, canRunCanaries: allowsCanaries } = examination;
-  const canaries = allowsCanaries ? await sendCanaries(plan, missingQueues, invocation.terminal) : [];
+  const { server, results, missingQueues, canRunCanaries } = report;
+  const canaries = canRunCanaries ? await sendCanaries(plan, missingQueues, context.terminal) : [];
   // Drop the canaries' `max-queues` and `policy` results if the management API already checked the real queues.
-  const isNews = ({ code }: CheckResult): boolean => !api || (code !== 'max-queues' && code !== 'policy');
-  return { server, results: [...results, ...canaries.filter(isNews)] };
+  const isNew = ({ code }: CheckResult): boolean => !api || (code !== 'max-queues' && code !== 'policy');
+  return { server, results: [...results, ...canaries.filter(isNew)] };
 }
 
 async function sendCanaries(plan: Plan, missingQueues: number, terminal: Terminal): Promise<CheckResult[]> {

@@ -10,9 +10,9 @@ export const graph: WarrenCommand<{ format: 'mermaid' | 'dot' }> = {
   ],
   examples: ['warren graph', 'warren graph --format dot | dot -Tsvg > topology.svg'],
 
-  run(invocation): ExitCode {
-    const { options, terminal } = invocation;
-    const diagram = buildDiagram(invocation.loadPlan({ offline: true }).routing);
+  run(context): ExitCode {
+    const { options, terminal } = context;
+    const diagram = buildDiagram(context.loadPlan({ offline: true }).routing);
     terminal.document(options.format === 'dot' ? toDot(diagram) : toMermaid(diagram));
     terminal.json(diagram);
     return ExitCode.ok;

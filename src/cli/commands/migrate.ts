@@ -58,10 +58,10 @@ export const migrate: WarrenCommand<Options> = {
     'warren migrate orders --bindings-in-file --yes',
   ],
 
-  async run(invocation) {
-    const { managementUrl, bindingsInFile } = invocation.options;
-    const plan = invocation.loadPlan({ declaring: true });
-    const queues = queuesToMigrate(plan, invocation.args[0]!);
+  async run(context) {
+    const { managementUrl, bindingsInFile } = context.options;
+    const plan = context.loadPlan({ declaring: true });
+    const queues = queuesToMigrate(plan, context.args[0]!);
     if (managementUrl === undefined && !bindingsInFile) {
       throw migrationError(
         queues.at(-1)!.name,
@@ -71,37 +71,37 @@ export const migrate: WarrenCommand<Options> = {
     }
     const management =
       managementUrl === undefined ? undefined : new ManagementApi(managementUrl, plan.settings.connection);
-    return withBroker(plan, (broker) => migrateAll({ ...broker, management }, plan, queues, invocation));
+    return withBroker(plan, (broker) => migrateAll({ ...broker, management }, plan, queues, context));
   },
 };
 
 async function migrateAll(
-  tools: MigrationDependencies,
+  deps: MigrationDependencies,
   plan: Plan,
   queues: readonly QueueDeclaration[],
   { terminal, options }: CommandContext<Options>,
 ): Promise<ExitCode> {
   const named = queues.at(-1)!;
   const planned: MigrationPlan[] = [];
-  for (const queue of queues.toReversed()) await lockForMigration(tools, queue.name);
+  for (const queue of queues.toReversed()) await lockForMigration(deps, queue.name);
   for (const queue of queues) {
-    const migration = await planMigration(tools, plan, queue);
+    const migration = await planMigration(deps, plan, queue);
     if (migration) planned.push(migration);
   }
-  if (!planned.some(({ queue }) => queue === named) && !(await tools.maintenance.exists(named))) {
+  if (!planned.some(({ queue }) => queue === named) && !(await deps.maintenance.exists(named))) {
     throw migrationError(named.name, 'it does not exist on the broker. "warren apply" declares it');
   }
 
   if (planned.length === 0) {
-    const seen = tools.management ? '' : ', as far as AMQP shows';
+    const seen = deps.management ? '' : ', as far as AMQP shows';
     terminal.line(`Queue ${quote(named.name)} matches the file${seen}. Nothing to do.`);
   } else {
     printPlan(planned, terminal);
-    if (!tools.management) terminal.note(styled('yellow', NO_MANAGEMENT_API_WARNING));
+    if (!deps.management) terminal.note(styled('yellow', NO_MANAGEMENT_API_WARNING));
     if (!options.yes && !(await terminal.confirm('Migrate?')))
       throw new Error('Cancelled. Nothing was changed.');
     for (const migration of planned) {
-      await prepareMigration(tools, migration).catch((error: unknown) =>
+      await prepareMigration(deps, migration).catch((error: unknown) =>
         rethrowWithState(error, 'No message was moved.'),
       );
     }
@@ -110,10 +110,10 @@ async function migrateAll(
   const migrated = [];
   for (const [index, first] of planned.entries()) {
     // Plan again, because the broker may have changed during the confirmation prompt or the previous migration.
-    const migration = options.yes && index === 0 ? first : await planMigration(tools, plan, first.queue);
+    const migration = options.yes && index === 0 ? first : await planMigration(deps, plan, first.queue);
     if (!migration) continue;
-    const messages = await runMigration(tools, migration, terminal, options.despiteSends);
-    const { queue, differences, unlistedBindings: unlisted } = migration;
+    const messages = await runMigration(deps, migration, terminal, options.despiteSends);
+    const { queue, differences, unlistedBindings } = migration;
     terminal.line(
       styled('green', 'migrated '),
       `${describeObject(queue)}, and moved ${pluralize(messages, 'message')}`,
@@ -122,7 +122,7 @@ async function migrateAll(
       queue: queue.name,
       messages,
       differences: withNulls(differences),
-      unlistedBindings: unlisted,
+      unlistedBindings,
     });
   }
   terminal.json({ migrated });
@@ -130,7 +130,7 @@ async function migrateAll(
 }
 
 async function runMigration(
-  tools: MigrationDependencies,
+  deps: MigrationDependencies,
   migration: MigrationPlan,
   terminal: Terminal,
   despiteSends = false,
@@ -140,7 +140,7 @@ async function runMigration(
       // Moving messages to the holding queue fills the first half of the progress bar, and moving them back the second.
       const out = (done: number, total: number): void => update(Math.floor(done / 2), total);
       const back = (done: number, total: number): void => update(Math.floor((total + done) / 2), total);
-      return new Migration(tools, migration, { despiteSends, onProgress: { out, back } }).run();
+      return new Migration(deps, migration, { despiteSends, onProgress: { out, back } }).run();
     });
   } catch (cause) {
     const { name } = migration.queue;
@@ -159,14 +159,14 @@ function rethrowWithState(cause: unknown, state: string): never {
 }
 
 function printPlan(planned: readonly MigrationPlan[], terminal: Terminal): void {
-  for (const { queue, isResumed, messages, differences, unlistedBindings: unlisted } of planned) {
+  for (const { queue, isResumed, messages, differences, unlistedBindings } of planned) {
     const action = isResumed ? 'Finish migrating' : 'Migrate';
     terminal.note(
       styled('bold', `${action} ${describeObject(queue)}`),
       `, which has ${pluralize(messages, 'message')}:`,
     );
     for (const difference of differences) terminal.note(`  ${describeDifference(difference)}`);
-    for (const binding of unlisted)
+    for (const binding of unlistedBindings)
       terminal.note(`  keeps the ${describeObject(binding)}, which the file does not list`);
   }
   for (const caveat of MIGRATION_WARNINGS) terminal.note(styled('yellow', caveat));

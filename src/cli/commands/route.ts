@@ -29,13 +29,13 @@ export const route: WarrenCommand<{ header?: Headers }> = {
     "warren route documents '' --header format=pdf --header region=eu",
   ],
 
-  run(invocation): ExitCode {
-    const { args, options, terminal } = invocation;
-    const plan = invocation.loadPlan({ offline: true });
+  run(context): ExitCode {
+    const { args, options, terminal } = context;
+    const plan = context.loadPlan({ offline: true });
     const address = resolveAddress(plan, args[0]!, args[1]!);
     if (address.exchange !== '' && plan.routing.typeOf(address.exchange) === undefined) {
       throw new Error(
-        `${invocation.file} has no exchange ${quote(address.exchange)}. To send directly to a queue, use the exchange ''.`,
+        `${context.file} has no exchange ${quote(address.exchange)}. To send directly to a queue, use the exchange ''.`,
       );
     }
     const [start] = traceRoute(plan.routing, { ...address, headers: options.header ?? new Map() });

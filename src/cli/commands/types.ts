@@ -5,10 +5,10 @@ export const types: WarrenCommand = {
   summary: 'generate TypeScript declarations for the exchange and queue keys, offline',
   examples: ['warren types > src/rabbit.d.ts'],
 
-  run(invocation): ExitCode {
-    const plan = invocation.loadPlan({ offline: true });
+  run(context): ExitCode {
+    const plan = context.loadPlan({ offline: true });
     const keys = { exchanges: [...plan.exchanges.keys()], queues: [...plan.queues.keys()] };
-    invocation.terminal.document(
+    context.terminal.document(
       [
         '// Written by `warren types`. Run it again when the YAML changes.',
         "import 'nestjs-warren';",
@@ -19,7 +19,7 @@ export const types: WarrenCommand = {
         '}',
       ].join('\n'),
     );
-    invocation.terminal.json(keys);
+    context.terminal.json(keys);
     return ExitCode.ok;
   },
 };

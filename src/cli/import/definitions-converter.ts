@@ -41,22 +41,22 @@ export class DefinitionsConverter {
     const exchanges = this.userDefined(inventory.exchanges);
     this.queues = this.userDefined(inventory.queues);
     for (const { name, type } of exchanges.values()) this.exchangeTypes.set(name, type);
-    const foreign = this.groupBindings(inventory.bindings, exchanges);
+    const unlistedExchanges = this.groupBindings(inventory.bindings, exchanges);
     this.config = {
       exchanges: Object.fromEntries([
         ...[...exchanges.values()].flatMap((found) =>
           this.verifiedEntry(found, exchangeEntry(found, this.exchangeTypes)),
         ),
-        ...foreign.map((name) => [name, this.undeclaredEntry({ kind: 'exchange', name })]),
+        ...unlistedExchanges.map((name) => [name, this.undeclaredEntry({ kind: 'exchange', name })]),
       ]) as TopologyConfig['exchanges'],
       queues: Object.fromEntries([...this.queues.values()].flatMap((queue) => this.convertQueue(queue))),
     };
   }
 
   private userDefined<T extends ExchangeOrQueue>(objects: readonly T[]): Map<string, T> {
-    const ofModule = objects.filter(({ name }) => isInternalName(name));
-    if (ofModule[0])
-      this.leftOut.push(`${pluralize(ofModule.length, ofModule[0].kind)} that nestjs-warren creates itself`);
+    const internal = objects.filter(({ name }) => isInternalName(name));
+    if (internal[0])
+      this.leftOut.push(`${pluralize(internal.length, internal[0].kind)} that nestjs-warren creates itself`);
     for (const object of objects) {
       if (isBuiltInName(object.name))
         this.leftOut.push(`${describeObject(object)}, which is built into RabbitMQ`);
@@ -70,14 +70,14 @@ export class DefinitionsConverter {
     all: readonly BindingDeclaration[],
     exchanges: ReadonlyMap<string, unknown>,
   ): string[] {
-    const foreign: string[] = [];
+    const unlistedExchanges: string[] = [];
     for (const binding of all) {
       const { source, destination } = binding;
       if (source === '' || isInternalName(source) || isInternalName(destination.name)) continue;
       for (const name of destination.kind === 'exchange' ? [source, destination.name] : [source]) {
         if (this.exchangeTypes.has(name)) continue;
         this.exchangeTypes.set(name, undefined);
-        foreign.push(name);
+        unlistedExchanges.push(name);
         this.leftOut.push(`the settings of exchange ${quote(name)}, which is not in the export`);
       }
       const group = this.bindings.get(targetId(destination)) ?? [];
@@ -88,7 +88,7 @@ export class DefinitionsConverter {
         this.leftOut.push(`the binding from exchange ${quote(source)} to ${describeObject(destination)}`);
       }
     }
-    return foreign;
+    return unlistedExchanges;
   }
 
   private convertQueue(queue: QueueDeclaration): [string, QueueConfig][] {
@@ -98,14 +98,14 @@ export class DefinitionsConverter {
       const type = source.arguments['x-queue-type'] === 'classic' ? 'classic' : 'quorum';
       if (compareSettings(parkingQueue(queue.name, type), queue).length === 0) return [];
     }
-    const usual = this.queues.get(`${queue.name}.dlq`);
+    const dlq = this.queues.get(`${queue.name}.dlq`);
     return this.verifiedEntry(queue, queueEntry(queue, this.exchangeTypes)).map(([name, entry]) => [
       name,
       {
         ...entry,
         // Omit `deliveryLimit`, because the library sets this limit on parking queues automatically.
         ...(isParking && { deliveryLimit: undefined }),
-        ...(usual && !isSafeParkingQueue(usual) && { parkIn: `${name}.parked` }),
+        ...(dlq && !isSafeParkingQueue(dlq) && { parkIn: `${name}.parked` }),
       },
     ]);
   }
@@ -114,15 +114,15 @@ export class DefinitionsConverter {
   private verifiedEntry<T extends Entry>(object: ExchangeOrQueue, settings: T): [string, T][] {
     const bindings = bindingEntries(this.bindings.get(targetId(object)) ?? [], this.exchangeTypes);
     const entry = { ...settings, ...(bindings.length > 0 && { bindings }) };
-    const objection = this.findMismatch(object, entry);
-    if (objection === undefined) return [[object.name, entry]];
-    const checkOnly = this.undeclaredEntry(object) as T;
-    const isNameable = typeof this.compile(object, checkOnly) !== 'string';
+    const mismatch = this.findMismatch(object, entry);
+    if (mismatch === undefined) return [[object.name, entry]];
+    const undeclared = this.undeclaredEntry(object) as T;
+    const isNameable = typeof this.compile(object, undeclared) !== 'string';
     const what = isNameable
       ? `the settings and bindings of ${describeObject(object)}`
       : describeObject(object);
-    this.leftOut.push(`${what}: ${objection}`);
-    return isNameable ? [[object.name, checkOnly]] : [];
+    this.leftOut.push(`${what}: ${mismatch}`);
+    return isNameable ? [[object.name, undeclared]] : [];
   }
 
   private findMismatch(object: ExchangeOrQueue, entry: Entry): string | undefined {

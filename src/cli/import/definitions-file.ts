@@ -34,7 +34,9 @@ const vhostDefaultsSchema = defaultQueueTypeSchema.extend({
 /** Records whether the file sets a queue's type explicitly, since `queueSchema` fills in `classic` if it does not. */
 const explicitTypeSchema = z
   .object({ type: z.unknown().optional(), arguments: argumentsSchema })
-  .transform(({ type, arguments: args }) => ({ statesType: [type, args['x-queue-type']].some(isTypeSet) }));
+  .transform(({ type, arguments: args }) => ({
+    hasExplicitType: [type, args['x-queue-type']].some(isTypeSet),
+  }));
 
 function isTypeSet(type: unknown): boolean {
   return type != null && type !== 'undefined';
@@ -75,24 +77,25 @@ export function readDefinitionsFile(path: string, wanted: string | undefined): D
     );
   }
   const [chosen] = wanted === undefined ? used : [wanted];
-  const here = <T extends { vhost?: string | null }>(records: readonly T[]): T[] =>
+  const inChosenVhost = <T extends { vhost?: string | null }>(records: readonly T[]): T[] =>
     records.filter(({ vhost }) => vhost == null || vhost === chosen);
   const list = (what: string, records: readonly z.output<typeof namedSchema>[]): string[] =>
     records.map(({ name, component }) => `${component ? `${quote(component)} ` : ''}${what} ${quote(name)}`);
-  const { metadata, default_queue_type: beside } = all.vhosts.find(({ name }) => name === chosen) ?? all;
-  const defaultType = [metadata?.default_queue_type, beside].find(isTypeSet);
-  const queues = here(all.queues).map(({ statesType, ...queue }) =>
-    statesType || !defaultType ? queue : withDefaultType(queue, defaultType),
+  const { metadata, default_queue_type: topLevelType } =
+    all.vhosts.find(({ name }) => name === chosen) ?? all;
+  const defaultType = [metadata?.default_queue_type, topLevelType].find(isTypeSet);
+  const queues = inChosenVhost(all.queues).map(({ hasExplicitType, ...queue }) =>
+    hasExplicitType || !defaultType ? queue : withDefaultType(queue, defaultType),
   );
 
   return {
-    inventory: { exchanges: here(all.exchanges), queues, bindings: here(all.bindings) },
+    inventory: { exchanges: inChosenVhost(all.exchanges), queues, bindings: inChosenVhost(all.bindings) },
     leftOut: [
       ...[...known].filter((name) => name !== chosen).map((name) => `vhost ${quote(name)}`),
       ...list('user', all.users),
-      ...(here([...all.permissions, ...all.topic_permissions]).length > 0 ? ['permissions'] : []),
-      ...list('policy', here(all.policies)),
-      ...list('parameter', here(all.parameters)),
+      ...(inChosenVhost([...all.permissions, ...all.topic_permissions]).length > 0 ? ['permissions'] : []),
+      ...list('policy', inChosenVhost(all.policies)),
+      ...list('parameter', inChosenVhost(all.parameters)),
       ...list('global parameter', all.global_parameters),
     ],
   };

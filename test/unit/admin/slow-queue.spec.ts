@@ -6,7 +6,7 @@ import { systemClock } from '../../../src/util/clock.js';
 import { ignore } from '../../../src/util/async.js';
 
 /** A broker that answers as RabbitMQ does for a quorum queue without a leader. */
-function callsToSilentQueue() {
+function clientOfLeaderlessQueue() {
   const transport = {
     clock: systemClock,
     inspect: async () => ({ messages: 0, consumers: 0 }),
@@ -16,10 +16,10 @@ function callsToSilentQueue() {
 }
 
 it.each([
-  ['moving', (calls: AdminClient) => new MessageMover(calls, 'jobs', 'holding').catchUp(ignore)],
-  ['reading', (calls: AdminClient) => new InPlaceReader(calls, 'jobs').nextPage()],
+  ['moving', (client: AdminClient) => new MessageMover(client, 'jobs', 'holding').catchUp(ignore)],
+  ['reading', (client: AdminClient) => new InPlaceReader(client, 'jobs').nextPage()],
 ])('does not take a queue that gives no count for empty, when %s', async (_, work) => {
-  await expect(work(callsToSilentQueue())).rejects.toMatchObject({
+  await expect(work(clientOfLeaderlessQueue())).rejects.toMatchObject({
     code: 'CONNECTION_FAILED',
     message: expect.stringContaining('deliver from queue "jobs"'),
   });
