@@ -1,22 +1,40 @@
 // The rules of dependency-cruiser: which folder of src/ may import which.
 
-const transportAndBelow = ['transport', 'topology', 'config', 'message'];
+const transportAndBelow = ['transport', 'topology', 'config', 'message', 'util'];
+const runtimeImports = ['admin', 'delays', 'rpc', 'publishing', 'consuming', ...transportAndBelow];
+const runtimeAndBelow = ['runtime', ...runtimeImports];
 
+// These folders use neither Nest nor a feature.
 const core = {
-  message: [],
-  config: ['message'],
-  topology: ['config', 'message'],
-  transport: ['topology', 'config', 'message'],
+  util: [],
+  message: ['util'],
+  config: ['message', 'util'],
+  topology: ['config', 'message', 'util'],
+  transport: ['topology', 'config', 'message', 'util'],
   amqp: transportAndBelow,
   publishing: transportAndBelow,
   consuming: transportAndBelow,
   rpc: ['publishing', 'consuming', ...transportAndBelow],
   admin: transportAndBelow,
   delays: transportAndBelow,
-  runtime: ['admin', 'delays', 'rpc', 'publishing', 'consuming', ...transportAndBelow],
+  runtime: runtimeImports,
+  postgres: ['message', 'util'],
 };
 
-const entryPoints = ['nest', 'microservice', 'cli', 'testing', 'otel', 'outbox'];
+// A feature is optional and plugs in through runtime/feature.ts. Nothing imports a feature.
+const features = {
+  outbox: ['nest', 'postgres', ...runtimeAndBelow],
+  otel: runtimeAndBelow,
+};
+
+const entryPoints = {
+  nest: ['amqp', ...runtimeAndBelow],
+  microservice: ['nest', ...runtimeAndBelow],
+  cli: ['amqp', ...runtimeAndBelow],
+  testing: ['nest', ...runtimeAndBelow],
+};
+
+const allowedImports = { ...core, ...features, ...entryPoints };
 
 const inside = (folders) => `^src/(${folders.join('|')})/`;
 const forbid = (name, from, to) => ({ name, severity: 'error', from, to });
@@ -35,7 +53,7 @@ export default {
       {},
       { dependencyTypes: ['npm-no-pkg', 'npm-unknown'], dependencyTypesNot: ['npm-peer'] },
     ),
-    ...Object.entries(core).map(([folder, allowed]) =>
+    ...Object.entries(allowedImports).map(([folder, allowed]) =>
       forbid(
         `direction-of-${folder}`,
         { path: inside([folder]) },
@@ -45,7 +63,18 @@ export default {
     forbid(
       'known-folders-only',
       {},
-      { path: '^src/.+/', pathNot: inside([...Object.keys(core), ...entryPoints]) },
+      { path: '^src/.+/', pathNot: inside(Object.keys(allowedImports)) },
+    ),
+    forbid(
+      'no-feature-in-main-entry',
+      { path: '^src/index\\.ts$' },
+      { path: '^src/', pathNot: inside(['nest', ...runtimeAndBelow]) },
+    ),
+    forbid('nest-internals-in-nest-only', { pathNot: inside(['nest']) }, { path: inside(['nest/internals']) }),
+    forbid(
+      'pg-in-postgres-and-outbox-only',
+      { pathNot: inside(['postgres', 'outbox']) },
+      { path: 'node_modules/(@types/)?pg/' },
     ),
     forbid('nothing-outside-src', {}, { dependencyTypes: ['local'], pathNot: '^src/' }),
     forbid(
@@ -54,8 +83,8 @@ export default {
       { path: 'node_modules/(amqplib|amqp-connection-manager)/' },
     ),
     forbid(
-      'nest-in-entry-points-only',
-      { pathNot: [inside(entryPoints), '^src/index\\.ts$'] },
+      'no-nest-in-core',
+      { path: inside(Object.keys(core)) },
       { path: 'node_modules/@nestjs/' },
     ),
   ],
