@@ -60,17 +60,17 @@ export default {
         { path: '^src/', pathNot: inside([folder, ...allowed]) },
       ),
     ),
-    forbid(
-      'known-folders-only',
-      {},
-      { path: '^src/.+/', pathNot: inside(Object.keys(allowedImports)) },
-    ),
+    forbid('known-folders-only', {}, { path: '^src/.+/', pathNot: inside(Object.keys(allowedImports)) }),
     forbid(
       'no-feature-in-main-entry',
       { path: '^src/index\\.ts$' },
       { path: '^src/', pathNot: inside(['nest', ...runtimeAndBelow]) },
     ),
-    forbid('nest-internals-in-nest-only', { pathNot: inside(['nest']) }, { path: inside(['nest/internals']) }),
+    forbid(
+      'nest-internals-in-nest-only',
+      { pathNot: inside(['nest']) },
+      { path: inside(['nest/internals']) },
+    ),
     forbid(
       'pg-in-postgres-and-outbox-only',
       { pathNot: inside(['postgres', 'outbox']) },
@@ -82,11 +82,7 @@ export default {
       { pathNot: inside(['amqp']) },
       { path: 'node_modules/(amqplib|amqp-connection-manager)/' },
     ),
-    forbid(
-      'no-nest-in-core',
-      { path: inside(Object.keys(core)) },
-      { path: 'node_modules/@nestjs/' },
-    ),
+    forbid('no-nest-in-core', { path: inside(Object.keys(core)) }, { path: 'node_modules/@nestjs/' }),
   ],
   options: {
     doNotFollow: { path: 'node_modules' },

@@ -2,7 +2,7 @@ import { Inject, Injectable } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 import { Subject } from 'rxjs';
 import { quote } from '../message/message.js';
-import type { OutboxStatus, RabbitEvent } from '../runtime/events.js';
+import type { RabbitEvent } from '../runtime/events.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { checkRootOptions, invalidConfig } from './check-options.js';
 import { createRuntime } from './create-runtime.js';
@@ -26,8 +26,6 @@ export interface RegisteredConnection {
 @Injectable()
 export class ConnectionRegistry {
   readonly events = new Subject<RabbitEvent>();
-  /** Set by `OutboxModule`. */
-  outbox: { status(): OutboxStatus } | undefined;
   private readonly byName = new Map<string, RegisteredConnection>();
 
   constructor(@Inject(ModulesContainer) private readonly modules: ModulesContainer) {}
@@ -71,6 +69,25 @@ export class ConnectionRegistry {
     for (const { connection } of this.featureOptions()) this.get(connection, 'forFeature');
     for (const { connection } of providedTransports(this.modules))
       if (connection) this.get(connection, 'asModule');
+  }
+
+  async forEachRuntime(step: (runtime: Runtime) => Promise<void>): Promise<void> {
+    await Promise.all(this.runtimes.map(step));
+  }
+
+  async closeAll(): Promise<void> {
+    await this.forEachRuntime((runtime) => runtime.close());
+    this.events.complete();
+  }
+
+  /** Nest calls no shutdown hook after a failed start-up, and an open socket would keep the process alive. */
+  async closeAllOnFailure(start: () => Promise<void>): Promise<void> {
+    try {
+      await start();
+    } catch (error) {
+      await this.closeAll();
+      throw error;
+    }
   }
 
   private featureOptions(): RabbitFeatureOptions[] {

@@ -8,7 +8,6 @@ import {
   type OnModuleInit,
 } from '@nestjs/common';
 import { DiscoveryModule, ModulesContainer } from '@nestjs/core';
-import type { Runtime } from '../runtime/runtime.js';
 import { ConnectionRegistry } from './connection-registry.js';
 import { HandlerExplorer } from './handler.explorer.js';
 import { setHookOrder } from './internals/container.js';
@@ -35,21 +34,21 @@ export class RabbitConnectionsModule implements OnModuleInit, OnApplicationShutd
   }
 
   onModuleInit(): Promise<void> {
-    return (this.starting ??= closeAllOnFailure(this.connections, async () => {
+    return (this.starting ??= this.connections.closeAllOnFailure(async () => {
       this.connections.checkConnectionNames();
       this.explorer.registerHandlers();
-      await forEachRuntime(this.connections, (runtime) => runtime.open());
+      await this.connections.forEachRuntime((runtime) => runtime.open());
     }));
   }
 
   onApplicationShutdown(): Promise<void> {
-    return closeAll(this.connections);
+    return this.connections.closeAll();
   }
 }
 
 /** Starts last and stops first, so that a handler never meets a module that is not ready or already closed. */
 @Module({})
-export class RabbitConsumersModule implements OnApplicationBootstrap, OnModuleDestroy {
+export class RabbitConsumersModule implements OnModuleInit, OnApplicationBootstrap, OnModuleDestroy {
   private starting: Promise<void> | undefined;
 
   constructor(
@@ -59,38 +58,18 @@ export class RabbitConsumersModule implements OnApplicationBootstrap, OnModuleDe
     setHookOrder(modules, RabbitConsumersModule, 'innermost');
   }
 
+  onModuleInit(): Promise<void> {
+    const { connections } = this;
+    return connections.closeAllOnFailure(() => connections.forEachRuntime((each) => each.prepareFeatures()));
+  }
+
   onApplicationBootstrap(): Promise<void> {
-    return (this.starting ??= closeAllOnFailure(this.connections, () =>
-      forEachRuntime(this.connections, (runtime) => runtime.startConsuming()),
+    return (this.starting ??= this.connections.closeAllOnFailure(() =>
+      this.connections.forEachRuntime((runtime) => runtime.startConsuming()),
     ));
   }
 
   onModuleDestroy(): Promise<void> {
-    return forEachRuntime(this.connections, (runtime) => runtime.drain());
-  }
-}
-
-async function forEachRuntime(
-  { runtimes }: ConnectionRegistry,
-  step: (runtime: Runtime) => Promise<void>,
-): Promise<void> {
-  await Promise.all(runtimes.map(step));
-}
-
-async function closeAll(connections: ConnectionRegistry): Promise<void> {
-  await forEachRuntime(connections, (runtime) => runtime.close());
-  connections.events.complete();
-}
-
-/** Nest calls no shutdown hook after a failed start, and an open socket would keep the process alive. */
-export async function closeAllOnFailure(
-  connections: ConnectionRegistry,
-  start: () => Promise<void>,
-): Promise<void> {
-  try {
-    await start();
-  } catch (error) {
-    await closeAll(connections);
-    throw error;
+    return this.connections.forEachRuntime((runtime) => runtime.drain());
   }
 }

@@ -18,14 +18,15 @@ export class RabbitMonitor {
 
   /** A snapshot from memory. It never asks the broker. */
   status(): RabbitStatus {
-    const all = this.#connections.runtimes.map((runtime) => runtime.status());
+    const { runtimes } = this.#connections;
+    const all = runtimes.map((runtime) => runtime.status());
     const delays = all.flatMap((status) => status.delays ?? []);
-    const outbox = this.#connections.outbox?.status();
-    return {
+    const core: RabbitStatus = {
       connections: all.flatMap(({ connections }) => connections),
       consumers: all.flatMap(({ consumers }) => consumers),
       ...(delays.length > 0 && { delays }),
-      ...(outbox && { outbox }),
     };
+    const features = runtimes.flatMap((runtime) => runtime.features);
+    return features.reduce((status, feature) => ({ ...status, ...feature.status?.() }), core);
   }
 }

@@ -1,8 +1,9 @@
 import type { PoolClient } from 'pg';
 import { errorMessage, RabbitError } from '../util/errors.js';
 import type { SqlTransaction } from '../postgres/transactions.js';
+import { qualifiedName } from '../postgres/versioned-tables.js';
 import type { OutboxSettings } from './outbox-options.js';
-import { FORMAT, qualifiedTableName } from './table-definitions.js';
+import { FORMAT } from './table-definitions.js';
 
 const CLEANUP_BATCH_ROWS = 1000;
 
@@ -14,7 +15,7 @@ export class InboxTable {
   private readonly retention: number;
 
   constructor(settings: OutboxSettings) {
-    this.name = qualifiedTableName(settings, 'inboxTable');
+    this.name = qualifiedName(settings.schema, settings.inboxTable);
     this.retention = settings.retention;
   }
 

@@ -1,33 +1,27 @@
+import type { OnApplicationShutdown } from '@nestjs/common';
 import { ignore } from '../util/async.js';
 import { withStagingMiddleware } from '../publishing/two-step-middleware.js';
-import type { OutboxStatus } from '../runtime/events.js';
+import type { FeatureStatus, RabbitEvent } from '../runtime/events.js';
+import type { Feature } from '../runtime/feature.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { PollingTask, type Poll } from '../postgres/polling-task.js';
 import { NotificationListener } from '../postgres/notification-listener.js';
-import {
-  BEGIN_WITH_INDEX_SCANS,
-  DATABASE_TIMEOUT,
-  withDatabaseTimeout,
-  inTransaction,
-} from '../postgres/transactions.js';
+import { BEGIN_WITH_INDEX_SCANS, inTimedTransaction } from '../postgres/transactions.js';
 import { Inbox } from './inbox.js';
 import { InboxTable } from './inbox-table.js';
 import { Outbox } from './outbox.js';
 import type { OutboxSettings } from './outbox-options.js';
-import { type OutboxCounts, OutboxTable } from './outbox-table.js';
+import { NOTIFY_CHANNEL, type OutboxCounts, OutboxTable } from './outbox-table.js';
 import { Relay } from './relay.js';
-import { prepareTables } from './table-definitions.js';
+import { prepareOutboxTables } from './table-definitions.js';
 
 const CLEANUP_INTERVAL = 60_000;
 
 /** Counting reads the whole backlog, so a long one is counted less often: a million rows every 10 s. */
 const COUNTED_ROWS_PER_MS = 100;
 
-/** Left for the last batch, when draining has used up `shutdown.timeout`. */
-const MIN_FINAL_BATCH_TIME = 1000;
-
 /** The outbox's parts, and the order of their start and stop: `prepare`, `start`, `stop`, `close`. */
-export class OutboxFeature {
+export class OutboxFeature implements Feature, OnApplicationShutdown {
   readonly outbox: Outbox;
   readonly inbox: Inbox;
   private readonly outboxTable: OutboxTable;
@@ -35,7 +29,7 @@ export class OutboxFeature {
   private readonly relay: PollingTask | undefined;
   private readonly listener: NotificationListener | undefined;
   /** All but the relay. */
-  private readonly tasks: PollingTask[];
+  private readonly tasks: PollingTask[] = [];
   private counts: OutboxCounts = { backlog: 0, refused: 0, oldestAge: 0 };
   private failure: string | undefined;
   private preparing: Promise<void> | undefined;
@@ -49,18 +43,16 @@ export class OutboxFeature {
     pool.on('error', ignore);
     this.outboxTable = new OutboxTable(settings);
     this.inboxTable = new InboxTable(settings);
-    this.tasks = [
-      this.createTask((stopped) => this.countBacklog(stopped)),
-      this.createTask((stopped) => this.cleanInbox(stopped)),
-    ];
+    this.tasks.push(this.createTask((signal) => this.countBacklog(signal)));
+    this.tasks.push(this.createTask((signal) => this.cleanInbox(signal)));
 
     // A pool of one, such as PGlite's, has no connection to spare for LISTEN. It needs none for its own writes:
     // a relay that is woken at the write gets the connection once the writer has committed.
-    const isSingle = pool.options.max === 1;
+    const hasOneConnection = pool.options.max === 1;
     if (settings.relay) {
       const relay = new Relay(runtime, this.outboxTable, settings);
-      this.relay = this.createTask((stopped) => relay.run(stopped));
-      if (settings.listen && !isSingle) this.listener = this.listenFor(this.relay);
+      this.relay = this.createTask((signal) => relay.run(signal));
+      if (settings.listen && !hasOneConnection) this.listener = this.listenFor(this.relay);
     }
     this.inbox = new Inbox(pool, this.inboxTable);
     this.outbox = new Outbox(
@@ -68,7 +60,7 @@ export class OutboxFeature {
       withStagingMiddleware(runtime.publisherDependencies),
       async (tx, message, delay) => {
         await this.outboxTable.insert(tx, message, delay);
-        if (isSingle) this.relay?.wake();
+        if (hasOneConnection) this.relay?.wake();
       },
     );
   }
@@ -76,73 +68,79 @@ export class OutboxFeature {
   /** Makes or checks the tables, once. */
   prepare(): Promise<void> {
     const { connectTimeout } = this.runtime.plan.settings.connection;
-    return (this.preparing ??= prepareTables(this.settings, connectTimeout));
+    return (this.preparing ??= prepareOutboxTables(this.settings, connectTimeout));
   }
 
   start(): void {
-    this.relay?.start();
-    for (const chore of this.tasks) chore.start();
+    for (const task of [this.relay, ...this.tasks]) task?.start();
   }
 
-  /** Lets the handlers finish, relays one more batch, and hands back every connection. */
-  async stop(): Promise<void> {
-    await this.runtime.drain();
-    await this.runtime.withShutdownDeadline(MIN_FINAL_BATCH_TIME, async (deadline) => {
-      await Promise.all([
-        this.relay?.stopAfterFinalPoll(deadline),
-        ...this.tasks.map((chore) => chore.stop(deadline)),
-      ]);
-    });
+  /** Relays one last batch, and returns every database connection to the pool. */
+  async stop(deadline: AbortSignal): Promise<void> {
+    const tasks = this.tasks.map((task) => task.stop(deadline));
+    await Promise.all([this.relay?.stopAfterFinalPoll(deadline), ...tasks]);
     this.listener?.close();
   }
 
-  close(): void {
+  onApplicationShutdown(): void {
     this.settings.pool.off('error', ignore);
   }
 
-  status(): OutboxStatus {
+  status(): FeatureStatus {
     const { failure: reason } = this;
     const health = reason === undefined ? { state: 'up' as const } : { state: 'down' as const, reason };
-    return { connection: this.runtime.name, ...health, ...this.counts };
+    return { outbox: { connection: this.runtime.name, ...health, ...this.counts } };
   }
 
+  readonly onEvent = (event: RabbitEvent): void => {
+    const logger = this.runtime.eventLogger;
+    if (event.type === 'outbox.down')
+      logger.write(
+        'warn',
+        'outages',
+        `The outbox cannot use its database, and keeps trying: ${event.reason}`,
+      );
+    if (event.type === 'outbox.up')
+      logger.write('log', 'reconnections', 'The outbox can use its database again');
+    if (event.type !== 'outbox.refused') return;
+    const line = `Row ${event.row} of the outbox is kept, and tried again in ${event.delay} ms (attempts: ${event.attempts}): ${event.reason}`;
+    logger.write('error', 'refused messages of the outbox', line);
+  };
+
   private listenFor(relay: PollingTask): NotificationListener {
-    const listener = new NotificationListener(this.settings.pool, this.outboxTable.name, {
+    const listener = new NotificationListener(this.settings.pool, {
+      channel: NOTIFY_CHANNEL,
+      payload: this.outboxTable.name,
       onNotification: (): void => relay.wake(),
       onLost: (): void => listening.wake(),
     });
-    const listening: PollingTask = this.createTask((stopped) => listener.run(stopped));
+    const listening: PollingTask = this.createTask((signal) => listener.run(signal));
     this.tasks.push(listening);
     return listener;
   }
 
-  private async countBacklog(stopped: AbortSignal): Promise<number> {
+  private async countBacklog(signal: AbortSignal): Promise<number> {
     const { pool, pollInterval } = this.settings;
     const begin = 'BEGIN ISOLATION LEVEL READ COMMITTED';
-    this.counts = await withDatabaseTimeout(DATABASE_TIMEOUT, stopped, (signal) =>
-      inTransaction(pool, { begin, signal }, (client) => this.outboxTable.count(client)),
-    );
+    this.counts = await inTimedTransaction(pool, { begin, signal }, (tx) => this.outboxTable.count(tx));
     return Math.max(pollInterval, Math.ceil(this.counts.backlog / COUNTED_ROWS_PER_MS));
   }
 
-  private async cleanInbox(stopped: AbortSignal): Promise<number> {
+  private async cleanInbox(signal: AbortSignal): Promise<number> {
     const { pool, retention } = this.settings;
-    const hasMore = await withDatabaseTimeout(DATABASE_TIMEOUT, stopped, (signal) =>
-      inTransaction(pool, { begin: BEGIN_WITH_INDEX_SCANS, signal }, (client) =>
-        this.inboxTable.deleteExpired(client),
-      ),
-    );
+    const options = { begin: BEGIN_WITH_INDEX_SCANS, signal };
+    const hasMore = await inTimedTransaction(pool, options, (tx) => this.inboxTable.deleteExpired(tx));
     return hasMore ? 0 : Math.min(retention, CLEANUP_INTERVAL);
   }
 
-  private createTask(round: Poll): PollingTask {
-    return new PollingTask(round, () => this.reportChange());
+  private createTask(poll: Poll): PollingTask {
+    return new PollingTask(poll, () => this.reportChange());
   }
 
   /** One event for an outage and one for its end, however many chores it hits. */
   private reportChange(): void {
     const wasUp = this.failure === undefined;
-    this.failure = [this.relay, ...this.tasks].find((chore) => chore?.failure !== undefined)?.failure;
+    this.failure = [this.relay, ...this.tasks].find((task) => task?.failure !== undefined)?.failure;
     if (wasUp === (this.failure === undefined)) return;
     this.runtime.report(
       this.failure === undefined ? { type: 'outbox.up' } : { type: 'outbox.down', reason: this.failure },

@@ -1,9 +1,10 @@
 import type { PoolClient } from 'pg';
 import type { OutgoingMessage } from '../message/message.js';
 import type { SqlTransaction } from '../postgres/transactions.js';
+import { qualifiedName } from '../postgres/versioned-tables.js';
 import type { OutboxSettings } from './outbox-options.js';
 import { restoreProperties, storeProperties } from './stored-properties.js';
-import { FORMAT, qualifiedTableName } from './table-definitions.js';
+import { FORMAT } from './table-definitions.js';
 
 /** One channel serves all outboxes of a database. A notification's payload is the table. */
 export const NOTIFY_CHANNEL = 'warren_outbox';
@@ -15,7 +16,7 @@ export interface OutboxRow {
    * Its `ctid`, which holds while it is locked. Asked for an `id` in a table that was empty when last analyzed,
    * the planner reads all of the wrong index.
    */
-  readonly place: string;
+  readonly ctid: string;
   readonly format: number;
   readonly exchange: string;
   readonly routingKey: string;
@@ -28,8 +29,8 @@ export interface OutboxRow {
 }
 
 export interface FailedRow {
-  readonly place: string;
-  readonly pause: number;
+  readonly ctid: string;
+  readonly delay: number;
   readonly error: string;
 }
 
@@ -45,7 +46,7 @@ export class OutboxTable {
   private readonly notifies: boolean;
 
   constructor(settings: OutboxSettings) {
-    this.name = qualifiedTableName(settings, 'outboxTable');
+    this.name = qualifiedName(settings.schema, settings.outboxTable);
     this.notifies = settings.listen;
   }
 
@@ -55,25 +56,21 @@ export class OutboxTable {
       INSERT INTO ${this.name} (format, exchange, routing_key, mandatory, properties, body, deliver_at)
       VALUES (${FORMAT}, $1, $2, $3, $4::text::json, $5, clock_timestamp() + $6::float8 * interval '1 ms')`;
     const values = [exchange, routingKey, mandatory, storeProperties(properties), content, delay || null];
-    await (this.notifies
-      ? tx.query(`WITH written AS (${insert}) SELECT pg_notify('${NOTIFY_CHANNEL}', $7)`, [
-          ...values,
-          this.name,
-        ])
-      : tx.query(insert, values));
+    const insertAndNotify = `WITH written AS (${insert}) SELECT pg_notify('${NOTIFY_CHANNEL}', $7)`;
+    await (this.notifies ? tx.query(insertAndNotify, [...values, this.name]) : tx.query(insert, values));
   }
 
   /** Locks the rows that are due and that no other relay holds. The one that reaches `bytes` is the last. */
   async lockDueRows(client: PoolClient, limit: { rows: number; bytes: number }): Promise<OutboxRow[]> {
     const { rows } = await client.query<OutboxRow>(
       `WITH due AS (
-         SELECT *, ctid::text AS place FROM ${this.name} WHERE next_attempt_at <= now()
+         SELECT *, ctid::text AS row_ctid FROM ${this.name} WHERE next_attempt_at <= now()
          ORDER BY next_attempt_at, id LIMIT $1 FOR UPDATE SKIP LOCKED
        ), sized AS (
          SELECT *, sum(octet_length(body)) OVER (ORDER BY next_attempt_at, id) AS bytes FROM due
        )
-       SELECT id::text, place, format, exchange, routing_key AS "routingKey", mandatory, properties::text, body,
-         attempts, greatest(ceil(extract(epoch FROM deliver_at - clock_timestamp()) * 1000), 0)::text AS delay
+       SELECT id::text, row_ctid AS ctid, format, exchange, routing_key AS "routingKey", mandatory, properties::text,
+         body, attempts, greatest(ceil(extract(epoch FROM deliver_at - clock_timestamp()) * 1000), 0)::text AS delay
        FROM sized WHERE bytes - octet_length(body) < $2
        ORDER BY sized.next_attempt_at, sized.id`,
       [limit.rows, limit.bytes],
@@ -81,19 +78,19 @@ export class OutboxTable {
     return rows;
   }
 
-  async remove(client: PoolClient, places: readonly string[]): Promise<void> {
-    if (places.length === 0) return;
-    await client.query(`DELETE FROM ${this.name} WHERE ctid = ANY($1::tid[])`, [places]);
+  async remove(client: PoolClient, ctids: readonly string[]): Promise<void> {
+    if (ctids.length === 0) return;
+    await client.query(`DELETE FROM ${this.name} WHERE ctid = ANY($1::tid[])`, [ctids]);
   }
 
   async postpone(client: PoolClient, rows: readonly FailedRow[]): Promise<void> {
     if (rows.length === 0) return;
     await client.query(
       `UPDATE ${this.name} AS outbox
-       SET attempts = attempts + 1, last_error = error, next_attempt_at = clock_timestamp() + pause * interval '1 ms'
-       FROM unnest($1::tid[], $2::float8[], $3::text[]) AS failed (place, pause, error)
-       WHERE outbox.ctid = place AND outbox.ctid = ANY($1::tid[])`,
-      [rows.map(({ place }) => place), rows.map(({ pause }) => pause), rows.map(({ error }) => error)],
+       SET attempts = attempts + 1, last_error = error, next_attempt_at = clock_timestamp() + delay * interval '1 ms'
+       FROM unnest($1::tid[], $2::float8[], $3::text[]) AS failed (row_ctid, delay, error)
+       WHERE outbox.ctid = row_ctid AND outbox.ctid = ANY($1::tid[])`,
+      [rows.map(({ ctid }) => ctid), rows.map(({ delay }) => delay), rows.map(({ error }) => error)],
     );
   }
 
@@ -109,14 +106,8 @@ export class OutboxTable {
   }
 }
 
-export function rowToMessage({
-  format,
-  exchange,
-  routingKey,
-  mandatory,
-  properties,
-  body,
-}: OutboxRow): OutgoingMessage {
+export function rowToMessage(row: OutboxRow): OutgoingMessage {
+  const { format, exchange, routingKey, mandatory, properties, body } = row;
   if (format !== FORMAT) throw new Error(`The row has format ${format}, which this release cannot read.`);
   return { exchange, routingKey, mandatory, content: body, properties: restoreProperties(properties) };
 }

@@ -2,21 +2,12 @@ import {
   type ConfigurableModuleAsyncOptions,
   ConfigurableModuleBuilder,
   type DynamicModule,
-  Inject,
   Module,
-  type OnApplicationBootstrap,
-  type OnApplicationShutdown,
-  type OnModuleDestroy,
-  type OnModuleInit,
-  Optional,
   type Provider,
 } from '@nestjs/common';
-import { ModulesContainer } from '@nestjs/core';
 import { invalidConfig } from '../nest/check-options.js';
 import { ConnectionRegistry } from '../nest/connection-registry.js';
 import { getRabbitToken } from '../nest/inject-rabbit.decorator.js';
-import { closeAllOnFailure } from '../nest/lifecycle.modules.js';
-import { setHookOrder } from '../nest/internals/container.js';
 import { Inbox } from './inbox.js';
 import { Outbox } from './outbox.js';
 import { parseOutboxOptions, type OutboxModuleOptions } from './outbox-options.js';
@@ -45,59 +36,25 @@ const { ConfigurableModuleClass } = new ConfigurableModuleBuilder<OutboxModuleOp
 export class OutboxModule {
   /** Provides `Outbox` and `Inbox`, prepares their tables, and runs the relay. The module is global. */
   static forRoot(options: OutboxModuleOptions & OnConnection): DynamicModule {
-    return withLifecycle(ConfigurableModuleClass.forRoot(options));
+    return { ...ConfigurableModuleClass.forRoot(options), module: OutboxModule };
   }
 
   /** As `forRoot`, with options from `useFactory`, or from the `create()` of `useClass` or `useExisting`. */
   static forRootAsync(
     options: ConfigurableModuleAsyncOptions<OutboxModuleOptions> & OnConnection,
   ): DynamicModule {
-    return withLifecycle(ConfigurableModuleClass.forRootAsync(options));
+    return { ...ConfigurableModuleClass.forRootAsync(options), module: OutboxModule };
   }
-}
-
-/** Starts after the app's own modules and stops before them, so that they can migrate, and end the pool, in any hook. */
-class Lifecycle implements OnModuleInit, OnApplicationBootstrap, OnModuleDestroy, OnApplicationShutdown {
-  constructor(
-    @Inject(ModulesContainer) modules: ModulesContainer,
-    // `createRuntime` explains a missing one better than Nest would.
-    @Optional() @Inject(ConnectionRegistry) private readonly connections: ConnectionRegistry,
-    @Inject(OutboxFeature) private readonly runtime: OutboxFeature,
-  ) {
-    setHookOrder(modules, OutboxModule, 'innermost');
-  }
-
-  onModuleInit(): Promise<void> {
-    return closeAllOnFailure(this.connections, () => this.runtime.prepare());
-  }
-
-  onApplicationBootstrap(): void {
-    this.runtime.start();
-  }
-
-  onModuleDestroy(): Promise<void> {
-    return this.runtime.stop();
-  }
-
-  onApplicationShutdown(): void {
-    this.runtime.close();
-  }
-}
-
-function withLifecycle(definition: DynamicModule): DynamicModule {
-  return { ...definition, module: OutboxModule, providers: [...(definition.providers ?? []), Lifecycle] };
 }
 
 function outboxProviders(connection: string | undefined): Provider[] {
-  const optional = [ConnectionRegistry, getRabbitToken(connection)].map((token) => ({
-    token,
-    optional: true,
-  }));
+  // Both tokens are optional so that `createFeature` can give a clearer error than Nest when one is missing.
+  // `RabbitClient` is injected only to make Nest register its connection first.
+  const tokens = [ConnectionRegistry, getRabbitToken(connection)];
   return [
     {
       provide: OutboxFeature,
-      // The client is asked for only so that its connection is made first.
-      inject: [OPTIONS, ...optional],
+      inject: [OPTIONS, ...tokens.map((token) => ({ token, optional: true }))],
       useFactory: (options: OutboxModuleOptions, connections?: ConnectionRegistry): Promise<OutboxFeature> =>
         createFeature(options, connections, connection),
     },
@@ -112,14 +69,12 @@ async function createFeature(
   connection: string | undefined,
 ): Promise<OutboxFeature> {
   if (!connections) throw invalidConfig('OutboxModule needs RabbitModule.forRoot. Import that too.');
-  if (connections.outbox)
+  if (connections.runtimes.some(({ features }) => features.some((each) => each instanceof OutboxFeature)))
     throw invalidConfig('OutboxModule is imported twice. It is global, so import it once.');
-  const runtime = new OutboxFeature(
-    connections.get(connection, 'OutboxModule').runtime,
-    parseOutboxOptions(options),
-  );
-  connections.outbox = runtime;
-  // Early, so that any hook can write. Tables that a migration makes are checked once that has had its turn.
-  if (runtime.settings.createTables) await closeAllOnFailure(connections, () => runtime.prepare());
-  return runtime;
+  const { runtime } = connections.get(connection, 'OutboxModule');
+  const feature = new OutboxFeature(runtime, parseOutboxOptions(options));
+  runtime.features.push(feature);
+  // The tables are created before any lifecycle hook runs, so that every hook can write to the outbox.
+  if (feature.settings.createTables) await connections.closeAllOnFailure(() => feature.prepare());
+  return feature;
 }

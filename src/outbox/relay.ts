@@ -5,12 +5,8 @@ import { sendStaged } from '../publishing/two-step-middleware.js';
 import { checkAndRoute } from '../publishing/prepare.js';
 import type { OutboxRefusal } from '../runtime/events.js';
 import type { Runtime } from '../runtime/runtime.js';
-import {
-  BEGIN_WITH_INDEX_SCANS,
-  DATABASE_TIMEOUT,
-  withDatabaseTimeout,
-  inTransaction,
-} from '../postgres/transactions.js';
+import { DATABASE_TIMEOUT } from '../postgres/pool.js';
+import { BEGIN_WITH_INDEX_SCANS, inTimedTransaction } from '../postgres/transactions.js';
 import { rowToMessage, type OutboxTable, type OutboxRow } from './outbox-table.js';
 
 const BATCH_ROWS = 500;
@@ -42,9 +38,8 @@ export class Relay {
     // A removal that a crash undoes is only a duplicate. The timeout frees the rows of a host that has vanished.
     const begin = `${BEGIN_WITH_INDEX_SCANS}; SET LOCAL synchronous_commit = off;
       SET LOCAL idle_in_transaction_session_timeout = ${timeout}`;
-    const hasMore = await withDatabaseTimeout(timeout, stopped, (signal) =>
-      inTransaction(this.settings.pool, { begin, signal }, (client) => this.relayBatch(client, signal)),
-    );
+    const options = { begin, timeout, signal: stopped };
+    const hasMore = await inTimedTransaction(this.settings.pool, options, this.relayBatch.bind(this));
     return hasMore ? 0 : this.settings.pollInterval;
   }
 
@@ -57,22 +52,22 @@ export class Relay {
       bytes: Math.min(BATCH_BYTES, Math.ceil(maxPendingBytes / 2)),
     };
     const rows = await this.table.lockDueRows(client, limit);
-    const outcomes = await Promise.all(rows.map((row) => this.publish(row)));
+    const results = await Promise.all(rows.map((row) => this.publish(row)));
     signal.throwIfAborted();
 
-    const confirmed = rows.filter((_, index) => outcomes[index] === 'confirmed').map(({ place }) => place);
-    const refused = outcomes.flatMap((outcome, index) =>
-      typeof outcome === 'object' ? [{ place: rows[index]!.place, refusal: outcome }] : [],
+    const confirmed = rows.filter((_, index) => results[index] === 'confirmed').map(({ ctid }) => ctid);
+    const refused = results.flatMap((result, index) =>
+      typeof result === 'object' ? [{ ctid: rows[index]!.ctid, refusal: result }] : [],
     );
     await this.table.remove(client, confirmed);
     await this.table.postpone(
       client,
-      refused.map(({ place, refusal }) => ({ place, pause: refusal.delay, error: refusal.reason })),
+      refused.map(({ ctid, refusal }) => ({ ctid, delay: refusal.delay, error: refusal.reason })),
     );
     for (const { refusal } of refused) this.runtime.report(refusal);
 
     const bytes = rows.reduce((sum, { body }) => sum + body.length, 0);
-    return rows.length === limit.rows || bytes >= limit.bytes || outcomes.includes('interrupted');
+    return rows.length === limit.rows || bytes >= limit.bytes || results.includes('interrupted');
   }
 
   private async publish(row: OutboxRow): Promise<RelayResult> {

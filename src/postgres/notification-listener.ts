@@ -1,12 +1,13 @@
 import type { Pool } from 'pg';
 import { unlessAborted } from '../util/async.js';
-import { acquireClient, DATABASE_TIMEOUT, withDatabaseTimeout, type PooledClient } from './transactions.js';
-import { NOTIFY_CHANNEL } from '../outbox/outbox-table.js';
+import { acquireClient, DATABASE_TIMEOUT, withDatabaseTimeout, type PooledClient } from './pool.js';
 
 /** A connection that only listens would never notice that its peer has vanished. */
 const CHECK_INTERVAL = 15_000;
 
-interface Callbacks {
+interface ListenOptions {
+  readonly channel: string;
+  readonly payload: string;
   /** Rows may have been committed. */
   readonly onNotification: () => void;
   /** The connection is gone, and `run` would make another. */
@@ -19,8 +20,7 @@ export class NotificationListener {
 
   constructor(
     private readonly pool: Pool,
-    private readonly table: string,
-    private readonly callbacks: Callbacks,
+    private readonly options: ListenOptions,
   ) {}
 
   /** Starts to listen, or checks that it still does. Resolves to the pause before the next check. */
@@ -40,12 +40,12 @@ export class NotificationListener {
   }
 
   private async listen(signal: AbortSignal): Promise<void> {
-    const { onNotification: onCommit, onLost } = this.callbacks;
+    const { channel, payload, onNotification, onLost } = this.options;
     const isNew = !this.connection;
     const { client } = (this.connection ??= await acquireClient(this.pool, signal, onLost));
-    if (isNew) client.on('notification', ({ payload }) => payload === this.table && onCommit());
-    await unlessAborted(client.query(`LISTEN ${NOTIFY_CHANNEL}`), signal);
+    if (isNew) client.on('notification', (message) => message.payload === payload && onNotification());
+    await unlessAborted(client.query(`LISTEN ${channel}`), signal);
     // Nobody heard of what was committed until now.
-    if (isNew) onCommit();
+    if (isNew) onNotification();
   }
 }

@@ -1,6 +1,6 @@
 import { systemClock } from '../util/clock.js';
 import { backoff, ignore, onAbort, sharedAbortController, sleep } from '../util/async.js';
-import { describeDatabaseError } from './transactions.js';
+import { describeDatabaseError } from './pool.js';
 
 /** One round of background work. It resolves to the pause before the next, and ends when the signal fires. */
 export type Poll = (stopped: AbortSignal) => Promise<number>;

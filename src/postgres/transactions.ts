@@ -1,10 +1,7 @@
 import type { Pool, PoolClient } from 'pg';
-import { systemClock } from '../util/clock.js';
-import { errorMessage, RabbitError } from '../util/errors.js';
-import { ignore, onAbort, sharedAbortController, unlessAborted } from '../util/async.js';
-
-/** How long background work waits for the database. */
-export const DATABASE_TIMEOUT = 30_000;
+import { ignore, unlessAborted } from '../util/async.js';
+import { RabbitError } from '../util/errors.js';
+import { acquireClient, DATABASE_TIMEOUT, withDatabaseTimeout } from './pool.js';
 
 /**
  * Begins a transaction that works off the head of a table. Such a table is empty one minute and huge the next,
@@ -27,47 +24,13 @@ export function checkTransaction(tx: SqlTransaction): void {
   );
 }
 
-/** A connection of the pool, on loan. */
-export interface PooledClient {
-  readonly client: PoolClient;
-  /** Hands the connection back. One that is not `clean` is closed, which ends whatever it was doing. */
-  release(clean: boolean): void;
-}
-
-export async function acquireClient(
-  pool: Pool,
-  signal: AbortSignal,
-  onLost: () => void = ignore,
-): Promise<PooledClient> {
-  const lending = new Promise<PooledClient>((resolve, reject) => {
-    // The pool does not listen to a client that it has lent, and an error that nobody hears ends the process. One
-    // can come in the packet that opens the connection, before the pool's promise would have resolved.
-    pool.connect((error, client) => {
-      if (!client) return reject(error);
-      client.on('error', onLost);
-      resolve({
-        client,
-        release(clean: boolean): void {
-          client.off('error', onLost);
-          client.release(!clean);
-        },
-      });
-    });
-  });
-  return unlessAborted(lending, signal).catch((error: unknown) => {
-    lending.then((late) => late.release(true), ignore);
-    throw error;
-  });
-}
-
 /** Commits what `work` does. Rolls back if it throws, or as soon as the signal fires. */
 export async function inTransaction<T>(
   pool: Pool,
   { begin, signal }: { readonly begin: string; readonly signal: AbortSignal },
   work: (client: PoolClient) => T | Promise<T>,
 ): Promise<T> {
-  const loan = await acquireClient(pool, signal);
-  const { client } = loan;
+  const { client, release } = await acquireClient(pool, signal);
   let hasEnded = false;
   const transact = async (): Promise<T> => {
     try {
@@ -86,30 +49,16 @@ export async function inTransaction<T>(
       throw error;
     }
   };
-  return unlessAborted(transact(), signal).finally(() => loan.release(hasEnded));
+  return unlessAborted(transact(), signal).finally(() => release(hasEnded));
 }
 
-/** Runs `work` with a signal that fires with `outer`, or after `timeout`: `pg` would wait for ever. */
-export async function withDatabaseTimeout<T>(
-  timeout: number,
-  outer: AbortSignal | undefined,
-  work: (signal: AbortSignal) => Promise<T>,
+/** Like `inTransaction`, for background work: it also rolls back after `timeout` ms. */
+export function inTimedTransaction<T>(
+  pool: Pool,
+  options: { readonly begin: string; readonly timeout?: number; readonly signal?: AbortSignal },
+  work: (client: PoolClient, signal: AbortSignal) => Promise<T>,
 ): Promise<T> {
-  outer?.throwIfAborted();
-  const limit = sharedAbortController();
-  const cancel = systemClock.after(timeout, () =>
-    limit.abort(new Error(`no answer, or no free connection in the pool, within ${timeout} ms`)),
+  return withDatabaseTimeout(options.timeout ?? DATABASE_TIMEOUT, options.signal, (signal) =>
+    inTransaction(pool, { begin: options.begin, signal }, (client) => work(client, signal)),
   );
-  const stopListening = onAbort(outer, () => limit.abort(outer?.reason));
-  try {
-    return await work(limit.signal);
-  } finally {
-    cancel();
-    stopListening();
-  }
-}
-
-/** For a host with several addresses, Node's error has no text of its own. */
-export function describeDatabaseError(error: unknown): string {
-  return error instanceof AggregateError ? error.errors.map(errorMessage).join(', ') : errorMessage(error);
 }

@@ -14,14 +14,12 @@ export interface Log {
   error(line: string): void;
 }
 
+type Line = string | (() => string);
+
 const MAX_LINE_LENGTH = 2000;
 const MAX_ERROR_LENGTH = 600;
 const MAX_STACK_FRAMES = 5;
-const VERB_BY_EVENT = {
-  'message.parked': 'Parked',
-  'message.dropped': 'Dropped',
-  'message.rejected': 'Rejected',
-};
+const VERBS = { 'message.parked': 'Parked', 'message.dropped': 'Dropped', 'message.rejected': 'Rejected' };
 
 /** Turns events into a few lines: one for an outage and one for its end, and never a payload. */
 export class EventLogger {
@@ -38,7 +36,7 @@ export class EventLogger {
     this.throttle = new LogThrottle(clock, (line) => this.print('warn', line));
   }
 
-  record(event: RabbitEvent): void {
+  readonly record = (event: RabbitEvent): void => {
     switch (event.type) {
       case 'connection.down':
         if (this.downConnections.size === 0) this.beginOutage(event.reason);
@@ -47,96 +45,69 @@ export class EventLogger {
         if (this.downConnections.delete(event.role) && this.downConnections.size === 0)
           this.endOutage(event.node);
         return;
-      case 'connection.blocked':
-        return this.write(
-          'warn',
-          'blocks',
-          `The broker blocks publishers: ${event.reason}. Publishes wait until their deadline`,
-        );
+      case 'connection.blocked': {
+        const line = `The broker blocks publishers: ${event.reason}. Publishes wait until their deadline`;
+        return this.write('warn', 'blocked connections', line);
+      }
       case 'connection.unblocked':
-        return this.write('log', 'ends of blocks', 'The broker accepts publishes again');
+        return this.write('log', 'unblocked connections', 'The broker accepts publishes again');
       case 'broker.warning':
         return this.write('warn', 'warnings about the broker', event.reason);
       case 'topology.failed':
         return this.write('error', 'failed declarations', event.reason);
-      case 'outbox.down':
-        return this.write(
-          'warn',
-          'outages',
-          `The outbox cannot use its database, and keeps trying: ${event.reason}`,
-        );
-      case 'outbox.up':
-        return this.write('log', 'ends of outages', 'The outbox can use its database again');
-      case 'outbox.refused':
-        return this.write(
-          'error',
-          'refused messages of the outbox',
-          `Row ${event.row} of the outbox is kept, and tried again in ${event.delay} ms (attempts: ${event.attempts}): ${event.reason}`,
-        );
       default:
-        return this.recordQueueEvent(event, `queue ${quote(event.queue)}`);
+        if ('queue' in event) this.recordQueueEvent(event, `queue ${quote(event.queue)}`);
     }
-  }
+  };
 
-  /** Writes what is still to be summed up. No timer is started after this. */
+  /** Logs the pending counts of suppressed lines. Later lines are not throttled, so that no timer is started. */
   close(): void {
     this.closed = true;
     this.throttle.flush();
   }
 
   private recordQueueEvent(event: Extract<RabbitEvent, { queue: string }>, queue: string): void {
+    const write = (level: keyof Log, subject: string, line: Line): void =>
+      this.write(level, `${subject} ${queue}`, line);
+    const consumer = `The consumer of ${queue}`;
     switch (event.type) {
       case 'consumer.lost':
-        // In an outage every consumer is lost, and that has been said.
+        // A connection outage stops every consumer, and the outage has already been logged.
         if (this.downConnections.has('consumer')) return;
         this.downConsumers.add(event.queue);
-        return this.write(
-          'warn',
-          `losses of ${queue}`,
-          `The consumer of ${queue} is down, and keeps trying: ${event.reason}`,
-        );
+        return write('warn', 'lost consumers of', `${consumer} is down, and keeps trying: ${event.reason}`);
       case 'consumer.stalled':
         this.downConsumers.add(event.queue);
-        return this.write(
-          'error',
-          `stalls of ${queue}`,
-          `The consumer of ${queue} is stalled: ${event.reason}`,
-        );
+        return write('error', 'stalls of', `${consumer} is stalled: ${event.reason}`);
       case 'consumer.started':
-        if (this.downConsumers.delete(event.queue))
-          this.write('log', `returns of ${queue}`, `The consumer of ${queue} is back`);
+        if (this.downConsumers.delete(event.queue)) write('log', 'recoveries of', `${consumer} is back`);
         return;
       case 'consumer.warning':
-        return this.write('warn', `warnings on ${queue}`, `On ${queue}: ${event.reason}`);
-      case 'breaker.opened':
-        return this.write(
-          'warn',
-          `breaker openings on ${queue}`,
-          `The breaker of ${queue} is open: messages wait until a probe succeeds`,
-        );
+        return write('warn', 'warnings on', `On ${queue}: ${event.reason}`);
+      case 'breaker.opened': {
+        const line = `The breaker of ${queue} is open: messages wait until a probe succeeds`;
+        return write('warn', 'breaker openings on', line);
+      }
       case 'breaker.closed':
-        return this.write('log', `breaker closings on ${queue}`, `The breaker of ${queue} has closed`);
-      case 'message.retried':
-        return this.write(
-          'warn',
-          `retries on ${queue}`,
-          () =>
-            `A handler on ${queue} failed, and runs again in ${event.delay} ms: ${describeFailure(event)}`,
-        );
+        return write('log', 'breaker closings on', `The breaker of ${queue} has closed`);
+      case 'message.retried': {
+        const line = (): string =>
+          `A handler on ${queue} failed, and runs again in ${event.delay} ms: ${describeFailure(event)}`;
+        return write('warn', 'retries on', line);
+      }
       case 'message.parked':
       case 'message.dropped':
       case 'message.rejected': {
-        const verb = VERB_BY_EVENT[event.type];
+        const verb = VERBS[event.type];
         const line = (): string =>
           `${verb} message ${describeMessageId(event)} of ${queue} (${event.reason}, attempts: ${event.attempts}): ${describeFailure(event)}`;
-        return this.write('error', `${verb.toLowerCase()} messages of ${queue}`, line);
+        return write('error', `${verb.toLowerCase()} messages of`, line);
       }
-      case 'request.failed':
-        return this.write(
-          'error',
-          `failed requests on ${queue}`,
-          () => `Request ${describeMessageId(event)} on ${queue} failed: ${describeFailure(event)}`,
-        );
+      case 'request.failed': {
+        const line = (): string =>
+          `Request ${describeMessageId(event)} on ${queue} failed: ${describeFailure(event)}`;
+        return write('error', 'failed requests on', line);
+      }
       case 'consumer.paused':
       case 'consumer.stopped':
     }
@@ -149,10 +120,10 @@ export class EventLogger {
 
   private endOutage(node: string): void {
     const seconds = ((this.clock.monotonic() - this.downSince) / 1000).toFixed(1);
-    this.write('log', 'ends of outages', `Connected to ${node}, after ${seconds} s without RabbitMQ`);
+    this.write('log', 'reconnections', `Connected to ${node}, after ${seconds} s without RabbitMQ`);
   }
 
-  private write(level: keyof Log, subject: string, line: string | (() => string)): void {
+  write(level: keyof Log, subject: string, line: Line): void {
     if (!this.closed && !this.throttle.allows(subject)) return;
     this.print(level, typeof line === 'string' ? line : line());
   }

@@ -48,3 +48,7 @@ export interface RabbitStatus {
   /** Present in an app with `OutboxModule`. */
   readonly outbox?: OutboxStatus;
 }
+
+/** The events that features report. Their types are declared here because `RabbitEvent` includes them. */
+export type FeatureEvent = OutboxEvent;
+export type FeatureStatus = Pick<RabbitStatus, 'outbox'>;

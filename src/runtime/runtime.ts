@@ -8,8 +8,8 @@ import type { Responder } from '../consuming/handlers/handler.js';
 import { DelayMaintenance } from '../delays/delay-maintenance.js';
 import { type Codec, Codecs } from '../message/codecs.js';
 import { RabbitError } from '../util/errors.js';
-import { ignore, sharedAbortController, unlessAborted } from '../util/async.js';
-import { ProgressTracker, withDeadline } from '../util/deadline.js';
+import { ignore, unlessAborted } from '../util/async.js';
+import { ProgressTracker, withDeadline, withDeadlineSignal } from '../util/deadline.js';
 import { PendingCallLimiter } from '../publishing/pending-call-limiter.js';
 import type { PublisherDependencies } from '../publishing/prepare.js';
 import { Publisher } from '../publishing/publisher.js';
@@ -21,8 +21,9 @@ import { compilePlan, type Plan } from '../topology/plan.js';
 import type { ConnectionEvent } from '../transport/connection-status.js';
 import type { Transport, TransportOptions } from '../transport/transport.js';
 import { EventLogger, type Log } from './event-logger.js';
-import type { OutboxEvent, RabbitEvent, RabbitStatus } from './events.js';
-import type { Listener, Middleware } from './middleware.js';
+import type { FeatureEvent, RabbitEvent, RabbitStatus } from './events.js';
+import type { Feature } from './feature.js';
+import type { Middleware } from './middleware.js';
 
 export interface RuntimeOptions {
   readonly name: string;
@@ -34,8 +35,10 @@ export interface RuntimeOptions {
   readonly log: Log;
 }
 
+type ShutdownStep = (deadline: AbortSignal) => Promise<unknown>;
+
 /** Left for flushing and closing, when draining has used up `shutdown.timeout`. */
-const MIN_CLOSE_TIME = 1000;
+const MIN_STEP_TIME = 1000;
 
 /** One connection's parts, and the order of their start and stop: `open`, `startConsuming`, `drain`, `close`. */
 export class Runtime {
@@ -48,10 +51,10 @@ export class Runtime {
   readonly admin: Admin;
   readonly publisherDependencies: PublisherDependencies;
   readonly consumerDependencies: ConsumerDependencies;
+  readonly eventLogger: EventLogger;
+  readonly features: Feature[];
   private readonly instanceId = randomBytes(6).toString('hex');
   private readonly transactions: Transactions;
-  private readonly eventLogger: EventLogger;
-  private readonly listeners: readonly Listener[];
   private readonly delays: DelayMaintenance;
   private configuration: Configuration;
   private currentPlan: Plan;
@@ -82,20 +85,10 @@ export class Runtime {
     this.delays = new DelayMaintenance(transport, plan, report, this.instanceId);
     this.currentPlan = compilePlan(settings, this.instanceId, this.delays);
     this.eventLogger = new EventLogger(options.log, transport.clock);
-    this.listeners = [(event): void => this.eventLogger.record(event), ...(options.middleware?.events ?? [])];
-    this.publisherDependencies = {
-      plan,
-      codecs,
-      clock: transport.clock,
-      middleware: options.middleware?.publish ?? [],
-    };
-    this.consumerDependencies = {
-      plan,
-      codecs,
-      transport,
-      report,
-      middleware: options.middleware?.consume ?? [],
-    };
+    const { publish = [], consume = [], events = [] } = options.middleware ?? {};
+    this.features = [this.eventLogger.record, ...events].map((onEvent) => ({ onEvent }));
+    this.publisherDependencies = { plan, codecs, clock: transport.clock, middleware: publish };
+    this.consumerDependencies = { plan, codecs, transport, report, middleware: consume };
     const counter = new PendingCallLimiter(settings.publish, transport);
     this.publisher = new Publisher(this.publisherDependencies, transport, counter);
     this.requester = new Requester(
@@ -134,10 +127,15 @@ export class Runtime {
     return this;
   }
 
+  async prepareFeatures(): Promise<void> {
+    for (const feature of this.features) await feature.prepare?.();
+  }
+
   async startConsuming(): Promise<void> {
     await this.consumers.start();
     const queues = this.consumers.describe();
     if (queues.length > 0) this.options.log.log(`Consuming ${queues.join(', ')}`);
+    for (const feature of this.features) feature.start?.();
   }
 
   /** Adds to the topology. What the broker refuses is not kept. */
@@ -153,22 +151,29 @@ export class Runtime {
     return this.transactions.run(work);
   }
 
-  /** Stops consuming and lets handlers finish. Publishing still works. */
+  /** Stops consuming, waits for running handlers, and then stops the features. Publishing still works. */
   drain(): Promise<void> {
-    return (this.draining ??= this.withShutdownDeadline(0, (deadline) =>
-      this.withClockRunning(this.consumers.stop(deadline)),
+    const stopConsumers: ShutdownStep = (deadline) => this.withClockRunning(this.consumers.stop(deadline));
+    const stopFeatures: ShutdownStep = (deadline) =>
+      Promise.all(this.features.map(async (feature) => feature.stop?.(deadline)));
+    return (this.draining ??= this.runShutdownStep(0, stopConsumers).then(() =>
+      this.runShutdownStep(MIN_STEP_TIME, stopFeatures),
     ));
   }
 
-  /** Drains, flushes and disconnects, all within `shutdown.timeout`. It is safe to call twice. */
+  /** Drains, waits for pending publishes and disconnects, within `shutdown.timeout`. It is safe to call twice. */
   close(): Promise<void> {
+    const disconnect: ShutdownStep = (deadline) => this.withClockRunning(this.disconnect(deadline));
     return (this.closing ??= this.drain()
-      .then(() =>
-        this.withShutdownDeadline(MIN_CLOSE_TIME, (deadline) =>
-          this.withClockRunning(this.disconnect(deadline)),
-        ),
-      )
+      .then(() => this.runShutdownStep(MIN_STEP_TIME, disconnect))
       .finally(() => this.eventLogger.close()));
+  }
+
+  report(details: ConnectionEvent | ConsumerEvent | FeatureEvent): void {
+    const event: RabbitEvent = { ...details, connection: this.name };
+    // Errors from event listeners are ignored, so that they cannot break the handling of a message.
+    const notify = async ({ onEvent }: Feature): Promise<unknown> => onEvent?.(event);
+    for (const feature of this.features) notify(feature).catch(ignore);
   }
 
   private async disconnect(deadline: AbortSignal): Promise<void> {
@@ -176,7 +181,7 @@ export class Runtime {
     await this.transport.close(deadline);
   }
 
-  /** For a step of shutdown, which must end on virtual time too. */
+  /** Keeps a `MemoryBroker`'s virtual clock running until `step` ends, since no test advances it in shutdown. */
   private withClockRunning(step: Promise<void>): Promise<void> {
     this.transport.clock.runUntil?.(step);
     return step;
@@ -188,7 +193,7 @@ export class Runtime {
     const opened = this.transport.open(progress.record);
     // After a refusal the transport keeps trying, and the upkeep waits for it.
     if (!waitForBroker) return void opened.catch(ignore).then(() => this.delays.start());
-    const late = (): Error => {
+    const timeoutError = (): Error => {
       const reason =
         this.transport.status().findLast((status) => status.reason)?.reason ?? 'The broker does not answer.';
       return new RabbitError(
@@ -197,7 +202,7 @@ export class Runtime {
       );
     };
     try {
-      await withDeadline(this.transport.clock, connectTimeout, late, () => opened, progress);
+      await withDeadline(this.transport.clock, connectTimeout, timeoutError, () => opened, progress);
     } catch (error) {
       this.shutdownDeadline = -Infinity;
       await this.close();
@@ -206,24 +211,10 @@ export class Runtime {
     await this.delays.start();
   }
 
-  /** Runs `work` with a signal that fires at the end of `shutdown.timeout`, but not before `atLeast` from now. */
-  async withShutdownDeadline(atLeast: number, work: (deadline: AbortSignal) => Promise<void>): Promise<void> {
+  /** Runs `step` with a signal that aborts when `shutdown.timeout` ends, but not sooner than in `minTime` ms. */
+  private async runShutdownStep(minTime: number, step: ShutdownStep): Promise<void> {
     const { clock } = this.transport;
     this.shutdownDeadline ??= clock.monotonic() + this.plan.settings.shutdown.timeout;
-    const deadline = sharedAbortController();
-    const cancel = clock.after(Math.max(this.shutdownDeadline - clock.monotonic(), atLeast), () =>
-      deadline.abort(),
-    );
-    await work(deadline.signal).finally(cancel);
+    await withDeadlineSignal(clock, Math.max(this.shutdownDeadline - clock.monotonic(), minTime), step);
   }
-
-  report(happened: ConnectionEvent | ConsumerEvent | OutboxEvent): void {
-    const event: RabbitEvent = { ...happened, connection: this.name };
-    for (const listen of this.listeners) callListener(listen, event).catch(ignore);
-  }
-}
-
-/** A listener that fails must not break the handling of a message, and there is nowhere to say so. */
-async function callListener(listen: Listener, event: RabbitEvent): Promise<void> {
-  await listen(event);
 }

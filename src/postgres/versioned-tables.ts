@@ -1,0 +1,86 @@
+import { escapeIdentifier, type Pool, type PoolClient } from 'pg';
+import { printable } from '../message/message.js';
+import { RabbitError } from '../util/errors.js';
+import { describeDatabaseError } from './pool.js';
+import { inTimedTransaction } from './transactions.js';
+
+/** The advisory lock under which instances that start together take turns: "warren" in ASCII. */
+const CREATION_LOCK = 0x77617272656e;
+
+/** A wrong user, password or database, or a missing privilege. */
+const ACCESS_DENIED_CODES = /^(28...|3D000|42501)$/;
+
+/** A table's version is the default of its `format` column, which dumps and migration tools keep. */
+const SELECT_FORMAT = `
+  SELECT pg_get_expr(d.adbin, d.adrelid) AS format, c.relkind = 'p' AS "isPartitioned"
+  FROM pg_class c
+  JOIN pg_namespace n ON n.oid = c.relnamespace
+  LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attname = 'format'
+  LEFT JOIN pg_attrdef d ON d.adrelid = c.oid AND d.adnum = a.attnum
+  WHERE n.nspname = $1 AND c.relname = $2`;
+
+interface Table {
+  readonly name: string;
+  /** The module option that sets the table's name, for error messages. */
+  readonly option: string;
+  readonly createSql: (qualifiedName: string) => string;
+}
+
+interface TableSettings {
+  readonly pool: Pool;
+  readonly schema: string;
+  readonly format: number;
+  readonly createTables: boolean;
+  readonly timeout: number;
+  readonly moduleName: string;
+  /** The public function that returns the tables' SQL for a migration, for error messages. */
+  readonly sqlFunction: string;
+}
+
+export function qualifiedName(schema: string, table: string): string {
+  return `${escapeIdentifier(schema)}.${escapeIdentifier(table)}`;
+}
+
+/** Checks that each table has the expected format version. With `createTables`, it creates the missing ones. */
+export async function prepareTables(settings: TableSettings, tables: readonly Table[]): Promise<void> {
+  // At a stricter isolation level, an instance that waited for the lock would not see the tables just created.
+  const begin = `BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(${CREATION_LOCK})`;
+  try {
+    await inTimedTransaction(settings.pool, { begin, timeout: settings.timeout }, async (client) => {
+      for (const table of tables) await prepareTable(client, settings, table);
+    });
+  } catch (error) {
+    if (error instanceof RabbitError) throw error;
+    const isDenied = ACCESS_DENIED_CODES.test(String((error as { code?: unknown } | undefined)?.code));
+    const advice = isDenied
+      ? "Check the pool's user, password and database, and the user's privileges"
+      : "Check the pool's address, and that the server is running";
+    const message = `${settings.moduleName} cannot prepare its tables in PostgreSQL: ${describeDatabaseError(error)}. ${advice}.`;
+    throw new RabbitError(isDenied ? 'ACCESS_REFUSED' : 'CONNECTION_FAILED', printable(message));
+  }
+}
+
+async function prepareTable(client: PoolClient, settings: TableSettings, table: Table): Promise<void> {
+  const { schema, format, moduleName, sqlFunction } = settings;
+  const name = qualifiedName(schema, table.name);
+  const mismatch = (problem: string): RabbitError =>
+    new RabbitError('TOPOLOGY_MISMATCH', printable(`${moduleName}: the table ${name} ${problem}.`));
+  type Found = { format: string | null; isPartitioned: boolean };
+  const [found] = (await client.query<Found>(SELECT_FORMAT, [schema, table.name])).rows;
+  // Rows are deleted by their `ctid`, which is not unique across the partitions of a partitioned table.
+  if (found?.isPartitioned) throw mismatch(`is partitioned. Make it a plain table, as ${sqlFunction} does`);
+  if (found?.format === String(format)) return;
+  if (found?.format === null)
+    throw mismatch(`has no format, so it is not this module's. Set ${table.option} to another name`);
+  if (found)
+    throw mismatch(
+      `has format ${found.format}, not ${format}. Use the release of nestjs-warren that made it`,
+    );
+  if (!settings.createTables)
+    throw mismatch(`does not exist. Make it with ${sqlFunction}, or leave createTables on`);
+
+  // CREATE SCHEMA IF NOT EXISTS would need the CREATE privilege even when the schema exists.
+  const schemas = await client.query('SELECT FROM pg_namespace WHERE nspname = $1', [schema]);
+  if (schemas.rowCount === 0) await client.query(`CREATE SCHEMA ${escapeIdentifier(schema)}`);
+  await client.query(table.createSql(name));
+}
