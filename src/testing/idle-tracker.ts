@@ -39,13 +39,13 @@ export class IdleTracker {
     if (this.tasks.push(task) === 1) setImmediate(() => this.runs.run(undefined, () => this.runTasks()));
   };
 
-  async track(crew: QueueRuns, work: () => Promise<void>): Promise<void> {
-    const run = { crew, waits: 0 };
-    crew.runs.add(run);
+  async track(queueRuns: QueueRuns, work: () => Promise<void>): Promise<void> {
+    const run = { queueRuns, waits: 0 };
+    queueRuns.runs.add(run);
     try {
       await this.runs.run(run, work);
     } finally {
-      crew.runs.delete(run);
+      queueRuns.runs.delete(run);
       this.changed();
     }
   }
@@ -108,7 +108,7 @@ export class IdleTracker {
   }
 }
 
-function isBusy(crew: QueueRuns): boolean {
-  const waiting = [...crew.runs].filter(({ waits }) => waits > 0).length;
-  return crew.runs.size > waiting && crew.calls() > waiting;
+function isBusy(queueRuns: QueueRuns): boolean {
+  const waiting = [...queueRuns.runs].filter(({ waits }) => waits > 0).length;
+  return queueRuns.runs.size > waiting && queueRuns.calls() > waiting;
 }

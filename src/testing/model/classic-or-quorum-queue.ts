@@ -39,7 +39,7 @@ export class ClassicOrQuorumQueue extends Queue {
       this.numericArgument('x-message-ttl'),
       Number(envelope.properties.expiration ?? Infinity),
     );
-    const entry = { envelope, index: this.arrivals++, expiresAt: this.host.clock.now() + ttl, returns: 0 };
+    const entry = { envelope, index: this.arrivals++, expiresAt: this.host.clock.now() + ttl, requeues: 0 };
     this.ready.add(entry);
     this.dispatch(entry);
     return true;

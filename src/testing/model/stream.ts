@@ -44,7 +44,7 @@ export class Stream extends Queue {
     for (const consumer of this.consumers) {
       let index = this.cursors.get(consumer)!;
       for (; index < this.log.length && consumer.isBelowPrefetch; index++) {
-        const entry = { envelope: this.log[index]!.envelope, index, expiresAt: Infinity, returns: 0 };
+        const entry = { envelope: this.log[index]!.envelope, index, expiresAt: Infinity, requeues: 0 };
         consumer.deliver(entry, { 'x-stream-offset': index });
       }
       this.cursors.set(consumer, index);
