@@ -43,7 +43,7 @@ export async function measureLateness({ url, count, perSecond, delays }: DelayRu
   return { least, p50: percentile(lateness, 50), p99: percentile(lateness, 99) };
 }
 
-export async function leaveWaiting({ url, count }: Pick<DelayRun, 'url' | 'count'>): Promise<object> {
+export async function fillWaitQueues({ url, count }: Pick<DelayRun, 'url' | 'count'>): Promise<object> {
   const { rabbit } = await startWarren(url, { queues: { later: {} } });
   await keepInFlight(500, count, (id) => rabbit.send('later', payload(id), { delay: '1h' }));
   return {};
@@ -81,7 +81,7 @@ export async function reportDelays(broker: Broker, scale: number): Promise<strin
 
   const count = scaled(100_000, scale);
   const before = await memoryOf(broker);
-  await inFreshProcess(import.meta.url, leaveWaiting, { url, count });
+  await inFreshProcess(import.meta.url, fillWaitQueues, { url, count });
   const bytesEach = ((await memoryOf(broker)) - before) / count;
   rows.push([
     `Lateness at 100 a second, with ${rounded(count)} others waiting`,

@@ -17,8 +17,8 @@ interface Checkpoint {
 }
 
 /** One message in so many fails its first attempt, and comes with a call that nobody answers. */
-const TROUBLE_EVERY = 100;
-const BETWEEN_DISCONNECTS = 4000;
+const FAIL_EVERY = 100;
+const DISCONNECT_INTERVAL = 4000;
 
 export async function measureHeap({ url, marks }: { url: string; marks: number[] }): Promise<Checkpoint[]> {
   const { rabbit, consumers, monitor } = await startWarren(url, {
@@ -34,7 +34,7 @@ export async function measureHeap({ url, marks }: { url: string; marks: number[]
   const seen = new Uint8Array(Math.max(...marks));
   let handled = 0;
   await consumers.subscribe('work', ({ id }: Payload, { attempt }) => {
-    if (id % TROUBLE_EVERY === 0 && attempt === 1) throw new Error('Not yet');
+    if (id % FAIL_EVERY === 0 && attempt === 1) throw new Error('Not yet');
     if (!seen[id]) handled++;
     seen[id] = 1;
   });
@@ -42,7 +42,7 @@ export async function measureHeap({ url, marks }: { url: string; marks: number[]
   const payload = payloadsOf(250);
   const send = async (id: number): Promise<void> => {
     await rabbit.send('work', payload(id));
-    if (id % TROUBLE_EVERY !== 0) return;
+    if (id % FAIL_EVERY !== 0) return;
     await rabbit.request('', 'unanswered', {}, { timeout: 50 }).catch(({ code }: RabbitError) => {
       if (code === 'RPC_TIMEOUT') counts.timeouts++;
     });
@@ -60,11 +60,11 @@ export async function measureHeap({ url, marks }: { url: string; marks: number[]
   return checkpoints;
 }
 
-export async function reportEndurance(broker: Broker, scale: number): Promise<string> {
+export async function reportHeap(broker: Broker, scale: number): Promise<string> {
   const marks = [100_000, 1_000_000].map((mark) => scaled(mark, scale));
   let running = true;
   const disconnect = async (): Promise<void> => {
-    while (await sleep(BETWEEN_DISCONNECTS).then(() => running))
+    while (await sleep(DISCONNECT_INTERVAL).then(() => running))
       await broker.ctl('close_all_connections', 'benchmark');
   };
   const [checkpoints] = await Promise.all([

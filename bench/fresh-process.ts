@@ -3,24 +3,24 @@ import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
 
 /** A measurement that has not ended by then never will. */
-const LONGEST_RUN = 600_000;
+const RUN_TIMEOUT = 600_000;
 
-type Measurement<Input, Figures> = (input: Input) => Promise<Figures>;
+type Measurement<Input, Output> = (input: Input) => Promise<Output>;
 
 /** Runs an export of the module at `moduleUrl` in a process of its own, which then exits without cleaning up. */
-export async function inFreshProcess<Input, Figures>(
+export async function inFreshProcess<Input, Output>(
   moduleUrl: string,
-  measurement: Measurement<Input, Figures>,
+  measurement: Measurement<Input, Output>,
   input: Input,
-): Promise<Figures> {
+): Promise<Output> {
   const child = fork(fileURLToPath(new URL('worker.js', import.meta.url)), {
     execArgv: [...process.execArgv, '--expose-gc'],
-    timeout: LONGEST_RUN,
+    timeout: RUN_TIMEOUT,
   });
-  let figures: Figures | undefined;
-  child.on('message', (message) => (figures = message as Figures));
+  let output: Output | undefined;
+  child.on('message', (message) => (output = message as Output));
   child.send({ moduleUrl, name: measurement.name, input });
   await once(child, 'close');
-  if (figures === undefined) throw new Error(`${measurement.name} failed for ${JSON.stringify(input)}`);
-  return figures;
+  if (output === undefined) throw new Error(`${measurement.name} failed for ${JSON.stringify(input)}`);
+  return output;
 }

@@ -61,7 +61,7 @@ export async function publishAtOnce({ url, size }: Job): Promise<Cost> {
   return cost;
 }
 
-export async function reportGrowth({ url }: Broker, scale: number): Promise<string> {
+export async function reportScaling({ url }: Broker, scale: number): Promise<string> {
   const rows = [['', 'Time', 'Growth', 'Client CPU', 'Growth']];
   for (const [what, measurement, full] of [
     ['Handlers on a queue', consumeWithHandlers, 10],

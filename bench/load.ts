@@ -18,10 +18,10 @@ export async function keepInFlight(
   job: (index: number) => Promise<unknown>,
 ): Promise<void> {
   let next = 0;
-  const lane = async (): Promise<void> => {
+  const worker = async (): Promise<void> => {
     while (next < count) await job(next++);
   };
-  await Promise.all(Array.from({ length: inFlight }, lane));
+  await Promise.all(Array.from({ length: inFlight }, worker));
 }
 
 /** Starts `count` jobs at an even rate, however long they take. */

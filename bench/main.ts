@@ -6,11 +6,11 @@ import { type Broker, startBroker } from '../tools/broker/launcher.js';
 import { runCommand, exitCodeOf } from '../tools/command.js';
 import { chartOf } from './chart.js';
 import { reportDelays } from './delays.js';
-import { reportEndurance } from './endurance.js';
+import { reportHeap } from './endurance.js';
 import { rounded } from './figures.js';
-import { reportGrowth } from './growth.js';
+import { reportScaling } from './growth.js';
 import { reportOutbox } from './outbox.js';
-import { race, type Race, reportRace } from './race.js';
+import { compare, type Comparison, reportComparison } from './race.js';
 import { SCENARIOS } from './scenarios.js';
 
 const BRIEF_SCALE = 0.01;
@@ -18,21 +18,21 @@ const CHARTED = SCENARIOS.filter(({ target }) => target);
 
 type Report = (broker: Broker, scale: number) => Promise<string>;
 
-const charted: Race[] = [];
+const charted: Comparison[] = [];
 
 const PARTS = new Map<string, Report>([
   ...SCENARIOS.map((scenario): [string, Report] => [
     scenario.key,
     async ({ url }, scale) => {
-      const finished = await race(url, scenario, scale);
+      const finished = await compare(url, scenario, scale);
       if (CHARTED.includes(scenario)) charted.push(finished);
-      return reportRace(finished);
+      return reportComparison(finished);
     },
   ]),
   ['outbox', reportOutbox],
-  ['heap', reportEndurance],
+  ['heap', reportHeap],
   ['delays', reportDelays],
-  ['growth', reportGrowth],
+  ['growth', reportScaling],
 ]);
 
 async function run(): Promise<number> {
@@ -62,4 +62,4 @@ async function run(): Promise<number> {
   return 0;
 }
 
-await runCommand((stopped) => Promise.race([run(), stopped.then(exitCodeOf)]));
+await runCommand((stopped) => Promise.compare([run(), stopped.then(exitCodeOf)]));

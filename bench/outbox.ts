@@ -25,7 +25,7 @@ interface OutboxRun {
 type Round = Record<'direct' | 'short' | 'long', number>;
 
 const ROUNDS = 3;
-const BETWEEN_DELIVERIES = 10;
+const DELIVERY_INTERVAL = 10;
 const PAYLOAD = payloadsOf(250)(1);
 
 export async function measureOutbox(run: OutboxRun): Promise<{ rounds: Round[]; latencies: number[] }> {
@@ -89,7 +89,7 @@ async function timeDeliveries(app: INestApplicationContext, pool: Pool, count: n
   await pool.query('VACUUM ANALYZE warren_outbox');
   const latencies: number[] = [];
   while (latencies.length < count) {
-    await sleep(BETWEEN_DELIVERIES);
+    await sleep(DELIVERY_INTERVAL);
     const [[deliveredAt], committingAt] = await Promise.all([
       once(handler, 'ran'),
       outbox.transaction((tx) => outbox.send(tx, 'idle', PAYLOAD).then(() => performance.now())),

@@ -15,7 +15,7 @@ export interface Scenario {
   readonly target?: number;
 }
 
-export interface Contender {
+export interface Competitor {
   readonly label: string;
   /** A file in `libraries`. */
   readonly library: string;
@@ -45,7 +45,7 @@ export const SCENARIOS: readonly Scenario[] = [
   { ...large, key: 'consume-large', title: 'Consume, 64 KiB', work: 'consume' },
 ];
 
-const CONTENDERS: readonly Contender[] = [
+const COMPETITORS: readonly Competitor[] = [
   { label: 'nestjs-warren', library: 'warren', role: 'ours' },
   { label: 'golevelup', library: 'golevelup', role: 'peer' },
   { label: "Nest's transport", library: 'nest', role: 'peer' },
@@ -55,6 +55,6 @@ const CONTENDERS: readonly Contender[] = [
   { label: "Nest's transport, without noDelay", library: 'nest', role: 'peer without noDelay' },
 ];
 
-export function contendersIn({ work }: Scenario): Contender[] {
-  return CONTENDERS.filter(({ role }) => work === 'call' || role !== 'peer without noDelay');
+export function competitorsIn({ work }: Scenario): Competitor[] {
+  return COMPETITORS.filter(({ role }) => work === 'call' || role !== 'peer without noDelay');
 }

@@ -10,7 +10,7 @@ export interface Trial extends Setup, Pick<Scenario, 'work' | 'bytes' | 'warmUp'
   readonly library: string;
 }
 
-export interface TrialFigures {
+export interface TrialResult {
   readonly perSecond: number;
   readonly cpuMicroseconds: number;
   /** Of calls, in milliseconds. */
@@ -19,18 +19,18 @@ export interface TrialFigures {
 }
 
 /** Time for the last acks to reach the broker, before the process exits. */
-const LAST_ACKS = 250;
+const ACK_FLUSH_DELAY = 250;
 
 export const TRIAL_MODULE: string = import.meta.url;
 
-export async function runTrial(trial: Trial): Promise<TrialFigures> {
+export async function runTrial(trial: Trial): Promise<TrialResult> {
   const { library } = (await import(`./libraries/${trial.library}.js`)) as { library: Library };
-  const figures = await { publish, consume, call }[trial.work](library, trial);
-  await sleep(LAST_ACKS);
-  return figures;
+  const output = await { publish, consume, call }[trial.work](library, trial);
+  await sleep(ACK_FLUSH_DELAY);
+  return output;
 }
 
-async function publish(library: Library, trial: Trial): Promise<TrialFigures> {
+async function publish(library: Library, trial: Trial): Promise<TrialResult> {
   const send = await library.publisher(trial);
   const payload = payloadsOf(trial.bytes);
   await keepInFlight(trial.inFlight, trial.warmUp, (id) => send(payload(id)));
@@ -39,7 +39,7 @@ async function publish(library: Library, trial: Trial): Promise<TrialFigures> {
   return ratesOf(read(), trial);
 }
 
-function consume(library: Library, trial: Trial): Promise<TrialFigures> {
+function consume(library: Library, trial: Trial): Promise<TrialResult> {
   return new Promise((resolve, reject) => {
     let handled = 0;
     let read: () => Cost;
@@ -52,7 +52,7 @@ function consume(library: Library, trial: Trial): Promise<TrialFigures> {
   });
 }
 
-async function call(library: Library, trial: Trial): Promise<TrialFigures> {
+async function call(library: Library, trial: Trial): Promise<TrialResult> {
   const send = await library.caller(trial);
   const payload = payloadsOf(trial.bytes);
   const latencies: number[] = [];
@@ -70,6 +70,6 @@ async function call(library: Library, trial: Trial): Promise<TrialFigures> {
   return { ...ratesOf(read(), trial), p50: percentile(latencies, 50), p99: percentile(latencies, 99) };
 }
 
-function ratesOf({ milliseconds, cpuMilliseconds }: Cost, { count }: Trial): TrialFigures {
+function ratesOf({ milliseconds, cpuMilliseconds }: Cost, { count }: Trial): TrialResult {
   return { perSecond: (count * 1000) / milliseconds, cpuMicroseconds: (cpuMilliseconds * 1000) / count };
 }

@@ -9,9 +9,9 @@ import { runVitest } from './vitest.js';
 /** Unless `--rounds` says otherwise, each kind of fault strikes once in this many messages. */
 const MESSAGES_PER_ROUND = 10_000;
 
-function wholeNumber(option: string, text: string, least: number, most: number): number {
-  if (/^\d+$/.test(text) && Number(text) >= least && Number(text) <= most) return Number(text);
-  throw new Error(`--${option} must be a whole number from ${least} to ${most}, not "${text}".`);
+function wholeNumber(option: string, text: string, min: number, max: number): number {
+  if (/^\d+$/.test(text) && Number(text) >= min && Number(text) <= max) return Number(text);
+  throw new Error(`--${option} must be a whole number from ${min} to ${max}, not "${text}".`);
 }
 
 await runCommand(async (stopped) => {

@@ -53,17 +53,17 @@ export interface TemporaryFolder {
 /** Makes a folder that is removed on request, or else when this process ends, however it ends. */
 export async function temporaryFolder(label: string): Promise<TemporaryFolder> {
   const path = await mkdtemp(join(tmpdir(), `warren-${label}-`));
-  const janitor = spawn('/bin/sh', ['-c', REMOVE_WHEN_INPUT_ENDS, 'sh', path], {
+  const cleaner = spawn('/bin/sh', ['-c', REMOVE_WHEN_INPUT_ENDS, 'sh', path], {
     detached: true,
     stdio: ['pipe', 'ignore', 'ignore'],
   });
-  const dismissed = once(janitor, 'exit');
+  const exited = once(cleaner, 'exit');
   return {
     path,
     async remove(): Promise<void> {
       await rm(path, { recursive: true, force: true, maxRetries: 5 });
-      if (janitor.stdin.writable) janitor.stdin.end('\n');
-      await dismissed;
+      if (cleaner.stdin.writable) cleaner.stdin.end('\n');
+      await exited;
     },
   };
 }

@@ -7,8 +7,8 @@ import { installFromCondaForge, thisMachine } from './install-server.js';
 import { runVitest } from './vitest.js';
 
 /** Each supported version is in at least one. */
-const CELLS = ['4.2.5:24', '3.13.7:24', '3.10.8:20'];
-const CELL = /^\d+\.\d+\.\d+:\d+$/;
+const COMBINATIONS = ['4.2.5:24', '3.13.7:24', '3.10.8:20'];
+const COMBINATION = /^\d+\.\d+\.\d+:\d+$/;
 
 /** The folder of that Node's programs. */
 async function findNode(major: string): Promise<string> {
@@ -18,8 +18,12 @@ async function findNode(major: string): Promise<string> {
   return join(prefix, 'bin');
 }
 
-async function runCell(cell: string, args: string[], stopped: Promise<NodeJS.Signals>): Promise<number> {
-  const [broker, major] = cell.split(':') as [string, string];
+async function runCombination(
+  combination: string,
+  args: string[],
+  stopped: Promise<NodeJS.Signals>,
+): Promise<number> {
+  const [broker, major] = combination.split(':') as [string, string];
   console.log(`\nRabbitMQ ${broker}, Node ${major}`);
   // Here, so that test files which start their own brokers do not all install it at once.
   await findRabbitMq(broker);
@@ -35,17 +39,19 @@ async function runCell(cell: string, args: string[], stopped: Promise<NodeJS.Sig
 
 await runCommand(async (stopped) => {
   const given = process.argv.slice(2);
-  const misshapen = given.find((arg) => /^\d+\.\d/.test(arg) && !CELL.test(arg));
-  if (misshapen) throw new Error(`A cell is <RabbitMQ>:<Node>, such as ${CELLS[0]}, not "${misshapen}".`);
-  const chosen = given.filter((arg) => CELL.test(arg));
-  const args = given.filter((arg) => !CELL.test(arg));
+  const malformed = given.find((arg) => /^\d+\.\d/.test(arg) && !COMBINATION.test(arg));
+  if (malformed)
+    throw new Error(`A cell is <RabbitMQ>:<Node>, such as ${COMBINATIONS[0]}, not "${malformed}".`);
+  const chosen = given.filter((arg) => COMBINATION.test(arg));
+  const args = given.filter((arg) => !COMBINATION.test(arg));
 
   const results = new Map<string, number>();
-  for (const cell of chosen.length > 0 ? chosen : CELLS) {
-    const result = await Promise.race([stopped, runCell(cell, args, stopped)]);
+  for (const combination of chosen.length > 0 ? chosen : COMBINATIONS) {
+    const result = await Promise.race([stopped, runCombination(combination, args, stopped)]);
     if (typeof result === 'string') return exitCodeOf(result);
-    results.set(cell, result);
+    results.set(combination, result);
   }
-  for (const [cell, code] of results) console.log(`${cell} ${code === 0 ? 'passed' : 'FAILED'}`);
+  for (const [combination, code] of results)
+    console.log(`${combination} ${code === 0 ? 'passed' : 'FAILED'}`);
   return [...results.values()].some((code) => code !== 0) ? 1 : 0;
 });

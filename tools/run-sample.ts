@@ -3,7 +3,7 @@
 import { findRabbitMq } from './broker/installation.js';
 import { provideBroker } from './broker/launcher.js';
 import { runCommand, exitCodeOf } from './command.js';
-import { readSale } from './flash-sale/sale.js';
+import { readSaleOptions } from './flash-sale/sale.js';
 import { buildSampleApp, sampleApp } from './sample/build.js';
 import { FIXED_HEAP, QUICK_PGLITE } from './sample/node-flags.js';
 import { spawnWithCleanup } from './cleanup-on-exit.js';
@@ -25,7 +25,7 @@ const PROGRAMS = {
     inMemory: [QUICK_PGLITE, ...tool('sample/serve-in-memory.ts')],
   },
   demo: { onRabbitMq: DEMO, inMemory: DEMO },
-  'flash-sale': { onRabbitMq: [...FIXED_HEAP, ...tool('flash-sale/main.ts')], check: readSale },
+  'flash-sale': { onRabbitMq: [...FIXED_HEAP, ...tool('flash-sale/main.ts')], check: readSaleOptions },
 } satisfies Record<string, Program>;
 
 const [name, ...args] = process.argv.slice(2);

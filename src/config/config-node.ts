@@ -50,25 +50,25 @@ function locationOf({ path, at, keyAt }: NodeLocation): NodeLocation {
   return { path, at, keyAt };
 }
 
-export function scalar(origin: NodeLocation, value: unknown): Scalar {
-  return { ...locationOf(origin), kind: 'scalar', value };
+export function scalar(location: NodeLocation, value: unknown): Scalar {
+  return { ...locationOf(location), kind: 'scalar', value };
 }
 
-export function invalidNode(origin: NodeLocation, fault: string): Scalar {
-  return { ...scalar(origin, null), error: fault };
+export function invalidNode(location: NodeLocation, error: string): Scalar {
+  return { ...scalar(location, null), error };
 }
 
-export function list(origin: NodeLocation, items: readonly ConfigNode[]): List {
-  return { ...locationOf(origin), kind: 'list', items };
+export function list(location: NodeLocation, items: readonly ConfigNode[]): List {
+  return { ...locationOf(location), kind: 'list', items };
 }
 
 /** Entries with no value are left out. */
 export function section(
-  origin: NodeLocation,
+  location: NodeLocation,
   entries: Iterable<readonly [string, ConfigNode | undefined]>,
 ): Section {
   const present = [...entries].filter((entry): entry is [string, ConfigNode] => entry[1] !== undefined);
-  return { ...locationOf(origin), kind: 'section', entries: new Map(present) };
+  return { ...locationOf(location), kind: 'section', entries: new Map(present) };
 }
 
 export function entriesOf(tree: ConfigNode | undefined): [string, ConfigNode][] {

@@ -56,7 +56,7 @@ export class Configuration {
 
     const { declare = true, prefix = 'warren', publish, rpc, shutdown, delays, limits } = root.input;
     const defaults = {
-      stated: omitUndefined(root.input.defaults ?? {}),
+      input: omitUndefined(root.input.defaults ?? {}),
       tree: child(root.tree, 'defaults') ?? section({ path: ['defaults'] }, []),
     };
     const settings: Settings = {
@@ -119,7 +119,7 @@ function validateRoot(
   const defaults = entries.get('defaults');
   if (defaults) entries.set('defaults', moveArgumentsToKeys(defaults, problems));
   const connection = entries.get('connection');
-  if (connectionOptional && connection && [...descendants(connection)].some(({ error: fault }) => fault)) {
+  if (connectionOptional && connection && [...descendants(connection)].some(({ error }) => error)) {
     entries.delete('connection');
   }
   return validate(rootSchema, section(tree, entries), problems);

@@ -22,21 +22,21 @@ export function resolveConnection(
     return value?.at !== undefined && isEmpty(value) && !value.rejected;
   };
   // Whoever writes `tls:` with nothing below it does not want plain text.
-  const stated = { ...root.input.connection, ...(isBlank('tls') && { tls: true }) };
+  const input = { ...root.input.connection, ...(isBlank('tls') && { tls: true }) };
 
-  const [form, other] = ADDRESS_KEYS.filter((key) => stated[key] !== undefined);
+  const [form, other] = ADDRESS_KEYS.filter((key) => input[key] !== undefined);
   if (other) report([other], `this cannot stand beside ${form}; keep one of url, urls and host`);
   if (!form && !optional && !ADDRESS_KEYS.some((key) => child(tree, key)?.rejected)) {
     report([], 'no broker is named; set connection.url, connection.urls or connection.host');
   }
-  if (stated.port !== undefined && form && stated.host === undefined) {
+  if (input.port !== undefined && form && input.host === undefined) {
     report(['port'], 'a port goes with host; write it in the URL');
   }
   if (isBlank('password'))
     report(['password'], "no value follows; quote a password that starts with # or &, or write ''");
 
-  const addresses = form === 'host' ? fromHost(stated, report) : fromUrls(stated, report);
-  const { vhost, username, password, tls } = stated;
+  const addresses = form === 'host' ? fromHost(input, report) : fromUrls(input, report);
+  const { vhost, username, password, tls } = input;
   return {
     nodes: addresses.map(({ node }) => ({
       ...node,
@@ -47,9 +47,9 @@ export function resolveConnection(
     ...(typeof tls === 'object' && {
       tls: resolveTls(tls, (path, message) => report(['tls', ...path], message)),
     }),
-    heartbeat: stated.heartbeat ?? addresses.find((url) => url.heartbeat !== undefined)?.heartbeat ?? 15_000,
-    connectTimeout: stated.connectTimeout ?? 30_000,
-    waitForBroker: stated.waitForBroker ?? true,
+    heartbeat: input.heartbeat ?? addresses.find((url) => url.heartbeat !== undefined)?.heartbeat ?? 15_000,
+    connectTimeout: input.connectTimeout ?? 30_000,
+    waitForBroker: input.waitForBroker ?? true,
   };
 }
 

@@ -47,9 +47,10 @@ export class VariableExpander {
     const { value } = tree;
     if (typeof value !== 'string' || !value.includes('${')) return tree;
     // What looks like a variable in the middle of a password may be a part of it.
-    const discreet = /pass|url|addresses/i.test(tree.path.slice(-2).join()) && !/^\$\{[^}]*\}$/.test(value);
+    const mayBeSecret =
+      /pass|url|addresses/i.test(tree.path.slice(-2).join()) && !/^\$\{[^}]*\}$/.test(value);
     try {
-      const text = this.replace(value, discreet, 0);
+      const text = this.replace(value, mayBeSecret, 0);
       if (tree.text === undefined) return scalar(tree, text);
       return {
         ...scalar(tree, /^(-?(0|[1-9]\d{0,14})|true|false)$/.test(text) ? JSON.parse(text) : text),
@@ -61,7 +62,7 @@ export class VariableExpander {
     }
   }
 
-  private replace(text: string, discreet: boolean, depth: number): string {
+  private replace(text: string, mayBeSecret: boolean, depth: number): string {
     this.countCharacters(text);
     if (depth > MAX_DEPTH)
       throw new SubstitutionError('variables refer to each other without end; break the circle');
@@ -76,16 +77,16 @@ export class VariableExpander {
       }
       const end = closingBrace(text, start + 2);
       const body = text.slice(start + 2, end);
-      const value = this.evaluate(body, discreet, depth);
+      const value = this.evaluate(body, mayBeSecret, depth);
       if (value === undefined) unset.push(body);
       result += text.slice(from, start) + this.countCharacters(value ?? '');
       from = end + 1;
     }
-    if (unset.length > 0) throw new SubstitutionError(describeUnset(unset, discreet));
+    if (unset.length > 0) throw new SubstitutionError(describeUnset(unset, mayBeSecret));
     return result + text.slice(from);
   }
 
-  private evaluate(body: string, discreet: boolean, depth: number): string | undefined {
+  private evaluate(body: string, mayBeSecret: boolean, depth: number): string | undefined {
     if (++this.replacements > MAX_REPLACEMENTS) {
       throw new SubstitutionError(`the file uses variables more than ${MAX_REPLACEMENTS} times; use fewer`);
     }
@@ -96,20 +97,20 @@ export class VariableExpander {
         `a variable is malformed; write \${NAME}, \${NAME:-default}, ${ESCAPE_HINT}`,
       );
     }
-    const value = this.lookUp(name, discreet, depth);
+    const value = this.lookUp(name, mayBeSecret, depth);
     const useFallback =
       fallback !== undefined && (value === undefined || (value === '' && operator === ':-'));
-    return useFallback ? this.replace(fallback, discreet, depth + 1) : value;
+    return useFallback ? this.replace(fallback, mayBeSecret, depth + 1) : value;
   }
 
-  private lookUp(name: string, discreet: boolean, depth: number): string | undefined {
+  private lookUp(name: string, mayBeSecret: boolean, depth: number): string | undefined {
     const read = (key: string): string | undefined =>
       Object.hasOwn(this.env, key) ? this.env[key] : undefined;
     if (!this.property) return read(name);
     const value = read(name) ?? read(name.replace(/[.-]/g, '_').toUpperCase());
     if (value !== undefined) return value;
     const property = this.property(name);
-    return property && this.replace(property, discreet, depth + 1);
+    return property && this.replace(property, mayBeSecret, depth + 1);
   }
 
   private countCharacters(text: string): string {
@@ -128,9 +129,9 @@ function closingBrace(text: string, from: number): number {
   throw new SubstitutionError(`a "\${" is never closed; add the "}", ${ESCAPE_HINT}`);
 }
 
-function describeUnset(unset: readonly string[], discreet: boolean): string {
+function describeUnset(unset: readonly string[], mayBeSecret: boolean): string {
   const names = [...new Set(unset)].slice(0, 10);
-  if (discreet && names.some((name) => /[a-z]/.test(name))) {
+  if (mayBeSecret && names.some((name) => /[a-z]/.test(name))) {
     return `a variable in this value is not set; set it, or write $\${ for a literal \${`;
   }
   const subject = names.length > 1 ? `variables ${names.join(', ')} are` : `variable ${names[0]} is`;

@@ -43,18 +43,18 @@ export class ExchangeResolver {
       report(path, 'the default exchange takes no bindings; name another');
       return key;
     }
-    const meant =
+    const suggestion =
       this.definitions.find((definition) => definition.name === key)?.key ??
       closestMatch(key, [...this.byKey.keys(), ...(key.startsWith('amq.') ? BUILT_IN_EXCHANGES.keys() : [])]);
-    const advice = meant
-      ? `did you mean ${quote(meant)}?`
+    const advice = suggestion
+      ? `did you mean ${quote(suggestion)}?`
       : 'add it, with declare: false if another service owns it';
     report(path, `${quote(key)} is not a key of exchanges; ${advice}`);
     return key;
   }
 
-  resolveBindings(stated: readonly BindingInput[] = [], report: ReportProblem): BindingSettings[] {
-    return stated.flatMap((binding, index) => {
+  resolveBindings(input: readonly BindingInput[] = [], report: ReportProblem): BindingSettings[] {
+    return input.flatMap((binding, index) => {
       const here: ReportProblem = (path, message) => report(['bindings', index, ...path], message);
       const exchange = this.nameOf(binding.exchange, ['exchange'], here);
       const type = this.typeOf(binding.exchange);
@@ -73,8 +73,8 @@ export class ExchangeResolver {
     const passes = (binding: BindingInput): boolean =>
       routingKey === undefined || mayMatch(binding, this.typeOf(binding.exchange), routingKey);
     const onward = new Map<string, Set<string>>();
-    for (const { key, input: stated } of this.byKey.values()) {
-      for (const { exchange } of stated.bindings?.filter(passes) ?? []) {
+    for (const { key, input } of this.byKey.values()) {
+      for (const { exchange } of input.bindings?.filter(passes) ?? []) {
         onward.set(exchange, (onward.get(exchange) ?? new Set<string>()).add(key));
       }
     }
@@ -87,33 +87,33 @@ export class ExchangeResolver {
   private typeOf(key: string): string | undefined {
     const definition = this.byKey.get(key);
     if (!definition) return BUILT_IN_EXCHANGES.get(key);
-    const { input: stated, tree, name } = definition;
-    const unknown = stated.declare === false || tree.rejected || child(tree, 'type')?.rejected;
-    return stated.type ?? BUILT_IN_EXCHANGES.get(name) ?? (unknown ? undefined : 'topic');
+    const { input, tree, name } = definition;
+    const unknown = input.declare === false || tree.rejected || child(tree, 'type')?.rejected;
+    return input.type ?? BUILT_IN_EXCHANGES.get(name) ?? (unknown ? undefined : 'topic');
   }
 
   private resolveOne(
-    { key, name, input: stated, tree }: Definition<ExchangeInput>,
+    { key, name, input, tree }: Definition<ExchangeInput>,
     declare: boolean,
   ): ExchangeSettings {
     const report: ReportProblem = (path, message) => this.problems.addAt(tree, path, message);
-    const alternate = stated.alternateExchange;
+    const alternate = input.alternateExchange;
     if (alternate === key)
       report(['alternateExchange'], 'an exchange cannot be its own alternate; name another');
-    if (alternate && stated.arguments?.['alternate-exchange'] !== undefined) {
+    if (alternate && input.arguments?.['alternate-exchange'] !== undefined) {
       report(['arguments', 'alternate-exchange'], 'alternateExchange sets this too; keep one');
     }
     return {
       key,
       name,
-      declare: stated.declare ?? declare,
-      type: stated.type ?? BUILT_IN_EXCHANGES.get(name) ?? 'topic',
-      durable: stated.durable ?? true,
-      autoDelete: stated.autoDelete ?? false,
-      internal: stated.internal ?? false,
+      declare: input.declare ?? declare,
+      type: input.type ?? BUILT_IN_EXCHANGES.get(name) ?? 'topic',
+      durable: input.durable ?? true,
+      autoDelete: input.autoDelete ?? false,
+      internal: input.internal ?? false,
       ...(alternate && { alternateExchange: this.nameOf(alternate, ['alternateExchange'], report) }),
-      bindings: this.resolveBindings(stated.bindings, report),
-      arguments: stated.arguments ?? {},
+      bindings: this.resolveBindings(input.bindings, report),
+      arguments: input.arguments ?? {},
     };
   }
 }

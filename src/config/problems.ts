@@ -25,8 +25,8 @@ export class Problems {
 
   /** Throws at once when there are too many to read, which also bounds the work on a hostile file. */
   add({ at, path }: NodeLocation, message: string): void {
-    const place = at && `${escape(at.file)}:${at.line}:${at.column}  `;
-    const line = `${place ?? ''}${path.length > 0 ? `${formatPath(path)}: ` : ''}${message}`;
+    const position = at && `${escape(at.file)}:${at.line}:${at.column}  `;
+    const line = `${position ?? ''}${path.length > 0 ? `${formatPath(path)}: ` : ''}${message}`;
     this.found.set(line, { at, line });
     if (this.found.size >= MAX_PROBLEMS) throw this.toError(`at least ${MAX_PROBLEMS} problems`);
   }
@@ -35,9 +35,9 @@ export class Problems {
   addAt(tree: ConfigNode, path: Path, message: string): void {
     const steps = nodesAlong(tree, path);
     if (steps.some((step) => step.rejected)) return;
-    const nearest = steps.at(-1) ?? tree;
-    const missing = nearest.kind === 'section' ? path.slice(steps.length - 1) : [];
-    this.add({ at: nearest.at, path: [...nearest.path, ...missing] }, message);
+    const closestNode = steps.at(-1) ?? tree;
+    const missing = closestNode.kind === 'section' ? path.slice(steps.length - 1) : [];
+    this.add({ at: closestNode.at, path: [...closestNode.path, ...missing] }, message);
   }
 
   throwIfAny(): void {

@@ -18,22 +18,23 @@ export function parkingQueueDefaults(defaults: QueueInput): QueueInput {
 
 /** The queue's own settings, over those of `defaults` that fit its type and contradict none of them. */
 export function applyDefaults(own: QueueInput, defaults: QueueInput, type: QueueType): QueueInput {
-  const fitting: QueueInput = { ...defaults, arguments: { ...defaults.arguments } };
+  const inherited: QueueInput = { ...defaults, arguments: { ...defaults.arguments } };
   const dropStrategy = (): void => {
-    if (fitting.deadLetter) fitting.deadLetter = { ...fitting.deadLetter, strategy: undefined };
+    if (inherited.deadLetter) inherited.deadLetter = { ...inherited.deadLetter, strategy: undefined };
   };
   for (const { path } of unsupportedSettings(defaults, type)) {
     const [key, inner] = path;
-    if (inner === undefined) delete fitting[key];
-    else if (key === 'arguments') delete fitting.arguments?.[inner];
+    if (inner === undefined) delete inherited[key];
+    else if (key === 'arguments') delete inherited.arguments?.[inner];
     else dropStrategy();
   }
 
   if (own.overflow === 'drop-head') dropStrategy();
-  if (deadLetterStrategyOf(own) === 'at-least-once') delete fitting.overflow;
-  if (FLOW_CONTROL_KEYS.some((key) => own[key]) && fitting.ack === 'none') delete fitting.ack;
-  if ((own.ack ?? fitting.ack) === 'none') for (const key of FLOW_CONTROL_KEYS) delete fitting[key];
-  if (fitting.concurrency && own.prefetch) fitting.concurrency = Math.min(fitting.concurrency, own.prefetch);
-  if (own.durable || own.exclusive === false || own.declare === false) delete fitting.perInstance;
-  return { ...fitting, ...own, arguments: { ...fitting.arguments, ...own.arguments } };
+  if (deadLetterStrategyOf(own) === 'at-least-once') delete inherited.overflow;
+  if (FLOW_CONTROL_KEYS.some((key) => own[key]) && inherited.ack === 'none') delete inherited.ack;
+  if ((own.ack ?? inherited.ack) === 'none') for (const key of FLOW_CONTROL_KEYS) delete inherited[key];
+  if (inherited.concurrency && own.prefetch)
+    inherited.concurrency = Math.min(inherited.concurrency, own.prefetch);
+  if (own.durable || own.exclusive === false || own.declare === false) delete inherited.perInstance;
+  return { ...inherited, ...own, arguments: { ...inherited.arguments, ...own.arguments } };
 }

@@ -43,10 +43,10 @@ export class QueueResolver {
   }
 
   resolve(declare: boolean): QueueSettings[] {
-    const { input: stated, tree } = this.defaults;
-    checkConsistency(stated, this.reporter(tree));
-    this.checkConcurrency(stated, this.defaults);
-    if (stated.deadLetter) this.resolveDeadLetter(stated.deadLetter, tree);
+    const { input, tree } = this.defaults;
+    checkConsistency(input, this.reporter(tree));
+    this.checkConcurrency(input, this.defaults);
+    if (input.deadLetter) this.resolveDeadLetter(input.deadLetter, tree);
     return resolveDefinitions(this.definitions, (queue) => this.resolveOne(queue, declare), this.problems);
   }
 
@@ -54,28 +54,29 @@ export class QueueResolver {
     const { key, name, input: own, tree } = queue;
     const report = this.reporter(tree);
     const type = this.typeOf(queue);
-    const all = applyDefaults(own, this.defaultsFor(queue), type);
-    const perInstance = all.perInstance ?? false;
+    const merged = applyDefaults(own, this.defaultsFor(queue), type);
+    const perInstance = merged.perInstance ?? false;
 
     const typeTree = child(tree, 'type') ?? child(this.defaults.tree, 'type');
     if (!typeTree?.rejected) checkQueueType(own, type, report);
     checkConsistency(own, report);
     checkFlowControl(own, report);
-    if (own.concurrency) this.checkConcurrency(all, queue);
-    this.checkParking(queue, all);
+    if (own.concurrency) this.checkConcurrency(merged, queue);
+    this.checkParking(queue, merged);
 
     const { messageTtl, expires, maxLength, maxLengthBytes, overflow, maxPriority, deliveryLimit, maxAge } =
-      all;
+      merged;
     const deadLetter =
-      all.deadLetter && this.resolveDeadLetter(all.deadLetter, own.deadLetter ? tree : this.defaults.tree);
+      merged.deadLetter &&
+      this.resolveDeadLetter(merged.deadLetter, own.deadLetter ? tree : this.defaults.tree);
     return {
       key,
       name,
-      declare: perInstance || (all.declare ?? declare),
+      declare: perInstance || (merged.declare ?? declare),
       type,
-      durable: !perInstance && (all.durable ?? true),
-      exclusive: perInstance || (all.exclusive ?? false),
-      autoDelete: all.autoDelete ?? false,
+      durable: !perInstance && (merged.durable ?? true),
+      exclusive: perInstance || (merged.exclusive ?? false),
+      autoDelete: merged.autoDelete ?? false,
       perInstance,
       ...omitUndefined({
         messageTtl,
@@ -89,23 +90,23 @@ export class QueueResolver {
       }),
       // The broker refuses these two arguments by name, even where the value asks for nothing.
       ...omitUndefined({
-        singleActiveConsumer: type === 'stream' ? undefined : all.singleActiveConsumer,
+        singleActiveConsumer: type === 'stream' ? undefined : merged.singleActiveConsumer,
         deadLetter:
           deadLetter && type === 'classic'
             ? omitUndefined({ ...deadLetter, strategy: undefined })
             : deadLetter,
       }),
       bindings: this.exchanges.resolveBindings(own.bindings, report),
-      arguments: all.arguments ?? {},
-      parkIn: this.parkingName(queue, all.parkIn),
-      consume: resolveConsume(all),
+      arguments: merged.arguments ?? {},
+      parkIn: this.parkingName(queue, merged.parkIn),
+      consume: resolveConsume(merged),
     };
   }
 
   private defaultsFor(queue: QueueDefinition): QueueInput {
-    const { input: stated } = this.defaults;
-    if (this.isParkingQueue(queue)) return parkingQueueDefaults(stated);
-    return this.getsDefaultDeadLetters(queue) ? { ...stated, deadLetter: undefined } : stated;
+    const { input } = this.defaults;
+    if (this.isParkingQueue(queue)) return parkingQueueDefaults(input);
+    return this.getsDefaultDeadLetters(queue) ? { ...input, deadLetter: undefined } : input;
   }
 
   private deadLetterReceivers(deadLetter: QueueInput['deadLetter']): (queue: QueueDefinition) => boolean {
@@ -113,7 +114,7 @@ export class QueueResolver {
     const { exchange, routingKey } = deadLetter;
     if (exchange === '') return ({ key, name }) => [undefined, key, name].includes(routingKey);
     const isOnRoute = this.exchanges.reachableFrom(exchange, routingKey);
-    return ({ input: stated }) => stated.bindings?.some(isOnRoute) ?? false;
+    return ({ input }) => input.bindings?.some(isOnRoute) ?? false;
   }
 
   private isParkingQueue({ name }: QueueDefinition): boolean {
@@ -143,13 +144,13 @@ export class QueueResolver {
     return parkIn === undefined ? `${name}.dlq` : this.nameOf(parkIn);
   }
 
-  private resolveDeadLetter(stated: DeadLetterSettings, tree: ConfigNode): DeadLetterSettings {
-    const { exchange, routingKey } = stated;
-    if (hasRawDeadLetterExchange(tree)) return omitUndefined(stated);
+  private resolveDeadLetter(input: DeadLetterSettings, tree: ConfigNode): DeadLetterSettings {
+    const { exchange, routingKey } = input;
+    if (hasRawDeadLetterExchange(tree)) return omitUndefined(input);
     if (exchange === '')
-      return omitUndefined({ ...stated, routingKey: routingKey && this.nameOf(routingKey) });
+      return omitUndefined({ ...input, routingKey: routingKey && this.nameOf(routingKey) });
     const name = this.exchanges.nameOf(exchange, ['deadLetter', 'exchange'], this.reporter(tree));
-    return omitUndefined({ ...stated, exchange: name });
+    return omitUndefined({ ...input, exchange: name });
   }
 
   private checkConcurrency(
@@ -163,25 +164,26 @@ export class QueueResolver {
   }
 
   private checkParking(queue: QueueDefinition, { parkIn, perInstance }: QueueInput): void {
-    const { name, input: stated, tree } = queue;
+    const { name, input, tree } = queue;
     const bytes = Buffer.byteLength(name);
-    const room =
+    const maxBytes =
       MAX_NAME_BYTES - (perInstance ? INSTANCE_SUFFIX_BYTES : parkIn !== undefined ? 0 : '.dlq'.length);
-    if (bytes > room && bytes <= MAX_NAME_BYTES) {
+    if (bytes > maxBytes && bytes <= MAX_NAME_BYTES) {
       const suffix = perInstance ? "each instance's suffix" : 'the ".dlq" of its parking queue';
-      this.problems.addAt(tree, [], `the name leaves no room for ${suffix}; shorten it to ${room} bytes`);
+      this.problems.addAt(tree, [], `the name leaves no room for ${suffix}; shorten it to ${maxBytes} bytes`);
     }
     const target = this.parkingName(queue, parkIn);
     if (perInstance || target === undefined) return;
 
     const listed = this.byName.get(target);
-    const unfit =
+    const reason =
       (target === name && 'this queue itself') ||
       (listed?.input.type === 'stream' && 'a stream') ||
       (listed?.input.perInstance && 'a perInstance queue') ||
       (parkIn && !listed && target.startsWith('amq.') && 'a name that belongs to the broker');
-    const owner = parkIn && !stated.parkIn ? this.defaults.tree : tree;
-    if (unfit) this.problems.addAt(owner, ['parkIn'], `${quote(target)} is ${unfit}; park in another queue`);
+    const owner = parkIn && !input.parkIn ? this.defaults.tree : tree;
+    if (reason)
+      this.problems.addAt(owner, ['parkIn'], `${quote(target)} is ${reason}; park in another queue`);
   }
 
   private reporter(tree: ConfigNode): ReportProblem {

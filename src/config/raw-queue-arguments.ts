@@ -44,8 +44,8 @@ export function moveArgumentsToKeys(queue: ConfigNode, problems: Problems): Conf
     if (argument === 'x-queue-type') problems.add(value, 'type sets this argument; write type instead');
     const [key, inner] = ARGUMENT_KEYS.get(argument) ?? [];
     if (!key) continue;
-    const stated = child(queue, key);
-    if (stated && !isEmpty(stated))
+    const existing = child(queue, key);
+    if (existing && !isEmpty(existing))
       problems.add(value, `${key} sets this argument too; state it there alone`);
     else entries.set(key, inner ? section(value, [...entriesOf(entries.get(key)), [inner, value]]) : value);
   }

@@ -40,10 +40,10 @@ export function readSource(
 function readFile(file: string, scope: Scope, env: Environment, problems: Problems): ConfigNode | undefined {
   const documents = readDocuments(file, problems)?.filter((document) => !isEmpty(document));
   if (!documents) return undefined;
-  const stray = documents.find(({ kind }) => kind !== 'section');
-  if (stray) {
+  const notSection = documents.find(({ kind }) => kind !== 'section');
+  if (notSection) {
     problems.add(
-      stray,
+      notSection,
       'the file does not hold keys and values; write "key: value", with a space after the colon',
     );
     return undefined;

@@ -11,7 +11,7 @@ import type { Path } from './config-node.js';
 const PEM = '-----BEGIN ';
 
 /** Reads the files that `tls` names, and makes sure that the certificate, key and passphrase go together. */
-export function resolveTls(stated: TlsInput, report: ReportProblem): TlsSettings {
+export function resolveTls(input: TlsInput, report: ReportProblem): TlsSettings {
   const read = (value: string | undefined, path: Path): string | undefined => {
     if (value === undefined || value.includes(PEM)) return value;
     const file = readTextFile(value);
@@ -21,14 +21,14 @@ export function resolveTls(stated: TlsInput, report: ReportProblem): TlsSettings
     report(path, `${name} ${'failure' in file ? file.failure : 'holds no PEM block; convert it to PEM'}`);
     return undefined;
   };
-  const { passphrase, servername } = stated;
-  const ca = stated.ca?.flatMap((value, index) => read(value, ['ca', index]) ?? []);
-  const cert = read(stated.cert, ['cert']);
-  const key = read(stated.key, ['key']);
+  const { passphrase, servername } = input;
+  const ca = input.ca?.flatMap((value, index) => read(value, ['ca', index]) ?? []);
+  const cert = read(input.cert, ['cert']);
+  const key = read(input.key, ['key']);
 
-  if ((stated.cert === undefined) !== (stated.key === undefined)) {
+  if ((input.cert === undefined) !== (input.key === undefined)) {
     report(
-      [stated.cert === undefined ? 'cert' : 'key'],
+      [input.cert === undefined ? 'cert' : 'key'],
       'a client certificate needs both cert and key; add this',
     );
   }

@@ -77,7 +77,7 @@ export function resolveDefinitions<T, S extends ResolvedName>(
   return [...resolved.values()].map(({ settings }) => settings);
 }
 
-function nameProblem({ name, declare }: ResolvedName, rival: string | undefined): string | undefined {
+function nameProblem({ name, declare }: ResolvedName, otherKey: string | undefined): string | undefined {
   if (name === '') return 'the name is empty; give one';
   if (Buffer.byteLength(name) > MAX_NAME_BYTES)
     return `the name is longer than ${MAX_NAME_BYTES} bytes; shorten it`;
@@ -86,7 +86,7 @@ function nameProblem({ name, declare }: ResolvedName, rival: string | undefined)
   if (declare && name.startsWith('amq.')) {
     return 'names that start with "amq." belong to the broker; choose another, or set declare: false';
   }
-  return rival === undefined
+  return otherKey === undefined
     ? undefined
-    : `${quote(rival)} has the same name on the broker; keep one, or rename one`;
+    : `${quote(otherKey)} has the same name on the broker; keep one, or rename one`;
 }

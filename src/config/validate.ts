@@ -36,10 +36,10 @@ export function validate<T extends object>(
   while (!tree.rejected && !isEmpty(tree)) {
     const result = schema.safeParse(toData(tree));
     if (result.success) return { input: omitUndefined(result.data), tree };
-    const culprits = result.error.issues
+    const invalid = result.error.issues
       .flatMap(narrowUnionIssue)
       .map((issue) => reportIssue(issue, tree, problems));
-    for (const culprit of culprits) culprit.rejected = true;
+    for (const node of invalid) node.rejected = true;
   }
   return { input: schema.parse({}), tree };
 }
@@ -52,9 +52,11 @@ export function omitUndefined<T extends object>(object: T): T {
 /** Of a union's branches, the one whose complaints are about the inside of the value is the one meant. */
 function narrowUnionIssue(issue: Issue): Issue[] {
   const branches = issue.code === 'invalid_union' ? issue.errors : [];
-  const meant = branches.find((branch) => branch.every(({ path }) => path.length > 0));
+  const intended = branches.find((branch) => branch.every(({ path }) => path.length > 0));
   return (
-    meant?.flatMap((inner) => narrowUnionIssue({ ...inner, path: [...issue.path, ...inner.path] })) ?? [issue]
+    intended?.flatMap((inner) => narrowUnionIssue({ ...inner, path: [...issue.path, ...inner.path] })) ?? [
+      issue,
+    ]
   );
 }
 

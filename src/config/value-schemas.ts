@@ -21,8 +21,8 @@ export function keys<Shape extends z.ZodRawShape>(shape: Shape): Keys<Shape> {
   return z.preprocess((value, context) => {
     for (const key of isPlainObject(value) ? Object.keys(value) : []) {
       if (known.includes(key)) continue;
-      const meant = closestMatch(key, known);
-      const message = `unknown key; ${meant ? `did you mean "${meant}"?` : `use one of ${known.join(', ')}`}`;
+      const suggestion = closestMatch(key, known);
+      const message = `unknown key; ${suggestion ? `did you mean "${suggestion}"?` : `use one of ${known.join(', ')}`}`;
       context.addIssue({ code: 'custom', path: [key], message, params: { unknownKey: true } });
     }
     return value;

@@ -67,43 +67,43 @@ class AliasExpander {
     const node = isAlias(written) ? this.targets.get(written) : written;
     const hasText = isScalar(node) && (node.source !== '' || node.type !== 'PLAIN');
     const at = hasText || isAlias(written) ? this.positionOf(written) : (keyAt ?? this.positionOf(written));
-    const origin = { path, at, keyAt };
-    if (!this.withinLimits(origin, depth, isScalar(node) ? node.source : '')) return scalar(origin, null);
+    const location = { path, at, keyAt };
+    if (!this.withinLimits(location, depth, isScalar(node) ? node.source : '')) return scalar(location, null);
 
-    if (isMap(node)) return this.expandMap(node, origin, depth);
+    if (isMap(node)) return this.expandMap(node, location, depth);
     if (isSeq(node)) {
       return list(
-        origin,
+        location,
         node.items.map((item, index) => this.expand(item, { path: [...path, index] }, depth + 1)),
       );
     }
     if (isScalar(node)) {
       const text = node.type === 'PLAIN' ? node.source : undefined;
-      return flagBuildPlaceholder({ ...scalar(origin, node.value), text }, text);
+      return flagBuildPlaceholder({ ...scalar(location, node.value), text }, text);
     }
-    if (!isAlias(written)) return scalar(origin, null);
+    if (!isAlias(written)) return scalar(location, null);
     this.problems.add(
-      origin,
+      location,
       '"*" starts an alias, and no anchor above has its name; quote it if it is text',
     );
-    return { ...scalar(origin, null), rejected: true };
+    return { ...scalar(location, null), rejected: true };
   }
 
-  private expandMap(map: YAMLMap, origin: NodeLocation, depth: number): ConfigNode {
+  private expandMap(map: YAMLMap, location: NodeLocation, depth: number): ConfigNode {
     const own = new Map<string, ConfigNode>();
     const merged = new Map<string, ConfigNode>();
     for (const pair of map.items) {
       const key = isAlias(pair.key) ? this.targets.get(pair.key) : pair.key;
-      const keyAt = this.positionOf(pair.key) ?? origin.at;
-      if (!this.withinLimits(origin, depth, isScalar(key) ? key.source : '', 0)) break;
+      const keyAt = this.positionOf(pair.key) ?? location.at;
+      if (!this.withinLimits(location, depth, isScalar(key) ? key.source : '', 0)) break;
       if (!isScalar(key)) {
-        this.problems.add({ path: origin.path, at: keyAt }, 'a key must be text; put it in quotes');
+        this.problems.add({ path: location.path, at: keyAt }, 'a key must be text; put it in quotes');
       } else if (key.source === '<<' && key.type === 'PLAIN') {
         const bases = isSeq(pair.value) ? pair.value.items : [pair.value];
-        for (const base of bases) this.mergeInto(merged, this.expand(base, origin, depth + 1));
+        for (const base of bases) this.mergeInto(merged, this.expand(base, location, depth + 1));
       } else {
         const name = key.source ?? '';
-        const path = [...origin.path, name];
+        const path = [...location.path, name];
         const first = own.get(name)?.keyAt;
         if (first)
           this.problems.add({ path, at: keyAt }, `duplicate of the key on line ${first.line}; keep one`);
@@ -111,7 +111,7 @@ class AliasExpander {
         if (!first) own.set(name, value);
       }
     }
-    return section(origin, [...merged, ...own]);
+    return section(location, [...merged, ...own]);
   }
 
   private mergeInto(merged: Map<string, ConfigNode>, base: ConfigNode): void {

@@ -39,7 +39,7 @@ const UNEXPECTED = `YAML does not expect this here; check the indentation, or ${
 export function parseYaml(file: string, text: string, problems: Problems): ParsedYaml | undefined {
   const source = text.replace(/\r\n?/g, '\n');
   const lines = new LineCounter();
-  const placeOf = (offset: number): FilePosition => {
+  const positionOf = (offset: number): FilePosition => {
     const { line, col } = lines.linePos(offset);
     return { file, line, column: col };
   };
@@ -47,31 +47,31 @@ export function parseYaml(file: string, text: string, problems: Problems): Parse
   // Token by token, so that the limits hold before anything recurses.
   const parser = new Parser(lines.addNewLine);
   const tokens: CST.Token[] = [];
-  const falseSpaces: number[] = [];
+  const unicodeSpaces: number[] = [];
   let lexemes = 0;
   lines.addNewLine(0);
   for (const lexeme of new Lexer().lex(source)) {
-    if (UNICODE_SPACE.test(lexeme)) falseSpaces.push(parser.offset);
+    if (UNICODE_SPACE.test(lexeme)) unicodeSpaces.push(parser.offset);
     tokens.push(...parser.next(lexeme));
     const tooDeep = parser.stack.length > MAX_DEPTH + 2;
     if (tooDeep || ++lexemes > MAX_LEXEMES) {
-      problems.add({ path: [], at: placeOf(parser.offset) }, tooDeep ? TOO_DEEP : TOO_LONG);
+      problems.add({ path: [], at: positionOf(parser.offset) }, tooDeep ? TOO_DEEP : TOO_LONG);
       return undefined;
     }
   }
   tokens.push(...parser.end());
-  for (const offset of falseSpaces) {
+  for (const offset of unicodeSpaces) {
     problems.add(
-      { path: [], at: placeOf(offset) },
+      { path: [], at: positionOf(offset) },
       'a no-break or wide space stands here; use a plain space',
     );
   }
-  if (falseSpaces.length > 0) return undefined;
+  if (unicodeSpaces.length > 0) return undefined;
 
-  const surplus = tokens.filter(({ type }) => type === 'document')[MAX_DOCUMENTS];
-  if (surplus) {
+  const excess = tokens.filter(({ type }) => type === 'document')[MAX_DOCUMENTS];
+  if (excess) {
     problems.add(
-      { path: [], at: placeOf(surplus.offset) },
+      { path: [], at: positionOf(excess.offset) },
       `more than ${MAX_DOCUMENTS} documents; use fewer`,
     );
     return undefined;
@@ -85,13 +85,13 @@ export function parseYaml(file: string, text: string, problems: Problems): Parse
 
   const reported = new Set<number>();
   for (const { code, pos } of errors) {
-    const at = placeOf(pos[0]);
+    const at = positionOf(pos[0]);
     if (reported.has(at.line)) continue;
     reported.add(at.line);
     const line = source.slice(lines.lineStarts[at.line - 1], lines.lineStarts[at.line]);
     problems.add({ path: [], at }, describe(code, line, at.column));
   }
-  return errors.length === 0 ? { documents, positionOf: placeOf } : undefined;
+  return errors.length === 0 ? { documents, positionOf } : undefined;
 }
 
 function compose(tokens: readonly CST.Token[]): Document.Parsed[] {

@@ -40,7 +40,7 @@ export class CanaryMonitor {
   private hasPurgedProbe = false;
 
   constructor(
-    private readonly dependencies: DelayDependencies,
+    private readonly deps: DelayDependencies,
     private readonly instance: string,
     private readonly onKeyReplaced: (gate: Gate) => void,
   ) {}
@@ -49,17 +49,17 @@ export class CanaryMonitor {
   watch(gate: Gate, longestWait: number): void {
     const isFirst = this.longestWait === 0;
     this.longestWait = Math.max(this.longestWait, longestWait);
-    const name = this.dependencies.plan().ladder.objects.gateName(gate);
+    const name = this.deps.plan().ladder.objects.gateName(gate);
     if (this.gates.has(name) || this.gates.size >= MAX_WATCHED_GATES) return;
     this.gates.set(name, { gate, since: this.now(), checkedAt: -Infinity, isAwaited: false });
     if (isFirst) void this.run();
   }
 
   private async run(): Promise<void> {
-    const { transport, plan, stopSignal: stopping } = this.dependencies;
+    const { transport, plan, stopSignal } = this.deps;
     // The first try comes soon, and may be ahead of the declarations of the first message.
-    for (let pause = 200; !stopping.aborted; pause = Math.min(pause * 2, CHECK_INTERVAL)) {
-      await sleep(transport.clock, pause, stopping);
+    for (let pause = 200; !stopSignal.aborted; pause = Math.min(pause * 2, CHECK_INTERVAL)) {
+      await sleep(transport.clock, pause, stopSignal);
       try {
         await this.checkWhileSubscribed(await this.subscribe());
         pause = 100;
@@ -71,22 +71,22 @@ export class CanaryMonitor {
   }
 
   private async subscribe(): Promise<Subscription> {
-    const { transport, plan, stopSignal: stopping } = this.dependencies;
+    const { transport, plan, stopSignal } = this.deps;
     const { ladder, settings } = plan();
     const shared = [
       existenceCheck({ kind: 'exchange', name: ladder.objects.name('out') }),
       ...ladder.objects.canaryExchange(),
     ];
     const own = ladder.objects.canaryQueue(this.instance);
-    await transport.declare([...(settings.declare ? shared : checksOnly(shared)), ...own], stopping);
+    await transport.declare([...(settings.declare ? shared : checksOnly(shared)), ...own], stopSignal);
     const onDelivery = (delivery: Delivery): void => this.receive(delivery);
-    return transport.consume({ queue: own[0].name, prefetch: 'no-ack', onDelivery }, stopping);
+    return transport.consume({ queue: own[0].name, prefetch: 'no-ack', onDelivery }, stopSignal);
   }
 
   private async checkWhileSubscribed(subscription: Subscription): Promise<void> {
-    const { transport, stopSignal: stopping } = this.dependencies;
+    const { transport, stopSignal } = this.deps;
     const ended = new AbortController();
-    void unlessAborted(subscription.lost, stopping)
+    void unlessAborted(subscription.lost, stopSignal)
       .catch(ignore)
       .then(() => ended.abort());
     for (let probedAt = -Infinity; !ended.signal.aborted;) {
@@ -95,8 +95,7 @@ export class CanaryMonitor {
         probedAt = this.now();
         await this.fillProbe().catch(ignore);
       }
-      for (const [key, end] of this.policyProblemExpiry)
-        if (end < this.now()) this.dependencies.setProblem(key);
+      for (const [key, end] of this.policyProblemExpiry) if (end < this.now()) this.deps.setProblem(key);
       await sleep(transport.clock, TICK, ended.signal);
     }
     // Canaries that were on their way have gone with the queue.
@@ -119,26 +118,26 @@ export class CanaryMonitor {
       // A new gate may not be declared yet. An old one was deleted, and its next message brings it back here.
       if (this.now() - watched.since < CHECK_INTERVAL) return;
       this.gates.delete(name);
-      this.dependencies.setProblem(name);
+      this.deps.setProblem(name);
     }
   }
 
   /** The queue has room for one message, and normally refuses the rest. */
   private async fillProbe(): Promise<void> {
-    const { transport, plan, stopSignal: stopping } = this.dependencies;
+    const { transport, plan, stopSignal } = this.deps;
     const { ladder, settings } = plan();
     const probe = ladder.objects.probeQueue();
     if (!this.hasPurgedProbe) {
-      if (settings.declare) await transport.declare([probe], stopping);
+      if (settings.declare) await transport.declare([probe], stopSignal);
       // A TTL applies only to messages that come after its policy.
-      await transport.purge(probe.name, stopping);
+      await transport.purge(probe.name, stopSignal);
       this.hasPurgedProbe = true;
     }
     for (let count = 0; count < 2; count++) await this.send(probe.name, EVERY_INSTANCE);
   }
 
   private send(queue: string, receiver: string): Promise<void> {
-    const { transport, plan, stopSignal: stopping } = this.dependencies;
+    const { transport, plan, stopSignal } = this.deps;
     const headers = {
       [TARGET_HEADER]: CANARY,
       [CANARY_HEADER]: receiver,
@@ -149,7 +148,7 @@ export class CanaryMonitor {
     const message = { exchange: '', routingKey: queue, mandatory: true, content: Buffer.of(), properties };
     return transport.publish(
       { message, bytes: 0 },
-      { timeout: plan().settings.publish.timeout, signal: stopping },
+      { timeout: plan().settings.publish.timeout, signal: stopSignal },
     );
   }
 
@@ -159,39 +158,39 @@ export class CanaryMonitor {
     const watched = this.gates.get(name);
     if (!watched) return;
     watched.isAwaited = false;
-    this.dependencies.setProblem(name);
+    this.deps.setProblem(name);
     // Messages for a queue are routed by their headers alone.
     if (watched.gate.target.kind === 'queue') return;
-    if (routingKey === name) return this.dependencies.setProblem('dead-letter-routing-key');
+    if (routingKey === name) return this.deps.setProblem('dead-letter-routing-key');
     this.onKeyReplaced(watched.gate);
-    const harm =
+    const effect =
       `It replaces the key of each delayed publish with ${quote(routingKey)}. This app now restores the key, ` +
       'but a message that falls due while it is not running is misrouted';
-    this.reportPolicy('dead-letter-routing-key', 'down', harm);
+    this.reportPolicy('dead-letter-routing-key', 'down', effect);
   }
 
   private receiveFromProbe(headers: MessageHeaders): void {
     if (headers['x-first-death-reason'] === 'maxlen') {
-      const harm =
+      const effect =
         'With drop-head, the broker moves delayed messages and retries without confirms, and can lose them';
-      return this.reportPolicy('overflow', 'down', harm, 0);
+      return this.reportPolicy('overflow', 'down', effect, 0);
     }
     if (headers['x-first-death-reason'] !== 'expired') return;
-    const ttl = Math.max(this.dependencies.transport.clock.now() - Number(headers[SENT_HEADER]), 0) || 0;
-    const harm = `Longer waits end early, after about ${Math.ceil(ttl / 1000)} s, and orphans are not kept`;
-    this.reportPolicy('message-ttl', ttl < this.longestWait ? 'down' : 'degraded', harm, ttl);
+    const ttl = Math.max(this.deps.transport.clock.now() - Number(headers[SENT_HEADER]), 0) || 0;
+    const effect = `Longer waits end early, after about ${Math.ceil(ttl / 1000)} s, and orphans are not kept`;
+    this.reportPolicy('message-ttl', ttl < this.longestWait ? 'down' : 'degraded', effect, ttl);
   }
 
   /** `showsAfter` is how long a message stays in the probe queue under this policy. If none comes back, it has gone. */
-  private reportPolicy(key: string, state: 'down' | 'degraded', harm: string, showsAfter?: number): void {
+  private reportPolicy(key: string, state: 'down' | 'degraded', effect: string, showsAfter?: number): void {
     if (showsAfter !== undefined)
       this.policyProblemExpiry.set(key, this.now() + showsAfter + 2 * CHECK_INTERVAL);
-    const reason = `A policy sets ${key} on the delay queues. ${harm}. ${shieldAdvice(this.dependencies)}`;
-    this.dependencies.setProblem(key, { state, reason });
+    const reason = `A policy sets ${key} on the delay queues. ${effect}. ${shieldAdvice(this.deps)}`;
+    this.deps.setProblem(key, { state, reason });
   }
 
   private reportStuck(name: string, { target }: Gate): void {
-    this.dependencies.setProblem(name, {
+    this.deps.setProblem(name, {
       state: 'degraded',
       reason:
         `Delayed messages for ${target.kind} ${quote(target.name)} are held up in queue ${quote(name)}, because a ` +
@@ -200,6 +199,6 @@ export class CanaryMonitor {
   }
 
   private now(): number {
-    return this.dependencies.transport.clock.monotonic();
+    return this.deps.transport.clock.monotonic();
   }
 }

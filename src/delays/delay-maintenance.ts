@@ -14,16 +14,16 @@ import { QueueKeepAlive } from './queue-keep-alive.js';
 const GATE_DISCOVERY_TIMEOUT = 2000;
 
 /** Between counts of `orphans`, which doubles from the first to the second. */
-const ORPHAN_CHECK_INTERVAL = { least: 1000, most: 60_000 };
+const ORPHAN_CHECK_INTERVAL = { min: 1000, max: 60_000 };
 
 /** A broker does not restart in less, so a shorter outage that ends on the same node was the network's. */
 const SHORTEST_RESTART = 2000;
 
 /** All that a running app does in the background for its delays and its queues. No publish waits for any of it. */
 export class DelayMaintenance implements LadderHooks {
-  private readonly stopping = sharedAbortController();
+  private readonly stopController = sharedAbortController();
   private readonly activeProblems = new Map<string, DelayProblem>();
-  private readonly dependencies: DelayDependencies;
+  private readonly deps: DelayDependencies;
   private readonly relays: GateRelayManager;
   private readonly canary: CanaryMonitor;
   /** Policies need real time. On a test's virtual clock, looking for them would only slow `advance()` down. */
@@ -46,9 +46,9 @@ export class DelayMaintenance implements LadderHooks {
       this.activeProblems.set(key, problem);
       if (isNew) warn(problem.reason);
     };
-    this.dependencies = { transport, plan, stopSignal: this.stopping.signal, warn, setProblem };
-    this.relays = new GateRelayManager(this.dependencies);
-    this.canary = new CanaryMonitor(this.dependencies, instance, (gate) => void this.relays.start(gate));
+    this.deps = { transport, plan, stopSignal: this.stopController.signal, warn, setProblem };
+    this.relays = new GateRelayManager(this.deps);
+    this.canary = new CanaryMonitor(this.deps, instance, (gate) => void this.relays.start(gate));
     this.isRealTime = transport.clock.runUntil === undefined;
   }
 
@@ -58,11 +58,11 @@ export class DelayMaintenance implements LadderHooks {
 
   /** Call it once connected. It never rejects. */
   async start(): Promise<void> {
-    const { transport, plan } = this.dependencies;
+    const { transport, plan } = this.deps;
     const finished = new AbortController();
     void this.findLadder().then(async () => {
       if (this.isRealTime) {
-        void new QueueKeepAlive(this.dependencies, () => this.hasLadder).run(this.hasLadder);
+        void new QueueKeepAlive(this.deps, () => this.hasLadder).run(this.hasLadder);
         void this.watchOrphans();
       }
       if (this.hasLadder) await this.relays.startExisting().catch(ignore);
@@ -73,12 +73,12 @@ export class DelayMaintenance implements LadderHooks {
   }
 
   stop(): Promise<void> {
-    this.stopping.abort();
+    this.stopController.abort();
     return this.relays.stopped();
   }
 
   now(): number {
-    return this.dependencies.transport.clock.now();
+    return this.deps.transport.clock.now();
   }
 
   canUse(gate: Gate): boolean {
@@ -94,7 +94,7 @@ export class DelayMaintenance implements LadderHooks {
   /** Tells of the lateness that follows a restart or a failover, which only the broker's configuration can shorten. */
   onConnectionEvent(event: ConnectionEvent): void {
     if (!('role' in event) || event.role !== 'consumer') return;
-    const now = this.dependencies.transport.clock.monotonic();
+    const now = this.deps.transport.clock.monotonic();
     if (event.type === 'connection.down') this.downSince ??= now;
     if (event.type !== 'connection.up') return;
     const { downSince, node } = this;
@@ -102,7 +102,7 @@ export class DelayMaintenance implements LadderHooks {
     this.node = event.node;
     if (downSince === undefined || !this.isRealTime || !this.hasLadder) return;
     if (node === event.node && now - downSince < SHORTEST_RESTART) return;
-    this.dependencies.warn(
+    this.deps.warn(
       'If the broker has restarted or failed over, delayed messages and retries that fell due meanwhile can be up to ' +
         '6 minutes late. To shorten that, lower dead_letter_worker_publisher_confirm_timeout in advanced.config. ' +
         "A broker with Mnesia may also have delivered a delayed publish to only some of its exchange's queues " +
@@ -111,24 +111,24 @@ export class DelayMaintenance implements LadderHooks {
   }
 
   private async findLadder(): Promise<void> {
-    this.hasLadder ||= await ladderExists(this.dependencies).catch(() => false);
+    this.hasLadder ||= await ladderExists(this.deps).catch(() => false);
   }
 
   private async watchOrphans(): Promise<void> {
-    const { transport, stopSignal: stopping } = this.dependencies;
-    for (let pause = ORPHAN_CHECK_INTERVAL.least; !stopping.aborted;) {
-      await sleep(transport.clock, pause, stopping);
+    const { transport, stopSignal } = this.deps;
+    for (let pause = ORPHAN_CHECK_INTERVAL.min; !stopSignal.aborted;) {
+      await sleep(transport.clock, pause, stopSignal);
       // A route can be made and never used, as for an outbox row that is rolled back.
       if (this.hasRouted) await this.findLadder();
       if (this.hasLadder) await this.countOrphans().catch(ignore);
-      if (this.hasRouted || this.hasLadder) pause = Math.min(pause * 2, ORPHAN_CHECK_INTERVAL.most);
+      if (this.hasRouted || this.hasLadder) pause = Math.min(pause * 2, ORPHAN_CHECK_INTERVAL.max);
     }
   }
 
   private async countOrphans(): Promise<void> {
-    const { transport, plan, stopSignal: stopping, setProblem } = this.dependencies;
+    const { transport, plan, stopSignal, setProblem } = this.deps;
     const name = plan().ladder.objects.name('orphans');
-    const { messages } = await transport.inspect(name, stopping);
+    const { messages } = await transport.inspect(name, stopSignal);
     const reason =
       `Queue ${quote(name)} holds ${messages} of the delayed messages, whose target was gone when they were due. ` +
       'Publish each again to its x-original-exchange and x-original-routingKey, or purge the queue.';

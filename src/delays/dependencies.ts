@@ -31,18 +31,15 @@ export function hasCode(error: unknown, code: RabbitError['code']): boolean {
 }
 
 /** Rejects if the broker does not say. Asking about a classic queue counts as using it. */
-export function exists(
-  { transport, stopSignal: stopping }: DelayDependencies,
-  target: Target,
-): Promise<boolean> {
-  return transport.declare([existenceCheck(target)], stopping).then(
+export function exists({ transport, stopSignal }: DelayDependencies, target: Target): Promise<boolean> {
+  return transport.declare([existenceCheck(target)], stopSignal).then(
     () => true,
     (error: unknown) => (isNotFound(error) ? false : Promise.reject(error)),
   );
 }
 
-export function ladderExists(tools: DelayDependencies): Promise<boolean> {
-  return exists(tools, { kind: 'exchange', name: tools.plan().ladder.objects.name('deliver') });
+export function ladderExists(deps: DelayDependencies): Promise<boolean> {
+  return exists(deps, { kind: 'exchange', name: deps.plan().ladder.objects.name('deliver') });
 }
 
 export function shieldAdvice({ plan }: DelayDependencies): string {

@@ -15,33 +15,33 @@ export class GateRelayManager {
   private readonly failedAt = new Map<string, number>();
   private readonly usable = new Set<string>();
 
-  constructor(private readonly dependencies: DelayDependencies) {}
+  constructor(private readonly deps: DelayDependencies) {}
 
   canUse({ label }: Gate): boolean {
-    return this.usable.has(label) || (this.dependencies.plan().settings.declare && !this.failedAt.has(label));
+    return this.usable.has(label) || (this.deps.plan().settings.declare && !this.failedAt.has(label));
   }
 
   /** For the gates of the configuration's exchanges that exist already, and may get an earlier process's messages. */
   async startExisting(): Promise<void> {
-    const { ladder, settings } = this.dependencies.plan();
+    const { ladder, settings } = this.deps.plan();
     const gates = settings.exchanges
       .filter(({ internal }) => !internal)
       .flatMap(({ name }) => ladder.gatesOf({ kind: 'exchange', name }))
       .filter(({ kind }) => kind !== 'main');
     for (const gate of gates) {
       const name = ladder.objects.gateName(gate);
-      if (await exists(this.dependencies, { kind: 'queue', name })) await this.start(gate, { isKnown: true });
+      if (await exists(this.deps, { kind: 'queue', name })) await this.start(gate, { isKnown: true });
     }
   }
 
   /** Resolves once the relay runs, or has failed to start. */
   async start(gate: Gate, { isKnown = false }: { isKnown?: boolean } = {}): Promise<void> {
     const { label } = gate;
-    const { transport, stopSignal: stopping } = this.dependencies;
+    const { transport, stopSignal } = this.deps;
     const isTooSoon = transport.clock.monotonic() - (this.failedAt.get(label) ?? -Infinity) < RETRY_INTERVAL;
-    if (this.running.has(label) || isTooSoon || stopping.aborted) return;
+    if (this.running.has(label) || isTooSoon || stopSignal.aborted) return;
 
-    const relay = new GateRelay(this.dependencies, gate);
+    const relay = new GateRelay(this.deps, gate);
     const subscribed = this.prepare(gate, isKnown).then((isReady) =>
       isReady ? relay.subscribe() : undefined,
     );
@@ -74,11 +74,12 @@ export class GateRelayManager {
   }
 
   private async prepare(gate: Gate, isKnown: boolean): Promise<boolean> {
-    const { transport, plan, stopSignal: stopping } = this.dependencies;
+    const { transport, plan, stopSignal } = this.deps;
     if (!isKnown) {
       // The publish itself reports a missing exchange.
-      if (!(await exists(this.dependencies, gate.target))) return false;
-      for (const part of plan().ladder.topologyForGate(gate)) await transport.declare(part.build(), stopping);
+      if (!(await exists(this.deps, gate.target))) return false;
+      for (const part of plan().ladder.topologyForGate(gate))
+        await transport.declare(part.build(), stopSignal);
     }
     // Even with no relay, it keeps a full queue's messages apart from the others.
     if (gate.kind === 'limited') this.usable.add(gate.label);
@@ -86,10 +87,10 @@ export class GateRelayManager {
   }
 
   private recordFailure({ kind, label, target }: Gate, error: unknown): void {
-    const { transport, stopSignal: stopping, warn } = this.dependencies;
+    const { transport, stopSignal, warn } = this.deps;
     const isFirst = !this.failedAt.has(label);
     this.failedAt.set(label, transport.clock.monotonic());
-    if (!isFirst || stopping.aborted || this.usable.has(label) || kind === 'main') return;
+    if (!isFirst || stopSignal.aborted || this.usable.has(label) || kind === 'main') return;
     const risk =
       kind === 'unmatched'
         ? 'is dropped unnoticed if no binding matches when it is due'

@@ -25,12 +25,12 @@ export class GateRelay {
   private readonly inFlight = new Set<Promise<void>>();
 
   constructor(
-    private readonly dependencies: DelayDependencies,
+    private readonly deps: DelayDependencies,
     private readonly gate: Gate,
   ) {}
 
   subscribe(): Promise<Subscription> {
-    const { transport, plan, stopSignal: stopping } = this.dependencies;
+    const { transport, plan, stopSignal } = this.deps;
     const onDelivery = (delivery: Delivery): void => {
       const relayed: Promise<void> = this.relay(delivery)
         .then(
@@ -41,17 +41,17 @@ export class GateRelay {
       this.inFlight.add(relayed);
     };
     const queue = plan().ladder.objects.gateName(this.gate);
-    return transport.consume({ queue, prefetch: PREFETCH, onDelivery }, stopping);
+    return transport.consume({ queue, prefetch: PREFETCH, onDelivery }, stopSignal);
   }
 
   /** Subscribes again after each loss. Resolves when the app stops, or the gate is gone or forbidden, or its exchange is. */
   async keepSubscribed(first: Subscription): Promise<void> {
-    const { transport, stopSignal: stopping } = this.dependencies;
+    const { transport, stopSignal } = this.deps;
     await this.consumeUntilLost(first);
-    for (let failures = 0; !stopping.aborted && !this.accessError;) {
-      await sleep(transport.clock, backoff(++failures), stopping);
+    for (let failures = 0; !stopSignal.aborted && !this.accessError;) {
+      await sleep(transport.clock, backoff(++failures), stopSignal);
       try {
-        if (!stopping.aborted) await this.consumeUntilLost(await this.subscribe());
+        if (!stopSignal.aborted) await this.consumeUntilLost(await this.subscribe());
         failures = 0;
       } catch (error) {
         if (isNotFound(error) || hasCode(error, 'ACCESS_REFUSED')) return;
@@ -60,11 +60,11 @@ export class GateRelay {
   }
 
   private async consumeUntilLost(subscription: Subscription): Promise<void> {
-    const { transport, stopSignal: stopping } = this.dependencies;
-    await unlessAborted(Promise.race([subscription.lost, this.accessRefused.promise]), stopping).catch(
+    const { transport, stopSignal } = this.deps;
+    await unlessAborted(Promise.race([subscription.lost, this.accessRefused.promise]), stopSignal).catch(
       ignore,
     );
-    if (stopping.aborted || this.accessError) {
+    if (stopSignal.aborted || this.accessError) {
       const settled = new AbortController();
       void subscription
         .cancel()
@@ -77,8 +77,9 @@ export class GateRelay {
 
   private async relay({ content, properties }: Delivery): Promise<void> {
     const { label, target, kind } = this.gate;
-    const { [TARGET_HEADER]: carried, [Header.originalRoutingKey]: routingKey } = properties.headers;
-    if (carried !== label || typeof routingKey !== 'string') throw new Error('Not a message for this target');
+    const { [TARGET_HEADER]: targetHeader, [Header.originalRoutingKey]: routingKey } = properties.headers;
+    if (targetHeader !== label || typeof routingKey !== 'string')
+      throw new Error('Not a message for this target');
     const headers = { ...withoutDeliveryHistory(properties.headers), [TARGET_HEADER]: label };
     const message: OutgoingMessage = {
       exchange: target.name,
@@ -100,7 +101,7 @@ export class GateRelay {
   }
 
   private async storeUnroutable(message: OutgoingMessage): Promise<void> {
-    const { ladder } = this.dependencies.plan();
+    const { ladder } = this.deps.plan();
     const queue = ladder.objects.undeliveredQueue('unroutable');
     const { CC, ...headers } = message.properties.headers;
     const properties = { ...message.properties, headers: { ...headers, ...(!!CC && { [Header.cc]: CC }) } };
@@ -114,15 +115,15 @@ export class GateRelay {
     );
   }
 
-  private warnUnroutable(address: Address, fate: string): void {
-    this.dependencies.warn(
-      `A delayed message to ${describeAddress(address)} matched no binding when it was due, and ${fate}. ` +
+  private warnUnroutable(address: Address, outcome: string): void {
+    this.deps.warn(
+      `A delayed message to ${describeAddress(address)} matched no binding when it was due, and ${outcome}. ` +
         'Add a binding, or pass mandatory: false.',
     );
   }
 
   private publish(message: OutgoingMessage, needs?: readonly LazyTopology[]): Promise<void> {
-    const { transport, plan } = this.dependencies;
+    const { transport, plan } = this.deps;
     const { timeout } = plan().settings.publish;
     return transport.publish({ message, bytes: message.content.length, needs }, { timeout });
   }

@@ -50,17 +50,17 @@ export class QueueKeepAlive {
   private isPolicyShort = false;
 
   constructor(
-    private readonly dependencies: DelayDependencies,
+    private readonly deps: DelayDependencies,
     private readonly hasLadder: () => boolean,
   ) {
     this.startedAt = this.now();
   }
 
   /** `ladderIsOld` says that the ladder was there before this process, so that its queues may be about to expire. */
-  async run(ladderIsOld: boolean): Promise<void> {
+  async run(ladderPreexists: boolean): Promise<void> {
     await Promise.all([
       this.repeat(() => this.renewClassicQueues()),
-      this.repeat(() => this.watchMarker(ladderIsOld)),
+      this.repeat(() => this.watchMarker(ladderPreexists)),
       this.renewRoutinely(),
     ]);
   }
@@ -83,48 +83,48 @@ export class QueueKeepAlive {
   }
 
   private async renewClassicQueues(): Promise<void> {
-    for (const [index, { name }] of appQueues(this.dependencies.plan(), 'classic').entries()) {
+    for (const [index, { name }] of appQueues(this.deps.plan(), 'classic').entries()) {
       if (index % 50 === 49) await this.pause(SECOND);
       if ((this.missingUntil.get(name) ?? 0) > this.now()) continue;
-      if (await exists(this.dependencies, { kind: 'queue', name }).catch(() => false)) continue;
+      if (await exists(this.deps, { kind: 'queue', name }).catch(() => false)) continue;
       this.missingUntil.set(name, this.now() + Math.min(this.now() - this.startedAt, 10 * MINUTE));
     }
   }
 
-  private async watchMarker(ladderIsOld: boolean): Promise<void> {
-    const { transport, plan, stopSignal: stopping } = this.dependencies;
+  private async watchMarker(ladderPreexists: boolean): Promise<void> {
+    const { transport, plan, stopSignal } = this.deps;
     if (!plan().settings.declare || !this.hasLadder()) return;
     const { objects } = plan().ladder;
     const marker = objects.renewedMarker();
-    if (await exists(this.dependencies, marker[0])) return void (this.hasSeenMarker = true);
+    if (await exists(this.deps, marker[0])) return void (this.hasSeenMarker = true);
     if (this.hasSeenMarker) this.noteExpiry();
 
     const probe = objects.probeQueue();
-    await transport.declare([probe], stopping);
-    const madeAt = this.now();
-    const isUrgent = ladderIsOld || this.hasSeenExpiry;
+    await transport.declare([probe], stopSignal);
+    const createdAt = this.now();
+    const isUrgent = ladderPreexists || this.hasSeenExpiry;
     const times = this.isPolicyShort ? RENEWALS_UNDER_SHORT_POLICY : isUrgent ? [0, ...RENEWALS] : RENEWALS;
     for (let next: number | undefined = times[0]; next !== undefined;) {
-      const age = this.now() - madeAt;
+      const age = this.now() - createdAt;
       if (age >= next) {
         await this.renewQuorumQueues();
         next = times.find((time) => time > age);
       } else if (!(await this.pause(Math.min(next - age, FAST_INTERVAL)))) return;
-      if (await exists(this.dependencies, probe)) continue;
+      if (await exists(this.deps, probe)) continue;
       this.isPolicyShort = true;
       return this.noteExpiry();
     }
-    await transport.declare(marker, stopping);
+    await transport.declare(marker, stopSignal);
   }
 
   private noteExpiry(): void {
-    const isNews = !this.hasSeenExpiry;
+    const isFirst = !this.hasSeenExpiry;
     this.hasSeenExpiry = true;
     this.hasSeenMarker = false;
-    if (!isNews) return;
-    this.dependencies.warn(
+    if (!isFirst) return;
+    this.deps.warn(
       'An unused delay queue was deleted, as happens under a policy that sets expires. A running app keeps its ' +
-        `queues from expiring. While none runs, they can be deleted with their messages. ${shieldAdvice(this.dependencies)}`,
+        `queues from expiring. While none runs, they can be deleted with their messages. ${shieldAdvice(this.deps)}`,
     );
   }
 
@@ -138,23 +138,23 @@ export class QueueKeepAlive {
    * Until the app has seen a queue expire, those with a `spared` role are renewed only while they are empty. In a work
    * queue, a renewal uses up one of the first message's deliveries, and can change its place.
    */
-  private async renewQuorumQueues(spared: readonly RenewableQueue['role'][] = ['work']): Promise<void> {
-    const ofLadder = (await ladderExists(this.dependencies))
-      ? await possibleLadderQueues(this.dependencies)
-      : [];
-    const all = [...appQueues(this.dependencies.plan(), 'quorum'), ...ofLadder].filter(
+  private async renewQuorumQueues(
+    emptyOnlyRoles: readonly RenewableQueue['role'][] = ['work'],
+  ): Promise<void> {
+    const ladderQueues = (await ladderExists(this.deps)) ? await possibleLadderQueues(this.deps) : [];
+    const all = [...appQueues(this.deps.plan(), 'quorum'), ...ladderQueues].filter(
       ({ name }) => !this.forbidden.has(name),
     );
     const known = all.filter(({ name }) => this.found.has(name));
     const others = all.filter(({ name }) => !this.found.has(name));
     for (const queue of [...known, ...others])
-      if (!this.dependencies.stopSignal.aborted) await this.renew(queue, spared.includes(queue.role));
+      if (!this.deps.stopSignal.aborted) await this.renew(queue, emptyOnlyRoles.includes(queue.role));
   }
 
-  private async renew(queue: RenewableQueue, isSparedRole: boolean): Promise<void> {
-    const isSpared = isSparedRole || (this.emptyOnlyUntil.get(queue.name) ?? 0) > this.now();
+  private async renew(queue: RenewableQueue, isEmptyOnlyRole: boolean): Promise<void> {
+    const isEmptyOnly = isEmptyOnlyRole || (this.emptyOnlyUntil.get(queue.name) ?? 0) > this.now();
     try {
-      if (await renewQuorumQueue(this.dependencies, queue, this.hasSeenExpiry || !isSpared))
+      if (await renewQuorumQueue(this.deps, queue, this.hasSeenExpiry || !isEmptyOnly))
         this.emptyOnlyUntil.set(queue.name, this.now() + (queue.ttl ?? 0));
       this.found.add(queue.name);
     } catch (error) {
@@ -167,12 +167,12 @@ export class QueueKeepAlive {
 
   /** Resolves to whether the app is still running. */
   private async pause(duration: number): Promise<boolean> {
-    const { transport, stopSignal: stopping } = this.dependencies;
-    await sleep(transport.clock, duration, stopping);
-    return !stopping.aborted;
+    const { transport, stopSignal } = this.deps;
+    await sleep(transport.clock, duration, stopSignal);
+    return !stopSignal.aborted;
   }
 
   private now(): number {
-    return this.dependencies.transport.clock.monotonic();
+    return this.deps.transport.clock.monotonic();
   }
 }

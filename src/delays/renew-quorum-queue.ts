@@ -23,7 +23,7 @@ const DELIVERY_TIMEOUT = 1000;
 export interface RenewableQueue {
   readonly name: string;
   /** A `work` queue is one of the configuration. A `passing` one keeps no message for more than a second. */
-  readonly role: 'wait' | 'parking' | 'work' | 'passing';
+  readonly role: 'wait' | 'parking' | 'work' | 'pass-through';
   /** Of a wait queue. */
   readonly ttl?: number;
 }
@@ -37,12 +37,12 @@ export interface RenewableQueue {
  * waiting one that a copy would harm, by dropping its `BCC` keys or starting its wait again.
  */
 export async function renewQuorumQueue(
-  tools: DelayDependencies,
+  deps: DelayDependencies,
   queue: RenewableQueue,
   evenWithMessages: boolean,
 ): Promise<boolean> {
-  const { transport, stopSignal: stopping } = tools;
-  const { consumers, messages } = await transport.inspect(queue.name, stopping);
+  const { transport, stopSignal } = deps;
+  const { consumers, messages } = await transport.inspect(queue.name, stopSignal);
   if (consumers > 0 || (messages > 0 && !evenWithMessages)) return false;
 
   let first: Delivery | undefined;
@@ -51,13 +51,13 @@ export async function renewQuorumQueue(
     first ??= delivery;
     delivered.abort();
   };
-  const subscription = await transport.consume({ queue: queue.name, prefetch: 1, onDelivery }, stopping);
+  const subscription = await transport.consume({ queue: queue.name, prefetch: 1, onDelivery }, stopSignal);
   try {
     if (messages > 0) await sleep(transport.clock, DELIVERY_TIMEOUT, delivered.signal);
     await subscription.cancel();
     if (!first) return false;
-    if (requeueCount(first) >= maxRequeues(tools, queue, first)) {
-      await publishCopy(tools, queue, first);
+    if (requeueCount(first) >= maxRequeues(deps, queue, first)) {
+      await publishCopy(deps, queue, first);
       first.ack();
       subscription.prepareToClose?.();
     }
@@ -76,7 +76,7 @@ function maxRequeues(
   { name, role }: RenewableQueue,
   { properties }: Delivery,
 ): number {
-  if (role === 'passing') return Infinity;
+  if (role === 'pass-through') return Infinity;
   if (role === 'parking') return MAX_REQUEUES;
   if (role === 'wait') return DUE_HEADER in properties.headers ? MAX_REQUEUES : MAX_REQUEUES_WITHOUT_DUE_TIME;
   // Half of a stated limit is left to the queue's consumers.
@@ -85,15 +85,15 @@ function maxRequeues(
 }
 
 async function publishCopy(
-  tools: DelayDependencies,
+  deps: DelayDependencies,
   queue: RenewableQueue,
   delivery: Delivery,
 ): Promise<void> {
-  const { transport, plan } = tools;
+  const { transport, plan } = deps;
   const { timeout } = plan().settings.publish;
   const publish = (route: DelayedRoute, onWrite?: () => void): Promise<void> =>
     transport.publish({ ...route, bytes: delivery.content.length }, { timeout, onWrite });
-  if (queue.role === 'wait') return publish(routeRemainingDelay(tools, queue, delivery));
+  if (queue.role === 'wait') return publish(routeRemainingDelay(deps, queue, delivery));
   if (queue.role === 'parking') return publish({ message: copyOfParkedMessage(queue, delivery), needs: [] });
 
   const { name } = queue;
@@ -113,7 +113,7 @@ function routeRemainingDelay(
 ): DelayedRoute {
   const { exchange, routingKey, content, properties } = delivery;
   const { headers } = properties;
-  const fromStartOfWait = waitTtlsInHeaders(headers).reduce(
+  const remainingWaits = waitTtlsInHeaders(headers).reduce(
     (sum, wait) => (wait <= ttl ? sum + wait : sum),
     0,
   );
@@ -122,7 +122,7 @@ function routeRemainingDelay(
   const due =
     requeueCount(delivery) < MAX_REQUEUES_WITHOUT_DUE_TIME ? readCountHeader(headers, DUE_HEADER) : undefined;
   const left = (due ?? Infinity) - transport.clock.now();
-  const delay = Math.max(Math.min(Math.ceil(left / 1000) * 1000, fromStartOfWait), 1);
+  const delay = Math.max(Math.min(Math.ceil(left / 1000) * 1000, remainingWaits), 1);
   return plan().ladder.resume({ exchange, routingKey, mandatory: true, content, properties }, delay);
 }
 

@@ -38,30 +38,30 @@ export function targetOfLabel(label: string): Target {
 }
 
 /** Every gate that `gateFor` can choose for this target. */
-export function gatesOf(links: RoutingGraph, target: Target): Gate[] {
+export function gatesOf(routing: RoutingGraph, target: Target): Gate[] {
   if (target.kind === 'queue') return [mainGate(target)];
   const exchanges = new Set([target.name]);
   const queues = new Set<string>();
   for (const exchange of exchanges) {
-    for (const { destination } of links.bindingsFrom(exchange))
+    for (const { destination } of routing.bindingsFrom(exchange))
       (destination.kind === 'queue' ? queues : exchanges).add(destination.name);
-    const alternate = links.exchanges.get(exchange)?.alternateExchange;
+    const alternate = routing.exchanges.get(exchange)?.alternateExchange;
     if (alternate !== undefined) exchanges.add(alternate);
   }
-  const limited = [...queues].filter((queue) => rejectsWhenFull(links.queues.get(queue)));
+  const limited = [...queues].filter((queue) => rejectsWhenFull(routing.queues.get(queue)));
   return [mainGate(target), unmatchedGate(target), ...limited.map((queue) => limitedGate(target, queue))];
 }
 
-export function gateFor(links: RoutingGraph, message: OutgoingMessage, target: Target): Gate {
+export function gateFor(routing: RoutingGraph, message: OutgoingMessage, target: Target): Gate {
   const { headers } = message.properties;
   // The broker hides BCC from consumers, so an app that relays the other gates would lose those keys.
   if (target.kind === 'queue' || headers.BCC !== undefined) return mainGate(target);
   const keys = [message.routingKey, ...(Array.isArray(headers.CC) ? headers.CC.map(String) : [])];
   const traced = { exchange: target.name, headers: asText(headers) };
   const queues = keys
-    .flatMap((routingKey) => traceRoute(links, { ...traced, routingKey }, { deadLetters: false }))
+    .flatMap((routingKey) => traceRoute(routing, { ...traced, routingKey }, { deadLetters: false }))
     .filter(({ kind }) => kind === 'queue');
-  const limited = queues.find(({ name }) => rejectsWhenFull(links.queues.get(name)));
+  const limited = queues.find(({ name }) => rejectsWhenFull(routing.queues.get(name)));
   if (limited) return limitedGate(target, limited.name);
   return queues.length === 0 && message.mandatory ? unmatchedGate(target) : mainGate(target);
 }

@@ -62,8 +62,8 @@ export class LadderObjects {
     return this.name(level < 0 ? 'out' : `level.${scale.levelPrefix}${level}`);
   }
 
-  waitName(scale: Scale, ttl: number, lane: PrioritySuffix): string {
-    return this.name(`wait.${ttl}${scale.queueSuffix}${lane}`);
+  waitName(scale: Scale, ttl: number, suffix: PrioritySuffix): string {
+    return this.name(`wait.${ttl}${scale.queueSuffix}${suffix}`);
   }
 
   /** All levels that an app can have made, for each scale, lowest first. A level exists only with those below it. */
@@ -72,7 +72,7 @@ export class LadderObjects {
       const levels: LevelNames[] = [];
       for (let level = 0; waitTtl(scale, level, 1) <= MAX_DELAY; level++) {
         const waits = waitTtlsOfLevel(scale, level).flatMap((ttl) =>
-          PRIORITY_SUFFIXES.map((lane) => ({ name: this.waitName(scale, ttl, lane), ttl })),
+          PRIORITY_SUFFIXES.map((suffix) => ({ name: this.waitName(scale, ttl, suffix), ttl })),
         );
         levels.push({ exchange: this.levelName(scale, level), waits });
       }
@@ -106,11 +106,11 @@ export class LadderObjects {
     return [exchange(name, { 'alternate-exchange': name }), bind(name, target, TARGET_HEADER, label)];
   }
 
-  waitQueue(scale: Scale, level: number, digit: number, lane: PrioritySuffix): Topology {
+  waitQueue(scale: Scale, level: number, digit: number, suffix: PrioritySuffix): Topology {
     const ttl = waitTtl(scale, level, digit);
     const next = this.levelName(scale, level - 1);
-    const queue = deadLetteringQueue(this.waitName(scale, ttl, lane), { 'x-message-ttl': ttl }, next);
-    return [queue, bind(this.levelName(scale, level), queue, digitHeader(scale, level), `${digit}${lane}`)];
+    const queue = deadLetteringQueue(this.waitName(scale, ttl, suffix), { 'x-message-ttl': ttl }, next);
+    return [queue, bind(this.levelName(scale, level), queue, digitHeader(scale, level), `${digit}${suffix}`)];
   }
 
   /** A gate, and all that lies between it and its target. */

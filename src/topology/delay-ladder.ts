@@ -146,7 +146,7 @@ export class DelayLadder {
 
   /** The levels and wait queues of a delay, for messages of any priority. */
   topologyForDelay(delay: number): LazyTopology[] {
-    return PRIORITY_SUFFIXES.flatMap((lane) => this.topologyForDigits(this.digitsOf(delay), lane));
+    return PRIORITY_SUFFIXES.flatMap((suffix) => this.topologyForDigits(this.digitsOf(delay), suffix));
   }
 
   /** As `partsFor`, for all delays up to `maxDelay`. */
@@ -159,7 +159,7 @@ export class DelayLadder {
       const highest = level === longest.length - 1 ? topDigit : scale.radix - 1;
       const digits = Array.from({ length: level < lowestLevel ? 0 : highest }, (_, index) => index + 1);
       const waits = digits.flatMap((digit) =>
-        PRIORITY_SUFFIXES.map((lane) => this.lazyWaitQueue(level, digit, lane)),
+        PRIORITY_SUFFIXES.map((suffix) => this.lazyWaitQueue(level, digit, suffix)),
       );
       return [this.lazyLevel(level), ...waits];
     });
@@ -196,20 +196,20 @@ export class DelayLadder {
   /** Adds the digits to `headers`, which become the message's. */
   private routeByDigits(message: OutgoingMessage, headers: MessageHeaders, digits: number[]): DelayedRoute {
     const { scale } = this;
-    const lane = prioritySuffixOf(message.properties.priority);
+    const suffix = prioritySuffixOf(message.properties.priority);
     digits.forEach((digit, level) => {
-      headers[digitHeader(scale, level)] = digit === 0 ? '0' : `${digit}${lane}`;
+      headers[digitHeader(scale, level)] = digit === 0 ? '0' : `${digit}${suffix}`;
     });
     const exchange = this.objects.levelName(scale, digits.length - 1);
     return {
       message: { ...message, exchange, mandatory: true, properties: { ...message.properties, headers } },
-      needs: this.topologyForDigits(digits, lane),
+      needs: this.topologyForDigits(digits, suffix),
     };
   }
 
-  private topologyForDigits(digits: readonly number[], lane: PrioritySuffix): LazyTopology[] {
+  private topologyForDigits(digits: readonly number[], suffix: PrioritySuffix): LazyTopology[] {
     return digits.flatMap((digit, level) =>
-      digit === 0 ? this.lazyLevel(level) : [this.lazyLevel(level), this.lazyWaitQueue(level, digit, lane)],
+      digit === 0 ? this.lazyLevel(level) : [this.lazyLevel(level), this.lazyWaitQueue(level, digit, suffix)],
     );
   }
 
@@ -218,17 +218,17 @@ export class DelayLadder {
     return this.lazyTopology(objects.levelName(scale, level), () => objects.levelExchange(scale, level));
   }
 
-  private lazyWaitQueue(level: number, digit: number, lane: PrioritySuffix): LazyTopology {
+  private lazyWaitQueue(level: number, digit: number, suffix: PrioritySuffix): LazyTopology {
     const { objects, scale } = this;
-    const name = objects.waitName(scale, waitTtl(scale, level, digit), lane);
-    return this.lazyTopology(name, () => objects.waitQueue(scale, level, digit, lane));
+    const name = objects.waitName(scale, waitTtl(scale, level, digit), suffix);
+    return this.lazyTopology(name, () => objects.waitQueue(scale, level, digit, suffix));
   }
 
   /** Under `declare: false`, the part only checks for its objects. */
   lazyTopology(id: string, build: () => Topology): LazyTopology {
     if (this.declares) return { id, build };
     // A transient exchange may be gone after a restart of the broker, and messages get through without it.
-    const lasting = (): Topology => build().filter((step) => step.kind !== 'exchange' || step.durable);
-    return { id, build: (): Topology => checksOnly(lasting()) };
+    const durableOnly = (): Topology => build().filter((step) => step.kind !== 'exchange' || step.durable);
+    return { id, build: (): Topology => checksOnly(durableOnly()) };
   }
 }

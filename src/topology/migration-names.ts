@@ -20,11 +20,11 @@ export interface MigrationNames {
 
 export function migrationNames(queue: string): MigrationNames {
   const hash = (): string => createHash('sha256').update(queue).digest('hex').slice(0, 32);
-  const stem =
+  const base =
     Buffer.byteLength(queue) <= MAX_BASE_NAME_BYTES
       ? queue
       : Array.from(queue).slice(0, 30).join('') + hash();
-  const name = (part: keyof MigrationNames): string => stem + MIGRATION_INFIX + part;
+  const name = (part: keyof MigrationNames): string => base + MIGRATION_INFIX + part;
   return {
     held: name('held'),
     lock: name('lock'),

@@ -8,9 +8,9 @@ import { isMigrationName } from './migration-names.js';
 export function originalAddress(arrivedBy: Address, headers: MessageHeaders): Address {
   const exchange = exchangeBeforeMigration(arrivedBy.exchange, headers);
   // Once an exchange of the user's has routed it again, as after dead-lettering, that is its address.
-  const tookDetour = exchange === '' ? headers[Header.queue] !== undefined : isLadderExchange(exchange);
+  const wasRerouted = exchange === '' ? headers[Header.queue] !== undefined : isLadderExchange(exchange);
   const original = (header: string, otherwise: string): string =>
-    tookDetour && isShortString(headers[header]) ? headers[header] : otherwise;
+    wasRerouted && isShortString(headers[header]) ? headers[header] : otherwise;
   return {
     exchange: original(Header.originalExchange, exchange),
     routingKey: original(Header.originalRoutingKey, arrivedBy.routingKey),

@@ -34,16 +34,16 @@ export interface QueuePlan extends QueueSettings {
 }
 
 /** `instanceId` tells this app's `perInstance` queues from those of the other running apps. */
-export function compilePlan(settings: Settings, instanceId: string, app?: LadderHooks): Plan {
+export function compilePlan(settings: Settings, instanceId: string, hooks?: LadderHooks): Plan {
   const exchanges = new Map(settings.exchanges.map((exchange) => [exchange.name, exchange]));
   const queues = settings.queues.map((queue) =>
     queue.perInstance ? { ...queue, name: `${queue.name}.${instanceId}` } : queue,
   );
-  const links = new RoutingGraph({ ...settings, queues });
+  const routing = new RoutingGraph({ ...settings, queues });
   const ladder = new DelayLadder(settings.prefix, settings.declare, {
     ...settings.delays,
-    routing: links,
-    hooks: app,
+    routing,
+    hooks,
   });
   const listed = new Map(queues.map((queue) => [queue.name, queue]));
   const parkingTypes = parkingTypesOf(queues);
@@ -75,12 +75,12 @@ export function compilePlan(settings: Settings, instanceId: string, app?: Ladder
     // An auto-delete exchange goes with the queue, and so do its own bindings, and perhaps their exchanges.
     for (const source of sources)
       if (source.autoDelete) for (const next of sourcesOf(source)) sources.add(next);
-    const fleeting = [...sources].filter(({ autoDelete }) => autoDelete);
+    const autoDeleted = [...sources].filter(({ autoDelete }) => autoDelete);
     const parking = declareParking(queue);
-    const rebind = ladder.rebind([...delayTargets(fleeting), asQueue(queue)]);
+    const rebind = ladder.rebind([...delayTargets(autoDeleted), asQueue(queue)]);
     const topology = [
       ...[...sources].flatMap(declareExchange),
-      ...fleeting.flatMap(bindExchange),
+      ...autoDeleted.flatMap(bindExchange),
       ...declareQueue(queue),
       ...parking,
       ...rebind,
@@ -88,7 +88,7 @@ export function compilePlan(settings: Settings, instanceId: string, app?: Ladder
     return { ...queue, parking, topology };
   };
 
-  const brokerParks = (queue: QueueSettings): boolean =>
+  const brokerDeadLettersToParking = (queue: QueueSettings): boolean =>
     (queue.declare || !settings.declare) &&
     queue.parkIn !== undefined &&
     !listed.has(queue.parkIn) &&
@@ -97,13 +97,13 @@ export function compilePlan(settings: Settings, instanceId: string, app?: Ladder
   return {
     settings,
     ladder,
-    routing: links,
+    routing,
     exchanges: new Map(settings.exchanges.map((exchange) => [exchange.key, exchange])),
     queues: new Map(queues.map((queue) => [queue.key, planQueue(queue)])),
     topology: [
       ...settings.exchanges.flatMap(declareExchange),
       ...settings.exchanges.flatMap(bindExchange),
-      ...queues.filter(brokerParks).flatMap(declareParking),
+      ...queues.filter(brokerDeadLettersToParking).flatMap(declareParking),
       ...queues.flatMap(declareQueue),
       ...ladder.restore([...delayTargets(settings.exchanges), ...queues.map(asQueue)]),
     ],

@@ -4,7 +4,7 @@ import { AT_LEAST_ONCE, NO_DELIVERY_LIMIT } from './declaration.js';
 
 /** `x-queue-type` and what the configuration states, so that another service can declare the same queue. */
 export function queueArguments(queue: QueueSettings, isParking: boolean): Arguments {
-  const stated = {
+  const configured = {
     'x-message-ttl': queue.messageTtl,
     'x-expires': queue.expires,
     'x-max-length': queue.maxLength,
@@ -20,7 +20,7 @@ export function queueArguments(queue: QueueSettings, isParking: boolean): Argume
     'x-queue-type': queue.type,
     ...(isParking && queue.type === 'quorum' && NO_DELIVERY_LIMIT),
     ...(deadLetter && deadLetterArguments(deadLetter)),
-    ...omitUndefined(stated),
+    ...omitUndefined(configured),
     ...queue.arguments,
   };
 }

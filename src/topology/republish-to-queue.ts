@@ -36,10 +36,10 @@ export async function republishToQueue(
     return undefined;
   }
 
-  const keepingKey = withOriginalKeys(plan.ladder.routeWithoutDelay(copy, copy.routingKey), key);
+  const routeWithKey = withOriginalKeys(plan.ladder.routeWithoutDelay(copy, copy.routingKey), key);
   let wasWritten = false;
   try {
-    await publish(keepingKey, () => (wasWritten = true));
+    await publish(routeWithKey, () => (wasWritten = true));
     return undefined;
   } catch (error) {
     const isUnusable = hasCode(error, 'UNROUTABLE') || (hasCode(error, 'REFUSED') && !wasWritten);
@@ -58,18 +58,18 @@ export function withOriginalKeys({ message, needs }: DelayedRoute, routingKey: s
 }
 
 /** Also true of a queue with no dead-letter exchange in the configuration, since a policy can give it one. */
-export function deadLettersWithMessageKey({ routing: links }: Plan, queue: QueueSettings): boolean {
-  return queue.type !== 'stream' && links.deadLetterRoute(queue)?.routingKey === undefined;
+export function deadLettersWithMessageKey({ routing }: Plan, queue: QueueSettings): boolean {
+  return queue.type !== 'stream' && routing.deadLetterRoute(queue)?.routingKey === undefined;
 }
 
 /** False where only the broker can tell, as with another service's exchange. */
-export function reachesNoQueue(links: RoutingGraph, address: Address): boolean {
-  const hops = traceRoute(links, address, { deadLetters: false });
-  return !hops.some(({ kind, name }) => kind === 'queue' || links.isExternal(name));
+export function reachesNoQueue(routing: RoutingGraph, address: Address): boolean {
+  const hops = traceRoute(routing, address, { deadLetters: false });
+  return !hops.some(({ kind, name }) => kind === 'queue' || routing.isExternal(name));
 }
 
-function deadLettersByItself({ routing: links }: Plan, queue: QueueSettings): boolean {
-  return !!links.deadLetterRoute(queue) && DEAD_LETTER_TRIGGERS.some((name) => queue[name] !== undefined);
+function deadLettersByItself({ routing }: Plan, queue: QueueSettings): boolean {
+  return !!routing.deadLetterRoute(queue) && DEAD_LETTER_TRIGGERS.some((name) => queue[name] !== undefined);
 }
 
 function hasCode(error: unknown, code: RabbitError['code']): error is RabbitError {

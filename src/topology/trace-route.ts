@@ -16,7 +16,7 @@ export type HopCause =
 
 /** A place that a message gets to, and all that follows from there. */
 export interface Hop extends Target {
-  readonly way: HopCause;
+  readonly cause: HopCause;
   readonly routingKey: string;
   /** It was here before with this key, and what follows is listed there. */
   readonly repeated: boolean;
@@ -28,40 +28,40 @@ export interface Hop extends Target {
  * The first hop is the exchange that it was published to, and holds the tree; the list is in order of distance.
  */
 export function traceRoute(
-  links: RoutingGraph,
+  routing: RoutingGraph,
   message: TracedMessage,
   { deadLetters = true }: { deadLetters?: boolean } = {},
 ): [Hop, ...Hop[]] {
   const seen = new Set<string>();
-  const reach = ({ kind, name }: Target, routingKey: string, way: HopCause): Hop => {
+  const reach = ({ kind, name }: Target, routingKey: string, cause: HopCause): Hop => {
     const place = JSON.stringify([kind, name, routingKey]);
     const repeated = seen.has(place);
     seen.add(place);
-    return { kind, name, routingKey, way, repeated, next: [] };
+    return { kind, name, routingKey, cause, repeated, next: [] };
   };
 
   const leaveExchange = ({ name, routingKey }: Hop): Hop[] => {
     if (name === '') {
       const queue: Target = { kind: 'queue', name: routingKey };
-      return links.hasQueue(routingKey) ? [reach(queue, routingKey, { by: 'name' })] : [];
+      return routing.hasQueue(routingKey) ? [reach(queue, routingKey, { by: 'name' })] : [];
     }
-    const verdicts = links.candidateBindings(name, routingKey).map((binding) => ({
+    const results = routing.candidateBindings(name, routingKey).map((binding) => ({
       binding,
-      verdict: matchBinding(links, binding, routingKey, message.headers),
+      match: matchBinding(routing, binding, routingKey, message.headers),
     }));
-    const hops = verdicts
-      .filter(({ verdict }) => verdict !== 'no')
-      .map(({ binding, verdict }) =>
-        reach(binding.destination, routingKey, { by: 'binding', binding, certain: verdict === 'yes' }),
+    const hops = results
+      .filter(({ match }) => match !== 'no')
+      .map(({ binding, match }) =>
+        reach(binding.destination, routingKey, { by: 'binding', binding, certain: match === 'yes' }),
       );
-    const alternate = links.exchanges.get(name)?.alternateExchange;
-    if (alternate === undefined || verdicts.some(({ verdict }) => verdict === 'yes')) return hops;
+    const alternate = routing.exchanges.get(name)?.alternateExchange;
+    if (alternate === undefined || results.some(({ match }) => match === 'yes')) return hops;
     return [...hops, reach({ kind: 'exchange', name: alternate }, routingKey, { by: 'alternate' })];
   };
 
   const leaveQueue = ({ name, routingKey }: Hop): Hop[] => {
-    const queue = links.queues.get(name);
-    const route = deadLetters && queue && links.deadLetterRoute(queue);
+    const queue = routing.queues.get(name);
+    const route = deadLetters && queue && routing.deadLetterRoute(queue);
     if (!route) return [];
     const exchange: Target = { kind: 'exchange', name: route.exchange };
     return [reach(exchange, route.routingKey ?? routingKey, { by: 'dead-letter' })];
@@ -84,17 +84,17 @@ type Match = 'yes' | 'no' | 'maybe';
 
 /** Whether a binding takes a message. Where the headers are unknown, it may. */
 function matchBinding(
-  links: RoutingGraph,
+  routing: RoutingGraph,
   binding: Binding,
   routingKey: string,
   headers: TracedMessage['headers'],
 ): Match {
-  const type = links.typeOf(binding.exchange);
+  const type = routing.typeOf(binding.exchange);
   if (type === 'fanout') return 'yes';
   if (type?.startsWith('x-')) return 'maybe';
   if (binding.headers) return headers ? toMatch(matchesHeaders(binding, headers)) : 'maybe';
   // Another service's exchange need not state its type, and a binding without a key suggests a fanout.
-  if (binding.routingKey === '' && links.isExternal(binding.exchange)) return 'maybe';
+  if (binding.routingKey === '' && routing.isExternal(binding.exchange)) return 'maybe';
   if (type === 'direct') return toMatch(binding.routingKey === routingKey);
   return toMatch(matchesTopic(wordsOf(binding.routingKey), wordsOf(routingKey)));
 }

@@ -16,8 +16,9 @@ export async function startCluster(size: number, options: BrokerOptions = {}): P
     while (nodes.length < size) nodes.push(await startBroker({ ...options, join: first.node }));
     // A node that cannot join boots all the same, on its own.
     const members = await first.ctl('eval', 'rabbit_nodes:all_running().');
-    const loner = nodes.find(({ node }) => !members.includes(node.name));
-    if (loner) throw new Error(`${loner.node.name} did not join the cluster. Its output:\n${loner.output()}`);
+    const notJoined = nodes.find(({ node }) => !members.includes(node.name));
+    if (notJoined)
+      throw new Error(`${notJoined.node.name} did not join the cluster. Its output:\n${notJoined.output()}`);
     return { nodes, stop };
   } catch (error) {
     await stop();

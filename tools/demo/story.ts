@@ -1,49 +1,49 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { RabbitAdmin, RabbitClient } from 'nestjs-warren';
 import type { Coupon, Order } from '../../sample-app/dist/shop.store.js';
-import type { Release, WatchedStore } from './watched-store.js';
+import type { Release, RecordingStore } from './watched-store.js';
 
 export const TIME_TO_PAY_MS = 2_000;
-const PATIENCE_MS = 20_000;
+const TIMEOUT_MS = 20_000;
 
-export interface Stage {
+export interface DemoApp {
   shopUrl: string;
-  store: WatchedStore;
+  store: RecordingStore;
   rabbit: RabbitClient;
   admin: RabbitAdmin;
 }
 
 /** Plays four scenes and prints what it sees. Throws at the first outcome that is wrong. */
-export async function tellStory(stage: Stage): Promise<void> {
-  for (const scene of [paidOrder, unpaidOrder, failingRelease, badMessage]) await scene(stage);
+export async function runScenarios(app: DemoApp): Promise<void> {
+  for (const scenario of [paidOrder, unpaidOrder, failingRelease, badMessage]) await scenario(app);
 }
 
-async function paidOrder(stage: Stage): Promise<void> {
+async function paidOrder(app: DemoApp): Promise<void> {
   console.log('\n1. A paid order keeps its coupon');
-  const order = await placeOrder(stage, 'SAVE10');
-  const { state } = await http<Order>(stage, 'POST', `/orders/${order.id}/pay`);
+  const order = await placeOrder(app, 'SAVE10');
+  const { state } = await http<Order>(app, 'POST', `/orders/${order.id}/pay`);
   report(state === 'paid', `POST /orders/${order.id}/pay: the order is ${state}`);
-  await expectRelease(stage, order, 1, 'left alone');
-  await expectCoupon(stage, 'SAVE10', 'used');
+  await expectRelease(app, order, 1, 'left alone');
+  await expectCoupon(app, 'SAVE10', 'used');
 }
 
-async function unpaidOrder(stage: Stage): Promise<void> {
+async function unpaidOrder(app: DemoApp): Promise<void> {
   console.log('\n2. An unpaid order loses its coupon');
-  const order = await placeOrder(stage, 'SAVE20');
-  await expectRelease(stage, order, 1, 'released');
-  await expectCoupon(stage, 'SAVE20', 'available');
+  const order = await placeOrder(app, 'SAVE20');
+  await expectRelease(app, order, 1, 'released');
+  await expectCoupon(app, 'SAVE20', 'available');
 }
 
-async function failingRelease(stage: Stage): Promise<void> {
+async function failingRelease(app: DemoApp): Promise<void> {
   console.log('\n3. A failing release is retried');
-  stage.store.failsNext = true;
-  const order = await placeOrder(stage, 'SAVE30');
-  await expectRelease(stage, order, 1, 'failed');
-  await expectRelease(stage, order, 2, 'released');
-  await expectCoupon(stage, 'SAVE30', 'available');
+  app.store.failsNext = true;
+  const order = await placeOrder(app, 'SAVE30');
+  await expectRelease(app, order, 1, 'failed');
+  await expectRelease(app, order, 2, 'released');
+  await expectCoupon(app, 'SAVE30', 'available');
 }
 
-async function badMessage({ rabbit, admin }: Stage): Promise<void> {
+async function badMessage({ rabbit, admin }: DemoApp): Promise<void> {
   console.log('\n4. A bad message is parked');
   const body = '{ not JSON';
   await rabbit.publish('coupon.event.exchange', 'coupon.release.routing.key', Buffer.from(body), {
@@ -60,24 +60,24 @@ async function badMessage({ rabbit, admin }: Stage): Promise<void> {
 
 type PlacedOrder = Order & { placedAt: number };
 
-async function placeOrder(stage: Stage, couponId: string): Promise<PlacedOrder> {
+async function placeOrder(app: DemoApp, couponId: string): Promise<PlacedOrder> {
   const placedAt = Date.now();
-  const order = await http<Order & { percentOff: number }>(stage, 'POST', '/orders', { couponId });
+  const order = await http<Order & { percentOff: number }>(app, 'POST', '/orders', { couponId });
   report(
     order.state === 'unpaid',
     `POST /orders: the order is ${order.state}, with ${order.percentOff}% off (asked by RPC)`,
   );
-  await expectCoupon(stage, couponId, 'locked');
+  await expectCoupon(app, couponId, 'locked');
   return { ...order, placedAt };
 }
 
-async function expectCoupon(stage: Stage, couponId: string, expected: Coupon['state']): Promise<void> {
-  const { state } = await http<Coupon>(stage, 'GET', `/coupons/${couponId}`);
+async function expectCoupon(app: DemoApp, couponId: string, expected: Coupon['state']): Promise<void> {
+  const { state } = await http<Coupon>(app, 'GET', `/coupons/${couponId}`);
   report(state === expected, `GET /coupons/${couponId}: ${state}`);
 }
 
 async function expectRelease(
-  { store }: Stage,
+  { store }: DemoApp,
   order: PlacedOrder,
   attempt: number,
   expected: Release['outcome'],
@@ -98,17 +98,17 @@ function report(isRight: boolean, observation: string): void {
   console.log(`   ${observation}`);
 }
 
-async function http<T>({ shopUrl }: Stage, method: string, path: string, body?: object): Promise<T> {
+async function http<T>({ shopUrl }: DemoApp, method: string, path: string, body?: object): Promise<T> {
   const headers = { 'content-type': 'application/json' };
   const response = await fetch(shopUrl + path, { method, headers, body: JSON.stringify(body) });
   if (!response.ok) throw new Error(`Wrong outcome: ${method} ${path} gave ${await response.text()}`);
   return (await response.json()) as T;
 }
 
-async function until<T>(what: string, look: () => Promise<T | undefined> | T | undefined): Promise<T> {
-  for (const deadline = Date.now() + PATIENCE_MS; Date.now() < deadline; await sleep(25)) {
-    const found = await look();
+async function until<T>(what: string, read: () => Promise<T | undefined> | T | undefined): Promise<T> {
+  for (const deadline = Date.now() + TIMEOUT_MS; Date.now() < deadline; await sleep(25)) {
+    const found = await read();
     if (found) return found;
   }
-  throw new Error(`Wrong outcome: no sign of ${what} within ${PATIENCE_MS / 1000} s`);
+  throw new Error(`Wrong outcome: no sign of ${what} within ${TIMEOUT_MS / 1000} s`);
 }

@@ -8,7 +8,7 @@ export interface Release {
 }
 
 /** The shop's store, which also notes each release and can be told to fail one. */
-export class WatchedStore extends ShopStore {
+export class RecordingStore extends ShopStore {
   readonly releases: Release[] = [];
   failsNext = false;
 

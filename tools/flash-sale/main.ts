@@ -2,20 +2,20 @@
 import { join } from 'node:path';
 import { NestFactory } from '@nestjs/core';
 import { RabbitAdmin, RabbitModule } from 'nestjs-warren';
-import { FragileStore } from '../../sample-app/dist/flash-sale/fragile-store.js';
-import { OrderDesk } from '../../sample-app/dist/flash-sale/order-desk.js';
+import { LimitedStore } from '../../sample-app/dist/flash-sale/limited-store.js';
+import { OrdersService } from '../../sample-app/dist/flash-sale/orders.service.js';
 import { runCommand, exitCodeOf } from '../command.js';
-import { openVenue } from '../sample/venue.js';
-import { Crowd } from './crowd.js';
+import { openSampleBroker } from '../sample/venue.js';
+import { LoadGenerator } from './crowd.js';
 import { report } from './report.js';
-import { figure, readSale } from './sale.js';
-import { watchSale } from './watch.js';
+import { formatCount, readSaleOptions } from './sale.js';
+import { showProgress } from './watch.js';
 
 await runCommand(async (stopped) => {
-  const sale = readSale(process.argv.slice(2));
+  const sale = readSaleOptions(process.argv.slice(2));
   const { orders, capacity } = sale;
-  const venue = await openVenue('sale');
-  const { prefix } = venue;
+  const broker = await openSampleBroker('sale');
+  const { prefix } = broker;
   const queue = `${prefix}.sale.orders.queue`;
   const root = RabbitModule.forRoot({
     file: join(import.meta.dirname, '../../sample-app/flash-sale.yaml'),
@@ -25,11 +25,11 @@ await runCommand(async (stopped) => {
       queues: { 'sale.orders.queue': { name: queue } },
     },
   });
-  const store = new FragileStore(capacity, orders);
+  const store = new LimitedStore(capacity, orders);
   const module = {
     module: class FlashSaleModule {},
-    imports: [root, ...venue.imports],
-    providers: [OrderDesk, { provide: FragileStore, useValue: store }],
+    imports: [root, ...broker.imports],
+    providers: [OrdersService, { provide: LimitedStore, useValue: store }],
   };
 
   const interrupted = new AbortController();
@@ -37,16 +37,16 @@ await runCommand(async (stopped) => {
   const app = await NestFactory.createApplicationContext(module, { logger: false, abortOnError: false });
   try {
     console.log(
-      `${figure(orders)} orders on ${venue.name}. The store fails above ${figure(capacity)} a second.\n`,
+      `${formatCount(orders)} orders on ${broker.name}. The store fails above ${formatCount(capacity)} a second.\n`,
     );
-    const crowd = new Crowd(app.get(OrderDesk), orders);
-    const scene = { orders, crowd, store, queue, admin: app.get(RabbitAdmin) };
-    void crowd.rush();
-    const depths = await watchSale(scene, interrupted.signal);
+    const load = new LoadGenerator(app.get(OrdersService), orders);
+    const run = { orders, load, store, queue, admin: app.get(RabbitAdmin) };
+    void load.run();
+    const depths = await showProgress(run, interrupted.signal);
     if (interrupted.signal.aborted) return exitCodeOf(await stopped);
-    report(sale, scene, depths);
+    report(sale, run, depths);
     return 0;
   } finally {
-    await app.close().finally(() => venue.tidy());
+    await app.close().finally(() => broker.cleanUp());
   }
 });

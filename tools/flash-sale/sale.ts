@@ -1,14 +1,14 @@
-export interface Sale {
+export interface SaleOptions {
   readonly orders: number;
   /** The writes a second above which the store fails. */
   readonly capacity: number;
 }
 
-const MOST = 10_000_000;
+const MAX_COUNT = 10_000_000;
 const USAGE = 'Usage: npm run flash-sale [orders]';
 
 /** From the command's arguments and STORE_CAPACITY. Throws for what is wrong with them. */
-export function readSale([orders = '200000', ...rest]: string[]): Sale {
+export function readSaleOptions([orders = '200000', ...rest]: string[]): SaleOptions {
   if (rest.length > 0) throw new Error(`There is only one argument. ${USAGE}`);
   return {
     orders: countOf('The number of orders', orders),
@@ -18,10 +18,12 @@ export function readSale([orders = '200000', ...rest]: string[]): Sale {
 
 function countOf(what: string, text: string): number {
   const count = /^\d+([,_]\d{3})*$/.test(text) ? Number(text.replace(/\D/g, '')) : 0;
-  if (count >= 1 && count <= MOST) return count;
-  throw new Error(`${what} must be a whole number from 1 to ${figure(MOST)}, not ${JSON.stringify(text)}.`);
+  if (count >= 1 && count <= MAX_COUNT) return count;
+  throw new Error(
+    `${what} must be a whole number from 1 to ${formatCount(MAX_COUNT)}, not ${JSON.stringify(text)}.`,
+  );
 }
 
-export function figure(value: number): string {
+export function formatCount(value: number): string {
   return Math.round(value).toLocaleString('en-US');
 }

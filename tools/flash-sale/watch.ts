@@ -1,31 +1,31 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { SingleBar } from 'cli-progress';
 import type { RabbitAdmin } from 'nestjs-warren';
-import type { FragileStore } from '../../sample-app/dist/flash-sale/fragile-store.js';
-import type { Crowd } from './crowd.js';
-import { figure } from './sale.js';
+import type { LimitedStore } from '../../sample-app/dist/flash-sale/limited-store.js';
+import type { LoadGenerator } from './crowd.js';
+import { formatCount } from './sale.js';
 
-const LOOK_EVERY_MS = 250;
-const PATIENCE_MS = 30_000;
+const POLL_INTERVAL_MS = 250;
+const TIMEOUT_MS = 30_000;
 
-export interface Scene {
+export interface SaleRun {
   readonly orders: number;
-  readonly crowd: Crowd;
-  readonly store: FragileStore;
+  readonly load: LoadGenerator;
+  readonly store: LimitedStore;
   readonly admin: RabbitAdmin;
   /** The queue's name on the broker. */
   readonly queue: string;
 }
 
 /** As the broker counts them. */
-export interface Depths {
+export interface QueueDepths {
   readonly parked: number;
   readonly peakBacklog: number;
 }
 
 /** Shows the progress until each accepted order is stored or parked, nothing moves any more, or the signal fires. */
-export async function watchSale(scene: Scene, signal: AbortSignal): Promise<Depths> {
-  const { orders, crowd, store, admin, queue } = scene;
+export async function showProgress(run: SaleRun, signal: AbortSignal): Promise<QueueDepths> {
+  const { orders, load, store, admin, queue } = run;
   const bar = new SingleBar({
     format: '{bar} {percentage}%  accepted {accepted}  backlog {backlog}  stored {stored}',
     barsize: 20,
@@ -34,23 +34,27 @@ export async function watchSale(scene: Scene, signal: AbortSignal): Promise<Dept
     noTTYOutput: true,
     notTTYSchedule: 5000,
   });
-  let [parked, peakBacklog, moves, movedAt] = [0, 0, 0, performance.now()];
-  const isOver = (): boolean => crowd.seconds !== undefined && store.stored + parked >= crowd.accepted;
+  let [parked, peakBacklog, progress, progressAt] = [0, 0, 0, performance.now()];
+  const isOver = (): boolean => load.seconds !== undefined && store.stored + parked >= load.accepted;
 
   bar.start(orders, 0, { accepted: 0, backlog: 0, stored: 0 });
   try {
     for (let isLast = false; !isLast && !signal.aborted;) {
-      await sleep(LOOK_EVERY_MS);
-      isLast = isOver() || performance.now() - movedAt > PATIENCE_MS;
+      await sleep(POLL_INTERVAL_MS);
+      isLast = isOver() || performance.now() - progressAt > TIMEOUT_MS;
       const { messages: backlog } = await admin.inspect(queue);
       ({ messages: parked } = await admin.inspect(`${queue}.dlq`));
       peakBacklog = Math.max(peakBacklog, backlog);
 
-      const { accepted } = crowd;
+      const { accepted } = load;
       const { stored, failures } = store;
-      bar.update(stored, { accepted: figure(accepted), backlog: figure(backlog), stored: figure(stored) });
-      if (accepted + stored + failures > moves)
-        [moves, movedAt] = [accepted + stored + failures, performance.now()];
+      bar.update(stored, {
+        accepted: formatCount(accepted),
+        backlog: formatCount(backlog),
+        stored: formatCount(stored),
+      });
+      if (accepted + stored + failures > progress)
+        [progress, progressAt] = [accepted + stored + failures, performance.now()];
     }
     return { parked, peakBacklog };
   } finally {

@@ -18,7 +18,7 @@ const CACHE_OF_ROOT = '/var/cache/nestjs-warren';
  * Finds or installs PostgreSQL: an installed one, else conda-forge's, else Debian's when run as root. Gives the
  * folder of `postgres` and `initdb`. With no source, the error says what to install.
  */
-export async function findPostgres(machine: Machine = here()): Promise<string> {
+export async function findPostgres(machine: Machine = postgresMachine()): Promise<string> {
   const found = installed(machine) ?? (await fromCondaForge(machine)) ?? (await fromDebian(machine));
   if (found) return found;
   throw new Error(
@@ -30,7 +30,7 @@ export async function findPostgres(machine: Machine = here()): Promise<string> {
   );
 }
 
-function here(): Machine {
+function postgresMachine(): Machine {
   const versions = existsSync(DEBIAN_VERSIONS) ? readdirSync(DEBIAN_VERSIONS) : [];
   const newestFirst = versions.toSorted((a, b) => Number(b) - Number(a));
   const machine = thisMachine(
@@ -50,5 +50,5 @@ async function fromCondaForge(machine: Machine): Promise<string | undefined> {
 }
 
 async function fromDebian(machine: Machine): Promise<string | undefined> {
-  return (await installFromDebian('postgresql', machine)) ? installed(here()) : undefined;
+  return (await installFromDebian('postgresql', machine)) ? installed(postgresMachine()) : undefined;
 }

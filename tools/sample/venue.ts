@@ -5,7 +5,7 @@ import { MemoryBroker } from 'nestjs-warren/testing';
 import { recordDeclarations } from '../broker/declarations.js';
 
 /** The broker on which the sample app is shown. */
-export interface Venue {
+export interface SampleBroker {
   /** Such as `RabbitMQ 4.2.5`. */
   readonly name: string;
   readonly url: string | undefined;
@@ -14,16 +14,16 @@ export interface Venue {
   /** To start every name with, since others may use the broker too. */
   readonly prefix: string;
   /** Deletes all that was declared under the prefix. */
-  tidy(): Promise<unknown>;
+  cleanUp(): Promise<unknown>;
 }
 
 /** The RabbitMQ at RABBITMQ_URL, or without that a MemoryBroker in real time. */
-export async function openVenue(label: string): Promise<Venue> {
+export async function openSampleBroker(label: string): Promise<SampleBroker> {
   const url = process.env.RABBITMQ_URL;
   const prefix = `${label}-${randomBytes(3).toString('hex')}`;
   if (!url) {
     const imports = [new MemoryBroker({ realTime: true }).asModule()];
-    return { name: 'MemoryBroker', url: undefined, imports, prefix, tidy: () => Promise.resolve() };
+    return { name: 'MemoryBroker', url: undefined, imports, prefix, cleanUp: () => Promise.resolve() };
   }
 
   const declarations = await recordDeclarations(url).catch((error: NodeJS.ErrnoException) => {
@@ -32,6 +32,6 @@ export async function openVenue(label: string): Promise<Venue> {
   const connection = await connect(url);
   const { product, version } = connection.connection.serverProperties;
   await connection.close();
-  const tidy = (): Promise<unknown> => declarations.deleteMarked(prefix);
-  return { name: `${product} ${version}`, url, imports: [], prefix, tidy };
+  const cleanUp = (): Promise<unknown> => declarations.deleteMarked(prefix);
+  return { name: `${product} ${version}`, url, imports: [], prefix, cleanUp };
 }

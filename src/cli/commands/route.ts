@@ -67,7 +67,7 @@ function flattenHops(links: RoutingGraph, start: Hop): Step[] {
       name: hop.name,
       routingKey: hop.routingKey,
       why: describeHop(links, hop, from),
-      deadLettered: hop.way.by === 'dead-letter' || (from?.deadLettered ?? false),
+      deadLettered: hop.cause.by === 'dead-letter' || (from?.deadLettered ?? false),
       note: noteForHop(links, hop),
     };
     steps.push(step);
@@ -76,8 +76,8 @@ function flattenHops(links: RoutingGraph, start: Hop): Step[] {
   return steps;
 }
 
-function describeHop(links: RoutingGraph, { way, routingKey }: Hop, from: Step | undefined): string {
-  switch (way.by) {
+function describeHop(links: RoutingGraph, { cause, routingKey }: Hop, from: Step | undefined): string {
+  switch (cause.by) {
     case 'publish':
       return `published with key ${quote(routingKey)}`;
     case 'name':
@@ -87,9 +87,9 @@ function describeHop(links: RoutingGraph, { way, routingKey }: Hop, from: Step |
     case 'dead-letter':
       return `dead-lettered ${describeDeadLetterCauses(links.queues.get(from!.name)!)}, with key ${quote(routingKey)}`;
     case 'binding': {
-      const condition = describeBindingCondition(way.binding);
+      const condition = describeBindingCondition(cause.binding);
       const bound = condition ? `bound with ${quote(condition)}` : 'bound';
-      return way.certain ? bound : `${bound}, if this exchange type routes it`;
+      return cause.certain ? bound : `${bound}, if this exchange type routes it`;
     }
   }
 }

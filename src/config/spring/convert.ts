@@ -24,10 +24,10 @@ export function fromSpring(
     ...(isRoot ? rabbitSettings(properties, problems) : []),
     ...mqconfigTopology(properties, problems),
   ]);
-  const ours = (isRoot ? rootSchema : topologySchema).out.shape;
+  const moduleKeys = (isRoot ? rootSchema : topologySchema).out.shape;
   return active
     .map((document) =>
-      properties.variables.replaceIn(filterKeys(document, (key) => Object.hasOwn(ours, key))),
+      properties.variables.replaceIn(filterKeys(document, (key) => Object.hasOwn(moduleKeys, key))),
     )
     .reduce((base, over) => merge(base, over), mapped);
 }

@@ -20,28 +20,28 @@ type KeyGroup = Partial<Record<Role, ConfigNode>>;
 
 /** The `mqconfig` block as our `exchanges` and `queues`, keyed by their names on the broker. */
 export function mqconfigTopology(properties: SpringProperties, problems: Problems): [string, ConfigNode][] {
-  const origin = properties.find('mqconfig');
-  if (!origin) return [];
+  const location = properties.find('mqconfig');
+  if (!location) return [];
   const whole = properties.get('mqconfig');
   if (whole && whole.kind !== 'section') problems.add(whole, 'this is not a section; put its keys below it');
   if (properties.below('mqconfig').length > MAX_KEYS) {
-    problems.add(origin, `mqconfig has more than ${MAX_KEYS} keys; split the file`);
+    problems.add(location, `mqconfig has more than ${MAX_KEYS} keys; split the file`);
     return [];
   }
-  return new MqconfigConverter(readKeyGroups(properties), problems).topology(origin);
+  return new MqconfigConverter(readKeyGroups(properties), problems).topology(location);
 }
 
 function readKeyGroups(properties: SpringProperties): Map<string, KeyGroup> {
-  const flows = new Map<string, KeyGroup>();
+  const groups = new Map<string, KeyGroup>();
   for (const [key] of properties.below('mqconfig')) {
     const name = key.replaceAll('.', '');
     const role = ROLES.find((suffix) => name.endsWith(suffix));
     const value = properties.get(`mqconfig.${key}`);
     if (!role || !value) continue;
-    const stem = name.slice(0, -role.length);
-    flows.set(stem, { ...flows.get(stem), [role]: value });
+    const prefix = name.slice(0, -role.length);
+    groups.set(prefix, { ...groups.get(prefix), [role]: value });
   }
-  return flows;
+  return groups;
 }
 
 class MqconfigConverter {
@@ -53,40 +53,40 @@ class MqconfigConverter {
     private readonly problems: Problems,
   ) {}
 
-  topology(origin: NodeLocation): [string, ConfigNode][] {
+  topology(location: NodeLocation): [string, ConfigNode][] {
     for (const { exchange } of this.groups.values()) {
       const name = exchange && this.nameOf(exchange);
       if (exchange && name)
         this.exchanges.set(name, section(exchange, [['type', scalar(exchange, 'topic')]]));
     }
-    for (const [stem, flow] of this.groups) this.addGroup(stem, flow);
+    for (const [prefix, group] of this.groups) this.addGroup(prefix, group);
     return [
-      ['exchanges', section(origin, this.exchanges)],
-      ['queues', section(origin, this.queues)],
+      ['exchanges', section(location, this.exchanges)],
+      ['queues', section(location, this.queues)],
     ];
   }
 
-  private addGroup(stem: string, flow: KeyGroup): void {
-    const delayed = flow.delayqueue ?? flow.delayroutingkey;
-    const anchor = delayed ?? flow.queue;
-    if (!anchor) return;
-    const need = (value: ConfigNode | undefined, key: string): ConfigNode | undefined => {
-      if (!value) this.problems.add(anchor, `mqconfig has no ${key} to go with this key; add it`);
+  private addGroup(prefix: string, group: KeyGroup): void {
+    const delayed = group.delayqueue ?? group.delayroutingkey;
+    const queueKey = delayed ?? group.queue;
+    if (!queueKey) return;
+    const required = (value: ConfigNode | undefined, key: string): ConfigNode | undefined => {
+      if (!value) this.problems.add(queueKey, `mqconfig has no ${key} to go with this key; add it`);
       return value;
     };
-    const x = escape(
-      String(anchor.path.at(-1))
+    const writtenPrefix = escape(
+      String(queueKey.path.at(-1))
         .slice(0, 80)
         .replace(/[-_]?(delay[-_]?)?(queue|routing[-_]?key)$/i, ''),
     );
-    const exchange = this.exchangeFor(stem, anchor);
-    const queue = need(flow.queue, `${x}_queue`);
-    const routingKey = need(flow.routingkey, `${x}_routing_key`);
+    const exchange = this.exchangeFor(prefix, queueKey);
+    const queue = required(group.queue, `${writtenPrefix}_queue`);
+    const routingKey = required(group.routingkey, `${writtenPrefix}_routing_key`);
     if (delayed) {
-      const messageTtl = need(flow.delayttl ?? flow.ttl ?? this.groups.get('')?.ttl, 'ttl');
-      const deadLetter = exchange && section(anchor, Object.entries({ exchange, routingKey }));
-      const delayQueue = need(flow.delayqueue, `${x}_delay_queue`);
-      const delayKey = need(flow.delayroutingkey, `${x}_delay_routing_key`);
+      const messageTtl = required(group.delayttl ?? group.ttl ?? this.groups.get('')?.ttl, 'ttl');
+      const deadLetter = exchange && section(queueKey, Object.entries({ exchange, routingKey }));
+      const delayQueue = required(group.delayqueue, `${writtenPrefix}_delay_queue`);
+      const delayKey = required(group.delayroutingkey, `${writtenPrefix}_delay_routing_key`);
       if (delayQueue) this.addQueue(delayQueue, exchange, delayKey, { messageTtl, deadLetter });
     }
     if (queue) this.addQueue(queue, exchange, routingKey, {});
@@ -104,26 +104,26 @@ class MqconfigConverter {
       this.problems.add(queue, 'another key names the same queue; give each its own');
     const binding = exchange && routingKey && section(queue, Object.entries({ exchange, routingKey }));
     const bindings = binding && list(queue, [binding]);
-    const stated = { type: scalar(queue, 'classic'), durable: scalar(queue, true), bindings, ...settings };
-    this.queues.set(name, section(queue, Object.entries(stated)));
+    const keys = { type: scalar(queue, 'classic'), durable: scalar(queue, true), bindings, ...settings };
+    this.queues.set(name, section(queue, Object.entries(keys)));
   }
 
   /** The only exchange, or else the one whose key starts most like the flow's. */
-  private exchangeFor(stem: string, anchor: ConfigNode): ConfigNode | undefined {
+  private exchangeFor(prefix: string, queueKey: ConfigNode): ConfigNode | undefined {
     const shared = (other: string): number => {
       let length = 0;
-      while (length < stem.length && stem[length] === other[length]) length++;
-      return other === stem ? Infinity : length;
+      while (length < prefix.length && prefix[length] === other[length]) length++;
+      return other === prefix ? Infinity : length;
     };
     const [best, second] = [...this.groups]
       .flatMap(([other, { exchange }]) => (exchange ? [{ exchange, score: shared(other) }] : []))
       .sort((a, b) => b.score - a.score);
     // Fewer letters than these are shared by chance.
-    if (best && (!second || (best.score > second.score && best.score >= Math.min(3, stem.length)))) {
+    if (best && (!second || (best.score > second.score && best.score >= Math.min(3, prefix.length)))) {
       return textOf(best.exchange) ? best.exchange : undefined;
     }
     this.problems.add(
-      anchor,
+      queueKey,
       best
         ? 'it is unclear which *_exchange this belongs to; start its key and that of its exchange alike'
         : 'mqconfig has no *_exchange to go with this key; add one',

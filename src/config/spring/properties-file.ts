@@ -28,13 +28,13 @@ export function propertiesDocuments(
   problems: Problems,
 ): ConfigNode[] | undefined {
   const documents = parse(file, text);
-  const ours = documents
+  const moduleKey = documents
     .flatMap(entriesOf)
     .find(([key]) => /^(exchanges|queues|connection|defaults)\./.test(key));
   const whole = { path: [], at: { file, line: 1, column: 1 } };
-  if (ours)
+  if (moduleKey)
     problems.add(
-      { path: [], at: ours[1].keyAt },
+      { path: [], at: moduleKey[1].keyAt },
       "this key is the module's own, and those can stand only in YAML; move it",
     );
   else if (documents.length > MAX_DOCUMENTS)
@@ -53,13 +53,13 @@ function parse(file: string, text: string): ConfigNode[] {
   const documents = [new Map<string, ConfigNode>()];
   const lines = text.split(/\r\n?|\n/);
   for (let index = 0; index < lines.length; index++) {
-    const place = { file, line: index + 1, column: 1 };
+    const position = { file, line: index + 1, column: 1 };
     const parts = [lines[index]!];
     if (DOCUMENT_SEPARATOR.test(parts[0]!)) documents.push(new Map());
     if (BLANK_OR_COMMENT.test(parts[0]!)) continue;
     while (isContinued(parts.at(-1)!))
       parts.push(parts.pop()!.slice(0, -1), (lines[++index] ?? '').trimStart());
-    addProperty(documents.at(-1)!, parts.join(''), place);
+    addProperty(documents.at(-1)!, parts.join(''), position);
   }
   return documents.map((entries) => section({ path: [], at: { file, line: 1, column: 1 } }, entries));
 }
@@ -73,22 +73,24 @@ function isContinued(line: string): boolean {
 function addProperty(entries: Map<string, ConfigNode>, line: string, keyAt: FilePosition): void {
   const [head = '', written = ''] = KEY_AND_SEPARATOR.exec(line) ?? [];
   const key = (unescaped(written) ?? written).replace(/\[\d+\]$/, '');
-  const origin = { path: key.split('.'), keyAt, at: { ...keyAt, column: head.length + 1 } };
+  const location = { path: key.split('.'), keyAt, at: { ...keyAt, column: head.length + 1 } };
   // Spring takes the items of a list also as one value with commas.
   const earlier = /\[[1-9]\d*\]$/.test(written) ? textOf(entries.get(key)) : undefined;
-  entries.set(key, valueOf(origin, line.slice(head.length), earlier));
+  entries.set(key, valueOf(location, line.slice(head.length), earlier));
 }
 
-function valueOf(origin: NodeLocation, written: string, earlier: string | undefined): ConfigNode {
+function valueOf(location: NodeLocation, written: string, earlier: string | undefined): ConfigNode {
   const value = unescaped(written);
   if (value === undefined)
-    return invalidNode(origin, '"\\u" needs four hex digits; write a backslash as "\\\\"');
+    return invalidNode(location, '"\\u" needs four hex digits; write a backslash as "\\\\"');
   // Spaces after a value are part of it, which only a password can mean.
-  const isPassword = canonicalName(String(origin.path.at(-1))) === 'password';
+  const isPassword = canonicalName(String(location.path.at(-1))) === 'password';
   const item = isPassword ? value : value.trimEnd();
   const text = earlier === undefined ? item : `${earlier},${item}`;
-  if (isPassword) return scalar(origin, text);
-  return text === '' ? scalar(origin, null) : flagBuildPlaceholder({ ...scalar(origin, text), text }, text);
+  if (isPassword) return scalar(location, text);
+  return text === ''
+    ? scalar(location, null)
+    : flagBuildPlaceholder({ ...scalar(location, text), text }, text);
 }
 
 function unescaped(text: string): string | undefined {

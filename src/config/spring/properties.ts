@@ -88,10 +88,10 @@ export function activeDocuments(
 
   const common = documents.filter((_document, index) => !conditions[index]);
   const conditional = documents.filter((_document, index) => conditions[index]);
-  const matters = affectsRabbitConfig(conditional, documents);
+  const isRelevant = affectsRabbitConfig(conditional, documents);
   const active = activeProfiles(new SpringProperties(common, env), env, (value) => {
     if (value.error !== UNREPLACED_PLACEHOLDER) problems.add(value, value.error!);
-    else if (matters)
+    else if (isRelevant)
       problems.add(
         value,
         'a build replaces this placeholder; use the built file, or set SPRING_PROFILES_ACTIVE',
@@ -130,7 +130,7 @@ function affectsRabbitConfig(documents: readonly ConfigNode[], all: readonly Con
 function activeProfiles(
   properties: SpringProperties,
   env: Environment,
-  report: (faulty: ConfigNode) => void,
+  report: (invalid: ConfigNode) => void,
 ): Set<string> {
   const read = (name: string): string[] => {
     const value = properties.get(`spring.profiles.${name}`);

@@ -32,11 +32,11 @@ const SUPPORTED_KEYS = [
 
 /** `spring.rabbitmq`, or a top-level `rabbitmq`, as our `connection` and `defaults`. */
 export function rabbitSettings(properties: SpringProperties, problems: Problems): Entry[] {
-  const origin = properties.find('spring.rabbitmq') ?? properties.find('rabbitmq');
-  if (!origin) return [];
+  const location = properties.find('spring.rabbitmq') ?? properties.find('rabbitmq');
+  if (!location) return [];
   const prefix = properties.find('spring.rabbitmq') ? 'spring.rabbitmq' : 'rabbitmq';
   const get: Lookup = (name) => properties.get(`${prefix}.${name}`);
-  const here = { path: [prefix], at: origin.keyAt ?? origin.at };
+  const here = { path: [prefix], at: location.keyAt ?? location.at };
 
   const whole = properties.get(prefix);
   if (whole && whole.kind !== 'section') {
@@ -55,18 +55,18 @@ export function rabbitSettings(properties: SpringProperties, problems: Problems)
 function reportTypos(names: readonly [string, NodeLocation][], problems: Problems): void {
   const letters = (text: string): string => text.split('').sort().join('');
   const known = SUPPORTED_KEYS.map((key) => ({ key, name: canonicalName(key) }));
-  for (const [name, origin] of names) {
-    const alike = known.filter((other) => Math.abs(other.name.length - name.length) <= 1);
-    if (alike.some((other) => other.name === name)) continue;
-    const meant = alike.find(
+  for (const [name, location] of names) {
+    const similar = known.filter((other) => Math.abs(other.name.length - name.length) <= 1);
+    if (similar.some((other) => other.name === name)) continue;
+    const suggestion = similar.find(
       (other) => distance(other.name, name) <= 1 || letters(other.name) === letters(name),
     );
-    const advice = name === 'vhost' ? 'virtual-host' : meant?.key;
-    if (advice) problems.add(origin, `unknown key; did you mean "${advice}"?`);
+    const advice = name === 'vhost' ? 'virtual-host' : suggestion?.key;
+    if (advice) problems.add(location, `unknown key; did you mean "${advice}"?`);
   }
 }
 
-function connection(get: Lookup, origin: NodeLocation): Entry[] {
+function connection(get: Lookup, location: NodeLocation): Entry[] {
   const tls = tlsOf(get);
   const addresses = get('addresses');
   const timeout = get('connection-timeout');
@@ -83,11 +83,11 @@ function connection(get: Lookup, origin: NodeLocation): Entry[] {
   const vhost = get('virtual-host');
   const vhostEntry: Entry = ['vhost', textOf(vhost) === '' ? undefined : vhost];
 
-  const unusable = addresses && [...descendants(addresses)].find(({ error: fault }) => fault);
-  if (unusable) return [['urls', unusable], ...common];
+  const invalid = addresses && [...descendants(addresses)].find(({ error }) => error);
+  if (invalid) return [['urls', invalid], ...common];
   const items = itemsOf(addresses);
   if (!addresses || items.length === 0) {
-    const host = get('host') ?? scalar(origin, 'localhost');
+    const host = get('host') ?? scalar(location, 'localhost');
     return [['host', host], ['port', get('port')], vhostEntry, ...login, ...common];
   }
 
@@ -120,9 +120,9 @@ function tlsOf(get: Lookup): ConfigNode | undefined {
 }
 
 function listener(get: Lookup): Entry[] {
-  const stated = (type: string): boolean => LISTENER.some((key) => get(`listener.${type}.${key}`));
+  const hasKeys = (type: string): boolean => LISTENER.some((key) => get(`listener.${type}.${key}`));
   const chosen = textOf(get('listener.type'))?.toLowerCase();
-  const type = chosen ?? (stated('direct') && !stated('simple') ? 'direct' : 'simple');
+  const type = chosen ?? (hasKeys('direct') && !hasKeys('simple') ? 'direct' : 'simple');
   const setting: Lookup = (name) => get(`listener.${type}.${name}`);
   const ack = setting('acknowledge-mode');
   return [

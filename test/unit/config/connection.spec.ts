@@ -30,8 +30,8 @@ describe('the connection', () => {
       { secure: true, port: 5671 },
     ],
     [{ host: 'h', tls: 'false' }, {}],
-  ])('reads %j', (stated, node) => {
-    expect(connect(stated).nodes).toEqual([{ ...guest, ...node }]);
+  ])('reads %j', (input, node) => {
+    expect(connect(input).nodes).toEqual([{ ...guest, ...node }]);
   });
 
   it('reads any login and vhost back from a URL', () => {
@@ -83,8 +83,8 @@ describe('the connection', () => {
     [{ host: 'h', tls: { ca: 'absent.pem' } }, 'absent.pem does not exist'],
     [{ host: 'h', tls: { cert: rootCertificates[0] } }, 'both cert and key'],
     [{ host: 'h', tls: { rejectUnauthorized: false } }, 'tls.rejectUnauthorized: unknown key'],
-  ])('refuses case %#', (stated, text) => {
-    expect(linesOf(() => connect(stated))).toEqual([expect.stringContaining(text)]);
+  ])('refuses case %#', (input, text) => {
+    expect(linesOf(() => connect(input))).toEqual([expect.stringContaining(text)]);
   });
 
   it('takes PEM as text, a Buffer or a path', () => {

@@ -7,7 +7,7 @@ import { save } from './loading.js';
 const levels = (first: string, next: (previous: number) => string): string =>
   [`a0: ${first}`, ...Array.from({ length: 25 }, (_, i) => `a${i + 1}: ${next(i)}`)].join('\n');
 
-const hostile: [yaml: string, cause: string][] = [
+const oversized: [yaml: string, cause: string][] = [
   [`#${'a'.repeat(1024 * 1024)}`, 'limit of 1 MiB'],
   [`a: ${'['.repeat(500_000)}`, 'more than 32 deep'],
   ['- '.repeat(400_000), 'more than 32 deep'],
@@ -24,7 +24,7 @@ const hostile: [yaml: string, cause: string][] = [
 ];
 
 it('refuses files past each limit within a heap of 256 MiB', async () => {
-  const files = hostile.map(([yaml], index) => save(yaml, `${index}.yaml`));
+  const files = oversized.map(([yaml], index) => save(yaml, `${index}.yaml`));
   const script = join(import.meta.dirname, 'print-problems.ts');
   const { stdout } = await promisify(execFile)(
     process.execPath,
@@ -32,6 +32,6 @@ it('refuses files past each limit within a heap of 256 MiB', async () => {
     { timeout: 55_000 },
   );
   expect(JSON.parse(stdout)).toEqual(
-    hostile.map(([, cause]) => expect.stringMatching(`^INVALID_CONFIG .*\n.*${cause}`)),
+    oversized.map(([, cause]) => expect.stringMatching(`^INVALID_CONFIG .*\n.*${cause}`)),
   );
 });

@@ -140,16 +140,16 @@ describe('a queue', () => {
     ['1Y', '1Y'],
     ['1.5h', '5400s'],
     ['2000', '2s'],
-  ])('sends maxAge %s as %s', (stated, sent) => {
-    expect(queue(`type: stream, maxAge: ${stated}`)?.maxAge).toBe(sent);
+  ])('sends maxAge %s as %s', (input, sent) => {
+    expect(queue(`type: stream, maxAge: ${input}`)?.maxAge).toBe(sent);
   });
 
   it.each([
     ['FIRST', 'first'],
     ['0', 0],
     ['2030-01-31T09:00:00+01:00', new Date('2030-01-31T08:00:00Z')],
-  ])('reads offset %s', (stated, offset) => {
-    expect(queue(`type: stream, offset: ${stated}`)?.consume.offset).toEqual(offset);
+  ])('reads offset %s', (input, offset) => {
+    expect(queue(`type: stream, offset: ${input}`)?.consume.offset).toEqual(offset);
   });
 
   it('reads an argument that has a key as that key', () => {

@@ -17,7 +17,7 @@ import type { Delivery } from '../../../src/transport/transport.js';
 import { appOn, payloads } from '../../support/memory-app.js';
 
 /** An app does no upkeep on virtual time, so the tests run it on a connection of their own. */
-async function upkeepOn(broker: MemoryBroker, config: RabbitConfig) {
+async function maintenanceOn(broker: MemoryBroker, config: RabbitConfig) {
   const runtime: Runtime = new Runtime({
     name: 'upkeep',
     configuration: Configuration.load({ config }, { connectionOptional: true }),
@@ -29,7 +29,7 @@ async function upkeepOn(broker: MemoryBroker, config: RabbitConfig) {
   const stopping = sharedAbortController();
   onTestFinished(() => (stopping.abort(), runtime.close()));
   const { transport } = runtime;
-  const tools: DelayDependencies = {
+  const deps: DelayDependencies = {
     transport,
     plan: () => runtime.plan,
     stopSignal: stopping.signal,
@@ -37,13 +37,13 @@ async function upkeepOn(broker: MemoryBroker, config: RabbitConfig) {
     setProblem: ignore,
   };
   const renew = async (queue: RenewableQueue, times: number) => {
-    for (let n = 0; n < times; n++) await renewQuorumQueue(tools, queue, true).catch(ignore);
+    for (let n = 0; n < times; n++) await renewQuorumQueue(deps, queue, true).catch(ignore);
   };
   const take = (queue: string) =>
     new Promise<Delivery>(
       (onDelivery) => void transport.consume({ queue, prefetch: 1, onDelivery }, stopping.signal),
     );
-  return { tools, transport, renew, take };
+  return { deps, transport, renew, take };
 }
 
 const shop: RabbitConfig = {
@@ -61,9 +61,9 @@ it('leaves the messages of a queue with no consumer alone, where nothing has exp
   const { rabbit } = await appOn(broker, config);
   await rabbit.send('orders', 'first');
   await rabbit.send('orders', 'second');
-  const { tools, take } = await upkeepOn(broker, config);
+  const { deps, take } = await maintenanceOn(broker, config);
 
-  for (let instance = 0; instance < 3; instance++) void new QueueKeepAlive(tools, () => false).run(false);
+  for (let instance = 0; instance < 3; instance++) void new QueueKeepAlive(deps, () => false).run(false);
   await broker.advance('11m');
 
   expect(payloads(broker.messages('orders'))).toEqual(['first', 'second']);
@@ -88,7 +88,7 @@ it('renews a queue under a policy without reaching its delivery limit, or changi
   };
   const { rabbit } = await appOn(broker, config);
   await rabbit.publish('events', 'order.placed', 'kept');
-  const { renew } = await upkeepOn(broker, config);
+  const { renew } = await maintenanceOn(broker, config);
 
   await renew({ name: 'orders', role: 'work' }, 20);
 
@@ -102,7 +102,7 @@ it('keeps the queue and the address of a parked message that it replaces', async
   const config: RabbitConfig = { queues: { orders: { type: 'quorum', messageTtl: 1 } } };
   await (await appOn(broker, config)).rabbit.send('orders', 'expires');
   await broker.advance('1s');
-  const { renew, take } = await upkeepOn(broker, config);
+  const { renew, take } = await maintenanceOn(broker, config);
 
   await renew({ name: 'orders.dlq', role: 'parking' }, 2);
 
@@ -116,7 +116,7 @@ it("replaces another service's waiting message on time, and declares nothing for
   const { rabbit } = await appOn(broker, shop);
   await rabbit.publish('events', 'order.placed', 'due', { delay: 80_000_000 });
   await broker.advance(1_000_000);
-  const { renew, transport } = await upkeepOn(broker, {});
+  const { renew, transport } = await maintenanceOn(broker, {});
   const publish = vi.spyOn(transport, 'publish');
 
   await renew(dayWait, 2);
@@ -133,7 +133,7 @@ it('lets no waiting message come early where the wait queues for the rest of its
   const broker = new MemoryBroker();
   await (await appOn(broker, shop)).rabbit.send('orders', 'due', { delay: 80_000_000 });
   await broker.advance(1_000_000);
-  const { renew } = await upkeepOn(broker, { ...shop, declare: false });
+  const { renew } = await maintenanceOn(broker, { ...shop, declare: false });
 
   await renew(dayWait, 25);
 
@@ -147,7 +147,7 @@ it('does not replace a waiting message whose BCC keys it cannot see', async () =
   const broker = new MemoryBroker();
   const { rabbit } = await appOn(broker, shop);
   await rabbit.publish('events', 'other', 'due', { delay: 80_000_000, headers: { BCC: ['order.placed'] } });
-  const { renew } = await upkeepOn(broker, shop);
+  const { renew } = await maintenanceOn(broker, shop);
 
   await renew(dayWait, 5);
 
@@ -159,12 +159,12 @@ it('keeps the BCC keys of a waiting message through many deployments, where noth
   const broker = new MemoryBroker();
   const { rabbit } = await appOn(broker, shop);
   await rabbit.publish('events', 'other', 'due', { delay: 80_000_000, headers: { BCC: ['order.placed'] } });
-  const { tools } = await upkeepOn(broker, shop);
+  const { deps } = await maintenanceOn(broker, shop);
 
   for (let deployment = 0; deployment < 4; deployment++) {
     const stop = sharedAbortController();
     for (let instance = 0; instance < 5; instance++) {
-      void new QueueKeepAlive({ ...tools, stopSignal: stop.signal }, () => true).run(true);
+      void new QueueKeepAlive({ ...deps, stopSignal: stop.signal }, () => true).run(true);
       await broker.advance('3s');
     }
     await broker.advance('11m');
@@ -177,7 +177,7 @@ it('keeps the BCC keys of a waiting message through many deployments, where noth
 
 it('asks only once for a probe queue that the user may not make', async () => {
   const broker = new MemoryBroker();
-  const { tools, transport } = await upkeepOn(broker, {});
+  const { deps, transport } = await maintenanceOn(broker, {});
   const declare = vi
     .spyOn(transport, 'declare')
     .mockImplementation(([step]) =>
@@ -188,7 +188,7 @@ it('asks only once for a probe queue that the user may not make', async () => {
       ),
     );
 
-  void new QueueKeepAlive(tools, () => true).run(true);
+  void new QueueKeepAlive(deps, () => true).run(true);
   await broker.advance('5m');
 
   expect(declare.mock.calls.filter(([[step]]) => step?.kind === 'queue')).toHaveLength(1);
@@ -196,10 +196,10 @@ it('asks only once for a probe queue that the user may not make', async () => {
 
 it('looks only once for the objects of canaries that an earlier release has not applied', async () => {
   const broker = new MemoryBroker();
-  const { tools, transport } = await upkeepOn(broker, { declare: false });
+  const { deps, transport } = await maintenanceOn(broker, { declare: false });
   const declare = vi.spyOn(transport, 'declare');
 
-  new CanaryMonitor(tools, 'id', ignore).watch(mainGate({ kind: 'queue', name: 'orders' }), 1000);
+  new CanaryMonitor(deps, 'id', ignore).watch(mainGate({ kind: 'queue', name: 'orders' }), 1000);
   await broker.advance('5m');
 
   expect(declare).toHaveBeenCalledOnce();
@@ -211,9 +211,9 @@ it('leaves a gate to others once it may not write to the exchange', async () => 
   for (const n of [1, 2, 3]) await publisher.rabbit.publish('events', 'order.placed', n, { delay: `${n}m` });
   await publisher.close();
   broker.declare({ config: shop });
-  const { tools, transport } = await upkeepOn(broker, {});
+  const { deps, transport } = await maintenanceOn(broker, {});
   const publish = vi.spyOn(transport, 'publish').mockRejectedValue(refusal('REFUSED'));
-  const relays = new GateRelayManager(tools);
+  const relays = new GateRelayManager(deps);
   const gate = {
     kind: 'unmatched',
     target: { kind: 'exchange', name: 'events' },

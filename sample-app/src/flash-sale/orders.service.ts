@@ -1,7 +1,7 @@
 import { Injectable } from '@nestjs/common';
 import { defineMessage, RabbitClient, Subscribe } from 'nestjs-warren';
 import { z } from 'zod';
-import { FragileStore } from './fragile-store.js';
+import { LimitedStore } from './limited-store.js';
 
 const SaleOrder = z.object({ number: z.int().nonnegative(), item: z.string() });
 export type SaleOrder = z.infer<typeof SaleOrder>;
@@ -13,10 +13,10 @@ const orderPlaced = defineMessage({
 });
 
 @Injectable()
-export class OrderDesk {
+export class OrdersService {
   constructor(
     private readonly rabbit: RabbitClient,
-    private readonly store: FragileStore,
+    private readonly store: LimitedStore,
   ) {}
 
   /** An order is safe once the broker has confirmed it, so its customer never waits for the store. */

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 const WRITE_MS = 2;
 
 /** Stands for a database that fails when it gets more than `capacity` writes within a second. */
-export class FragileStore {
+export class LimitedStore {
   /** Distinct orders: one that is saved twice counts once. */
   stored = 0;
   failures = 0;
