@@ -1,5 +1,5 @@
-import { rounded, times } from './figures.js';
-import { speedRatio, type Comparison, rateOf } from './race.js';
+import { rounded, times } from './stats.js';
+import { speedRatio, type Comparison, rateOf } from './comparison.js';
 import type { Competitor } from './scenarios.js';
 
 const PANEL = { width: 400, height: 160 };

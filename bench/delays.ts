@@ -1,7 +1,7 @@
 import assert from 'node:assert';
 import { randomInt, randomUUID } from 'node:crypto';
 import type { Broker } from '../tools/broker/launcher.js';
-import { percentile, rounded, table } from './figures.js';
+import { percentile, rounded, table } from './stats.js';
 import { inFreshProcess } from './fresh-process.js';
 import { PREFETCH } from './libraries/library.js';
 import { atRate, keepInFlight, payloadsOf, scaled, until } from './load.js';

@@ -6,11 +6,11 @@ import { type Broker, startBroker } from '../tools/broker/launcher.js';
 import { runCommand, exitCodeOf } from '../tools/command.js';
 import { chartOf } from './chart.js';
 import { reportDelays } from './delays.js';
-import { reportHeap } from './endurance.js';
-import { rounded } from './figures.js';
-import { reportScaling } from './growth.js';
+import { reportHeap } from './heap.js';
+import { rounded } from './stats.js';
+import { reportScaling } from './scaling.js';
 import { reportOutbox } from './outbox.js';
-import { compare, type Comparison, reportComparison } from './race.js';
+import { compare, type Comparison, reportComparison } from './comparison.js';
 import { SCENARIOS } from './scenarios.js';
 
 const BRIEF_SCALE = 0.01;

@@ -8,7 +8,7 @@ import { Pool } from 'pg';
 import type { Broker } from '../tools/broker/launcher.js';
 import { startPostgres } from '../tools/postgres/launcher.js';
 import { moduleOf, startApp } from './app.js';
-import { median, percentile, rounded, stopwatch, table, times } from './figures.js';
+import { median, percentile, rounded, stopwatch, table, times } from './stats.js';
 import { inFreshProcess } from './fresh-process.js';
 import { keepInFlight, payloadsOf, scaled, until } from './load.js';
 

@@ -1,7 +1,7 @@
 // One library in one scenario, once. It runs in a fresh process, which loads no other library.
 import assert from 'node:assert';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { type Cost, percentile, stopwatch } from './figures.js';
+import { type Cost, percentile, stopwatch } from './stats.js';
 import type { Library, Setup } from './libraries/library.js';
 import { keepInFlight, type Payload, payloadsOf } from './load.js';
 import type { Scenario } from './scenarios.js';

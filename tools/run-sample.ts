@@ -3,7 +3,7 @@
 import { findRabbitMq } from './broker/installation.js';
 import { provideBroker } from './broker/launcher.js';
 import { runCommand, exitCodeOf } from './command.js';
-import { readSaleOptions } from './flash-sale/sale.js';
+import { readSaleOptions } from './flash-sale/options.js';
 import { buildSampleApp, sampleApp } from './sample/build.js';
 import { FIXED_HEAP, QUICK_PGLITE } from './sample/node-flags.js';
 import { spawnWithCleanup } from './cleanup-on-exit.js';

@@ -5,10 +5,10 @@ import { Pool } from 'pg';
 import { ShopModule } from '../../sample-app/dist/shop.module.js';
 import { ShopStore } from '../../sample-app/dist/shop.store.js';
 import { runCommand, exitCodeOf } from '../command.js';
-import { openSampleBroker } from '../sample/venue.js';
+import { openSampleBroker } from '../sample/sample-broker.js';
 import { shopOptions } from './shop-options.js';
-import { runScenarios, TIME_TO_PAY_MS } from './story.js';
-import { RecordingStore } from './watched-store.js';
+import { runScenarios, TIME_TO_PAY_MS } from './scenarios.js';
+import { RecordingStore } from './recording-store.js';
 
 await runCommand(async (stopped) => {
   const broker = await openSampleBroker('demo');

@@ -5,11 +5,11 @@ import { RabbitAdmin, RabbitModule } from 'nestjs-warren';
 import { LimitedStore } from '../../sample-app/dist/flash-sale/limited-store.js';
 import { OrdersService } from '../../sample-app/dist/flash-sale/orders.service.js';
 import { runCommand, exitCodeOf } from '../command.js';
-import { openSampleBroker } from '../sample/venue.js';
-import { LoadGenerator } from './crowd.js';
+import { openSampleBroker } from '../sample/sample-broker.js';
+import { LoadGenerator } from './load-generator.js';
 import { report } from './report.js';
-import { formatCount, readSaleOptions } from './sale.js';
-import { showProgress } from './watch.js';
+import { formatCount, readSaleOptions } from './options.js';
+import { showProgress } from './progress.js';
 
 await runCommand(async (stopped) => {
   const sale = readSaleOptions(process.argv.slice(2));

@@ -1,5 +1,5 @@
-import { formatCount, type SaleOptions } from './sale.js';
-import type { QueueDepths, SaleRun } from './watch.js';
+import { formatCount, type SaleOptions } from './options.js';
+import type { QueueDepths, SaleRun } from './progress.js';
 
 /** Prints the measured figures. Throws if an outcome is wrong. */
 export function report(

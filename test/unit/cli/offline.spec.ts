@@ -4,7 +4,7 @@ import { readDefinitionsFile } from '../../../src/cli/import/definitions-file.js
 import { findWarnings } from '../../../src/cli/check/topology-warnings.js';
 import { Configuration } from '../../../src/config/configuration.js';
 import { compilePlan } from '../../../src/topology/plan.js';
-import { save } from '../config/loading.js';
+import { save } from '../config/load-helpers.js';
 
 const planOf = (config: object) =>
   compilePlan(Configuration.load({ config }, { connectionOptional: true, env: {} }).settings, '');

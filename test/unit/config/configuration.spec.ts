@@ -3,7 +3,16 @@ import { relative, resolve } from 'node:path';
 import { runInNewContext } from 'node:vm';
 import { describe, expect, it } from 'vitest';
 import { Configuration } from '../../../src/config/configuration.js';
-import { expectOneProblem, fixture, folder, linesOf, load, problemsOf, queuesOf, save } from './loading.js';
+import {
+  expectOneProblem,
+  fixture,
+  folder,
+  linesOf,
+  load,
+  problemsOf,
+  queuesOf,
+  save,
+} from './load-helpers.js';
 
 const connection = { host: 'broker.test' };
 

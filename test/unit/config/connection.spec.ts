@@ -4,7 +4,7 @@ import { inspect } from 'node:util';
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { Configuration } from '../../../src/config/configuration.js';
-import { expectOneProblem, failureOf, fixture, linesOf, load, save } from './loading.js';
+import { expectOneProblem, failureOf, fixture, linesOf, load, save } from './load-helpers.js';
 
 const connect = (connection: object) => Configuration.load({ config: { connection } }).settings.connection;
 const guest = { secure: false, host: 'h', port: 5672, vhost: '/', username: 'guest', password: 'guest' };

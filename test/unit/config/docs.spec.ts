@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
 import { exchangeSchema, queueSchema, rootSchema } from '../../../src/config/schema.js';
-import { load, problemsOf } from './loading.js';
+import { load, problemsOf } from './load-helpers.js';
 
 const page = readFileSync(join(import.meta.dirname, '../../../docs/configuration.md'), 'utf8');
 const blocks = [...page.matchAll(/^```ya?ml\n(.*?)^```\n(?:\n```text\n(.*?)\n```)?/gms)].map(

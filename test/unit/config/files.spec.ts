@@ -3,7 +3,7 @@ import { describe, expect, it } from 'vitest';
 import { stringify } from 'yaml';
 import { RabbitError } from '../../../src/util/errors.js';
 import { queueSchema, rootSchema } from '../../../src/config/schema.js';
-import { expectOneProblem, failureOf, fixture, load, problemsOf, queuesOf } from './loading.js';
+import { expectOneProblem, failureOf, fixture, load, problemsOf, queuesOf } from './load-helpers.js';
 
 describe.each(['rabbit.yaml', 'application.yml'])('%s as people save it', (name) => {
   const clean = fixture(name);

@@ -2,7 +2,7 @@ import { execFile } from 'node:child_process';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { expect, it } from 'vitest';
-import { save } from './loading.js';
+import { save } from './load-helpers.js';
 
 const levels = (first: string, next: (previous: number) => string): string =>
   [`a0: ${first}`, ...Array.from({ length: 25 }, (_, i) => `a${i + 1}: ${next(i)}`)].join('\n');

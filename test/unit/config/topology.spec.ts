@@ -1,5 +1,5 @@
 import { describe, expect, it } from 'vitest';
-import { expectOneProblem, load, queuesOf } from './loading.js';
+import { expectOneProblem, load, queuesOf } from './load-helpers.js';
 
 const EXCHANGES =
   'exchanges: { t: { name: real }, f: { type: fanout }, h: { type: headers }, other: { declare: false } }';

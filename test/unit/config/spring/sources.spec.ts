@@ -1,6 +1,6 @@
 import { describe, expect, it } from 'vitest';
 import { Configuration } from '../../../../src/config/configuration.js';
-import { expectOneProblem, fixture, linesOf, load, save } from '../loading.js';
+import { expectOneProblem, fixture, linesOf, load, save } from '../load-helpers.js';
 
 const sample = fixture('application.yml');
 const hostOf = (...args: Parameters<typeof load>) => load(...args).connection.nodes[0]!.host;

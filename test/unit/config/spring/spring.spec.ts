@@ -1,5 +1,5 @@
 import { describe, expect, it } from 'vitest';
-import { expectOneProblem, fixture, load, queuesOf } from '../loading.js';
+import { expectOneProblem, fixture, load, queuesOf } from '../load-helpers.js';
 
 const sample = fixture('application.yml');
 const rabbit = (keys: string): string =>

@@ -1,7 +1,7 @@
 import assert from 'node:assert';
 import { randomUUID } from 'node:crypto';
 import { connect, type ConfirmChannel } from 'amqplib';
-import { median, rounded, table, times } from './figures.js';
+import { median, rounded, table, times } from './stats.js';
 import { inFreshProcess } from './fresh-process.js';
 import { sendConfirmed } from './libraries/amqplib.js';
 import { NEST_PATTERN, queueOptions } from './libraries/library.js';

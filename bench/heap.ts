@@ -2,7 +2,7 @@ import assert from 'node:assert';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { RabbitError } from 'nestjs-warren';
 import type { Broker } from '../tools/broker/launcher.js';
-import { rounded, table } from './figures.js';
+import { rounded, table } from './stats.js';
 import { inFreshProcess } from './fresh-process.js';
 import { PREFETCH } from './libraries/library.js';
 import { keepInFlight, type Payload, payloadsOf, scaled, until } from './load.js';

@@ -1,7 +1,7 @@
 import assert from 'node:assert';
 import { randomUUID } from 'node:crypto';
 import type { Broker } from '../tools/broker/launcher.js';
-import { type Cost, rounded, stopwatch, table, times } from './figures.js';
+import { type Cost, rounded, stopwatch, table, times } from './stats.js';
 import { inFreshProcess } from './fresh-process.js';
 import { PREFETCH } from './libraries/library.js';
 import { keepInFlight, payloadsOf, scaled, until } from './load.js';

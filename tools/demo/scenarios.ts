@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { RabbitAdmin, RabbitClient } from 'nestjs-warren';
 import type { Coupon, Order } from '../../sample-app/dist/shop.store.js';
-import type { Release, RecordingStore } from './watched-store.js';
+import type { Release, RecordingStore } from './recording-store.js';
 
 export const TIME_TO_PAY_MS = 2_000;
 const TIMEOUT_MS = 20_000;

@@ -2,8 +2,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { SingleBar } from 'cli-progress';
 import type { RabbitAdmin } from 'nestjs-warren';
 import type { LimitedStore } from '../../sample-app/dist/flash-sale/limited-store.js';
-import type { LoadGenerator } from './crowd.js';
-import { formatCount } from './sale.js';
+import type { LoadGenerator } from './load-generator.js';
+import { formatCount } from './options.js';
 
 const POLL_INTERVAL_MS = 250;
 const TIMEOUT_MS = 30_000;
