@@ -62,4 +62,4 @@ async function run(): Promise<number> {
   return 0;
 }
 
-await runCommand((stopped) => Promise.compare([run(), stopped.then(exitCodeOf)]));
+await runCommand((stopped) => Promise.race([run(), stopped.then(exitCodeOf)]));
