@@ -1,7 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { RabbitAdmin, Subscribe } from 'nestjs-warren';
-import { describe, expect, it } from 'vitest';
+import { describe, expect, it, vi } from 'vitest';
+import { CanaryMonitor } from '../../../src/delays/canary-monitor.js';
 import { deferred } from '../../../src/util/async.js';
+import { systemClock } from '../../../src/util/clock.js';
 import { ladder } from '../../support/delay-ladder.js';
 import { behindProxy, failureOf, numbers, watchApp } from '../../support/watch-app.js';
 import { observe, startProxy, unique } from '../../support/index.js';
@@ -195,6 +197,9 @@ describe('a new quorum queue', () => {
 
   it('has its first message sent again if the connection is lost before the broker has saved it', async () => {
     const { rabbit, proxy } = await behindProxy({ queues: { jobs: {} } });
+    // A canary's new queues would have the broker save sooner, and after 1.5 s the app takes them to be saved.
+    vi.spyOn(CanaryMonitor.prototype, 'watch').mockReturnValue();
+    vi.spyOn(systemClock, 'monotonic').mockReturnValue(systemClock.monotonic());
     proxy.when('toBroker', '.flush.', () => proxy.cut());
 
     await rabbit.send('jobs', 1, { delay: '1000s' });
