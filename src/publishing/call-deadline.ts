@@ -1,12 +1,13 @@
 import { type Address, describeAddress } from '../message/message.js';
 import type { CallLimits } from '../transport/transport.js';
-import { deferred, onAbort } from '../util/async.js';
+import { deferred, ignore } from '../util/async.js';
 import type { Clock } from '../util/clock.js';
+import { onDeadline } from '../util/deadline.js';
 import { abortedError, RabbitError } from '../util/errors.js';
 
 /** How to fail a call that ends during one of its steps. */
 export interface StepFailure {
-  readonly late: () => Error;
+  readonly timeoutError: () => Error;
   /** Whether the call's message has been written by then. */
   readonly written: boolean;
 }
@@ -20,23 +21,16 @@ export function withinLimits<T>(
   step: Promise<T>,
   limits: CallLimits,
   clock: Clock,
-  { late, written }: StepFailure,
+  { timeoutError, written }: StepFailure,
 ): Promise<T> {
   const { signal } = limits;
   const { promise, resolve, reject } = deferred<T>();
-  const cancelTimer = clock.after(timeLeft(limits), () => fail(late()));
-  const stopListening = onAbort(signal, () => fail(abortedError(signal, written)));
-  function fail(error: unknown): void {
-    cancelTimer();
-    stopListening();
-    reject(error);
-  }
-  if (signal?.aborted) fail(abortedError(signal, written));
-  step.then((value) => {
-    cancelTimer();
-    stopListening();
-    resolve(value);
-  }, fail);
+  const fail = (cause: 'timeout' | 'signal'): void =>
+    reject(cause === 'timeout' ? timeoutError() : abortedError(signal, written));
+  const cancel = signal?.aborted ? ignore : onDeadline(clock, timeLeft(limits), signal, fail);
+  if (signal?.aborted) fail('signal');
+  step.then(cancel, cancel);
+  step.then(resolve, reject);
   return promise;
 }
 

@@ -1,8 +1,9 @@
 import type { OutgoingMessage } from '../message/message.js';
 import type { CallLimits } from '../transport/transport.js';
-import { deferred, ignore, onAbort } from '../util/async.js';
+import { deferred, ignore } from '../util/async.js';
 import type { Clock } from '../util/clock.js';
-import { abortedError, type RabbitError } from '../util/errors.js';
+import { onDeadline } from '../util/deadline.js';
+import { abortedError } from '../util/errors.js';
 import { notSent, timeLeft } from './call-deadline.js';
 import type { PublishMiddleware } from './publish-options.js';
 
@@ -19,31 +20,23 @@ export function runMiddleware(
   let sent: Promise<void> | undefined;
   let isOver = false;
 
+  const cancel = onDeadline(clock, timeLeft(limits), signal, (cause) => {
+    isOver = true;
+    const error =
+      cause === 'timeout'
+        ? notSent(message, `a publish middleware did not call next() within ${timeout} ms`)
+        : abortedError(signal, false);
+    // If the message was already sent, use the result of that send: it has the same timeout and a more precise error.
+    (sent ??= Promise.reject(error)).then(resolve, reject);
+  });
   const end = (): void => {
     isOver = true;
     cancel();
-    stopListening();
   };
-  // A message that has left the middleware has the same limits, and knows better what became of it.
-  const stopWaiting = (error: RabbitError): void => {
-    end();
-    (sent ??= Promise.reject(error)).then(resolve, reject);
-  };
-  const cancel = clock.after(timeLeft(limits), () =>
-    stopWaiting(notSent(message, `a publish middleware did not call next() within ${timeout} ms`)),
-  );
-  const stopListening = onAbort(signal, () => stopWaiting(abortedError(signal, false)));
 
-  runChain(middleware, message, async () => (isOver ? sent : (sent = send()))).then(
-    () => {
-      end();
-      resolve();
-    },
-    (error: unknown) => {
-      end();
-      reject(error);
-    },
-  );
+  const chain = runChain(middleware, message, async () => (isOver ? sent : (sent = send())));
+  chain.then(end, end);
+  chain.then(resolve, reject);
   return outcome;
 }
 

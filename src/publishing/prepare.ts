@@ -122,7 +122,7 @@ export class PreparedPublish {
     if (!step) return undefined;
     const problem = this.connecting ? 'there was no connection to the broker' : 'its schema did not finish';
     return withinLimits(step, this.limitsNow(), this.deps.clock, {
-      late: () => notSent(this.message, `${problem} within ${this.limits.timeout} ms`),
+      timeoutError: () => notSent(this.message, `${problem} within ${this.limits.timeout} ms`),
       written: false,
     });
   }

@@ -74,13 +74,13 @@ export class Requester {
     if (!(checked instanceof Promise)) return checked;
     const { clock, plan } = this.parts;
     const { timeout, signal } = limitsOf(request.options, plan().settings.rpc.timeout);
-    const late = (): Error =>
+    const timeoutError = (): Error =>
       new RabbitError(
         'RPC_TIMEOUT',
         `A reply came from ${describeAddress(request)}, but its schema did not finish within the call's ${timeout} ms.`,
       );
     const limits = { timeout, signal, spent: clock.monotonic() - since };
-    return withinLimits(checked, limits, clock, { late, written: true });
+    return withinLimits(checked, limits, clock, { timeoutError, written: true });
   }
 
   private items(request: RpcRequest): Observable<unknown> {

@@ -110,9 +110,11 @@ function prepareReply(
     schema && carriesResult(reply) && validate(schema, codecs.decode(message, contentType), validationError);
   if (!(checked instanceof Promise)) return parcel;
   const { timeout } = plan().settings.publish;
-  const late = (): Error =>
+  const timeoutError = (): Error =>
     new Error(`The schema of the handler's reply did not finish within publish.timeout (${timeout} ms)`);
-  return withinLimits(checked, { timeout }, transport.clock, { late, written: false }).then(() => parcel);
+  return withinLimits(checked, { timeout }, transport.clock, { timeoutError, written: false }).then(
+    () => parcel,
+  );
 }
 
 function carriesResult({ headers = {} }: Reply): boolean {
