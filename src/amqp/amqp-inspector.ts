@@ -20,7 +20,7 @@ export class AmqpInspector implements Inspector {
   private readonly unusedName = `warren-doctor-${randomUUID()}`;
 
   constructor(
-    private readonly connection: ConnectionWaiter & { readonly frameBytes: number },
+    private readonly connections: ConnectionWaiter & { readonly frameBytes: number },
     private readonly withTimeout: WithTimeout,
   ) {}
 
@@ -28,26 +28,26 @@ export class AmqpInspector implements Inspector {
     return this.call('name itself', async ({ server }) => ({
       product: String(server.product),
       version: String(server.version),
-      frameBytes: this.connection.frameBytes,
+      frameBytes: this.connections.frameBytes,
     }));
   }
 
   /** The broker tells only a connection that publishes, and then reads no more from it. */
   alarm(): Promise<string | undefined> {
-    return this.call('take a message', async (session, signal) => {
+    return this.call('take a message', async (connection, signal) => {
       let isAnswered = false;
       const answered = (): boolean => (isAnswered = true);
-      this.publishToMissingExchange(session, 1).then(answered, answered);
-      while (!isAnswered && session.blocked === undefined && !signal.aborted) {
+      this.publishToMissingExchange(connection, 1).then(answered, answered);
+      while (!isAnswered && connection.blocked === undefined && !signal.aborted) {
         await sleep(systemClock, BLOCKED_POLL_INTERVAL, signal);
       }
-      return session.blocked;
+      return connection.blocked;
     });
   }
 
   async sizeLimitBelow(bytes: number): Promise<number | undefined> {
-    const refusal = await this.call(`take a message of ${bytes} bytes`, (session) =>
-      this.publishToMissingExchange(session, bytes),
+    const refusal = await this.call(`take a message of ${bytes} bytes`, (connection) =>
+      this.publishToMissingExchange(connection, bytes),
     );
     const limit = /larger than (?:configured )?max size (\d+)/.exec(refusal?.text ?? '')?.[1];
     return limit === undefined ? undefined : Number(limit);
@@ -70,33 +70,36 @@ export class AmqpInspector implements Inspector {
   }
 
   private async isAllowed(name: string, work: (channel: Channel) => Promise<unknown>): Promise<boolean> {
-    const refusal = await this.call(`check the permissions on ${quote(name)}`, (session) =>
-      refusalOf(session, work),
+    const refusal = await this.call(`check the permissions on ${quote(name)}`, (connection) =>
+      refusalOf(connection, work),
     );
     return !/^ACCESS_REFUSED - (\w+ )?access to exchange /.test(refusal?.text ?? '');
   }
 
   /** The broker checks the size of a message before it looks for the exchange. */
-  private publishToMissingExchange(session: Connection, bytes: number): Promise<CloseReason | undefined> {
-    return refusalOf(session, (channel) => {
+  private publishToMissingExchange(connection: Connection, bytes: number): Promise<CloseReason | undefined> {
+    return refusalOf(connection, (channel) => {
       channel.publish(this.unusedName, '', Buffer.alloc(bytes));
       return new Promise((resolve, reject) => channel.once('error', reject).once('close', resolve));
     });
   }
 
-  private call<T>(doing: string, work: (session: Connection, signal: AbortSignal) => Promise<T>): Promise<T> {
+  private call<T>(
+    doing: string,
+    work: (connection: Connection, signal: AbortSignal) => Promise<T>,
+  ): Promise<T> {
     const explain = (failure: unknown): Promise<never> => Promise.reject(failedCall(doing, failure));
     return this.withTimeout(doing, (signal) =>
-      this.connection.run((session) => work(session, signal).catch(explain), signal),
+      this.connections.run((connection) => work(connection, signal).catch(explain), signal),
     );
   }
 }
 
 function refusalOf(
-  session: Connection,
+  connection: Connection,
   work: (channel: Channel) => Promise<unknown>,
 ): Promise<CloseReason | undefined> {
-  return session.withChannel(work).then(
+  return connection.withChannel(work).then(
     () => undefined,
     (failure: unknown) => closeReasonOf(failure) ?? Promise.reject(failure),
   );

@@ -24,7 +24,7 @@ const PRECONDITION_FAILED = 406;
 /** Each call has a channel of its own, since the broker says no by closing it. */
 export class AmqpMaintenance implements Maintenance {
   constructor(
-    private readonly sessions: ConnectionWaiter,
+    private readonly connections: ConnectionWaiter,
     private readonly withTimeout: WithTimeout,
   ) {}
 
@@ -106,7 +106,7 @@ export class AmqpMaintenance implements Maintenance {
   private call<T>(doing: string, work: (channel: Channel) => Promise<T>): Promise<T> {
     const explain = (failure: unknown): Promise<never> => Promise.reject(failedCall(doing, failure));
     return this.withTimeout(doing, (signal) =>
-      this.sessions.run((session) => session.withChannel(work).catch(explain), signal),
+      this.connections.run((connection) => connection.withChannel(work).catch(explain), signal),
     );
   }
 }

@@ -58,20 +58,20 @@ export class AmqpTransport implements Transport {
   private onProgress: OnAnswer = ignore;
 
   constructor(private readonly options: TransportOptions) {
-    const { connection, report } = options;
+    const { connection: settings, report } = options;
     const refused = this.opened.reject;
     this.opened.promise.catch(ignore);
-    this.consumer = new ReconnectingConnection('consumer', connection, {
+    this.consumer = new ReconnectingConnection('consumer', settings, {
       report,
       refused,
-      prepare: (session) => this.restore(session),
+      prepare: (connection) => this.restore(connection),
     });
-    this.publisher = new ReconnectingConnection('publisher', connection, {
+    this.publisher = new ReconnectingConnection('publisher', settings, {
       report,
       refused,
       prepare: (): Promise<void> => this.consumer.whenReady().then(ignore),
     });
-    this.isolatedConsumers = new IsolatedConsumers(this.consumer, connection);
+    this.isolatedConsumers = new IsolatedConsumers(this.consumer, settings);
     this.recovery = new TopologyRecovery(this.consumer, this.newQueues, this.closing.signal, {
       failed: (error): void => this.topologyFailed(error),
       waiting: ({ message }): void => this.consumer.setReason(message),
@@ -114,26 +114,26 @@ export class AmqpTransport implements Transport {
     await this.recovery.declare(topology, { onAnswer: oncePerStep(options.onProgress ?? ignore) }, signal);
     // Other apps may publish to the new queues too. Where they come one by one, each saves the one before it.
     if (topology.length > 1 && !this.newQueues.areSaved)
-      await this.consumer.run((session) => this.newQueues.save(session), signal);
+      await this.consumer.run((connection) => this.newQueues.save(connection), signal);
   }
 
-  async publish(parcel: PreparedMessage, limits: CallLimits): Promise<void> {
-    this.checkFrameMax(parcel.message);
-    if (parcel.needs?.length) return this.declareAndPublish(parcel, parcel.needs, limits);
-    const pending = this.buffer.add(parcel, limits);
+  async publish(prepared: PreparedMessage, limits: CallLimits): Promise<void> {
+    this.checkFrameMax(prepared.message);
+    if (prepared.needs?.length) return this.declareAndPublish(prepared, prepared.needs, limits);
+    const pending = this.buffer.add(prepared, limits);
     this.publishChannel.add(pending);
     await pending.outcome;
   }
 
   /** A part may have been deleted since it was last declared. Then the message is returned, and gets one more try. */
   private async declareAndPublish(
-    parcel: PreparedMessage,
+    prepared: PreparedMessage,
     needs: readonly LazyTopology[],
     limits: CallLimits,
   ): Promise<void> {
     const startedAt = this.clock.monotonic() - (limits.spent ?? 0);
     const send = (left: CallLimits): PendingPublish => {
-      const pending = this.buffer.add(parcel, left);
+      const pending = this.buffer.add(prepared, left);
       this.lazyDeclarations.whenDeclared(needs, pending, () => this.publishChannel.add(pending));
       return pending;
     };
@@ -144,18 +144,18 @@ export class AmqpTransport implements Transport {
     });
   }
 
-  async commit(parcels: readonly PreparedMessage[], limits: CallLimits): Promise<void> {
-    if (!parcels[0]) return;
-    const bytes = parcels.reduce((sum, parcel) => sum + parcel.bytes, 0);
-    const messages = parcels.map(({ message }) => message);
+  async commit(batch: readonly PreparedMessage[], limits: CallLimits): Promise<void> {
+    if (!batch[0]) return;
+    const bytes = batch.reduce((sum, prepared) => sum + prepared.bytes, 0);
+    const messages = batch.map(({ message }) => message);
     for (const message of messages) this.checkFrameMax(message);
-    const pending = this.buffer.add({ ...parcels[0], bytes }, limits);
+    const pending = this.buffer.add({ ...batch[0], bytes }, limits);
     const settled = new AbortController();
-    const needs = parcels.flatMap((parcel) => parcel.needs ?? []);
-    const write = async (session: Connection): Promise<void> => {
-      await session.whenUnblocked(settled.signal);
-      await session.withChannel((channel) =>
-        commitTransaction(channel, messages, pending, () => this.newQueues.save(session)),
+    const needs = batch.flatMap((prepared) => prepared.needs ?? []);
+    const write = async (connection: Connection): Promise<void> => {
+      await connection.whenUnblocked(settled.signal);
+      await connection.withChannel((channel) =>
+        commitTransaction(channel, messages, pending, () => this.newQueues.save(connection)),
       );
     };
     this.lazyDeclarations.whenDeclared(needs, pending, () => {
@@ -165,13 +165,13 @@ export class AmqpTransport implements Transport {
   }
 
   createRpcChannel(listener: ReplyListener): RpcChannel {
-    const line = new PublishChannel(this.publisher, this.closing.signal, rpcChannelHooks(listener));
+    const channel = new PublishChannel(this.publisher, this.closing.signal, rpcChannelHooks(listener));
     return {
-      send: async (parcel: PreparedMessage, limits: CallLimits): Promise<void> => {
-        parcel.message.properties.replyTo = DIRECT_REPLY_TO;
-        this.checkFrameMax(parcel.message);
-        const pending = this.buffer.add(parcel, limits);
-        line.add(pending);
+      send: async (prepared: PreparedMessage, limits: CallLimits): Promise<void> => {
+        prepared.message.properties.replyTo = DIRECT_REPLY_TO;
+        this.checkFrameMax(prepared.message);
+        const pending = this.buffer.add(prepared, limits);
+        channel.add(pending);
         await pending.outcome;
       },
     };
@@ -195,12 +195,12 @@ export class AmqpTransport implements Transport {
       .messageCount;
   }
 
-  maintenance(bounded: WithTimeout): Maintenance {
-    return new AmqpMaintenance(this.consumer, bounded);
+  maintenance(withTimeout: WithTimeout): Maintenance {
+    return new AmqpMaintenance(this.consumer, withTimeout);
   }
 
-  inspector(bounded: WithTimeout): Inspector {
-    return new AmqpInspector(this.publisher, bounded);
+  inspector(withTimeout: WithTimeout): Inspector {
+    return new AmqpInspector(this.publisher, withTimeout);
   }
 
   /** Headers larger than `frame_max` would make the broker close the connection, and disturb every other call. */
@@ -211,25 +211,25 @@ export class AmqpTransport implements Transport {
   }
 
   private call<T>(doing: string, work: (channel: Channel) => Promise<T>, signal: AbortSignal): Promise<T> {
-    const explained = (session: Connection): Promise<T> =>
-      session.withChannel(work).catch((failure: unknown) => Promise.reject(failedCall(doing, failure)));
+    const explained = (connection: Connection): Promise<T> =>
+      connection.withChannel(work).catch((failure: unknown) => Promise.reject(failedCall(doing, failure)));
     return this.consumer.run(explained, signal);
   }
 
-  private async restore(session: Connection): Promise<void> {
+  private async restore(connection: Connection): Promise<void> {
     try {
-      checkBrokerVersion(session);
+      checkBrokerVersion(connection);
     } catch (error) {
       this.topologyFailed(error as RabbitError);
       throw error;
     }
     if (!this.hasWarned) {
       this.hasWarned = true;
-      for (const reason of await brokerWarnings(session, this.options.connection)) this.warn(reason);
+      for (const reason of await brokerWarnings(connection, this.options.connection)) this.warn(reason);
     }
-    this.countsHeaderBytes = countsHeaderBytes(session);
+    this.countsHeaderBytes = countsHeaderBytes(connection);
     this.lazyDeclarations.markAllStale();
-    await this.recovery.restore(session, this.options.topology());
+    await this.recovery.restore(connection, this.options.topology());
   }
 
   private topologyFailed(error: RabbitError): void {

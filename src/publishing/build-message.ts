@@ -70,15 +70,15 @@ function rejectExpiration(expiration: unknown): void {
   }
 }
 
-export function limitsOf({ timeout, signal }: PublishOptions, otherwise: number): CallLimits {
+export function limitsOf({ timeout, signal }: PublishOptions, defaultTimeout: number): CallLimits {
   if (signal !== undefined && typeof signal?.addEventListener !== 'function') {
     throw new TypeError('signal must be an AbortSignal, such as controller.signal');
   }
-  return { timeout: timeoutOf(timeout, otherwise), signal };
+  return { timeout: timeoutOf(timeout, defaultTimeout), signal };
 }
 
-function timeoutOf(timeout: Duration | undefined, otherwise: number): number {
-  const limit = durationOption('timeout', timeout) ?? otherwise;
+function timeoutOf(timeout: Duration | undefined, defaultTimeout: number): number {
+  const limit = durationOption('timeout', timeout) ?? defaultTimeout;
   if (limit === 0) throw new TypeError('timeout must be at least 1 ms: every call has a deadline');
   return limit;
 }

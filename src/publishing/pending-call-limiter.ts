@@ -27,8 +27,8 @@ export class PendingCallLimiter {
 
   /** Counts a call until the returned function is first called. Throws `NOT_SENT` past a bound. */
   acquire(address: Address | 'transaction', bytes: number, kind: keyof typeof HEAP_PER_CALL): () => void {
-    const bound = this.limitReachedBy(bytes);
-    if (bound) throw this.limitError(address, bound);
+    const limit = this.limitReachedBy(bytes);
+    if (limit) throw this.limitError(address, limit);
     let isCounted = true;
     this.calls += 1;
     this.bytes += bytes;
@@ -51,9 +51,9 @@ export class PendingCallLimiter {
   }
 
   /** A loop that does not await holds all its errors at once, so they share their text and have no stack trace. */
-  private limitError(address: Address | 'transaction', bound: string): RabbitError {
+  private limitError(address: Address | 'transaction', limit: string): RabbitError {
     const why = explainWait(this.transport.status(), 'calls are made faster than they finish');
-    const reason = ` was not sent: the backlog has reached ${bound}, and ${why}. Slow down, or raise the bound.`;
+    const reason = ` was not sent: the backlog has reached ${limit}, and ${why}. Slow down, or raise the limit.`;
     if (reason !== this.lastReason) this.lastReason = reason;
     const subject =
       address === 'transaction' ? 'The transaction' : `The message to ${describeAddress(address)}`;

@@ -44,17 +44,17 @@ export class Transactions {
   private readonly quorumWarning: QuorumTransactionWarning;
 
   constructor(
-    private readonly parts: PublisherDependencies,
+    private readonly deps: PublisherDependencies,
     private readonly transport: Transport,
-    private readonly counter: PendingCallLimiter,
+    private readonly limiter: PendingCallLimiter,
     report: (event: ConnectionEvent) => void,
   ) {
-    this.quorumWarning = new QuorumTransactionWarning(parts.plan, report);
+    this.quorumWarning = new QuorumTransactionWarning(deps.plan, report);
   }
 
   run<T>(work: Work<T>): Promise<T> {
     try {
-      const release = this.counter.acquire('transaction', 0, 'other');
+      const release = this.limiter.acquire('transaction', 0, 'other');
       return this.stageAndCommit(work).finally(release);
     } catch (error) {
       return Promise.reject(error);
@@ -62,17 +62,17 @@ export class Transactions {
   }
 
   private async stageAndCommit<T>(work: Work<T>): Promise<T> {
-    const parcels: PreparedMessage[] = [];
+    const batch: PreparedMessage[] = [];
     const messages: OutgoingMessage[] = [];
     const staging: Promise<unknown>[] = [];
-    const commitLimits = new TransactionDeadline(this.parts.clock);
-    const stagingDeps = withStagingMiddleware(this.parts);
+    const deadline = new TransactionDeadline(this.deps.clock);
+    const stagingDeps = withStagingMiddleware(this.deps);
     const stage = async (args: CallArguments<PublishOptions>): Promise<PublishResult> => {
       const publish = new PreparedPublish(stagingDeps, parseCallArguments(args));
       return publish.send(async (prepared, limits) => {
-        parcels.push(prepared);
+        batch.push(prepared);
         messages.push(publish.message);
-        commitLimits.add(limits);
+        deadline.add(limits);
         this.quorumWarning.check(publish.message, publish.delay);
       });
     };
@@ -96,13 +96,12 @@ export class Transactions {
         send: (queue, payload, options) => add('', queue, payload, options),
       });
       open = false;
-      const limits = await commitLimits.waitForStaging(Promise.all(staging));
-      if (parcels.length > 0)
-        await sendStaged(this.parts, messages, () => this.transport.commit(parcels, limits));
+      const limits = await deadline.waitForStaging(Promise.all(staging));
+      if (batch.length > 0) await sendStaged(this.deps, messages, () => this.transport.commit(batch, limits));
       return result;
     } finally {
       open = false;
-      commitLimits.close();
+      deadline.close();
     }
   }
 }

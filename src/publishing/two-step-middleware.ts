@@ -16,8 +16,8 @@ export interface TwoStepMiddleware extends PublishMiddleware {
 }
 
 /** The parts for a publisher that only stages messages. */
-export function withStagingMiddleware(parts: PublisherDependencies): PublisherDependencies {
-  return { ...parts, middleware: parts.middleware.map((wrap) => stepsOf(wrap)?.create ?? wrap) };
+export function withStagingMiddleware(deps: PublisherDependencies): PublisherDependencies {
+  return { ...deps, middleware: deps.middleware.map((wrap) => stepsOf(wrap)?.create ?? wrap) };
 }
 
 /** Runs `send`, which sends these staged messages, and shows it to the second step for each. */

@@ -35,19 +35,19 @@ export class PendingRequests {
 
   /** Resolves after the last reply. `timeout` runs until the first, and then between replies. */
   send(
-    parcel: PreparedMessage,
+    prepared: PreparedMessage,
     { timeout: wanted, spent, signal }: CallLimits,
-    take: ReplyHandler,
+    onReply: ReplyHandler,
     onConfirm: () => void,
   ): Promise<void> {
     // It becomes the request's expiration, and for a huge one the broker closes the channel of all calls.
     const timeout = Math.min(wanted, MAX_DELAY);
     return new Promise((resolve, reject) => {
-      const call = new PendingRequest(
-        parcel.message,
+      const request = new PendingRequest(
+        prepared.message,
         { timeout, spent, signal },
         this.transport.clock,
-        take,
+        onReply,
         (error) => {
           this.requests.delete(id);
           if (error) reject(error);
@@ -55,17 +55,17 @@ export class PendingRequests {
         },
       );
       // A reply can only reach the channel that asked, so a counter is unique enough.
-      const id = this.requests.add(call);
-      parcel.message.properties.correlationId = String(id);
+      const id = this.requests.add(request);
+      prepared.message.properties.correlationId = String(id);
       this.channel
-        .send(parcel, { timeout, spent, signal, onWrite: () => call.onWrite() })
-        .then(onConfirm, (error: RabbitError) => call.sendFailed(error));
+        .send(prepared, { timeout, spent, signal, onWrite: () => request.onWrite() })
+        .then(onConfirm, (error: RabbitError) => request.sendFailed(error));
     });
   }
 
   /** Fails every call whose request was written. The others still wait for a connection. */
   interrupt(why: string): void {
-    for (const call of this.requests.all()) call.interrupt(why);
+    for (const request of this.requests.all()) request.interrupt(why);
   }
 }
 

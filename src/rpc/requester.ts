@@ -30,15 +30,15 @@ const UNSUBSCRIBED = 'The subscriber has left.';
 /** Sends requests, and turns their replies into values and errors. */
 export class Requester {
   constructor(
-    private readonly parts: PublisherDependencies,
-    private readonly calls: PendingRequests,
-    private readonly counter: PendingCallLimiter,
+    private readonly deps: PublisherDependencies,
+    private readonly pending: PendingRequests,
+    private readonly limiter: PendingCallLimiter,
   ) {}
 
   request(...args: CallArguments<RequestOptions>): Promise<unknown> {
     const request = parseCallArguments(args);
     const schema = replySchemaOf(request.contract);
-    const startedAt = this.parts.clock.monotonic();
+    const startedAt = this.deps.clock.monotonic();
     let answer: unknown;
     try {
       return this.call(request, (reply) => {
@@ -55,7 +55,7 @@ export class Requester {
     const schema = replySchemaOf(request.contract);
     const items = this.items(request);
     if (!schema) return items;
-    const { clock } = this.parts;
+    const { clock } = this.deps;
     return defer(() => {
       let waitingSince = clock.monotonic();
       return items.pipe(
@@ -72,7 +72,7 @@ export class Requester {
   private checkReply(schema: StandardSchemaV1, reply: unknown, request: RpcRequest, since: number): unknown {
     const checked = validate(schema, reply, validationError);
     if (!(checked instanceof Promise)) return checked;
-    const { clock, plan } = this.parts;
+    const { clock, plan } = this.deps;
     const { timeout, signal } = limitsOf(request.options, plan().settings.rpc.timeout);
     const timeoutError = (): Error =>
       new RabbitError(
@@ -111,21 +111,21 @@ export class Requester {
   /** Sends the request anew for each subscriber, and stops listening when that one leaves. */
   observe(
     request: RpcRequest,
-    takerFor: (emit: (item: unknown) => void) => ReplyHandler,
+    createHandler: (emit: (item: unknown) => void) => ReplyHandler,
   ): Observable<unknown> {
     return new Observable((subscriber) => {
-      const left = new AbortController();
+      const unsubscribed = new AbortController();
       const given = request.options.signal;
-      const abort = (): void => left.abort(given?.reason);
+      const abort = (): void => unsubscribed.abort(given?.reason);
       if (given?.aborted) abort();
       const stopListening = onAbort(given, abort);
-      const take = takerFor((item) => subscriber.next(item));
+      const onReply = createHandler((item) => subscriber.next(item));
       subscriber.add(() => {
         stopListening();
-        left.abort(UNSUBSCRIBED);
+        unsubscribed.abort(UNSUBSCRIBED);
       });
       // What is refused at once is thrown, which RxJS passes to the subscriber.
-      this.call({ ...request, options: { ...request.options, signal: left.signal } }, take).then(
+      this.call({ ...request, options: { ...request.options, signal: unsubscribed.signal } }, onReply).then(
         () => subscriber.complete(),
         (error: unknown) => subscriber.error(error),
       );
@@ -136,7 +136,7 @@ export class Requester {
   decodeReply(reply: Message, { contentType = JSON_TYPE }: RequestOptions): unknown {
     let payload: unknown;
     try {
-      payload = this.parts.codecs.decode(reply, contentType);
+      payload = this.deps.codecs.decode(reply, contentType);
     } catch (cause) {
       throw new RpcError('INVALID_REPLY', `The reply cannot be decoded: ${errorMessage(cause)}`);
     }
@@ -146,10 +146,10 @@ export class Requester {
 
   private call(
     { exchange, routingKey, payload, options, schema, connecting, streams }: RpcRequest,
-    take: ReplyHandler,
+    onReply: ReplyHandler,
   ): Promise<unknown> {
     const { priority, headers, messageId, type, contentType, signal } = options;
-    const timeout = options.timeout ?? this.parts.plan().settings.rpc.timeout;
+    const timeout = options.timeout ?? this.deps.plan().settings.rpc.timeout;
     const sendOptions = {
       priority,
       headers,
@@ -161,12 +161,12 @@ export class Requester {
       persistent: false,
     };
     const call = { exchange, routingKey, payload, options: sendOptions, schema, connecting };
-    const publish = new PreparedPublish(this.parts, call);
+    const publish = new PreparedPublish(this.deps, call);
     // Released on the confirm, so that a request that is only waiting for its reply does not count toward maxPending.
-    const release = this.counter.acquire(publish.message, publish.message.content.length, 'other');
+    const release = this.limiter.acquire(publish.message, publish.message.content.length, 'other');
     return publish.send((prepared, limits) => {
       if (streams) prepared.message.properties.headers[Header.stream] = true;
-      return this.calls.send(prepared, limits, take, release);
+      return this.pending.send(prepared, limits, onReply, release);
     }, release);
   }
 }

@@ -20,7 +20,7 @@ type Work = Parameters<Responder['serve']>[1];
 /** Answers requests. Whatever the handler does, the caller gets one answer, and the request is never retried. */
 export class RpcResponder implements Responder {
   constructor(
-    protected readonly parts: ConsumerDependencies,
+    protected readonly deps: ConsumerDependencies,
     private readonly translate: ErrorTranslator,
   ) {}
 
@@ -31,14 +31,14 @@ export class RpcResponder implements Responder {
     if (remaining !== undefined && remaining <= 0) {
       attempt.setResult({ kind: 'declined', faulty: false });
       return reportWarning(
-        this.parts,
+        this.deps,
         attempt.incoming,
         "A request was past its caller's deadline, and was not run. If that happens to all, compare the machines' clocks",
       );
     }
     if (remaining !== undefined) attempt.abortAfter(remaining);
 
-    const replies = new ReplySender(attempt, this.parts);
+    const replies = new ReplySender(attempt, this.deps);
     const send = (reply: Reply): Promise<void> => {
       // The caller's timeout begins anew with each reply.
       if (timeout !== undefined) attempt.abortAfter(timeout);
@@ -87,9 +87,9 @@ export class RpcResponder implements Responder {
   }
 
   /** The timeout counts from its arrival here. Only the deadline also covers the time in the queue. */
-  private timeLeft({ ctx, incoming: arrival }: RunningAttempt, timeout: number): number {
+  private timeLeft({ ctx, incoming }: RunningAttempt, timeout: number): number {
     const deadline = readCountHeader(ctx.headers, Header.deadline) ?? Infinity;
-    return Math.min(arrival.receivedAt + timeout, deadline) - this.parts.transport.clock.now();
+    return Math.min(incoming.receivedAt + timeout, deadline) - this.deps.transport.clock.now();
   }
 
   protected async sendResult(
@@ -115,9 +115,10 @@ export class RpcResponder implements Responder {
 
   /** The fullest first. The next is for when that cannot be sent, since its details may be what cannot be encoded. */
   protected errorReplies(error: unknown, attempt: RunningAttempt): Reply[] {
-    const told = this.errorForCaller(error);
-    if (told?.details !== undefined) return [told, new RpcError(told.code, told.message)].map(errorReply);
-    if (told) return [errorReply(told)];
+    const visible = this.errorForCaller(error);
+    if (visible?.details !== undefined)
+      return [visible, new RpcError(visible.code, visible.message)].map(errorReply);
+    if (visible) return [errorReply(visible)];
     this.report(error, attempt);
     return [errorReply(new RpcError('INTERNAL', "The handler failed. The cause is in the server's log."))];
   }
@@ -125,10 +126,10 @@ export class RpcResponder implements Responder {
   private async sendError(error: unknown, attempt: RunningAttempt): Promise<void> {
     for (const reply of this.errorReplies(error, attempt)) {
       try {
-        return await sendReply(reply, attempt, this.parts);
+        return await sendReply(reply, attempt, this.deps);
       } catch (failure) {
         reportWarning(
-          this.parts,
+          this.deps,
           attempt.incoming,
           `An error could not be sent to the caller: ${errorMessage(failure)}`,
         );
@@ -136,8 +137,8 @@ export class RpcResponder implements Responder {
     }
   }
 
-  protected report(error: unknown, { incoming: arrival, ctx }: RunningAttempt): void {
-    this.parts.report({ type: 'request.failed', ...toMessageFailure(arrival, ctx.attempt, error) });
+  protected report(error: unknown, { incoming, ctx }: RunningAttempt): void {
+    this.deps.report({ type: 'request.failed', ...toMessageFailure(incoming, ctx.attempt, error) });
   }
 
   /** What the caller may know. The text of any other error stays on this side. */

@@ -19,10 +19,10 @@ const REQUEST_ID = 'X-Request-ID';
 export async function sendReply(
   reply: Reply,
   attempt: RunningAttempt,
-  parts: ConsumerDependencies,
+  deps: ConsumerDependencies,
 ): Promise<void> {
-  const startedAt = parts.transport.clock.monotonic();
-  await publish(await prepareReply(reply, attempt, parts), parts, startedAt);
+  const startedAt = deps.transport.clock.monotonic();
+  await publish(await prepareReply(reply, attempt, deps), deps, startedAt);
 }
 
 /** The replies to one request. They leave in the order given, and none follows one that could not be encoded. */
@@ -35,16 +35,16 @@ export class ReplySender {
 
   constructor(
     private readonly attempt: RunningAttempt,
-    private readonly parts: ConsumerDependencies,
+    private readonly deps: ConsumerDependencies,
   ) {}
 
   /** As `sendReply`. It need not be awaited before the next call. */
   async send(reply: Reply): Promise<void> {
     if (this.closed) return;
-    const startedAt = this.parts.transport.clock.monotonic();
+    const startedAt = this.deps.transport.clock.monotonic();
     let packed: PreparedMessage | Promise<PreparedMessage>;
     try {
-      packed = prepareReply(reply, this.attempt, this.parts);
+      packed = prepareReply(reply, this.attempt, this.deps);
     } catch (error) {
       packed = Promise.reject(error);
     }
@@ -55,7 +55,7 @@ export class ReplySender {
       packed = await this.last;
     }
     try {
-      await publish(packed, this.parts, startedAt);
+      await publish(packed, this.deps, startedAt);
     } catch (error) {
       this.hasUnconfirmed ||= (error as RabbitError).code === 'UNCONFIRMED';
       throw error;
@@ -70,20 +70,20 @@ export class ReplySender {
 }
 
 function publish(
-  parcel: PreparedMessage,
+  prepared: PreparedMessage,
   { transport, plan }: ConsumerDependencies,
   startedAt: number,
 ): Promise<void> {
   const spent = Math.floor(transport.clock.monotonic() - startedAt);
-  return transport.publish(parcel, { timeout: plan().settings.publish.timeout, spent });
+  return transport.publish(prepared, { timeout: plan().settings.publish.timeout, spent });
 }
 
 function prepareReply(
   reply: Reply,
-  { ctx, incoming: arrival, route }: RunningAttempt,
+  { ctx, incoming, route }: RunningAttempt,
   { codecs, plan, transport }: ConsumerDependencies,
 ): PreparedMessage | Promise<PreparedMessage> {
-  const requestType = ctx.properties.contentType ?? arrival.queue.consume.contentType;
+  const requestType = ctx.properties.contentType ?? incoming.queue.consume.contentType;
   const { content, contentType } = codecs.encode(
     reply.payload,
     reply.contentType ?? codecs.replyType(requestType, reply.payload),
@@ -105,15 +105,15 @@ function prepareReply(
     },
   };
   const schema = replySchemaOf(route.handler.options.message);
-  const parcel = { message, bytes: checkOutgoingMessage(message, plan().settings.limits.messageBytes) };
+  const prepared = { message, bytes: checkOutgoingMessage(message, plan().settings.limits.messageBytes) };
   const checked =
     schema && carriesResult(reply) && validate(schema, codecs.decode(message, contentType), validationError);
-  if (!(checked instanceof Promise)) return parcel;
+  if (!(checked instanceof Promise)) return prepared;
   const { timeout } = plan().settings.publish;
   const timeoutError = (): Error =>
     new Error(`The schema of the handler's reply did not finish within publish.timeout (${timeout} ms)`);
   return withinLimits(checked, { timeout }, transport.clock, { timeoutError, written: false }).then(
-    () => parcel,
+    () => prepared,
   );
 }
 

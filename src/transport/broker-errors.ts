@@ -98,10 +98,10 @@ export function failedDelay(part: LazyTopology, cause: RabbitError): RabbitError
 }
 
 export function refusedTransaction({ text }: CloseReason): RabbitError {
-  const fate = text.includes('partial')
+  const outcome = text.includes('partial')
     ? 'A queue is full or unavailable; the other queues kept their messages'
     : 'Nothing was delivered';
-  return new RabbitError('REFUSED', `The broker refused the transaction: ${text}. ${fate}.`);
+  return new RabbitError('REFUSED', `The broker refused the transaction: ${text}. ${outcome}.`);
 }
 
 export function partlyUnroutable(returned: RabbitError): RabbitError {
@@ -128,10 +128,10 @@ export function shutdownError(): RabbitError {
   );
 }
 
-export function failedConsume(queue: string, crash: CloseReason): RabbitError {
+export function failedConsume(queue: string, internalError: CloseReason): RabbitError {
   return new RabbitError(
     'CONNECTION_FAILED',
-    `The broker failed and closed the connection when asked for queue ${quote(queue)}: ${crash.text}. ` +
+    `The broker failed and closed the connection when asked for queue ${quote(queue)}: ${internalError.text}. ` +
       'A quorum queue is away while most of its nodes are down: start them.',
   );
 }

@@ -38,13 +38,13 @@ export class PendingPublish {
   private readonly stopListening: () => void;
 
   constructor(
-    parcel: PreparedMessage,
+    prepared: PreparedMessage,
     private readonly limits: CallLimits,
     private readonly buffer: PublishBuffer,
     private readonly usage: Usage,
   ) {
-    this.message = parcel.message;
-    this.bytes = parcel.bytes;
+    this.message = prepared.message;
+    this.bytes = prepared.bytes;
     this.bufferKey = buffer.pending.add(this);
     usage.count += 1;
     usage.bytes += this.bytes;
@@ -62,11 +62,11 @@ export class PendingPublish {
   }
 
   /** Moves it to the end of a line, which it leaves when it settles. */
-  moveTo(line: PendingList): void {
+  moveTo(list: PendingList): void {
     if (this.settled) return;
     this.list?.delete(this.listKey);
-    this.list = line;
-    this.listKey = line.add(this);
+    this.list = list;
+    this.listKey = list.add(this);
   }
 
   markWritten(): void {
@@ -89,11 +89,11 @@ export class PendingPublish {
   private startTimer(spent = 0): () => void {
     const { timeout } = this.limits;
     return this.buffer.clock.after(Math.max(timeout - spent, 0), () => {
-      const late = this.timeoutError(`within ${timeout} ms`);
+      const error = this.timeoutError(`within ${timeout} ms`);
       // One that goes alone holds up all others.
-      if (this.written && !this.isIsolated && this.limits.keepWaiting?.(late) && !this.settled)
+      if (this.written && !this.isIsolated && this.limits.keepWaiting?.(error) && !this.settled)
         this.cancelTimer = this.startTimer();
-      else this.fail(late);
+      else this.fail(error);
     });
   }
 
@@ -135,24 +135,24 @@ export class PublishBuffer {
   private closed = false;
 
   constructor(
-    private readonly bounds: TransportOptions['publishBuffer'],
+    private readonly limits: TransportOptions['publishBuffer'],
     /** Why publishes are waiting just now. */
     readonly explainWait: () => string,
     readonly clock: Clock = systemClock,
   ) {}
 
   /** Throws `NOT_SENT` past a bound, and `ABORTED` for a signal that has fired. */
-  add(parcel: PreparedMessage, limits: CallLimits): PendingPublish {
+  add(prepared: PreparedMessage, limits: CallLimits): PendingPublish {
     if (limits.signal?.aborted) throw abortedError(limits.signal, false);
-    const usage = parcel.isFromApp ? this.appUsage : this.moduleUsage;
-    const obstacle = this.reasonToReject(parcel, usage);
-    if (obstacle) {
+    const usage = prepared.isFromApp ? this.appUsage : this.moduleUsage;
+    const reason = this.reasonToReject(prepared, usage);
+    if (reason) {
       throw new RabbitError(
         'NOT_SENT',
-        `The message to ${describeDestination(parcel.message)} was not sent: ${obstacle}.`,
+        `The message to ${describeDestination(prepared.message)} was not sent: ${reason}.`,
       );
     }
-    return new PendingPublish(parcel, limits, this, usage);
+    return new PendingPublish(prepared, limits, this, usage);
   }
 
   /** Admits no more, and resolves when all that is here has settled. */
@@ -166,7 +166,7 @@ export class PublishBuffer {
   }
 
   private reasonToReject({ bytes }: PreparedMessage, usage: Usage): string | undefined {
-    const { maxPending, maxPendingBytes } = this.bounds;
+    const { maxPending, maxPendingBytes } = this.limits;
     if (this.closed) return 'the app has shut down';
     // A lone message always fits, or one larger than the bound could never be parked.
     if (usage.count === 0) return undefined;
@@ -176,7 +176,7 @@ export class PublishBuffer {
       : undefined;
   }
 
-  private describeFull(bound: string): string {
-    return `the backlog has reached ${bound}, and ${this.explainWait()}. Slow down, or raise the bound`;
+  private describeFull(limit: string): string {
+    return `the backlog has reached ${limit}, and ${this.explainWait()}. Slow down, or raise the limit`;
   }
 }

@@ -31,10 +31,10 @@ export interface Transport {
   declare(topology: Topology, signal: AbortSignal, options?: DeclareOptions): Promise<void>;
 
   /** Resolves on the broker's confirm. Resends, in order, after a reconnect. */
-  publish(parcel: PreparedMessage, limits: CallLimits): Promise<void>;
+  publish(prepared: PreparedMessage, limits: CallLimits): Promise<void>;
 
   /** Publishes all parcels in one AMQP transaction, which is never sent twice. */
-  commit(parcels: readonly PreparedMessage[], limits: CallLimits): Promise<void>;
+  commit(prepared: readonly PreparedMessage[], limits: CallLimits): Promise<void>;
 
   /** Makes a channel for requests, whose replies go to `listener`. */
   createRpcChannel(listener: ReplyListener): RpcChannel;
@@ -87,7 +87,7 @@ export interface CallLimits {
 
 export interface RpcChannel {
   /** As `publish`, but it sets `replyTo`, and fails with `RPC_INTERRUPTED` instead of resending. */
-  send(parcel: PreparedMessage, limits: CallLimits): Promise<void>;
+  send(prepared: PreparedMessage, limits: CallLimits): Promise<void>;
 }
 
 export interface ReplyListener {

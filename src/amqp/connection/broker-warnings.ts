@@ -8,7 +8,7 @@ const PRECONDITION_FAILED = 406;
 
 /** What will not work with this broker and these settings. */
 export async function brokerWarnings(
-  session: Connection,
+  connection: Connection,
   { heartbeat }: ConnectionSettings,
 ): Promise<string[]> {
   const warnings: string[] = [];
@@ -18,9 +18,9 @@ export async function brokerWarnings(
         'minutes, and health stays up until then. Remove the setting, or make it 1s or more.',
     );
   }
-  if (await lacksAllWithXBindings(session)) {
+  if (await lacksAllWithXBindings(connection)) {
     warnings.push(
-      `The broker is ${printable(String(session.server.product))}, which refuses bindings with x-match: ` +
+      `The broker is ${printable(String(connection.server.product))}, which refuses bindings with x-match: ` +
         'all-with-x. Delayed publishes will fail, retries will wait in this process and not in the broker, and a ' +
         'headers binding cannot match on a header that starts with "x-". Use RabbitMQ 3.10 or later for those.',
     );
@@ -29,20 +29,20 @@ export async function brokerWarnings(
 }
 
 /** LavinMQ is known by name, since the user may lack the permissions for a trial. */
-async function lacksAllWithXBindings(session: Connection): Promise<boolean> {
-  const { product } = session.server;
+async function lacksAllWithXBindings(connection: Connection): Promise<boolean> {
+  const { product } = connection.server;
   if (product === 'RabbitMQ') return false;
   if (product === 'LavinMQ') return true;
   let refuses = false;
-  const trial = session.withChannel(async (channel) => {
+  const trial = connection.withChannel(async (channel) => {
     const { queue } = await channel.assertQueue('', { exclusive: true, durable: false });
     await channel
       .bindQueue(queue, 'amq.match', '', { 'x-match': 'all-with-x', 'x-warren-trial': queue })
       .catch(
         (failure: unknown) =>
-          (refuses = closeReasonOf(failure)?.code === PRECONDITION_FAILED || !!session.refusal),
+          (refuses = closeReasonOf(failure)?.code === PRECONDITION_FAILED || !!connection.refusal),
       );
-    await session.withChannel((next) => next.deleteQueue(queue)).catch(ignore);
+    await connection.withChannel((next) => next.deleteQueue(queue)).catch(ignore);
   });
   await waitBriefly(trial);
   return refuses;

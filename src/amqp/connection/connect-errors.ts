@@ -51,8 +51,8 @@ export function explainConnectFailure(failure: unknown, node: BrokerNode): Conne
         'servername in connection.tls.',
     );
   }
-  const hungUp = !node.secure && (code === 'ECONNRESET' || text.includes('during opening handshake'));
-  const advice = `Check that it is running, and the host and the port${hungUp ? ', and whether that expects TLS' : ''}.`;
+  const mayExpectTls = !node.secure && (code === 'ECONNRESET' || text.includes('during opening handshake'));
+  const advice = `Check that it is running, and the host and the port${mayExpectTls ? ', and whether that expects TLS' : ''}.`;
   const cause = failure instanceof AggregateError ? code : text;
   return {
     isPermanent: false,

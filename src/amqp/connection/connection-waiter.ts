@@ -23,21 +23,21 @@ export class ConnectionWaiter {
   }
 
   /** Runs `work` on a ready session, and again on the next one if that session ends through no fault of it. */
-  async run<T>(work: (session: Connection) => Promise<T>, signal?: AbortSignal): Promise<T> {
+  async run<T>(work: (connection: Connection) => Promise<T>, signal?: AbortSignal): Promise<T> {
     for (;;) {
       signal?.throwIfAborted();
-      const session = await this.whenReady(signal);
+      const connection = await this.whenReady(signal);
       try {
-        return await work(session);
+        return await work(connection);
       } catch (error) {
-        if (session.alive || isTopologyMismatch(error)) throw error;
+        if (connection.alive || isTopologyMismatch(error)) throw error;
       }
     }
   }
 
-  protected setReady(session: Connection): void {
-    this.ready = session;
-    for (const next of this.waiting) next.resolve(session);
+  protected setReady(connection: Connection): void {
+    this.ready = connection;
+    for (const next of this.waiting) next.resolve(connection);
   }
 
   protected rejectWaiters(): void {

@@ -23,7 +23,7 @@ const HANDSHAKE_TIMEOUT = 5000;
 
 export interface ConnectionListener {
   /** Readies a new session for use. The link is up once this resolves, if the session still lives. */
-  prepare(session: Connection): Promise<void>;
+  prepare(connection: Connection): Promise<void>;
   /** Every node has refused in a way that waiting will not mend. */
   refused(error: RabbitError): void;
   report(event: ConnectionEvent): void;
@@ -69,12 +69,12 @@ export class ReconnectingConnection extends ConnectionWaiter {
 
   /** Says goodbye until the signal fires, then drops the socket. */
   async close(deadline: AbortSignal): Promise<void> {
-    const session = this.current;
+    const connection = this.current;
     this.state = 'closed';
     this.reason = undefined;
     this.rejectWaiters();
     const closed = this.manager.close().catch(ignore);
-    if (session) await unlessAborted(waitBriefly(closed), deadline).catch(ignore);
+    if (connection) await unlessAborted(waitBriefly(closed), deadline).catch(ignore);
     // The manager may be about to make a socket. Given a signal that has fired, Node connects all the same, out of
     // anyone's reach, and with TLS it crashes.
     else await nextTurn();
@@ -83,15 +83,15 @@ export class ReconnectingConnection extends ConnectionWaiter {
   }
 
   status(): ConnectionStatus {
-    const { role, current: session } = this;
-    if (this.state !== 'up' || !session) return { role, state: this.state, reason: this.reason };
-    const { overdue } = session.heartbeats;
+    const { role, current: connection } = this;
+    if (this.state !== 'up' || !connection) return { role, state: this.state, reason: this.reason };
+    const { overdue } = connection.heartbeats;
     if (overdue !== undefined) {
-      const reason = `Nothing has come from ${session.node} for ${seconds(overdue)}, not even a heartbeat.`;
+      const reason = `Nothing has come from ${connection.node} for ${seconds(overdue)}, not even a heartbeat.`;
       return { role, state: 'down', reason };
     }
-    if (session.blocked === undefined) return { role, state: 'up', node: session.node };
-    return { role, state: 'blocked', node: session.node, reason: session.blocked };
+    if (connection.blocked === undefined) return { role, state: 'up', node: connection.node };
+    return { role, state: 'blocked', node: connection.node, reason: connection.blocked };
   }
 
   /** Says what keeps a link that is not up from getting there. */
@@ -106,25 +106,25 @@ export class ReconnectingConnection extends ConnectionWaiter {
       this.setReason(unsupported.message);
       return this.listener.refused(unsupported);
     }
-    const session = new Connection(model, addressOf(node), this.settings.heartbeat);
-    this.current = session;
+    const connection = new Connection(model, addressOf(node), this.settings.heartbeat);
+    this.current = connection;
     this.frameBytes = frameBytesOf(model);
     this.connectedAt = systemClock.monotonic();
     this.refusingNodes.clear();
     if (repeatMissedClose(model)) return;
     this.reason = 'the topology is not declared yet';
-    this.listener.prepare(session).then(() => {
-      if (!session.alive || this.state === 'closed') return;
+    this.listener.prepare(connection).then(() => {
+      if (!connection.alive || this.state === 'closed') return;
       this.state = 'up';
       this.reason = undefined;
-      this.setReady(session);
-      this.listener.report({ type: 'connection.up', role: this.role, node: session.node });
+      this.setReady(connection);
+      this.listener.report({ type: 'connection.up', role: this.role, node: connection.node });
     }, ignore);
   }
 
   private onConnectFailed(failure: unknown, node: BrokerNode): void {
-    const { error, isPermanent: lasting } = explainConnectFailure(failure, node);
-    if (lasting) this.refusingNodes.add(node);
+    const { error, isPermanent } = explainConnectFailure(failure, node);
+    if (isPermanent) this.refusingNodes.add(node);
     else this.refusingNodes.delete(node);
     this.retryLater(error.message);
     if (this.refusingNodes.size === this.nodes.size) this.listener.refused(error);
@@ -149,13 +149,13 @@ export class ReconnectingConnection extends ConnectionWaiter {
       this.manager.reconnectTimeInSeconds = 0;
       return;
     }
-    const isNews = this.state === 'up' || (this.state === 'connecting' && this.failures === 0);
+    const isNewOutage = this.state === 'up' || (this.state === 'connecting' && this.failures === 0);
     if (this.state === 'up') this.state = 'down';
     this.reason = reason;
     this.failures += 1;
     this.manager.reconnectTimeInSeconds = backoff(Math.ceil(this.failures / this.nodes.size)) / 1000;
     this.renewSocket();
-    if (isNews) this.listener.report({ type: 'connection.down', role: this.role, reason });
+    if (isNewOutage) this.listener.report({ type: 'connection.down', role: this.role, reason });
   }
 
   /** amqplib only half-closes a socket whose heartbeat stopped, so each is aborted once it is done with. */

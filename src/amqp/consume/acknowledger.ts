@@ -44,13 +44,13 @@ export class Acknowledger {
     return this.unsettled.size > 0;
   }
 
-  isUnsettled(place: number): boolean {
-    return this.unsettled.get(place) !== undefined;
+  isUnsettled(key: number): boolean {
+    return this.unsettled.get(key) !== undefined;
   }
 
   /** The ack goes out with the others of this turn of the event loop. */
-  ack(place: number): void {
-    const message = this.unsettled.delete(place);
+  ack(key: number): void {
+    const message = this.unsettled.delete(key);
     if (!message || this.pendingAcks.push(message) > 1) return;
     if (this.isClosing) this.cancelFlush = this.clock.after(CLOSING_FLUSH_DELAY, () => this.flush());
     else process.nextTick(() => this.flush());
@@ -65,13 +65,13 @@ export class Acknowledger {
   }
 
   /** With `basic.reject`, since from RabbitMQ 4.3 a `basic.nack` does not count toward a delivery limit. */
-  requeue(place: number): void {
-    const message = this.unsettled.delete(place);
+  requeue(key: number): void {
+    const message = this.unsettled.delete(key);
     if (message) this.send(() => this.channel.reject(message as DriverMessage, true));
   }
 
-  reject(place: number): void {
-    const message = this.unsettled.delete(place);
+  reject(key: number): void {
+    const message = this.unsettled.delete(key);
     if (message) this.send(() => this.channel.reject(message as DriverMessage, false));
   }
 
@@ -119,17 +119,17 @@ export class Acknowledger {
 
   /** A `multiple` ack covers every earlier tag, so it may only reach up to the oldest unsettled one. */
   private flush(): void {
-    const finished = this.pendingAcks;
-    if (finished.length === 0) return;
+    const acks = this.pendingAcks;
+    if (acks.length === 0) return;
     this.pendingAcks = [];
     const oldest = this.unsettled.first();
-    const barrier = oldest ? tagOf(oldest) : Infinity;
-    let endOfRun: DeliveryRef | undefined;
-    for (const message of finished) {
-      if (tagOf(message) > barrier) this.send(() => this.channel.ack(message as DriverMessage));
-      else if (!endOfRun || tagOf(message) > tagOf(endOfRun)) endOfRun = message;
+    const oldestUnsettledTag = oldest ? tagOf(oldest) : Infinity;
+    let newestBelowOldest: DeliveryRef | undefined;
+    for (const message of acks) {
+      if (tagOf(message) > oldestUnsettledTag) this.send(() => this.channel.ack(message as DriverMessage));
+      else if (!newestBelowOldest || tagOf(message) > tagOf(newestBelowOldest)) newestBelowOldest = message;
     }
-    if (endOfRun) this.send(() => this.channel.ack(endOfRun as DriverMessage, true));
+    if (newestBelowOldest) this.send(() => this.channel.ack(newestBelowOldest as DriverMessage, true));
   }
 
   /** Leaves all that is unsettled to the broker, which takes it back when the channel closes. */

@@ -17,12 +17,12 @@ const UNAVAILABLE = `${CANCELLED}, because the queue or its node is unavailable`
 
 /** A `basic.cancel` carries no reason, so this asks what has become of the queue. */
 export async function explainCancel(
-  session: Connection,
+  connection: Connection,
   queue: string,
-  holdsMessages: boolean,
+  hasUnacked: boolean,
 ): Promise<string> {
   try {
-    await withDeadline(systemClock, CHECK_TIMEOUT, Error, () => checkQueueExists(session, queue));
+    await withDeadline(systemClock, CHECK_TIMEOUT, Error, () => checkQueueExists(connection, queue));
   } catch (failure) {
     const refusal = closeReasonOf(failure);
     if (!refusal || isQueueUnavailable(refusal)) return UNAVAILABLE;
@@ -31,15 +31,15 @@ export async function explainCancel(
       : `${CANCELLED}: ${refusal.text}`;
   }
   const otherCauses = 'its leader or replica has moved, or it was deleted and made again';
-  return holdsMessages && cancelsTimedOutConsumers(session)
+  return hasUnacked && cancelsTimedOutConsumers(connection)
     ? `${CANCELLED}, most likely because a message was unacked for longer than the consumer timeout. Make the ` +
         `handler faster, or raise the queue's consumer-timeout. Otherwise ${otherCauses}`
     : `${CANCELLED} although the queue exists: ${otherCauses}`;
 }
 
-function checkQueueExists(session: Connection, queue: string): Promise<void> {
-  return session.withChannel(async (channel) => {
-    for (let look = 1; look <= MAX_CHECKS; look++) {
+function checkQueueExists(connection: Connection, queue: string): Promise<void> {
+  return connection.withChannel(async (channel) => {
+    for (let attempt = 1; attempt <= MAX_CHECKS; attempt++) {
       const { messageCount, consumerCount } = await channel.checkQueue(queue);
       if (messageCount + consumerCount > 0) return;
       await sleep(systemClock, CHECK_INTERVAL);

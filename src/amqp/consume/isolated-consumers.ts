@@ -26,46 +26,46 @@ export class IsolatedConsumers {
   async subscribe(request: ConsumeRequest, signal: AbortSignal): Promise<Subscription> {
     const result = this.queuesToIsolate.delete(request.queue)
       ? await this.subscribeIsolated(request, signal)
-      : await this.shared.run((session) => this.subscribeOn(session, request), signal);
+      : await this.shared.run((connection) => this.subscribeOn(connection, request), signal);
     if (result instanceof RabbitError) throw result;
     return result;
   }
 
   async close(deadline: AbortSignal): Promise<void> {
-    await Promise.all([...this.dedicated].map((link) => link.close(deadline)));
+    await Promise.all([...this.dedicated].map((dedicated) => dedicated.close(deadline)));
   }
 
   /** A crash is returned, since `run` would answer a rejection by trying again on the next session. */
-  private subscribeOn(session: Connection, request: ConsumeRequest): Promise<Subscription | RabbitError> {
-    return subscribe(session, request, systemClock).catch((error: unknown) => {
-      const { internalError: crash } = session;
-      if (!crash || !mayReferToQueue(crash, request.queue)) throw error;
+  private subscribeOn(connection: Connection, request: ConsumeRequest): Promise<Subscription | RabbitError> {
+    return subscribe(connection, request, systemClock).catch((error: unknown) => {
+      const { internalError } = connection;
+      if (!internalError || !mayReferToQueue(internalError, request.queue)) throw error;
       this.queuesToIsolate.add(request.queue);
-      return failedConsume(request.queue, crash);
+      return failedConsume(request.queue, internalError);
     });
   }
 
   private async subscribeIsolated(request: ConsumeRequest, signal: AbortSignal): Promise<Subscription> {
-    const link = new ReconnectingConnection('consumer', this.settings, {
+    const dedicated = new ReconnectingConnection('consumer', this.settings, {
       prepare: (): Promise<void> => Promise.resolve(),
       refused: ignore,
       report: ignore,
     });
-    const closeLink = (): Promise<void> =>
-      link.close(new AbortController().signal).finally(() => this.dedicated.delete(link));
-    const late = (): Error =>
-      new RabbitError('CONNECTION_FAILED', `Its own connection did not open: ${link.status().reason}`);
-    this.dedicated.add(link);
-    link.connect();
+    const closeDedicated = (): Promise<void> =>
+      dedicated.close(new AbortController().signal).finally(() => this.dedicated.delete(dedicated));
+    const timeoutError = (): Error =>
+      new RabbitError('CONNECTION_FAILED', `Its own connection did not open: ${dedicated.status().reason}`);
+    this.dedicated.add(dedicated);
+    dedicated.connect();
     try {
-      const session = await withDeadline(systemClock, this.settings.connectTimeout, late, () =>
-        link.whenReady(signal),
+      const connection = await withDeadline(systemClock, this.settings.connectTimeout, timeoutError, () =>
+        dedicated.whenReady(signal),
       );
-      const result = await this.subscribeOn(session, request);
+      const result = await this.subscribeOn(connection, request);
       if (result instanceof RabbitError) throw result;
-      return { ...result, close: (): Promise<void> => result.close().then(closeLink) };
+      return { ...result, close: (): Promise<void> => result.close().then(closeDedicated) };
     } catch (error) {
-      await closeLink();
+      await closeDedicated();
       throw error;
     }
   }

@@ -12,13 +12,13 @@ import { explainCancel } from './cancel-reason.js';
 
 /** Consumes one queue on a channel of its own. */
 export async function subscribe(
-  session: Connection,
+  connection: Connection,
   request: ConsumeRequest,
   clock: Clock,
 ): Promise<Subscription> {
   const { queue, prefetch, offset, onDelivery } = request;
   try {
-    const channel = await session.openChannel();
+    const channel = await connection.openChannel();
     const acks = prefetch === 'no-ack' ? undefined : new Acknowledger(channel, clock);
     const lost = deferred<string>();
     channel.on('error', (error) => lost.resolve(closeReasonOf(error)?.text ?? errorMessage(error)));
@@ -28,7 +28,7 @@ export async function subscribe(
     const receive = (message: DriverMessage | null): void => {
       if (message) return onDelivery(new AmqpDelivery(message, acks));
       isCancelledByBroker = true;
-      void explainCancel(session, queue, acks?.hasUnsettled ?? false).then(lost.resolve);
+      void explainCancel(connection, queue, acks?.hasUnsettled ?? false).then(lost.resolve);
     };
     if (prefetch !== 'no-ack') await channel.prefetch(prefetch);
     const { consumerTag } = await channel.consume(queue, receive, {

@@ -82,19 +82,19 @@ export class ConfirmTracker implements PendingList {
       const sequence = ++this.indexedUpTo;
       const publish = this.bySequence.get(sequence);
       if (!publish?.message.mandatory) continue;
-      const label = returnKeyOf(publish.message);
-      this.returnKeys.set(sequence, label);
-      this.byReturnKey.set(label, (this.byReturnKey.get(label) ?? new Set<number>()).add(sequence));
+      const key = returnKeyOf(publish.message);
+      this.returnKeys.set(sequence, key);
+      this.byReturnKey.set(key, (this.byReturnKey.get(key) ?? new Set<number>()).add(sequence));
     }
   }
 
   private unindex(sequence: number): void {
-    const label = this.returnKeys.get(sequence);
-    if (label === undefined) return;
+    const key = this.returnKeys.get(sequence);
+    if (key === undefined) return;
     this.returnKeys.delete(sequence);
-    const equals = this.byReturnKey.get(label);
-    equals?.delete(sequence);
-    if (equals?.size === 0) this.byReturnKey.delete(label);
+    const sequences = this.byReturnKey.get(key);
+    sequences?.delete(sequence);
+    if (sequences?.size === 0) this.byReturnKey.delete(key);
   }
 }
 
@@ -107,6 +107,6 @@ const IDENTICAL = 2;
 
 /** Neither need be equal: the caller may have reused its buffer, and the broker removes `BCC`. */
 function similarity(written: ReturnedMessage, returned: ReturnedMessage): number {
-  if (!written.content.equals(returned.content)) return 0;
+  if (!written.content.sequences(returned.content)) return 0;
   return isDeepStrictEqual(written.properties.headers, returned.properties.headers) ? IDENTICAL : 1;
 }

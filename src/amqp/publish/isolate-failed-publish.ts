@@ -10,24 +10,25 @@ import type { ConfirmWriter } from './confirm-writer.js';
  * after a second time each goes alone, so that no message can keep its neighbours from getting through.
  */
 export function isolateFailedPublish(
-  { unconfirmed, refusal: ofChannel }: Pick<ConfirmWriter, 'unconfirmed' | 'refusal'>,
-  session: Pick<Connection, 'refusal' | 'internalError' | 'server'>,
+  { unconfirmed, refusal: channelRefusal }: Pick<ConfirmWriter, 'unconfirmed' | 'refusal'>,
+  connection: Pick<Connection, 'refusal' | 'internalError' | 'server'>,
 ): void {
-  const refusal = ofChannel ?? session.refusal;
-  const lone = unconfirmed.onlyOutstanding();
+  const refusal = channelRefusal ?? connection.refusal;
+  const only = unconfirmed.onlyOutstanding();
   if (refusal) {
     // A connection has other channels, so it takes more than one coincidence.
-    if (lone && (ofChannel ?? lone.isIsolated)) lone.fail(refusedPublish(lone.message, refusal));
-  } else if (session.internalError) {
-    if (lone?.isIsolated) lone.fail(crashedPublish(lone.message, session.internalError));
-    if (crashesOnReplyToDownNode(session) && dropDirectReplies(unconfirmed, session.internalError)) return;
+    if (only && (channelRefusal ?? only.isIsolated)) only.fail(refusedPublish(only.message, refusal));
+  } else if (connection.internalError) {
+    if (only?.isIsolated) only.fail(crashedPublish(only.message, connection.internalError));
+    if (crashesOnReplyToDownNode(connection) && dropDirectReplies(unconfirmed, connection.internalError))
+      return;
   } else return;
   for (const publish of unconfirmed.all()) publish.channelFailures += 1;
 }
 
 /** Many may be to blame, and finding each would cost a connection. Returns whether there were any. */
-function dropDirectReplies(unconfirmed: ConfirmTracker, crash: CloseReason): boolean {
+function dropDirectReplies(unconfirmed: ConfirmTracker, internalError: CloseReason): boolean {
   const replies = unconfirmed.all().filter(({ message }) => isDirectReply(message));
-  for (const reply of replies) reply.fail(crashedPublish(reply.message, crash));
+  for (const reply of replies) reply.fail(crashedPublish(reply.message, internalError));
   return replies.length > 0;
 }

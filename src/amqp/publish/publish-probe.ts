@@ -22,16 +22,16 @@ export class PublishProbe {
   private readonly addresses = new Set<string>();
   private largestBody = 0;
 
-  constructor(private readonly session: Connection) {}
+  constructor(private readonly connection: Connection) {}
 
-  hasPassed({ message, channelFailures: suspicions }: PendingPublish): boolean {
-    if (suspicions === 0) return this.exchanges.has(message.exchange);
+  hasPassed({ message, channelFailures }: PendingPublish): boolean {
+    if (channelFailures === 0) return this.exchanges.has(message.exchange);
     return message.content.length <= this.largestBody && this.addresses.has(addressKey(message));
   }
 
   /** Resolves to the broker's refusal, or to undefined if it has none. Rejects if the connection is lost. */
-  async run({ message, channelFailures: suspicions }: PendingPublish): Promise<CloseReason | undefined> {
-    const suspect = suspicions > 0;
+  async run({ message, channelFailures }: PendingPublish): Promise<CloseReason | undefined> {
+    const afterFailure = channelFailures > 0;
     const channel = (this.channel ??= await this.open());
     try {
       // Older brokers hand a direct reply over while they route it, transaction or not.
@@ -39,7 +39,7 @@ export class PublishProbe {
       channel.publish(
         message.exchange,
         routingKey,
-        suspect ? message.content : NO_CONTENT,
+        afterFailure ? message.content : NO_CONTENT,
         SKIP_RECENT_HISTORY,
       );
       await tx(channel, 'rollback');
@@ -50,7 +50,7 @@ export class PublishProbe {
       return refusal;
     }
     this.exchanges.add(message.exchange);
-    if (suspect) {
+    if (afterFailure) {
       this.addresses.add(addressKey(message));
       this.largestBody = Math.max(this.largestBody, message.content.length);
     }
@@ -62,7 +62,7 @@ export class PublishProbe {
   }
 
   private async open(): Promise<Channel> {
-    const channel = await this.session.openChannel();
+    const channel = await this.connection.openChannel();
     await tx(channel, 'select');
     return channel;
   }

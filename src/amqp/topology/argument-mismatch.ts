@@ -14,24 +14,24 @@ const FIELDS = new Map([
 const TYPED_VALUE = /^the value '(.*)' of type '(\w+)'$/s;
 
 /** Reads the broker's "inequivalent arg" answer to this declaration. Undefined for any other text. */
-export function parseArgumentMismatch(text: string, asked: Declared): Difference | undefined {
+export function parseArgumentMismatch(text: string, declared: Declared): Difference | undefined {
   const [, setting] = /inequivalent arg '([^']+)'/.exec(text) ?? [];
   if (setting === undefined) return undefined;
   const field = FIELDS.get(setting);
-  const wanted: unknown = field ? Reflect.get(asked, field) : asked.arguments[setting];
+  const wanted: unknown = field ? Reflect.get(declared, field) : declared.arguments[setting];
   if (field && typeof wanted === 'boolean') return { setting, wanted, found: !wanted };
   const [, current = ''] = /: received .* but current is (.*)$/s.exec(text) ?? [];
-  const unstated = setting === 'x-queue-type' ? 'classic' : undefined;
-  return { setting, wanted, found: current === 'none' ? unstated : parseValue(current, wanted) };
+  const defaultValue = setting === 'x-queue-type' ? 'classic' : undefined;
+  return { setting, wanted, found: current === 'none' ? defaultValue : parseValue(current, wanted) };
 }
 
 /** The declaration with the broker's value for that setting, or undefined if that is not known. */
-export function withBrokerValue(asked: Declared, { setting, found }: Difference): Declared | undefined {
+export function withBrokerValue(declared: Declared, { setting, found }: Difference): Declared | undefined {
   if (found === TRUNCATED_VALUE) return undefined;
   const field = FIELDS.get(setting);
   return field
-    ? { ...asked, [field]: found }
-    : { ...asked, arguments: { ...asked.arguments, [setting]: found } };
+    ? { ...declared, [field]: found }
+    : { ...declared, arguments: { ...declared.arguments, [setting]: found } };
 }
 
 /** The broker leaves a value's type out when it is the type of the value that it received. */

@@ -48,7 +48,7 @@ export class Declarer {
   private stall = sharedAbortController();
 
   constructor(
-    private readonly session: Connection,
+    private readonly connection: Connection,
     private readonly newQueues: NewQuorumQueues,
   ) {}
 
@@ -57,7 +57,7 @@ export class Declarer {
     for (const step of topology) {
       if (step.kind === 'optional')
         await this.declare(step.steps, { ...hooks, onUnresponsive: ignore }).catch(ignore);
-      else await this.runStep(step, hooks).finally(() => this.session.alive && hooks.onAnswer?.(step));
+      else await this.runStep(step, hooks).finally(() => this.connection.alive && hooks.onAnswer?.(step));
     }
   }
 
@@ -69,7 +69,10 @@ export class Declarer {
     });
   }
 
-  private runStep(step: Step, { onUnresponsive: onSilence = ignore, isRepeat }: DeclareHooks): Promise<void> {
+  private runStep(
+    step: Step,
+    { onUnresponsive: onUnresponsive = ignore, isRepeat }: DeclareHooks,
+  ): Promise<void> {
     const target = step.kind === 'check' ? step.target : step;
     if (target.kind !== 'queue')
       return this.runExchangeOrBindingStep(step, isRepeat === true && step.kind === 'binding');
@@ -78,20 +81,22 @@ export class Declarer {
     const answer = (this.queueSteps.get(name) ?? Promise.resolve())
       .catch(ignore)
       .then(() => this.acquireLock())
-      .then((passTurn) => this.sendWithTimers(step, passTurn, () => onSilence(unresponsiveQueue(name))));
+      .then((releaseLock) =>
+        this.sendWithTimers(step, releaseLock, () => onUnresponsive(unresponsiveQueue(name))),
+      );
     this.queueSteps.set(name, answer);
     return answer.finally(() => this.queueSteps.get(name) === answer && this.queueSteps.delete(name));
   }
 
   private async runExchangeOrBindingStep(step: Step, canWait: boolean): Promise<void> {
-    const passTurn = await this.acquireLock();
+    const releaseLock = await this.acquireLock();
     if (canWait && this.stalledSteps.size > 0) {
       // Sent now, it would only tie up one more channel.
-      passTurn();
+      releaseLock();
       await Promise.allSettled(this.stalledSteps);
       return this.runExchangeOrBindingStep(step, canWait);
     }
-    const answer: Promise<void> = this.sendWithTimers(step, passTurn, () => {
+    const answer: Promise<void> = this.sendWithTimers(step, releaseLock, () => {
       this.stalledSteps.add(answer);
       this.stall.abort();
     }).finally(() => {
@@ -103,22 +108,22 @@ export class Declarer {
 
   /** Resolves to the function that passes the turn on. */
   private async acquireLock(): Promise<() => void> {
-    const [previous, passed] = [this.lock, deferred()];
-    this.lock = passed.promise;
+    const [previous, released] = [this.lock, deferred()];
+    this.lock = released.promise;
     await previous;
-    return passed.resolve;
+    return released.resolve;
   }
 
-  private sendWithTimers(step: Step, passTurn: () => void, onSilence: () => void): Promise<void> {
+  private sendWithTimers(step: Step, releaseLock: () => void, onUnresponsive: () => void): Promise<void> {
     const timers: (() => void)[] = [];
     const sent = (): unknown =>
       timers.push(
-        systemClock.after(LOCK_TIMEOUT, passTurn),
-        systemClock.after(UNRESPONSIVE_AFTER, onSilence),
+        systemClock.after(LOCK_TIMEOUT, releaseLock),
+        systemClock.after(UNRESPONSIVE_AFTER, onUnresponsive),
       );
     return this.sendTrackingNewQueue(step, sent).finally(() => {
       for (const cancel of timers) cancel();
-      passTurn();
+      releaseLock();
     });
   }
 
@@ -127,23 +132,23 @@ export class Declarer {
     if (step.kind !== 'queue' || step.arguments['x-queue-type'] !== 'quorum') return this.send(step, onSent);
     const declare = (): Promise<void> => this.send(step, ignore);
     await this.send(existenceCheck(step), onSent).then(declare, () =>
-      this.newQueues.create(step.name, this.session, declare),
+      this.newQueues.create(step.name, this.connection, declare),
     );
   }
 
   private async send(step: Step, onSent: () => void): Promise<void> {
-    const { session } = this;
-    const wasAlive = session.alive;
+    const { connection } = this;
+    const wasAlive = connection.alive;
     let channel = this.idleChannel;
     this.idleChannel = undefined;
     try {
-      channel ??= await session.openChannel();
+      channel ??= await connection.openChannel();
       onSent();
       await sendDeclaration(channel, step);
     } catch (failure) {
       if (channel) void closeChannel(channel);
       // For some declarations, such as an unknown exchange type, the broker closes the whole connection.
-      throw failedDeclaration(step, wasAlive && session.refusal ? session.closeError : failure);
+      throw failedDeclaration(step, wasAlive && connection.refusal ? connection.closeError : failure);
     }
     this.releaseChannel(channel);
   }

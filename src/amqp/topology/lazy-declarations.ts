@@ -54,22 +54,22 @@ export class LazyDeclarations {
   }
 
   private startDeclaring(part: LazyTopology): SequenceMap<PendingPublish> {
-    const line = new SequenceMap<PendingPublish>();
-    this.waiting.set(part.id, line);
+    const publishes = new SequenceMap<PendingPublish>();
+    this.waiting.set(part.id, publishes);
     this.declare(part).then(
       () => {
         this.waiting.delete(part.id);
         this.stale.delete(part.id);
         this.refreshAt.set(part.id, systemClock.monotonic() + REFRESH_AFTER);
-        for (const publish of line.all()) this.nextSteps.get(publish)?.();
+        for (const publish of publishes.all()) this.nextSteps.get(publish)?.();
       },
       (cause: RabbitError) => {
         this.waiting.delete(part.id);
         const error = failedDelay(part, cause);
-        for (const publish of line.all()) publish.fail(error);
+        for (const publish of publishes.all()) publish.fail(error);
       },
     );
-    return line;
+    return publishes;
   }
 
   private declare(part: LazyTopology): Promise<void> {

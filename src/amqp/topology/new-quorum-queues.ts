@@ -34,15 +34,15 @@ export class NewQuorumQueues {
   }
 
   /** Runs the declaration of a quorum queue that does not exist. */
-  async create(name: string, session: Connection, declare: () => Promise<void>): Promise<void> {
+  async create(name: string, connection: Connection, declare: () => Promise<void>): Promise<void> {
     // A temporary queue could take the last place that the vhost's limit allows.
     await this.temporaryQueueDeleted;
-    const wasAlive = session.alive;
+    const wasAlive = connection.alive;
     try {
       await declare();
       this.add(name);
     } catch (error) {
-      if (wasAlive && !session.alive && !session.refusal) {
+      if (wasAlive && !connection.alive && !connection.refusal) {
         this.add(name);
         this.warn(interruptedCreationWarning(name));
       }
@@ -51,14 +51,14 @@ export class NewQuorumQueues {
   }
 
   /** Resolves once the broker at the other end of `session` has saved them. Rejects if the session ends first. */
-  async save(session: Connection): Promise<void> {
-    for (const { created: made } = this; this.saved < made;) {
-      if (!this.saving.has(session))
+  async save(connection: Connection): Promise<void> {
+    for (const { created } = this; this.saved < created;) {
+      if (!this.saving.has(connection))
         this.saving.set(
-          session,
-          this.flush(session).finally(() => this.saving.delete(session)),
+          connection,
+          this.flush(connection).finally(() => this.saving.delete(connection)),
         );
-      await this.saving.get(session);
+      await this.saving.get(connection);
     }
   }
 
@@ -67,24 +67,24 @@ export class NewQuorumQueues {
     this.latest = { name, at: systemClock.monotonic() };
   }
 
-  private async flush(session: Connection): Promise<void> {
-    const { created: made, latest } = this;
+  private async flush(connection: Connection): Promise<void> {
+    const { created, latest } = this;
     const left = latest.at + SAVED_WITHIN - systemClock.monotonic();
-    if (left > 0) await this.waitOrForce(session, latest.name, left);
+    if (left > 0) await this.waitOrForce(connection, latest.name, left);
     // An answer shows that the broker has outlived that moment.
-    await session.withChannel(() => Promise.resolve()).catch(ignore);
-    if (!session.alive) throw new Error('the connection was lost');
-    this.saved = Math.max(this.saved, made);
+    await connection.withChannel(() => Promise.resolve()).catch(ignore);
+    if (!connection.alive) throw new Error('the connection was lost');
+    this.saved = Math.max(this.saved, created);
   }
 
   /** The user may lack the permission for a temporary queue, or the vhost the room. Then time does it. */
-  private async waitOrForce(session: Connection, stem: string, wait: number): Promise<void> {
+  private async waitOrForce(connection: Connection, baseName: string, wait: number): Promise<void> {
     const forced = new AbortController();
     const waited = sleep(systemClock, wait, forced.signal);
-    if (Buffer.byteLength(stem) <= LONGEST_NAME) {
-      const tried = createAndDeleteQueue(session, stem).then(
+    if (Buffer.byteLength(baseName) <= LONGEST_NAME) {
+      const tried = createAndDeleteQueue(connection, baseName).then(
         () => forced.abort(),
-        () => (session.alive ? undefined : forced.abort()),
+        () => (connection.alive ? undefined : forced.abort()),
       );
       this.temporaryQueueDeleted = Promise.race([tried, waited]);
     }
@@ -93,9 +93,9 @@ export class NewQuorumQueues {
 }
 
 /** Its name begins as that of the new queue, which the user's permissions are known to cover. */
-function createAndDeleteQueue(session: Connection, stem: string): Promise<unknown> {
-  const name = `${stem}.flush.${randomBytes(4).toString('hex')}`;
-  return session.withChannel(async (channel) => {
+function createAndDeleteQueue(connection: Connection, baseName: string): Promise<unknown> {
+  const name = `${baseName}.flush.${randomBytes(4).toString('hex')}`;
+  return connection.withChannel(async (channel) => {
     await channel.assertQueue(name, TEMPORARY_QUEUE);
     return channel.deleteQueue(name);
   });
@@ -103,7 +103,7 @@ function createAndDeleteQueue(session: Connection, stem: string): Promise<unknow
 
 function interruptedCreationWarning(name: string): string {
   return (
-    `The connection was lost while the broker made quorum queue ${quote(name)}. If a node of a cluster died just ` +
+    `The connection was lost while the broker created quorum queue ${quote(name)}. If a node of a cluster died just ` +
     'then, the queue may never get a leader, and refuses every message. Check it with "rabbitmq-queues ' +
     'quorum_status". If it has none, delete it with "rabbitmqctl delete_queue", and the app makes it again.'
   );

@@ -28,7 +28,7 @@ export class TopologyRecovery {
   private hasDeclaredAll = false;
 
   constructor(
-    private readonly sessions: ConnectionWaiter,
+    private readonly connections: ConnectionWaiter,
     private readonly newQueues: NewQuorumQueues,
     private readonly closing: AbortSignal,
     private readonly listener: RecoveryListener,
@@ -39,71 +39,69 @@ export class TopologyRecovery {
    * only once all is there. After a reconnect it is waited for while the broker answers, since that may have lost
    * what is not durable. But neither one broken or silent object nor a stalled broker keeps the app down.
    */
-  async restore(session: Connection, topology: Topology): Promise<void> {
-    const tried = this.declareEach(session, topology);
-    const mended = tried.then((failed) => this.retryFailed(session, failed));
-    await (this.hasDeclaredAll ? this.declarerOf(session).unlessStalled(tried.then(ignore)) : mended);
+  async restore(connection: Connection, topology: Topology): Promise<void> {
+    const tried = this.declareEach(connection, topology);
+    const retried = tried.then((failed) => this.retryFailed(connection, failed));
+    await (this.hasDeclaredAll ? this.declarerOf(connection).unlessStalled(tried.then(ignore)) : retried);
     // Other apps may publish to the new queues too.
-    await this.newQueues.save(session).catch(ignore);
-    this.hasDeclaredAll ||= session.alive;
+    await this.newQueues.save(connection).catch(ignore);
+    this.hasDeclaredAll ||= connection.alive;
   }
 
   declare(topology: Topology, hooks: DeclareHooks = {}, signal?: AbortSignal): Promise<void> {
-    return this.sessions.run((session) => this.declarerOf(session).declare(topology, hooks), signal);
+    return this.connections.run((connection) => this.declarerOf(connection).declare(topology, hooks), signal);
   }
 
   /** For topology that has been declared before. It is waited for only until the broker is stalled. */
-  redeclare(topology: Topology, onSilence?: OnUnresponsive, signal?: AbortSignal): Promise<void> {
-    return this.sessions.run((session) => {
-      const declarer = this.declarerOf(session);
-      return declarer.unlessStalled(
-        declarer.declare(topology, { onUnresponsive: onSilence, isRepeat: true }),
-      );
+  redeclare(topology: Topology, onUnresponsive?: OnUnresponsive, signal?: AbortSignal): Promise<void> {
+    return this.connections.run((connection) => {
+      const declarer = this.declarerOf(connection);
+      return declarer.unlessStalled(declarer.declare(topology, { onUnresponsive, isRepeat: true }));
     }, signal);
   }
 
-  private async retryFailed(session: Connection, firstFailed: FailedStep[]): Promise<void> {
+  private async retryFailed(connection: Connection, firstFailed: FailedStep[]): Promise<void> {
     let failed = firstFailed;
-    const culprit = failed.find(({ error }) => session.alive || isTopologyMismatch(error));
-    if (culprit) this.listener.failed(culprit.error);
-    for (let round = 1; failed.length > 0 && session.alive && !this.closing.aborted; round++) {
+    const toReport = failed.find(({ error }) => connection.alive || isTopologyMismatch(error));
+    if (toReport) this.listener.failed(toReport.error);
+    for (let round = 1; failed.length > 0 && connection.alive && !this.closing.aborted; round++) {
       await sleep(systemClock, backoff(round), this.closing);
       failed = await this.declareEach(
-        session,
+        connection,
         failed.map(({ step }) => step),
       );
     }
   }
 
   /** Goes on after a failure, so that one bad object keeps no other from coming back. */
-  private async declareEach(session: Connection, topology: Topology): Promise<FailedStep[]> {
-    const declarer = this.declarerOf(session);
+  private async declareEach(connection: Connection, topology: Topology): Promise<FailedStep[]> {
+    const declarer = this.declarerOf(connection);
     const failed: FailedStep[] = [];
-    const take = (step: Declaration): Promise<void> =>
+    const declareStep = (step: Declaration): Promise<void> =>
       new Promise((resolve, reject) => {
-        const onSilence = this.hasDeclaredAll ? reject : this.listener.waiting;
+        const onUnresponsive = this.hasDeclaredAll ? reject : this.listener.waiting;
         declarer
           .declare([step], {
-            onUnresponsive: onSilence,
+            onUnresponsive,
             onAnswer: this.listener.answered,
             isRepeat: this.hasDeclaredAll,
           })
           .then(resolve, reject);
       });
-    const takeAll = async (steps: Topology): Promise<void> => {
+    const declareSteps = async (steps: Topology): Promise<void> => {
       for (const step of steps) {
-        await take(step).catch((error: RabbitError) => failed.push({ step, error }));
-        if (!session.alive) break;
+        await declareStep(step).catch((error: RabbitError) => failed.push({ step, error }));
+        if (!connection.alive) break;
       }
     };
     for (const stage of this.hasDeclaredAll ? stagesOf(topology) : [[topology]])
-      await Promise.all(stage.map(takeAll));
+      await Promise.all(stage.map(declareSteps));
     return failed;
   }
 
-  private declarerOf(session: Connection): Declarer {
-    const declarer = this.declarers.get(session) ?? new Declarer(session, this.newQueues);
-    this.declarers.set(session, declarer);
+  private declarerOf(connection: Connection): Declarer {
+    const declarer = this.declarers.get(connection) ?? new Declarer(connection, this.newQueues);
+    this.declarers.set(connection, declarer);
     return declarer;
   }
 }
