@@ -25,7 +25,7 @@ export class AmqpInspector implements Inspector {
   ) {}
 
   server(): Promise<ServerInfo> {
-    return this.call('name itself', async ({ server }) => ({
+    return this.call('report its version', async ({ server }) => ({
       product: String(server.product),
       version: String(server.version),
       frameBytes: this.connections.frameBytes,
@@ -34,7 +34,7 @@ export class AmqpInspector implements Inspector {
 
   /** The broker tells only a connection that publishes, and then reads no more from it. */
   alarm(): Promise<string | undefined> {
-    return this.call('take a message', async (connection, signal) => {
+    return this.call('accept a message', async (connection, signal) => {
       let isAnswered = false;
       const answered = (): boolean => (isAnswered = true);
       this.publishToMissingExchange(connection, 1).then(answered, answered);
@@ -46,7 +46,7 @@ export class AmqpInspector implements Inspector {
   }
 
   async sizeLimitBelow(bytes: number): Promise<number | undefined> {
-    const refusal = await this.call(`take a message of ${bytes} bytes`, (connection) =>
+    const refusal = await this.call(`accept a message of ${bytes} bytes`, (connection) =>
       this.publishToMissingExchange(connection, bytes),
     );
     const limit = /larger than (?:configured )?max size (\d+)/.exec(refusal?.text ?? '')?.[1];

@@ -159,7 +159,9 @@ export class AmqpTransport implements Transport {
       );
     };
     this.lazyDeclarations.whenDeclared(needs, pending, () => {
-      this.publisher.run(write, settled.signal).catch(() => pending.giveUp('for want of a channel'));
+      this.publisher
+        .run(write, settled.signal)
+        .catch(() => pending.giveUp('because no channel could be opened'));
     });
     await pending.outcome.finally(() => settled.abort());
   }

@@ -22,7 +22,7 @@ export function checkAmqplib({ connection }: ChannelModel): RabbitError | undefi
   if (!missing) return undefined;
   return new RabbitError(
     'INVALID_CONFIG',
-    `nestjs-warren was given another amqplib than the version that it depends on (its connection lacks ${missing[0]}). ` +
+    `nestjs-warren is running with an unsupported version of amqplib (its connection lacks ${missing[0]}). ` +
       "Remove amqplib from the app's overrides, resolutions or bundler aliases, and install again.",
   );
 }

@@ -66,7 +66,9 @@ export function checkForDelay({ exchange, properties }: OutgoingMessage): void {
 
 function rejectExpiration(expiration: unknown): void {
   if (expiration !== undefined) {
-    throw new TypeError('expiration would cut a delay short; use messageTtl on the target queue instead');
+    throw new TypeError(
+      'expiration cannot be combined with a delay; use messageTtl on the target queue instead',
+    );
   }
 }
 

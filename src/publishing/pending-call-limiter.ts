@@ -52,8 +52,8 @@ export class PendingCallLimiter {
 
   /** A loop that does not await holds all its errors at once, so they share their text and have no stack trace. */
   private limitError(address: Address | 'transaction', limit: string): RabbitError {
-    const why = explainWait(this.transport.status(), 'calls are made faster than they finish');
-    const reason = ` was not sent: the backlog has reached ${limit}, and ${why}. Slow down, or raise the limit.`;
+    const why = explainWait(this.transport.status(), 'publishes are started faster than they finish');
+    const reason = ` was not sent: the publish buffer has reached ${limit}, and ${why}. Slow down, or raise the limit.`;
     if (reason !== this.lastReason) this.lastReason = reason;
     const subject =
       address === 'transaction' ? 'The transaction' : `The message to ${describeAddress(address)}`;

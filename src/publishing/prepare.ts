@@ -176,7 +176,7 @@ export function checkAndRoute(plan: Plan, message: OutgoingMessage, delay: numbe
   if (plan.settings.exchanges.some(({ name, internal }) => internal && name === message.exchange)) {
     throw new RabbitError(
       'REFUSED',
-      `The message to ${describeAddress(message)} cannot be delayed: the exchange is internal. Publish to one that it is bound to.`,
+      `The message to ${describeAddress(message)} cannot be delayed: the exchange is internal. Publish to an exchange that routes to it instead.`,
     );
   }
   const target: Target =
@@ -197,7 +197,9 @@ export function invalidMessage(address: Address, cause: unknown): RabbitError {
 }
 
 function validationError({ details }: ValidationFailure): Error {
-  return new TypeError(`as it would arrive, the payload does not fit its contract (${details.join('; ')})`);
+  return new TypeError(
+    `after encoding and decoding, the payload does not match its contract (${details.join('; ')})`,
+  );
 }
 
 function shorten(name: unknown): string {

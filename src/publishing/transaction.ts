@@ -81,7 +81,10 @@ export class Transactions {
     const add = (...args: CallArguments<PublishOptions>): Promise<PublishResult> => {
       if (!open) {
         return Promise.reject(
-          new RabbitError('NOT_SENT', 'The transaction has ended. Await the work that publishes in it.'),
+          new RabbitError(
+            'NOT_SENT',
+            'The transaction has ended. Publish only inside the transaction callback, before it returns.',
+          ),
         );
       }
       const staged = stage(args);

@@ -132,7 +132,7 @@ class PendingRequest {
     this.cancelTimer = this.clock.after(delay, () => {
       const text = `No reply came from ${describeAddress(this.request)} within ${this.limits.timeout} ms.`;
       const advice = this.largeReplies?.waiting
-        ? 'One has arrived, but other payloads hold the memory to decode it in. Give Node a larger heap, or raise the timeout.'
+        ? 'A reply has arrived, but there is not enough free memory to decode it. Give Node a larger heap, or raise the timeout.'
         : 'Check that a handler is running, or raise the timeout.';
       this.end(new RabbitError('RPC_TIMEOUT', `${text} ${advice}`));
     });

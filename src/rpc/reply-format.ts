@@ -28,7 +28,7 @@ export function parseErrorReply(payload: unknown): RpcError {
     isPlainObject(payload) && isPlainObject(payload.error) ? payload.error : ({} as MessageHeaders);
   return new RpcError(
     typeof code === 'string' ? code : 'INTERNAL',
-    typeof message === 'string' ? message : 'The handler failed without saying why.',
+    typeof message === 'string' ? message : 'The handler failed, and sent no error message.',
     details,
   );
 }

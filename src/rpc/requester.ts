@@ -25,7 +25,7 @@ import { isErrorReply, parseErrorReply } from './reply-format.js';
 export type RequestOptions = MessageOptions;
 
 /** Without a reason, each `abort()` would make an exception with a stack trace. */
-const UNSUBSCRIBED = 'The subscriber has left.';
+const UNSUBSCRIBED = 'The caller unsubscribed.';
 
 /** Sends requests, and turns their replies into values and errors. */
 export class Requester {
@@ -96,7 +96,7 @@ export class Requester {
         if (sequence !== undefined && sequence > expected) {
           throw new RabbitError(
             'RPC_INTERRUPTED',
-            `Item ${expected} of the stream was lost on its way. Ask again.`,
+            `Item ${expected} of the stream was lost in transit. Send the request again.`,
           );
         }
         if (headers[Header.end] !== undefined) return false;
@@ -176,5 +176,5 @@ export interface RpcRequest extends PublishCall<RequestOptions> {
 }
 
 function validationError({ paths: places, details }: ValidationFailure): Error {
-  return new RpcError('INVALID_REPLY', `The reply does not fit its contract at ${places}`, details);
+  return new RpcError('INVALID_REPLY', `The reply does not match its contract at ${places}`, details);
 }

@@ -33,7 +33,7 @@ export class RpcResponder implements Responder {
       return reportWarning(
         this.deps,
         attempt.incoming,
-        "A request was past its caller's deadline, and was not run. If that happens to all, compare the machines' clocks",
+        "A request was past its caller's deadline, and was not run. If this happens to every request, check that the hosts' clocks are in sync",
       );
     }
     if (remaining !== undefined) attempt.abortAfter(remaining);

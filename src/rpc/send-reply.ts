@@ -122,5 +122,5 @@ function carriesResult({ headers = {} }: Reply): boolean {
 }
 
 function validationError({ paths: places }: ValidationFailure): Error {
-  return new TypeError(`The handler's reply does not fit its contract at ${places}`);
+  return new TypeError(`The handler's reply does not match its contract at ${places}`);
 }

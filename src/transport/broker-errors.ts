@@ -70,14 +70,14 @@ export function nackedPublish(message: OutgoingMessage): RabbitError {
   return new RabbitError(
     'REFUSED',
     `A queue refused the message to ${describeAddress(message)}: it is full or unavailable. ` +
-      'It may have arrived all the same. Try again later, with the same messageId.',
+      'It may still have been delivered. Try again later, with the same messageId.',
   );
 }
 
 export function crashedPublish(message: OutgoingMessage, { text }: CloseReason): RabbitError {
   return new RabbitError(
     'UNCONFIRMED',
-    `The broker failed and closed the connection (${text}), perhaps over the message to ` +
+    `The broker failed and closed the connection (${text}), possibly because of the message to ` +
       `${describeAddress(message)}, which is not sent again. It may have arrived. See the broker's log.`,
   );
 }
@@ -87,7 +87,10 @@ export function unroutable(message: { exchange: string; routingKey: string }): R
     message.exchange === ''
       ? 'Declare the queue, or correct its name.'
       : 'Add a binding, or pass mandatory: false.';
-  return new RabbitError('UNROUTABLE', `No queue took the message to ${describeAddress(message)}. ${advice}`);
+  return new RabbitError(
+    'UNROUTABLE',
+    `No queue matched the message to ${describeAddress(message)}. ${advice}`,
+  );
 }
 
 /** A delayed message for which `part` of the ladder could not be declared. */
@@ -131,8 +134,8 @@ export function shutdownError(): RabbitError {
 export function failedConsume(queue: string, internalError: CloseReason): RabbitError {
   return new RabbitError(
     'CONNECTION_FAILED',
-    `The broker failed and closed the connection when asked for queue ${quote(queue)}: ${internalError.text}. ` +
-      'A quorum queue is away while most of its nodes are down: start them.',
+    `The broker failed and closed the connection when asked to consume queue ${quote(queue)}: ${internalError.text}. ` +
+      'A quorum queue is unavailable while a majority of its nodes are down: start them.',
   );
 }
 
@@ -159,7 +162,7 @@ export function failedDeclaration(step: Exclude<Declaration, OptionalSteps>, fai
 
 const PARKING_ADVICE = ' To consume a queue without a parking queue, set parkIn: false on it.';
 const UNAVAILABLE_ADVICE =
-  'A classic queue is away while its node is down: start that node, or use type: quorum.';
+  'A classic queue is unavailable while its node is down: start that node, or use type: quorum.';
 
 export function unresponsiveQueue(name: string): RabbitError {
   return new RabbitError(

@@ -177,6 +177,6 @@ export class PublishBuffer {
   }
 
   private describeFull(limit: string): string {
-    return `the backlog has reached ${limit}, and ${this.explainWait()}. Slow down, or raise the limit`;
+    return `the publish buffer has reached ${limit}, and ${this.explainWait()}. Slow down, or raise the limit`;
   }
 }

@@ -14,8 +14,8 @@ export async function brokerWarnings(
   const warnings: string[] = [];
   if (heartbeat === 0) {
     warnings.push(
-      'connection.heartbeat is 0, so a link that goes silent is noticed only by TCP keep-alive, which takes ' +
-        'minutes, and health stays up until then. Remove the setting, or make it 1s or more.',
+      'connection.heartbeat is 0, so a dead connection is detected only by TCP keep-alive, which takes ' +
+        'minutes, and health stays up until then. Remove the setting, or set it to 1s or more.',
     );
   }
   if (await lacksAllWithXBindings(connection)) {

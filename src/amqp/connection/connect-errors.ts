@@ -35,7 +35,7 @@ export function explainConnectFailure(failure: unknown, node: BrokerNode): Conne
   if (text.includes('SASL mechanism')) {
     return permanentFailure(
       'ACCESS_REFUSED',
-      `${broker} takes no password. Add PLAIN to its auth_mechanisms.`,
+      `${broker} does not accept password logins. Add PLAIN to its auth_mechanisms.`,
     );
   }
   if (code === 'ENOTFOUND') {
@@ -52,7 +52,7 @@ export function explainConnectFailure(failure: unknown, node: BrokerNode): Conne
     );
   }
   const mayExpectTls = !node.secure && (code === 'ECONNRESET' || text.includes('during opening handshake'));
-  const advice = `Check that it is running, and the host and the port${mayExpectTls ? ', and whether that expects TLS' : ''}.`;
+  const advice = `Check that it is running, and the host and the port${mayExpectTls ? ', and whether that port expects TLS' : ''}.`;
   const cause = failure instanceof AggregateError ? code : text;
   return {
     isPermanent: false,

@@ -62,7 +62,7 @@ export class ReconnectingConnection extends ConnectionWaiter {
   }
 
   connect(): void {
-    this.reason = `No answer has come from ${this.settings.nodes.map(addressOf).join(' or ')} yet.`;
+    this.reason = `No response from ${this.settings.nodes.map(addressOf).join(' or ')} yet.`;
     this.renewSocket();
     this.manager.connect().catch(ignore);
   }
@@ -87,7 +87,7 @@ export class ReconnectingConnection extends ConnectionWaiter {
     if (this.state !== 'up' || !connection) return { role, state: this.state, reason: this.reason };
     const { overdue } = connection.heartbeats;
     if (overdue !== undefined) {
-      const reason = `Nothing has come from ${connection.node} for ${seconds(overdue)}, not even a heartbeat.`;
+      const reason = `No data has been received from ${connection.node} for ${seconds(overdue)}, not even a heartbeat.`;
       return { role, state: 'down', reason };
     }
     if (connection.blocked === undefined) return { role, state: 'up', node: connection.node };

@@ -30,7 +30,7 @@ export async function explainCancel(
       ? `${CANCELLED}, as it does when the queue is deleted`
       : `${CANCELLED}: ${refusal.text}`;
   }
-  const otherCauses = 'its leader or replica has moved, or it was deleted and made again';
+  const otherCauses = 'its leader or replica has moved, or it was deleted and recreated';
   return hasUnacked && cancelsTimedOutConsumers(connection)
     ? `${CANCELLED}, most likely because a message was unacked for longer than the consumer timeout. Make the ` +
         `handler faster, or raise the queue's consumer-timeout. Otherwise ${otherCauses}`

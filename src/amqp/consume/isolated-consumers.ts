@@ -54,7 +54,10 @@ export class IsolatedConsumers {
     const closeDedicated = (): Promise<void> =>
       dedicated.close(new AbortController().signal).finally(() => this.dedicated.delete(dedicated));
     const timeoutError = (): Error =>
-      new RabbitError('CONNECTION_FAILED', `Its own connection did not open: ${dedicated.status().reason}`);
+      new RabbitError(
+        'CONNECTION_FAILED',
+        `The consumer's dedicated connection did not open: ${dedicated.status().reason}`,
+      );
     this.dedicated.add(dedicated);
     dedicated.connect();
     try {

@@ -105,6 +105,6 @@ function interruptedCreationWarning(name: string): string {
   return (
     `The connection was lost while the broker created quorum queue ${quote(name)}. If a node of a cluster died just ` +
     'then, the queue may never get a leader, and refuses every message. Check it with "rabbitmq-queues ' +
-    'quorum_status". If it has none, delete it with "rabbitmqctl delete_queue", and the app makes it again.'
+    'quorum_status". If it has none, delete it with "rabbitmqctl delete_queue", and the app recreates it.'
   );
 }
