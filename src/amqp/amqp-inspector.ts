@@ -12,11 +12,11 @@ import type { ConnectionWaiter } from './connection/connection-waiter.js';
 const BLOCKED_POLL_INTERVAL = 50;
 
 /**
- * AMQP cannot list permissions or limits. So each question is a call that would fail or do nothing anyway, and the
- * answer is in which of the broker's checks refuses it.
+ * Finds out the user's permissions and the broker's limits, which AMQP cannot list. Each check makes a call that fails
+ * or has no effect anyway, and reads the result from the error that the broker returns.
  */
 export class AmqpInspector implements Inspector {
-  /** No exchange has this name, and no binding this key. */
+  /** A random name that matches no exchange and no binding key. */
   private readonly unusedName = `warren-doctor-${randomUUID()}`;
 
   constructor(
@@ -32,7 +32,7 @@ export class AmqpInspector implements Inspector {
     }));
   }
 
-  /** The broker tells only a connection that publishes, and then reads no more from it. */
+  /** RabbitMQ reports a resource alarm only to a connection that publishes, so this check publishes a message. */
   alarm(): Promise<string | undefined> {
     return this.call('accept a message', async (connection, signal) => {
       let isAnswered = false;
@@ -53,14 +53,14 @@ export class AmqpInspector implements Inspector {
     return limit === undefined ? undefined : Number(limit);
   }
 
-  /** An alternate exchange that is no string is refused, whether or not the exchange exists. */
+  /** The declaration is invalid on purpose (a numeric alternate exchange), so the check never creates an exchange. */
   mayConfigure(name: string): Promise<boolean> {
     return this.isAllowed(name, (channel) =>
       channel.assertExchange(name, 'direct', { arguments: { 'alternate-exchange': 0 } }),
     );
   }
 
-  /** Nothing can be unbound from the default exchange. */
+  /** Unbinding from the default exchange always fails, so this permission check changes nothing. */
   mayWrite(name: string): Promise<boolean> {
     return this.isAllowed(name, (channel) => channel.unbindExchange(name, '', this.unusedName));
   }
@@ -76,7 +76,7 @@ export class AmqpInspector implements Inspector {
     return !/^ACCESS_REFUSED - (\w+ )?access to exchange /.test(refusal?.text ?? '');
   }
 
-  /** The broker checks the size of a message before it looks for the exchange. */
+  /** RabbitMQ checks a message's size before it looks up the exchange, so this tests the limit with no delivery. */
   private publishToMissingExchange(connection: Connection, bytes: number): Promise<CloseReason | undefined> {
     return refusalOf(connection, (channel) => {
       channel.publish(this.unusedName, '', Buffer.alloc(bytes));

@@ -21,7 +21,7 @@ import { sendDeclaration } from './topology/declarer.js';
 
 const PRECONDITION_FAILED = 406;
 
-/** Each call has a channel of its own, since the broker says no by closing it. */
+/** Maintenance calls for the CLI. Each uses its own channel, because the broker closes the channel to refuse a call. */
 export class AmqpMaintenance implements Maintenance {
   constructor(
     private readonly connections: ConnectionWaiter,
@@ -42,7 +42,7 @@ export class AmqpMaintenance implements Maintenance {
     });
   }
 
-  /** The broker names one difference at a time, so each answer is put into the next question. */
+  /** RabbitMQ reports one mismatched argument at a time, so declare again with its value until none is left. */
   async differences(declaration: ExchangeDeclaration | QueueDeclaration): Promise<Difference[]> {
     const found: Difference[] = [];
     for (let guess: typeof declaration | undefined = declaration; guess;) {
@@ -85,7 +85,7 @@ export class AmqpMaintenance implements Maintenance {
     await this.call(`delete exchange ${quote(name)}`, (channel) => channel.deleteExchange(name));
   }
 
-  /** Resolves to a refusal with one of these codes, and to undefined when the work succeeds. */
+  /** Resolves to the broker's error if it has one of these reply codes, and to undefined if the call succeeds. */
   private tryCall(
     doing: string,
     work: (channel: Channel) => Promise<unknown>,

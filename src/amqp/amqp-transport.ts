@@ -40,7 +40,7 @@ import { TopologyRecovery } from './topology/topology-recovery.js';
 /** amqplib itself cannot encode a header frame larger than this, so a higher `frame_max` needs no check. */
 const AMQPLIB_FRAME_LIMIT = 65 * 1024;
 
-/** The transport for RabbitMQ. It joins the parts of this folder, and holds no protocol logic itself. */
+/** The `Transport` for RabbitMQ. It wires up the connection, publish, consume and topology classes. */
 export class AmqpTransport implements Transport {
   readonly clock: Clock = systemClock;
   countsHeaderBytes: boolean = false;
@@ -84,7 +84,7 @@ export class AmqpTransport implements Transport {
     });
   }
 
-  /** A message can fail before the publishing connection has first opened. */
+  /** Uses both connections' `frame_max`: a failed message may be republished before the publisher has connected. */
   get frameBytes(): number {
     return Math.min(this.publisher.frameBytes, this.consumer.frameBytes);
   }
@@ -112,7 +112,8 @@ export class AmqpTransport implements Transport {
   async declare(topology: Topology, signal: AbortSignal, options: DeclareOptions = {}): Promise<void> {
     if (options.isRepeat) return this.recovery.redeclare(topology, ignore, signal);
     await this.recovery.declare(topology, { onAnswer: oncePerStep(options.onProgress ?? ignore) }, signal);
-    // Other apps may publish to the new queues too. Where they come one by one, each saves the one before it.
+    // Other apps may publish to new quorum queues, so wait until they are saved. A single step skips the wait, because
+    // creating the next queue saves the previous one.
     if (topology.length > 1 && !this.newQueues.areSaved)
       await this.consumer.run((connection) => this.newQueues.save(connection), signal);
   }
@@ -125,7 +126,7 @@ export class AmqpTransport implements Transport {
     await pending.outcome;
   }
 
-  /** A part may have been deleted since it was last declared. Then the message is returned, and gets one more try. */
+  /** If the required topology was deleted, the broker returns the message. Then declare it again and retry once. */
   private async declareAndPublish(
     prepared: PreparedMessage,
     needs: readonly LazyTopology[],
@@ -245,7 +246,7 @@ export class AmqpTransport implements Transport {
   }
 }
 
-/** A step that is taken again on a new connection is no progress. */
+/** Reports progress once for each declaration, so that repeating it after a reconnect does not count as progress. */
 function oncePerStep(onProgress: () => void): OnAnswer {
   const answered = new WeakSet<object>();
   return (step): void => {

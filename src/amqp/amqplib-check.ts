@@ -1,7 +1,7 @@
 import type { ChannelModel } from 'amqplib';
 import { RabbitError } from '../util/errors.js';
 
-/** What `driver-internals.ts` uses of a connection, with the type of each. */
+/** The private members of an amqplib connection that `amqplib-internals.ts` uses, with the type of each. */
 const EXPECTED = {
   'stream.cork': 'function',
   expectSocketClose: 'boolean',
@@ -12,11 +12,11 @@ const EXPECTED = {
   'freeChannels.set': 'function',
   'freeChannels.clear': 'function',
   releaseChannel: 'function',
-  // Not used, but it tells our version from 0.10, which has all the rest and stops at a deeply nested header.
+  // Only here to detect amqplib 0.10, which has all the other members but fails on deeply nested headers.
   _completePendingClose: 'function',
 };
 
-/** The error for an amqplib of another shape than ours, as an app's `overrides` can bring in. */
+/** Returns an error if amqplib lacks the internals we use, as when an app's `overrides` force another version. */
 export function checkAmqplib({ connection }: ChannelModel): RabbitError | undefined {
   const missing = Object.entries(EXPECTED).find(([path, type]) => typeof valueAt(connection, path) !== type);
   if (!missing) return undefined;

@@ -1,4 +1,4 @@
-// All that reaches past amqplib's public API. `test/integration/amqp/driver-internals.spec.ts` fails when it changes.
+// Every use of amqplib's private API is in this file. Its contract test fails when those internals change.
 import type { EventEmitter } from 'node:events';
 import { createRequire } from 'node:module';
 import type { Socket } from 'node:net';
@@ -40,7 +40,7 @@ export function patchConnection(model: ChannelModel): void {
   batchSocketWrites(connection);
 }
 
-/** The largest frame that the broker takes on this connection. */
+/** The `frame_max` negotiated for this connection, in bytes. */
 export function frameBytesOf(model: ChannelModel): number {
   return (model.connection as unknown as ConnectionInternals).frameMax;
 }
@@ -49,15 +49,15 @@ export function bytesReadOf(model: ChannelModel): number {
   return (model.connection as unknown as ConnectionInternals).stream.bytesRead;
 }
 
-/** How the name of each of our connections starts. */
+/** The prefix of the `connection_name` of every connection that this package opens. */
 export const CONNECTION_NAME = 'nestjs-warren';
 
 /**
- * amqplib reads what comes with the end of the handshake before anyone can listen, so an error in it is an uncaught
- * exception. This makes it a failed attempt to connect.
+ * Turns an error that arrives with the end of the AMQP handshake into a failed connection attempt. amqplib emits it
+ * before a listener can be attached, so it would otherwise be an uncaught exception.
  *
- * amqplib does not export the class, so it is found through the module cache. A bundle has none: there the class is
- * guarded once a first connection has opened.
+ * amqplib does not export its Connection class, so we find it in the module cache. A bundled app has no such cache, and
+ * is patched only after its first connection has opened.
  */
 export function catchHandshakeErrors(): void {
   const entry = Object.values(createRequire(process.execPath).cache).find(
@@ -86,8 +86,8 @@ function guardOpen(prototype: OpeningConnection): void {
 }
 
 /**
- * A close that arrives together with the end of the handshake is over before anyone can listen for it. This tells
- * the listeners of now, and says whether there was one.
+ * If the broker closed the connection right after the handshake, amqplib emitted `close` before anyone listened. This
+ * emits the event again, and returns whether it did.
  */
 export function repeatMissedClose(model: ChannelModel): boolean {
   const { expectSocketClose } = model.connection as unknown as ConnectionInternals;
@@ -96,8 +96,8 @@ export function repeatMissedClose(model: ChannelModel): boolean {
 }
 
 /**
- * amqplib frees a closed channel's number while its frames still wait to be written. A new channel with that
- * number would overtake them, and the broker would close the whole connection.
+ * amqplib reuses a closed channel's number while that channel's frames are still buffered. The new channel's frames
+ * could overtake them, and the broker would then close the connection. This keeps the number until they are written.
  */
 function delayChannelNumberReuse(connection: ConnectionInternals): void {
   const release = connection.releaseChannel.bind(connection);
@@ -108,7 +108,7 @@ function delayChannelNumberReuse(connection: ConnectionInternals): void {
   };
 }
 
-/** amqplib makes one system call for each frame. */
+/** Corks the socket while amqplib writes, because amqplib would otherwise make one system call for each frame. */
 function batchSocketWrites({ muxer, stream }: ConnectionInternals): void {
   // oxlint-disable-next-line no-underscore-dangle -- amqplib's name
   const write = muxer._readIncoming.bind(muxer);
@@ -121,8 +121,8 @@ function batchSocketWrites({ muxer, stream }: ConnectionInternals): void {
 }
 
 /**
- * As `channel.publish`, for a checked message. That makes each message's headers the prototype of another object,
- * which is slow in V8.
+ * A faster `channel.publish` for messages that are already validated. amqplib's version uses each message's headers as
+ * the prototype of a new object, which is slow in V8.
  */
 export function publishChecked(channel: ConfirmChannel, message: OutgoingMessage): boolean {
   const internals = channel as unknown as ChannelInternals;
@@ -131,7 +131,7 @@ export function publishChecked(channel: ConfirmChannel, message: OutgoingMessage
   return hasRoom;
 }
 
-/** Writes what the channel holds now, and not at the end of the turn. Returns whether it then has room for more. */
+/** Writes the channel's buffered frames to the socket immediately. Returns whether its buffer has room for more. */
 export function flushChannel(channel: Channel): boolean {
   const { connection, ch } = channel as unknown as ChannelInternals;
   const { buffer } = connection.channels[ch]!;
@@ -146,7 +146,7 @@ export function flushChannel(channel: Channel): boolean {
 const TX_CLASS = 90;
 const TX_METHODS = { select: 10, commit: 20, rollback: 30 } as const;
 
-/** amqplib has no transaction methods. Each is answered by the method with the next number. */
+/** Sends `tx.select`, `tx.commit` or `tx.rollback`, which amqplib lacks. Each reply has the next method id. */
 export async function tx(channel: Channel, method: keyof typeof TX_METHODS): Promise<void> {
   const id = (TX_CLASS << 16) | TX_METHODS[method];
   await (channel as unknown as ChannelInternals).rpc(id, {}, id + 1);

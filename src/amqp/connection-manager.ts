@@ -1,3 +1,3 @@
-// The build replaces this file with a copy of the library (tools/embed-connection-manager.ts). The library takes
-// amqplib as a peer, so an installed one connects with the app's amqplib, and a copy in this package with ours.
+// The build replaces this file with a bundled copy of amqp-connection-manager (tools/embed-connection-manager.ts).
+// amqplib is its peer dependency, so an installed copy would use the app's amqplib instead of our pinned version.
 export { AmqpConnectionManagerClass } from 'amqp-connection-manager';

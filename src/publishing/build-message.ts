@@ -14,10 +14,10 @@ import type { CallLimits } from '../transport/transport.js';
 import { type Duration, DURATION_HINT, MAX_DELAY, parseDuration } from '../util/duration.js';
 import type { PublishOptions } from './publish-options.js';
 
-/** Without a zone, the same text would mean another time on each machine. */
+/** An ISO time must include a time zone, or it would mean a different moment on each machine. */
 const ISO_TIME = /^\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-]\d\d:\d\d)$/;
 
-/** Turns a payload and its options into a message. Throws for whatever cannot be sent. */
+/** Encodes a payload and builds the AMQP message from the publish options. Throws if either is invalid. */
 export function buildMessage(
   { exchange, routingKey }: Address,
   payload: unknown,
@@ -45,7 +45,7 @@ export function buildMessage(
   };
 }
 
-/** How long the message is to wait; 0 for one that is due. */
+/** The delay in milliseconds from the `delay` or `deliverAt` option, or 0 to send the message now. */
 export function delayOf({ delay, deliverAt, expiration }: PublishOptions, now: number): number {
   if (delay === undefined && deliverAt === undefined) return 0;
   if (delay !== undefined && deliverAt !== undefined)
@@ -56,7 +56,7 @@ export function delayOf({ delay, deliverAt, expiration }: PublishOptions, now: n
   return wait;
 }
 
-/** Refuses what the ladder would deliver early, or to fewer queues. */
+/** Throws for a message that the delay ladder would deliver too early (`expiration`) or to too few queues (CC, BCC). */
 export function checkForDelay({ exchange, properties }: OutgoingMessage): void {
   rejectExpiration(properties.expiration);
   if (exchange === '' && (properties.headers.CC ?? properties.headers.BCC) !== undefined) {
@@ -98,7 +98,7 @@ function durationOption(name: string, value: Duration | undefined): number | und
 }
 
 function timeOf(deliverAt: PublishOptions['deliverAt']): number {
-  // As milliseconds, ten digits are early in 1970, and the message would go out at once.
+  // A ten-digit timestamp is almost surely in seconds. Read as milliseconds it is in 1970, so nothing would be delayed.
   if (typeof deliverAt === 'number' && deliverAt >= 1e9 && deliverAt < 1e10) {
     throw new TypeError('deliverAt looks like seconds since the epoch; multiply it by 1000');
   }

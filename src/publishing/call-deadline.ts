@@ -5,10 +5,10 @@ import type { Clock } from '../util/clock.js';
 import { onDeadline } from '../util/deadline.js';
 import { abortedError, RabbitError } from '../util/errors.js';
 
-/** How to fail a call that ends during one of its steps. */
+/** Describes the errors to throw when a call times out or is aborted during one of its steps. */
 export interface StepFailure {
   readonly timeoutError: () => Error;
-  /** Whether the call's message has been written by then. */
+  /** Whether the message was already written to the broker, which the `ABORTED` error tells the caller. */
   readonly written: boolean;
 }
 
@@ -16,7 +16,7 @@ export function timeLeft({ timeout, spent = 0 }: CallLimits): number {
   return Math.max(timeout - spent, 0);
 }
 
-/** Settles as `step` does, unless the call's deadline passes or its signal fires first. */
+/** Waits for `step`, but rejects if the call's timeout passes or its abort signal fires first. */
 export function withinLimits<T>(
   step: Promise<T>,
   limits: CallLimits,

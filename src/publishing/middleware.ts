@@ -7,7 +7,7 @@ import { abortedError } from '../util/errors.js';
 import { notSent, timeLeft } from './call-deadline.js';
 import type { PublishMiddleware } from './publish-options.js';
 
-/** Runs `send` inside the middleware, under the call's deadline and signal. */
+/** Runs the publish middleware around `send`, within the call's timeout and abort signal. */
 export function runMiddleware(
   { middleware, clock }: { readonly middleware: readonly PublishMiddleware[]; readonly clock: Clock },
   message: OutgoingMessage,
@@ -40,7 +40,7 @@ export function runMiddleware(
   return outcome;
 }
 
-/** A middleware that skips `next`, forgets to await it or swallows its error cannot fake a confirm. */
+/** Always waits for the real send, so middleware that skips `next` or swallows its error cannot fake a confirm. */
 async function runChain(
   [wrap, ...inner]: readonly PublishMiddleware[],
   message: OutgoingMessage,

@@ -5,14 +5,14 @@ import { explainWait } from '../transport/connection-status.js';
 import type { Transport } from '../transport/transport.js';
 import { RabbitError } from '../util/errors.js';
 
-/** The heap that a pending call takes, rounded up. One with a schema, middleware or a reply has more to keep. */
+/** The approximate heap bytes for each pending call. Calls with a schema, middleware or an RPC reply need more. */
 const HEAP_PER_CALL = { plain: 3 * 1024, other: 10 * 1024 } as const;
-/** The rest is for the app, and for the calls that are refused. */
+/** The fraction of the heap that pending calls may use. The rest is left for the app and for rejected calls' errors. */
 const SHARE_OF_HEAP = 0.6;
 
 /**
- * Holds the backlog's bounds from the first moment of a call. The transport holds them too, but sees a message
- * only after its schema and middleware, where any number of calls could pile up.
+ * Enforces `publish.maxPending` and `maxPendingBytes` from the start of a call. The transport's publish buffer does so
+ * too, but only after async schemas and middleware, where calls could otherwise pile up without limit.
  */
 export class PendingCallLimiter {
   private heapLeft = getHeapStatistics().heap_size_limit * SHARE_OF_HEAP;
@@ -25,7 +25,7 @@ export class PendingCallLimiter {
     private readonly transport: Pick<Transport, 'status'>,
   ) {}
 
-  /** Counts a call until the returned function is first called. Throws `NOT_SENT` past a bound. */
+  /** Counts a call as pending until the returned function is called. Throws `NOT_SENT` if a limit is reached. */
   acquire(address: Address | 'transaction', bytes: number, kind: keyof typeof HEAP_PER_CALL): () => void {
     const limit = this.limitReachedBy(bytes);
     if (limit) throw this.limitError(address, limit);
@@ -50,7 +50,7 @@ export class PendingCallLimiter {
     return this.bytes + bytes > maxPendingBytes ? `publish.maxPendingBytes (${maxPendingBytes})` : undefined;
   }
 
-  /** A loop that does not await holds all its errors at once, so they share their text and have no stack trace. */
+  /** A publish loop that never awaits holds all its errors in memory, so they share one string and have no stack. */
   private limitError(address: Address | 'transaction', limit: string): RabbitError {
     const why = explainWait(this.transport.status(), 'publishes are started faster than they finish');
     const reason = ` was not sent: the publish buffer has reached ${limit}, and ${why}. Slow down, or raise the limit.`;
@@ -58,7 +58,7 @@ export class PendingCallLimiter {
     const subject =
       address === 'transaction' ? 'The transaction' : `The message to ${describeAddress(address)}`;
     const { stackTraceLimit } = Error;
-    // Unlike an assignment, this does not throw under --frozen-intrinsics.
+    // Unlike an assignment, `Reflect.set` does not throw under --frozen-intrinsics.
     Reflect.set(Error, 'stackTraceLimit', 0);
     const error = new RabbitError('NOT_SENT', subject + this.lastReason);
     Reflect.set(Error, 'stackTraceLimit', stackTraceLimit);

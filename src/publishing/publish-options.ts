@@ -3,32 +3,32 @@ import type { ExchangeKey } from '../message/typed-keys.js';
 import type { Duration } from '../util/duration.js';
 
 export interface MessageOptions {
-  /** From 0 to 255. It counts in a queue with `maxPriority`, and in a quorum queue. */
+  /** From 0 to 255. Takes effect in a classic queue with `maxPriority`, and in a quorum queue. */
   readonly priority?: number;
-  /** A `Date` travels as an ISO string. Names that start with `x-warren-` are the module's, and are left out. */
+  /** A `Date` value is sent as an ISO string. Headers that start with `x-warren-` are reserved, and are dropped. */
   readonly headers?: MessageHeaders;
   /** A random UUID by default. It stays the same across resends and retries. */
   readonly messageId?: string;
   readonly type?: string;
   /** Chooses the codec. By default `application/json`, or `application/octet-stream` for a Buffer. */
   readonly contentType?: string;
-  /** The call's deadline. By default `publish.timeout`, or `rpc.timeout` for a request. */
+  /** How long the call may take. By default `publish.timeout`, or `rpc.timeout` for a request. */
   readonly timeout?: Duration;
-  /** Ends the call with `ABORTED`. */
+  /** Aborts the call, which then rejects with `ABORTED`. */
   readonly signal?: AbortSignal;
 }
 
 export interface PublishOptions extends MessageOptions {
-  /** The message waits in the broker at least this long, up to a year. Its bindings are matched when it is due. */
+  /** Delays delivery by at least this long, up to a year. The message waits in the broker, and is routed when due. */
   readonly delay?: Duration;
-  /** As `delay`, until this time: a `Date`, milliseconds since the epoch, or an ISO string with a time zone. */
+  /** Delays delivery until this time: a `Date`, milliseconds since the epoch, or an ISO string with a time zone. */
   readonly deliverAt?: Date | number | string;
-  /** The broker discards or dead-letters the message after this long in a queue. Not together with a delay. */
+  /** The message's TTL: the broker drops or dead-letters it after this long in a queue. Not allowed with a delay. */
   readonly expiration?: Duration;
   readonly correlationId?: string;
-  /** True by default. Otherwise a restart of the broker can lose the message. */
+  /** True by default. If false, the message can be lost when the broker restarts. */
   readonly persistent?: boolean;
-  /** True by default. Otherwise a message that no queue takes is dropped, and the call succeeds. */
+  /** True by default: an unroutable message fails with `UNROUTABLE`. If false, it is dropped and the call succeeds. */
   readonly mandatory?: boolean;
 }
 
@@ -43,8 +43,8 @@ export interface PublishResult {
 }
 
 /**
- * Wraps the sending of each message and request, after it is encoded. It may change `message` before it calls
- * `next`, which resolves on the confirm. The call fails unless `next` was called and succeeded, and the time spent
- * here counts toward its deadline. Retried and parked copies and RPC replies do not pass through it.
+ * Wraps each publish and RPC request, after the payload is encoded. It may change `message` before calling `next`,
+ * which resolves on the broker's confirm. The call fails unless `next` is called and succeeds. Time spent here counts
+ * toward the call's timeout. Retries, parked messages and RPC replies skip this middleware.
  */
 export type PublishMiddleware = (message: OutgoingMessage, next: () => Promise<void>) => Promise<void>;

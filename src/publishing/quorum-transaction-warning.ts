@@ -4,8 +4,8 @@ import { traceRoute } from '../topology/trace-route.js';
 import type { ConnectionEvent } from '../transport/connection-status.js';
 
 /**
- * RabbitMQ's channel notes a quorum queue's refusal while it delivers a transaction, and then overwrites that note
- * with "committing". No client can learn of it, so this tells the user once that it can happen.
+ * Warns once when a transaction publishes to a quorum queue. If such a queue rejects a message, RabbitMQ still reports
+ * a successful commit (its channel overwrites the failure with "committing"), so no client can detect the loss.
  */
 export class QuorumTransactionWarning {
   private hasWarned = false;

@@ -5,15 +5,15 @@ import { abortedError, RabbitError } from '../util/errors.js';
 import { timeLeft } from './call-deadline.js';
 
 /**
- * Joins the limits of a transaction's messages: the commit has the least time that any has left, and ends with any
- * of their signals. A staged message's time stands still until the transaction's work has ended.
+ * Combines the timeouts and signals of a transaction's messages: the commit gets the shortest remaining timeout, and
+ * any signal aborts it. A staged message's timeout is paused until the transaction callback has returned.
  */
 export class TransactionDeadline {
-  /** `AbortSignal.any` on Node 20 leaves memory with a long-lived signal on every call. */
+  /** Used instead of `AbortSignal.any`, which on Node 20 leaks memory on each call with a long-lived signal. */
   private combined: AbortController | undefined;
   private readonly listening = new Map<AbortSignal, () => void>();
   private timeout = Infinity;
-  /** As of the end of the work. */
+  /** The part of the timeout that was used up when the transaction callback returned. */
   private spent = 0;
   private workEndedAt: number | undefined;
   private fail: ((error: RabbitError) => void) | undefined;
@@ -32,7 +32,7 @@ export class TransactionDeadline {
     this.watch();
   }
 
-  /** Waits, within the limits, for messages that are still in their schema or middleware. Gives what is left. */
+  /** Waits for messages still in their schema or middleware, and resolves to the commit's timeout and signal. */
   async waitForStaging(staging: Promise<unknown>): Promise<CallLimits> {
     this.workEndedAt = this.clock.monotonic();
     await new Promise((resolve, reject) => {

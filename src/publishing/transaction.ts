@@ -18,9 +18,9 @@ import { TransactionDeadline } from './transaction-deadline.js';
 import { sendStaged, withStagingMiddleware } from './two-step-middleware.js';
 
 /**
- * Collects messages for one AMQP transaction. The calls need not be awaited: each resolves once its message is
- * staged, and one that fails rolls the whole transaction back. The commit has the shortest `timeout` of the
- * messages, and ends when the `signal` of any of them fires.
+ * Collects messages for one AMQP transaction. The calls need not be awaited: each resolves once its message is staged,
+ * and if one fails, the whole transaction is rolled back. The commit uses the shortest `timeout` of the messages, and
+ * is aborted when any of their signals fires.
  */
 export interface RabbitTransaction {
   publish<Payload>(
@@ -39,7 +39,7 @@ export interface RabbitTransaction {
 
 type Work<T> = (tx: RabbitTransaction) => T | Promise<T>;
 
-/** Nothing is written until the work has finished, so a rollback needs no broker, and cannot fail. */
+/** Runs publish transactions. Nothing is written until the callback has finished, so a rollback needs no broker. */
 export class Transactions {
   private readonly quorumWarning: QuorumTransactionWarning;
 

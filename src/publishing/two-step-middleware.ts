@@ -3,24 +3,24 @@ import type { PublisherDependencies } from './prepare.js';
 import type { PublishMiddleware } from './publish-options.js';
 
 /**
- * Middleware that tells two steps apart where a message is sent only after a commit, as in a transaction or the
- * outbox. All other middleware wraps the first step alone.
+ * Publish middleware with separate hooks for messages that are staged first and sent after a commit, as in a
+ * transaction or the outbox. Ordinary middleware wraps only the staging of such a message.
  */
 export interface TwoStepMiddleware extends PublishMiddleware {
   readonly deferred: {
-    /** Wraps the staging of the message, in place of the middleware itself. */
+    /** Runs instead of the middleware itself while the message is staged. */
     readonly create: PublishMiddleware;
-    /** Watches its sending, which has begun. `next` resolves on the confirm. */
+    /** Observes the real send, which has already started. `next` resolves when the broker confirms. */
     readonly send: PublishMiddleware;
   };
 }
 
-/** The parts for a publisher that only stages messages. */
+/** Returns the dependencies to prepare staged messages with: two-step middleware is replaced by its `create` hook. */
 export function withStagingMiddleware(deps: PublisherDependencies): PublisherDependencies {
   return { ...deps, middleware: deps.middleware.map((wrap) => stepsOf(wrap)?.create ?? wrap) };
 }
 
-/** Runs `send`, which sends these staged messages, and shows it to the second step for each. */
+/** Runs `send` for these staged messages, and calls the `send` hook of each two-step middleware for each message. */
 export async function sendStaged(
   { middleware }: Pick<PublisherDependencies, 'middleware'>,
   messages: readonly OutgoingMessage[],

@@ -1,16 +1,16 @@
 import { decodeBudget } from '../message/decode-memory-budget.js';
 import type { Clock } from '../util/clock.js';
 
-/** One call's replies from its first large one on. Each waits for memory to be decoded in, and they keep their order. */
+/** Queues a request's replies, from the first large one on, until there is memory to decode each. Keeps their order. */
 export class LargeReplyQueue {
-  /** How many have come, and are not yet decoded. */
+  /** The number of replies that have arrived but are not yet decoded. */
   waiting = 0;
   private previous: Promise<void> = Promise.resolve();
   private readonly ended = new AbortController();
 
   constructor(private readonly clock: Clock) {}
 
-  /** `decode` must not throw. */
+  /** Calls `decode`, which must not throw, once `size` bytes of the decode budget are free. */
   add(size: number, decode: () => void): void {
     const { signal } = this.ended;
     this.waiting += 1;
@@ -19,7 +19,7 @@ export class LargeReplyQueue {
       if (!release) return;
       this.waiting -= 1;
       if (!signal.aborted) decode();
-      // By then the caller has had the payload, and what it keeps is its own concern.
+      // Release the memory budget on the next timer, after the caller has received the payload.
       this.clock.after(0, release);
     });
   }

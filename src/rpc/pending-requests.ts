@@ -10,10 +10,10 @@ import { abortedError, RabbitError } from '../util/errors.js';
 import { SequenceMap } from '../util/sequence-map.js';
 import { LargeReplyQueue } from './large-reply-queue.js';
 
-/** Takes each reply to one call, and returns whether more are to come. What it throws fails the call. */
+/** Handles each reply to one request, and returns true if more are expected. If it throws, the request fails. */
 export type ReplyHandler = (reply: Message) => boolean;
 
-/** The requests that await a reply. All share one channel, and a call that has ended leaves nothing here. */
+/** The RPC requests that are waiting for a reply. They all share one channel, and each is removed when it ends. */
 export class PendingRequests {
   private readonly requests = new SequenceMap<PendingRequest>();
   private readonly channel: RpcChannel;
@@ -27,20 +27,20 @@ export class PendingRequests {
         this.requests
           .get(Number(reply.properties.correlationId))
           ?.receive(reply, codecs.decodedSize(reply, JSON_TYPE)),
-      // Requests are written in order.
+      // Requests are written in order, so if any is written, the oldest one is.
       awaitsReply: () => this.requests.first()?.state === 'written',
       onInterrupted: () => this.interrupt('the connection or the channel that it was sent on has closed'),
     });
   }
 
-  /** Resolves after the last reply. `timeout` runs until the first, and then between replies. */
+  /** Sends a request, and resolves after its last reply. The timeout restarts after each reply. */
   send(
     prepared: PreparedMessage,
     { timeout: wanted, spent, signal }: CallLimits,
     onReply: ReplyHandler,
     onConfirm: () => void,
   ): Promise<void> {
-    // It becomes the request's expiration, and for a huge one the broker closes the channel of all calls.
+    // The timeout becomes the request's `expiration`, and a huge one would make the broker close the shared channel.
     const timeout = Math.min(wanted, MAX_DELAY);
     return new Promise((resolve, reject) => {
       const request = new PendingRequest(
@@ -54,7 +54,7 @@ export class PendingRequests {
           else resolve();
         },
       );
-      // A reply can only reach the channel that asked, so a counter is unique enough.
+      // Replies only reach the channel that sent the request, so a counter is a unique enough correlation id.
       const id = this.requests.add(request);
       prepared.message.properties.correlationId = String(id);
       this.channel
@@ -63,13 +63,13 @@ export class PendingRequests {
     });
   }
 
-  /** Fails every call whose request was written. The others still wait for a connection. */
+  /** Fails every request that was already written. Unwritten requests keep waiting for a connection. */
   interrupt(why: string): void {
     for (const request of this.requests.all()) request.interrupt(why);
   }
 }
 
-/** Until its request is written, the transport watches the deadline and the signal. From then on, this does. */
+/** One RPC request. The transport enforces its timeout and signal until it is written, and this class after that. */
 class PendingRequest {
   state: 'unwritten' | 'written' | 'ended' = 'unwritten';
   private readonly deadline: number;
@@ -103,7 +103,7 @@ class PendingRequest {
     if (error.code !== 'UNCONFIRMED') this.end(error);
   }
 
-  /** `size` is the memory that it takes to decode. */
+  /** `size` is the memory needed to decode the reply, or 0 for a small reply. */
   receive(reply: Message, size: number): void {
     if (size === 0 && !this.largeReplies) this.accept(reply);
     else (this.largeReplies ??= new LargeReplyQueue(this.clock)).add(size, () => this.accept(reply));

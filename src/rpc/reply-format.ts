@@ -4,7 +4,7 @@ import { Header } from '../message/headers.js';
 import { type Address, DIRECT_REPLY_TO, type Message, type MessageHeaders } from '../message/message.js';
 import { RpcError } from '../util/errors.js';
 
-/** One message from a responder to its caller. */
+/** One message from an RPC server to its caller. */
 export interface Reply {
   readonly payload: unknown;
   readonly headers?: MessageHeaders;
@@ -33,7 +33,7 @@ export function parseErrorReply(payload: unknown): RpcError {
   );
 }
 
-/** `replyTo` names a queue or, as Spring may write it, `exchange/key`. Direct reply-to names can hold a slash. */
+/** Parses `replyTo`: a queue name, or Spring's `exchange/key` form. A direct reply-to name may contain a slash. */
 export function replyAddress(replyTo: string): Address {
   const slash = replyTo.startsWith(DIRECT_REPLY_TO) ? -1 : replyTo.indexOf('/');
   if (slash < 0) return { exchange: '', routingKey: replyTo };

@@ -24,10 +24,10 @@ import { isErrorReply, parseErrorReply } from './reply-format.js';
 /** The options of `request()` and `stream()`. The module sets `correlationId` and `expiration` itself. */
 export type RequestOptions = MessageOptions;
 
-/** Without a reason, each `abort()` would make an exception with a stack trace. */
+/** A fixed abort reason. Without one, each `abort()` would create an exception with a stack trace, which is slow. */
 const UNSUBSCRIBED = 'The caller unsubscribed.';
 
-/** Sends requests, and turns their replies into values and errors. */
+/** The RPC client: sends requests, and turns their replies into values or errors. */
 export class Requester {
   constructor(
     private readonly deps: PublisherDependencies,
@@ -68,7 +68,7 @@ export class Requester {
     });
   }
 
-  /** An asynchronous schema has what is left of the timeout that began at `since`. */
+  /** Validates a reply. An async schema must finish within the rest of the timeout that started at `since`. */
   private checkReply(schema: StandardSchemaV1, reply: unknown, request: RpcRequest, since: number): unknown {
     const checked = validate(schema, reply, validationError);
     if (!(checked instanceof Promise)) return checked;
@@ -91,7 +91,7 @@ export class Requester {
         const item = this.decodeReply(reply, options);
         const { headers } = reply.properties;
         const sequence = readCountHeader(headers, Header.sequence);
-        // After a lost connection, a server may send items again.
+        // Skip duplicates: the server may send stream items again after a reconnect.
         if (sequence !== undefined && sequence < expected) return true;
         if (sequence !== undefined && sequence > expected) {
           throw new RabbitError(
@@ -102,13 +102,13 @@ export class Requester {
         if (headers[Header.end] !== undefined) return false;
         expected += 1;
         emit(item);
-        // A server that knows nothing of streams sends one plain reply.
+        // A server without stream support sends one plain reply, with no sequence number, which ends the stream.
         return sequence !== undefined;
       };
     });
   }
 
-  /** Sends the request anew for each subscriber, and stops listening when that one leaves. */
+  /** Sends a new request for each subscriber, and stops waiting for replies when it unsubscribes. */
   observe(
     request: RpcRequest,
     createHandler: (emit: (item: unknown) => void) => ReplyHandler,
@@ -124,7 +124,7 @@ export class Requester {
         stopListening();
         unsubscribed.abort(UNSUBSCRIBED);
       });
-      // What is refused at once is thrown, which RxJS passes to the subscriber.
+      // If the request is invalid, this throws synchronously, and RxJS passes the error to the subscriber.
       this.call({ ...request, options: { ...request.options, signal: unsubscribed.signal } }, onReply).then(
         () => subscriber.complete(),
         (error: unknown) => subscriber.error(error),
@@ -132,7 +132,7 @@ export class Requester {
     });
   }
 
-  /** A reply's payload. Throws the `RpcError` of an error reply, and one for a reply that cannot be decoded. */
+  /** Decodes a reply's payload. Throws an `RpcError` for an error reply, or if the reply cannot be decoded. */
   decodeReply(reply: Message, { contentType = JSON_TYPE }: RequestOptions): unknown {
     let payload: unknown;
     try {

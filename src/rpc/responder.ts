@@ -12,12 +12,12 @@ import { errorMessage, PermanentError, RpcError } from '../util/errors.js';
 import { errorReply, type Reply } from './reply-format.js';
 import { ReplySender, sendReply } from './send-reply.js';
 
-/** Turns what a framework's own exceptions say into an `RpcError`. Undefined for any other error. */
+/** Converts a framework exception, such as Nest's `HttpException`, to an `RpcError`. Undefined for any other error. */
 export type ErrorTranslator = (error: unknown) => RpcError | undefined;
 
 type Work = Parameters<Responder['serve']>[1];
 
-/** Answers requests. Whatever the handler does, the caller gets one answer, and the request is never retried. */
+/** The RPC server: runs the handler, and sends the caller its result or an error. A request is never retried. */
 export class RpcResponder implements Responder {
   constructor(
     protected readonly deps: ConsumerDependencies,
@@ -40,14 +40,14 @@ export class RpcResponder implements Responder {
 
     const replies = new ReplySender(attempt, this.deps);
     const send = (reply: Reply): Promise<void> => {
-      // The caller's timeout begins anew with each reply.
+      // The caller restarts its timeout after each reply, so restart the handler's too.
       if (timeout !== undefined) attempt.abortAfter(timeout);
       return replies.send(reply);
     };
     let answered = false;
     let failing: Promise<void> | undefined;
     const fail = (error: unknown): Promise<void> => {
-      // After the signal, INTERNAL would overtake the caller's own timeout, or the answer of the next server.
+      // Once aborted, send no INTERNAL error: it would arrive before the caller's timeout or another server's reply.
       const silent =
         answered || replies.hasUnconfirmed || (attempt.signal.aborted && !this.errorForCaller(error));
       return (failing ??= replies
@@ -66,13 +66,13 @@ export class RpcResponder implements Responder {
       if (!answered) await fail(new Error('Middleware ended the request without a reply or an error'));
     } catch (error) {
       await fail(error);
-      // Bytes that nobody could read are kept for a person to look at.
+      // Rethrow for a request that cannot be decoded, so that it is parked for someone to inspect.
       if (error instanceof BadMessage && error.reason === 'undecodable') throw error;
       decline(error);
     }
   }
 
-  /** With nobody to tell of a failure, parking is the only way not to lose it. */
+  /** A request without `replyTo` has no caller to send an error to, so it is parked if the handler fails. */
   private async serveWithoutReplyTo(attempt: RunningAttempt, work: Work): Promise<void> {
     const park = (error: unknown): void => attempt.setResult({ kind: 'parked', reason: 'permanent', error });
     attempt.onTimeout = park;
@@ -86,7 +86,7 @@ export class RpcResponder implements Responder {
     }
   }
 
-  /** The timeout counts from its arrival here. Only the deadline also covers the time in the queue. */
+  /** The timeout header counts from the request's arrival. The deadline header also covers its time in the queue. */
   private timeLeft({ ctx, incoming }: RunningAttempt, timeout: number): number {
     const deadline = readCountHeader(ctx.headers, Header.deadline) ?? Infinity;
     return Math.min(incoming.receivedAt + timeout, deadline) - this.deps.transport.clock.now();
@@ -113,7 +113,7 @@ export class RpcResponder implements Responder {
     await send({ payload: undefined, headers: { [Header.end]: true, [Header.sequence]: sequence } });
   }
 
-  /** The fullest first. The next is for when that cannot be sent, since its details may be what cannot be encoded. */
+  /** The error replies to try, in order. The second omits the error's details, in case they cannot be encoded. */
   protected errorReplies(error: unknown, attempt: RunningAttempt): Reply[] {
     const visible = this.errorForCaller(error);
     if (visible?.details !== undefined)
@@ -141,7 +141,7 @@ export class RpcResponder implements Responder {
     this.deps.report({ type: 'request.failed', ...toMessageFailure(incoming, ctx.attempt, error) });
   }
 
-  /** What the caller may know. The text of any other error stays on this side. */
+  /** The error that the caller is allowed to see. Undefined for other errors, whose text stays on the server. */
   private errorForCaller(error: unknown): RpcError | undefined {
     if (error instanceof RpcError) return error;
     if (!(error instanceof BadMessage)) return this.translate(error);

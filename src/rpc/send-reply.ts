@@ -12,10 +12,10 @@ import { ignore } from '../util/async.js';
 import type { RabbitError } from '../util/errors.js';
 import { type Reply, replyAddress } from './reply-format.js';
 
-/** A caller on @golevelup/nestjs-rabbitmq that sets this header ignores a reply without it. */
+/** A @golevelup/nestjs-rabbitmq caller that sets this header ignores any reply that does not echo it. */
 const REQUEST_ID = 'X-Request-ID';
 
-/** Sends one reply to the request of `attempt`. Rejects if it cannot be encoded, or the broker does not take it. */
+/** Sends one reply to an RPC request. Rejects if the reply cannot be encoded, or the broker does not confirm it. */
 export async function sendReply(
   reply: Reply,
   attempt: RunningAttempt,
@@ -25,11 +25,11 @@ export async function sendReply(
   await publish(await prepareReply(reply, attempt, deps), deps, startedAt);
 }
 
-/** The replies to one request. They leave in the order given, and none follows one that could not be encoded. */
+/** Sends the replies to one request in order. After a reply that cannot be encoded, no further ones are sent. */
 export class ReplySender {
-  /** Set when one was written, and never confirmed. The caller may have it. */
+  /** True if a reply was written but never confirmed, so the caller may or may not have received it. */
   hasUnconfirmed = false;
-  /** Set once a reply has had to wait for its schema, or could not be encoded. */
+  /** The reply that later ones must wait for. Set only after an async schema check or an encoding failure. */
   private last: Promise<PreparedMessage> | undefined;
   private closed = false;
 
@@ -38,7 +38,7 @@ export class ReplySender {
     private readonly deps: ConsumerDependencies,
   ) {}
 
-  /** As `sendReply`. It need not be awaited before the next call. */
+  /** Like `sendReply`, but keeps the replies in order even if the calls are not awaited. */
   async send(reply: Reply): Promise<void> {
     if (this.closed) return;
     const startedAt = this.deps.transport.clock.monotonic();
@@ -62,7 +62,7 @@ export class ReplySender {
     }
   }
 
-  /** Takes no more, and resolves once those that it has are on their way. */
+  /** Ignores further replies, and resolves once the earlier ones have been passed to the transport. */
   async close(): Promise<void> {
     this.closed = true;
     await this.last?.catch(ignore);
@@ -95,7 +95,7 @@ function prepareReply(
     exchange,
     routingKey,
     content,
-    // The broker returns every mandatory direct reply, even one that arrived.
+    // RabbitMQ returns every mandatory direct reply as unroutable, even one that it delivered.
     mandatory: false,
     properties: {
       headers: isShortString(requestId) ? { ...headers, [REQUEST_ID]: requestId } : headers,

@@ -8,7 +8,7 @@ import {
 import { describeDestination } from '../topology/delay-ladder.js';
 import { errorMessage, RabbitError } from '../util/errors.js';
 
-/** The broker's reason for closing a channel or a connection. */
+/** The reply code and text with which the broker closed a channel or a connection. */
 export interface CloseReason {
   readonly code: number;
   readonly text: string;
@@ -20,7 +20,7 @@ export const RESOURCE_LOCKED = 405;
 const CONNECTION_FORCED = 320;
 const INTERNAL_ERROR = 541;
 
-/** Undefined when the failure is not the broker's answer, as when the connection was lost. */
+/** Extracts the broker's reply code and text from an error. Undefined if it has none, as after a network failure. */
 export function closeReasonOf(failure: unknown): CloseReason | undefined {
   const code = (failure as { code?: unknown } | undefined)?.code;
   if (typeof code !== 'number') return undefined;
@@ -28,19 +28,19 @@ export function closeReasonOf(failure: unknown): CloseReason | undefined {
   return { code, text: printable(/with message "(.*)"$/s.exec(message)?.[1] ?? message) };
 }
 
-/** Undefined unless the broker closed the connection over something that we sent, and would do so again. */
+/** The close reason, if the broker closed the connection because of something we sent and would do so again. */
 export function connectionRefusalOf(failure: unknown): CloseReason | undefined {
   const refusal = closeReasonOf(failure);
   return refusal?.code === CONNECTION_FORCED || internalErrorOf(failure) ? undefined : refusal;
 }
 
-/** Undefined unless the broker closed the connection over a failure of its own, which what we sent may have set off. */
+/** The close reason, if the broker closed the connection with INTERNAL_ERROR, which our call may have triggered. */
 export function internalErrorOf(failure: unknown): CloseReason | undefined {
   const refusal = closeReasonOf(failure);
   return refusal?.code === INTERNAL_ERROR && !refusal.text.includes('deprecated') ? refusal : undefined;
 }
 
-/** Whether every message to the same exchange would get this refusal. A topic permission is for some keys only. */
+/** Whether the broker would refuse every message to this exchange. Topic permissions only affect some routing keys. */
 export function refusesExchange({ code, text }: CloseReason): boolean {
   return code === NOT_FOUND || (code === ACCESS_REFUSED && !text.includes('access to topic'));
 }
@@ -93,7 +93,7 @@ export function unroutable(message: { exchange: string; routingKey: string }): R
   );
 }
 
-/** A delayed message for which `part` of the ladder could not be declared. */
+/** The error for a delayed message when a part of the delay ladder could not be declared. */
 export function failedDelay(part: LazyTopology, cause: RabbitError): RabbitError {
   const isMissing = cause.code === 'TOPOLOGY_MISMATCH' && cause.message.includes('NOT_FOUND');
   const code = part.isTargetQueue && isMissing ? 'UNROUTABLE' : 'REFUSED';
@@ -111,7 +111,7 @@ export function partlyUnroutable(returned: RabbitError): RabbitError {
   return new RabbitError('UNROUTABLE', `${returned.message} The rest of the transaction was committed.`);
 }
 
-/** Explains a failed call that `doing` describes, such as `consume queue "orders"`. */
+/** The error for a failed broker call. `doing` describes the call, such as `consume queue "orders"`. */
 export function failedCall(doing: string, failure: unknown): RabbitError {
   const refusal = closeReasonOf(failure);
   if (!refusal) return new RabbitError('CONNECTION_FAILED', `Could not ${doing}: ${errorMessage(failure)}.`);
@@ -171,7 +171,7 @@ export function unresponsiveQueue(name: string): RabbitError {
   );
 }
 
-/** A queue whose node is down is "not found" too, and must not be taken for one that is gone. */
+/** RabbitMQ also answers NOT_FOUND for a queue whose node is down. This tells that case from a deleted queue. */
 export function isQueueUnavailable({ code, text }: CloseReason): boolean {
   return code === NOT_FOUND && !/ no (queue|exchange) '/.test(text);
 }
@@ -189,7 +189,7 @@ function explainMismatch({ code, text }: CloseReason, kind: string): string {
     );
   }
   if (!text.includes('inequivalent arg')) return `${text}. Correct the configuration.`;
-  // The broker's text names the argument and both values, unless long names made it cut them off.
+  // RabbitMQ's error text names the argument and both values, unless long names caused it to be truncated.
   const [, argument, wanted, found] =
     /arg '([^']+)' for .*: received (.*) but current is (.*)$/s.exec(text) ?? [];
   const difference = argument

@@ -3,11 +3,11 @@ export type ConnectionRole = 'publisher' | 'consumer';
 
 export interface ConnectionStatus {
   readonly role: ConnectionRole;
-  /** `connecting` lasts until the first connection has its topology; `down` is any later outage. */
+  /** `connecting` lasts until the first connection has declared its topology. Any later outage is `down`. */
   readonly state: 'connecting' | 'up' | 'blocked' | 'down' | 'closed';
   /** The node's `host:port`, while connected. */
   readonly node?: string;
-  /** Why it is not up. */
+  /** Why the connection is not up. */
   readonly reason?: string;
 }
 
@@ -17,10 +17,10 @@ export type ConnectionEvent =
   | { readonly type: 'connection.blocked'; readonly role: ConnectionRole; readonly reason: string }
   | { readonly type: 'connection.unblocked'; readonly role: ConnectionRole }
   | { readonly type: 'topology.failed'; readonly reason: string }
-  /** Something about this broker weakens a promise. `reason` names it, and the fix. */
+  /** The broker or its configuration weakens a guarantee. `reason` describes the problem and the fix. */
   | { readonly type: 'broker.warning'; readonly reason: string };
 
-/** Why publishes have to wait. They need the consuming connection too, for what has to be declared first. */
+/** Describes why publishes are waiting. The consumer connection counts too, because it declares the topology. */
 export function explainWait(
   statuses: readonly ConnectionStatus[],
   whenAllAreUp: string = 'the broker is slow to answer',

@@ -3,25 +3,25 @@ export type Permission = 'configure' | 'write' | 'read';
 export interface ServerInfo {
   readonly product: string;
   readonly version: string;
-  /** The `frame_max` that was agreed for this connection. */
+  /** The `frame_max` negotiated for this connection. */
   readonly frameBytes: number;
 }
 
-/** Asks a broker about itself over AMQP. No call creates, changes or delivers anything. */
+/** Reads a broker's version, limits and permissions over AMQP. No call creates, changes or delivers anything. */
 export interface Inspector {
   server(): Promise<ServerInfo>;
 
-  /** The broker's reason, if it blocks publishers. Ask this first: while it does, `sizeLimitBelow` hangs. */
+  /** The reason, if a resource alarm blocks publishers. Call this first: `sizeLimitBelow` hangs during an alarm. */
   alarm(): Promise<string | undefined>;
 
   /** The broker's `max_message_size`, if it refuses a body of this size. */
   sizeLimitBelow(bytes: number): Promise<number | undefined>;
 
-  /** Permissions go by name, for queues and exchanges alike. The object need not exist. */
+  /** RabbitMQ grants permissions by name, for queues and exchanges alike, so the object need not exist. */
   mayConfigure(name: string): Promise<boolean>;
 
   mayWrite(name: string): Promise<boolean>;
 
-  /** The broker checks this only after a write permission, so `writable` must be a name that has one. */
+  /** RabbitMQ checks write permission before read permission here, so the user must be allowed to write `writable`. */
   mayRead(name: string, writable: string): Promise<boolean>;
 }

@@ -5,33 +5,33 @@ import type {
   Target,
 } from '../topology/declaration.js';
 
-/** A setting or an argument, by the broker's name for it. Undefined is "none". */
+/** A setting or argument that differs from the broker's, under RabbitMQ's name for it. Undefined means not set. */
 export interface Difference {
   readonly setting: string;
   readonly wanted: unknown;
   readonly found: unknown;
 }
 
-/** Stands for a value that the broker cut from its answer, as it does after a long name. */
+/** Replaces a value that RabbitMQ truncated from its error text, as happens with long queue or exchange names. */
 export const TRUNCATED_VALUE = '(another value)';
 
-/** Runs a call under a deadline. `operation` names it in the error. */
+/** Runs a broker call with a timeout. `operation` describes the call in the timeout error. */
 export type WithTimeout = <T>(operation: string, work: (signal: AbortSignal) => Promise<T>) => Promise<T>;
 
-/** What the command line needs of a broker beyond a `Transport`. A running app needs none of it. */
+/** The broker operations that the CLI needs in addition to `Transport`. A running app uses none of them. */
 export interface Maintenance {
   exists(target: Target): Promise<boolean>;
 
-  /** How an object that exists differs from this declaration, in the settings that the broker compares. */
+  /** Lists the settings in which an existing queue or exchange differs from this declaration. */
   differences(declaration: ExchangeDeclaration | QueueDeclaration): Promise<Difference[]>;
 
-  /** Takes a lock that lasts as long as the connection. Resolves to false if another connection has it. */
+  /** Takes a lock that is held until the connection closes. Resolves to false if another connection holds it. */
   lock(name: string): Promise<boolean>;
 
   /** Removes a binding to a queue, if there is one. */
   unbind(binding: BindingDeclaration): Promise<void>;
 
-  /** Resolves to the number of ready messages that went with it, which is 0 if there was no such queue. */
+  /** Resolves to the number of ready messages deleted with the queue, or to 0 if the queue did not exist. */
   deleteQueue(name: string): Promise<number>;
 
   deleteExchange(name: string): Promise<void>;

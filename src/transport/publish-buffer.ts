@@ -6,28 +6,27 @@ import { abortedError, RabbitError } from '../util/errors.js';
 import { SequenceMap } from '../util/sequence-map.js';
 import type { CallLimits, PreparedMessage, TransportOptions } from './transport.js';
 
-/** Where a publish waits for its next step. */
+/** A list in which a publish waits for its next step, such as being written or being confirmed. */
 export interface PendingList {
-  /** Returns its place. */
+  /** Returns the key to pass to `delete`. */
   add(publish: PendingPublish): number;
   delete(place: number): unknown;
 }
 
-/** What counts toward the bounds together. */
 interface Usage {
   count: number;
   bytes: number;
 }
 
-/** A publish that has not settled. It settles once: by the broker's answer, its deadline, or its signal. */
+/** A publish in progress. It settles exactly once: on the broker's answer, its timeout or its abort signal. */
 export class PendingPublish {
   readonly outcome: Promise<void>;
   readonly message: OutgoingMessage;
   readonly bytes: number;
   settled = false;
-  /** Whether it ever went to the socket, and so may have arrived. */
+  /** Whether the message was ever written to the socket, in which case the broker may have received it. */
   written = false;
-  /** How often it was unconfirmed when the broker closed the channel, and so may have been the cause. */
+  /** How many times the broker closed the channel while this message was unconfirmed, possibly because of it. */
   channelFailures = 0;
   private list: PendingList | undefined;
   private listKey = 0;
@@ -56,12 +55,12 @@ export class PendingPublish {
     this.stopListening = onAbort(limits.signal, () => this.fail(abortedError(limits.signal, this.written)));
   }
 
-  /** Whether it is written with nothing else on its way, so that a further refusal can only be its own. */
+  /** Whether to write this message with no other in flight, so that a channel error identifies it as the cause. */
   get isIsolated(): boolean {
     return this.channelFailures > 1;
   }
 
-  /** Moves it to the end of a line, which it leaves when it settles. */
+  /** Moves the publish from its current list to the end of another. It leaves that list when it settles. */
   moveTo(list: PendingList): void {
     if (this.settled) return;
     this.list?.delete(this.listKey);
@@ -90,7 +89,7 @@ export class PendingPublish {
     const { timeout } = this.limits;
     return this.buffer.clock.after(Math.max(timeout - spent, 0), () => {
       const error = this.timeoutError(`within ${timeout} ms`);
-      // One that goes alone holds up all others.
+      // An isolated publish blocks all other publishes, so its timeout is never extended.
       if (this.written && !this.isIsolated && this.limits.keepWaiting?.(error) && !this.settled)
         this.cancelTimer = this.startTimer();
       else this.fail(error);
@@ -125,8 +124,8 @@ export class PendingPublish {
 }
 
 /**
- * Bounds the publishes that are not settled, by count and by bytes. The app's and the module's own each have the whole
- * of the bounds, or callers that take every free place would keep consumers from parking, retrying and replying.
+ * Limits the number and total size of unconfirmed publishes. The app's messages and the module's own are counted
+ * separately, so that a busy app cannot stop consumers from parking, retrying and replying.
  */
 export class PublishBuffer {
   readonly pending = new SequenceMap<PendingPublish>();
@@ -136,12 +135,12 @@ export class PublishBuffer {
 
   constructor(
     private readonly limits: TransportOptions['publishBuffer'],
-    /** Why publishes are waiting just now. */
+    /** Describes why publishes are currently waiting, for error messages. */
     readonly explainWait: () => string,
     readonly clock: Clock = systemClock,
   ) {}
 
-  /** Throws `NOT_SENT` past a bound, and `ABORTED` for a signal that has fired. */
+  /** Throws `NOT_SENT` if the buffer is full or closed, and `ABORTED` if the caller's signal has already fired. */
   add(prepared: PreparedMessage, limits: CallLimits): PendingPublish {
     if (limits.signal?.aborted) throw abortedError(limits.signal, false);
     const usage = prepared.isFromApp ? this.appUsage : this.moduleUsage;
@@ -155,7 +154,7 @@ export class PublishBuffer {
     return new PendingPublish(prepared, limits, this, usage);
   }
 
-  /** Admits no more, and resolves when all that is here has settled. */
+  /** Stops accepting publishes, and resolves when all pending ones have settled. */
   async flush(): Promise<void> {
     this.closed = true;
     await Promise.allSettled(this.pending.all().map(({ outcome }) => outcome));
@@ -168,7 +167,7 @@ export class PublishBuffer {
   private reasonToReject({ bytes }: PreparedMessage, usage: Usage): string | undefined {
     const { maxPending, maxPendingBytes } = this.limits;
     if (this.closed) return 'the app has shut down';
-    // A lone message always fits, or one larger than the bound could never be parked.
+    // An empty buffer accepts any message. Otherwise one larger than `maxPendingBytes` could never be parked.
     if (usage.count === 0) return undefined;
     if (usage.count >= maxPending) return this.describeFull(`publish.maxPending (${maxPending})`);
     return usage.bytes + bytes > maxPendingBytes

@@ -6,8 +6,8 @@ import type { RabbitError } from '../util/errors.js';
 import type { ConnectionEvent, ConnectionStatus } from './connection-status.js';
 
 /**
- * What the module needs of a broker. Every rejection is a `RabbitError`, or the reason of the caller's signal.
- * While there is no connection, a call waits for one until its deadline or its signal.
+ * The broker operations that the module uses. Calls reject with a `RabbitError`, or with the reason of the caller's
+ * abort signal. While the connection is down, a call waits for it until its timeout or signal.
  */
 export interface Transport {
   readonly clock: Clock;
@@ -17,26 +17,26 @@ export interface Transport {
   readonly countsHeaderBytes?: boolean;
 
   /**
-   * Connects and declares the topology, before which nothing is published. Rejects when that fails in a way
-   * that waiting will not mend, but keeps trying until `close`. `onProgress` hears of each new step of the topology.
+   * Connects and declares the topology. Nothing is published before that. Rejects on an error that retrying will not
+   * fix, but keeps trying until `close`. `onProgress` is called for each declaration that the broker answers.
    */
   open(onProgress?: () => void): Promise<void>;
 
-  /** Lets pending publishes finish until the signal fires, fails the rest, and leaves no handle open. */
+  /** Waits for pending publishes until the deadline, fails the rest, and closes all sockets and timers. */
   close(deadline: AbortSignal): Promise<void>;
 
   status(): ConnectionStatus[];
 
-  /** Declares once. It stops at the first step that fails. */
+  /** Declares topology once, without restoring it after a reconnect. Stops at the first step that fails. */
   declare(topology: Topology, signal: AbortSignal, options?: DeclareOptions): Promise<void>;
 
-  /** Resolves on the broker's confirm. Resends, in order, after a reconnect. */
+  /** Resolves when the broker confirms the message. Unconfirmed messages are resent in order after a reconnect. */
   publish(prepared: PreparedMessage, limits: CallLimits): Promise<void>;
 
-  /** Publishes all parcels in one AMQP transaction, which is never sent twice. */
+  /** Publishes all messages in one AMQP transaction. A transaction is never resent. */
   commit(prepared: readonly PreparedMessage[], limits: CallLimits): Promise<void>;
 
-  /** Makes a channel for requests, whose replies go to `listener`. */
+  /** Creates a channel for RPC requests, whose replies go to `listener`. */
   createRpcChannel(listener: ReplyListener): RpcChannel;
 
   consume(request: ConsumeRequest, signal: AbortSignal): Promise<Subscription>;
@@ -50,43 +50,43 @@ export interface Transport {
 export interface TransportOptions {
   readonly connection: ConnectionSettings;
   readonly publishBuffer: Pick<PublishSettings, 'maxPending' | 'maxPendingBytes'>;
-  /** Read on every connect, since the topology can grow at run time. */
+  /** Returns the topology to declare. It is called on every connect, because the topology can grow at run time. */
   readonly topology: () => Topology;
-  /** Must not throw. */
+  /** Receives connection events. It must not throw. */
   readonly report: (event: ConnectionEvent) => void;
 }
 
 export interface DeclareOptions {
-  /** It has all been declared before. If the broker stalls, the call resolves, and the rest goes on in the background. */
+  /** True if the topology was declared before. If the broker stalls, the call continues in the background. */
   readonly isRepeat?: boolean;
-  /** Hears of each new step that the broker has answered. */
+  /** Called once for each declaration that the broker answers. */
   readonly onProgress?: () => void;
 }
 
-/** A checked message, ready to be written. */
+/** An encoded and validated message, ready to be written to the broker. */
 export interface PreparedMessage {
   readonly message: OutgoingMessage;
-  /** What it counts toward the backlog. */
+  /** The size that counts toward `publish.maxPendingBytes`. */
   readonly bytes: number;
-  /** Set if the app's code sends it. The module's own messages, such as copies and replies, are counted apart. */
+  /** True for the app's own publishes. The module's retries, parked messages and replies are limited separately. */
   readonly isFromApp?: boolean;
-  /** Declared, in order, before it is written, and again if one has gone. */
+  /** Topology to declare, in order, before the message is written, and again if it has been deleted. */
   readonly needs?: readonly LazyTopology[];
 }
 
 export interface CallLimits {
   readonly timeout: number;
-  /** How much of `timeout` earlier steps of the call have used. */
+  /** The milliseconds of `timeout` that earlier steps of the call have already used. */
   readonly spent?: number;
   readonly signal?: AbortSignal;
-  /** Called just before each write. It may still change the message. */
+  /** Called just before each write of the message to the channel. It may still change the message. */
   readonly onWrite?: () => void;
-  /** Called at the deadline of a message that was written. If it returns true, the deadline starts again. */
+  /** Called when a written message times out without a confirm. Return true to restart the timeout and keep waiting. */
   readonly keepWaiting?: (late: RabbitError) => boolean;
 }
 
 export interface RpcChannel {
-  /** As `publish`, but it sets `replyTo`, and fails with `RPC_INTERRUPTED` instead of resending. */
+  /** Like `Transport.publish`, but it sets `replyTo`, and fails with `RPC_INTERRUPTED` instead of resending. */
   send(prepared: PreparedMessage, limits: CallLimits): Promise<void>;
 }
 
@@ -94,36 +94,36 @@ export interface ReplyListener {
   onReply(reply: Message): void;
   /** Whether any request that was written is still unanswered. */
   awaitsReply(): boolean;
-  /** No request that was written so far can be answered any more. */
+  /** Called when the RPC channel has closed, so that no request written so far can receive a reply. */
   onInterrupted(): void;
 }
 
 export interface ConsumeRequest {
   readonly queue: string;
-  /** The most messages to hold unacked, or `no-ack` when the broker is to expect no ack. */
+  /** The maximum number of unacked messages, or `no-ack` to consume without acknowledgements. */
   readonly prefetch: number | 'no-ack';
   readonly offset?: StreamOffset;
-  /** Must not throw. */
+  /** Receives each delivery. It must not throw. */
   readonly onDelivery: (delivery: Delivery) => void;
 }
 
 export interface Subscription {
-  /** Resolves, with the reason, when the broker or a lost connection ends the deliveries. */
+  /** Resolves to the reason when the broker cancels the consumer, or its channel or connection closes. */
   readonly lost: Promise<string>;
-  /** Stops new deliveries. Those already here can still be settled. Never rejects. */
+  /** Stops new deliveries. Messages already received can still be acked or rejected. Never rejects. */
   cancel(): Promise<void>;
-  /** Says that `close` is near, so that acks can be sent in a way that outlives it. */
+  /** Call this shortly before `close`, so that the last acks are batched and closing the channel cannot lose them. */
   prepareToClose?(): void;
   /** Sends outstanding acks, and returns all unsettled messages to the queue. Never rejects. */
   close(): Promise<void>;
 }
 
-/** A message tied to the channel that it came on. It settles once; after that, each method does nothing. */
+/** A received message, bound to its channel. Only the first call of `ack`, `requeue` or `reject` has an effect. */
 export interface Delivery extends Message {
   readonly exchange: string;
   readonly routingKey: string;
   readonly redelivered: boolean;
-  /** False once it is settled, or its channel is gone and the broker has taken it back. */
+  /** False once the message is acked or rejected, or its channel has closed and the broker has requeued it. */
   readonly held: boolean;
   ack(): void;
   requeue(): void;

@@ -1,7 +1,7 @@
 import { RabbitError } from '../../util/errors.js';
 import type { Connection } from './connection.js';
 
-/** The delay ladder routes with `x-match: all-with-x`, which older brokers lack. */
+/** The delay ladder needs bindings with `x-match: all-with-x`, which RabbitMQ added in this version. */
 const OLDEST_BROKER = '3.10';
 
 export function checkBrokerVersion({ server }: Connection): void {
@@ -13,19 +13,19 @@ export function checkBrokerVersion({ server }: Connection): void {
 }
 
 /**
- * Whether a channel whose first publish to a quorum queue finds the leader dead goes on nacking for that queue
- * until the node is back, although a new channel would find the new leader.
+ * Whether the broker has this bug: if a quorum queue's leader is down at a channel's first publish to it, that channel
+ * keeps nacking until the node is back, although a new channel would find the new leader.
  */
 export function keepsNackingAfterLeaderLoss({ server }: Connection): boolean {
   return isBefore(server, '3.12.5');
 }
 
-/** Whether the broker closes the connection that sends a direct reply to a caller whose node is down. */
+/** Whether the broker closes a connection that sends a direct reply to an RPC caller whose node is down. */
 export function crashesOnReplyToDownNode({ server }: Pick<Connection, 'server'>): boolean {
   return isBefore(server, '3.10.12') || (!isBefore(server, '3.11') && isBefore(server, '3.11.4'));
 }
 
-/** Whether the consumer timeout comes as a `basic.cancel`. Older brokers close the channel, and say why. */
+/** Whether the broker signals a consumer timeout with `basic.cancel`. Older versions close the channel instead. */
 export function cancelsTimedOutConsumers({ server }: Connection): boolean {
   return server.product === 'RabbitMQ' && !isBefore(server, '4.3');
 }

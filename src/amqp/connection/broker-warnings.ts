@@ -6,7 +6,7 @@ import { type Connection, waitBriefly } from './connection.js';
 
 const PRECONDITION_FAILED = 406;
 
-/** What will not work with this broker and these settings. */
+/** Lists the features that will not work with this broker and these connection settings. */
 export async function brokerWarnings(
   connection: Connection,
   { heartbeat }: ConnectionSettings,
@@ -28,7 +28,7 @@ export async function brokerWarnings(
   return warnings;
 }
 
-/** LavinMQ is known by name, since the user may lack the permissions for a trial. */
+/** Tries such a binding on unknown brokers. LavinMQ is recognised by name, as the user may lack permission to try. */
 async function lacksAllWithXBindings(connection: Connection): Promise<boolean> {
   const { product } = connection.server;
   if (product === 'RabbitMQ') return false;

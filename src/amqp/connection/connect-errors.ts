@@ -4,7 +4,7 @@ import { errorMessage, RabbitError } from '../../util/errors.js';
 
 export interface ConnectFailure {
   readonly error: RabbitError;
-  /** Whether trying the same node again is unlikely to help. */
+  /** True if retrying the same node is unlikely to help, as with a wrong password. */
   readonly isPermanent: boolean;
 }
 
@@ -12,7 +12,7 @@ export function addressOf({ host, port }: BrokerNode): string {
   return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;
 }
 
-/** Says why a connection attempt failed. The driver's error is not kept as the cause: it can hold the login. */
+/** Explains a failed connection attempt. amqplib's error is not kept as `cause`, since it can contain credentials. */
 export function explainConnectFailure(failure: unknown, node: BrokerNode): ConnectFailure {
   const text = errorMessage(failure);
   const { code = '' } = failure as { code?: string };

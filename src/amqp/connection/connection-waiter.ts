@@ -3,13 +3,13 @@ import { type Deferred, deferred, unlessAborted } from '../../util/async.js';
 import { RabbitError } from '../../util/errors.js';
 import type { Connection } from './connection.js';
 
-/** Where callers wait for a session that is ready for use. */
+/** Lets callers wait for a connection that is open and has its topology declared. */
 export class ConnectionWaiter {
   private ready: Connection | undefined;
   private isClosed = false;
   private readonly waiting = new Set<Deferred<Connection>>();
 
-  /** Rejects when the signal fires, or the link is closed for good. */
+  /** Resolves to a ready connection. Rejects when the signal fires or the app shuts down. */
   async whenReady(signal?: AbortSignal): Promise<Connection> {
     if (this.isClosed) throw shutdownError();
     if (this.ready?.alive) return this.ready;
@@ -22,7 +22,7 @@ export class ConnectionWaiter {
     }
   }
 
-  /** Runs `work` on a ready session, and again on the next one if that session ends through no fault of it. */
+  /** Runs `work` on a ready connection, and again after a reconnect if it failed because the connection was lost. */
   async run<T>(work: (connection: Connection) => Promise<T>, signal?: AbortSignal): Promise<T> {
     for (;;) {
       signal?.throwIfAborted();

@@ -6,19 +6,18 @@ import { withDeadline } from '../../util/deadline.js';
 import { bytesReadOf, patchConnection } from '../amqplib-internals.js';
 import { HeartbeatMonitor } from './heartbeat-monitor.js';
 
-/** A connection or a channel that ends sooner than this counts as a failure, so that flapping backs off too. */
+/** A connection or channel that closes sooner than this counts as a failed attempt, so that reconnects back off. */
 export const STABLE_AFTER = 1000;
 
-/** Frames, of up to 128 KiB each. amqplib holds twice as many for a channel whose socket is full. */
+/** How many frames (up to 128 KiB each) a publish channel buffers. amqplib holds twice that when the socket is full. */
 const CHANNEL_HIGH_WATER_MARK = 128;
 
-/** One connection, from its handshake to its end. A reconnect makes a new session. */
+/** One AMQP connection, from its handshake until it closes. Each reconnect creates a new instance. */
 export class Connection {
-  /** False once the connection has ended. */
   alive = true;
-  /** The broker's reason, while it refuses to read from this connection. */
+  /** The broker's reason for blocking this connection, while a resource alarm lasts. */
   blocked: string | undefined;
-  /** The driver's error, once the connection has ended with one. */
+  /** amqplib's error, if the connection closed with one. */
   closeError: unknown;
   readonly heartbeats: HeartbeatMonitor;
   private readonly unblockListeners = new Set<() => void>();
@@ -36,18 +35,18 @@ export class Connection {
     return this.model.connection.serverProperties;
   }
 
-  /** Set when the broker ended the connection over something that was sent on it. */
+  /** Set if the broker closed the connection because of something that we sent. */
   get refusal(): CloseReason | undefined {
     return connectionRefusalOf(this.closeError);
   }
 
-  /** Set when the broker ended the connection over a failure of its own. */
+  /** Set if the broker closed the connection with INTERNAL_ERROR. */
   get internalError(): CloseReason | undefined {
     return internalErrorOf(this.closeError);
   }
 
   async openChannel(): Promise<Channel> {
-    // An error that nobody listens to would take the connection down. Calls on the channel reject with it.
+    // An unhandled channel `error` event would close the connection. Calls on the channel still reject with the error.
     return (await this.model.createChannel()).on('error', ignore);
   }
 
@@ -58,7 +57,7 @@ export class Connection {
     );
   }
 
-  /** Runs `work` on a channel of its own, where a refusal disturbs nothing else. */
+  /** Runs `work` on a temporary channel, so that a channel error affects nothing else. */
   async withChannel<T>(work: (channel: Channel) => Promise<T>): Promise<T> {
     const channel = await this.openChannel();
     try {
@@ -68,7 +67,7 @@ export class Connection {
     }
   }
 
-  /** Resolves once the connection is not blocked, or has ended. Rejects when the signal fires. */
+  /** Resolves once the connection is unblocked or closed. Rejects when the signal fires. */
   async whenUnblocked(signal: AbortSignal): Promise<void> {
     if (this.blocked === undefined) return;
     const unblocked = deferred();
@@ -87,21 +86,21 @@ export class Connection {
     for (const listener of this.unblockListeners) listener();
   }
 
-  /** Returns the function that stops listening. */
+  /** Returns a function that removes the listener. */
   onUnblocked(listener: () => void): () => void {
     this.unblockListeners.add(listener);
     return (): void => void this.unblockListeners.delete(listener);
   }
 }
 
-/** It is no error if the channel has closed already. */
+/** Closes a channel, and ignores the error if it is already closed. */
 export function closeChannel(channel: Channel): Promise<void> {
   return channel.close().catch(ignore);
 }
 
 const BRIEF_WAIT = 3000;
 
-/** Waits for the answer to a cancel or a close, but not for long: a silent broker never sends one. */
+/** Waits a few seconds at most for the broker to answer a call such as a cancel or a close. Never rejects. */
 export function waitBriefly(answer: Promise<unknown>): Promise<void> {
   return withDeadline(systemClock, BRIEF_WAIT, Error, () => answer).then(ignore, ignore);
 }

@@ -2,11 +2,11 @@ import { systemClock } from '../../util/clock.js';
 
 const TICK = 500;
 
-/** Notices a broker that has gone quiet before amqplib gives up on it, and an event loop that stood still. */
+/** Detects missed broker heartbeats sooner than amqplib does, and detects a blocked event loop. */
 export class HeartbeatMonitor {
   private readonly timer: NodeJS.Timeout | undefined;
   private bytes = 0;
-  /** Counted in ticks, so that the time in which we could not read is not blamed on the broker. */
+  /** Time without data from the broker. It grows only on timer ticks, so a blocked event loop does not add to it. */
   private silence = 0;
   private tickedAt = systemClock.monotonic();
   private block = { length: 0, endedAt: -Infinity };
@@ -18,12 +18,12 @@ export class HeartbeatMonitor {
     if (heartbeat > 0) this.timer = setInterval(() => this.tick(), TICK).unref();
   }
 
-  /** For how long nothing has come, once a heartbeat is overdue. The broker sends something in each interval. */
+  /** Milliseconds since the broker last sent anything, if a heartbeat is overdue. Otherwise undefined. */
   get overdue(): number | undefined {
     return this.silence > this.heartbeat + Math.max(this.heartbeat / 4, 1000) ? this.silence : undefined;
   }
 
-  /** For how long the event loop was blocked just now, if that can have cost the connection. */
+  /** How long the event loop was just blocked, if that was long enough to miss a heartbeat. Otherwise undefined. */
   recentEventLoopBlock(): number | undefined {
     if (!this.timer) return undefined;
     this.noteBlock();

@@ -18,20 +18,20 @@ import { addressOf, explainConnectFailure } from './connect-errors.js';
 import { Connection, STABLE_AFTER, waitBriefly } from './connection.js';
 import { ConnectionWaiter } from './connection-waiter.js';
 
-/** A silent node must leave time to try the others. */
+/** The handshake with one node is limited, so that an unresponsive node leaves time to try the others. */
 const HANDSHAKE_TIMEOUT = 5000;
 
 export interface ConnectionListener {
-  /** Readies a new session for use. The link is up once this resolves, if the session still lives. */
+  /** Sets up a new connection. The state becomes `up` when this resolves, if the connection is still open. */
   prepare(connection: Connection): Promise<void>;
-  /** Every node has refused in a way that waiting will not mend. */
+  /** Called when every node has refused the connection for a reason that retrying will not fix. */
   refused(error: RabbitError): void;
   report(event: ConnectionEvent): void;
 }
 
-/** One connection that comes back by itself, to any node. Its channels are opened by whoever needs them. */
+/** A connection that reconnects automatically, to any of the configured nodes. Callers open their own channels. */
 export class ReconnectingConnection extends ConnectionWaiter {
-  /** The broker's `frame_max`, as of the last connect. */
+  /** The `frame_max` negotiated by the most recent connection. */
   frameBytes: number = Infinity;
   private readonly manager: InstanceType<typeof AmqpConnectionManagerClass>;
   private readonly nodes: Map<unknown, BrokerNode>;
@@ -67,7 +67,7 @@ export class ReconnectingConnection extends ConnectionWaiter {
     this.manager.connect().catch(ignore);
   }
 
-  /** Says goodbye until the signal fires, then drops the socket. */
+  /** Closes the connection gracefully, and destroys the socket if the deadline passes first. */
   async close(deadline: AbortSignal): Promise<void> {
     const connection = this.current;
     this.state = 'closed';
@@ -75,8 +75,8 @@ export class ReconnectingConnection extends ConnectionWaiter {
     this.rejectWaiters();
     const closed = this.manager.close().catch(ignore);
     if (connection) await unlessAborted(waitBriefly(closed), deadline).catch(ignore);
-    // The manager may be about to make a socket. Given a signal that has fired, Node connects all the same, out of
-    // anyone's reach, and with TLS it crashes.
+    // amqp-connection-manager may be about to open a socket, so let it do that before aborting. Given a signal that is
+    // already aborted, Node still connects, leaves a socket that nobody can close, and crashes with TLS.
     else await nextTurn();
     this.endCurrent();
     this.socket.abort();
@@ -94,7 +94,7 @@ export class ReconnectingConnection extends ConnectionWaiter {
     return { role, state: 'blocked', node: connection.node, reason: connection.blocked };
   }
 
-  /** Says what keeps a link that is not up from getting there. */
+  /** Sets the reason that `status()` reports while the connection is not up. */
   setReason(reason: string): void {
     if (this.state === 'connecting' || this.state === 'down') this.reason = reason;
   }
@@ -143,7 +143,7 @@ export class ReconnectingConnection extends ConnectionWaiter {
     this.retryLater(reason);
   }
 
-  /** The manager reads its pause and its socket options after it has told us, so both can change here. */
+  /** amqp-connection-manager reads its retry delay and socket options after each event, so both can be set here. */
   private retryLater(reason: string): void {
     if (this.state === 'closed') {
       this.manager.reconnectTimeInSeconds = 0;
@@ -158,7 +158,7 @@ export class ReconnectingConnection extends ConnectionWaiter {
     if (isNewOutage) this.listener.report({ type: 'connection.down', role: this.role, reason });
   }
 
-  /** amqplib only half-closes a socket whose heartbeat stopped, so each is aborted once it is done with. */
+  /** Destroys the previous socket, because amqplib only half-closes a socket after missed heartbeats. */
   private renewSocket(): void {
     this.socket.abort();
     this.socket = new AbortController();
@@ -166,12 +166,12 @@ export class ReconnectingConnection extends ConnectionWaiter {
     const options = {
       ...tls,
       ca: tls?.ca && [...tls.ca],
-      // Stated, or NODE_TLS_REJECT_UNAUTHORIZED would turn it off.
+      // Set explicitly, so that NODE_TLS_REJECT_UNAUTHORIZED cannot turn off certificate checks.
       rejectUnauthorized: true,
       noDelay: true,
-      // amqplib stops writing at this mark, so Node 20's 16 KiB would split a turn's frames over many system calls.
+      // amqplib pauses writing at this mark, and Node 20's default of 16 KiB would cause many small system calls.
       writableHighWaterMark: 256 * 1024,
-      // All that notices a dead link under `heartbeat: 0`.
+      // With `heartbeat: 0`, TCP keep-alive is the only way to detect a dead connection.
       keepAlive: true,
       keepAliveDelay: 30_000,
       timeout: Math.min(HANDSHAKE_TIMEOUT, connectTimeout),
@@ -201,7 +201,7 @@ function seconds(milliseconds: number): string {
   return `${Math.round(milliseconds / 1000)} s`;
 }
 
-/** The object form carries any password. amqplib still percent-decodes its vhost. */
+/** An options object, unlike a URL, allows any password. amqplib still percent-decodes the vhost, so escape that. */
 function connectOptions(
   { secure, host, port, vhost, username, password }: BrokerNode,
   heartbeat: number,

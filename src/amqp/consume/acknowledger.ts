@@ -3,20 +3,20 @@ import { ignore, sleep } from '../../util/async.js';
 import type { Clock } from '../../util/clock.js';
 import { SequenceMap } from '../../util/sequence-map.js';
 
-/** All that the driver reads to settle a delivery. Without the body, one that is only held costs little. */
+/** The part of a message that amqplib needs to ack or reject it. Leaving out the body saves memory. */
 type DeliveryRef = Pick<DriverMessage, 'fields'>;
 
 const CLOSING_FLUSH_DELAY = 100;
 
-/** A channel holds back what it settles once 32 commands to a quorum queue are unanswered. This leaves a margin. */
+/** RabbitMQ queues up a channel's acks once 32 commands to a quorum queue are pending. This stays below that limit. */
 const SAFE_COMMAND_COUNT = 24;
 
 /**
- * Settles one channel's deliveries, each at most once. Tags mean nothing on another channel, so after this one
- * has closed it does nothing.
+ * Acks or rejects the deliveries of one channel, each at most once. Delivery tags are only valid on their own channel,
+ * so every method does nothing once that channel has closed.
  */
 export class Acknowledger {
-  /** In the order of delivery, which is the order of their tags. */
+  /** Deliveries that are not yet acked or rejected, in the order of their delivery tags. */
   private unsettled = new SequenceMap<DeliveryRef>();
   private pendingAcks: DeliveryRef[] = [];
   private abandoned = false;
@@ -24,7 +24,7 @@ export class Acknowledger {
   private cancelFlush: () => void = ignore;
   private hasSettled = false;
   private isCancelled = false;
-  /** Since the consumer began, or was cancelled. Each becomes at most one command to the queue. */
+  /** Acks and rejects sent since the consumer started or was cancelled. Each is at most one command to the queue. */
   private frames = 0;
 
   constructor(
@@ -34,9 +34,9 @@ export class Acknowledger {
     channel.on('close', () => this.abandon());
   }
 
-  /** Returns the place by which the other methods know it. */
+  /** Registers a delivery, and returns the key to pass to `ack`, `requeue` and `reject`. */
   track({ fields }: DeliveryRef): number {
-    // Otherwise its `multiple` ack would cover what was abandoned.
+    // Track nothing after abandoning deliveries: a later ack with `multiple` would also ack the abandoned ones.
     return this.abandoned ? 0 : this.unsettled.add({ fields });
   }
 
@@ -48,7 +48,7 @@ export class Acknowledger {
     return this.unsettled.get(key) !== undefined;
   }
 
-  /** The ack goes out with the others of this turn of the event loop. */
+  /** Acks are batched: this one is sent together with the others from the same tick of the event loop. */
   ack(key: number): void {
     const message = this.unsettled.delete(key);
     if (!message || this.pendingAcks.push(message) > 1) return;
@@ -57,14 +57,14 @@ export class Acknowledger {
   }
 
   /**
-   * The broker holds back the acks of a channel that has many on their way to a quorum queue, and forgets them if it
-   * closes. So the last ones are gathered into few.
+   * Starts sending acks in fewer, larger batches. RabbitMQ queues up a channel's acks when many are on their way to a
+   * quorum queue, and loses the queued ones if the channel closes.
    */
   prepareToClose(): void {
     this.isClosing = true;
   }
 
-  /** With `basic.reject`, since from RabbitMQ 4.3 a `basic.nack` does not count toward a delivery limit. */
+  /** Requeues with `basic.reject`, since from RabbitMQ 4.3 a `basic.nack` does not count toward the delivery limit. */
   requeue(key: number): void {
     const message = this.unsettled.delete(key);
     if (message) this.send(() => this.channel.reject(message as DriverMessage, true));
@@ -80,15 +80,15 @@ export class Acknowledger {
     this.frames = 0;
   }
 
-  /** Sends the last acks, and settles nothing more. */
+  /** Sends the pending acks, and ignores all later acks and rejects. */
   finish(): void {
     this.flush();
     this.abandon();
   }
 
   /**
-   * As `finish`, and resolves once closing the channel cannot lose an ack. A command that the channel has passed on
-   * reaches a quorum queue before the news of the close, so only those that it holds back are at risk.
+   * Like `finish`, but resolves only once closing the channel cannot lose an ack. Acks that RabbitMQ has forwarded to a
+   * quorum queue are safe. Only those still queued in the broker's channel process are at risk.
    */
   async finishSafely(queue: string, consumerTag: string): Promise<void> {
     this.flush();
@@ -97,27 +97,27 @@ export class Acknowledger {
     this.abandon();
     if (!isAtRisk) return;
     if (this.frames > SAFE_COMMAND_COUNT) await this.waitUntilApplied(queue, consumerTag, newest);
-    // This answer follows the queue's notice of what it has applied, at which the channel passes on the rest.
+    // By the time RabbitMQ answers this call, it has forwarded the acks that it had queued up for the quorum queue.
     await this.channel.checkQueue(queue);
   }
 
-  /** A quorum queue answers a cancel or a consume once it has applied all earlier commands. */
+  /** Waits until a quorum queue has applied all earlier acks. It answers a cancel or a consume only after that. */
   private async waitUntilApplied(
     queue: string,
     consumerTag: string,
     newest: DeliveryRef | undefined,
   ): Promise<void> {
-    // A command that reads a queue, and has cancelled, must not count one more delivery against a message.
+    // A CLI reader that has cancelled only waits: consuming again would raise a message's delivery count.
     if (!this.isClosing && this.isCancelled) return sleep(this.clock, CLOSING_FLUSH_DELAY);
     if (!this.isClosing) return this.channel.cancel(consumerTag).then(ignore);
-    // A consumer that winds down has cancelled already, or must stay the active one until its messages are back.
+    // Consume instead of cancelling: a stopping consumer has cancelled already, or must stay the single active one.
     await this.channel.prefetch(1);
     await this.channel.consume(queue, ignore);
-    // The message that this consumer may get has to go back behind ours.
+    // Requeue our messages first, so that they stay ahead of any message that the extra consumer received.
     if (this.isCancelled && newest) this.channel.nack(newest as DriverMessage, true, true);
   }
 
-  /** A `multiple` ack covers every earlier tag, so it may only reach up to the oldest unsettled one. */
+  /** An ack with `multiple` covers all earlier tags, so deliveries newer than an unsettled one are acked one by one. */
   private flush(): void {
     const acks = this.pendingAcks;
     if (acks.length === 0) return;
@@ -132,7 +132,7 @@ export class Acknowledger {
     if (newestBelowOldest) this.send(() => this.channel.ack(newestBelowOldest as DriverMessage, true));
   }
 
-  /** Leaves all that is unsettled to the broker, which takes it back when the channel closes. */
+  /** Forgets all unsettled deliveries. The broker requeues them when the channel closes. */
   private abandon(): void {
     this.abandoned = true;
     this.cancelFlush();
@@ -146,7 +146,7 @@ export class Acknowledger {
     try {
       frame();
     } catch {
-      // The channel or its connection has begun to close.
+      // amqplib throws once the channel or its connection has started to close.
       this.abandon();
     }
   }

@@ -5,17 +5,19 @@ import { withDeadline } from '../../util/deadline.js';
 import { cancelsTimedOutConsumers } from '../connection/broker-version.js';
 import type { Connection } from '../connection/connection.js';
 
-/** The broker takes a minute to answer for a classic queue whose node is down. */
+/**
+ * The queue check needs a timeout, because RabbitMQ takes a minute to answer for a classic queue whose node is down.
+ */
 const CHECK_TIMEOUT = 2000;
 
-/** A queue cancels its consumers just before it is gone, and until then looks empty and unused. */
+/** A queue that is being deleted cancels its consumers first and briefly looks empty, so check it several times. */
 const MAX_CHECKS = 5;
 const CHECK_INTERVAL = 100;
 
 const CANCELLED = 'the broker cancelled it';
 const UNAVAILABLE = `${CANCELLED}, because the queue or its node is unavailable`;
 
-/** A `basic.cancel` carries no reason, so this asks what has become of the queue. */
+/** Explains why the broker cancelled a consumer. `basic.cancel` carries no reason, so this checks the queue. */
 export async function explainCancel(
   connection: Connection,
   queue: string,

@@ -11,8 +11,8 @@ import { ReconnectingConnection } from '../connection/reconnecting-connection.js
 import { subscribe } from './subscription.js';
 
 /**
- * Asked for a consumer of a quorum queue that has no leader, the broker closes the whole connection. So the next
- * try is made on a connection of its own, and the other queues are disturbed only once.
+ * Starts consumers. RabbitMQ closes the whole connection when asked to consume a quorum queue that has no leader, so
+ * the next attempt for that queue uses a dedicated connection, and other consumers are interrupted only once.
  */
 export class IsolatedConsumers {
   private readonly queuesToIsolate = new Set<string>();
@@ -35,7 +35,7 @@ export class IsolatedConsumers {
     await Promise.all([...this.dedicated].map((dedicated) => dedicated.close(deadline)));
   }
 
-  /** A crash is returned, since `run` would answer a rejection by trying again on the next session. */
+  /** Returns the broker's internal error instead of throwing it, since `run` would retry on the shared connection. */
   private subscribeOn(connection: Connection, request: ConsumeRequest): Promise<Subscription | RabbitError> {
     return subscribe(connection, request, systemClock).catch((error: unknown) => {
       const { internalError } = connection;
@@ -74,7 +74,7 @@ export class IsolatedConsumers {
   }
 }
 
-/** RabbitMQ 3 names no queue, and 4 may cut a long name short. */
+/** Whether the broker's error may be about this queue. RabbitMQ 3 names no queue, and 4 may truncate a long name. */
 function mayReferToQueue({ text }: CloseReason, queue: string): boolean {
   const [, named = '', isWhole] = /quorum queue '(.*?)(?:(' in vhost)|\.{3}$)/s.exec(text) ?? [];
   return isWhole ? printable(queue) === named : printable(queue).startsWith(named);

@@ -10,7 +10,7 @@ import { type Connection, waitBriefly } from '../connection/connection.js';
 import { Acknowledger } from './acknowledger.js';
 import { explainCancel } from './cancel-reason.js';
 
-/** Consumes one queue on a channel of its own. */
+/** Starts a consumer for one queue, on a dedicated channel. */
 export async function subscribe(
   connection: Connection,
   request: ConsumeRequest,
@@ -44,7 +44,7 @@ export async function subscribe(
       },
       prepareToClose: (): void => acks?.prepareToClose(),
       async close(): Promise<void> {
-        // A queue that has cancelled its consumer may not answer, and a stream's acks only grant credit.
+        // Do not wait for acks if the broker cancelled us (it may not answer), or on a stream (acks only grant credit).
         if (acks && !isCancelledByBroker && offset === undefined) {
           const finished = acks.finishSafely(queue, consumerTag).catch(ignore);
           return waitBriefly(finished.then(() => channel.close()));
@@ -71,7 +71,7 @@ class AmqpDelivery implements Delivery {
   readonly redelivered: boolean;
   private readonly key: number;
 
-  /** Without `acks`, the broker has already forgotten the message, so it stays ours whatever happens. */
+  /** `acks` is undefined in no-ack mode, where the broker has already removed the message and cannot redeliver it. */
   constructor(
     message: DriverMessage,
     private readonly acks: Acknowledger | undefined,

@@ -10,7 +10,7 @@ import type { PendingPublish } from '../../transport/publish-buffer.js';
 import type { RabbitError } from '../../util/errors.js';
 import { tx } from '../amqplib-internals.js';
 
-/** Writes and commits `messages`, and settles `pending` for them all. Rejects only if nothing was written. */
+/** Publishes `messages` in an AMQP transaction and settles `pending`. Rejects only if nothing was written. */
 export async function commitTransaction(
   channel: Channel,
   messages: readonly OutgoingMessage[],

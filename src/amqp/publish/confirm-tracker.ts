@@ -5,21 +5,21 @@ import { SequenceMap } from '../../util/sequence-map.js';
 
 export type ReturnedMessage = Omit<OutgoingMessage, 'mandatory'>;
 
-/** The broker's confirm or nack. With `multiple`, it stands for all earlier numbers too. */
+/** A publisher confirm or nack. With `multiple`, it also covers all earlier sequence numbers. */
 export interface AckOrNack {
   readonly deliveryTag: number;
   readonly multiple: boolean;
 }
 
 /**
- * The publishes that one channel has written, by the numbers that the broker answers with. One that gives up
- * leaves nothing here, so a broker that never answers cannot make memory grow.
+ * The unconfirmed publishes of one channel, by their confirm sequence number. A publish that times out is removed, so
+ * memory does not grow when the broker never answers.
  */
 export class ConfirmTracker implements PendingList {
   private readonly bySequence = new SequenceMap<PendingPublish>();
   private answeredUpTo = 0;
   private hasDroppedAny = false;
-  /** Filled only when a return arrives, so that routable messages do not pay for it. */
+  /** An index for matching returned messages. It is built only when a return arrives, to keep publishing fast. */
   private readonly byReturnKey = new Map<string, Set<number>>();
   private readonly returnKeys = new Map<number, string>();
   private indexedUpTo = 0;
@@ -30,12 +30,11 @@ export class ConfirmTracker implements PendingList {
     return this.bySequence.size;
   }
 
-  /** In the order written. */
   all(): PendingPublish[] {
     return this.bySequence.all();
   }
 
-  /** The publish, if the broker is known to owe an answer to no other. */
+  /** Returns the only unconfirmed publish, provided that no timed-out publish may also be awaiting a confirm. */
   onlyOutstanding(): PendingPublish | undefined {
     return this.size === 1 && !this.hasDroppedAny ? this.all()[0] : undefined;
   }
@@ -50,7 +49,7 @@ export class ConfirmTracker implements PendingList {
     if (this.size === 0) this.onEmpty();
   }
 
-  /** Gives `settle` each publish that the answer is for. */
+  /** Removes each publish that the ack or nack covers, and passes it to `settle`. */
   answer({ deliveryTag, multiple }: AckOrNack, settle: (publish: PendingPublish) => void): void {
     const first = multiple ? this.answeredUpTo + 1 : deliveryTag;
     if (first === this.answeredUpTo + 1) this.answeredUpTo = Math.max(deliveryTag, this.answeredUpTo);
@@ -61,8 +60,8 @@ export class ConfirmTracker implements PendingList {
   }
 
   /**
-   * Takes out the publish that a return is for. A return comes before its confirm, in the order of publishing,
-   * but has no number. Ids need not be unique, so among equals it is matched on all else that it has.
+   * Removes and returns the publish that a `basic.return` refers to. A return has no sequence number and message ids
+   * need not be unique, so among publishes with the same address and id, the oldest best match on content wins.
    */
   takeReturned(returned: ReturnedMessage): PendingPublish | undefined {
     this.indexNew();
@@ -98,14 +97,14 @@ export class ConfirmTracker implements PendingList {
   }
 }
 
-/** As the wire has it, where half of a surrogate pair becomes another character. */
+/** The key goes through UTF-8 as the returned message did, which replaces any unpaired surrogate character. */
 function returnKeyOf({ exchange, routingKey, properties }: ReturnedMessage): string {
   return Buffer.from(`${exchange}\0${routingKey}\0${properties.messageId ?? ''}`).toString();
 }
 
 const IDENTICAL = 2;
 
-/** Neither need be equal: the caller may have reused its buffer, and the broker removes `BCC`. */
+/** Even the right message may differ from its return: the caller may reuse its Buffer, and RabbitMQ removes `BCC`. */
 function similarity(written: ReturnedMessage, returned: ReturnedMessage): number {
   if (!written.content.sequences(returned.content)) return 0;
   return isDeepStrictEqual(written.properties.headers, returned.properties.headers) ? IDENTICAL : 1;

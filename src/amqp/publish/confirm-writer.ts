@@ -8,19 +8,19 @@ import { ConfirmTracker } from './confirm-tracker.js';
 
 const FLUSH_EVERY = 32;
 
-/** Writes publishes on one channel, and matches the broker's confirms and returns to them. */
+/** Writes messages on one confirm channel, and matches the broker's acks, nacks and returns to them. */
 export class ConfirmWriter {
-  /** Once the channel has closed, these are the ones whose fate is unknown. */
+  /** Written but not yet confirmed. After the channel closes, the broker may or may not have these messages. */
   readonly unconfirmed: ConfirmTracker;
   closed = false;
-  /** Set when it was the broker that closed the channel. */
+  /** The broker's reason, if the broker closed the channel. */
   refusal: CloseReason | undefined;
   hasNacked = false;
   private congested = false;
   private lastWasIsolated = false;
   private writtenThisTurn = 0;
 
-  /** `onChange` is called when it has closed, or may accept what it did not before. */
+  /** `onChange` is called when the channel closes, and whenever it may be able to accept more messages. */
   constructor(
     private readonly channel: ConfirmChannel,
     onChange: () => void,
@@ -49,14 +49,14 @@ export class ConfirmWriter {
     return this.unconfirmed.size === 0 || !(publish.isIsolated || this.lastWasIsolated);
   }
 
-  /** False if the publish has to wait for another channel. */
+  /** Returns false if the connection is closing, in which case the publish must wait for the next channel. */
   write(publish: PendingPublish): boolean {
     publish.markWritten();
     if (publish.settled) return true;
     try {
       this.congested = !publishChecked(this.channel, publish.message);
     } catch (cause) {
-      // While the connection is closing, the message waits for the next one.
+      // amqplib throws this error while the connection is closing. The message is then sent after the reconnect.
       if ((cause as Error).name === 'IllegalOperationError') this.congested = true;
       else publish.fail(encodingError(cause));
       return publish.settled;
@@ -67,7 +67,7 @@ export class ConfirmWriter {
     return true;
   }
 
-  /** A lone message need not wait for the end of the turn, and the broker can start on a burst while it is being made. */
+  /** Flushes the first message of an event loop turn at once, and then every 32nd, so the broker can start early. */
   private flushEarly(): void {
     if (this.writtenThisTurn === 0) setImmediate(() => (this.writtenThisTurn = 0));
     if (this.writtenThisTurn++ % FLUSH_EVERY === 0) this.congested = !flushChannel(this.channel);

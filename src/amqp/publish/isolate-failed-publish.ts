@@ -6,8 +6,8 @@ import type { ConfirmTracker } from './confirm-tracker.js';
 import type { ConfirmWriter } from './confirm-writer.js';
 
 /**
- * The broker does not say which message made it close a channel or a connection. Suspects are rehearsed, and
- * after a second time each goes alone, so that no message can keep its neighbours from getting through.
+ * Finds the message that made the broker close a channel or connection, which the broker does not name. After one
+ * failure, each unconfirmed message is probed. After two, each is sent alone, so that only the bad one fails.
  */
 export function isolateFailedPublish(
   { unconfirmed, refusal: channelRefusal }: Pick<ConfirmWriter, 'unconfirmed' | 'refusal'>,
@@ -16,7 +16,7 @@ export function isolateFailedPublish(
   const refusal = channelRefusal ?? connection.refusal;
   const only = unconfirmed.onlyOutstanding();
   if (refusal) {
-    // A connection has other channels, so it takes more than one coincidence.
+    // Another channel may have caused a connection error, so fail the message only if it was already isolated.
     if (only && (channelRefusal ?? only.isIsolated)) only.fail(refusedPublish(only.message, refusal));
   } else if (connection.internalError) {
     if (only?.isIsolated) only.fail(crashedPublish(only.message, connection.internalError));
@@ -26,7 +26,7 @@ export function isolateFailedPublish(
   for (const publish of unconfirmed.all()) publish.channelFailures += 1;
 }
 
-/** Many may be to blame, and finding each would cost a connection. Returns whether there were any. */
+/** Fails all unconfirmed direct replies, as testing each would cost a reconnect. Returns whether there were any. */
 function dropDirectReplies(unconfirmed: ConfirmTracker, internalError: CloseReason): boolean {
   const replies = unconfirmed.all().filter(({ message }) => isDirectReply(message));
   for (const reply of replies) reply.fail(crashedPublish(reply.message, internalError));

@@ -6,15 +6,15 @@ import { closeChannel, type Connection } from '../connection/connection.js';
 
 const NO_CONTENT = Buffer.alloc(0);
 
-/** The recent-history exchange remembers what it routes, unless told not to. */
+/** Without this header, a recent-history exchange would store the probe message and deliver it later. */
 const SKIP_RECENT_HISTORY = { headers: { 'x-recent-history-no-store': true } };
 
 /**
- * Finds out whether a publish would close its channel, and take its neighbours with it. The publish is made on
- * a side channel, in a transaction that is rolled back: the broker checks the exchange, the permissions and
- * the size, and delivers nothing.
+ * Tests whether a publish would make the broker close the channel, which would affect other messages too. The probe
+ * publishes on a separate channel, in a transaction that it rolls back: the broker checks the exchange, the permissions
+ * and the size, but delivers nothing.
  *
- * The first message to each exchange is rehearsed. So are the suspects after a channel was closed all the same.
+ * The first message to each exchange is probed, and so are the unconfirmed messages after a channel error.
  */
 export class PublishProbe {
   private channel: Channel | undefined;
@@ -29,12 +29,12 @@ export class PublishProbe {
     return message.content.length <= this.largestBody && this.addresses.has(addressKey(message));
   }
 
-  /** Resolves to the broker's refusal, or to undefined if it has none. Rejects if the connection is lost. */
+  /** Resolves to the broker's error, or to undefined if it accepts the message. Rejects if the connection is lost. */
   async run({ message, channelFailures }: PendingPublish): Promise<CloseReason | undefined> {
     const afterFailure = channelFailures > 0;
     const channel = (this.channel ??= await this.open());
     try {
-      // Older brokers hand a direct reply over while they route it, transaction or not.
+      // Older brokers deliver a direct reply even inside a transaction, so use an empty key on the default exchange.
       const routingKey = message.exchange === '' ? '' : message.routingKey;
       channel.publish(
         message.exchange,

@@ -8,8 +8,8 @@ import { toMessage } from '../consume/subscription.js';
 import type { PublishChannelHooks } from './publish-channel.js';
 
 /**
- * Makes a publish line carry requests. Replies come back on the very channel that sent the request, so once
- * that is gone, sending again could only run the request twice.
+ * Adapts a `PublishChannel` to RPC requests. Direct reply-to answers only on the channel that sent the request, so
+ * requests are failed, not resent, when that channel closes. Resending could run a request twice.
  */
 export function rpcChannelHooks(listener: ReplyListener): PublishChannelHooks {
   return {
@@ -22,7 +22,7 @@ export function rpcChannelHooks(listener: ReplyListener): PublishChannelHooks {
     needsChannel: (): boolean => listener.awaitsReply(),
     onClosed(unconfirmed: readonly PendingPublish[]): void {
       for (const request of unconfirmed) request.fail(interrupted(request));
-      // A request that the broker refused is to hear that first. The next channel is some round trips away.
+      // Deferred, so that a refused request fails with the broker's error first. No new channel can open that soon.
       setImmediate(() => listener.onInterrupted());
     },
   };

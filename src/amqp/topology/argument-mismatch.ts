@@ -3,7 +3,7 @@ import { type Difference, TRUNCATED_VALUE } from '../../transport/maintenance.js
 
 type Declared = ExchangeDeclaration | QueueDeclaration;
 
-/** The settings that are not arguments, by the broker's name for them. */
+/** Maps RabbitMQ's names for the declaration fields that are not `x-` arguments to our property names. */
 const FIELDS = new Map([
   ['durable', 'durable'],
   ['auto_delete', 'autoDelete'],
@@ -13,7 +13,7 @@ const FIELDS = new Map([
 
 const TYPED_VALUE = /^the value '(.*)' of type '(\w+)'$/s;
 
-/** Reads the broker's "inequivalent arg" answer to this declaration. Undefined for any other text. */
+/** Parses RabbitMQ's "inequivalent arg" error for a declaration. Returns undefined for any other error text. */
 export function parseArgumentMismatch(text: string, declared: Declared): Difference | undefined {
   const [, setting] = /inequivalent arg '([^']+)'/.exec(text) ?? [];
   if (setting === undefined) return undefined;
@@ -25,7 +25,7 @@ export function parseArgumentMismatch(text: string, declared: Declared): Differe
   return { setting, wanted, found: current === 'none' ? defaultValue : parseValue(current, wanted) };
 }
 
-/** The declaration with the broker's value for that setting, or undefined if that is not known. */
+/** Returns the declaration with the broker's value for the mismatched setting, or undefined if that was truncated. */
 export function withBrokerValue(declared: Declared, { setting, found }: Difference): Declared | undefined {
   if (found === TRUNCATED_VALUE) return undefined;
   const field = FIELDS.get(setting);
@@ -34,7 +34,7 @@ export function withBrokerValue(declared: Declared, { setting, found }: Differen
     : { ...declared, arguments: { ...declared.arguments, [setting]: found } };
 }
 
-/** The broker leaves a value's type out when it is the type of the value that it received. */
+/** RabbitMQ's error text omits the type of the current value when it equals the type of the value we sent. */
 function parseValue(current: string, wanted: unknown): unknown {
   const [, text = /^'(.*)'$/s.exec(current)?.[1], type] = TYPED_VALUE.exec(current) ?? [];
   if (text === undefined) return TRUNCATED_VALUE;

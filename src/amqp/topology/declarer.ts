@@ -14,36 +14,36 @@ import type { NewQuorumQueues } from './new-quorum-queues.js';
 
 type Step = Exclude<Declaration, OptionalSteps>;
 
-/** Hears that the broker has said nothing of a queue for long. The step goes on waiting. */
+/** Called when the broker is slow to answer a declaration or check of a queue. The step keeps waiting. */
 export type OnUnresponsive = (error: RabbitError) => void;
 
-/** Hears of each step that the broker has answered, with a yes or a no. */
+/** Called for each declaration that the broker has answered, whether it succeeded or failed. */
 export type OnAnswer = (step: Declaration) => void;
 
 export interface DeclareHooks {
   readonly onAnswer?: OnAnswer;
   readonly onUnresponsive?: OnUnresponsive;
-  /** These steps have succeeded before, so their bindings can wait while the broker is stalled. */
+  /** True if these steps have succeeded before. Their bindings are then postponed while the broker is stalled. */
   readonly isRepeat?: boolean;
 }
 
-/** A step keeps the turn for this long, and is called silent after that long. */
+/** A slow declaration releases the lock after this many milliseconds, so that the next one can start. */
 const LOCK_TIMEOUT = 100;
 const UNRESPONSIVE_AFTER = 2000;
 
 /**
- * Declares on one session, a step at a time, on a channel that is opened again after each refusal.
+ * Declares topology on one connection, one step at a time, and opens a new channel after each channel error.
  *
- * A step can hold its channel for a minute: a question about a classic queue whose node is down, or any binding
- * while the cluster's metadata store has no working leader. So a slow step soon lets the next one pass on another
- * channel, and a queue gets one question at a time.
+ * A step can block its channel for a minute: any call for a classic queue whose node is down, or any binding while the
+ * cluster's metadata store has no leader. So after a short wait the next step starts on another channel. Steps for the
+ * same queue never overlap.
  */
 export class Declarer {
   private idleChannel: Channel | undefined;
   private lock: Promise<void> = Promise.resolve();
-  /** The last question about each queue, until it is answered. */
+  /** The latest unanswered declaration or check for each queue name. */
   private readonly queueSteps = new Map<string, Promise<void>>();
-  /** The silent steps that are about no queue. While there are any, the broker is stalled. */
+  /** Exchange and binding steps that are unanswered for too long. While any exist, the broker counts as stalled. */
   private readonly stalledSteps = new Set<Promise<void>>();
   private stall = sharedAbortController();
 
@@ -52,7 +52,7 @@ export class Declarer {
     private readonly newQueues: NewQuorumQueues,
   ) {}
 
-  /** Stops at the first step that fails. */
+  /** Declares the steps in order, and rejects at the first required step that fails. */
   async declare(topology: Topology, hooks: DeclareHooks = {}): Promise<void> {
     for (const step of topology) {
       if (step.kind === 'optional')
@@ -61,7 +61,7 @@ export class Declarer {
     }
   }
 
-  /** Waits for `work`, but only until the broker is stalled. Then it goes on in the background. */
+  /** Waits for `work`, but resolves early if the broker stalls. The work then continues in the background. */
   async unlessStalled(work: Promise<void>): Promise<void> {
     const { signal } = this.stall;
     await unlessAborted(work, signal).catch((error: unknown) => {
@@ -91,7 +91,7 @@ export class Declarer {
   private async runExchangeOrBindingStep(step: Step, canWait: boolean): Promise<void> {
     const releaseLock = await this.acquireLock();
     if (canWait && this.stalledSteps.size > 0) {
-      // Sent now, it would only tie up one more channel.
+      // Sending this binding while the broker is stalled would only block one more channel.
       releaseLock();
       await Promise.allSettled(this.stalledSteps);
       return this.runExchangeOrBindingStep(step, canWait);
@@ -106,7 +106,7 @@ export class Declarer {
     return answer;
   }
 
-  /** Resolves to the function that passes the turn on. */
+  /** Waits for the previous step to release the lock, and resolves to the function that releases it again. */
   private async acquireLock(): Promise<() => void> {
     const [previous, released] = [this.lock, deferred()];
     this.lock = released.promise;
@@ -127,7 +127,7 @@ export class Declarer {
     });
   }
 
-  /** The answer to a declaration does not say whether it made the queue, so a quorum queue is looked for first. */
+  /** `queue.declare` does not say whether it created the queue, so check first whether a quorum queue exists. */
   private async sendTrackingNewQueue(step: Step, onSent: () => void): Promise<void> {
     if (step.kind !== 'queue' || step.arguments['x-queue-type'] !== 'quorum') return this.send(step, onSent);
     const declare = (): Promise<void> => this.send(step, ignore);
@@ -147,7 +147,7 @@ export class Declarer {
       await sendDeclaration(channel, step);
     } catch (failure) {
       if (channel) void closeChannel(channel);
-      // For some declarations, such as an unknown exchange type, the broker closes the whole connection.
+      // For some errors, such as an unknown exchange type, the broker closes the connection and gives its reason there.
       throw failedDeclaration(step, wasAlive && connection.refusal ? connection.closeError : failure);
     }
     this.releaseChannel(channel);

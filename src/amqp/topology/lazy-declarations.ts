@@ -6,25 +6,25 @@ import type { RabbitError } from '../../util/errors.js';
 import { SequenceMap } from '../../util/sequence-map.js';
 import type { TopologyRecovery } from './topology-recovery.js';
 
-/** Someone may delete a part, or a target's binding, behind our back. After this long it is declared again. */
+/** Topology in use is declared again after this long, in case someone has deleted a queue, exchange or binding. */
 const REFRESH_AFTER = 30_000;
 
 /**
- * Declares topology when a publish first needs it, and holds the publish meanwhile. A part that is in use is then
- * declared again now and then, in the background.
+ * Declares topology, such as the delay ladder, when a publish first needs it, and holds the publish until then.
+ * Topology that stays in use is declared again periodically, in the background.
  */
 export class LazyDeclarations {
-  /** When each part that has ever been declared is due again. */
+  /** For each topology part declared so far, the time at which to declare it again. */
   private readonly refreshAt = new Map<string, number>();
-  /** Those of them that there is reason to think gone. A publish waits for these, but only while the broker answers. */
+  /** Parts that may have been deleted. A publish waits for them to be declared again, unless the broker is stalled. */
   private readonly stale = new Set<string>();
-  /** Lines instead of promises, so that a publish that gives up leaves nothing behind. */
+  /** The publishes waiting for each part. Unlike promise callbacks, list entries are freed when a publish times out. */
   private readonly waiting = new Map<string, SequenceMap<PendingPublish>>();
   private readonly nextSteps = new WeakMap<PendingPublish, () => void>();
 
   constructor(private readonly recovery: TopologyRecovery) {}
 
-  /** Calls `write` once all of `needs` exist, or else fails the publish. */
+  /** Calls `write` once all the topology in `needs` is declared. Fails the publish if a declaration fails. */
   whenDeclared(needs: readonly LazyTopology[], publish: PendingPublish, write: () => void): void {
     const now = systemClock.monotonic();
     const due = needs.filter(({ id }) => this.isDeclared(id) && this.refreshAt.get(id)! <= now);
@@ -36,7 +36,7 @@ export class LazyDeclarations {
     });
   }
 
-  /** For a new connection, which may lead to a broker that has lost everything. */
+  /** Called after a reconnect, because the broker may have lost its topology in the meantime. */
   markAllStale(): void {
     for (const id of this.refreshAt.keys()) this.stale.add(id);
   }
@@ -79,7 +79,7 @@ export class LazyDeclarations {
     });
   }
 
-  /** The next publish asks again for a part that the broker refuses, and so learns why. */
+  /** A part that fails to refresh is marked stale, so that the next publish declares it again and gets the error. */
   private async refresh(parts: readonly LazyTopology[]): Promise<void> {
     for (const { id } of parts) this.refreshAt.set(id, Infinity);
     for (const part of parts) {

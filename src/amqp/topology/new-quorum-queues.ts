@@ -4,21 +4,21 @@ import { ignore, sleep } from '../../util/async.js';
 import { systemClock } from '../../util/clock.js';
 import type { Connection } from '../connection/connection.js';
 
-/** The broker saves by itself after half a second without a change, which it looks for twice a second. */
+/** RabbitMQ saves its list of quorum queues within this time: after 500 ms without a change, checked every 500 ms. */
 const SAVED_WITHIN = 1500;
 
-/** A quorum queue's name, with its vhost, must also fit into an Erlang atom and a file name. */
+/** The longest queue name to add a suffix to. With the vhost, it must fit in an Erlang atom and in a file name. */
 const LONGEST_NAME = 150;
 
-/** It expires by itself if the connection is lost before it is deleted. */
+/** The temporary queue expires by itself if the connection is lost before we delete it. */
 const TEMPORARY_QUEUE = { durable: true, arguments: { 'x-queue-type': 'quorum', 'x-expires': 10_000 } };
 
 /**
- * The quorum queues that this app has just made, until the broker has saved them.
+ * Tracks the quorum queues that this app has just created, until the broker has saved them to disk.
  *
- * A node lists its quorum queues in a DETS table, whose last insert stays in a write cache for up to a second. After a
- * crash, a queue that is not listed starts empty, whatever it had confirmed. Making another quorum queue looks that
- * one's name up first, and a lookup writes the cache out. So a temporary queue spares us the wait.
+ * A node lists its quorum queues in a DETS table, which caches its last insert for up to a second. After a crash, an
+ * unlisted queue starts empty, even if it had confirmed messages. Creating another quorum queue flushes that cache, so
+ * we create and delete a temporary queue instead of waiting.
  */
 export class NewQuorumQueues {
   private created = 0;
@@ -33,9 +33,9 @@ export class NewQuorumQueues {
     return this.saved === this.created;
   }
 
-  /** Runs the declaration of a quorum queue that does not exist. */
+  /** Runs `declare` for a quorum queue that does not exist yet, and records the queue as not yet saved. */
   async create(name: string, connection: Connection, declare: () => Promise<void>): Promise<void> {
-    // A temporary queue could take the last place that the vhost's limit allows.
+    // Wait until the temporary queue is deleted, since it could use up the last slot of the vhost's queue limit.
     await this.temporaryQueueDeleted;
     const wasAlive = connection.alive;
     try {
@@ -50,7 +50,7 @@ export class NewQuorumQueues {
     }
   }
 
-  /** Resolves once the broker at the other end of `session` has saved them. Rejects if the session ends first. */
+  /** Resolves once the broker has saved all new quorum queues. Rejects if the connection is lost first. */
   async save(connection: Connection): Promise<void> {
     for (const { created } = this; this.saved < created;) {
       if (!this.saving.has(connection))
@@ -71,13 +71,13 @@ export class NewQuorumQueues {
     const { created, latest } = this;
     const left = latest.at + SAVED_WITHIN - systemClock.monotonic();
     if (left > 0) await this.waitOrForce(connection, latest.name, left);
-    // An answer shows that the broker has outlived that moment.
+    // A round trip proves that the broker did not crash before it saved the queues.
     await connection.withChannel(() => Promise.resolve()).catch(ignore);
     if (!connection.alive) throw new Error('the connection was lost');
     this.saved = Math.max(this.saved, created);
   }
 
-  /** The user may lack the permission for a temporary queue, or the vhost the room. Then time does it. */
+  /** Forces the save with a temporary queue. If permissions or the queue limit prevent that, waits for the broker. */
   private async waitOrForce(connection: Connection, baseName: string, wait: number): Promise<void> {
     const forced = new AbortController();
     const waited = sleep(systemClock, wait, forced.signal);
@@ -92,7 +92,7 @@ export class NewQuorumQueues {
   }
 }
 
-/** Its name begins as that of the new queue, which the user's permissions are known to cover. */
+/** The temporary queue's name starts with the new queue's name, so that the user's permissions should cover it. */
 function createAndDeleteQueue(connection: Connection, baseName: string): Promise<unknown> {
   const name = `${baseName}.flush.${randomBytes(4).toString('hex')}`;
   return connection.withChannel(async (channel) => {

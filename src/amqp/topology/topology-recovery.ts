@@ -9,7 +9,7 @@ import type { NewQuorumQueues } from './new-quorum-queues.js';
 
 export interface RecoveryListener {
   readonly failed: (error: RabbitError) => void;
-  /** What the first declaration, which waits for everything, is waiting for. */
+  /** Called during start-up with the reason why declaring the topology is taking long. */
   readonly waiting: OnUnresponsive;
   readonly answered: OnAnswer;
 }
@@ -20,8 +20,8 @@ interface FailedStep {
 }
 
 /**
- * Keeps the topology on the broker. It all goes over the consuming connection, which the broker never blocks,
- * and which has to own the exclusive queues.
+ * Declares the topology at start-up and after each reconnect. It uses the consumer connection, because the broker never
+ * blocks that one, and exclusive queues must belong to the connection that consumes them.
  */
 export class TopologyRecovery {
   private readonly declarers = new WeakMap<Connection, Declarer>();
@@ -35,15 +35,15 @@ export class TopologyRecovery {
   ) {}
 
   /**
-   * Declares everything on a new session, and keeps trying the steps that fail. The first time, it resolves
-   * only once all is there. After a reconnect it is waited for while the broker answers, since that may have lost
-   * what is not durable. But neither one broken or silent object nor a stalled broker keeps the app down.
+   * Declares the whole topology on a new connection, and keeps retrying the steps that fail. At start-up, it resolves
+   * only once every step has succeeded. After a reconnect, it resolves once each step was tried or the broker stalls,
+   * so that one broken queue does not keep the app down.
    */
   async restore(connection: Connection, topology: Topology): Promise<void> {
     const tried = this.declareEach(connection, topology);
     const retried = tried.then((failed) => this.retryFailed(connection, failed));
     await (this.hasDeclaredAll ? this.declarerOf(connection).unlessStalled(tried.then(ignore)) : retried);
-    // Other apps may publish to the new queues too.
+    // Wait until new quorum queues are on disk, because other apps may publish to them too.
     await this.newQueues.save(connection).catch(ignore);
     this.hasDeclaredAll ||= connection.alive;
   }
@@ -52,7 +52,7 @@ export class TopologyRecovery {
     return this.connections.run((connection) => this.declarerOf(connection).declare(topology, hooks), signal);
   }
 
-  /** For topology that has been declared before. It is waited for only until the broker is stalled. */
+  /** Declares topology that was declared before. If the broker stalls, resolves and continues in the background. */
   redeclare(topology: Topology, onUnresponsive?: OnUnresponsive, signal?: AbortSignal): Promise<void> {
     return this.connections.run((connection) => {
       const declarer = this.declarerOf(connection);
@@ -73,7 +73,7 @@ export class TopologyRecovery {
     }
   }
 
-  /** Goes on after a failure, so that one bad object keeps no other from coming back. */
+  /** Tries every step and returns those that failed, so that one bad declaration does not block the others. */
   private async declareEach(connection: Connection, topology: Topology): Promise<FailedStep[]> {
     const declarer = this.declarerOf(connection);
     const failed: FailedStep[] = [];
@@ -106,7 +106,7 @@ export class TopologyRecovery {
   }
 }
 
-/** The exchanges; then each queue with its bindings, side by side, so that silences do not add up; then the rest. */
+/** Splits topology into stages: exchanges, then queues with their bindings (in parallel), then optional steps. */
 function stagesOf(topology: Topology): Topology[][] {
   const exchanges: Declaration[] = [];
   const queues = new Map<string, Declaration[]>();
