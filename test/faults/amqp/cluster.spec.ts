@@ -171,7 +171,7 @@ it('serves its other queues while a quorum queue has no majority, and that one o
   await eventually(() => expect(failedTries()).toBeGreaterThan(before + 5), 90_000);
   expect(health()).toMatchObject({
     status: 'down',
-    message: expect.stringMatching(/"alone".*most of its nodes/),
+    message: expect.stringMatching(/"alone".*a majority of its nodes/),
   });
   await eventually(() => rabbit.send('replicated', 1));
   await expect.poll(() => replicated).toContain(1);

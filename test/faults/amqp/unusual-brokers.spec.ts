@@ -160,7 +160,7 @@ describe('heartbeats', () => {
 
     proxy.stall('toClient');
 
-    await expect.poll(() => health().message).toContain('Nothing has come from');
+    await expect.poll(() => health().message).toContain('No data has been received from');
     expect(eventsOf('connection.down')).toEqual([]);
     proxy.heal();
     await becomes('up');

@@ -36,7 +36,7 @@ const client = new RabbitClientProxy({ queue: 'jobs', config });
 const ended = { notSent: 0, refused: 0, bytesEach: 0 };
 function error({ code, message }: RabbitError) {
   if (code !== 'NOT_SENT') throw new Error(message);
-  if (message.includes('the backlog has reached')) ended.refused++;
+  if (message.includes('the publish buffer has reached')) ended.refused++;
   if (++ended.notSent < count) return;
   say(JSON.stringify(ended));
   process.exit(0);

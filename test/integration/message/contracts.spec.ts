@@ -68,7 +68,7 @@ describe.each([
     const { rabbit } = await startApp({ config });
     await expect(rabbit.publish(Locked, { id: 5, at: '2030-01-01' })).rejects.toMatchObject({
       code: 'INVALID_MESSAGE',
-      message: expect.stringContaining('does not fit its contract (id: '),
+      message: expect.stringContaining('does not match its contract (id: '),
     });
     await rabbit.publish(Locked, { id: 'good', at: '2030-01-01' });
     expect((await (await observe()).take(unique('audit'))).json.id).toBe('good');
@@ -106,7 +106,7 @@ describe('a message contract', () => {
   it('refuses a payload that fits only until it is encoded', async () => {
     const { rabbit } = await startApp({ config });
     const Dated = defineMessage({ ...locked, schema: z.date() });
-    await expect(rabbit.publish(Dated, new Date())).rejects.toThrow('as it would arrive');
+    await expect(rabbit.publish(Dated, new Date())).rejects.toThrow('after encoding and decoding');
   });
 
   it('keeps the order of checked and unchecked publishes', async () => {
@@ -193,7 +193,7 @@ describe('an RPC contract', () => {
   it('never sends a reply that does not fit', async () => {
     const { rabbit, logs } = await startApp({ config, providers: [responder(Check, () => 'no date')] });
     await expect(rabbit.request('events', 'check', { id: 'a' })).rejects.toMatchObject({ code: 'INTERNAL' });
-    expect(JSON.stringify(logs)).toContain('reply does not fit its contract');
+    expect(JSON.stringify(logs)).toContain('reply does not match its contract');
   });
 
   it('refuses a reply from a server that knows no contract', async () => {

@@ -46,7 +46,7 @@ const badOptions: [unknown, RegExp][] = [
   [{ delay: NaN }, /delay must be/],
   [{ delay: '367d' }, /at most a year/],
   [{ delay: 5, deliverAt: new Date() }, /not both/],
-  [{ delay: 5, expiration: 5 }, /would cut a delay short/],
+  [{ delay: 5, expiration: 5 }, /cannot be combined with a delay/],
   [{ delay: 5, headers: { BCC: ['other'] } }, /reaches one queue only/],
   [{ deliverAt: new Date(NaN) }, /deliverAt must be a Date/],
   [{ deliverAt: '2030-01-01T10:00:00' }, /with a zone/],

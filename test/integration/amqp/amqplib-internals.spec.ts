@@ -32,9 +32,9 @@ describe('amqplib', () => {
   it.each([
     ['gives away', false],
     ['when tuned, holds', true],
-  ])('%s the number of a closed channel whose frames are not written yet', async (_, isTuned) => {
+  ])('%s the number of a closed channel whose frames are not written yet', async (_, isPatched) => {
     const model = await open();
-    if (isTuned) patchConnection(model);
+    if (isPatched) patchConnection(model);
     const refused = (await model.createChannel()).on('error', ignore);
     // At this event, its answer to the broker's close is still in the channel's buffer.
     const successor = new Promise<object>((resolve) =>
@@ -43,16 +43,16 @@ describe('amqplib', () => {
 
     refused.publish(unique('missing'), '', Buffer.alloc(0));
 
-    expect(numberOf(await successor)).toBe(isTuned ? 2 : 1);
-    expect(numberOf(await model.createChannel())).toBe(isTuned ? 1 : 2);
+    expect(numberOf(await successor)).toBe(isPatched ? 2 : 1);
+    expect(numberOf(await model.createChannel())).toBe(isPatched ? 1 : 2);
   });
 
   it.each([
     ['writes each message by itself', false, 20],
     ['when tuned, writes the messages of one turn at once', true, 1],
-  ])('%s', async (_, isTuned, writes) => {
+  ])('%s', async (_, isPatched, writes) => {
     const model = await open();
-    if (isTuned) patchConnection(model);
+    if (isPatched) patchConnection(model);
     const channel = await model.createChannel();
     const socket = socketOf(model);
     expect(socket).toBeInstanceOf(Socket);
@@ -201,13 +201,13 @@ describe('amqp-connection-manager', () => {
   });
 });
 
-it('is the only file that reaches past the types of the drivers, beside the check of their shape', () => {
+it('only amqplib-internals.ts and amqplib-check.ts use private members of the AMQP libraries', () => {
   const folder = join(import.meta.dirname, '../../../src/amqp');
-  const reachesPast = /as unknown as|as any\b|as never[;,)]|@ts-|\._\w|\['_|\.emit\(|from 'amqp[\w-]+\//;
+  const usesInternals = /as unknown as|as any\b|as never[;,)]|@ts-|\._\w|\['_|\.emit\(|from 'amqp[\w-]+\//;
 
-  const files = readdirSync(folder).filter((name) =>
-    reachesPast.test(readFileSync(join(folder, name), 'utf8')),
+  const files = readdirSync(folder, { recursive: true, encoding: 'utf8' }).filter(
+    (name) => name.endsWith('.ts') && usesInternals.test(readFileSync(join(folder, name), 'utf8')),
   );
 
-  expect(files).toEqual(['driver-check.ts', 'driver-internals.ts']);
+  expect(files).toEqual(['amqplib-check.ts', 'amqplib-internals.ts']);
 });
