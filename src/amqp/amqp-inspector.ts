@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { Channel } from 'amqplib';
 import { quote } from '../message/message.js';
-import { type CloseReason, closeReasonOf, failedCall } from '../transport/broker-errors.js';
+import type { CloseReason } from '../transport/broker-errors.js';
 import type { Inspector, ServerInfo } from '../transport/inspector.js';
 import type { WithTimeout } from '../transport/maintenance.js';
 import { sleep } from '../util/async.js';
@@ -71,36 +71,22 @@ export class AmqpInspector implements Inspector {
 
   private async isAllowed(name: string, work: (channel: Channel) => Promise<unknown>): Promise<boolean> {
     const refusal = await this.call(`check the permissions on ${quote(name)}`, (connection) =>
-      refusalOf(connection, work),
+      connection.tryOnChannel(work),
     );
     return !/^ACCESS_REFUSED - (\w+ )?access to exchange /.test(refusal?.text ?? '');
   }
 
   /** RabbitMQ checks a message's size before it looks up the exchange, so this tests the limit with no delivery. */
   private publishToMissingExchange(connection: Connection, bytes: number): Promise<CloseReason | undefined> {
-    return refusalOf(connection, (channel) => {
+    return connection.tryOnChannel((channel) => {
       channel.publish(this.unusedName, '', Buffer.alloc(bytes));
       return new Promise((resolve, reject) => channel.once('error', reject).once('close', resolve));
     });
   }
 
-  private call<T>(
-    doing: string,
-    work: (connection: Connection, signal: AbortSignal) => Promise<T>,
-  ): Promise<T> {
-    const explain = (failure: unknown): Promise<never> => Promise.reject(failedCall(doing, failure));
+  private call<T>(doing: string, work: (on: Connection, signal: AbortSignal) => Promise<T>): Promise<T> {
     return this.withTimeout(doing, (signal) =>
-      this.connections.run((connection) => work(connection, signal).catch(explain), signal),
+      this.connections.call(doing, (on) => work(on, signal), signal),
     );
   }
-}
-
-function refusalOf(
-  connection: Connection,
-  work: (channel: Channel) => Promise<unknown>,
-): Promise<CloseReason | undefined> {
-  return connection.withChannel(work).then(
-    () => undefined,
-    (failure: unknown) => closeReasonOf(failure) ?? Promise.reject(failure),
-  );
 }

@@ -12,14 +12,13 @@ import {
   failedCall,
   isQueueUnavailable,
   NOT_FOUND,
+  PRECONDITION_FAILED,
   RESOURCE_LOCKED,
 } from '../transport/broker-errors.js';
 import type { Difference, Maintenance, WithTimeout } from '../transport/maintenance.js';
 import type { ConnectionWaiter } from './connection/connection-waiter.js';
 import { parseArgumentMismatch, withBrokerValue } from './topology/argument-mismatch.js';
 import { sendDeclaration } from './topology/declarer.js';
-
-const PRECONDITION_FAILED = 406;
 
 /** Maintenance calls for the CLI. Each uses its own channel, because the broker closes the channel to refuse a call. */
 export class AmqpMaintenance implements Maintenance {
@@ -29,17 +28,12 @@ export class AmqpMaintenance implements Maintenance {
   ) {}
 
   async exists(target: Target): Promise<boolean> {
-    const refusal = await this.tryCall(
-      `find ${target.kind} ${quote(target.name)}`,
-      (channel) => sendDeclaration(channel, { kind: 'check', target }),
-      [NOT_FOUND, RESOURCE_LOCKED],
-    );
+    const doing = `find ${target.kind} ${quote(target.name)}`;
+    const check = (channel: Channel): Promise<unknown> => sendDeclaration(channel, { kind: 'check', target });
+    const refusal = await this.tryCall(doing, check, [NOT_FOUND, RESOURCE_LOCKED]);
     if (refusal?.code !== NOT_FOUND) return true;
     if (!isQueueUnavailable(refusal)) return false;
-    throw failedCall(`find ${target.kind} ${quote(target.name)}`, {
-      code: refusal.code,
-      message: refusal.text,
-    });
+    throw failedCall(doing, { code: refusal.code, message: refusal.text });
   }
 
   /** RabbitMQ reports one mismatched argument at a time, so declare again with its value until none is left. */
@@ -48,10 +42,8 @@ export class AmqpMaintenance implements Maintenance {
     for (let guess: typeof declaration | undefined = declaration; guess;) {
       const asked: typeof declaration = guess;
       const doing = `compare ${asked.kind} ${quote(asked.name)}`;
-      const refusal = await this.tryCall(doing, (channel) => sendDeclaration(channel, asked), [
-        PRECONDITION_FAILED,
-        RESOURCE_LOCKED,
-      ]);
+      const declare = (channel: Channel): Promise<unknown> => sendDeclaration(channel, asked);
+      const refusal = await this.tryCall(doing, declare, [PRECONDITION_FAILED, RESOURCE_LOCKED]);
       if (!refusal) break;
       if (refusal.code === RESOURCE_LOCKED) return [{ setting: 'exclusive', wanted: false, found: true }];
       const difference = parseArgumentMismatch(refusal.text, asked);
@@ -91,22 +83,17 @@ export class AmqpMaintenance implements Maintenance {
     work: (channel: Channel) => Promise<unknown>,
     codes: readonly number[],
   ): Promise<CloseReason | undefined> {
-    return this.call(doing, async (channel) => {
-      try {
-        await work(channel);
-        return undefined;
-      } catch (failure) {
-        const refusal = closeReasonOf(failure);
-        if (refusal && codes.includes(refusal.code)) return refusal;
-        throw failure;
-      }
-    });
+    const expected = (failure: unknown): CloseReason => {
+      const refusal = closeReasonOf(failure);
+      if (refusal && codes.includes(refusal.code)) return refusal;
+      throw failure;
+    };
+    return this.call(doing, (channel) => work(channel).then(() => undefined, expected));
   }
 
   private call<T>(doing: string, work: (channel: Channel) => Promise<T>): Promise<T> {
-    const explain = (failure: unknown): Promise<never> => Promise.reject(failedCall(doing, failure));
     return this.withTimeout(doing, (signal) =>
-      this.connections.run((connection) => connection.withChannel(work).catch(explain), signal),
+      this.connections.call(doing, (connection) => connection.withChannel(work), signal),
     );
   }
 }

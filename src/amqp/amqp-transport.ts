@@ -1,8 +1,8 @@
 import type { Channel } from 'amqplib';
 import { DIRECT_REPLY_TO, type OutgoingMessage, quote } from '../message/message.js';
 import { headerFrameSize } from '../message/outgoing-checks.js';
-import type { LazyTopology, Topology } from '../topology/declaration.js';
-import { failedCall, headersTooLarge } from '../transport/broker-errors.js';
+import type { Topology } from '../topology/declaration.js';
+import { headersTooLarge } from '../transport/broker-errors.js';
 import { type ConnectionStatus, explainWait } from '../transport/connection-status.js';
 import type { Inspector } from '../transport/inspector.js';
 import type { Maintenance, WithTimeout } from '../transport/maintenance.js';
@@ -59,6 +59,7 @@ export class AmqpTransport implements Transport {
 
   constructor(private readonly options: TransportOptions) {
     const { connection: settings, report } = options;
+    const { newQueues } = this;
     const refused = this.opened.reject;
     this.opened.promise.catch(ignore);
     this.consumer = new ReconnectingConnection('consumer', settings, {
@@ -72,16 +73,14 @@ export class AmqpTransport implements Transport {
       prepare: (): Promise<void> => this.consumer.whenReady().then(ignore),
     });
     this.isolatedConsumers = new IsolatedConsumers(this.consumer, settings);
-    this.recovery = new TopologyRecovery(this.consumer, this.newQueues, this.closing.signal, {
+    this.recovery = new TopologyRecovery(this.consumer, newQueues, this.closing.signal, {
       failed: (error): void => this.topologyFailed(error),
       waiting: ({ message }): void => this.consumer.setReason(message),
       answered: (step): void => this.onProgress(step),
     });
     this.lazyDeclarations = new LazyDeclarations(this.recovery);
     this.buffer = new PublishBuffer(options.publishBuffer, () => explainWait(this.status()));
-    this.publishChannel = new PublishChannel(this.publisher, this.closing.signal, {
-      newQueues: this.newQueues,
-    });
+    this.publishChannel = new PublishChannel(this.publisher, this.closing.signal, { newQueues });
   }
 
   /** Uses both connections' `frame_max`: a failed message may be republished before the publisher has connected. */
@@ -100,9 +99,8 @@ export class AmqpTransport implements Transport {
   async close(deadline: AbortSignal): Promise<void> {
     await unlessAborted(this.buffer.flush(), deadline).catch(() => this.buffer.failAll());
     this.closing.abort();
-    await Promise.all(
-      [this.publisher, this.consumer, this.isolatedConsumers].map((part) => part.close(deadline)),
-    );
+    const connections = [this.publisher, this.consumer, this.isolatedConsumers];
+    await Promise.all(connections.map((each) => each.close(deadline)));
   }
 
   status(): ConnectionStatus[] {
@@ -120,22 +118,18 @@ export class AmqpTransport implements Transport {
 
   async publish(prepared: PreparedMessage, limits: CallLimits): Promise<void> {
     this.checkFrameMax(prepared.message);
-    if (prepared.needs?.length) return this.declareAndPublish(prepared, prepared.needs, limits);
+    if (prepared.needs?.length) return this.declareAndPublish(prepared, limits);
     const pending = this.buffer.add(prepared, limits);
     this.publishChannel.add(pending);
     await pending.outcome;
   }
 
   /** If the required topology was deleted, the broker returns the message. Then declare it again and retry once. */
-  private async declareAndPublish(
-    prepared: PreparedMessage,
-    needs: readonly LazyTopology[],
-    limits: CallLimits,
-  ): Promise<void> {
+  private async declareAndPublish(prepared: PreparedMessage, limits: CallLimits): Promise<void> {
     const startedAt = this.clock.monotonic() - (limits.spent ?? 0);
     const send = (left: CallLimits): PendingPublish => {
       const pending = this.buffer.add(prepared, left);
-      this.lazyDeclarations.whenDeclared(needs, pending, () => this.publishChannel.add(pending));
+      this.lazyDeclarations.whenDeclared(prepared.needs!, pending, () => this.publishChannel.add(pending));
       return pending;
     };
     const first = send(limits);
@@ -160,9 +154,8 @@ export class AmqpTransport implements Transport {
       );
     };
     this.lazyDeclarations.whenDeclared(needs, pending, () => {
-      this.publisher
-        .run(write, settled.signal)
-        .catch(() => pending.giveUp('because no channel could be opened'));
+      const written = this.publisher.run(write, settled.signal);
+      written.catch(() => pending.giveUp('because no channel could be opened'));
     });
     await pending.outcome.finally(() => settled.abort());
   }
@@ -185,11 +178,8 @@ export class AmqpTransport implements Transport {
   }
 
   async inspect(queue: string, signal: AbortSignal): Promise<QueueCounts> {
-    const found = await this.call(
-      `inspect queue ${quote(queue)}`,
-      (channel) => channel.checkQueue(queue),
-      signal,
-    );
+    const doing = `inspect queue ${quote(queue)}`;
+    const found = await this.call(doing, (channel) => channel.checkQueue(queue), signal);
     return { messages: found.messageCount, consumers: found.consumerCount };
   }
 
@@ -214,9 +204,7 @@ export class AmqpTransport implements Transport {
   }
 
   private call<T>(doing: string, work: (channel: Channel) => Promise<T>, signal: AbortSignal): Promise<T> {
-    const explained = (connection: Connection): Promise<T> =>
-      connection.withChannel(work).catch((failure: unknown) => Promise.reject(failedCall(doing, failure)));
-    return this.consumer.run(explained, signal);
+    return this.consumer.call(doing, (connection) => connection.withChannel(work), signal);
   }
 
   private async restore(connection: Connection): Promise<void> {
@@ -228,7 +216,8 @@ export class AmqpTransport implements Transport {
     }
     if (!this.hasWarned) {
       this.hasWarned = true;
-      for (const reason of await brokerWarnings(connection, this.options.connection)) this.warn(reason);
+      const { heartbeat } = this.options.connection;
+      for (const reason of await brokerWarnings(connection, heartbeat)) this.warn(reason);
     }
     this.countsHeaderBytes = countsHeaderBytes(connection);
     this.lazyDeclarations.markAllStale();

@@ -6,7 +6,7 @@ import { checkTransaction, inTransaction, type SqlTransaction } from '../postgre
 import {
   type CallArguments,
   invalidMessage,
-  parseCallArguments,
+  parseCall,
   PreparedPublish,
   type PublisherDependencies,
 } from '../publishing/prepare.js';
@@ -55,7 +55,7 @@ export class Outbox {
   ): Promise<PublishResult>;
   async publish(tx: SqlTransaction, ...args: CallArguments<PublishOptions>): Promise<PublishResult> {
     checkTransaction(tx);
-    const publish = new PreparedPublish(this.#parts, parseCallArguments(args));
+    const publish = new PreparedPublish(this.#parts, parseCall(args));
     const { message, delay } = publish;
     return publish.send((_prepared, limits) => store(message, limits, () => this.#write(tx, message, delay)));
   }

@@ -1,9 +1,8 @@
-import { type Address, describeAddress } from '../message/message.js';
 import type { CallLimits } from '../transport/transport.js';
 import { deferred, ignore } from '../util/async.js';
 import type { Clock } from '../util/clock.js';
 import { onDeadline } from '../util/deadline.js';
-import { abortedError, RabbitError } from '../util/errors.js';
+import { abortedError } from '../util/errors.js';
 
 /** Describes the errors to throw when a call times out or is aborted during one of its steps. */
 export interface StepFailure {
@@ -32,8 +31,4 @@ export function withinLimits<T>(
   step.then(cancel, cancel);
   step.then(resolve, reject);
   return promise;
-}
-
-export function notSent(address: Address, why: string): RabbitError {
-  return new RabbitError('NOT_SENT', `The message to ${describeAddress(address)} was not sent: ${why}.`);
 }

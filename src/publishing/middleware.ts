@@ -1,10 +1,11 @@
 import type { OutgoingMessage } from '../message/message.js';
+import { notSent } from '../transport/broker-errors.js';
 import type { CallLimits } from '../transport/transport.js';
 import { deferred, ignore } from '../util/async.js';
 import type { Clock } from '../util/clock.js';
 import { onDeadline } from '../util/deadline.js';
 import { abortedError } from '../util/errors.js';
-import { notSent, timeLeft } from './call-deadline.js';
+import { timeLeft } from './call-deadline.js';
 import type { PublishMiddleware } from './publish-options.js';
 
 /** Runs the publish middleware around `send`, within the call's timeout and abort signal. */

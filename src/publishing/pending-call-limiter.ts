@@ -1,8 +1,8 @@
 import { getHeapStatistics } from 'node:v8';
-import type { PublishSettings } from '../config/settings.js';
 import { type Address, describeAddress } from '../message/message.js';
 import { explainWait } from '../transport/connection-status.js';
-import type { Transport } from '../transport/transport.js';
+import { describeFullBuffer, exceededLimit } from '../transport/publish-buffer.js';
+import type { BufferLimits, Transport } from '../transport/transport.js';
 import { RabbitError } from '../util/errors.js';
 
 /** The approximate heap bytes for each pending call. Calls with a schema, middleware or an RPC reply need more. */
@@ -16,12 +16,11 @@ const SHARE_OF_HEAP = 0.6;
  */
 export class PendingCallLimiter {
   private heapLeft = getHeapStatistics().heap_size_limit * SHARE_OF_HEAP;
-  private calls = 0;
-  private bytes = 0;
+  private readonly usage = { count: 0, bytes: 0 };
   private lastReason = '';
 
   constructor(
-    private readonly limits: Pick<PublishSettings, 'maxPending' | 'maxPendingBytes'>,
+    private readonly limits: BufferLimits,
     private readonly transport: Pick<Transport, 'status'>,
   ) {}
 
@@ -30,30 +29,27 @@ export class PendingCallLimiter {
     const limit = this.limitReachedBy(bytes);
     if (limit) throw this.limitError(address, limit);
     let isCounted = true;
-    this.calls += 1;
-    this.bytes += bytes;
+    this.usage.count += 1;
+    this.usage.bytes += bytes;
     this.heapLeft -= HEAP_PER_CALL[kind];
     return (): void => {
       if (!isCounted) return;
       isCounted = false;
-      this.calls -= 1;
-      this.bytes -= bytes;
+      this.usage.count -= 1;
+      this.usage.bytes -= bytes;
       this.heapLeft += HEAP_PER_CALL[kind];
     };
   }
 
   private limitReachedBy(bytes: number): string | undefined {
-    const { maxPending, maxPendingBytes } = this.limits;
-    if (this.calls === 0) return undefined;
-    if (this.calls >= maxPending) return `publish.maxPending (${maxPending})`;
-    if (this.heapLeft <= 0) return `its share of the heap (${this.calls} calls; see --max-old-space-size)`;
-    return this.bytes + bytes > maxPendingBytes ? `publish.maxPendingBytes (${maxPendingBytes})` : undefined;
+    if (this.heapLeft > 0) return exceededLimit(this.limits, this.usage, bytes);
+    return `its share of the heap (${this.usage.count} calls; see --max-old-space-size)`;
   }
 
   /** A publish loop that never awaits holds all its errors in memory, so they share one string and have no stack. */
   private limitError(address: Address | 'transaction', limit: string): RabbitError {
     const why = explainWait(this.transport.status(), 'publishes are started faster than they finish');
-    const reason = ` was not sent: the publish buffer has reached ${limit}, and ${why}. Slow down, or raise the limit.`;
+    const reason = ` was not sent: ${describeFullBuffer(limit, why)}.`;
     if (reason !== this.lastReason) this.lastReason = reason;
     const subject =
       address === 'transaction' ? 'The transaction' : `The message to ${describeAddress(address)}`;

@@ -6,12 +6,13 @@ import { checkOutgoingMessage } from '../message/outgoing-checks.js';
 import { validate, type ValidationFailure } from '../message/schema-validation.js';
 import type { Target } from '../topology/declaration.js';
 import { type Plan, resolveAddress } from '../topology/plan.js';
+import { notSent } from '../transport/broker-errors.js';
 import type { CallLimits, PreparedMessage, Transport } from '../transport/transport.js';
 import { ignore } from '../util/async.js';
 import type { Clock } from '../util/clock.js';
 import { errorMessage, RabbitError } from '../util/errors.js';
 import { buildMessage, checkForDelay, delayOf, limitsOf } from './build-message.js';
-import { notSent, withinLimits } from './call-deadline.js';
+import { withinLimits } from './call-deadline.js';
 import { runMiddleware } from './middleware.js';
 import type { PublishMiddleware, PublishOptions, PublishResult } from './publish-options.js';
 
@@ -38,7 +39,7 @@ export interface PublishCall<Options> {
   readonly connecting?: Promise<void>;
 }
 
-export function parseCallArguments<Options>(args: CallArguments<Options>): PublishCall<Options> {
+export function parseCall<Options>(args: CallArguments<Options>): PublishCall<Options> {
   if (!usesContract(args))
     return { exchange: args[0], routingKey: args[1], payload: args[2], options: args[3] ?? {} };
   const [contract, payload, options] = args;
@@ -95,7 +96,7 @@ export class PreparedPublish {
    * Validates the payload and runs the publish middleware, with `write` as the innermost `next()`. It may throw
    * synchronously. `onEnd` is called however the publish ends.
    */
-  send(write: Write, onEnd: () => void = ignore): Promise<PublishResult> {
+  send(write: Transport['publish'], onEnd: () => void = ignore): Promise<PublishResult> {
     let sent: Promise<void>;
     try {
       const ready = this.whenReady();
@@ -140,12 +141,12 @@ export class PreparedPublish {
     }
   }
 
-  private runMiddleware(write: Write): Promise<void> {
+  private runMiddleware(write: Transport['publish']): Promise<void> {
     if (this.deps.middleware.length === 0) return this.checkAndWrite(write);
     return runMiddleware(this.deps, this.message, this.limitsNow(), () => this.checkAndWrite(write));
   }
 
-  private checkAndWrite(write: Write): Promise<void> {
+  private checkAndWrite(write: Transport['publish']): Promise<void> {
     const prepared = checkAndRoute(this.plan, this.message, this.delay);
     const limits = this.limitsNow();
     // Check the timeout here too, because no timer fires while a codec, schema or middleware blocks the event loop.
@@ -159,8 +160,6 @@ export class PreparedPublish {
     return { timeout, signal, spent: Math.floor(this.deps.clock.monotonic() - this.startedAt) };
   }
 }
-
-type Write = Transport['publish'];
 
 /** Checks that the broker can accept a message, and reroutes it through the delay ladder if it has a delay. */
 export function checkAndRoute(plan: Plan, message: OutgoingMessage, delay: number): PreparedMessage {

@@ -3,7 +3,7 @@ import { type BatchResult, errorMessage, RabbitError } from '../util/errors.js';
 import type { PendingCallLimiter } from './pending-call-limiter.js';
 import {
   type CallArguments,
-  parseCallArguments,
+  parseCall,
   PreparedPublish,
   type PublishCall,
   type PublisherDependencies,
@@ -12,19 +12,15 @@ import type { BatchMessage, PublishOptions, PublishResult } from './publish-opti
 
 /** Publishes single messages and batches with publisher confirms: prepares each one, and sends it to the transport. */
 export class Publisher {
-  private readonly write: Transport['publish'];
-
   constructor(
     private readonly deps: PublisherDependencies,
-    transport: Pick<Transport, 'publish'>,
+    private readonly transport: Pick<Transport, 'publish'>,
     private readonly limiter: PendingCallLimiter,
-  ) {
-    this.write = (prepared, limits): Promise<void> => transport.publish(prepared, limits);
-  }
+  ) {}
 
   publish(...args: CallArguments<PublishOptions>): Promise<PublishResult> {
     try {
-      return this.start(parseCallArguments(args));
+      return this.start(parseCall(args));
     } catch (error) {
       return Promise.reject(error);
     }
@@ -35,15 +31,14 @@ export class Publisher {
     const publish = new PreparedPublish(this.deps, call);
     const { message } = publish;
     const kind = call.schema || this.deps.middleware.length > 0 ? 'other' : 'plain';
-    return publish.send(this.write, this.limiter.acquire(message, message.content.length, kind));
+    const release = this.limiter.acquire(message, message.content.length, kind);
+    return publish.send((prepared, limits) => this.transport.publish(prepared, limits), release);
   }
 
   async publishBatch(messages: readonly BatchMessage[]): Promise<PublishResult[]> {
     if (!Array.isArray(messages as unknown)) {
-      throw new RabbitError(
-        'INVALID_MESSAGE',
-        'A batch must be an array of { exchange, routingKey, payload }.',
-      );
+      const text = 'A batch must be an array of { exchange, routingKey, payload }.';
+      throw new RabbitError('INVALID_MESSAGE', text);
     }
     const results: BatchResult[] = [];
     const pending: Promise<unknown>[] = [];

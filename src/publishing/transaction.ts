@@ -6,12 +6,7 @@ import type { PreparedMessage, Transport } from '../transport/transport.js';
 import { ignore } from '../util/async.js';
 import { RabbitError } from '../util/errors.js';
 import type { PendingCallLimiter } from './pending-call-limiter.js';
-import {
-  type CallArguments,
-  parseCallArguments,
-  PreparedPublish,
-  type PublisherDependencies,
-} from './prepare.js';
+import { type CallArguments, parseCall, PreparedPublish, type PublisherDependencies } from './prepare.js';
 import type { PublishOptions, PublishResult } from './publish-options.js';
 import { QuorumTransactionWarning } from './quorum-transaction-warning.js';
 import { TransactionDeadline } from './transaction-deadline.js';
@@ -36,6 +31,8 @@ export interface RabbitTransaction {
   ): Promise<PublishResult>;
   send(queue: QueueKey, payload: unknown, options?: PublishOptions): Promise<PublishResult>;
 }
+
+const ENDED = 'The transaction has ended. Publish only inside the transaction callback, before it returns.';
 
 type Work<T> = (tx: RabbitTransaction) => T | Promise<T>;
 
@@ -68,7 +65,7 @@ export class Transactions {
     const deadline = new TransactionDeadline(this.deps.clock);
     const stagingDeps = withStagingMiddleware(this.deps);
     const stage = async (args: CallArguments<PublishOptions>): Promise<PublishResult> => {
-      const publish = new PreparedPublish(stagingDeps, parseCallArguments(args));
+      const publish = new PreparedPublish(stagingDeps, parseCall(args));
       return publish.send(async (prepared, limits) => {
         batch.push(prepared);
         messages.push(publish.message);
@@ -79,14 +76,7 @@ export class Transactions {
     let open = true;
 
     const add = (...args: CallArguments<PublishOptions>): Promise<PublishResult> => {
-      if (!open) {
-        return Promise.reject(
-          new RabbitError(
-            'NOT_SENT',
-            'The transaction has ended. Publish only inside the transaction callback, before it returns.',
-          ),
-        );
-      }
+      if (!open) return Promise.reject(new RabbitError('NOT_SENT', ENDED));
       const staged = stage(args);
       staged.catch(ignore);
       staging.push(staged);

@@ -2,6 +2,7 @@ import { type Codecs, JSON_TYPE } from '../message/codecs.js';
 import { Header } from '../message/headers.js';
 import { describeAddress, type Message, type OutgoingMessage } from '../message/message.js';
 import { timeLeft } from '../publishing/call-deadline.js';
+import { CHANNEL_CLOSED, interruptedRequest } from '../transport/broker-errors.js';
 import type { CallLimits, PreparedMessage, RpcChannel, Transport } from '../transport/transport.js';
 import { ignore, onAbort } from '../util/async.js';
 import type { Clock } from '../util/clock.js';
@@ -29,36 +30,30 @@ export class PendingRequests {
           ?.receive(reply, codecs.decodedSize(reply, JSON_TYPE)),
       // Requests are written in order, so if any is written, the oldest one is.
       awaitsReply: () => this.requests.first()?.state === 'written',
-      onInterrupted: () => this.interrupt('the connection or the channel that it was sent on has closed'),
+      onInterrupted: () => this.interrupt(CHANNEL_CLOSED),
     });
   }
 
   /** Sends a request, and resolves after its last reply. The timeout restarts after each reply. */
   send(
     prepared: PreparedMessage,
-    { timeout: wanted, spent, signal }: CallLimits,
+    { timeout, spent, signal }: CallLimits,
     onReply: ReplyHandler,
     onConfirm: () => void,
   ): Promise<void> {
     // The timeout becomes the request's `expiration`, and a huge one would make the broker close the shared channel.
-    const timeout = Math.min(wanted, MAX_DELAY);
+    const limits = { timeout: Math.min(timeout, MAX_DELAY), spent, signal };
     return new Promise((resolve, reject) => {
-      const request = new PendingRequest(
-        prepared.message,
-        { timeout, spent, signal },
-        this.transport.clock,
-        onReply,
-        (error) => {
-          this.requests.delete(id);
-          if (error) reject(error);
-          else resolve();
-        },
-      );
+      const request = new PendingRequest(prepared.message, limits, this.transport.clock, onReply, (error) => {
+        this.requests.delete(id);
+        if (error) reject(error);
+        else resolve();
+      });
       // Replies only reach the channel that sent the request, so a counter is a unique enough correlation id.
       const id = this.requests.add(request);
       prepared.message.properties.correlationId = String(id);
       this.channel
-        .send(prepared, { timeout, spent, signal, onWrite: () => request.onWrite() })
+        .send(prepared, { timeout: limits.timeout, spent, signal, onWrite: () => request.onWrite() })
         .then(onConfirm, (error: RabbitError) => request.sendFailed(error));
     });
   }
@@ -119,11 +114,7 @@ class PendingRequest {
   }
 
   interrupt(why: string): void {
-    if (this.state !== 'written') return;
-    const subject = `The request to ${describeAddress(this.request)}`;
-    this.end(
-      new RabbitError('RPC_INTERRUPTED', `${subject} can no longer be answered: ${why}. It may have run.`),
-    );
+    if (this.state === 'written') this.end(interruptedRequest(this.request, why));
   }
 
   private awaitReply(delay: number): void {

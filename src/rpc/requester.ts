@@ -10,7 +10,7 @@ import { withinLimits } from '../publishing/call-deadline.js';
 import type { PendingCallLimiter } from '../publishing/pending-call-limiter.js';
 import {
   type CallArguments,
-  parseCallArguments,
+  parseCall,
   PreparedPublish,
   type PublishCall,
   type PublisherDependencies,
@@ -24,6 +24,8 @@ import { isErrorReply, parseErrorReply } from './reply-format.js';
 /** The options of `request()` and `stream()`. The module sets `correlationId` and `expiration` itself. */
 export type RequestOptions = MessageOptions;
 
+type Emit = (item: unknown) => void;
+
 /** A fixed abort reason. Without one, each `abort()` would create an exception with a stack trace, which is slow. */
 const UNSUBSCRIBED = 'The caller unsubscribed.';
 
@@ -36,7 +38,7 @@ export class Requester {
   ) {}
 
   request(...args: CallArguments<RequestOptions>): Promise<unknown> {
-    const request = parseCallArguments(args);
+    const request = parseCall(args);
     const schema = replySchemaOf(request.contract);
     const startedAt = this.deps.clock.monotonic();
     let answer: unknown;
@@ -51,7 +53,7 @@ export class Requester {
   }
 
   stream(...args: CallArguments<RequestOptions>): Observable<unknown> {
-    const request = parseCallArguments(args);
+    const request = parseCall(args);
     const schema = replySchemaOf(request.contract);
     const items = this.items(request);
     if (!schema) return items;
@@ -109,10 +111,7 @@ export class Requester {
   }
 
   /** Sends a new request for each subscriber, and stops waiting for replies when it unsubscribes. */
-  observe(
-    request: RpcRequest,
-    createHandler: (emit: (item: unknown) => void) => ReplyHandler,
-  ): Observable<unknown> {
+  observe(request: RpcRequest, createHandler: (emit: Emit) => ReplyHandler): Observable<unknown> {
     return new Observable((subscriber) => {
       const unsubscribed = new AbortController();
       const given = request.options.signal;
@@ -144,24 +143,12 @@ export class Requester {
     return payload;
   }
 
-  private call(
-    { exchange, routingKey, payload, options, schema, connecting, streams }: RpcRequest,
-    onReply: ReplyHandler,
-  ): Promise<unknown> {
+  private call(request: RpcRequest, onReply: ReplyHandler): Promise<unknown> {
+    const { options, streams } = request;
     const { priority, headers, messageId, type, contentType, signal } = options;
     const timeout = options.timeout ?? this.deps.plan().settings.rpc.timeout;
-    const sendOptions = {
-      priority,
-      headers,
-      messageId,
-      type,
-      contentType,
-      signal,
-      timeout,
-      persistent: false,
-    };
-    const call = { exchange, routingKey, payload, options: sendOptions, schema, connecting };
-    const publish = new PreparedPublish(this.deps, call);
+    const allowed = { priority, headers, messageId, type, contentType, signal, timeout, persistent: false };
+    const publish = new PreparedPublish(this.deps, { ...request, options: allowed });
     // Released on the confirm, so that a request that is only waiting for its reply does not count toward maxPending.
     const release = this.limiter.acquire(publish.message, publish.message.content.length, 'other');
     return publish.send((prepared, limits) => {
@@ -175,6 +162,6 @@ export interface RpcRequest extends PublishCall<RequestOptions> {
   readonly streams?: boolean;
 }
 
-function validationError({ paths: places, details }: ValidationFailure): Error {
-  return new RpcError('INVALID_REPLY', `The reply does not match its contract at ${places}`, details);
+function validationError({ paths, details }: ValidationFailure): Error {
+  return new RpcError('INVALID_REPLY', `The reply does not match its contract at ${paths}`, details);
 }

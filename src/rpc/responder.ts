@@ -10,7 +10,7 @@ import { Header, readCountHeader } from '../message/headers.js';
 import { ignore } from '../util/async.js';
 import { errorMessage, PermanentError, RpcError } from '../util/errors.js';
 import { errorReply, type Reply } from './reply-format.js';
-import { ReplySender, sendReply } from './send-reply.js';
+import { ReplySender } from './send-reply.js';
 
 /** Converts a framework exception, such as Nest's `HttpException`, to an `RpcError`. Undefined for any other error. */
 export type ErrorTranslator = (error: unknown) => RpcError | undefined;
@@ -30,11 +30,9 @@ export class RpcResponder implements Responder {
     const remaining = timeout === undefined ? undefined : this.timeLeft(attempt, timeout);
     if (remaining !== undefined && remaining <= 0) {
       attempt.setResult({ kind: 'declined', faulty: false });
-      return reportWarning(
-        this.deps,
-        attempt.incoming,
-        "A request was past its caller's deadline, and was not run. If this happens to every request, check that the hosts' clocks are in sync",
-      );
+      const advice = "If this happens to every request, check that the hosts' clocks are in sync";
+      const warning = `A request was past its caller's deadline, and was not run. ${advice}`;
+      return reportWarning(this.deps, attempt.incoming, warning);
     }
     if (remaining !== undefined) attempt.abortAfter(remaining);
 
@@ -52,7 +50,7 @@ export class RpcResponder implements Responder {
         answered || replies.hasUnconfirmed || (attempt.signal.aborted && !this.errorForCaller(error));
       return (failing ??= replies
         .close()
-        .then(() => (silent ? this.report(error, attempt) : this.sendError(error, attempt))));
+        .then(() => (silent ? this.report(error, attempt) : this.sendError(error, attempt, replies))));
     };
     const decline = (error: unknown): void =>
       attempt.setResult({ kind: 'declined', faulty: !this.errorForCaller(error) });
@@ -123,16 +121,13 @@ export class RpcResponder implements Responder {
     return [errorReply(new RpcError('INTERNAL', "The handler failed. The cause is in the server's log."))];
   }
 
-  private async sendError(error: unknown, attempt: RunningAttempt): Promise<void> {
+  private async sendError(error: unknown, attempt: RunningAttempt, replies: ReplySender): Promise<void> {
     for (const reply of this.errorReplies(error, attempt)) {
       try {
-        return await sendReply(reply, attempt, this.deps);
+        return await replies.sendError(reply);
       } catch (failure) {
-        reportWarning(
-          this.deps,
-          attempt.incoming,
-          `An error could not be sent to the caller: ${errorMessage(failure)}`,
-        );
+        const warning = `An error could not be sent to the caller: ${errorMessage(failure)}`;
+        reportWarning(this.deps, attempt.incoming, warning);
       }
     }
   }

@@ -15,16 +15,6 @@ import { type Reply, replyAddress } from './reply-format.js';
 /** A @golevelup/nestjs-rabbitmq caller that sets this header ignores any reply that does not echo it. */
 const REQUEST_ID = 'X-Request-ID';
 
-/** Sends one reply to an RPC request. Rejects if the reply cannot be encoded, or the broker does not confirm it. */
-export async function sendReply(
-  reply: Reply,
-  attempt: RunningAttempt,
-  deps: ConsumerDependencies,
-): Promise<void> {
-  const startedAt = deps.transport.clock.monotonic();
-  await publish(await prepareReply(reply, attempt, deps), deps, startedAt);
-}
-
 /** Sends the replies to one request in order. After a reply that cannot be encoded, no further ones are sent. */
 export class ReplySender {
   /** True if a reply was written but never confirmed, so the caller may or may not have received it. */
@@ -38,24 +28,24 @@ export class ReplySender {
     private readonly deps: ConsumerDependencies,
   ) {}
 
-  /** Like `sendReply`, but keeps the replies in order even if the calls are not awaited. */
+  /** Need not be awaited to keep the order. Rejects if the reply cannot be encoded, or is not confirmed. */
   async send(reply: Reply): Promise<void> {
     if (this.closed) return;
     const startedAt = this.deps.transport.clock.monotonic();
-    let packed: PreparedMessage | Promise<PreparedMessage>;
+    let prepared: PreparedMessage | Promise<PreparedMessage>;
     try {
-      packed = prepareReply(reply, this.attempt, this.deps);
+      prepared = prepareReply(reply, this.attempt, this.deps);
     } catch (error) {
-      packed = Promise.reject(error);
+      prepared = Promise.reject(error);
     }
-    if (this.last || packed instanceof Promise) {
-      const own = Promise.resolve(packed);
+    if (this.last || prepared instanceof Promise) {
+      const own = Promise.resolve(prepared);
       own.catch(ignore);
       this.last = this.last?.then(() => own) ?? own;
-      packed = await this.last;
+      prepared = await this.last;
     }
     try {
-      await publish(packed, this.deps, startedAt);
+      await this.publish(prepared, startedAt);
     } catch (error) {
       this.hasUnconfirmed ||= (error as RabbitError).code === 'UNCONFIRMED';
       throw error;
@@ -67,15 +57,18 @@ export class ReplySender {
     this.closed = true;
     await this.last?.catch(ignore);
   }
-}
 
-function publish(
-  prepared: PreparedMessage,
-  { transport, plan }: ConsumerDependencies,
-  startedAt: number,
-): Promise<void> {
-  const spent = Math.floor(transport.clock.monotonic() - startedAt);
-  return transport.publish(prepared, { timeout: plan().settings.publish.timeout, spent });
+  /** Sends an error reply, which unlike other replies is allowed after `close`. */
+  async sendError(reply: Reply): Promise<void> {
+    const startedAt = this.deps.transport.clock.monotonic();
+    await this.publish(await prepareReply(reply, this.attempt, this.deps), startedAt);
+  }
+
+  private publish(prepared: PreparedMessage, startedAt: number): Promise<void> {
+    const { transport, plan } = this.deps;
+    const spent = Math.floor(transport.clock.monotonic() - startedAt);
+    return transport.publish(prepared, { timeout: plan().settings.publish.timeout, spent });
+  }
 }
 
 function prepareReply(
@@ -112,15 +105,14 @@ function prepareReply(
   const { timeout } = plan().settings.publish;
   const timeoutError = (): Error =>
     new Error(`The schema of the handler's reply did not finish within publish.timeout (${timeout} ms)`);
-  return withinLimits(checked, { timeout }, transport.clock, { timeoutError, written: false }).then(
-    () => prepared,
-  );
+  const inTime = withinLimits(checked, { timeout }, transport.clock, { timeoutError, written: false });
+  return inTime.then(() => prepared);
 }
 
 function carriesResult({ headers = {} }: Reply): boolean {
   return !(Header.error in headers || Header.end in headers);
 }
 
-function validationError({ paths: places }: ValidationFailure): Error {
-  return new TypeError(`The handler's reply does not match its contract at ${places}`);
+function validationError({ paths }: ValidationFailure): Error {
+  return new TypeError(`The handler's reply does not match its contract at ${paths}`);
 }

@@ -17,6 +17,7 @@ export interface CloseReason {
 const ACCESS_REFUSED = 403;
 export const NOT_FOUND = 404;
 export const RESOURCE_LOCKED = 405;
+export const PRECONDITION_FAILED = 406;
 const CONNECTION_FORCED = 320;
 const INTERNAL_ERROR = 541;
 
@@ -56,6 +57,17 @@ export function refusedPublish(message: OutgoingMessage, { code, text }: CloseRe
     'REFUSED',
     `The broker refused the message to ${describeAddress(message)}: ${text}. ${advice}`,
   );
+}
+
+export function notSent(message: OutgoingMessage, why: string): RabbitError {
+  return new RabbitError('NOT_SENT', `The message to ${describeDestination(message)} was not sent: ${why}.`);
+}
+
+export const CHANNEL_CLOSED = 'the connection or the channel that it was sent on has closed';
+
+export function interruptedRequest(request: OutgoingMessage, why: string): RabbitError {
+  const subject = `The request to ${describeAddress(request)}`;
+  return new RabbitError('RPC_INTERRUPTED', `${subject} can no longer be answered: ${why}. It may have run.`);
 }
 
 export function headersTooLarge(message: OutgoingMessage, frameBytes: number): RabbitError {

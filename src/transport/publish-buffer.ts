@@ -4,13 +4,14 @@ import { onAbort } from '../util/async.js';
 import { type Clock, systemClock } from '../util/clock.js';
 import { abortedError, RabbitError } from '../util/errors.js';
 import { SequenceMap } from '../util/sequence-map.js';
-import type { CallLimits, PreparedMessage, TransportOptions } from './transport.js';
+import { notSent } from './broker-errors.js';
+import type { BufferLimits, CallLimits, PreparedMessage } from './transport.js';
 
 /** A list in which a publish waits for its next step, such as being written or being confirmed. */
 export interface PendingList {
   /** Returns the key to pass to `delete`. */
   add(publish: PendingPublish): number;
-  delete(place: number): unknown;
+  delete(key: number): unknown;
 }
 
 interface Usage {
@@ -99,15 +100,10 @@ export class PendingPublish {
   private timeoutError(when: string): RabbitError {
     const subject = `The message to ${describeDestination(this.message)}`;
     const why = this.buffer.explainWait();
-    return this.written
-      ? new RabbitError(
-          'UNCONFIRMED',
-          `${subject} was written, but not confirmed ${when}: ${why}. It may have arrived.`,
-        )
-      : new RabbitError(
-          'NOT_SENT',
-          `${subject} could not be written ${when}: ${why}. It is safe to send it again.`,
-        );
+    const [code, text] = this.written
+      ? (['UNCONFIRMED', `was written, but not confirmed ${when}: ${why}. It may have arrived.`] as const)
+      : (['NOT_SENT', `could not be written ${when}: ${why}. It is safe to send it again.`] as const);
+    return new RabbitError(code, `${subject} ${text}`);
   }
 
   private finish(): boolean {
@@ -134,7 +130,7 @@ export class PublishBuffer {
   private closed = false;
 
   constructor(
-    private readonly limits: TransportOptions['publishBuffer'],
+    private readonly limits: BufferLimits,
     /** Describes why publishes are currently waiting, for error messages. */
     readonly explainWait: () => string,
     readonly clock: Clock = systemClock,
@@ -144,13 +140,9 @@ export class PublishBuffer {
   add(prepared: PreparedMessage, limits: CallLimits): PendingPublish {
     if (limits.signal?.aborted) throw abortedError(limits.signal, false);
     const usage = prepared.isFromApp ? this.appUsage : this.moduleUsage;
-    const reason = this.reasonToReject(prepared, usage);
-    if (reason) {
-      throw new RabbitError(
-        'NOT_SENT',
-        `The message to ${describeDestination(prepared.message)} was not sent: ${reason}.`,
-      );
-    }
+    if (this.closed) throw notSent(prepared.message, 'the app has shut down');
+    const limit = exceededLimit(this.limits, usage, prepared.bytes);
+    if (limit) throw notSent(prepared.message, describeFullBuffer(limit, this.explainWait()));
     return new PendingPublish(prepared, limits, this, usage);
   }
 
@@ -163,19 +155,16 @@ export class PublishBuffer {
   failAll(): void {
     for (const publish of this.pending.all()) publish.giveUp('before the app shut down');
   }
+}
 
-  private reasonToReject({ bytes }: PreparedMessage, usage: Usage): string | undefined {
-    const { maxPending, maxPendingBytes } = this.limits;
-    if (this.closed) return 'the app has shut down';
-    // An empty buffer accepts any message. Otherwise one larger than `maxPendingBytes` could never be parked.
-    if (usage.count === 0) return undefined;
-    if (usage.count >= maxPending) return this.describeFull(`publish.maxPending (${maxPending})`);
-    return usage.bytes + bytes > maxPendingBytes
-      ? this.describeFull(`publish.maxPendingBytes (${maxPendingBytes})`)
-      : undefined;
-  }
+/** Names the limit that adding `bytes` would exceed. An empty buffer accepts any message, so any can be parked. */
+export function exceededLimit(limits: BufferLimits, usage: Usage, bytes: number): string | undefined {
+  const { maxPending, maxPendingBytes } = limits;
+  if (usage.count === 0) return undefined;
+  if (usage.count >= maxPending) return `publish.maxPending (${maxPending})`;
+  return usage.bytes + bytes > maxPendingBytes ? `publish.maxPendingBytes (${maxPendingBytes})` : undefined;
+}
 
-  private describeFull(limit: string): string {
-    return `the publish buffer has reached ${limit}, and ${this.explainWait()}. Slow down, or raise the limit`;
-  }
+export function describeFullBuffer(limit: string, why: string): string {
+  return `the publish buffer has reached ${limit}, and ${why}. Slow down, or raise the limit`;
 }

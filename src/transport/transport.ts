@@ -47,9 +47,11 @@ export interface Transport {
   purge(queue: string, signal: AbortSignal): Promise<number>;
 }
 
+export type BufferLimits = Pick<PublishSettings, 'maxPending' | 'maxPendingBytes'>;
+
 export interface TransportOptions {
   readonly connection: ConnectionSettings;
-  readonly publishBuffer: Pick<PublishSettings, 'maxPending' | 'maxPendingBytes'>;
+  readonly publishBuffer: BufferLimits;
   /** Returns the topology to declare. It is called on every connect, because the topology can grow at run time. */
   readonly topology: () => Topology;
   /** Receives connection events. It must not throw. */

@@ -1,16 +1,10 @@
-import type { ConnectionSettings } from '../../config/settings.js';
 import { printable } from '../../message/message.js';
-import { closeReasonOf } from '../../transport/broker-errors.js';
+import { closeReasonOf, PRECONDITION_FAILED } from '../../transport/broker-errors.js';
 import { ignore } from '../../util/async.js';
 import { type Connection, waitBriefly } from './connection.js';
 
-const PRECONDITION_FAILED = 406;
-
-/** Lists the features that will not work with this broker and these connection settings. */
-export async function brokerWarnings(
-  connection: Connection,
-  { heartbeat }: ConnectionSettings,
-): Promise<string[]> {
+/** Lists the features that will not work with this broker and this heartbeat setting. */
+export async function brokerWarnings(connection: Connection, heartbeat: number): Promise<string[]> {
   const warnings: string[] = [];
   if (heartbeat === 0) {
     warnings.push(

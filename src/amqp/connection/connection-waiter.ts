@@ -1,4 +1,4 @@
-import { shutdownError } from '../../transport/broker-errors.js';
+import { failedCall, shutdownError } from '../../transport/broker-errors.js';
 import { type Deferred, deferred, unlessAborted } from '../../util/async.js';
 import { RabbitError } from '../../util/errors.js';
 import type { Connection } from './connection.js';
@@ -33,6 +33,12 @@ export class ConnectionWaiter {
         if (connection.alive || isTopologyMismatch(error)) throw error;
       }
     }
+  }
+
+  /** Like `run`, but turns a failure into a `RabbitError` that describes the call with `doing`. */
+  call<T>(doing: string, work: (connection: Connection) => Promise<T>, signal: AbortSignal): Promise<T> {
+    const explain = (failure: unknown): Promise<never> => Promise.reject(failedCall(doing, failure));
+    return this.run((connection) => work(connection).catch(explain), signal);
   }
 
   protected setReady(connection: Connection): void {

@@ -1,5 +1,10 @@
 import type { Channel, ChannelModel, ConfirmChannel } from 'amqplib';
-import { type CloseReason, connectionRefusalOf, internalErrorOf } from '../../transport/broker-errors.js';
+import {
+  type CloseReason,
+  closeReasonOf,
+  connectionRefusalOf,
+  internalErrorOf,
+} from '../../transport/broker-errors.js';
 import { deferred, ignore, unlessAborted } from '../../util/async.js';
 import { systemClock } from '../../util/clock.js';
 import { withDeadline } from '../../util/deadline.js';
@@ -65,6 +70,13 @@ export class Connection {
     } finally {
       void closeChannel(channel);
     }
+  }
+
+  /** Like `withChannel`, but resolves to the broker's error if it refuses the call, and to undefined on success. */
+  tryOnChannel(work: (channel: Channel) => Promise<unknown>): Promise<CloseReason | undefined> {
+    const reasonOf = (failure: unknown): CloseReason | Promise<never> =>
+      closeReasonOf(failure) ?? Promise.reject(failure);
+    return this.withChannel(work).then(() => undefined, reasonOf);
   }
 
   /** Resolves once the connection is unblocked or closed. Rejects when the signal fires. */

@@ -5,9 +5,7 @@ import { withDeadline } from '../../util/deadline.js';
 import { cancelsTimedOutConsumers } from '../connection/broker-version.js';
 import type { Connection } from '../connection/connection.js';
 
-/**
- * The queue check needs a timeout, because RabbitMQ takes a minute to answer for a classic queue whose node is down.
- */
+/** The queue check has a timeout, because RabbitMQ takes a minute to answer for a classic queue whose node is down. */
 const CHECK_TIMEOUT = 2000;
 
 /** A queue that is being deleted cancels its consumers first and briefly looks empty, so check it several times. */

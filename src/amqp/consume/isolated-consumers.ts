@@ -37,7 +37,7 @@ export class IsolatedConsumers {
 
   /** Returns the broker's internal error instead of throwing it, since `run` would retry on the shared connection. */
   private subscribeOn(connection: Connection, request: ConsumeRequest): Promise<Subscription | RabbitError> {
-    return subscribe(connection, request, systemClock).catch((error: unknown) => {
+    return subscribe(connection, request).catch((error: unknown) => {
       const { internalError } = connection;
       if (!internalError || !mayReferToQueue(internalError, request.queue)) throw error;
       this.queuesToIsolate.add(request.queue);
@@ -56,7 +56,7 @@ export class IsolatedConsumers {
     const timeoutError = (): Error =>
       new RabbitError(
         'CONNECTION_FAILED',
-        `The consumer's dedicated connection did not open: ${dedicated.status().reason}`,
+        `Its dedicated connection did not open: ${dedicated.status().reason}`,
       );
     this.dedicated.add(dedicated);
     dedicated.connect();

@@ -4,22 +4,17 @@ import { type Message, type MessageProperties, quote } from '../../message/messa
 import { closeReasonOf, failedCall } from '../../transport/broker-errors.js';
 import type { ConsumeRequest, Delivery, Subscription } from '../../transport/transport.js';
 import { deferred, ignore } from '../../util/async.js';
-import type { Clock } from '../../util/clock.js';
 import { errorMessage } from '../../util/errors.js';
 import { type Connection, waitBriefly } from '../connection/connection.js';
 import { Acknowledger } from './acknowledger.js';
 import { explainCancel } from './cancel-reason.js';
 
 /** Starts a consumer for one queue, on a dedicated channel. */
-export async function subscribe(
-  connection: Connection,
-  request: ConsumeRequest,
-  clock: Clock,
-): Promise<Subscription> {
+export async function subscribe(connection: Connection, request: ConsumeRequest): Promise<Subscription> {
   const { queue, prefetch, offset, onDelivery } = request;
   try {
     const channel = await connection.openChannel();
-    const acks = prefetch === 'no-ack' ? undefined : new Acknowledger(channel, clock);
+    const acks = prefetch === 'no-ack' ? undefined : new Acknowledger(channel);
     const lost = deferred<string>();
     channel.on('error', (error) => lost.resolve(closeReasonOf(error)?.text ?? errorMessage(error)));
     channel.on('close', () => lost.resolve('the connection was lost'));
@@ -77,11 +72,9 @@ class AmqpDelivery implements Delivery {
     private readonly acks: Acknowledger | undefined,
   ) {
     ({ content: this.content, properties: this.properties } = toMessage(message));
-    ({
-      exchange: this.exchange,
-      routingKey: this.routingKey,
-      redelivered: this.redelivered,
-    } = message.fields);
+    this.exchange = message.fields.exchange;
+    this.routingKey = message.fields.routingKey;
+    this.redelivered = message.fields.redelivered;
     this.key = acks?.track(message) ?? 0;
   }
 

@@ -106,6 +106,6 @@ const IDENTICAL = 2;
 
 /** Even the right message may differ from its return: the caller may reuse its Buffer, and RabbitMQ removes `BCC`. */
 function similarity(written: ReturnedMessage, returned: ReturnedMessage): number {
-  if (!written.content.sequences(returned.content)) return 0;
+  if (!written.content.equals(returned.content)) return 0;
   return isDeepStrictEqual(written.properties.headers, returned.properties.headers) ? IDENTICAL : 1;
 }

@@ -30,7 +30,7 @@ export class ConfirmWriter {
     channel.on('ack', (answer) => this.unconfirmed.answer(answer, confirm));
     channel.on('nack', (answer) => {
       this.hasNacked = true;
-      this.unconfirmed.answer(answer, failNacked);
+      this.unconfirmed.answer(answer, (publish) => publish.fail(nackedPublish(publish.message)));
     });
     channel.on('return', (returned) => this.onReturn(returned));
     channel.on('error', (error) => (this.refusal = closeReasonOf(error)));
@@ -77,10 +77,6 @@ export class ConfirmWriter {
     const publish = this.unconfirmed.takeReturned({ ...message.fields, ...toMessage(message) });
     publish?.fail(unroutable(publish.message));
   }
-}
-
-function failNacked(publish: PendingPublish): void {
-  publish.fail(nackedPublish(publish.message));
 }
 
 function encodingError(cause: unknown): RabbitError {

@@ -1,8 +1,8 @@
 import type { ConfirmChannel } from 'amqplib';
-import { describeAddress, DIRECT_REPLY_TO } from '../../message/message.js';
+import { DIRECT_REPLY_TO } from '../../message/message.js';
+import { CHANNEL_CLOSED, interruptedRequest } from '../../transport/broker-errors.js';
 import type { PendingPublish } from '../../transport/publish-buffer.js';
 import type { ReplyListener } from '../../transport/transport.js';
-import { RabbitError } from '../../util/errors.js';
 import { closeChannel } from '../connection/connection.js';
 import { toMessage } from '../consume/subscription.js';
 import type { PublishChannelHooks } from './publish-channel.js';
@@ -21,17 +21,9 @@ export function rpcChannelHooks(listener: ReplyListener): PublishChannelHooks {
       ),
     needsChannel: (): boolean => listener.awaitsReply(),
     onClosed(unconfirmed: readonly PendingPublish[]): void {
-      for (const request of unconfirmed) request.fail(interrupted(request));
+      for (const request of unconfirmed) request.fail(interruptedRequest(request.message, CHANNEL_CLOSED));
       // Deferred, so that a refused request fails with the broker's error first. No new channel can open that soon.
       setImmediate(() => listener.onInterrupted());
     },
   };
-}
-
-function interrupted({ message }: PendingPublish): RabbitError {
-  return new RabbitError(
-    'RPC_INTERRUPTED',
-    `The request to ${describeAddress(message)} can no longer be answered: the connection or the channel that it ` +
-      'was sent on has closed. It may have run.',
-  );
 }

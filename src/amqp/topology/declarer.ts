@@ -69,13 +69,10 @@ export class Declarer {
     });
   }
 
-  private runStep(
-    step: Step,
-    { onUnresponsive: onUnresponsive = ignore, isRepeat }: DeclareHooks,
-  ): Promise<void> {
+  private runStep(step: Step, { onUnresponsive = ignore, isRepeat }: DeclareHooks): Promise<void> {
     const target = step.kind === 'check' ? step.target : step;
     if (target.kind !== 'queue')
-      return this.runExchangeOrBindingStep(step, isRepeat === true && step.kind === 'binding');
+      return this.runNonQueueStep(step, isRepeat === true && step.kind === 'binding');
 
     const { name } = target;
     const answer = (this.queueSteps.get(name) ?? Promise.resolve())
@@ -88,13 +85,13 @@ export class Declarer {
     return answer.finally(() => this.queueSteps.get(name) === answer && this.queueSteps.delete(name));
   }
 
-  private async runExchangeOrBindingStep(step: Step, canWait: boolean): Promise<void> {
+  private async runNonQueueStep(step: Step, canWait: boolean): Promise<void> {
     const releaseLock = await this.acquireLock();
     if (canWait && this.stalledSteps.size > 0) {
       // Sending this binding while the broker is stalled would only block one more channel.
       releaseLock();
       await Promise.allSettled(this.stalledSteps);
-      return this.runExchangeOrBindingStep(step, canWait);
+      return this.runNonQueueStep(step, canWait);
     }
     const answer: Promise<void> = this.sendWithTimers(step, releaseLock, () => {
       this.stalledSteps.add(answer);
@@ -116,11 +113,10 @@ export class Declarer {
 
   private sendWithTimers(step: Step, releaseLock: () => void, onUnresponsive: () => void): Promise<void> {
     const timers: (() => void)[] = [];
-    const sent = (): unknown =>
-      timers.push(
-        systemClock.after(LOCK_TIMEOUT, releaseLock),
-        systemClock.after(UNRESPONSIVE_AFTER, onUnresponsive),
-      );
+    const sent = (): void => {
+      timers.push(systemClock.after(LOCK_TIMEOUT, releaseLock));
+      timers.push(systemClock.after(UNRESPONSIVE_AFTER, onUnresponsive));
+    };
     return this.sendTrackingNewQueue(step, sent).finally(() => {
       for (const cancel of timers) cancel();
       releaseLock();

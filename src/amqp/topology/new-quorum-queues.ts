@@ -53,12 +53,10 @@ export class NewQuorumQueues {
   /** Resolves once the broker has saved all new quorum queues. Rejects if the connection is lost first. */
   async save(connection: Connection): Promise<void> {
     for (const { created } = this; this.saved < created;) {
-      if (!this.saving.has(connection))
-        this.saving.set(
-          connection,
-          this.flush(connection).finally(() => this.saving.delete(connection)),
-        );
-      await this.saving.get(connection);
+      const saving =
+        this.saving.get(connection) ?? this.flush(connection).finally(() => this.saving.delete(connection));
+      this.saving.set(connection, saving);
+      await saving;
     }
   }
 
@@ -103,7 +101,7 @@ function createAndDeleteQueue(connection: Connection, baseName: string): Promise
 
 function interruptedCreationWarning(name: string): string {
   return (
-    `The connection was lost while the broker created quorum queue ${quote(name)}. If a node of a cluster died just ` +
+    `The connection was lost while the broker was creating quorum queue ${quote(name)}. If a node of a cluster died just ` +
     'then, the queue may never get a leader, and refuses every message. Check it with "rabbitmq-queues ' +
     'quorum_status". If it has none, delete it with "rabbitmqctl delete_queue", and the app recreates it.'
   );

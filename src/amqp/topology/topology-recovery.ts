@@ -66,10 +66,8 @@ export class TopologyRecovery {
     if (toReport) this.listener.failed(toReport.error);
     for (let round = 1; failed.length > 0 && connection.alive && !this.closing.aborted; round++) {
       await sleep(systemClock, backoff(round), this.closing);
-      failed = await this.declareEach(
-        connection,
-        failed.map(({ step }) => step),
-      );
+      const steps = failed.map(({ step }) => step);
+      failed = await this.declareEach(connection, steps);
     }
   }
 
@@ -80,13 +78,8 @@ export class TopologyRecovery {
     const declareStep = (step: Declaration): Promise<void> =>
       new Promise((resolve, reject) => {
         const onUnresponsive = this.hasDeclaredAll ? reject : this.listener.waiting;
-        declarer
-          .declare([step], {
-            onUnresponsive,
-            onAnswer: this.listener.answered,
-            isRepeat: this.hasDeclaredAll,
-          })
-          .then(resolve, reject);
+        const hooks = { onUnresponsive, onAnswer: this.listener.answered, isRepeat: this.hasDeclaredAll };
+        declarer.declare([step], hooks).then(resolve, reject);
       });
     const declareSteps = async (steps: Topology): Promise<void> => {
       for (const step of steps) {
