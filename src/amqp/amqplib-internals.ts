@@ -40,7 +40,6 @@ export function patchConnection(model: ChannelModel): void {
   batchSocketWrites(connection);
 }
 
-/** The `frame_max` negotiated for this connection, in bytes. */
 export function frameBytesOf(model: ChannelModel): number {
   return (model.connection as unknown as ConnectionInternals).frameMax;
 }

@@ -98,14 +98,12 @@ export class Connection {
     for (const listener of this.unblockListeners) listener();
   }
 
-  /** Returns a function that removes the listener. */
   onUnblocked(listener: () => void): () => void {
     this.unblockListeners.add(listener);
     return (): void => void this.unblockListeners.delete(listener);
   }
 }
 
-/** Closes a channel, and ignores the error if it is already closed. */
 export function closeChannel(channel: Channel): Promise<void> {
   return channel.close().catch(ignore);
 }

@@ -11,10 +11,7 @@ export interface AckOrNack {
   readonly multiple: boolean;
 }
 
-/**
- * The unconfirmed publishes of one channel, by their confirm sequence number. A publish that times out is removed, so
- * memory does not grow when the broker never answers.
- */
+/** One channel's unconfirmed publishes, by sequence number. Timed-out ones are removed, to keep memory bounded. */
 export class ConfirmTracker implements PendingList {
   private readonly bySequence = new SequenceMap<PendingPublish>();
   private answeredUpTo = 0;

@@ -103,7 +103,6 @@ export class Declarer {
     return answer;
   }
 
-  /** Waits for the previous step to release the lock, and resolves to the function that releases it again. */
   private async acquireLock(): Promise<() => void> {
     const [previous, released] = [this.lock, deferred()];
     this.lock = released.promise;

@@ -10,7 +10,7 @@ it.each([false, true])(
   async (singleActiveConsumer) => {
     const jobs = { type: 'quorum', prefetch: FINISHED + 3, singleActiveConsumer } as const;
     const { rabbit, consumers, close } = await watchApp({ queues: { jobs } });
-    // Those that wait behind the first stay unsettled, so no later message can be acked together with another.
+    // Messages waiting behind the first stay unacked, so later acks cannot be combined with `multiple`.
     const waiting = ['second', 'third'];
     const later = ['fourth', 'fifth'];
     await Promise.all(

@@ -27,7 +27,7 @@ async function open(url = brokerUrl) {
 const socketOf = (model: ChannelModel): Socket => Reflect.get(model.connection, 'stream');
 const numberOf = (channel: object): number => Reflect.get(channel, 'ch');
 
-// Where a patch is tested with and without, the case without fails once amqplib no longer needs it.
+// Some patches are tested both on and off. The unpatched case fails once amqplib no longer needs the patch.
 describe('amqplib', () => {
   it.each([
     ['gives away', false],
@@ -117,7 +117,7 @@ describe('amqplib', () => {
     await channel.waitForConfirms();
   });
 
-  it('shows a close that came with the last word of the handshake, and no other', async () => {
+  it('shows a close that came with the end of the handshake, and no other', async () => {
     const proxy = await startProxy();
     proxy.when('toClient', CONNECTION_OPEN_OK, () => FORCED_CLOSE);
     const [closed, alive] = [await open(proxy.url), await open(proxy.url)];

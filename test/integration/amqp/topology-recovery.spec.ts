@@ -8,7 +8,7 @@ import { method } from '../../support/frames.js';
 
 const BINDS = [method(50, 20), method(40, 30)];
 
-/** An app that has delayed one message, so that all that it needs has been declared once. */
+/** An app that has sent one delayed message, so that its part of the delay ladder is already declared. */
 async function startShop() {
   const proxy = await startFrameProxy();
   const app = await watchApp({

@@ -9,7 +9,7 @@ import { observe, unique } from '../../support/index.js';
 
 const CONFIRM = method(60, 80);
 
-/** The broker takes every message, but its confirms wait, so the callers' part of the backlog stays full. */
+/** The broker takes every message, but its confirms wait, so the app's share of the publish buffer stays full. */
 async function slowBroker(bound: object = { maxPending: 1 }) {
   const proxy = await startFrameProxy();
   const config = { connection: { url: proxy.url }, publish: { timeout: '1m', ...bound } } as const;
@@ -17,7 +17,7 @@ async function slowBroker(bound: object = { maxPending: 1 }) {
   async function whileFull(rabbit: RabbitClient, work: () => Promise<void>) {
     const confirms = deferred();
     proxy.rules.toClient = (frame) => (frame.is(CONFIRM) ? confirms.promise : undefined);
-    const filler = rabbit.send('busy', 'fills the backlog');
+    const filler = rabbit.send('busy', 'fills the publish buffer');
     await expect(rabbit.send('busy', 'one too many')).rejects.toMatchObject({ code: 'NOT_SENT' });
     await work().finally(confirms.resolve);
     await filler;
@@ -26,7 +26,7 @@ async function slowBroker(bound: object = { maxPending: 1 }) {
 }
 
 it.each([{ maxPending: 1 }, { maxPendingBytes: 1 }])(
-  'parks a failed message while callers fill the backlog to %o',
+  'parks a failed message while callers fill the publish buffer to %o',
   async (bound) => {
     const { config, whileFull } = await slowBroker(bound);
     const { rabbit, consumers } = await watchApp({ ...config, queues: { jobs: { retry: false }, busy: {} } });
@@ -40,7 +40,7 @@ it.each([{ maxPending: 1 }, { maxPendingBytes: 1 }])(
   },
 );
 
-it('answers a request while callers fill the backlog', async () => {
+it('answers a request while callers fill the publish buffer', async () => {
   const { config, whileFull } = await slowBroker();
   const server = await serve((n) => 2 * n, { config: { ...config, queues: { calls: {}, busy: {} } } });
   const { rabbit } = await startCaller();

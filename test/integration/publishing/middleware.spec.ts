@@ -61,7 +61,7 @@ describe('publish middleware', () => {
     expect(await failureOf(rabbit.publish('events', 'unbound', 1))).toMatchObject({ code });
   });
 
-  it('cannot make a delayed message early with an expiration', async () => {
+  it('cannot shorten a delay by setting an expiration', async () => {
     const { rabbit } = await startWith(({ properties }, next) => ((properties.expiration = '1'), next()));
 
     expect(await failureOf(rabbit.send('orders', 1, { delay: '1h' }))).toMatchObject({

@@ -82,11 +82,11 @@ describe('a cut connection', () => {
   });
 });
 
-describe('the backlog', () => {
+describe('the publish buffer', () => {
   it.each([
     ['maxPending', { maxPending: 3 }],
     ['maxPendingBytes', { maxPendingBytes: 3500 }],
-  ])('refuses a message past publish.%s without waiting, and has room again later', async (key, bound) => {
+  ])('rejects a message beyond publish.%s without waiting, and has room again later', async (key, bound) => {
     const { rabbit, proxy, goDown, received } = await startShopBehindProxy({ publish: bound });
     const send = (n: number) => rabbit.send('orders', n, { headers: { ballast: 'x'.repeat(1000) } });
     await goDown();
@@ -114,7 +114,7 @@ describe('the backlog', () => {
 });
 
 describe('a signal', () => {
-  it('withdraws a message that was not written yet', async () => {
+  it('cancels a message that was not written yet', async () => {
     const { rabbit, proxy, goDown, received } = await startShopBehindProxy();
     const controller = new AbortController();
     await goDown();
@@ -130,7 +130,7 @@ describe('a signal', () => {
     expect(await received()).toEqual([3]);
   });
 
-  it('says so when the message was written already', async () => {
+  it('reports when the message was already written', async () => {
     const { rabbit, proxy, broker } = await startShopBehindProxy();
     const controller = new AbortController();
     proxy.stall('toClient');

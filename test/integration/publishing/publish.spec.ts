@@ -33,7 +33,7 @@ describe('a confirmed message', () => {
     expect(message.headers).toEqual({ at: '1970-01-01T00:00:00.000Z', raw: headers.raw, deep: headers.deep });
   });
 
-  it('does not inherit the past of a message whose headers it passes on', async () => {
+  it('does not inherit the delivery history of a message whose headers it reuses', async () => {
     const { rabbit, broker } = await startShop();
     const past = { 'x-warren-attempts': 3, 'x-death': [{ count: 1 }], 'x-delivery-count': 9 };
 
@@ -66,8 +66,8 @@ describe('a confirmed message', () => {
   });
 });
 
-describe('a message that the broker does not take', () => {
-  it('fails alone, with its reason, while each neighbour arrives once and in order', async () => {
+describe('a message that the broker does not accept', () => {
+  it('fails alone, with its reason, while every other message arrives once and in order', async () => {
     const { rabbit, received } = await startShop({ exchanges: { inner: { internal: true } } });
     const bad = [
       () => rabbit.publish('events', 'invoice.sent', 0),
@@ -105,7 +105,7 @@ describe('a message that the broker does not take', () => {
     expect(outcomes.map(({ status }) => status)).toEqual(['fulfilled', 'rejected', 'fulfilled', 'rejected']);
   });
 
-  it('is dropped in silence only with mandatory: false', async () => {
+  it('is dropped silently only with mandatory: false', async () => {
     const { rabbit, received } = await startShop();
 
     await rabbit.publish('events', 'invoice.sent', 1, { mandatory: false });
@@ -113,7 +113,7 @@ describe('a message that the broker does not take', () => {
     expect(await received()).toEqual([]);
   });
 
-  it('is refused when its exchange was deleted after use, and no neighbour is lost', async () => {
+  it('is refused when its exchange was deleted after use, and no other message is lost', async () => {
     const { rabbit, broker, received } = await startShop();
     await rabbit.publish('events', 'order.paid', 0);
     await broker.deleteExchange(unique('events'));

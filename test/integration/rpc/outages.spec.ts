@@ -43,7 +43,7 @@ it('interrupts a written request at a cut and never resends it, but sends one ma
   expect(await during).toBe('during');
 });
 
-it('gives each call its own answer or RPC_INTERRUPTED while the link is cut again and again', async () => {
+it('gives each call its own answer or RPC_INTERRUPTED while the connection is cut again and again', async () => {
   const runs: number[] = [];
   const proxy = await startProxy();
   await serve((n: number) => {
@@ -104,7 +104,7 @@ it('interrupts the calls that are waiting at shutdown, and refuses later ones', 
   await expect(rabbit.request('', 'calls', 2)).rejects.toMatchObject({ code: 'NOT_SENT' });
 });
 
-it('interrupts the calls that are waiting at shutdown on a silent link too', async () => {
+it('interrupts the calls that are waiting at shutdown even if the broker is unresponsive', async () => {
   const proxy = await startProxy();
   const { rabbit, close } = await startCaller({ connection: { url: proxy.url }, shutdown: { timeout: 1 } });
   const broker = await observe();

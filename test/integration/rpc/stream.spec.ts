@@ -50,7 +50,7 @@ it('gives the items of an Observable, an async iterable or a plain result, in or
   expect(streams).toStrictEqual([[...Array(300).keys()], falsy, ['a', 'b'], [['one', 'item']], []]);
 });
 
-it('gives each item before the handler has made the next', async () => {
+it('gives each item before the handler has produced the next', async () => {
   const received = deferred();
   const { rabbit } = await serve(async function* () {
     yield 'first';

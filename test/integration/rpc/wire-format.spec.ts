@@ -5,7 +5,7 @@ import { deferred } from '../../../src/util/async.js';
 import { observe, unique } from '../../support/index.js';
 import { failureOf, serve, startCaller, untilAborted } from './rpc-app.js';
 
-/** A caller that is not ours, with a reply queue of its own. */
+/** A third-party caller, with a reply queue of its own. */
 async function plainCaller() {
   const broker = await observe();
   const replyTo = unique('replies');
@@ -18,7 +18,7 @@ async function plainCaller() {
   };
 }
 
-/** A server that is not ours: takes the next request, and gives a way to answer it. */
+/** A third-party server: takes the next request, and gives a way to answer it. */
 async function nextRequest(broker: Awaited<ReturnType<typeof observe>>) {
   const request = await broker.take(unique('calls'));
   const { replyTo, correlationId } = request.properties;
@@ -28,7 +28,7 @@ async function nextRequest(broker: Awaited<ReturnType<typeof observe>>) {
 
 const NOTHING = Buffer.alloc(0);
 
-describe('to a server that is not ours', () => {
+describe('to a third-party server', () => {
   it('a request is plain, transient, and carries its deadline', async () => {
     const { rabbit } = await startCaller();
     const before = Date.now();
@@ -84,7 +84,7 @@ describe('to a server that is not ours', () => {
   });
 });
 
-describe('to a caller that is not ours', () => {
+describe('to a third-party caller', () => {
   it('a reply is the plain payload, an error has its header, and a stream is numbered', async () => {
     await serve((kind) =>
       kind === 'fail' ? Promise.reject(new RpcError('NO', 'Not now', [1])) : of('a', 'b'),
@@ -113,7 +113,7 @@ describe('to a caller that is not ours', () => {
     );
   });
 
-  it('text is answered in text, at exchange/key, with the messageId for want of a correlationId', async () => {
+  it('text is answered in text, at exchange/key, with the messageId when there is no correlationId', async () => {
     await serve((name) => `Hello, ${name}`);
     const { broker, ask, reply } = await plainCaller();
     const channel = await broker.channel();
@@ -147,7 +147,7 @@ describe('to a caller that is not ours', () => {
     expect(logs).toContainEqual(expect.stringContaining('Too late'));
   });
 
-  it('a replyTo that leads nowhere disturbs no other request', async () => {
+  it('a replyTo that matches no queue disturbs no other request', async () => {
     const { rabbit } = await serve((payload) => payload);
     const { ask } = await plainCaller();
 

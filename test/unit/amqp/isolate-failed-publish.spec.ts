@@ -4,7 +4,7 @@ import { isolateFailedPublish } from '../../../src/amqp/publish/isolate-failed-p
 import { ConfirmTracker } from '../../../src/amqp/publish/confirm-tracker.js';
 import { VirtualClock } from '../../../src/testing/virtual-clock.js';
 
-const backlog = new PublishBuffer(
+const buffer = new PublishBuffer(
   { maxPending: 100, maxPendingBytes: 100 },
   () => '',
   new VirtualClock(() => {}),
@@ -18,11 +18,11 @@ function publishTo(routingKey: string) {
     mandatory: true,
     properties: { headers: {} },
   };
-  return backlog.add({ message, bytes: 0 }, { timeout: 1000 });
+  return buffer.add({ message, bytes: 0 }, { timeout: 1000 });
 }
 
 /** The broker closes the connection with an internal error, while these are unconfirmed. */
-function crashOver(publishes: ReturnType<typeof publishTo>[], version = '4.2.5') {
+function crashWhileUnconfirmed(publishes: ReturnType<typeof publishTo>[], version = '4.2.5') {
   const unconfirmed = new ConfirmTracker(() => {});
   for (const publish of publishes) publish.moveTo(unconfirmed);
   isolateFailedPublish(
@@ -35,13 +35,13 @@ function crashOver(publishes: ReturnType<typeof publishTo>[], version = '4.2.5')
   );
 }
 
-it('gives up a message over which the broker keeps failing, once it has gone alone', async () => {
+it('fails a message that keeps crashing the connection, once it has been sent in isolation', async () => {
   const [poison, neighbour] = [publishTo('poison'), publishTo('orders')];
 
-  crashOver([poison, neighbour]);
-  crashOver([poison, neighbour]);
+  crashWhileUnconfirmed([poison, neighbour]);
+  crashWhileUnconfirmed([poison, neighbour]);
   expect([poison, neighbour]).toMatchObject(Array(2).fill({ settled: false, isIsolated: true }));
-  crashOver([poison]);
+  crashWhileUnconfirmed([poison]);
 
   await expect(poison.outcome).rejects.toMatchObject({
     code: 'UNCONFIRMED',
@@ -51,21 +51,21 @@ it('gives up a message over which the broker keeps failing, once it has gone alo
 });
 
 it.each(['3.10.8', '3.11.3'])(
-  'gives up direct replies to %s at once, and does not suspect their neighbours',
+  'fails direct replies at once on %s, and counts no failure against other messages',
   async (version) => {
     const [reply, neighbour] = [publishTo('amq.rabbitmq.reply-to.caller'), publishTo('orders')];
 
-    crashOver([neighbour, reply], version);
+    crashWhileUnconfirmed([neighbour, reply], version);
 
     await expect(reply.outcome).rejects.toMatchObject({ code: 'UNCONFIRMED' });
     expect(neighbour).toMatchObject({ settled: false, channelFailures: 0 });
   },
 );
 
-it.each(['3.10.12', '3.11.4', '4.2.5'])('sends a direct reply to %s again', (version) => {
+it.each(['3.10.12', '3.11.4', '4.2.5'])('resends a direct reply on %s', (version) => {
   const reply = publishTo('amq.rabbitmq.reply-to.caller');
 
-  crashOver([reply], version);
+  crashWhileUnconfirmed([reply], version);
 
   expect(reply.settled).toBe(false);
 });
