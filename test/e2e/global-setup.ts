@@ -14,7 +14,7 @@ declare module 'vitest' {
 
 const checkout = join(import.meta.dirname, '../..');
 
-/** Builds the command once, outside the checkout, and provides a broker with the management plugin. */
+/** Bundles the `warren` command, and provides a broker with the management plugin. */
 export default async function setup(project: TestProject) {
   const folder = await temporaryFolder('cli');
   const [broker, script] = await Promise.all([provideManagedBroker(), bundle(folder.path)]);
@@ -33,7 +33,10 @@ async function provideManagedBroker() {
     : startBroker({ management: true });
 }
 
-/** One file, libraries included, starts in half the time. `test/e2e/package` runs the command as it is shipped. */
+/**
+ * A bundle with its dependencies starts twice as fast. The tests in `test/e2e/package` run the command as
+ * published.
+ */
 async function bundle(folder: string) {
   const outfile = join(folder, 'warren.cjs');
   await copyFile(join(checkout, 'package.json'), join(folder, 'package.json'));

@@ -11,14 +11,14 @@ import { ignore, sharedAbortController } from '../../src/util/async.js';
 import type { Plan } from '../../src/topology/plan.js';
 import type { Broker, MaintenanceTransport } from './broker.js';
 
-/** A migration asks the broker every 20 ms for over a second, which would cost more than the rest of a run. */
+/** A migration polls the broker every 20 ms for over a second. This polls less often, to keep a run cheap. */
 class UnhurriedClient extends AdminClient {
   override sleep(delay: number, wake?: AbortSignal) {
     return super.sleep(Math.max(delay, 260), wake);
   }
 }
 
-/** A connection beside the app's. Like that of the `warren` command, it declares nothing and ends at a cut. */
+/** A separate connection for admin steps. Like the `warren` command's, it declares nothing and does not reconnect. */
 export class Operator {
   private readonly stop = sharedAbortController();
   private readonly transport: MaintenanceTransport;
@@ -63,7 +63,7 @@ export class Operator {
     return moved;
   }
 
-  /** Takes all that is in a queue, and all that comes to it from now on. */
+  /** Consumes all messages that are in a queue now or arrive later. */
   async collect(queue: string, found: (id: string | undefined, reason: string | undefined) => void) {
     await this.client.consume({
       queue,

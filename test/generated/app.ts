@@ -13,7 +13,7 @@ import { HANDLER_TIMEOUT, handlerOptionsOf, type NamedQueue } from './config.js'
 import type { Entry, Ledger } from './ledger.js';
 import type { Behaviour } from './program.js';
 
-/** One instance of the app: the module's core, with handlers that do as each message's step says. */
+/** One app instance: the module's runtime without Nest, with handlers that behave as each publish step specifies. */
 export class App {
   readonly runtime: Runtime;
   /** The handler calls that will never end, each with its messages. */
@@ -55,7 +55,7 @@ export class App {
     return this.runtime.consumers.status().find((each) => each.queue === queue)!;
   }
 
-  /** A call on a batch is all or nothing: only if it gets to its end are the unsettled messages handled. */
+  /** A batch handler is all or nothing: its unsettled messages count as handled only if it runs to the end. */
   private async handle(queue: NamedQueue, contexts: RabbitContext[]) {
     const entries = contexts.map(({ messageId }) => this.ledger.get(queue.name, messageId));
     const behaviours = entries.map((entry) => this.nextBehaviour(entry));

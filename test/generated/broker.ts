@@ -12,22 +12,22 @@ export interface Discard {
 
 export type MaintenanceTransport = Transport & { maintenance(bounded: WithTimeout): Maintenance };
 
-/** RabbitMQ or a MemoryBroker, as one run of one program has it. */
+/** The broker of one run of a program: either RabbitMQ or a MemoryBroker. */
 export interface Broker {
-  /** Starts the name of each queue and exchange of this run. */
+  /** The prefix of each queue and exchange name in this run. */
   readonly name: string;
   readonly url: string;
   readonly clock: Clock;
-  /** How long the laws get to come true, once the faults have stopped. */
+  /** How long the invariants may take to hold after the faults have stopped. */
   readonly patience: number;
   readonly discards: readonly Discard[];
-  /** `app` is absent for a connection that belongs to none. */
+  /** Opens a transport. `app` is omitted for an admin connection. */
   connect(options: TransportOptions, app?: () => Runtime): MaintenanceTransport;
   /** Drops all connections of this run, and refuses new ones for `downtime`. */
   cut(downtime: number): void;
-  /** How many of this run's messages the broker holds on their way to a queue, in the ladder or as dead letters. */
+  /** Counts this run's messages that are between queues: in the delay ladder, or being dead-lettered. */
   inTransit(): Promise<number>;
 }
 
-/** Lends a broker to `work`. */
+/** Runs `work` with a broker, and cleans up afterwards. */
 export type WithBroker = <T>(work: (broker: Broker) => Promise<T>) => Promise<T>;

@@ -6,9 +6,9 @@ export const HANDLER_TIMEOUT = 200;
 
 const NOT_FOR_STREAMS = ['deadLetter', 'messageTtl', 'maxLength', 'overflow', 'singleActiveConsumer'];
 
-/** A queue of a program, without the options that the module would refuse beside the others. */
+/** A queue of a program, after removing the options that the module would reject in combination. */
 export interface NamedQueue extends Queue {
-  /** Its key, and its name on the broker. */
+  /** The queue's configuration key, which is also its name on the broker. */
   readonly name: string;
   readonly prefetch: number;
   readonly concurrency: number;
@@ -51,7 +51,7 @@ export function configOf(name: string, queues: readonly NamedQueue[], { precisio
   };
 }
 
-/** Not the queue's name, which a copy could take as its key and still be routed. */
+/** The routing key differs from the queue's name, so a retried copy that wrongly uses that name is not routed. */
 export const routingKeyTo = (queue?: NamedQueue) => (queue ? `to.${queue.name}` : 'to.all');
 const routingKeysOf = (queue: NamedQueue) => [routingKeyTo(queue), routingKeyTo()];
 
@@ -87,7 +87,7 @@ function deadLetterConfigOf(queue: NamedQueue): QueueConfig {
   return { bindings: [{ exchange: deadLetterQueueOf(queue), routingKey }] };
 }
 
-/** What the messages that wait for each other have in common. Undefined where none waits for another. */
+/** The key shared by messages that must be handled in order. Undefined if the queue has no ordering. */
 export function orderKeyOf({ ordered, type }: Queue, key: string) {
   return ordered ? key : type === 'stream' ? 'the whole stream' : undefined;
 }

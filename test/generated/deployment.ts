@@ -11,11 +11,11 @@ import type { Program, Publish, Step } from './program.js';
 
 const MOST_TRIES = 20;
 
-/** The running instances of a program's app, and the steps that are done to them. */
+/** Runs the instances of a program's app, and applies the program's steps to them. */
 export class Deployment {
   readonly ledger = new Ledger();
   readonly queues: NamedQueue[];
-  /** Oldest first. The steps act on the oldest. */
+  /** The running apps, oldest first. Steps act on the oldest. */
   readonly apps: App[] = [];
   private configuration: Configuration;
   private readonly cuts: Promise<void>[] = [];
@@ -47,7 +47,7 @@ export class Deployment {
     while (this.apps.length > 0) await this.stopApp(this.apps.shift()!);
   }
 
-  /** A step may fail, as it does in a cut, but only with one of the module's own errors. */
+  /** Runs one step. A step may fail, for example during a cut, but only with one of the module's own errors. */
   async take(step: Step) {
     try {
       const messages = await this.perform(step);
@@ -58,7 +58,7 @@ export class Deployment {
     }
   }
 
-  /** Lets the last cut pass, and resumes all that is paused. */
+  /** Waits until the last cut has ended, and resumes all paused consumers. */
   async endFaults() {
     await Promise.all(this.cuts);
     for (const { runtime } of this.apps)
@@ -130,7 +130,7 @@ export class Deployment {
     await sleep(this.broker.clock, downtime + 1);
   }
 
-  /** Changes the queue's type, and follows the command's advice: run it again, and raise a limit that is in the way. */
+  /** Migrates a queue to another type. On failure it does what the command advises: raise a limit, and run it again. */
   private async migrate(queue: NamedQueue) {
     if (queue.autoDelete || queue.type === 'stream')
       throw new RabbitError('REFUSED', 'It cannot be migrated.');
@@ -158,7 +158,7 @@ export class Deployment {
     for (const { name } of unserved) for (const entry of this.ledger.of(name)) entry.lostConsumers = true;
   }
 
-  /** Throws an error that is not the module's, so that the run fails, if `work` never succeeds. */
+  /** Repeats `work` until it succeeds. If it never does, throws a plain Error, which fails the run. */
   private async untilDone<T>(work: () => Promise<T>): Promise<T> {
     for (let tries = 1; ; tries++) {
       try {

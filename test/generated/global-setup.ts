@@ -1,7 +1,7 @@
 import type { TestProject } from 'vitest/node';
 import { startBroker } from '../../tools/broker/launcher.js';
 
-/** By default RabbitMQ offers a refused dead letter again only after 3 minutes, which a run would have to wait for. */
+/** By default, RabbitMQ retries a refused dead letter only after 3 minutes, and a run would have to wait for that. */
 const QUICK_DEAD_LETTERS = '-rabbit dead_letter_worker_publisher_confirm_timeout 2000';
 
 export default async function setup(project: TestProject) {

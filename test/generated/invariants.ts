@@ -6,7 +6,7 @@ import type { Behaviour } from './program.js';
 
 const FAILURES: readonly (Behaviour | undefined)[] = ['throw', 'timeout', 'hang'];
 
-/** What has become of a message, or undefined if nothing has yet. */
+/** Returns the final outcome of a message, or undefined if it has none yet. */
 export function outcomeOf(entry: Entry, queue: NamedQueue, { broker }: Deployment): string | undefined {
   if (entry.handled) return 'handled';
   if (entry.found) return entry.found.as;
@@ -17,7 +17,10 @@ export function outcomeOf(entry: Entry, queue: NamedQueue, { broker }: Deploymen
   return option && `dropped by ${option}`;
 }
 
-/** The broker tells of a drop only where the queue has no dead-letter exchange. The user must have asked for it. */
+/**
+ * Returns the queue option that allowed the broker to drop a message. A queue with a dead-letter exchange may drop
+ * none.
+ */
 function optionThatDrops(reason: string, entry: Entry, queue: NamedQueue) {
   if (hasDeadLetterExchange(queue)) return undefined;
   if (reason === 'expired' && queue.messageTtl !== undefined) return 'messageTtl';
@@ -27,14 +30,17 @@ function optionThatDrops(reason: string, entry: Entry, queue: NamedQueue) {
   return undefined;
 }
 
-/** Conservation: each confirmed message is somewhere, unless an option that weakens the promise dropped it. */
+/**
+ * No loss: each confirmed message is handled, parked, dead-lettered or queued, unless a queue option allowed
+ * dropping it.
+ */
 export function conservation(deployment: Deployment): string[] {
   return deployment.queues.flatMap((queue) =>
     unfinished(queue, deployment).map((entry) => `${describe(entry)} is nowhere to be found`),
   );
 }
 
-/** Progress: each message that can be handled is, or health is down, for a real cause, and says why. */
+/** Progress: each message that can be handled is handled. Otherwise health is down and reports the real cause. */
 export function progress(deployment: Deployment): string[] {
   const { queues, apps, ledger } = deployment;
   const isStuck = (app: App, queue: NamedQueue) => blockersOf(app, queue, ledger.of(queue.name)).length > 0;
@@ -77,20 +83,23 @@ function hasFailed({ runs }: Entry) {
   return runs.some((run) => FAILURES.includes(run) || run === 'reject' || run === 'park');
 }
 
-/** Its handler requeues it for ever, or it fails for ever under a breaker, which takes that for an outage. */
+/**
+ * Whether a message can never finish: its handler always requeues it, or it always fails and the circuit breaker
+ * treats that as an outage.
+ */
 function neverEnds({ step, runs }: Entry, { breaker }: NamedQueue) {
   if (runs.length <= (step.first?.length ?? 0)) return false;
   return step.always === 'requeue' || (FAILURES.includes(step.always) && !!breaker && !breaker.maxProbes);
 }
 
-/** The handler itself keeps saying that this key is not to go on. */
+/** Whether a message waits behind one with the same order key that its handler always requeues. */
 function followsEndlessRequeue({ key }: Entry, queue: NamedQueue, entries: readonly Entry[]) {
   const isAhead = (other: Entry) =>
     other.key === key && other.step.always === 'requeue' && neverEnds(other, queue);
   return key !== undefined && entries.some(isAhead);
 }
 
-/** The messages that keep their slot, their key or their place in the prefetch for good. */
+/** The messages that permanently occupy a concurrency slot, an order key or a place in the prefetch. */
 function blockersOf(app: App, queue: NamedQueue, entries: readonly Entry[]) {
   const hung = app.hung.flat().filter((entry) => entry.queue === queue.name);
   return [...hung, ...entries.filter((entry) => neverEnds(entry, queue))];

@@ -7,18 +7,18 @@ export interface Entry {
   readonly key: string | undefined;
   readonly step: Publish;
   confirmed: boolean;
-  /** What the handler did with it, run by run. */
+  /** What the handler did in each attempt on this message. */
   readonly runs: Behaviour[];
   handled: boolean;
-  /** Whether the app has said that it gave up on it. */
+  /** Whether the app has emitted an event that it gave up on this message. */
   reported: boolean;
-  /** Whether its queue has lost its last consumer since, to a cut or a shutdown. */
+  /** Whether the message's queue has lost its last consumer since the publish, through a cut or a shutdown. */
   lostConsumers: boolean;
-  /** Where it was seen once the faults had stopped. */
+  /** Where the message was found after the faults had stopped. */
   found?: { readonly as: 'parked' | 'dead-lettered' | 'still queued'; readonly reason?: string };
 }
 
-/** What has become of each message of one run, and what that run has exercised. */
+/** Records the outcome of each message of one run, and the features that the run has exercised. */
 export class Ledger {
   private readonly byQueueAndId = new Map<string, Entry>();
   readonly exercised = new Set<string>();

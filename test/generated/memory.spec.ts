@@ -6,13 +6,13 @@ const { groups, isFullRun } = seedGroups('MEMORY_SEEDS', 2000, 500);
 const exercised = new Set<string>();
 
 describe('generated programs on MemoryBroker', () => {
-  it.for(groups)('keep both laws for the seeds $from to $to', async ({ from, to }) => {
+  it.for(groups)('keep both invariants for the seeds $from to $to', async ({ from, to }) => {
     for (let seed = from; seed <= to; seed++)
       await checkSeed(seed, onMemory, exercised, 'MEMORY_SEEDS=1 npm run test:generated -- generated/memory');
   });
 
   if (!isFullRun) return;
-  it('have taken each step, shown each behaviour and met each outcome', () => {
+  it('have exercised each step, each handler behaviour and each outcome', () => {
     const expected = [
       ...BASICS,
       ...['replay', 'list', 'migrate'].map((step) => `${step} with messages`),

@@ -3,7 +3,7 @@ import { transportOverrideOf } from '../../src/runtime/transport-override.js';
 import { ClassicOrQuorumQueue } from '../../src/testing/model/classic-or-quorum-queue.js';
 import type { Discard, MaintenanceTransport, WithBroker } from './broker.js';
 
-/** Virtual time runs by itself, and the module's jitter repeats, so a program always has the same outcome. */
+/** Runs on a MemoryBroker. Virtual time advances automatically and jitter is seeded, so a program is deterministic. */
 export const onMemory: WithBroker = async (work) => {
   // The handlers wait for nothing but virtual time, so the broker need not wait for them in real time.
   const broker = new MemoryBroker({ patience: 0 });

@@ -6,7 +6,10 @@ import { api } from '../support/test-vhost.js';
 import { brokerUrl, observe, startProxy } from '../support/index.js';
 import type { Discard, WithBroker } from './broker.js';
 
-/** A vhost for the running test. Its runs may overlap: each has its own names and proxy, and they share the ladder. */
+/**
+ * Creates a vhost for the running test. Runs may overlap: each has its own names and proxy, and all share one delay
+ * ladder.
+ */
 export async function onRabbitMq(): Promise<WithBroker> {
   const vhost = `generated-${randomBytes(5).toString('hex')}`;
   await api('PUT', `vhosts/${vhost}`, {});
@@ -37,7 +40,10 @@ export async function onRabbitMq(): Promise<WithBroker> {
   };
 }
 
-/** A policy gives the queues that have no dead-letter exchange one that the app knows nothing of. */
+/**
+ * To observe dropped messages, a policy adds a dead-letter exchange, unknown to the app, to each queue that has
+ * none.
+ */
 async function watchDiscards(url: string, vhost: string) {
   const discards: Discard[] = [];
   const channel = await (await observe(url)).channel();
@@ -59,7 +65,10 @@ async function watchDiscards(url: string, vhost: string) {
   return discards;
 }
 
-/** What is in a wait queue, and what a gate or a queue of this run has dead-lettered but not got rid of. */
+/**
+ * Counts the messages in wait queues, and the dead letters that a gate queue or a queue of this run has not
+ * delivered yet.
+ */
 async function inTransit(vhost: string, run: string) {
   const ours = new RegExp(String.raw`(^|\.)${run}(\.|$)`);
   let count = 0;

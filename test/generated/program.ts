@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 
-// All times are milliseconds, and short, since the same program also runs in real time.
+// A program is a random test scenario. Its times are short, in milliseconds, because it also runs in real time.
 
 /** What a handler does with a message. `slow` succeeds after a while, `timeout` ends with `ctx.signal`, and `hang` never ends. */
 export const BEHAVIOURS = [
@@ -16,9 +16,9 @@ export const BEHAVIOURS = [
 export type Behaviour = (typeof BEHAVIOURS)[number];
 
 export interface Queue {
-  /** Without one, it is classic. */
+  /** The queue type. The default is classic. */
   readonly type?: 'quorum' | 'stream';
-  /** Where it has one, the dead-letter exchange leads to a queue that takes all that it should. */
+  /** How the queue dead-letters. A dead-letter exchange routes to a queue that accepts every message. */
   readonly deadLetter?: 'with key' | 'without key' | 'off';
   readonly atLeastOnce?: true;
   readonly messageTtl?: number;
@@ -38,13 +38,13 @@ export interface Queue {
 
 export interface Publish {
   readonly do: 'publish';
-  /** An index into the queues, which wraps round. Without one, every queue gets the messages. */
+  /** The index of the target queue, modulo the number of queues. If it is absent, every queue gets the messages. */
   readonly queue?: number;
   readonly count?: number;
   readonly delay?: number;
   /** The order key. Without one, each message has its own. */
   readonly key?: string;
-  /** What the handler does in its first runs on each message. In all later ones it does `always`, or succeeds. */
+  /** What the handler does in its first attempts on each message. In later attempts it does `always`, or succeeds. */
   readonly first?: readonly Behaviour[];
   readonly always?: Behaviour;
 }
@@ -52,7 +52,7 @@ export interface Publish {
 export type Step =
   | Publish
   | { readonly do: 'wait'; readonly time: number }
-  /** The next steps go on meanwhile, so the cut can strike in the middle of one. */
+  /** The following steps run concurrently, so the cut can happen in the middle of one. */
   | { readonly do: 'cut'; readonly after?: number; readonly downtime?: number }
   | { readonly do: 'restart' | 'drain' }
   | { readonly do: 'pause' | 'resume' | 'replay' | 'list' | 'migrate'; readonly queue: number };
@@ -64,7 +64,7 @@ export interface Program {
   readonly steps: readonly Step[];
 }
 
-/** Present once in `oneIn` times. Shrinking removes it. */
+/** Generates a value with a probability of 1 in `oneIn`, and otherwise undefined. Shrinking removes the value. */
 function sometimes<const T>(oneIn: number, value: fc.Arbitrary<T>): fc.Arbitrary<T | undefined> {
   const absent = { weight: oneIn - 1, arbitrary: fc.constant(undefined) };
   return fc.oneof({ withCrossShrink: true }, absent, { weight: 1, arbitrary: value });

@@ -2,7 +2,7 @@ import { describe, expect, it } from 'vitest';
 import { onRabbitMq } from './on-rabbitmq.js';
 import { BASICS, checkSeed, seedGroups } from './seeds.js';
 
-/** A program mostly waits. */
+/** Several programs run at once, because a program spends most of its time waiting. */
 const SIDE_BY_SIDE = 6;
 const REPLAY = 'RABBITMQ_SEEDS=1 npm run test:generated -- generated/rabbitmq';
 
@@ -10,7 +10,7 @@ const { groups, isFullRun } = seedGroups('RABBITMQ_SEEDS', 30, 50);
 const exercised = new Set<string>();
 
 describe('generated programs on RabbitMQ', () => {
-  it.for(groups)('keep both laws for the seeds $from to $to', async ({ from, to }) => {
+  it.for(groups)('keep both invariants for the seeds $from to $to', async ({ from, to }) => {
     const withBroker = await onRabbitMq();
     const failures: string[] = [];
     let next = from;
@@ -23,7 +23,7 @@ describe('generated programs on RabbitMQ', () => {
   });
 
   if (!isFullRun) return;
-  it('have taken each step and shown each behaviour', () => {
+  it('have exercised each step and each handler behaviour', () => {
     expect(BASICS.filter((each) => !exercised.has(each))).toEqual([]);
   });
 });

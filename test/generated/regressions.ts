@@ -1,6 +1,6 @@
 import type { Program } from './program.js';
 
-/** Shrunk programs that once broke a law, by what must hold. */
+/** Shrunk programs that once violated an invariant. Each key states the expected behaviour. */
 export const regressions: Record<string, Program> = {
   'a message that is rejected after a restart is dead-lettered with its own key': {
     queues: [{ deadLetter: 'without key' }],

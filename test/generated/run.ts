@@ -9,10 +9,10 @@ import type { Operator } from './admin-steps.js';
 import type { Program } from './program.js';
 
 const LONGEST_STEP = 3 * 60_000;
-/** RabbitMQ offers a refused dead letter again every 3 minutes, and a full queue may take only one at a time. */
+/** RabbitMQ retries a refused dead letter every 3 minutes, and a full queue may accept only one each time. */
 const LONGEST_TRANSIT = 4 * 3_600_000;
 
-/** Runs a program, and rejects if a law is broken. Resolves to all that the program has exercised. */
+/** Runs a program, and rejects if an invariant is violated. Resolves to the features that the program exercised. */
 export async function run(program: Program, broker: Broker): Promise<Set<string>> {
   const deployment = new Deployment(broker, program);
   const { ledger, queues } = deployment;
@@ -45,17 +45,20 @@ async function checkLaws(deployment: Deployment, operator: Operator) {
   }
   const stuck = await waitFor(() => progress(deployment), broker);
 
-  // What the apps hold goes back to its queue when they stop. An auto-delete queue needs a consumer before that.
+  // Closing the apps requeues their unacknowledged messages. An auto-delete queue needs another consumer first.
   if (conservation(deployment).length > 0) {
     for (const { name } of queues) await collect(name, name, 'still queued');
     for (const { runtime } of deployment.apps) await runtime.close();
   }
   const lost = await waitFor(() => conservation(deployment), broker);
-  if (lost.length > 0) throw new Error(`Conservation: ${lost.join('; ')}.`);
+  if (lost.length > 0) throw new Error(`No loss: ${lost.join('; ')}.`);
   if (stuck.length > 0) throw new Error(`Progress: ${stuck.join('; ')}.`);
 }
 
-/** Resolves to the violations that time does not remove. A message in transit is late, not lost, so it is waited for. */
+/**
+ * Waits for the violations to clear, and returns those that remain. The wait is extended while messages are in
+ * transit.
+ */
 async function waitFor(violations: () => string[], broker: Broker) {
   const { clock, patience } = broker;
   const startedAt = clock.monotonic();

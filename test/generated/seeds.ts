@@ -7,7 +7,7 @@ import { run } from './run.js';
 
 const SHRINK_TIME = 4 * 60_000;
 
-/** What even a few seeds must have done, so that the test cannot pass by doing nothing. */
+/** The features that even a few seeds must exercise, so that the test cannot pass by doing nothing. */
 export const BASICS = [
   'classic',
   'quorum',
@@ -31,7 +31,7 @@ export const BASICS = [
   'consumer.lost',
 ];
 
-/** The seeds from `FIRST_SEED` on, in groups of `size`. The variable `countName` says how many. */
+/** Splits the seeds from `FIRST_SEED` into groups of `size`. The environment variable `countName` sets their number. */
 export function seedGroups(countName: string, usualCount: number, size: number) {
   const first = wholeNumber('FIRST_SEED', 1);
   const count = wholeNumber(countName, usualCount);
@@ -42,7 +42,10 @@ export function seedGroups(countName: string, usualCount: number, size: number) 
   return { groups, isFullRun: count >= usualCount };
 }
 
-/** Runs the program of one seed, and adds what it did to `exercised`. If a law breaks, it throws the shrunk program. */
+/**
+ * Runs the program of one seed, and adds its features to `exercised`. On a violation, throws with the shrunk
+ * program.
+ */
 export async function checkSeed(
   seed: number,
   withBroker: WithBroker,
@@ -54,7 +57,7 @@ export async function checkSeed(
     try {
       for (const each of await withBroker((broker) => run(program, broker))) exercised.add(each);
     } catch (error) {
-      // Shrinking must not slip from one fault to another.
+      // Shrinking must keep the original kind of violation, so other kinds are ignored.
       const [law] = errorMessage(error).split(':');
       if (law === (brokenLaw ??= law)) throw error;
     }

@@ -7,13 +7,13 @@ import { captureLogs } from './logs.js';
 import { testPrefix, unique } from './names.js';
 
 interface AppOptions extends Omit<ModuleMetadata, 'exports'> {
-  /** Runs before `app.init()`: the place for `useGlobalPipes` and the like. */
+  /** Runs before `app.init()`, so it can call `useGlobalPipes` and similar methods. */
   beforeInit?: (app: INestApplication) => unknown;
 }
 
 /**
- * Fills in the broker and the test's `prefix`, and gives each exchange and queue without a `name` the name
- * `unique(key)`. So the module's code says `'orders'`, and an observer says `unique('orders')`.
+ * Adds the broker's URL and the test's `prefix`, and names each exchange and queue `unique(key)` unless it has a
+ * `name`. App code then refers to `'orders'`, and an observer to `unique('orders')`.
  */
 export function testConfig(config: RabbitConfig = {}): RabbitConfig {
   const { url, urls, host } = config.connection ?? {};
@@ -42,7 +42,7 @@ export async function startApp(options: AppOptions & RabbitModuleOptions = {}) {
   return bootApp({ imports: [root, ...imports], providers, controllers, beforeInit });
 }
 
-/** As `startApp`, for a test that imports `RabbitModule` in its own way. */
+/** Like `startApp`, for a test that imports `RabbitModule` itself, for example with `forRootAsync`. */
 export async function bootApp({ beforeInit, ...metadata }: AppOptions) {
   @Module(metadata)
   class TestModule {}

@@ -7,7 +7,7 @@ import { repositoryRoot, linkNodeModules } from './processes.js';
 const { path: folder } = await temporaryFolder('programs');
 await linkNodeModules(folder);
 
-/** Compiles a program and our source into one file for plain `node`, which starts in a third of the time of `tsx`. */
+/** Bundles a program with the source into one file. Plain `node` starts it three times as fast as `tsx` would. */
 export function bundled(program: string) {
   const outfile = join(folder, `${relative(repositoryRoot, program)}.mjs`);
   if (!existsSync(outfile)) {

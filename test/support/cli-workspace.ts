@@ -9,7 +9,7 @@ import { scratchFolder } from './processes.js';
 
 export const warrenScript = inject('warrenScript');
 
-/** A folder of the test's own to run the built command in. `config` becomes its rabbit.yaml. */
+/** Creates a temporary folder in which to run the `warren` command. `config` is written to its rabbit.yaml. */
 export async function workspace(config?: string | object) {
   allowAnyName();
   const folder = await scratchFolder();
@@ -22,7 +22,7 @@ export async function workspace(config?: string | object) {
     );
   if (config !== undefined) await write('rabbit.yaml', config);
 
-  /** Starts any program there, with no variables but `PATH` and `env`. */
+  /** Starts a program in the folder, with no environment variables except `PATH` and `env`. */
   function start([program, ...args]: string[], env: NodeJS.ProcessEnv = {}) {
     const child = spawn(program!, args, { cwd: folder, env: { PATH: process.env.PATH, ...env } });
     onTestFinished(() => void child.kill('SIGKILL'));

@@ -3,7 +3,7 @@ import ts from 'typescript';
 
 const root = join(import.meta.dirname, '../..');
 
-/** Type-checks these texts as files in the repository's root, and gives what is wrong in them. */
+/** Type-checks these texts as if they were files in the repository's root, and returns the errors. */
 export function compile(files: Record<string, string>): string[] {
   const config = ts.readConfigFile(join(root, 'tsconfig.json'), (path) => ts.sys.readFile(path));
   const { options } = ts.parseJsonConfigFileContent(config.config, ts.sys, root);

@@ -2,10 +2,10 @@ import { RabbitConsumers, type RabbitContext } from 'nestjs-warren';
 import { expect } from 'vitest';
 import { type observe, eventually, testPrefix } from './index.js';
 
-/** The name of one of the running test's ladder objects. */
+/** The name of a queue or exchange in the running test's delay ladder. */
 export const ladder = (suffix: string) => `${testPrefix()}.delay.v1.${suffix}`;
 
-/** Consumes a queue, and gives a function that waits until `count` messages have arrived. */
+/** Consumes a queue, and returns a function that waits until `count` messages have arrived. */
 export async function listen(app: { get: (type: typeof RabbitConsumers) => RabbitConsumers }, queue: string) {
   const arrivals: { payload: any; ctx: RabbitContext; at: number }[] = [];
   await app
@@ -18,8 +18,8 @@ export async function listen(app: { get: (type: typeof RabbitConsumers) => Rabbi
 }
 
 /**
- * Ends the wait of the one message in each of these queues in turn. A rejected message is dead-lettered just as an
- * expired one, so a test can change things while a message waits, and not race its delay.
+ * Releases the single message in each of these wait queues, in order, by rejecting it. RabbitMQ dead-letters a
+ * rejected message like an expired one, so a test can use a long delay and decide when it ends.
  */
 export async function skipWaits(broker: Awaited<ReturnType<typeof observe>>, ...waits: string[]) {
   const channel = await broker.channel();

@@ -6,18 +6,21 @@ import { brokerUrl } from './index.js';
 export interface Frame {
   readonly channel: number;
   readonly bytes: Buffer;
-  /** Whether it is this method, as `method` in `frames.ts` gives it. */
+  /** Whether the frame carries this AMQP method. Build the argument with `method` from `frames.ts`. */
   is(method: Buffer): boolean;
   /** Writes to the side that this frame came from. */
   answer(bytes: Buffer): void;
 }
 
-/** Gives the bytes to pass on in place of the frame, or nothing to pass the frame. Until then its channel waits. */
+/**
+ * Returns the bytes to forward instead of the frame, or nothing to forward it unchanged. Later frames of the same
+ * channel wait until the rule has finished.
+ */
 export type Rule = (frame: Frame) => Buffer | void | Promise<Buffer | void>;
 
 const PROTOCOL_HEADER = 8;
 
-/** A loopback proxy that knows AMQP's frames, and so can hold up or change one channel and leave the others alone. */
+/** Starts a proxy that parses AMQP frames, so that a test can delay or change the frames of a single channel. */
 export async function startFrameProxy(target = brokerUrl) {
   const url = new URL(target);
   const { hostname, port } = url;

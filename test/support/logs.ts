@@ -5,8 +5,8 @@ import { testPrefix } from './names.js';
 const byTest = new Map<string, string[]>();
 
 /**
- * A logger that keeps lines such as `warn: <message> <context>`, and prints them when TEST_LOGS is set.
- * Nest has one logger for the process, so all apps of a test share the lines.
+ * Creates a logger that records lines such as `warn: <message> <context>`, and also prints them when TEST_LOGS is
+ * set. Nest has one logger per process, so all apps of a test share the lines.
  */
 export function captureLogs() {
   const logs = byTest.get(testPrefix()) ?? [];

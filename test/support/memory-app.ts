@@ -38,13 +38,13 @@ export function payloads(messages: { payload: unknown }[]) {
   return messages.map(({ payload }) => payload);
 }
 
-/** Gives the broker's milliseconds since this call. */
+/** Returns a function that gives the milliseconds of virtual time since this call. */
 export function stopwatch(broker: MemoryBroker) {
   const start = broker.now();
   return () => broker.now() - start;
 }
 
-/** Never rejects, so that it can be awaited after time has been advanced. */
+/** Resolves to the outcome of a call and never rejects, so a test can await it after advancing the clock. */
 export function codeOf(call: Promise<unknown>) {
   return call.then(
     () => 'ok',

@@ -28,7 +28,7 @@ export async function bootMicroservice(
   return { app, logs };
 }
 
-/** A server on the queue `cats`, which by default makes three attempts without a wait. */
+/** Creates a `RabbitServer` on the queue `cats`. By default it makes three attempts, with no delay between them. */
 export function catsServer(cats: QueueConfig = {}, options: Partial<RabbitServerOptions> = {}) {
   const queues = { cats: { retry: { delays: [0, 0] }, ...cats } };
   return new RabbitServer({ queue: 'cats', ...options, config: testConfig({ ...options.config, queues }) });

@@ -7,7 +7,10 @@ const declarations = await recordDeclarations(brokerUrl);
 let current: string | undefined;
 let isAnyNameAllowed = false;
 
-/** Gives the test its own names. When it ends they are deleted, and it fails if it declared any other. */
+/**
+ * Gives the test its own name prefix. When the test ends, its queues and exchanges are deleted, and it fails if it
+ * declared one without that prefix.
+ */
 export function openNamespace() {
   const id = (current = `test-${randomBytes(5).toString('hex')}`);
   isAnyNameAllowed = false;
@@ -25,9 +28,9 @@ export function allowAnyName() {
   isAnyNameAllowed = true;
 }
 
-/** What all of the running test's names start with, and its module's `prefix`. */
+/** The prefix of the running test's queue and exchange names. It is also the module's `prefix` option. */
 export function testPrefix() {
-  if (!current) throw new Error('Names belong to one test: ask for them inside it.');
+  if (!current) throw new Error('Call unique() and testPrefix() inside a test.');
   return current;
 }
 

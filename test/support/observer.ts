@@ -9,7 +9,10 @@ export type ObservedMessage = GetMessage & {
   readonly json: any;
 };
 
-/** A plain amqplib client, to see and disturb the broker from outside the module. It takes broker names. */
+/**
+ * Connects a plain amqplib client, to inspect and change the broker from outside the module. Its methods take names
+ * on the broker, such as `unique('orders')`, not configuration keys.
+ */
 export async function observe(url = brokerUrl) {
   const connection = await connect(url, { noDelay: true });
   let isOpen = true;
@@ -17,14 +20,14 @@ export async function observe(url = brokerUrl) {
   onTestFinished(() => (isOpen ? connection.close() : undefined));
 
   let opening: Promise<ConfirmChannel> | undefined;
-  /** The observer's channel, for anything not offered here. A channel that the broker closed is replaced. */
+  /** Returns the observer's amqplib channel, for other operations. If the broker closed it, a new one is opened. */
   const channel = () =>
     (opening ??= connection.createConfirmChannel().then((opened) => {
       opened.on('error', () => {}).on('close', () => (opening = undefined));
       return opened;
     }));
 
-  /** Resolves once confirmed. A Buffer goes as it is, anything else as JSON. */
+  /** Publishes and waits for the confirm. A Buffer is sent unchanged, and any other body as JSON. */
   async function publish(exchange: string, routingKey: string, body: unknown, options: Options.Publish = {}) {
     const content = Buffer.isBuffer(body) ? body : Buffer.from(JSON.stringify(body));
     const open = await channel();
@@ -33,7 +36,7 @@ export async function observe(url = brokerUrl) {
     });
   }
 
-  /** Removes and gives the next message, if one is ready now. */
+  /** Removes and returns the next message, if one is ready now. */
   async function get(queue: string): Promise<ObservedMessage | undefined> {
     const message = await (await channel()).get(queue, { noAck: true });
     if (!message) return undefined;
@@ -64,7 +67,7 @@ export async function observe(url = brokerUrl) {
 
   const checkQueue = async (queue: string) => (await channel()).checkQueue(queue);
 
-  /** Asks on a channel of its own, because "no" closes it. */
+  /** Runs a passive declare on a separate channel, because the broker closes the channel if the object is missing. */
   async function exists(check: (probe: ConfirmChannel) => Promise<unknown>) {
     const probe = await connection.createConfirmChannel();
     probe.on('error', () => {});
@@ -73,7 +76,7 @@ export async function observe(url = brokerUrl) {
       return true;
     } catch (error) {
       const { code } = error as { code?: number };
-      // 405: it is there, and exclusive to another connection.
+      // 405 (RESOURCE_LOCKED) means that the queue exists, and is exclusive to another connection.
       if (code === 404 || code === 405) return code === 405;
       throw error;
     }
@@ -86,7 +89,7 @@ export async function observe(url = brokerUrl) {
     get,
     take,
     takeMany,
-    /** Messages that are ready. Those that a consumer holds unacked are not counted. */
+    /** Counts the ready messages of a queue. Unacknowledged messages are not counted. */
     count: async (queue: string) => (await checkQueue(queue)).messageCount,
     consumers: async (queue: string) => (await checkQueue(queue)).consumerCount,
     queueExists: (queue: string) => exists((probe) => probe.checkQueue(queue)),

@@ -7,14 +7,14 @@ import { temporaryFolder } from '../../tools/cleanup-on-exit.js';
 
 export const repositoryRoot = join(import.meta.dirname, '../..');
 
-/** An empty folder outside the checkout, removed when the test ends. */
+/** Creates an empty folder outside the repository, and removes it when the test ends. */
 export async function scratchFolder() {
   const folder = await temporaryFolder('test');
   onTestFinished(() => folder.remove());
   return folder.path;
 }
 
-/** Copies the work tree as a clone would have it, so that a build there disturbs no other test. */
+/** Copies the repository without its build output, so that a build in the copy cannot affect other tests. */
 export async function copyWorkTree(to: string) {
   const filter = (path: string) =>
     path === repositoryRoot || !['.git', 'node_modules', 'dist'].includes(basename(path));
@@ -49,7 +49,7 @@ export function launch([command, ...args]: string[], cwd: string, env: NodeJS.Pr
 
   return {
     ended,
-    /** Signals the whole group, as Ctrl-C does. */
+    /** Sends a signal to the whole process group, as Ctrl-C does. */
     signal,
     /** Signals the command's own process, and none of its children. */
     signalAlone: (name: NodeJS.Signals) => child.kill(name),
@@ -61,7 +61,7 @@ export function launch([command, ...args]: string[], cwd: string, env: NodeJS.Pr
       }
       return pattern.exec(output)!;
     },
-    /** The command's process and all below it, as of now. */
+    /** Lists the command's process and all of its current descendants. */
     family() {
       const all = livingProcesses();
       const family = all.filter(({ pid }) => pid === child.pid);
@@ -71,7 +71,7 @@ export function launch([command, ...args]: string[], cwd: string, env: NodeJS.Pr
   };
 }
 
-/** Runs a command to its end and gives its output. Fails with that output unless it exits 0. */
+/** Runs a command and returns its output. Throws, with that output, unless the exit code is 0. */
 export async function succeed(command: string[], cwd: string, env?: NodeJS.ProcessEnv) {
   const { code, output } = await launch(command, cwd, env).ended;
   if (code !== 0) throw new Error(`${command.join(' ')} exited with ${code}:\n${output}`);

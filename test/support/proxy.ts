@@ -18,7 +18,7 @@ interface Tally {
   count: number;
 }
 
-/** A loopback TCP proxy before the broker. A fault applies to present and future connections, until `heal`. */
+/** Starts a TCP proxy in front of the broker. A fault applies to open and new connections until `heal` is called. */
 export async function startProxy(target = brokerUrl) {
   const { hostname, port } = new URL(target);
   const modes: Record<Direction, Mode> = { toBroker: 'pass', toClient: 'pass' };
@@ -42,7 +42,7 @@ export async function startProxy(target = brokerUrl) {
       if (modes[direction] === 'swallow') swallowed[direction] += chunk.length;
       else if (to.writable) to.write(Buffer.isBuffer(extra) ? Buffer.concat([chunk, extra]) : chunk);
     });
-    // A link that loses bytes also loses the news that its far end has gone.
+    // A network that drops packets also drops the packet that closes the connection.
     const passOn = (end: () => void) =>
       modes[direction] === 'swallow' ? withheld.push({ direction, end }) : end();
     from.on('error', () => passOn(() => to.destroy()));
@@ -109,9 +109,9 @@ export async function startProxy(target = brokerUrl) {
     url: url.href,
     /** Drops every open connection, once. */
     cut,
-    /** Drops the clients, and leaves the broker believing in them until the returned function is called. */
+    /** Closes the client sockets only. The broker's sockets stay open until the returned function is called. */
     cutClientsOnly,
-    /** Calls `spring` once, just before a chunk with these bytes passes. A Buffer that it returns is appended. */
+    /** Calls `action` once, just before a chunk with these bytes is forwarded. A Buffer that it returns is appended. */
     when: (direction: Direction, bytes: Trap['bytes'], spring: Trap['spring']) =>
       void traps.push({ direction, bytes, spring }),
     /** Counts how often these bytes arrive from now on, unless they are split between two chunks. */
@@ -120,11 +120,14 @@ export async function startProxy(target = brokerUrl) {
       tallies.push(tally);
       return () => tally.count;
     },
-    /** Resets each new connection at once, and leaves open ones alone. With `cut`, the broker is down. */
+    /** Resets new connections, and leaves open ones alone. Together with `cut`, it simulates a broker that is down. */
     refuse,
-    /** Holds bytes back until `heal`; both ways by default. */
+    /** Holds bytes back until `heal`, in both directions by default. */
     stall: (direction?: Direction) => set('stall', direction),
-    /** Discards bytes and withholds a close; both ways by default. That breaks the AMQP stream, so `cut` before `heal`. */
+    /**
+     * Discards bytes and hides a close, in both directions by default. This corrupts the AMQP stream, so call `cut`
+     * before `heal`.
+     */
     swallow: (direction?: Direction) => set('swallow', direction),
     heal,
     /** Connections that are open now. */

@@ -10,7 +10,7 @@ import { warrenScript, workspace } from './cli-workspace.js';
 
 export const managementUrl = inject('managementUrl');
 
-/** The option for commands that can read the management API. */
+/** The arguments that give a command access to the management API. */
 export const managed = ['--management-url', managementUrl];
 
 const admin = new URL(brokerUrl);
@@ -29,9 +29,9 @@ export async function api(method: string, path: string, body?: object): Promise<
   return text && JSON.parse(text);
 }
 
-/** An empty vhost of the test's own, and a workspace whose rabbit.yaml points to it. */
+/** Creates an empty vhost for the running test, and a CLI workspace whose rabbit.yaml points to it. */
 export async function testVhost(config: RabbitConfig = {}) {
-  // All of these mean something in a URL.
+  // The name has characters that must be escaped in a URL.
   const vhostName = `test/${randomBytes(5).toString('hex')} ?#%`;
   const vhost = encodeURIComponent(vhostName);
   await api('PUT', `vhosts/${vhost}`, {});
@@ -79,7 +79,7 @@ export async function testVhost(config: RabbitConfig = {}) {
       await channel.waitForConfirms();
     },
 
-    /** Removes the messages that are ready now, and gives their bodies as numbers. */
+    /** Removes the messages that are ready now, and returns their bodies as numbers. */
     drain: async (queue: string) => {
       const count = await broker.count(queue);
       const channel = await broker.channel();

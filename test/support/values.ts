@@ -10,7 +10,7 @@ export function fail(): never {
   throw new Error('The database is down');
 }
 
-/** The distance from each time to the `nth` after it. */
+/** The interval between each time and the `nth` time after it. */
 export function gaps(times: number[], nth = 1) {
   return times.slice(nth).map((time, index) => time - times[index]!);
 }

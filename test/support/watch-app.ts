@@ -11,7 +11,7 @@ import { startApp, startProxy } from './index.js';
 
 type Extras = Omit<NonNullable<Parameters<typeof startApp>[0]>, 'config'>;
 
-/** A running app, with all that shows what it is going through. */
+/** Starts an app, and gives access to its events, health, logs and consumers. */
 export async function watchApp(config: RabbitConfig, extras: Extras = {}) {
   const events: RabbitEvent[] = [];
   const started = await startApp({
@@ -35,7 +35,7 @@ export async function watchApp(config: RabbitConfig, extras: Extras = {}) {
     health,
     eventsOf: (type: RabbitEvent['type']) => events.filter((event) => event.type === type),
     becomes: (status: 'up' | 'down') => expect.poll(health, { timeout: 60_000 }).toMatchObject({ status }),
-    /** Consumes the queue, and gives the list that its payloads are added to. */
+    /** Consumes the queue, and returns an array to which each payload is added. */
     collect: async <Payload = number>(queue: string) => {
       const payloads: Payload[] = [];
       await consumers.subscribe<Payload>(queue, (payload) => void payloads.push(payload));
@@ -44,7 +44,7 @@ export async function watchApp(config: RabbitConfig, extras: Extras = {}) {
   };
 }
 
-/** As `watchApp`, connected through a proxy. */
+/** Like `watchApp`, with the app connected through a proxy that can inject faults. */
 export async function behindProxy(config: RabbitConfig, extras?: Extras) {
   const proxy = await startProxy();
   const connection = { url: proxy.url, ...config.connection };
@@ -59,7 +59,7 @@ export function failureOf(call: Promise<unknown>) {
   );
 }
 
-/** `confirmed`, or the code of the error. */
+/** Resolves to `confirmed` if the call succeeds, and otherwise to its error code. */
 export function outcomeOf(call: Promise<unknown>) {
   return call.then(
     () => 'confirmed',
@@ -71,7 +71,7 @@ export function numbers(count: number, from = 0) {
   return Array.from({ length: count }, (_, index) => from + index);
 }
 
-/** Without the duplicates that "at least once" allows, in the order of first arrival. */
+/** Removes the duplicates that at-least-once delivery allows, and keeps the order of first arrival. */
 export function distinct<T>(values: Iterable<T>) {
   return [...new Set(values)];
 }

@@ -24,7 +24,7 @@ const blocks = (language: string) =>
       })),
   );
 
-/** As GitHub makes them. */
+/** Returns the anchors that GitHub generates for a page's headings. */
 const anchorsOf = (text: string) =>
   [...text.replace(FENCED, '').matchAll(/^#+ (.*)$/gm)].map(([, heading]) =>
     heading
@@ -49,7 +49,7 @@ describe("the manual's examples", () => {
 });
 
 describe("the manual's links", () => {
-  it.each(pages)('lead somewhere from $name', ({ name, text }) => {
+  it.each(pages)('are not broken in $name', ({ name, text }) => {
     const links = [...text.replace(FENCED, '').matchAll(/\]\((?!https?:)([^)#]*)(?:#([^)]+))?\)/g)];
     const broken = links.filter(([, path, anchor]) => {
       const target = join(root, path ? join(dirname(name), path) : name);

@@ -2,7 +2,10 @@ import { Injectable } from '@nestjs/common';
 import { type QueueConfig, type RabbitContext, RpcError, RpcHandler, Subscribe } from 'nestjs-warren';
 import { startApp } from '../../support/index.js';
 
-/** Our side of each exchange: it records what reaches `events`, and answers on `checks`. */
+/**
+ * Starts the app that the other library talks to. It records the messages in `events`, and answers requests on
+ * `checks`.
+ */
 export async function startCoupons(events: QueueConfig = {}) {
   const received: { payload: unknown; ctx: RabbitContext }[] = [];
 

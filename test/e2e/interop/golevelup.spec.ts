@@ -13,7 +13,7 @@ async function startGolevelup(providers: any[] = []) {
   return app.get(AmqpConnection);
 }
 
-it('takes its events, and answers its requests with values and errors', async () => {
+it("consumes golevelup's events, and answers its requests with values and errors", async () => {
   const { payloads } = await startCoupons();
   const theirs = await startGolevelup();
   const ask = (code: string, headers?: object) =>
@@ -26,12 +26,12 @@ it('takes its events, and answers its requests with values and errors', async ()
   expect(await ask('A')).toEqual({ valid: 'A' });
   expect(await ask('none')).toBeUndefined();
   expect(await ask('old')).toEqual({ error: EXPIRED });
-  // It ignores a reply that does not repeat this header.
+  // golevelup ignores a reply that does not repeat this header.
   expect(await ask('B', { 'X-Request-ID': 'r-1' })).toEqual({ valid: 'B' });
   expect(await ask('old', { 'X-Request-ID': 'r-2' })).toEqual({ error: EXPIRED });
 });
 
-it('parks bytes that it sends without a content type', async () => {
+it('parks bytes that golevelup sends without a content type', async () => {
   const { payloads } = await startCoupons();
   const theirs = await startGolevelup();
 
@@ -41,7 +41,7 @@ it('parks bytes that it sends without a content type', async () => {
   expect(payloads()).toEqual([]);
 });
 
-it('sends events to its subscribers, at once and delayed, and calls its RPC handlers', async () => {
+it("sends immediate and delayed events to golevelup's subscribers, and calls its RPC handlers", async () => {
   const { rabbit } = await startCoupons();
   const seen: unknown[] = [];
   const on = (queue: string, routingKey: string) => ({
@@ -49,7 +49,7 @@ it('sends events to its subscribers, at once and delayed, and calls its RPC hand
     queue: unique(queue),
     routingKey,
   });
-  /** It has no error replies of its own. This is the one of `docs/interop.md`. */
+  /** golevelup has no format for error replies. This is the error handler from `docs/interop.md`. */
   const errorHandler = (channel, message, error) => {
     const { replyTo, correlationId } = message.properties;
     const body = JSON.stringify({ error: { code: 'FAILED', message: error.message } });

@@ -1,4 +1,4 @@
-// Runs the tests of all that touches Nest's internals on the Nest that is installed in the folder NEST_FOLDER.
+// Runs the tests that depend on Nest's internals against the Nest version installed in the folder NEST_FOLDER.
 import { join } from 'node:path';
 import { defineConfig } from 'vitest/config';
 import base from '../../../vitest.config.js';

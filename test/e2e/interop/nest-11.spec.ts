@@ -10,7 +10,7 @@ it('passes the tests of the module and of the transport on Nest 11', { timeout: 
     `@nestjs/${name}`,
     '^11',
   ]);
-  // The same copies as ours: the harness records what amqplib declares, and decorators share their metadata.
+  // These packages must be loaded only once: the test helpers patch amqplib, and decorators share their metadata.
   const shared = [
     'amqplib',
     'amqp-connection-manager',

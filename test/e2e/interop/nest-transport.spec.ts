@@ -105,7 +105,7 @@ describe.each([
   });
 });
 
-it("RabbitClientProxy hears from Nest's server that a pattern has no handler", async () => {
+it("RabbitClientProxy receives the error of Nest's server for a pattern without a handler", async () => {
   await nestServer();
 
   await expect(lastValueFrom(proxyTo({ queue: unique('cats') }).send('unknown', {}))).rejects.toBe(

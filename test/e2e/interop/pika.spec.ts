@@ -13,7 +13,7 @@ async function peer(command: string, queue: string) {
   );
 }
 
-it('takes its events, and parks one that is not JSON with each header in its own type', async () => {
+it("consumes pika's events, and parks one that is not JSON without changing the types of its headers", async () => {
   const { payloads } = await startCoupons();
 
   await peer('publish', 'events');
@@ -32,7 +32,7 @@ it('takes its events, and parks one that is not JSON with each header in its own
   });
 });
 
-it('answers its requests with values and errors', async () => {
+it("answers pika's requests with values and errors", async () => {
   await startCoupons();
 
   expect(await peer('call', 'checks')).toEqual(
@@ -43,7 +43,7 @@ it('answers its requests with values and errors', async () => {
   );
 });
 
-it('sends it events, at once and delayed, and gets values and errors from it', async () => {
+it('sends immediate and delayed events to pika, and receives values and errors from it', async () => {
   const { rabbit } = await startCoupons();
   const broker = await observe();
   const seen = peer('serve', 'theirs');

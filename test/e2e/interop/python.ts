@@ -5,7 +5,7 @@ import { installFromCondaForge, installFromDebian, thisMachine } from '../../../
 
 const run = promisify(execFile);
 
-/** A Python that has pika: an installed one, else Debian's when run as root, else conda-forge's. */
+/** Finds a Python with pika: an installed one, or else Debian's when run as root, or else conda-forge's. */
 export async function findPython(machine = thisMachine(['/usr/bin/python3'])) {
   const env = { ...process.env, PATH: machine.path };
 

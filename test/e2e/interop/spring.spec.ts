@@ -9,7 +9,7 @@ const jackson = { ...spring, contentType: 'application/json', headers: { __TypeI
 const string = { ...spring, contentType: 'text/plain' };
 const json = Buffer.from('{"note":"café"}');
 
-it('decodes what each of its converters and compressors writes', async () => {
+it("decodes the output of each of Spring's converters and compressors", async () => {
   const { payloads, received } = await startCoupons();
   const broker = await observe();
   const messages = [
@@ -80,7 +80,7 @@ it('answers at exchange/key, correlated by messageId, in the format of the reque
   expect([error.json, error.headers]).toEqual([{ error: EXPIRED }, { 'x-warren-error': true }]);
 });
 
-it('writes what its converters read', async () => {
+it("publishes messages that Spring's converters can read", async () => {
   const { rabbit } = await startCoupons();
 
   await rabbit.send('theirs', { note: 'café' }, { headers: jackson.headers });

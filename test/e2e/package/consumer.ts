@@ -1,4 +1,5 @@
-// Run in an installed app, as ESM or CommonJS. It handles the queue `jobs` until the payload "last", and prints all.
+// This program runs in an installed app, as ESM or CommonJS. It consumes `jobs` until the payload "last", and prints
+// the payloads.
 import 'reflect-metadata';
 import { Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';

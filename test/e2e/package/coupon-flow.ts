@@ -20,7 +20,7 @@ export const exchange: Parameters<RabbitClient['publish']>[0] = 1;
 
 async function main() {
   const declarations = await recordDeclarations(config.connection.url);
-  // The shop leaves it to createPgConfig to start PGlite, whose CommonJS build then looks for its files in vain.
+  // The shop lets createPgConfig start PGlite, but the CommonJS build of PGlite then cannot find its files.
   const database = await PGlite.create();
   const shop = await Test.createTestingModule({ imports: [AppModule] })
     .overrideProvider(Pool)

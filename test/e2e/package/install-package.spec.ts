@@ -22,12 +22,13 @@ it(
       tarball().then((source) => runApp(source, 11, 'commonjs')),
     ]);
 
-    // Both ways install the same bytes, so what holds for one here and below holds for the other.
+    // The git and tarball installs must be identical, so the remaining tests need only the tarball.
     expect(fromGit).toEqual(files);
     expect(Object.keys(files)).toContain('LICENSE');
     const shipped = /^(dist\/|(package\.json|LICENSE|README\.md|schema\.json)$)/;
     expect(Object.keys(files).filter((name) => !shipped.test(name))).toEqual([]);
-    // The app loads only some entry points, and the compiler leaves `import.meta` as it is.
+    // The app loads only some entry points, so parse every CommonJS file: tsc would leave an `import.meta` in it
+    // unchanged.
     const commonJs = Object.keys(files).filter((name) => /^dist\/cjs\/.*\.js$/.test(name));
     expect(commonJs).toContain('dist/cjs/otel/index.js');
     for (const filename of commonJs) expect(() => new Script(files[filename]!), filename).not.toThrow();

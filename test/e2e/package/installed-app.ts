@@ -19,7 +19,7 @@ const PROGRAM = 'test/e2e/package/coupon-flow.ts';
 const JEST_SUITE = 'test/e2e/package/jest-suite.ts';
 const PACKAGE = 'node_modules/nestjs-warren';
 
-/** Builds and packs the work tree in `folder`, and gives the tarball's path. */
+/** Builds and packs a copy of the repository in `folder`, and returns the tarball's path. */
 export async function packInto(folder: string) {
   await copyWorkTree(folder);
   await linkNodeModules(folder);
@@ -30,7 +30,7 @@ export async function packInto(folder: string) {
   );
 }
 
-/** Commits the work tree to a new repository. */
+/** Commits a copy of the work tree to a new git repository, and returns its URL for npm. */
 export async function gitUrl() {
   const repository = await scratchFolder();
   await copyWorkTree(repository);
@@ -42,7 +42,10 @@ export async function gitUrl() {
   return `git+${pathToFileURL(repository).href}`;
 }
 
-/** Installs the package into a new app, compiles that against the shipped types, and runs it. Gives the package's files. */
+/**
+ * Installs the package into a new app, compiles the app against the published types, and runs it. Returns the
+ * package's files.
+ */
 export async function runApp(source: string, nest: number, type: 'module' | 'commonjs') {
   const app = await scratchFolder();
   const manifest = await readJson(repositoryRoot, 'package.json');
@@ -105,7 +108,7 @@ export async function runApp(source: string, nest: number, type: 'module' | 'com
     `outcome: ${JSON.stringify({ format: type, paid: 'used', unpaid: 'available', attempts: 3, unknown: 404 })}`,
   );
   expect(await runJest(app, type)).toMatch(/Tests: +2 passed, 2 total/);
-  // With --no, npx takes the installed command or fails.
+  // With --no, npx runs the installed command and never downloads one.
   const warren = (...args: string[]) => succeed(['npx', '--no', '--', 'warren', ...args], app);
   expect(await warren('--version')).toContain(manifest.version);
   expect(await warren('graph', '--file', 'sample-app/rabbit.yaml')).toContain('flowchart');

@@ -12,7 +12,7 @@ export const INSTALLERS = {
   'Yarn 4': npx('@yarnpkg/cli-dist@4.19.0', 'yarn', 'install'),
 };
 
-/** It reaches the install that npm runs inside a clone, too. */
+/** These options are environment variables so that they also apply to the install that npm runs inside a git clone. */
 export const QUICK_NPM = { npm_config_prefer_offline: 'true', npm_config_audit: 'false' };
 
 /** Installs the package into an app that has amqplib 0.10, with `consumer.ts` as `esm.mjs` and `cjs.cjs`. */
@@ -33,7 +33,7 @@ export async function installBesideOldDriver(archive: string, installer: keyof t
   await writeFile(join(app, 'esm.mjs'), transformSync(source, { loader: 'ts', format: 'esm' }).code);
   await writeFile(join(app, 'cjs.cjs'), transformSync(source, { loader: 'ts', format: 'cjs' }).code);
 
-  // Yarn has a registry of its own.
+  // Yarn has a different default registry, so it is given npm's.
   const registry = (await succeed(['npm', 'config', 'get', 'registry', '--silent'], repositoryRoot)).trim();
   const yarn = {
     'Yarn 1': { YARN_REGISTRY: registry },

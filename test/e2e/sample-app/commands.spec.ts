@@ -30,14 +30,14 @@ const WITHOUT_RABBITMQ = {
   RABBITMQ_VERSION: undefined,
   NODE_OPTIONS: `--import ${new URL('no-rabbitmq.js', import.meta.url).href}`,
 };
-const FOUR_SCENES =
+const FOUR_SCENARIOS =
   /SAVE10: left alone.*SAVE10: used.*SAVE20: released.*SAVE20: available.*SAVE30: failed.*SAVE30: released.*holds "\{ not JSON".*Every outcome was right/s;
 
-it('npm run demo tells its four scenes, and leaves nothing on the broker', async () => {
+it('npm run demo runs its four scenarios, and leaves nothing on the broker', async () => {
   const output = await succeed(['npm', 'run', 'demo'], clone.path, { RABBITMQ_URL: brokerUrl });
 
   expect(output).toMatch(/is up at \S+ on RabbitMQ/);
-  expect(output).toMatch(FOUR_SCENES);
+  expect(output).toMatch(FOUR_SCENARIOS);
   const [, queue] = /parking queue of (\S+) holds/.exec(output)!;
   const broker = await observe();
   expect([await broker.queueExists(queue!), await broker.queueExists(`${queue}.dlq`)]).toEqual([
@@ -46,13 +46,13 @@ it('npm run demo tells its four scenes, and leaves nothing on the broker', async
   ]);
 });
 
-it('npm run demo runs on MemoryBroker where no RabbitMQ can be had, and says so', async () => {
+it('npm run demo runs on MemoryBroker when no RabbitMQ is available, and says so', async () => {
   const output = await succeed(['npm', 'run', 'demo'], clone.path, WITHOUT_RABBITMQ);
 
   expect(output).toMatch(
     /No RabbitMQ was found.*docker run.*runs on MemoryBroker.*is up at \S+ on MemoryBroker/s,
   );
-  expect(output).toMatch(FOUR_SCENES);
+  expect(output).toMatch(FOUR_SCENARIOS);
 });
 
 it('npm run demo leaves no process and no folder after Ctrl-C', async () => {
@@ -77,14 +77,14 @@ it('npm start serves the sample app until it is stopped', async () => {
   expect(await (await observe()).count(unique('coupon.release.queue'))).toBe(0);
 });
 
-it('npm start serves it on MemoryBroker where no RabbitMQ can be had, and says so', async () => {
+it('npm start serves it on MemoryBroker when no RabbitMQ is available, and says so', async () => {
   expect(await serveOneOrder(WITHOUT_RABBITMQ)).toMatch(/No RabbitMQ was found.*runs on MemoryBroker/s);
 });
 
 it.each([
   ['demo', { RABBITMQ_VERSION: '4.2.5' }],
   ['flash-sale', {}],
-])('npm run %s takes no stand-in with %j, and says what to install', async (script, env) => {
+])('npm run %s does not fall back to MemoryBroker with %j, and says what to install', async (script, env) => {
   const { code, output } = await launch(['npm', 'run', script], clone.path, { ...WITHOUT_RABBITMQ, ...env })
     .ended;
   expect(code).toBe(1);
@@ -117,7 +117,7 @@ it('npm run flash-sale fails when the rate limit is above what the store can tak
   expect(code).toBe(1);
 });
 
-it('npm run flash-sale refuses a count that is none', async () => {
+it('npm run flash-sale refuses an invalid number of orders', async () => {
   expect(await launch(['npm', 'run', 'flash-sale', '1.5'], clone.path, WITHOUT_RABBITMQ).ended).toEqual({
     code: 1,
     output: expect.stringContaining(
@@ -126,7 +126,7 @@ it('npm run flash-sale refuses a count that is none', async () => {
   });
 });
 
-// Last, since it breaks the clone.
+// This test runs last, because it breaks the copy of the repository.
 it('npm run demo builds a changed sample app again, and fails on a wrong outcome', async () => {
   const store = join(clone.path, 'sample-app/src/shop.store.ts');
   await writeFile(store, (await readFile(store, 'utf8')).replaceAll("AND state = 'unpaid'", ''));
@@ -137,7 +137,7 @@ it('npm run demo builds a changed sample app again, and fails on a wrong outcome
   });
 });
 
-/** Runs `npm start` until an order has lost its coupon, stops it, and gives its output. */
+/** Runs `npm start` until the coupon of an unpaid order is released, stops it, and returns its output. */
 async function serveOneOrder(env: NodeJS.ProcessEnv) {
   const app = launch(['npm', 'start'], clone.path, {
     ...env,

@@ -3,7 +3,10 @@ import { createPgConfig } from '@electric-sql/pglite/node-postgres';
 import { Pool } from 'pg';
 import { afterAll, beforeAll } from 'vitest';
 
-/** One PGlite for the file, since its start takes seconds. The function empties it, and gives a new pool. */
+/**
+ * Starts one PGlite per file, because a start takes seconds. The returned function empties it and creates a new
+ * pool.
+ */
 export function useEmbeddedDatabase() {
   let database: PGlite;
   beforeAll(async () => void (database = await PGlite.create()), 240_000);

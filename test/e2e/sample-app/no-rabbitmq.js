@@ -1,4 +1,4 @@
-// Preloaded, it hides from the launcher every RabbitMQ and every program that could install one.
+// When preloaded, this file hides every RabbitMQ from the launcher, and every program that could install one.
 import fs from 'node:fs';
 import { syncBuiltinESMExports } from 'node:module';
 

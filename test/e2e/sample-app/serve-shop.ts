@@ -9,7 +9,7 @@ import { ShopModule } from '../../../sample-app/src/shop.module.js';
 import { shopOptions } from '../../../tools/demo/shop-options.js';
 import { brokerUrl, captureLogs, testPrefix } from '../../support/index.js';
 
-/** Serves the shop on RabbitMQ, on the test's own queues: on `pool`, or else on the database that it opens itself. */
+/** Serves the shop on RabbitMQ with the test's queue names. Without `pool`, the shop opens its own database. */
 export function serveShop(timeToPay: number, pool?: Pool) {
   return serve([RabbitModule.forRoot(shopOptions(brokerUrl, testPrefix(), timeToPay)), ShopModule], pool);
 }

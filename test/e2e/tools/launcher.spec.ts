@@ -9,7 +9,7 @@ import { observe } from '../../support/observer.js';
 import { unique } from '../../support/names.js';
 import { repositoryRoot, launch, scratchFolder, survivorsOf } from '../../support/processes.js';
 
-/** An ordinary user's machine whose PATH holds only these programs, each a script that fails. */
+/** Simulates a non-root user's machine whose PATH has only these programs. Each is a script that fails. */
 async function machineWith(...programs: string[]) {
   const path = await realpath(await scratchFolder());
   for (const program of programs) {
@@ -27,7 +27,7 @@ describe('finding RabbitMQ', () => {
     );
   });
 
-  it('prefers an installed one, and goes behind its wrapper', async () => {
+  it('prefers an installed RabbitMQ, and bypasses its wrapper script', async () => {
     const machine = await machineWith('micromamba');
     const scripts = join(machine.path, 'sbin');
     await mkdir(scripts);
@@ -42,7 +42,7 @@ describe('finding RabbitMQ', () => {
     );
   });
 
-  it('refuses a version that is not one', async () => {
+  it('refuses a malformed version', async () => {
     await expect(findRabbitMq('../4', await machineWith())).rejects.toThrow('must be a version');
   });
 });
@@ -84,7 +84,7 @@ it('leaves no process and no folder when its caller is killed', async () => {
   expect(await folders()).toEqual([]);
 });
 
-// Whoever sets RABBITMQ_URL may have no RabbitMQ to launch, and has no use for the launcher.
+// A machine that sets RABBITMQ_URL may have no RabbitMQ to launch, and does not need the launcher.
 it.skipIf(process.env.RABBITMQ_URL)(
   'restarts a killed node on the same port, with its data',
   { timeout: 240_000 },

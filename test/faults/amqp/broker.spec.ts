@@ -19,7 +19,7 @@ const onOwn = (config: RabbitConfig) => ({
   connection: { url: broker().url, ...config.connection },
 });
 
-/** Each run of `rabbitmqctl` boots an Erlang VM, so one run does several things. */
+/** Each `rabbitmqctl` call boots an Erlang VM, so several expressions are evaluated in one call. */
 const erlang = (...calls: string[]) => broker().ctl('eval', `${calls.join(', ')}.`);
 
 const shop = {
@@ -27,12 +27,12 @@ const shop = {
   queues: { jobs: { bindings: [{ exchange: 'shop', routingKey: '#' }] } },
 };
 
-describe('a broker with lower limits than ours', () => {
+describe("a broker whose limits are lower than the module's", () => {
   it.each([
     ['body', Buffer.alloc(200_000), {}, /size/],
     ['header', 0, { headers: { large: 'x'.repeat(20_000) } }, /frame_max \(8192 bytes\)/],
   ])(
-    'refuses a message with too large a %s, and confirms its neighbours',
+    'refuses a message whose %s is too large, and confirms the messages around it',
     async (_, payload, options, reason) => {
       const { rabbit } = await watchApp(onOwn({ ...shop, publish: { timeout: '2m' } }));
       await rabbit.send('jobs', 0);
@@ -46,7 +46,7 @@ describe('a broker with lower limits than ours', () => {
     },
   );
 
-  it('refuses headers past its frame without the loss of the connection, by a publish, a request or a transaction', async () => {
+  it('refuses headers that exceed frame_max without losing the connection, in a publish, a request or a transaction', async () => {
     const { rabbit, eventsOf } = await watchApp(onOwn(shop));
     const calls = {
       publish: (options: object) => rabbit.send('jobs', 0, options),
@@ -87,16 +87,16 @@ describe('a broker with lower limits than ours', () => {
     expect(await Promise.all(outcomes)).toEqual(['confirmed', 'confirmed', 'REFUSED', 'confirmed']);
   });
 
-  it('knows the limit for copies as soon as it can consume', async () => {
+  it('knows the frame limit for retried and parked copies as soon as it can consume', async () => {
     const proxy = await startProxy(broker().url);
-    // Spoils the publisher's first handshake, so that the consumer's ends before it.
+    // Fails the publisher's first handshake, so that the consuming connection opens first.
     proxy.when('toBroker', Buffer.from('nestjs-warren publisher'), () => FORCED_CLOSE);
     const { settings } = Configuration.load({ config: { connection: { url: proxy.url } } }, { env: {} });
     const known = deferred<number>();
     const transport: AmqpTransport = new AmqpTransport({
       connection: settings.connection,
       publishBuffer: settings.publish,
-      // Asked for once the consuming connection is open.
+      // The app sends this only after the consuming connection has opened.
       topology: () => (known.resolve(transport.frameBytes), []),
       report: () => {},
     });
@@ -124,7 +124,7 @@ describe('a broker with lower limits than ours', () => {
     expect(eventsOf('connection.down')).toEqual([]);
   });
 
-  it('says NOT_SENT for the transactions that find no free channel, and commits the others', async () => {
+  it('rejects with NOT_SENT the transactions that find no free channel, and commits the others', async () => {
     const { rabbit, eventsOf } = await watchApp(onOwn(shop));
 
     const outcomes = await Promise.all(
@@ -140,7 +140,7 @@ describe('a broker with lower limits than ours', () => {
 });
 
 describe('a memory alarm', () => {
-  it('fails publishes at their deadline, lets consumers go on and a process exit, and ends by itself', async () => {
+  it('fails publishes at their deadline, does not block consumers or process exit, and recovers when it clears', async () => {
     const config = onOwn({ queues: { jobs: {}, waiting: { prefetch: 1 } } });
     const { rabbit, collect, health, becomes, eventsOf } = await watchApp(config);
     const worker = runProgram(['worker'], { ...config, shutdown: { timeout: 200 } });
@@ -184,7 +184,7 @@ describe('a memory alarm', () => {
 });
 
 describe('retries during a memory alarm', () => {
-  it('run in place, so that every message is handled before it ends', async () => {
+  it('run inside the process, so that every message is handled before the alarm clears', async () => {
     const config = { publish: { timeout: 1000 }, queues: { jobs: { retry: { delays: [50] } } } };
     const { rabbit, consumers, eventsOf } = await watchApp(onOwn(config));
     await Promise.all(numbers(500).map((id) => rabbit.send('jobs', id, { timeout: '1m' })));
@@ -207,7 +207,7 @@ describe('retries during a memory alarm', () => {
 });
 
 describe("the broker's consumer timeout", () => {
-  it('is an event and health down, and then the consumer returns and gets the message again', async () => {
+  it('emits an event and turns health down, and then the consumer restarts and receives the message again', async () => {
     const set = (timeout: number, tick: number) =>
       erlang(
         `application:set_env(rabbit, consumer_timeout, ${timeout})`,
@@ -240,7 +240,7 @@ describe("the broker's consumer timeout", () => {
 });
 
 describe('a wait queue that a policy has made full', () => {
-  it('holds a failed message, backs off, and takes its copy when there is room', async () => {
+  it('makes the consumer hold a failed message and back off, and accepts the retry when there is room', async () => {
     const waitQueue = unique('delay.v1.wait.1000000');
     await broker().ctl('set_policy', 'full', '[.]wait[.]1000000$', '{"max-length":1}');
     const proxy = await startProxy(broker().url);
@@ -275,7 +275,7 @@ describe('a wait queue that a policy has made full', () => {
 });
 
 describe('a full queue', () => {
-  it('gets a retry without delay through the ladder, and its consumer goes on', async () => {
+  it('receives a retry without a delay through the delay ladder, and its consumer continues', async () => {
     const { rabbit, consumers } = await watchApp(
       onOwn({
         queues: { jobs: { maxLength: 1, overflow: 'reject-publish', prefetch: 1, retry: { delays: [0] } } },
@@ -302,13 +302,13 @@ describe('permissions', () => {
   const closeConnections = 'rabbit_networking:close_all_connections("by the test")';
   const connection = (username: string) => ({ username, password: 'secret' });
 
-  it('names what is revoked while the app runs, and recovers when it is granted again', async () => {
+  it('reports a permission that is revoked while the app runs, and recovers when it is granted again', async () => {
     await erlang(auth('add_user', 'revoked', 'secret'), permit('revoked', {}));
     const config = onOwn({ ...shop, connection: connection('revoked') });
     const { rabbit, collect, health, becomes, eventsOf } = await watchApp(config);
     const handled = await collect('jobs');
 
-    // An open channel remembers what it was allowed.
+    // RabbitMQ caches permissions for each open channel.
     await erlang(permit('revoked', { write: '^$', read: '^$' }), closeConnections);
 
     await expect
@@ -377,7 +377,7 @@ describe('kill -9 of the broker', () => {
     );
     await consumers.subscribe('failing', (payload, ctx) => {
       if (ctx.attempt > 1) reruns.failing.add(payload);
-      // An original whose ack died with the broker must not replace a lost copy.
+      // If an original's ack is lost with the broker, its redelivery could hide the loss of the retry copy.
       else if (!isAfterKill) ctx.retry();
     });
     const twenty = (queue: string, delay?: number, from = 0) =>
@@ -409,7 +409,7 @@ describe('kill -9 of the broker', () => {
     const waitQueue = unique(`delay.v1.wait.${long}`);
     const waiting = 1 + 20 + 20;
     await expect.poll(() => observer.count(waitQueue)).toBe(waiting);
-    // A rejected message leaves a wait queue by the same way as one that is due.
+    // RabbitMQ dead-letters a rejected message from a wait queue exactly like an expired one.
     const channel = await observer.channel();
     for (const _ of numbers(waiting))
       channel.reject((await channel.get(waitQueue)) || expect.unreachable('The wait queue is empty'), false);

@@ -4,7 +4,7 @@ import { promisify } from 'node:util';
 
 export const SERVER_NAME = 'rabbit.test';
 
-/** Makes an authority, the server's and a client's certificate signed by it, and a self-signed stranger's. */
+/** Creates a CA, a server and a client certificate signed by it, and an unrelated self-signed certificate. */
 export async function makeCertificates(folder: string, passphrase: string) {
   async function make(name: string, ...more: string[]) {
     const [cert, key] = [join(folder, `${name}.pem`), join(folder, `${name}.key`)];

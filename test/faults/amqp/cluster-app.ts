@@ -4,7 +4,7 @@ import { unique } from '../../support/index.js';
 import { outcomeOf, watchApp } from '../../support/watch-app.js';
 
 const KINDS = ['plain', 'delayed', 'retried'] as const;
-/** Of a delayed message and of a retry, so that both use the same few wait queues. */
+/** Delayed messages and retries have the same delay, so that they use the same wait queues. */
 const DELAY = 500;
 const INTERVAL = 100;
 
@@ -49,7 +49,7 @@ export async function startSteadyApp(name: string, nodes: readonly Broker[]) {
       clearInterval(timer);
       await Promise.all(calls);
     },
-    /** The kinds of which no message that was sent since that moment has been handled. */
+    /** Lists the kinds of message for which nothing that was sent since that time has been handled. */
     kindsNotHandledSince: (since: number) =>
       KINDS.filter(
         (kind) => !messages.some((one) => one.kind === kind && one.sentAt >= since && one.handledAt),

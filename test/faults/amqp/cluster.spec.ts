@@ -17,7 +17,7 @@ import { startSteadyApp } from './cluster-app.js';
 import { deadLettersRetryAfter } from '../../support/own-broker.js';
 import { failureOf, numbers, outcomeOf, watchApp } from '../../support/watch-app.js';
 
-/** Milliseconds of work that outlast a stall of the test itself. */
+/** How many milliseconds a very slow handler takes. It is still running even if the test process stalls briefly. */
 const LONG = 1000;
 const DELAYED = { kind: 'delayed', queue: 'first', delay: 4000 } as const;
 
@@ -38,7 +38,7 @@ async function leaderOf(key: string) {
   return cluster.nodes.find(({ node }) => leader!.includes(node.name))!;
 }
 
-/** Resolves once a plain client of this node can bind each of the app's queues, and hears from its leader. */
+/** Waits until a plain amqplib client on this node can bind and consume each of the app's queues. */
 function serves({ url }: Broker) {
   return eventually(async () => {
     const connection = (await connect(url, { noDelay: true })).on('error', () => {});
@@ -46,7 +46,7 @@ function serves({ url }: Broker) {
       const channel = (await connection.createChannel()).on('error', () => {});
       for (const key of [...QUEUES, 'requests']) {
         await channel.bindQueue(unique(key), unique('orders'), `probe.${Date.now()}`);
-        // Whatever it is given meanwhile goes back when the connection closes.
+        // Any message that this consumer receives is requeued when the connection closes.
         await channel.prefetch(1);
         await channel.cancel((await channel.consume(unique(key), () => {})).consumerTag);
       }
@@ -88,14 +88,15 @@ it('loses nothing, and consumes again within 5 s, as the leader is killed and ea
     await Promise.all(nodes.filter((node) => node !== victim).map(serves));
     landings.push({ fault, at, recovery: await traffic.recovery(), inFlight: inFlight() });
 
-    // Only so many more, however long the boot takes.
+    // Limits the messages that are sent while the node boots, however long that takes.
     traffic.limit = ledger.sentCount + 200;
     await victim.restart();
     await serves(victim);
   }
 
   await traffic.start();
-  // A quorum queue can break for good if its node dies while making it, so the wait queues are made first.
+  // A quorum queue can be permanently broken if its node dies while creating it, so the wait queues are created
+  // first.
   traffic.burst(1, DELAYED);
   await traffic.reach(200);
   await traffic.next('its confirm', () => ledger.account(0).outcome !== undefined);
@@ -116,7 +117,7 @@ it('serves its other queues while the node of its classic queues is down, and th
   const others = { quorum: { type: 'quorum' }, stream: { type: 'stream' } } as const;
   const config: RabbitConfig = {
     connection: { urls: [home.url, first.url, second.url], connectTimeout: '2m' },
-    // Under the minute for which the broker holds a question about such a queue.
+    // This is shorter than the minute for which the broker blocks an operation on a queue whose node is down.
     publish: { timeout: '45s' },
     queues: { ...Object.fromEntries(classic.map((key) => [key, {}])), own: { perInstance: true }, ...others },
   };
@@ -125,7 +126,7 @@ it('serves its other queues while the node of its classic queues is down, and th
   for (const key of Object.keys(config.queues!))
     await consumers.subscribe<string>(key, (text) => handled.add(text));
   const arrives = async (key: string, delay = 0) => {
-    // Refused while the queue has no leader.
+    // The broker refuses the publish while the queue has no leader.
     await eventually(() => rabbit.send(key, `${key} ${delay}`, { delay }));
     await eventually(() => expect(handled).toContain(`${key} ${delay}`), 45_000);
   };
@@ -134,12 +135,13 @@ it('serves its other queues while the node of its classic queues is down, and th
   await becomes('down');
 
   await Promise.all([...Object.keys(others).map((key) => arrives(key)), arrives('quorum', 7)]);
-  // The event names the first failure, and the dead node's exclusive queue may be refused before the rest count as silent.
+  // The event reports the first failure. That is either a classic queue that does not answer, or the dead node's
+  // exclusive queue, which is still locked.
   expect(eventsOf('topology.failed')[0]).toMatchObject({
     reason: expect.stringMatching(/classic-0.*its node is down|\.own\..*RESOURCE_LOCKED/),
   });
   expect(health()).toMatchObject({ status: 'down', message: expect.stringContaining('"classic-0"') });
-  // RabbitMQ 3.10 takes such a queue out of routing.
+  // RabbitMQ 3.10 does not route to a queue whose node is down.
   expect(await outcomeOf(rabbit.send('classic-0', 'refused'))).toBeOneOf(['REFUSED', 'UNROUTABLE']);
   const newcomer = watchApp({ ...config, connection: { url: first.url, connectTimeout: '6s' } });
   expect(await failureOf(newcomer)).toMatchObject({
@@ -175,7 +177,7 @@ it('serves its other queues while a quorum queue has no majority, and that one o
   });
   await eventually(() => rabbit.send('replicated', 1));
   await expect.poll(() => replicated).toContain(1);
-  // With the node, at the first try, and perhaps over the other queue's election.
+  // The connection is lost when the node dies, on the first consume, and possibly during the other queue's election.
   expect(lostConnections()).toBeLessThanOrEqual(3);
 
   // A consumer that starts now waits for the queue, as it does at start-up.
@@ -186,7 +188,7 @@ it('serves its other queues while a quorum queue has no majority, and that one o
   await expect.poll(() => alone).toContain(2);
 }, 600_000);
 
-// Last, because a cluster with Mnesia stays partitioned afterwards.
+// This test runs last, because a cluster that uses Mnesia stays partitioned afterwards.
 it('goes on sending, delaying and retrying while the metadata leader is frozen for 75 s, and loses nothing', async () => {
   const frozen = await metadataLeader(cluster.nodes);
   const others = cluster.nodes.filter((node) => node !== frozen);
@@ -194,7 +196,8 @@ it('goes on sending, delaying and retrying while the metadata leader is frozen f
   const connected = await startSteadyApp('connected', [frozen, ...others]);
   const elsewhere = await startSteadyApp('elsewhere', others);
   const apps = [elsewhere, connected];
-  // The ladder is declared again every 30 s. The worst moment for that is before the nodes have a new leader.
+  // The app redeclares the delay ladder every 30 s. This wait makes that happen just after the freeze, before the
+  // nodes have elected a new leader, which is the worst case.
   await sleep(29_000);
   for (const app of apps) await eventually(() => expect(app.kindsNotHandledSince(0)).toEqual([]), 120_000);
 
@@ -205,7 +208,8 @@ it('goes on sending, delaying and retrying while the metadata leader is frozen f
   await sleep(FREEZE);
 
   expect.soft(elsewhere.kindsNotHandledSince(frozenAt + FREEZE / 2)).toEqual([]);
-  // It must move. Its queues lost their leader, and the broker may hold them up until it gives up on that node.
+  // The app on the frozen node must reconnect to another node. Its queues lost their leader, and may be unavailable
+  // until the cluster considers that node down.
   const reconnects = connected.eventsOf('connection.up').slice(connects);
   for (const role of ['publisher', 'consumer'])
     expect.soft(reconnects).toContainEqual(expect.objectContaining({ role }));

@@ -10,7 +10,7 @@ const shop = {
   queues: { jobs: { bindings: [{ exchange: 'shop', routingKey: 'job' }] } },
 };
 
-describe('a link that fails', () => {
+describe('a network failure', () => {
   it.each(['classic', 'quorum'] as const)(
     'confirms and handles all of 3,000 messages on a %s queue through five cuts',
     async (type) => {
@@ -63,7 +63,7 @@ describe('a link that fails', () => {
     expect(eventsOf('consumer.lost')).toHaveLength(1);
   });
 
-  it('notices a silent link by its heartbeat, and goes on over a new one', async () => {
+  it('detects a silent connection by its heartbeat, and continues on a new one', async () => {
     const { rabbit, proxy, collect, eventsOf, becomes } = await behindProxy({
       ...shop,
       connection: { heartbeat: '1s' },
@@ -84,7 +84,7 @@ describe('a link that fails', () => {
     await expect.poll(() => distinct(handled)).toEqual([1]);
   });
 
-  it('backs off while the broker is away', async () => {
+  it('backs off while the broker is unreachable', async () => {
     const { proxy, becomes, logs } = await behindProxy(shop);
     const before = proxy.attempts();
     const cutAt = performance.now();
@@ -113,7 +113,7 @@ describe('a link that fails', () => {
     expect([first.connections(), second.connections()]).toEqual([0, 2]);
   });
 
-  it('gets its exclusive queue back once the broker has let go of the old connection', async () => {
+  it('redeclares its exclusive queue once the broker has closed the old connection', async () => {
     const { rabbit, proxy, collect, health, becomes } = await behindProxy({
       exchanges: { shop: {} },
       queues: { own: { perInstance: true, bindings: [{ exchange: 'shop', routingKey: '#' }] } },
@@ -130,7 +130,7 @@ describe('a link that fails', () => {
   });
 });
 
-describe('a cut at the worst moment', () => {
+describe('a connection that is cut in the middle of an operation', () => {
   it.each([
     ['connection.open', method(10, 40)],
     ['channel.open', method(20, 10)],
@@ -164,7 +164,7 @@ describe('a cut at the worst moment', () => {
     ['basic.cancel', method(60, 30)],
     ['channel.close', method(20, 40)],
     ['connection.close', method(10, 50)],
-  ])('closes for good after a cut during %s', async (_, frame) => {
+  ])('stays closed after a cut during %s', async (_, frame) => {
     const { proxy, collect, close, health } = await behindProxy(shop);
     await collect('jobs');
     let cuts = 0;
@@ -177,7 +177,7 @@ describe('a cut at the worst moment', () => {
     await expect.poll(() => proxy.connections()).toBe(0);
   });
 
-  it('connects again when the broker closes the connection with the last word of the handshake', async () => {
+  it('reconnects when the broker closes the connection with the last frame of the handshake', async () => {
     const proxy = await startProxy();
     for (const _ of ['publisher', 'consumer']) proxy.when('toClient', CONNECTION_OPEN_OK, () => FORCED_CLOSE);
 
@@ -188,8 +188,8 @@ describe('a cut at the worst moment', () => {
   });
 });
 
-describe('topology that changes under the app', () => {
-  it('brings back the auto-delete exchanges that went with a queue, and their bindings', async () => {
+describe('topology that changes while the app runs', () => {
+  it('redeclares the auto-delete exchanges that were deleted with a queue, and their bindings', async () => {
     const from = (exchange: string) => ({ bindings: [{ exchange, routingKey: '#' }] });
     const { rabbit, collect, eventsOf } = await watchApp({
       exchanges: {
@@ -209,7 +209,7 @@ describe('topology that changes under the app', () => {
   });
 
   it.each(['classic', 'quorum'] as const)(
-    'brings back a deleted %s queue, its binding and its consumer',
+    'restores a deleted %s queue, its binding and its consumer',
     async (type) => {
       const { rabbit, collect, events, health, becomes, app } = await watchApp({
         ...shop,
@@ -234,7 +234,7 @@ describe('topology that changes under the app', () => {
     },
   );
 
-  it('keeps the other queues going while one has come back with other arguments', async () => {
+  it('keeps consuming the other queues when one was recreated with different arguments', async () => {
     const { rabbit, proxy, collect, health, becomes } = await behindProxy({
       queues: { taken: {}, jobs: {} },
     });

@@ -10,7 +10,7 @@ const broker = ownBroker(() => ({}));
 const start = (config: RabbitConfig) =>
   watchApp({ ...config, shutdown: { timeout: 100 }, connection: { url: broker().url } });
 
-/** The app closes while the broker is down, so whatever is found afterwards was stored, and not sent again. */
+/** The app closes while the broker is down, so any message found afterwards was stored by the broker, not resent. */
 async function expectAfterCrash(app: { close: () => Promise<void> }, queue: string, count: number) {
   await broker().kill();
   await app.close();
@@ -19,7 +19,7 @@ async function expectAfterCrash(app: { close: () => Promise<void> }, queue: stri
   await expect.poll(() => observer.count(queue)).toBe(count);
 }
 
-it('keeps delayed messages whose wait queue was made just before a crash', async () => {
+it('keeps delayed messages whose wait queue was created just before a crash', async () => {
   const app = await start({ queues: { jobs: {} } });
 
   await Promise.all(numbers(100).map((index) => app.rabbit.send('jobs', index, { delay: '1000s' })));
@@ -27,7 +27,7 @@ it('keeps delayed messages whose wait queue was made just before a crash', async
   await expectAfterCrash(app, ladder('wait.1000000'), 100);
 });
 
-it("keeps another client's message in a quorum queue that start-up made just before a crash", async () => {
+it("keeps another client's message in a quorum queue that start-up created just before a crash", async () => {
   const other = await observe(broker().url);
   const app = await start({ queues: { jobs: { type: 'quorum' } } });
 
@@ -36,7 +36,7 @@ it("keeps another client's message in a quorum queue that start-up made just bef
   await expectAfterCrash(app, unique('jobs'), 1);
 });
 
-it('keeps a transaction in a quorum queue that admin.declare made just before a crash', async () => {
+it('keeps a transaction in a quorum queue that admin.declare created just before a crash', async () => {
   const app = await start({});
   const late = { name: unique('late'), type: 'quorum', parkIn: false, retry: false } as const;
   await app.app.get(RabbitAdmin).declare({ queues: { late } });
@@ -46,7 +46,7 @@ it('keeps a transaction in a quorum queue that admin.declare made just before a 
   await expectAfterCrash(app, unique('late'), 1);
 });
 
-it('keeps the messages of a new queue when no temporary one can be made', async () => {
+it('keeps the messages of a new queue when no temporary one can be created', async () => {
   // A name this long leaves no room for the suffix.
   const name = unique('jobs').padEnd(160, 'x');
   const app = await start({});

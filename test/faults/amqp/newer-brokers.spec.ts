@@ -4,7 +4,7 @@ import { expect, it, onTestFinished, vi } from 'vitest';
 import { observe, unique } from '../../support/index.js';
 import { watchApp } from '../../support/watch-app.js';
 
-/** RabbitMQ 4.3 refuses these by its release notes, and 4.4 adds none. */
+/** According to the release notes, RabbitMQ 4.3 refuses these, and 4.4 refuses nothing more. */
 const REFUSED_ARGUMENTS = ['x-queue-mode', 'x-queue-version', 'x-queue-master-locator'];
 
 it('asks for no transient shared queue, no global prefetch and no argument that RabbitMQ 4.3 refuses', async () => {

@@ -72,7 +72,7 @@ async function roundTrip(connection: Connection) {
   return { ...watched, handled };
 }
 
-/** Only a start-up that gives up by itself ends within the test. */
+/** The connect timeout is longer than the test's, so the test passes only if start-up fails without waiting for it. */
 const refusalOf = (connection: Connection) =>
   failureOf(startApp({ config: { connection: { connectTimeout: '1h', ...connection } } }));
 
@@ -87,7 +87,7 @@ describe('TLS', () => {
     await expect.poll(() => handled).toContain(2);
   });
 
-  it('works with PEM text, and with one good authority among several', async () => {
+  it('works with PEM text, and with a list of CAs of which one is right', async () => {
     const [other, own, cert, key] = await Promise.all(
       [stranger.cert, ca, client.cert, client.key].map((file) => readFile(file, 'utf8')),
     );
@@ -131,7 +131,7 @@ describe('TLS', () => {
     );
   });
 
-  it('names TLS when only one side speaks it', async () => {
+  it('mentions TLS in the error when only one side uses it', async () => {
     expect((await refusalOf({ host, port: plainPort(), tls: goodTls })).message).toMatch(
       /TLS with .* Check the port/s,
     );
@@ -149,8 +149,8 @@ describe.each(logins)('the user $username with the vhost $vhost', (login) => {
   });
 });
 
-describe('a planted password', () => {
-  /** All that a logger or an error tracker could get out of these values. */
+describe('the broker password', () => {
+  /** Returns all the text that a logger or an error tracker could extract from these values. */
   function expectNoSecretIn(...values: unknown[]) {
     const options = { depth: null, showHidden: true, maxArrayLength: null, maxStringLength: null };
     const text = inspect(values, options) + JSON.stringify(values);

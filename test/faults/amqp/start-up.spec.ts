@@ -8,7 +8,7 @@ import { method } from '../../support/frames.js';
 import { brokerUrl, observe, startApp, startProxy, unique } from '../../support/index.js';
 import { behindProxy, failureOf, numbers, watchApp } from '../../support/watch-app.js';
 
-/** Longer than the test may take, so only a start-up that gives up by itself passes. */
+/** This timeout is longer than the test's, so a test passes only if start-up fails without waiting for it. */
 const connectTimeout = '1h';
 
 describe('a start-up that cannot succeed', () => {
@@ -16,13 +16,13 @@ describe('a start-up that cannot succeed', () => {
     ['password', { password: 'wrong' }, 'Check the user name and the password'],
     ['user', { username: 'nobody' }, 'the login of user "nobody"'],
     ['vhost', { vhost: 'nowhere' }, 'the vhost "nowhere"'],
-  ])('names a wrong %s at once', async (_, login, words) => {
+  ])('reports a wrong %s immediately', async (_, login, words) => {
     const error = await failureOf(startApp({ config: { connection: { ...login, connectTimeout } } }));
 
     expect(error).toMatchObject({ code: 'ACCESS_REFUSED', message: expect.stringContaining(words) });
   });
 
-  it('names a host that does not exist at once', async () => {
+  it('reports an unknown host immediately', async () => {
     const notFound = Object.assign(new Error('getaddrinfo ENOTFOUND'), { code: 'ENOTFOUND' });
     const lookup = vi
       .spyOn(dns, 'lookup')
@@ -57,7 +57,7 @@ describe('a start-up that cannot succeed', () => {
     },
   );
 
-  it('names the queue, the argument, both values and the way out, and deletes nothing', async () => {
+  it('reports the queue, the argument, both values and the fix, and deletes nothing', async () => {
     const broker = await observe();
     await (await broker.channel()).assertQueue(unique('jobs'), { maxLength: 5 });
     await broker.send(unique('jobs'), 'kept');
@@ -74,7 +74,7 @@ describe('a start-up that cannot succeed', () => {
     expect((await broker.take(unique('jobs'))).json).toBe('kept');
   });
 
-  it('names an exchange type that the broker lacks', async () => {
+  it('reports an exchange type that the broker does not support', async () => {
     const config = { connection: { connectTimeout }, exchanges: { odd: { type: 'x-not-installed' } } };
 
     expect(await failureOf(startApp({ config }))).toMatchObject({
@@ -84,8 +84,8 @@ describe('a start-up that cannot succeed', () => {
   });
 });
 
-describe('a start-up that can', () => {
-  it('passes over a node that is down', async () => {
+describe('a start-up that can succeed', () => {
+  it('skips a node that is down', async () => {
     const down = await startProxy();
     down.refuse();
 
@@ -94,7 +94,7 @@ describe('a start-up that can', () => {
     expect([down.attempts(), health().status]).toEqual([2, 'up']);
   });
 
-  it('boots unhealthy with waitForBroker: false, and catches up', async () => {
+  it('starts unhealthy with waitForBroker: false, and becomes healthy once connected', async () => {
     const proxy = await startProxy();
     proxy.refuse();
     const { rabbit, collect, health, becomes } = await watchApp({
@@ -112,7 +112,7 @@ describe('a start-up that can', () => {
     await expect.poll(() => handled).toEqual([1]);
   });
 
-  it('runs handlers past an app-wide HTTP guard and filter, with a request-scoped dependency for each message', async () => {
+  it('runs handlers despite an app-wide HTTP guard and filter, with a request-scoped dependency for each message', async () => {
     const seen = new Set<object>();
     @Injectable({ scope: Scope.REQUEST })
     class UnitOfWork {}
@@ -147,7 +147,7 @@ describe('a start-up that can', () => {
 });
 
 describe('closing', () => {
-  it('fails what it could not send by shutdown.timeout, and all that comes later', async () => {
+  it('fails the publishes that are unsent at shutdown.timeout, and all later ones', async () => {
     const { rabbit, proxy, close, becomes } = await behindProxy({
       shutdown: { timeout: 100 },
       publish: { timeout: '1h' },
@@ -171,7 +171,7 @@ describe('closing', () => {
   });
 
   for (const type of ['classic', 'quorum'] as const)
-    it(`hands no finished message of a busy ${type} queue to the next app`, async () => {
+    it(`does not let a busy ${type} queue redeliver a handled message to the next app`, async () => {
       const config = { queues: { jobs: { type, prefetch: 50 } } };
       const handled: number[] = [];
       const { rabbit } = await watchApp(config);
@@ -194,12 +194,12 @@ describe('closing', () => {
       expect(await (await observe()).count(unique('jobs'))).toBe(0);
     });
 
-  it('gathers the last acks into few', async () => {
+  it('combines the last acks before a channel closes into few frames', async () => {
     const { rabbit, consumers, proxy } = await behindProxy({ queues: { jobs: { prefetch: 10 } } });
     const running: (() => void)[] = [];
     await consumers.subscribe('jobs', () => new Promise<void>((finish) => running.push(finish)));
 
-    // A slow machine only widens the margin, and so can hide a fault in any one round.
+    // Every round must pass. There are several, because a slow round allows more acks and so could hide a bug.
     for (const _ of numbers(10)) {
       await Promise.all(numbers(10).map((index) => rabbit.send('jobs', index)));
       await expect.poll(() => running.length).toBe(10);
@@ -218,7 +218,7 @@ describe('closing', () => {
       const closedAt = await channelClose;
 
       expect(acks()).toBeGreaterThan(0);
-      // One for each 100 ms, and one at the end.
+      // The limit is one ack frame per 100 ms, plus one at the close.
       expect(acks()).toBeLessThanOrEqual((closedAt - ends[0]!) / 100 + 1);
       await consumers.resume('jobs');
     }
@@ -233,7 +233,7 @@ describe('closing', () => {
     await expect.poll(() => running.length).toBe(100);
 
     await consumers.pause('jobs');
-    // So that the acks and the close reach the broker in one burst.
+    // Stalling makes the acks and the close reach the broker in one burst.
     proxy.stall();
     for (const finish of running) await nextTurn().then(finish);
     await nextTurn().then(() => nextTurn());

@@ -22,7 +22,7 @@ const introducedAs =
       ? Buffer.from(frame.bytes.toString('latin1').replace(from, to), 'latin1')
       : undefined;
 
-/** As `introducedAs`, for a product whose name may be shorter. */
+/** Like `introducedAs`, for a product name that may be shorter than the original. */
 const product =
   (name: string): Rule =>
   (frame) => {
@@ -39,7 +39,7 @@ describe('the end of the handshake', () => {
     ['an error', closeFrame(0, 541, 'INTERNAL_ERROR'), 'INTERNAL_ERROR'],
     ['a frame that does not belong there', methodFrame(0, method(10, 51)), 'Unexpected frame'],
     ['a broken frame', Buffer.from([1, 0, 0, 0, 0, 0, 0, 0]), 'Invalid frame'],
-  ])('is a failed attempt to connect when %s comes with it', async (_, extra, reason) => {
+  ])('counts as a failed connection attempt when %s arrives with it', async (_, extra, reason) => {
     const proxy = await startProxy();
     proxy.when('toClient', CONNECTION_OPEN_OK, () => extra);
 
@@ -93,7 +93,7 @@ describe('a broker that is not RabbitMQ', () => {
     ['LavinMQ', false, [cannotDelay]],
     ['OtherMQ', true, [cannotDelay]],
     ['OtherMQ', false, []],
-  ])('is warned of if it cannot delay: %s, refusing: %s', async (name, refuses, warnings) => {
+  ])('causes a warning if it cannot delay messages: %s, refusing: %s', async (name, refuses, warnings) => {
     const proxy = await startFrameProxy();
     proxy.rules.toClient = product(name);
     if (refuses)
@@ -110,7 +110,7 @@ describe('a broker that is not RabbitMQ', () => {
 });
 
 describe('a consumer that the broker cancels', () => {
-  it.each(['classic', 'quorum'] as const)('is told that its %s queue was deleted', async (type) => {
+  it.each(['classic', 'quorum'] as const)('reports that its %s queue was deleted', async (type) => {
     const { collect, eventsOf } = await watchApp({ queues: { jobs: { type } } });
     await collect('jobs');
 
@@ -122,7 +122,7 @@ describe('a consumer that the broker cancels', () => {
   it.each([
     ['4.3', /consumer timeout/],
     ['4.2', /^(?!.*timeout).*leader/],
-  ])('is told why RabbitMQ %s does that to a queue that exists', async (version, reason) => {
+  ])('reports why RabbitMQ %s cancels a consumer of a queue that still exists', async (version, reason) => {
     const proxy = await startFrameProxy();
     const introduce = introducedAs(/(?<=versionS\0\0\0.)\d\.\d+/s, (found) =>
       version.padStart(found.length, '0'),
@@ -155,7 +155,7 @@ describe('a consumer that the broker cancels', () => {
 });
 
 describe('heartbeats', () => {
-  it('take health down for a silent link before the connection is given up', async () => {
+  it('turn health down for a silent connection before it is closed', async () => {
     const { proxy, health, eventsOf, becomes } = await behindProxy({ connection: { heartbeat: '3s' } });
 
     proxy.stall('toClient');
@@ -166,13 +166,13 @@ describe('heartbeats', () => {
     await becomes('up');
   });
 
-  it('are warned of when they are off', async () => {
+  it('cause a warning when they are disabled', async () => {
     const { eventsOf } = await watchApp({ connection: { heartbeat: 0 } });
 
     expect(reasonsOf(eventsOf('broker.warning'))).toEqual([expect.stringContaining('heartbeat is 0')]);
   });
 
-  it('name a blocked event loop as the cause of a lost connection', async () => {
+  it('report a blocked event loop as the cause of a lost connection', async () => {
     const { proxy, eventsOf } = await behindProxy({ connection: { heartbeat: '1s' } });
 
     Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 2100);
@@ -183,7 +183,7 @@ describe('heartbeats', () => {
 });
 
 describe('a new quorum queue', () => {
-  it('is named in a warning when the connection is lost while it is made', async () => {
+  it('is named in a warning when the connection is lost while it is being created', async () => {
     const proxy = await startProxy();
     proxy.when('toBroker', 'x-delivery-limit', () => proxy.cut());
 
@@ -207,7 +207,7 @@ describe('a new quorum queue', () => {
     expect(await (await observe()).count(ladder('wait.1000000'))).toBe(2);
   });
 
-  it('costs a later start no temporary queue', async () => {
+  it('needs no temporary queue at a later start-up', async () => {
     const config = { queues: { jobs: { type: 'quorum' } } } as const;
     await watchApp(config);
     const proxy = await startProxy();

@@ -10,15 +10,15 @@ import { repositoryRoot } from '../../support/processes.js';
 import type { Ledger } from './ledger.js';
 import type { Entry, Order, Role } from './protocol.js';
 
-/** Characters of an app's output that are kept. */
+/** How many characters of an app's output are kept. */
 const MOST_OUTPUT = 20_000_000;
 
-/** One app of a run: a process, and after each death the next. */
+/** A producer or consumer of the chaos run. It runs in a child process, and can be killed and restarted. */
 export class Member {
   isReady = false;
-  /** Orders that the process has taken, and not settled. */
+  /** How many publishes and requests the process has been given and has not finished. */
   busy = 0;
-  /** The events of all its processes, and whatever else they have printed. */
+  /** The events and other output that the app has printed, across restarts. */
   output = '';
   private child!: ChildProcessWithoutNullStreams;
   private closed?: Promise<unknown>;
@@ -33,7 +33,7 @@ export class Member {
     onTestFinished(() => this.end('SIGKILL'));
   }
 
-  /** What the ledger calls the present process. */
+  /** The name of the current process in the ledger. It changes at each restart. */
   get process() {
     return `${this.name}.${this.lives}`;
   }
@@ -52,7 +52,7 @@ export class Member {
       cwd: repositoryRoot,
       env: { ...process.env, CONFIG: JSON.stringify(this.config) },
     }));
-    // Orders may be on their way to a process that has just died.
+    // A write to stdin fails if the process has just been killed, which is expected.
     child.stdin.on('error', () => {});
     child.stderr.on('data', (chunk) => {
       this.output += chunk;
@@ -74,7 +74,7 @@ export class Member {
     this.isReady = true;
   }
 
-  /** Waits for the end that the process was told to come to, and starts the next. */
+  /** Waits until the signalled process has exited, and starts a new one. */
   async restart() {
     await this.closed;
     await this.start();
@@ -83,7 +83,7 @@ export class Member {
   give(order: Order) {
     this.busy++;
     const { stdin } = this.child;
-    // One write for all the orders of this turn.
+    // Corking combines all messages of this event loop turn into one write.
     if (!stdin.writableCorked) {
       stdin.cork();
       process.nextTick(() => stdin.uncork());

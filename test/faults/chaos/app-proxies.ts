@@ -5,7 +5,7 @@ type Direction = 'toBroker' | 'toClient';
 
 export type Link = Awaited<ReturnType<typeof startLink>>;
 
-/** An app's proxies, one for each node, starting with the node at `first`. A fault hits them all. */
+/** Starts one proxy per node for an app, beginning with the node at `first`. A fault applies to all of them. */
 export async function startLink(nodes: readonly Broker[], first: number) {
   const proxies = await Promise.all(nodes.map((_, n) => startProxy(nodes[(first + n) % nodes.length]!.url)));
   const cut = () => proxies.forEach((proxy) => proxy.cut());
@@ -15,7 +15,7 @@ export async function startLink(nodes: readonly Broker[], first: number) {
     stall: () => proxies.forEach((proxy) => proxy.stall()),
     swallow: (direction: Direction) => proxies.forEach((proxy) => proxy.swallow(direction)),
     heal: () => proxies.forEach((proxy) => proxy.heal()),
-    /** Cuts the link once, just as the app next sends these bytes to any node. */
+    /** Cuts all connections once, when the app next sends these bytes to any node. */
     cutAt: (bytes: Buffer) =>
       new Promise<void>((resolve) => {
         let isCut = false;

@@ -1,4 +1,5 @@
-// A producer or a consumer, in a process of its own. It reads orders, and writes what happens to them.
+// A producer or consumer process of the chaos run. It reads the messages to send from stdin, and reports what happens
+// to each message on stdout.
 import 'reflect-metadata';
 import { writeSync } from 'node:fs';
 import { createInterface } from 'node:readline';
@@ -22,7 +23,7 @@ const ack = role === 'consumer that acks first' ? 'manual' : 'auto';
 // Node makes this socket non-blocking: once it is full, `writeSync` throws and `stdout.write` buffers.
 (process.stdout as unknown as { _handle: { setBlocking(on: boolean): void } })._handle.setBlocking(true);
 
-/** Unbuffered, so that what was noted outlives `kill -9`. */
+/** Writes synchronously, so that no report is lost when the process is killed with SIGKILL. */
 const note = (what: Note) => void writeSync(1, `${JSON.stringify({ ...what, at: Date.now() })}\n`);
 
 async function handle({ id, kind, queue, work }: Order, { attempt, messageId }: RabbitContext) {
@@ -46,7 +47,7 @@ class Handlers {
 }
 class AppModule {}
 
-// Called by hand: tsx compiles decorators only in the files of the root tsconfig.json.
+// The decorators are called as functions, because this file is outside the root tsconfig.json that enables them.
 for (const queue of QUEUES) Subscribe(queue, { ack })(Handlers.prototype, 'consume', {});
 RpcHandler('requests')(Handlers.prototype, 'answer', {});
 Module({
@@ -65,7 +66,7 @@ async function send(order: Order) {
   return 'confirmed';
 }
 
-// The input ends when the run does, however that ends.
+// Stdin closes when the test process ends, even if it is killed, so this process never outlives the test.
 const orders = createInterface(process.stdin).on('close', () => process.exit(1));
 const app = await NestFactory.createApplicationContext(AppModule, { logger: false, abortOnError: false });
 app.enableShutdownHooks(['SIGTERM']);

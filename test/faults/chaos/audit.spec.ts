@@ -47,7 +47,7 @@ const run = (
 ];
 const exhausted = [...run('failed'), ...run('failed', 201, 2), ...run('failed', 1301, 3)];
 
-/** Message 0 as told, among nine for which all went well. */
+/** Builds a ledger in which message 0 has these entries, and nine other messages were handled normally. */
 function ledgerOf(entries: (Entry | 'parked')[]) {
   const ledger = new Ledger();
   for (const entry of entries) {

@@ -1,11 +1,11 @@
-// The promises, as questions to a ledger.
+// Checks the ledger of a chaos run against the delivery guarantees.
 import { describeContents, type QueueContents } from '../../../tools/broker/queue-contents.js';
 import type { Account, Ledger } from './ledger.js';
 import { RETRY_DELAYS } from './protocol.js';
 
-/** A call that is killed with its process is excused, unless its deadline was this long ago. */
+/** A call whose process was killed need not have settled, unless its deadline had passed this long before. */
 const OVERDUE = 15_000;
-/** A delayed message or a retry that arrives this long after it was due is reported as late. That breaks no promise. */
+/** A delayed message or retry that arrives this long after it was due is reported as late. The run still passes. */
 export const LATE = 5000;
 
 const PUBLISH_OUTCOMES = ['confirmed', 'NOT_SENT', 'UNCONFIRMED', 'REFUSED'];
@@ -13,12 +13,12 @@ const REQUEST_OUTCOMES = [...PUBLISH_OUTCOMES, 'RPC_TIMEOUT', 'RPC_INTERRUPTED']
 
 const alwaysFails = ({ kind }: Account) => kind === 'failing always';
 
-/** How often it reached the end that it was meant for. */
+/** How often a message reached its expected end: parked if its handler always fails, and otherwise handled. */
 const endsOf = (account: Account) => (alwaysFails(account) ? account.parked : account.handled);
 
 export const isMissing = (account: Account) => account.isConfirmed && endsOf(account) === 0;
 
-/** For its delay and each of its retries, the milliseconds from when it was due until it arrived. */
+/** How many milliseconds late a message arrived, for its delay and for each of its retries. */
 export function latenessOf({ sentAt, delay, arrivedAt, retries = [] }: Account) {
   const ofRetries = retries.flatMap(({ failedAt = Infinity, arrivedAt: againAt }, index) =>
     againAt === undefined ? [] : againAt - failedAt - (RETRY_DELAYS[index] ?? Infinity),
@@ -39,8 +39,8 @@ function settledWrongly({ kind, outcome }: Account) {
 }
 
 /**
- * The ids of the messages for which a promise was broken, by promise. `held` is what the broker still held when the
- * wait for late messages ended. It cannot say which messages those are, so none then counts as certainly lost.
+ * For each guarantee, the ids of the messages that violate it. `held` is what the broker still held when the wait
+ * for late messages ended. If that is not empty, a missing message may be stuck, so it is not reported as lost.
  */
 export function breachesIn(ledger: Ledger, held: QueueContents[] = []) {
   const accounts = ledger.accounts();
@@ -62,7 +62,7 @@ export function breachesIn(ledger: Ledger, held: QueueContents[] = []) {
   };
 }
 
-/** One line for each broken promise, with the first message's account. Empty if all were kept. */
+/** Returns one line per violated guarantee, with the record of the first such message. Empty if all guarantees hold. */
 export function audit(ledger: Ledger, held: QueueContents[] = []) {
   const breaches = Object.entries(breachesIn(ledger, held)).filter(([, ids]) => ids.length > 0);
   const crashes = [...ledger.exits.values()].filter(({ expected }) => !expected);
@@ -83,7 +83,7 @@ export function lateIn(ledger: Ledger, margin = LATE) {
   return ledger.accounts().flatMap((account) => (isLate(account) ? account.id : []));
 }
 
-/** Messages that were handled to the end, or parked, more than once. */
+/** Counts the messages that were handled successfully, or parked, more than once. */
 export function duplicatesIn(ledger: Ledger) {
   return ledger.accounts().filter((account) => endsOf(account) > 1).length;
 }

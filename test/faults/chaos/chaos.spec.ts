@@ -22,9 +22,9 @@ const { seed, messages, rounds = 1, nodes, folder } = settings;
 
 let cluster: Cluster;
 beforeAll(async () => {
-  // More schedulers than cores only take turns, at a cost.
+  // The nodes share the cores. More Erlang schedulers than cores would only add context switches.
   const schedulers = Math.ceil(availableParallelism() / nodes);
-  // `npm run chaos` measures brokers on their default timing.
+  // `npm run chaos` reports recovery times, so it keeps RabbitMQ's default interval for retrying dead letters.
   const erlangFlags = folder ? `+S ${schedulers}:${schedulers}` : deadLettersRetryAfter(2000);
   cluster = await startCluster(nodes, { erlangFlags });
 }, 600_000);
@@ -66,7 +66,7 @@ it('finds the messages that a consumer loses by acking before its handler', asyn
   expect(problems).toContainEqual(expect.stringMatching(/^lost: [1-9]/));
 });
 
-it('tells messages that are late in the ladder from those that are lost there', async () => {
+it('distinguishes messages that are late in the delay ladder from messages that are lost there', async () => {
   const broker = cluster.nodes[0]!;
   const urls = [[broker.url]];
   const traffic = new Traffic({ seed, rate: 0, producers: urls, consumers: urls, secondType: 'classic' });

@@ -7,7 +7,7 @@ import type { Traffic } from './traffic.js';
 
 export interface Target {
   member: Member;
-  /** Between that member and the nodes. */
+  /** The proxies between that app and the nodes. */
   link: Link;
   broker: Broker;
   traffic: Traffic;
@@ -16,13 +16,13 @@ export interface Target {
 export interface Fault {
   name: string;
   side: 'producers' | 'consumers' | 'broker';
-  /** The node that it hits. Otherwise they take turns. */
+  /** Chooses the node that the fault affects. Without it, the nodes are chosen in rotation. */
   nodeOf?(nodes: readonly Broker[]): Promise<Broker>;
-  /** Milliseconds before it is mended, in place of a seeded time. */
+  /** How many milliseconds the fault lasts. Without it, the duration is drawn from the seed. */
   hold?: number;
-  /** It has landed when this returns, or resolves. */
+  /** Starts the fault. It is in effect when this returns or resolves. */
   strike(target: Target): unknown;
-  /** A fault without one is over at once. */
+  /** Ends the fault. A momentary fault, such as a cut connection, has no `repair`. */
   mend?(target: Target): unknown;
 }
 
@@ -42,7 +42,7 @@ const ofAnApp: Omit<Fault, 'side'>[] = [
     strike: ({ link }) => link.cut(),
     async mend({ link }) {
       link.cut();
-      // And twice more, in the middle of its recovery.
+      // Cuts twice more while the app is reconnecting.
       for (const method of [QUEUE_DECLARE, CHANNEL_OPEN]) await link.cutAt(method);
     },
   },
@@ -86,7 +86,7 @@ export const FAULTS: Fault[] = [
   },
 ];
 
-/** Longer than the minute after which the other nodes give up on a silent one. */
+/** How long a node is frozen. It exceeds the minute after which the other nodes consider a silent node down. */
 export const FREEZE = 75_000;
 
 export const CLUSTER_FAULTS: Fault[] = [
@@ -103,13 +103,13 @@ export const CLUSTER_FAULTS: Fault[] = [
 
 export interface Blow {
   fault: Fault;
-  /** Which of the producers or the consumers. */
+  /** The index of the producer or consumer that the fault affects. */
   victim: number;
-  /** Milliseconds before it is mended. */
+  /** How many milliseconds the fault lasts. */
   hold: number;
 }
 
-/** Each of the faults once a round, in a seeded order. */
+/** Schedules each fault once per round, in an order drawn from the seed. */
 export function scheduleOf(seed: number, faults: Fault[], rounds: number): Blow[] {
   const blows = fc.tuple(
     ...faults.map((fault) =>

@@ -6,20 +6,20 @@ import { isMissing } from './audit.js';
 import type { Ledger } from './ledger.js';
 import { QUEUES } from './protocol.js';
 
-/** With no progress for this long, the wait is over. The broker itself retries a dead letter within 6 minutes. */
+/** A wait gives up after this long without progress. RabbitMQ retries a dead letter within 6 minutes. */
 export const PATIENCE = 400_000;
-/** A look at the broker costs a second of CPU, so it waits until the ledger has been quiet for this long. */
+/** Listing the queues costs a second of CPU, so it is done only after the ledger has had no entry for this long. */
 const QUIET = 2000;
 
 export interface WaitOptions {
   patience?: number;
-  /** Told of each look that finds messages. */
+  /** Called each time the broker is found to still hold messages. */
   onHeld?: (held: QueueContents[]) => unknown;
 }
 
 /**
- * Waits for as long as the broker holds messages of this test: in its queues, or in the wait queues and gates of the
- * ladder. What is missing once they are empty is lost. Gives what they still hold if `patience` ends first.
+ * Waits while the broker holds messages of this test, in its queues or in the delay ladder. A message that is still
+ * missing afterwards is lost. If `idleTimeout` passes without progress, returns what the queues still hold.
  */
 export async function waitForLateMessages(ledger: Ledger, broker: Broker, options: WaitOptions = {}) {
   const { patience = PATIENCE, onHeld } = options;
@@ -37,14 +37,14 @@ export async function waitForLateMessages(ledger: Ledger, broker: Broker, option
   const quietFor = () => Date.now() - ledger.lastEntryAt;
   const isComplete = () => ledger.underWay.size === 0 && !ledger.accounts().some(isMissing);
   for (let emptyLooks = 0; ;) {
-    // The longer nothing happens, the rarer the looks.
+    // The queues are listed less often the longer nothing has happened.
     await sleep(Math.min(quietFor() / 10, 15_000));
     while (quietFor() < QUIET && !isComplete()) await sleep(250);
     const { lastEntryAt } = ledger;
     const held = (await nonEmptyQueues(broker)).filter(({ queue }) => queue.startsWith(testPrefix()));
     if (held.length === 0 && isComplete()) return [];
 
-    // Queues are counted one by one, so a single look can miss a message that moves between two of them.
+    // Queues are counted one by one, so a single listing can miss a message that moves between two of them.
     emptyLooks = held.length === 0 && ledger.lastEntryAt === lastEntryAt ? emptyLooks + 1 : 0;
     if (emptyLooks === 2 || (held.length > 0 && quietFor() > patience)) return held;
     if (held.length > 0) await onHeld?.(held);

@@ -8,8 +8,8 @@ interface Retry {
 }
 
 /**
- * All that the audit needs of one message, in about 200 bytes. Entries of different processes come in any order,
- * so it keeps only counts and earliest moments.
+ * What the audit needs to know about one message, in about 200 bytes. Entries from different processes arrive in
+ * any order, so the record keeps only counts and earliest times.
  */
 export class Account {
   kind?: Order['kind'];
@@ -20,7 +20,7 @@ export class Account {
   sentAt = NaN;
   /** `confirmed`, or the code of the error. */
   outcome?: string;
-  /** Of its first attempt. */
+  /** When the first attempt of the message reached a handler. */
   arrivedAt?: number;
   retries?: Retry[];
   handled = 0;
@@ -48,15 +48,15 @@ export class Account {
 
 const earliest = (known: number | undefined, at: number) => Math.min(known ?? at, at);
 
-/** What the producers and the consumers say that they did, and what the parking queues held. */
+/** Records what the producers and consumers report about each message, and what was found in the parking queues. */
 export class Ledger extends EventEmitter<{ entry: [Entry] }> {
   readonly exits = new Map<string, Entry & { type: 'exited' }>();
-  /** Confirmed messages that a handler has yet to finish, or to see for the last time. */
+  /** Confirmed messages that have neither been handled nor reached their last attempt. */
   readonly underWay = new Set<number>();
   sentCount = 0;
   lastEntryAt = Date.now();
   private readonly byId = new Map<number, Account>();
-  /** For each process, the publishes that it awaits and the handlers that it runs. */
+  /** For each process, the number of unconfirmed publishes plus running handlers. */
   private readonly busy = new Map<string, number>();
   private lastDelayDueAt = 0;
   private lastRetryDueAt = 0;
@@ -86,14 +86,14 @@ export class Ledger extends EventEmitter<{ entry: [Entry] }> {
     return [...this.byId.values()].filter(({ sentBy }) => sentBy !== undefined);
   }
 
-  /** Whether a confirmed message is not yet due at that moment, and a failed one has yet to come again. */
+  /** Whether both a delayed message and a retry are waiting in the delay ladder at that time. */
   hasDelayAndRetryAt(at: number) {
     return this.lastDelayDueAt > at && this.lastRetryDueAt > at;
   }
 
   /**
-   * Counts the publishes that these processes await now, and the handlers that they run. Some of their entries are
-   * still unread, so the returned function gives the count later.
+   * Counts the unconfirmed publishes and running handlers of these processes at this moment. Some of their reports
+   * have not been read yet, so call the returned function later to get the count.
    */
   countInFlight(processes: string[]) {
     const now = Date.now();

@@ -1,11 +1,11 @@
 import fc from 'fast-check';
 import { QUEUES, type Order } from './protocol.js';
 
-/** Long enough to outlast any fault, so that most of what a fault catches is sent again and confirmed. */
+/** The publish timeout outlasts every fault, so most interrupted publishes are sent again and confirmed. */
 const PATIENT = 300_000;
 const REQUEST_TIMEOUT = 10_000;
 
-/** Milliseconds of work that a fault can land in. */
+/** How many milliseconds a slow handler takes. That is long enough to inject a fault while it runs. */
 export const SLOW = 200;
 
 const weighted = <T>(...choices: [weight: number, value: T][]) =>
@@ -25,7 +25,7 @@ const draws = fc.record({
   work: weighted([80, 0], [17, 10], [3, SLOW]),
 });
 
-/** An endless, seeded series of orders. */
+/** Generates an endless series of messages to send from a seed. */
 export function* ordersFrom(seed: number): Generator<Order, never> {
   const drawn = fc.sample(draws, { seed, numRuns: 10_000, unbiased: true });
   for (let id = 0; ; id++) {

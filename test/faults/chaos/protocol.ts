@@ -1,8 +1,8 @@
-// What a run and its processes say to each other, as lines of JSON.
+// The JSON lines that the chaos run and its child processes exchange.
 
 export const KINDS = ['plain', 'delayed', 'failing once', 'failing always', 'rpc'] as const;
 
-/** The keys of the queues that take all but requests. */
+/** The keys of the queues for all messages except RPC requests. */
 export const QUEUES = ['first', 'second'] as const;
 
 export const RETRY_DELAYS = [200, 1100];
@@ -12,10 +12,10 @@ export interface Order {
   id: number;
   kind: (typeof KINDS)[number];
   queue: (typeof QUEUES)[number] | 'requests';
-  /** Otherwise it goes straight to its queue. */
+  /** Whether the message is published to an exchange. Otherwise it is sent directly to its queue. */
   viaExchange: boolean;
   delay: number;
-  /** How long its handler works. */
+  /** How many milliseconds the message's handler takes. */
   work: number;
   timeout: number;
 }
@@ -23,12 +23,12 @@ export interface Order {
 export type Note =
   | { type: 'ready' | 'blocked' }
   | { type: 'sent'; order: Order }
-  /** The outcome is `confirmed`, which for a request means rightly answered, or the code of the error. */
+  /** The outcome is `confirmed` or an error code. For a request, `confirmed` means that the reply was correct. */
   | { type: 'settled'; id: number; outcome: string }
   | { type: 'arrived'; id: number; attempt: number; queue: string; messageId?: string }
   | { type: 'handled' | 'failed'; id: number; attempt: number };
 
-/** `by` names a process, and `at` is the machine's clock. An exit is expected if the run caused it. */
+/** A report in the ledger. `by` names the process and `at` is the time. An exit is `expected` if the run caused it. */
 export type Entry = (Note | { type: 'exited'; expected: boolean; output: string }) & {
   by: string;
   at: number;

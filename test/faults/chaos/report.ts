@@ -19,7 +19,7 @@ function spread(milliseconds: number[]) {
   return `median ${sorted[sorted.length >> 1]} ms, worst ${sorted.at(-1)} ms`;
 }
 
-/** The figures of a run, for people to read. */
+/** Formats the results of a chaos run as text. */
 export function reportOf(ledger: Ledger, landings: Landing[], held: QueueContents[]) {
   const accounts = ledger.accounts();
   const lateness = accounts.flatMap(latenessOf);

@@ -12,15 +12,15 @@ import { SLOW } from './orders.js';
 import { KINDS, type Role } from './protocol.js';
 import { Traffic } from './traffic.js';
 
-/** A fault that finds nothing in flight strikes again, up to this often in all. */
+/** A fault that hit no message in flight tested nothing, so it is injected again, up to this many times in total. */
 const TRIES = 4;
 
 export interface ChaosOptions {
   seed: number;
   messages: number;
-  /** How often each kind of fault strikes. */
+  /** How many times each kind of fault is injected. */
   rounds?: number;
-  /** Messages a second, at most. */
+  /** The maximum number of messages per second. */
   rate?: number;
   /** See `TrafficOptions`. */
   inFlight?: number;
@@ -28,7 +28,7 @@ export interface ChaosOptions {
   consumerRole?: Role;
   /** Once this is true, the run sends no more, and audits what it has sent. */
   shouldStop?: () => boolean;
-  /** Told of each fault, and each minute of the progress. */
+  /** Receives a line for each fault, and a progress line every minute. */
   log?: (line: string) => void;
 }
 
@@ -36,7 +36,7 @@ export interface Landing {
   fault: string;
   at: number;
   inFlight: number;
-  /** Milliseconds from the end of the fault. */
+  /** Milliseconds from the end of the fault until all apps worked again. */
   recovery: number;
 }
 
@@ -46,7 +46,7 @@ export interface ChaosResult {
   members: Member[];
   /** What the broker still held when the wait for late messages ended. */
   held: QueueContents[];
-  /** Broken promises, and reasons why the run proves too little. */
+  /** Violated guarantees, and cases that the run failed to exercise. */
   problems: string[];
 }
 
@@ -62,7 +62,7 @@ export async function runChaos(nodes: readonly Broker[], options: ChaosOptions):
     seed,
     rate,
     inFlight,
-    // As the manual advises for a cluster.
+    // The manual recommends a short heartbeat for a cluster.
     heartbeat: nodes.length > 1 ? 5000 : undefined,
     producers: links.producers.map(({ urls }) => urls),
     consumers: links.consumers.map(({ urls }) => urls),
@@ -116,7 +116,10 @@ function every(interval: number, action: () => unknown) {
   onTestFinished(() => clearInterval(timer));
 }
 
-/** Strikes just as the victim starts on a message. Until then, and again during the fault, up to `meanwhile` are sent. */
+/**
+ * Injects a fault just as the target app starts working on a message. Up to `meanwhile` messages are sent before
+ * the fault, and as many again during it.
+ */
 async function deal({ fault, hold }: Blow, target: Target, meanwhile: number): Promise<Landing> {
   const { traffic, member } = target;
   const { ledger } = traffic;
@@ -136,7 +139,7 @@ async function deal({ fault, hold }: Blow, target: Target, meanwhile: number): P
   const inFlight = ledger.countInFlight(victims);
   traffic.limit = ledger.sentCount + meanwhile;
   if (fault.mend) await sleep(fault.hold ?? hold);
-  // These give up while the fault lasts, or just as it ends.
+  // These publishes time out during the fault, or just as it ends.
   traffic.burst(2, { timeout: 100 });
   await fault.mend?.(target);
 
@@ -144,7 +147,7 @@ async function deal({ fault, hold }: Blow, target: Target, meanwhile: number): P
   return { fault: fault.name, at, inFlight: inFlight(), recovery };
 }
 
-/** A run that kept every promise because nothing put it to the test has not passed. */
+/** Lists the faults and kinds of message that the run never exercised. Any such gap fails the run. */
 function gapsIn(ledger: Ledger, landings: Landing[], faults: Fault[]) {
   const accounts = ledger.accounts();
   const missed = faults.filter(
@@ -154,7 +157,7 @@ function gapsIn(ledger: Ledger, landings: Landing[], faults: Fault[]) {
     (kind) => !accounts.some((account) => account.kind === kind && account.isConfirmed),
   );
   return [
-    ...missed.map(({ name }) => `"${name}" never landed with messages in flight`),
+    ...missed.map(({ name }) => `"${name}" was never injected with messages in flight`),
     ...untried.map((kind) => `no message that is ${kind} was confirmed`),
     ...(accounts.some(({ outcome }) => outcome === 'NOT_SENT') ? [] : ['no publish said NOT_SENT']),
   ];

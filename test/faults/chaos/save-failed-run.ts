@@ -12,7 +12,7 @@ function* linesOf(accounts: Account[]) {
   }
 }
 
-/** Saves what it takes to explain a failed run: the ledger, the ids at fault, the faults and everyone's logs. */
+/** Saves the data for debugging a failed run: the ledger, the affected message ids, the faults and all logs. */
 export async function keepEvidence(folder: string, result: ChaosResult, nodes: readonly Broker[]) {
   const { ledger, held, landings, members } = result;
   const files = [

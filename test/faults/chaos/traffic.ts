@@ -12,23 +12,23 @@ import { QUEUES, RETRY_DELAYS, type Entry, type Order, type Role } from './proto
 
 const TICK = 20;
 const IN_FLIGHT = 200;
-/** The ladder can hold its messages up for minutes after a fault. Producers wait once this many are under way. */
+/** After a fault, the delay ladder can hold messages for minutes. Producers pause once this many are unfinished. */
 const MOST_UNDER_WAY = 150_000;
 
 export interface TrafficOptions {
   seed: number;
-  /** Messages a second, at most. */
+  /** The maximum number of messages per second. */
   rate: number;
   /**
-   * Producers wait while this many messages are ready for consumers, so a slow machine builds no backlog. Each has a
-   * quarter as many calls open at most, and each consumer prefetches a tenth as many from a queue.
+   * Producers pause while this many messages are ready for consumers, so that no backlog builds up on a slow
+   * machine. A producer has at most a quarter as many calls pending, and a consumer's prefetch is a tenth of it.
    */
   inFlight?: number;
   heartbeat?: number;
-  /** One list of nodes for each app. */
+  /** For each producer, the URLs of the nodes that it connects to. */
   producers: string[][];
   consumers: string[][];
-  /** The type of the queue `second`, and of that for requests. `first` is a quorum queue. */
+  /** The type of the queues `second` and `requests`. The queue `first` is always a quorum queue. */
   secondType: 'classic' | 'quorum';
   consumerRole?: Role;
 }
@@ -49,13 +49,13 @@ function configFor(urls: string[], options: TrafficOptions): RabbitConfig {
   });
 }
 
-/** Producers and consumers in processes of their own, a steady flow between them, and its ledger. */
+/** Runs producer and consumer processes, keeps a steady flow of messages between them, and records it in a ledger. */
 export class Traffic {
   readonly ledger = new Ledger();
   readonly producers: Member[];
   readonly consumers: Member[];
   readonly members: Member[];
-  /** Past this many messages the flow pauses, but for a trickle while something is awaited. */
+  /** Sending pauses after this many messages. While `next` is waiting, one message per tick is still sent. */
   limit = 0;
   isStopped = false;
   private readonly orders: Generator<Order, never>;
@@ -81,19 +81,19 @@ export class Traffic {
     onTestFinished(() => clearInterval(timer));
   }
 
-  /** Sends nothing more, but for bursts and for the trickle that shows recovery from a fault. */
+  /** Stops the steady flow. Bursts, and the few messages that detect recovery from a fault, are still sent. */
   stop() {
     this.isStopped = true;
   }
 
-  /** Has each producer send some at once, whatever holds the flow back. */
+  /** Makes each producer send `count` messages at once, even while the steady flow is paused. */
   burst(count: number, overrides: Partial<Order> = {}) {
     for (const producer of this.producers.filter(({ isReady }) => isReady)) {
       for (let sent = 0; sent < count; sent++) producer.give({ ...this.orders.next().value, ...overrides });
     }
   }
 
-  /** Resolves in the very turn in which a matching entry is read. */
+  /** Waits for the next ledger entry that matches, and resolves in the event loop turn that reads it. */
   async next(what: string, matches: (entry: Entry) => boolean) {
     const { promise, resolve, reject } = deferred<Entry>();
     const listener = (entry: Entry) => {
@@ -122,8 +122,8 @@ export class Traffic {
   }
 
   /**
-   * The milliseconds until, of the messages sent from now on, each producer has had one confirmed, and each
-   * consumer has had one from each of its queues.
+   * Measures the recovery time: how long until each producer has a new message confirmed, and each consumer has
+   * received a new message from each of its queues.
    */
   async recovery() {
     const since = Date.now();
@@ -144,7 +144,7 @@ export class Traffic {
     return last.at - since;
   }
 
-  /** Stops sending, and waits for the open calls and for late messages. Gives what the broker holds even then. */
+  /** Stops sending, and waits for pending calls and late messages. Returns what the broker still holds afterwards. */
   async finish(broker: Broker, options?: WaitOptions) {
     this.stop();
     const isCalling = () => this.producers.some(({ isReady, busy }) => isReady && busy > 0);

@@ -8,7 +8,7 @@ function fail(): never {
   throw new Error('out of stock');
 }
 
-it('writes one copy, however late its confirm is', async () => {
+it('publishes only one copy of a failed message, however late the confirm is', async () => {
   const { rabbit, consumers, proxy, eventsOf, close } = await behindProxy({
     publish: { timeout: 100 },
     queues: { jobs: { retry: false } },

@@ -3,13 +3,13 @@ import { observe, unique } from '../../support/index.js';
 import { runProgram } from '../programs/run.js';
 import { watchApp } from '../../support/watch-app.js';
 
-it('parks a message that kills a single active consumer, and handles its neighbours in order', async () => {
+it('parks a message that crashes a single active consumer, and handles the other messages in order', async () => {
   const config = { queues: { jobs: { type: 'quorum', singleActiveConsumer: true } } } as const;
   const { rabbit, consumers } = await watchApp(config);
   await (await consumers.subscribe('jobs', () => {})).unsubscribe();
   for (const job of ['before', 'poison', 'after', 'last']) await rabbit.send('jobs', job);
   const broker = await observe();
-  // To the broker these are deaths too, and they are much quicker.
+  // The broker counts these as consumer crashes too, and they are much faster than killing a process.
   for (let deaths = 0; deaths < 8; deaths++) {
     const channel = await broker.channel();
     let received = 0;

@@ -6,7 +6,7 @@ function fail(): never {
   throw new Error('out of stock');
 }
 
-describe('a handler or a message that goes wrong', () => {
+describe('a failing handler or a bad message', () => {
   it('runs a handler that always throws exactly as often as configured, and parks one copy', async () => {
     const { rabbit, consumers, close } = await watchApp({
       queues: { jobs: { retry: { delays: [20, 20] } } },
@@ -79,8 +79,8 @@ describe('a handler or a message that goes wrong', () => {
   });
 });
 
-describe('a target of a copy that is missing or full', () => {
-  it('declares a deleted parking queue again, and runs the handler no second time', async () => {
+describe('a parking or wait queue that is missing or full', () => {
+  it('redeclares a deleted parking queue, and does not run the handler again', async () => {
     const { rabbit, consumers } = await watchApp({ queues: { jobs: { retry: false } } });
     const broker = await observe();
     let runs = 0;

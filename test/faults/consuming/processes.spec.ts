@@ -6,7 +6,7 @@ import { watchApp } from '../../support/watch-app.js';
 
 const queues = { jobs: { prefetch: 5, concurrency: 1 }, receipts: {} };
 
-/** Declares, from this process, all that a worker will: only that is deleted when the test ends. */
+/** Declares everything that a worker will declare, because only this process's declarations are cleaned up. */
 async function setUp(config: RabbitConfig) {
   const { rabbit, consumers } = await watchApp(config);
   await (await consumers.subscribe('jobs', () => {})).unsubscribe();
@@ -16,7 +16,7 @@ async function setUp(config: RabbitConfig) {
 const linesOf = (output: string) => output.trim().split('\n');
 
 describe('a consumer process that dies', () => {
-  it('leaves the message that it was handling, and those that it had fetched, to the next', async () => {
+  it('leaves its running and prefetched messages to the next consumer', async () => {
     const { rabbit } = await setUp({ queues });
     for (const job of ['slow', 'second', 'third']) await rabbit.send('jobs', job);
     const worker = runProgram(['worker'], { queues });
@@ -30,11 +30,11 @@ describe('a consumer process that dies', () => {
   });
 
   it.each(['classic', 'quorum'] as const)(
-    'parks a message of a %s queue that kills it each time, and handles its neighbours',
+    'parks a message of a %s queue that crashes it every time, and handles the other messages',
     async (type) => {
       const config = { queues: { jobs: { type, prefetch: 10 } } };
       const { rabbit, broker } = await setUp(config);
-      // A suspect is held back for a second, so this also declares the wait queue that the workers use.
+      // A message that may have caused a crash is delayed for a second, so this also declares that wait queue.
       await rabbit.send('jobs', 'before', { delay: '1s' });
       await expect.poll(() => broker.count(unique('jobs'))).toBe(1);
       for (const job of ['poison', 'after', 'last']) await rabbit.send('jobs', job);
@@ -69,7 +69,7 @@ describe('a consumer process that dies', () => {
   );
 });
 
-describe('SIGTERM in mid-handler', () => {
+describe('SIGTERM while a handler runs', () => {
   it('stops consuming, finishes, flushes and acks before the database closes', async () => {
     const { rabbit, broker } = await setUp({ queues });
     for (const job of ['slow with receipt', 'not started']) await rabbit.send('jobs', job);
@@ -90,7 +90,7 @@ describe('SIGTERM in mid-handler', () => {
     expect(await broker.count(unique('jobs'))).toBe(0);
   });
 
-  it('gives back the message of a handler that outlasts shutdown.timeout', async () => {
+  it('requeues the message of a handler that outlasts shutdown.timeout', async () => {
     const config = { queues, shutdown: { timeout: 200 } };
     const { rabbit, broker } = await setUp(config);
     await rabbit.send('jobs', 'slow');
@@ -104,7 +104,7 @@ describe('SIGTERM in mid-handler', () => {
   });
 });
 
-describe('a process that has closed its app, three times over', () => {
+describe('a process that has started and closed its app three times', () => {
   it.each(['up', 'down', 'silent'])('exits by itself when the broker is %s', async (state) => {
     const proxy = await startProxy();
     const config = { queues, shutdown: { timeout: state === 'up' ? '1m' : 200 } };

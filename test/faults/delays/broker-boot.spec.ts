@@ -3,20 +3,20 @@ import { observe, unique } from '../../support/index.js';
 import { deadLettersRetryAfter, ownBroker } from '../../support/own-broker.js';
 import { distinct, numbers, watchApp } from '../../support/watch-app.js';
 
-// So often that a try falls into each phase of the boot.
+// The broker retries dead letters so often that one attempt happens in each phase of its boot.
 const broker = ownBroker(() => ({ erlangFlags: deadLettersRetryAfter(10) }));
 
-/** Mnesia brings bindings back in the order of their exchanges' names: the ladder's, then these, then the target's. */
+/** Mnesia restores bindings in the order of their exchange names: the delay ladder's, then these, then the target's. */
 async function crowdBindings() {
   const [crowd, observer] = [unique('many'), await observe(broker().url)];
   const channel = await observer.channel();
   await channel.assertExchange(crowd, 'topic');
   await channel.assertQueue(crowd);
-  // Each word of a pattern takes time to bring back.
+  // Each word of a binding pattern takes time to restore, so long patterns slow the boot.
   await Promise.all(numbers(200).map((key) => channel.bindQueue(crowd, crowd, key + '.a'.repeat(100))));
 }
 
-it('loses no delayed message that falls due while the broker brings its bindings back', async () => {
+it('loses no delayed message that expires while the broker restores its bindings', async () => {
   await crowdBindings();
   const { rabbit, collect, becomes } = await watchApp({
     connection: { url: broker().url },
@@ -27,7 +27,7 @@ it('loses no delayed message that falls due while the broker brings its bindings
   const publish = (key: string, payload: number) => rabbit.publish('shop', key, payload, { delay: '3s' });
   await publish('due', 0);
 
-  // More than a gate can hold back, so the sink has to be there again too.
+  // These are more messages than a gate queue can hold back, so the sink queue must have been restored too.
   await Promise.all(numbers(40, 1).flatMap((id) => [publish('matches nothing', -id), publish('due', id)]));
   await broker().kill();
   expect(arrived.length).toBeLessThan(41);

@@ -11,7 +11,8 @@ const policy = (name: string, pattern: string, definition: string) =>
 
 beforeAll(async () => {
   node = await startBroker();
-  // One call, since each starts an Erlang VM. By default a refused message is offered again after 3 minutes.
+  // This is one `rabbitmqctl` call, because each boots an Erlang VM. By default, RabbitMQ retries a refused dead
+  // letter only after 3 minutes.
   const steps = [
     'application:set_env(rabbit, dead_letter_worker_publisher_confirm_timeout, 300)',
     policy('small', '[.]small$', '{"max-length":5,"overflow":"reject-publish"}'),
@@ -51,7 +52,7 @@ it('delivers early under a message-ttl policy that matches a wait queue', async 
   expect((await broker.take(unique('orders'))).json).toBe('early');
 });
 
-it('binds the targets that a user may bind, behind one that it may not, and refuses a delay to that one', async () => {
+it('binds the permitted target queues even after a forbidden one, and refuses a delay to the forbidden one', async () => {
   const owner = await start({ theirs: {}, orders: {} });
   await owner.rabbit.send('orders', 1, { delay: '1h' });
   await owner.close();
@@ -66,7 +67,7 @@ it('binds the targets that a user may bind, behind one that it may not, and refu
   expect(await failureOf(rabbit.send('theirs', 1, { delay: 1 }))).toMatchObject({ code: 'REFUSED' });
 });
 
-it("lets a writer of the ladder reach any target that is bound to it, but none of another prefix's", async () => {
+it('lets a user who can publish to the delay ladder reach every queue bound to it, but none under another prefix', async () => {
   const shared = await start({ theirs: {} });
   await shared.rabbit.send('theirs', 1, { delay: '1000s' });
   const apart = await startApp({

@@ -6,7 +6,7 @@ import { boot, say } from './boot.js';
 const [count, size] = process.argv.slice(2).map(Number) as [number, number];
 
 async function memoryInUse() {
-  // Buffers are freed in the background, a collection after the one that found them dead.
+  // V8 frees a Buffer's memory in the background, one garbage collection after it became unreachable.
   for (let round = 0; round < 3; round++) {
     gc!();
     await setImmediate();
@@ -29,7 +29,7 @@ const text = Buffer.alloc(size, 'x');
 
 const before = await memoryInUse();
 for (let index = 0; index < count; index++) {
-  // A new string each time, so that a payload which is kept beside its bytes shows.
+  // Each payload is a new string, so memory use shows whether the module retains it as well as its encoded bytes.
   rabbit.send('jobs', text.toString('latin1')).catch(note);
   if (index % 500 === 0) await setImmediate();
 }

@@ -1,4 +1,4 @@
-// Handles so many messages of the queues `jobs` and `other`, each for a while, and prints their ids.
+// Handles the given number of messages from the queues `jobs` and `other`, 200 ms each, and prints their ids.
 import { setTimeout as work } from 'node:timers/promises';
 import { RabbitConsumers, type RabbitContext } from '../../../src/index.js';
 import { deferred } from '../../../src/util/async.js';

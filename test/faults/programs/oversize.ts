@@ -1,4 +1,4 @@
-// Sends what is past each limit, consumes `jobs` up to the payload "last", and prints the outcome.
+// Sends a message that exceeds each limit, consumes `jobs` until the payload "last", and prints the outcomes.
 import { RabbitClient, RabbitConsumers, type RabbitError } from '../../../src/index.js';
 import { deferred } from '../../../src/util/async.js';
 import { boot, say } from './boot.js';

@@ -4,7 +4,7 @@ import { bundled } from '../../support/bundle.js';
 import { testConfig } from '../../support/index.js';
 import { repositoryRoot, launch } from '../../support/processes.js';
 
-/** Runs a program of this folder on the test's own names. It is killed when the test ends. */
+/** Runs a program from this folder with the test's queue names. The process is killed when the test ends. */
 export function runProgram(
   [name, ...args]: [
     name: 'large-payloads' | 'outbox-shop' | 'worker' | 'flood' | 'burst' | 'oversize',

@@ -26,7 +26,7 @@ if (app) {
     await app.close();
     say('closed');
   };
-  // Unlike Nest's hook, this does not end the process: only the lack of open handles can.
+  // Unlike Nest's shutdown hook, this does not end the process. The process exits only if no handle is left open.
   process.once('SIGINT', () => void leave());
 
   await app.get(RabbitConsumers).subscribe<string>('jobs', async (job) => {

@@ -7,10 +7,10 @@ import { failureOf, watchApp } from '../../support/watch-app.js';
 const KiB = 1024;
 const MiB = 1024 * KiB;
 
-/** What docs/limits.md allows a pending message beside its body and headers. */
+/** The memory that docs/limits.md allows per pending message, in addition to its body and headers. */
 const BOOKKEEPING = 3 * KiB;
 
-/** Runs a program under a cap on its heap, and gives what it prints. The test's timeout caps its time. */
+/** Runs a program with a heap limit, and returns what it prints. */
 async function runCapped(...[program, config]: Parameters<typeof runProgram>) {
   const flags = ['--max-old-space-size=128', '--expose-gc'];
   const { code, output } = await runProgram(program, config, flags).ended;
@@ -18,14 +18,14 @@ async function runCapped(...[program, config]: Parameters<typeof runProgram>) {
   return JSON.parse(output);
 }
 
-describe('a message past a limit', () => {
-  it('is refused on its way out and parked on its way in, at little cost in memory', async () => {
+describe('a message that exceeds a limit', () => {
+  it('is refused when published and parked when consumed, using little memory', async () => {
     const config = { queues: { jobs: { prefetch: 1 } } };
     const { consumers } = await watchApp(config);
     await (await consumers.subscribe('jobs', () => {})).unsubscribe();
     const broker = await observe();
     const zeros = Buffer.alloc(16 * MiB + 1);
-    // Members of a gzip file follow one another, and each of these is within the limit.
+    // A gzip file can concatenate several members. Each of these is within the limit, but their sum is not.
     const fourGiB = Buffer.concat(Array(512).fill(gzipSync(zeros.subarray(0, 8 * MiB))));
     const bombs = { gzip: fourGiB, 'gzip, gzip': gzipSync(fourGiB), deflate: deflateSync(zeros) };
     for (const [contentEncoding, body] of Object.entries(bombs))
@@ -78,7 +78,7 @@ describe('a message at the limits', () => {
   });
 });
 
-describe('publishes at a dead broker', () => {
+describe('publishes while the broker is down', () => {
   it.each([
     { count: 1_000_000, size: 256, bound: 'maxPendingBytes', value: 4 * MiB, fit: 16_384 },
     { count: 20_000, size: 8 * KiB, bound: 'maxPending', value: 10_000, fit: 10_000 },

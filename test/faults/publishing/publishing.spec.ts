@@ -22,7 +22,7 @@ describe('one bad publish among good ones', () => {
     expect(await (await observe()).count(unique('jobs'))).toBe(2000);
   });
 
-  it('fails an unroutable message that the wire or its caller changes on the way', async () => {
+  it('fails an unroutable message even if encoding or the caller changes it after the call', async () => {
     const { rabbit, proxy } = await behindProxy(shop);
     const halfAnEmoji = '📦'.slice(0, 1);
     expect(await outcomeOf(rabbit.publish('shop', halfAnEmoji, 1))).toBe('UNROUTABLE');
@@ -41,7 +41,7 @@ describe('one bad publish among good ones', () => {
     expect(await outcome).toBe('UNROUTABLE');
   });
 
-  it('fails only the one for a missing exchange, and sends its neighbours once', async () => {
+  it('fails only the publish to a missing exchange, and sends the others once', async () => {
     const { rabbit, eventsOf } = await watchApp(shop);
     const sends = numbers(101).map((index) =>
       rabbit.publish(index === 50 ? unique('typo') : 'shop', 'job', index),
@@ -74,7 +74,7 @@ describe('one bad publish among good ones', () => {
     expect(eventsOf('connection.down')).toEqual([]);
   });
 
-  it('fails only one that the broker refuses for a reason that no check foresees', async () => {
+  it('fails only the publish that the broker refuses for a reason that cannot be checked in advance', async () => {
     const { rabbit } = await watchApp(shop, {
       middleware: {
         publish: [
@@ -97,7 +97,7 @@ describe('one bad publish among good ones', () => {
 });
 
 describe('a broker that is down or silent', () => {
-  it('says NOT_SENT at the deadline, and never sends that message afterwards', async () => {
+  it('rejects with NOT_SENT at the deadline, and never sends that message afterwards', async () => {
     const { rabbit, proxy, becomes, collect } = await behindProxy(shop);
     const handled = await collect<string>('jobs');
     proxy.refuse();
@@ -118,7 +118,7 @@ describe('a broker that is down or silent', () => {
     await expect.poll(() => handled).toEqual(['patient', 'last']);
   });
 
-  it('says UNCONFIRMED for what was written, and matches later confirms to the right messages', async () => {
+  it('rejects written messages with UNCONFIRMED, and matches later confirms to the right messages', async () => {
     const { rabbit, proxy } = await behindProxy(shop);
     await rabbit.publish('shop', 'job', 0);
     proxy.stall();
@@ -132,7 +132,7 @@ describe('a broker that is down or silent', () => {
   });
 
   it.each(['toBroker', 'toClient'] as const)(
-    'sends again, in order and with the same ids, what vanished on its way %s',
+    'resends in order, with the same ids, when bytes are lost in the direction %s',
     async (direction) => {
       const { rabbit, proxy } = await behindProxy(shop);
       const broker = await observe();
@@ -154,7 +154,7 @@ describe('a broker that is down or silent', () => {
   it('never sends a transaction twice', async () => {
     const { rabbit, proxy, becomes } = await behindProxy(shop);
     const broker = await observe();
-    // The answers are lost from the moment that the messages reach the proxy.
+    // The broker's replies are discarded from the moment that the messages reach the proxy.
     proxy.when('toBroker', 'the payload', () => proxy.swallow('toClient'));
 
     const outcome = outcomeOf(rabbit.transaction((tx) => tx.publish('shop', 'job', 'the payload')));

@@ -48,7 +48,7 @@ describe('requests', () => {
     expect(await Promise.all(app.get(Early).answers)).toEqual(numbers(20).map((value) => value * 2));
   });
 
-  it('interrupts the calls that a cut catches, and answers those made during the outage', async () => {
+  it('interrupts the calls that are pending at a cut, and answers those made during the outage', async () => {
     const { rabbit, app, proxy } = await behindProxy({ ...config, rpc: { timeout: '1h' } }, { providers });
     const doubler = app.get(Doubler);
     const finishes: (() => void)[] = [];
@@ -79,7 +79,7 @@ describe('requests', () => {
     expect(await late).toBe('RPC_TIMEOUT');
   });
 
-  it('says UNROUTABLE without a queue and RPC_TIMEOUT without a consumer, and never runs what expired', async () => {
+  it('rejects with UNROUTABLE without a queue and RPC_TIMEOUT without a consumer, and never runs an expired request', async () => {
     const { rabbit, app, consumers } = await watchApp(config, { providers });
     await consumers.pause('double');
 
@@ -91,7 +91,7 @@ describe('requests', () => {
     expect(app.get(Doubler).asked).toEqual([2]);
   });
 
-  it('names an exchange that was deleted while in use', async () => {
+  it('reports an exchange that was deleted while in use', async () => {
     const { rabbit } = await watchApp(
       {
         exchanges: { maths: {} },

@@ -38,7 +38,7 @@ async function put(path: string, body: object) {
   expect(response.status).toBe(201);
 }
 
-/** Gives the name of a new user with these permissions. */
+/** Creates a user with these permissions, and returns its name. */
 async function addUser({ configure = '', write = '', read = '' }) {
   const username = `user-${crypto.randomUUID()}`;
   await put(`users/${username}`, { password: PASSWORD, tags: '' });
@@ -82,7 +82,10 @@ describe('under declare: false', () => {
     return broker;
   }
 
-  /** Starts the recipe's app under its own names, which the permissions refer to. Every order fails. */
+  /**
+   * Starts the recipe's app with the recipe's own names, because the permissions refer to them. Its handler always
+   * fails.
+   */
   async function start(config?: RabbitConfig) {
     const broker = await provide();
     setVariable('RABBITMQ_URL', node().url);
@@ -96,7 +99,7 @@ describe('under declare: false', () => {
     return { service: app.get(provider), admin: app.get(RabbitAdmin), app, rabbit, logs, broker, fulfil };
   }
 
-  /** The same as a new user, who has the least that the table lists for the recipe, but for `changes`. */
+  /** Starts the app as a new user with the minimal permissions from the recipe's table, modified by `changes`. */
   async function startWith(changes: object, config?: RabbitConfig) {
     const least = { write: 'events|amq.default|warren.delay.v1.level.*', read: 'orders' };
     return start({ ...config, connection: { username: await addUser({ ...least, ...changes }) } });

@@ -77,7 +77,7 @@ recipe(
     const { service, close } = await reports.start({}, node.url);
     await service.report();
     await close();
-    // RabbitMQ 3.10 can forget a queue that it made just before a crash.
+    // RabbitMQ 3.10 can lose a queue that was created just before a crash.
     await node.ctl('eval', 'catch mnesia:sync_log(), ok.');
 
     await node.restart();

@@ -14,7 +14,7 @@ import { repositoryRoot, scratchFolder } from '../../../support/processes.js';
 
 const PACKAGES = { '@nestjs/common': common, 'nestjs-warren': warren, rxjs };
 
-/** The functions that a recipe declares and leaves to its reader. */
+/** Implementations of the functions that a recipe only declares. */
 type Given = Record<string, (...args: any[]) => unknown>;
 
 /** One section of a page of recipes. */
@@ -33,14 +33,14 @@ export class Recipe {
     return blocks[0][1];
   }
 
-  /** Saves the YAML, and gives its path. */
+  /** Writes the recipe's YAML to a file, and returns its path. */
   async file() {
     const file = join(await scratchFolder(), 'rabbit.yaml');
     await writeFile(file, this.block('yaml'));
     return file;
   }
 
-  /** Runs the code, and gives the class that it exports and the lines that it prints. */
+  /** Runs the recipe's code, and returns the class that it exports and the lines that it prints. */
   load(given: Given = {}) {
     const { outputText } = ts.transpileModule(this.block('ts'), {
       compilerOptions: {
@@ -74,7 +74,7 @@ export class Recipe {
   }
 }
 
-/** Gives a function that tests one recipe of this page, and fails if a recipe is left without a test. */
+/** Returns a function that defines the test of one recipe on this page. Also adds a test that every recipe has one. */
 export function recipesOf(page: string) {
   const tested = new Set<string>();
   it('leaves no recipe of the page untested', () => {
@@ -92,7 +92,7 @@ export function setVariable(name: string, value: string) {
   onTestFinished(() => void vi.unstubAllEnvs());
 }
 
-/** Removes and gives the payloads that are ready in a queue now. */
+/** Removes and returns the payloads that are ready in a queue now. */
 export async function payloadsIn(key: string) {
   const broker = await observe();
   return (await broker.takeMany(unique(key), await broker.count(unique(key)))).map(({ json }) => json);

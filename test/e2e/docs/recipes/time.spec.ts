@@ -34,7 +34,7 @@ recipe('A queue that expires', 'it stays while it is consumed, and then goes', a
 
   await close();
 
-  // Asking whether it exists would count as a use. A publish does not, and comes back once the queue is gone.
+  // A passive declare would reset the queue's expiry. A publish does not, and is returned once the queue is gone.
   let returned = false;
   (await broker.channel()).on('return', () => (returned = true));
   await expect
