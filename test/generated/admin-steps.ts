@@ -19,7 +19,7 @@ class UnhurriedClient extends AdminClient {
 }
 
 /** A separate connection for admin steps. Like the `warren` command's, it declares nothing and does not reconnect. */
-export class Operator {
+export class AdminConnection {
   private readonly stop = sharedAbortController();
   private readonly transport: MaintenanceTransport;
   private readonly client: AdminClient;

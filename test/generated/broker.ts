@@ -19,7 +19,7 @@ export interface Broker {
   readonly url: string;
   readonly clock: Clock;
   /** How long the invariants may take to hold after the faults have stopped. */
-  readonly patience: number;
+  readonly settleTimeout: number;
   readonly discards: readonly Discard[];
   /** Opens a transport. `app` is omitted for an admin connection. */
   connect(options: TransportOptions, app?: () => Runtime): MaintenanceTransport;

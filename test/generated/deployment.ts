@@ -6,7 +6,7 @@ import { App } from './app.js';
 import type { Broker } from './broker.js';
 import { configOf, type NamedQueue, orderKeyOf, resolveQueue, routingKeyTo } from './config.js';
 import { Ledger } from './ledger.js';
-import { Operator } from './admin-steps.js';
+import { AdminConnection } from './admin-steps.js';
 import type { Program, Publish, Step } from './program.js';
 
 const MOST_TRIES = 20;
@@ -65,13 +65,13 @@ export class Deployment {
       for (const { name } of this.queues) await this.untilDone(() => runtime.consumers.resume(name));
   }
 
-  async withOperator<T>(work: (operator: Operator) => Promise<T>) {
-    const operator = new Operator(this.broker, compilePlan(this.configuration.settings, 'operator'));
+  async withAdmin<T>(work: (admin: AdminConnection) => Promise<T>) {
+    const admin = new AdminConnection(this.broker, compilePlan(this.configuration.settings, 'admin'));
     try {
-      await operator.open();
-      return await work(operator);
+      await admin.open();
+      return await work(admin);
     } finally {
-      await operator.close();
+      await admin.close();
     }
   }
 
@@ -142,7 +142,7 @@ export class Deployment {
     await this.stop();
     change({ type: queue.type ? undefined : 'quorum' });
     const moved = await this.untilDone(() =>
-      this.withOperator((operator) => operator.migrate(queue.name)).catch((error) => {
+      this.withAdmin((admin) => admin.migrate(queue.name)).catch((error) => {
         if (error.code === 'REFUSED' && queue.maxLength) change({ maxLength: 100 });
         throw error;
       }),

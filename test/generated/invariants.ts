@@ -34,14 +34,14 @@ function optionThatDrops(reason: string, entry: Entry, queue: NamedQueue) {
  * No loss: each confirmed message is handled, parked, dead-lettered or queued, unless a queue option allowed
  * dropping it.
  */
-export function conservation(deployment: Deployment): string[] {
+export function lostMessages(deployment: Deployment): string[] {
   return deployment.queues.flatMap((queue) =>
     unfinished(queue, deployment).map((entry) => `${describe(entry)} is nowhere to be found`),
   );
 }
 
 /** Progress: each message that can be handled is handled. Otherwise health is down and reports the real cause. */
-export function progress(deployment: Deployment): string[] {
+export function progressViolations(deployment: Deployment): string[] {
   const { queues, apps, ledger } = deployment;
   const isStuck = (app: App, queue: NamedQueue) => blockersOf(app, queue, ledger.of(queue.name)).length > 0;
 

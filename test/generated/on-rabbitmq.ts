@@ -26,7 +26,7 @@ export async function onRabbitMq(): Promise<WithBroker> {
       name,
       url: proxy.url,
       clock: systemClock,
-      patience: 20_000,
+      settleTimeout: 20_000,
       discards,
       connect: (options) => new AmqpTransport(options),
       cut(downtime) {

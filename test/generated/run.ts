@@ -3,9 +3,9 @@ import { withDeadline } from '../../src/util/deadline.js';
 import type { Broker } from './broker.js';
 import { deadLetterQueueOf, hasDeadLetterExchange, parkingQueueOf } from './config.js';
 import { Deployment } from './deployment.js';
-import { conservation, outcomeOf, progress } from './invariants.js';
+import { lostMessages, outcomeOf, progressViolations } from './invariants.js';
 import type { Entry } from './ledger.js';
-import type { Operator } from './admin-steps.js';
+import type { AdminConnection } from './admin-steps.js';
 import type { Program } from './program.js';
 
 const LONGEST_STEP = 3 * 60_000;
@@ -23,7 +23,7 @@ export async function run(program: Program, broker: Broker): Promise<Set<string>
       await withDeadline(broker.clock, LONGEST_STEP, hangs, () => deployment.take(step));
     }
     await deployment.endFaults();
-    await deployment.withOperator((operator) => checkLaws(deployment, operator));
+    await deployment.withAdmin((admin) => checkInvariants(deployment, admin));
   } finally {
     await deployment.stop();
   }
@@ -34,23 +34,23 @@ export async function run(program: Program, broker: Broker): Promise<Set<string>
   return ledger.exercised;
 }
 
-async function checkLaws(deployment: Deployment, operator: Operator) {
+async function checkInvariants(deployment: Deployment, admin: AdminConnection) {
   const { broker, ledger, queues } = deployment;
   const collect = (from: string, queue: string, as: NonNullable<Entry['found']>['as']) =>
-    operator.collect(from, (id, reason) => (ledger.get(queue, id).found ??= { as, reason }));
+    admin.collect(from, (id, reason) => (ledger.get(queue, id).found ??= { as, reason }));
 
   for (const queue of queues) {
     if (!queue.noParking) await collect(parkingQueueOf(queue), queue.name, 'parked');
     if (hasDeadLetterExchange(queue)) await collect(deadLetterQueueOf(queue), queue.name, 'dead-lettered');
   }
-  const stuck = await waitFor(() => progress(deployment), broker);
+  const stuck = await waitFor(() => progressViolations(deployment), broker);
 
   // Closing the apps requeues their unacknowledged messages. An auto-delete queue needs another consumer first.
-  if (conservation(deployment).length > 0) {
+  if (lostMessages(deployment).length > 0) {
     for (const { name } of queues) await collect(name, name, 'still queued');
     for (const { runtime } of deployment.apps) await runtime.close();
   }
-  const lost = await waitFor(() => conservation(deployment), broker);
+  const lost = await waitFor(() => lostMessages(deployment), broker);
   if (lost.length > 0) throw new Error(`No loss: ${lost.join('; ')}.`);
   if (stuck.length > 0) throw new Error(`Progress: ${stuck.join('; ')}.`);
 }
@@ -60,9 +60,9 @@ async function checkLaws(deployment: Deployment, operator: Operator) {
  * transit.
  */
 async function waitFor(violations: () => string[], broker: Broker) {
-  const { clock, patience } = broker;
+  const { clock, settleTimeout } = broker;
   const startedAt = clock.monotonic();
-  let deadline = startedAt + patience;
+  let deadline = startedAt + settleTimeout;
   for (;;) {
     const found = violations();
     const waited = clock.monotonic() - startedAt;
@@ -71,7 +71,7 @@ async function waitFor(violations: () => string[], broker: Broker) {
       const inTransit = await broker.inTransit();
       if (inTransit === 0) return violations();
       if (waited > LONGEST_TRANSIT) return [...found, `${inTransit} messages are still in transit`];
-      deadline = clock.monotonic() + patience;
+      deadline = clock.monotonic() + settleTimeout;
     }
     await sleep(clock, 20 + waited / 4);
   }

@@ -52,17 +52,17 @@ export async function checkSeed(
   exercised: Set<string>,
   replay: string,
 ) {
-  let brokenLaw: string | undefined;
-  const lawsHold = fc.asyncProperty(programs, async (program) => {
+  let firstViolation: string | undefined;
+  const invariantsHold = fc.asyncProperty(programs, async (program) => {
     try {
       for (const each of await withBroker((broker) => run(program, broker))) exercised.add(each);
     } catch (error) {
       // Shrinking must keep the original kind of violation, so other kinds are ignored.
-      const [law] = errorMessage(error).split(':');
-      if (law === (brokenLaw ??= law)) throw error;
+      const [violation] = errorMessage(error).split(':');
+      if (violation === (firstViolation ??= violation)) throw error;
     }
   });
-  const { failed, counterexample, errorInstance } = await fc.check(lawsHold, {
+  const { failed, counterexample, errorInstance } = await fc.check(invariantsHold, {
     seed,
     numRuns: 1,
     unbiased: true,

@@ -62,11 +62,11 @@ export function launch([command, ...args]: string[], cwd: string, env: NodeJS.Pr
       return pattern.exec(output)!;
     },
     /** Lists the command's process and all of its current descendants. */
-    family() {
-      const all = livingProcesses();
-      const family = all.filter(({ pid }) => pid === child.pid);
-      for (const member of family) family.push(...all.filter(({ parent }) => parent === member.pid));
-      return family;
+    processTree() {
+      const all = runningProcesses();
+      const processTree = all.filter(({ pid }) => pid === child.pid);
+      for (const known of processTree) processTree.push(...all.filter(({ parent }) => parent === known.pid));
+      return processTree;
     },
   };
 }
@@ -78,11 +78,11 @@ export async function succeed(command: string[], cwd: string, env?: NodeJS.Proce
   return output;
 }
 
-export function survivorsOf(family: { pid: number }[]) {
-  return livingProcesses().filter(({ pid }) => family.some((member) => member.pid === pid));
+export function stillRunning(processTree: { pid: number }[]) {
+  return runningProcesses().filter(({ pid }) => processTree.some((known) => known.pid === pid));
 }
 
-function livingProcesses() {
+function runningProcesses() {
   return execFileSync('ps', ['-A', '-o', 'pid=,ppid=,stat=,args='], { encoding: 'utf8' })
     .trim()
     .split('\n')

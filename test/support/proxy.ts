@@ -6,10 +6,10 @@ import { brokerUrl } from './broker-url.js';
 type Direction = 'toBroker' | 'toClient';
 type Mode = 'pass' | 'stall' | 'swallow';
 
-interface Trap {
+interface Trigger {
   direction: Direction;
   bytes: Buffer | string;
-  spring: () => unknown;
+  action: () => unknown;
 }
 
 interface Tally {
@@ -24,10 +24,10 @@ export async function startProxy(target = brokerUrl) {
   const modes: Record<Direction, Mode> = { toBroker: 'pass', toClient: 'pass' };
   const sources = new Map<Socket, Direction>();
   const swallowed: Record<Direction, number> = { toBroker: 0, toClient: 0 };
-  const traps: Trap[] = [];
+  const triggers: Trigger[] = [];
   const tallies: Tally[] = [];
   const withheld: { direction: Direction; end: () => void }[] = [];
-  const stranded = new Set<Socket>();
+  const halfOpen = new Set<Socket>();
   let refusing = false;
   let attempts = 0;
 
@@ -37,18 +37,20 @@ export async function startProxy(target = brokerUrl) {
     from.on('data', (chunk) => {
       for (const tally of tallies)
         if (tally.direction === direction) tally.count += occurrences(tally.bytes, chunk);
-      const index = traps.findIndex((trap) => trap.direction === direction && chunk.includes(trap.bytes));
-      const extra = index < 0 ? undefined : traps.splice(index, 1)[0]!.spring();
+      const index = triggers.findIndex(
+        (trigger) => trigger.direction === direction && chunk.includes(trigger.bytes),
+      );
+      const extra = index < 0 ? undefined : triggers.splice(index, 1)[0]!.action();
       if (modes[direction] === 'swallow') swallowed[direction] += chunk.length;
       else if (to.writable) to.write(Buffer.isBuffer(extra) ? Buffer.concat([chunk, extra]) : chunk);
     });
     // A network that drops packets also drops the packet that closes the connection.
-    const passOn = (end: () => void) =>
+    const forwardClose = (end: () => void) =>
       modes[direction] === 'swallow' ? withheld.push({ direction, end }) : end();
-    from.on('error', () => passOn(() => to.destroy()));
+    from.on('error', () => forwardClose(() => to.destroy()));
     from.on('close', () => {
       sources.delete(from);
-      if (!stranded.has(to)) passOn(() => to.end());
+      if (!halfOpen.has(to)) forwardClose(() => to.end());
     });
     if (modes[direction] === 'stall') from.pause();
   }
@@ -83,8 +85,8 @@ export async function startProxy(target = brokerUrl) {
     const toBroker = [...sources].flatMap(([socket, direction]) =>
       direction === 'toClient' ? [socket] : [],
     );
-    for (const socket of toBroker) stranded.add(socket);
-    for (const socket of sources.keys()) if (!stranded.has(socket)) socket.destroy();
+    for (const socket of toBroker) halfOpen.add(socket);
+    for (const socket of sources.keys()) if (!halfOpen.has(socket)) socket.destroy();
     return () => toBroker.forEach((socket) => socket.destroy());
   }
 
@@ -112,8 +114,8 @@ export async function startProxy(target = brokerUrl) {
     /** Closes the client sockets only. The broker's sockets stay open until the returned function is called. */
     cutClientsOnly,
     /** Calls `action` once, just before a chunk with these bytes is forwarded. A Buffer that it returns is appended. */
-    when: (direction: Direction, bytes: Trap['bytes'], spring: Trap['spring']) =>
-      void traps.push({ direction, bytes, spring }),
+    when: (direction: Direction, bytes: Trigger['bytes'], action: Trigger['action']) =>
+      void triggers.push({ direction, bytes, action }),
     /** Counts how often these bytes arrive from now on, unless they are split between two chunks. */
     tally(direction: Direction, bytes: Tally['bytes']) {
       const tally = { direction, bytes, count: 0 };

@@ -12,7 +12,7 @@ import {
   linkNodeModules,
   scratchFolder,
   succeed,
-  survivorsOf,
+  stillRunning,
 } from '../../support/processes.js';
 
 vi.setConfig({ testTimeout: 240_000 });
@@ -59,15 +59,15 @@ it('npm run demo leaves no process and no folder after Ctrl-C', async () => {
   const TMPDIR = await scratchFolder();
   const demo = launch(['npm', 'run', 'demo'], clone.path, { TMPDIR });
   await demo.prints(/SAVE10: locked/);
-  const family = demo.family();
-  expect(family.some(({ command }) => command.includes('beam'))).toBe(!process.env.RABBITMQ_URL);
+  const processTree = demo.processTree();
+  expect(processTree.some(({ command }) => command.includes('beam'))).toBe(!process.env.RABBITMQ_URL);
 
   demo.signal('SIGINT');
 
   const { code, output } = await demo.ended;
   expect(code).not.toBe(0);
   expect(output).not.toMatch(/Every outcome|Error/);
-  await expect.poll(() => survivorsOf(family)).toEqual([]);
+  await expect.poll(() => stillRunning(processTree)).toEqual([]);
   expect((await readdir(TMPDIR)).filter((name) => name.startsWith('warren-'))).toEqual([]);
 });
 
@@ -146,7 +146,7 @@ async function serveOneOrder(env: NodeJS.ProcessEnv) {
     COUPON_TTL: '100ms',
   });
   const [, url] = await app.prints(/Listening on (\S+)/);
-  const family = app.family();
+  const processTree = app.processTree();
 
   const response = await fetch(`${url}/orders`, {
     method: 'POST',
@@ -157,7 +157,7 @@ async function serveOneOrder(env: NodeJS.ProcessEnv) {
   app.signal('SIGTERM');
 
   const { output } = await app.ended;
-  await expect.poll(() => survivorsOf(family)).toEqual([]);
+  await expect.poll(() => stillRunning(processTree)).toEqual([]);
   return output;
 }
 

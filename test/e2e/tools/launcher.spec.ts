@@ -7,7 +7,7 @@ import { startBroker } from '../../../tools/broker/launcher.js';
 import { findPostgres } from '../../../tools/postgres/installation.js';
 import { observe } from '../../support/observer.js';
 import { unique } from '../../support/names.js';
-import { repositoryRoot, launch, scratchFolder, survivorsOf } from '../../support/processes.js';
+import { repositoryRoot, launch, scratchFolder, stillRunning } from '../../support/processes.js';
 
 /** Simulates a non-root user's machine whose PATH has only these programs. Each is a script that fails. */
 async function machineWith(...programs: string[]) {
@@ -73,14 +73,14 @@ it('leaves no process and no folder when its caller is killed', async () => {
     TMPDIR,
   });
   await caller.prints(/running/);
-  const family = caller.family();
+  const processTree = caller.processTree();
   const folders = async () => (await readdir(TMPDIR)).filter((name) => name.startsWith('warren-'));
   expect(await folders()).toHaveLength(1);
-  expect(family.length).toBeGreaterThanOrEqual(5);
+  expect(processTree.length).toBeGreaterThanOrEqual(5);
 
   caller.signal('SIGKILL');
 
-  await expect.poll(() => survivorsOf(family)).toEqual([]);
+  await expect.poll(() => stillRunning(processTree)).toEqual([]);
   expect(await folders()).toEqual([]);
 });
 

@@ -7,11 +7,11 @@ import type { Broker } from '../../../tools/broker/launcher.js';
 import { eventually, unique } from '../../support/index.js';
 import { audit } from '../chaos/audit.js';
 import { FREEZE } from '../chaos/faults.js';
-import { PATIENCE } from '../chaos/late-messages.js';
-import { SLOW } from '../chaos/orders.js';
+import { IDLE_TIMEOUT } from '../chaos/late-messages.js';
+import { SLOW } from '../chaos/messages.js';
 import { QUEUES } from '../chaos/protocol.js';
 import { reportOf } from '../chaos/report.js';
-import type { Landing } from '../chaos/run.js';
+import type { FaultResult } from '../chaos/run.js';
 import { Traffic } from '../chaos/traffic.js';
 import { startSteadyApp } from './cluster-app.js';
 import { deadLettersRetryAfter } from '../../support/own-broker.js';
@@ -29,12 +29,12 @@ beforeAll(
 afterAll(() => cluster?.stop());
 
 async function leaderOf(key: string) {
-  const queues = await cluster.nodes[0]!.ctl('list_queues', 'name', 'leader', 'members');
-  const [, leader, members] = queues
+  const queues = await cluster.nodes[0]!.ctl('list_queues', 'name', 'leader', 'apps');
+  const [, leader, apps] = queues
     .split('\n')
     .map((line) => line.split('\t'))
     .find(([name]) => name === unique(key))!;
-  for (const { node } of cluster.nodes) expect(members).toContain(node.name);
+  for (const { node } of cluster.nodes) expect(apps).toContain(node.name);
   return cluster.nodes.find(({ node }) => leader!.includes(node.name))!;
 }
 
@@ -53,7 +53,7 @@ function serves({ url }: Broker) {
     } finally {
       await connection.close();
     }
-  }, PATIENCE);
+  }, IDLE_TIMEOUT);
 }
 
 it('loses nothing, and consumes again within 5 s, as the leader is killed and each node restarts', async () => {
@@ -67,9 +67,9 @@ it('loses nothing, and consumes again within 5 s, as the leader is killed and ea
     secondType: 'quorum',
   });
   const { ledger } = traffic;
-  const processes = () => traffic.members.map(({ process }) => process);
-  const landings: Landing[] = [];
-  const isSlow = (id: number) => ledger.account(id).work === LONG;
+  const processes = () => traffic.apps.map(({ process }) => process);
+  const faultResults: FaultResult[] = [];
+  const isSlow = (id: number) => ledger.record(id).work === LONG;
 
   async function takeDown(fault: string, victim: Broker, end: () => Promise<void>) {
     await traffic.reach(ledger.sentCount + 100);
@@ -86,7 +86,7 @@ it('loses nothing, and consumes again within 5 s, as the leader is killed and ea
     const inFlight = ledger.countInFlight(processes());
     await end();
     await Promise.all(nodes.filter((node) => node !== victim).map(serves));
-    landings.push({ fault, at, recovery: await traffic.recovery(), inFlight: inFlight() });
+    faultResults.push({ fault, at, recovery: await traffic.recovery(), inFlight: inFlight() });
 
     // Limits the messages that are sent while the node boots, however long that takes.
     traffic.limit = ledger.sentCount + 200;
@@ -99,16 +99,16 @@ it('loses nothing, and consumes again within 5 s, as the leader is killed and ea
   // first.
   traffic.burst(1, DELAYED);
   await traffic.reach(200);
-  await traffic.next('its confirm', () => ledger.account(0).outcome !== undefined);
+  await traffic.next('its confirm', () => ledger.record(0).outcome !== undefined);
   const leader = await leaderOf('first');
   await takeDown('kill -9 of the leader', leader, () => leader.kill());
   for (const node of nodes) await takeDown('restart of a node', node, () => node.shutDown());
   await traffic.reach(ledger.sentCount + 100);
   const held = await traffic.finish(nodes[0]!);
 
-  console.log(reportOf(ledger, landings, held));
+  console.log(reportOf(ledger, faultResults, held));
   expect(audit(ledger, held)).toEqual([]);
-  expect(landings.filter(({ inFlight, recovery }) => inFlight === 0 || recovery > 5000)).toEqual([]);
+  expect(faultResults.filter(({ inFlight, recovery }) => inFlight === 0 || recovery > 5000)).toEqual([]);
 }, 1_200_000);
 
 it('serves its other queues while the node of its classic queues is down, and those once it is back', async () => {
@@ -217,7 +217,7 @@ it('goes on sending, delaying and retrying while the metadata leader is frozen f
   const unfrozenAt = Date.now();
 
   for (const app of apps) {
-    await eventually(() => expect(app.kindsNotHandledSince(unfrozenAt)).toEqual([]), PATIENCE);
+    await eventually(() => expect(app.kindsNotHandledSince(unfrozenAt)).toEqual([]), IDLE_TIMEOUT);
   }
   await Promise.all(apps.map((app) => app.stopSending()));
   expect.soft(elsewhere.failures()).toEqual({});
@@ -226,7 +226,7 @@ it('goes on sending, delaying and retrying while the metadata leader is frozen f
     expect.arrayContaining(Object.values(connected.failures()).flatMap(Object.keys)),
   );
   for (const app of apps) {
-    await eventually(() => expect(app.missing()).toEqual([]), PATIENCE);
+    await eventually(() => expect(app.missing()).toEqual([]), IDLE_TIMEOUT);
     expect(app.early()).toEqual([]);
     await app.becomes('up');
   }

@@ -8,13 +8,13 @@ import { deferred } from '../../../src/util/async.js';
 import { bundled } from '../../support/bundle.js';
 import { repositoryRoot } from '../../support/processes.js';
 import type { Ledger } from './ledger.js';
-import type { Entry, Order, Role } from './protocol.js';
+import type { Entry, TestMessage, Role } from './protocol.js';
 
 /** How many characters of an app's output are kept. */
-const MOST_OUTPUT = 20_000_000;
+const MAX_OUTPUT = 20_000_000;
 
 /** A producer or consumer of the chaos run. It runs in a child process, and can be killed and restarted. */
-export class Member {
+export class AppProcess {
   isReady = false;
   /** How many publishes and requests the process has been given and has not finished. */
   busy = 0;
@@ -22,7 +22,7 @@ export class Member {
   output = '';
   private child!: ChildProcessWithoutNullStreams;
   private closed?: Promise<unknown>;
-  private lives = 0;
+  private starts = 0;
 
   constructor(
     readonly name: string,
@@ -35,15 +35,15 @@ export class Member {
 
   /** The name of the current process in the ledger. It changes at each restart. */
   get process() {
-    return `${this.name}.${this.lives}`;
+    return `${this.name}.${this.starts}`;
   }
 
-  get lastWords() {
+  get recentOutput() {
     return this.output.slice(-20_000).split('\n').slice(-30).join('\n');
   }
 
   async start() {
-    this.lives++;
+    this.starts++;
     this.busy = 0;
     const by = this.process;
     const ready = deferred();
@@ -56,7 +56,7 @@ export class Member {
     child.stdin.on('error', () => {});
     child.stderr.on('data', (chunk) => {
       this.output += chunk;
-      if (this.output.length > MOST_OUTPUT) this.output = this.output.slice(-MOST_OUTPUT / 2);
+      if (this.output.length > MAX_OUTPUT) this.output = this.output.slice(-MAX_OUTPUT / 2);
     });
     createInterface(child.stdout).on('line', (line) => {
       const entry: Entry = JSON.parse(line);
@@ -67,8 +67,14 @@ export class Member {
     });
     this.closed = once(child, 'close').then(() => {
       this.isReady = false;
-      this.ledger.add({ type: 'exited', expected: child.killed, output: this.lastWords, by, at: Date.now() });
-      ready.reject(new Error(`${by} did not start:\n${this.lastWords}`));
+      this.ledger.add({
+        type: 'exited',
+        expected: child.killed,
+        output: this.recentOutput,
+        by,
+        at: Date.now(),
+      });
+      ready.reject(new Error(`${by} did not start:\n${this.recentOutput}`));
     });
     await ready.promise;
     this.isReady = true;
@@ -80,7 +86,7 @@ export class Member {
     await this.start();
   }
 
-  give(order: Order) {
+  send(message: TestMessage) {
     this.busy++;
     const { stdin } = this.child;
     // Corking combines all messages of this event loop turn into one write.
@@ -88,7 +94,7 @@ export class Member {
       stdin.cork();
       process.nextTick(() => stdin.uncork());
     }
-    stdin.write(`${JSON.stringify(order)}\n`);
+    stdin.write(`${JSON.stringify(message)}\n`);
   }
 
   async end(signal: 'SIGKILL' | 'SIGTERM') {

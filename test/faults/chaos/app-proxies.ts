@@ -3,10 +3,10 @@ import { startProxy } from '../../support/index.js';
 
 type Direction = 'toBroker' | 'toClient';
 
-export type Link = Awaited<ReturnType<typeof startLink>>;
+export type AppProxies = Awaited<ReturnType<typeof startAppProxies>>;
 
 /** Starts one proxy per node for an app, beginning with the node at `first`. A fault applies to all of them. */
-export async function startLink(nodes: readonly Broker[], first: number) {
+export async function startAppProxies(nodes: readonly Broker[], first: number) {
   const proxies = await Promise.all(nodes.map((_, n) => startProxy(nodes[(first + n) % nodes.length]!.url)));
   const cut = () => proxies.forEach((proxy) => proxy.cut());
   return {

@@ -15,7 +15,7 @@ import {
   type RabbitContext,
   type RabbitError,
 } from '../../../src/index.js';
-import { messageIdOf, QUEUES, type Note, type Order, type Role } from './protocol.js';
+import { messageIdOf, QUEUES, type Report, type TestMessage, type Role } from './protocol.js';
 
 const role = process.argv[2] as Role;
 const ack = role === 'consumer that acks first' ? 'manual' : 'auto';
@@ -24,25 +24,25 @@ const ack = role === 'consumer that acks first' ? 'manual' : 'auto';
 (process.stdout as unknown as { _handle: { setBlocking(on: boolean): void } })._handle.setBlocking(true);
 
 /** Writes synchronously, so that no report is lost when the process is killed with SIGKILL. */
-const note = (what: Note) => void writeSync(1, `${JSON.stringify({ ...what, at: Date.now() })}\n`);
+const report = (what: Report) => void writeSync(1, `${JSON.stringify({ ...what, at: Date.now() })}\n`);
 
-async function handle({ id, kind, queue, work }: Order, { attempt, messageId }: RabbitContext) {
-  note({ type: 'arrived', id, attempt, queue, messageId });
+async function handle({ id, kind, queue, work }: TestMessage, { attempt, messageId }: RabbitContext) {
+  report({ type: 'arrived', id, attempt, queue, messageId });
   await sleep(work);
   const fails = kind === 'failing always' || (kind === 'failing once' && attempt === 1);
-  note({ type: fails ? 'failed' : 'handled', id, attempt });
+  report({ type: fails ? 'failed' : 'handled', id, attempt });
   if (fails) throw new Error('As ordered');
   return id;
 }
 
 class Handlers {
-  consume(order: Order, ctx: RabbitContext) {
+  consume(message: TestMessage, ctx: RabbitContext) {
     if (ack === 'manual') ctx.ack();
-    return handle(order, ctx);
+    return handle(message, ctx);
   }
 
-  answer(order: Order, ctx: RabbitContext) {
-    return handle(order, ctx);
+  answer(message: TestMessage, ctx: RabbitContext) {
+    return handle(message, ctx);
   }
 }
 class AppModule {}
@@ -55,33 +55,33 @@ Module({
   providers: role === 'producer' ? [] : [Handlers],
 })(AppModule);
 
-async function send(order: Order) {
-  const { id, kind, queue, viaExchange, delay, timeout } = order;
+async function send(message: TestMessage) {
+  const { id, kind, queue, viaExchange, delay, timeout } = message;
   const rabbit = app.get(RabbitClient);
   const exchange = viaExchange ? 'orders' : '';
   const options = { timeout, messageId: messageIdOf(id) };
   if (kind === 'rpc')
-    return (await rabbit.request(exchange, queue, order, options)) === id ? 'confirmed' : 'WRONG_ANSWER';
-  await rabbit.publish(exchange, queue, order, { ...options, delay });
+    return (await rabbit.request(exchange, queue, message, options)) === id ? 'confirmed' : 'WRONG_ANSWER';
+  await rabbit.publish(exchange, queue, message, { ...options, delay });
   return 'confirmed';
 }
 
 // Stdin closes when the test process ends, even if it is killed, so this process never outlives the test.
-const orders = createInterface(process.stdin).on('close', () => process.exit(1));
+const input = createInterface(process.stdin).on('close', () => process.exit(1));
 const app = await NestFactory.createApplicationContext(AppModule, { logger: false, abortOnError: false });
 app.enableShutdownHooks(['SIGTERM']);
 
 app.get(RabbitMonitor).events$.subscribe((event) => {
-  if (event.type === 'connection.blocked') note({ type: 'blocked' });
+  if (event.type === 'connection.blocked') report({ type: 'blocked' });
   if (event.type !== 'message.retried' && event.type !== 'message.parked')
     console.error(new Date().toISOString(), JSON.stringify(event));
 });
 
-orders.on('line', (line) => {
-  const order: Order = JSON.parse(line);
-  note({ type: 'sent', order });
-  void send(order)
+input.on('line', (line) => {
+  const message: TestMessage = JSON.parse(line);
+  report({ type: 'sent', message });
+  void send(message)
     .catch((error: RabbitError) => error.code ?? String(error))
-    .then((outcome) => note({ type: 'settled', id: order.id, outcome }));
+    .then((outcome) => report({ type: 'settled', id: message.id, outcome }));
 });
-note({ type: 'ready' });
+report({ type: 'ready' });

@@ -2,10 +2,10 @@ import { expect, it } from 'vitest';
 import { audit, duplicatesIn, lateIn } from './audit.js';
 import { FAULTS, scheduleOf } from './faults.js';
 import { Ledger } from './ledger.js';
-import { ordersFrom } from './orders.js';
-import { messageIdOf, type Entry, type Order } from './protocol.js';
+import { messagesFrom } from './messages.js';
+import { messageIdOf, type Entry, type TestMessage } from './protocol.js';
 
-const plain: Order = {
+const plain: TestMessage = {
   id: 0,
   kind: 'plain',
   queue: 'first',
@@ -15,9 +15,9 @@ const plain: Order = {
   timeout: 100,
 };
 
-const sent = (order: Partial<Order> = {}): Entry => ({
+const sent = (message: Partial<TestMessage> = {}): Entry => ({
   type: 'sent',
-  order: { ...plain, ...order },
+  message: { ...plain, ...message },
   by: 'producer',
   at: 0,
 });
@@ -119,7 +119,7 @@ it('counts a message that is handled twice as a duplicate', () => {
 
 it('draws the same faults and messages from the same seed, and others from another', () => {
   const drawn = (seed: number) => {
-    const orders = ordersFrom(seed);
+    const orders = messagesFrom(seed);
     return [scheduleOf(seed, FAULTS, 2), Array.from({ length: 20 }, () => orders.next().value)];
   };
   const [faults, orders] = drawn(1);

@@ -1,6 +1,6 @@
 // Checks the ledger of a chaos run against the delivery guarantees.
 import { describeContents, type QueueContents } from '../../../tools/broker/queue-contents.js';
-import type { Account, Ledger } from './ledger.js';
+import type { MessageRecord, Ledger } from './ledger.js';
 import { RETRY_DELAYS } from './protocol.js';
 
 /** A call whose process was killed need not have settled, unless its deadline had passed this long before. */
@@ -11,30 +11,30 @@ export const LATE = 5000;
 const PUBLISH_OUTCOMES = ['confirmed', 'NOT_SENT', 'UNCONFIRMED', 'REFUSED'];
 const REQUEST_OUTCOMES = [...PUBLISH_OUTCOMES, 'RPC_TIMEOUT', 'RPC_INTERRUPTED'];
 
-const alwaysFails = ({ kind }: Account) => kind === 'failing always';
+const alwaysFails = ({ kind }: MessageRecord) => kind === 'failing always';
 
 /** How often a message reached its expected end: parked if its handler always fails, and otherwise handled. */
-const endsOf = (account: Account) => (alwaysFails(account) ? account.parked : account.handled);
+const completionsOf = (record: MessageRecord) => (alwaysFails(record) ? record.parked : record.handled);
 
-export const isMissing = (account: Account) => account.isConfirmed && endsOf(account) === 0;
+export const isMissing = (record: MessageRecord) => record.isConfirmed && completionsOf(record) === 0;
 
 /** How many milliseconds late a message arrived, for its delay and for each of its retries. */
-export function latenessOf({ sentAt, delay, arrivedAt, retries = [] }: Account) {
+export function latenessOf({ sentAt, delay, arrivedAt, retries = [] }: MessageRecord) {
   const ofRetries = retries.flatMap(({ failedAt = Infinity, arrivedAt: againAt }, index) =>
     againAt === undefined ? [] : againAt - failedAt - (RETRY_DELAYS[index] ?? Infinity),
   );
   return delay > 0 && arrivedAt !== undefined ? [arrivedAt - sentAt - delay, ...ofRetries] : ofRetries;
 }
 
-function isWronglyParked(account: Account) {
-  return account.parked > 0 && !(alwaysFails(account) && account.reachedLastAttempt);
+function isWronglyParked(record: MessageRecord) {
+  return record.parked > 0 && !(alwaysFails(record) && record.reachedLastAttempt);
 }
 
-function neverSettled({ outcome, sentBy, sentAt, timeout }: Account, { exits }: Ledger) {
+function neverSettled({ outcome, sentBy, sentAt, timeout }: MessageRecord, { exits }: Ledger) {
   return !outcome && (exits.get(sentBy!)?.at ?? Infinity) > sentAt + timeout + OVERDUE;
 }
 
-function settledWrongly({ kind, outcome }: Account) {
+function settledWrongly({ kind, outcome }: MessageRecord) {
   return outcome !== undefined && !(kind === 'rpc' ? REQUEST_OUTCOMES : PUBLISH_OUTCOMES).includes(outcome);
 }
 
@@ -42,17 +42,17 @@ function settledWrongly({ kind, outcome }: Account) {
  * For each guarantee, the ids of the messages that violate it. `held` is what the broker still held when the wait
  * for late messages ended. If that is not empty, a missing message may be stuck, so it is not reported as lost.
  */
-export function breachesIn(ledger: Ledger, held: QueueContents[] = []) {
-  const accounts = ledger.accounts();
-  const where = (isBreach: (account: Account, ledger: Ledger) => boolean) =>
-    accounts.filter((account) => isBreach(account, ledger)).map(({ id }) => id);
-  const notFound = where((account) => isMissing(account) && account.orphaned === 0);
+export function violationsIn(ledger: Ledger, held: QueueContents[] = []) {
+  const records = ledger.records();
+  const where = (isViolation: (record: MessageRecord, ledger: Ledger) => boolean) =>
+    records.filter((record) => isViolation(record, ledger)).map(({ id }) => id);
+  const notFound = where((record) => isMissing(record) && record.orphaned === 0);
   return {
     lost: held.length === 0 ? notFound : [],
     'stuck in the broker, or lost': held.length === 0 ? [] : notFound,
-    'left in orphans': where((account) => isMissing(account) && account.orphaned > 0),
+    'left in orphans': where((record) => isMissing(record) && record.orphaned > 0),
     'wrongly parked': where(isWronglyParked),
-    early: where((account) => latenessOf(account).some((lateness) => lateness < 0)),
+    early: where((record) => latenessOf(record).some((lateness) => lateness < 0)),
     'arrived though NOT_SENT': where(
       ({ outcome, arrivedAt, parked }) => outcome === 'NOT_SENT' && (arrivedAt !== undefined || parked > 0),
     ),
@@ -64,11 +64,13 @@ export function breachesIn(ledger: Ledger, held: QueueContents[] = []) {
 
 /** Returns one line per violated guarantee, with the record of the first such message. Empty if all guarantees hold. */
 export function audit(ledger: Ledger, held: QueueContents[] = []) {
-  const breaches = Object.entries(breachesIn(ledger, held)).filter(([, ids]) => ids.length > 0);
+  const violations = Object.entries(violationsIn(ledger, held)).filter(([, ids]) => ids.length > 0);
   const crashes = [...ledger.exits.values()].filter(({ expected }) => !expected);
-  const confirmed = ledger.accounts().filter(({ isConfirmed }) => isConfirmed).length;
+  const confirmed = ledger.records().filter(({ isConfirmed }) => isConfirmed).length;
   return [
-    ...breaches.map(([what, ids]) => `${what}: ${ids.length}, as ${JSON.stringify(ledger.account(ids[0]!))}`),
+    ...violations.map(
+      ([what, ids]) => `${what}: ${ids.length}, as ${JSON.stringify(ledger.record(ids[0]!))}`,
+    ),
     ...(held.length > 0 ? [`still in the broker: ${held.map(describeContents).join(', ')}`] : []),
     ...crashes.map(({ by, output }) => `${by} crashed:\n${output}`),
     ...(confirmed < 0.9 * ledger.sentCount
@@ -79,11 +81,11 @@ export function audit(ledger: Ledger, held: QueueContents[] = []) {
 
 /** The ids of the messages whose delay or retry ended more than `margin` after it was due. */
 export function lateIn(ledger: Ledger, margin = LATE) {
-  const isLate = (account: Account) => latenessOf(account).some((lateness) => lateness > margin);
-  return ledger.accounts().flatMap((account) => (isLate(account) ? account.id : []));
+  const isLate = (record: MessageRecord) => latenessOf(record).some((lateness) => lateness > margin);
+  return ledger.records().flatMap((record) => (isLate(record) ? record.id : []));
 }
 
 /** Counts the messages that were handled successfully, or parked, more than once. */
 export function duplicatesIn(ledger: Ledger) {
-  return ledger.accounts().filter((account) => endsOf(account) > 1).length;
+  return ledger.records().filter((record) => completionsOf(record) > 1).length;
 }

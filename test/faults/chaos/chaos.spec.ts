@@ -7,8 +7,8 @@ import { startCluster, type Cluster } from '../../../tools/broker/cluster.js';
 import type { QueueContents } from '../../../tools/broker/queue-contents.js';
 import { observe, unique } from '../../support/index.js';
 import { deadLettersRetryAfter } from '../../support/own-broker.js';
-import { breachesIn, LATE, lateIn } from './audit.js';
-import { keepEvidence } from './save-failed-run.js';
+import { violationsIn, LATE, lateIn } from './audit.js';
+import { saveFailedRun } from './save-failed-run.js';
 import { FAULTS } from './faults.js';
 import { reportOf } from './report.js';
 import { runChaos, type ChaosOptions } from './run.js';
@@ -39,13 +39,16 @@ it(
 
     const result = await runChaos(cluster.nodes, { ...settings, ...watched });
 
-    const { ledger, landings, held, problems } = result;
-    const report = [`seed: ${seed}`, `nodes: ${nodes}`, reportOf(ledger, landings, held), ...problems].join(
-      '\n',
-    );
+    const { ledger, faultResults, held, problems } = result;
+    const report = [
+      `seed: ${seed}`,
+      `nodes: ${nodes}`,
+      reportOf(ledger, faultResults, held),
+      ...problems,
+    ].join('\n');
     console.log(report);
     if (folder) await writeFile(join(folder, 'report.txt'), `${report}\n`);
-    if (folder && problems.length > 0) await keepEvidence(folder, result, cluster.nodes);
+    if (folder && problems.length > 0) await saveFailedRun(folder, result, cluster.nodes);
     expect(problems).toEqual([]);
   },
 );
@@ -58,11 +61,13 @@ it('finds the messages that a consumer loses by acking before its handler', asyn
     consumerRole: 'consumer that acks first',
   });
 
-  const ackedInVain = ledger
-    .accounts()
+  const ackedButNotHandled = ledger
+    .records()
     .filter(({ isConfirmed, arrivedAt, handled }) => isConfirmed && arrivedAt !== undefined && handled === 0);
-  expect(ackedInVain.length).toBeGreaterThan(0);
-  expect(breachesIn(ledger, held).lost).toEqual(expect.arrayContaining(ackedInVain.map(({ id }) => id)));
+  expect(ackedButNotHandled.length).toBeGreaterThan(0);
+  expect(violationsIn(ledger, held).lost).toEqual(
+    expect.arrayContaining(ackedButNotHandled.map(({ id }) => id)),
+  );
   expect(problems).toContainEqual(expect.stringMatching(/^lost: [1-9]/));
 });
 
@@ -78,7 +83,7 @@ it('distinguishes messages that are late in the delay ladder from messages that 
 
   traffic.burst(3, { kind: 'delayed', queue: 'first', viaExchange: false, delay: 600_000 });
   traffic.burst(2, { kind: 'delayed', queue: 'second', viaExchange: false, delay: 200 });
-  await expect.poll(() => ledger.underWay.size, { timeout: 60_000 }).toBe(5);
+  await expect.poll(() => ledger.unfinished.size, { timeout: 60_000 }).toBe(5);
   const waitQueue = unique('delay.v1.wait.600000');
   await expect.poll(() => observer.queueExists(waitQueue), { timeout: 60_000 }).toBe(true);
   await expect.poll(() => observer.count(waitQueue), { timeout: 60_000 }).toBe(3);
@@ -87,7 +92,7 @@ it('distinguishes messages that are late in the delay ladder from messages that 
   let gate: QueueContents | undefined;
   const held = await traffic.finish(broker, {
     async onHeld(queues) {
-      if (gate || Date.now() < ledger.account(4).sentAt + 200 + LATE) return;
+      if (gate || Date.now() < ledger.record(4).sentAt + 200 + LATE) return;
       gate = queues.find(({ deadLetters }) => deadLetters >= 2);
       expect(await observer.count(gate!.queue)).toBe(0);
       await broker.ctl('clear_policy', 'full');
@@ -97,5 +102,5 @@ it('distinguishes messages that are late in the delay ladder from messages that 
   expect(gate).toEqual({ queue: expect.stringContaining('.gate.'), messages: 2, deadLetters: 2 });
   expect(held).toEqual([]);
   expect(lateIn(ledger)).toEqual([3, 4]);
-  expect(breachesIn(ledger, held).lost).toEqual([0, 1, 2]);
+  expect(violationsIn(ledger, held).lost).toEqual([0, 1, 2]);
 });

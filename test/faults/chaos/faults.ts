@@ -1,14 +1,14 @@
 import fc from 'fast-check';
 import { metadataLeader } from '../../../tools/broker/cluster.js';
 import type { Broker } from '../../../tools/broker/launcher.js';
-import type { Link } from './app-proxies.js';
-import type { Member } from './app-process.js';
+import type { AppProxies } from './app-proxies.js';
+import type { AppProcess } from './app-process.js';
 import type { Traffic } from './traffic.js';
 
 export interface Target {
-  member: Member;
+  app: AppProcess;
   /** The proxies between that app and the nodes. */
-  link: Link;
+  proxies: AppProxies;
   broker: Broker;
   traffic: Traffic;
 }
@@ -21,68 +21,68 @@ export interface Fault {
   /** How many milliseconds the fault lasts. Without it, the duration is drawn from the seed. */
   hold?: number;
   /** Starts the fault. It is in effect when this returns or resolves. */
-  strike(target: Target): unknown;
+  inject(target: Target): unknown;
   /** Ends the fault. A momentary fault, such as a cut connection, has no `repair`. */
-  mend?(target: Target): unknown;
+  repair?(target: Target): unknown;
 }
 
 // The class and method numbers that start these AMQP frames.
 const CHANNEL_OPEN = Buffer.from([0, 20, 0, 10]);
 const QUEUE_DECLARE = Buffer.from([0, 50, 0, 10]);
 
-const ofAnApp: Omit<Fault, 'side'>[] = [
+const appFaults: Omit<Fault, 'side'>[] = [
   {
     name: 'kill -9',
-    strike: ({ member }) => void member.end('SIGKILL'),
-    mend: ({ member }) => member.restart(),
+    inject: ({ app }) => void app.end('SIGKILL'),
+    repair: ({ app }) => app.restart(),
   },
-  { name: 'link cut', strike: ({ link }) => link.cut() },
+  { name: 'link cut', inject: ({ proxies }) => proxies.cut() },
   {
     name: 'link flapping',
-    strike: ({ link }) => link.cut(),
-    async mend({ link }) {
-      link.cut();
+    inject: ({ proxies }) => proxies.cut(),
+    async repair({ proxies }) {
+      proxies.cut();
       // Cuts twice more while the app is reconnecting.
-      for (const method of [QUEUE_DECLARE, CHANNEL_OPEN]) await link.cutAt(method);
+      for (const method of [QUEUE_DECLARE, CHANNEL_OPEN]) await proxies.cutAt(method);
     },
   },
-  { name: 'link stalled', strike: ({ link }) => link.stall(), mend: ({ link }) => link.heal() },
+  { name: 'link stalled', inject: ({ proxies }) => proxies.stall(), repair: ({ proxies }) => proxies.heal() },
   {
     name: 'its bytes lost',
-    strike: ({ link }) => link.swallow('toBroker'),
-    mend: ({ link }) => (link.cut(), link.heal()),
+    inject: ({ proxies }) => proxies.swallow('toBroker'),
+    repair: ({ proxies }) => (proxies.cut(), proxies.heal()),
   },
   {
     name: "the broker's bytes lost",
-    strike: ({ link }) => link.swallow('toClient'),
-    mend: ({ link }) => (link.cut(), link.heal()),
+    inject: ({ proxies }) => proxies.swallow('toClient'),
+    repair: ({ proxies }) => (proxies.cut(), proxies.heal()),
   },
 ];
 
 export const FAULTS: Fault[] = [
-  ...ofAnApp.map((fault): Fault => ({ ...fault, side: 'producers', name: `producer: ${fault.name}` })),
-  ...ofAnApp.map((fault): Fault => ({ ...fault, side: 'consumers', name: `consumer: ${fault.name}` })),
+  ...appFaults.map((fault): Fault => ({ ...fault, side: 'producers', name: `producer: ${fault.name}` })),
+  ...appFaults.map((fault): Fault => ({ ...fault, side: 'consumers', name: `consumer: ${fault.name}` })),
   {
     name: 'consumer: SIGTERM',
     side: 'consumers',
-    strike: ({ member }) => void member.end('SIGTERM'),
-    mend: ({ member }) => member.restart(),
+    inject: ({ app }) => void app.end('SIGTERM'),
+    repair: ({ app }) => app.restart(),
   },
   {
     name: 'broker: memory alarm',
     side: 'broker',
-    strike: ({ broker, traffic }) =>
+    inject: ({ broker, traffic }) =>
       Promise.all([
         traffic.next('the alarm', ({ type }) => type === 'blocked'),
         broker.ctl('set_vm_memory_high_watermark', '0.000001'),
       ]),
-    mend: ({ broker }) => broker.ctl('set_vm_memory_high_watermark', '0.6'),
+    repair: ({ broker }) => broker.ctl('set_vm_memory_high_watermark', '0.6'),
   },
   {
     name: 'broker: kill -9',
     side: 'broker',
-    strike: ({ broker }) => void broker.kill(),
-    mend: ({ broker }) => broker.restart(),
+    inject: ({ broker }) => void broker.kill(),
+    repair: ({ broker }) => broker.restart(),
   },
 ];
 
@@ -96,12 +96,12 @@ export const CLUSTER_FAULTS: Fault[] = [
     side: 'broker',
     nodeOf: metadataLeader,
     hold: FREEZE,
-    strike: ({ broker }) => broker.freeze(),
-    mend: ({ broker }) => broker.unfreeze(),
+    inject: ({ broker }) => broker.freeze(),
+    repair: ({ broker }) => broker.unfreeze(),
   },
 ];
 
-export interface Blow {
+export interface ScheduledFault {
   fault: Fault;
   /** The index of the producer or consumer that the fault affects. */
   victim: number;
@@ -110,8 +110,8 @@ export interface Blow {
 }
 
 /** Schedules each fault once per round, in an order drawn from the seed. */
-export function scheduleOf(seed: number, faults: Fault[], rounds: number): Blow[] {
-  const blows = fc.tuple(
+export function scheduleOf(seed: number, faults: Fault[], rounds: number): ScheduledFault[] {
+  const scheduled = fc.tuple(
     ...faults.map((fault) =>
       fc.record({
         fault: fc.constant(fault),
@@ -120,6 +120,6 @@ export function scheduleOf(seed: number, faults: Fault[], rounds: number): Blow[
       }),
     ),
   );
-  const round = blows.chain((all) => fc.shuffledSubarray(all, { minLength: all.length }));
+  const round = scheduled.chain((all) => fc.shuffledSubarray(all, { minLength: all.length }));
   return fc.sample(round, { seed, numRuns: rounds, unbiased: true }).flat();
 }

@@ -1,5 +1,5 @@
 import { EventEmitter } from 'node:events';
-import { messageIdOf, RETRY_DELAYS, type Entry, type Order } from './protocol.js';
+import { messageIdOf, RETRY_DELAYS, type Entry, type TestMessage } from './protocol.js';
 
 /** The earliest moments at which one attempt failed and the next one arrived. */
 interface Retry {
@@ -11,8 +11,8 @@ interface Retry {
  * What the audit needs to know about one message, in about 200 bytes. Entries from different processes arrive in
  * any order, so the record keeps only counts and earliest times.
  */
-export class Account {
-  kind?: Order['kind'];
+export class MessageRecord {
+  kind?: TestMessage['kind'];
   delay = 0;
   work = 0;
   timeout = 0;
@@ -52,10 +52,10 @@ const earliest = (known: number | undefined, at: number) => Math.min(known ?? at
 export class Ledger extends EventEmitter<{ entry: [Entry] }> {
   readonly exits = new Map<string, Entry & { type: 'exited' }>();
   /** Confirmed messages that have neither been handled nor reached their last attempt. */
-  readonly underWay = new Set<number>();
+  readonly unfinished = new Set<number>();
   sentCount = 0;
   lastEntryAt = Date.now();
-  private readonly byId = new Map<number, Account>();
+  private readonly byId = new Map<number, MessageRecord>();
   /** For each process, the number of unconfirmed publishes plus running handlers. */
   private readonly busy = new Map<string, number>();
   private lastDelayDueAt = 0;
@@ -70,19 +70,19 @@ export class Ledger extends EventEmitter<{ entry: [Entry] }> {
     this.emit('entry', entry);
   }
 
-  /** Notes a message that was taken from a parking queue, or from `orphans`. */
-  addFound(where: 'parked' | 'orphaned', { id }: Pick<Order, 'id'>) {
+  /** Records a message that was taken from a parking queue, or from `orphans`. */
+  addFound(where: 'parked' | 'orphaned', { id }: Pick<TestMessage, 'id'>) {
     this.lastEntryAt = Date.now();
-    this.account(id)[where]++;
+    this.record(id)[where]++;
   }
 
-  account(id: number) {
-    let account = this.byId.get(id);
-    if (!account) this.byId.set(id, (account = new Account(id)));
-    return account;
+  record(id: number) {
+    let record = this.byId.get(id);
+    if (!record) this.byId.set(id, (record = new MessageRecord(id)));
+    return record;
   }
 
-  accounts() {
+  records() {
     return [...this.byId.values()].filter(({ sentBy }) => sentBy !== undefined);
   }
 
@@ -105,36 +105,36 @@ export class Ledger extends EventEmitter<{ entry: [Entry] }> {
     return () => (this.off('entry', correct), count);
   }
 
-  private addSent({ order: { id, kind, delay, work, timeout }, by, at }: Entry & { type: 'sent' }) {
+  private addSent({ message: { id, kind, delay, work, timeout }, by, at }: Entry & { type: 'sent' }) {
     this.sentCount++;
-    Object.assign(this.account(id), { kind, delay, work, timeout, sentBy: by, sentAt: at });
+    Object.assign(this.record(id), { kind, delay, work, timeout, sentBy: by, sentAt: at });
   }
 
   private addProgress(entry: Extract<Entry, { id: number }>) {
-    const account = this.account(entry.id);
+    const record = this.record(entry.id);
     if (entry.type === 'settled') {
-      account.outcome = entry.outcome;
-      if (account.isConfirmed && account.delay > 0)
-        this.lastDelayDueAt = Math.max(this.lastDelayDueAt, account.sentAt + account.delay);
+      record.outcome = entry.outcome;
+      if (record.isConfirmed && record.delay > 0)
+        this.lastDelayDueAt = Math.max(this.lastDelayDueAt, record.sentAt + record.delay);
     } else if (entry.type === 'arrived') {
-      const attempt = entry.attempt === 1 ? account : account.retryAfter(entry.attempt - 1);
+      const attempt = entry.attempt === 1 ? record : record.retryAfter(entry.attempt - 1);
       attempt.arrivedAt = earliest(attempt.arrivedAt, entry.at);
-      account.changedId ||= entry.messageId !== messageIdOf(entry.id);
+      record.changedId ||= entry.messageId !== messageIdOf(entry.id);
     } else if (entry.type === 'failed') {
-      const retry = account.retryAfter(entry.attempt);
+      const retry = record.retryAfter(entry.attempt);
       retry.failedAt = earliest(retry.failedAt, entry.at);
       this.lastRetryDueAt = Math.max(this.lastRetryDueAt, entry.at + (RETRY_DELAYS[entry.attempt - 1] ?? 0));
     } else {
-      account.handled++;
+      record.handled++;
     }
-    if (account.isConfirmed && account.handled === 0 && !account.reachedLastAttempt)
-      this.underWay.add(entry.id);
-    else this.underWay.delete(entry.id);
+    if (record.isConfirmed && record.handled === 0 && !record.reachedLastAttempt)
+      this.unfinished.add(entry.id);
+    else this.unfinished.delete(entry.id);
   }
 
   private changeInFlight(entry: Entry) {
-    if (entry.type === 'sent') return entry.order.kind === 'rpc' ? 0 : 1;
-    if (entry.type === 'settled') return this.account(entry.id).kind === 'rpc' ? 0 : -1;
+    if (entry.type === 'sent') return entry.message.kind === 'rpc' ? 0 : 1;
+    if (entry.type === 'settled') return this.record(entry.id).kind === 'rpc' ? 0 : -1;
     if (entry.type === 'arrived') return 1;
     return entry.type === 'handled' || entry.type === 'failed' ? -1 : 0;
   }

@@ -8,7 +8,7 @@ export const QUEUES = ['first', 'second'] as const;
 export const RETRY_DELAYS = [200, 1100];
 
 /** One message for a producer to send. It is also the payload. */
-export interface Order {
+export interface TestMessage {
   id: number;
   kind: (typeof KINDS)[number];
   queue: (typeof QUEUES)[number] | 'requests';
@@ -20,16 +20,16 @@ export interface Order {
   timeout: number;
 }
 
-export type Note =
+export type Report =
   | { type: 'ready' | 'blocked' }
-  | { type: 'sent'; order: Order }
+  | { type: 'sent'; message: TestMessage }
   /** The outcome is `confirmed` or an error code. For a request, `confirmed` means that the reply was correct. */
   | { type: 'settled'; id: number; outcome: string }
   | { type: 'arrived'; id: number; attempt: number; queue: string; messageId?: string }
   | { type: 'handled' | 'failed'; id: number; attempt: number };
 
 /** A report in the ledger. `by` names the process and `at` is the time. An exit is `expected` if the run caused it. */
-export type Entry = (Note | { type: 'exited'; expected: boolean; output: string }) & {
+export type Entry = (Report | { type: 'exited'; expected: boolean; output: string }) & {
   by: string;
   at: number;
 };

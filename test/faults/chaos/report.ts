@@ -1,7 +1,7 @@
 import type { QueueContents } from '../../../tools/broker/queue-contents.js';
-import { breachesIn, duplicatesIn, LATE, lateIn, latenessOf } from './audit.js';
+import { violationsIn, duplicatesIn, LATE, lateIn, latenessOf } from './audit.js';
 import type { Ledger } from './ledger.js';
-import type { Landing } from './run.js';
+import type { FaultResult } from './run.js';
 
 function groups<T>(items: T[], keyOf: (item: T) => string) {
   const keys = [...new Set(items.map(keyOf))].toSorted();
@@ -20,19 +20,19 @@ function spread(milliseconds: number[]) {
 }
 
 /** Formats the results of a chaos run as text. */
-export function reportOf(ledger: Ledger, landings: Landing[], held: QueueContents[]) {
-  const accounts = ledger.accounts();
-  const lateness = accounts.flatMap(latenessOf);
+export function reportOf(ledger: Ledger, faultResults: FaultResult[], held: QueueContents[]) {
+  const records = ledger.records();
+  const lateness = records.flatMap(latenessOf);
   return [
-    `messages: ${accounts.length} (${tally(accounts, ({ kind }) => kind!)})`,
-    `outcomes: ${tally(accounts, ({ outcome }) => outcome ?? 'killed with its producer')}`,
-    ...Object.entries(breachesIn(ledger, held)).map(([what, { length }]) => `${what}: ${length}`),
+    `messages: ${records.length} (${tally(records, ({ kind }) => kind!)})`,
+    `outcomes: ${tally(records, ({ outcome }) => outcome ?? 'killed with its producer')}`,
+    ...Object.entries(violationsIn(ledger, held)).map(([what, { length }]) => `${what}: ${length}`),
     `duplicates: ${duplicatesIn(ledger)}`,
     `late, but arrived: ${lateIn(ledger).length} by over ${LATE / 1000} s, ${lateIn(ledger, 60_000).length} of them by over a minute`,
     `lateness of delays and retries: ${spread(lateness)}`,
-    `time to recover from ${landings.length} faults: ${spread(landings.map(({ recovery }) => recovery))}`,
-    ...groups(landings, ({ fault }) => fault).map(([fault, all]) => {
-      const inFlight = all.reduce((sum, landing) => sum + landing.inFlight, 0);
+    `time to recover from ${faultResults.length} faults: ${spread(faultResults.map(({ recovery }) => recovery))}`,
+    ...groups(faultResults, ({ fault }) => fault).map(([fault, all]) => {
+      const inFlight = all.reduce((sum, faultResult) => sum + faultResult.inFlight, 0);
       const times = spread(all.map(({ recovery }) => recovery));
       return `  ${fault.padEnd(36)}${all.length} times, ${inFlight} in flight, ${times}`;
     }),

@@ -4,11 +4,18 @@ import { onTestFinished } from 'vitest';
 import type { Broker } from '../../../tools/broker/launcher.js';
 import { describeContents, type QueueContents } from '../../../tools/broker/queue-contents.js';
 import { audit } from './audit.js';
-import { CLUSTER_FAULTS, FAULTS, scheduleOf, type Blow, type Fault, type Target } from './faults.js';
+import {
+  CLUSTER_FAULTS,
+  FAULTS,
+  scheduleOf,
+  type ScheduledFault,
+  type Fault,
+  type Target,
+} from './faults.js';
 import type { Ledger } from './ledger.js';
-import { startLink } from './app-proxies.js';
-import type { Member } from './app-process.js';
-import { SLOW } from './orders.js';
+import { startAppProxies } from './app-proxies.js';
+import type { AppProcess } from './app-process.js';
+import { SLOW } from './messages.js';
 import { KINDS, type Role } from './protocol.js';
 import { Traffic } from './traffic.js';
 
@@ -32,7 +39,7 @@ export interface ChaosOptions {
   log?: (line: string) => void;
 }
 
-export interface Landing {
+export interface FaultResult {
   fault: string;
   at: number;
   inFlight: number;
@@ -42,8 +49,8 @@ export interface Landing {
 
 export interface ChaosResult {
   ledger: Ledger;
-  landings: Landing[];
-  members: Member[];
+  faultResults: FaultResult[];
+  apps: AppProcess[];
   /** What the broker still held when the wait for late messages ended. */
   held: QueueContents[];
   /** Violated guarantees, and cases that the run failed to exercise. */
@@ -56,49 +63,50 @@ export async function runChaos(nodes: readonly Broker[], options: ChaosOptions):
   const { faults = nodes.length > 1 ? CLUSTER_FAULTS : FAULTS } = options;
   const schedule = scheduleOf(seed, faults, rounds);
   const share = messages / (schedule.length + 1);
-  const linksFrom = (...firsts: number[]) => Promise.all(firsts.map((first) => startLink(nodes, first)));
-  const links = { producers: await linksFrom(0, 1), consumers: await linksFrom(2, 0) };
+  const proxiesFrom = (...firsts: number[]) =>
+    Promise.all(firsts.map((first) => startAppProxies(nodes, first)));
+  const proxies = { producers: await proxiesFrom(0, 1), consumers: await proxiesFrom(2, 0) };
   const traffic = new Traffic({
     seed,
     rate,
     inFlight,
     // The manual recommends a short heartbeat for a cluster.
     heartbeat: nodes.length > 1 ? 5000 : undefined,
-    producers: links.producers.map(({ urls }) => urls),
-    consumers: links.consumers.map(({ urls }) => urls),
+    producers: proxies.producers.map(({ urls }) => urls),
+    consumers: proxies.consumers.map(({ urls }) => urls),
     secondType: 'classic',
     consumerRole,
   });
-  const { ledger, members } = traffic;
-  const landings: Landing[] = [];
+  const { ledger, apps } = traffic;
+  const faultResults: FaultResult[] = [];
   await traffic.start();
   every(500, () => shouldStop?.() && traffic.stop());
-  every(60_000, () => log?.(`${ledger.sentCount} of ${messages} sent, ${ledger.underWay.size} under way`));
+  every(60_000, () => log?.(`${ledger.sentCount} of ${messages} sent, ${ledger.unfinished.size} under way`));
 
   async function sendThroughFaults() {
-    for (const [index, blow] of schedule.entries()) {
+    for (const [index, scheduled] of schedule.entries()) {
       await traffic.reach(share * (index + 1));
       if (traffic.isStopped) return [];
-      const side = blow.fault.side === 'consumers' ? 'consumers' : 'producers';
+      const side = scheduled.fault.side === 'consumers' ? 'consumers' : 'producers';
       const broker =
-        (await blow.fault.nodeOf?.(nodes)) ?? nodes[Math.floor(index / faults.length) % nodes.length]!;
+        (await scheduled.fault.nodeOf?.(nodes)) ?? nodes[Math.floor(index / faults.length) % nodes.length]!;
       const target = {
-        member: traffic[side][blow.victim]!,
-        link: links[side][blow.victim]!,
+        app: traffic[side][scheduled.victim]!,
+        proxies: proxies[side][scheduled.victim]!,
         broker,
         traffic,
       };
       for (let tries = 0, hit = 0; hit === 0 && tries < TRIES; tries++) {
-        const landing = await deal(blow, target, share / 3);
-        landings.push(landing);
-        hit = landing.inFlight;
+        const faultResult = await injectFault(scheduled, target, share / 3);
+        faultResults.push(faultResult);
+        hit = faultResult.inFlight;
         log?.(
-          `${ledger.sentCount} sent; "${landing.fault}" hit ${hit}, and recovery took ${landing.recovery} ms`,
+          `${ledger.sentCount} sent; "${faultResult.fault}" hit ${hit}, and recovery took ${faultResult.recovery} ms`,
         );
       }
     }
     await traffic.reach(messages);
-    return gapsIn(ledger, landings, faults);
+    return gapsIn(ledger, faultResults, faults);
   }
 
   // A run that cannot go on is still audited.
@@ -108,7 +116,7 @@ export async function runChaos(nodes: readonly Broker[], options: ChaosOptions):
     problems.push(inspect(error));
     return [{ queue: 'the broker', deadLetters: 0 }];
   });
-  return { ledger, landings, members, held, problems: [...audit(ledger, held), ...problems] };
+  return { ledger, faultResults, apps, held, problems: [...audit(ledger, held), ...problems] };
 }
 
 function every(interval: number, action: () => unknown) {
@@ -120,45 +128,48 @@ function every(interval: number, action: () => unknown) {
  * Injects a fault just as the target app starts working on a message. Up to `meanwhile` messages are sent before
  * the fault, and as many again during it.
  */
-async function deal({ fault, hold }: Blow, target: Target, meanwhile: number): Promise<Landing> {
-  const { traffic, member } = target;
+async function injectFault(
+  { fault, hold }: ScheduledFault,
+  target: Target,
+  meanwhile: number,
+): Promise<FaultResult> {
+  const { traffic, app } = target;
   const { ledger } = traffic;
-  const victims = (fault.side === 'broker' ? traffic.members : [member]).map(({ process }) => process);
-  const isSlow = (id: number) => ledger.account(id).work === SLOW;
+  const victims = (fault.side === 'broker' ? traffic.apps : [app]).map(({ process }) => process);
+  const isSlow = (id: number) => ledger.record(id).work === SLOW;
   traffic.limit = ledger.sentCount + meanwhile;
   traffic.burst(10, { work: SLOW });
   await traffic.next(
-    `${member.name} to be busy`,
+    `${app.name} to be busy`,
     (entry) =>
-      entry.by === member.process &&
-      (entry.type === 'sent' || (entry.type === 'arrived' && isSlow(entry.id))),
+      entry.by === app.process && (entry.type === 'sent' || (entry.type === 'arrived' && isSlow(entry.id))),
   );
 
-  await fault.strike(target);
+  await fault.inject(target);
   const at = Date.now();
   const inFlight = ledger.countInFlight(victims);
   traffic.limit = ledger.sentCount + meanwhile;
-  if (fault.mend) await sleep(fault.hold ?? hold);
+  if (fault.repair) await sleep(fault.hold ?? hold);
   // These publishes time out during the fault, or just as it ends.
   traffic.burst(2, { timeout: 100 });
-  await fault.mend?.(target);
+  await fault.repair?.(target);
 
   const recovery = await traffic.recovery();
   return { fault: fault.name, at, inFlight: inFlight(), recovery };
 }
 
 /** Lists the faults and kinds of message that the run never exercised. Any such gap fails the run. */
-function gapsIn(ledger: Ledger, landings: Landing[], faults: Fault[]) {
-  const accounts = ledger.accounts();
+function gapsIn(ledger: Ledger, faultResults: FaultResult[], faults: Fault[]) {
+  const records = ledger.records();
   const missed = faults.filter(
-    ({ name }) => !landings.some(({ fault, inFlight }) => fault === name && inFlight > 0),
+    ({ name }) => !faultResults.some(({ fault, inFlight }) => fault === name && inFlight > 0),
   );
   const untried = KINDS.filter(
-    (kind) => !accounts.some((account) => account.kind === kind && account.isConfirmed),
+    (kind) => !records.some((record) => record.kind === kind && record.isConfirmed),
   );
   return [
     ...missed.map(({ name }) => `"${name}" was never injected with messages in flight`),
     ...untried.map((kind) => `no message that is ${kind} was confirmed`),
-    ...(accounts.some(({ outcome }) => outcome === 'NOT_SENT') ? [] : ['no publish said NOT_SENT']),
+    ...(records.some(({ outcome }) => outcome === 'NOT_SENT') ? [] : ['no publish said NOT_SENT']),
   ];
 }

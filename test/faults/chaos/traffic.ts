@@ -4,16 +4,16 @@ import { onTestFinished } from 'vitest';
 import { deferred } from '../../../src/util/async.js';
 import type { Broker } from '../../../tools/broker/launcher.js';
 import { testConfig } from '../../support/index.js';
-import { PATIENCE, waitForLateMessages, type WaitOptions } from './late-messages.js';
+import { IDLE_TIMEOUT, waitForLateMessages, type WaitOptions } from './late-messages.js';
 import { Ledger } from './ledger.js';
-import { Member } from './app-process.js';
-import { ordersFrom } from './orders.js';
-import { QUEUES, RETRY_DELAYS, type Entry, type Order, type Role } from './protocol.js';
+import { AppProcess } from './app-process.js';
+import { messagesFrom } from './messages.js';
+import { QUEUES, RETRY_DELAYS, type Entry, type TestMessage, type Role } from './protocol.js';
 
 const TICK = 20;
 const IN_FLIGHT = 200;
 /** After a fault, the delay ladder can hold messages for minutes. Producers pause once this many are unfinished. */
-const MOST_UNDER_WAY = 150_000;
+const MAX_UNFINISHED = 150_000;
 
 export interface TrafficOptions {
   seed: number;
@@ -52,30 +52,30 @@ function configFor(urls: string[], options: TrafficOptions): RabbitConfig {
 /** Runs producer and consumer processes, keeps a steady flow of messages between them, and records it in a ledger. */
 export class Traffic {
   readonly ledger = new Ledger();
-  readonly producers: Member[];
-  readonly consumers: Member[];
-  readonly members: Member[];
+  readonly producers: AppProcess[];
+  readonly consumers: AppProcess[];
+  readonly apps: AppProcess[];
   /** Sending pauses after this many messages. While `next` is waiting, one message per tick is still sent. */
   limit = 0;
   isStopped = false;
-  private readonly orders: Generator<Order, never>;
+  private readonly messages: Generator<TestMessage, never>;
   private readonly unseen = new Set<number>();
   private turn = 0;
   private waits = 0;
 
   constructor(private readonly options: TrafficOptions) {
     const { seed, producers, consumers, consumerRole = 'consumer' } = options;
-    const member = (name: string, role: Role) => (urls: string[], index: number) =>
-      new Member(`${name}-${index + 1}`, role, configFor(urls, options), this.ledger);
-    this.producers = producers.map(member('producer', 'producer'));
-    this.consumers = consumers.map(member('consumer', consumerRole));
-    this.members = [...this.producers, ...this.consumers];
-    this.orders = ordersFrom(seed);
+    const app = (name: string, role: Role) => (urls: string[], index: number) =>
+      new AppProcess(`${name}-${index + 1}`, role, configFor(urls, options), this.ledger);
+    this.producers = producers.map(app('producer', 'producer'));
+    this.consumers = consumers.map(app('consumer', consumerRole));
+    this.apps = [...this.producers, ...this.consumers];
+    this.messages = messagesFrom(seed);
     this.ledger.on('entry', (entry) => this.track(entry));
   }
 
   async start() {
-    await Promise.all(this.members.map((member) => member.start()));
+    await Promise.all(this.apps.map((app) => app.start()));
     const perTick = Math.ceil((this.options.rate * TICK) / 1000);
     const timer = setInterval(() => this.flow(perTick), TICK);
     onTestFinished(() => clearInterval(timer));
@@ -87,9 +87,9 @@ export class Traffic {
   }
 
   /** Makes each producer send `count` messages at once, even while the steady flow is paused. */
-  burst(count: number, overrides: Partial<Order> = {}) {
+  burst(count: number, overrides: Partial<TestMessage> = {}) {
     for (const producer of this.producers.filter(({ isReady }) => isReady)) {
-      for (let sent = 0; sent < count; sent++) producer.give({ ...this.orders.next().value, ...overrides });
+      for (let sent = 0; sent < count; sent++) producer.send({ ...this.messages.next().value, ...overrides });
     }
   }
 
@@ -100,8 +100,8 @@ export class Traffic {
       if (matches(entry)) resolve(entry);
     };
     const timer = setTimeout(
-      () => reject(new Error(`Still waiting for ${what}.${this.lastWords()}`)),
-      PATIENCE,
+      () => reject(new Error(`Still waiting for ${what}.${this.recentOutput()}`)),
+      IDLE_TIMEOUT,
     );
     this.ledger.on('entry', listener);
     this.waits++;
@@ -127,7 +127,7 @@ export class Traffic {
    */
   async recovery() {
     const since = Date.now();
-    const firstId = this.orders.next().value.id;
+    const firstId = this.messages.next().value.id;
     const awaited = new Set([
       ...this.producers.map(({ process }) => process),
       ...this.consumers.flatMap(({ process }) => [...QUEUES, 'requests'].map((key) => `${process} ${key}`)),
@@ -148,30 +148,30 @@ export class Traffic {
   async finish(broker: Broker, options?: WaitOptions) {
     this.stop();
     const isCalling = () => this.producers.some(({ isReady, busy }) => isReady && busy > 0);
-    while (isCalling() && Date.now() - this.ledger.lastEntryAt < PATIENCE) await sleep(100);
+    while (isCalling() && Date.now() - this.ledger.lastEntryAt < IDLE_TIMEOUT) await sleep(100);
     return waitForLateMessages(this.ledger, broker, options);
   }
 
-  lastWords() {
-    return this.members.map(({ name, lastWords }) => `\n--- ${name}\n${lastWords}`).join('');
+  recentOutput() {
+    return this.apps.map(({ name, recentOutput }) => `\n--- ${name}\n${recentOutput}`).join('');
   }
 
   private flow(count: number) {
     const { ledger } = this;
     const { inFlight = IN_FLIGHT } = this.options;
-    const isPaused = this.isStopped || ledger.underWay.size >= MOST_UNDER_WAY;
+    const isPaused = this.isStopped || ledger.unfinished.size >= MAX_UNFINISHED;
     for (let given = 0; given < count && this.unseen.size < inFlight; given++) {
       const isTrickle = given === 0 && this.waits > 0;
       if ((isPaused || ledger.sentCount + given >= this.limit) && !isTrickle) return;
       const producer = this.producers[this.turn++ % this.producers.length]!;
-      if (producer.isReady && producer.busy < inFlight / 4) producer.give(this.orders.next().value);
+      if (producer.isReady && producer.busy < inFlight / 4) producer.send(this.messages.next().value);
     }
   }
 
   private track(entry: Entry) {
     if (entry.type === 'arrived') this.unseen.delete(entry.id);
     if (entry.type !== 'settled' || entry.outcome !== 'confirmed') return;
-    const { arrivedAt, delay } = this.ledger.account(entry.id);
+    const { arrivedAt, delay } = this.ledger.record(entry.id);
     if (arrivedAt === undefined && delay === 0) this.unseen.add(entry.id);
   }
 }

@@ -2,7 +2,7 @@ import { Client } from 'pg';
 import { expect, it, onTestFinished } from 'vitest';
 import { describeContents, nonEmptyQueues } from '../../../tools/broker/queue-contents.js';
 import { usePostgres } from '../../support/postgres.js';
-import { PATIENCE } from '../chaos/late-messages.js';
+import { IDLE_TIMEOUT } from '../chaos/late-messages.js';
 import { deadLettersRetryAfter, ownBroker } from '../../support/own-broker.js';
 import { runProgram } from '../programs/run.js';
 import { numbers, watchApp } from '../../support/watch-app.js';
@@ -107,7 +107,7 @@ it(`releases each unpaid coupon of ${ORDERS} orders once, while the apps, the br
   await expect.poll(() => count('warren_outbox'), patiently).toBe(0);
   // What the broker still holds, in the ladder or as dead letters, is late. What is missing after that is lost.
   const held = async () => (await nonEmptyQueues(broker())).map(describeContents);
-  await expect.poll(held, { timeout: PATIENCE, interval: 1000, message: 'stuck or parked' }).toEqual([]);
+  await expect.poll(held, { timeout: IDLE_TIMEOUT, interval: 1000, message: 'stuck or parked' }).toEqual([]);
   await expect
     .poll(async () => ({ handled: await count('handled'), held: await held() }), {
       ...patiently,

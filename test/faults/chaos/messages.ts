@@ -1,8 +1,8 @@
 import fc from 'fast-check';
-import { QUEUES, type Order } from './protocol.js';
+import { QUEUES, type TestMessage } from './protocol.js';
 
 /** The publish timeout outlasts every fault, so most interrupted publishes are sent again and confirmed. */
-const PATIENT = 300_000;
+const PUBLISH_TIMEOUT = 300_000;
 const REQUEST_TIMEOUT = 10_000;
 
 /** How many milliseconds a slow handler takes. That is long enough to inject a fault while it runs. */
@@ -12,7 +12,7 @@ const weighted = <T>(...choices: [weight: number, value: T][]) =>
   fc.oneof(...choices.map(([weight, value]) => ({ weight, arbitrary: fc.constant(value) })));
 
 const draws = fc.record({
-  kind: weighted<Order['kind']>(
+  kind: weighted<TestMessage['kind']>(
     [60, 'plain'],
     [15, 'delayed'],
     [10, 'failing once'],
@@ -26,7 +26,7 @@ const draws = fc.record({
 });
 
 /** Generates an endless series of messages to send from a seed. */
-export function* ordersFrom(seed: number): Generator<Order, never> {
+export function* messagesFrom(seed: number): Generator<TestMessage, never> {
   const drawn = fc.sample(draws, { seed, numRuns: 10_000, unbiased: true });
   for (let id = 0; ; id++) {
     const draw = drawn[id % drawn.length]!;
@@ -36,7 +36,7 @@ export function* ordersFrom(seed: number): Generator<Order, never> {
       id,
       queue: isRequest ? 'requests' : draw.queue,
       delay: draw.kind === 'delayed' ? draw.delay : 0,
-      timeout: isRequest ? REQUEST_TIMEOUT : PATIENT,
+      timeout: isRequest ? REQUEST_TIMEOUT : PUBLISH_TIMEOUT,
     };
   }
 }
