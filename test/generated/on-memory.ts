@@ -6,7 +6,7 @@ import type { Discard, MaintenanceTransport, WithBroker } from './broker.js';
 /** Runs on a MemoryBroker. Virtual time advances automatically and jitter is seeded, so a program is deterministic. */
 export const onMemory: WithBroker = async (work) => {
   // The handlers wait for nothing but virtual time, so the broker need not wait for them in real time.
-  const broker = new MemoryBroker({ settleTimeout: 0 });
+  const broker = new MemoryBroker({ patience: 0 });
   const { clock } = broker['time'];
   const discards: Discard[] = [];
   broker['host'].onDiscard = ({ properties }, queue, reason) =>

@@ -5,6 +5,7 @@ import { Configuration } from '../../../src/config/configuration.js';
 import { deferred } from '../../../src/util/async.js';
 import { FORCED_CLOSE } from '../../support/frames.js';
 import { observe, startApp, startProxy, unique } from '../../support/index.js';
+import { down, startHealthApp, up } from '../../support/health-app.js';
 import { deadLettersRetryAfter, ownBroker } from '../../support/own-broker.js';
 import { runProgram } from '../programs/run.js';
 import { distinct, failureOf, numbers, outcomeOf, watchApp } from '../../support/watch-app.js';
@@ -180,6 +181,34 @@ describe('a memory alarm', () => {
     await expect.poll(() => handled).toEqual(numbers(6));
     expect(eventsOf('connection.unblocked')).toHaveLength(1);
     expect(eventsOf('connection.down')).toEqual([]);
+  });
+
+  it('turns the health endpoint down and up again, with an event and a log line for each change', async () => {
+    const { app, rabbit, probe, logs } = await startHealthApp({ config: onOwn({}) });
+    const events: unknown[] = [];
+    app.get(RabbitMonitor).events$.subscribe((event) => events.push(event));
+
+    await broker().ctl('set_vm_memory_high_watermark', 'absolute', '1MB');
+    let cleared: Promise<unknown> | undefined;
+    const clearAlarm = async () =>
+      void (await (cleared ??= broker().ctl('set_vm_memory_high_watermark', '0.6')));
+    onTestFinished(clearAlarm);
+    // The broker reports the alarm only to a connection that publishes.
+    const publishAndProbe = () => rabbit.send('orders', 1, { timeout: 100 }).then(probe, probe);
+
+    await expect
+      .poll(publishAndProbe)
+      .toMatchObject(down(/^The publisher connection of "default" is blocked \(low on memory\)$/));
+    await clearAlarm();
+    await expect.poll(probe).toMatchObject(up);
+    expect(events).toEqual([
+      { type: 'connection.blocked', connection: 'default', role: 'publisher', reason: 'low on memory' },
+      { type: 'connection.unblocked', connection: 'default', role: 'publisher' },
+    ]);
+    expect(logs.filter((line) => line.includes('The broker '))).toEqual([
+      expect.stringMatching(/^warn: The broker blocks publishers: low on memory/),
+      'log: The broker accepts publishes again Rabbit',
+    ]);
   });
 });
 

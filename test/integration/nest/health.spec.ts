@@ -1,48 +1,12 @@
-import { Controller, Get } from '@nestjs/common';
-import { HealthCheck, HealthCheckService, TerminusModule } from '@nestjs/terminus';
-import { RabbitConsumers, RabbitHealthIndicator, RabbitModule, RabbitMonitor } from 'nestjs-warren';
-import { expect, it, onTestFinished } from 'vitest';
-import { startBroker } from '../../../tools/broker/launcher.js';
+import { RabbitConsumers, RabbitModule } from 'nestjs-warren';
+import { expect, it } from 'vitest';
 import { handlerOf } from '../../support/handler-provider.js';
-import { brokerUrl, observe, startApp, startProxy, testConfig, unique } from '../../support/index.js';
-
-@Controller('health')
-class HealthController {
-  constructor(
-    private readonly health: HealthCheckService,
-    private readonly rabbit: RabbitHealthIndicator,
-  ) {}
-
-  @Get()
-  @HealthCheck()
-  check() {
-    return this.health.check([() => this.rabbit.isHealthy()]);
-  }
-}
-
-async function start({ imports = [], providers, config }: NonNullable<Parameters<typeof startApp>[0]> = {}) {
-  const started = await startApp({
-    config: { queues: { orders: {} }, ...config },
-    imports: [TerminusModule.forRoot({ logger: false }), ...imports],
-    controllers: [HealthController],
-    providers: providers ?? [handlerOf('orders', () => {})],
-  });
-  await started.app.listen(0, '127.0.0.1');
-  const url = `${await started.app.getUrl()}/health`;
-  async function probe() {
-    const response = await fetch(url);
-    const { details } = (await response.json()) as any;
-    return { code: response.status, ...details.rabbitmq };
-  }
-  return { ...started, probe };
-}
-
-const down = (message: RegExp) => ({ code: 503, status: 'down', message: expect.stringMatching(message) });
-const up = { code: 200, status: 'up' };
+import { down, startHealthApp, up } from '../../support/health-app.js';
+import { brokerUrl, observe, startProxy, testConfig, unique } from '../../support/index.js';
 
 it('is up with its connections and consumers, down while the connection is lost, and up again', async () => {
   const proxy = await startProxy();
-  const { probe } = await start({ config: { connection: { url: proxy.url } } });
+  const { probe } = await startHealthApp({ config: { connection: { url: proxy.url } } });
   const node = new URL(proxy.url).host;
   expect(await probe()).toMatchObject({
     ...up,
@@ -66,7 +30,9 @@ it('is up with its connections and consumers, down while the connection is lost,
 it('boots down under waitForBroker: false, and comes up with the broker', async () => {
   const proxy = await startProxy();
   proxy.refuse();
-  const { probe } = await start({ config: { connection: { url: proxy.url, waitForBroker: false } } });
+  const { probe } = await startHealthApp({
+    config: { connection: { url: proxy.url, waitForBroker: false } },
+  });
 
   expect(await probe()).toMatchObject(down(/is connecting/));
 
@@ -76,7 +42,7 @@ it('boots down under waitForBroker: false, and comes up with the broker', async 
 
 it('says that the login was refused, and keeps the password to itself', async () => {
   const url = Object.assign(new URL(brokerUrl), { username: unique('nobody'), password: 'planted' }).href;
-  const { probe, logs } = await start({ config: { connection: { url, waitForBroker: false } } });
+  const { probe, logs } = await startHealthApp({ config: { connection: { url, waitForBroker: false } } });
 
   await expect.poll(probe).toMatchObject(down(/password/));
 
@@ -88,7 +54,7 @@ it('is down for a consumer that has died, naming its queue and connection, until
   const create = async () => (await broker.channel()).assertQueue(unique('invoices'));
   await create();
   const billing = testConfig({ queues: { invoices: { declare: false } } });
-  const { probe } = await start({
+  const { probe } = await startHealthApp({
     imports: [RabbitModule.forRoot({ name: 'billing', config: billing })],
     providers: [handlerOf('invoices', () => {}, { connection: 'billing' })],
   });
@@ -103,35 +69,9 @@ it('is down for a consumer that has died, naming its queue and connection, until
 });
 
 it('reports a paused consumer, and stays up', async () => {
-  const { app, probe } = await start();
+  const { app, probe } = await startHealthApp();
 
   await app.get(RabbitConsumers).pause('orders');
 
   expect(await probe()).toMatchObject({ ...up, consumers: [{ queue: 'orders', state: 'paused' }] });
 });
-
-it('is down while the broker blocks publishers, which is an event and a line, and up again', async () => {
-  const broker = await startBroker();
-  onTestFinished(() => broker.stop());
-  const { app, rabbit, probe, logs } = await start({ config: { connection: { url: broker.url } } });
-  const events: unknown[] = [];
-  app.get(RabbitMonitor).events$.subscribe((event) => events.push(event));
-
-  await broker.ctl('set_vm_memory_high_watermark', 'absolute', '1MB');
-  // The broker tells only a connection that publishes.
-  const publishAndProbe = () => rabbit.send('orders', 1, { timeout: 100 }).then(probe, probe);
-
-  await expect
-    .poll(publishAndProbe)
-    .toMatchObject(down(/^The publisher connection of "default" is blocked \(low on memory\)$/));
-  await broker.ctl('set_vm_memory_high_watermark', '0.9');
-  await expect.poll(probe).toMatchObject(up);
-  expect(events).toEqual([
-    { type: 'connection.blocked', connection: 'default', role: 'publisher', reason: 'low on memory' },
-    { type: 'connection.unblocked', connection: 'default', role: 'publisher' },
-  ]);
-  expect(logs.filter((line) => line.includes('The broker '))).toEqual([
-    expect.stringMatching(/^warn: The broker blocks publishers: low on memory/),
-    'log: The broker accepts publishes again Rabbit',
-  ]);
-}, 240_000);

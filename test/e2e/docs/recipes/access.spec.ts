@@ -1,6 +1,7 @@
 import type { Type } from '@nestjs/common';
 import { RabbitAdmin, type RabbitConfig, RabbitConsumers, RabbitModule, RpcHandler } from 'nestjs-warren';
 import { describe, expect, it, vi } from 'vitest';
+import { warrenScript } from '../../../support/cli-workspace.js';
 import { ownBroker } from '../../../support/own-broker.js';
 import { failureOf } from '../../../support/failure.js';
 import { bootApp, observe, testPrefix, unique } from '../../../support/index.js';
@@ -23,7 +24,7 @@ async function runCommands(from: Recipe) {
       await node().ctl(...args);
     } else {
       expect(program).toBe('warren');
-      const warren = [process.execPath, '--import', 'tsx', 'src/cli/main.ts'];
+      const warren = [process.execPath, warrenScript];
       await succeed([...warren, ...args, '--file', await from.file()], repositoryRoot);
     }
   }
