@@ -31,9 +31,9 @@ export function toMessageFailure(
 }
 
 export function reportWarning(
-  parts: ConsumerDependencies,
+  deps: ConsumerDependencies,
   { queue }: Pick<IncomingMessage, 'queue'>,
   reason: string,
 ): void {
-  parts.report({ type: 'consumer.warning', queue: queue.key, reason });
+  deps.report({ type: 'consumer.warning', queue: queue.key, reason });
 }

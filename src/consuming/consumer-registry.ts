@@ -18,23 +18,23 @@ export class ConsumerRegistry {
   private readonly paused = new Set<QueueConsumer>();
   private phase: 'collecting' | 'started' | 'stopped' = 'collecting';
 
-  constructor(private readonly parts: ConsumerDependencies) {}
+  constructor(private readonly deps: ConsumerDependencies) {}
 
   status(): ConsumerStatus[] {
-    return this.inUse().map((consumer) => consumer.status());
+    return this.withHandlers().map((consumer) => consumer.status());
   }
 
   /** Each queue with its handlers, for people. */
   describe(): string[] {
-    return this.inUse().map(({ queue, router: routes }) => {
-      const names = new Set(Array.from(routes.handlers, ({ name }) => name));
+    return this.withHandlers().map(({ queue, router }) => {
+      const names = new Set(Array.from(router.handlers, ({ name }) => name));
       return `${quote(queue.key)} (${[...names].join(', ')})`;
     });
   }
 
   handlerSummaries(): HandlerSummary[] {
-    return this.inUse().flatMap(({ queue, router: routes }) =>
-      Array.from(routes.list(), ([{ handler, schema }, routingKeys]) => ({
+    return this.withHandlers().flatMap(({ queue, router }) =>
+      Array.from(router.list(), ([{ handler, schema }, routingKeys]) => ({
         name: handler.name,
         queue: queue.key,
         routingKeys,
@@ -48,10 +48,10 @@ export class ConsumerRegistry {
   /** Checks a handler and keeps it for `start`. Throws `INVALID_CONFIG`. */
   register(queue: string, handler: Handler): QueueConsumer {
     const consumer = this.byQueue.get(queue) ?? this.create(queue, handler);
-    consumer.router.add(handler, contractRoutingKeys(handler, consumer.queue, this.parts.plan()));
+    consumer.router.add(handler, contractRoutingKeys(handler, consumer.queue, this.deps.plan()));
     this.byQueue.set(queue, consumer);
     for (const warning of configWarnings(consumer.queue, handler))
-      reportWarning(this.parts, consumer, warning);
+      reportWarning(this.deps, consumer, warning);
     return consumer;
   }
 
@@ -61,7 +61,7 @@ export class ConsumerRegistry {
       throw new RabbitError('CONNECTION_FAILED', 'Cannot subscribe: the app has shut down.');
     const consumer = this.register(queue, handler);
     const remove = (): Promise<void> => this.remove(consumer, handler);
-    await this.launch(consumer).catch(async (error: unknown) => {
+    await this.startConsumer(consumer).catch(async (error: unknown) => {
       await remove().catch(ignore);
       throw error;
     });
@@ -72,9 +72,11 @@ export class ConsumerRegistry {
     if (this.phase !== 'collecting') return;
     this.phase = 'started';
     // They take turns at the broker, so each that starts gives the others more time.
-    const progress = new ProgressTracker(this.parts.transport.clock);
+    const progress = new ProgressTracker(this.deps.transport.clock);
     await Promise.all(
-      this.inUse().map((consumer) => this.launch(consumer, true, progress).then(progress.record)),
+      this.withHandlers().map((consumer) =>
+        this.startConsumer(consumer, true, progress).then(progress.record),
+      ),
     );
   }
 
@@ -87,44 +89,44 @@ export class ConsumerRegistry {
       );
     }
     this.paused.add(consumer);
-    await this.bounded(consumer, 'paused', () => consumer.stop('paused'));
+    await this.withConnectTimeout(consumer, 'paused', () => consumer.stop('paused'));
   }
 
   async resume(queue: string): Promise<void> {
     const consumer = this.find(queue);
     this.paused.delete(consumer);
-    await this.launch(consumer);
+    await this.startConsumer(consumer);
   }
 
   /** Pauses every consumer, and waits for running handlers until `shutdown.timeout`. */
   async drain(): Promise<void> {
-    const { timeout } = this.parts.plan().settings.shutdown;
-    for (const consumer of this.inUse()) this.paused.add(consumer);
-    await withDeadlineSignal(this.parts.transport.clock, timeout, (deadline) =>
-      this.windDown('paused', deadline),
+    const { timeout } = this.deps.plan().settings.shutdown;
+    for (const consumer of this.withHandlers()) this.paused.add(consumer);
+    await withDeadlineSignal(this.deps.transport.clock, timeout, (deadline) =>
+      this.stopAll('paused', deadline),
     );
   }
 
   /** Stops every consumer for good, and waits for running handlers until the deadline. */
   stop(deadline: AbortSignal): Promise<void> {
     this.phase = 'stopped';
-    return this.windDown('stopped', deadline);
+    return this.stopAll('stopped', deadline);
   }
 
-  private async windDown(state: 'paused' | 'stopped', deadline: AbortSignal): Promise<void> {
-    for (const consumer of this.inUse()) void consumer.stop(state);
+  private async stopAll(state: 'paused' | 'stopped', deadline: AbortSignal): Promise<void> {
+    for (const consumer of this.withHandlers()) void consumer.stop(state);
     await Promise.all(Array.from(this.byQueue.values(), (consumer) => consumer.drained(deadline)));
   }
 
-  private async launch(
+  private async startConsumer(
     consumer: QueueConsumer,
     justDeclared = false,
     progress?: ProgressTracker,
   ): Promise<void> {
     if (this.phase !== 'started' || this.paused.has(consumer)) return;
     const started = consumer.start(justDeclared);
-    if (this.parts.plan().settings.connection.waitForBroker)
-      await this.bounded(consumer, 'started', () => started, progress);
+    if (this.deps.plan().settings.connection.waitForBroker)
+      await this.withConnectTimeout(consumer, 'started', () => started, progress);
     else started.catch(ignore);
   }
 
@@ -133,41 +135,41 @@ export class ConsumerRegistry {
     if (!handlers.has(handler)) return;
     if (handlers.size > 1) return consumer.router.remove(handler);
     // The last handler stays until nothing more can arrive, or what is on its way would be parked.
-    await this.bounded(consumer, 'stopped', () =>
+    await this.withConnectTimeout(consumer, 'stopped', () =>
       consumer.stop('stopped').then(async () => {
         consumer.router.remove(handler);
         // Others may have been added and removed meanwhile.
-        if (handlers.size > 0) return this.launch(consumer);
+        if (handlers.size > 0) return this.startConsumer(consumer);
         this.paused.delete(consumer);
         await consumer.stop('stopped');
       }),
     );
   }
 
-  private bounded(
+  private withConnectTimeout(
     consumer: QueueConsumer,
     goal: string,
     work: () => Promise<void>,
     progress?: ProgressTracker,
   ): Promise<void> {
-    const { connectTimeout } = this.parts.plan().settings.connection;
-    const late = (): Error =>
+    const { connectTimeout } = this.deps.plan().settings.connection;
+    const timeoutError = (): Error =>
       new RabbitError(
         'CONNECTION_FAILED',
         `The consumer of queue ${quote(consumer.queue.key)} has not ${goal} within connection.connectTimeout ` +
           `(${connectTimeout} ms). ${consumer.status().reason ?? 'Check the connection to the broker.'}`,
       );
-    return withDeadline(this.parts.transport.clock, connectTimeout, late, work, progress);
+    return withDeadline(this.deps.transport.clock, connectTimeout, timeoutError, work, progress);
   }
 
-  private inUse(): QueueConsumer[] {
-    return [...this.byQueue.values()].filter(({ router: routes }) => routes.handlers.size > 0);
+  private withHandlers(): QueueConsumer[] {
+    return [...this.byQueue.values()].filter(({ router }) => router.handlers.size > 0);
   }
 
   private create(key: string, handler: Handler): QueueConsumer {
-    const { queues } = this.parts.plan();
+    const { queues } = this.deps.plan();
     const queue = queues.get(key);
-    if (queue) return new QueueConsumer(queue, this.parts);
+    if (queue) return new QueueConsumer(queue, this.deps);
     throw new RabbitError(
       'INVALID_CONFIG',
       `${handler.name} takes queue ${quote(String(key))}, which is not in the configuration.${suggest(String(key), [...queues.keys()])} ` +
@@ -178,7 +180,7 @@ export class ConsumerRegistry {
   private find(queue: string): QueueConsumer {
     const consumer = this.byQueue.get(queue);
     if (consumer && consumer.router.handlers.size > 0) return consumer;
-    const known = this.inUse().map(({ queue: { key } }) => key);
+    const known = this.withHandlers().map(({ queue: { key } }) => key);
     throw new RabbitError(
       'INVALID_CONFIG',
       `This app has no handler on queue ${quote(queue)}.${suggest(queue, known)}`,

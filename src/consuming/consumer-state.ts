@@ -5,7 +5,7 @@ import { PoisonMessageDetector } from './delivery/poison-message-detector.js';
 import { FailedProbes } from './flow/failed-breaker-probes.js';
 import { FlowControl } from './flow/flow-control.js';
 import { OverdueHandlers } from './flow/overdue-handlers.js';
-import { InPlaceRetries } from './settlement/in-place-retries.js';
+import { InPlaceRetries } from './settlement/in-place-inPlaceRetries.js';
 import { HandlerRouter } from './handlers/handler-router.js';
 import { StreamOffsetTracker } from './delivery/stream-offset-tracker.js';
 import { InFlightMessages } from './in-flight-messages.js';
@@ -25,20 +25,20 @@ export class ConsumerState {
   /** `onChange` is called when something has happened that may begin or end a stall. */
   constructor(
     readonly queue: QueuePlan,
-    parts: ConsumerDependencies,
+    deps: ConsumerDependencies,
     readonly onChange: () => void,
   ) {
-    const { clock } = parts.transport;
+    const { clock } = deps.transport;
     this.router = new HandlerRouter(queue);
-    this.overdue = new OverdueHandlers(queue, parts, onChange);
-    this.failedProbes = new FailedProbes(parts);
+    this.overdue = new OverdueHandlers(queue, deps, onChange);
+    this.failedProbes = new FailedProbes(deps);
     this.inPlaceRetries = new InPlaceRetries(clock);
-    this.republisher = new Republisher(queue, parts);
+    this.republisher = new Republisher(queue, deps);
     this.republisher.onChange = onChange;
-    this.poisonDetector = new PoisonMessageDetector(parts);
+    this.poisonDetector = new PoisonMessageDetector(deps);
     this.streamOffsets = queue.type === 'stream' ? new StreamOffsetTracker(queue.consume.offset) : undefined;
     this.flow = new FlowControl(queue.consume, clock, (open) =>
-      parts.report({ type: open ? 'breaker.opened' : 'breaker.closed', queue: queue.key }),
+      deps.report({ type: open ? 'breaker.opened' : 'breaker.closed', queue: queue.key }),
     );
   }
 }

@@ -16,21 +16,21 @@ const STABLE_AFTER = 1000;
 /** Keeps one subscription to one queue alive, whatever ends it, and winds it down when asked. */
 export class QueueConsumer {
   private readonly shared: ConsumerState;
-  private readonly watch: StallDetector;
+  private readonly stallDetector: StallDetector;
   private readonly dispatcher: Dispatcher;
   private state: ConsumerStatus['state'] = 'starting';
   private reason: string | undefined;
-  private shift: ConsumerRun | undefined;
+  private run: ConsumerRun | undefined;
 
   constructor(
     readonly queue: QueuePlan,
-    private readonly parts: ConsumerDependencies,
+    private readonly deps: ConsumerDependencies,
   ) {
-    this.shared = new ConsumerState(queue, parts, () => this.watch.changed());
-    this.dispatcher = new Dispatcher(this.shared, parts);
-    this.watch = new StallDetector(this.shared, parts.transport.clock, {
+    this.shared = new ConsumerState(queue, deps, () => this.stallDetector.changed());
+    this.dispatcher = new Dispatcher(this.shared, deps);
+    this.stallDetector = new StallDetector(this.shared, deps.transport.clock, {
       onStall: (reason): void =>
-        parts.report(
+        deps.report(
           reason === undefined
             ? { type: 'consumer.started', queue: queue.key }
             : { type: 'consumer.stalled', queue: queue.key, reason },
@@ -44,9 +44,9 @@ export class QueueConsumer {
   }
 
   status(): ConsumerStatus {
-    const { inFlight: workload, flow } = this.shared;
+    const { inFlight, flow } = this.shared;
     const { breaker, running } = flow.gates;
-    const stall = this.watch.reason;
+    const stall = this.stallDetector.reason;
     return {
       queue: this.queue.key,
       state:
@@ -57,7 +57,7 @@ export class QueueConsumer {
             : 'stalled',
       reason: stall ?? this.reason,
       running,
-      waiting: workload.waiting,
+      waiting: inFlight.waiting,
       breaker: breaker?.state,
     };
   }
@@ -65,48 +65,48 @@ export class QueueConsumer {
   /** Resolves once it consumes. Rejects with the first refusal, but keeps trying until it is stopped. */
   start(justDeclared: boolean): Promise<void> {
     if (this.shared.flow.isSuspended) this.endSuspension();
-    const previous = this.shift;
+    const previous = this.run;
     if (previous && !previous.stop.signal.aborted)
       return this.state === 'running' ? Promise.resolve() : previous.subscribed.promise;
-    const shift = (this.shift = new ConsumerRun(justDeclared));
+    const run = (this.run = new ConsumerRun(justDeclared));
     this.state = 'starting';
-    shift.finished = this.relieve(previous, shift).then(() => this.work(shift));
+    run.finished = this.waitForPreviousRun(previous, run).then(() => this.consumeUntilStopped(run));
     // The handlers that it has to wait for may take long, and one of them may be the caller.
-    if (this.shared.inFlight.attempts.size > 0) shift.subscribed.resolve();
-    return shift.subscribed.promise;
+    if (this.shared.inFlight.attempts.size > 0) run.subscribed.resolve();
+    return run.subscribed.promise;
   }
 
   /** Resolves once no further message will start, so a handler may await it. Running handlers go on. */
   async stop(state: 'paused' | 'stopped'): Promise<void> {
-    this.watch.stop();
+    this.stallDetector.stop();
     // An auto-delete queue would go with its last subscription, and take its messages along.
     if (state === 'paused' && this.queue.autoDelete && this.queue.consume.ack !== 'none')
       return this.suspend();
-    const { shift } = this;
-    const isNews = this.state !== state;
+    const { run } = this;
+    const isNew = this.state !== state;
     this.state = state;
     this.reason = undefined;
-    shift?.stop.abort();
-    if (isNews) this.parts.report({ type: `consumer.${state}`, queue: this.queue.key });
-    await shift?.noNewMessages.promise;
+    run?.stop.abort();
+    if (isNew) this.deps.report({ type: `consumer.${state}`, queue: this.queue.key });
+    await run?.noNewMessages.promise;
   }
 
   /** After `stop`: waits for running handlers until the deadline, and then gives their messages back. */
   async drained(deadline: AbortSignal): Promise<void> {
-    const shift = this.shift;
-    if (!shift) return;
-    const { inFlight: workload, flow } = this.shared;
-    const staysSubscribed = flow.isSuspended && !shift.stop.signal.aborted;
-    await unlessAborted(staysSubscribed ? workload.whenNoAttempts() : shift.finished, deadline).catch(() => {
+    const run = this.run;
+    if (!run) return;
+    const { inFlight, flow } = this.shared;
+    const staysSubscribed = flow.isSuspended && !run.stop.signal.aborted;
+    await unlessAborted(staysSubscribed ? inFlight.whenNoAttempts() : run.finished, deadline).catch(() => {
       // It was resumed meanwhile, so nothing would run an abandoned message again or give it back.
       if (staysSubscribed && !flow.isSuspended) return;
-      const { size } = workload.attempts;
+      const { size } = inFlight.attempts;
       const fate = staysSubscribed ? 'kept to run again' : 'given back to the broker';
-      if (size > 0) reportWarning(this.parts, this, `${size} unfinished at shutdown.timeout, and ${fate}`);
-      for (const attempt of workload.attempts.all()) attempt.abandon();
+      if (size > 0) reportWarning(this.deps, this, `${size} unfinished at shutdown.timeout, and ${fate}`);
+      for (const attempt of inFlight.attempts.all()) attempt.abandon();
       if (staysSubscribed) return;
       flow.cancelWaiting();
-      shift.abandon.abort();
+      run.abandon.abort();
     });
   }
 
@@ -114,24 +114,24 @@ export class QueueConsumer {
   private suspend(): void {
     if (this.shared.flow.isSuspended || this.state === 'stopped') return;
     this.shared.flow.suspend();
-    this.parts.report({ type: 'consumer.paused', queue: this.queue.key });
+    this.deps.report({ type: 'consumer.paused', queue: this.queue.key });
   }
 
   private endSuspension(): void {
     this.shared.flow.resume();
-    if (this.state === 'running') this.running(this.shift!);
+    if (this.state === 'running') this.markRunning(this.run!);
   }
 
   /** As a pause and a resume, so that running handlers finish and the order is kept, but it counts as running. */
   private resubscribe(): void {
-    this.watch.stop();
-    this.shift!.stop.abort();
+    this.stallDetector.stop();
+    this.run!.stop.abort();
     this.start(false).catch(ignore);
     this.state = 'running';
   }
 
   /** What the last shift has not started goes back first, or it would lose its place. */
-  private async relieve(previous: ConsumerRun | undefined, next: ConsumerRun): Promise<void> {
+  private async waitForPreviousRun(previous: ConsumerRun | undefined, next: ConsumerRun): Promise<void> {
     if (!previous) return;
     await unlessAborted(previous.finished, next.stop.signal).catch(() =>
       previous.noNewMessages.promise.then(next.noNewMessages.resolve),
@@ -139,115 +139,115 @@ export class QueueConsumer {
     await unlessAborted(previous.finished, next.abandon.signal).catch(() => previous.abandon.abort());
   }
 
-  private async work(shift: ConsumerRun): Promise<void> {
-    const { clock } = this.parts.transport;
-    const stop = shift.stop.signal;
+  private async consumeUntilStopped(run: ConsumerRun): Promise<void> {
+    const { clock } = this.deps.transport;
+    const stop = run.stop.signal;
     for (let failures = 1; !stop.aborted; failures++) {
       const startedAt = clock.monotonic();
-      const reason = await this.consume(shift).catch((error: unknown) => {
-        const mayPass = error instanceof RabbitError && error.code === 'CONNECTION_FAILED';
-        if (!stop.aborted && !mayPass) shift.subscribed.reject(error);
+      const reason = await this.consume(run).catch((error: unknown) => {
+        const isTemporary = error instanceof RabbitError && error.code === 'CONNECTION_FAILED';
+        if (!stop.aborted && !isTemporary) run.subscribed.reject(error);
         return errorMessage(error);
       });
       if (stop.aborted) break;
       // A new reason is news, as when the broker refuses it after an outage.
-      const isNews = reason !== this.reason;
+      const isNew = reason !== this.reason;
       this.state = 'recovering';
       this.reason = reason;
-      if (isNews) this.parts.report({ type: 'consumer.lost', queue: this.queue.key, reason });
+      if (isNew) this.deps.report({ type: 'consumer.lost', queue: this.queue.key, reason });
       if (clock.monotonic() - startedAt > STABLE_AFTER) failures = 1;
       await sleep(clock, backoff(failures), stop);
     }
-    shift.subscribed.resolve();
-    shift.noNewMessages.resolve();
-    await unlessAborted(this.shared.inFlight.whenEmpty(), shift.abandon.signal).catch(ignore);
+    run.subscribed.resolve();
+    run.noNewMessages.resolve();
+    await unlessAborted(this.shared.inFlight.whenEmpty(), run.abandon.signal).catch(ignore);
     this.shared.flow.cancelWaiting();
   }
 
   /** Consumes until the subscription is lost or wound down, and resolves to the reason. */
-  private async consume(shift: ConsumerRun): Promise<string> {
-    const { transport } = this.parts;
+  private async consume(run: ConsumerRun): Promise<string> {
+    const { transport } = this.deps;
     const { name, consume, parking, topology } = this.queue;
-    const stop = shift.stop.signal;
-    const leaving = sharedAbortController();
+    const stop = run.stop.signal;
+    const stopDeliveries = sharedAbortController();
 
-    const isRepeat = !shift.justDeclared;
-    shift.justDeclared = false;
-    await this.noticeDeletedStream(stop);
+    const isRepeat = !run.justDeclared;
+    run.justDeclared = false;
+    await this.resetOffsetsIfStreamDeleted(stop);
     await unlessAborted(transport.declare(isRepeat ? topology : parking, stop, { isRepeat }), stop);
     const subscription = await transport.consume(
       {
         queue: name,
-        prefetch: consume.ack === 'none' ? 'no-ack' : this.watch.prefetch,
+        prefetch: consume.ack === 'none' ? 'no-ack' : this.stallDetector.prefetch,
         offset: this.shared.streamOffsets?.resumeOffset(transport.clock.now()),
-        onDelivery: (delivery) => this.take(delivery, leaving.signal),
+        onDelivery: (delivery) => this.onDelivery(delivery, stopDeliveries.signal),
       },
       stop,
     );
-    if (!stop.aborted) this.running(shift);
+    if (!stop.aborted) this.markRunning(run);
 
     const reason = await unlessAborted(subscription.lost, stop).catch(() =>
-      this.windDown(subscription, shift, leaving),
+      this.shutDownSubscription(subscription, run, stopDeliveries),
     );
-    this.watch.stop();
+    this.stallDetector.stop();
     const closed = subscription.close();
-    this.letGo(leaving, stop);
+    this.releaseMessages(stopDeliveries, stop);
     await closed;
     return reason;
   }
 
-  private async noticeDeletedStream(stop: AbortSignal): Promise<void> {
-    const { streamOffsets: position } = this.shared;
-    if (!position?.hasReceived) return;
-    await unlessAborted(this.parts.transport.inspect(this.queue.name, stop), stop).catch((error: unknown) => {
-      if (error instanceof RabbitError && error.code === 'REFUSED') position.reset();
+  private async resetOffsetsIfStreamDeleted(stop: AbortSignal): Promise<void> {
+    const { streamOffsets } = this.shared;
+    if (!streamOffsets?.hasReceived) return;
+    await unlessAborted(this.deps.transport.inspect(this.queue.name, stop), stop).catch((error: unknown) => {
+      if (error instanceof RabbitError && error.code === 'REFUSED') streamOffsets.reset();
     });
   }
 
-  private take(delivery: Delivery, leaving: AbortSignal): void {
+  private onDelivery(delivery: Delivery, stopSignal: AbortSignal): void {
     this.shared.inFlight.add();
-    this.watch.changed();
-    this.dispatcher.dispatch(delivery, leaving).then(this.finished, (error: unknown) => {
+    this.stallDetector.changed();
+    this.dispatcher.dispatch(delivery, stopSignal).then(this.onFinished, (error: unknown) => {
       reportWarning(
-        this.parts,
+        this.deps,
         this,
         `A message is left unsettled after an internal error: ${errorMessage(error)}`,
       );
-      this.finished();
+      this.onFinished();
     });
   }
 
-  private readonly finished = (): void => {
+  private readonly onFinished = (): void => {
     this.shared.inFlight.remove();
-    this.watch.changed();
+    this.stallDetector.changed();
   };
 
-  private running(shift: ConsumerRun): void {
+  private markRunning(run: ConsumerRun): void {
     this.state = 'running';
     this.reason = undefined;
-    shift.subscribed.resolve();
+    run.subscribed.resolve();
     if (this.shared.flow.isSuspended) return;
-    this.watch.start();
-    this.parts.report({ type: 'consumer.started', queue: this.queue.key });
+    this.stallDetector.start();
+    this.deps.report({ type: 'consumer.started', queue: this.queue.key });
   }
 
-  private async windDown(
+  private async shutDownSubscription(
     subscription: Subscription,
-    shift: ConsumerRun,
-    leaving: AbortController,
+    run: ConsumerRun,
+    stopDeliveries: AbortController,
   ): Promise<string> {
     const { singleActiveConsumer, autoDelete, consume } = this.queue;
-    const abandon = shift.abandon.signal;
+    const abandon = run.abandon.signal;
     subscription.prepareToClose?.();
     // A cancel would start the standby consumer, or delete the queue, while our messages are still running.
     const mayCancel = consume.ack === 'none' || !(singleActiveConsumer || autoDelete);
     const cancelled = mayCancel ? unlessAborted(subscription.cancel(), abandon).catch(ignore) : undefined;
     // Without acks, what is still on its way has to be handled, since the broker has forgotten it.
     if (consume.ack === 'none') await cancelled;
-    leaving.abort();
+    stopDeliveries.abort();
     this.shared.flow.prepareToStop();
     await cancelled;
-    shift.noNewMessages.resolve();
+    run.noNewMessages.resolve();
     await unlessAborted(Promise.race([this.shared.inFlight.whenEmpty(), subscription.lost]), abandon).catch(
       ignore,
     );
@@ -255,15 +255,15 @@ export class QueueConsumer {
   }
 
   /** The channel is closing, and the broker takes back all that is unsettled. */
-  private letGo(leaving: AbortController, stop: AbortSignal): void {
+  private releaseMessages(stopDeliveries: AbortController, stop: AbortSignal): void {
     this.shared.poisonDetector.noteOwnRequeue();
     if (this.queue.consume.ack === 'none') {
       // Nobody else has these messages, so their copies are tried until the consumer stops.
       if (!stop.aborted)
-        void unlessAborted(this.shared.inFlight.whenEmpty(), stop).catch(() => leaving.abort());
+        void unlessAborted(this.shared.inFlight.whenEmpty(), stop).catch(() => stopDeliveries.abort());
       return;
     }
-    leaving.abort();
+    stopDeliveries.abort();
     this.shared.flow.cancelWaiting();
     for (const attempt of this.shared.inFlight.attempts.all()) attempt.interrupt();
   }

@@ -10,12 +10,12 @@ const EXTRA_MESSAGES = 256;
 const EXTRA_BYTES = 16 * 1024 * 1024;
 
 /** AMQP has 16 bits for it. */
-const MOST_PREFETCH = 65_535;
+const MAX_PREFETCH = 65_535;
 
 /** Subscribing again returns each message to the queue, which a low `deliveryLimit` cannot afford. */
-const LOWEST_DELIVERY_LIMIT = 5;
+const MIN_DELIVERY_LIMIT = 5;
 
-const USE_SIGNAL = 'Pass ctx.signal on to whatever the handler waits for';
+const SIGNAL_ADVICE = 'Pass ctx.signal on to whatever the handler waits for';
 
 export interface StallListener {
   /** With the reason when a stall begins, and without when it ends. */
@@ -58,14 +58,17 @@ export class StallDetector {
   }
 
   changed(): void {
-    if (this.isWatching && !this.cancelCheck && this.isWorthChecking)
+    if (this.isWatching && !this.cancelCheck && this.needsCheck)
       this.cancelCheck = this.clock.after(CHECK_AFTER, () => this.check());
   }
 
-  private get isWorthChecking(): boolean {
-    const { overdue, republisher: copies, failedProbes: probes, inPlaceRetries: retries } = this.state;
+  private get needsCheck(): boolean {
+    const { overdue, republisher, failedProbes, inPlaceRetries } = this.state;
     const hasCause =
-      !overdue.isEmpty || copies.heldCount > 0 || retries.requeueLoops.size > 0 || probes.stuck !== undefined;
+      !overdue.isEmpty ||
+      republisher.heldCount > 0 ||
+      inPlaceRetries.requeueLoops.size > 0 ||
+      failedProbes.stuck !== undefined;
     return hasCause || this.suspectedAt !== undefined || this.isPrefetchRaised;
   }
 
@@ -74,7 +77,7 @@ export class StallDetector {
   }
 
   private check(): void {
-    const { overdue, inFlight: workload } = this.state;
+    const { overdue, inFlight } = this.state;
     this.cancelCheck = undefined;
     overdue.reclaimSlots();
     const prefetch = this.neededPrefetch();
@@ -85,66 +88,60 @@ export class StallDetector {
 
     const found = this.findStall();
     const wasStalled = this.reason !== undefined;
-    this.reason = this.suspectedAt === workload.finishedCount ? found : undefined;
-    this.suspectedAt = found === undefined ? undefined : workload.finishedCount;
+    this.reason = this.suspectedAt === inFlight.finishedCount ? found : undefined;
+    this.suspectedAt = found === undefined ? undefined : inFlight.finishedCount;
     if (found !== this.reason || overdue.slotHolder) this.changed();
     if (wasStalled !== (this.reason !== undefined)) this.listener.onStall(this.reason);
   }
 
   /** More than the configured one from when one order key fills that and fails every probe, until that is over. */
   private neededPrefetch(): number {
-    const { queue, failedProbes: probes, flow, inPlaceRetries: retries, inFlight: workload } = this.state;
+    const { queue, failedProbes, flow, inPlaceRetries, inFlight } = this.state;
     if (this.isPrefetchRaised)
-      return flow.gates.outage || retries.activeCount > 0 ? this.prefetch : queue.consume.prefetch;
+      return flow.gates.outage || inPlaceRetries.activeCount > 0 ? this.prefetch : queue.consume.prefetch;
     const { stuck } = probes;
-    if (!stuck?.isOrdered || workload.count < this.prefetch) return this.prefetch;
+    if (!stuck?.isOrdered || inFlight.count < this.prefetch) return this.prefetch;
 
     const { deliveryLimit = -1, autoDelete, type } = queue;
     const hasKeys =
       type !== 'stream' || [...this.state.router.handlers].some(({ options }) => options.orderBy);
-    const canResubscribe = !autoDelete && (deliveryLimit < 0 || deliveryLimit >= LOWEST_DELIVERY_LIMIT);
+    const canResubscribe = !autoDelete && (deliveryLimit < 0 || deliveryLimit >= MIN_DELIVERY_LIMIT);
     if (!hasKeys || !canResubscribe) return this.prefetch;
     return Math.min(
       this.prefetch + Math.min(Math.ceil(EXTRA_BYTES / stuck.bytes), EXTRA_MESSAGES),
-      MOST_PREFETCH,
+      MAX_PREFETCH,
     );
   }
 
   /** A message that waits for a rate limit, a delay, a busy handler or its turn as the probe is not stuck. */
   private findStall(): string | undefined {
-    const {
-      queue,
-      inFlight: workload,
-      flow,
-      overdue,
-      republisher: copies,
-      failedProbes: probes,
-      inPlaceRetries: retries,
-    } = this.state;
+    const { queue, inFlight, flow, overdue, republisher, failedProbes, inPlaceRetries } = this.state;
     const { concurrency, breaker, ack } = queue.consume;
     // Without acks there is no limit to run into.
     if (ack === 'none') return undefined;
 
     const { slotHolder, keyHolders } = overdue;
-    const noSlot = slotHolder && workload.waiting > 0 && flow.gates.running >= concurrency;
-    if (noSlot && workload.attempts.all().every(({ ended, isOverdue }) => ended || isOverdue))
-      return `every slot is held by a handler that ignores its timeout: ${slotHolder}. ${USE_SIGNAL}`;
+    const noSlot = slotHolder && inFlight.waiting > 0 && flow.gates.running >= concurrency;
+    if (noSlot && inFlight.attempts.all().every(({ ended, isOverdue }) => ended || isOverdue))
+      return `every slot is held by a handler that ignores its timeout: ${slotHolder}. ${SIGNAL_ADVICE}`;
 
     // Those behind an order key are stuck if the first of that key is.
     const behindKeys = flow.locks.waiting;
-    const probe = probes.stuck?.isOrdered && breaker?.maxProbes === undefined ? probes.stuck : undefined;
-    const isFull = workload.count >= this.prefetch;
-    const stuck = keyHolders.length + copies.heldCount + retries.requeueLoops.size + (probe ? 1 : 0);
-    if (stuck === 0 || stuck < workload.count - behindKeys) return undefined;
+    const probe =
+      failedProbes.stuck?.isOrdered && breaker?.maxProbes === undefined ? failedProbes.stuck : undefined;
+    const isFull = inFlight.count >= this.prefetch;
+    const stuck =
+      keyHolders.length + republisher.heldCount + inPlaceRetries.requeueLoops.size + (probe ? 1 : 0);
+    if (stuck === 0 || stuck < inFlight.count - behindKeys) return undefined;
     if (keyHolders.length > 0)
-      return `its messages wait for the order key of a handler that ignores its timeout: ${keyHolders[0]}. Restart the app. ${USE_SIGNAL}`;
+      return `its messages wait for the order key of a handler that ignores its timeout: ${keyHolders[0]}. Restart the app. ${SIGNAL_ADVICE}`;
     // With nothing waiting and room for more, the next message would start.
     if (behindKeys === 0 && !isFull) return undefined;
     if (probe) return probe.reason;
-    if (copies.heldCount > 0)
-      return `it holds failed messages whose copies are not accepted: ${copies.lastError}`;
+    if (republisher.heldCount > 0)
+      return `it holds failed messages whose copies are not accepted: ${republisher.lastError}`;
     // A handler may requeue for as long as it likes, unless that keeps other messages out.
-    const [requeued] = retries.requeueLoops;
+    const [requeued] = inPlaceRetries.requeueLoops;
     if (!requeued || !isFull) return undefined;
     return (
       `its handler keeps requeueing ${describeMessage(requeued.incoming)}, and messages that wait in this way ` +

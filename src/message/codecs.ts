@@ -14,7 +14,7 @@ export interface Codec {
 export const JSON_TYPE = 'application/json';
 const BYTES_TYPE = 'application/octet-stream';
 
-const NEGLIGIBLE = 16 * 1024;
+const NEGLIGIBLE_BYTES = 16 * 1024;
 
 /** Nothing is known of a custom format, and a compact one can spend a byte or two on a whole object. */
 const CUSTOM_CODEC_GROWTH = 32;
@@ -72,7 +72,7 @@ export class Codecs {
     private readonly maxBytes: number,
   ) {
     const all = { [JSON_TYPE]: json, [BYTES_TYPE]: bytes, 'text/*': text, ...custom };
-    this.byType = new Map(Object.entries(all).map(([type, codec]) => [essenceOf(type), codec]));
+    this.byType = new Map(Object.entries(all).map(([type, codec]) => [mediaTypeOf(type), codec]));
   }
 
   encode(payload: unknown, stated?: string): { content: Buffer; contentType: string } {
@@ -99,10 +99,11 @@ export class Codecs {
 
   /** About how much memory `decode` would take. 0 for a body that is too small to matter, or cannot be decoded. */
   decodedSize(message: Message, assumed: string): number {
-    if (message.content.length <= NEGLIGIBLE && !isCompressed(message.properties.contentEncoding)) return 0;
+    if (message.content.length <= NEGLIGIBLE_BYTES && !isCompressed(message.properties.contentEncoding))
+      return 0;
     try {
       const body = this.open(message, assumed);
-      if (!body || body.content.length <= NEGLIGIBLE) return 0;
+      if (!body || body.content.length <= NEGLIGIBLE_BYTES) return 0;
       const { codec, content } = body;
       if (codec === bytes) return content === message.content ? 0 : content.length;
       if (codec === json) return parsedSize(content);
@@ -121,7 +122,7 @@ export class Codecs {
     const contentType = stated || assumed;
     const codec =
       this.find(contentType) ??
-      (essenceOf(contentType) === essenceOf(assumed) ? bytes : missing(contentType));
+      (mediaTypeOf(contentType) === mediaTypeOf(assumed) ? bytes : missing(contentType));
     if (!contentEncoding) return { codec, content: message.content, charset: charsetOf(contentType) };
     const { content, charset } = decodeContentEncoding(message.content, contentEncoding, this.maxBytes);
     return content.length === 0 ? undefined : { codec, content, charset: charsetOf(contentType) ?? charset };
@@ -131,16 +132,16 @@ export class Codecs {
   replyType(requestType: string, payload: unknown): string | undefined {
     const codec = this.find(requestType);
     if (isUint8Array(payload) || codec === undefined || codec === json || codec === bytes) return undefined;
-    return codec !== text || typeof payload === 'string' ? essenceOf(requestType) : undefined;
+    return codec !== text || typeof payload === 'string' ? mediaTypeOf(requestType) : undefined;
   }
 
   private find(contentType: string): Codec | undefined {
     const exact = this.byType.get(contentType);
     if (exact) return exact;
-    const essence = essenceOf(contentType);
+    const mediaType = mediaTypeOf(contentType);
     return (
-      this.byType.get(essence) ??
-      this.byType.get(essence.endsWith('+json') ? JSON_TYPE : essence.replace(/\/.*/s, '/*'))
+      this.byType.get(mediaType) ??
+      this.byType.get(mediaType.endsWith('+json') ? JSON_TYPE : mediaType.replace(/\/.*/s, '/*'))
     );
   }
 }
@@ -156,7 +157,7 @@ function missing(contentType: string): never {
   throw new TypeError(`there is no codec for ${quote(contentType)}; add one to the module's codecs`);
 }
 
-function essenceOf(contentType: string): string {
+function mediaTypeOf(contentType: string): string {
   return contentType.replace(/;.*/s, '').trim().toLowerCase();
 }
 

@@ -25,10 +25,10 @@ export const Header = {
   end: 'x-warren-end',
 } as const;
 
-const OF_THE_MODULE = /^x-warren-/;
+const WARREN_HEADERS = /^x-warren-/;
 
-const OF_A_FAILURE = /^x-exception-(message|type|stacktrace)$/;
-const OF_ONE_JOURNEY =
+const EXCEPTION_HEADERS = /^x-exception-(message|type|stacktrace)$/;
+const DELIVERY_HISTORY_HEADERS =
   /^x-(death$|first-death-|last-death-|delivery-count$|acquired-count$|stream-offset$|warren-delay-)/;
 
 /**
@@ -36,17 +36,17 @@ const OF_ONE_JOURNEY =
  * like a dead-letter cycle to the broker, and never leaves the ladder.
  */
 export function withoutDeliveryHistory(headers: MessageHeaders): MessageHeaders {
-  return without(headers, OF_ONE_JOURNEY);
+  return without(headers, DELIVERY_HISTORY_HEADERS);
 }
 
 /** A new message often passes on the headers of the one being handled. It must not inherit its attempts. */
 export function withoutWarrenHeaders(headers: MessageHeaders): MessageHeaders {
-  return without(headers, OF_THE_MODULE);
+  return without(headers, WARREN_HEADERS);
 }
 
 /** A copy says why it failed this time, if at all. */
 export function withoutExceptionHeaders(headers: MessageHeaders): MessageHeaders {
-  return without(headers, OF_A_FAILURE);
+  return without(headers, EXCEPTION_HEADERS);
 }
 
 function without(headers: MessageHeaders, names: RegExp): MessageHeaders {

@@ -11,7 +11,7 @@ import {
 import { headerFrameSize, MAX_HEADER_BYTES, TEXT_PROPERTIES } from './outgoing-checks.js';
 
 /** For what is added once the headers are chosen: the ladder's route, and the names of those left out. */
-const LATE_BYTES = 1536;
+const RESERVED_BYTES = 1536;
 
 /** Where a message was first published to, and the queue whose handler it is for. */
 export interface CopySource extends Address {
@@ -25,7 +25,7 @@ export function copyForQueue(
   queue: string,
   { content, properties: original }: Message,
   source: CopySource,
-  { [Header.exceptionStack]: stack, ...notes }: MessageHeaders,
+  { [Header.exceptionStack]: stack, ...extraHeaders }: MessageHeaders,
   frameBytes: number = Infinity,
 ): { message: OutgoingMessage; bytes: number } {
   const {
@@ -43,7 +43,7 @@ export function copyForQueue(
       [Header.originalRoutingKey]: source.routingKey,
       [Header.queue]: source.queue,
       ...(source.deadLetterKey !== source.routingKey && { [Header.deadLetterKey]: source.deadLetterKey }),
-      ...notes,
+      ...extraHeaders,
     },
   };
   for (const name of TEXT_PROPERTIES) if (isShortString(original[name])) properties[name] = original[name];
@@ -56,7 +56,7 @@ export function copyForQueue(
     // Last, so that it never takes the room of one of the message's own.
     [Header.exceptionStack]: stack,
   };
-  const room = frameBytes - LATE_BYTES - headerFrameSize(properties);
+  const room = frameBytes - RESERVED_BYTES - headerFrameSize(properties);
   const { headers, bytes } = fitHeaders(carried, room);
   properties.headers = { ...headers, ...properties.headers };
   return {

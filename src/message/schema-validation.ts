@@ -1,6 +1,6 @@
 import type { StandardSchemaV1 } from '@standard-schema/spec';
 
-const MOST_ISSUES = 10;
+const MAX_ISSUES = 10;
 
 /** Why a payload does not fit. `places` is safe to log; `details` may quote the payload. */
 export interface ValidationFailure {
@@ -19,20 +19,20 @@ export function isSchema(value: unknown): value is StandardSchemaV1 {
 export function validate(
   schema: StandardSchemaV1,
   payload: unknown,
-  refuse: (misfit: ValidationFailure) => Error,
+  createError: (failure: ValidationFailure) => Error,
 ): unknown {
   const read = (result: StandardSchemaV1.Result<unknown>): unknown => {
     if (!result.issues) return result.value;
-    const issues = result.issues.slice(0, MOST_ISSUES);
-    throw refuse({
-      paths: [...new Set(issues.map(placeOf))].join(', '),
-      details: issues.map((issue) => `${placeOf(issue)}: ${issue.message}`),
+    const issues = result.issues.slice(0, MAX_ISSUES);
+    throw createError({
+      paths: [...new Set(issues.map(pathOf))].join(', '),
+      details: issues.map((issue) => `${pathOf(issue)}: ${issue.message}`),
     });
   };
   const result = schema['~standard'].validate(payload);
   return result instanceof Promise ? result.then(read) : read(result);
 }
 
-function placeOf({ path = [] }: StandardSchemaV1.Issue): string {
+function pathOf({ path = [] }: StandardSchemaV1.Issue): string {
   return path.map((step) => String(typeof step === 'object' ? step.key : step)).join('.') || 'its root';
 }

@@ -11,17 +11,17 @@ export interface Clock {
 }
 
 /** Node fires a longer timer at once. */
-const LONGEST_TIMER = 2 ** 31 - 1;
+const MAX_TIMER_DELAY = 2 ** 31 - 1;
 
 export const systemClock: Clock = {
   now: (): number => Date.now(),
   monotonic: (): number => performance.now(),
   after(delay: number, callback: () => void): () => void {
-    if (delay <= LONGEST_TIMER) {
+    if (delay <= MAX_TIMER_DELAY) {
       const timer = setTimeout(callback, Math.ceil(delay));
       return (): void => clearTimeout(timer);
     }
-    let cancel = this.after(LONGEST_TIMER, () => (cancel = this.after(delay - LONGEST_TIMER, callback)));
+    let cancel = this.after(MAX_TIMER_DELAY, () => (cancel = this.after(delay - MAX_TIMER_DELAY, callback)));
     return (): void => cancel();
   },
 };

@@ -1,6 +1,6 @@
 import { errorMessage } from './errors.js';
 
-const MOST_CAUSES = 8;
+const MAX_CAUSES = 8;
 const STACK_FRAME = /^ +at .+$/gm;
 
 /** What a thrown value says of itself. */
@@ -16,13 +16,13 @@ export interface ErrorDetails {
 export function errorChain(thrown: unknown, hidesCause?: (error: unknown) => boolean): ErrorDetails[] {
   const errors = new Set([thrown]);
   for (const error of errors) {
-    const causes = hidesCause?.(error) ? [] : guarded(() => causesOf(error), []);
-    for (const cause of causes) if (errors.size <= MOST_CAUSES) errors.add(cause);
+    const causes = hidesCause?.(error) ? [] : tryOr(() => causesOf(error), []);
+    for (const cause of causes) if (errors.size <= MAX_CAUSES) errors.add(cause);
   }
   return Array.from(errors, (error) => ({
-    type: guarded(() => typeOf(error), undefined),
+    type: tryOr(() => typeOf(error), undefined),
     message: errorMessage(error),
-    frames: guarded(() => framesOf(error), []),
+    frames: tryOr(() => framesOf(error), []),
   }));
 }
 
@@ -40,7 +40,7 @@ export function describeCauses(chain: readonly ErrorDetails[]): string[] {
 
 function causesOf(error: unknown): unknown[] {
   const { cause, errors } = error as Partial<AggregateError>;
-  const gathered: unknown[] = Array.isArray(errors) ? errors.slice(0, MOST_CAUSES).filter(isError) : [];
+  const gathered: unknown[] = Array.isArray(errors) ? errors.slice(0, MAX_CAUSES).filter(isError) : [];
   return cause === undefined || cause === null ? gathered : [cause, ...gathered];
 }
 
@@ -61,7 +61,7 @@ function isError(value: unknown): value is Error {
   return typeof (value as Partial<Error> | null | undefined)?.stack === 'string';
 }
 
-function guarded<T>(read: () => T, otherwise: T): T {
+function tryOr<T>(read: () => T, otherwise: T): T {
   try {
     return read();
   } catch {

@@ -1,4 +1,4 @@
-const RING = 1024;
+const RING_SIZE = 1024;
 
 /**
  * Numbers what passes through it, from 1, and keeps that order.
@@ -13,27 +13,27 @@ export class SequenceMap<T extends object> {
   private oldest = 1;
   private readonly recent: (T | undefined)[] = [];
   /** Those that were still here when the ring came round. */
-  private readonly stragglers = new Map<number, T>();
+  private readonly overflow = new Map<number, T>();
 
   add(item: T): number {
     const number = ++this.latest;
-    const displaced = this.recent[number % RING];
-    if (displaced) this.stragglers.set(number - RING, displaced);
-    this.recent[number % RING] = item;
+    const displaced = this.recent[number % RING_SIZE];
+    if (displaced) this.overflow.set(number - RING_SIZE, displaced);
+    this.recent[number % RING_SIZE] = item;
     this.size += 1;
     return number;
   }
 
   get(number: number): T | undefined {
-    return this.isRecent(number) ? this.recent[number % RING] : this.stragglers.get(number);
+    return this.isRecent(number) ? this.recent[number % RING_SIZE] : this.overflow.get(number);
   }
 
   /** Takes the item out, if it is here. */
   delete(number: number): T | undefined {
     const item = this.get(number);
     if (!item) return undefined;
-    if (this.isRecent(number)) this.recent[number % RING] = undefined;
-    else this.stragglers.delete(number);
+    if (this.isRecent(number)) this.recent[number % RING_SIZE] = undefined;
+    else this.overflow.delete(number);
     this.size -= 1;
     return item;
   }
@@ -45,12 +45,12 @@ export class SequenceMap<T extends object> {
   }
 
   all(): T[] {
-    const start = (this.latest + 1) % RING;
+    const start = (this.latest + 1) % RING_SIZE;
     const recent = [...this.recent.slice(start), ...this.recent.slice(0, start)];
-    return [...this.stragglers.values(), ...recent.filter((item) => item !== undefined)];
+    return [...this.overflow.values(), ...recent.filter((item) => item !== undefined)];
   }
 
   private isRecent(number: number): boolean {
-    return number > this.latest - RING && number <= this.latest;
+    return number > this.latest - RING_SIZE && number <= this.latest;
   }
 }

@@ -24,63 +24,63 @@ export class AttemptRunner {
 
   constructor(
     private readonly state: ConsumerState,
-    private readonly parts: ConsumerDependencies,
+    private readonly deps: ConsumerDependencies,
   ) {}
 
   /** Makes one attempt, or several if they are to be in place. Resolves once the handler has ended, or is overdue. */
   async run(job: Job): Promise<void> {
-    const { flow, overdue, streamOffsets: position, router: routes } = this.state;
-    const { incoming: arrival, orderKey, leaving } = job;
-    const { delivery } = arrival;
+    const { flow, overdue, streamOffsets, router } = this.state;
+    const { incoming, orderKey, stopSignal } = job;
+    const { delivery } = incoming;
 
-    while (delivery.held && !leaving.aborted) {
-      if (position?.isPending(delivery) === false) return this.skip(arrival, leaving);
+    while (delivery.held && !stopSignal.aborted) {
+      if (streamOffsets?.isPending(delivery) === false) return this.skip(incoming, stopSignal);
       if (flow.isSuspended && !(await flow.whenResumed())) return;
       if (overdue.holdsKey(orderKey)) {
-        await overdue.whenKeyFree(orderKey, leaving);
+        await overdue.whenKeyFree(orderKey, stopSignal);
         continue;
       }
       const admission = flow.acquire(job.route, job.alone);
-      const pass = admission instanceof Promise ? await admission : admission;
-      if (!pass) return;
-      const size = decodedSize(arrival, this.parts.codecs);
-      const freeMemory = size === 0 ? ignore : await this.takeMemory(job, size, pass);
-      if (!freeMemory) return pass.cancel();
+      const permit = admission instanceof Promise ? await admission : admission;
+      if (!permit) return;
+      const size = decodedSize(incoming, this.deps.codecs);
+      const freeMemory = size === 0 ? ignore : await this.takeMemory(job, size, permit);
+      if (!freeMemory) return permit.cancel();
 
-      if (delivery.held && !flow.isSuspended && routes.handlers.has(job.route.handler)) {
-        if (await this.attempt(job, pass, freeMemory)) continue;
+      if (delivery.held && !flow.isSuspended && router.handlers.has(job.route.handler)) {
+        if (await this.attempt(job, permit, freeMemory)) continue;
         return;
       }
       freeMemory();
-      pass.cancel();
+      permit.cancel();
       if (!delivery.held) return;
       // The handler may have been removed while the message waited.
-      const route = routes.match(arrival.routingKey);
-      if (!route) return this.parkUnhandled(arrival, leaving);
+      const route = router.match(incoming.routingKey);
+      if (!route) return this.parkUnhandled(incoming, stopSignal);
       job.route = route;
     }
   }
 
   /** For a message of a stream that came again after a reconnect, and has been dealt with. */
-  async skip(arrival: IncomingMessage, leaving: AbortSignal): Promise<void> {
-    await this.settle(arrival, { kind: 'ack' }, leaving);
+  async skip(incoming: IncomingMessage, stopSignal: AbortSignal): Promise<void> {
+    await this.settle(incoming, { kind: 'ack' }, stopSignal);
   }
 
-  async parkUnhandled(arrival: IncomingMessage, leaving: AbortSignal): Promise<void> {
-    const error = `no handler takes the routing key ${quote(arrival.routingKey)}`;
+  async parkUnhandled(incoming: IncomingMessage, stopSignal: AbortSignal): Promise<void> {
+    const error = `no handler takes the routing key ${quote(incoming.routingKey)}`;
     const result: AttemptResult = { kind: 'parked', reason: 'unhandled', error };
-    await this.settle(arrival, this.decide(result, arrival, arrival.attempts + 1, false), leaving);
+    await this.settle(incoming, this.decide(result, incoming, incoming.attempts + 1, false), stopSignal);
   }
 
   decide(
     result: AttemptResult,
-    arrival: IncomingMessage,
+    incoming: IncomingMessage,
     attempt: number,
     ordered: boolean,
     isOwnFault = false,
   ): Settlement {
     const pause = result.kind === 'requeued' ? this.nextRequeuePause() : 0;
-    return decide(result, arrival, {
+    return decide(result, incoming, {
       attempt,
       ordered,
       pause,
@@ -89,29 +89,29 @@ export class AttemptRunner {
     });
   }
 
-  async settle(arrival: IncomingMessage, outcome: Settlement, leaving: AbortSignal): Promise<boolean> {
-    const { poisonDetector: crashGuard, republisher: copies, streamOffsets: position } = this.state;
-    if (outcome.kind === 'requeue') crashGuard.noteOwnRequeue();
-    const dealtWith = await settle(outcome, { arrival, parts: this.parts, copies, leaving });
-    if (dealtWith) position?.markFinished(arrival.delivery);
+  async settle(incoming: IncomingMessage, settlement: Settlement, stopSignal: AbortSignal): Promise<boolean> {
+    const { poisonDetector, republisher, streamOffsets } = this.state;
+    if (settlement.kind === 'requeue') poisonDetector.noteOwnRequeue();
+    const dealtWith = await settle(settlement, { incoming, deps: this.deps, republisher, stopSignal });
+    if (dealtWith) streamOffsets?.markFinished(incoming.delivery);
     return dealtWith;
   }
 
   /** Resolves to whether the message is to run again in place, once that is due. */
-  private async attempt(job: Job, pass: Permit, freeMemory: ReleaseMemory): Promise<boolean> {
-    const { inFlight: workload, flow, inPlaceRetries: retries } = this.state;
-    const { incoming: arrival, leaving } = job;
-    const attempt = new Attempt(arrival, job.route, job.attempts + 1, this.parts);
-    const place = workload.attempts.add(attempt);
+  private async attempt(job: Job, permit: Permit, freeMemory: ReleaseMemory): Promise<boolean> {
+    const { inFlight, flow, inPlaceRetries } = this.state;
+    const { incoming, stopSignal } = job;
+    const attempt = new Attempt(incoming, job.route, job.attempts + 1, this.deps);
+    const place = inFlight.attempts.add(attempt);
     let hasSlot = true;
     const freeSlot = (): void => {
-      if (hasSlot) pass.release();
+      if (hasSlot) permit.release();
       hasSlot = false;
       freeMemory();
     };
-    const ended = attempt.run(() => runPipeline(attempt, pass.invoke, this.parts)).then(freeSlot);
+    const ended = attempt.run(() => runPipeline(attempt, permit.invoke, this.deps)).then(freeSlot);
     const result = await attempt.result;
-    const outcome = this.conclude(result, job, pass);
+    const settlement = this.conclude(result, job, permit);
     // Not after the settlement, which can take hours while the broker accepts no copy.
     const stillRunning = attempt.ended
       ? undefined
@@ -119,49 +119,54 @@ export class AttemptRunner {
           if (attempt.ended) return;
           this.state.overdue.add(attempt, job.orderKey, ended, freeSlot);
           // Slots are taken back only while this consumer runs, but other queues need the memory too.
-          if (freeMemory !== ignore) void unlessAborted(ended, leaving).catch(freeMemory);
+          if (freeMemory !== ignore) void unlessAborted(ended, stopSignal).catch(freeMemory);
         });
-    const isSettled = outcome.kind !== 'repeat' && (await this.settle(arrival, outcome, leaving));
+    const isSettled =
+      settlement.kind !== 'retry-in-place' && (await this.settle(incoming, settlement, stopSignal));
     if (stillRunning) await stillRunning;
-    workload.removeAttempt(place);
+    inFlight.removeAttempt(place);
     job.onAttempted();
 
     if (isSettled) {
-      retries.finish(job);
+      inPlaceRetries.finish(job);
       return false;
     }
     // A suspended consumer keeps its channel, so the broker would not take an abandoned message back.
-    if (outcome.kind !== 'repeat' && !canRunInPlace(outcome))
-      return outcome.kind === 'leave' && flow.isSuspended;
-    job.attempts = outcome.attempts;
+    if (settlement.kind !== 'retry-in-place' && !canRunInPlace(settlement))
+      return settlement.kind === 'leave' && flow.isSuspended;
+    job.attempts = settlement.attempts;
     // One whose copy was not accepted has already waited for its delay.
-    retries.schedule(job, outcome.kind === 'repeat' ? outcome.delay : 0, result.kind === 'requeued');
+    inPlaceRetries.schedule(
+      job,
+      settlement.kind === 'retry-in-place' ? settlement.delay : 0,
+      result.kind === 'requeued',
+    );
     this.state.onChange();
-    if (outcome.kind === 'repeat') await this.settle(arrival, outcome, leaving);
+    if (settlement.kind === 'retry-in-place') await this.settle(incoming, settlement, stopSignal);
     return true;
   }
 
   /** Tells flow control how the attempt went, and decides what becomes of the message. */
-  private conclude(result: AttemptResult, job: Job, pass: Permit): Settlement {
-    const { incoming: arrival, orderKey, attempts } = job;
+  private conclude(result: AttemptResult, job: Job, permit: Permit): Settlement {
+    const { incoming, orderKey, attempts } = job;
     const isOwnFault =
-      result.kind === 'failed' && this.state.failedProbes.isKnownBadMessage(arrival, orderKey);
-    pass.recordResult(isOwnFault ? NO_EVIDENCE : result);
-    if (result.kind === 'failed' && result.thrown !== false && pass.failedInBatch) {
+      result.kind === 'failed' && this.state.failedProbes.isKnownBadMessage(incoming, orderKey);
+    permit.recordResult(isOwnFault ? NO_EVIDENCE : result);
+    if (result.kind === 'failed' && result.thrown !== false && permit.failedInBatch) {
       job.alone = true;
-      return { kind: 'repeat', attempts, delay: 0, failure: { error: result.error } };
+      return { kind: 'retry-in-place', attempts, delay: 0, failure: { error: result.error } };
     }
-    const verdict = pass.isProbe && !isOwnFault ? this.countProbe(result, job) : result;
-    return this.decide(verdict, arrival, attempts + 1, orderKey !== undefined, isOwnFault);
+    const verdict = permit.isProbe && !isOwnFault ? this.countProbe(result, job) : result;
+    return this.decide(verdict, incoming, attempts + 1, orderKey !== undefined, isOwnFault);
   }
 
-  private countProbe(result: AttemptResult, { incoming: arrival, orderKey }: Job): AttemptResult {
-    const { failedProbes: probes, onChange } = this.state;
-    const evidence = callHealthOf(result);
-    const hasFailed = result.kind === 'failed' && evidence === 'fails';
-    if (evidence === 'works') probes.succeeded(arrival, orderKey);
-    else if (!hasFailed) probes.endStreak();
-    const isLast = hasFailed && probes.add(arrival, orderKey);
+  private countProbe(result: AttemptResult, { incoming, orderKey }: Job): AttemptResult {
+    const { failedProbes, onChange } = this.state;
+    const health = callHealthOf(result);
+    const hasFailed = result.kind === 'failed' && health === 'fails';
+    if (health === 'works') failedProbes.succeeded(incoming, orderKey);
+    else if (!hasFailed) failedProbes.endStreak();
+    const isLast = hasFailed && failedProbes.add(incoming, orderKey);
     onChange();
     return isLast ? { kind: 'parked', reason: 'max-probes', error: result.error } : result;
   }
@@ -171,16 +176,16 @@ export class AttemptRunner {
    * so that the wait does not use up the timeout. Undefined if the message was sent away.
    */
   private async takeMemory(
-    { incoming: arrival, route, leaving }: Job,
+    { incoming, route, stopSignal }: Job,
     size: number,
-    pass: Permit,
+    permit: Permit,
   ): Promise<ReleaseMemory | undefined> {
     // Without acks, a message that left would be lost.
-    const signal = arrival.queue.consume.ack === 'none' ? undefined : leaving;
+    const signal = incoming.queue.consume.ack === 'none' ? undefined : stopSignal;
     const taken = decodeBudget.acquire(size, route.handler.responder !== undefined, signal);
     if (!(taken instanceof Promise)) return taken;
     const release = await taken;
-    if (release) await pass.awaitRateLimit();
+    if (release) await permit.awaitRateLimit();
     if (!signal?.aborted) return release;
     release?.();
     return undefined;
@@ -188,7 +193,7 @@ export class AttemptRunner {
 
   /** Rounded to one digit, in case it has to go through the ladder. */
   private nextRequeuePause(): number {
-    const now = this.parts.transport.clock.monotonic();
+    const now = this.deps.transport.clock.monotonic();
     const streak = now - this.requeues.at < STREAK_ENDS_AFTER ? this.requeues.streak + 1 : 1;
     this.requeues = { streak, at: now };
     return Number(backoff(streak).toPrecision(1));

@@ -11,7 +11,7 @@ import type { HandlerRoute } from '../handlers/handler-router.js';
 const UNSETTLED_WARNING_AFTER = 30_000;
 
 /** How long a handler has to react to its signal, unless its timeout is shorter still. */
-const TIME_TO_REACT = 1000;
+const ABORT_GRACE_PERIOD = 1000;
 
 /**
  * One run of a handler on one message. Its result is the first of a settlement, a throw, a return in `auto`
@@ -28,7 +28,7 @@ export class Attempt implements RunningAttempt {
   isOverdue = false;
   private readonly clock: Clock;
   private resolve!: (result: AttemptResult) => void;
-  private concluded = false;
+  private hasResult = false;
   private waitedFor: Deferred<void> | undefined;
   private controller: AbortController | undefined;
   private abortsAt: number | undefined;
@@ -40,9 +40,9 @@ export class Attempt implements RunningAttempt {
     readonly incoming: IncomingMessage,
     readonly route: HandlerRoute,
     number: number,
-    private readonly parts: ConsumerDependencies,
+    private readonly deps: ConsumerDependencies,
   ) {
-    this.clock = parts.transport.clock;
+    this.clock = deps.transport.clock;
     this.ctx = new RabbitContext(incoming, number, this);
     this.result = new Promise((resolve) => (this.resolve = resolve));
   }
@@ -62,12 +62,12 @@ export class Attempt implements RunningAttempt {
     try {
       await work(this);
       if (!this.route.manualAck || !this.handlerReturned) this.setResult({ kind: 'done' });
-      else if (!this.concluded) this.awaitSettlement();
+      else if (!this.hasResult) this.awaitSettlement();
     } catch (error) {
-      const isNews = this.concluded && !this.isAborted;
-      if (isNews)
+      const isNew = this.hasResult && !this.isAborted;
+      if (isNew)
         reportWarning(
-          this.parts,
+          this.deps,
           this.incoming,
           `${this.route.handler.name} threw after it settled: ${errorMessage(error)}`,
         );
@@ -76,7 +76,7 @@ export class Attempt implements RunningAttempt {
     this.ended = true;
     this.waitedFor?.resolve();
     this.cancelAbort();
-    if (this.concluded) this.cancelTimeout();
+    if (this.hasResult) this.cancelTimeout();
   }
 
   /** Resolves when the handler has ended, or is overdue. */
@@ -89,8 +89,8 @@ export class Attempt implements RunningAttempt {
   }
 
   setResult(result: AttemptResult): void {
-    if (this.concluded) return;
-    this.concluded = true;
+    if (this.hasResult) return;
+    this.hasResult = true;
     this.cancelWarning();
     if (this.ended) this.cancelTimeout();
     this.resolve(result);
@@ -119,7 +119,7 @@ export class Attempt implements RunningAttempt {
     if (!this.incoming.delivery.held) return this.setResult({ kind: 'abandoned' });
     const text = `${this.route.handler.name} returned 30 s ago without settling its message. Call ctx.ack(), or use ack: auto`;
     this.cancelWarning = this.clock.after(UNSETTLED_WARNING_AFTER, () =>
-      reportWarning(this.parts, this.incoming, text),
+      reportWarning(this.deps, this.incoming, text),
     );
   }
 
@@ -135,7 +135,7 @@ export class Attempt implements RunningAttempt {
     else this.setResult({ kind: 'failed', error });
     this.abort(error);
     if (!this.ended)
-      this.cancelTimeout = this.clock.after(Math.min(limit, TIME_TO_REACT), () => this.stopWaiting());
+      this.cancelTimeout = this.clock.after(Math.min(limit, ABORT_GRACE_PERIOD), () => this.stopWaiting());
   }
 
   private stopWaiting(): void {

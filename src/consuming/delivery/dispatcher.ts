@@ -28,73 +28,67 @@ export class Dispatcher {
 
   constructor(
     private readonly state: ConsumerState,
-    private readonly parts: ConsumerDependencies,
+    private readonly deps: ConsumerDependencies,
   ) {
-    this.runner = new AttemptRunner(state, parts);
+    this.runner = new AttemptRunner(state, deps);
   }
 
   /** Once `leaving` has fired, nothing more starts, and what is unsettled is left for the broker to take back. */
-  dispatch(delivery: Delivery, leaving: AbortSignal): Promise<void> {
-    const arrival = toIncomingMessage(delivery, this.state.queue, this.parts.transport.clock.now());
-    const finished = this.route(arrival, leaving);
-    return arrival.returns === 0 ? finished : finished.then(() => this.acquit(arrival, leaving));
+  dispatch(delivery: Delivery, stopSignal: AbortSignal): Promise<void> {
+    const incoming = toIncomingMessage(delivery, this.state.queue, this.deps.transport.clock.now());
+    const finished = this.route(incoming, stopSignal);
+    return incoming.crashCount === 0 ? finished : finished.then(() => this.acquit(incoming, stopSignal));
   }
 
-  private async route(arrival: IncomingMessage, leaving: AbortSignal): Promise<void> {
-    const {
-      streamOffsets: position,
-      router: routes,
-      poisonDetector: crashGuard,
-      flow,
-      inPlaceRetries: retries,
-    } = this.state;
-    const { delivery } = arrival;
-    position?.markReceived(delivery);
-    if (leaving.aborted) return;
-    if (position?.isPending(delivery) === false) return this.runner.skip(arrival, leaving);
+  private async route(incoming: IncomingMessage, stopSignal: AbortSignal): Promise<void> {
+    const { streamOffsets, router, poisonDetector, flow, inPlaceRetries } = this.state;
+    const { delivery } = incoming;
+    streamOffsets?.markReceived(delivery);
+    if (stopSignal.aborted) return;
+    if (streamOffsets?.isPending(delivery) === false) return this.runner.skip(incoming, stopSignal);
 
-    const route = routes.match(arrival.routingKey);
-    if (!route) return this.runner.parkUnhandled(arrival, leaving);
-    const crashed = delivery.redelivered && crashGuard.checkRedelivery(arrival, route);
-    if (crashed) return this.runner.settle(arrival, crashed, leaving).then(ignore);
+    const route = router.match(incoming.routingKey);
+    if (!route) return this.runner.parkUnhandled(incoming, stopSignal);
+    const crashed = delivery.redelivered && poisonDetector.checkRedelivery(incoming, route);
+    if (crashed) return this.runner.settle(incoming, crashed, stopSignal).then(ignore);
 
-    const room = route.handler.options.orderBy ? this.roomToDecode(arrival, route, leaving) : ignore;
+    const room = route.handler.options.orderBy ? this.roomToDecode(incoming, route, stopSignal) : ignore;
     const decoded = room instanceof Promise ? await room : room;
     if (!decoded) return;
     let orderKey: unknown;
     try {
-      orderKey = this.orderKeyOf(arrival, route);
+      orderKey = this.orderKeyOf(incoming, route);
       decoded();
     } catch (error) {
       decoded();
-      return this.turnAway(arrival, await this.refuse(arrival, route, error), leaving);
+      return this.turnAway(incoming, await this.refuse(incoming, route, error), stopSignal);
     }
 
     const ordered = orderKey !== undefined;
-    if (!ordered && crashGuard.mustCount(arrival)) {
-      const replace = async (outcome: Settlement): Promise<boolean> =>
-        leaving.aborted || this.runner.settle(arrival, outcome, leaving);
-      if (await crashGuard.count(arrival, replace)) return;
+    if (!ordered && poisonDetector.mustCount(incoming)) {
+      const replace = async (settlement: Settlement): Promise<boolean> =>
+        stopSignal.aborted || this.runner.settle(incoming, settlement, stopSignal);
+      if (await poisonDetector.count(incoming, replace)) return;
     }
-    if (!ordered && arrival.returns > 0) await crashGuard.originalsAcked(leaving);
+    if (!ordered && incoming.crashCount > 0) await poisonDetector.originalsAcked(stopSignal);
 
-    const alone = crashGuard.mustRunAlone(arrival);
+    const alone = poisonDetector.mustRunAlone(incoming);
     const job: Job = {
-      incoming: arrival,
+      incoming,
       orderKey,
-      leaving,
+      stopSignal,
       route,
       alone,
-      attempts: arrival.attempts,
+      attempts: incoming.attempts,
       onAttempted: ignore,
     };
     if (ordered && !(await flow.locks.acquire(orderKey))) return;
     try {
-      const delay = retries.restore(job);
-      if (delay > 0) await sleepAtLeast(this.parts.transport.clock, delay, leaving);
+      const delay = inPlaceRetries.restore(job);
+      if (delay > 0) await sleepAtLeast(this.deps.transport.clock, delay, stopSignal);
       await (alone ? this.runSuspect(job) : this.runner.run(job));
     } finally {
-      retries.save(job);
+      inPlaceRetries.save(job);
       if (ordered) flow.locks.release(orderKey);
     }
   }
@@ -104,31 +98,31 @@ export class Dispatcher {
     const { overdue, flow } = this.state;
     const { locks: order } = flow;
     // An overdue handler may never free its key, and the other suspects must not wait for that.
-    if (!job.leaving.aborted && overdue.holdsKey(job.orderKey))
-      await overdue.whenKeyFree(job.orderKey, job.leaving);
-    if (job.leaving.aborted || !(await order.acquire(SUSPECTS))) return;
+    if (!job.stopSignal.aborted && overdue.holdsKey(job.orderKey))
+      await overdue.whenKeyFree(job.orderKey, job.stopSignal);
+    if (job.stopSignal.aborted || !(await order.acquire(SUSPECTS))) return;
     job.onAttempted = (): void => {
       job.onAttempted = ignore;
       order.release(SUSPECTS);
     };
-    await sleep(this.parts.transport.clock, BETWEEN_SUSPECTS, job.leaving);
+    await sleep(this.deps.transport.clock, BETWEEN_SUSPECTS, job.stopSignal);
     await this.runner.run(job).finally(() => job.onAttempted());
   }
 
   /** For `orderBy`. While one message waits for memory, all after it wait too, or they would overtake it. */
   private roomToDecode(
-    arrival: IncomingMessage,
+    incoming: IncomingMessage,
     route: HandlerRoute,
-    leaving: AbortSignal,
+    stopSignal: AbortSignal,
   ): ReleaseMemory | Promise<ReleaseMemory | undefined> {
     const { locks: order } = this.state.flow;
-    const size = decodedSize(arrival, this.parts.codecs);
+    const size = decodedSize(incoming, this.deps.codecs);
     if (size === 0 && !order.isLocked(DECODING)) return ignore;
 
     return Promise.resolve(order.acquire(DECODING)).then(async (isNext) => {
       if (!isNext) return undefined;
       const release =
-        size === 0 ? ignore : await decodeBudget.acquire(size, !!route.handler.responder, leaving);
+        size === 0 ? ignore : await decodeBudget.acquire(size, !!route.handler.responder, stopSignal);
       const done = (): void => {
         release?.();
         order.release(DECODING);
@@ -139,42 +133,42 @@ export class Dispatcher {
     });
   }
 
-  private async acquit(arrival: IncomingMessage, leaving: AbortSignal): Promise<void> {
-    if (leaving.aborted && arrival.delivery.held && !this.state.streamOffsets)
-      await this.runner.settle(arrival, resetCrashCount(arrival), leaving);
+  private async acquit(incoming: IncomingMessage, stopSignal: AbortSignal): Promise<void> {
+    if (stopSignal.aborted && incoming.delivery.held && !this.state.streamOffsets)
+      await this.runner.settle(incoming, resetCrashCount(incoming), stopSignal);
   }
 
   /** A caller is told, as of any other failure. */
   private async refuse(
-    arrival: IncomingMessage,
+    incoming: IncomingMessage,
     route: HandlerRoute,
     error: unknown,
   ): Promise<AttemptResult> {
     const { responder } = route.handler;
     if (!responder) return { kind: 'failed', error };
-    const attempt = new Attempt(arrival, route, arrival.attempts + 1, this.parts);
+    const attempt = new Attempt(incoming, route, incoming.attempts + 1, this.deps);
     await attempt.run(() => responder.serve(attempt, () => Promise.reject(error)));
     return attempt.result;
   }
 
   /** For a message that cannot even reach its handler. */
   private async turnAway(
-    arrival: IncomingMessage,
+    incoming: IncomingMessage,
     result: AttemptResult,
-    leaving: AbortSignal,
+    stopSignal: AbortSignal,
   ): Promise<void> {
-    const outcome = this.runner.decide(result, arrival, arrival.attempts + 1, false);
-    if ((await this.runner.settle(arrival, outcome, leaving)) || !canRunInPlace(outcome)) return;
-    if (arrival.delivery.held) await this.route({ ...arrival, attempts: outcome.attempts }, leaving);
+    const settlement = this.runner.decide(result, incoming, incoming.attempts + 1, false);
+    if ((await this.runner.settle(incoming, settlement, stopSignal)) || !canRunInPlace(settlement)) return;
+    if (incoming.delivery.held) await this.route({ ...incoming, attempts: settlement.attempts }, stopSignal);
   }
 
-  private orderKeyOf(arrival: IncomingMessage, { handler }: HandlerRoute): unknown {
+  private orderKeyOf(incoming: IncomingMessage, { handler }: HandlerRoute): unknown {
     const { orderBy } = handler.options;
     if (!orderBy) return this.state.streamOffsets && WHOLE_STREAM;
-    const payload = decode(arrival, this.parts.codecs);
+    const payload = decode(incoming, this.deps.codecs);
     try {
-      const bystander = { signal: new AbortController().signal, conclude: ignore };
-      const key = orderBy(payload, new RabbitContext(arrival, arrival.attempts + 1, bystander));
+      const bystander = { signal: new AbortController().signal, setResult: ignore };
+      const key = orderBy(payload, new RabbitContext(incoming, incoming.attempts + 1, bystander));
       // As text, so that 7 and '7' are one key.
       return key === undefined ? undefined : String(key);
     } catch (cause) {

@@ -15,7 +15,7 @@ export interface IncomingMessage {
   /** Attempts that it has used up in this queue. */
   readonly attempts: number;
   /** How often in a row it came back from a consumer that never settled it. */
-  readonly returns: number;
+  readonly crashCount: number;
   /** Also true of a copy that was made of a redelivered message. */
   readonly redelivered: boolean;
 }
@@ -27,7 +27,7 @@ export function toIncomingMessage(delivery: Delivery, queue: QueuePlan, at: numb
   // A parked copy that someone has moved back starts afresh.
   const continues = copiedBy === queue.name && headers[Header.reason] === undefined;
   // Without acks nothing can come back, and a suspect that was made to wait would be lost at shutdown.
-  const returns =
+  const crashCount =
     continues && queue.consume.ack !== 'none' ? readCountHeader(headers, Header.returns) : undefined;
   return {
     delivery,
@@ -36,7 +36,7 @@ export function toIncomingMessage(delivery: Delivery, queue: QueuePlan, at: numb
     exchange,
     routingKey,
     attempts: (continues && readCountHeader(headers, Header.attempts)) || 0,
-    returns: returns ?? 0,
-    redelivered: delivery.redelivered || returns !== undefined,
+    crashCount: crashCount ?? 0,
+    redelivered: delivery.redelivered || crashCount !== undefined,
   };
 }

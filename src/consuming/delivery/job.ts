@@ -6,7 +6,7 @@ export interface Job {
   readonly incoming: IncomingMessage;
   /** Undefined if it has no place to keep among other messages. */
   readonly orderKey: unknown;
-  readonly leaving: AbortSignal;
+  readonly stopSignal: AbortSignal;
   /** Called after each attempt. */
   onAttempted: () => void;
   route: HandlerRoute;

@@ -3,7 +3,7 @@ import { readCountHeader } from '../../message/headers.js';
 import { quote } from '../../message/message.js';
 import type { IncomingMessage } from './incoming-message.js';
 
-const MOST_REMEMBERED = 10_000;
+const MAX_REMEMBERED = 10_000;
 
 /** For people. */
 export function describeMessage({ delivery }: IncomingMessage): string {
@@ -23,5 +23,5 @@ export function messageIdentity({ delivery, queue }: IncomingMessage, orderKey: 
 export function setBounded<T>(map: Map<string, T>, identity: string, value: T): void {
   map.delete(identity);
   map.set(identity, value);
-  if (map.size > MOST_REMEMBERED) map.delete(map.keys().next().value!);
+  if (map.size > MAX_REMEMBERED) map.delete(map.keys().next().value!);
 }

@@ -16,28 +16,32 @@ export type HandlerInvoker = (payload: unknown, attempt: Attempt) => unknown;
 /** Takes a message through middleware, decoding and validation to `call`, and sees its result to the end. */
 export function runPipeline(
   attempt: Attempt,
-  call: HandlerInvoker,
+  invoke: HandlerInvoker,
   { codecs, middleware }: ConsumerDependencies,
 ): Promise<void> {
   const { schema } = attempt.route;
   const { responder } = attempt.route.handler;
 
-  const through = async (index: number, finish?: (result: unknown) => Promise<void>): Promise<void> => {
+  const runFrom = async (index: number, finish?: (result: unknown) => Promise<void>): Promise<void> => {
     const wrap = middleware[index];
-    if (wrap) return around(wrap, attempt.ctx, () => through(index + 1, finish));
+    if (wrap) return runMiddleware(wrap, attempt.ctx, () => runFrom(index + 1, finish));
     const decoded = decode(attempt.incoming, codecs);
-    const payload = schema ? await validate(schema, decoded, misfitError) : decoded;
-    const result = await call(payload, attempt);
+    const payload = schema ? await validate(schema, decoded, schemaError) : decoded;
+    const result = await invoke(payload, attempt);
     if (finish) await finish(result);
     else if (isIterableResult(result)) await forEachValue(result, ignore, attempt.signal);
     attempt.handlerReturned = true;
   };
 
-  return responder ? responder.serve(attempt, (reply) => through(0, reply)) : through(0);
+  return responder ? responder.serve(attempt, (reply) => runFrom(0, reply)) : runFrom(0);
 }
 
 /** Middleware that does not await `next` must neither ack a message whose handler is running, nor hide its error. */
-async function around(wrap: ConsumeMiddleware, ctx: RabbitContext, next: () => Promise<void>): Promise<void> {
+async function runMiddleware(
+  wrap: ConsumeMiddleware,
+  ctx: RabbitContext,
+  next: () => Promise<void>,
+): Promise<void> {
   let unfinished: Promise<void> | undefined;
   const watched = (): Promise<void> => {
     unfinished = Promise.resolve()
@@ -67,6 +71,6 @@ export function decodedSize({ delivery, queue }: IncomingMessage, codecs: Codecs
   return codecs.decodedSize(delivery, queue.consume.contentType);
 }
 
-function misfitError({ paths: places, details }: ValidationFailure): Error {
-  return new BadMessage('invalid', `The payload does not fit the schema at ${places}`, details);
+function schemaError({ paths, details }: ValidationFailure): Error {
+  return new BadMessage('invalid', `The payload does not fit the schema at ${paths}`, details);
 }

@@ -8,12 +8,12 @@ import type { HandlerRoute } from '../handlers/handler-router.js';
 import { InFlightMessages } from '../in-flight-messages.js';
 
 /** A message that comes back unsettled this often in a row is parked. */
-const MOST_RETURNS = 5;
+const MAX_CRASHES = 5;
 
 /** From this many returns on, suspects run one at a time. */
 const SUSPECT_FROM = 2;
 
-const HEAD_START = 1000;
+const CULPRIT_DELAY = 1000;
 
 /**
  * A quorum queue's own count includes deployments and consumer timeouts, and nothing resets it, so it has to go
@@ -38,53 +38,58 @@ const WARN_BEFORE_DELIVERY_LIMIT = 5;
  */
 export class PoisonMessageDetector {
   /** A crash makes a fresh process. One that has given messages back itself takes redeliveries for its own. */
-  private fresh = true;
+  private isFreshProcess = true;
   private foundCulprit = false;
   private hasSeenRedelivery = false;
   /** The originals whose copies are on their way. */
   private readonly counting = new InFlightMessages();
 
-  constructor(private readonly parts: ConsumerDependencies) {}
+  constructor(private readonly deps: ConsumerDependencies) {}
 
   noteOwnRequeue(): void {
-    this.fresh = false;
+    this.isFreshProcess = false;
   }
 
   /** For each redelivered message, before it is decoded. Returns the outcome for one that is not to run again. */
-  checkRedelivery(arrival: IncomingMessage, { handler }: HandlerRoute): Settlement | undefined {
-    const { queue, attempts } = arrival;
-    const count = deliveryCountOf(arrival);
+  checkRedelivery(incoming: IncomingMessage, { handler }: HandlerRoute): Settlement | undefined {
+    const { queue, attempts } = incoming;
+    const count = deliveryCountOf(incoming);
     const limit = queue.deliveryLimit ?? DEFAULT_DELIVERY_LIMIT;
     if (count > 0 && count === limit - WARN_BEFORE_DELIVERY_LIMIT)
-      reportWarning(this.parts, arrival, nearDeliveryLimit(arrival, count, limit));
+      reportWarning(this.deps, incoming, nearDeliveryLimit(incoming, count, limit));
 
-    const isFirst = this.fresh && !this.hasSeenRedelivery;
+    const isFirst = this.isFreshProcess && !this.hasSeenRedelivery;
     this.hasSeenRedelivery = true;
     const keepsPlace = handler.options.orderBy !== undefined || queue.singleActiveConsumer;
     if (!isFirst || queue.exclusive) return undefined;
-    if (queue.type === 'classic' && keepsPlace) reportWarning(this.parts, arrival, notCounted(arrival));
-    const isOursToPark = queue.deliveryLimit === undefined ? keepsPlace : limit < 0;
-    if (!isOursToPark || !PARKED_AT_DELIVERY_COUNTS.has(count)) return undefined;
+    if (queue.type === 'classic' && keepsPlace) reportWarning(this.deps, incoming, notCounted(incoming));
+    const mayPark = queue.deliveryLimit === undefined ? keepsPlace : limit < 0;
+    if (!mayPark || !PARKED_AT_DELIVERY_COUNTS.has(count)) return undefined;
     return { kind: 'park', attempts, reason: 'crashed', error: killsTheProcess(count) };
   }
 
   /** Whether it is to run apart from other suspects, and from batches. */
-  mustRunAlone(arrival: IncomingMessage): boolean {
-    if (arrival.returns >= SUSPECT_FROM) return true;
+  mustRunAlone(incoming: IncomingMessage): boolean {
+    if (incoming.crashCount >= SUSPECT_FROM) return true;
     return (
-      arrival.delivery.redelivered && this.fresh && deliveryCountOf(arrival) >= SUSPECT_FROM_DELIVERY_COUNT
+      incoming.delivery.redelivered &&
+      this.isFreshProcess &&
+      deliveryCountOf(incoming) >= SUSPECT_FROM_DELIVERY_COUNT
     );
   }
 
-  mustCount(arrival: IncomingMessage): boolean {
-    return arrival.delivery.redelivered && this.fresh && needsCounting(arrival);
+  mustCount(incoming: IncomingMessage): boolean {
+    return incoming.delivery.redelivered && this.isFreshProcess && needsCounting(incoming);
   }
 
   /** Replaces the message with a counted copy, or parks it. False if neither could be done. */
-  async count(arrival: IncomingMessage, settle: (outcome: Settlement) => Promise<boolean>): Promise<boolean> {
+  async count(
+    incoming: IncomingMessage,
+    settle: (settlement: Settlement) => Promise<boolean>,
+  ): Promise<boolean> {
     this.counting.add();
     try {
-      for (const outcome of this.outcomesFor(arrival)) if (await settle(outcome)) return true;
+      for (const settlement of this.settlementsFor(incoming)) if (await settle(settlement)) return true;
       return false;
     } finally {
       this.counting.remove();
@@ -95,36 +100,36 @@ export class PoisonMessageDetector {
    * A copy can arrive before its confirm. If it killed the process then, the originals would come back beside their
    * copies, and double at each crash. So it waits for their acks, and for the turn that writes them to the socket.
    */
-  async originalsAcked(leaving: AbortSignal): Promise<void> {
+  async originalsAcked(stopSignal: AbortSignal): Promise<void> {
     await this.counting.whenEmpty();
-    await sleep(this.parts.transport.clock, 0, leaving);
+    await sleep(this.deps.transport.clock, 0, stopSignal);
   }
 
-  private outcomesFor(arrival: IncomingMessage): readonly Settlement[] {
-    const { attempts } = arrival;
-    const returns = arrival.returns + 1;
-    if (returns >= MOST_RETURNS)
-      return [{ kind: 'park', attempts, reason: 'crashed', error: killsTheProcess(returns) }];
-    const atOnce: Settlement = { kind: 'retry', attempts, returns, delay: 0 };
-    if (returns < SUSPECT_FROM || this.foundCulprit) return [atOnce];
+  private settlementsFor(incoming: IncomingMessage): readonly Settlement[] {
+    const { attempts } = incoming;
+    const crashCount = incoming.crashCount + 1;
+    if (crashCount >= MAX_CRASHES)
+      return [{ kind: 'park', attempts, reason: 'crashed', error: killsTheProcess(crashCount) }];
+    const atOnce: Settlement = { kind: 'retry', attempts, crashCount, delay: 0 };
+    if (crashCount < SUSPECT_FROM || this.foundCulprit) return [atOnce];
     this.foundCulprit = true;
-    return [{ ...atOnce, delay: HEAD_START }, atOnce];
+    return [{ ...atOnce, delay: CULPRIT_DELAY }, atOnce];
   }
 }
 
 /** For a counted message that goes back at an orderly stop. Otherwise enough deployments would park it. */
 export function resetCrashCount({ attempts }: IncomingMessage): Settlement {
-  return { kind: 'retry', attempts, returns: 0, delay: 0 };
+  return { kind: 'retry', attempts, crashCount: 0, delay: 0 };
 }
 
-function needsCounting(arrival: IncomingMessage): boolean {
-  const { queue, returns } = arrival;
+function needsCounting(incoming: IncomingMessage): boolean {
+  const { queue, crashCount } = incoming;
   // Without acks, a crash takes the message with it.
   if (queue.consume.ack === 'none') return false;
   // These would lose their order, die with the process anyway, or have a limit of the user's own.
   if (queue.singleActiveConsumer || queue.exclusive || queue.deliveryLimit !== undefined) return false;
   // A quorum queue counts by itself, so a first return, which is nearly always harmless, can keep its place.
-  return queue.type !== 'quorum' || returns > 0 || deliveryCountOf(arrival) > 1;
+  return queue.type !== 'quorum' || crashCount > 0 || deliveryCountOf(incoming) > 1;
 }
 
 /** On any other queue, the header is not the broker's. */
@@ -132,20 +137,20 @@ function deliveryCountOf({ queue, delivery }: IncomingMessage): number {
   return (queue.type === 'quorum' && readCountHeader(delivery.properties.headers, 'x-delivery-count')) || 0;
 }
 
-function killsTheProcess(returns: number): string {
-  return `it came back unsettled ${returns} times in a row, so it probably kills the process that handles it`;
+function killsTheProcess(crashCount: number): string {
+  return `it came back unsettled ${crashCount} times in a row, so it probably kills the process that handles it`;
 }
 
-function notCounted(arrival: IncomingMessage): string {
+function notCounted(incoming: IncomingMessage): string {
   return (
-    `${describeMessage(arrival)} came back unsettled from another consumer, as after a restart. If a message kills ` +
+    `${describeMessage(incoming)} came back unsettled from another consumer, as after a restart. If a message kills ` +
     'the process, a classic queue with orderBy or singleActiveConsumer delivers it for ever. With type: quorum it is parked'
   );
 }
 
-function nearDeliveryLimit(arrival: IncomingMessage, count: number, limit: number): string {
+function nearDeliveryLimit(incoming: IncomingMessage, count: number, limit: number): string {
   return (
-    `${describeMessage(arrival)} has been returned ${count} times, by restarts, reconnects or the broker's consumer ` +
+    `${describeMessage(incoming)} has been returned ${count} times, by restarts, reconnects or the broker's consumer ` +
     `timeout. RabbitMQ 4 dead-letters it after ${limit}, unless a policy says otherwise. To ride out a longer ` +
     "outage, raise deliveryLimit or the broker's consumer_timeout"
   );

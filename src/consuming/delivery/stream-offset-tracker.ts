@@ -5,12 +5,12 @@ import type { Delivery } from '../../transport/transport.js';
 /** A stream's acks only grant credit, so the consumer has to remember how far it has come. */
 export class StreamOffsetTracker {
   /** Delivered but not dealt with, lowest first. */
-  private readonly open = new Set<number>();
+  private readonly pending = new Set<number>();
   /** Offsets of a stream that has since been deleted say nothing about its successor. */
-  private ofThisStream = new WeakSet<Delivery>();
+  private currentDeliveries = new WeakSet<Delivery>();
   private next: number | undefined;
-  private askedFor: number | undefined;
-  private firstAskedAt: Date | undefined;
+  private requestedOffset: number | undefined;
+  private firstSubscribedAt: Date | undefined;
 
   constructor(private readonly start: StreamOffset) {}
 
@@ -20,46 +20,46 @@ export class StreamOffsetTracker {
 
   /** Where a new subscription is to begin. */
   resumeOffset(now: number): StreamOffset {
-    const [oldest] = this.open;
-    this.askedFor = oldest ?? this.next;
-    if (this.askedFor !== undefined) return this.askedFor;
+    const [oldest] = this.pending;
+    this.requestedOffset = oldest ?? this.next;
+    if (this.requestedOffset !== undefined) return this.requestedOffset;
     if (this.start !== 'next' && this.start !== 'last') return this.start;
     // Asking for the end again would skip what was published during the outage.
-    if (this.firstAskedAt) return this.firstAskedAt;
-    this.firstAskedAt = new Date(now);
+    if (this.firstSubscribedAt) return this.firstSubscribedAt;
+    this.firstSubscribedAt = new Date(now);
     return this.start;
   }
 
   /** The stream was deleted. Asked for the old offset, the broker would skip that much of the new one. */
   reset(): void {
-    this.open.clear();
-    this.ofThisStream = new WeakSet();
+    this.pending.clear();
+    this.currentDeliveries = new WeakSet();
     this.next = 0;
   }
 
   markReceived(delivery: Delivery): void {
     const offset = offsetOf(delivery);
-    if (this.askedFor !== undefined) this.realign(offset, this.askedFor);
-    this.ofThisStream.add(delivery);
+    if (this.requestedOffset !== undefined) this.realign(offset, this.requestedOffset);
+    this.currentDeliveries.add(delivery);
     if (offset < (this.next ?? 0)) return;
-    this.open.add(offset);
+    this.pending.add(offset);
     this.next = offset + 1;
   }
 
   /** False for a message that came again, and whose handler finished meanwhile. */
   isPending(delivery: Delivery): boolean {
-    return this.open.has(offsetOf(delivery));
+    return this.pending.has(offsetOf(delivery));
   }
 
   markFinished(delivery: Delivery): void {
-    if (this.ofThisStream.has(delivery)) this.open.delete(offsetOf(delivery));
+    if (this.currentDeliveries.has(delivery)) this.pending.delete(offsetOf(delivery));
   }
 
   /** An offset below the one asked for means a stream that was made anew; one above, that retention passed us. */
-  private realign(first: number, askedFor: number): void {
-    this.askedFor = undefined;
-    if (first < askedFor) this.reset();
-    for (const offset of this.open) if (offset < first) this.open.delete(offset);
+  private realign(first: number, requestedOffset: number): void {
+    this.requestedOffset = undefined;
+    if (first < requestedOffset) this.reset();
+    for (const offset of this.pending) if (offset < first) this.pending.delete(offset);
   }
 }
 

@@ -8,7 +8,7 @@ import { type CallHealth, callHealthOf } from './circuit-breaker.js';
 import type { Permit, CallPermit } from './gates.js';
 
 /** The messages of a batch have started, so their timeouts run and shutdown waits for them. */
-const LONGEST_WAIT = 1000;
+const MAX_WAIT = 1000;
 
 interface Item {
   readonly index: number;
@@ -30,10 +30,10 @@ export class BatchCall {
   /** As many as came through together before are likely all that can. */
   private lastCallSize = Infinity;
   private cancelTimer: (() => void) | undefined;
-  private readonly evidence = new Set<CallHealth>();
-  private absent: number;
-  private unconcluded: number;
-  private unended: number;
+  private readonly health = new Set<CallHealth>();
+  private notArrived: number;
+  private withoutResult: number;
+  private notEnded: number;
 
   constructor(
     readonly permit: CallPermit,
@@ -41,32 +41,32 @@ export class BatchCall {
     private readonly wait: number,
     private readonly clock: Clock,
   ) {
-    this.absent = this.unconcluded = this.unended = size;
+    this.notArrived = this.withoutResult = this.notEnded = size;
   }
 
   arrive(item?: Item): void {
     if (item) this.ready.push(item);
-    this.absent -= 1;
+    this.notArrived -= 1;
     this.callWhenDue();
   }
 
-  conclude(evidence: CallHealth): void {
+  conclude(health: CallHealth): void {
     this.dropAborted();
-    this.evidence.add(evidence);
-    if (--this.unconcluded > 0) return;
-    this.permit.record(this.evidence.has('works') ? 'works' : this.evidence.has('fails') ? 'fails' : 'none');
+    this.health.add(health);
+    if (--this.withoutResult > 0) return;
+    this.permit.record(this.health.has('works') ? 'works' : this.health.has('fails') ? 'fails' : 'none');
   }
 
   end(): void {
-    if (--this.unended === 0) this.permit.release();
+    if (--this.notEnded === 0) this.permit.release();
   }
 
   private callWhenDue(): void {
     const [first] = this.ready;
     if (!first || this.isCalling) return;
-    if (this.absent === 0 || this.ready.length >= this.lastCallSize) return void this.call();
+    if (this.notArrived === 0 || this.ready.length >= this.lastCallSize) return void this.call();
     const { timeout } = first.attempt.incoming.queue.consume;
-    const wait = Math.min(this.wait, LONGEST_WAIT, timeout / 2);
+    const wait = Math.min(this.wait, MAX_WAIT, timeout / 2);
     this.cancelTimer ??= this.clock.after(wait, () => void this.call());
   }
 

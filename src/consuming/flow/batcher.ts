@@ -8,7 +8,7 @@ import type { Permit, CallPermit } from './gates.js';
  * filling until it starts. Otherwise each small batch would make room for another as small, whatever the backlog.
  */
 export class Batcher {
-  private gathered: Deferred<Permit | undefined>[] = [];
+  private members: Deferred<Permit | undefined>[] = [];
   private isDue = false;
   private cancelTimer: () => void = ignore;
 
@@ -16,19 +16,19 @@ export class Batcher {
   constructor(
     private readonly settings: { readonly size: number; readonly wait: number },
     private readonly clock: Clock,
-    private readonly enterGates: () => CallPermit | Promise<CallPermit | undefined>,
+    private readonly acquirePermit: () => CallPermit | Promise<CallPermit | undefined>,
   ) {}
 
   get isEmpty(): boolean {
-    return this.gathered.length === 0;
+    return this.members.length === 0;
   }
 
   join(): Promise<Permit | undefined> {
     const member = deferred<Permit | undefined>();
-    const count = this.gathered.push(member);
+    const count = this.members.push(member);
     if (count >= this.settings.size) {
       this.flush();
-      this.startAfresh();
+      this.startNewBatch();
     } else if (count === 1) {
       this.cancelTimer = this.clock.after(this.settings.wait, () => this.flush());
     }
@@ -37,33 +37,33 @@ export class Batcher {
 
   /** A batch of one, to find out which message of a failed batch was to blame. */
   async alone(): Promise<Permit | undefined> {
-    const turn = await this.enterGates();
-    return turn && new BatchPermit(new BatchCall(turn, 1, 0, this.clock), 0);
+    const permit = await this.acquirePermit();
+    return permit && new BatchPermit(new BatchCall(permit, 1, 0, this.clock), 0);
   }
 
   flush(): void {
     if (this.isDue || this.isEmpty) return;
     this.isDue = true;
     this.cancelTimer();
-    void this.admit(this.gathered);
+    void this.admit(this.members);
   }
 
   /** A batch that is due is the gates' to send away. */
   cancelWaiting(): void {
-    if (!this.isDue) for (const member of this.gathered) member.resolve(undefined);
-    this.startAfresh();
+    if (!this.isDue) for (const member of this.members) member.resolve(undefined);
+    this.startNewBatch();
   }
 
-  private startAfresh(): void {
+  private startNewBatch(): void {
     this.cancelTimer();
-    this.gathered = [];
+    this.members = [];
     this.isDue = false;
   }
 
   private async admit(members: readonly Deferred<Permit | undefined>[]): Promise<void> {
-    const turn = await this.enterGates();
-    if (members === this.gathered) this.startAfresh();
-    const batch = turn && new BatchCall(turn, members.length, this.settings.wait, this.clock);
+    const permit = await this.acquirePermit();
+    if (members === this.members) this.startNewBatch();
+    const batch = permit && new BatchCall(permit, members.length, this.settings.wait, this.clock);
     members.forEach((member, index) => member.resolve(batch && new BatchPermit(batch, index)));
   }
 }

@@ -18,7 +18,7 @@ export class CircuitBreaker {
   /** In `ready`, the pause is over and the next message to come is the probe. */
   private phase: 'closed' | 'open' | 'ready' | 'probing' = 'closed';
   private failedAt: number[] = [];
-  private readonly line = new WaitQueue();
+  private readonly waiters = new WaitQueue();
   private failedWhileOpen = false;
   private pausedUntil = 0;
   private cancelPause: (() => void) | undefined;
@@ -40,34 +40,34 @@ export class CircuitBreaker {
 
   /** Resolves to how the message may pass, or to false if it was sent away. A probe must be recorded. */
   async acquire(): Promise<'freely' | 'as-probe' | false> {
-    this.timePause();
+    this.startPauseTimer();
     while (this.phase === 'open' || this.phase === 'probing') {
-      if (!(await this.line.wait())) return false;
-      this.timePause();
+      if (!(await this.waiters.wait())) return false;
+      this.startPauseTimer();
     }
     if (this.phase === 'closed') return 'freely';
     this.phase = 'probing';
     return 'as-probe';
   }
 
-  record(evidence: CallHealth, isProbe: boolean): void {
-    if (evidence === 'fails') this.failedWhileOpen = this.phase !== 'closed';
+  record(health: CallHealth, isProbe: boolean): void {
+    if (health === 'fails') this.failedWhileOpen = this.phase !== 'closed';
     if (!isProbe) {
-      if (evidence === 'fails' && this.phase === 'closed') this.countFailure();
-    } else if (evidence === 'fails') {
+      if (health === 'fails' && this.phase === 'closed') this.countFailure();
+    } else if (health === 'fails') {
       this.pause();
-    } else if (evidence === 'none') {
-      this.invite();
+    } else if (health === 'none') {
+      this.allowProbe();
     } else {
       this.phase = 'closed';
       this.onChange(false);
-      this.line.wakeAll(true);
+      this.waiters.wakeAll(true);
     }
   }
 
   /** Sends the waiting away. The pause goes on, but without a timer, which would outlive the consumer. */
   cancelWaiting(): void {
-    this.line.wakeAll(false);
+    this.waiters.wakeAll(false);
     this.cancelPause?.();
     this.cancelPause = undefined;
   }
@@ -85,19 +85,19 @@ export class CircuitBreaker {
   private pause(): void {
     this.phase = 'open';
     this.pausedUntil = this.clock.monotonic() + this.settings.pause;
-    if (this.line.length > 0) this.timePause();
+    if (this.waiters.length > 0) this.startPauseTimer();
   }
 
-  private timePause(): void {
+  private startPauseTimer(): void {
     if (this.phase !== 'open' || this.cancelPause) return;
     const remaining = this.pausedUntil - this.clock.monotonic();
-    if (remaining > 0) this.cancelPause = this.clock.after(remaining, () => this.invite());
-    else this.invite();
+    if (remaining > 0) this.cancelPause = this.clock.after(remaining, () => this.allowProbe());
+    else this.allowProbe();
   }
 
-  private invite(): void {
+  private allowProbe(): void {
     this.cancelPause = undefined;
     this.phase = 'ready';
-    this.line.wakeNext();
+    this.waiters.wakeNext();
   }
 }

@@ -18,14 +18,14 @@ export class FailedProbes {
   private readonly counts = new Map<string, number>();
   private latest: string | undefined;
   private streak = 0;
-  private culprit: string | undefined;
+  private badMessage: string | undefined;
 
-  constructor(private readonly parts: ConsumerDependencies) {}
+  constructor(private readonly deps: ConsumerDependencies) {}
 
   /** Returns whether the message has reached `breaker.maxProbes`. */
-  add(arrival: IncomingMessage, orderKey: unknown): boolean {
-    const { maxProbes } = arrival.queue.consume.breaker!;
-    const identity = messageIdentity(arrival, orderKey);
+  add(incoming: IncomingMessage, orderKey: unknown): boolean {
+    const { maxProbes } = incoming.queue.consume.breaker!;
+    const identity = messageIdentity(incoming, orderKey);
     const count = (this.counts.get(identity) ?? 0) + 1;
     if (count >= (maxProbes ?? Infinity)) {
       this.counts.delete(identity);
@@ -36,9 +36,9 @@ export class FailedProbes {
     if (identity !== this.latest) this.endStreak();
     this.latest = identity;
     if (++this.streak === STUCK_FROM) {
-      const reason = stuckReason(arrival, maxProbes);
-      this.stuck = { reason, isOrdered: orderKey !== undefined, bytes: arrival.delivery.content.length };
-      reportWarning(this.parts, arrival, reason);
+      const reason = stuckReason(incoming, maxProbes);
+      this.stuck = { reason, isOrdered: orderKey !== undefined, bytes: incoming.delivery.content.length };
+      reportWarning(this.deps, incoming, reason);
     }
     return false;
   }
@@ -49,22 +49,22 @@ export class FailedProbes {
   }
 
   /** Whether it was the only one to fail when another probe succeeded, so that its failures are no outage. */
-  isKnownBadMessage(arrival: IncomingMessage, orderKey: unknown): boolean {
-    return this.culprit !== undefined && this.culprit === messageIdentity(arrival, orderKey);
+  isKnownBadMessage(incoming: IncomingMessage, orderKey: unknown): boolean {
+    return this.badMessage !== undefined && this.badMessage === messageIdentity(incoming, orderKey);
   }
 
   /** The outage is over. A message that was stuck as the probe is to blame, unless this is that message. */
-  succeeded(arrival: IncomingMessage, orderKey: unknown): void {
-    if (this.stuck && this.latest !== messageIdentity(arrival, orderKey)) this.culprit = this.latest;
+  succeeded(incoming: IncomingMessage, orderKey: unknown): void {
+    if (this.stuck && this.latest !== messageIdentity(incoming, orderKey)) this.badMessage = this.latest;
     this.counts.clear();
     this.endStreak();
   }
 }
 
-function stuckReason(arrival: IncomingMessage, maxProbes: number | undefined): string {
+function stuckReason(incoming: IncomingMessage, maxProbes: number | undefined): string {
   const outlook =
     maxProbes === undefined
       ? 'If it can never succeed, throw a PermanentError for it, or set breaker.maxProbes to park it'
       : `It is parked at breaker.maxProbes (${maxProbes})`;
-  return `${describeMessage(arrival)} keeps failing as the probe, and no other can take a turn. ${outlook}`;
+  return `${describeMessage(incoming)} keeps failing as the probe, and no other can take a turn. ${outlook}`;
 }

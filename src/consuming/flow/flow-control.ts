@@ -7,7 +7,7 @@ import { KeyedMutex } from '../../util/keyed-mutex.js';
 import { WaitQueue } from '../../util/wait-queue.js';
 
 /** A batch that the rate limit would hold for longer is not worth delaying a shutdown for. */
-const LONGEST_FLUSH_WAIT = 1000;
+const MAX_FLUSH_WAIT = 1000;
 
 /** One queue's controls. They outlive its channel, so a reconnect neither frees a slot nor resets a rate. */
 export class FlowControl {
@@ -55,8 +55,7 @@ export class FlowControl {
   /** Sends away all that wait, except that a batch being gathered starts, unless it would fail or linger. */
   prepareToStop(): void {
     const { outage, rate } = this.gates;
-    if (outage || (rate && rate.dueAt > this.clock.monotonic() + LONGEST_FLUSH_WAIT))
-      return this.cancelWaiting();
+    if (outage || (rate && rate.dueAt > this.clock.monotonic() + MAX_FLUSH_WAIT)) return this.cancelWaiting();
     this.dismissWaiting();
     for (const batcher of this.batchers.values()) batcher.flush();
   }

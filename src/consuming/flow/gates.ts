@@ -37,8 +37,8 @@ export class CallPermit implements Permit {
     if (this.gates.breaker) this.record(callHealthOf(result));
   }
 
-  record(evidence: CallHealth): void {
-    this.gates.breaker?.record(evidence, this.isProbe);
+  record(health: CallHealth): void {
+    this.gates.breaker?.record(health, this.isProbe);
   }
 
   async awaitRateLimit(): Promise<void> {

@@ -27,7 +27,7 @@ export class OverdueHandlers {
 
   constructor(
     private readonly queue: QueuePlan,
-    private readonly parts: ConsumerDependencies,
+    private readonly deps: ConsumerDependencies,
     private readonly onChange: () => void,
   ) {}
 
@@ -45,14 +45,9 @@ export class OverdueHandlers {
     return [...this.byKey.values()].flatMap(({ wake, description }) => (wake ? description : []));
   }
 
-  add(
-    { incoming: arrival, route }: Attempt,
-    orderKey: unknown,
-    ended: Promise<void>,
-    freeSlot: () => void,
-  ): void {
-    const description = `${route.handler.name} is still running on ${describeMessage(arrival)}`;
-    const since = this.parts.transport.clock.monotonic();
+  add({ incoming, route }: Attempt, orderKey: unknown, ended: Promise<void>, freeSlot: () => void): void {
+    const description = `${route.handler.name} is still running on ${describeMessage(incoming)}`;
+    const since = this.deps.transport.clock.monotonic();
     const handler: OverdueHandler = { description, since, orderKey, freeSlot };
     this.withSlot.add(handler);
     if (orderKey !== undefined) this.byKey.set(orderKey, handler);
@@ -65,10 +60,10 @@ export class OverdueHandlers {
   }
 
   /** For the one message that is next for the key. Resolves when that is free, or `leaving` fires. */
-  async whenKeyFree(orderKey: unknown, leaving: AbortSignal): Promise<void> {
+  async whenKeyFree(orderKey: unknown, stopSignal: AbortSignal): Promise<void> {
     const handler = this.byKey.get(orderKey)!;
     const { promise, resolve } = deferred();
-    const stopListening = onAbort(leaving, resolve);
+    const stopListening = onAbort(stopSignal, resolve);
     handler.wake = resolve;
     this.onChange();
     await promise;
@@ -78,14 +73,14 @@ export class OverdueHandlers {
 
   /** Takes the slots back that have been held for too long. */
   reclaimSlots(): void {
-    const now = this.parts.transport.clock.monotonic();
+    const now = this.deps.transport.clock.monotonic();
     for (const handler of this.withSlot) {
       if (now - handler.since < KEEPS_SLOT_FOR) return;
       this.withSlot.delete(handler);
       handler.freeSlot();
       const key = handler.orderKey === undefined ? '' : ', but it keeps its order key until it ends';
       reportWarning(
-        this.parts,
+        this.deps,
         { queue: this.queue },
         `${handler.description}, a minute after its signal fired. Its slot goes to the next message${key}. ` +
           'Pass ctx.signal on to whatever it waits for',

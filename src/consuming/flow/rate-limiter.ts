@@ -10,7 +10,7 @@ const CATCH_UP = 20;
 
 /** At most `max` starts in any window of `per`, evenly spread. */
 export class RateLimiter {
-  private readonly line = new WaitQueue();
+  private readonly waiters = new WaitQueue();
   private readonly window: number;
   private readonly spacing: number;
   /** The times of the last `max` starts, as a ring. */
@@ -33,7 +33,7 @@ export class RateLimiter {
   }
 
   acquire(): Promise<boolean> {
-    const turn = this.line.wait();
+    const turn = this.waiters.wait();
     // At a slow rate, a start after an idle time must not pull the next one closer.
     if (!this.cancelTimer) this.admitDue(this.spacing < CATCH_UP ? CATCH_UP : 0);
     return turn;
@@ -42,13 +42,13 @@ export class RateLimiter {
   cancelWaiting(): void {
     this.cancelTimer?.();
     this.cancelTimer = undefined;
-    this.line.wakeAll(false);
+    this.waiters.wakeAll(false);
   }
 
   private admitDue(catchUp: number): void {
     const now = this.clock.monotonic();
     this.cancelTimer = undefined;
-    while (this.line.length > 0) {
+    while (this.waiters.length > 0) {
       const due = this.dueAt;
       if (due > now) {
         this.cancelTimer = this.clock.after(due - now, () => this.admitDue(CATCH_UP));
@@ -57,7 +57,7 @@ export class RateLimiter {
       this.nextSpaced = Math.max(this.nextSpaced, now - catchUp) + this.spacing;
       this.starts[this.oldest] = now;
       this.oldest = (this.oldest + 1) % this.settings.max;
-      this.line.wakeNext();
+      this.waiters.wakeNext();
     }
   }
 }

@@ -12,13 +12,14 @@ import type { Handler } from './handler.js';
 export function contractRoutingKeys(handler: Handler, queue: QueuePlan, plan: Plan): string[] | undefined {
   const { message: contract, routingKey, schema } = handler.options;
   if (contract === undefined) return undefined;
-  const refuse = (problem: string): RabbitError =>
+  const configError = (problem: string): RabbitError =>
     new RabbitError('INVALID_CONFIG', `${handler.name} on queue ${quote(queue.key)}: ${problem}.`);
 
-  const [kind, maker] = handler.responder ? ['rpc', 'defineRpc'] : ['message', 'defineMessage'];
-  if (!isContract(contract) || contract.kind !== kind) throw refuse(`message must be made by ${maker}`);
+  const [kind, factory] = handler.responder ? ['rpc', 'defineRpc'] : ['message', 'defineMessage'];
+  if (!isContract(contract) || contract.kind !== kind)
+    throw configError(`message must be made by ${factory}`);
   if (routingKey !== undefined || schema !== undefined)
-    throw refuse('its contract gives the routing key and the schema; remove those options');
+    throw configError('its contract gives the routing key and the schema; remove those options');
 
   const address = resolveAddress(plan, contract.exchange, contract.routingKey);
   const keys = traceRoute(plan.routing, address)
@@ -27,7 +28,7 @@ export function contractRoutingKeys(handler: Handler, queue: QueuePlan, plan: Pl
   if (keys.length > 0) return keys[0] === address.routingKey ? [address.routingKey] : keys;
   // The bindings of another service's queue are that service's business.
   if (!queue.declare && queue.bindings.length === 0) return [address.routingKey];
-  throw refuse(
+  throw configError(
     `no binding delivers its contract's messages, which go to ${describeAddress(contract)}. ` +
       'Bind the queue to that, or correct the contract',
   );

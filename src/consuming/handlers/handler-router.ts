@@ -27,7 +27,7 @@ interface Entry {
 export class HandlerRouter {
   private readonly byPattern = new Map<string, Entry>();
   /** Those with wildcards, the most specific first. */
-  private wild: Entry[] = [];
+  private wildcards: Entry[] = [];
   private readonly all = new Set<Handler>();
 
   constructor(private readonly queue: QueuePlan) {}
@@ -65,9 +65,9 @@ export class HandlerRouter {
     for (const pattern of patterns) {
       const entry = { pattern, words: wordsOf(pattern), route };
       this.byPattern.set(pattern, entry);
-      if (entry.words.some((word) => word === '*' || word === '#')) this.wild.push(entry);
+      if (entry.words.some((word) => word === '*' || word === '#')) this.wildcards.push(entry);
     }
-    this.wild.sort(bySpecificity);
+    this.wildcards.sort(bySpecificity);
     this.all.add(handler);
   }
 
@@ -76,15 +76,15 @@ export class HandlerRouter {
     for (const { pattern, route } of this.byPattern.values()) {
       if (route.handler === handler) this.byPattern.delete(pattern);
     }
-    this.wild = this.wild.filter(({ route }) => route.handler !== handler);
+    this.wildcards = this.wildcards.filter(({ route }) => route.handler !== handler);
   }
 
   match(routingKey: string): HandlerRoute | undefined {
-    if (this.byPattern.size === 1 && this.wild[0]?.pattern === '#') return this.wild[0].route;
+    if (this.byPattern.size === 1 && this.wildcards[0]?.pattern === '#') return this.wildcards[0].route;
     const exact = this.byPattern.get(routingKey);
-    if (exact && !this.wild.includes(exact)) return exact.route;
+    if (exact && !this.wildcards.includes(exact)) return exact.route;
     const key = wordsOf(routingKey);
-    return this.wild.find(({ words }) => matchesTopic(words, key))?.route;
+    return this.wildcards.find(({ words }) => matchesTopic(words, key))?.route;
   }
 
   private problemWith({ options }: Handler, patterns: readonly string[]): string | undefined {

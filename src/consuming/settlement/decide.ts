@@ -32,13 +32,13 @@ export interface Requeue {
 
 /** `retry` sends a copy through the broker; `repeat` holds the delivery, and so keeps its place in the order. */
 export interface Retry {
-  readonly kind: 'retry' | 'repeat';
+  readonly kind: 'retry' | 'retry-in-place';
   readonly attempts: number;
   readonly delay: number;
   /** Absent when nothing failed, as after `ctx.requeue()`. */
   readonly failure?: { readonly error: unknown };
   /** Present when the copy is made to count a suspected crash. */
-  readonly returns?: number;
+  readonly crashCount?: number;
 }
 
 export interface DecisionContext {
@@ -59,14 +59,14 @@ const ACK: Settlement = { kind: 'ack' };
 /** The whole policy: what becomes of a delivery after an attempt. Pure. */
 export function decide(
   result: AttemptResult,
-  arrival: IncomingMessage,
+  incoming: IncomingMessage,
   circumstances: DecisionContext,
 ): Settlement {
-  const { queue } = arrival;
+  const { queue } = incoming;
   const { attempt, ordered, outage, pause, random } = circumstances;
   // A copy in a stream would be one more entry, which all of its readers get.
   const inPlace = ordered || queue.type === 'stream';
-  const again = inPlace ? 'repeat' : 'retry';
+  const retryKind = inPlace ? 'retry-in-place' : 'retry';
   const brokerHoldsIt = queue.consume.ack !== 'none';
   const park = (reason: string, error: unknown): GiveUp => ({
     kind: queue.perInstance ? 'drop' : 'park',
@@ -88,8 +88,8 @@ export function decide(
       return queue.deadLetter && brokerHoldsIt ? { ...parked, kind: 'reject' } : parked;
     }
     case 'requeued': {
-      const requeue = needsCopyToRequeue(arrival) ? 'requeue-copy' : 'requeue';
-      return { kind: brokerHoldsIt && !inPlace ? requeue : again, attempts: attempt - 1, delay: pause };
+      const requeue = needsCopyToRequeue(incoming) ? 'requeue-copy' : 'requeue';
+      return { kind: brokerHoldsIt && !inPlace ? requeue : retryKind, attempts: attempt - 1, delay: pause };
     }
     case 'failed': {
       const { error } = result;
@@ -98,21 +98,22 @@ export function decide(
       if (queue.perInstance) return park('failed', error);
       const scheduled = delayAfter(attempt, queue.consume.retry, random);
       // The open breaker already holds the message back, so it waits only if the handler says so.
-      if (outage) return { kind: again, attempts: attempt - 1, delay: result.delay ?? 0, failure: { error } };
+      if (outage)
+        return { kind: retryKind, attempts: attempt - 1, delay: result.delay ?? 0, failure: { error } };
       if (scheduled === undefined) return park('exhausted', error);
-      return { kind: again, attempts: attempt, delay: result.delay ?? scheduled, failure: { error } };
+      return { kind: retryKind, attempts: attempt, delay: result.delay ?? scheduled, failure: { error } };
     }
   }
 }
 
 /** Whether a message that this outcome failed to settle is to run again where it is. */
-export function canRunInPlace(outcome: Settlement): outcome is Retry | Requeue {
-  return outcome.kind === 'retry' || outcome.kind === 'requeue-copy';
+export function canRunInPlace(settlement: Settlement): settlement is Retry | Requeue {
+  return settlement.kind === 'retry' || settlement.kind === 'requeue-copy';
 }
 
-function needsCopyToRequeue({ queue, delivery, returns, redelivered }: IncomingMessage): boolean {
+function needsCopyToRequeue({ queue, delivery, crashCount, redelivered }: IncomingMessage): boolean {
   // A message suspected of crashes has just cleared itself, which only a fresh copy can record.
-  if (returns > 0) return true;
+  if (crashCount > 0) return true;
   // A quorum queue counts each return toward a limit that differs by version and policy. A copy starts from 0.
   if (queue.type === 'quorum') return (queue.deliveryLimit ?? -1) < 0;
   // A classic queue puts it first again, where it would block those behind it until it expires, if it ever does.

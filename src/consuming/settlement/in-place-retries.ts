@@ -3,7 +3,7 @@ import type { Job } from '../delivery/job.js';
 import { messageIdentity, setBounded } from '../delivery/message-identity.js';
 
 /** By then the pause between requeues has been at its longest for a while. */
-const ENDLESS_FROM = 8;
+const REQUEUE_LOOP_FROM = 8;
 
 /**
  * Keeps the count and the delay of retries in place while their message is back with the broker. Otherwise one whose
@@ -20,10 +20,10 @@ export class InPlaceRetries {
 
   /** Takes up where an earlier delivery of the message left off. Returns what is left of its delay. */
   restore(job: Job): number {
-    const { incoming: arrival, orderKey } = job;
+    const { incoming, orderKey } = job;
     if (this.interrupted.size === 0 || orderKey === undefined) return 0;
-    if (!arrival.delivery.redelivered && arrival.queue.type !== 'stream') return 0;
-    const identity = messageIdentity(arrival, orderKey);
+    if (!incoming.delivery.redelivered && incoming.queue.type !== 'stream') return 0;
+    const identity = messageIdentity(incoming, orderKey);
     const progress = this.interrupted.get(identity);
     if (!progress) return 0;
     this.interrupted.delete(identity);
@@ -35,7 +35,7 @@ export class InPlaceRetries {
 
   schedule(job: Job, delay: number, isRequeue = false): void {
     job.requeues = isRequeue ? (job.requeues ?? 0) + 1 : 0;
-    if (job.requeues >= ENDLESS_FROM) this.requeueLoops.add(job);
+    if (job.requeues >= REQUEUE_LOOP_FROM) this.requeueLoops.add(job);
     else this.requeueLoops.delete(job);
     if (job.dueAt === undefined) this.activeCount += 1;
     job.dueAt = this.clock.monotonic() + delay;
@@ -50,9 +50,9 @@ export class InPlaceRetries {
 
   /** For every job that leaves. One that has not finished is expected back. */
   save(job: Job): void {
-    const { incoming: arrival, orderKey, attempts, dueAt } = job;
+    const { incoming, orderKey, attempts, dueAt } = job;
     if (dueAt !== undefined && orderKey !== undefined)
-      setBounded(this.interrupted, messageIdentity(arrival, orderKey), { attempts, dueAt });
+      setBounded(this.interrupted, messageIdentity(incoming, orderKey), { attempts, dueAt });
     this.finish(job);
   }
 }

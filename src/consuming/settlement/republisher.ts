@@ -34,7 +34,7 @@ export class Republisher {
 
   constructor(
     private readonly queue: QueuePlan,
-    private readonly parts: ConsumerDependencies,
+    private readonly deps: ConsumerDependencies,
   ) {}
 
   /**
@@ -42,22 +42,22 @@ export class Republisher {
    * the retry can run in place.
    */
   async retry(
-    arrival: IncomingMessage,
-    notes: MessageHeaders,
+    incoming: IncomingMessage,
+    extraHeaders: MessageHeaders,
     delay: number,
-    leaving: AbortSignal,
+    stopSignal: AbortSignal,
   ): Promise<boolean> {
-    const { clock } = this.parts.transport;
-    const copy = this.copyOf(arrival, this.queue.name, notes);
+    const { clock } = this.deps.transport;
+    const copy = this.copyOf(incoming, this.queue.name, extraHeaders);
     const dueAt = clock.monotonic() + Math.max(delay, backoff(1));
-    const hold = this.hold(arrival);
+    const hold = this.hold(incoming);
     // A late copy is still on its way, and would run as well. But a blocked one may take hours.
-    const waitsOn = (late: RabbitError): boolean =>
-      !this.blockage() && isOurs(arrival, leaving) && hold.begin(late);
+    const keepWaiting = (late: RabbitError): boolean =>
+      !this.blockedError() && isStillHeld(incoming, stopSignal) && hold.begin(late);
 
-    for (let failures = 1; arrival.delivery.held; failures++) {
+    for (let failures = 1; incoming.delivery.held; failures++) {
       try {
-        await this.sendBack(copy, delay, { timeout: this.timeout, keepWaiting: waitsOn }).finally(hold.end);
+        await this.publishToOwnQueue(copy, delay, { timeout: this.timeout, keepWaiting }).finally(hold.end);
         return true;
       } catch (error) {
         if (failures === 1)
@@ -65,42 +65,42 @@ export class Republisher {
       }
       const left = dueAt - clock.monotonic();
       const pause = backoff(failures);
-      await sleepAtLeast(clock, Math.min(pause, left), leaving);
-      if (leaving.aborted || pause >= left) break;
+      await sleepAtLeast(clock, Math.min(pause, left), stopSignal);
+      if (stopSignal.aborted || pause >= left) break;
     }
     return false;
   }
 
   /** As `retry`, with one short try. */
-  retryOnce(arrival: IncomingMessage, notes: MessageHeaders, delay: number): Promise<boolean> {
-    const copy = this.copyOf(arrival, this.queue.name, notes);
-    return succeeds(this.sendBack(copy, delay, { timeout: SHORT_TIMEOUT }));
+  retryOnce(incoming: IncomingMessage, extraHeaders: MessageHeaders, delay: number): Promise<boolean> {
+    const copy = this.copyOf(incoming, this.queue.name, extraHeaders);
+    return succeeds(this.publishToOwnQueue(copy, delay, { timeout: SHORT_TIMEOUT }));
   }
 
   /** Keeps trying for as long as the original is ours. */
   async park(
-    arrival: IncomingMessage,
+    incoming: IncomingMessage,
     parkIn: string,
-    notes: MessageHeaders,
-    leaving: AbortSignal,
+    extraHeaders: MessageHeaders,
+    stopSignal: AbortSignal,
   ): Promise<boolean> {
-    const { transport } = this.parts;
-    const copy = this.copyOf(arrival, parkIn, notes);
-    const hold = this.hold(arrival);
+    const { transport } = this.deps;
+    const copy = this.copyOf(incoming, parkIn, extraHeaders);
+    const hold = this.hold(incoming);
     // A copy whose confirm is late is still on its way, and a second one would arrive as well.
-    const waitsOn = (late: RabbitError): boolean => hold.begin(late) && isOurs(arrival, leaving);
+    const keepWaiting = (late: RabbitError): boolean => hold.begin(late) && isStillHeld(incoming, stopSignal);
 
     try {
-      for (let failures = 1; arrival.delivery.held; failures++) {
+      for (let failures = 1; incoming.delivery.held; failures++) {
         try {
-          await transport.publish(copy, { timeout: this.timeout, keepWaiting: waitsOn });
+          await transport.publish(copy, { timeout: this.timeout, keepWaiting });
           return true;
         } catch (error) {
           hold.begin(error);
-          await sleep(transport.clock, backoff(failures), leaving);
-          if (leaving.aborted) break;
+          await sleep(transport.clock, backoff(failures), stopSignal);
+          if (stopSignal.aborted) break;
           const targetIsGone = error instanceof RabbitError && error.code === 'UNROUTABLE';
-          if (targetIsGone) await transport.declare(this.queue.parking, leaving).catch(ignore);
+          if (targetIsGone) await transport.declare(this.queue.parking, stopSignal).catch(ignore);
         }
       }
       return false;
@@ -110,11 +110,11 @@ export class Republisher {
   }
 
   /** Publishes a copy to the dead-letter exchange, in place of the broker. */
-  deadLetter(arrival: IncomingMessage, exchange: string): Promise<boolean> {
-    const { message, bytes, key } = this.copyOf(arrival, this.queue.name, {});
+  deadLetter(incoming: IncomingMessage, exchange: string): Promise<boolean> {
+    const { message, bytes, key } = this.copyOf(incoming, this.queue.name, {});
     const route = withOriginalKeys({ message: { ...message, exchange }, needs: [] }, key);
     return succeeds(
-      this.parts.transport.publish({ message: route.message, bytes }, { timeout: this.timeout }),
+      this.deps.transport.publish({ message: route.message, bytes }, { timeout: this.timeout }),
     );
   }
 
@@ -124,16 +124,16 @@ export class Republisher {
     this.warnings.add(subject);
   }
 
-  private async sendBack(
+  private async publishToOwnQueue(
     { message, bytes, origin, key }: Copy,
     delay: number,
     limits: CallLimits,
   ): Promise<void> {
-    const blockage = this.blockage();
-    if (blockage) throw blockage;
-    const plan = this.parts.plan();
+    const blockedError = this.blockedError();
+    if (blockedError) throw blockedError;
+    const plan = this.deps.plan();
     const publish = (route: DelayedRoute, onWrite?: () => void): Promise<void> =>
-      this.parts.transport.publish({ ...route, bytes }, { ...limits, onWrite });
+      this.deps.transport.publish({ ...route, bytes }, { ...limits, onWrite });
     const target = { kind: 'queue', name: this.queue.name } as const;
     const delayBy = (wait: number): Promise<void> =>
       publish(withOriginalKeys(plan.ladder.route({ ...message, ...origin }, target, wait), key));
@@ -141,7 +141,7 @@ export class Republisher {
 
     try {
       const refusal = await republishToQueue(plan, message, key, publish);
-      if (refusal) this.warnOnce('by name', sentByName(refusal));
+      if (refusal) this.warnOnce('by name', sentByNameWarning(refusal));
     } catch (error) {
       if (!(error instanceof RabbitError && error.code === 'REFUSED')) throw error;
       // A full queue makes no room while its consumer holds on, but the ladder can keep the copy until it has.
@@ -152,17 +152,21 @@ export class Republisher {
   private copyOf(
     { delivery, exchange, routingKey }: IncomingMessage,
     target: string,
-    notes: MessageHeaders,
+    extraHeaders: MessageHeaders,
   ): Copy {
     const { name } = this.queue;
-    const key = writable(deadLetterKeyOf(delivery, delivery.properties.headers, name));
-    const origin = { exchange, routingKey: writable(routingKey) };
+    const key = toShortString(deadLetterKeyOf(delivery, delivery.properties.headers, name));
+    const origin = { exchange, routingKey: toShortString(routingKey) };
     const source = { ...origin, queue: name, deadLetterKey: key };
-    return { ...copyForQueue(target, delivery, source, notes, this.parts.transport.frameBytes), origin, key };
+    return {
+      ...copyForQueue(target, delivery, source, extraHeaders, this.deps.transport.frameBytes),
+      origin,
+      key,
+    };
   }
 
   /** Counts a message in `held` from `begin` to `end`, and warns of it once. */
-  private hold(arrival: IncomingMessage): { begin: (error: unknown) => true; end: () => void } {
+  private hold(incoming: IncomingMessage): { begin: (error: unknown) => true; end: () => void } {
     let isHeld = false;
     return {
       begin: (error): true => {
@@ -171,8 +175,8 @@ export class Republisher {
         isHeld = true;
         this.heldCount += 1;
         reportWarning(
-          this.parts,
-          arrival,
+          this.deps,
+          incoming,
           `A failed message is held, since its copy was not accepted: ${this.lastError}`,
         );
         this.onChange();
@@ -188,22 +192,22 @@ export class Republisher {
   }
 
   /** Set during a memory or disk alarm, when a publish could only wait for its deadline. */
-  private blockage(): RabbitError | undefined {
-    const blocked = this.parts.transport.status().find(({ state }) => state === 'blocked');
+  private blockedError(): RabbitError | undefined {
+    const blocked = this.deps.transport.status().find(({ state }) => state === 'blocked');
     return blocked && new RabbitError('NOT_SENT', `The broker blocks publishers (${blocked.reason}).`);
   }
 
   private get timeout(): number {
-    return this.parts.plan().settings.publish.timeout;
+    return this.deps.plan().settings.publish.timeout;
   }
 
   private warn(text: string): void {
-    reportWarning(this.parts, { queue: this.queue }, text);
+    reportWarning(this.deps, { queue: this.queue }, text);
   }
 }
 
-function isOurs({ delivery }: IncomingMessage, leaving: AbortSignal): boolean {
-  return delivery.held && !leaving.aborted;
+function isStillHeld({ delivery }: IncomingMessage, stopSignal: AbortSignal): boolean {
+  return delivery.held && !stopSignal.aborted;
 }
 
 function succeeds(work: Promise<void>): Promise<boolean> {
@@ -214,12 +218,12 @@ function succeeds(work: Promise<void>): Promise<boolean> {
 }
 
 /** The driver turns each byte that is not UTF-8 into three, which can make a key too long to write. */
-function writable(routingKey: string): string {
+function toShortString(routingKey: string): string {
   const fits: boolean = isShortString(routingKey);
   return fits ? routingKey : routingKey.replaceAll('\uFFFD', '?');
 }
 
-function sentByName(refusal: RabbitError): string {
+function sentByNameWarning(refusal: RabbitError): string {
   return (
     "Copies come back with the queue's name as their routing key, which a dead-letter policy would route them " +
     `by. Run "warren apply", and allow the app to write to the delay exchanges. The cause: ${refusal.message}`

@@ -10,69 +10,69 @@ import type { Retry, GiveUp, Settlement, Requeue } from './decide.js';
 import { failureHeaders } from './failure-headers.js';
 
 export interface SettleContext {
-  readonly arrival: IncomingMessage;
-  readonly parts: ConsumerDependencies;
-  readonly copies: Republisher;
+  readonly incoming: IncomingMessage;
+  readonly deps: ConsumerDependencies;
+  readonly republisher: Republisher;
   /** Cuts every pause short. */
-  readonly leaving: AbortSignal;
+  readonly stopSignal: AbortSignal;
 }
 
 /**
  * The one place that settles a delivery. Resolves to whether the message is dealt with: if not, the broker still
  * has it. A retry whose copy was not accepted resolves to false once it is due, to run in place. Never rejects.
  */
-export async function settle(outcome: Settlement, settling: SettleContext): Promise<boolean> {
-  switch (outcome.kind) {
+export async function settle(settlement: Settlement, settling: SettleContext): Promise<boolean> {
+  switch (settlement.kind) {
     case 'leave':
       return false;
     case 'ack':
       return ack(settling);
-    case 'repeat':
-      reportRetry(outcome, settling);
-      if (outcome.delay > 0)
-        await sleepAtLeast(settling.parts.transport.clock, outcome.delay, settling.leaving);
+    case 'retry-in-place':
+      reportRetry(settlement, settling);
+      if (settlement.delay > 0)
+        await sleepAtLeast(settling.deps.transport.clock, settlement.delay, settling.stopSignal);
       return false;
     case 'retry':
-      return retry(outcome, settling);
+      return retry(settlement, settling);
     case 'requeue':
     case 'requeue-copy':
-      return requeue(outcome, settling);
+      return requeue(settlement, settling);
     case 'reject':
-      return (await reject(settling)) || park(outcome, settling);
+      return (await reject(settling)) || park(settlement, settling);
     case 'park':
-      return park(outcome, settling);
+      return park(settlement, settling);
     case 'drop':
-      report('message.dropped', outcome, settling);
+      report('message.dropped', settlement, settling);
       return ack(settling);
   }
 }
 
-function ack({ arrival }: SettleContext): true {
-  arrival.delivery.ack();
+function ack({ incoming }: SettleContext): true {
+  incoming.delivery.ack();
   return true;
 }
 
-async function retry(outcome: Retry, settling: SettleContext): Promise<boolean> {
-  const { arrival, copies, leaving } = settling;
-  const { attempts, delay, returns } = outcome;
-  const notes = { [Header.attempts]: attempts, [Header.returns]: returns };
+async function retry(settlement: Retry, settling: SettleContext): Promise<boolean> {
+  const { incoming, republisher, stopSignal } = settling;
+  const { attempts, delay, crashCount } = settlement;
+  const extraHeaders = { [Header.attempts]: attempts, [Header.returns]: crashCount };
   // A suspect's copy is only a count. If that cannot be written, the message is better run than held.
-  const isSent = await (returns === undefined
-    ? copies.retry(arrival, notes, delay, leaving)
-    : copies.retryOnce(arrival, notes, delay));
-  if (isSent || (arrival.delivery.held && !leaving.aborted)) reportRetry(outcome, settling);
-  else reportIfLost(attempts, outcome.failure?.error ?? 'the handler called ctx.requeue()', settling);
+  const isSent = await (crashCount === undefined
+    ? republisher.retry(incoming, extraHeaders, delay, stopSignal)
+    : republisher.retryOnce(incoming, extraHeaders, delay));
+  if (isSent || (incoming.delivery.held && !stopSignal.aborted)) reportRetry(settlement, settling);
+  else reportIfLost(attempts, settlement.failure?.error ?? 'the handler called ctx.requeue()', settling);
   return isSent && ack(settling);
 }
 
 async function requeue({ kind, attempts, delay }: Requeue, settling: SettleContext): Promise<boolean> {
-  const { arrival, parts, copies, leaving } = settling;
-  const { delivery, queue } = arrival;
-  await sleep(parts.transport.clock, delay, leaving);
+  const { incoming, deps, republisher, stopSignal } = settling;
+  const { delivery, queue } = incoming;
+  await sleep(deps.transport.clock, delay, stopSignal);
   if (kind === 'requeue-copy') {
     // With `returns`, the copy counts as redelivered.
-    const notes = { [Header.attempts]: attempts, [Header.returns]: 0 };
-    return (await copies.retry(arrival, notes, 0, leaving)) && ack(settling);
+    const extraHeaders = { [Header.attempts]: attempts, [Header.returns]: 0 };
+    return (await republisher.retry(incoming, extraHeaders, 0, stopSignal)) && ack(settling);
   }
   const { deliveryLimit = -1 } = queue;
   const returned = readCountHeader(delivery.properties.headers, 'x-delivery-count') ?? 0;
@@ -84,40 +84,40 @@ async function requeue({ kind, attempts, delay }: Requeue, settling: SettleConte
   return false;
 }
 
-async function park(outcome: GiveUp, settling: SettleContext): Promise<boolean> {
-  const { arrival, parts, copies, leaving } = settling;
-  const { parkIn, type, consume } = arrival.queue;
+async function park(settlement: GiveUp, settling: SettleContext): Promise<boolean> {
+  const { incoming, deps, republisher, stopSignal } = settling;
+  const { parkIn, type, consume } = incoming.queue;
   if (parkIn !== undefined) {
-    const notes = failureHeaders(outcome, parts.transport.clock.now(), consume.stackTrace);
-    if (!(await copies.park(arrival, parkIn, notes, leaving))) {
-      reportIfLost(outcome.attempts, outcome.error, settling);
+    const extraHeaders = failureHeaders(settlement, deps.transport.clock.now(), consume.stackTrace);
+    if (!(await republisher.park(incoming, parkIn, extraHeaders, stopSignal))) {
+      reportIfLost(settlement.attempts, settlement.error, settling);
       return false;
     }
-    report('message.parked', outcome, settling);
+    report('message.parked', settlement, settling);
     return ack(settling);
   }
   // Neither a stream nor a consumer without acks can reject.
-  if (type === 'stream' || consume.ack === 'none') return settle({ ...outcome, kind: 'drop' }, settling);
-  if (!arrival.delivery.held) return false;
-  report('message.rejected', outcome, settling);
-  if (!(await reject(settling))) arrival.delivery.reject();
+  if (type === 'stream' || consume.ack === 'none') return settle({ ...settlement, kind: 'drop' }, settling);
+  if (!incoming.delivery.held) return false;
+  report('message.rejected', settlement, settling);
+  if (!(await reject(settling))) incoming.delivery.reject();
   return true;
 }
 
 /** False if the message could not be dead-lettered as its original would have been. */
 async function reject(settling: SettleContext): Promise<boolean> {
-  const { arrival, parts, copies } = settling;
-  const { delivery, queue } = arrival;
-  const { routing: links } = parts.plan();
+  const { incoming, deps, republisher } = settling;
+  const { delivery, queue } = incoming;
+  const { routing: links } = deps.plan();
   const route = links.deadLetterRoute(queue);
   if (route && delivery.held) {
     const { exchange, routingKey = deadLetterKeyOf(delivery, delivery.properties.headers, queue.name) } =
       route;
     // A copy that was sent by name has the queue's name as its key, and the broker would route it by that.
     if (route.routingKey === undefined && routingKey !== delivery.routingKey)
-      return (await copies.deadLetter(arrival, exchange)) && ack(settling);
+      return (await republisher.deadLetter(incoming, exchange)) && ack(settling);
     if (reachesNoQueue(links, { exchange, routingKey })) {
-      copies.warnOnce(
+      republisher.warnOnce(
         'unroutable',
         `A rejected message is dead-lettered to ${describeAddress({ exchange, routingKey })}, which reaches no ` +
           'queue of this configuration. Unless another service has bound one, it cannot arrive: bind a queue',
@@ -128,21 +128,21 @@ async function reject(settling: SettleContext): Promise<boolean> {
   return true;
 }
 
-function reportRetry({ attempts, delay, failure }: Retry, { arrival, parts }: SettleContext): void {
+function reportRetry({ attempts, delay, failure }: Retry, { incoming, deps }: SettleContext): void {
   if (failure)
-    parts.report({ type: 'message.retried', ...toMessageFailure(arrival, attempts, failure.error), delay });
+    deps.report({ type: 'message.retried', ...toMessageFailure(incoming, attempts, failure.error), delay });
 }
 
 /** For a message that is let go without its copy. Without acks, the broker cannot deliver it again. */
 function reportIfLost(attempts: number, error: unknown, settling: SettleContext): void {
-  if (settling.arrival.queue.consume.ack === 'none')
+  if (settling.incoming.queue.consume.ack === 'none')
     report('message.dropped', { attempts, reason: 'copy-refused', error }, settling);
 }
 
 function report(
   type: 'message.parked' | 'message.dropped' | 'message.rejected',
   { attempts, reason, error }: Omit<GiveUp, 'kind'>,
-  { arrival, parts }: SettleContext,
+  { incoming, deps }: SettleContext,
 ): void {
-  parts.report({ type, ...toMessageFailure(arrival, attempts, error), reason });
+  deps.report({ type, ...toMessageFailure(incoming, attempts, error), reason });
 }
