@@ -45,7 +45,6 @@ export class QueueConsumer {
 
   status(): ConsumerStatus {
     const { inFlight, flow } = this.shared;
-    const { breaker, running } = flow.gates;
     const stall = this.stallDetector.reason;
     return {
       queue: this.queue.key,
@@ -56,9 +55,9 @@ export class QueueConsumer {
             ? this.state
             : 'stalled',
       reason: stall ?? this.reason,
-      running,
+      running: flow.running,
       waiting: inFlight.waiting,
-      breaker: breaker?.state,
+      breaker: flow.breaker?.state,
     };
   }
 

@@ -98,8 +98,8 @@ export class StallDetector {
   private neededPrefetch(): number {
     const { queue, failedProbes, flow, inPlaceRetries, inFlight } = this.state;
     if (this.isPrefetchRaised)
-      return flow.gates.outage || inPlaceRetries.activeCount > 0 ? this.prefetch : queue.consume.prefetch;
-    const { stuck } = probes;
+      return flow.isBreakerOpen || inPlaceRetries.activeCount > 0 ? this.prefetch : queue.consume.prefetch;
+    const { stuck } = failedProbes;
     if (!stuck?.isOrdered || inFlight.count < this.prefetch) return this.prefetch;
 
     const { deliveryLimit = -1, autoDelete, type } = queue;
@@ -121,7 +121,7 @@ export class StallDetector {
     if (ack === 'none') return undefined;
 
     const { slotHolder, keyHolders } = overdue;
-    const noSlot = slotHolder && inFlight.waiting > 0 && flow.gates.running >= concurrency;
+    const noSlot = slotHolder && inFlight.waiting > 0 && flow.running >= concurrency;
     if (noSlot && inFlight.attempts.all().every(({ ended, isOverdue }) => ended || isOverdue))
       return `every slot is held by a handler that ignores its timeout: ${slotHolder}. ${SIGNAL_ADVICE}`;
 

@@ -1,201 +1,141 @@
 import { decodeBudget, type ReleaseMemory } from '../../message/decode-memory-budget.js';
-import { quote } from '../../message/message.js';
-import { backoff, ignore, unlessAborted } from '../../util/async.js';
-import type { IncomingMessage } from './incoming-message.js';
-import { Attempt } from './attempt.js';
-import { decodedSize, runPipeline } from './middleware-pipeline.js';
+import { ignore, unlessAborted } from '../../util/async.js';
 import type { ConsumerDependencies } from '../consumer-dependencies.js';
 import type { ConsumerState } from '../consumer-state.js';
-import { canRunInPlace, decide, type Settlement, type AttemptResult } from '../settlement/decide.js';
-import { callHealthOf } from '../flow/circuit-breaker.js';
-import type { Permit } from '../flow/gates.js';
+import type { Permit } from '../flow/permit.js';
+import { type AttemptResult, canRunInPlace, type Settlement } from '../settlement/decide.js';
+import { Attempt } from './attempt.js';
 import type { Job } from './job.js';
-import { settle } from '../settlement/settle.js';
+import { decodedSize, runPipeline } from './middleware-pipeline.js';
 
-/** Requeues this far apart no longer count as a streak. */
-const STREAK_ENDS_AFTER = 5000;
+/** A result that the circuit breaker counts neither as a success nor as a failure. */
+const NEUTRAL_RESULT: AttemptResult = { kind: 'abandoned' };
 
-/** A result that the breaker counts neither as a success nor as a failure. */
-const NO_EVIDENCE: AttemptResult = { kind: 'abandoned' };
-
-/** Takes a message through flow control to its handler, and from there to its settlement. */
+/** The last step of a delivery: waits for flow control, runs the handler, and settles the message. */
 export class AttemptRunner {
-  private requeues = { streak: 0, at: -Infinity };
-
   constructor(
     private readonly state: ConsumerState,
     private readonly deps: ConsumerDependencies,
   ) {}
 
-  /** Makes one attempt, or several if they are to be in place. Resolves once the handler has ended, or is overdue. */
+  /** Runs one attempt, or several if the message is retried in place. Ends when the handler ends or is overdue. */
   async run(job: Job): Promise<void> {
-    const { flow, overdue, streamOffsets, router } = this.state;
-    const { incoming, orderKey, stopSignal } = job;
-    const { delivery } = incoming;
+    const { flow, overdue, streamOffsets, router, settler } = this.state;
+    const { incoming, orderKey } = job;
+    const { delivery, stopSignal } = incoming;
 
     while (delivery.held && !stopSignal.aborted) {
-      if (streamOffsets?.isPending(delivery) === false) return this.skip(incoming, stopSignal);
+      // While this message waited, its delivery from before a reconnect may have finished.
+      if (streamOffsets?.isPending(delivery) === false) return settler.skip(incoming);
       if (flow.isSuspended && !(await flow.whenResumed())) return;
-      if (overdue.holdsKey(orderKey)) {
+      if (orderKey !== undefined && overdue.holdsKey(orderKey)) {
         await overdue.whenKeyFree(orderKey, stopSignal);
         continue;
       }
-      const admission = flow.acquire(job.route, job.alone);
-      const permit = admission instanceof Promise ? await admission : admission;
+
+      const acquired = flow.acquire(job.route, job.alone);
+      const permit = acquired instanceof Promise ? await acquired : acquired;
       if (!permit) return;
       const size = decodedSize(incoming, this.deps.codecs);
-      const freeMemory = size === 0 ? ignore : await this.takeMemory(job, size, permit);
-      if (!freeMemory) return permit.cancel();
+      const releaseMemory = size === 0 ? ignore : await this.reserveMemory(job, size, permit);
+      if (!releaseMemory) return permit.cancel();
 
       if (delivery.held && !flow.isSuspended && router.handlers.has(job.route.handler)) {
-        if (await this.attempt(job, permit, freeMemory)) continue;
+        if (await this.attempt(job, permit, releaseMemory)) continue;
         return;
       }
-      freeMemory();
+      // While the message waited, the channel closed, the consumer was paused, or the handler was unsubscribed.
+      releaseMemory();
       permit.cancel();
       if (!delivery.held) return;
-      // The handler may have been removed while the message waited.
       const route = router.match(incoming.routingKey);
-      if (!route) return this.parkUnhandled(incoming, stopSignal);
+      if (!route) return settler.parkUnhandled(incoming);
       job.route = route;
     }
   }
 
-  /** For a message of a stream that came again after a reconnect, and has been dealt with. */
-  async skip(incoming: IncomingMessage, stopSignal: AbortSignal): Promise<void> {
-    await this.settle(incoming, { kind: 'ack' }, stopSignal);
+  /** Fails an attempt without calling the handler. An RPC caller gets an error reply, as for any other failure. */
+  async failWithoutHandler({ incoming, route }: Job, error: unknown): Promise<AttemptResult> {
+    const { responder } = route.handler;
+    if (!responder) return { kind: 'failed', error };
+    const attempt = new Attempt(incoming, route, incoming.attempts + 1, this.deps);
+    await attempt.run(() => responder.serve(attempt, () => Promise.reject(error)));
+    return attempt.result;
   }
 
-  async parkUnhandled(incoming: IncomingMessage, stopSignal: AbortSignal): Promise<void> {
-    const error = `no handler takes the routing key ${quote(incoming.routingKey)}`;
-    const result: AttemptResult = { kind: 'parked', reason: 'unhandled', error };
-    await this.settle(incoming, this.decide(result, incoming, incoming.attempts + 1, false), stopSignal);
-  }
-
-  decide(
-    result: AttemptResult,
-    incoming: IncomingMessage,
-    attempt: number,
-    ordered: boolean,
-    isOwnFault = false,
-  ): Settlement {
-    const pause = result.kind === 'requeued' ? this.nextRequeuePause() : 0;
-    return decide(result, incoming, {
-      attempt,
-      ordered,
-      pause,
-      outage: !isOwnFault && (this.state.flow.gates.breaker?.isOutageConfirmed ?? false),
-      random: Math.random(),
-    });
-  }
-
-  async settle(incoming: IncomingMessage, settlement: Settlement, stopSignal: AbortSignal): Promise<boolean> {
-    const { poisonDetector, republisher, streamOffsets } = this.state;
-    if (settlement.kind === 'requeue') poisonDetector.noteOwnRequeue();
-    const dealtWith = await settle(settlement, { incoming, deps: this.deps, republisher, stopSignal });
-    if (dealtWith) streamOffsets?.markFinished(incoming.delivery);
-    return dealtWith;
-  }
-
-  /** Resolves to whether the message is to run again in place, once that is due. */
-  private async attempt(job: Job, permit: Permit, freeMemory: ReleaseMemory): Promise<boolean> {
-    const { inFlight, flow, inPlaceRetries } = this.state;
-    const { incoming, stopSignal } = job;
+  /** Runs the handler once and settles the message. Resolves to true when a retry in place is due. */
+  private async attempt(job: Job, permit: Permit, releaseMemory: ReleaseMemory): Promise<boolean> {
+    const { inFlight, flow, inPlaceRetries, settler } = this.state;
+    const { incoming } = job;
     const attempt = new Attempt(incoming, job.route, job.attempts + 1, this.deps);
-    const place = inFlight.attempts.add(attempt);
+    const attemptId = inFlight.attempts.add(attempt);
     let hasSlot = true;
     const freeSlot = (): void => {
       if (hasSlot) permit.release();
       hasSlot = false;
-      freeMemory();
+      releaseMemory();
     };
+
     const ended = attempt.run(() => runPipeline(attempt, permit.invoke, this.deps)).then(freeSlot);
     const result = await attempt.result;
-    const settlement = this.conclude(result, job, permit);
-    // Not after the settlement, which can take hours while the broker accepts no copy.
+    const settlement = this.decide(job, result, permit);
+    const isInPlace = settlement.kind === 'retry-in-place';
+    // Watch for an overdue handler before settling, which can take hours while the broker refuses the retry's copy.
     const stillRunning = attempt.ended
       ? undefined
       : attempt.endedOrOverdue().then(() => {
           if (attempt.ended) return;
           this.state.overdue.add(attempt, job.orderKey, ended, freeSlot);
-          // Slots are taken back only while this consumer runs, but other queues need the memory too.
-          if (freeMemory !== ignore) void unlessAborted(ended, stopSignal).catch(freeMemory);
+          // A stopped consumer no longer reclaims slots, so release the memory then: other queues need it too.
+          if (releaseMemory !== ignore) void unlessAborted(ended, incoming.stopSignal).catch(releaseMemory);
         });
-    const isSettled =
-      settlement.kind !== 'retry-in-place' && (await this.settle(incoming, settlement, stopSignal));
+    const isSettled = !isInPlace && (await settler.settle(incoming, settlement));
     if (stillRunning) await stillRunning;
-    inFlight.removeAttempt(place);
+    inFlight.removeAttempt(attemptId);
     job.onAttempted();
 
     if (isSettled) {
-      inPlaceRetries.finish(job);
+      if (job.dueAt !== undefined) inPlaceRetries.finish(job);
       return false;
     }
-    // A suspended consumer keeps its channel, so the broker would not take an abandoned message back.
-    if (settlement.kind !== 'retry-in-place' && !canRunInPlace(settlement))
-      return settlement.kind === 'leave' && flow.isSuspended;
+    // A suspended consumer keeps its channel, so the broker will not redeliver an abandoned message: run it again.
+    if (!isInPlace && !canRunInPlace(settlement)) return settlement.kind === 'leave' && flow.isSuspended;
     job.attempts = settlement.attempts;
-    // One whose copy was not accepted has already waited for its delay.
-    inPlaceRetries.schedule(
-      job,
-      settlement.kind === 'retry-in-place' ? settlement.delay : 0,
-      result.kind === 'requeued',
-    );
+    // If the broker refused the retry's copy, the retry delay has already passed while publishing was tried.
+    inPlaceRetries.schedule(job, isInPlace ? settlement.delay : 0, result.kind === 'requeued');
     this.state.onChange();
-    if (settlement.kind === 'retry-in-place') await this.settle(incoming, settlement, stopSignal);
+    if (isInPlace) await settler.settle(incoming, settlement);
     return true;
   }
 
-  /** Tells flow control how the attempt went, and decides what becomes of the message. */
-  private conclude(result: AttemptResult, job: Job, permit: Permit): Settlement {
+  /** Reports the attempt's result to flow control, and decides how to settle the message. */
+  private decide(job: Job, result: AttemptResult, permit: Permit): Settlement {
+    const { failedProbes, settler } = this.state;
     const { incoming, orderKey, attempts } = job;
-    const isOwnFault =
-      result.kind === 'failed' && this.state.failedProbes.isKnownBadMessage(incoming, orderKey);
-    permit.recordResult(isOwnFault ? NO_EVIDENCE : result);
+    const isBadMessage = result.kind === 'failed' && failedProbes.isKnownBadMessage(job);
+    permit.recordResult(isBadMessage ? NEUTRAL_RESULT : result);
     if (result.kind === 'failed' && result.thrown !== false && permit.failedInBatch) {
+      // Each message of a failed batch runs again alone, without using an attempt, to find the one that fails.
       job.alone = true;
       return { kind: 'retry-in-place', attempts, delay: 0, failure: { error: result.error } };
     }
-    const verdict = permit.isProbe && !isOwnFault ? this.countProbe(result, job) : result;
-    return this.decide(verdict, incoming, attempts + 1, orderKey !== undefined, isOwnFault);
-  }
-
-  private countProbe(result: AttemptResult, { incoming, orderKey }: Job): AttemptResult {
-    const { failedProbes, onChange } = this.state;
-    const health = callHealthOf(result);
-    const hasFailed = result.kind === 'failed' && health === 'fails';
-    if (health === 'works') failedProbes.succeeded(incoming, orderKey);
-    else if (!hasFailed) failedProbes.endStreak();
-    const isLast = hasFailed && failedProbes.add(incoming, orderKey);
-    onChange();
-    return isLast ? { kind: 'parked', reason: 'max-probes', error: result.error } : result;
+    const final = permit.isProbe && !isBadMessage ? failedProbes.record(job, result) : result;
+    return settler.decide(incoming, final, attempts + 1, orderKey !== undefined, isBadMessage);
   }
 
   /**
-   * After flow control, so that an open breaker holds no memory that other queues need, and before the attempt,
-   * so that the wait does not use up the timeout. Undefined if the message was sent away.
+   * Reserves memory for the decoded payload, or gives undefined if the consumer stops first. This comes after flow
+   * control, so that an open breaker holds no memory, and before the attempt, so that it uses none of the timeout.
    */
-  private async takeMemory(
-    { incoming, route, stopSignal }: Job,
-    size: number,
-    permit: Permit,
-  ): Promise<ReleaseMemory | undefined> {
-    // Without acks, a message that left would be lost.
-    const signal = incoming.queue.consume.ack === 'none' ? undefined : stopSignal;
-    const taken = decodeBudget.acquire(size, route.handler.responder !== undefined, signal);
-    if (!(taken instanceof Promise)) return taken;
-    const release = await taken;
+  private async reserveMemory(job: Job, size: number, permit: Permit): Promise<ReleaseMemory | undefined> {
+    // With `ack: none` the broker will not redeliver the message, so keep waiting even if the consumer stops.
+    const signal = job.incoming.queue.consume.ack === 'none' ? undefined : job.incoming.stopSignal;
+    const reservation = decodeBudget.acquire(size, job.route.handler.responder !== undefined, signal);
+    if (!(reservation instanceof Promise)) return reservation;
+    const release = await reservation;
     if (release) await permit.awaitRateLimit();
     if (!signal?.aborted) return release;
     release?.();
     return undefined;
-  }
-
-  /** Rounded to one digit, in case it has to go through the ladder. */
-  private nextRequeuePause(): number {
-    const now = this.deps.transport.clock.monotonic();
-    const streak = now - this.requeues.at < STREAK_ENDS_AFTER ? this.requeues.streak + 1 : 1;
-    this.requeues = { streak, at: now };
-    return Number(backoff(streak).toPrecision(1));
   }
 }

@@ -18,9 +18,16 @@ export interface IncomingMessage {
   readonly crashCount: number;
   /** Also true of a copy that was made of a redelivered message. */
   readonly redelivered: boolean;
+  /** Aborts when the subscription ends. No attempt starts after that, and the broker requeues what is unsettled. */
+  readonly stopSignal: AbortSignal;
 }
 
-export function toIncomingMessage(delivery: Delivery, queue: QueuePlan, at: number): IncomingMessage {
+export function toIncomingMessage(
+  delivery: Delivery,
+  queue: QueuePlan,
+  receivedAt: number,
+  stopSignal: AbortSignal,
+): IncomingMessage {
   const { headers } = delivery.properties;
   const copiedBy = headers[Header.queue];
   const { exchange, routingKey } = originalAddress(delivery, headers);
@@ -32,7 +39,8 @@ export function toIncomingMessage(delivery: Delivery, queue: QueuePlan, at: numb
   return {
     delivery,
     queue,
-    receivedAt: at,
+    receivedAt,
+    stopSignal,
     exchange,
     routingKey,
     attempts: (continues && readCountHeader(headers, Header.attempts)) || 0,

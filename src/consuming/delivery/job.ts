@@ -1,21 +1,20 @@
-import type { IncomingMessage } from './incoming-message.js';
 import type { HandlerRoute } from '../handlers/handler-router.js';
+import type { IncomingMessage } from './incoming-message.js';
 
-/** A delivery whose turn has come, and how far it has got. */
+/** A message that has been matched to a handler, with the state that changes while it is being consumed. */
 export interface Job {
   readonly incoming: IncomingMessage;
-  /** Undefined if it has no place to keep among other messages. */
-  readonly orderKey: unknown;
-  readonly stopSignal: AbortSignal;
-  /** Called after each attempt. */
-  onAttempted: () => void;
   route: HandlerRoute;
-  /** Keeps it out of other messages' batches. */
+  /** Messages with the same order key run one at a time. Undefined if this message needs no ordering. */
+  orderKey: unknown;
+  /** True if the message must not share a batch, because it may have caused a crash or a failed batch. */
   alone: boolean;
-  /** The attempts that it has used up. */
+  /** How many attempts the message has used so far. */
   attempts: number;
-  /** When its next attempt is due, on the monotonic scale. Set once it has had to be repeated in place. */
+  /** Called after each attempt and when the job ends, so that the next crash suspect can run. */
+  onAttempted: () => void;
+  /** The monotonic time at which the next attempt is due. Set only while the message is retried in place. */
   dueAt?: number;
-  /** How often in a row its handler has requeued it in place. */
+  /** How many times in a row the handler has called `ctx.requeue()` on a message that is retried in place. */
   requeues?: number;
 }

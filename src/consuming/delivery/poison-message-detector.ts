@@ -1,11 +1,14 @@
 import { readCountHeader } from '../../message/headers.js';
-import { sleep } from '../../util/async.js';
-import type { IncomingMessage } from './incoming-message.js';
+import { ignore, sleep } from '../../util/async.js';
+import type { KeyedMutex } from '../../util/keyed-mutex.js';
 import { type ConsumerDependencies, reportWarning } from '../consumer-dependencies.js';
-import type { Settlement } from '../settlement/decide.js';
-import { describeMessage } from './message-identity.js';
-import type { HandlerRoute } from '../handlers/handler-router.js';
+import type { OverdueHandlers } from '../flow/overdue-handlers.js';
 import { InFlightMessages } from '../in-flight-messages.js';
+import type { Settlement } from '../settlement/decide.js';
+import type { Settler } from '../settlement/settler.js';
+import type { IncomingMessage } from './incoming-message.js';
+import type { Job } from './job.js';
+import { describeMessage } from './message-identity.js';
 
 /** A message that comes back unsettled this often in a row is parked. */
 const MAX_CRASHES = 5;
@@ -14,6 +17,10 @@ const MAX_CRASHES = 5;
 const SUSPECT_FROM = 2;
 
 const CULPRIT_DELAY = 1000;
+const SUSPECTS = Symbol('suspects');
+
+/** The pause between two crash suspects lets the first one's ack reach the socket before the second can crash. */
+const BETWEEN_SUSPECTS = 50;
 
 /**
  * A quorum queue's own count includes deployments and consumer timeouts, and nothing resets it, so it has to go
@@ -44,14 +51,19 @@ export class PoisonMessageDetector {
   /** The originals whose copies are on their way. */
   private readonly counting = new InFlightMessages();
 
-  constructor(private readonly deps: ConsumerDependencies) {}
+  constructor(
+    private readonly deps: ConsumerDependencies,
+    private readonly settler: Settler,
+    private readonly locks: KeyedMutex,
+    private readonly overdue: OverdueHandlers,
+  ) {}
 
   noteOwnRequeue(): void {
     this.isFreshProcess = false;
   }
 
   /** For each redelivered message, before it is decoded. Returns the outcome for one that is not to run again. */
-  checkRedelivery(incoming: IncomingMessage, { handler }: HandlerRoute): Settlement | undefined {
+  checkRedelivery({ incoming, route: { handler } }: Job): Settlement | undefined {
     const { queue, attempts } = incoming;
     const count = deliveryCountOf(incoming);
     const limit = queue.deliveryLimit ?? DEFAULT_DELIVERY_LIMIT;
@@ -68,41 +80,63 @@ export class PoisonMessageDetector {
     return { kind: 'park', attempts, reason: 'crashed', error: killsTheProcess(count) };
   }
 
-  /** Whether it is to run apart from other suspects, and from batches. */
-  mustRunAlone(incoming: IncomingMessage): boolean {
-    if (incoming.crashCount >= SUSPECT_FROM) return true;
-    return (
-      incoming.delivery.redelivered &&
-      this.isFreshProcess &&
-      deliveryCountOf(incoming) >= SUSPECT_FROM_DELIVERY_COUNT
-    );
-  }
-
-  mustCount(incoming: IncomingMessage): boolean {
-    return incoming.delivery.redelivered && this.isFreshProcess && needsCounting(incoming);
+  mustCount({ incoming, orderKey }: Job): boolean {
+    const isOrdered = orderKey !== undefined;
+    return !isOrdered && incoming.delivery.redelivered && this.isFreshProcess && needsCounting(incoming);
   }
 
   /** Replaces the message with a counted copy, or parks it. False if neither could be done. */
-  async count(
-    incoming: IncomingMessage,
-    settle: (settlement: Settlement) => Promise<boolean>,
-  ): Promise<boolean> {
+  async replaceWithCountedCopy(incoming: IncomingMessage): Promise<boolean> {
     this.counting.add();
     try {
-      for (const settlement of this.settlementsFor(incoming)) if (await settle(settlement)) return true;
+      for (const settlement of this.settlementsFor(incoming))
+        if (incoming.stopSignal.aborted || (await this.settler.settle(incoming, settlement))) return true;
       return false;
     } finally {
       this.counting.remove();
     }
   }
 
+  mustAwaitOriginals({ incoming, orderKey }: Job): boolean {
+    return orderKey === undefined && incoming.crashCount > 0;
+  }
+
   /**
    * A copy can arrive before its confirm. If it killed the process then, the originals would come back beside their
    * copies, and double at each crash. So it waits for their acks, and for the turn that writes them to the socket.
    */
-  async originalsAcked(stopSignal: AbortSignal): Promise<void> {
+  async whenOriginalsAcked(stopSignal: AbortSignal): Promise<void> {
     await this.counting.whenEmpty();
     await sleep(this.deps.transport.clock, 0, stopSignal);
+  }
+
+  /** Whether the message is a crash suspect, which must not run together with other suspects or in a batch. */
+  mustRunAlone(incoming: IncomingMessage): boolean {
+    if (incoming.crashCount >= SUSPECT_FROM) return true;
+    const isAfterCrash = incoming.delivery.redelivered && this.isFreshProcess;
+    return isAfterCrash && deliveryCountOf(incoming) >= SUSPECT_FROM_DELIVERY_COUNT;
+  }
+
+  /** Lets crash suspects make their first attempts one at a time. Resolves to false if the consumer stops first. */
+  async waitForTurn(job: Job): Promise<boolean> {
+    const { stopSignal } = job.incoming;
+    // An overdue handler may never free its order key, so wait for the key before blocking the other suspects.
+    if (!stopSignal.aborted && this.overdue.holdsKey(job.orderKey))
+      await this.overdue.whenKeyFree(job.orderKey, stopSignal);
+    if (stopSignal.aborted || !(await this.locks.acquire(SUSPECTS))) return false;
+    job.onAttempted = (): void => {
+      job.onAttempted = ignore;
+      this.locks.release(SUSPECTS);
+    };
+    await sleep(this.deps.transport.clock, BETWEEN_SUSPECTS, stopSignal);
+    return true;
+  }
+
+  /** Resets the crash count of a message that is unsettled at a graceful stop, or enough deployments would park it. */
+  async resetIfStopped(incoming: IncomingMessage): Promise<void> {
+    const { stopSignal, delivery, queue, attempts } = incoming;
+    if (stopSignal.aborted && delivery.held && queue.type !== 'stream')
+      await this.settler.settle(incoming, { kind: 'retry', attempts, crashCount: 0, delay: 0 });
   }
 
   private settlementsFor(incoming: IncomingMessage): readonly Settlement[] {
@@ -115,11 +149,6 @@ export class PoisonMessageDetector {
     this.foundCulprit = true;
     return [{ ...atOnce, delay: CULPRIT_DELAY }, atOnce];
   }
-}
-
-/** For a counted message that goes back at an orderly stop. Otherwise enough deployments would park it. */
-export function resetCrashCount({ attempts }: IncomingMessage): Settlement {
-  return { kind: 'retry', attempts, crashCount: 0, delay: 0 };
 }
 
 function needsCounting(incoming: IncomingMessage): boolean {

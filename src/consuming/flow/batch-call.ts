@@ -5,7 +5,7 @@ import type { HandlerInvoker } from '../delivery/middleware-pipeline.js';
 import type { AttemptResult } from '../settlement/decide.js';
 import { forEachValue, isIterableResult } from '../handlers/iterable-results.js';
 import { type CallHealth, callHealthOf } from './circuit-breaker.js';
-import type { Permit, CallPermit } from './gates.js';
+import type { Permit, CallPermit } from './permit.js';
 
 /** The messages of a batch have started, so their timeouts run and shutdown waits for them. */
 const MAX_WAIT = 1000;
@@ -54,7 +54,9 @@ export class BatchCall {
     this.dropAborted();
     this.health.add(health);
     if (--this.withoutResult > 0) return;
-    this.permit.record(this.health.has('works') ? 'works' : this.health.has('fails') ? 'fails' : 'none');
+    this.permit.recordHealth(
+      this.health.has('works') ? 'works' : this.health.has('fails') ? 'fails' : 'none',
+    );
   }
 
   end(): void {

@@ -1,7 +1,7 @@
 import type { Clock } from '../../util/clock.js';
 import { type Deferred, deferred, ignore } from '../../util/async.js';
 import { BatchCall, BatchPermit } from './batch-call.js';
-import type { Permit, CallPermit } from './gates.js';
+import type { Permit, CallPermit } from './permit.js';
 
 /**
  * Gathers one handler's messages until there are `size`, or the first has waited `wait`. A batch that is due goes on

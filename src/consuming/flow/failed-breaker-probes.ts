@@ -1,6 +1,9 @@
 import type { IncomingMessage } from '../delivery/incoming-message.js';
 import { type ConsumerDependencies, reportWarning } from '../consumer-dependencies.js';
+import type { Job } from '../delivery/job.js';
 import { describeMessage, messageIdentity, setBounded } from '../delivery/message-identity.js';
+import type { AttemptResult } from '../settlement/decide.js';
+import { callHealthOf } from './circuit-breaker.js';
 
 /** Probes take turns, so a message that fails this many in a row is the only one that can run. */
 const STUCK_FROM = 3;
@@ -20,10 +23,29 @@ export class FailedProbes {
   private streak = 0;
   private badMessage: string | undefined;
 
-  constructor(private readonly deps: ConsumerDependencies) {}
+  constructor(
+    private readonly deps: ConsumerDependencies,
+    private readonly onChange: () => void,
+  ) {}
 
-  /** Returns whether the message has reached `breaker.maxProbes`. */
-  add(incoming: IncomingMessage, orderKey: unknown): boolean {
+  /** Records a probe's result and returns it, changed to `parked` if the message has reached `breaker.maxProbes`. */
+  record(job: Job, result: AttemptResult): AttemptResult {
+    const health = callHealthOf(result);
+    const hasFailed = result.kind === 'failed' && health === 'fails';
+    if (health === 'works') this.recordSuccess(job);
+    else if (!hasFailed) this.endStreak();
+    const isLast = hasFailed && this.recordFailure(job);
+    this.onChange();
+    return isLast ? { kind: 'parked', reason: 'max-probes', error: result.error } : result;
+  }
+
+  /** True for a message that kept failing as the probe until another succeeded: its failures are not an outage. */
+  isKnownBadMessage({ incoming, orderKey }: Job): boolean {
+    return this.badMessage !== undefined && this.badMessage === messageIdentity(incoming, orderKey);
+  }
+
+  /** Returns true if the message has reached `breaker.maxProbes`. */
+  private recordFailure({ incoming, orderKey }: Job): boolean {
     const { maxProbes } = incoming.queue.consume.breaker!;
     const identity = messageIdentity(incoming, orderKey);
     const count = (this.counts.get(identity) ?? 0) + 1;
@@ -43,18 +65,13 @@ export class FailedProbes {
     return false;
   }
 
-  endStreak(): void {
+  private endStreak(): void {
     this.stuck = this.latest = undefined;
     this.streak = 0;
   }
 
-  /** Whether it was the only one to fail when another probe succeeded, so that its failures are no outage. */
-  isKnownBadMessage(incoming: IncomingMessage, orderKey: unknown): boolean {
-    return this.badMessage !== undefined && this.badMessage === messageIdentity(incoming, orderKey);
-  }
-
   /** The outage is over. A message that was stuck as the probe is to blame, unless this is that message. */
-  succeeded(incoming: IncomingMessage, orderKey: unknown): void {
+  private recordSuccess({ incoming, orderKey }: Job): void {
     if (this.stuck && this.latest !== messageIdentity(incoming, orderKey)) this.badMessage = this.latest;
     this.counts.clear();
     this.endStreak();

@@ -21,7 +21,7 @@ export class InPlaceRetries {
   /** Takes up where an earlier delivery of the message left off. Returns what is left of its delay. */
   restore(job: Job): number {
     const { incoming, orderKey } = job;
-    if (this.interrupted.size === 0 || orderKey === undefined) return 0;
+    if (this.interrupted.size === 0) return 0;
     if (!incoming.delivery.redelivered && incoming.queue.type !== 'stream') return 0;
     const identity = messageIdentity(incoming, orderKey);
     const progress = this.interrupted.get(identity);
@@ -42,7 +42,6 @@ export class InPlaceRetries {
   }
 
   finish(job: Job): void {
-    if (job.dueAt === undefined) return;
     this.activeCount -= 1;
     this.requeueLoops.delete(job);
     job.dueAt = undefined;
@@ -51,7 +50,7 @@ export class InPlaceRetries {
   /** For every job that leaves. One that has not finished is expected back. */
   save(job: Job): void {
     const { incoming, orderKey, attempts, dueAt } = job;
-    if (dueAt !== undefined && orderKey !== undefined)
+    if (orderKey !== undefined)
       setBounded(this.interrupted, messageIdentity(incoming, orderKey), { attempts, dueAt });
     this.finish(job);
   }

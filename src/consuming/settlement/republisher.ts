@@ -29,31 +29,26 @@ export class Republisher {
   heldCount = 0;
   /** Why the latest of them has to wait. */
   lastError: string | undefined;
-  onChange: () => void = ignore;
   private readonly warnings = new Set<string>();
 
   constructor(
     private readonly queue: QueuePlan,
     private readonly deps: ConsumerDependencies,
+    private readonly onChange: () => void,
   ) {}
 
   /**
    * Sends a copy that comes back after `delay`. If the broker has accepted none by then, this gives up, so that
    * the retry can run in place.
    */
-  async retry(
-    incoming: IncomingMessage,
-    extraHeaders: MessageHeaders,
-    delay: number,
-    stopSignal: AbortSignal,
-  ): Promise<boolean> {
+  async retry(incoming: IncomingMessage, extraHeaders: MessageHeaders, delay: number): Promise<boolean> {
     const { clock } = this.deps.transport;
     const copy = this.copyOf(incoming, this.queue.name, extraHeaders);
     const dueAt = clock.monotonic() + Math.max(delay, backoff(1));
-    const hold = this.hold(incoming);
+    const hold = this.hold();
     // A late copy is still on its way, and would run as well. But a blocked one may take hours.
     const keepWaiting = (late: RabbitError): boolean =>
-      !this.blockedError() && isStillHeld(incoming, stopSignal) && hold.begin(late);
+      !this.blockedError() && isStillHeld(incoming) && hold.begin(late);
 
     for (let failures = 1; incoming.delivery.held; failures++) {
       try {
@@ -65,8 +60,8 @@ export class Republisher {
       }
       const left = dueAt - clock.monotonic();
       const pause = backoff(failures);
-      await sleepAtLeast(clock, Math.min(pause, left), stopSignal);
-      if (stopSignal.aborted || pause >= left) break;
+      await sleepAtLeast(clock, Math.min(pause, left), incoming.stopSignal);
+      if (incoming.stopSignal.aborted || pause >= left) break;
     }
     return false;
   }
@@ -78,17 +73,12 @@ export class Republisher {
   }
 
   /** Keeps trying for as long as the original is ours. */
-  async park(
-    incoming: IncomingMessage,
-    parkIn: string,
-    extraHeaders: MessageHeaders,
-    stopSignal: AbortSignal,
-  ): Promise<boolean> {
+  async park(incoming: IncomingMessage, parkIn: string, extraHeaders: MessageHeaders): Promise<boolean> {
     const { transport } = this.deps;
     const copy = this.copyOf(incoming, parkIn, extraHeaders);
-    const hold = this.hold(incoming);
+    const hold = this.hold();
     // A copy whose confirm is late is still on its way, and a second one would arrive as well.
-    const keepWaiting = (late: RabbitError): boolean => hold.begin(late) && isStillHeld(incoming, stopSignal);
+    const keepWaiting = (late: RabbitError): boolean => hold.begin(late) && isStillHeld(incoming);
 
     try {
       for (let failures = 1; incoming.delivery.held; failures++) {
@@ -97,10 +87,10 @@ export class Republisher {
           return true;
         } catch (error) {
           hold.begin(error);
-          await sleep(transport.clock, backoff(failures), stopSignal);
-          if (stopSignal.aborted) break;
+          await sleep(transport.clock, backoff(failures), incoming.stopSignal);
+          if (incoming.stopSignal.aborted) break;
           const targetIsGone = error instanceof RabbitError && error.code === 'UNROUTABLE';
-          if (targetIsGone) await transport.declare(this.queue.parking, stopSignal).catch(ignore);
+          if (targetIsGone) await transport.declare(this.queue.parking, incoming.stopSignal).catch(ignore);
         }
       }
       return false;
@@ -166,7 +156,7 @@ export class Republisher {
   }
 
   /** Counts a message in `held` from `begin` to `end`, and warns of it once. */
-  private hold(incoming: IncomingMessage): { begin: (error: unknown) => true; end: () => void } {
+  private hold(): { begin: (error: unknown) => true; end: () => void } {
     let isHeld = false;
     return {
       begin: (error): true => {
@@ -174,11 +164,7 @@ export class Republisher {
         if (isHeld) return true;
         isHeld = true;
         this.heldCount += 1;
-        reportWarning(
-          this.deps,
-          incoming,
-          `A failed message is held, since its copy was not accepted: ${this.lastError}`,
-        );
+        this.warn(`A failed message is held, since its copy was not accepted: ${this.lastError}`);
         this.onChange();
         return true;
       },
@@ -206,7 +192,7 @@ export class Republisher {
   }
 }
 
-function isStillHeld({ delivery }: IncomingMessage, stopSignal: AbortSignal): boolean {
+function isStillHeld({ delivery, stopSignal }: IncomingMessage): boolean {
   return delivery.held && !stopSignal.aborted;
 }
 
