@@ -6,13 +6,13 @@ import type { IncomingMessage } from './delivery/incoming-message.js';
 import type { ConsumerEvent, MessageFailure } from './consumer-events.js';
 import type { ConsumeMiddleware } from './handlers/handler.js';
 
-/** What all consumers of one connection share. */
+/** The services that all consumers of one connection share. */
 export interface ConsumerDependencies {
   readonly transport: Transport;
   readonly plan: () => Plan;
   readonly codecs: Codecs;
   readonly middleware: readonly ConsumeMiddleware[];
-  /** Must not throw. */
+  /** Emits a consumer event. This function must not throw. */
   readonly report: (event: ConsumerEvent) => void;
 }
 

@@ -1,4 +1,4 @@
-/** `queue` is the key in the configuration. `error` is what the handler threw, and `cause` its text. */
+/** `queue` is the queue's key in the configuration. `error` is what the handler threw, and `cause` is its message. */
 export type ConsumerEvent =
   | { readonly type: 'consumer.started' | 'consumer.paused' | 'consumer.stopped'; readonly queue: string }
   | {
@@ -9,7 +9,7 @@ export type ConsumerEvent =
   | { readonly type: 'breaker.opened' | 'breaker.closed'; readonly queue: string }
   | (MessageFailure & { readonly type: 'message.retried'; readonly delay: number })
   | (MessageFailure & {
-      /** `rejected`: it was given up on, and left to the broker to dead-letter or drop. */
+      /** `message.rejected` means that the message was rejected, so the broker dead-letters or drops it. */
       readonly type: 'message.parked' | 'message.dropped' | 'message.rejected';
       readonly reason: string;
     })
@@ -18,26 +18,26 @@ export type ConsumerEvent =
 export interface MessageFailure {
   readonly queue: string;
   readonly messageId: string | undefined;
-  /** The attempts that it has used up. */
+  /** How many attempts the message has used. */
   readonly attempts: number;
   readonly cause: string;
   readonly error: unknown;
 }
 
 export interface ConsumerStatus {
-  /** The key in the configuration. */
+  /** The queue's key in the configuration. */
   readonly queue: string;
   /**
-   * `stalled` is a consumer that holds messages and can start none; `recovering` is one that has died and is being
-   * brought back; `paused` is on purpose.
+   * `stalled`: the consumer holds messages but cannot start any. `recovering`: it lost its subscription and is
+   * subscribing again. `paused`: the app paused it.
    */
   readonly state: 'starting' | 'running' | 'stalled' | 'recovering' | 'paused' | 'stopped';
-  /** Why it is stalled or recovering. */
+  /** Why the consumer is stalled or recovering. */
   readonly reason?: string;
-  /** Handler calls under way. A batch is one. */
+  /** The number of handler calls in progress. A batch counts as one call. */
   readonly running: number;
-  /** Messages that are here but have not started: held back by a control, or between two attempts in place. */
+  /** The number of received messages that wait for flow control or for a retry in place. */
   readonly waiting: number;
-  /** Present when the queue has a breaker. `probing` is an open breaker that lets one message through. */
+  /** The circuit breaker's state, if the queue has one. While `probing`, it lets one test message through. */
   readonly breaker?: 'closed' | 'open' | 'probing';
 }

@@ -11,10 +11,10 @@ import { configWarnings } from './handlers/config-warnings.js';
 import type { Handler } from './handlers/handler.js';
 import { QueueConsumer } from './queue-consumer.js';
 
-/** The consumers of one connection: one for each queue that has a handler. Queues are named by their keys. */
+/** Starts, pauses and stops a connection's consumers, one per queue with a handler. Queues are named by config key. */
 export class ConsumerRegistry {
   private readonly byQueue = new Map<string, QueueConsumer>();
-  /** Consumers that stay stopped, whatever is added to them, until they are resumed. */
+  /** Paused consumers stay stopped until they are resumed, even if a handler is added to them. */
   private readonly paused = new Set<QueueConsumer>();
   private phase: 'collecting' | 'started' | 'stopped' = 'collecting';
 
@@ -24,7 +24,7 @@ export class ConsumerRegistry {
     return this.withHandlers().map((consumer) => consumer.status());
   }
 
-  /** Each queue with its handlers, for people. */
+  /** Lists each queue with the names of its handlers, for the log. */
   describe(): string[] {
     return this.withHandlers().map(({ queue, router }) => {
       const names = new Set(Array.from(router.handlers, ({ name }) => name));
@@ -45,7 +45,7 @@ export class ConsumerRegistry {
     );
   }
 
-  /** Checks a handler and keeps it for `start`. Throws `INVALID_CONFIG`. */
+  /** Validates a handler and registers it for `start`. Throws `INVALID_CONFIG`. */
   register(queue: string, handler: Handler): QueueConsumer {
     const consumer = this.byQueue.get(queue) ?? this.create(queue, handler);
     consumer.router.add(handler, contractRoutingKeys(handler, consumer.queue, this.deps.plan()));
@@ -55,7 +55,7 @@ export class ConsumerRegistry {
     return consumer;
   }
 
-  /** Adds a handler at any time, and resolves to the function that removes it. One that fails is not kept. */
+  /** Adds a handler at run time and resolves to a function that removes it. If subscribing fails, it is not kept. */
   async add(queue: string, handler: Handler): Promise<() => Promise<void>> {
     if (this.phase === 'stopped')
       throw new RabbitError('CONNECTION_FAILED', 'Cannot subscribe: the app has shut down.');
@@ -71,7 +71,7 @@ export class ConsumerRegistry {
   async start(): Promise<void> {
     if (this.phase !== 'collecting') return;
     this.phase = 'started';
-    // They take turns at the broker, so each that starts gives the others more time.
+    // Consumers subscribe one after another, so each one that starts extends the deadline of the others.
     const progress = new ProgressTracker(this.deps.transport.clock);
     await Promise.all(
       this.withHandlers().map((consumer) =>
@@ -107,7 +107,7 @@ export class ConsumerRegistry {
     );
   }
 
-  /** Stops every consumer for good, and waits for running handlers until the deadline. */
+  /** Stops every consumer permanently, and waits for running handlers until the deadline. */
   stop(deadline: AbortSignal): Promise<void> {
     this.phase = 'stopped';
     return this.stopAll('stopped', deadline);
@@ -134,11 +134,11 @@ export class ConsumerRegistry {
     const { handlers } = consumer.router;
     if (!handlers.has(handler)) return;
     if (handlers.size > 1) return consumer.router.remove(handler);
-    // The last handler stays until nothing more can arrive, or what is on its way would be parked.
+    // Remove a queue's last handler only after deliveries have stopped, or those in transit would be parked.
     await this.withConnectTimeout(consumer, 'stopped', () =>
       consumer.stop('stopped').then(async () => {
         consumer.router.remove(handler);
-        // Others may have been added and removed meanwhile.
+        // Other handlers may have been added or removed while the consumer was stopping.
         if (handlers.size > 0) return this.startConsumer(consumer);
         this.paused.delete(consumer);
         await consumer.stop('stopped');

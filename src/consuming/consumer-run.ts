@@ -1,16 +1,18 @@
 import { deferred } from '../util/async.js';
 
-/** From one start of a consumer to its next stop. */
+/** One period of a consumer's life, from a start or resume to the next pause or stop. It can span reconnects. */
 export class ConsumerRun {
-  /** Fires when it is asked to stop. */
+  /** Aborted when the consumer is asked to pause or stop. */
   readonly stop = new AbortController();
-  /** Fires when its handlers are waited for no longer. */
+  /** Aborted when shutdown stops waiting for the running handlers. */
   readonly abandon = new AbortController();
   readonly subscribed = deferred();
-  /** No further message will start. */
+  /** Resolves once the consumer will start no more messages. */
   readonly noNewMessages = deferred();
   finished: Promise<void> = Promise.resolve();
 
-  /** `justDeclared` holds at start-up. At any later time, the queue may have expired or been deleted. */
+  /**
+   * `justDeclared` is true only at start-up. Later, the queue may have expired or been deleted, so it is redeclared.
+   */
   constructor(public justDeclared: boolean) {}
 }

@@ -11,7 +11,7 @@ import { HandlerRouter } from './handlers/handler-router.js';
 import { StreamOffsetTracker } from './delivery/stream-offset-tracker.js';
 import { InFlightMessages } from './in-flight-messages.js';
 
-/** What one queue's consumer keeps across its subscriptions. */
+/** The state of one queue's consumer that survives reconnects and new subscriptions. */
 export class ConsumerState {
   readonly inFlight = new InFlightMessages();
   readonly router: HandlerRouter;
@@ -24,7 +24,7 @@ export class ConsumerState {
   readonly poisonDetector: PoisonMessageDetector;
   readonly streamOffsets: StreamOffsetTracker | undefined;
 
-  /** `onChange` is called when something has happened that may begin or end a stall. */
+  /** `onChange` is called after anything that could make the consumer stall or end a stall. */
   constructor(
     readonly queue: QueuePlan,
     deps: ConsumerDependencies,

@@ -2,12 +2,12 @@ import { SequenceMap } from '../util/sequence-map.js';
 import { type Deferred, deferred } from '../util/async.js';
 import type { Attempt } from './delivery/attempt.js';
 
-/** The messages that one consumer has taken on and not finished, on this channel or an earlier one. */
+/** Counts the messages that a consumer has received and not finished, including those from an earlier channel. */
 export class InFlightMessages {
-  /** Those whose handler is running, or whose settlement is under way. */
+  /** The attempts whose handler is running or whose message is being settled. */
   readonly attempts = new SequenceMap<Attempt>();
   count = 0;
-  /** How many have left since the start. */
+  /** How many messages this consumer has finished in total. */
   finishedCount = 0;
   private attemptsEnded: Deferred<void> | undefined;
   private emptied: Deferred<void> | undefined;
@@ -34,7 +34,7 @@ export class InFlightMessages {
     this.attemptsEnded = undefined;
   }
 
-  /** Unlike `empty`, it does not wait for messages that have not started. */
+  /** Resolves when no attempt is running. Unlike `whenEmpty`, it does not wait for messages that have not started. */
   async whenNoAttempts(): Promise<void> {
     if (this.attempts.size > 0) await (this.attemptsEnded ??= deferred()).promise;
   }

@@ -10,10 +10,10 @@ import type { HandlerRouter } from './handlers/handler-router.js';
 import { ConsumerRun } from './consumer-run.js';
 import { StallDetector } from './stall-detector.js';
 
-/** A subscription that lasts this long ends a run of failures. */
+/** A subscription that lasts this long resets the backoff between attempts to subscribe. */
 const STABLE_AFTER = 1000;
 
-/** Keeps one subscription to one queue alive, whatever ends it, and winds it down when asked. */
+/** Subscribes to one queue, subscribes again whenever the subscription is lost, and shuts down gracefully. */
 export class QueueConsumer {
   private readonly shared: ConsumerState;
   private readonly stallDetector: StallDetector;
@@ -61,7 +61,7 @@ export class QueueConsumer {
     };
   }
 
-  /** Resolves once it consumes. Rejects with the first refusal, but keeps trying until it is stopped. */
+  /** Resolves once subscribed. Rejects if the broker refuses the subscription, but keeps trying until stopped. */
   start(justDeclared: boolean): Promise<void> {
     if (this.shared.flow.isSuspended) this.endSuspension();
     const previous = this.run;
@@ -70,15 +70,15 @@ export class QueueConsumer {
     const run = (this.run = new ConsumerRun(justDeclared));
     this.state = 'starting';
     run.finished = this.waitForPreviousRun(previous, run).then(() => this.consumeUntilStopped(run));
-    // The handlers that it has to wait for may take long, and one of them may be the caller.
+    // Do not make the caller wait for the previous run's handlers: they may be slow, and one may be the caller.
     if (this.shared.inFlight.attempts.size > 0) run.subscribed.resolve();
     return run.subscribed.promise;
   }
 
-  /** Resolves once no further message will start, so a handler may await it. Running handlers go on. */
+  /** Resolves once no more messages will start. It does not wait for running handlers, so a handler may await it. */
   async stop(state: 'paused' | 'stopped'): Promise<void> {
     this.stallDetector.stop();
-    // An auto-delete queue would go with its last subscription, and take its messages along.
+    // Cancelling the last consumer of an auto-delete queue would delete the queue with its messages.
     if (state === 'paused' && this.queue.autoDelete && this.queue.consume.ack !== 'none')
       return this.suspend();
     const { run } = this;
@@ -90,14 +90,14 @@ export class QueueConsumer {
     await run?.noNewMessages.promise;
   }
 
-  /** After `stop`: waits for running handlers until the deadline, and then gives their messages back. */
+  /** Call after `stop`. Waits for running handlers until the deadline, then returns their messages to the broker. */
   async drained(deadline: AbortSignal): Promise<void> {
     const run = this.run;
     if (!run) return;
     const { inFlight, flow } = this.shared;
     const staysSubscribed = flow.isSuspended && !run.stop.signal.aborted;
     await unlessAborted(staysSubscribed ? inFlight.whenNoAttempts() : run.finished, deadline).catch(() => {
-      // It was resumed meanwhile, so nothing would run an abandoned message again or give it back.
+      // The consumer was resumed meanwhile. An abandoned message would now be neither run again nor requeued.
       if (staysSubscribed && !flow.isSuspended) return;
       const { size } = inFlight.attempts;
       const fate = staysSubscribed ? 'kept to run again' : 'given back to the broker';
@@ -109,7 +109,7 @@ export class QueueConsumer {
     });
   }
 
-  /** Starts no further message, but stays subscribed. */
+  /** Pauses without cancelling the subscription: no more messages start. */
   private suspend(): void {
     if (this.shared.flow.isSuspended || this.state === 'stopped') return;
     this.shared.flow.suspend();
@@ -121,7 +121,9 @@ export class QueueConsumer {
     if (this.state === 'running') this.markRunning(this.run!);
   }
 
-  /** As a pause and a resume, so that running handlers finish and the order is kept, but it counts as running. */
+  /**
+   * Subscribes again by a pause and a resume, so running handlers finish and order is kept. The state stays `running`.
+   */
   private resubscribe(): void {
     this.stallDetector.stop();
     this.run!.stop.abort();
@@ -129,7 +131,9 @@ export class QueueConsumer {
     this.state = 'running';
   }
 
-  /** What the last shift has not started goes back first, or it would lose its place. */
+  /**
+   * The previous run must requeue its unstarted messages before the next subscribes, or they would lose their order.
+   */
   private async waitForPreviousRun(previous: ConsumerRun | undefined, next: ConsumerRun): Promise<void> {
     if (!previous) return;
     await unlessAborted(previous.finished, next.stop.signal).catch(() =>
@@ -149,7 +153,7 @@ export class QueueConsumer {
         return errorMessage(error);
       });
       if (stop.aborted) break;
-      // A new reason is news, as when the broker refuses it after an outage.
+      // Report the loss again only if its reason has changed, as when the broker refuses the consumer after an outage.
       const isNew = reason !== this.reason;
       this.state = 'recovering';
       this.reason = reason;
@@ -163,7 +167,7 @@ export class QueueConsumer {
     this.shared.flow.cancelWaiting();
   }
 
-  /** Consumes until the subscription is lost or wound down, and resolves to the reason. */
+  /** Consumes until the subscription is lost or shut down, and resolves to the reason. */
   private async consume(run: ConsumerRun): Promise<string> {
     const { transport } = this.deps;
     const { name, consume, parking, topology } = this.queue;
@@ -238,10 +242,10 @@ export class QueueConsumer {
     const { singleActiveConsumer, autoDelete, consume } = this.queue;
     const abandon = run.abandon.signal;
     subscription.prepareToClose?.();
-    // A cancel would start the standby consumer, or delete the queue, while our messages are still running.
+    // Cancelling would activate the standby consumer, or delete an auto-delete queue, while handlers are still running.
     const mayCancel = consume.ack === 'none' || !(singleActiveConsumer || autoDelete);
     const cancelled = mayCancel ? unlessAborted(subscription.cancel(), abandon).catch(ignore) : undefined;
-    // Without acks, what is still on its way has to be handled, since the broker has forgotten it.
+    // With `ack: none`, messages still in transit must be handled, because the broker has already removed them.
     if (consume.ack === 'none') await cancelled;
     stopDeliveries.abort();
     this.shared.flow.prepareToStop();
@@ -253,11 +257,11 @@ export class QueueConsumer {
     return 'it was stopped';
   }
 
-  /** The channel is closing, and the broker takes back all that is unsettled. */
+  /** Stops the work on unsettled messages when the channel closes, because the broker requeues them. */
   private releaseMessages(stopDeliveries: AbortController, stop: AbortSignal): void {
     this.shared.poisonDetector.noteOwnRequeue();
     if (this.queue.consume.ack === 'none') {
-      // Nobody else has these messages, so their copies are tried until the consumer stops.
+      // With `ack: none` only this process has the messages, so keep publishing their copies until the consumer stops.
       if (!stop.aborted)
         void unlessAborted(this.shared.inFlight.whenEmpty(), stop).catch(() => stopDeliveries.abort());
       return;

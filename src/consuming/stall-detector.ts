@@ -2,40 +2,42 @@ import type { Clock } from '../util/clock.js';
 import type { ConsumerState } from './consumer-state.js';
 import { describeMessage } from './delivery/message-identity.js';
 
-/** A stall is reported when two checks in a row find it, so that a passing moment is none. */
+/** The time between checks. A stall is reported only if two checks in a row find it, to ignore brief ones. */
 const CHECK_AFTER = 500;
 
-/** What a consumer may hold beyond its `prefetch`, while it looks for another order key to probe with. */
+/**
+ * How far a consumer may exceed its `prefetch` to find a message with another order key for the breaker to probe with.
+ */
 const EXTRA_MESSAGES = 256;
 const EXTRA_BYTES = 16 * 1024 * 1024;
 
-/** AMQP has 16 bits for it. */
+/** The prefetch count is a 16-bit field in AMQP. */
 const MAX_PREFETCH = 65_535;
 
-/** Subscribing again returns each message to the queue, which a low `deliveryLimit` cannot afford. */
+/** Subscribing again requeues every held message, which could use up a `deliveryLimit` lower than this. */
 const MIN_DELIVERY_LIMIT = 5;
 
 const SIGNAL_ADVICE = 'Pass ctx.signal on to whatever the handler waits for';
 
 export interface StallListener {
-  /** With the reason when a stall begins, and without when it ends. */
+  /** Called with the reason when a stall begins, and with undefined when it ends. */
   onStall(reason: string | undefined): void;
-  /** `prefetch` has changed, which takes a new subscription. */
+  /** Called when the consumer needs a different prefetch, which requires a new subscription. */
   onPrefetchChange(): void;
 }
 
 /**
- * Notices that a consumer holds messages and can start none, and does what it can about that. It has one timer,
- * which runs only after a change, and only while something is wrong.
+ * Detects a stalled consumer, which holds messages but cannot start any, and reclaims slots or raises the prefetch
+ * where that helps. Its single timer runs only after a change, and only while something is wrong.
  */
 export class StallDetector {
-  /** Set while the consumer is stalled. */
+  /** Why the consumer is stalled, or undefined if it is not. */
   reason: string | undefined;
-  /** What the next subscription is to ask for. */
+  /** The prefetch count for the next subscription. */
   prefetch: number;
   private isWatching = false;
   private cancelCheck: (() => void) | undefined;
-  /** The count of finished messages at the last check, if that found a stall. */
+  /** How many messages had finished at the last check, if that check found a stall. */
   private suspectedAt: number | undefined;
 
   constructor(
@@ -94,7 +96,7 @@ export class StallDetector {
     if (wasStalled !== (this.reason !== undefined)) this.listener.onStall(this.reason);
   }
 
-  /** More than the configured one from when one order key fills that and fails every probe, until that is over. */
+  /** Raises the prefetch while one order key fills it and fails every breaker probe, so that other keys can arrive. */
   private neededPrefetch(): number {
     const { queue, failedProbes, flow, inPlaceRetries, inFlight } = this.state;
     if (this.isPrefetchRaised)
@@ -113,11 +115,11 @@ export class StallDetector {
     );
   }
 
-  /** A message that waits for a rate limit, a delay, a busy handler or its turn as the probe is not stuck. */
+  /** Explains a stall, if any. Waiting for a rate limit, a delay, a busy handler or a turn as the probe is not one. */
   private findStall(): string | undefined {
     const { queue, inFlight, flow, overdue, republisher, failedProbes, inPlaceRetries } = this.state;
     const { concurrency, breaker, ack } = queue.consume;
-    // Without acks there is no limit to run into.
+    // With `ack: none` there is no prefetch or concurrency limit, so the consumer cannot stall.
     if (ack === 'none') return undefined;
 
     const { slotHolder, keyHolders } = overdue;
@@ -125,7 +127,7 @@ export class StallDetector {
     if (noSlot && inFlight.attempts.all().every(({ ended, isOverdue }) => ended || isOverdue))
       return `every slot is held by a handler that ignores its timeout: ${slotHolder}. ${SIGNAL_ADVICE}`;
 
-    // Those behind an order key are stuck if the first of that key is.
+    // Messages that wait for an order key are stuck if the first message with that key is stuck.
     const behindKeys = flow.locks.waiting;
     const probe =
       failedProbes.stuck?.isOrdered && breaker?.maxProbes === undefined ? failedProbes.stuck : undefined;
@@ -135,12 +137,12 @@ export class StallDetector {
     if (stuck === 0 || stuck < inFlight.count - behindKeys) return undefined;
     if (keyHolders.length > 0)
       return `its messages wait for the order key of a handler that ignores its timeout: ${keyHolders[0]}. Restart the app. ${SIGNAL_ADVICE}`;
-    // With nothing waiting and room for more, the next message would start.
+    // It is not a stall if no message is waiting and the prefetch has room, because the next message would start.
     if (behindKeys === 0 && !isFull) return undefined;
     if (probe) return probe.reason;
     if (republisher.heldCount > 0)
       return `it holds failed messages whose copies are not accepted: ${republisher.lastError}`;
-    // A handler may requeue for as long as it likes, unless that keeps other messages out.
+    // A handler may requeue a message indefinitely. That is a stall only if such messages fill the prefetch.
     const [requeued] = inPlaceRetries.requeueLoops;
     if (!requeued || !isFull) return undefined;
     return (

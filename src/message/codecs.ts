@@ -4,10 +4,10 @@ import { isPlainObject } from './header-table.js';
 import { type Message, quote } from './message.js';
 import { checkBodySize } from './outgoing-checks.js';
 
-/** Turns payloads of one content type into bytes and back. What it throws is reported as the cause. */
+/** Encodes and decodes the payloads of one content type. An error that it throws is reported as the `cause`. */
 export interface Codec {
   encode(payload: unknown): Uint8Array;
-  /** `content` is never empty, and already decompressed. `charset` is the message's, if it states one. */
+  /** `content` is never empty, and is already decompressed. `charset` is the message's charset, if it states one. */
   decode(content: Buffer, charset?: string): unknown;
 }
 
@@ -16,10 +16,14 @@ const BYTES_TYPE = 'application/octet-stream';
 
 const NEGLIGIBLE_BYTES = 16 * 1024;
 
-/** Nothing is known of a custom format, and a compact one can spend a byte or two on a whole object. */
+/**
+ * The assumed ratio of decoded size to body size for a custom codec. A compact format can fit an object in two bytes.
+ */
 const CUSTOM_CODEC_GROWTH = 32;
 
-/** By byte of JSON: the memory that V8 needs for the object, array, property or element that it stands for. */
+/**
+ * For each JSON punctuation byte, the memory that V8 needs for the object, array, property or element that it marks.
+ */
 const JSON_COSTS = new Uint8Array(256);
 for (const [mark, cost] of Object.entries({ '{': 56, '[': 48, ':': 48, ',': 16 }))
   JSON_COSTS[mark.charCodeAt(0)] = cost;
@@ -39,7 +43,7 @@ const json: Codec = {
   encode(payload: unknown): Buffer {
     const source: string | undefined = JSON.stringify(payload);
     if (source === undefined) throw new TypeError(`a ${typeof payload} has no JSON form`);
-    // A Map, a Set or a promise that was not awaited would arrive as an empty object.
+    // JSON.stringify turns a Map, a Set or an unawaited promise into `{}`, which would silently lose the data.
     if (source === '{}' && !isPlainObject(payload)) {
       throw new TypeError(`JSON would drop all that is in ${Object.prototype.toString.call(payload)}`);
     }
@@ -50,7 +54,7 @@ const json: Codec = {
     try {
       return JSON.parse(source);
     } catch (cause) {
-      // The parser's own message quotes the payload, which must stay out of the logs.
+      // The error message of JSON.parse quotes the payload, which must stay out of the logs.
       throw new TypeError('the body is not JSON; for bare text, set contentType: text/plain', { cause });
     }
   },
@@ -63,7 +67,7 @@ const bytes: Codec = {
   decode: (content: Buffer): Buffer => content,
 };
 
-/** Picks the codec for a content type, ignoring case and parameters. */
+/** Encodes and decodes payloads with the codec for their content type, ignoring its case and parameters. */
 export class Codecs {
   private readonly byType: Map<string, Codec>;
 
@@ -91,13 +95,13 @@ export class Codecs {
     return { content: asBuffer(content), contentType };
   }
 
-  /** `assumed` stands in for a missing content type. Where it has no codec, the payload is the bytes. */
+  /** `assumed` is the content type for a message that has none. If that type has no codec, the payload is a Buffer. */
   decode(message: Message, assumed: string): unknown {
     const body = this.open(message, assumed);
     return body?.codec.decode(body.content, body.charset);
   }
 
-  /** About how much memory `decode` would take. 0 for a body that is too small to matter, or cannot be decoded. */
+  /** Estimates the memory that `decode` needs. Returns 0 for a small body, or one that cannot be decoded. */
   decodedSize(message: Message, assumed: string): number {
     if (message.content.length <= NEGLIGIBLE_BYTES && !isCompressed(message.properties.contentEncoding))
       return 0;
@@ -109,12 +113,12 @@ export class Codecs {
       if (codec === json) return parsedSize(content);
       return content.length * (codec === text ? 2 : CUSTOM_CODEC_GROWTH);
     } catch {
-      // `decode` fails in the same way, and its caller reports that.
+      // Ignore the error here: `decode` will fail in the same way, and its caller reports that.
       return 0;
     }
   }
 
-  /** Undefined for an empty body. */
+  /** Checks and decompresses the body, and finds its codec. Returns undefined for an empty body. */
   private open(message: Message, assumed: string): (DecodedContent & { readonly codec: Codec }) | undefined {
     checkBodySize(message.content, this.maxBytes);
     if (message.content.length === 0) return undefined;
@@ -128,7 +132,7 @@ export class Codecs {
     return content.length === 0 ? undefined : { codec, content, charset: charsetOf(contentType) ?? charset };
   }
 
-  /** A reply speaks its request's format, where that can hold the payload. */
+  /** An RPC reply uses its request's content type if that can hold the payload. Undefined means the default type. */
   replyType(requestType: string, payload: unknown): string | undefined {
     const codec = this.find(requestType);
     if (isUint8Array(payload) || codec === undefined || codec === json || codec === bytes) return undefined;
@@ -146,7 +150,9 @@ export class Codecs {
   }
 }
 
-/** Length alone says little: one long string parses to its own size, and `[{},{},...]` to over twenty times that. */
+/**
+ * Estimates the memory of parsed JSON. A long string takes about its own size, but `[{},{},...]` over twenty times it.
+ */
 function parsedSize(source: Buffer): number {
   let size = 2 * source.length;
   for (let at = 0; at < source.length; at++) size += JSON_COSTS[source[at]!]!;

@@ -19,7 +19,7 @@ export function isCompressed(contentEncoding: string | undefined): boolean {
   return contentEncoding !== undefined && MENTIONS_COMPRESSION.test(contentEncoding);
 }
 
-/** Undoes a `contentEncoding` as Spring writes it, outermost first and with the charset: `gzip, UTF-8`. */
+/** Decompresses a body by its `contentEncoding`, which Spring writes outermost first, with a charset: `gzip, UTF-8`. */
 export function decodeContentEncoding(
   packed: Buffer,
   contentEncoding: string,
@@ -46,7 +46,7 @@ export function decodeContentEncoding(
   return { content, charset };
 }
 
-/** Refuses damaged text, which would otherwise reach the handler with characters replaced. */
+/** The decoder throws on invalid text, which would otherwise reach the handler with replacement characters. */
 export function textDecoder(charset: string): TextDecoder {
   try {
     return new TextDecoder(charset, { fatal: true });

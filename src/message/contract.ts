@@ -5,19 +5,19 @@ import { quote } from './message.js';
 import type { ExchangeKey } from './typed-keys.js';
 import { isSchema } from './schema-validation.js';
 
-/** Where the messages of a contract are published. With the exchange `''`, the routing key is a queue's key. */
+/** Where a contract's messages are published. With the exchange `''`, the routing key is a queue's config key. */
 interface ContractAddress {
   readonly exchange: ExchangeKey;
   readonly routingKey: string;
 }
 
-/** A kind of message. A publisher gives a `Sent`; a handler gets a `Received`, which is the schema's output. */
+/** A message type. A publisher passes a `Sent`, and a handler gets a `Received`, which is the schema's output. */
 export interface MessageContract<Sent = unknown, Received = Sent> extends ContractAddress {
   readonly kind: 'message';
   readonly schema?: StandardSchemaV1<Sent, Received>;
 }
 
-/** A kind of request, and its reply. Of each, the first type is what is sent, and the second what is received. */
+/** An RPC request type and its reply. The `Received` types are the outputs of the two schemas. */
 export interface RpcContract<
   Request = unknown,
   Reply = unknown,
@@ -31,10 +31,10 @@ export interface RpcContract<
 
 export type Contract = MessageContract | RpcContract;
 
-/** What a handler takes and gives, whether a contract or its own options say so. */
+/** Describes a handler's queue, routing keys and schemas, whether they come from a contract or from its options. */
 export interface HandlerSummary {
   readonly name: string;
-  /** Its queue's key. */
+  /** The key of the handler's queue in the configuration. */
   readonly queue: string;
   readonly routingKeys: readonly string[];
   readonly answers: boolean;
@@ -43,10 +43,10 @@ export interface HandlerSummary {
 }
 
 /**
- * Ties an address to a payload. With a `schema`, the payload is checked before it is sent and after it arrives.
- * With a type alone, as in `defineMessage<Lock>({ exchange, routingKey })`, only the compiler checks it.
+ * Defines a message's exchange, routing key and payload type. A `schema` validates the payload on publish and on
+ * delivery. With only a type, as in `defineMessage<Lock>({ exchange, routingKey })`, only the compiler checks it.
  *
- * @throws `INVALID_CONFIG` for a wildcard in the routing key, or a schema that is no Standard Schema.
+ * @throws `INVALID_CONFIG` if the routing key has a wildcard, or the schema is not a Standard Schema.
  */
 export function defineMessage<Sent = unknown, Received = Sent>(
   definition: Omit<MessageContract<Sent, Received>, 'kind'>,
@@ -56,7 +56,7 @@ export function defineMessage<Sent = unknown, Received = Sent>(
   return Object.freeze({ kind: 'message', exchange, routingKey, schema });
 }
 
-/** As `defineMessage`, for a request and its reply. For `stream()`, `reply` describes each item. */
+/** Like `defineMessage`, for an RPC request and its reply. For `stream()`, `reply` describes each item. */
 export function defineRpc<
   Request = unknown,
   Reply = unknown,
@@ -70,13 +70,12 @@ export function defineRpc<
   return Object.freeze({ kind: 'rpc', exchange, routingKey, request, reply });
 }
 
-/** By its shape, so that one made by the other of the ESM and CommonJS builds counts too. */
+/** Recognises a contract by its shape, so that contracts from both the ESM and the CommonJS build are accepted. */
 export function isContract(value: unknown): value is Contract {
   const kind = (value as Partial<Contract> | null | undefined)?.kind;
   return kind === 'message' || kind === 'rpc';
 }
 
-/** The schema of what goes to the handler. */
 export function payloadSchemaOf(contract: Contract): StandardSchemaV1 | undefined {
   return contract.kind === 'rpc' ? contract.request : contract.schema;
 }

@@ -1,13 +1,13 @@
 import { getHeapStatistics } from 'node:v8';
 import { onAbort } from '../util/async.js';
 
-/** Gives the memory back. Only its first call counts. */
+/** Returns reserved memory to the budget. Further calls release nothing more. */
 export type ReleaseMemory = () => void;
 
-/** A payload up to this size never waits behind a larger one. */
+/** Payloads up to this size have their own memory pool, so they never wait behind a larger payload. */
 const SMALL = 1024 * 1024;
 
-/** How far past the limit urgent payloads may go. */
+/** Urgent payloads (RPC requests and replies) may fill a pool to this multiple of its limit. */
 const URGENT_SHARE = 1.25;
 
 interface Waiter {
@@ -16,7 +16,9 @@ interface Waiter {
   readonly admit: () => void;
 }
 
-/** Lets payloads in, in the order of asking, while their sum is within a limit. A lone one always fits. */
+/**
+ * Reserves memory in request order while the total is within the limit. An empty pool accepts a payload of any size.
+ */
 class MemoryPool {
   private used = 0;
   private readonly waiters = new Set<Waiter>();
@@ -72,7 +74,7 @@ class MemoryPool {
   }
 }
 
-/** Bounds the memory that decoded payloads take at one time. */
+/** Limits the memory that all decoded payloads use at the same time. */
 export class DecodeBudget {
   private readonly small: MemoryPool;
   private readonly large: MemoryPool;
@@ -83,8 +85,8 @@ export class DecodeBudget {
   }
 
   /**
-   * Resolves to undefined if the signal fires first. RPC requests and replies are urgent, and have some room of
-   * their own, since the handlers that hold the rest may be waiting for them.
+   * Reserves memory, or resolves to undefined if the signal aborts first. RPC requests and replies are urgent and may
+   * exceed the limit a little, because the handlers that hold the rest of the memory may be waiting for them.
    */
   acquire(
     bytes: number,
@@ -95,5 +97,5 @@ export class DecodeBudget {
   }
 }
 
-/** One for the process, as there is one heap for all of its queues and connections. */
+/** The process has a single decode budget, because all queues and connections share one heap. */
 export const decodeBudget: DecodeBudget = new DecodeBudget(getHeapStatistics().heap_size_limit);

@@ -1,21 +1,21 @@
 import { type MessageHeaders, quote } from './message.js';
 
-/** AMQP gives a name, a key or an id one length byte. */
+/** AMQP limits names, routing keys and ids to 255 bytes, because their length is stored in one byte. */
 export const MAX_NAME_BYTES = 255;
 
 const MAX_DEPTH = 32;
 
-/** A type tag and the widest length or number that can follow it. */
+/** The most bytes that a header value needs besides its data: a type tag, and an 8-byte length or number. */
 const VALUE_OVERHEAD = 9;
 
 export function isShortString(value: unknown): value is string {
-  // Three bytes for each UTF-16 unit is the worst case, so most strings need no counting.
+  // A UTF-16 unit takes at most three bytes, so a string of up to 85 units fits without counting its bytes.
   return typeof value === 'string' && (value.length <= 85 || Buffer.byteLength(value) <= MAX_NAME_BYTES);
 }
 
 /**
- * Checks and copies header values, and counts their size on the wire from above. Throws a TypeError for
- * whatever the driver would garble or the broker would close the connection over.
+ * Validates and copies header values, and computes an upper bound of their encoded size. Throws a TypeError for a value
+ * that amqplib would corrupt or that would make the broker close the connection.
  */
 export class HeaderTable {
   bytes = 0;
@@ -23,7 +23,7 @@ export class HeaderTable {
   constructor(private readonly maxBytes: number) {}
 
   copy(headers: object, depth = 0): MessageHeaders {
-    // Spreading makes even `__proto__` a property of the copy's own, which can then be assigned to.
+    // Spreading makes even `__proto__` an own property of the copy, so assigning to it cannot change the prototype.
     const copy: MessageHeaders = { ...headers };
     for (const name of Object.keys(copy)) {
       if (copy[name] === undefined) delete copy[name];
@@ -57,7 +57,7 @@ export class HeaderTable {
     );
   }
 
-  /** The driver reads the key `!` as a type. Only the forms that it delivers keep that meaning. */
+  /** amqplib treats the key `!` as a type tag. Keep that for timestamps and decimals, and escape any other object. */
   private copyObject(object: MessageHeaders, depth: number): unknown {
     if (!Object.hasOwn(object, '!')) return this.copy(object, depth);
     const { '!': type, value } = object;

@@ -1,6 +1,6 @@
 import type { MessageHeaders } from './message.js';
 
-/** The headers that the module writes. Messages carry them across upgrades, so the names are fixed. */
+/** The headers that this library writes. Stored messages keep them across upgrades, so the names must not change. */
 export const Header = {
   originalExchange: 'x-original-exchange',
   originalRoutingKey: 'x-original-routingKey',
@@ -32,19 +32,21 @@ const DELIVERY_HISTORY_HEADERS =
   /^x-(death$|first-death-|last-death-|delivery-count$|acquired-count$|stream-offset$|warren-delay-)/;
 
 /**
- * Removes what the broker and the delay ladder noted on the way here. A message that keeps `x-death` looks
- * like a dead-letter cycle to the broker, and never leaves the ladder.
+ * Removes the headers that the broker and the delay ladder added in transit. A message that keeps `x-death` looks like
+ * a dead-letter cycle to the broker, and never leaves the delay ladder.
  */
 export function withoutDeliveryHistory(headers: MessageHeaders): MessageHeaders {
   return without(headers, DELIVERY_HISTORY_HEADERS);
 }
 
-/** A new message often passes on the headers of the one being handled. It must not inherit its attempts. */
+/**
+ * Removes the x-warren-* headers, so that a new message that reuses a delivery's headers does not inherit its attempts.
+ */
 export function withoutWarrenHeaders(headers: MessageHeaders): MessageHeaders {
   return without(headers, WARREN_HEADERS);
 }
 
-/** A copy says why it failed this time, if at all. */
+/** Removes the x-exception-* headers, so that a republished copy does not describe an earlier failure. */
 export function withoutExceptionHeaders(headers: MessageHeaders): MessageHeaders {
   return without(headers, EXCEPTION_HEADERS);
 }
@@ -53,7 +55,7 @@ function without(headers: MessageHeaders, names: RegExp): MessageHeaders {
   return Object.fromEntries(Object.entries(headers).filter(([name]) => !names.test(name)));
 }
 
-/** A header from the wire as a count, or undefined when it is anything else. */
+/** Reads a header as a non-negative integer. Returns undefined if it holds anything else. */
 export function readCountHeader(headers: MessageHeaders, name: string): number | undefined {
   const value = headers[name];
   const count = typeof value === 'string' && /^\d{1,15}$/.test(value) ? Number(value) : value;

@@ -10,17 +10,17 @@ import {
 } from './message.js';
 import { headerFrameSize, MAX_HEADER_BYTES, TEXT_PROPERTIES } from './outgoing-checks.js';
 
-/** For what is added once the headers are chosen: the ladder's route, and the names of those left out. */
+/** Space kept for headers that are added to a copy later: the delay ladder's route, and the list of dropped headers. */
 const RESERVED_BYTES = 1536;
 
-/** Where a message was first published to, and the queue whose handler it is for. */
+/** The exchange and routing key that a message was first published with, and the queue that consumed it. */
 export interface CopySource extends Address {
   readonly queue: string;
-  /** The routing key that it had in that queue. */
+  /** The routing key that the message had in the queue that consumed it. */
   readonly deadLetterKey: string;
 }
 
-/** The original bytes and properties, less all that would misroute the copy or make the broker refuse it. */
+/** Copies a message for republishing, without the properties that would misroute it or make the broker refuse it. */
 export function copyForQueue(
   queue: string,
   { content, properties: original }: Message,
@@ -53,7 +53,7 @@ export function copyForQueue(
     [Header.droppedHeaders]: original.headers[Header.droppedHeaders],
     [Header.cc]: CC ?? original.headers[Header.cc],
     [Header.userId]: original.userId ?? original.headers[Header.userId],
-    // Last, so that it never takes the room of one of the message's own.
+    // The stack trace comes last, so that it is dropped first if the headers do not all fit.
     [Header.exceptionStack]: stack,
   };
   const room = frameBytes - RESERVED_BYTES - headerFrameSize(properties);
@@ -73,7 +73,7 @@ function rpcHeadersOf(headers: MessageHeaders): MessageHeaders {
   return Object.fromEntries(kept.filter(([, value]) => Number.isFinite(value) || value === true));
 }
 
-/** Another client may send headers that we cannot write. A copy without those beats a message that is stuck. */
+/** Drops the headers that cannot be encoded or do not fit, since a copy without them is better than a stuck message. */
 export function fitHeaders(
   all: MessageHeaders,
   room: number = Infinity,
@@ -94,7 +94,7 @@ export function fitHeaders(
   return { headers: Object.fromEntries(kept), bytes: table.bytes };
 }
 
-/** An earlier copy may have left out others. */
+/** Lists the names of the dropped headers, including those that an earlier copy dropped. */
 function listOf(earlier: unknown, dropped: readonly string[]): string {
   const names = dropped.filter((name) => name !== Header.droppedHeaders);
   return (typeof earlier === 'string' ? [earlier, ...names] : names).join(', ').slice(0, 200);

@@ -5,15 +5,15 @@ export interface MessageProperties {
   headers: MessageHeaders;
   contentType?: string;
   contentEncoding?: string;
-  /** 2 is persistent. */
+  /** 1 for a transient message, 2 for a persistent one. */
   deliveryMode?: number;
   priority?: number;
   correlationId?: string;
   replyTo?: string;
-  /** Milliseconds, in decimal digits. */
+  /** The message's time to live in milliseconds, as a string of decimal digits. */
   expiration?: string;
   messageId?: string;
-  /** Seconds since the epoch. */
+  /** The message's timestamp, in seconds since the epoch. */
   timestamp?: number;
   type?: string;
   userId?: string;
@@ -30,7 +30,7 @@ export interface Address {
   readonly routingKey: string;
 }
 
-/** An encoded message with its address. `exchange` is a name on the broker; `''` addresses a queue. */
+/** An encoded message with its destination. `exchange` is a name on the broker; `''` sends directly to a queue. */
 export interface OutgoingMessage extends Message {
   exchange: string;
   routingKey: string;
@@ -40,7 +40,7 @@ export interface OutgoingMessage extends Message {
 export const TRANSIENT = 1;
 export const PERSISTENT = 2;
 
-/** The `replyTo` that asks for a direct reply. The broker adds a suffix that names the caller's channel. */
+/** The `replyTo` for RabbitMQ's direct reply-to. The broker adds a suffix that identifies the caller's channel. */
 export const DIRECT_REPLY_TO = 'amq.rabbitmq.reply-to';
 
 export function isDirectReply({ exchange, routingKey }: Address): boolean {
@@ -53,7 +53,7 @@ export function describeAddress({ exchange, routingKey }: Address): string {
     : `exchange ${quote(exchange)} with key ${quote(routingKey)}`;
 }
 
-/** Text from users or from the wire, made safe for one line of a log or a terminal. */
+/** Quotes untrusted text and escapes its control characters, so that it is safe on one line of a log or terminal. */
 export function quote(text: string): string {
   return printable(JSON.stringify(text));
 }

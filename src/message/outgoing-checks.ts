@@ -2,13 +2,15 @@ import { MAX_DELAY } from '../util/duration.js';
 import { HeaderTable, isPlainObject, isShortString, isUnsigned, MAX_NAME_BYTES } from './header-table.js';
 import type { MessageProperties, OutgoingMessage } from './message.js';
 
-/** The driver encodes all properties in 64 KiB. The rest is room for what a retried or parked copy adds. */
+/**
+ * amqplib encodes all properties in a 64 KiB buffer. The rest is kept for the headers that retrying and parking add.
+ */
 export const MAX_HEADER_BYTES: number = 56 * 1024;
 
-/** RabbitMQ closes the channel for more than ten years. */
+/** RabbitMQ closes the channel if a message's expiration is more than ten years. */
 const MAX_EXPIRATION = 9 * MAX_DELAY;
 
-/** The frame's own bytes, and the headers that a request gets as it is written. */
+/** The bytes of the header frame itself, plus the headers that are added to an RPC request when it is written. */
 const FRAME_OVERHEAD = 128;
 
 export const TEXT_PROPERTIES = [
@@ -22,8 +24,8 @@ export const TEXT_PROPERTIES = [
 ] as const;
 
 /**
- * Refuses, with a TypeError, all that would make the driver throw or the broker close the channel under
- * other messages. Replaces the headers by a checked copy, and returns the bytes that the message holds.
+ * Throws a TypeError for a message that would make amqplib throw, or the broker close a channel that other messages
+ * share. Replaces the headers with a validated copy, and returns the message's size in bytes.
  */
 export function checkOutgoingMessage(message: OutgoingMessage, maxBodyBytes: number): number {
   const { content, properties } = message;
@@ -43,7 +45,7 @@ export function checkOutgoingMessage(message: OutgoingMessage, maxBodyBytes: num
       /^\d+$/.test(properties.expiration) ? +properties.expiration : NaN,
       MAX_EXPIRATION,
     );
-    // Middleware may have set a number.
+    // Convert the expiration to a string, because publish middleware may have set a number.
     properties.expiration = String(Number(properties.expiration));
   }
   if (properties.userId !== undefined) throw new TypeError('userId cannot be set; use a header');
@@ -56,7 +58,7 @@ export function checkOutgoingMessage(message: OutgoingMessage, maxBodyBytes: num
   return content.length + table.bytes;
 }
 
-/** The size, from above, of the one frame that carries these checked properties. */
+/** Returns an upper bound of the size of the AMQP header frame that carries these validated properties. */
 export function headerFrameSize({ headers, ...others }: MessageProperties): number {
   const table = new HeaderTable(Infinity);
   table.copy(headers);

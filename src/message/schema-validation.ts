@@ -2,7 +2,7 @@ import type { StandardSchemaV1 } from '@standard-schema/spec';
 
 const MAX_ISSUES = 10;
 
-/** Why a payload does not fit. `places` is safe to log; `details` may quote the payload. */
+/** Why a payload failed schema validation. `paths` is safe to log; `details` may quote the payload. */
 export interface ValidationFailure {
   readonly paths: string;
   readonly details: readonly string[];
@@ -13,8 +13,8 @@ export function isSchema(value: unknown): value is StandardSchemaV1 {
 }
 
 /**
- * The schema's output, or else it throws what `refuse` makes. The result is a promise only where the schema's
- * is, so that calls checked by an ordinary schema keep their order.
+ * Returns the schema's output, or throws the error from `createError`. The result is a promise only for an async
+ * schema, so that calls that are validated by a synchronous schema stay in order.
  */
 export function validate(
   schema: StandardSchemaV1,

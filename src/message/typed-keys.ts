@@ -1,13 +1,13 @@
-/** The exchange keys of the configuration. It is empty until the file that `warren types` writes adds to it. */
+/** The exchange keys of the configuration. Empty unless the file that `warren types` generates extends it. */
 export interface RabbitExchanges {}
 
-/** The queue keys of the configuration. It is empty until the file that `warren types` writes adds to it. */
+/** The queue keys of the configuration. Empty unless the file that `warren types` generates extends it. */
 export interface RabbitQueues {}
 
 type KeyOf<Known> = [keyof Known] extends [never] ? string : keyof Known & string;
 
-/** Any string, or with the file from `warren types`, a key of `exchanges`. `''` addresses a queue. */
+/** A key of `exchanges` in the configuration (any string without `warren types`). `''` sends directly to a queue. */
 export type ExchangeKey = KeyOf<RabbitExchanges> | ''; // oxlint-disable-line typescript/no-redundant-type-constituents
 
-/** Any string, or with the file from `warren types`, a key of `queues`. */
+/** A key of `queues` in the configuration (any string without `warren types`). */
 export type QueueKey = KeyOf<RabbitQueues>;

@@ -7,7 +7,7 @@ export interface Deferred<T> {
   readonly reject: (error: unknown) => void;
 }
 
-/** `Promise.withResolvers`, which Node 20 lacks. */
+/** Does the same as `Promise.withResolvers`, which Node 20 lacks. */
 export function deferred<T = void>(): Deferred<T> {
   let resolve!: (value: T) => void;
   let reject!: (error: unknown) => void;
@@ -20,7 +20,7 @@ export function deferred<T = void>(): Deferred<T> {
 
 export function ignore(): void {}
 
-/** A controller whose signal any number of waits may share, without Node's warning of a leak. */
+/** Creates an AbortController whose signal can have any number of listeners without Node's leak warning. */
 export function sharedAbortController(): AbortController {
   const controller = new AbortController();
   setMaxListeners(0, controller.signal);
@@ -30,8 +30,8 @@ export function sharedAbortController(): AbortController {
 const abortListeners = new WeakMap<AbortSignal, Set<() => void>>();
 
 /**
- * Listens to a caller's signal, and returns the function that stops. A whole batch may share one signal, and Node
- * warns of the eleventh listener and walks them all to add one, so each signal gets a single one.
+ * Adds an abort listener, and returns a function that removes it. Each signal gets only one real listener, because a
+ * whole batch may share a signal, and Node warns at the eleventh listener and scans them all to add one.
  */
 export function onAbort(signal: AbortSignal | undefined, listener: () => void): () => void {
   if (!signal) return ignore;
@@ -48,7 +48,7 @@ function callAll(listeners: Iterable<() => void>): void {
   for (const listener of listeners) listener();
 }
 
-/** Settles as `work` does, or rejects with the signal's reason if that fires first. */
+/** Settles like `work`, or rejects with the signal's reason if the signal aborts first. */
 export function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
   const { promise, resolve, reject } = deferred<T>();
   const abort = (): void => reject(signal.reason);
@@ -58,21 +58,21 @@ export function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise
   return promise;
 }
 
-/** Resolves after `delay`, or as soon as the signal fires. It never rejects. */
+/** Resolves after `delay` ms, or as soon as the signal aborts. Never rejects. */
 export async function sleep(clock: Clock, delay: number, signal?: AbortSignal): Promise<void> {
   const { promise, resolve } = deferred();
   const cancel = clock.after(delay, resolve);
   await (signal ? unlessAborted(promise, signal).catch(cancel) : promise);
 }
 
-/** As `sleep`, but it never ends before `delay` has passed. Node's timers can fire up to a millisecond early. */
+/** Like `sleep`, but checks the clock and sleeps again, because Node's timers can fire up to a millisecond early. */
 export async function sleepAtLeast(clock: Clock, delay: number, signal: AbortSignal): Promise<void> {
   const dueAt = clock.monotonic() + delay;
   for (let left = delay; left > 0 && !signal.aborted; left = dueAt - clock.monotonic())
     await sleep(clock, left, signal);
 }
 
-/** The pause after so many failures in a row: within 100 ms at first, then doubling up to 2 s, with jitter. */
+/** Exponential backoff with jitter: at most 100 ms after the first failure, doubling with each failure up to 2 s. */
 export function backoff(failures: number): number {
   return Math.min(100 * 2 ** Math.max(failures - 1, 0), 2000) * (0.5 + Math.random() / 2);
 }

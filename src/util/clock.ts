@@ -2,15 +2,15 @@
 export interface Clock {
   /** Milliseconds since the epoch. */
   now(): number;
-  /** Milliseconds on a scale that never jumps. Only differences mean anything. */
+  /** Milliseconds on a monotonic clock, which never jumps. Only the difference of two readings has a meaning. */
   monotonic(): number;
   /** Calls back once after `delay` milliseconds, unless the returned function is called first. */
   after(delay: number, callback: () => void): () => void;
-  /** Tells a clock that stands still to run by itself until `done` settles, since nobody will move it. */
+  /** Makes a test's frozen clock advance by itself until `done` settles, because the test will not advance it. */
   runUntil?(done: Promise<unknown>): void;
 }
 
-/** Node fires a longer timer at once. */
+/** Node fires a timer with a longer delay than this immediately. */
 const MAX_TIMER_DELAY = 2 ** 31 - 1;
 
 export const systemClock: Clock = {

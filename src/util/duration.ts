@@ -5,16 +5,16 @@ export type Duration = number | string;
 
 export const DURATION_HINT = 'milliseconds, or a number with a unit such as 250ms, 15s, 5m, 2h or 7d';
 
-/** The longest `delay` or retry delay: a leap year. */
+/** The longest allowed publish `delay` or retry delay: 366 days. */
 export const MAX_DELAY: number = ms('366d');
 
-// `M` is left out: to many people it means months.
+// An upper-case `M` is not accepted as a duration unit, because many people read it as months.
 const DURATION = /^\d{1,16}(\.\d{1,6})? ?([mM][sS]|m|[sShHdD])?$/;
 
-/** Whole milliseconds, rounded up so that nothing happens early; undefined if `value` is no duration. */
+/** Parses a duration to whole milliseconds, rounded up so that nothing happens early. Undefined if it is invalid. */
 export function parseDuration(value: unknown): number | undefined {
   const amount = typeof value === 'string' && DURATION.test(value) ? ms(value as ms.StringValue) : value;
   if (typeof amount !== 'number' || !(amount >= 0 && amount <= Number.MAX_SAFE_INTEGER)) return undefined;
-  // 1.1s is 1100.0000000000002 in binary, which must not round up.
+  // In floating point, 1.1s is 1100.0000000000002 ms, which must not be rounded up to 1101.
   return Number.isInteger(amount) ? amount : Math.ceil(Number(amount.toFixed(3)));
 }

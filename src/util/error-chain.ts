@@ -3,16 +3,16 @@ import { errorMessage } from './errors.js';
 const MAX_CAUSES = 8;
 const STACK_FRAME = /^ +at .+$/gm;
 
-/** What a thrown value says of itself. */
+/** The type, message and stack frames of a thrown value. */
 export interface ErrorDetails {
-  /** The name of its class. Undefined for a value that is no error, such as a string. */
+  /** The name of the error's class. Undefined for a thrown value that is not an Error, such as a string. */
   readonly type: string | undefined;
   readonly message: string;
-  /** Each starts with `at`. */
+  /** The lines of the stack trace, each starting with `at`. */
   readonly frames: readonly string[];
 }
 
-/** The error, and then its causes. Anything can be thrown, so this never throws itself, and ends on a cycle. */
+/** Lists an error followed by its causes. Any value can be thrown, so this never throws, and it stops at a cycle. */
 export function errorChain(thrown: unknown, hidesCause?: (error: unknown) => boolean): ErrorDetails[] {
   const errors = new Set([thrown]);
   for (const error of errors) {
@@ -26,12 +26,12 @@ export function errorChain(thrown: unknown, hidesCause?: (error: unknown) => boo
   }));
 }
 
-/** As `TypeError: x is not a function`. */
+/** Formats an error as one line, such as `TypeError: x is not a function`. */
 export function describeError({ type, message }: ErrorDetails): string {
   return type === undefined || type === message ? message : `${type}: ${message}`;
 }
 
-/** As `caused by TypeError: ...`, for each cause whose message the errors before it do not quote already. */
+/** Formats each cause as `caused by TypeError: ...`, unless the error before it already quotes its message. */
 export function describeCauses(chain: readonly ErrorDetails[]): string[] {
   return chain
     .filter(({ message }, index) => index > 0 && !chain[index - 1]!.message.includes(message))
@@ -44,7 +44,7 @@ function causesOf(error: unknown): unknown[] {
   return cause === undefined || cause === null ? gathered : [cause, ...gathered];
 }
 
-/** Many subclasses set no `name`, and some errors have a name but no class of their own. */
+/** Uses an error's `name`, or its class name if that is just 'Error', because many subclasses do not set `name`. */
 function typeOf(error: unknown): string | undefined {
   if (!isError(error)) return undefined;
   const type: unknown = error.name === 'Error' ? error.constructor.name : error.name;
@@ -56,7 +56,7 @@ function framesOf(error: unknown): string[] {
   return frames?.map((frame) => frame.trim()) ?? [];
 }
 
-/** By its shape, since under Jest the errors of Node's own modules are no instances of `Error`. */
+/** Recognises an error by its shape, because under Jest the errors of Node's own modules fail `instanceof Error`. */
 function isError(value: unknown): value is Error {
   return typeof (value as Partial<Error> | null | undefined)?.stack === 'string';
 }

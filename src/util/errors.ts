@@ -14,7 +14,7 @@ export type RabbitErrorCode =
   | 'RPC_TIMEOUT'
   | 'RPC_INTERRUPTED';
 
-/** What became of one message of a batch. */
+/** The result of publishing one message of a batch. */
 export type BatchResult =
   | { readonly status: 'confirmed'; readonly messageId: string }
   | { readonly status: 'failed'; readonly error: RabbitError };
@@ -25,12 +25,12 @@ interface RabbitErrorOptions {
   readonly results?: readonly BatchResult[];
 }
 
-/** Every failure of the module itself. Branch on `code`; the message names the cause and the way out. */
+/** The error for every failure of this library. Branch on `code`; the message gives the cause and how to fix it. */
 export class RabbitError extends Error {
   override readonly name: string = 'RabbitError';
-  /** With `ABORTED`: whether the message had been written, and so may have arrived. */
+  /** With the code `ABORTED`: whether the message had been written to the broker, and so may have arrived. */
   declare readonly written?: boolean;
-  /** With `BATCH_FAILED`: the outcome of each message, in the order given. */
+  /** With the code `BATCH_FAILED`: the result of each message, in the order in which they were passed. */
   declare readonly results?: readonly BatchResult[];
 
   constructor(
@@ -44,12 +44,12 @@ export class RabbitError extends Error {
   }
 }
 
-/** Thrown by a handler when another attempt cannot help: the message is parked at once. */
+/** Throw this from a handler when retrying cannot help: the message is parked immediately. */
 export class PermanentError extends Error {
   override readonly name: string = 'PermanentError';
 }
 
-/** Thrown by an RPC handler, and thrown again at the caller with the same code, message and details. */
+/** Throw this from an RPC handler: the caller gets an `RpcError` with the same code, message and details. */
 export class RpcError<Details = unknown> extends Error {
   override readonly name: string = 'RpcError';
 
@@ -62,13 +62,13 @@ export class RpcError<Details = unknown> extends Error {
   }
 }
 
-/** Makes `instanceof` hold across the ESM and CommonJS builds, which one process may both load. */
+/** Makes `instanceof` work across the ESM and CommonJS builds, because one process may load both. */
 function brand(type: { readonly prototype: object }, name: string): void {
   const mark = Symbol.for(`nestjs-warren.${name}`);
   Object.defineProperty(type.prototype, mark, { value: true });
   Object.defineProperty(type, Symbol.hasInstance, {
     value(this: object, candidate: unknown): boolean {
-      // A subclass inherits this method, and must not claim its siblings.
+      // Subclasses inherit this `instanceof` check, but must not match instances of their sibling classes.
       if (this !== type) return Function.prototype[Symbol.hasInstance].call(this, candidate);
       return typeof candidate === 'object' && candidate !== null && mark in candidate;
     },
@@ -79,7 +79,7 @@ brand(RabbitError, 'RabbitError');
 brand(PermanentError, 'PermanentError');
 brand(RpcError, 'RpcError');
 
-/** The text of anything that was thrown. It never throws itself. */
+/** Returns the message of any thrown value, and never throws itself. */
 export function errorMessage(thrown: unknown): string {
   try {
     const message: unknown = (thrown as Partial<Error> | undefined)?.message;

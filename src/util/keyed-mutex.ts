@@ -1,10 +1,10 @@
 import { WaitQueue } from './wait-queue.js';
 
-/** One holder at a time for each key, in the order of asking. A key that nobody holds takes no memory. */
+/** A separate first-in, first-out lock for each key. A key that is not locked uses no memory. */
 export class KeyedMutex {
   private readonly queues = new Map<unknown, WaitQueue>();
 
-  /** How many wait behind the holders. */
+  /** The number of callers that are waiting for a lock, over all keys. */
   get waiting(): number {
     let count = 0;
     for (const queue of this.queues.values()) count += queue.length;
@@ -26,7 +26,7 @@ export class KeyedMutex {
     if (!this.queues.get(key)?.wakeNext()) this.queues.delete(key);
   }
 
-  /** Sends the waiting away, or each reconnect would add to the line behind a slow holder. Holders keep their keys. */
+  /** Cancels all waits, or each reconnect would add more waiters behind a slow holder. Holders keep their locks. */
   cancelWaiting(): void {
     for (const queue of this.queues.values()) queue.wakeAll(false);
   }

@@ -1,18 +1,18 @@
 const RING_SIZE = 1024;
 
 /**
- * Numbers what passes through it, from 1, and keeps that order.
+ * A map that gives each added item the next sequence number, from 1, and keeps the items in that order.
  *
- * It stands in for a Set or a Map wherever each message comes and goes. In V8, such a collection's outgrown table
- * points to the next, so once one has reached the old generation, every later message is copied there too.
+ * It replaces a Set or Map that every message enters and leaves. In V8, such a collection's outgrown hash table points
+ * to its successor, so once one is in the old generation, every later message is promoted there too.
  */
 export class SequenceMap<T extends object> {
   size = 0;
-  /** The number that was given out last. */
+  /** The sequence number of the most recently added item. */
   latest = 0;
   private oldest = 1;
   private readonly recent: (T | undefined)[] = [];
-  /** Those that were still here when the ring came round. */
+  /** Items that were still present when the ring buffer wrapped around to their position. */
   private readonly overflow = new Map<number, T>();
 
   add(item: T): number {
@@ -28,7 +28,7 @@ export class SequenceMap<T extends object> {
     return this.isRecent(number) ? this.recent[number % RING_SIZE] : this.overflow.get(number);
   }
 
-  /** Takes the item out, if it is here. */
+  /** Removes and returns the item with this sequence number, if it is present. */
   delete(number: number): T | undefined {
     const item = this.get(number);
     if (!item) return undefined;

@@ -1,4 +1,4 @@
-/** First come, first served. Each waiter learns whether it was let in or sent away. */
+/** A first-in, first-out queue of waiting promises. Each resolves to true if it may proceed, or false if cancelled. */
 export class WaitQueue {
   private waiters: ((admitted: boolean) => void)[] = [];
   private head = 0;
@@ -11,11 +11,11 @@ export class WaitQueue {
     return new Promise((resolve) => this.waiters.push(resolve));
   }
 
-  /** False if nobody was waiting. */
+  /** Lets the first waiter proceed. Returns false if there is none. */
   wakeNext(): boolean {
     const waiter = this.waiters[this.head];
     if (!waiter) return false;
-    // `shift` would move the whole of a long line each time.
+    // Advance an index and compact rarely, because `Array.shift` would move the whole of a long array each time.
     if (++this.head * 2 >= this.waiters.length) {
       this.waiters = this.waiters.slice(this.head);
       this.head = 0;

@@ -10,21 +10,21 @@ import type { HandlerRoute } from '../handlers/handler-router.js';
 
 const UNSETTLED_WARNING_AFTER = 30_000;
 
-/** How long a handler has to react to its signal, unless its timeout is shorter still. */
+/** After its timeout, a handler has this long (at most its timeout again) to end before it counts as overdue. */
 const ABORT_GRACE_PERIOD = 1000;
 
 /**
- * One run of a handler on one message. Its result is the first of a settlement, a throw, a return in `auto`
- * mode, and the timeout. The handler may go on after that.
+ * One run of a handler on one message. Its result is whichever comes first: a call such as `ctx.ack()`, a throw, a
+ * return with `ack: auto`, or the timeout. The handler may keep running after that.
  */
 export class Attempt implements RunningAttempt {
   readonly ctx: RabbitContext;
   readonly result: Promise<AttemptResult>;
   onTimeout: ((error: Error) => void) | undefined;
-  /** Stays false if middleware took the message, or swallowed the handler's error. */
+  /** Stays false if middleware skipped the handler or swallowed its error. */
   handlerReturned = false;
   ended = false;
-  /** Its handler has had its signal, and is no longer worth waiting for. */
+  /** True once the handler has ignored its abort signal for so long that the consumer no longer waits for it. */
   isOverdue = false;
   private readonly clock: Clock;
   private resolve!: (result: AttemptResult) => void;
@@ -47,7 +47,7 @@ export class Attempt implements RunningAttempt {
     this.result = new Promise((resolve) => (this.resolve = resolve));
   }
 
-  /** Made on first use, since most handlers never ask for it. */
+  /** The abort signal is created on first use, because most handlers never read it. */
   get signal(): AbortSignal {
     if (!this.controller) {
       this.controller = new AbortController();
@@ -56,7 +56,7 @@ export class Attempt implements RunningAttempt {
     return this.controller.signal;
   }
 
-  /** Resolves when `work` has ended, which may be before or after the result. Never rejects. */
+  /** Resolves when `work` has ended, which may be before or after the attempt has its result. Never rejects. */
   async run(work: (attempt: Attempt) => Promise<void>): Promise<void> {
     this.cancelTimeout = this.clock.after(this.incoming.queue.consume.timeout, () => this.timedOut());
     try {
@@ -79,7 +79,6 @@ export class Attempt implements RunningAttempt {
     if (this.hasResult) this.cancelTimeout();
   }
 
-  /** Resolves when the handler has ended, or is overdue. */
   async endedOrOverdue(): Promise<void> {
     if (!this.ended) await (this.waitedFor ??= deferred()).promise;
   }
@@ -101,12 +100,14 @@ export class Attempt implements RunningAttempt {
     if (this.controller) this.armAbort();
   }
 
-  /** The channel is gone, so a settlement that a returned handler still owes can no longer matter. */
+  /** Called when the channel closes: stop waiting for a manual ack from a handler that has already returned. */
   interrupt(): void {
     if (this.ended) this.setResult({ kind: 'abandoned' });
   }
 
-  /** Shutdown waits no longer. The message goes back to the broker. */
+  /**
+   * Called when shutdown stops waiting: aborts the handler's signal, and leaves the message for the broker to requeue.
+   */
   abandon(): void {
     this.setResult({ kind: 'abandoned' });
     this.cancelTimeout();

@@ -1,8 +1,8 @@
 import { PermanentError } from '../../util/errors.js';
 
-/** A message that never reached its handler, and that no further attempt would get there. */
+/** The error for a message that cannot reach its handler, such as an invalid payload. It is never retried. */
 export class BadMessage extends PermanentError {
-  /** `details` may quote the payload, so it goes to the parked copy or the caller, and never to the log. */
+  /** `details` may quote the payload, so it goes to the parked copy or the RPC caller, but never to the log. */
   constructor(
     readonly reason: 'undecodable' | 'invalid' | 'forbidden' | 'no-message-id' | 'unhandled',
     message: string,

@@ -3,20 +3,20 @@ import { originalAddress } from '../../topology/original-address.js';
 import type { QueuePlan } from '../../topology/plan.js';
 import type { Delivery } from '../../transport/transport.js';
 
-/** A delivery, with what its headers say of its past. Headers come from the wire, so each is checked. */
+/** A delivery with its retry history, read from its headers. Any publisher can set those, so each is validated. */
 export interface IncomingMessage {
   readonly delivery: Delivery;
   readonly queue: QueuePlan;
-  /** When it got here, in milliseconds since the epoch. */
+  /** When the delivery arrived, in milliseconds since the epoch. */
   readonly receivedAt: number;
-  /** As first delivered. */
+  /** The exchange and routing key of the first delivery, before any retry or delay changed them. */
   readonly exchange: string;
   readonly routingKey: string;
-  /** Attempts that it has used up in this queue. */
+  /** How many attempts the message had used in this queue before this delivery. */
   readonly attempts: number;
-  /** How often in a row it came back from a consumer that never settled it. */
+  /** How many times in a row the message was redelivered because a consumer never settled it. */
   readonly crashCount: number;
-  /** Also true of a copy that was made of a redelivered message. */
+  /** True for a redelivered message, and also for a republished copy of one. */
   readonly redelivered: boolean;
   /** Aborts when the subscription ends. No attempt starts after that, and the broker requeues what is unsettled. */
   readonly stopSignal: AbortSignal;
@@ -31,9 +31,9 @@ export function toIncomingMessage(
   const { headers } = delivery.properties;
   const copiedBy = headers[Header.queue];
   const { exchange, routingKey } = originalAddress(delivery, headers);
-  // A parked copy that someone has moved back starts afresh.
+  // A parked message that someone has moved back to the queue starts again with no attempts used.
   const continues = copiedBy === queue.name && headers[Header.reason] === undefined;
-  // Without acks nothing can come back, and a suspect that was made to wait would be lost at shutdown.
+  // With `ack: none`, ignore the crash count: nothing is redelivered, and a waiting suspect would be lost at shutdown.
   const crashCount =
     continues && queue.consume.ack !== 'none' ? readCountHeader(headers, Header.returns) : undefined;
   return {

@@ -5,13 +5,13 @@ import type { IncomingMessage } from './incoming-message.js';
 
 const MAX_REMEMBERED = 10_000;
 
-/** For people. */
+/** Names a message for a log line or a status text. */
 export function describeMessage({ delivery }: IncomingMessage): string {
   const { messageId } = delivery.properties;
   return messageId === undefined ? 'a message without an id' : `message ${quote(messageId)}`;
 }
 
-/** The same for each delivery of a message, and for its copies. */
+/** A string that is the same for every delivery of a message, and for its republished copies. */
 export function messageIdentity({ delivery, queue }: IncomingMessage, orderKey: unknown): string {
   const { messageId, headers } = delivery.properties;
   const offset = queue.type === 'stream' ? readCountHeader(headers, 'x-stream-offset') : undefined;
@@ -19,7 +19,9 @@ export function messageIdentity({ delivery, queue }: IncomingMessage, orderKey: 
   return `${id} ${String(orderKey)}`;
 }
 
-/** Drops the oldest entry of a full map: a message that went to another instance never comes to collect its own. */
+/**
+ * Sets an entry, and evicts the oldest from a full map: entries of messages that moved to another instance would leak.
+ */
 export function setBounded<T>(map: Map<string, T>, identity: string, value: T): void {
   map.delete(identity);
   map.set(identity, value);

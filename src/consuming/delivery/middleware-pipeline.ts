@@ -10,10 +10,10 @@ import type { ConsumeMiddleware } from '../handlers/handler.js';
 import type { RabbitContext } from '../handlers/rabbit-context.js';
 import { forEachValue, isIterableResult } from '../handlers/iterable-results.js';
 
-/** The last link of the chain: the handler itself, or the batch that the message joins. */
+/** The last step of the pipeline: it calls the handler, or adds the message to a batch. */
 export type HandlerInvoker = (payload: unknown, attempt: Attempt) => unknown;
 
-/** Takes a message through middleware, decoding and validation to `call`, and sees its result to the end. */
+/** Runs middleware, decoding, schema validation and the handler, and waits for a returned Observable or iterable. */
 export function runPipeline(
   attempt: Attempt,
   invoke: HandlerInvoker,
@@ -36,7 +36,9 @@ export function runPipeline(
   return responder ? responder.serve(attempt, (reply) => runFrom(0, reply)) : runFrom(0);
 }
 
-/** Middleware that does not await `next` must neither ack a message whose handler is running, nor hide its error. */
+/**
+ * Awaits `next` even if the middleware does not, so that a running handler's message is not acked or its error lost.
+ */
 async function runMiddleware(
   wrap: ConsumeMiddleware,
   ctx: RabbitContext,

@@ -10,10 +10,10 @@ import type { IncomingMessage } from './incoming-message.js';
 import type { Job } from './job.js';
 import { describeMessage } from './message-identity.js';
 
-/** A message that comes back unsettled this often in a row is parked. */
+/** A message that is redelivered unsettled this many times in a row is parked as a poison message. */
 const MAX_CRASHES = 5;
 
-/** From this many returns on, suspects run one at a time. */
+/** From this crash count on, a message is a crash suspect, and suspects run one at a time. */
 const SUSPECT_FROM = 2;
 
 const CULPRIT_DELAY = 1000;
@@ -23,32 +23,32 @@ const SUSPECTS = Symbol('suspects');
 const BETWEEN_SUSPECTS = 50;
 
 /**
- * A quorum queue's own count includes deployments and consumer timeouts, and nothing resets it, so it has to go
- * higher. The gaps give the suspects time to sort themselves out again, if there is a second culprit.
+ * A quorum queue's x-delivery-count also counts deployments and consumer timeouts and never resets, so its limits are
+ * higher. The gaps between them give the suspects time to be sorted out again if there is a second poison message.
  */
 const PARKED_AT_DELIVERY_COUNTS: ReadonlySet<number> = new Set([10, 15, 20]);
 const SUSPECT_FROM_DELIVERY_COUNT = 3;
 
-/** Of a quorum queue on RabbitMQ 4. */
+/** The default delivery limit of a quorum queue on RabbitMQ 4. */
 const DEFAULT_DELIVERY_LIMIT = 20;
 const WARN_BEFORE_DELIVERY_LIMIT = 5;
 
 /**
- * Stops a message that kills the process each time, and spares those that were prefetched with it.
+ * Parks a poison message, which crashes the process every time, without parking the messages prefetched with it.
  *
- * A dead process can write nothing down, so the next one does: before it runs a redelivered message, it sends it
- * to the back of the queue with a count. Suspects then run one at a time, so after a further crash the first of
- * them is the culprit. That one is held back, and the others finish before it comes again.
+ * A crashed process cannot record anything, so the next process does: before it runs a redelivered message, it
+ * republishes it to the back of the queue with a crash count. Suspects then run one at a time, so after another crash
+ * the first of them is the culprit. The culprit is delayed, and the others finish before it returns.
  *
- * A message that has to keep its place cannot be copied. On a quorum queue the broker's count stands in: suspects
- * run one at a time, those before the culprit finish, and so it becomes the first that a new process gets.
+ * An ordered message cannot be republished. On a quorum queue, x-delivery-count is used instead: suspects run one at a
+ * time and those before the culprit finish, so the culprit becomes the first message that a new process gets.
  */
 export class PoisonMessageDetector {
-  /** A crash makes a fresh process. One that has given messages back itself takes redeliveries for its own. */
+  /** False once this process has requeued messages itself: from then on, a redelivery does not suggest a crash. */
   private isFreshProcess = true;
   private foundCulprit = false;
   private hasSeenRedelivery = false;
-  /** The originals whose copies are on their way. */
+  /** Counts the redelivered messages whose counted copies are still being published. */
   private readonly counting = new InFlightMessages();
 
   constructor(
@@ -62,7 +62,9 @@ export class PoisonMessageDetector {
     this.isFreshProcess = false;
   }
 
-  /** For each redelivered message, before it is decoded. Returns the outcome for one that is not to run again. */
+  /**
+   * Checks a redelivered message's x-delivery-count, and returns a settlement that parks it if it is a poison message.
+   */
   checkRedelivery({ incoming, route: { handler } }: Job): Settlement | undefined {
     const { queue, attempts } = incoming;
     const count = deliveryCountOf(incoming);
@@ -85,7 +87,7 @@ export class PoisonMessageDetector {
     return !isOrdered && incoming.delivery.redelivered && this.isFreshProcess && needsCounting(incoming);
   }
 
-  /** Replaces the message with a counted copy, or parks it. False if neither could be done. */
+  /** Republishes the message with a higher crash count, or parks it. Resolves to false if the broker allows neither. */
   async replaceWithCountedCopy(incoming: IncomingMessage): Promise<boolean> {
     this.counting.add();
     try {
@@ -102,8 +104,8 @@ export class PoisonMessageDetector {
   }
 
   /**
-   * A copy can arrive before its confirm. If it killed the process then, the originals would come back beside their
-   * copies, and double at each crash. So it waits for their acks, and for the turn that writes them to the socket.
+   * A copy can be delivered before its publish is confirmed. If it crashed the process then, the originals would return
+   * beside their copies and double at each crash. So it waits until their acks are written to the socket.
    */
   async whenOriginalsAcked(stopSignal: AbortSignal): Promise<void> {
     await this.counting.whenEmpty();
@@ -153,15 +155,15 @@ export class PoisonMessageDetector {
 
 function needsCounting(incoming: IncomingMessage): boolean {
   const { queue, crashCount } = incoming;
-  // Without acks, a crash takes the message with it.
+  // With `ack: none`, a message is not redelivered after a crash, so there is nothing to count.
   if (queue.consume.ack === 'none') return false;
-  // These would lose their order, die with the process anyway, or have a limit of the user's own.
+  // A copy would break single-active order, an exclusive queue dies with the process, and deliveryLimit has priority.
   if (queue.singleActiveConsumer || queue.exclusive || queue.deliveryLimit !== undefined) return false;
-  // A quorum queue counts by itself, so a first return, which is nearly always harmless, can keep its place.
+  // A quorum queue counts deliveries itself, so the first redelivery, nearly always harmless, can keep its position.
   return queue.type !== 'quorum' || crashCount > 0 || deliveryCountOf(incoming) > 1;
 }
 
-/** On any other queue, the header is not the broker's. */
+/** Only a quorum queue sets x-delivery-count. On other queues the header came from a publisher and is ignored. */
 function deliveryCountOf({ queue, delivery }: IncomingMessage): number {
   return (queue.type === 'quorum' && readCountHeader(delivery.properties.headers, 'x-delivery-count')) || 0;
 }

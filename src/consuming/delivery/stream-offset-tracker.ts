@@ -2,11 +2,13 @@ import type { StreamOffset } from '../../config/settings.js';
 import { readCountHeader } from '../../message/headers.js';
 import type { Delivery } from '../../transport/transport.js';
 
-/** A stream's acks only grant credit, so the consumer has to remember how far it has come. */
+/**
+ * Remembers the offset at which to resume a stream after a reconnect. RabbitMQ does not: stream acks only grant credit.
+ */
 export class StreamOffsetTracker {
-  /** Delivered but not dealt with, lowest first. */
+  /** The offsets that have been delivered but not finished, lowest first. */
   private readonly pending = new Set<number>();
-  /** Offsets of a stream that has since been deleted say nothing about its successor. */
+  /** The deliveries from the current stream. Offsets of a deleted stream do not apply to a new one of the same name. */
   private currentDeliveries = new WeakSet<Delivery>();
   private next: number | undefined;
   private requestedOffset: number | undefined;
@@ -18,19 +20,19 @@ export class StreamOffsetTracker {
     return this.next !== undefined;
   }
 
-  /** Where a new subscription is to begin. */
+  /** The stream offset at which a new subscription must start. */
   resumeOffset(now: number): StreamOffset {
     const [oldest] = this.pending;
     this.requestedOffset = oldest ?? this.next;
     if (this.requestedOffset !== undefined) return this.requestedOffset;
     if (this.start !== 'next' && this.start !== 'last') return this.start;
-    // Asking for the end again would skip what was published during the outage.
+    // Subscribing at `next` or `last` again would skip the messages that were published during the outage.
     if (this.firstSubscribedAt) return this.firstSubscribedAt;
     this.firstSubscribedAt = new Date(now);
     return this.start;
   }
 
-  /** The stream was deleted. Asked for the old offset, the broker would skip that much of the new one. */
+  /** Called when the stream was deleted. Resuming at the old offset would skip that many messages of the new stream. */
   reset(): void {
     this.pending.clear();
     this.currentDeliveries = new WeakSet();
@@ -46,7 +48,7 @@ export class StreamOffsetTracker {
     this.next = offset + 1;
   }
 
-  /** False for a message that came again, and whose handler finished meanwhile. */
+  /** False for a stream message that was delivered again although its handler has finished. */
   isPending(delivery: Delivery): boolean {
     return this.pending.has(offsetOf(delivery));
   }
@@ -55,7 +57,10 @@ export class StreamOffsetTracker {
     if (this.currentDeliveries.has(delivery)) this.pending.delete(offsetOf(delivery));
   }
 
-  /** An offset below the one asked for means a stream that was made anew; one above, that retention passed us. */
+  /**
+   * A first offset below the requested one means a recreated stream. One above it means that retention removed
+   * messages.
+   */
   private realign(first: number, requestedOffset: number): void {
     this.requestedOffset = undefined;
     if (first < requestedOffset) this.reset();

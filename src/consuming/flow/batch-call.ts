@@ -7,7 +7,9 @@ import { forEachValue, isIterableResult } from '../handlers/iterable-results.js'
 import { type CallHealth, callHealthOf } from './circuit-breaker.js';
 import type { Permit, CallPermit } from './permit.js';
 
-/** The messages of a batch have started, so their timeouts run and shutdown waits for them. */
+/**
+ * The longest wait for a batch's slower messages. It is short because their timeouts run and shutdown waits for them.
+ */
 const MAX_WAIT = 1000;
 
 interface Item {
@@ -15,19 +17,21 @@ interface Item {
   readonly payload: unknown;
   readonly attempt: Attempt;
   readonly done: Deferred<void>;
-  /** How many messages the handler got with it, itself included. Unset until then. */
+  /** The number of messages in the handler call that included this one. Unset until that call. */
   callSize?: number;
 }
 
 /**
- * Calls the handler once every message has either come through its own chain, or fallen out of it. Some may be
- * unable to until others have finished, as behind middleware with few permits. So at `wait` it calls with those
- * that it has, and the rest follows in further calls, one at a time.
+ * Calls a batch handler once every message of the batch has passed middleware and validation, or failed there. Some may
+ * be blocked until others finish, for example by middleware that limits concurrency. So after `wait` the handler is
+ * called with the messages that are ready, and the rest follow in further calls, one at a time.
  */
 export class BatchCall {
   private ready: Item[] = [];
   private isCalling = false;
-  /** As many as came through together before are likely all that can. */
+  /**
+   * The size of the previous handler call. Middleware probably lets no more through at once, so do not wait for more.
+   */
   private lastCallSize = Infinity;
   private cancelTimer: (() => void) | undefined;
   private readonly health = new Set<CallHealth>();
@@ -97,7 +101,7 @@ export class BatchCall {
     return items;
   }
 
-  /** Ends the attempts that timed out while they waited, since the call before theirs may never end. */
+  /** Fails the attempts that timed out while waiting for their handler call, since the previous call may never end. */
   private dropAborted(): void {
     if (this.ready.length === 0) return;
     for (const { attempt, done } of this.ready) if (attempt.isAborted) done.reject(attempt.signal.reason);
@@ -114,7 +118,7 @@ async function callHandler(items: readonly Item[]): Promise<void> {
   if (isIterableResult(result)) await forEachValue(result, ignore, first.signal);
 }
 
-/** One message's place in a batch. */
+/** The permit of one message in a batch. */
 export class BatchPermit implements Permit {
   failedInBatch = false;
   private isExpected = true;
@@ -137,11 +141,11 @@ export class BatchPermit implements Permit {
     return item.done.promise;
   };
 
-  /** The batch does that, before each further call. */
+  /** Does nothing, because the batch itself waits for the rate limit before each further handler call. */
   async awaitRateLimit(): Promise<void> {}
 
   recordResult(result: AttemptResult): void {
-    // One that timed out before its call may only have been waiting for the others.
+    // A message that timed out before the handler was called may only have been waiting for the rest of its batch.
     const suspects = this.item?.callSize ?? (isTimeout(result) ? this.batch.size : 1);
     this.failedInBatch = suspects > 1;
     this.leaveIfExpected();
@@ -149,7 +153,7 @@ export class BatchPermit implements Permit {
   }
 
   release(): void {
-    // The payload's memory is given to the next message now.
+    // Drop the reference to the payload, because its share of the memory budget now goes to the next message.
     this.item = undefined;
     this.leaveIfExpected();
     this.batch.end();

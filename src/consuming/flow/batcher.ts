@@ -4,15 +4,17 @@ import { BatchCall, BatchPermit } from './batch-call.js';
 import type { Permit, CallPermit } from './permit.js';
 
 /**
- * Gathers one handler's messages until there are `size`, or the first has waited `wait`. A batch that is due goes on
- * filling until it starts. Otherwise each small batch would make room for another as small, whatever the backlog.
+ * Collects a handler's messages until there are `size` or the first has waited `wait`. A batch keeps filling until it
+ * starts. Otherwise each small batch would free prefetch for only another small one, however long the queue is.
  */
 export class Batcher {
   private members: Deferred<Permit | undefined>[] = [];
   private isDue = false;
   private cancelTimer: () => void = ignore;
 
-  /** `enterGates` is called once for each batch, which is one start and takes one slot. */
+  /**
+   * `acquirePermit` is called once per batch: a batch takes one concurrency slot and counts once for the rate limit.
+   */
   constructor(
     private readonly settings: { readonly size: number; readonly wait: number },
     private readonly clock: Clock,
@@ -35,7 +37,7 @@ export class Batcher {
     return member.promise;
   }
 
-  /** A batch of one, to find out which message of a failed batch was to blame. */
+  /** Creates a batch of one message, to find out which message made a larger batch fail. */
   async alone(): Promise<Permit | undefined> {
     const permit = await this.acquirePermit();
     return permit && new BatchPermit(new BatchCall(permit, 1, 0, this.clock), 0);
@@ -48,7 +50,7 @@ export class Batcher {
     void this.admit(this.members);
   }
 
-  /** A batch that is due is the gates' to send away. */
+  /** Cancels a batch that is still filling. A batch that already waits for its permit is cancelled by flow control. */
   cancelWaiting(): void {
     if (!this.isDue) for (const member of this.members) member.resolve(undefined);
     this.startNewBatch();

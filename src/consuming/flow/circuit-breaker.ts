@@ -4,7 +4,7 @@ import { PermanentError } from '../../util/errors.js';
 import type { AttemptResult } from '../settlement/decide.js';
 import { WaitQueue } from '../../util/wait-queue.js';
 
-/** What a handler call says about its dependencies. A message that is bad in itself says nothing. */
+/** What a handler call shows about the services that it depends on. A permanently bad message shows nothing. */
 export type CallHealth = 'works' | 'fails' | 'none';
 
 export function callHealthOf(result: AttemptResult): CallHealth {
@@ -13,9 +13,9 @@ export function callHealthOf(result: AttemptResult): CallHealth {
   return result.kind === 'failed' && !(result.error instanceof PermanentError) ? 'fails' : 'none';
 }
 
-/** Opens after `failures` within `within`. Then nothing starts, but for one probe after each `pause`. */
+/** Opens after `failures` failures within `within`. While open, it starts only one test message (probe) per `pause`. */
 export class CircuitBreaker {
-  /** In `ready`, the pause is over and the next message to come is the probe. */
+  /** In the `ready` phase the breaker's pause is over, and the next message becomes the probe. */
   private phase: 'closed' | 'open' | 'ready' | 'probing' = 'closed';
   private failedAt: number[] = [];
   private readonly waiters = new WaitQueue();
@@ -33,12 +33,14 @@ export class CircuitBreaker {
     return this.phase === 'ready' ? 'open' : this.phase;
   }
 
-  /** One failure alone is no outage, or with `failures: 1` a bad message would never run out of attempts. */
+  /** One failure is not yet an outage. Otherwise, with `failures: 1`, a bad message would never use up its attempts. */
   get isOutageConfirmed(): boolean {
     return this.phase !== 'closed' && (this.settings.failures > 1 || this.failedWhileOpen);
   }
 
-  /** Resolves to how the message may pass, or to false if it was sent away. A probe must be recorded. */
+  /**
+   * Waits until the message may run, or resolves to false if cancelled. A probe's result must be passed to `record`.
+   */
   async acquire(): Promise<'freely' | 'as-probe' | false> {
     this.startPauseTimer();
     while (this.phase === 'open' || this.phase === 'probing') {
@@ -65,7 +67,9 @@ export class CircuitBreaker {
     }
   }
 
-  /** Sends the waiting away. The pause goes on, but without a timer, which would outlive the consumer. */
+  /**
+   * Cancels the waiting messages. The breaker stays open, but its timer is cleared so as not to outlive the consumer.
+   */
   cancelWaiting(): void {
     this.waiters.wakeAll(false);
     this.cancelPause?.();

@@ -1,13 +1,13 @@
 import { WaitQueue } from '../../util/wait-queue.js';
 
-/** At most `limit` handlers at once. */
+/** Lets at most `limit` handler calls run at the same time. */
 export class ConcurrencyLimiter {
   private taken = 0;
   private readonly waiters = new WaitQueue();
 
   constructor(private readonly limit: number) {}
 
-  /** True at once when a slot is free, so that the common case costs no promise. */
+  /** Returns true synchronously when a slot is free, so that the common case allocates no promise. */
   acquire(): true | Promise<boolean> {
     if (this.taken >= this.limit) return this.waiters.wait();
     this.taken += 1;

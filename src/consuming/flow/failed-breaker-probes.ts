@@ -5,17 +5,19 @@ import { describeMessage, messageIdentity, setBounded } from '../delivery/messag
 import type { AttemptResult } from '../settlement/decide.js';
 import { callHealthOf } from './circuit-breaker.js';
 
-/** Probes take turns, so a message that fails this many in a row is the only one that can run. */
+/**
+ * Messages take turns as the breaker's probe, so one that fails this many probes in a row is the only one that can run.
+ */
 const STUCK_FROM = 3;
 
-/** A message that keeps failing as the breaker's probe, with no other probe in between. */
+/** A message that keeps failing as the circuit breaker's probe, with no other message probing in between. */
 export interface StuckProbe {
   readonly reason: string;
   readonly isOrdered: boolean;
   readonly bytes: number;
 }
 
-/** Counts, by message, the probes that have failed since the breaker opened. */
+/** Counts, for each message, how often it has failed as a probe (test message) since the circuit breaker opened. */
 export class FailedProbes {
   stuck: StuckProbe | undefined;
   private readonly counts = new Map<string, number>();
@@ -70,7 +72,7 @@ export class FailedProbes {
     this.streak = 0;
   }
 
-  /** The outage is over. A message that was stuck as the probe is to blame, unless this is that message. */
+  /** A probe succeeded, so the outage is over. If a different message was stuck as the probe, that message is bad. */
   private recordSuccess({ incoming, orderKey }: Job): void {
     if (this.stuck && this.latest !== messageIdentity(incoming, orderKey)) this.badMessage = this.latest;
     this.counts.clear();

@@ -4,22 +4,22 @@ import type { Attempt } from '../delivery/attempt.js';
 import { type ConsumerDependencies, reportWarning } from '../consumer-dependencies.js';
 import { describeMessage } from '../delivery/message-identity.js';
 
-/** Long enough for a slow dependency to answer, so that it is not sent more calls than `concurrency` allows. */
+/** An overdue handler keeps its slot this long, so that a slow service does not get more calls than `concurrency`. */
 const KEEPS_SLOT_FOR = 60_000;
 
 interface OverdueHandler {
-  /** Such as `Orders.store is still running on message "7"`. */
+  /** A text for the log, such as `Orders.store is still running on message "7"`. */
   readonly description: string;
   readonly since: number;
   readonly orderKey: unknown;
   readonly freeSlot: () => void;
-  /** Wakes the message that is next for its order key. */
+  /** Wakes the next message that waits for this handler's order key. */
   wake?: () => void;
 }
 
 /**
- * Handlers that go on although their signal has fired. Nothing can stop them, and their messages have moved on.
- * Each keeps its slot for a while, and its order key until it ends: a late write must not overtake a newer one.
+ * Tracks handlers that keep running after their timeout. They cannot be stopped, and their attempts have already
+ * failed. Each keeps its slot for a while, and its order key until it ends, so a late write cannot follow a newer one.
  */
 export class OverdueHandlers {
   private readonly withSlot = new Set<OverdueHandler>();
@@ -35,12 +35,12 @@ export class OverdueHandlers {
     return this.withSlot.size === 0 && this.byKey.size === 0;
   }
 
-  /** Describes one of those that hold a slot. */
+  /** Describes one of the overdue handlers that still hold a concurrency slot. */
   get slotHolder(): string | undefined {
     return this.withSlot.values().next().value?.description;
   }
 
-  /** Describes those whose order key a message is waiting for. */
+  /** Describes the overdue handlers whose order key a message is waiting for. */
   get keyHolders(): string[] {
     return [...this.byKey.values()].flatMap(({ wake, description }) => (wake ? description : []));
   }
@@ -59,7 +59,7 @@ export class OverdueHandlers {
     return this.byKey.has(orderKey);
   }
 
-  /** For the one message that is next for the key. Resolves when that is free, or `leaving` fires. */
+  /** Resolves when the overdue handler frees the order key or the consumer stops. Only one message may wait per key. */
   async whenKeyFree(orderKey: unknown, stopSignal: AbortSignal): Promise<void> {
     const handler = this.byKey.get(orderKey)!;
     const { promise, resolve } = deferred();
@@ -71,7 +71,7 @@ export class OverdueHandlers {
     stopListening();
   }
 
-  /** Takes the slots back that have been held for too long. */
+  /** Frees the concurrency slots that overdue handlers have held for too long. */
   reclaimSlots(): void {
     const now = this.deps.transport.clock.monotonic();
     for (const handler of this.withSlot) {

@@ -2,18 +2,20 @@ import type { RateLimitSettings } from '../../config/settings.js';
 import type { Clock } from '../../util/clock.js';
 import { WaitQueue } from '../../util/wait-queue.js';
 
-/** A handler starts a moment after it is let in, and that moment varies. A slightly longer window absorbs it. */
+/** The rate limit's window is made 2% longer, because a handler starts a short, varying time after it is admitted. */
 const MARGIN = 1.02;
 
-/** Timers fire late. Starts that were due this recently are made up for, or fast rates could not be reached. */
+/**
+ * Timers fire late, so starts missed within this many ms are made up for. Otherwise high rates could not be reached.
+ */
 const CATCH_UP = 20;
 
-/** At most `max` starts in any window of `per`, evenly spread. */
+/** Allows at most `max` handler starts in any window of `per` ms, evenly spaced. */
 export class RateLimiter {
   private readonly waiters = new WaitQueue();
   private readonly window: number;
   private readonly spacing: number;
-  /** The times of the last `max` starts, as a ring. */
+  /** The times of the last `max` handler starts, as a ring buffer. */
   private readonly starts: number[] = [];
   private oldest = 0;
   private nextSpaced = -Infinity;
@@ -27,14 +29,14 @@ export class RateLimiter {
     this.spacing = this.window / settings.max;
   }
 
-  /** When the next start is allowed, on the monotonic scale. */
+  /** The monotonic time at which the rate limit allows the next start. */
   get dueAt(): number {
     return Math.max(this.nextSpaced, (this.starts[this.oldest] ?? -Infinity) + this.window);
   }
 
   acquire(): Promise<boolean> {
     const turn = this.waiters.wait();
-    // At a slow rate, a start after an idle time must not pull the next one closer.
+    // At a low rate, do not make up for idle time, which would put the next two starts too close together.
     if (!this.cancelTimer) this.admitDue(this.spacing < CATCH_UP ? CATCH_UP : 0);
     return turn;
   }

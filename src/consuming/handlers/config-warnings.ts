@@ -4,10 +4,10 @@ import { parseDuration } from '../../util/duration.js';
 import type { QueuePlan } from '../../topology/plan.js';
 import type { Handler } from './handler.js';
 
-/** By default, RabbitMQ closes a channel that holds a message unacked for longer than this. */
+/** By default, RabbitMQ closes a channel that leaves a message unacknowledged for longer than this. */
 const DEFAULT_CONSUMER_TIMEOUT = 30 * 60_000;
 
-/** Settings that cannot work as they are meant to, each with its fix. */
+/** Returns a warning, with its fix, for each consumer setting that cannot work as intended. */
 export function configWarnings(queue: QueuePlan, handler: Handler): string[] {
   return [...heldTooLong(queue, handler), ...breakerOutOfReach(queue.consume)];
 }
@@ -21,14 +21,14 @@ function heldTooLong(queue: QueuePlan, { name, options }: Handler): string[] {
 
   const holds: [cause: string, duration: number, fix: string][] = [
     ['rateLimit', rateLimit ? (starts * rateLimit.per) / rateLimit.max : 0, 'Lower prefetch'],
-    // Probes go one message at a time, even with batches.
+    // An open circuit breaker probes with one message at a time, even for a batch handler.
     ['breaker', breaker ? prefetch * breaker.pause : 0, 'Lower prefetch or breaker.pause'],
     [
       'retrying in place',
       inPlace ? retry.delays.reduce((sum, delay) => sum + delay, 0) : 0,
       'Shorten the retry delays',
     ],
-    // Messages with one key go into one batch each.
+    // Messages with the same order key never share a batch, so each can wait for a batch of its own.
     ['batch', (parseDuration(options.batch?.wait) ?? 0) * (inPlace ? prefetch : 1), 'Lower batch.wait'],
     ['timeout', timeout, 'Lower timeout'],
   ];

@@ -6,8 +6,8 @@ import { traceRoute } from '../../topology/trace-route.js';
 import type { Handler } from './handler.js';
 
 /**
- * The routing keys with which the messages of a handler's contract arrive in its queue: the contract's own, or
- * what dead-lettering makes of it. Undefined without a contract. Throws `INVALID_CONFIG` if none can arrive.
+ * Returns the routing keys with which a contract's messages reach the handler's queue, directly or by dead-lettering.
+ * Returns undefined if the handler has no contract. Throws `INVALID_CONFIG` if no binding delivers them.
  */
 export function contractRoutingKeys(handler: Handler, queue: QueuePlan, plan: Plan): string[] | undefined {
   const { message: contract, routingKey, schema } = handler.options;
@@ -26,7 +26,7 @@ export function contractRoutingKeys(handler: Handler, queue: QueuePlan, plan: Pl
     .filter((hop) => hop.kind === 'queue' && hop.name === queue.name)
     .map((hop) => hop.routingKey);
   if (keys.length > 0) return keys[0] === address.routingKey ? [address.routingKey] : keys;
-  // The bindings of another service's queue are that service's business.
+  // A queue that another service declares may have bindings that are not in this configuration.
   if (!queue.declare && queue.bindings.length === 0) return [address.routingKey];
   throw configError(
     `no binding delivers its contract's messages, which go to ${describeAddress(contract)}. ` +

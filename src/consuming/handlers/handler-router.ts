@@ -9,7 +9,7 @@ import type { QueuePlan } from '../../topology/plan.js';
 import { matchesTopic, wordsOf } from '../../topology/topic-pattern.js';
 import type { Handler } from './handler.js';
 
-/** A handler whose options were checked against its queue. */
+/** A handler with its options, validated against its queue's settings. */
 export interface HandlerRoute {
   readonly handler: Handler;
   readonly manualAck: boolean;
@@ -23,10 +23,10 @@ interface Entry {
   readonly route: HandlerRoute;
 }
 
-/** Finds the handler for a routing key among those of one queue. */
+/** Picks the handler for a routing key among the handlers of one queue. */
 export class HandlerRouter {
   private readonly byPattern = new Map<string, Entry>();
-  /** Those with wildcards, the most specific first. */
+  /** The routing key patterns that contain wildcards, most specific first. */
   private wildcards: Entry[] = [];
   private readonly all = new Set<Handler>();
 
@@ -36,7 +36,7 @@ export class HandlerRouter {
     return this.all;
   }
 
-  /** Each handler's route, with the patterns that lead to it. */
+  /** Lists each handler's route with its routing key patterns. */
   list(): Map<HandlerRoute, string[]> {
     const patterns = new Map<HandlerRoute, string[]>();
     for (const { route, pattern } of this.byPattern.values()) {
@@ -45,7 +45,7 @@ export class HandlerRouter {
     return patterns;
   }
 
-  /** Throws `INVALID_CONFIG` for options that cannot work, and for a pattern that is taken. */
+  /** Throws `INVALID_CONFIG` if the handler's options are invalid, or another handler has the same pattern. */
   add(handler: Handler, routingKey = handler.options.routingKey): void {
     const patterns = new Set([routingKey ?? '#'].flat());
     const problem = this.problemWith(handler, [...patterns]);
@@ -114,7 +114,7 @@ export class HandlerRouter {
   }
 }
 
-/** From left to right: a word, then `*`, then the pattern's end, then `#`. */
+/** Sorts topic patterns word by word from the left: a literal word first, then `*`, the end of the pattern, and `#`. */
 function bySpecificity(a: Entry, b: Entry): number {
   for (let at = 0; at < Math.max(a.words.length, b.words.length); at++) {
     const difference = rankOf(a.words[at]) - rankOf(b.words[at]);

@@ -7,60 +7,62 @@ import type { RabbitContext } from './rabbit-context.js';
 
 // oxlint-disable-next-line no-explicit-any -- a decorator cannot infer the payload of the method below it
 export interface HandlerOptions<Payload = any> {
-  /** The routing keys that it takes, as topic patterns. By default `#`, which is all. The most specific handler runs. */
+  /**
+   * The routing keys to handle, as topic patterns. Default: `#` (all). If several match, the most specific one wins.
+   */
   readonly routingKey?: string | readonly string[];
-  /** Any Standard Schema. The handler gets its output; a payload that fails it is never retried. */
+  /** A Standard Schema that validates the payload. The handler gets its output. An invalid payload is never retried. */
   readonly schema?: StandardSchemaV1<unknown, Payload>;
   /**
-   * Messages with the same key run one at a time, in order, and retry in place. It sees the payload as decoded,
-   * before `schema` and pipes. A message whose key is `undefined` waits for no other.
+   * Returns a message's order key. Messages with the same key run one at a time, in order, and are retried in place. It
+   * gets the decoded payload, before `schema` and pipes. A message whose key is `undefined` is not ordered.
    */
   readonly orderBy?: (payload: Payload, ctx: RabbitContext) => string | number | undefined;
 }
 
-// oxlint-disable-next-line no-explicit-any -- as above
+// oxlint-disable-next-line no-explicit-any -- a decorator cannot infer the payload of the method below it
 export interface SubscribeOptions<Payload = any> extends HandlerOptions<Payload> {
-  /** `auto` acks once the handler has resolved; `manual` leaves it to the handler. By default, the queue's mode. */
+  /** `auto` acknowledges when the handler resolves; with `manual` the handler must. Default: the queue's `ack`. */
   readonly ack?: 'auto' | 'manual';
-  /** The handler gets arrays of payloads and contexts: `size` messages, or those that came within `wait`. */
+  /** Calls the handler with arrays of payloads and contexts: `size` messages, or those that arrived within `wait`. */
   readonly batch?: { readonly size: number; readonly wait: Duration };
 }
 
 export interface WithContract<Kind extends Contract = Contract> {
   /**
-   * The contract of the messages that it takes, in place of `routingKey` and `schema`. Start-up fails if no
-   * binding can deliver them to the queue.
+   * The contract of the messages to handle, instead of `routingKey` and `schema`. Start-up fails if no binding delivers
+   * them to the queue.
    */
   readonly message?: Kind;
 }
 
-/** A function that takes a queue's messages, with all that the consumer must know of it. */
+/** A function that handles a queue's messages, with its options. */
 export interface Handler {
-  /** For messages to people, such as `CouponHandlers.release`. */
+  /** The handler's name in logs and errors, such as `CouponHandlers.release`. */
   readonly name: string;
   readonly options: SubscribeOptions & WithContract;
-  /** With `batch`, both arguments are arrays. */
+  /** Calls the user's handler. With the `batch` option, both arguments are arrays. */
   readonly run: (payload: unknown, ctx: RabbitContext | RabbitContext[]) => unknown;
-  /** Present if the handler answers requests. */
+  /** Sends the reply. Present only for an RPC handler. */
   readonly responder?: Responder;
 }
 
-/** An attempt, as a responder may see and steer it. */
+/** The part of a running attempt that an RPC responder may read and control. */
 export interface RunningAttempt {
   readonly incoming: IncomingMessage;
   readonly route: { readonly handler: Handler };
   readonly ctx: RabbitContext;
   readonly signal: AbortSignal;
-  /** Takes the place of failing at the queue's timeout. */
+  /** If set, this is called at the queue's timeout instead of failing the attempt. */
   onTimeout: ((error: Error) => void) | undefined;
   setResult(result: AttemptResult): void;
-  /** Fires the signal after `delay`, in place of any earlier call, without ending the attempt. */
+  /** Aborts the handler's signal after `delay` without ending the attempt. Replaces any earlier call. */
   abortAfter(delay: number): void;
 }
 
-/** Stands around a handler, and sends what comes of it to the caller. */
+/** Wraps an RPC handler, and sends its result or error to the caller. */
 export interface Responder {
-  /** `work` runs the whole chain, and passes the handler's result to the function that it is given. */
+  /** `work` runs middleware, decoding, validation and the handler, and passes the handler's result to `reply`. */
   serve(
     attempt: RunningAttempt,
     work: (reply: (result: unknown) => Promise<void>) => Promise<void>,
@@ -68,7 +70,7 @@ export interface Responder {
 }
 
 /**
- * Wraps each attempt at each message, before it is decoded. `next` rejects with the handler's error. Middleware
- * that swallows the error, or never calls `next`, has handled the message.
+ * Wraps every attempt to handle a message, before the message is decoded. `next` rejects with the handler's error. If
+ * the middleware swallows that error or never calls `next`, the message counts as handled.
  */
 export type ConsumeMiddleware = (ctx: RabbitContext, next: () => Promise<void>) => Promise<void>;

@@ -1,7 +1,7 @@
 import { isObservable, type Observable } from 'rxjs';
 import { deferred, unlessAborted } from '../../util/async.js';
 
-/** A handler's result that goes on after the handler has returned. */
+/** An Observable or async iterable that a handler returns, which produces values after the handler has returned. */
 export type IterableResult = Observable<unknown> | AsyncIterable<unknown>;
 
 export function isIterableResult(value: unknown): value is IterableResult {
@@ -11,8 +11,8 @@ export function isIterableResult(value: unknown): value is IterableResult {
 }
 
 /**
- * Resolves when the sequence has ended and `take` has finished with every value. An iterable waits for `take`;
- * an Observable cannot. The first error, or the signal, ends it.
+ * Calls `take` with each value, and resolves when the source and all calls have finished. An async iterable waits for
+ * `take`; an Observable cannot. Rejects at the first error, or when the signal aborts.
  */
 export async function forEachValue(
   sequence: IterableResult,

@@ -4,30 +4,30 @@ import type { MessageHeaders, MessageProperties } from '../../message/message.js
 import type { IncomingMessage } from '../delivery/incoming-message.js';
 import type { AttemptResult } from '../settlement/decide.js';
 
-/** What a context needs of the attempt that it belongs to. */
+/** What a `RabbitContext` needs from the attempt that it belongs to. */
 interface ContextOwner {
   readonly signal: AbortSignal;
   setResult(result: AttemptResult): void;
 }
 
-/** One attempt at one message. The first settlement wins; later ones do nothing. */
+/** Describes one attempt to handle a message, and settles it. Only the first call of ack, retry, park, etc. counts. */
 export class RabbitContext {
-  /** The same across resends, retries and replays. Undefined if another publisher set none. */
+  /** The message id, which stays the same across resends, retries and replays. Undefined if the publisher set none. */
   readonly messageId: string | undefined;
   readonly correlationId: string | undefined;
-  /** As first delivered, also after a delay or a retry. */
+  /** The exchange of the first delivery. A delay or a retry does not change it. */
   readonly exchange: string;
-  /** As first delivered, also after a delay or a retry. */
+  /** The routing key of the first delivery. A delay or a retry does not change it. */
   readonly routingKey: string;
   /** The queue's name on the broker. */
   readonly queue: string;
   readonly headers: Readonly<MessageHeaders>;
   readonly properties: Readonly<MessageProperties>;
-  /** The body as it arrived. */
+  /** The raw message body, before decoding. */
   readonly content: Buffer;
-  /** Counts from 1. */
+  /** The number of this attempt, starting at 1. */
   readonly attempt: number;
-  /** Whether a consumer had it before and never settled it. It may then have been handled already. */
+  /** True if a consumer received the message before and never settled it, so it may already have been handled. */
   readonly redelivered: boolean;
   readonly #owner: ContextOwner;
 
@@ -50,17 +50,19 @@ export class RabbitContext {
     this.#owner = owner;
   }
 
-  /** Fires at the queue's `timeout`, at an RPC caller's deadline, and when shutdown stops waiting. */
+  /** Aborts at the queue's `timeout`, at an RPC caller's deadline, and when shutdown stops waiting for the handler. */
   get signal(): AbortSignal {
     return this.#owner.signal;
   }
 
-  /** The message is done. */
+  /** Acknowledges the message. */
   ack(): void {
     this.#owner.setResult({ kind: 'done' });
   }
 
-  /** As a throw: it uses up an attempt, and after the last one the message is parked. */
+  /**
+   * Retries like a throw does: it uses an attempt, and parks after the last. A bad `delay` throws `INVALID_MESSAGE`.
+   */
   retry(delay?: Duration): void {
     const wait = parseDuration(delay);
     if (delay !== undefined && !(wait !== undefined && wait <= MAX_DELAY)) {
@@ -77,17 +79,17 @@ export class RabbitContext {
     });
   }
 
-  /** Gives it back to the broker after a pause, without using up an attempt. */
+  /** Returns the message to its queue after a short pause, without using an attempt. */
   requeue(): void {
     this.#owner.setResult({ kind: 'requeued' });
   }
 
-  /** The broker dead-letters it. If the queue has no `deadLetter`, it is parked. */
+  /** Rejects the message, so that the broker dead-letters it. If the queue has no `deadLetter`, it is parked. */
   reject(): void {
     this.#owner.setResult({ kind: 'rejected' });
   }
 
-  /** Parks it at once. `reason` goes into the copy's `x-warren-reason`. */
+  /** Moves the message to the parking queue without retrying. `reason` goes into its `x-warren-reason` header. */
   park(reason?: string): void {
     this.#owner.setResult({
       kind: 'parked',

@@ -4,18 +4,18 @@ import { PermanentError } from '../../util/errors.js';
 import type { IncomingMessage } from '../delivery/incoming-message.js';
 import { BadMessage } from '../delivery/bad-message.js';
 
-/** How an attempt ended. A failure is `thrown: false` when the handler asked for it with `ctx.retry()`. */
+/** How an attempt ended. A failure has `thrown: false` if the handler asked for it with `ctx.retry()`. */
 export type AttemptResult =
   | { readonly kind: 'done' | 'requeued' | 'rejected' | 'abandoned' }
   | { readonly kind: 'failed'; readonly error: unknown; readonly thrown?: false; readonly delay?: number }
-  /** A request that got no result. It is `faulty` unless the request was to blame, or its handler said no. */
+  /** An RPC request that got no result. `faulty` is false if the request was to blame or its handler refused it. */
   | { readonly kind: 'declined'; readonly faulty: boolean }
   | { readonly kind: 'parked'; readonly error: unknown; readonly reason: string };
 
-/** What is to be done with a delivery. `attempts` is the number used up so far. */
+/** What to do with a delivery after an attempt. `attempts` is how many the message has used so far. */
 export type Settlement = { readonly kind: 'ack' | 'leave' } | Requeue | Retry | GiveUp;
 
-/** No further attempt is made. Without a parking queue, what would be parked is rejected. */
+/** The message gets no more attempts. If the queue has no parking queue, `park` rejects the message instead. */
 export interface GiveUp {
   readonly kind: 'park' | 'drop' | 'reject';
   readonly attempts: number;
@@ -23,40 +23,42 @@ export interface GiveUp {
   readonly error: unknown;
 }
 
-/** After `delay`, the message goes back to its queue: itself, or as a copy. */
+/** After `delay`, the message returns to its queue, either by a broker requeue or as a republished copy. */
 export interface Requeue {
   readonly kind: 'requeue' | 'requeue-copy';
   readonly attempts: number;
   readonly delay: number;
 }
 
-/** `retry` sends a copy through the broker; `repeat` holds the delivery, and so keeps its place in the order. */
+/** `retry` republishes a copy. `retry-in-place` keeps the delivery unacknowledged, which preserves message order. */
 export interface Retry {
   readonly kind: 'retry' | 'retry-in-place';
   readonly attempts: number;
   readonly delay: number;
-  /** Absent when nothing failed, as after `ctx.requeue()`. */
+  /** The error that caused the retry. Absent when nothing failed, as after `ctx.requeue()`. */
   readonly failure?: { readonly error: unknown };
-  /** Present when the copy is made to count a suspected crash. */
+  /** Present when the message is republished only to record its crash count. */
   readonly crashCount?: number;
 }
 
 export interface DecisionContext {
-  /** The attempt that has just ended, from 1. */
+  /** The number of the attempt that has just ended, starting at 1. */
   readonly attempt: number;
-  /** Whether the message has to keep its place among others. */
+  /** Whether the message must stay in order with other messages. */
   readonly ordered: boolean;
-  /** Whether the breaker has seen an outage, so that a failure says nothing about this message. */
+  /** Whether the circuit breaker has detected an outage, in which case a failure is not this message's fault. */
   readonly outage: boolean;
-  /** How long a requeued message is to wait. */
+  /** How many milliseconds a requeued message waits before it returns to its queue. */
   readonly pause: number;
-  /** From 0 to 1, for jitter. */
+  /** A random number from 0 to 1, for the jitter of retry delays. */
   readonly random: number;
 }
 
 const ACK: Settlement = { kind: 'ack' };
 
-/** The whole policy: what becomes of a delivery after an attempt. Pure. */
+/**
+ * Decides whether a message is acknowledged, retried, requeued, rejected or parked after an attempt. A pure function.
+ */
 export function decide(
   result: AttemptResult,
   incoming: IncomingMessage,
@@ -64,7 +66,7 @@ export function decide(
 ): Settlement {
   const { queue } = incoming;
   const { attempt, ordered, outage, pause, random } = circumstances;
-  // A copy in a stream would be one more entry, which all of its readers get.
+  // Stream messages are retried in place, because a republished copy would go to every reader of the stream.
   const inPlace = ordered || queue.type === 'stream';
   const retryKind = inPlace ? 'retry-in-place' : 'retry';
   const brokerHoldsIt = queue.consume.ack !== 'none';
@@ -97,7 +99,8 @@ export function decide(
         return park(error instanceof BadMessage ? error.reason : 'permanent', error);
       if (queue.perInstance) return park('failed', error);
       const scheduled = delayAfter(attempt, queue.consume.retry, random);
-      // The open breaker already holds the message back, so it waits only if the handler says so.
+      // In an outage no attempt is used, and the open breaker delays the message, so only `ctx.retry(delay)` adds a
+      // wait.
       if (outage)
         return { kind: retryKind, attempts: attempt - 1, delay: result.delay ?? 0, failure: { error } };
       if (scheduled === undefined) return park('exhausted', error);
@@ -106,24 +109,24 @@ export function decide(
   }
 }
 
-/** Whether a message that this outcome failed to settle is to run again where it is. */
+/** Whether the message runs again in place if the broker refuses the copy that this settlement publishes. */
 export function canRunInPlace(settlement: Settlement): settlement is Retry | Requeue {
   return settlement.kind === 'retry' || settlement.kind === 'requeue-copy';
 }
 
 function needsCopyToRequeue({ queue, delivery, crashCount, redelivered }: IncomingMessage): boolean {
-  // A message suspected of crashes has just cleared itself, which only a fresh copy can record.
+  // A crash suspect has just run without crashing, and only a new copy can reset its crash count.
   if (crashCount > 0) return true;
-  // A quorum queue counts each return toward a limit that differs by version and policy. A copy starts from 0.
+  // A quorum queue counts each requeue toward a delivery limit that varies by version and policy. A copy starts at 0.
   if (queue.type === 'quorum') return (queue.deliveryLimit ?? -1) < 0;
-  // A classic queue puts it first again, where it would block those behind it until it expires, if it ever does.
+  // A classic queue requeues at the front, where the message would block the others unless a TTL removes it.
   return redelivered && queue.messageTtl === undefined && delivery.properties.expiration === undefined;
 }
 
 function delayAfter(attempt: number, { delays, jitter }: RetrySettings, random: number): number | undefined {
   const delay = delays[attempt - 1];
   if (delay === undefined || jitter === 0) return delay;
-  // Two significant digits are at most two hops in the ladder.
+  // Round to two significant digits, so that the delay takes at most two hops in the delay ladder.
   const jittered = Number((delay * (1 + jitter * (2 * random - 1))).toPrecision(2));
   return Math.min(Math.round(jittered), MAX_DELAY);
 }

@@ -5,14 +5,16 @@ import type { MessageHeaders } from '../../message/message.js';
 import { BadMessage } from '../delivery/bad-message.js';
 import type { GiveUp } from './decide.js';
 
-/** In UTF-16 units. Two such texts and the other notes fit into the room that `MAX_HEADER_BYTES` leaves. */
+/**
+ * A length in UTF-16 units. Two such texts and the other failure headers fit in the space `MAX_HEADER_BYTES` leaves.
+ */
 const MAX_TEXT = 600;
 const MAX_TYPE = 80;
 const MAX_STACK = 4000;
-/** What a long message leaves for each of its causes. */
+/** When an error's text is truncated, each of its causes keeps at least this many characters. */
 const MIN_PART = 100;
 
-/** The headers that say why a message was parked. */
+/** Builds the headers that say why a message was parked. */
 export function failureHeaders(
   { attempts, reason, error }: GiveUp,
   now: number,
@@ -20,7 +22,7 @@ export function failureHeaders(
 ): MessageHeaders {
   const chain = errorChain(error, (each) => each instanceof BadMessage);
   const { type, message } = chain[0]!;
-  // The stack of a message that never reached its handler would show only this module.
+  // A BadMessage never reached its handler, so its stack trace would show only this library and is left out.
   const isBadMessage = error instanceof BadMessage;
   const text = [message, ...((isBadMessage && error.details) || [])].join('; ');
   return {
@@ -41,7 +43,7 @@ function stackOf(chain: readonly ErrorDetails[]): string {
   return joinWithin(stacks, '\nCaused by: ', MAX_STACK);
 }
 
-/** Cuts each part to its share, so that a long one does not push out those after it. */
+/** Truncates each part to an equal share of the limit, so that a long part does not push out the later ones. */
 function joinWithin(parts: readonly string[], separator: string, limit: number): string {
   const whole = parts.join(separator);
   if (whole.length <= limit) return whole;

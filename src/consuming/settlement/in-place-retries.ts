@@ -2,23 +2,25 @@ import type { Clock } from '../../util/clock.js';
 import type { Job } from '../delivery/job.js';
 import { messageIdentity, setBounded } from '../delivery/message-identity.js';
 
-/** By then the pause between requeues has been at its longest for a while. */
+/** This many requeues in a row count as a requeue loop. By then the pause between them has reached its maximum. */
 const REQUEUE_LOOP_FROM = 8;
 
 /**
- * Keeps the count and the delay of retries in place while their message is back with the broker. Otherwise one whose
- * delays outlast the broker's consumer timeout would start afresh each time, and never be parked.
+ * Remembers the attempt count and delay of a retry in place when its message returns to the broker. Otherwise a message
+ * whose delays exceed the broker's consumer timeout would restart at attempt 1 each time and never be parked.
  */
 export class InPlaceRetries {
-  /** The messages that are here, and have had to be repeated. */
+  /** The number of messages that are being retried in place now. */
   activeCount = 0;
-  /** Those that their handler keeps requeueing. No count of attempts ends that. */
+  /** The messages that their handler keeps requeueing. Requeues use no attempts, so no limit ends such a loop. */
   readonly requeueLoops = new Set<Job>();
   private readonly interrupted = new Map<string, Pick<Job, 'attempts' | 'dueAt'>>();
 
   constructor(private readonly clock: Clock) {}
 
-  /** Takes up where an earlier delivery of the message left off. Returns what is left of its delay. */
+  /**
+   * Restores the attempt count from an earlier delivery of an ordered message, and returns its remaining retry delay.
+   */
   restore(job: Job): number {
     const { incoming, orderKey } = job;
     if (this.interrupted.size === 0) return 0;
@@ -47,7 +49,7 @@ export class InPlaceRetries {
     job.dueAt = undefined;
   }
 
-  /** For every job that leaves. One that has not finished is expected back. */
+  /** Remembers an unfinished retry in place, because the broker will redeliver its message. */
   save(job: Job): void {
     const { incoming, orderKey, attempts, dueAt } = job;
     if (orderKey !== undefined)

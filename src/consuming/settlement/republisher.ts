@@ -11,23 +11,25 @@ import type { CallLimits } from '../../transport/transport.js';
 import type { IncomingMessage } from '../delivery/incoming-message.js';
 import { type ConsumerDependencies, reportWarning } from '../consumer-dependencies.js';
 
-/** For a copy that the message can do without. */
+/** The publish timeout for an optional copy, which only records a crash count. */
 const SHORT_TIMEOUT = 3000;
 
 interface Copy {
   readonly message: OutgoingMessage;
   readonly bytes: number;
-  /** Where its original was published to. */
+  /** The exchange and routing key that the original message was published with. */
   readonly origin: Address;
-  /** The routing key that its original would be dead-lettered with. */
+  /** The routing key that the original message would be dead-lettered with. */
   readonly key: string;
 }
 
-/** Publishes the copies of one queue's messages. Each method resolves to whether the broker confirmed the copy. */
+/**
+ * Publishes copies of messages to retry, park or dead-letter them. Each method resolves to whether it was confirmed.
+ */
 export class Republisher {
-  /** The messages that can do nothing but wait for the broker to accept their copy. */
+  /** The number of messages that are held unacknowledged until the broker accepts their copy. */
   heldCount = 0;
-  /** Why the latest of them has to wait. */
+  /** Why the broker did not accept the copy of the most recently held message. */
   lastError: string | undefined;
   private readonly warnings = new Set<string>();
 
@@ -38,15 +40,14 @@ export class Republisher {
   ) {}
 
   /**
-   * Sends a copy that comes back after `delay`. If the broker has accepted none by then, this gives up, so that
-   * the retry can run in place.
+   * Publishes a copy that returns after `delay`. Gives up if none is accepted by then, so the retry can run in place.
    */
   async retry(incoming: IncomingMessage, extraHeaders: MessageHeaders, delay: number): Promise<boolean> {
     const { clock } = this.deps.transport;
     const copy = this.copyOf(incoming, this.queue.name, extraHeaders);
     const dueAt = clock.monotonic() + Math.max(delay, backoff(1));
     const hold = this.hold();
-    // A late copy is still on its way, and would run as well. But a blocked one may take hours.
+    // Wait for a late confirm, or the copy and a retry in place would both run. But a blocked broker may take hours.
     const keepWaiting = (late: RabbitError): boolean =>
       !this.blockedError() && isStillHeld(incoming) && hold.begin(late);
 
@@ -66,18 +67,18 @@ export class Republisher {
     return false;
   }
 
-  /** As `retry`, with one short try. */
+  /** Like `retry`, but tries to publish only once, with a short timeout. */
   retryOnce(incoming: IncomingMessage, extraHeaders: MessageHeaders, delay: number): Promise<boolean> {
     const copy = this.copyOf(incoming, this.queue.name, extraHeaders);
     return succeeds(this.publishToOwnQueue(copy, delay, { timeout: SHORT_TIMEOUT }));
   }
 
-  /** Keeps trying for as long as the original is ours. */
+  /** Publishes a copy to the parking queue, and keeps trying for as long as this consumer holds the original. */
   async park(incoming: IncomingMessage, parkIn: string, extraHeaders: MessageHeaders): Promise<boolean> {
     const { transport } = this.deps;
     const copy = this.copyOf(incoming, parkIn, extraHeaders);
     const hold = this.hold();
-    // A copy whose confirm is late is still on its way, and a second one would arrive as well.
+    // Keep waiting for a late confirm: that copy may still arrive, and publishing again would park a duplicate.
     const keepWaiting = (late: RabbitError): boolean => hold.begin(late) && isStillHeld(incoming);
 
     try {
@@ -99,7 +100,7 @@ export class Republisher {
     }
   }
 
-  /** Publishes a copy to the dead-letter exchange, in place of the broker. */
+  /** Publishes a copy to the dead-letter exchange, for when the broker would dead-letter it with the wrong key. */
   deadLetter(incoming: IncomingMessage, exchange: string): Promise<boolean> {
     const { message, bytes, key } = this.copyOf(incoming, this.queue.name, {});
     const route = withOriginalKeys({ message: { ...message, exchange }, needs: [] }, key);
@@ -108,7 +109,7 @@ export class Republisher {
     );
   }
 
-  /** For what stays true while the app runs. `subject` tells one such warning from another. */
+  /** Warns once per `subject`, for problems that last as long as the app runs. */
   warnOnce(subject: string, text: string): void {
     if (!this.warnings.has(subject)) this.warn(text);
     this.warnings.add(subject);
@@ -134,7 +135,7 @@ export class Republisher {
       if (refusal) this.warnOnce('by name', sentByNameWarning(refusal));
     } catch (error) {
       if (!(error instanceof RabbitError && error.code === 'REFUSED')) throw error;
-      // A full queue makes no room while its consumer holds on, but the ladder can keep the copy until it has.
+      // A full queue stays full while this consumer holds its messages, so the copy waits in the delay ladder instead.
       await delayBy(1).catch(() => Promise.reject(error));
     }
   }
@@ -155,7 +156,7 @@ export class Republisher {
     };
   }
 
-  /** Counts a message in `held` from `begin` to `end`, and warns of it once. */
+  /** Counts a message in `heldCount` from `begin` to `end`, and logs a warning when the hold begins. */
   private hold(): { begin: (error: unknown) => true; end: () => void } {
     let isHeld = false;
     return {
@@ -177,7 +178,7 @@ export class Republisher {
     };
   }
 
-  /** Set during a memory or disk alarm, when a publish could only wait for its deadline. */
+  /** Returns an error during a broker memory or disk alarm, when a publish would only wait until its timeout. */
   private blockedError(): RabbitError | undefined {
     const blocked = this.deps.transport.status().find(({ state }) => state === 'blocked');
     return blocked && new RabbitError('NOT_SENT', `The broker blocks publishers (${blocked.reason}).`);
@@ -203,7 +204,7 @@ function succeeds(work: Promise<void>): Promise<boolean> {
   );
 }
 
-/** The driver turns each byte that is not UTF-8 into three, which can make a key too long to write. */
+/** amqplib decodes each invalid UTF-8 byte as a 3-byte character, which can push a routing key past 255 bytes. */
 function toShortString(routingKey: string): string {
   const fits: boolean = isShortString(routingKey);
   return fits ? routingKey : routingKey.replaceAll('\uFFFD', '?');
