@@ -5,7 +5,7 @@ import { quote } from '../message/message.js';
 import { ignore } from '../util/async.js';
 import { ProgressTracker, withDeadlineSignal, withDeadline } from '../util/deadline.js';
 import type { ConsumerStatus } from './consumer-events.js';
-import { type ConsumerDependencies, reportWarning } from './consumer-dependencies.js';
+import type { ConsumerDependencies } from './consumer-dependencies.js';
 import { contractRoutingKeys } from './handlers/contract-routing-keys.js';
 import { configWarnings } from './handlers/config-warnings.js';
 import type { Handler } from './handlers/handler.js';
@@ -50,8 +50,7 @@ export class ConsumerRegistry {
     const consumer = this.byQueue.get(queue) ?? this.create(queue, handler);
     consumer.router.add(handler, contractRoutingKeys(handler, consumer.queue, this.deps.plan()));
     this.byQueue.set(queue, consumer);
-    for (const warning of configWarnings(consumer.queue, handler))
-      reportWarning(this.deps, consumer, warning);
+    for (const warning of configWarnings(consumer.queue, handler)) consumer.warn(warning);
     return consumer;
   }
 
@@ -73,11 +72,8 @@ export class ConsumerRegistry {
     this.phase = 'started';
     // Consumers subscribe one after another, so each one that starts extends the deadline of the others.
     const progress = new ProgressTracker(this.deps.transport.clock);
-    await Promise.all(
-      this.withHandlers().map((consumer) =>
-        this.startConsumer(consumer, true, progress).then(progress.record),
-      ),
-    );
+    const started = this.withHandlers().map((consumer) => this.startConsumer(consumer, true, progress));
+    await Promise.all(started.map((each) => each.then(progress.record)));
   }
 
   async pause(queue: string): Promise<void> {
@@ -85,7 +81,7 @@ export class ConsumerRegistry {
     if (consumer.queue.autoDelete) {
       throw new RabbitError(
         'INVALID_CONFIG',
-        `Cannot pause queue ${quote(queue)}: with autoDelete, that would delete it.`,
+        `Cannot pause queue ${quote(queue)}: it has autoDelete, so cancelling its consumer would delete it.`,
       );
     }
     this.paused.add(consumer);

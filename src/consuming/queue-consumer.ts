@@ -46,14 +46,10 @@ export class QueueConsumer {
   status(): ConsumerStatus {
     const { inFlight, flow } = this.shared;
     const stall = this.stallDetector.reason;
+    const activeState = stall === undefined ? this.state : 'stalled';
     return {
       queue: this.queue.key,
-      state:
-        flow.isSuspended && this.state !== 'stopped'
-          ? 'paused'
-          : stall === undefined
-            ? this.state
-            : 'stalled',
+      state: flow.isSuspended && this.state !== 'stopped' ? 'paused' : activeState,
       reason: stall ?? this.reason,
       running: flow.running,
       waiting: inFlight.waiting,
@@ -100,8 +96,8 @@ export class QueueConsumer {
       // The consumer was resumed meanwhile. An abandoned message would now be neither run again nor requeued.
       if (staysSubscribed && !flow.isSuspended) return;
       const { size } = inFlight.attempts;
-      const fate = staysSubscribed ? 'kept to run again' : 'given back to the broker';
-      if (size > 0) reportWarning(this.deps, this, `${size} unfinished at shutdown.timeout, and ${fate}`);
+      const fate = staysSubscribed ? 'will run again on resume' : 'are returned to the broker';
+      if (size > 0) this.warn(`${size} message(s) did not finish within shutdown.timeout, and ${fate}`);
       for (const attempt of inFlight.attempts.all()) attempt.abandon();
       if (staysSubscribed) return;
       flow.cancelWaiting();
@@ -211,11 +207,7 @@ export class QueueConsumer {
     this.shared.inFlight.add();
     this.stallDetector.changed();
     this.dispatcher.dispatch(delivery, stopSignal).then(this.onFinished, (error: unknown) => {
-      reportWarning(
-        this.deps,
-        this,
-        `A message is left unsettled after an internal error: ${errorMessage(error)}`,
-      );
+      this.warn(`A message is left unsettled after an internal error: ${errorMessage(error)}`);
       this.onFinished();
     });
   }
@@ -224,6 +216,10 @@ export class QueueConsumer {
     this.shared.inFlight.remove();
     this.stallDetector.changed();
   };
+
+  warn(text: string): void {
+    reportWarning(this.deps, this, text);
+  }
 
   private markRunning(run: ConsumerRun): void {
     this.state = 'running';

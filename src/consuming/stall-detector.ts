@@ -17,7 +17,7 @@ const MAX_PREFETCH = 65_535;
 /** Subscribing again requeues every held message, which could use up a `deliveryLimit` lower than this. */
 const MIN_DELIVERY_LIMIT = 5;
 
-const SIGNAL_ADVICE = 'Pass ctx.signal on to whatever the handler waits for';
+const SIGNAL_ADVICE = 'Pass ctx.signal to the calls that the handler awaits';
 
 export interface StallListener {
   /** Called with the reason when a stall begins, and with undefined when it ends. */
@@ -109,10 +109,8 @@ export class StallDetector {
       type !== 'stream' || [...this.state.router.handlers].some(({ options }) => options.orderBy);
     const canResubscribe = !autoDelete && (deliveryLimit < 0 || deliveryLimit >= MIN_DELIVERY_LIMIT);
     if (!hasKeys || !canResubscribe) return this.prefetch;
-    return Math.min(
-      this.prefetch + Math.min(Math.ceil(EXTRA_BYTES / stuck.bytes), EXTRA_MESSAGES),
-      MAX_PREFETCH,
-    );
+    const extra = Math.min(Math.ceil(EXTRA_BYTES / stuck.bytes), EXTRA_MESSAGES);
+    return Math.min(this.prefetch + extra, MAX_PREFETCH);
   }
 
   /** Explains a stall, if any. Waiting for a rate limit, a delay, a busy handler or a turn as the probe is not one. */
@@ -125,7 +123,7 @@ export class StallDetector {
     const { slotHolder, keyHolders } = overdue;
     const noSlot = slotHolder && inFlight.waiting > 0 && flow.running >= concurrency;
     if (noSlot && inFlight.attempts.all().every(({ ended, isOverdue }) => ended || isOverdue))
-      return `every slot is held by a handler that ignores its timeout: ${slotHolder}. ${SIGNAL_ADVICE}`;
+      return `every concurrency slot is held by a handler that ignores its timeout: ${slotHolder}. ${SIGNAL_ADVICE}`;
 
     // Messages that wait for an order key are stuck if the first message with that key is stuck.
     const behindKeys = flow.locks.waiting;
@@ -141,13 +139,13 @@ export class StallDetector {
     if (behindKeys === 0 && !isFull) return undefined;
     if (probe) return probe.reason;
     if (republisher.heldCount > 0)
-      return `it holds failed messages whose copies are not accepted: ${republisher.lastError}`;
+      return `it holds failed messages whose copies the broker does not accept: ${republisher.lastError}`;
     // A handler may requeue a message indefinitely. That is a stall only if such messages fill the prefetch.
     const [requeued] = inPlaceRetries.requeueLoops;
     if (!requeued || !isFull) return undefined;
     return (
-      `its handler keeps requeueing ${describeMessage(requeued.incoming)}, and messages that wait in this way ` +
-      'fill the prefetch. Use ctx.retry(), which ends, or raise prefetch'
+      `its handler keeps requeueing ${describeMessage(requeued.incoming)}, and requeued messages ` +
+      'fill the prefetch. Use ctx.retry(), which limits the attempts, or raise prefetch'
     );
   }
 }

@@ -45,7 +45,7 @@ const json: Codec = {
     if (source === undefined) throw new TypeError(`a ${typeof payload} has no JSON form`);
     // JSON.stringify turns a Map, a Set or an unawaited promise into `{}`, which would silently lose the data.
     if (source === '{}' && !isPlainObject(payload)) {
-      throw new TypeError(`JSON would drop all that is in ${Object.prototype.toString.call(payload)}`);
+      throw new TypeError(`JSON would lose the contents of ${Object.prototype.toString.call(payload)}`);
     }
     return Buffer.from(source);
   },

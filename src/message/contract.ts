@@ -96,7 +96,7 @@ function problemWith(
   if (!isShortString(exchange) || !isShortString(routingKey))
     return 'exchange and routingKey must be strings of at most 255 bytes';
   if (routingKey.split('.').some((word) => word === '*' || word === '#'))
-    return `${quote(routingKey)} is a pattern. A contract names the one key that its messages are sent with`;
+    return `${quote(routingKey)} is a pattern. A contract needs the exact routing key that is published`;
   const wrong = Object.keys(schemas).find((key) => schemas[key] !== undefined && !isSchema(schemas[key]));
   return wrong && `${wrong} must be a Standard Schema`;
 }

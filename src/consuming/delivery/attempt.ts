@@ -64,13 +64,7 @@ export class Attempt implements RunningAttempt {
       if (!this.route.manualAck || !this.handlerReturned) this.setResult({ kind: 'done' });
       else if (!this.hasResult) this.awaitSettlement();
     } catch (error) {
-      const isNew = this.hasResult && !this.isAborted;
-      if (isNew)
-        reportWarning(
-          this.deps,
-          this.incoming,
-          `${this.route.handler.name} threw after it settled: ${errorMessage(error)}`,
-        );
+      if (this.hasResult && !this.isAborted) this.warn(`threw after it settled: ${errorMessage(error)}`);
       this.setResult({ kind: 'failed', error });
     }
     this.ended = true;
@@ -118,10 +112,12 @@ export class Attempt implements RunningAttempt {
 
   private awaitSettlement(): void {
     if (!this.incoming.delivery.held) return this.setResult({ kind: 'abandoned' });
-    const text = `${this.route.handler.name} returned 30 s ago without settling its message. Call ctx.ack(), or use ack: auto`;
-    this.cancelWarning = this.clock.after(UNSETTLED_WARNING_AFTER, () =>
-      reportWarning(this.deps, this.incoming, text),
-    );
+    const text = 'returned 30 s ago without settling its message. Call ctx.ack(), or use ack: auto';
+    this.cancelWarning = this.clock.after(UNSETTLED_WARNING_AFTER, () => this.warn(text));
+  }
+
+  private warn(text: string): void {
+    reportWarning(this.deps, this.incoming, `${this.route.handler.name} ${text}`);
   }
 
   private timedOut(): void {

@@ -63,9 +63,8 @@ export function decode({ delivery, queue }: IncomingMessage, codecs: Codecs): un
   try {
     return codecs.decode(delivery, queue.consume.contentType);
   } catch (cause) {
-    throw new BadMessage('undecodable', `The message cannot be decoded: ${errorMessage(cause)}`, undefined, {
-      cause,
-    });
+    const text = `The message cannot be decoded: ${errorMessage(cause)}`;
+    throw new BadMessage('undecodable', text, undefined, { cause });
   }
 }
 

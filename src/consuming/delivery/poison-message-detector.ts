@@ -169,20 +169,20 @@ function deliveryCountOf({ queue, delivery }: IncomingMessage): number {
 }
 
 function killsTheProcess(crashCount: number): string {
-  return `it came back unsettled ${crashCount} times in a row, so it probably kills the process that handles it`;
+  return `it was redelivered unacknowledged ${crashCount} times in a row, so it probably kills the process that handles it`;
 }
 
 function notCounted(incoming: IncomingMessage): string {
   return (
-    `${describeMessage(incoming)} came back unsettled from another consumer, as after a restart. If a message kills ` +
-    'the process, a classic queue with orderBy or singleActiveConsumer delivers it for ever. With type: quorum it is parked'
+    `${describeMessage(incoming)} was left unacknowledged by another consumer, as after a restart. If a message kills ` +
+    'the process, a classic queue with orderBy or singleActiveConsumer redelivers it forever. With type: quorum it is parked'
   );
 }
 
 function nearDeliveryLimit(incoming: IncomingMessage, count: number, limit: number): string {
   return (
     `${describeMessage(incoming)} has been returned ${count} times, by restarts, reconnects or the broker's consumer ` +
-    `timeout. RabbitMQ 4 dead-letters it after ${limit}, unless a policy says otherwise. To ride out a longer ` +
+    `timeout. RabbitMQ 4 dead-letters it after ${limit}, unless a policy says otherwise. To survive a longer ` +
     "outage, raise deliveryLimit or the broker's consumer_timeout"
   );
 }

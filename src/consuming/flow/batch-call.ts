@@ -134,7 +134,7 @@ export class BatchPermit implements Permit {
   }
 
   readonly invoke: HandlerInvoker = (payload, attempt): Promise<void> => {
-    if (!this.isExpected) throw new Error('The batch of this message has already left');
+    if (!this.isExpected) throw new Error('The batch of this message has already started');
     this.isExpected = false;
     const item = (this.item = { index: this.index, payload, attempt, done: deferred() });
     this.batch.arrive(item);

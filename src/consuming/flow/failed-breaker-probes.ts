@@ -85,5 +85,5 @@ function stuckReason(incoming: IncomingMessage, maxProbes: number | undefined): 
     maxProbes === undefined
       ? 'If it can never succeed, throw a PermanentError for it, or set breaker.maxProbes to park it'
       : `It is parked at breaker.maxProbes (${maxProbes})`;
-  return `${describeMessage(incoming)} keeps failing as the probe, and no other can take a turn. ${outlook}`;
+  return `${describeMessage(incoming)} keeps failing as the probe, and the circuit breaker has no other message to try. ${outlook}`;
 }

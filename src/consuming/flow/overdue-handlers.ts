@@ -82,8 +82,8 @@ export class OverdueHandlers {
       reportWarning(
         this.deps,
         { queue: this.queue },
-        `${handler.description}, a minute after its signal fired. Its slot goes to the next message${key}. ` +
-          'Pass ctx.signal on to whatever it waits for',
+        `${handler.description}, a minute after ctx.signal aborted. Its slot goes to the next message${key}. ` +
+          'Pass ctx.signal to the calls that the handler awaits',
       );
     }
   }

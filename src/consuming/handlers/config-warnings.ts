@@ -36,8 +36,8 @@ function heldTooLong(queue: QueuePlan, { name, options }: Handler): string[] {
     .filter(([, duration]) => duration >= limit)
     .map(
       ([cause, duration, fix]) =>
-        `With ${cause}, ${name} can hold a message for ${ms(duration)}, but the broker takes it back after ` +
-        `${ms(limit)} unless it is set up otherwise. ${fix}, or raise the broker's consumer_timeout`,
+        `With ${cause}, ${name} can hold a message for ${ms(duration)}, but by default RabbitMQ requeues it after ` +
+        `${ms(limit)}. ${fix}, or raise the broker's consumer_timeout`,
     );
 }
 

@@ -1,8 +1,8 @@
 import { isContract } from '../../message/contract.js';
-import { RabbitError } from '../../util/errors.js';
-import { describeAddress, quote } from '../../message/message.js';
+import { describeAddress } from '../../message/message.js';
 import { type Plan, type QueuePlan, resolveAddress } from '../../topology/plan.js';
 import { traceRoute } from '../../topology/trace-route.js';
+import { invalidHandler } from './handler-router.js';
 import type { Handler } from './handler.js';
 
 /**
@@ -12,8 +12,7 @@ import type { Handler } from './handler.js';
 export function contractRoutingKeys(handler: Handler, queue: QueuePlan, plan: Plan): string[] | undefined {
   const { message: contract, routingKey, schema } = handler.options;
   if (contract === undefined) return undefined;
-  const configError = (problem: string): RabbitError =>
-    new RabbitError('INVALID_CONFIG', `${handler.name} on queue ${quote(queue.key)}: ${problem}.`);
+  const configError = (problem: string): Error => invalidHandler(handler, queue, problem);
 
   const [kind, factory] = handler.responder ? ['rpc', 'defineRpc'] : ['message', 'defineMessage'];
   if (!isContract(contract) || contract.kind !== kind)
@@ -30,6 +29,6 @@ export function contractRoutingKeys(handler: Handler, queue: QueuePlan, plan: Pl
   if (!queue.declare && queue.bindings.length === 0) return [address.routingKey];
   throw configError(
     `no binding delivers its contract's messages, which go to ${describeAddress(contract)}. ` +
-      'Bind the queue to that, or correct the contract',
+      'Add that binding to the queue, or correct the contract',
   );
 }

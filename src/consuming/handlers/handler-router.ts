@@ -49,11 +49,7 @@ export class HandlerRouter {
   add(handler: Handler, routingKey = handler.options.routingKey): void {
     const patterns = new Set([routingKey ?? '#'].flat());
     const problem = this.problemWith(handler, [...patterns]);
-    if (problem)
-      throw new RabbitError(
-        'INVALID_CONFIG',
-        `${handler.name} on queue ${quote(this.queue.key)}: ${problem}.`,
-      );
+    if (problem) throw invalidHandler(handler, this.queue, problem);
 
     const { ack = this.queue.consume.ack, batch, message, schema } = handler.options;
     const route: HandlerRoute = {
@@ -98,7 +94,7 @@ export class HandlerRouter {
         return `${other} already takes the routing key ${quote(pattern)}. Give each its own routingKey, or its own queue`;
     }
     if (ack !== undefined && ack !== 'auto' && ack !== 'manual')
-      return "ack must be 'auto' or 'manual'; none is set on the queue";
+      return "ack must be 'auto' or 'manual'; 'none' can be set only on the queue";
     if (schema !== undefined && !isSchema(schema)) return 'schema must be a Standard Schema';
     if (orderBy !== undefined && typeof orderBy !== 'function') return 'orderBy must be a function';
     if (consume.ack === 'none' && (ack ?? orderBy ?? batch))
@@ -109,9 +105,13 @@ export class HandlerRouter {
       return `a batch of ${batch.size} can never fill. Raise the queue's prefetch (${consume.prefetch})`;
     if (parseDuration(batch.wait) === undefined) return `batch.wait must be ${DURATION_HINT}`;
     if (type === 'stream' && !orderBy)
-      return "a stream's messages run one at a time. For batches, give orderBy, to say which may run together";
+      return "a stream's messages run one at a time. To use batch, set orderBy: messages with different keys can share a batch";
     return undefined;
   }
+}
+
+export function invalidHandler({ name }: Handler, queue: QueuePlan, problem: string): RabbitError {
+  return new RabbitError('INVALID_CONFIG', `${name} on queue ${quote(queue.key)}: ${problem}.`);
 }
 
 /** Sorts topic patterns word by word from the left: a literal word first, then `*`, the end of the pattern, and `#`. */

@@ -57,7 +57,9 @@ export class Republisher {
         return true;
       } catch (error) {
         if (failures === 1)
-          this.warn(`A retry runs in place, since its copy was not accepted: ${errorMessage(error)}`);
+          this.warn(
+            `A retry runs in place, because the broker did not accept its copy: ${errorMessage(error)}`,
+          );
       }
       const left = dueAt - clock.monotonic();
       const pause = backoff(failures);
@@ -165,7 +167,7 @@ export class Republisher {
         if (isHeld) return true;
         isHeld = true;
         this.heldCount += 1;
-        this.warn(`A failed message is held, since its copy was not accepted: ${this.lastError}`);
+        this.warn(`A failed message is held, because the broker did not accept its copy: ${this.lastError}`);
         this.onChange();
         return true;
       },
@@ -212,7 +214,7 @@ function toShortString(routingKey: string): string {
 
 function sentByNameWarning(refusal: RabbitError): string {
   return (
-    "Copies come back with the queue's name as their routing key, which a dead-letter policy would route them " +
-    `by. Run "warren apply", and allow the app to write to the delay exchanges. The cause: ${refusal.message}`
+    "Retried messages return with the queue's name as their routing key, so a dead-letter policy would " +
+    `misroute them. Run "warren apply", and allow the app to write to the delay exchanges. The cause: ${refusal.message}`
   );
 }

@@ -160,7 +160,7 @@ export class Settler {
         this.republisher.warnOnce(
           'unroutable',
           `A rejected message is dead-lettered to ${describeAddress({ exchange, routingKey })}, which reaches no ` +
-            'queue of this configuration. Unless another service has bound one, it cannot arrive: bind a queue',
+            'queue of this configuration. Bind a queue there, unless another service has already bound one',
         );
       }
     }

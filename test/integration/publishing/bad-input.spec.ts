@@ -12,7 +12,7 @@ const badPayloads: [unknown, RegExp][] = [
   [{ total: 1n }, /BigInt/],
   [() => 1, /a function has no JSON form/],
   [Symbol('s'), /a symbol has no JSON form/],
-  [new Map([['a', 1]]), /would drop all that is in \[object Map]/],
+  [new Map([['a', 1]]), /would lose the contents of \[object Map]/],
   [Promise.resolve({ id: 1 }), /\[object Promise]/],
   [new ArrayBuffer(8), /\[object ArrayBuffer]/],
   [{ toJSON: () => JSON.parse('{') }, /JSON/],

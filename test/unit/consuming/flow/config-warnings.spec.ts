@@ -51,7 +51,7 @@ it.each<Case>([
   [{ prefetch: 5 }, { batch }, /a batch of 10 can never fill. Raise the queue's prefetch \(5\)/],
   [{}, { batch: { size: 0, wait: 1 } }, /batch.size must be a whole number from 1/],
   [{}, { batch: { size: 2, wait: 'soon' as never } }, /batch.wait must be/],
-  [{ type: 'stream' }, { batch }, /For batches, give orderBy/],
+  [{ type: 'stream' }, { batch }, /To use batch, set orderBy/],
   [{ ack: 'none' }, { orderBy }, /ack: none, which rules out ack, orderBy and batch/],
   [{}, { orderBy: 'id' as never }, /orderBy must be a function/],
 ])('refuses %j with %j', async (queue, options, text) => {

@@ -60,7 +60,7 @@ describe('a handler that outlives its timeout', () => {
 
     await send('next');
     await advance('50s');
-    const reason = expect.stringMatching(/every slot .* timeout/);
+    const reason = expect.stringMatching(/every concurrency slot .* timeout/);
     expect([status(), health()]).toMatchObject([{ state: 'stalled', reason }, 'down']);
     expect(eventsOf('consumer.stalled')).toMatchObject([{ queue: 'jobs', reason }]);
 
@@ -82,7 +82,7 @@ describe('a handler that outlives its timeout', () => {
 
     send('stuck', 'next');
     await advance(5000);
-    expect(status()).toMatchObject({ state: 'stalled', reason: expect.stringMatching(/every slot/) });
+    expect(status()).toMatchObject({ state: 'stalled', reason: expect.stringMatching(/every concurrency slot/) });
 
     await advance(60_000);
     expect([started, status().state]).toEqual([['stuck', 'next'], 'running']);
