@@ -56,7 +56,7 @@ export async function startJobsBehindProxy(queue: QueueConfig = {}) {
   return { ...jobs, proxy, reconnect };
 }
 
-/** Holds handlers until it is opened. Made after the app, it opens before a failed test's app closes. */
+/** Holds handlers until it is opened. Create it after the app, so that it opens before the app closes. */
 export function latch() {
   let open!: () => void;
   const opened = new Promise<void>((resolve) => (open = resolve));

@@ -162,7 +162,7 @@ it('parks in a queue that parkIn names', async () => {
   expect(await broker.queueExists(unique('jobs.dlq'))).toBe(false);
 });
 
-it("parks in another queue by its key, whose handler sees the first address and the failure's notes", async () => {
+it('parks in another queue by its key, whose handler sees the original address and the failure headers', async () => {
   const { consumers, rabbit } = await startJobs(
     { retry: { delays: [0] }, parkIn: 'failed' },
     { config: { queues: { failed: {} } } },

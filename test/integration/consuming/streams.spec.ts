@@ -123,7 +123,7 @@ it('repeats on a reconnect neither what other keys have finished, nor what was p
   expect(await broker.count(unique('jobs.dlq'))).toBe(1);
 });
 
-it('reads a stream that was deleted and made anew from its start', async () => {
+it('reads a stream that was deleted and recreated from its start', async () => {
   const { consumers, send, broker, eventsOf } = await startJobs({ type: 'stream' });
   const seen: unknown[] = [];
   await consumers.subscribe('jobs', (id) => seen.push(id));

@@ -5,7 +5,7 @@ import { fail, range, startJobs } from './jobs-app.js';
 
 const own = (object: object, key: string) => Object.getOwnPropertyDescriptor(object, key)?.value;
 
-it('keeps __proto__ and its kin as data, in headers, payloads and order keys', async () => {
+it('keeps __proto__ and similar keys as data, in headers, payloads and order keys', async () => {
   const { consumers, broker, takeParked } = await startJobs({ retry: { delays: ['10ms'] } });
   const runs: { payload: object; ctx: RabbitContext }[] = [];
   await consumers.subscribe('jobs', (payload: object, ctx) => (runs.push({ payload, ctx }), fail()));
@@ -26,7 +26,7 @@ it('keeps __proto__ and its kin as data, in headers, payloads and order keys', a
   expect((await takeParked()).headers['x-warren-attempts']).toBe(2);
 });
 
-it('parks a failing message once, within its attempts, whatever its bookkeeping headers hold', async () => {
+it('parks a failing message once, within its attempts, whatever its x-warren headers hold', async () => {
   const { consumers, broker, eventsOf, expectLeft } = await startJobs({ retry: { delays: ['10ms'] } });
   const runs = new Map<number, number>();
   await consumers.subscribe('jobs', (id: number) => (runs.set(id, (runs.get(id) ?? 0) + 1), fail()));
@@ -90,7 +90,7 @@ it('sends no copy elsewhere, whichever queue the headers name', async () => {
   expect(await broker.count(unique('other'))).toBe(0);
 });
 
-it("does not route a copy by the original's CC, and keeps that as a note", async () => {
+it("does not route a copy by the original's CC, and keeps it in a header", async () => {
   const { consumers, broker, takeParked } = await startJobs(
     { retry: { delays: [0] } },
     { config: { queues: { other: {} } } },
@@ -103,7 +103,7 @@ it("does not route a copy by the original's CC, and keeps that as a note", async
   expect(await broker.count(unique('other'))).toBe(1);
 });
 
-it('parks a message whose headers leave no room for the notes, and names what it left out', async () => {
+it('parks a message whose headers leave no room for the failure headers, and names what it left out', async () => {
   const { consumers, broker, takeParked } = await startJobs({ retry: { delays: ['10ms'] } });
   await consumers.subscribe('jobs', fail);
 

@@ -49,7 +49,7 @@ export function fakeConsumer(jobs: QueueConfig = {}) {
     report: (event) => events.push(event),
   });
 
-  /** Lets all happen that falls due within `time`. */
+  /** Runs every timer that is due within `time`. */
   async function advance(time = 0) {
     const limit = clock.now() + time;
     do await nextTurn();

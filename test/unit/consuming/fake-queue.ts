@@ -8,7 +8,7 @@ export interface Stored {
 
 export type Settlement = 'ack' | 'requeue' | 'reject';
 
-/** One classic queue behind amqplib's channel methods, which writes down every settlement that reaches it. */
+/** One classic queue behind amqplib's channel methods, which records every settlement that reaches it. */
 export class FakeQueue {
   ready: Stored[] = [];
   /** Settlements of a tag that was not outstanding. RabbitMQ closes the channel for each. */

@@ -3,7 +3,7 @@ import type { RabbitContext } from '../../../src/index.js';
 import { gaps } from '../../support/values.js';
 import { fakeConsumer } from './fake-consumer.js';
 
-/** As a consumer that died has left it. */
+/** A message as it is redelivered after its consumer crashed. */
 function returned(job: string, returns?: number) {
   const headers = returns ? { 'x-warren-queue': 'jobs', 'x-warren-returns': returns } : {};
   return { content: Buffer.from(JSON.stringify(job)), properties: { headers }, redelivered: true };
@@ -39,7 +39,7 @@ it.each([0, 1])(
   },
 );
 
-it('runs suspects one at a time, the likely culprit last', async () => {
+it('runs crash suspects one at a time, the likely culprit last', async () => {
   const { consume, queue, advance, wait, now } = fakeConsumer();
   const starts = new Map<string, number>();
   for (const job of ['culprit', 'b', 'c']) queue.add(returned(job, 1));
@@ -51,7 +51,7 @@ it('runs suspects one at a time, the likely culprit last', async () => {
   expect(Math.min(...gaps([...starts.values()]))).toBeGreaterThan(300);
 });
 
-it('parks a message at its fifth return, without running it', async () => {
+it('parks a message at its fifth unacknowledged redelivery, without running it', async () => {
   const { consume, queue, advance, parked } = fakeConsumer();
   const handled: string[] = [];
   queue.add(returned('fourth', 3));

@@ -78,7 +78,7 @@ it('settles each message by its own context, and acks the others', async () => {
   expect(calls).toHaveLength(2);
 });
 
-it('gathers anew after a reconnect, with no message twice', async () => {
+it('collects a new batch after a reconnect, with no message twice', async () => {
   const { consumers, send, status, reconnect, expectLeft } = await startJobsBehindProxy();
   const calls: number[][] = [];
   await consumers.subscribe<number>('jobs', (jobs) => calls.push(sorted(jobs)), whenFull(3));

@@ -1,4 +1,4 @@
-/** Counts the calls that are under way, and remembers the most. */
+/** Counts the concurrent calls, and remembers the maximum. */
 export function overlap() {
   const calls = { now: 0, most: 0, during };
   async function during<T>(work: () => T | Promise<T>) {

@@ -90,7 +90,7 @@ it('runs the messages of a batch that timed out alone, once that call has ended'
   expect(parked.map(({ content }) => String(content))).toEqual(['2']);
 });
 
-it('forgets what it had gathered on a channel that is lost', async () => {
+it('discards a partial batch from a channel that is lost', async () => {
   const { send, advance, calls, loseChannel } = await batching();
   send(1, 2);
   await advance(50);

@@ -113,7 +113,7 @@ describe('a message that keeps failing as the probe', () => {
   });
 });
 
-it.each([1, 20])('takes an outage across keys for no stall, with prefetch %i', async (prefetch) => {
+it.each([1, 20])('does not report an outage of all keys as a stall, with prefetch %i', async (prefetch) => {
   const { send, advance, database, eventsOf, handled, parked } = await poisoned({ prefetch });
   database.up = false;
   await send('b1', 'c1', 'b2', 'c2');

@@ -61,7 +61,7 @@ it.each([
   expect(sorted(stored)).toEqual(range(30));
 });
 
-it('takes a message that is bad in itself neither for a failure nor for a probe', async () => {
+it('counts a permanently bad message neither as a failure nor as a probe', async () => {
   const { send, advance, status, database, starts, parked } = await guarded({ retry: false, prefetch: 1 });
   send('bad', 'bad', 'bad');
   await advance();
@@ -98,7 +98,7 @@ it('parks a message that always fails among good ones, even with failures: 1', a
   expect(parked.map(({ content }) => String(content))).toEqual(['"unlucky"']);
 });
 
-it('starts nothing beside a probe, and takes its timeout for a failure', async () => {
+it('starts nothing while a probe runs, and counts its timeout as a failure', async () => {
   const { consume, send, advance, status, wait, now } = fakeConsumer({
     breaker: { ...breaker, failures: 1 },
     timeout: 2000,

@@ -39,7 +39,7 @@ it.each<[QueueConfig, SubscribeOptions]>([
   [{ retry: { delays: ['1h'] } }, {}],
   [{ timeout: '2h', arguments: { 'x-consumer-timeout': 10_800_000 } }, {}],
   [{ timeout: '2h', ack: 'none' }, {}],
-])('has nothing against %j with %j', async (queue, options) => {
+])('gives no warning for %j with %j', async (queue, options) => {
   const { consume, warnings } = fakeConsumer(queue);
 
   await consume(() => {}, options);

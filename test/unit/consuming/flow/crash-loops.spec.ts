@@ -3,7 +3,7 @@ import { expect, it } from 'vitest';
 import type { QueueConfig } from '../../../../src/index.js';
 import { byLetter, memoryJobs, never } from './memory-jobs.js';
 
-/** Starts one app after another, for as long as `b1` ends them with their messages unsettled. */
+/** Starts a new app each time the message `b1` crashes one with its messages unsettled. */
 async function restartLoop(queue: QueueConfig, options: object, lives: number) {
   const broker = new MemoryBroker({ patience: 1 });
   const handled: string[] = [];
@@ -39,7 +39,7 @@ it('says that it cannot count the crashes of a classic queue with an order key',
   expect(warnings()).toEqual([expect.stringMatching(/"id-a1" came back .*type: quorum/)]);
 });
 
-it("runs other suspects while one waits for an overdue handler's order key", async () => {
+it("runs other crash suspects while one waits for an overdue handler's order key", async () => {
   const broker = new MemoryBroker({ patience: 1 });
   const queue: QueueConfig = { type: 'quorum', timeout: 200, retry: false };
   for (let life = 1; life <= 3; life++) {

@@ -15,7 +15,7 @@ import { byLetter, memoryJobs } from './memory-jobs.js';
 const MiB = 1024 * 1024;
 
 describe('the budget', () => {
-  it('lets a lone payload in whatever its size, and the others in the order of asking', async () => {
+  it('admits a single payload of any size, and the others in request order', async () => {
     const budget = new DecodeBudget(100 * MiB);
     const admitted: number[] = [];
     const take = async (size: number) => {
@@ -36,7 +36,7 @@ describe('the budget', () => {
     expect(admitted).toEqual([500, 1, 40, 30, 2]);
   });
 
-  it('has room for a request when it is full, and forgets a waiter that has left', async () => {
+  it('admits an RPC request when it is full, and drops an aborted waiter', async () => {
     const budget = new DecodeBudget(100 * MiB);
     await budget.acquire(40 * MiB, false);
     const leaving = new AbortController();

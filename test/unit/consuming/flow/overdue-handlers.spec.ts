@@ -82,7 +82,10 @@ describe('a handler that outlives its timeout', () => {
 
     send('stuck', 'next');
     await advance(5000);
-    expect(status()).toMatchObject({ state: 'stalled', reason: expect.stringMatching(/every concurrency slot/) });
+    expect(status()).toMatchObject({
+      state: 'stalled',
+      reason: expect.stringMatching(/every concurrency slot/),
+    });
 
     await advance(60_000);
     expect([started, status().state]).toEqual([['stuck', 'next'], 'running']);
@@ -164,24 +167,27 @@ describe('a batch', () => {
   it.each([
     [{}, [100, 100]],
     [{ rateLimit: { max: 1, per: 1000 } }, [100, 1020]],
-  ])('leaves with what middleware has let through, and the rest follows (%j)', async (queue, times) => {
-    const jobs = await memoryJobs(queue, { middleware: { consume: [twoPermits()] } });
-    const since = jobs.broker.now();
-    const calls: number[][] = [];
-    const starts: number[] = [];
-    await jobs.consumers.subscribe<number>(
-      'jobs',
-      (batch) => (calls.push(batch), starts.push(jobs.broker.now() - since)),
-      { batch: { size: 5, wait: 100 } },
-    );
+  ])(
+    'starts with the messages that middleware has let through, and the rest follows (%j)',
+    async (queue, times) => {
+      const jobs = await memoryJobs(queue, { middleware: { consume: [twoPermits()] } });
+      const since = jobs.broker.now();
+      const calls: number[][] = [];
+      const starts: number[] = [];
+      await jobs.consumers.subscribe<number>(
+        'jobs',
+        (batch) => (calls.push(batch), starts.push(jobs.broker.now() - since)),
+        { batch: { size: 5, wait: 100 } },
+      );
 
-    await jobs.send(...range(5));
-    await jobs.advance('5s');
+      await jobs.send(...range(5));
+      await jobs.advance('5s');
 
-    expect(calls).toEqual([[0, 1], [2, 3], [4]]);
-    expect(starts.slice(0, 2)).toEqual(times);
-    expect(jobs.status()).toMatchObject({ running: 0, waiting: 0 });
-  });
+      expect(calls).toEqual([[0, 1], [2, 3], [4]]);
+      expect(starts.slice(0, 2)).toEqual(times);
+      expect(jobs.status()).toMatchObject({ running: 0, waiting: 0 });
+    },
+  );
 });
 
 it.each([

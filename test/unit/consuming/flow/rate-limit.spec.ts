@@ -30,7 +30,7 @@ it.each([
   },
 );
 
-it('spreads the starts evenly, and saves none up while it is idle', async () => {
+it('spreads the starts evenly, and does not burst after being idle', async () => {
   const { send, advance, starts } = await limited(10, 1000);
 
   send(...range(3));
@@ -72,7 +72,7 @@ it.each([
   expect(starts).toEqual([0, 1020, 2040]);
 });
 
-it('neither resets at a lost channel, nor spends starts on the messages that went with it', async () => {
+it('neither resets at a lost channel, nor counts the messages lost with it', async () => {
   const { send, advance, starts, loseChannel } = await limited(1, 1000);
   send(...range(3));
   await advance(10);
@@ -83,7 +83,7 @@ it('neither resets at a lost channel, nor spends starts on the messages that wen
   expect(starts).toEqual([0, 1020, 2040]);
 });
 
-it('leaves all but prefetch in the broker, and gives the waiting back at once at shutdown', async () => {
+it('leaves all but prefetch in the broker, and requeues the waiting messages at once at shutdown', async () => {
   const { send, advance, status, queue, consumers, clock } = await limited(1, 60_000, { prefetch: 5 });
   send(...range(100));
   await advance();
