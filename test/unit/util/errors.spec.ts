@@ -8,7 +8,7 @@ const found = (path: string, pattern: RegExp) =>
   );
 
 it('has a row in the manual for each error code, and for no other', () => {
-  const codes = found('src/message/errors.ts', /^ {2}\| '([A-Z_]+)'/gm);
+  const codes = found('src/util/errors.ts', /^ {2}\| '([A-Z_]+)'/gm);
 
   expect(codes).toContain('UNROUTABLE');
   expect(found('docs/errors.md', /^\| `([A-Z_]+)`/gm)).toEqual(codes);
