@@ -13,7 +13,7 @@ const onBroker = { globalSetup: 'test/support/global-setup.ts', setupFiles: 'tes
 
 /** With no earlier run to go by, small files go last. These would then run on alone, and leave a core idle. */
 const LONG =
-  /\/(broker-boot|burst|chaos|cluster|commands|install-\w+|limits|memory|nest-11|rabbitmq|large-queues)\.spec\.ts$/;
+  /\/(broker-boot|burst|chaos|cluster|commands|install-\w+|limits|memory|nest-11|rabbitmq|large-queues|tutorial)\.spec\.ts$/;
 
 class LongFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {

@@ -41,7 +41,10 @@ describe("the manual's examples", () => {
   });
 
   it('type-checks each one that has imports', () => {
-    const whole = blocks('ts').filter(({ code }) => /^import /m.test(code));
+    // The tutorial's files import each other, and its own test builds them as one project.
+    const whole = blocks('ts').filter(
+      ({ place, code }) => /^import /m.test(code) && !place.startsWith('docs/tutorial.md'),
+    );
     expect(whole.length).toBeGreaterThan(20);
     const files = whole.map(({ place, code }) => [`${place.replace(/\W/g, '-')}.ts`, code]);
     expect(compile(Object.fromEntries(files))).toEqual([]);
