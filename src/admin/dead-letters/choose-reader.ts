@@ -5,7 +5,7 @@ import type { Plan } from '../../topology/plan.js';
 import { queueArguments } from '../../topology/queue-arguments.js';
 import type { AdminClient } from '../admin-client.js';
 import { CopyingReader } from '../readers/copying-reader.js';
-import { PolicyMatcher } from '../doctor/policy-matcher.js';
+import { PolicyMatcher } from '../policy-matcher.js';
 import { InPlaceReader, type QueueReader } from '../readers/in-place-reader.js';
 
 export interface ReaderOptions {

@@ -2,7 +2,7 @@ import { isPlainObject, isShortString } from '../../message/header-table.js';
 import { readCountHeader, Header } from '../../message/headers.js';
 import type { Address, MessageHeaders, MessageProperties } from '../../message/message.js';
 import { deadLetterKeyOf, originalAddress } from '../../topology/original-address.js';
-import { type AddressedMessage, restoreOriginal } from '../readers/message-copy.js';
+import { type AddressedMessage, restoreOriginal } from '../readers/exact-copy.js';
 
 /** A failed message in a parking queue. A field is undefined if the message's headers do not provide it. */
 export interface DeadLetter {

@@ -12,7 +12,7 @@ import { resolveQueueName } from '../queue-name.js';
 import { InPlaceReader } from '../readers/in-place-reader.js';
 import { replayMessage } from './replay-message.js';
 import { ReplayLimiter } from './replay-limiter.js';
-import { readIdOf } from '../readers/message-copy.js';
+import { readIdOf } from '../readers/exact-copy.js';
 
 /**
  * The failed messages of one queue: those that the app parked, and those that RabbitMQ dead-lettered to the same

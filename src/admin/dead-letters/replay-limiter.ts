@@ -3,7 +3,7 @@ import { type Message, quote } from '../../message/message.js';
 import type { RoutingGraph } from '../../topology/routing-graph.js';
 import { queueArguments } from '../../topology/queue-arguments.js';
 import type { AdminClient } from '../admin-client.js';
-import { sizeInQueue } from '../readers/message-copy.js';
+import { sizeInQueue } from '../readers/exact-copy.js';
 
 const POLL_INTERVAL = 50;
 

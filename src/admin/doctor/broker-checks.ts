@@ -3,7 +3,7 @@ import { MAX_HEADER_BYTES } from '../../message/outgoing-checks.js';
 import type { Plan } from '../../topology/plan.js';
 import type { Inspector, ServerInfo } from '../../transport/inspector.js';
 import type { AppQueue } from './app-queues.js';
-import { queueTypeOf } from './policy-matcher.js';
+import { queueTypeOf } from '../policy-matcher.js';
 import {
   finding,
   formatNames,

@@ -8,7 +8,7 @@ import type { Maintenance } from '../../transport/maintenance.js';
 import type { Delivery, Subscription } from '../../transport/transport.js';
 import type { AdminClient } from '../admin-client.js';
 import type { CanaryTopology } from './canary-topology.js';
-import { queueTypeOf } from './policy-matcher.js';
+import { queueTypeOf } from '../policy-matcher.js';
 import { checkQueueLimit, parseQueueLimit } from './max-queues-check.js';
 import {
   finding,

@@ -3,7 +3,7 @@ import type { BindingDeclaration } from '../../topology/declaration.js';
 import { matchesTopic, wordsOf } from '../../topology/topic-pattern.js';
 import type { Inventory } from '../vhost-inventory.js';
 import type { AppQueue } from './app-queues.js';
-import { type PolicyMatcher, queueTypeOf } from './policy-matcher.js';
+import { type PolicyMatcher, queueTypeOf } from '../policy-matcher.js';
 import { finding, formatNames, note, type CheckResult } from './check-result.js';
 
 /**

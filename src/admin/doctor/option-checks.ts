@@ -4,7 +4,7 @@ import type { Plan, QueuePlan } from '../../topology/plan.js';
 import type { ServerInfo } from '../../transport/inspector.js';
 import { isOlderThan } from './broker-checks.js';
 import type { AppQueue } from './app-queues.js';
-import type { PolicyMatcher } from './policy-matcher.js';
+import type { PolicyMatcher } from '../policy-matcher.js';
 import { finding, formatNames, note, type CheckResult } from './check-result.js';
 
 const DEFAULT_CONSUMER_TIMEOUT = 30 * 60_000;

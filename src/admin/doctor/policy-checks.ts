@@ -3,7 +3,7 @@ import type { Plan } from '../../topology/plan.js';
 import type { Policy } from '../management-api.js';
 import { requiredTopology } from '../required-topology.js';
 import { isLadderQueue, levelExchanges, type AppQueue, type QueueRole } from './app-queues.js';
-import type { PolicyMatcher } from './policy-matcher.js';
+import type { PolicyMatcher } from '../policy-matcher.js';
 import { finding, groupBy, formatNames, note, type CheckResult, unchecked } from './check-result.js';
 import {
   ladderOverride,

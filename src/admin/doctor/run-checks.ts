@@ -24,7 +24,7 @@ import { checkConsumerTimeouts, checkRiskyOptions } from './option-checks.js';
 import { type AppQueue, listAppQueues } from './app-queues.js';
 import { checkPermissions } from './permission-checks.js';
 import { checkPolicies } from './policy-checks.js';
-import { PolicyMatcher } from './policy-matcher.js';
+import { PolicyMatcher } from '../policy-matcher.js';
 import { checkAvailability, checkOrphans, checkStuckMessages } from './queue-health-checks.js';
 import { checkQueueLimit } from './max-queues-check.js';
 import {

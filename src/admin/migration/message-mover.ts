@@ -7,7 +7,7 @@ import { deadLetterKeyOf, exchangeBeforeMigration } from '../../topology/origina
 import type { Delivery, PreparedMessage, Subscription } from '../../transport/transport.js';
 import type { AdminClient } from '../admin-client.js';
 import type { ProgressCallback } from '../dead-letters/parking-queue.js';
-import { restoreOriginal, exactCopy } from '../readers/message-copy.js';
+import { restoreOriginal, exactCopy } from '../readers/exact-copy.js';
 
 /** The prefetch limits both memory use and the number of messages that are duplicated if the process is killed. */
 const PREFETCH = 256;

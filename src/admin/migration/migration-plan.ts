@@ -9,7 +9,7 @@ import { missingDeadLetterTopology } from './dead-letter-topology.js';
 import { describePendingMessages } from './pending-messages.js';
 import { bindingIdentity, type Inventory } from '../vhost-inventory.js';
 import type { LiveInventory, ManagementApi } from '../management-api.js';
-import { assertCanMoveMessages, measureQueueBytes } from './queue-operations.js';
+import { assertCanMoveMessages, measureQueueBytes } from './safety-checks.js';
 import { copyRoutesFor, flattenOptional } from '../required-topology.js';
 import { resolveQueueName } from '../queue-name.js';
 import { brokerStateOf } from '../drift/broker-state.js';

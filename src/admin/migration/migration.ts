@@ -9,7 +9,7 @@ import {
 } from '../../topology/declaration.js';
 import { type MigrationNames, migrationNames } from '../../topology/migration-names.js';
 import { describePendingMessages, STATISTICS_DELAY } from './pending-messages.js';
-import { assertCanMoveMessages, queueRouteTopology, restoreUnmovedMessages } from './queue-operations.js';
+import { assertCanMoveMessages, queueRouteTopology, restoreUnmovedMessages } from './safety-checks.js';
 import {
   assertNoConsumers,
   assertWithinLengthLimits,

@@ -3,7 +3,7 @@ import { errorMessage, RabbitError } from '../../util/errors.js';
 import { quote } from '../../message/message.js';
 import type { Delivery, Subscription } from '../../transport/transport.js';
 import type { AdminClient } from '../admin-client.js';
-import { copyForTail, restoreOriginal, type QueueRoute, readIdOf } from './message-copy.js';
+import { copyForTail, restoreOriginal, type QueueRoute, readIdOf } from './exact-copy.js';
 
 /** At most two pages are unacked at a time, and killing the reader duplicates at most one page of messages. */
 const PAGE_SIZE = 128;

@@ -1,7 +1,7 @@
 import { Option } from 'commander';
 import { listAppQueues } from '../../admin/doctor/app-queues.js';
 import { checkPolicies } from '../../admin/doctor/policy-checks.js';
-import { PolicyMatcher } from '../../admin/doctor/policy-matcher.js';
+import { PolicyMatcher } from '../../admin/policy-matcher.js';
 import { isFinding, type CheckResult } from '../../admin/doctor/check-result.js';
 import {
   findBindingDrift,

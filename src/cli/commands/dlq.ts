@@ -3,7 +3,7 @@ import { InvalidArgumentError, Option } from 'commander';
 import ms from 'ms';
 import type { DeadLetter } from '../../admin/dead-letters/dead-letter.js';
 import type { DeadLetterSelection } from '../../admin/dead-letters/selection.js';
-import { PolicyMatcher } from '../../admin/doctor/policy-matcher.js';
+import { PolicyMatcher } from '../../admin/policy-matcher.js';
 import { ManagementApi } from '../../admin/management-api.js';
 import { ParkingQueue, type ProgressCallback } from '../../admin/dead-letters/parking-queue.js';
 import type { ReaderOptions } from '../../admin/dead-letters/choose-reader.js';

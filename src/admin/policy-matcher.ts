@@ -1,7 +1,7 @@
-import type { Arguments } from '../../config/settings.js';
-import type { ExchangeOrQueue } from '../vhost-inventory.js';
-import type { AppliedPolicy, Policy } from '../management-api.js';
-import { targetId } from '../drift/broker-state.js';
+import type { Arguments } from '../config/settings.js';
+import type { ExchangeOrQueue } from './vhost-inventory.js';
+import type { AppliedPolicy, Policy } from './management-api.js';
+import { targetId } from './drift/broker-state.js';
 
 /** RabbitMQ ignores a whole policy for a queue if the queue's type does not support one of the policy's keys. */
 const UNSUPPORTED_KEYS: Readonly<Record<string, RegExp>> = {

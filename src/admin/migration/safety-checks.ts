@@ -7,7 +7,7 @@ import type { AdminClient } from '../admin-client.js';
 import { CopyingReader } from '../readers/copying-reader.js';
 import { InPlaceReader } from '../readers/in-place-reader.js';
 import { QueueRotation } from '../readers/queue-rotation.js';
-import { sizeInQueue, type QueueRoute } from '../readers/message-copy.js';
+import { sizeInQueue, type QueueRoute } from '../readers/exact-copy.js';
 
 /** A migration publishes through its own exchange for each queue, so it needs no permission on the default exchange. */
 export function queueRouteTopology({ queue, exchange }: QueueRoute): Topology {
