@@ -1,11 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import type { Settings } from '../config/settings.js';
-import { RabbitError } from '../util/errors.js';
 import { type Message, quote } from '../message/message.js';
-import { ignore, sharedAbortController, sleep, unlessAborted } from '../util/async.js';
-import { ProgressTracker, withDeadline } from '../util/deadline.js';
 import type { Topology } from '../topology/declaration.js';
-import type { WithTimeout } from '../transport/maintenance.js';
+import type { Maintenance } from '../transport/maintenance.js';
 import type {
   CallLimits,
   ConsumeRequest,
@@ -14,6 +11,19 @@ import type {
   Subscription,
   Transport,
 } from '../transport/transport.js';
+import { ignore, sharedAbortController, sleep, unlessAborted } from '../util/async.js';
+import { ProgressTracker, withDeadline } from '../util/deadline.js';
+import { RabbitError } from '../util/errors.js';
+import type { ManagementApi } from './management-api.js';
+
+export type ProgressCallback = (done: number, total: number) => void;
+
+/** The ways to reach the broker. `management` is only set if the user passed a management URL. */
+export interface BrokerAccess {
+  readonly client: AdminClient;
+  readonly maintenance: Maintenance;
+  readonly management?: ManagementApi;
+}
 
 /** Admin operations use at most this share of the publish buffer, so that the app can still publish. */
 const PUBLISH_BUFFER_SHARE = 1 / 4;
@@ -28,7 +38,17 @@ export class AdminClient {
     private readonly stopSignal: AbortSignal = sharedAbortController().signal,
   ) {}
 
-  readonly withTimeout: WithTimeout = (operation, work) => this.within(operation, work);
+  readonly withTimeout = async <T>(
+    operation: string,
+    work: (signal: AbortSignal) => Promise<T>,
+    progress?: ProgressTracker,
+  ): Promise<T> => {
+    const { transport, timeout, stopSignal } = this;
+    stopSignal.throwIfAborted();
+    const run = (deadline: AbortSignal): Promise<T> =>
+      unlessAborted(work(AbortSignal.any([deadline, stopSignal])), stopSignal);
+    return withDeadline(transport.clock, timeout, () => this.timeoutError(operation), run, progress);
+  };
 
   get timeout(): number {
     return this.settings.connection.connectTimeout;
@@ -63,7 +83,7 @@ export class AdminClient {
   declare(topology: Topology): Promise<void> {
     const progress = new ProgressTracker(this.transport.clock);
     const options = { onProgress: progress.record };
-    return this.within('declare', (signal) => this.transport.declare(topology, signal, options), progress);
+    return this.withTimeout('declare', (abort) => this.transport.declare(topology, abort, options), progress);
   }
 
   inspect(queue: string): Promise<QueueCounts> {
@@ -113,13 +133,13 @@ export class AdminClient {
   }
 
   /** Returns the reason at once if a missing permission or a resource alarm prevents publishing. Other errors throw. */
-  async findPublishBlocker(exchange: string): Promise<string | undefined> {
+  async findPublishBlocker(): Promise<string | undefined> {
     const done = new AbortController();
-    const outcome = this.assertCanPublish(exchange, done.signal).then(
+    const outcome = this.assertCanPublish('', done.signal).then(
       () => undefined,
       (error: unknown) => {
         if (!(error instanceof RabbitError && error.message.includes('ACCESS_REFUSED'))) throw error;
-        return `the user has no write permission on ${exchange || 'amq.default'}`;
+        return 'the user has no write permission on amq.default';
       },
     );
     void outcome.catch(ignore).then(() => done.abort());
@@ -136,15 +156,13 @@ export class AdminClient {
 
   /** Splits messages into batches that are small enough to publish concurrently without filling the publish buffer. */
   *splitIntoBatches<T extends Pick<Message, 'content'>>(messages: readonly T[]): Generator<T[]> {
-    const { maxPending, maxPendingBytes } = this.settings.publish;
+    const maxCount = this.settings.publish.maxPending * PUBLISH_BUFFER_SHARE;
+    const maxBytes = this.settings.publish.maxPendingBytes * PUBLISH_BUFFER_SHARE;
     let batch: T[] = [];
     let bytes = 0;
     for (const message of messages) {
       bytes += message.content.length;
-      if (
-        batch.length >= maxPending * PUBLISH_BUFFER_SHARE ||
-        bytes > maxPendingBytes * PUBLISH_BUFFER_SHARE
-      ) {
+      if (batch.length >= maxCount || bytes > maxBytes) {
         yield batch;
         [batch, bytes] = [[], message.content.length];
       }
@@ -160,20 +178,5 @@ export class AdminClient {
       if (signal.aborted) subscription.close().catch(ignore);
       return subscription;
     });
-  }
-
-  private async within<T>(
-    operation: string,
-    work: (signal: AbortSignal) => Promise<T>,
-    progress?: ProgressTracker,
-  ): Promise<T> {
-    this.stopSignal.throwIfAborted();
-    return withDeadline(
-      this.transport.clock,
-      this.timeout,
-      () => this.timeoutError(operation),
-      (deadline) => unlessAborted(work(AbortSignal.any([deadline, this.stopSignal])), this.stopSignal),
-      progress,
-    );
   }
 }

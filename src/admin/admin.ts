@@ -1,9 +1,9 @@
-import { RabbitError } from '../util/errors.js';
 import { quote } from '../message/message.js';
 import type { Topology } from '../topology/declaration.js';
 import type { Plan } from '../topology/plan.js';
 import type { ConnectionEvent } from '../transport/connection-status.js';
 import type { QueueCounts, Transport } from '../transport/transport.js';
+import { RabbitError } from '../util/errors.js';
 import { AdminClient } from './admin-client.js';
 import { ParkingQueue } from './dead-letters/parking-queue.js';
 import { resolveQueueName } from './queue-name.js';
@@ -33,11 +33,8 @@ export class Admin {
     const name = resolveQueueName(this.plan(), queue);
     // RabbitMQ closes the whole connection when it is asked to purge a stream.
     if (this.plan().routing.queues.get(name)?.type === 'stream') {
-      const advice = 'Limit it with maxAge or maxLengthBytes';
-      throw new RabbitError(
-        'REFUSED',
-        `Queue ${quote(name)} is a stream, which cannot be purged. ${advice}.`,
-      );
+      const message = `Queue ${quote(name)} is a stream, which cannot be purged.`;
+      throw new RabbitError('REFUSED', `${message} Limit it with maxAge or maxLengthBytes.`);
     }
     return this.client().purge(name);
   }
@@ -47,7 +44,7 @@ export class Admin {
       if (!this.warned.has(reason)) this.report({ type: 'broker.warning', reason });
       this.warned.add(reason);
     };
-    return new ParkingQueue(this.client(), this.plan(), queue, undefined, { warn });
+    return new ParkingQueue(this.client(), this.plan(), queue, { warn });
   }
 
   private client(): AdminClient {

@@ -59,12 +59,9 @@ export function buildAsyncApiDocument(
 
   for (const exchange of plan.exchanges.values())
     addChannel(`exchange.${exchange.key}`, exchangeChannel(exchange, vhostField));
-  const queues = new Map(
-    Array.from(plan.queues, ([key, queue]) => [
-      key,
-      addChannel(`queue.${key}`, queueChannel(plan, queue, vhostField)),
-    ]),
-  );
+  const queues = new Map<string, string>();
+  for (const [key, queue] of plan.queues)
+    queues.set(key, addChannel(`queue.${key}`, queueChannel(plan, queue, vhostField)));
   let replies: string | undefined;
   for (const { name, queue, routingKeys, answers, payload, reply } of handlers) {
     const { contentType } = plan.queues.get(queue)!.consume;
@@ -99,26 +96,20 @@ export function buildAsyncApiDocument(
 function exchangeChannel(exchange: ExchangeSettings, vhostField: Json): Json {
   const { name, type, durable, autoDelete, alternateExchange, bindings } = exchange;
   // AsyncAPI's AMQP binding only allows the built-in exchange types, so a plugin's type (`x-...`) is left out.
-  const exchangeBinding = {
-    name,
-    ...(!type.startsWith('x-') && { type }),
-    durable,
-    autoDelete,
-    ...vhostField,
-  };
+  const details = { name, ...(!type.startsWith('x-') && { type }), durable, autoDelete, ...vhostField };
   return {
     address: channelAddress(name),
-    bindings: { amqp: { is: 'routingKey', exchange: exchangeBinding, ...AMQP_BINDING } },
+    bindings: { amqp: { is: 'routingKey', exchange: details, ...AMQP_BINDING } },
     ...bindingsExtension(bindings),
     ...(alternateExchange !== undefined && { 'x-alternate-exchange': alternateExchange }),
   };
 }
 
-function queueChannel({ routing: links, settings }: Plan, queue: QueuePlan, vhostField: Json): Json {
+function queueChannel({ routing, settings }: Plan, queue: QueuePlan, vhostField: Json): Json {
   const { key, type, durable, exclusive, autoDelete, bindings, perInstance } = queue;
   // For a `perInstance` queue, use the configured name, which does not include this app instance's id.
   const { name } = perInstance ? settings.queues.find((listed) => listed.key === key)! : queue;
-  const deadLetter = links.deadLetterRoute(queue);
+  const deadLetter = routing.deadLetterRoute(queue);
   return {
     address: perInstance ? null : channelAddress(name),
     bindings: {

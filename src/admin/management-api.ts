@@ -3,15 +3,15 @@ import * as https from 'node:https';
 import { text } from 'node:stream/consumers';
 import { z } from 'zod';
 import type { Arguments, ConnectionSettings } from '../config/settings.js';
-import { errorMessage, RabbitError } from '../util/errors.js';
 import { quote } from '../message/message.js';
 import type { Target } from '../topology/declaration.js';
+import { errorMessage, RabbitError } from '../util/errors.js';
 import {
+  argumentsSchema,
   bindingSchema,
   exchangeSchema,
   type Inventory,
   queueSchema,
-  argumentsSchema,
 } from './vhost-inventory.js';
 
 /** The policies that RabbitMQ currently applies to one exchange or queue. */
@@ -31,14 +31,6 @@ const appliedPolicySchema = z.object({
   policy: z.string().nullish(),
   operator_policy: z.string().nullish(),
   effective_policy_definition: argumentsSchema,
-});
-
-/** The message counts default to 0, because they are absent until a queue first reports its statistics. */
-const queueTotalsSchema = z.object({
-  name: z.string(),
-  messages: z.number().catch(0),
-  messages_ready: z.number().catch(0),
-  messages_unacknowledged: z.number().catch(0),
 });
 
 /** Messages that are still in a queue but not ready for delivery. AMQP's message count leaves them out. */
@@ -78,7 +70,13 @@ export interface QueueState extends PendingMessages {
 }
 
 const nodeNames = z.array(z.string()).catch([]);
-const queueStateSchema = queueTotalsSchema.extend({
+/** The message counts default to 0, because they are absent until a queue first reports its statistics. */
+const messageCount = z.number().catch(0);
+const queueStateSchema = z.object({
+  name: z.string(),
+  messages: messageCount,
+  messages_ready: messageCount,
+  messages_unacknowledged: messageCount,
   members: nodeNames,
   online: nodeNames,
   state: z.string().catch(''),
@@ -129,36 +127,25 @@ export class ManagementApi {
 
   /** Lists all queues, because RabbitMQ 3.10 does not return message counts when a single queue is requested. */
   async queueStates(): Promise<QueueState[]> {
-    return this.parseList(queueStateSchema, await this.list('queues', '?enable_queue_totals=true')).map(
-      (record) => ({
-        name: record.name,
-        ready: record.messages_ready,
-        unacked: record.messages_unacknowledged,
-        pendingDeadLetters: Math.max(
-          record.messages - record.messages_ready - record.messages_unacknowledged,
-          0,
-        ),
-        members: record.members,
-        online: record.online,
-        isDown: ['down', 'crashed', 'stopped'].includes(record.state),
-      }),
-    );
+    const records = this.parseList(queueStateSchema, await this.list('queues', '?enable_queue_totals=true'));
+    return records.map(({ messages, messages_ready: ready, messages_unacknowledged: unacked, ...queue }) => {
+      const pendingDeadLetters = Math.max(messages - ready - unacked, 0);
+      const isDown = ['down', 'crashed', 'stopped'].includes(queue.state);
+      return { ...queue, ready, unacked, pendingDeadLetters, isDown };
+    });
   }
 
   async policies(): Promise<Policy[]> {
-    const read = async (what: string, isOperator: boolean): Promise<Policy[]> =>
-      this.parseList(policySchema, await this.list(what)).map(({ 'apply-to': applyTo, ...rest }) => ({
-        ...rest,
-        applyTo,
-        isOperator,
-      }));
+    const read = async (what: string, isOperator: boolean): Promise<Policy[]> => {
+      const records = this.parseList(policySchema, await this.list(what));
+      return records.map(({ 'apply-to': applyTo, ...rest }) => ({ ...rest, applyTo, isOperator }));
+    };
     return (await Promise.all([read('policies', false), read('operator-policies', true)])).flat();
   }
 
   async limits(): Promise<Arguments> {
-    return (
-      this.parseList(z.object({ value: argumentsSchema }), await this.list('vhost-limits'))[0]?.value ?? {}
-    );
+    const [limits] = this.parseList(z.object({ value: argumentsSchema }), await this.list('vhost-limits'));
+    return limits?.value ?? {};
   }
 
   /** Lists the running cluster nodes. Returns undefined if the user lacks the `monitoring` tag. */
@@ -251,9 +238,7 @@ function parseUrl(address: string): URL {
   const url = /^\s*https?:\/\//i.test(address) && URL.canParse(address) ? new URL(address) : undefined;
   // An "@" after the host means that part of an unescaped password was parsed as the port or path.
   if (url && !(url.pathname + url.search + url.hash).includes('@')) return url;
-  throw invalidUrlError(
-    'is malformed. Use http://user:password@host:15672, with percent-encoded credentials',
-  );
+  throw invalidUrlError('is malformed. Use http://user:password@host:15672, and percent-encode the login');
 }
 
 function decodeCredentials({ username, password }: URL): string[] {

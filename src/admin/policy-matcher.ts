@@ -1,7 +1,6 @@
-import type { Arguments } from '../config/settings.js';
-import type { ExchangeOrQueue } from './vhost-inventory.js';
-import type { AppliedPolicy, Policy } from './management-api.js';
 import { targetId } from './drift/broker-state.js';
+import type { AppliedPolicy, Policy } from './management-api.js';
+import { type ExchangeOrQueue, queueTypeOf } from './vhost-inventory.js';
 
 /** RabbitMQ ignores a whole policy for a queue if the queue's type does not support one of the policy's keys. */
 const UNSUPPORTED_KEYS: Readonly<Record<string, RegExp>> = {
@@ -48,7 +47,7 @@ export class PolicyMatcher {
     const given = [this.matchingPolicy(object, true), this.matchingPolicy(object, false)].flatMap((policy) =>
       policy ? [{ value: policy.definition[key], policy }] : [],
     );
-    const policyWins = key === 'overflow' && queueTypeOf(object.arguments) === 'quorum';
+    const policyWins = key === 'overflow' && queueTypeOf(object) === 'quorum';
     const [first = own, ...others] = (policyWins ? [...given, own] : [own, ...given]).filter(
       // RabbitMQ treats a negative delivery limit as unlimited.
       ({ value }) => value !== undefined && !(Number(value) < 0 && key === 'delivery-limit'),
@@ -69,14 +68,9 @@ export class PolicyMatcher {
   }
 }
 
-export function queueTypeOf(args: Arguments): string {
-  const type = args['x-queue-type'];
-  return typeof type === 'string' ? type : 'classic';
-}
-
 function appliesTo({ applyTo, definition }: Policy, object: ExchangeOrQueue): boolean {
   if (object.kind === 'exchange') return applyTo === 'all' || applyTo === 'exchanges';
-  const type = queueTypeOf(object.arguments);
+  const type = queueTypeOf(object);
   return (
     ['all', 'queues', type === 'stream' ? 'streams' : `${type}_queues`].includes(applyTo) &&
     !Object.keys(definition).some((key) => UNSUPPORTED_KEYS[type]?.test(key))

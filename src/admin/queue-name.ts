@@ -1,6 +1,6 @@
-import { RabbitError } from '../util/errors.js';
 import { isShortString, MAX_NAME_BYTES } from '../message/header-table.js';
 import type { Plan } from '../topology/plan.js';
+import { RabbitError } from '../util/errors.js';
 
 /** Resolves a queue's configuration key to its name on the broker. Any other string is used as the name itself. */
 export function resolveQueueName(plan: Plan, queue: string): string {

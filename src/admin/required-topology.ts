@@ -1,15 +1,14 @@
 import type { QueueSettings, RetrySettings } from '../config/settings.js';
-import { MAX_DELAY } from '../util/duration.js';
-import { deadLettersWithMessageKey } from '../topology/republish-to-queue.js';
 import {
   checksOnly,
-  type Declaration,
-  type Target,
-  type Topology,
   type LazyTopology,
+  type Target,
+  targetOfStep,
+  type Topology,
 } from '../topology/declaration.js';
-import type { Gate } from '../topology/delay-gates.js';
 import type { Plan, QueuePlan } from '../topology/plan.js';
+import { deadLettersWithMessageKey } from '../topology/republish-to-queue.js';
+import { MAX_DELAY } from '../util/duration.js';
 
 /** Everything that a configuration needs on the broker, except exclusive queues, which only their app can declare. */
 export interface RequiredTopology {
@@ -25,13 +24,14 @@ export interface RequiredTopology {
 export function requiredTopology(plan: Plan, maxDelay = 0): RequiredTopology {
   const queues = [...plan.queues.values()].filter(({ perInstance }) => !perInstance);
   const exclusive = new Set(
-    [...plan.queues.values()].flatMap((queue) => (queue.exclusive ? queue.name : [])),
+    [...plan.queues.values()].filter((queue) => queue.exclusive).map(({ name }) => name),
   );
   const known = new Set<string>();
   const needed = (topology: Topology): Topology =>
     topology.filter((step) => {
       const id = JSON.stringify(step);
-      return !exclusive.has(queueNameOf(step)) && !known.has(id) && known.add(id);
+      const target = step.kind === 'optional' ? undefined : targetOfStep(step);
+      return !(target?.kind === 'queue' && exclusive.has(target.name)) && !known.has(id) && known.add(id);
     });
   const atStartup = needed(plan.topology);
   const ladder = delayLadderTopology(plan, queues, maxDelay);
@@ -43,13 +43,8 @@ export function requiredTopology(plan: Plan, maxDelay = 0): RequiredTopology {
 
 /** The routes for sending a message back to its queue without delay. A replay or restart needs them for any queue. */
 export function copyRoutesFor(plan: Plan, queues: readonly QueueSettings[]): Topology {
-  const message = {
-    exchange: '',
-    routingKey: '',
-    mandatory: true,
-    content: Buffer.of(),
-    properties: { headers: {} },
-  };
+  const empty = { content: Buffer.of(), properties: { headers: {} } };
+  const message = { ...empty, exchange: '', routingKey: '', mandatory: true };
   return queues
     .filter((queue) => queue.declare && deadLettersWithMessageKey(plan, queue))
     .flatMap(({ name }) => plan.ladder.routeWithoutDelay(message, name).needs)
@@ -83,19 +78,16 @@ function delayLadderTopology(
   if (targets.length === 0 || waits.length === 0) return { required: [], optional: [] };
 
   const gates = targets.flatMap((target) => ladder.gatesOf(target));
-  const partsOf = (some: readonly Gate[]): LazyTopology[] =>
-    some.flatMap((gate) => ladder.topologyForGate(gate));
-  const { objects } = ladder;
-  const unroutable = gates.some(({ kind }) => kind === 'unmatched')
-    ? [objects.undeliveredQueue('unroutable')]
-    : [];
+  const gateTopology = (isMain: boolean): LazyTopology[] =>
+    gates.filter(({ kind }) => (kind === 'main') === isMain).flatMap((gate) => ladder.topologyForGate(gate));
+  const hasUnmatchedGate = gates.some(({ kind }) => kind === 'unmatched');
   return {
-    required: declarationsOf([...partsOf(gates.filter(({ kind }) => kind === 'main')), ...waits]),
+    required: declarationsOf([...gateTopology(true), ...waits]),
     optional: [
-      ...declarationsOf(partsOf(gates.filter(({ kind }) => kind !== 'main'))),
-      ...unroutable,
-      ...objects.canaryExchange(),
-      objects.probeQueue(),
+      ...declarationsOf(gateTopology(false)),
+      ...(hasUnmatchedGate ? [ladder.objects.undeliveredQueue('unroutable')] : []),
+      ...ladder.objects.canaryExchange(),
+      ladder.objects.probeQueue(),
     ],
   };
 }
@@ -127,13 +119,6 @@ function twoDigitNumbersBetween(from: number, to: number): number[] {
     if (number >= from) numbers.push(number);
   }
   return numbers;
-}
-
-/** Returns the name of the queue that a declaration creates, checks or binds, or '' if it involves no queue. */
-function queueNameOf(step: Declaration): string {
-  if (step.kind === 'optional') return '';
-  const target = step.kind === 'binding' ? step.destination : step.kind === 'check' ? step.target : step;
-  return target.kind === 'queue' ? target.name : '';
 }
 
 /** Replaces each group of optional declarations with the declarations in it. */

@@ -44,10 +44,7 @@ export const queueSchema: z.ZodType<QueueDeclaration> = z
     kind: 'queue' as const,
     autoDelete,
     ...rest,
-    arguments: {
-      ...parseQuotedNumbers(args),
-      'x-queue-type': normalizeQueueType(type, args['x-queue-type']),
-    },
+    arguments: withQueueType(parseQuotedNumbers(args), [type, args['x-queue-type']].find(isQueueTypeSet)),
   }));
 
 export const bindingSchema: z.ZodType<BindingDeclaration> = z
@@ -70,17 +67,21 @@ const NUMERIC_ARGUMENT = /^x-(message-ttl|expires|max-length(-bytes)?|max-priori
 
 /** Converts numeric queue arguments that a templated definitions file has quoted. RabbitMQ stores them as numbers. */
 function parseQuotedNumbers(args: Arguments): Arguments {
-  const read = (name: string, value: unknown): unknown =>
-    NUMERIC_ARGUMENT.test(name) && typeof value === 'string' && /^-?\d{1,15}$/.test(value)
-      ? Number(value)
-      : value;
-  return Object.fromEntries(Object.entries(args).map(([name, value]) => [name, read(name, value)]));
+  const quoted = Object.entries(args).filter(
+    ([name, value]) => NUMERIC_ARGUMENT.test(name) && typeof value === 'string' && /^-?\d{1,15}$/.test(value),
+  );
+  return { ...args, ...Object.fromEntries(quoted.map(([name, value]) => [name, Number(value)])) };
 }
 
-/** Some RabbitMQ versions export a queue type as a module name (`rabbit_quorum_queue`) or as the string `undefined`. */
-function normalizeQueueType(...statements: unknown[]): unknown {
-  const stated = statements.find((type) => type != null && type !== 'undefined') ?? 'classic';
-  return typeof stated === 'string' ? stated.replace(/^rabbit_(\w+)_queue$/, '$1') : stated;
+/** Some RabbitMQ versions export an unset queue type as the string `undefined`. */
+export function isQueueTypeSet(type: unknown): boolean {
+  return type != null && type !== 'undefined';
+}
+
+/** Sets a queue's type. Some RabbitMQ versions export it as a module name, such as `rabbit_quorum_queue`. */
+export function withQueueType(args: Arguments, type: unknown = 'classic'): Arguments {
+  const name = typeof type === 'string' ? type.replace(/^rabbit_(\w+)_queue$/, '$1') : type;
+  return { ...args, 'x-queue-type': name };
 }
 
 /** Compares every setting and argument, including those that RabbitMQ ignores when an object is redeclared. */
@@ -114,10 +115,8 @@ export function bindingIdentity(binding: BindingDeclaration, type: string | unde
 }
 
 /** Returns what a headers binding matches on. RabbitMQ ignores `x-` headers unless `x-match` ends in `-with-x`. */
-export function headerCriteria({ 'x-match': mode, ...all }: Arguments): {
-  match: 'all' | 'any';
-  headers: Arguments;
-} {
+export function headerCriteria(args: Arguments): { match: 'all' | 'any'; headers: Arguments } {
+  const { 'x-match': mode, ...all } = args;
   const counts = (name: string): boolean => String(mode).endsWith('-with-x') || !name.startsWith('x-');
   return {
     match: String(mode).startsWith('any') ? 'any' : 'all',
@@ -127,4 +126,8 @@ export function headerCriteria({ 'x-match': mode, ...all }: Arguments): {
 
 function sortedEntries(args: Arguments): unknown[] {
   return Object.entries(args).toSorted(([a], [b]) => (a < b ? -1 : 1));
+}
+
+export function queueTypeOf({ arguments: args }: ExchangeOrQueue): string {
+  return typeof args['x-queue-type'] === 'string' ? args['x-queue-type'] : 'classic';
 }

@@ -1,4 +1,5 @@
 import { existsSync } from 'node:fs';
+import { ManagementApi } from '../admin/management-api.js';
 import { Configuration } from '../config/configuration.js';
 import { compilePlan, type Plan } from '../topology/plan.js';
 import type { Terminal } from './terminal.js';
@@ -12,6 +13,7 @@ export interface SharedOptions {
   readonly file?: string;
   readonly url?: string;
   readonly json?: boolean;
+  readonly managementUrl?: string;
 }
 
 interface PlanOptions {
@@ -33,6 +35,12 @@ export class CommandContext<Options extends object = object> {
 
   get file(): string {
     return this.options.file ?? DEFAULT_FILE;
+  }
+
+  /** Returns a client for `--management-url`, or undefined if that option was not passed. */
+  managementApi({ settings }: Plan): ManagementApi | undefined {
+    const { managementUrl: url } = this.options;
+    return url === undefined ? undefined : new ManagementApi(url, settings.connection);
   }
 
   /** Loads the configuration file and compiles it as `RabbitModule` would. Throws `INVALID_CONFIG`. */

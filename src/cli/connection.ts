@@ -1,17 +1,10 @@
-import { AdminClient } from '../admin/admin-client.js';
+import { AdminClient, type BrokerAccess } from '../admin/admin-client.js';
 import { AmqpTransport } from '../amqp/amqp-transport.js';
-import { RabbitError } from '../util/errors.js';
-import { sharedAbortController } from '../util/async.js';
 import type { Plan } from '../topology/plan.js';
 import type { ConnectionEvent } from '../transport/connection-status.js';
 import type { Inspector } from '../transport/inspector.js';
-import type { Maintenance } from '../transport/maintenance.js';
-
-export interface BrokerAccess {
-  readonly client: AdminClient;
-  readonly maintenance: Maintenance;
-  readonly inspector: Inspector;
-}
+import { sharedAbortController } from '../util/async.js';
+import { RabbitError } from '../util/errors.js';
 
 const CLOSE_TIMEOUT = 3000;
 
@@ -21,7 +14,7 @@ const CLOSE_TIMEOUT = 3000;
  */
 export async function withBroker<T>(
   { settings }: Plan,
-  work: (broker: BrokerAccess) => Promise<T>,
+  work: (broker: BrokerAccess & { readonly inspector: Inspector }) => Promise<T>,
   onEvent?: (event: ConnectionEvent) => void,
 ): Promise<T> {
   const stop = sharedAbortController();

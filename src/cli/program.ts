@@ -3,8 +3,8 @@ import { createRequire } from 'node:module';
 import { Command, CommanderError, Option } from 'commander';
 import { errorMessage, RabbitError } from '../util/errors.js';
 import { type CommandGroup, ExitCode, type WarrenCommand } from './command.js';
-import { commands } from './commands/index.js';
 import { CommandContext, type SharedOptions } from './command-context.js';
+import { commands } from './commands/index.js';
 import { Terminal } from './terminal.js';
 
 /** Runs `warren` and resolves to its exit code. Never rejects: an error is printed and results in exit code 2. */

@@ -1,3 +1,5 @@
+import type { ProgressCallback } from '../admin/admin-client.js';
+
 import { createInterface } from 'node:readline/promises';
 import { styleText } from 'node:util';
 import { SingleBar } from 'cli-progress';
@@ -29,7 +31,7 @@ export class Terminal {
   json(result: unknown): void {
     if (!this.wantsJson) return;
     process.stdout.write(
-      `${JSON.stringify(result, undefined, 2).split('\n').map(escapeControlCharacters).join('\n')}\n`,
+      `${JSON.stringify(result, undefined, 2).split('\n').map(escapeControls).join('\n')}\n`,
     );
   }
 
@@ -38,7 +40,7 @@ export class Terminal {
     if (!this.wantsJson) return fill(() => {});
     let isEmpty = true;
     const result = await fill((item) => {
-      process.stdout.write(`${isEmpty ? '[' : ','}\n  ${escapeControlCharacters(JSON.stringify(item()))}`);
+      process.stdout.write(`${isEmpty ? '[' : ','}\n  ${escapeControls(JSON.stringify(item()))}`);
       isEmpty = false;
     });
     process.stdout.write(isEmpty ? '[]\n' : '\n]\n');
@@ -57,24 +59,21 @@ export class Terminal {
     this.json({ error: { code, message } });
   }
 
-  /** Asks a yes/no question. Throws if stdin is not a terminal. */
-  async confirm(question: string): Promise<boolean> {
+  /** Asks a yes/no question. Throws `cancelled` unless the answer is yes, and also if stdin is not a terminal. */
+  async confirm(question: string, cancelled: string): Promise<void> {
     if (!process.stdin.isTTY) throw new Error('Cannot ask for confirmation without a terminal. Pass --yes.');
     const prompt = createInterface({ input: process.stdin, output: process.stderr });
     const left = new Promise<string>((resolve) => prompt.once('close', () => resolve('')));
     const answer = await Promise.race([
-      prompt.question(`${escapeControlCharacters(question)} [y/N] `).catch(() => ''),
+      prompt.question(`${escapeControls(question)} [y/N] `).catch(() => ''),
       left,
     ]);
     prompt.close();
-    return /^y(es)?$/i.test(answer.trim());
+    if (!/^y(es)?$/i.test(answer.trim())) throw new Error(cancelled);
   }
 
   /** Runs `work` with a progress bar, which appears at the first update and only if stderr is a terminal. */
-  async withProgress<T>(
-    label: string,
-    work: (update: (done: number, total: number) => void) => Promise<T>,
-  ): Promise<T> {
+  async withProgress<T>(label: string, work: (update: ProgressCallback) => Promise<T>): Promise<T> {
     const format = `${label} {bar} {percentage}% of {total}`;
     const bar = new SingleBar({ format, stream: process.stderr, clearOnComplete: true, linewrap: true });
     let isStarted = false;
@@ -94,16 +93,15 @@ export class Terminal {
 function write(stream: NodeJS.WriteStream, parts: readonly Text[]): void {
   const hasColour = stream.isTTY && stream.hasColors();
   const render = (part: Text): string => {
-    if (typeof part === 'string') return escapeControlCharacters(part);
-    return hasColour
-      ? styleText(part.style, escapeControlCharacters(part.text), { validateStream: false })
-      : escapeControlCharacters(part.text);
+    if (typeof part === 'string') return escapeControls(part);
+    const text = escapeControls(part.text);
+    return hasColour ? styleText(part.style, text, { validateStream: false }) : text;
   };
   stream.write(`${parts.map(render).join('')}\n`);
 }
 
 /** Escapes characters that a terminal would act on: control characters, line breaks and text direction marks. */
-function escapeControlCharacters(text: string): string {
+function escapeControls(text: string): string {
   return text.replace(
     /[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu,
     (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,

@@ -1,11 +1,11 @@
-import { RabbitError } from '../../util/errors.js';
 import { quote } from '../../message/message.js';
 import { durableQueue, NO_DELIVERY_LIMIT } from '../../topology/declaration.js';
 import type { Plan } from '../../topology/plan.js';
 import { queueArguments } from '../../topology/queue-arguments.js';
+import { RabbitError } from '../../util/errors.js';
 import type { AdminClient } from '../admin-client.js';
-import { CopyingReader } from '../readers/copying-reader.js';
 import { PolicyMatcher } from '../policy-matcher.js';
+import { CopyingReader } from '../readers/copying-reader.js';
 import { InPlaceReader, type QueueReader } from '../readers/in-place-reader.js';
 
 export interface ReaderOptions {
@@ -32,8 +32,14 @@ export async function openReader(
   options: ReaderOptions,
 ): Promise<QueueReader> {
   if (options.inPlace || !(await client.mayHaveDeliveryLimit(queue))) return new InPlaceReader(client, queue);
-  const settingOf = createSettingLookup(plan, queue, options);
-  const problem = (await findOverflowRisk(client, settingOf)) ?? (await client.findPublishBlocker(''));
+  const listed = plan.routing.queues.get(queue);
+  const declaration = durableQueue(queue, {
+    ...(listed && queueArguments(listed, true)),
+    'x-queue-type': 'quorum',
+  });
+  const settingOf: SettingLookup = async (key) =>
+    ((await options.policies?.()) ?? new PolicyMatcher([], [])).effectiveSetting(declaration, key).value;
+  const problem = (await findOverflowRisk(client, settingOf)) ?? (await client.findPublishBlocker());
   if (problem === undefined) return new CopyingReader(client, { queue, exchange: '' }, total);
 
   const cause = `Quorum queue ${quote(queue)} cannot be read by copying its messages: ${problem}.`;
@@ -57,15 +63,4 @@ async function findOverflowRisk(client: AdminClient, settingOf: SettingLookup): 
   if (!client.countsHeaderBytes || (await settingOf('max-length-bytes')) === undefined) return undefined;
   if ((await settingOf('overflow')) === 'reject-publish') return undefined;
   return 'the copies have extra headers, which could exceed its max-length-bytes and drop messages';
-}
-
-function createSettingLookup(
-  { routing: links }: Plan,
-  name: string,
-  { policies }: ReaderOptions,
-): SettingLookup {
-  const listed = links.queues.get(name);
-  const queue = durableQueue(name, { ...(listed && queueArguments(listed, true)), 'x-queue-type': 'quorum' });
-  return async (key) =>
-    ((await policies?.()) ?? new PolicyMatcher([], [])).effectiveSetting(queue, key).value;
 }

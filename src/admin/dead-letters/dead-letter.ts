@@ -1,5 +1,5 @@
 import { isPlainObject, isShortString } from '../../message/header-table.js';
-import { readCountHeader, Header } from '../../message/headers.js';
+import { Header, readCountHeader } from '../../message/headers.js';
 import type { Address, MessageHeaders, MessageProperties } from '../../message/message.js';
 import { deadLetterKeyOf, originalAddress } from '../../topology/original-address.js';
 import { type AddressedMessage, restoreOriginal } from '../readers/exact-copy.js';
@@ -69,12 +69,10 @@ export function parseDeadLetter(delivered: AddressedMessage): DeadLetter {
 }
 
 /** Returns the routing key that RabbitMQ would have used to dead-letter this message from `queue`, where it failed. */
-export function deadLetterRoutingKey(
-  { routingKey, properties: { headers } }: DeadLetter,
-  queue: string,
-): string {
-  const death = lastDeath(headers);
-  return deadLetterKeyOf((death && addressFromDeath(death)) ?? { exchange: '', routingKey }, headers, queue);
+export function deadLetterRoutingKey({ routingKey, properties }: DeadLetter, queue: string): string {
+  const death = lastDeath(properties.headers);
+  const address = (death && addressFromDeath(death)) ?? { exchange: '', routingKey };
+  return deadLetterKeyOf(address, properties.headers, queue);
 }
 
 /** Reads from an `x-death` entry the exchange and routing key that the message had before it was dead-lettered. */

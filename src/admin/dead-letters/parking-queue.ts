@@ -1,18 +1,19 @@
-import { errorMessage, RabbitError } from '../../util/errors.js';
 import { quote } from '../../message/message.js';
-import { ignore } from '../../util/async.js';
+import { copyForQueue } from '../../message/message-copy.js';
 import { migrationNames } from '../../topology/migration-names.js';
 import type { Plan } from '../../topology/plan.js';
+import { republishToQueue } from '../../topology/republish-to-queue.js';
 import type { Delivery } from '../../transport/transport.js';
-import type { AdminClient } from '../admin-client.js';
-import { type DeadLetter, parseDeadLetter } from './dead-letter.js';
-import { type DeadLetterSelection, createDeadLetterFilter } from './selection.js';
-import { openReader, type ReaderOptions } from './choose-reader.js';
+import { ignore } from '../../util/async.js';
+import { errorMessage, RabbitError } from '../../util/errors.js';
+import type { AdminClient, ProgressCallback } from '../admin-client.js';
 import { resolveQueueName } from '../queue-name.js';
-import { InPlaceReader } from '../readers/in-place-reader.js';
-import { replayMessage } from './replay-message.js';
-import { ReplayLimiter } from './replay-limiter.js';
 import { readIdOf } from '../readers/exact-copy.js';
+import { InPlaceReader } from '../readers/in-place-reader.js';
+import { openReader, type ReaderOptions } from './choose-reader.js';
+import { type DeadLetter, deadLetterRoutingKey, parseDeadLetter } from './dead-letter.js';
+import { ReplayLimiter } from './replay-limiter.js';
+import { createDeadLetterFilter, type DeadLetterSelection } from './selection.js';
 
 /**
  * The failed messages of one queue: those that the app parked, and those that RabbitMQ dead-lettered to the same
@@ -32,11 +33,10 @@ export interface DeadLetters {
   discard(selection?: DeadLetterSelection): Promise<number>;
 }
 
-export type ProgressCallback = (done: number, total: number) => void;
-
 export interface ParkingQueueOptions extends ReaderOptions {
   /** Aborts the running operation, which rejects after the parking queue's order has been restored. */
   readonly signal?: AbortSignal;
+  readonly onProgress?: ProgressCallback;
 }
 
 interface SelectedMessage {
@@ -55,28 +55,14 @@ export class ParkingQueue implements DeadLetters {
     private readonly client: AdminClient,
     private readonly plan: Plan,
     queue: string,
-    private readonly onProgress?: ProgressCallback,
     private readonly options: ParkingQueueOptions = {},
   ) {
-    const { routing: links } = plan;
     const source = resolveQueueName(plan, queue);
     this.sourceQueue = source;
-    const settings = links.queues.get(source);
-    this.name = settings?.parkIn ?? `${source}.dlq`;
-    this.isShared = [...links.queues.values()].some(
-      ({ name, parkIn }) => parkIn === this.name && name !== source,
-    );
-    const parkingSettings = links.queues.get(this.name);
-    const problem =
-      (settings?.perInstance && 'A perInstance queue drops failed messages, so it has no parking queue.') ||
-      (settings &&
-        settings.parkIn === undefined &&
-        `${quote(source)} has parkIn: false, so it has no parking queue.`) ||
-      (!settings &&
-        links.isParkingQueue(source) &&
-        `${quote(source)} is a parking queue. Pass the queue whose failed messages it holds.`) ||
-      ((parkingSettings?.autoDelete || parkingSettings?.deliveryLimit !== undefined) &&
-        `Reading ${quote(this.name)} could delete its messages. Remove its autoDelete or deliveryLimit.`);
+    this.name = plan.routing.queues.get(source)?.parkIn ?? `${source}.dlq`;
+    const others = [...plan.routing.queues.values()].filter(({ name }) => name !== source);
+    this.isShared = others.some(({ parkIn }) => parkIn === this.name);
+    const problem = whyUnreadable(plan, source, this.name);
     if (problem) throw new RabbitError('INVALID_CONFIG', problem);
   }
 
@@ -91,24 +77,16 @@ export class ParkingQueue implements DeadLetters {
     return this.scan(selection, (page) => page.forEach(({ letter }) => visit(letter)));
   }
 
-  discard(selection: DeadLetterSelection = {}): Promise<number> {
-    return this.scan(selection, (page) => page.forEach(({ delivery }) => delivery.ack()));
-  }
-
   /** With `onlyRead`, deletes only messages that an earlier call has read, and so spares newly parked ones. */
-  discardRead(selection: DeadLetterSelection): Promise<number> {
-    return this.scan(
-      selection,
-      (page) => page.forEach(({ delivery }) => delivery.ack()),
-      (delivery) => delivery.redelivered || readIdOf(delivery) !== undefined,
-    );
+  discard(selection: DeadLetterSelection = {}, { onlyRead = false } = {}): Promise<number> {
+    return this.scan(selection, (page) => page.forEach(({ delivery }) => delivery.ack()), onlyRead);
   }
 
   async replay(selection: DeadLetterSelection = {}): Promise<number> {
     const limiter = new ReplayLimiter(this.client, this.plan.routing, this.sourceQueue);
     let replayed = 0;
     const resend = async ({ letter, delivery }: SelectedMessage): Promise<void> => {
-      await replayMessage(this.client, this.plan, this.sourceQueue, letter);
+      await this.publishToSourceQueue(letter);
       delivery.ack();
       replayed++;
     };
@@ -130,11 +108,21 @@ export class ParkingQueue implements DeadLetters {
     }
   }
 
+  /** Sends a parked message back to its queue with its attempt count reset. Resolves when the broker confirms it. */
+  private async publishToSourceQueue(letter: DeadLetter): Promise<void> {
+    const queue = this.sourceQueue;
+    const deadLetterKey = deadLetterRoutingKey(letter, queue);
+    const { message, bytes } = copyForQueue(queue, letter, { ...letter, queue, deadLetterKey }, {});
+    await republishToQueue(this.plan, message, deadLetterKey, (route, onWrite) =>
+      this.client.publish({ ...route, bytes }, { onWrite }),
+    );
+  }
+
   /** Passes the selected messages to `onPage`, one page at a time. Resolves to the number selected. */
   private async scan(
     selection: DeadLetterSelection,
     onPage: (page: readonly SelectedMessage[]) => void | Promise<void>,
-    isEligible: (delivery: Delivery) => boolean = (): boolean => true,
+    onlyRead = false,
   ): Promise<number> {
     const isSelected = createDeadLetterFilter(selection);
     const { limit = Infinity } = selection;
@@ -149,14 +137,14 @@ export class ParkingQueue implements DeadLetters {
         this.options.signal?.throwIfAborted();
         const page = (await reader.nextPage(limit - selected)).slice(0, total - seen);
         const found = (selected < limit ? page : [])
-          .filter(isEligible)
+          .filter((delivery) => !onlyRead || delivery.redelivered || readIdOf(delivery) !== undefined)
           .map((delivery) => ({ delivery, letter: parseDeadLetter(delivery), content: delivery.content }))
           .filter(({ letter }) => this.isFromSourceQueue(letter) && isSelected(letter))
           .slice(0, limit - selected);
         await onPage(found);
         seen += page.length;
         selected += found.length;
-        this.onProgress?.(seen, total);
+        this.options.onProgress?.(seen, total);
         const last = page.at(-1);
         hasMore =
           last !== undefined &&
@@ -176,6 +164,18 @@ export class ParkingQueue implements DeadLetters {
     if (queue === undefined) return !this.isShared;
     return queue === this.sourceQueue || queue === migrationNames(this.sourceQueue).held;
   }
+}
+
+function whyUnreadable({ routing }: Plan, source: string, parking: string): string | undefined {
+  const queue = routing.queues.get(source);
+  if (queue?.perInstance) return 'A perInstance queue drops failed messages, so it has no parking queue.';
+  if (queue && queue.parkIn === undefined)
+    return `${quote(source)} has parkIn: false, so it has no parking queue.`;
+  if (!queue && routing.isParkingQueue(source))
+    return `${quote(source)} is a parking queue. Pass the queue whose failed messages it holds.`;
+  const { autoDelete, deliveryLimit } = routing.queues.get(parking) ?? {};
+  if (!autoDelete && deliveryLimit === undefined) return undefined;
+  return `Reading ${quote(parking)} could delete its messages. Remove its autoDelete or deliveryLimit.`;
 }
 
 /**

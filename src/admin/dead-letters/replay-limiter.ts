@@ -1,7 +1,7 @@
-import { RabbitError } from '../../util/errors.js';
 import { type Message, quote } from '../../message/message.js';
-import type { RoutingGraph } from '../../topology/routing-graph.js';
 import { queueArguments } from '../../topology/queue-arguments.js';
+import type { RoutingGraph } from '../../topology/routing-graph.js';
+import { RabbitError } from '../../util/errors.js';
 import type { AdminClient } from '../admin-client.js';
 import { sizeInQueue } from '../readers/exact-copy.js';
 
@@ -17,11 +17,11 @@ export class ReplayLimiter {
 
   constructor(
     private readonly client: AdminClient,
-    links: RoutingGraph,
+    routing: RoutingGraph,
     private readonly queue: string,
   ) {
-    const settings = links.queues.get(queue);
-    const args = settings ? queueArguments(settings, links.isParkingQueue(queue)) : {};
+    const settings = routing.queues.get(queue);
+    const args = settings ? queueArguments(settings, routing.isParkingQueue(queue)) : {};
     const dropsHead = settings?.type !== 'stream' && (args['x-overflow'] ?? 'drop-head') === 'drop-head';
     const limit = (name: string): number => (dropsHead ? Number(args[name] ?? Infinity) : Infinity);
     this.queueType = settings?.type;

@@ -1,8 +1,8 @@
 import type { ExchangeDeclaration, QueueDeclaration } from '../../topology/declaration.js';
 import type { Plan } from '../../topology/plan.js';
 import { queueArguments } from '../../topology/queue-arguments.js';
+import { requiredTopology } from '../required-topology.js';
 import type { Inventory } from '../vhost-inventory.js';
-import { requiredTopology, type RequiredTopology } from '../required-topology.js';
 import { isCanaryName } from './canary-topology.js';
 
 /**
@@ -16,9 +16,9 @@ export interface AppQueue extends QueueDeclaration {
 }
 
 /** Returns the delay ladder's exchanges that apps publish delayed messages and retries to. */
-export function levelExchanges(plan: Plan, { onDemand }: RequiredTopology): ExchangeDeclaration[] {
-  return onDemand
-    .filter((step) => step.kind === 'exchange')
+export function levelExchanges(plan: Plan, maxDelay: number): ExchangeDeclaration[] {
+  return requiredTopology(plan, maxDelay)
+    .onDemand.filter((step) => step.kind === 'exchange')
     .filter(({ name }) => name.startsWith(plan.ladder.objects.name('level.')));
 }
 

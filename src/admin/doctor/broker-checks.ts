@@ -1,16 +1,16 @@
 import { printable, quote } from '../../message/message.js';
 import { MAX_HEADER_BYTES } from '../../message/outgoing-checks.js';
-import type { Plan } from '../../topology/plan.js';
-import type { Inspector, ServerInfo } from '../../transport/inspector.js';
+import type { ServerInfo } from '../../transport/inspector.js';
+import { queueTypeOf } from '../vhost-inventory.js';
 import type { AppQueue } from './app-queues.js';
-import { queueTypeOf } from '../policy-matcher.js';
+import type { CheckContext } from './check-context.js';
 import {
+  type CheckResult,
   finding,
   formatNames,
   note,
   ok,
   PASS_MANAGEMENT_URL,
-  type CheckResult,
   unchecked,
 } from './check-result.js';
 
@@ -21,7 +21,7 @@ export function isRabbitMq({ product }: ServerInfo): boolean {
   return product === 'RabbitMQ';
 }
 
-export function checkProduct(server: ServerInfo, queues: readonly AppQueue[]): CheckResult[] {
+export function checkProduct({ server, queues }: CheckContext): CheckResult[] {
   const name = printable(`${server.product} ${server.version}`);
   if (!isRabbitMq(server)) {
     const message = `The broker is ${name}. The delivery guarantees are only tested on RabbitMQ. LavinMQ, for example, rejects the bindings that delays and retries need.`;
@@ -43,11 +43,7 @@ export function checkProduct(server: ServerInfo, queues: readonly AppQueue[]): C
 }
 
 /** `usesKhepri` is undefined if the management API was not available or did not report the metadata store. */
-export function checkMetadataStore(
-  server: ServerInfo,
-  usesKhepri: boolean | undefined,
-  appsDeclare: boolean,
-): CheckResult[] {
+export function checkMetadataStore({ server, appPlan }: CheckContext, usesKhepri?: boolean): CheckResult[] {
   if (usesKhepri || !isRabbitMq(server) || !isOlderThan(server, '4.3')) return [];
   if (usesKhepri === undefined && !isOlderThan(server, '4.2')) {
     const question = 'Whether the broker still uses Mnesia, which is possible after an upgrade to 4.2.';
@@ -58,48 +54,31 @@ export function checkMetadataStore(
   const fix = 'On RabbitMQ 4, run "rabbitmqctl enable_feature_flag khepri_db".';
   const partial = `${cause} A delayed message for several queues can miss some of them if it becomes due while the broker is starting.`;
   const transient = `${cause} A restart removes two exchanges of the delay ladder, and apps with declare: false do not restore them.`;
-  return [
-    note('mnesia', partial, fix),
-    ...(appsDeclare ? [] : [note('mnesia', transient, 'Run "warren apply" after each broker restart.')]),
-  ];
+  const restore = note('mnesia', transient, 'Run "warren apply" after each broker restart.');
+  return [note('mnesia', partial, fix), ...(appPlan.settings.declare ? [] : [restore])];
 }
 
 /** `isCluster` is undefined if neither the configuration nor the management API shows whether there is a cluster. */
-export function checkClassicQueues(
-  queues: readonly AppQueue[],
-  isCluster: boolean | undefined,
-): CheckResult[] {
+export function checkClassicQueues({ queues }: CheckContext, isCluster: boolean | undefined): CheckResult[] {
   const classic = durableClassicQueues(queues);
   if (classic.length === 0 || isCluster === false) return [];
   const risk = `A classic queue is unavailable while its node is down, and is lost if that node's disk fails. This affects ${formatNames('queue', classic)}.`;
+  const fix = 'Set type: quorum, and run "warren migrate".';
+  if (isCluster) return [note('classic-queue', `The broker is a cluster. ${risk}`, fix)];
   const hint = 'Pass --management-url, for a user with the tag monitoring.';
-  return [
-    isCluster
-      ? note(
-          'classic-queue',
-          `The broker is a cluster. ${risk}`,
-          'Set type: quorum, and run "warren migrate".',
-        )
-      : unchecked('classic-queue', `Whether the broker is a cluster. ${risk}`, hint),
-  ];
+  return [unchecked('classic-queue', `Whether the broker is a cluster. ${risk}`, hint)];
 }
 
 export function alarmFinding(reason: string): CheckResult {
-  return finding(
-    'alarm',
-    `The broker blocks publishers: ${quote(reason)}. Publishing will time out.`,
-    'Free memory or disk space on its nodes, or consume the queued messages.',
-  );
+  const message = `The broker blocks publishers: ${quote(reason)}. Publishing will time out.`;
+  return finding('alarm', message, 'Free memory or disk space on its nodes, or consume the queued messages.');
 }
 
-export async function checkMessageSize({ settings }: Plan, inspector: Inspector): Promise<CheckResult> {
-  const { messageBytes } = settings.limits;
+export async function checkMessageSize({ plan, inspector }: CheckContext): Promise<CheckResult> {
+  const { messageBytes } = plan.settings.limits;
   const limit = await inspector.sizeLimitBelow(Math.min(messageBytes, MAX_MESSAGE_BYTES + 1));
   if (limit === undefined)
-    return ok(
-      'message-size',
-      `The broker accepts messages as large as limits.messageBytes (${messageBytes}).`,
-    );
+    return ok('message-size', `The broker accepts a body of limits.messageBytes (${messageBytes}).`);
   return finding(
     'message-size',
     `The broker's max_message_size is ${limit} bytes, but limits.messageBytes allows ${messageBytes}. The broker rejects messages between those sizes.`,
@@ -108,16 +87,14 @@ export async function checkMessageSize({ settings }: Plan, inspector: Inspector)
 }
 
 /** A message body can span many AMQP frames, but its headers must fit into one, so a small `frame_max` limits them. */
-export function checkFrameSize({ frameBytes }: ServerInfo): CheckResult[] {
+export function checkFrameSize({ server: { frameBytes } }: CheckContext): CheckResult[] {
   if (frameBytes > MAX_HEADER_BYTES) return [];
   const message = `The frame_max is ${frameBytes} bytes. Messages with larger headers are rejected, and retried or parked messages lose the headers that do not fit.`;
   return [note('frame-max', message, 'Raise frame_max in rabbitmq.conf to its default, 131072.')];
 }
 
 function durableClassicQueues(queues: readonly AppQueue[]): AppQueue[] {
-  return queues.filter(
-    ({ durable, exclusive, arguments: args }) => durable && !exclusive && queueTypeOf(args) === 'classic',
-  );
+  return queues.filter((queue) => queue.durable && !queue.exclusive && queueTypeOf(queue) === 'classic');
 }
 
 export function isOlderThan({ version }: ServerInfo, release: string): boolean {

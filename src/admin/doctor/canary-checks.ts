@@ -1,23 +1,23 @@
-import { copyForQueue } from '../../message/message-copy.js';
-import { RabbitError } from '../../util/errors.js';
 import { type OutgoingMessage, PERSISTENT, quote } from '../../message/message.js';
+import { copyForQueue } from '../../message/message-copy.js';
 import { durableQueue, NO_DELIVERY_LIMIT, type Target, type Topology } from '../../topology/declaration.js';
 import type { DelayLadder } from '../../topology/delay-ladder.js';
 import { compilePlan, type Plan, type QueuePlan } from '../../topology/plan.js';
-import type { Maintenance } from '../../transport/maintenance.js';
 import type { Delivery, Subscription } from '../../transport/transport.js';
-import type { AdminClient } from '../admin-client.js';
+import { RabbitError } from '../../util/errors.js';
+import type { BrokerAccess } from '../admin-client.js';
+import { queueRouteTopology } from '../queue-route.js';
+import { queueTypeOf } from '../vhost-inventory.js';
 import type { CanaryTopology } from './canary-topology.js';
-import { queueTypeOf } from '../policy-matcher.js';
-import { checkQueueLimit, parseQueueLimit } from './max-queues-check.js';
 import {
+  type CheckResult,
   finding,
   formatNames,
   ok,
   PASS_MANAGEMENT_URL,
-  type CheckResult,
   unchecked,
 } from './check-result.js';
+import { checkQueueLimit, parseQueueLimit } from './max-queues-check.js';
 import { ladderOverride, queueOverride, setPolicyCommand } from './override-policy.js';
 
 /** The maximum number of temporary queues that the canary checks use at the same time. */
@@ -32,6 +32,7 @@ export const PARKED_CANARY_READS = 25;
 const CANARY_DELAY = 10;
 const CANARY_ROUTING_KEY = 'canary';
 const POLL_INTERVAL = 5;
+const ALL_STEPS = 'a delay, a retry and parking';
 
 /** Thrown when a canary (a test message) is lost or misrouted. It carries the finding to report. */
 class CanaryFailure extends Error {
@@ -50,7 +51,7 @@ export class CanaryChecks {
   constructor(
     private readonly plan: Plan,
     private readonly objects: CanaryTopology,
-    private readonly broker: { readonly client: AdminClient; readonly maintenance: Maintenance },
+    private readonly broker: BrokerAccess,
     private readonly stop: AbortSignal,
   ) {
     // Use a delay precision of 1 ms, because the configured precision could round the canary's delay up to an hour.
@@ -65,7 +66,7 @@ export class CanaryChecks {
         () => [],
         (error: unknown) => this.resultsForError(what, error, missingQueues),
       );
-    const delayProblems = await attempt('a delay, a retry and parking', () => this.checkDelay());
+    const delayProblems = await attempt(ALL_STEPS, () => this.checkDelay());
     if (delayProblems.length > 0) return delayProblems;
 
     const results = [ok('canary', 'A canary (test message) passed through a delay.')];
@@ -95,36 +96,21 @@ export class CanaryChecks {
   private async checkDelay(): Promise<void> {
     const { inbox } = this;
     const queue = durableQueue(inbox, { 'x-queue-type': 'classic' });
-    await this.declare([
-      queue,
-      {
-        kind: 'exchange',
-        name: inbox,
-        type: 'fanout',
-        durable: true,
-        autoDelete: true,
-        internal: false,
-        arguments: {},
-      },
-      { kind: 'binding', source: inbox, destination: queue, routingKey: '', arguments: {} },
-    ]);
+    await this.declare([queue, ...queueRouteTopology({ queue: inbox, exchange: inbox })]);
     await this.consume(inbox);
     await this.publishDelayed(canaryMessage(inbox), { kind: 'exchange', name: inbox });
     const delivery = await this.receive('a delay', inbox);
     delivery.ack();
     if (delivery.routingKey === CANARY_ROUTING_KEY) return;
-    throw this.policyFailure(
-      `A delayed canary arrived with the routing key ${quote(delivery.routingKey)} instead of its own. A policy sets dead-letter-routing-key on the wait queues, so delayed messages are confirmed and then dropped or misrouted.`,
-    );
+    const message = `A delayed canary arrived with the routing key ${quote(delivery.routingKey)} instead of its own. A policy sets dead-letter-routing-key on the wait queues, so delayed messages are confirmed and then dropped or misrouted.`;
+    const fix = 'Override it for the delay ladder with a higher-priority policy:';
+    const command = setPolicyCommand(this.plan, ladderOverride(this.plan));
+    throw new CanaryFailure(finding('canary', message, fix, command));
   }
 
   private async checkRetryAndParking({ name, type, parking }: QueuePlan): Promise<void> {
-    const copy = copyForQueue(
-      name,
-      canaryMessage(''),
-      { exchange: '', routingKey: name, deadLetterKey: name, queue: name },
-      {},
-    ).message;
+    const source = { exchange: '', routingKey: name, deadLetterKey: name, queue: name };
+    const copy = copyForQueue(name, canaryMessage(''), source, {}).message;
     await this.declare([durableQueue(name, { 'x-queue-type': type === 'classic' ? type : 'quorum' })]);
     await this.whileConsuming(name, async () => {
       await this.publishDelayed(copy, { kind: 'queue', name });
@@ -133,15 +119,12 @@ export class CanaryChecks {
 
     const real = parking.find((step) => step.kind === 'queue');
     if (!real) return;
-    const isQuorum = queueTypeOf(real.arguments) === 'quorum';
-    const kind = isQuorum
-      ? { 'x-queue-type': 'quorum', ...NO_DELIVERY_LIMIT }
-      : { 'x-queue-type': 'classic' };
-    await this.declare([durableQueue(real.name, { ...kind, 'x-dead-letter-exchange': this.inbox })]);
+    const isQuorum = queueTypeOf(real) === 'quorum';
+    const args = { 'x-queue-type': isQuorum ? 'quorum' : 'classic', ...(isQuorum && NO_DELIVERY_LIMIT) };
+    await this.declare([durableQueue(real.name, { ...args, 'x-dead-letter-exchange': this.inbox })]);
     await this.publish({ ...copy, routingKey: this.objects.nameFor(real.name) });
-    await this.whileConsuming(real.name, () =>
-      this.readParked(real.name, isQuorum ? PARKED_CANARY_READS : 1),
-    );
+    const reads = isQuorum ? PARKED_CANARY_READS : 1;
+    await this.whileConsuming(real.name, () => this.readParked(real.name, reads));
   }
 
   private async readParked(parking: string, reads: number): Promise<void> {
@@ -150,10 +133,11 @@ export class CanaryChecks {
       if (delivery.exchange === this.objects.nameFor(this.inbox)) {
         delivery.ack();
         const key = done > 0 ? 'delivery-limit' : 'message-ttl or max-length';
-        throw this.policyFailure(
-          `A parked canary was dropped after it had been read ${done} times. A policy sets ${key} on queue ${quote(parking)}.`,
-          parking,
-        );
+        const message = `A parked canary was dropped after it had been read ${done} times. A policy sets ${key} on queue ${quote(parking)}.`;
+        const fix =
+          "If it is an operator policy, ask the broker's administrator to exempt the queue. Otherwise override it with a higher-priority policy:";
+        const command = setPolicyCommand(this.plan, queueOverride([parking]));
+        throw new CanaryFailure(finding('policy', message, fix, command));
       }
       if (done + 1 < reads) delivery.requeue();
       else delivery.ack();
@@ -188,33 +172,14 @@ export class CanaryChecks {
   private async receive(step: string, ...queues: string[]): Promise<Delivery> {
     const { client } = this.broker;
     const { timeout } = this.plan.settings.publish;
-    for (
-      const deadline = client.now() + timeout;
-      client.now() < deadline;
-      await client.sleep(POLL_INTERVAL)
-    ) {
+    const deadline = client.now() + timeout;
+    for (; client.now() < deadline; await client.sleep(POLL_INTERVAL)) {
       this.stop.throwIfAborted();
       const index = this.received.findIndex(({ queue }) => queues.includes(queue));
       if (index >= 0) return this.received.splice(index, 1)[0]!.delivery;
     }
     const message = `A canary was confirmed, but did not pass through ${step} within publish.timeout (${timeout} ms).`;
-    throw new CanaryFailure(finding('canary', message, TROUBLESHOOTING_HINT));
-  }
-
-  private policyFailure(message: string, parking?: string): CanaryFailure {
-    const override = parking === undefined ? ladderOverride(this.plan) : queueOverride([parking]);
-    const fix =
-      parking === undefined
-        ? 'Override it for the delay ladder with a higher-priority policy:'
-        : "If it is an operator policy, ask the broker's administrator to exempt the queue. Otherwise override it with a higher-priority policy:";
-    return new CanaryFailure(
-      finding(
-        parking === undefined ? 'canary' : 'policy',
-        message,
-        fix,
-        setPolicyCommand(this.plan, override),
-      ),
-    );
+    throw new CanaryFailure(finding('canary', message, LOOK_FOR_POLICY));
   }
 
   private resultsForError(what: string, error: unknown, missingQueues: number): CheckResult[] {
@@ -235,28 +200,19 @@ export class CanaryChecks {
         'The broker refuses bindings with x-match: all-with-x, so it cannot delay messages or retries.';
       return [finding('product', cause, 'Use RabbitMQ 3.10 or later.')];
     }
-    return [
-      finding('canary', `A canary could not be sent through ${what}. ${message}`, TROUBLESHOOTING_HINT),
-    ];
+    return [finding('canary', `Could not send a canary through ${what}. ${message}`, LOOK_FOR_POLICY)];
   }
 }
 
-const TROUBLESHOOTING_HINT = `Look for a policy on these queues, and read the broker's log. ${PASS_MANAGEMENT_URL}`;
+const LOOK_FOR_POLICY = `Look for a policy on these queues, and read the broker's log. ${PASS_MANAGEMENT_URL}`;
 
-export function canariesExceedQueueLimit(what: string): CheckResult {
-  return unchecked(
-    'canary',
-    `Canaries for ${what}: max-queues leaves no room for ${CANARY_QUEUES} temporary queues.`,
-  );
+export function canariesExceedQueueLimit(what: string = ALL_STEPS): CheckResult {
+  const reason = `max-queues leaves no room for ${CANARY_QUEUES} temporary queues`;
+  return unchecked('canary', `Canaries for ${what}: ${reason}.`);
 }
 
 function canaryMessage(exchange: string): OutgoingMessage {
   const properties = { headers: {}, deliveryMode: PERSISTENT };
-  return {
-    exchange,
-    routingKey: CANARY_ROUTING_KEY,
-    mandatory: true,
-    content: Buffer.from('warren doctor'),
-    properties,
-  };
+  const content = Buffer.from('warren doctor');
+  return { exchange, routingKey: CANARY_ROUTING_KEY, mandatory: true, content, properties };
 }

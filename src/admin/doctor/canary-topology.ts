@@ -1,15 +1,14 @@
 import { randomBytes } from 'node:crypto';
-import type { Arguments } from '../../config/settings.js';
-import { RabbitError } from '../../util/errors.js';
 import type { Declaration, Target, Topology } from '../../topology/declaration.js';
 import type { Maintenance } from '../../transport/maintenance.js';
+import { RabbitError } from '../../util/errors.js';
 import type { AdminClient } from '../admin-client.js';
 import { targetId } from '../drift/broker-state.js';
 
 export const CANARY_NAME_MARKER: string = '.warren-doctor-';
 
 /** If the process is killed, its temporary queues expire after this long, and their exchanges are auto-deleted. */
-export const CANARY_QUEUE_EXPIRY: number = 5 * 60_000;
+const CANARY_QUEUE_EXPIRY = 5 * 60_000;
 
 /** A temporary name has two parts of this size, which leaves room for the vhost that quorum queues add to names. */
 const MAX_NAME_PART_BYTES = 70;
@@ -73,25 +72,12 @@ export class CanaryTopology {
       return [{ ...step, source: this.nameFor(step.source), destination }];
     }
     const name = this.nameFor(step.name);
-    const withCopiedTarget = (key: string): Arguments => {
-      const real = step.arguments[key];
-      return {
-        ...step.arguments,
-        [key]:
-          typeof real === 'string'
-            ? this.nameFor(real)
-            : name.replace(CANARY_NAME_MARKER, `${CANARY_NAME_MARKER}0`),
-      };
-    };
-    if (step.kind === 'exchange')
-      return [{ ...step, name, autoDelete: true, arguments: withCopiedTarget('alternate-exchange') }];
-    return [
-      {
-        ...step,
-        name,
-        arguments: { ...withCopiedTarget('x-dead-letter-exchange'), 'x-expires': CANARY_QUEUE_EXPIRY },
-      },
-    ];
+    const key = step.kind === 'queue' ? 'x-dead-letter-exchange' : 'alternate-exchange';
+    const real = step.arguments[key];
+    const nonexistent = name.replace(CANARY_NAME_MARKER, `${CANARY_NAME_MARKER}0`);
+    const args = { ...step.arguments, [key]: typeof real === 'string' ? this.nameFor(real) : nonexistent };
+    if (step.kind === 'exchange') return [{ ...step, name, autoDelete: true, arguments: args }];
+    return [{ ...step, name, arguments: { ...args, 'x-expires': CANARY_QUEUE_EXPIRY } }];
   }
 }
 

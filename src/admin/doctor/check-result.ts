@@ -58,8 +58,8 @@ export const PASS_MANAGEMENT_URL = 'Pass --management-url.';
 const MAX_LISTED_NAMES = 4;
 
 /** Formats a list of names, such as `queue "a"` or `queues "a", "b", "c", "d" and 7 more`. */
-export function formatNames(noun: string, objects: readonly { readonly name: string }[]): string {
-  const names = [...new Set(objects.map(({ name }) => quote(name)))];
+export function formatNames(noun: string, objects: readonly (string | { readonly name: string })[]): string {
+  const names = [...new Set(objects.map((each) => quote(typeof each === 'string' ? each : each.name)))];
   const rest = names.length - MAX_LISTED_NAMES;
   const shown = rest > 0 ? [...names.slice(0, MAX_LISTED_NAMES), `${rest} more`] : names;
   return `${noun}${names.length === 1 ? '' : 's'} ${new Intl.ListFormat('en-GB').format(shown)}`;

@@ -1,26 +1,21 @@
 import { describeAddress, quote } from '../../message/message.js';
-import type { BindingDeclaration } from '../../topology/declaration.js';
+import type { BindingDeclaration, Topology } from '../../topology/declaration.js';
+import { isLadderExchange } from '../../topology/delay-ladder.js';
 import { matchesTopic, wordsOf } from '../../topology/topic-pattern.js';
-import type { Inventory } from '../vhost-inventory.js';
+import type { PolicyMatcher } from '../policy-matcher.js';
+import { type Inventory, queueTypeOf } from '../vhost-inventory.js';
 import type { AppQueue } from './app-queues.js';
-import { type PolicyMatcher, queueTypeOf } from '../policy-matcher.js';
-import { finding, formatNames, note, type CheckResult } from './check-result.js';
+import type { CheckContext } from './check-context.js';
+import { type CheckResult, finding, formatNames, note } from './check-result.js';
 
-/**
- * Checks that each configured queue's dead letters reach a queue, given the broker's bindings and policies. `isKnown`
- * tells whether `broker` lists all the bindings of an exchange.
- */
-export function checkDeadLetters(
-  queues: readonly AppQueue[],
-  broker: Inventory,
-  matcher: PolicyMatcher,
-  isKnown: (exchange: string) => boolean,
-): CheckResult[] {
+/** Checks that each configured queue's dead letters reach a queue, given the broker's bindings and policies. */
+export async function checkDeadLetters(context: CheckContext): Promise<CheckResult[]> {
+  const { queues, matcher } = context;
   const text = (queue: AppQueue, key: string): string | undefined => {
     const { value } = matcher.effectiveSetting(queue, key);
     return typeof value === 'string' ? value : undefined;
   };
-  const router = new RoutingSimulator(broker, matcher, isKnown);
+  const router = await createSimulator(context);
   const results: CheckResult[] = [];
   const unconfirmed: AppQueue[] = [];
 
@@ -28,7 +23,7 @@ export function checkDeadLetters(
     const exchange = text(queue, 'dead-letter-exchange');
     if (queue.role !== 'listed' || exchange === undefined) continue;
     const isConfirmed =
-      queueTypeOf(queue.arguments) === 'quorum' &&
+      queueTypeOf(queue) === 'quorum' &&
       text(queue, 'dead-letter-strategy') === 'at-least-once' &&
       text(queue, 'overflow') === 'reject-publish';
     if (!isConfirmed) unconfirmed.push(queue);
@@ -41,24 +36,39 @@ export function checkDeadLetters(
       lost[0] === undefined
         ? `exchange ${quote(exchange)}`
         : describeAddress({ exchange, routingKey: lost[0] });
-    const consequence = isConfirmed
-      ? 'They stay in the queue, where no consumer can get them'
-      : 'The broker drops them';
-    results.push(
-      finding(
-        'dead-letter-unroutable',
-        `Queue ${quote(queue.name)} sends its dead letters to ${address}, which routes them to no queue. ${consequence}.`,
-        'Declare that exchange and bind a queue to it, or correct deadLetter.',
-      ),
-    );
+    const consequence = isConfirmed ? 'They stay stuck in the queue' : 'The broker drops them';
+    const message = `Queue ${quote(queue.name)} sends its dead letters to ${address}, which routes them to no queue. ${consequence}.`;
+    const fix = 'Declare that exchange and bind a queue to it, or correct deadLetter.';
+    results.push(finding('dead-letter-unroutable', message, fix));
   }
 
   if (unconfirmed.length === 0) return results;
   const risk = `The broker dead-letters from ${formatNames('queue', unconfirmed)} without confirms, so a broker failure can lose rejected or expired messages.`;
-  return [
-    ...results,
-    note('dead-letter-unconfirmed', risk, 'Use type: quorum, with deadLetter.strategy: at-least-once.'),
-  ];
+  const fix = 'Use type: quorum, with deadLetter.strategy: at-least-once.';
+  return [...results, note('dead-letter-unconfirmed', risk, fix)];
+}
+
+/** Simulates the broker as it will be once the configuration has been declared. */
+async function createSimulator(context: CheckContext): Promise<RoutingSimulator> {
+  const { plan, appPlan, queues, matcher, brokerState, inventory } = context;
+  const planned: Topology = (inventory ? appPlan : plan).topology;
+  const broker: Inventory = {
+    exchanges: [...(inventory?.exchanges ?? []), ...planned.filter((step) => step.kind === 'exchange')],
+    queues: [...(inventory?.queues ?? []), ...queues],
+    bindings: [...(inventory?.bindings ?? []), ...planned.filter((step) => step.kind === 'binding')].filter(
+      ({ source }) => !isLadderExchange(source),
+    ),
+  };
+  if (inventory) return new RoutingSimulator(broker, matcher, () => true);
+
+  // An existing exchange may have unlisted bindings, so over AMQP only a missing exchange is certain to be a problem.
+  const absent = new Set<string>();
+  for (const { arguments: args, role } of queues) {
+    const name = args['x-dead-letter-exchange'];
+    if (role !== 'listed' || typeof name !== 'string' || name === '') continue;
+    if (!(await brokerState.exists({ kind: 'exchange', name }))) absent.add(name);
+  }
+  return new RoutingSimulator(broker, matcher, (name) => absent.has(name));
 }
 
 /** Simulates RabbitMQ's routing. A binding that depends on message content, such as headers, is assumed to match. */
@@ -66,7 +76,7 @@ class RoutingSimulator {
   constructor(
     private readonly broker: Inventory,
     private readonly matcher: PolicyMatcher,
-    private readonly isKnown: (exchange: string) => boolean,
+    private readonly knowsAllBindings: (exchange: string) => boolean,
   ) {}
 
   /** Lists the routing keys that a queue's messages can have. `undefined` means that a binding allows many keys. */
@@ -79,7 +89,7 @@ class RoutingSimulator {
   }
 
   reachesQueue(name: string, key: string | undefined, visited: Set<string> = new Set()): boolean {
-    if (!this.isKnown(name)) return true;
+    if (!this.knowsAllBindings(name)) return true;
     if (name === '') return key === undefined || this.broker.queues.some((queue) => queue.name === key);
     const exchange = this.broker.exchanges.find((each) => each.name === name);
     if (!exchange || visited.has(name)) return false;

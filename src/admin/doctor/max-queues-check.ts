@@ -1,6 +1,6 @@
 import type { Arguments } from '../../config/settings.js';
 import type { Plan } from '../../topology/plan.js';
-import { finding, ok, rabbitmqctl, type CheckResult } from './check-result.js';
+import { type CheckResult, finding, ok, rabbitmqctl } from './check-result.js';
 import { vhostOf } from './override-policy.js';
 
 export interface QueueUsage {
@@ -11,11 +11,8 @@ export interface QueueUsage {
 }
 
 /** `missing` is the number of queues that the configuration needs but that do not exist on the broker yet. */
-export function checkQueueLimit(
-  plan: Plan,
-  { limit, used, limits }: QueueUsage,
-  missing: number,
-): CheckResult {
+export function checkQueueLimit(plan: Plan, usage: QueueUsage, missing: number): CheckResult {
+  const { limit, used, limits } = usage;
   const facts = `The vhost allows ${limit} queues and has ${used}. This file needs ${missing} more`;
   if (missing === 0 || used + missing <= limit) return ok('max-queues', `${facts}.`);
   const coarser = plan.settings.delays.precision < 1000 ? ', or set delays.precision: 1s to need fewer' : '';
@@ -24,7 +21,7 @@ export function checkQueueLimit(
     'max-queues',
     `${facts}, so an app can fail to start, delay, retry or park.`,
     `Raise max-queues to ${used + missing} or more${coarser}.`,
-    limits && rabbitmqctl('set_vhost_limits', vhostOf(plan.settings), raised),
+    limits && rabbitmqctl('set_vhost_limits', vhostOf(plan), raised),
   );
 }
 

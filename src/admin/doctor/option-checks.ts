@@ -1,11 +1,9 @@
 import ms from 'ms';
 import { quote } from '../../message/message.js';
-import type { Plan, QueuePlan } from '../../topology/plan.js';
-import type { ServerInfo } from '../../transport/inspector.js';
+import type { QueuePlan } from '../../topology/plan.js';
 import { isOlderThan } from './broker-checks.js';
-import type { AppQueue } from './app-queues.js';
-import type { PolicyMatcher } from '../policy-matcher.js';
-import { finding, formatNames, note, type CheckResult } from './check-result.js';
+import type { CheckContext } from './check-context.js';
+import { type CheckResult, finding, formatNames, note } from './check-result.js';
 
 const DEFAULT_CONSUMER_TIMEOUT = 30 * 60_000;
 
@@ -13,27 +11,11 @@ type RiskyOption = readonly [option: string, isSet: (queue: QueuePlan) => boolea
 
 const RISKY_OPTIONS: readonly RiskyOption[] = [
   ['ack: none', ({ consume }) => consume.ack === 'none', 'delivered messages are lost if the app crashes'],
-  [
-    'parkIn: false',
-    (queue) => queue.parkIn === undefined,
-    'a message that fails permanently is rejected instead of parked',
-  ],
-  [
-    'perInstance',
-    (queue) => queue.perInstance,
-    'the queue is deleted when its app stops, and failed messages are dropped',
-  ],
+  ['parkIn: false', (queue) => queue.parkIn === undefined, 'failed messages are rejected instead of parked'],
+  ['perInstance', (queue) => queue.perInstance, 'the queue is temporary, and failed messages are dropped'],
   ['exclusive', (queue) => queue.exclusive && !queue.perInstance, 'the queue is deleted on disconnect'],
-  [
-    'autoDelete',
-    (queue) => queue.autoDelete && !queue.exclusive,
-    'the queue is deleted when its last consumer stops',
-  ],
-  [
-    'durable: false',
-    (queue) => !queue.durable && !queue.exclusive,
-    'a restart of the broker loses the messages',
-  ],
+  ['autoDelete', (queue) => queue.autoDelete && !queue.exclusive, 'the queue is deleted once consumers stop'],
+  ['durable: false', (queue) => !queue.durable && !queue.exclusive, 'a broker restart loses the messages'],
   ['expires', (queue) => queue.expires !== undefined, 'an unused queue is deleted with its messages'],
   ['messageTtl', (queue) => queue.messageTtl !== undefined, 'older messages are dropped or dead-lettered'],
   ['maxAge', (queue) => queue.maxAge !== undefined, 'older messages are dropped'],
@@ -55,12 +37,11 @@ const RISKY_OPTIONS: readonly RiskyOption[] = [
 ];
 
 /** Adds a note for each configured option that weakens the delivery guarantees. */
-export function checkRiskyOptions(plan: Plan): CheckResult[] {
+export function checkRiskyOptions({ plan }: CheckContext): CheckResult[] {
   const results = RISKY_OPTIONS.flatMap(([option, isSet, effect]) => {
     const queues = [...plan.queues.values()].filter(isSet);
-    return queues.length > 0
-      ? [note('option', `With ${option} on ${formatNames('queue', queues)}, ${effect}.`)]
-      : [];
+    if (queues.length === 0) return [];
+    return [note('option', `With ${option} on ${formatNames('queue', queues)}, ${effect}.`)];
   });
   const transient = [...plan.exchanges.values()].filter(({ durable }) => !durable);
   if (transient.length > 0) {
@@ -75,12 +56,7 @@ export function checkRiskyOptions(plan: Plan): CheckResult[] {
 }
 
 /** Compares handler timeouts with the consumer timeout. The broker-wide value is unreadable, so assume its default. */
-export function checkConsumerTimeouts(
-  plan: Plan,
-  queues: readonly AppQueue[],
-  matcher: PolicyMatcher,
-  server: ServerInfo,
-): CheckResult[] {
+export function checkConsumerTimeouts({ plan, queues, matcher, server }: CheckContext): CheckResult[] {
   return queues.flatMap((queue) => {
     const consume = plan.routing.queues.get(queue.name)?.consume;
     if (!consume || consume.ack === 'none') return [];

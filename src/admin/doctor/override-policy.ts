@@ -20,44 +20,32 @@ export const UNLIMITED: number = Number.MAX_SAFE_INTEGER;
 /** The priority to suggest when the priorities of existing policies are unknown, as without the management API. */
 const HIGH_PRIORITY = 1000;
 
-export function ladderOverride({ ladder, settings }: Plan): OverridePolicy {
-  const { name, pattern, definition } = ladder.objects.shieldPolicy(vhostOf(settings));
+export function ladderOverride(plan: Plan): OverridePolicy {
+  const { name, pattern, definition } = plan.ladder.objects.shieldPolicy(vhostOf(plan));
   return { name, pattern, applyTo: 'all', definition };
 }
 
 /** Builds an override for these queues and their canary copies. `kept` has the old policy's keys that should remain. */
 export function queueOverride(names: readonly string[], kept: Arguments = {}): OverridePolicy {
   const pattern = `^(${[...new Set(names)].map(escapePattern).join('|')})($|${escapePattern(CANARY_NAME_MARKER)})`;
-  return {
-    name: `shield-${names[0]}`,
-    pattern,
-    applyTo: 'queues',
-    definition: { ...kept, ...NEUTRAL_DEFINITION },
-  };
+  const definition = { ...kept, ...NEUTRAL_DEFINITION };
+  return { name: `shield-${names[0]}`, pattern, applyTo: 'queues', definition };
 }
 
 export function setPolicyCommand(
-  { settings }: Plan,
+  plan: Plan,
   { name, pattern, applyTo, definition }: OverridePolicy,
   { priority = HIGH_PRIORITY, isOperator = false }: { priority?: number; isOperator?: boolean } = {},
 ): string {
   // Older RabbitMQ versions reject `overflow` in an operator policy, so set an unreachable `max-length` instead.
   const keys = isOperator ? { 'max-length': UNLIMITED } : definition;
-  return rabbitmqctl(
-    isOperator ? 'set_operator_policy' : 'set_policy',
-    vhostOf(settings),
-    '--apply-to',
-    isOperator ? 'queues' : applyTo,
-    '--priority',
-    priority,
-    name,
-    pattern,
-    JSON.stringify(keys),
-  );
+  const command = isOperator ? 'set_operator_policy' : 'set_policy';
+  const flags = ['--apply-to', isOperator ? 'queues' : applyTo, '--priority', priority];
+  return rabbitmqctl(command, vhostOf(plan), ...flags, name, pattern, JSON.stringify(keys));
 }
 
-export function vhostOf({ connection }: Plan['settings']): string {
-  return connection.nodes[0]?.vhost ?? '/';
+export function vhostOf({ settings }: Plan): string {
+  return settings.connection.nodes[0]?.vhost ?? '/';
 }
 
 /** Escapes a name for a policy pattern. Control characters become `\xNN`, as the CLI would print them as `\uNNNN`. */

@@ -1,10 +1,10 @@
 import { quote } from '../../message/message.js';
 import type { Declaration } from '../../topology/declaration.js';
-import type { Plan } from '../../topology/plan.js';
-import type { Inspector, Permission } from '../../transport/inspector.js';
-import type { RequiredTopology } from '../required-topology.js';
+import type { Permission } from '../../transport/inspector.js';
+import { requiredTopology } from '../required-topology.js';
 import { levelExchanges } from './app-queues.js';
-import { finding, groupBy, formatNames, note, ok, type CheckResult, unchecked } from './check-result.js';
+import type { CheckContext } from './check-context.js';
+import { type CheckResult, finding, formatNames, groupBy, note, ok, unchecked } from './check-result.js';
 import { vhostOf } from './override-policy.js';
 
 /** RabbitMQ's permission patterns refer to the default exchange by this name. */
@@ -16,16 +16,10 @@ interface RequiredPermission {
   readonly purpose: 'declare the topology' | 'retry, delay and park' | 'publish' | 'consume';
 }
 
-/**
- * Checks the user's permissions on what the apps declare (`declared`) and use (`needed`). A missing permission to
- * publish or consume is only a note, because the configuration does not say which of those an app does.
- */
-export async function checkPermissions(
-  plan: Plan,
-  { declared, needed }: { declared: RequiredTopology; needed: RequiredTopology },
-  inspector: Inspector,
-): Promise<CheckResult[]> {
-  const required = requiredPermissions(plan, declared, needed);
+/** Lacking permission to publish or consume is only a note: the configuration does not say which an app does. */
+export async function checkPermissions(context: CheckContext): Promise<CheckResult[]> {
+  const { plan, inspector } = context;
+  const required = requiredPermissions(context);
   const namesFor = (permission: Permission): string[] => [
     ...new Set(required.filter((entry) => entry.permission === permission).map(({ name }) => name)),
   ];
@@ -51,52 +45,30 @@ export async function checkPermissions(
     const { permission, purpose } = same[0];
     const message = `${user} has no ${permission} permission on ${formatNames('name', same)}, which an app needs to ${purpose}.`;
     if (purpose === 'publish' || purpose === 'consume') return note('permission', message);
-    const grant = `Widen the user's ${permission} pattern in vhost ${quote(vhostOf(plan.settings))} with "rabbitmqctl set_permissions"`;
+    const grant = `Widen the user's ${permission} pattern in vhost ${quote(vhostOf(plan))} with "rabbitmqctl set_permissions"`;
     const otherwise =
       purpose === 'declare the topology' ? ', or run "warren apply" and set declare: false' : '';
     return finding('permission', message, `${grant}${otherwise}.`);
   });
   if (writable === undefined) {
-    return [
-      ...results,
-      unchecked('permission', 'Read permissions: checking them over AMQP needs a write permission.'),
-    ];
+    results.push(unchecked('permission', 'Read permissions: checking them needs a write permission.'));
   }
   return results.length > 0 ? results : [ok('permission', `${user} has all required permissions.`)];
 }
 
-function requiredPermissions(
-  plan: Plan,
-  declared: RequiredTopology,
-  needed: RequiredTopology,
-): RequiredPermission[] {
-  const requiredFor = (
-    purpose: RequiredPermission['purpose'],
-    pairs: [Permission, string][],
-  ): RequiredPermission[] =>
-    pairs.map(([permission, name]) => ({ permission, name: name || DEFAULT_EXCHANGE, purpose }));
+function requiredPermissions({ plan, appPlan, maxDelay }: CheckContext): RequiredPermission[] {
+  const required: RequiredPermission[] = [];
+  const add = (permission: Permission, name: string, purpose: RequiredPermission['purpose']): void =>
+    void required.push({ permission, name: name || DEFAULT_EXCHANGE, purpose });
+  const { atStartup, onDemand } = requiredTopology(appPlan, maxDelay);
+  const toDeclare = [...atStartup, ...onDemand].flatMap(permissionsToDeclare);
+  for (const [permission, name] of toDeclare) add(permission, name, 'declare the topology');
   const queues = [...plan.queues.values()];
-  const levels = levelExchanges(plan, needed).map(({ name }) => name);
-  const parks = queues.some(({ parking }) => parking.length > 0);
-  const exchanges = [...plan.exchanges.values()].filter(({ internal }) => !internal);
-  return [
-    ...requiredFor(
-      'declare the topology',
-      [...declared.atStartup, ...declared.onDemand].flatMap(permissionsToDeclare),
-    ),
-    ...requiredFor(
-      'retry, delay and park',
-      [...(parks ? [''] : []), ...levels].map((name) => ['write', name]),
-    ),
-    ...requiredFor(
-      'publish',
-      exchanges.map(({ name }) => ['write', name]),
-    ),
-    ...requiredFor(
-      'consume',
-      queues.map(({ name }) => ['read', name]),
-    ),
-  ];
+  if (queues.some(({ parking }) => parking.length > 0)) add('write', '', 'retry, delay and park');
+  for (const { name } of levelExchanges(plan, maxDelay)) add('write', name, 'retry, delay and park');
+  for (const { name, internal } of plan.exchanges.values()) if (!internal) add('write', name, 'publish');
+  for (const { name } of queues) add('read', name, 'consume');
+  return required;
 }
 
 function permissionsToDeclare(step: Declaration): [Permission, string][] {

@@ -1,14 +1,14 @@
 import { quote } from '../../message/message.js';
 import type { Plan } from '../../topology/plan.js';
 import type { Policy } from '../management-api.js';
-import { requiredTopology } from '../required-topology.js';
-import { isLadderQueue, levelExchanges, type AppQueue, type QueueRole } from './app-queues.js';
 import type { PolicyMatcher } from '../policy-matcher.js';
-import { finding, groupBy, formatNames, note, type CheckResult, unchecked } from './check-result.js';
+import { type AppQueue, isLadderQueue, levelExchanges, type QueueRole } from './app-queues.js';
+import type { CheckContext } from './check-context.js';
+import { type CheckResult, finding, formatNames, groupBy, note, unchecked } from './check-result.js';
 import {
   ladderOverride,
-  queueOverride,
   type OverridePolicy,
+  queueOverride,
   setPolicyCommand,
   UNLIMITED,
 } from './override-policy.js';
@@ -16,7 +16,7 @@ import {
 interface PolicyRule {
   readonly keys: readonly string[];
   readonly roles: readonly QueueRole[];
-  readonly level: 'finding' | 'note';
+  readonly isNote?: boolean;
   readonly effect: string;
   readonly when?: (value: unknown, queue: AppQueue) => boolean;
 }
@@ -28,31 +28,22 @@ const RULES: readonly PolicyRule[] = [
   {
     keys: ['dead-letter-routing-key'],
     roles: ['wait'],
-    level: 'finding',
     effect: 'a delayed publish loses its routing key, so it is confirmed and then dropped or misrouted',
   },
   {
     keys: ['dead-letter-exchange'],
     roles: ['sink'],
-    level: 'finding',
     effect: 'each delayed publish also becomes a dead letter',
   },
-  {
-    keys: ['message-ttl'],
-    roles: ['wait'],
-    level: 'finding',
-    effect: 'delayed messages and retries arrive early',
-  },
+  { keys: ['message-ttl'], roles: ['wait'], effect: 'delayed messages and retries arrive early' },
   {
     keys: ['expires'],
     roles: ['wait', 'sink', 'orphans', 'parking'],
-    level: 'finding',
     effect: 'the broker deletes them with their messages once no app has used them for that long',
   },
   {
     keys: ['overflow'],
     roles: ['wait', 'listed'],
-    level: 'finding',
     effect: 'the broker dead-letters without confirms, so a failure can lose messages',
     when: (value, { arguments: args }) =>
       value !== 'reject-publish' && args['x-dead-letter-strategy'] === 'at-least-once',
@@ -60,44 +51,43 @@ const RULES: readonly PolicyRule[] = [
   {
     keys: LENGTH_KEYS,
     roles: ['wait'],
-    level: 'finding',
     effect: 'delayed messages and retries are refused or held up past that length',
   },
   {
     keys: ['message-ttl', ...LENGTH_KEYS],
     roles: ['orphans', 'parking'],
-    level: 'finding',
     effect: 'messages that are kept for inspection are dropped or refused',
   },
   {
     keys: ['delivery-limit'],
     roles: ['orphans', 'parking'],
-    level: 'finding',
     effect: 'reading a message counts as a delivery, and the broker drops it after that many',
   },
   // On configured queues the following keys are only notes, because a policy is the usual way to set them.
   {
     keys: ['message-ttl', 'expires', 'delivery-limit', ...LENGTH_KEYS],
     roles: ['listed'],
-    level: 'note',
+    isNote: true,
     effect: 'the broker can remove or refuse messages that the configuration alone would keep',
   },
   {
     keys: ['overflow'],
     roles: ['listed'],
-    level: 'note',
+    isNote: true,
     effect: 'this overrides the configured overflow',
     when: (value, { arguments: args }) => (args['x-overflow'] ?? value) !== value,
   },
   {
     keys: ['dead-letter-exchange', 'dead-letter-routing-key'],
     roles: ['listed'],
-    level: 'note',
+    isNote: true,
     effect: 'dead letters are routed differently than configured',
   },
 ];
 
 const RULE_KEYS = [...new Set(RULES.flatMap(({ keys }) => keys))];
+
+type PolicyContext = Pick<CheckContext, 'plan' | 'queues' | 'matcher'>;
 
 interface RuleMatch {
   readonly queue: AppQueue;
@@ -107,20 +97,17 @@ interface RuleMatch {
 }
 
 /** Reports policies that harm the app's queues, each with a command that sets a policy to override it. */
-export function checkPolicies(
-  plan: Plan,
-  queues: readonly AppQueue[],
-  matcher: PolicyMatcher,
-): CheckResult[] {
+export function checkPolicies(context: PolicyContext): CheckResult[] {
+  const { queues, matcher } = context;
   const matches = queues.flatMap((queue) => RULE_KEYS.flatMap((key) => matchRule(queue, key, matcher) ?? []));
   // Only one policy of each kind applies to a queue, so one override must undo all effects of the harmful policy.
   const groups = groupBy(matches, ({ policy, queue, rule }) =>
-    JSON.stringify([policy.name, policy.isOperator, isLadderQueue(queue) || queue.role, rule.level]),
+    JSON.stringify([policy.name, policy.isOperator, isLadderQueue(queue) || queue.role, rule.isNote]),
   );
   return [
-    ...groups.map((group) => describeMatches(plan, group, matcher)),
-    ...checkDelayTtlLimit(plan, queues, matches, matcher),
-    ...checkAlternateExchanges(plan, matcher),
+    ...groups.map((group) => describeMatches(context, group)),
+    ...checkDelayTtlLimit(context, matches),
+    ...checkAlternateExchanges(context),
     ...matcher.withUnsupportedPattern.map((policy) =>
       unchecked(
         'policy',
@@ -141,11 +128,7 @@ function matchRule(queue: AppQueue, key: string, matcher: PolicyMatcher): RuleMa
   return rule && { queue, key, rule, policy };
 }
 
-function describeMatches(
-  plan: Plan,
-  matches: readonly [RuleMatch, ...RuleMatch[]],
-  matcher: PolicyMatcher,
-): CheckResult {
+function describeMatches(context: PolicyContext, matches: readonly [RuleMatch, ...RuleMatch[]]): CheckResult {
   const { policy, rule } = matches[0];
   const sentences = groupBy(matches, ({ rule: { effect } }) => effect).map((same) => {
     const settings = new Set(same.map(({ key }) => `${key} ${JSON.stringify(policy.definition[key])}`));
@@ -153,8 +136,8 @@ function describeMatches(
     return `${[...settings].join(' and ')} on ${formatNames('queue', queues)}: ${same[0].rule.effect}.`;
   });
   const message = `The ${describePolicy(policy)} sets ${sentences.join(' It sets ')}`;
-  if (rule.level === 'note') return note('policy', message);
-  return finding('policy', message, ...suggestOverride(plan, overrideFor(plan, matches), policy, matcher));
+  if (rule.isNote) return note('policy', message);
+  return finding('policy', message, ...suggestOverride(context, policy, overrideFor(context.plan, matches)));
 }
 
 function overrideFor(plan: Plan, matches: readonly [RuleMatch, ...RuleMatch[]]): OverridePolicy {
@@ -168,12 +151,8 @@ function overrideFor(plan: Plan, matches: readonly [RuleMatch, ...RuleMatch[]]):
 }
 
 /** Reports a `message-ttl` policy that is harmless for the current wait queues but would shorten a longer delay. */
-function checkDelayTtlLimit(
-  plan: Plan,
-  queues: readonly AppQueue[],
-  matches: readonly RuleMatch[],
-  matcher: PolicyMatcher,
-): CheckResult[] {
+function checkDelayTtlLimit(context: PolicyContext, matches: readonly RuleMatch[]): CheckResult[] {
+  const { queues, matcher } = context;
   const wait = queues.find(({ role, arguments: args }) => role === 'wait' && args['x-message-ttl'] !== 0);
   const isReported = matches.some(({ key, queue }) => key === 'message-ttl' && queue.role === 'wait');
   if (!wait || isReported) return [];
@@ -181,29 +160,26 @@ function checkDelayTtlLimit(
   const { value, policy } = matcher.effectiveSetting(longestWait, 'message-ttl');
   if (!policy) return [];
   const message = `The ${describePolicy(policy)} sets message-ttl ${Number(value)} on the wait queues: messages with a longer delay can arrive early.`;
-  return [note('policy', message, ...suggestOverride(plan, ladderOverride(plan), policy, matcher))];
+  return [note('policy', message, ...suggestOverride(context, policy))];
 }
 
 /** An alternate exchange on the delay ladder suppresses the returned messages that tell apps a binding is missing. */
-function checkAlternateExchanges(plan: Plan, matcher: PolicyMatcher): CheckResult[] {
-  const matches = levelExchanges(plan, requiredTopology(plan, plan.settings.delays.precision)).flatMap(
-    (exchange) => {
-      const { policy } = matcher.effectiveSetting(exchange, 'alternate-exchange');
-      return policy ? [{ name: exchange.name, policy }] : [];
-    },
-  );
+function checkAlternateExchanges(context: PolicyContext): CheckResult[] {
+  const matches = levelExchanges(context.plan, context.plan.settings.delays.precision).flatMap((exchange) => {
+    const { policy } = context.matcher.effectiveSetting(exchange, 'alternate-exchange');
+    return policy ? [{ name: exchange.name, policy }] : [];
+  });
   return groupBy(matches, ({ policy }) => policy.name).map((same) => {
     const { policy } = same[0];
     const message = `The ${describePolicy(policy)} sets alternate-exchange on ${formatNames('exchange', same)}: if a binding is missing, retries and delayed messages are confirmed but never arrive.`;
-    return finding('policy', message, ...suggestOverride(plan, ladderOverride(plan), policy, matcher));
+    return finding('policy', message, ...suggestOverride(context, policy));
   });
 }
 
 function suggestOverride(
-  plan: Plan,
-  override: OverridePolicy,
+  { plan, matcher }: PolicyContext,
   policy: Policy,
-  matcher: PolicyMatcher,
+  override: OverridePolicy = ladderOverride(plan),
 ): [fix: string, command: string] {
   const { isOperator } = policy;
   const fix = isOperator

@@ -1,14 +1,9 @@
-import type { Topology } from '../../topology/declaration.js';
-import { isLadderExchange } from '../../topology/delay-ladder.js';
-import type { Plan } from '../../topology/plan.js';
-import type { Inspector, ServerInfo } from '../../transport/inspector.js';
-import type { Maintenance } from '../../transport/maintenance.js';
-import type { AdminClient } from '../admin-client.js';
-import { type Drift, findObjectDrift, exchangesAndQueues } from '../drift/find-drift.js';
-import type { Inventory } from '../vhost-inventory.js';
-import type { ManagementApi } from '../management-api.js';
-import { requiredTopology, type RequiredTopology } from '../required-topology.js';
-import { targetId, type BrokerState, brokerStateOf } from '../drift/broker-state.js';
+import type { ServerInfo } from '../../transport/inspector.js';
+import { brokerStateOf, targetId } from '../drift/broker-state.js';
+import { type Drift, exchangesAndQueues, findObjectDrift } from '../drift/find-drift.js';
+import { PolicyMatcher } from '../policy-matcher.js';
+import { requiredTopology } from '../required-topology.js';
+import { listAppQueues } from './app-queues.js';
 import {
   alarmFinding,
   checkClassicQueues,
@@ -18,41 +13,25 @@ import {
   checkProduct,
   isRabbitMq,
 } from './broker-checks.js';
-import { CANARY_QUEUES, canariesExceedQueueLimit, PARKED_CANARY_READS } from './canary-checks.js';
-import { checkDeadLetters } from './dead-letter-checks.js';
-import { checkConsumerTimeouts, checkRiskyOptions } from './option-checks.js';
-import { type AppQueue, listAppQueues } from './app-queues.js';
-import { checkPermissions } from './permission-checks.js';
-import { checkPolicies } from './policy-checks.js';
-import { PolicyMatcher } from '../policy-matcher.js';
-import { checkAvailability, checkOrphans, checkStuckMessages } from './queue-health-checks.js';
-import { checkQueueLimit } from './max-queues-check.js';
+import { canariesExceedQueueLimit, CANARY_QUEUES, PARKED_CANARY_READS } from './canary-checks.js';
+import type { CheckContext, CheckInput } from './check-context.js';
 import {
+  type CheckCode,
+  type CheckResult,
   finding,
+  formatNames,
   groupBy,
   isFinding,
-  formatNames,
   ok,
   PASS_MANAGEMENT_URL,
-  type CheckResult,
   unchecked,
 } from './check-result.js';
-
-export interface CheckInput {
-  /** The plan as `warren apply` compiles it, ignoring a top-level `declare: false`. */
-  readonly plan: Plan;
-  /** The plan as the apps compile it, respecting a top-level `declare: false`. */
-  readonly appPlan: Plan;
-  /** The longest `delay` that the apps publish with, or 0 if that is not known. */
-  readonly maxDelay: number;
-}
-
-export interface CheckDependencies {
-  readonly client: AdminClient;
-  readonly maintenance: Maintenance;
-  readonly inspector: Inspector;
-  readonly api?: ManagementApi;
-}
+import { checkDeadLetters } from './dead-letter-checks.js';
+import { checkQueueLimit } from './max-queues-check.js';
+import { checkConsumerTimeouts, checkRiskyOptions } from './option-checks.js';
+import { checkPermissions } from './permission-checks.js';
+import { checkPolicies } from './policy-checks.js';
+import { checkAvailability, checkOrphans, checkStuckMessages } from './queue-health-checks.js';
 
 export interface CheckReport {
   readonly server: ServerInfo;
@@ -62,12 +41,9 @@ export interface CheckReport {
   readonly canRunCanaries: boolean;
 }
 
-const ALL_CANARIES = 'a delay, a retry and parking';
-
 /** Runs the `warren doctor` checks that change nothing on the broker, which is all of them except the canaries. */
-export async function runReadOnlyChecks(input: CheckInput, deps: CheckDependencies): Promise<CheckReport> {
-  const { plan, appPlan, maxDelay } = input;
-  const { client, maintenance, inspector, api } = deps;
+export async function runReadOnlyChecks(input: CheckInput): Promise<CheckReport> {
+  const { plan, maxDelay, maintenance, inspector, management: api } = input;
   const server = await inspector.server();
   const [inventory, policies = [], allStates = [], limits, nodes, usesKhepri] = await Promise.all([
     api?.inventory(),
@@ -83,7 +59,9 @@ export async function runReadOnlyChecks(input: CheckInput, deps: CheckDependenci
   const states = allStates.filter(({ name }) => names.has(name));
   const matcher = new PolicyMatcher(policies, inventory?.policies ?? []);
   const brokerState = inventory ? brokerStateOf(inventory) : maintenance;
-  const { drift } = await findObjectDrift(brokerState, { ...needed, requiresOnDemand: true });
+  const context = { ...input, server, queues, matcher, brokerState, inventory };
+  const mustExist = [...needed.atStartup, ...needed.onDemand];
+  const { drift } = await findObjectDrift(brokerState, { ...needed, mustExist });
   const missingQueues =
     drift.filter(({ problem, kind }) => problem === 'missing' && kind === 'queue').length +
     [...plan.queues.values()].filter(({ exclusive }) => exclusive).length;
@@ -93,26 +71,24 @@ export async function runReadOnlyChecks(input: CheckInput, deps: CheckDependenci
     (nodes && nodes.length > 1);
 
   const results = [
-    ...checkProduct(server, queues),
-    ...checkMetadataStore(server, usesKhepri, appPlan.settings.declare),
-    ...checkClassicQueues(queues, isCluster),
-    ...checkFrameSize(server),
-    ...checkTopology(drift, requiredTopology(appPlan, maxDelay)),
-    ...(await checkDeadLetterRoutes(input, queues, matcher, brokerState, inventory)),
-    ...checkConsumerTimeouts(plan, queues, matcher, server),
-    ...checkRiskyOptions(plan),
-    ...(api ? await checkStuckMessages(plan, states, api, client) : NEEDS_MANAGEMENT_API),
+    ...checkProduct(context),
+    ...checkMetadataStore(context, usesKhepri),
+    ...checkClassicQueues(context, isCluster),
+    ...checkFrameSize(context),
+    ...checkTopology(context, drift),
+    ...(await checkDeadLetters(context)),
+    ...checkConsumerTimeouts(context),
+    ...checkRiskyOptions(context),
+    ...(api ? await checkStuckMessages(context, api, states) : NEEDS_MANAGEMENT_API),
   ];
-  const finish = (...last: CheckResult[]): CheckReport => ({
-    server,
-    results: [...results, ...last],
-    missingQueues,
-    canRunCanaries: !last.some(({ code }) => code === 'canary'),
-  });
+  const finish = (...last: CheckResult[]): CheckReport => {
+    const canRunCanaries = !last.some(({ code }) => code === 'canary');
+    return { server, results: [...results, ...last], missingQueues, canRunCanaries };
+  };
 
   let freeQueues = Infinity;
   if (inventory) {
-    const policyResults = checkPolicies(plan, queues, matcher);
+    const policyResults = checkPolicies(context);
     results.push(...policyResults);
     if (!policyResults.some(isFinding))
       results.push(ok('policy', 'No policy breaks delays, retries or parking.'));
@@ -120,63 +96,51 @@ export async function runReadOnlyChecks(input: CheckInput, deps: CheckDependenci
     if (typeof limit === 'number' && limit >= 0) {
       freeQueues = limit - inventory.queues.length;
       results.push(checkQueueLimit(plan, { limit, used: inventory.queues.length, limits }, missingQueues));
-      if (maxDelay === 0) results.push(DELAY_QUEUES_NOT_COUNTED);
+      const question = 'Whether max-queues leaves room for the queues that delayed publishing needs.';
+      if (maxDelay === 0) results.push(unchecked('max-queues', question, 'Pass --max-delay.'));
     }
   }
 
   // Stop here if queues are down: broker operations can hang, and a new quorum queue may never elect a leader.
   const outage = checkAvailability(states);
   if (outage.length > 0) {
-    const skipped =
-      'Permissions, orphaned messages, the message size limit and canaries, because queues are down.';
+    const skipped = 'Permissions, orphans, the message size limit and canaries, because queues are down.';
     return finish(...outage, unchecked('canary', skipped));
   }
 
-  results.push(...(await checkOrphans(plan, brokerState, client)));
+  results.push(...(await checkOrphans(context)));
   if (!isRabbitMq(server)) {
-    return finish(
-      unchecked('permission', 'Permissions and the message size limit, because these checks need RabbitMQ.'),
-    );
+    return finish(unchecked('permission', 'Permissions and the message size limit: these need RabbitMQ.'));
   }
-  results.push(
-    ...(await checkPermissions(plan, { declared: requiredTopology(appPlan, maxDelay), needed }, inspector)),
-  );
+  results.push(...(await checkPermissions(context)));
 
   const alarm = await inspector.alarm();
   if (alarm !== undefined) {
-    return finish(
-      alarmFinding(alarm),
-      unchecked('canary', 'The message size limit and canaries, because of the alarm.'),
-    );
+    const skipped = 'The message size limit and canaries, because of the alarm.';
+    return finish(alarmFinding(alarm), unchecked('canary', skipped));
   }
-  results.push(await checkMessageSize(plan, inspector));
-  return freeQueues < CANARY_QUEUES ? finish(canariesExceedQueueLimit(ALL_CANARIES)) : finish();
+  results.push(await checkMessageSize(context));
+  return freeQueues < CANARY_QUEUES ? finish(canariesExceedQueueLimit()) : finish();
 }
 
-const DELAY_QUEUES_NOT_COUNTED = unchecked(
-  'max-queues',
-  'Whether max-queues leaves room for the queues that delayed publishing needs.',
-  'Pass --max-delay.',
-);
-
-const NEEDS_MANAGEMENT_API: readonly CheckResult[] = [
-  unchecked(
+const NEEDS_MANAGEMENT_API = [
+  needsApi(
     'policy',
     `Policies that a canary (test message) cannot detect: expires, message-ttl, max-length, overflow, dead-letter-exchange, consumer-timeout, a delivery-limit of ${PARKED_CANARY_READS - 1} or more, and any whose pattern matches one exact name.`,
-    PASS_MANAGEMENT_URL,
   ),
-  unchecked('max-queues', 'Whether max-queues leaves room for all required queues.', PASS_MANAGEMENT_URL),
-  unchecked(
-    'stuck',
-    'Stuck messages, and quorum queues without a leader or a majority.',
-    PASS_MANAGEMENT_URL,
-  ),
-  unchecked('dead-letter-unroutable', 'Whether dead-letter exchanges route to a queue.', PASS_MANAGEMENT_URL),
+  needsApi('max-queues', 'Whether max-queues leaves room for all required queues.'),
+  needsApi('stuck', 'Stuck messages, and quorum queues without a leader or a majority.'),
+  needsApi('dead-letter-unroutable', 'Whether dead-letter exchanges route to a queue.'),
 ];
 
+function needsApi(code: CheckCode, question: string): CheckResult {
+  return unchecked(code, question, PASS_MANAGEMENT_URL);
+}
+
 /** Reports exchanges and queues that differ from the configuration, or are missing and not declared by the apps. */
-function checkTopology(drift: readonly Drift[], appTopology: RequiredTopology): CheckResult[] {
-  const steps = [...appTopology.atStartup, ...appTopology.onDemand];
+function checkTopology({ appPlan, maxDelay }: CheckContext, drift: readonly Drift[]): CheckResult[] {
+  const { atStartup, onDemand } = requiredTopology(appPlan, maxDelay);
+  const steps = [...atStartup, ...onDemand];
   const created = new Set(exchangesAndQueues(steps.filter(({ kind }) => kind !== 'check')).map(targetId));
   const objects = drift.flatMap((found) =>
     found.kind === 'binding' || (found.problem === 'missing' && created.has(targetId(found))) ? [] : [found],
@@ -193,32 +157,4 @@ function checkTopology(drift: readonly Drift[], appTopology: RequiredTopology): 
     const fix = 'Run "warren apply". An entry with its own declare: false must be declared by its owner.';
     return finding('topology', `The broker is missing ${list}, which the apps do not declare.`, fix);
   });
-}
-
-/** Checks dead-letter routing as it will be once the configuration is declared. AMQP cannot list other bindings. */
-async function checkDeadLetterRoutes(
-  { plan, appPlan }: CheckInput,
-  queues: readonly AppQueue[],
-  matcher: PolicyMatcher,
-  brokerState: BrokerState,
-  inventory: Inventory | undefined,
-): Promise<CheckResult[]> {
-  const planned: Topology = (inventory ? appPlan : plan).topology;
-  const broker: Inventory = {
-    exchanges: [...(inventory?.exchanges ?? []), ...planned.filter((step) => step.kind === 'exchange')],
-    queues: [...(inventory?.queues ?? []), ...queues],
-    bindings: [...(inventory?.bindings ?? []), ...planned.filter((step) => step.kind === 'binding')].filter(
-      ({ source }) => !isLadderExchange(source),
-    ),
-  };
-  if (inventory) return checkDeadLetters(queues, broker, matcher, () => true);
-
-  // An existing exchange may have unlisted bindings, so over AMQP only a missing exchange is certain to be a problem.
-  const absent = new Set<string>();
-  for (const { arguments: args, role } of queues) {
-    const name = args['x-dead-letter-exchange'];
-    if (role !== 'listed' || typeof name !== 'string' || name === '') continue;
-    if (!(await brokerState.exists({ kind: 'exchange', name }))) absent.add(name);
-  }
-  return checkDeadLetters(queues, broker, matcher, (name) => absent.has(name));
 }

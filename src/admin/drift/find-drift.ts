@@ -1,14 +1,14 @@
-import { RabbitError } from '../../util/errors.js';
 import type { BindingDeclaration, Target, Topology } from '../../topology/declaration.js';
 import { isLadderExchange } from '../../topology/delay-ladder.js';
 import { isMigrationName, migrationNames } from '../../topology/migration-names.js';
 import type { Plan } from '../../topology/plan.js';
 import type { Difference } from '../../transport/maintenance.js';
+import { RabbitError } from '../../util/errors.js';
+import type { ProgressCallback } from '../admin-client.js';
 import { isCanaryName } from '../doctor/canary-topology.js';
-import { bindingIdentity, type ExchangeOrQueue, type Inventory } from '../vhost-inventory.js';
-import type { ProgressCallback } from '../dead-letters/parking-queue.js';
 import type { RequiredTopology } from '../required-topology.js';
-import { targetId, type BrokerState } from './broker-state.js';
+import { bindingIdentity, type ExchangeOrQueue, type Inventory } from '../vhost-inventory.js';
+import { type BrokerState, targetId } from './broker-state.js';
 
 /** One difference between the topology on the broker and the configuration file. */
 export type Drift =
@@ -17,19 +17,17 @@ export type Drift =
   | ({ readonly problem: 'migrating' } & Target);
 
 export interface ExpectedTopology extends RequiredTopology {
-  /** Whether objects that apps normally declare on first use must already exist, as with `declare: false`. */
-  readonly requiresOnDemand: boolean;
+  /** The declarations that must already exist. With `declare: false`, that includes the `onDemand` ones. */
+  readonly mustExist: Topology;
 }
 
 /** Finds missing or different exchanges and queues. `uncompared` lists those that the user is not allowed to check. */
 export async function findObjectDrift(
   brokerState: BrokerState,
-  { atStartup, onDemand, requiresOnDemand }: ExpectedTopology,
+  { atStartup, onDemand, mustExist }: ExpectedTopology,
   onProgress?: ProgressCallback,
 ): Promise<{ drift: Drift[]; uncompared: Target[] }> {
-  const required = new Set(
-    exchangesAndQueues(requiresOnDemand ? [...atStartup, ...onDemand] : atStartup).map(targetId),
-  );
+  const required = new Set(exchangesAndQueues(mustExist).map(targetId));
   const objects = new Map(
     exchangesAndQueues([...atStartup, ...onDemand]).map((object) => [targetId(object), object]),
   );
@@ -61,18 +59,13 @@ export async function findObjectDrift(
 }
 
 /** Finds missing bindings, and unconfigured bindings to an exchange or queue that the configuration declares. */
-export function findBindingDrift(
-  inventory: Inventory,
-  { atStartup, onDemand, requiresOnDemand }: ExpectedTopology,
-): Drift[] {
+export function findBindingDrift(inventory: Inventory, { atStartup, mustExist }: ExpectedTopology): Drift[] {
   const types = new Map(inventory.exchanges.map(({ name, type }) => [name, type]));
-  const byIdentity = (steps: Topology): Map<string, BindingDeclaration> =>
-    new Map(
-      steps
-        .filter((step) => step.kind === 'binding')
-        .map((binding) => [bindingIdentity(binding, types.get(binding.source)), binding]),
-    );
-  const wanted = byIdentity(requiresOnDemand ? [...atStartup, ...onDemand] : atStartup);
+  const byIdentity = (steps: Topology): Map<string, BindingDeclaration> => {
+    const bindings = steps.filter((step) => step.kind === 'binding');
+    return new Map(bindings.map((binding) => [bindingIdentity(binding, types.get(binding.source)), binding]));
+  };
+  const wanted = byIdentity(mustExist);
   const found = byIdentity(inventory.bindings);
   const owned = new Set(exchangesAndQueues(atStartup).filter(hasSettings).map(targetId));
   const isExtra = ([id, { source, destination }]: [string, BindingDeclaration]): boolean =>
@@ -86,10 +79,10 @@ export function findBindingDrift(
 }
 
 /** Finds exchanges and queues that are not in the configuration and were not created by this library or by RabbitMQ. */
-export function findExtraObjects({ exchanges, queues }: Inventory, { routing: links }: Plan): Drift[] {
+export function findExtraObjects({ exchanges, queues }: Inventory, { routing }: Plan): Drift[] {
   return [
-    ...exchanges.filter(({ name }) => !links.exchanges.has(name)),
-    ...queues.filter(({ name, exclusive }) => !exclusive && !links.hasQueue(name)),
+    ...exchanges.filter(({ name }) => !routing.exchanges.has(name)),
+    ...queues.filter(({ name, exclusive }) => !exclusive && !routing.hasQueue(name)),
   ]
     .filter(({ name }) => !isBuiltInName(name) && !isInternalName(name))
     .map(({ kind, name }) => ({ problem: 'extra', kind, name }));

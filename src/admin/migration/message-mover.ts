@@ -1,13 +1,12 @@
-import { RabbitError } from '../../util/errors.js';
 import { isShortString } from '../../message/header-table.js';
 import { Header } from '../../message/headers.js';
 import { quote } from '../../message/message.js';
-import { ignore } from '../../util/async.js';
 import { deadLetterKeyOf, exchangeBeforeMigration } from '../../topology/original-address.js';
 import type { Delivery, PreparedMessage, Subscription } from '../../transport/transport.js';
-import type { AdminClient } from '../admin-client.js';
-import type { ProgressCallback } from '../dead-letters/parking-queue.js';
-import { restoreOriginal, exactCopy } from '../readers/exact-copy.js';
+import { ignore } from '../../util/async.js';
+import { RabbitError } from '../../util/errors.js';
+import type { AdminClient, ProgressCallback } from '../admin-client.js';
+import { exactCopy, restoreOriginal } from '../readers/exact-copy.js';
 
 /** The prefetch limits both memory use and the number of messages that are duplicated if the process is killed. */
 const PREFETCH = 256;
@@ -71,10 +70,8 @@ export class MessageMover {
 
   /** Call after deleting the source queue. Moves the messages that were delivered before the consumer was cancelled. */
   async finish(): Promise<void> {
-    await this.client.withTimeout(
-      `cancel the consumer of ${quote(this.queue)}`,
-      async () => this.subscription?.lost,
-    );
+    const operation = `cancel the consumer of ${quote(this.queue)}`;
+    await this.client.withTimeout(operation, async () => this.subscription?.lost);
     await this.flush();
   }
 

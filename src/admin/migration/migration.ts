@@ -1,26 +1,22 @@
-import { RabbitError } from '../../util/errors.js';
 import { quote } from '../../message/message.js';
+import { durableQueue, NO_DELIVERY_LIMIT, type QueueDeclaration } from '../../topology/declaration.js';
+import { migrationNames, type MigrationNames } from '../../topology/migration-names.js';
+import type { Delivery } from '../../transport/transport.js';
 import { ignore, sharedAbortController } from '../../util/async.js';
-import {
-  type BindingDeclaration,
-  durableQueue,
-  NO_DELIVERY_LIMIT,
-  type QueueDeclaration,
-} from '../../topology/declaration.js';
-import { type MigrationNames, migrationNames } from '../../topology/migration-names.js';
-import { describePendingMessages, STATISTICS_DELAY } from './pending-messages.js';
-import { assertCanMoveMessages, queueRouteTopology, restoreUnmovedMessages } from './safety-checks.js';
-import {
-  assertNoConsumers,
-  assertWithinLengthLimits,
-  isOldQueueQuorum,
-  type MigrationPlan,
-  type MigrationDependencies,
-  oldSetting,
-  migrationError,
-} from './migration-plan.js';
+import { RabbitError } from '../../util/errors.js';
+import type { BrokerAccess, ProgressCallback } from '../admin-client.js';
+import { type QueueRoute, queueRouteTopology } from '../queue-route.js';
+import { QueueRotation } from '../readers/queue-rotation.js';
 import { MessageMover } from './message-mover.js';
-import type { ProgressCallback } from '../dead-letters/parking-queue.js';
+import type { MigrationPlan } from './migration-plan.js';
+import { isOldQueueQuorum, oldSetting } from './queue-change.js';
+import {
+  assertCanMoveMessages,
+  assertNoConsumers,
+  assertNoPendingMessages,
+  assertWithinLengthLimits,
+  migrationError,
+} from './safety-checks.js';
 
 export interface MigrationOptions {
   /** Deletes the old queue even if publishers are still sending to it directly, which can lose those messages. */
@@ -39,6 +35,9 @@ const HOLDING_QUEUE_IDLE_PERIOD = 250;
 
 const IDLE_TIMEOUT = 5000;
 
+/** How long to wait for fresh queue statistics. Quorum queues report every 5 s, and later on a busy broker. */
+const STATISTICS_DELAY = 8000;
+
 const MAX_RENEWAL_INTERVAL = 60_000;
 
 /**
@@ -49,7 +48,7 @@ export class Migration {
   private readonly names: MigrationNames;
 
   constructor(
-    private readonly deps: MigrationDependencies,
+    private readonly deps: BrokerAccess,
     private readonly plan: MigrationPlan,
     private readonly options: MigrationOptions,
   ) {
@@ -61,7 +60,7 @@ export class Migration {
     const { client, maintenance } = this.deps;
     const { queue, differences } = this.plan;
     const { held, out, back } = this.names;
-    await assertCanMoveMessages(client, maintenance, queue.name);
+    await assertCanMoveMessages(this.deps, queue.name);
     if (!(await maintenance.exists({ kind: 'queue', name: held })))
       await client.declare([this.holdingQueue()]);
 
@@ -86,8 +85,8 @@ export class Migration {
       if (direction === 'out' && isOldQueueQuorum(this.plan))
         await assertWithinLengthLimits(this.deps, this.plan, [to]);
       for (const binding of this.plan.bindings) {
-        await client.declare([withDestination(to, binding)]);
-        await maintenance.unbind(withDestination(from, binding));
+        await client.declare([{ ...binding, destination: { kind: 'queue', name: to } }]);
+        await maintenance.unbind({ ...binding, destination: { kind: 'queue', name: from } });
       }
       await (direction === 'out'
         ? this.assertOldQueueIsEmpty(mover)
@@ -97,31 +96,31 @@ export class Migration {
       const dropped = await maintenance.deleteQueue(from);
       await mover.finish();
       if (dropped === 0) return mover.moved;
-      throw new RabbitError(
-        'REFUSED',
-        `${dropped} messages reached ${quote(from)} while it was being deleted, and were lost.`,
-      );
+      const message = `${dropped} messages reached ${quote(from)} while it was being deleted, and were lost.`;
+      throw new RabbitError('REFUSED', message);
     } finally {
       const route = { queue: from, exchange: this.names[direction === 'out' ? 'back' : 'out'] };
-      await mover.close((unmoved) => restoreUnmovedMessages(client, route, unmoved));
+      await mover.close((unmoved) => this.restoreUnmoved(route, unmoved));
     }
+  }
+
+  /** Rotates the queue to put messages that failed to move first again, if a requeue could hit a delivery limit. */
+  private async restoreUnmoved(route: QueueRoute, unmoved: readonly Delivery[]): Promise<void> {
+    const { client } = this.deps;
+    if (!(await client.mayHaveDeliveryLimit(route.queue))) return;
+    await client.declare(queueRouteTopology(route));
+    const { messages } = await client.inspect(route.queue);
+    await new QueueRotation(client, route, messages, unmoved).close();
   }
 
   /** Checks again for unacked messages and pending dead letters, as the check during planning may be out of date. */
   private async assertOldQueueIsEmpty(mover: MessageMover): Promise<void> {
     const { client, management } = this.deps;
-    const { queue, mayHoldDeadLetters } = this.plan;
     // The unbound, drained queue creates no more dead letters, so its next statistics will have the final count.
-    if (management && mayHoldDeadLetters) await client.sleep(STATISTICS_DELAY - IDLE_PERIOD);
+    if (management && this.plan.mayHoldDeadLetters) await client.sleep(STATISTICS_DELAY - IDLE_PERIOD);
     await this.waitUntilIdle(mover, IDLE_PERIOD);
-    if (!management) return;
-    const pending = await management.pendingMessages(queue.name);
     // With `despiteSends`, messages are still arriving, so the unacked ones may be the mover's own.
-    const problem = describePendingMessages(
-      this.options.despiteSends ? { ...pending, unacked: 0 } : pending,
-      isOldQueueQuorum(this.plan),
-    );
-    if (problem) throw migrationError(queue.name, problem);
+    await assertNoPendingMessages(this.deps, this.plan, this.options.despiteSends);
   }
 
   /** Redeclares the new queue regularly if it has `x-expires`, because publishing does not stop it from expiring. */
@@ -175,7 +174,7 @@ export class Migration {
 
 /** Declares the prerequisites and a trial queue, so that invalid settings fail before the old queue is deleted. */
 export async function prepareMigration(
-  { client, maintenance }: MigrationDependencies,
+  { client, maintenance }: BrokerAccess,
   { queue, differences, prerequisites }: MigrationPlan,
 ): Promise<void> {
   await client.declare(prerequisites);
@@ -184,8 +183,4 @@ export async function prepareMigration(
   await maintenance.deleteQueue(trial);
   await client.declare([{ ...queue, name: trial }]);
   await maintenance.deleteQueue(trial);
-}
-
-function withDestination(queue: string, binding: BindingDeclaration): BindingDeclaration {
-  return { ...binding, destination: { kind: 'queue', name: queue } };
 }

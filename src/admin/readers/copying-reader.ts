@@ -1,8 +1,9 @@
 import type { Delivery } from '../../transport/transport.js';
 import type { AdminClient } from '../admin-client.js';
+import type { QueueRoute } from '../queue-route.js';
+import { readIdOf } from './exact-copy.js';
 import type { QueueReader } from './in-place-reader.js';
 import { QueueRotation } from './queue-rotation.js';
-import { type QueueRoute, readIdOf } from './exact-copy.js';
 
 /**
  * Reads a quorum queue by republishing each message to its tail instead of requeueing it. A requeue counts toward the

@@ -1,9 +1,10 @@
-import { fitHeaders } from '../../message/message-copy.js';
 import { HeaderTable, isPlainObject, isShortString, isUnsigned } from '../../message/header-table.js';
 import type { Address, Message, MessageHeaders, MessageProperties } from '../../message/message.js';
+import { fitHeaders } from '../../message/message-copy.js';
 import { TEXT_PROPERTIES } from '../../message/outgoing-checks.js';
 import type { PreparedMessage } from '../../transport/transport.js';
 import type { AdminClient } from '../admin-client.js';
+import type { QueueRoute } from '../queue-route.js';
 
 /** This header stores the original exchange, routing key, `CC`, `userId` and `priority`, which a copy cannot keep. */
 const ORIGINAL_HEADER = 'x-warren-copy-of';
@@ -20,15 +21,9 @@ const NON_HEADER_BYTES = 1024;
 export interface AddressedMessage extends Message, Address {}
 
 /** Copies a message for republishing. Only properties and headers that could not be published are removed. */
-export function exactCopy(
-  client: AdminClient,
-  { content, properties }: Message,
-  to: Address,
-): PreparedMessage {
-  const { headers, bytes } = publishableHeaders(
-    properties.headers,
-    Math.min(client.frameBytes, MAX_PROPERTY_BYTES),
-  );
+export function exactCopy(client: AdminClient, message: Message, to: Address): PreparedMessage {
+  const { content, properties } = message;
+  const { headers, bytes } = publishableHeaders(client, properties.headers);
   const copy: MessageProperties = { ...properties, headers };
   // amqplib decodes each invalid UTF-8 byte as three bytes, so a received property can be too long to republish.
   for (const name of TEXT_PROPERTIES) if (!isShortString(copy[name])) delete copy[name];
@@ -40,12 +35,6 @@ export function exactCopy(
 export function sizeInQueue(client: AdminClient, queueType: unknown, message: Message): number {
   if (queueType !== 'quorum' || !client.countsHeaderBytes) return message.content.length;
   return exactCopy(client, message, { exchange: '', routingKey: '' }).bytes + NON_HEADER_BYTES;
-}
-
-/** A queue, and an exchange that routes messages to that queue only. */
-export interface QueueRoute {
-  readonly queue: string;
-  readonly exchange: string;
 }
 
 /** Copies a message so that it can be republished to the tail of its own queue. `restoreOriginal` reverses this. */
@@ -71,12 +60,8 @@ export function copyForTail(
 }
 
 /** Restores a message to how it first reached the queue, undoing the changes made by copying and requeueing it. */
-export function restoreOriginal({
-  content,
-  properties,
-  exchange,
-  routingKey,
-}: AddressedMessage): AddressedMessage {
+export function restoreOriginal(delivered: AddressedMessage): AddressedMessage {
+  const { content, properties, exchange, routingKey } = delivered;
   const {
     [ORIGINAL_HEADER]: saved,
     [READ_ID_HEADER]: _,
@@ -100,10 +85,8 @@ export function readIdOf({ properties }: Message): unknown {
 }
 
 /** Keeps all headers if they fit in a frame. `fitHeaders` is only a fallback, because it has a lower size limit. */
-function publishableHeaders(
-  all: MessageHeaders,
-  frameBytes: number,
-): { headers: MessageHeaders; bytes: number } {
+function publishableHeaders(client: AdminClient, all: MessageHeaders): ReturnType<typeof fitHeaders> {
+  const frameBytes = Math.min(client.frameBytes, MAX_PROPERTY_BYTES);
   const table = new HeaderTable(frameBytes - NON_HEADER_BYTES);
   try {
     return { headers: table.copy(all), bytes: table.bytes };

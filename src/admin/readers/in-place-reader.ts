@@ -1,7 +1,7 @@
-import { RabbitError } from '../../util/errors.js';
 import { quote } from '../../message/message.js';
-import { ignore } from '../../util/async.js';
 import type { Delivery, Subscription } from '../../transport/transport.js';
+import { ignore } from '../../util/async.js';
+import { RabbitError } from '../../util/errors.js';
 import type { AdminClient } from '../admin-client.js';
 
 const MIN_PREFETCH = 256;
@@ -23,17 +23,12 @@ export interface QueueReader {
   close(): Promise<void>;
 }
 
-interface ReaderConsumer {
-  readonly subscription: Subscription;
-  unacked: number;
-}
-
 /**
  * Reads a queue by leaving its messages unacked, so that `close` requeues them in their original positions. Prefetch
  * limits the unacked messages of a consumer, so another consumer is started whenever one fills up.
  */
 export class InPlaceReader implements QueueReader {
-  private readonly consumers: ReaderConsumer[] = [];
+  private readonly consumers: { readonly subscription: Subscription; unacked: number }[] = [];
   private received: Delivery[] = [];
   private currentPage: Delivery[] = [];
   private wake: AbortController | undefined;
@@ -102,27 +97,19 @@ export class InPlaceReader implements QueueReader {
       this.received.push(delivery);
       this.wake?.abort();
     };
-    const subscription = await this.client.consume({
-      queue: this.queue,
-      prefetch: this.freePrefetch,
-      onDelivery,
-    });
+    const { client, queue } = this;
+    const subscription = await client.consume({ queue, prefetch: this.freePrefetch, onDelivery });
     this.consumers.push({ subscription, unacked: 0 });
     this.isConsuming = true;
-    void subscription.lost.then((reason) => this.onConsumerLost(reason));
+    void subscription.lost.then((reason) => {
+      this.failure = new RabbitError('CONNECTION_FAILED', `Reading queue ${quote(queue)} failed: ${reason}.`);
+      this.wake?.abort();
+    });
   }
 
   private async cancel(): Promise<void> {
     if (this.isConsuming) await this.consumers.at(-1)?.subscription.cancel();
     this.isConsuming = false;
-  }
-
-  private onConsumerLost(reason: string): void {
-    this.failure = new RabbitError(
-      'CONNECTION_FAILED',
-      `Reading queue ${quote(this.queue)} failed: ${reason}.`,
-    );
-    this.wake?.abort();
   }
 
   /** Waits until `count` messages are ready. Returns false if that never happens, as when another client consumes. */

@@ -1,9 +1,10 @@
 import { randomUUID } from 'node:crypto';
-import { errorMessage, RabbitError } from '../../util/errors.js';
 import { quote } from '../../message/message.js';
 import type { Delivery, Subscription } from '../../transport/transport.js';
+import { errorMessage, RabbitError } from '../../util/errors.js';
 import type { AdminClient } from '../admin-client.js';
-import { copyForTail, restoreOriginal, type QueueRoute, readIdOf } from './exact-copy.js';
+import type { QueueRoute } from '../queue-route.js';
+import { copyForTail, readIdOf, restoreOriginal } from './exact-copy.js';
 
 /** At most two pages are unacked at a time, and killing the reader duplicates at most one page of messages. */
 const PAGE_SIZE = 128;
@@ -47,9 +48,8 @@ export class QueueRotation {
   async nextPage(wanted: number = PAGE_SIZE): Promise<readonly Delivery[]> {
     const earlier = [...this.pages];
     // If the caller has acked every message so far, take only as many as it wants: the rest need no rotation.
-    const deliveries = await this.consumePage(
-      Math.min(this.remaining, PAGE_SIZE, this.keepsAnyMessage() ? PAGE_SIZE : wanted),
-    );
+    const size = Math.min(this.remaining, PAGE_SIZE, this.keepsAnyMessage() ? PAGE_SIZE : wanted);
+    const deliveries = await this.consumePage(size);
     // Republish only after taking the next page, so that a queue at its length limit has room for the copies.
     await this.replaceWithCopies(earlier);
     // If another client also consumes from the queue, this rotation can receive its own copies. Skip them.
@@ -137,9 +137,8 @@ export class QueueRotation {
       if (cause instanceof RabbitError && cause.code === 'REFUSED') continue;
       this.remaining = 0;
       const code = cause instanceof RabbitError ? cause.code : 'REFUSED';
-      throw new RabbitError(code, `Reading queue ${quote(this.queue)} failed. ${errorMessage(cause)}`, {
-        cause,
-      });
+      const message = `Reading queue ${quote(this.queue)} failed. ${errorMessage(cause)}`;
+      throw new RabbitError(code, message, { cause });
     }
     this.wasRefused = failures.length > 0;
     return !this.wasRefused;

@@ -14,14 +14,14 @@ export interface DeadLetterDestination {
 }
 
 /** Returns a destination for each routing key that the queue's dead letters can have. A pattern counts as one key. */
-export function deadLetterDestinations(links: RoutingGraph, queue: QueueSettings): DeadLetterDestination[] {
-  const fixed = links.deadLetterRoute(queue)?.routingKey;
+export function deadLetterDestinations(routing: RoutingGraph, queue: QueueSettings): DeadLetterDestination[] {
+  const fixed = routing.deadLetterRoute(queue)?.routingKey;
   const keys = fixed === undefined ? incomingRoutingKeys(queue) : [fixed];
-  return keys.flatMap((routingKey) => destinationOf(links, { name: queue.name, routingKey }) ?? []);
+  return keys.flatMap((routingKey) => destinationOf(routing, { name: queue.name, routingKey }) ?? []);
 }
 
 /** Finds the cycles in which dead-lettering returns a message to an earlier queue. Each is a list of queue names. */
-export function deadLetterCycles(links: RoutingGraph): string[][] {
+export function deadLetterCycles(routing: RoutingGraph): string[][] {
   const cycles = new Map<string, string[]>();
   const finished = new Set<string>();
   const depths = new Map<string, number>();
@@ -36,11 +36,11 @@ export function deadLetterCycles(links: RoutingGraph): string[][] {
       cycles.set(JSON.stringify(names.toSorted()), names);
     } else if (!finished.has(id)) {
       depths.set(id, path.length);
-      path.push({ id, name: queued.name, nextQueues: [...(destinationOf(links, queued)?.queues ?? [])] });
+      path.push({ id, name: queued.name, nextQueues: [...(destinationOf(routing, queued)?.queues ?? [])] });
     }
   };
 
-  for (const queue of links.queues.values()) {
+  for (const queue of routing.queues.values()) {
     for (const routingKey of incomingRoutingKeys(queue)) {
       enter({ name: queue.name, routingKey });
       for (let top = path.at(-1); top; top = path.at(-1)) {
@@ -58,17 +58,17 @@ export function deadLetterCycles(links: RoutingGraph): string[][] {
   return [...cycles.values()];
 }
 
-function destinationOf(links: RoutingGraph, queued: QueuedMessage): DeadLetterDestination | undefined {
-  const queue = links.queues.get(queued.name);
-  const route = queue && links.deadLetterRoute(queue);
+function destinationOf(routing: RoutingGraph, queued: QueuedMessage): DeadLetterDestination | undefined {
+  const queue = routing.queues.get(queued.name);
+  const route = queue && routing.deadLetterRoute(queue);
   if (!route) return undefined;
   const { exchange, routingKey = queued.routingKey } = route;
-  const hops = traceRoute(links, { exchange, routingKey }, { deadLetters: false });
+  const hops = traceRoute(routing, { exchange, routingKey }, { deadLetters: false });
   return {
     routingKey,
     queues: hops.filter(({ kind }) => kind === 'queue'),
     passesExternalExchange: hops.some(
-      ({ kind, name }) => kind === 'exchange' && name !== '' && links.isExternal(name),
+      ({ kind, name }) => kind === 'exchange' && name !== '' && routing.isExternal(name),
     ),
   };
 }

@@ -26,37 +26,41 @@ type WarningEntry = [code: Warning['code'], message: string];
 const MAX_HASH_WILDCARDS = 2;
 
 /** Finds parts of a valid configuration that are probably mistakes, without connecting to the broker. */
-export function findWarnings(links: RoutingGraph): Warning[] {
+export function findWarnings(routing: RoutingGraph): Warning[] {
   const about = (path: string, warnings: WarningEntry[]): Warning[] =>
     warnings.map(([code, message]) => ({ code, path, message }));
   return [
-    ...[...links.exchanges.values()].flatMap((exchange) =>
+    ...[...routing.exchanges.values()].flatMap((exchange) =>
       about(`exchanges.${exchange.key}`, [
-        ...exchangeWarnings(links, exchange),
-        ...literalWildcards(links, exchange),
-        ...refusedBindings(links, exchange),
+        ...exchangeWarnings(routing, exchange),
+        ...literalWildcards(routing, exchange),
+        ...refusedBindings(routing, exchange),
       ]),
     ),
-    ...[...links.queues.values()].flatMap((queue) =>
+    ...[...routing.queues.values()].flatMap((queue) =>
       about(`queues.${queue.key}`, [
-        ...literalWildcards(links, queue),
-        ...refusedBindings(links, queue),
-        ...deadLetterWarnings(links, queue),
+        ...literalWildcards(routing, queue),
+        ...refusedBindings(routing, queue),
+        ...deadLetterWarnings(routing, queue),
         ...removedFeatures(queue),
       ]),
     ),
-    ...deadLetterCycles(links).flatMap((names) =>
-      about(`queues.${links.queues.get(names[0]!)?.key}`, [cycleWarning(names)]),
+    ...deadLetterCycles(routing).flatMap((names) =>
+      about(`queues.${routing.queues.get(names[0]!)?.key}`, [cycleWarning(names)]),
     ),
   ];
 }
 
 function exchangeWarnings(
-  links: RoutingGraph,
+  routing: RoutingGraph,
   { name, type, alternateExchange }: ExchangeSettings,
 ): WarningEntry[] {
   const warnings: WarningEntry[] = [];
-  if (links.bindingsFrom(name).length === 0 && alternateExchange === undefined && !links.isExternal(name)) {
+  if (
+    routing.bindingsFrom(name).length === 0 &&
+    alternateExchange === undefined &&
+    !routing.isExternal(name)
+  ) {
     warnings.push([
       'exchange-unbound',
       'nothing in this file is bound to it, so publishing fails as UNROUTABLE until another service binds a queue',
@@ -72,11 +76,11 @@ function exchangeWarnings(
 }
 
 function literalWildcards(
-  links: RoutingGraph,
+  routing: RoutingGraph,
   { bindings }: ExchangeSettings | QueueSettings,
 ): WarningEntry[] {
   return bindings.flatMap(({ exchange, routingKey }): WarningEntry[] => {
-    const type = links.typeOf(exchange);
+    const type = routing.typeOf(exchange);
     const literal = `the routing key ${quote(routingKey)} matches only itself`;
     if (type === 'direct' && /[*#]/.test(routingKey))
       return [
@@ -90,12 +94,12 @@ function literalWildcards(
 }
 
 function refusedBindings(
-  links: RoutingGraph,
+  routing: RoutingGraph,
   { bindings }: ExchangeSettings | QueueSettings,
 ): WarningEntry[] {
   return bindings.flatMap(({ exchange, routingKey }): WarningEntry[] => {
     const hashes = wordsOf(routingKey).filter((word) => word === '#').length;
-    if (links.typeOf(exchange) !== 'topic' || hashes <= MAX_HASH_WILDCARDS) return [];
+    if (routing.typeOf(exchange) !== 'topic' || hashes <= MAX_HASH_WILDCARDS) return [];
     const message =
       `RabbitMQ 4.3.5 refuses the binding key ${quote(routingKey)}, which has ${hashes} "#" wildcards; ` +
       `use at most ${MAX_HASH_WILDCARDS}`;
@@ -103,13 +107,13 @@ function refusedBindings(
   });
 }
 
-function deadLetterWarnings(links: RoutingGraph, queue: QueueSettings): WarningEntry[] {
-  const route = links.deadLetterRoute(queue);
+function deadLetterWarnings(routing: RoutingGraph, queue: QueueSettings): WarningEntry[] {
+  const route = routing.deadLetterRoute(queue);
   if (!route) return [];
-  const destinations = deadLetterDestinations(links, queue).filter(
+  const destinations = deadLetterDestinations(routing, queue).filter(
     ({ passesExternalExchange }) => !passesExternalExchange,
   );
-  const lost = destinations.find((destination) => isUnroutable(links, route.exchange, destination));
+  const lost = destinations.find((destination) => isUnroutable(routing, route.exchange, destination));
   if (lost) {
     const address = describeAddress({ exchange: route.exchange, routingKey: lost.routingKey });
     return [
@@ -121,7 +125,7 @@ function deadLetterWarnings(links: RoutingGraph, queue: QueueSettings): WarningE
   }
   if (queue.parkIn === undefined) return [];
   // A queue with a TTL usually dead-letters on purpose, to implement a fixed delay, so it gets no warning.
-  if (queue.messageTtl !== undefined || queue.perInstance || links.isParkingQueue(queue.name)) return [];
+  if (queue.messageTtl !== undefined || queue.perInstance || routing.isParkingQueue(queue.name)) return [];
   const elsewhere = destinations.find(
     ({ queues }) => queues.length > 0 && queues.every(({ name }) => name !== queue.parkIn),
   );
@@ -134,12 +138,12 @@ function deadLetterWarnings(links: RoutingGraph, queue: QueueSettings): WarningE
 
 /** If the routing key is unknown or a pattern, any binding of the exchange might match, so it is not reported. */
 function isUnroutable(
-  links: RoutingGraph,
+  routing: RoutingGraph,
   exchange: string,
   { routingKey, queues }: DeadLetterDestination,
 ): boolean {
   const isUnknownKey = routingKey === '' || /[*#]/.test(routingKey);
-  return queues.length === 0 && !(isUnknownKey && links.bindingsFrom(exchange).length > 0);
+  return queues.length === 0 && !(isUnknownKey && routing.bindingsFrom(exchange).length > 0);
 }
 
 function cycleWarning(names: readonly string[]): WarningEntry {

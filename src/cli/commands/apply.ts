@@ -1,11 +1,12 @@
+import type { BrokerAccess } from '../../admin/admin-client.js';
 import { requiredTopology } from '../../admin/required-topology.js';
-import { RabbitError } from '../../util/errors.js';
 import type { Declaration, Target } from '../../topology/declaration.js';
+import { RabbitError } from '../../util/errors.js';
 import { ExitCode, type WarrenCommand } from '../command.js';
-import { type BrokerAccess, withBroker } from '../connection.js';
+import { withBroker } from '../connection.js';
+import { describeObject, pluralize } from '../format.js';
 import { maxDelayOption } from '../options.js';
 import { styled } from '../terminal.js';
-import { pluralize, describeObject } from '../format.js';
 
 export const apply: WarrenCommand<{ maxDelay?: number }> = {
   usage: 'apply',

@@ -1,9 +1,9 @@
 import { Option } from 'commander';
 import { stringify } from 'yaml';
-import { buildAsyncApiDocument, type AsyncApiInfo } from '../../admin/asyncapi.js';
+import { type AsyncApiInfo, buildAsyncApiDocument } from '../../admin/asyncapi.js';
+import { child, textOf } from '../../config/config-node.js';
 import { Problems } from '../../config/problems.js';
 import { readSource } from '../../config/read-source.js';
-import { child, textOf } from '../../config/config-node.js';
 import { ExitCode, type WarrenCommand } from '../command.js';
 
 export const asyncapi: WarrenCommand<{ title?: string; apiVersion?: string }> = {

@@ -1,9 +1,9 @@
 import { Option } from 'commander';
 import { readTextFile } from '../../config/text-file.js';
 import { RabbitError } from '../../util/errors.js';
+import { findWarnings, type Warning } from '../check/topology-warnings.js';
 import { ExitCode, type WarrenCommand } from '../command.js';
 import type { CommandContext } from '../command-context.js';
-import { type Warning, findWarnings } from '../check/topology-warnings.js';
 import { styled } from '../terminal.js';
 
 export const check: WarrenCommand<{ strict?: boolean }> = {

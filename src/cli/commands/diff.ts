@@ -1,31 +1,30 @@
 import { Option } from 'commander';
 import { listAppQueues } from '../../admin/doctor/app-queues.js';
+import { type CheckResult, isFinding } from '../../admin/doctor/check-result.js';
 import { checkPolicies } from '../../admin/doctor/policy-checks.js';
-import { PolicyMatcher } from '../../admin/policy-matcher.js';
-import { isFinding, type CheckResult } from '../../admin/doctor/check-result.js';
+import { brokerStateOf, targetId } from '../../admin/drift/broker-state.js';
 import {
-  findBindingDrift,
+  createOptionalDriftFilter,
   type Drift,
+  exchangesAndQueues,
   type ExpectedTopology,
+  findBindingDrift,
   findExtraObjects,
   findObjectDrift,
-  exchangesAndQueues,
-  createOptionalDriftFilter,
 } from '../../admin/drift/find-drift.js';
-import { type AppliedPolicy, ManagementApi } from '../../admin/management-api.js';
+import type { AppliedPolicy, ManagementApi } from '../../admin/management-api.js';
+import { PolicyMatcher } from '../../admin/policy-matcher.js';
 import { requiredTopology } from '../../admin/required-topology.js';
-import { targetId, brokerStateOf } from '../../admin/drift/broker-state.js';
 import { quote } from '../../message/message.js';
 import type { Plan } from '../../topology/plan.js';
+import { printResults, resultsAsJson } from '../check-results.js';
 import { ExitCode, type WarrenCommand } from '../command.js';
 import { withBroker } from '../connection.js';
+import { describeDifference, describeObject, pluralize, withNulls } from '../format.js';
 import { managementUrlOption, maxDelayOption } from '../options.js';
-import { printResults, resultsAsJson } from '../check-results.js';
 import { styled, type Terminal } from '../terminal.js';
-import { pluralize, describeObject, describeDifference, withNulls } from '../format.js';
 
 interface Options {
-  readonly managementUrl?: string;
   readonly maxDelay?: number;
   readonly ignoreExtra?: boolean;
 }
@@ -37,35 +36,27 @@ interface Comparison {
   readonly unseen: readonly string[];
 }
 
-const NEEDS_MANAGEMENT_API = [
-  'bindings',
-  'extra objects',
-  'policies',
-  'arguments that the broker does not compare',
-];
-
 export const diff: WarrenCommand<Options> = {
   usage: 'diff',
   summary: 'compare the configuration file with the broker (read-only)',
   options: [
     managementUrlOption('to compare bindings, extra objects and policies'),
     maxDelayOption(),
-    new Option(
-      '--ignore-extra',
-      'allow exchanges and queues that the file does not list, as in a shared vhost',
-    ),
+    new Option('--ignore-extra', 'allow exchanges and queues that are not in the file, as in a shared vhost'),
   ],
   examples: ['warren diff', 'warren diff --management-url http://rabbit.internal:15672 --ignore-extra'],
 
   async run(context) {
     const { terminal, options } = context;
     const plan = context.loadPlan({ declaring: true });
-    const requiresOnDemand = !context.loadPlan().settings.declare || options.maxDelay !== undefined;
-    const expected = { ...requiredTopology(plan, options.maxDelay), requiresOnDemand };
-    const all =
-      options.managementUrl === undefined
-        ? await compareOverAmqp(plan, expected, terminal)
-        : await compareOverHttp(plan, expected, options.managementUrl, options);
+    const required = requiredTopology(plan, options.maxDelay);
+    const needsOnDemand = !context.loadPlan().settings.declare || options.maxDelay !== undefined;
+    const mustExist = [...required.atStartup, ...(needsOnDemand ? required.onDemand : [])];
+    const expected = { ...required, mustExist };
+    const api = context.managementApi(plan);
+    const all = await (api
+      ? compareOverHttp(plan, expected, api, options)
+      : compareOverAmqp(plan, expected, terminal));
     const isOptional = createOptionalDriftFilter(expected);
     const optional = all.drift.filter(isOptional);
     const comparison = { ...all, drift: all.drift.filter((found) => !isOptional(found)) };
@@ -90,19 +81,20 @@ async function compareOverAmqp(
   const forbidden = uncompared.map(
     (target) => `the settings of ${describeObject(target)} (no configure permission)`,
   );
-  return { drift, policies: [], findings: [], unseen: [...NEEDS_MANAGEMENT_API, ...forbidden] };
+  const unseen = ['bindings', 'extra objects', 'policies', 'arguments that the broker does not compare'];
+  return { drift, policies: [], findings: [], unseen: [...unseen, ...forbidden] };
 }
 
 async function compareOverHttp(
   plan: Plan,
   expected: ExpectedTopology,
-  url: string,
+  api: ManagementApi,
   { ignoreExtra = false, maxDelay = 0 }: Options,
 ): Promise<Comparison> {
-  const api = new ManagementApi(url, plan.settings.connection);
   const [inventory, policies] = await Promise.all([api.inventory(), api.policies()]);
   const matcher = new PolicyMatcher(policies, inventory.policies);
   const { drift } = await findObjectDrift(brokerStateOf(inventory), expected);
+  const queues = listAppQueues(plan, maxDelay, inventory);
   const ours = new Set(exchangesAndQueues([...expected.atStartup, ...expected.onDemand]).map(targetId));
   return {
     drift: [
@@ -111,7 +103,7 @@ async function compareOverHttp(
       ...(ignoreExtra ? [] : findExtraObjects(inventory, plan)),
     ],
     policies: inventory.policies.filter(({ target }) => ours.has(targetId(target))),
-    findings: checkPolicies(plan, listAppQueues(plan, maxDelay, inventory), matcher).filter(isFinding),
+    findings: checkPolicies({ plan, queues, matcher }).filter(isFinding),
     unseen: [],
   };
 }
@@ -123,10 +115,8 @@ function printComparison(
 ): void {
   const label = (text: string): string => text.padEnd(11);
   for (const found of drift) {
-    terminal.line(
-      styled(found.problem === 'extra' ? 'yellow' : 'red', label(found.problem)),
-      describeObject(found),
-    );
+    const colour = found.problem === 'extra' ? 'yellow' : 'red';
+    terminal.line(styled(colour, label(found.problem)), describeObject(found));
     for (const difference of found.problem === 'different' ? found.differences : []) {
       terminal.line(label(''), describeDifference(difference));
     }
@@ -134,10 +124,8 @@ function printComparison(
   for (const found of optional) terminal.line(styled('dim', label('optional')), describeObject(found));
   for (const { target, policies: names, definition } of policies) {
     const effect = Object.keys(definition).length > 0 ? `: ${JSON.stringify(definition)}` : '';
-    terminal.line(
-      styled('cyan', label('policy')),
-      `${names.map(quote).join(' and ')} on ${describeObject(target)}${effect}`,
-    );
+    const applied = `${names.map(quote).join(' and ')} on ${describeObject(target)}`;
+    terminal.line(styled('cyan', label('policy')), applied, effect);
   }
   printResults(findings, terminal);
   const total = drift.length + findings.length;
@@ -145,16 +133,9 @@ function printComparison(
   if (drift.some(({ problem }) => problem === 'missing'))
     terminal.line('"warren apply" declares what is missing.');
   if (optional.length > 0)
-    terminal.line(
-      'Apps run without the optional objects, but with weaker guarantees. "warren apply" declares them.',
-    );
-  if (
-    drift.some(
-      ({ problem, kind }) => kind === 'queue' && (problem === 'different' || problem === 'migrating'),
-    )
-  ) {
+    terminal.line('Without the optional objects, apps have weaker guarantees. "warren apply" declares them.');
+  if (drift.some(({ problem, kind }) => kind === 'queue' && ['different', 'migrating'].includes(problem)))
     terminal.line('"warren migrate <queue>" changes a queue and keeps its messages, or resumes a migration.');
-  }
   if (unseen.length > 0)
     terminal.line(styled('dim', `Not checked without --management-url: ${unseen.join(', ')}.`));
 }

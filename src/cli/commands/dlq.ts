@@ -1,29 +1,27 @@
 import { isUtf8 } from 'node:buffer';
 import { InvalidArgumentError, Option } from 'commander';
 import ms from 'ms';
+import type { ProgressCallback } from '../../admin/admin-client.js';
+import type { ReaderOptions } from '../../admin/dead-letters/choose-reader.js';
 import type { DeadLetter } from '../../admin/dead-letters/dead-letter.js';
+import { ParkingQueue } from '../../admin/dead-letters/parking-queue.js';
 import type { DeadLetterSelection } from '../../admin/dead-letters/selection.js';
 import { PolicyMatcher } from '../../admin/policy-matcher.js';
-import { ManagementApi } from '../../admin/management-api.js';
-import { ParkingQueue, type ProgressCallback } from '../../admin/dead-letters/parking-queue.js';
-import type { ReaderOptions } from '../../admin/dead-letters/choose-reader.js';
-import { errorMessage, RabbitError } from '../../util/errors.js';
 import { quote } from '../../message/message.js';
 import type { Plan } from '../../topology/plan.js';
+import { errorMessage, RabbitError } from '../../util/errors.js';
 import { type CommandGroup, ExitCode, type WarrenCommand } from '../command.js';
-import { withBroker } from '../connection.js';
 import type { CommandContext } from '../command-context.js';
-import { managementUrlOption, yesOption } from '../options.js';
-import { styled, type Terminal } from '../terminal.js';
+import { withBroker } from '../connection.js';
 import { pluralize } from '../format.js';
+import { managementUrlOption, yesOption } from '../options.js';
+import { onStopSignal } from '../stop-signals.js';
+import { styled, type Terminal } from '../terminal.js';
 
 const PREVIEW_BYTES = 160;
 
-const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
-
 interface Options extends DeadLetterSelection {
   readonly inPlace?: boolean;
-  readonly managementUrl?: string;
 }
 
 const list: WarrenCommand<Options & { stack?: boolean }> = {
@@ -42,9 +40,7 @@ const list: WarrenCommand<Options & { stack?: boolean }> = {
           add(() => toJson(letter));
         }),
       );
-      terminal.line(
-        `${pluralize(listed, 'message')} from ${quote(parking.sourceQueue)} in ${quote(parking.name)}.`,
-      );
+      terminal.line(`${describeMessages(listed, parking)}.`);
       return ExitCode.ok;
     }),
 };
@@ -76,20 +72,16 @@ const discard: WarrenCommand<Options & { yes?: boolean }> = {
   run: (context) =>
     withParkingQueue(context, async (open, selection) => {
       const { terminal, options } = context;
-      const { sourceQueue: source, name } = open();
       const limit = await terminal.withProgress('Counting', (onProgress) =>
         open(onProgress).forEach(selection, () => {}),
       );
       if (limit > 0) {
-        terminal.note(
-          `This permanently deletes ${pluralize(limit, 'message')} from ${quote(source)} in ${quote(name)}.`,
-        );
-        if (!options.yes && !(await terminal.confirm('Discard?')))
-          throw new Error('Cancelled. Nothing was discarded.');
+        terminal.note(`This permanently deletes ${describeMessages(limit, open())}.`);
+        if (!options.yes) await terminal.confirm('Discard?', 'Cancelled. Nothing was discarded.');
       }
       // Delete only the messages that were counted, not those parked while the confirmation prompt was open.
       const discarded = await terminal.withProgress('Discarding', (onProgress) =>
-        open(onProgress).discardRead({ ...selection, limit }),
+        open(onProgress).discard({ ...selection, limit }, { onlyRead: true }),
       );
       terminal.line(`Discarded ${pluralize(discarded, 'message')}.`);
       terminal.json({ discarded });
@@ -121,39 +113,40 @@ function commonOptions(): Option[] {
   ];
 }
 
+type OpenParkingQueue = (onProgress?: ProgressCallback) => ParkingQueue;
+
 async function withParkingQueue(
   context: CommandContext<Options>,
-  work: (
-    open: (onProgress?: ProgressCallback) => ParkingQueue,
-    selection: DeadLetterSelection,
-  ) => Promise<ExitCode>,
+  work: (open: OpenParkingQueue, selection: DeadLetterSelection) => Promise<ExitCode>,
 ): Promise<ExitCode> {
   const plan = context.loadPlan({ fileOptional: true });
-  const [queue = ''] = context.args;
   const { id, match, limit } = context.options;
-  const readOptions = readerOptions(context, plan);
-  return withBroker(plan, ({ client }) =>
-    withStopSignal(context.terminal, (signal) =>
-      work((onProgress) => new ParkingQueue(client, plan, queue, onProgress, { ...readOptions, signal }), {
-        ...(id && { id }),
-        match,
-        limit,
-      }),
-    ),
-  );
+  const stop = new AbortController();
+  const options = { ...readerOptions(context, plan), signal: stop.signal };
+  return withBroker(plan, ({ client }) => {
+    // The first Ctrl-C or stop signal lets the reader restore the queue's order. A second one kills the process.
+    const stopListening = onStopSignal(() => {
+      stopListening();
+      context.terminal.note("Stopping after the queue's order has been restored.");
+      stop.abort(new RabbitError('ABORTED', 'Interrupted.'));
+    });
+    const open: OpenParkingQueue = (onProgress) =>
+      new ParkingQueue(client, plan, context.args[0]!, { ...options, onProgress });
+    return work(open, { ...(id && { id }), match, limit }).finally(stopListening);
+  });
 }
 
-function readerOptions({ options, terminal }: CommandContext<Options>, { settings }: Plan): ReaderOptions {
-  const { inPlace, managementUrl } = options;
+function readerOptions(context: CommandContext<Options>, plan: Plan): ReaderOptions {
   const warned = new Set<string>();
   const warn = (reason: string): void => {
-    if (!warned.has(reason)) terminal.note(styled('yellow', 'warning: '), reason);
+    if (!warned.has(reason)) context.terminal.note(styled('yellow', 'warning: '), reason);
     warned.add(reason);
   };
   // Only warn if the API fails: WARREN_MANAGEMENT_URL may be set for other commands, and this user may lack access.
-  const readPolicies = async (url: string): Promise<PolicyMatcher | undefined> => {
+  const readPolicies = async (): Promise<PolicyMatcher | undefined> => {
     try {
-      const api = new ManagementApi(url, settings.connection);
+      const api = context.managementApi(plan);
+      if (!api) return undefined;
       const [policies, inventory] = await Promise.all([api.policies(), api.inventory()]);
       return new PolicyMatcher(policies, inventory.policies);
     } catch (error) {
@@ -161,22 +154,12 @@ function readerOptions({ options, terminal }: CommandContext<Options>, { setting
       return undefined;
     }
   };
-  if (managementUrl === undefined) return { inPlace, warn };
   let policies: Promise<PolicyMatcher | undefined> | undefined;
-  return { inPlace, warn, policies: () => (policies ??= readPolicies(managementUrl)) };
+  return { inPlace: context.options.inPlace, warn, policies: () => (policies ??= readPolicies()) };
 }
 
-/** The first Ctrl-C or stop signal lets the reader restore the queue's order. A second one kills the process. */
-async function withStopSignal<T>(terminal: Terminal, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
-  const interrupted = new AbortController();
-  const stopListening = (): void => STOP_SIGNALS.forEach((name) => process.off(name, interrupt));
-  const interrupt = (): void => {
-    stopListening();
-    terminal.note("Stopping after the queue's order has been restored.");
-    interrupted.abort(new RabbitError('ABORTED', 'Interrupted.'));
-  };
-  for (const name of STOP_SIGNALS) process.on(name, interrupt);
-  return work(interrupted.signal).finally(stopListening);
+function describeMessages(count: number, { sourceQueue, name }: ParkingQueue): string {
+  return `${pluralize(count, 'message')} from ${quote(sourceQueue)} in ${quote(name)}`;
 }
 
 function printDeadLetter(letter: DeadLetter, terminal: Terminal, withStack = false): void {
@@ -193,10 +176,8 @@ function printDeadLetter(letter: DeadLetter, terminal: Terminal, withStack = fal
     withStack && stackTrace ? stackTrace.split('\n') : error === undefined ? [] : [prefix + error];
   for (const line of errorLines) terminal.line('  ', line);
   const preview = content.toString('utf8', 0, PREVIEW_BYTES) + (content.length > PREVIEW_BYTES ? '...' : '');
-  terminal.line(
-    '  ',
-    styled('dim', isUtf8(content) ? preview : `(${pluralize(content.length, 'byte')}, not text)`),
-  );
+  const body = isUtf8(content) ? preview : `(${pluralize(content.length, 'byte')}, not text)`;
+  terminal.line('  ', styled('dim', body));
 }
 
 function toJson({ content, ...letter }: DeadLetter): object {

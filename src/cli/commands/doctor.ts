@@ -1,27 +1,20 @@
 import { CanaryChecks } from '../../admin/doctor/canary-checks.js';
 import { CanaryTopology } from '../../admin/doctor/canary-topology.js';
+import { type CheckResult, finding, isFinding } from '../../admin/doctor/check-result.js';
 import { runReadOnlyChecks } from '../../admin/doctor/run-checks.js';
-import { finding, isFinding, type CheckResult } from '../../admin/doctor/check-result.js';
-import { ManagementApi } from '../../admin/management-api.js';
-import { errorMessage, RabbitError } from '../../util/errors.js';
 import type { Plan } from '../../topology/plan.js';
 import type { ServerInfo } from '../../transport/inspector.js';
-import { ExitCode, type WarrenCommand } from '../command.js';
-import { withBroker } from '../connection.js';
-import type { CommandContext } from '../command-context.js';
-import { managementUrlOption, maxDelayOption } from '../options.js';
+import { errorMessage, RabbitError } from '../../util/errors.js';
 import { printResults, resultsAsJson } from '../check-results.js';
-import type { Terminal } from '../terminal.js';
+import { ExitCode, type WarrenCommand } from '../command.js';
+import type { CommandContext } from '../command-context.js';
+import { withBroker } from '../connection.js';
 import { pluralize } from '../format.js';
+import { managementUrlOption, maxDelayOption } from '../options.js';
+import { onStopSignal } from '../stop-signals.js';
+import type { Terminal } from '../terminal.js';
 
-interface Options {
-  readonly managementUrl?: string;
-  readonly maxDelay?: number;
-}
-
-const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
-
-export const doctor: WarrenCommand<Options> = {
+export const doctor: WarrenCommand<{ maxDelay?: number }> = {
   usage: 'doctor',
   summary: 'check the broker for settings and problems that break the delivery guarantees',
   options: [managementUrlOption('to check policies, limits and stuck messages'), maxDelayOption()],
@@ -45,18 +38,17 @@ export const doctor: WarrenCommand<Options> = {
 };
 
 async function runChecks(
-  context: CommandContext<Options>,
+  context: CommandContext<{ maxDelay?: number }>,
 ): Promise<{ server?: ServerInfo; results: readonly CheckResult[] }> {
-  const { managementUrl, maxDelay = 0 } = context.options;
+  const { maxDelay = 0 } = context.options;
   const plan = context.loadPlan({ declaring: true });
-  const api =
-    managementUrl === undefined ? undefined : new ManagementApi(managementUrl, plan.settings.connection);
+  const management = context.managementApi(plan);
 
   // The CLI declares nothing on connect, so `topology.failed` can only mean that the broker is unsupported.
   let unsupported: string | undefined;
   const report = await withBroker(
     plan,
-    (broker) => runReadOnlyChecks({ plan, appPlan: context.loadPlan(), maxDelay }, { ...broker, api }),
+    (broker) => runReadOnlyChecks({ plan, appPlan: context.loadPlan(), maxDelay, ...broker, management }),
     (event): void => {
       if (event.type === 'topology.failed') unsupported = event.reason;
     },
@@ -69,24 +61,21 @@ async function runChecks(
   const { server, results, missingQueues, canRunCanaries } = report;
   const canaries = canRunCanaries ? await sendCanaries(plan, missingQueues, context.terminal) : [];
   // Drop the canaries' `max-queues` and `policy` results if the management API already checked the real queues.
-  const isNew = ({ code }: CheckResult): boolean => !api || (code !== 'max-queues' && code !== 'policy');
-  return { server, results: [...results, ...canaries.filter(isNew)] };
+  const repeated = management ? ['max-queues', 'policy'] : [];
+  return { server, results: [...results, ...canaries.filter(({ code }) => !repeated.includes(code))] };
 }
 
 async function sendCanaries(plan: Plan, missingQueues: number, terminal: Terminal): Promise<CheckResult[]> {
   const objects = new CanaryTopology();
   const stop = new AbortController();
-  const interrupt = (): void => stop.abort(new Error('Interrupted.'));
   // The signal listeners must stay registered after the first signal, because under npx one Ctrl-C arrives twice.
-  for (const signal of STOP_SIGNALS) process.on(signal, interrupt);
+  const stopListening = onStopSignal(() => stop.abort(new Error('Interrupted.')));
   try {
     return await withBroker(plan, (broker) =>
       new CanaryChecks(plan, objects, broker, stop.signal).run(missingQueues),
     );
   } finally {
-    await removeCanaries(plan, objects, terminal).finally(() => {
-      for (const signal of STOP_SIGNALS) process.off(signal, interrupt);
-    });
+    await removeCanaries(plan, objects, terminal).finally(stopListening);
   }
 }
 

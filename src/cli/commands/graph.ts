@@ -5,9 +5,7 @@ import { buildDiagram, toDot, toMermaid } from '../graph/diagram.js';
 export const graph: WarrenCommand<{ format: 'mermaid' | 'dot' }> = {
   usage: 'graph',
   summary: 'draw the topology as Mermaid or DOT, offline',
-  options: [
-    new Option('--format <format>', 'the output format').choices(['mermaid', 'dot']).default('mermaid'),
-  ],
+  options: [new Option('--format <format>', 'output format').choices(['mermaid', 'dot']).default('mermaid')],
   examples: ['warren graph', 'warren graph --format dot | dot -Tsvg > topology.svg'],
 
   run(context): ExitCode {

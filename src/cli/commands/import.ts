@@ -1,8 +1,8 @@
 import { Option } from 'commander';
 import { MAX_FILE_BYTES } from '../../config/text-file.js';
 import { ExitCode, type WarrenCommand } from '../command.js';
-import { readDefinitionsFile } from '../import/definitions-file.js';
 import { DefinitionsConverter } from '../import/definitions-converter.js';
+import { readDefinitionsFile } from '../import/definitions-file.js';
 import { toYaml } from '../import/yaml-output.js';
 import { styled } from '../terminal.js';
 
@@ -14,9 +14,9 @@ export const importDefinitions: WarrenCommand<{ vhost?: string }> = {
 
   run({ args, options, terminal }): ExitCode {
     const definitions = readDefinitionsFile(args[0]!, options.vhost);
-    const translation = new DefinitionsConverter(definitions.inventory);
-    const leftOut = [...definitions.leftOut, ...translation.leftOut];
-    const yaml = toYaml(translation.config);
+    const converter = new DefinitionsConverter(definitions.inventory);
+    const leftOut = [...definitions.leftOut, ...converter.leftOut];
+    const yaml = toYaml(converter.config);
     terminal.document(yaml);
     terminal.json({ yaml, leftOut });
     for (const what of leftOut) terminal.note(styled('yellow', 'left out '), what);

@@ -1,28 +1,26 @@
 import { Option } from 'commander';
-import { ManagementApi } from '../../admin/management-api.js';
+import type { BrokerAccess } from '../../admin/admin-client.js';
 import { Migration, prepareMigration } from '../../admin/migration/migration.js';
 import {
   lockForMigration,
   type MigrationPlan,
-  type MigrationDependencies,
   planMigration,
   queuesToMigrate,
-  migrationError,
 } from '../../admin/migration/migration-plan.js';
-import { errorMessage, RabbitError } from '../../util/errors.js';
+import { migrationError } from '../../admin/migration/safety-checks.js';
 import { quote } from '../../message/message.js';
 import type { QueueDeclaration } from '../../topology/declaration.js';
 import { migrationNames } from '../../topology/migration-names.js';
 import type { Plan } from '../../topology/plan.js';
+import { errorMessage, RabbitError } from '../../util/errors.js';
 import { ExitCode, type WarrenCommand } from '../command.js';
-import { withBroker } from '../connection.js';
 import type { CommandContext } from '../command-context.js';
+import { withBroker } from '../connection.js';
+import { describeDifference, describeObject, pluralize, withNulls } from '../format.js';
 import { managementUrlOption, yesOption } from '../options.js';
 import { styled, type Terminal } from '../terminal.js';
-import { pluralize, describeObject, describeDifference, withNulls } from '../format.js';
 
 interface Options {
-  readonly managementUrl?: string;
   readonly bindingsInFile?: boolean;
   readonly despiteSends?: boolean;
   readonly yes?: boolean;
@@ -69,14 +67,13 @@ export const migrate: WarrenCommand<Options> = {
           'or --bindings-in-file if the file lists them all',
       );
     }
-    const management =
-      managementUrl === undefined ? undefined : new ManagementApi(managementUrl, plan.settings.connection);
+    const management = context.managementApi(plan);
     return withBroker(plan, (broker) => migrateAll({ ...broker, management }, plan, queues, context));
   },
 };
 
 async function migrateAll(
-  deps: MigrationDependencies,
+  deps: BrokerAccess,
   plan: Plan,
   queues: readonly QueueDeclaration[],
   { terminal, options }: CommandContext<Options>,
@@ -98,8 +95,7 @@ async function migrateAll(
   } else {
     printPlan(planned, terminal);
     if (!deps.management) terminal.note(styled('yellow', NO_MANAGEMENT_API_WARNING));
-    if (!options.yes && !(await terminal.confirm('Migrate?')))
-      throw new Error('Cancelled. Nothing was changed.');
+    if (!options.yes) await terminal.confirm('Migrate?', 'Cancelled. Nothing was changed.');
     for (const migration of planned) {
       await prepareMigration(deps, migration).catch((error: unknown) =>
         rethrowWithState(error, 'No message was moved.'),
@@ -114,23 +110,16 @@ async function migrateAll(
     if (!migration) continue;
     const messages = await runMigration(deps, migration, terminal, options.despiteSends);
     const { queue, differences, unlistedBindings } = migration;
-    terminal.line(
-      styled('green', 'migrated '),
-      `${describeObject(queue)}, and moved ${pluralize(messages, 'message')}`,
-    );
-    migrated.push({
-      queue: queue.name,
-      messages,
-      differences: withNulls(differences),
-      unlistedBindings,
-    });
+    const moved = pluralize(messages, 'message');
+    terminal.line(styled('green', 'migrated '), `${describeObject(queue)}, and moved ${moved}`);
+    migrated.push({ queue: queue.name, messages, differences: withNulls(differences), unlistedBindings });
   }
   terminal.json({ migrated });
   return ExitCode.ok;
 }
 
 async function runMigration(
-  deps: MigrationDependencies,
+  deps: BrokerAccess,
   migration: MigrationPlan,
   terminal: Terminal,
   despiteSends = false,
@@ -152,19 +141,14 @@ async function runMigration(
 }
 
 function rethrowWithState(cause: unknown, state: string): never {
-  throw new RabbitError(
-    cause instanceof RabbitError ? cause.code : 'REFUSED',
-    `${errorMessage(cause)}\n${state}`,
-  );
+  const code = cause instanceof RabbitError ? cause.code : 'REFUSED';
+  throw new RabbitError(code, `${errorMessage(cause)}\n${state}`);
 }
 
 function printPlan(planned: readonly MigrationPlan[], terminal: Terminal): void {
   for (const { queue, isResumed, messages, differences, unlistedBindings } of planned) {
-    const action = isResumed ? 'Finish migrating' : 'Migrate';
-    terminal.note(
-      styled('bold', `${action} ${describeObject(queue)}`),
-      `, which has ${pluralize(messages, 'message')}:`,
-    );
+    const action = `${isResumed ? 'Finish migrating' : 'Migrate'} ${describeObject(queue)}`;
+    terminal.note(styled('bold', action), `, which has ${pluralize(messages, 'message')}:`);
     for (const difference of differences) terminal.note(`  ${describeDifference(difference)}`);
     for (const binding of unlistedBindings)
       terminal.note(`  keeps the ${describeObject(binding)}, which the file does not list`);

@@ -1,11 +1,11 @@
 import { InvalidArgumentError, Option } from 'commander';
 import { quote } from '../../message/message.js';
-import type { RoutingGraph } from '../../topology/routing-graph.js';
 import { resolveAddress } from '../../topology/plan.js';
+import type { RoutingGraph } from '../../topology/routing-graph.js';
 import { type Hop, traceRoute } from '../../topology/trace-route.js';
 import { ExitCode, type WarrenCommand } from '../command.js';
+import { describeBindingCondition, describeDeadLetterCauses } from '../format.js';
 import { styled } from '../terminal.js';
-import { describeDeadLetterCauses, describeBindingCondition } from '../format.js';
 
 type Headers = ReadonlyMap<string, string>;
 
@@ -56,7 +56,7 @@ export const route: WarrenCommand<{ header?: Headers }> = {
   },
 };
 
-function flattenHops(links: RoutingGraph, start: Hop): Step[] {
+function flattenHops(routing: RoutingGraph, start: Hop): Step[] {
   const steps: Step[] = [];
   const pending: { hop: Hop; from?: Step }[] = [{ hop: start }];
   for (let entry = pending.pop(); entry; entry = pending.pop()) {
@@ -66,9 +66,9 @@ function flattenHops(links: RoutingGraph, start: Hop): Step[] {
       kind: hop.kind,
       name: hop.name,
       routingKey: hop.routingKey,
-      why: describeHop(links, hop, from),
+      why: describeHop(routing, hop, from),
       deadLettered: hop.cause.by === 'dead-letter' || (from?.deadLettered ?? false),
-      note: noteForHop(links, hop),
+      note: noteForHop(routing, hop),
     };
     steps.push(step);
     for (const next of hop.next.toReversed()) pending.push({ hop: next, from: step });
@@ -76,7 +76,7 @@ function flattenHops(links: RoutingGraph, start: Hop): Step[] {
   return steps;
 }
 
-function describeHop(links: RoutingGraph, { cause, routingKey }: Hop, from: Step | undefined): string {
+function describeHop(routing: RoutingGraph, { cause, routingKey }: Hop, from: Step | undefined): string {
   switch (cause.by) {
     case 'publish':
       return `published with key ${quote(routingKey)}`;
@@ -85,7 +85,7 @@ function describeHop(links: RoutingGraph, { cause, routingKey }: Hop, from: Step
     case 'alternate':
       return 'the alternate exchange, as no binding matches';
     case 'dead-letter':
-      return `dead-lettered ${describeDeadLetterCauses(links.queues.get(from!.name)!)}, with key ${quote(routingKey)}`;
+      return `dead-lettered ${describeDeadLetterCauses(routing.queues.get(from!.name)!)}, with key ${quote(routingKey)}`;
     case 'binding': {
       const condition = describeBindingCondition(cause.binding);
       const bound = condition ? `bound with ${quote(condition)}` : 'bound';
@@ -94,10 +94,10 @@ function describeHop(links: RoutingGraph, { cause, routingKey }: Hop, from: Step
   }
 }
 
-function noteForHop(links: RoutingGraph, { kind, name, repeated, next }: Hop): string | undefined {
+function noteForHop(routing: RoutingGraph, { kind, name, repeated, next }: Hop): string | undefined {
   if (repeated) return 'reached already';
   if (kind === 'exchange') return next.length === 0 ? 'nothing matches' : undefined;
-  const queue = links.queues.get(name);
+  const queue = routing.queues.get(name);
   return queue?.messageTtl !== undefined && next.length === 0
     ? `dropped ${describeDeadLetterCauses(queue)}`
     : undefined;

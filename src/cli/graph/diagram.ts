@@ -1,6 +1,6 @@
 import type { Target } from '../../topology/declaration.js';
 import type { RoutingGraph } from '../../topology/routing-graph.js';
-import { describeDeadLetterCauses, describeBindingCondition } from '../format.js';
+import { describeBindingCondition, describeDeadLetterCauses } from '../format.js';
 
 export interface Node extends Target {
   /** A generated id, so that an exchange or queue name is never parsed as Mermaid or DOT syntax. */
@@ -20,30 +20,32 @@ export interface Diagram {
   readonly edges: readonly Edge[];
 }
 
-export function buildDiagram(links: RoutingGraph): Diagram {
+export function buildDiagram(routing: RoutingGraph): Diagram {
   const nodes = new Map<string, Node>();
   const idOf = (kind: Target['kind'], name: string): string => {
-    const place = `${kind}:${name}`;
+    const key = `${kind}:${name}`;
     const type =
-      kind === 'exchange' ? (links.typeOf(name) ?? 'default') : (links.queues.get(name)?.type ?? 'parking');
-    if (!nodes.has(place)) nodes.set(place, { id: `n${nodes.size}`, kind, name, type });
-    return nodes.get(place)!.id;
+      kind === 'exchange'
+        ? (routing.typeOf(name) ?? 'default')
+        : (routing.queues.get(name)?.type ?? 'parking');
+    if (!nodes.has(key)) nodes.set(key, { id: `n${nodes.size}`, kind, name, type });
+    return nodes.get(key)!.id;
   };
-  for (const name of links.exchanges.keys()) idOf('exchange', name);
-  for (const name of links.queues.keys()) idOf('queue', name);
+  for (const name of routing.exchanges.keys()) idOf('exchange', name);
+  for (const name of routing.queues.keys()) idOf('queue', name);
 
-  const edges = links.bindings.map((binding): Edge => {
+  const edges = routing.bindings.map((binding): Edge => {
     const { kind, name } = binding.destination;
     const label = [describeBindingCondition(binding)].filter(Boolean);
     return { kind: 'binding', from: idOf('exchange', binding.exchange), to: idOf(kind, name), label };
   });
-  for (const { name, alternateExchange } of links.exchanges.values()) {
+  for (const { name, alternateExchange } of routing.exchanges.values()) {
     if (alternateExchange === undefined) continue;
     const to = idOf('exchange', alternateExchange);
     edges.push({ kind: 'alternate', from: idOf('exchange', name), to, label: ['unroutable'] });
   }
-  for (const queue of links.queues.values()) {
-    const route = links.deadLetterRoute(queue);
+  for (const queue of routing.queues.values()) {
+    const route = routing.deadLetterRoute(queue);
     if (!route) continue;
     const { exchange, routingKey } = route;
     const isToQueue = exchange === '' && routingKey !== undefined;

@@ -1,8 +1,8 @@
 import { headerCriteria } from '../../admin/vhost-inventory.js';
-import { omitUndefined } from '../../config/validate.js';
-import { ARGUMENT_KEYS } from '../../config/raw-queue-arguments.js';
 import type { BindingConfig, ExchangeConfig, QueueConfig } from '../../config/rabbit-config.js';
+import { ARGUMENT_KEYS } from '../../config/raw-queue-arguments.js';
 import type { Arguments } from '../../config/settings.js';
+import { omitUndefined } from '../../config/validate.js';
 import type {
   BindingDeclaration,
   ExchangeDeclaration,

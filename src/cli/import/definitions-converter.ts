@@ -1,3 +1,4 @@
+import { targetId } from '../../admin/drift/broker-state.js';
 import { isBuiltInName, isInternalName } from '../../admin/drift/find-drift.js';
 import {
   bindingIdentity,
@@ -5,12 +6,10 @@ import {
   type ExchangeOrQueue,
   type Inventory,
 } from '../../admin/vhost-inventory.js';
-import { targetId } from '../../admin/drift/broker-state.js';
 import { Configuration } from '../../config/configuration.js';
 import { BUILT_IN_EXCHANGES } from '../../config/exchange-resolver.js';
 import type { ExchangeConfig, QueueConfig, TopologyConfig } from '../../config/rabbit-config.js';
 import { exchangeType } from '../../config/value-schemas.js';
-import { errorMessage } from '../../util/errors.js';
 import { quote } from '../../message/message.js';
 import {
   type BindingDeclaration,
@@ -19,7 +18,8 @@ import {
   type Target,
 } from '../../topology/declaration.js';
 import { compilePlan, parkingQueue, type Plan } from '../../topology/plan.js';
-import { pluralize, describeObject, describeDifference } from '../format.js';
+import { errorMessage } from '../../util/errors.js';
+import { describeDifference, describeObject, pluralize } from '../format.js';
 import { bindingEntries, exchangeEntry, queueEntry } from './config-entries.js';
 
 type Entry = ExchangeConfig | QueueConfig;

@@ -1,15 +1,16 @@
 import { z } from 'zod';
 import {
+  argumentsSchema,
   bindingSchema,
   exchangeSchema,
   type Inventory,
+  isQueueTypeSet,
   queueSchema,
-  argumentsSchema,
+  withQueueType,
 } from '../../admin/vhost-inventory.js';
 import { readTextFile } from '../../config/text-file.js';
-import { RabbitError } from '../../util/errors.js';
 import { quote } from '../../message/message.js';
-import type { QueueDeclaration } from '../../topology/declaration.js';
+import { RabbitError } from '../../util/errors.js';
 
 const MAX_BYTES = 16 * 1024 * 1024;
 
@@ -35,12 +36,8 @@ const vhostDefaultsSchema = defaultQueueTypeSchema.extend({
 const explicitTypeSchema = z
   .object({ type: z.unknown().optional(), arguments: argumentsSchema })
   .transform(({ type, arguments: args }) => ({
-    hasExplicitType: [type, args['x-queue-type']].some(isTypeSet),
+    hasExplicitType: [type, args['x-queue-type']].some(isQueueTypeSet),
   }));
-
-function isTypeSet(type: unknown): boolean {
-  return type != null && type !== 'undefined';
-}
 
 function optionalList<T>(item: z.ZodType<T>): z.ZodType<T[]> {
   return z.preprocess((value) => value ?? [], z.array(item));
@@ -71,10 +68,7 @@ export function readDefinitionsFile(path: string, wanted: string | undefined): D
   );
   const known = new Set([...used, ...all.vhosts.map(({ name }) => name)]);
   if (wanted === undefined ? used.size > 1 : known.size > 0 && !known.has(wanted)) {
-    throw invalidFileError(
-      path,
-      `has the vhosts ${[...known].map(quote).join(', ')}; choose one with --vhost`,
-    );
+    throw fileError(path, `has the vhosts ${[...known].map(quote).join(', ')}; choose one with --vhost`);
   }
   const [chosen] = wanted === undefined ? used : [wanted];
   const inChosenVhost = <T extends { vhost?: string | null }>(records: readonly T[]): T[] =>
@@ -83,9 +77,12 @@ export function readDefinitionsFile(path: string, wanted: string | undefined): D
     records.map(({ name, component }) => `${component ? `${quote(component)} ` : ''}${what} ${quote(name)}`);
   const { metadata, default_queue_type: topLevelType } =
     all.vhosts.find(({ name }) => name === chosen) ?? all;
-  const defaultType = [metadata?.default_queue_type, topLevelType].find(isTypeSet);
+  const defaultType = [metadata?.default_queue_type, topLevelType].find(isQueueTypeSet);
+  // RabbitMQ ignores the vhost's default queue type for transient, exclusive and auto-delete queues.
   const queues = inChosenVhost(all.queues).map(({ hasExplicitType, ...queue }) =>
-    hasExplicitType || !defaultType ? queue : withDefaultType(queue, defaultType),
+    hasExplicitType || !defaultType || !queue.durable || queue.exclusive || queue.autoDelete
+      ? queue
+      : { ...queue, arguments: withQueueType(queue.arguments, defaultType) },
   );
 
   return {
@@ -101,39 +98,30 @@ export function readDefinitionsFile(path: string, wanted: string | undefined): D
   };
 }
 
-/** RabbitMQ ignores the vhost's default queue type for transient, exclusive and auto-delete queues. */
-function withDefaultType(queue: QueueDeclaration, type: string): QueueDeclaration {
-  if (!queue.durable || queue.exclusive || queue.autoDelete) return queue;
-  return {
-    ...queue,
-    arguments: { ...queue.arguments, 'x-queue-type': type.replace(/^rabbit_(\w+)_queue$/, '$1') },
-  };
-}
-
 function parseExport(path: string): z.output<typeof exportSchema> {
   const json = readJson(path);
   const isExport = json instanceof Object && ['queues', 'exchanges', 'bindings'].some((key) => key in json);
   if (!isExport)
-    throw invalidFileError(path, 'is not a definitions export; it has no queues, exchanges or bindings');
+    throw fileError(path, 'is not a definitions export; it has no queues, exchanges or bindings');
   const { data, error } = exportSchema.safeParse(json);
   if (data) return data;
   const { path: place, message } = error.issues[0]!;
-  throw invalidFileError(path, `is not a definitions export; at ${z.core.toDotPath(place)}: ${message}`);
+  throw fileError(path, `is not a definitions export; at ${z.core.toDotPath(place)}: ${message}`);
 }
 
 function readJson(path: string): unknown {
   const read = readTextFile(path, MAX_BYTES);
-  if ('failure' in read) throw invalidFileError(path, read.failure);
+  if ('failure' in read) throw fileError(path, read.failure);
   try {
     return JSON.parse(read.text);
   } catch (error) {
     // Report only the line number: the JSON parser's message quotes nearby text, which may contain credentials.
     const [, position] = / JSON at position (\d+)/.exec(String(error)) ?? [];
     const line = position ? ` on line ${read.text.slice(0, Number(position)).split('\n').length}` : '';
-    throw invalidFileError(path, `is not valid JSON${line}; export the definitions again`);
+    throw fileError(path, `is not valid JSON${line}; export the definitions again`);
   }
 }
 
-function invalidFileError(path: string, what: string): RabbitError {
+function fileError(path: string, what: string): RabbitError {
   return new RabbitError('INVALID_CONFIG', `${path} ${what}.`);
 }
