@@ -12,7 +12,7 @@ class Failing {
 }
 
 describe('warren apply', () => {
-  it('declares all that an app with declare: false needs to delay, retry and park', async () => {
+  it('declares everything that an app with declare: false needs to delay, retry and park', async () => {
     const { warren, startApp, broker, definitions } = await testVhost({
       declare: false,
       exchanges: { events: {} },
@@ -40,7 +40,7 @@ describe('warren apply', () => {
     );
   });
 
-  it('makes the shortest wait for a retry without delay, and again what a restart takes from the ladder', async () => {
+  it('declares the shortest wait queue for a retry without delay, and restores exchanges lost in a restart', async () => {
     const { warren, broker, definitions, names } = await testVhost({
       queues: { orders: { retry: { delays: [0] } } },
     });
@@ -57,7 +57,7 @@ describe('warren apply', () => {
     );
   });
 
-  it('goes on past a queue that differs, deletes nothing, and names migrate', async () => {
+  it('continues past a queue that differs, deletes nothing, and suggests warren migrate', async () => {
     const config: RabbitConfig = {
       defaults: { retry: false },
       queues: { orders: { messageTtl: '1h' }, invoices: {}, cache: { perInstance: true } },
@@ -74,7 +74,7 @@ describe('warren apply', () => {
     expect(await broker.count('orders')).toBe(3);
   });
 
-  it('refuses a --max-delay that is no duration', async () => {
+  it('refuses a --max-delay that is not a duration', async () => {
     const { warren } = await testVhost();
     expect(await warren('apply', '--max-delay', 'soon')).toMatchObject({
       code: 2,

@@ -11,7 +11,7 @@ describe('warren check', () => {
     expect(await warren('check', '--strict')).toMatchObject({ code: 0, stdout: 'ok rabbit.yaml\n' });
   });
 
-  it('lists every error with its place, and exits with 1', async () => {
+  it('lists every error with its line and column, and exits with 1', async () => {
     const { warren } = await workspace('queues:\n  a: { prefech: 1 }\n  b: { messageTtl: soon }\n');
     const { code, json } = await warren('check', '--json');
     expect(code).toBe(1);
@@ -21,7 +21,7 @@ describe('warren check', () => {
     ]);
   });
 
-  it('fails on a warning only with --strict, and shows a name as text', async () => {
+  it('fails on a warning only with --strict, and escapes control characters in names', async () => {
     const { warren } = await workspace({ exchanges: { 'a\u202eb': {} } });
     expect(await warren('check')).toMatchObject({
       code: 0,
@@ -30,7 +30,7 @@ describe('warren check', () => {
     expect((await warren('check', '--strict')).code).toBe(1);
   });
 
-  it('does not pass an empty file', async () => {
+  it('reports an empty file as an error', async () => {
     const { warren } = await workspace('\n');
     expect(await warren('check')).toMatchObject({ code: 1, stdout: 'error rabbit.yaml is empty\n' });
   });

@@ -40,7 +40,7 @@ const shop: RabbitConfig = {
   },
 };
 
-it("lets no full queue hold up the delayed messages for its exchange's other queues, with no app running", async () => {
+it("delivers delayed messages to an exchange's other queues while one is full and no app runs", async () => {
   const { startApp, broker } = await testVhost(shop);
   const { app, rabbit } = await startApp();
 
@@ -75,7 +75,7 @@ it('uses the main gate under declare: false, where an earlier release has applie
   expect((await broker.take('healthy')).json).toBe('arrives');
 });
 
-it("keeps a delayed message that no binding takes, and delivers one that another service's binding takes", async () => {
+it("keeps a delayed message that no binding matches, and delivers one that another service's binding matches", async () => {
   const { startApp, broker } = await testVhost({ exchanges: { events: {} } });
   const { app, rabbit } = await startApp();
   const warnings: string[] = [];

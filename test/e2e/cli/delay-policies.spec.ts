@@ -28,7 +28,7 @@ async function underPolicy(definition: object | undefined, config = shop, kind =
 
 const slowly = { timeout: 60_000 };
 
-it('delivers under a policy that replaces the routing key, and is down with the policy that shields the ladder', async () => {
+it('delivers under a policy that replaces the routing key, and health is down and suggests an override policy', async () => {
   const { start, broker, vhost } = await underPolicy({
     'dead-letter-exchange': 'amq.fanout',
     'dead-letter-routing-key': 'dead',
@@ -50,15 +50,15 @@ it('delivers under a policy that replaces the routing key, and is down with the 
   });
   await app.close();
   const next = await start();
-  await next.rabbit.publish('events', 'order.placed', 'shielded', { delay: '2s' });
-  expect((await broker.take('orders')).json).toBe('shielded');
+  await next.rabbit.publish('events', 'order.placed', 'overridden', { delay: '2s' });
+  expect((await broker.take('orders')).json).toBe('overridden');
   expect(next.health().status).toBe('up');
 });
 
 it.each([
   ['message-ttl', { 'message-ttl': 500 }],
   ['overflow', { overflow: 'drop-head' }],
-])('is down under a policy that sets %s', async (key, definition) => {
+])('reports health down under a policy that sets %s', async (key, definition) => {
   const { rabbit, health } = await (await underPolicy(definition)).start();
 
   await rabbit.send('orders', 1, { delay: '1000s' });
@@ -115,7 +115,7 @@ it('keeps a classic queue unless it states expires, and adds no queue to an app 
   await expect.poll(() => names('queues'), slowly).toEqual(['idle']);
 });
 
-it('says that delays can be late after an outage as long as a restart', async () => {
+it('warns that delays can be late after an outage long enough to be a restart', async () => {
   const { url, configure, start, broker } = await underPolicy(undefined);
   const proxy = await startProxy();
   await configure({ ...shop, connection: { url: new URL(new URL(url).pathname, proxy.url).href } });
@@ -135,7 +135,7 @@ it('says that delays can be late after an outage as long as a restart', async ()
   await expect.poll(warned).toMatch(/6 minutes late.*Mnesia/);
 });
 
-it('loses no copy whose binding has gone, under a policy that sets an alternate exchange', async () => {
+it('loses no copy whose binding was deleted, under a policy that sets an alternate exchange', async () => {
   const orders = { retry: { delays: [0] }, bindings: [{ exchange: 'events', routingKey: 'order.*' }] };
   const { start, broker, vhost } = await underPolicy(undefined, { ...shop, queues: { orders } });
   const definition = { 'alternate-exchange': 'amq.fanout' };

@@ -6,7 +6,7 @@ import { api, type TestVhost, testVhost, upTo } from '../../support/test-vhost.j
 
 const QUORUM = { arguments: { 'x-queue-type': 'quorum' } };
 
-/** Comes before the queues, so that they have it from the start. */
+/** Call before declaring the queues, so that the policy applies to them from the start. */
 function setPolicy({ vhost }: Pick<TestVhost, 'vhost'>, definition: object, pattern = '^orders') {
   return api('PUT', `policies/${vhost}/limits`, { pattern, definition, 'apply-to': 'queues' });
 }
@@ -50,7 +50,7 @@ describe('a parking queue under a policy with a delivery limit', () => {
     expect(await drain('orders.dlq')).toEqual(upTo(count));
   });
 
-  it('shows the same each time, and sends nothing to another queue', async () => {
+  it('lists the same messages each time, and sends nothing to another queue', async () => {
     const { deadLetters, broker } = await parked(0, { 'delivery-limit': 0 });
     const channel = await broker.channel();
     await channel.bindQueue('orders.dlq', 'amq.fanout', '');
@@ -91,7 +91,7 @@ describe('a parking queue under a policy with a delivery limit', () => {
 
       const listed = [...new Set(await list())];
       expect(listed.toSorted((a, b) => a - b)).toEqual(upTo(600));
-      // The broker takes back the two pages that the reader held in either order.
+      // RabbitMQ may requeue the reader's two unacked pages in either order.
       expect(listed.slice(0, 200)).toEqual(upTo(200));
     }
   });
@@ -108,7 +108,7 @@ describe('a parking queue under a policy with a delivery limit', () => {
 });
 
 describe('a migration under a policy with a delivery limit of 0', () => {
-  it('keeps the messages that it weighs, however often it refuses', async () => {
+  it('keeps the messages whose size it measures, however often it refuses to migrate', async () => {
     const here = await oldQueue({ maxLengthBytes: 29 }, QUORUM);
     await setPolicy(here, { 'delivery-limit': 0 });
     await here.fill('orders', 20);

@@ -11,7 +11,7 @@ const shop: RabbitConfig = {
   },
 };
 
-/** The shop as an earlier file had it, with what people added by hand. */
+/** Declares an outdated version of the shop's topology, plus a binding and a queue that are not in the file. */
 async function drifted() {
   const here = await testVhost(shop);
   const channel = await here.broker.channel();
@@ -77,7 +77,7 @@ describe('warren diff', () => {
     expect((await warren('diff', ...managed, '--ignore-extra')).stdout).not.toContain('stray');
   });
 
-  it('is clean beside a running app, its delay ladder and its perInstance queue', async () => {
+  it('finds no differences with a running app, its delay ladder and its perInstance queue', async () => {
     const { warren, startApp } = await testVhost({
       exchanges: { events: {}, scans: { type: 'headers' } },
       queues: {
@@ -93,7 +93,7 @@ describe('warren diff', () => {
     expect(await warren('diff', ...managed)).toMatchObject({ code: 0, stdout: 'No differences.\n' });
   });
 
-  it('wants the parking queue too when the apps declare nothing', async () => {
+  it('also requires the parking queue when the apps declare nothing', async () => {
     const { warren, broker } = await testVhost({ declare: false, queues: { orders: { retry: false } } });
     await (await broker.channel()).assertQueue('orders');
 
@@ -127,7 +127,7 @@ describe('warren diff', () => {
     expect(await diff()).toMatchObject({ code: 1 });
   });
 
-  it('needs no right to change anything, and takes a login from the management URL', async () => {
+  it('needs only read permission, and takes credentials from the management URL', async () => {
     const { warren, vhost, url } = await drifted();
     const [user, password] = [`test-${randomBytes(5).toString('hex')}`, 'p@ss/w:rd%'];
     await api('PUT', `users/${user}`, { password, tags: 'management' });
@@ -148,7 +148,7 @@ describe('warren diff', () => {
     expect(refused.stdout + refused.stderr).not.toContain('wr0ng');
   });
 
-  it('gives up on a management API that stays silent', async () => {
+  it('times out when the management API does not respond', async () => {
     const { warren } = await testVhost({ connection: { connectTimeout: 200 } });
     const silent = await startProxy(managementUrl);
     silent.stall();
@@ -159,7 +159,7 @@ describe('warren diff', () => {
     });
   });
 
-  it('exits with 2 when it cannot ask the broker, and prints no password', async () => {
+  it('exits with 2 when it cannot reach the broker or log in, and prints no password', async () => {
     const { warren, url } = await testVhost(shop);
     const down = await startProxy(url);
     down.refuse();

@@ -30,7 +30,7 @@ it("shows an error's class, causes and stack, and searches all but the stack", a
   expect((await warren('dlq', 'list', 'orders', '--stack')).stdout).toMatch(/^ +at .*chargeCard/m);
 });
 
-it('replays nothing into a queue with a limit of bytes that it may have reached', async () => {
+it('replays nothing into a queue that may have reached its maxLengthBytes', async () => {
   const { warren, broker, fill, drain } = await testVhost({ queues: { orders: { maxLengthBytes: 3 } } });
   await warren('apply');
   await fill('orders', 3);
@@ -41,7 +41,7 @@ it('replays nothing into a queue with a limit of bytes that it may have reached'
   expect([await drain('orders'), await drain('orders.dlq')]).toEqual([[0, 1, 2], [9]]);
 });
 
-it('knows of no parking queue with parkIn: false', async () => {
+it('uses no parking queue in any command with parkIn: false', async () => {
   const orders = { type: 'quorum', parkIn: false, retry: false } as const;
   const { warren, broker, names } = await testVhost({ queues: { orders } });
   await (await broker.channel()).assertQueue('orders');

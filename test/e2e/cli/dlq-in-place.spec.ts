@@ -17,7 +17,7 @@ async function parked(queues: RabbitConfig['queues'] = { orders }) {
   return here;
 }
 
-/** The options that connect through a proxy which says that the broker is RabbitMQ 4.3. */
+/** Returns CLI options that connect through a proxy, which reports the broker's version as RabbitMQ 4.3. */
 async function asVersion43(url: string) {
   const proxy = await startFrameProxy(url);
   proxy.rules.toClient = (frame) => {
@@ -86,7 +86,7 @@ describe('a quorum parking queue whose messages cannot be copied', () => {
   });
 });
 
-describe('a broker that counts headers toward a limit of bytes', () => {
+describe('a broker that counts headers toward max-length-bytes', () => {
   const limited = { type: 'quorum', maxLengthBytes: 3, overflow: 'drop-head' } as const;
 
   it('gets no copies in a parking queue that would drop messages for them', async () => {

@@ -94,7 +94,7 @@ describe('warren dlq', () => {
     expect(await drain('orders.dlq')).toEqual([4, 5, 6, 9]);
   });
 
-  it('refuses a selection that would by mistake be everything', async () => {
+  it('refuses a selection that would accidentally match everything', async () => {
     const { warren, deadLetters, broker } = await parked(2);
 
     for (const selection of [{ id: undefined }, { ids: ['m1'] }, { match: '' }, { limit: -1 }, 'm1']) {
@@ -114,7 +114,7 @@ describe('warren dlq', () => {
     expect(orders.seen).toHaveLength(600);
   });
 
-  it('keeps the parked copy of what the queue refuses', async () => {
+  it('keeps a message parked when the queue rejects its replay', async () => {
     const { warren, drain } = await parked(5, { maxLength: 2, overflow: 'reject-publish' });
 
     const { code, stderr } = await warren('dlq', 'replay', 'orders');
@@ -224,7 +224,7 @@ describe('warren dlq', () => {
     expect(await drain('orders.dlq')).toEqual([99]);
   });
 
-  it('does not discard a newcomer in place of a counted message that has gone', async () => {
+  it('does not discard a newly parked message in place of a counted one that was removed', async () => {
     const { onTerminal, broker, drain } = await parked(2);
     const { child, output, ended } = onTerminal(['dlq', 'discard', 'orders']);
     await eventually(() => expect(output.stdout).toContain('[y/N]'));

@@ -12,7 +12,7 @@ export interface Entry {
   command?: string;
 }
 
-/** The file of the README. */
+/** The configuration from the README. */
 export const coupons: RabbitConfig = {
   exchanges: { coupons: { type: 'topic' } },
   queues: {
@@ -24,14 +24,14 @@ export const coupons: RabbitConfig = {
   },
 };
 
-/** Runs `warren doctor --json`, and gives its report with the exit code. */
+/** Runs `warren doctor --json`, and returns its report with the exit code. */
 export async function doctor({ warren }: Pick<TestVhost, 'warren'>, ...args: string[]) {
   const { code, json, stderr } = await warren('doctor', '--json', ...args);
   expect(stderr).toBe('');
   return { code, ...(json() as Record<'findings' | 'notes' | 'unchecked' | 'passed', Entry[]>) };
 }
 
-/** The messages of the entries with this code, a line each. */
+/** Returns the messages of the entries with this code, one per line. */
 export function about(entries: Entry[], code: string) {
   return entries.flatMap((entry) => (entry.code === code ? entry.message : [])).join('\n');
 }
@@ -46,7 +46,7 @@ export function setPolicy(
   return api('PUT', `policies/${vhost}/${name}`, { pattern, definition, ...more });
 }
 
-/** Lets a real shell split a suggested command, and does through the API what rabbitmqctl would. */
+/** Parses a suggested rabbitmqctl command with a real shell, and applies it through the management API. */
 export async function applyFix({ command }: Entry) {
   const script = `rabbitmqctl() { printf '%s\\0' "$@"; }; ${command}`;
   const { stdout } = await promisify(execFile)('sh', ['-c', script]);
@@ -65,7 +65,7 @@ export async function applyFix({ command }: Entry) {
   });
 }
 
-/** A user of the test's own. Gives the options that log in as that user. */
+/** Creates a user for this test. Returns the CLI options that log in as that user. */
 export async function asUser({ vhost, url }: TestVhost, permissions: object) {
   const user = `test-${randomBytes(5).toString('hex')}`;
   await api('PUT', `users/${user}`, { password: 'secret', tags: 'management' });

@@ -4,12 +4,12 @@ import { api, managed, testVhost, type TestVhost } from '../../support/test-vhos
 
 const DEAD_LETTERS = { 'dead-letter-exchange': 'dlx', 'dead-letter-routing-key': 'dead' };
 
-/** A dead-letter exchange whose queue shows whatever reaches it. */
-async function withMorgue({ broker }: TestVhost) {
+/** Declares a dead-letter exchange with a queue that collects every message it receives. */
+async function withDeadLetterQueue({ broker }: TestVhost) {
   const channel = await broker.channel();
   await channel.assertExchange('dlx', 'fanout');
-  await channel.assertQueue('morgue');
-  await channel.bindQueue('morgue', 'dlx', '');
+  await channel.assertQueue('dead-letters');
+  await channel.bindQueue('dead-letters', 'dlx', '');
 }
 
 async function diff({ warren }: TestVhost): Promise<{ code: number | null; findings: Entry[] }> {
@@ -20,14 +20,14 @@ async function diff({ warren }: TestVhost): Promise<{ code: number | null; findi
 describe('warren doctor, under policies', () => {
   it("shows over AMQP that delayed messages lose their key, and sends no canary to the user's queues", async () => {
     const here = await testVhost(coupons);
-    await withMorgue(here);
+    await withDeadLetterQueue(here);
     await setPolicy(here, 'all', '.*', { ...DEAD_LETTERS, 'alternate-exchange': 'dlx' });
 
     const { code, findings } = await doctor(here);
 
     expect([code, about(findings, 'canary')]).toEqual([1, expect.stringContaining('routing key "dead"')]);
-    expect(await here.broker.count('morgue')).toBe(0);
-    expect(await here.names('queues')).toEqual(['morgue']);
+    expect(await here.broker.count('dead-letters')).toBe(0);
+    expect(await here.names('queues')).toEqual(['dead-letters']);
     await applyFix(findings[0]!);
     expect((await doctor(here)).findings).toEqual([]);
   });
@@ -43,7 +43,7 @@ describe('warren doctor, under policies', () => {
     expect((await doctor(here)).findings).toEqual([]);
   });
 
-  it('minds priority, apply-to and the type of a queue, before anything is declared', async () => {
+  it('respects priority, apply-to and the type of a queue, before anything is declared', async () => {
     const here = await testVhost(coupons);
     await Promise.all([
       setPolicy(here, 'outranked', '\\.dlq$', { expires: 60_000 }, { priority: 1 }),
@@ -86,18 +86,21 @@ describe('warren diff, under policies', () => {
     [{ 'max-length': 1000 }, /max-length 1000 on queues "warren.delay.*refused/],
     [{ overflow: 'drop-head' }, /on queue "coupon.release": the broker dead-letters without confirms/],
     [{ 'alternate-exchange': 'dlx' }, /alternate-exchange on exchanges? "warren.delay.v1.level/],
-  ])('counts a policy for everything with %j, until its shields are set', async (definition, effect) => {
-    const here = await testVhost(coupons);
-    await here.startApp();
-    await setPolicy(here, 'all', '.*', definition);
+  ])(
+    'counts a policy for everything with %j, until the suggested overrides are set',
+    async (definition, effect) => {
+      const here = await testVhost(coupons);
+      await here.startApp();
+      await setPolicy(here, 'all', '.*', definition);
 
-    const { code, findings } = await diff(here);
+      const { code, findings } = await diff(here);
 
-    expect(code).toBe(1);
-    expect(about(findings, 'policy')).toMatch(effect);
-    await Promise.all(findings.map(applyFix));
-    expect(await diff(here)).toEqual({ code: 0, findings: [] });
-  });
+      expect(code).toBe(1);
+      expect(about(findings, 'policy')).toMatch(effect);
+      await Promise.all(findings.map(applyFix));
+      expect(await diff(here)).toEqual({ code: 0, findings: [] });
+    },
+  );
 
   it('says that an operator policy cannot be overridden, and what its operator can do', async () => {
     const here = await testVhost(coupons);
@@ -118,7 +121,7 @@ describe('warren diff, under policies', () => {
     expect(await diff(here)).toEqual({ code: 0, findings: [] });
   });
 
-  it('prints a shield that a shell and the broker read as it is meant, whatever the names', async () => {
+  it('prints an override command that the shell and the broker parse correctly, whatever the names', async () => {
     const name = "it's $(echo x) `y` (a|b)+ é[2J";
     const here = await testVhost({ queues: { odd: { name, retry: false } } });
     await here.warren('apply');

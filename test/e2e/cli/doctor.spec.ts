@@ -7,8 +7,8 @@ import { api, managed, testVhost, type TestVhost } from '../../support/test-vhos
 
 const objects = async ({ names }: TestVhost) => [...(await names('queues')), ...(await names('exchanges'))];
 
-/** A way to the test's broker on which each text is swapped for another of its length, in both directions. */
-async function disguised(url: string, swaps: Record<string, string>) {
+/** Starts a proxy to the test's broker that replaces strings with others of equal length, in both directions. */
+async function rewritingProxy(url: string, swaps: Record<string, string>) {
   const { hostname, port } = new URL(url);
   const swap = (chunk: Buffer) => {
     const pairs = Object.entries(swaps);
@@ -33,7 +33,7 @@ async function disguised(url: string, swaps: Record<string, string>) {
 }
 
 describe('warren doctor', () => {
-  it("finds nothing for the README's file, says what AMQP hides, and leaves nothing behind", async () => {
+  it("finds nothing for the README's file, lists what it cannot check over AMQP, and leaves nothing behind", async () => {
     const here = await testVhost(coupons);
 
     const { code, stdout } = await here.warren('doctor');
@@ -78,11 +78,11 @@ describe('warren doctor', () => {
     else proxy.cut();
 
     expect(await ended).toMatchObject({ code: 2, stderr: expect.stringMatching(/Interrupted|connection/) });
-    // The transport's own temporary queue expires by itself if the cut falls into its short life.
+    // The transport's own temporary queue expires by itself if the connection was cut before it was deleted.
     await expect.poll(() => objects(here), { interval: 250 }).toEqual([]);
   });
 
-  it('names each missing permission, and accepts the narrow user of the manual', async () => {
+  it('names each missing permission, and accepts the least-privilege user from the manual', async () => {
     const here = await testVhost(coupons);
     const narrow = {
       configure: '^$',
@@ -173,13 +173,13 @@ describe('warren doctor', () => {
       queues: { routed: deadLetter('theirs'), lost: deadLetter('wrong'), nowhere: deadLetter('gone') },
     });
     const channel = await here.broker.channel();
-    await channel.assertQueue('morgue');
+    await channel.assertQueue('dead-letters');
     for (const [exchange, pattern] of [
       ['theirs', 'dead.*'],
       ['wrong', 'other.*'],
     ] as const) {
       await channel.assertExchange(exchange, 'topic');
-      await channel.bindQueue('morgue', exchange, pattern);
+      await channel.bindQueue('dead-letters', exchange, pattern);
     }
 
     const [overHttp, overAmqp] = await Promise.all([doctor(here, ...managed), doctor(here)]);
@@ -191,7 +191,7 @@ describe('warren doctor', () => {
     expect(about(overHttp.notes, 'dead-letter-unconfirmed')).toContain('"routed", "lost" and "nowhere"');
   });
 
-  it('notes what the file chose and what this broker forces, and exits with 0', async () => {
+  it('notes risky options and broker limitations, and exits with 0', async () => {
     const here = await testVhost({
       declare: false,
       connection: { heartbeat: 0 },
@@ -210,7 +210,7 @@ describe('warren doctor', () => {
     expect(code).toBe(0);
   });
 
-  it("takes a queue's own consumer timeout for certain, where the broker has those", async () => {
+  it("reports a queue's own consumer timeout as a finding, if the broker supports that", async () => {
     const here = await testVhost({ queues: { slow: { arguments: { 'x-consumer-timeout': 60_000 } } } });
 
     const { findings } = await doctor(here);
@@ -224,8 +224,8 @@ describe('warren doctor', () => {
     const version = await brokerVersion();
     const old = '3.9.'.padEnd(version.length, '1');
 
-    const otherUrl = await disguised(here.url, { RabbitMQ: 'AnyOldMQ', 'all-with-x': 'all-with-y' });
-    const oldUrl = await disguised(here.url, { [version]: old });
+    const otherUrl = await rewritingProxy(here.url, { RabbitMQ: 'AnyOldMQ', 'all-with-x': 'all-with-y' });
+    const oldUrl = await rewritingProxy(here.url, { [version]: old });
 
     const [other, tooOld] = await Promise.all([
       doctor(here, '--url', otherUrl),

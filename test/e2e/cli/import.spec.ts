@@ -51,7 +51,7 @@ async function importOf(content: string | Buffer, ...options: string[]) {
   return warren('import', 'export.json', ...options);
 }
 
-/** Imports an export, makes the result the site's file, and expects that to match the broker. */
+/** Imports an export, saves the result as rabbit.yaml, and expects that to match the broker. */
 async function roundTrip({ write, warren, url }: TestVhost, exported: object, ...options: string[]) {
   await write('export.json', JSON.stringify(exported));
   const imported = await warren('import', 'export.json', ...options);
@@ -75,7 +75,7 @@ describe('warren import', () => {
     );
   });
 
-  it('gives a file that matches the broker, from the export of a vhost and of the cluster', async () => {
+  it('writes a file that matches the broker, from the export of a vhost and of the cluster', async () => {
     const here = await testVhost();
     const channel = await here.broker.channel();
     const odd = ['<<', '__proto__', '007', 'yes', 'a: b # c', '${HOME}', '$${x}', 'ü "\\'];
@@ -98,7 +98,7 @@ describe('warren import', () => {
       await channel.assertQueue(name, { deadLetterExchange: name, arguments: { note: [`${name}\n`] } });
       await channel.bindQueue(name, name, name);
     }
-    // Not in a name: RabbitMQ 3.13 cannot say that one beyond Latin-1 is missing, and closes the connection.
+    // Only in a routing key: RabbitMQ 3.13 closes the connection when a missing name is not Latin-1.
     await channel.bindQueue('plain', 'events', '日本\u202e');
 
     const ofVhost = await roundTrip(here, await here.definitions());
@@ -121,7 +121,7 @@ describe('warren import', () => {
     expect(await here.warren('dlq', 'list', 'orders', '--url', here.url)).toMatchObject({ code: 0 });
   });
 
-  it('only checks for what the file cannot state, and says why', async () => {
+  it('writes declare: false for what the configuration cannot express, and says why', async () => {
     const here = await testVhost();
     const channel = await here.broker.channel();
     await channel.assertQueue('flat', { maxPriority: 0 });
@@ -133,7 +133,7 @@ describe('warren import', () => {
     await channel.assertExchange('inner', 'topic', { internal: true });
     await channel.bindQueue('flat', 'inner', '#');
 
-    // As rabbitmqctl exports it.
+    // An export by rabbitmqctl omits internal exchanges.
     const { stdout, stderr } = await roundTrip(here, { ...(await here.definitions()), exchanges: [] });
 
     expect(stdout.match(/declare: false/g)).toHaveLength(4);

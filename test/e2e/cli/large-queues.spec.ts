@@ -3,7 +3,7 @@ import { migrate, oldQueue } from './queue-to-migrate.js';
 
 const COUNT = 100_000;
 
-// A body lies outside the heap, and a header inside. These headers come to more than the whole heap.
+// Bodies are stored outside the V8 heap, but headers inside it. Together, these headers exceed the heap limit.
 const headers = { padding: 'x'.repeat(50_000_000 / COUNT) };
 const smallHeap = { NODE_OPTIONS: '--max-old-space-size=40' };
 

@@ -6,7 +6,7 @@ import { upTo } from '../../support/test-vhost.js';
 const BACKLOG = 400;
 const own = (part: string) => `orders.warren-migrate.${part}`;
 
-/** How the frame of an AMQP method starts: its class, its number, a reserved field, and then names. */
+/** Builds the start of an AMQP method frame: class id, method id, a reserved field, and then the given names. */
 function frame(classId: number, method: number, ...names: string[]) {
   const texts = names.flatMap((name) => [name.length, ...Buffer.from(name)]);
   return Buffer.of(0, classId, 0, method, 0, 0, ...texts);
@@ -24,21 +24,21 @@ const publish = (exchange: string) => frame(60, 40, exchange);
 const STEPS = {
   'tries the new settings': declareQueue(own('trial')),
   'declares the holding queue': declareQueue(own('held')),
-  'declares the way out': declareExchange(own('out')),
+  'declares the exchange to the holding queue': declareExchange(own('out')),
   'moves messages out': publish(own('out')),
   'binds the holding queue': bind(own('held'), 'events'),
   'unbinds the old queue': unbind('orders', 'events'),
   'deletes the old queue': deleteQueue('orders'),
-  'deletes the way out': deleteExchange(own('out')),
+  'deletes the exchange to the holding queue': deleteExchange(own('out')),
   'declares the new queue': declareQueue('orders'),
-  'declares the way back': declareExchange(own('back')),
+  'declares the exchange to the new queue': declareExchange(own('back')),
   'moves messages back': publish(own('back')),
   'binds the new queue': bind('orders', 'events'),
   'unbinds the holding queue': unbind(own('held'), 'events'),
   'deletes the holding queue': deleteQueue(own('held')),
 };
 
-describe('warren migrate, from classic to quorum while a publisher goes on,', () => {
+describe('warren migrate, from classic to quorum while a publisher keeps publishing,', () => {
   it.each(Object.entries(STEPS))('loses nothing when it is killed as it %s', async (_, step) => {
     const here = await oldQueue({ type: 'quorum' });
     const { broker, warren } = here;

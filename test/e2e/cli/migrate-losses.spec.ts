@@ -26,7 +26,7 @@ describe('warren migrate', () => {
     );
   });
 
-  it('leaves a message its expiration, and the routing key and CC that it is dead-lettered with', async () => {
+  it('keeps the expiration of a message, and the routing key and CC that it is dead-lettered with', async () => {
     const { warren, broker, configure } = await oldQueue({});
     await configure({
       exchanges: { events: {}, dlx: {} },
@@ -45,7 +45,7 @@ describe('warren migrate', () => {
       'x-original-routingKey': 'order.placed',
       'x-warren-cc': ['audit'],
     };
-    // As a retry leaves it in a queue that has a dead-letter key of its own.
+    // This is how a retried message looks in a queue that has its own dead-letter routing key.
     await broker.send('orders', 2, { expiration: 60_000, headers: notes });
 
     expect(await warren(...migrate)).toMatchObject({ code: 0 });
@@ -85,7 +85,7 @@ describe('warren migrate', () => {
     await fill('orders', 5);
     const channel = await broker.channel();
     const stop = new AbortController();
-    // The holding queue is deleted only when it is quiet, so this draws the move out.
+    // The holding queue is deleted only when it is idle, so sending to it prolongs the migration.
     const prolong = async () => {
       for (
         const until = Date.now() + 3000;

@@ -46,7 +46,7 @@ describe('warren migrate refuses, and changes nothing,', () => {
     );
   });
 
-  it('while a quorum queue keeps dead letters that no queue has taken', async () => {
+  it('while a quorum queue keeps dead letters that no queue has accepted', async () => {
     const here = await oldQueue(changed, {
       messageTtl: 1,
       deadLetterExchange: 'amq.direct',
@@ -61,7 +61,7 @@ describe('warren migrate refuses, and changes nothing,', () => {
     await expectRefusal(here, migrate, 'no queue has accepted 2 of its dead letters');
   });
 
-  it('while another migration of the queue runs, and when a consumer comes while it asks', async () => {
+  it('while another migration of the queue runs, and when a consumer starts during the confirmation prompt', async () => {
     const here = await oldQueue(changed);
     const first = here.onTerminal(['migrate', 'orders', ...managed]);
     await eventually(() => expect(first.output.stdout).toContain('[y/N]'));
@@ -99,7 +99,7 @@ describe('warren migrate refuses, and changes nothing,', () => {
 });
 
 describe('warren migrate stops half way, and loses nothing,', () => {
-  it('while something sends straight to the queue', async () => {
+  it('while something sends directly to the queue', async () => {
     const here = await oldQueue(changed);
     const stop = keepPublishing(here, 0, '', 'orders');
 
@@ -145,7 +145,7 @@ describe('warren migrate stops half way, and loses nothing,', () => {
 });
 
 describe('warren migrate --despite-sends', () => {
-  it('finishes while something sends straight to the queue, and keeps what was there', async () => {
+  it('finishes while something sends directly to the queue, and keeps what was there', async () => {
     const here = await oldQueue(changed);
     await here.fill('orders', 100);
     const stop = keepPublishing(here, 100, '', 'orders');

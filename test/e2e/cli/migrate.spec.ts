@@ -36,7 +36,7 @@ describe('warren migrate', () => {
     expect((await warren(...migrate)).stdout).toContain('Nothing to do');
   });
 
-  it('ends a TOPOLOGY_MISMATCH, and the handler gets each message as it was published', async () => {
+  it('fixes a TOPOLOGY_MISMATCH, and the handler gets each message as it was published', async () => {
     const { warren, broker, startApp } = await oldQueue({ messageTtl: '2h' }, { messageTtl: 3_600_000 });
     const properties = {
       messageId: 'o-1',
@@ -62,7 +62,7 @@ describe('warren migrate', () => {
     expect(seen[0]).toMatchObject({ exchange: 'events', routingKey: 'order.placed', attempt: 1, properties });
   });
 
-  it('keeps a delayed message on its way to the queue', async () => {
+  it('keeps a delayed message that is not due yet', async () => {
     const { warren, configure, startApp, broker } = await oldQueue({});
     const { rabbit } = await startApp();
     await rabbit.send('orders', 1, { delay: 1 });
@@ -75,7 +75,7 @@ describe('warren migrate', () => {
     expect((await broker.takeMany('orders', 2)).map(({ json }) => json)).toEqual([1, 2]);
   });
 
-  it('lets a moved message expire to where its routing key leads', async () => {
+  it('dead-letters a moved message with its original routing key when it expires', async () => {
     const { warren, broker } = await oldQueue({ messageTtl: 1, deadLetter: { exchange: 'amq.topic' } });
     const channel = await broker.channel();
     await channel.assertQueue('due');
@@ -87,7 +87,7 @@ describe('warren migrate', () => {
     expect((await broker.take('due')).json).toBe(7);
   });
 
-  it('first declares the way that the file gives its dead letters, and nothing else', async () => {
+  it('first declares the configured dead-letter exchanges and queues, and nothing else', async () => {
     const { warren, configure, fill, broker, names } = await oldQueue({});
     await fill('orders', 2);
     await configure({

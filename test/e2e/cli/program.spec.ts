@@ -12,7 +12,7 @@ describe('warren', () => {
     expect((await warren('--version')).stdout).toMatch(/^\d+\.\d+\.\d+/);
   });
 
-  it('fails with 2 on a mistyped option, without repeating its password or obeying its text', async () => {
+  it('fails with 2 on a mistyped option, hiding its password and escaping its control characters', async () => {
     const { warren } = await workspace();
 
     const { code, stderr, json } = await warren('--ulr=amqp://user:s3cret@127.0.0.1:1/\u001b[2J', '--json');

@@ -17,7 +17,7 @@ export async function oldQueue(wanted: QueueConfig, old: Options.AssertQueue = {
   return here;
 }
 
-/** Publishes the numbers from `next` on, each after the confirm of the last. The result stops it, and gives the next. */
+/** Publishes numbers from `next` on, one at a time. The returned function stops it and resolves to the next number. */
 export function keepPublishing({ broker }: TestVhost, next: number, exchange: string, ...keys: string[]) {
   const stop = new AbortController();
   const running = (async () => {

@@ -15,7 +15,7 @@ async function consume(place: TestVhost, handler: (id: number, ctx: RabbitContex
   };
 }
 
-/** The connection of a new user with these permissions. */
+/** Creates a user with these permissions, and returns its connection settings. */
 async function userOf({ url, vhost }: TestVhost, permissions: { write?: string; read: string }) {
   const username = `user-${randomBytes(5).toString('hex')}`;
   await api('PUT', `users/${username}`, { password: 'secret', tags: '' });

@@ -18,14 +18,14 @@ function clientOfLeaderlessQueue() {
 it.each([
   ['moving', (client: AdminClient) => new MessageMover(client, 'jobs', 'holding').catchUp(ignore)],
   ['reading', (client: AdminClient) => new InPlaceReader(client, 'jobs').nextPage()],
-])('does not take a queue that gives no count for empty, when %s', async (_, work) => {
+])('does not treat a queue that reports no count as empty, when %s', async (_, work) => {
   await expect(work(clientOfLeaderlessQueue())).rejects.toMatchObject({
     code: 'CONNECTION_FAILED',
     message: expect.stringContaining('deliver from queue "jobs"'),
   });
 });
 
-it('gives messages back in their order, however late the queue hears of a close', async () => {
+it('requeues messages in order, however late the queue handles a closed consumer', async () => {
   const ready = Array.from({ length: 700 }, (_, index) => index);
   const original = [...ready];
   const lags = [60, 30, 0];
