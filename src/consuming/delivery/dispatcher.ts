@@ -47,7 +47,7 @@ export class Dispatcher {
 
     // 3. Poison messages: park a message that keeps crashing the process, before anything decodes it.
     const poison = delivery.redelivered && poisonDetector.checkRedelivery(job);
-    if (poison) return void (await settler.settle(incoming, poison));
+    if (poison) return settler.settle(incoming, poison).then(ignore);
 
     // 4. Order key: compute it with `orderBy`. Without `orderBy`, all messages of a stream share one key.
     if (route.handler.options.orderBy) {

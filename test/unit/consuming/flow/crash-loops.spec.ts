@@ -36,7 +36,7 @@ it.each<[string, QueueConfig, object]>([
 it('says that it cannot count the crashes of a classic queue with an order key', async () => {
   const { warnings } = await restartLoop({}, byLetter, 2);
 
-  expect(warnings()).toEqual([expect.stringMatching(/"id-a1" came back .*type: quorum/)]);
+  expect(warnings()).toEqual([expect.stringMatching(/"id-a1" was left unacknowledged .*type: quorum/)]);
 });
 
 it("runs other crash suspects while one waits for an overdue handler's order key", async () => {
