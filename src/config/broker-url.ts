@@ -7,23 +7,23 @@ export interface BrokerUrl {
   readonly heartbeat?: number;
 }
 
-const FORMAT_HINT = 'write amqp://user:password@host:5672/vhost';
+const FORMAT_HINT = 'use the form amqp://user:password@host:5672/vhost';
 const ENCODING_HINT =
-  'percent-encode the user, password and vhost, or give them as username, password and vhost';
+  'percent-encode the user, password and vhost, or set the username, password and vhost keys';
 
-/** A node with RabbitMQ's own defaults. */
+/** A broker node with RabbitMQ's default port, vhost and credentials. */
 export function defaultNode(host: string, secure: boolean): BrokerNode {
   return { secure, host, port: secure ? 5671 : 5672, vhost: '/', username: 'guest', password: 'guest' };
 }
 
-/** A host name or an address, without brackets; undefined if `text` is neither. */
+/** Returns the host name or IP address in `text`, without IPv6 brackets, or undefined if it is neither. */
 export function parseHost(text: string): string | undefined {
   const bare = text.trim().replace(/^\[(.*)\]$/, '$1');
   if (isIPv6(bare) || /^[\w.-]+$/.test(bare)) return bare;
   return (/^[\p{L}\p{M}\d.-]+$/u.test(bare) && domainToASCII(bare)) || undefined;
 }
 
-/** The failure never quotes the URL. */
+/** Parses an AMQP URL. The failure text never quotes the URL, which may contain a password. */
 export function parseBrokerUrl(text: string): BrokerUrl | { failure: string } {
   if (text.trim() === '') return { failure: `the URL is empty; ${FORMAT_HINT}` };
   if (!/^\s*amqps?:\/\//i.test(text))
@@ -31,24 +31,24 @@ export function parseBrokerUrl(text: string): BrokerUrl | { failure: string } {
   if (!URL.canParse(text))
     return { failure: `the URL is malformed; check its host and port, and ${ENCODING_HINT}` };
   const url = new URL(text);
-  // Such a URL parses, with a piece of the password for its port or vhost.
+  // A password with an unescaped "/", "?" or "#" still parses, but part of it is then read as the port or vhost.
   if (text.includes('#') || (url.pathname + url.search).includes('@')) {
-    return { failure: `the URL has a "/", "?", "#" or "@" out of place; ${ENCODING_HINT}` };
+    return { failure: `the URL has an unescaped "/", "?", "#" or "@"; ${ENCODING_HINT}` };
   }
 
   const heartbeat = url.searchParams.get('heartbeat');
   if ([...url.searchParams.keys()].some((key) => key !== 'heartbeat')) {
-    return { failure: 'the URL has a parameter other than heartbeat; use the keys of connection instead' };
+    return { failure: 'the URL has a parameter other than heartbeat; set it as a key under connection' };
   }
   if (heartbeat !== null && !(/^\d+$/.test(heartbeat) && Number(heartbeat) <= 65_535)) {
-    return { failure: "the URL's heartbeat is not allowed; write whole seconds, from 0 to 65535" };
+    return { failure: "the URL's heartbeat is invalid; use whole seconds, from 0 to 65535" };
   }
 
   const decoded = decode([url.hostname, url.username, url.password, url.pathname.slice(1)]);
-  if (!decoded) return { failure: `the URL has a "%" that starts no UTF-8 escape; ${ENCODING_HINT}` };
+  if (!decoded) return { failure: `the URL has an invalid "%" escape; ${ENCODING_HINT}` };
   const [hostname = '', username = '', password = '', vhost] = decoded;
   const host = parseHost(hostname);
-  if (!host || url.port === '0') return { failure: `the URL has no usable host and port; ${FORMAT_HINT}` };
+  if (!host || url.port === '0') return { failure: `the URL has no valid host and port; ${FORMAT_HINT}` };
   if (vhost && Buffer.byteLength(vhost) > 255)
     return { failure: "the URL's vhost is over 255 bytes; shorten it" };
   const node = {

@@ -1,6 +1,6 @@
 import { isPlainObject } from '../message/header-table.js';
 
-/** Where something stands in a file. Lines and columns count from 1. */
+/** A position in a configuration file. Lines and columns count from 1. */
 export interface FilePosition {
   readonly file: string;
   readonly line: number;
@@ -9,7 +9,7 @@ export interface FilePosition {
 
 export type Path = readonly PropertyKey[];
 
-/** Where a value came from. It survives merging and mapping, so a problem points at what the user wrote. */
+/** Where a value was written. It is kept through merges and conversions, so errors point at the user's own text. */
 export interface NodeLocation {
   readonly path: Path;
   readonly at?: FilePosition | undefined;
@@ -17,16 +17,16 @@ export interface NodeLocation {
 }
 
 interface NodeBase extends NodeLocation {
-  /** What is wrong with it. Reported only if the value is used: it may yet be overridden or ignored. */
+  /** Why the value is invalid. It is reported only if the value is used, since it may be overridden or ignored. */
   readonly error?: string;
-  /** Set once it has been reported, so that checking goes on without it and says nothing more about it. */
+  /** Set once a problem with this node has been reported. Validation then skips it, to avoid follow-up errors. */
   rejected?: boolean;
 }
 
 export interface Scalar extends NodeBase {
   readonly kind: 'scalar';
   readonly value: unknown;
-  /** An unquoted YAML value as it was written: `007` is the number 7 only where a number is wanted. */
+  /** The source text of an unquoted YAML value, so that `007` stays "007" for a key that expects a string. */
   readonly text?: string | undefined;
 }
 
@@ -40,7 +40,7 @@ export interface Section extends NodeBase {
   readonly entries: ReadonlyMap<string, ConfigNode>;
 }
 
-/** A file or a `config` object, before checking. */
+/** A value from a configuration file or `config` object, parsed but not yet validated. */
 export type ConfigNode = Scalar | List | Section;
 
 export const MAX_DEPTH = 32;
@@ -62,7 +62,7 @@ export function list(location: NodeLocation, items: readonly ConfigNode[]): List
   return { ...locationOf(location), kind: 'list', items };
 }
 
-/** Entries with no value are left out. */
+/** Creates a section, which is a YAML map. Entries whose value is undefined are left out. */
 export function section(
   location: NodeLocation,
   entries: Iterable<readonly [string, ConfigNode | undefined]>,
@@ -82,7 +82,7 @@ export function filterKeys(tree: ConfigNode, keep: (key: string) => boolean): Se
   );
 }
 
-/** List indexes skip rejected items, as they do in the checked value. */
+/** Looks up a key or list index. Indexes skip rejected items, so they match those of the validated value. */
 export function child(tree: ConfigNode | undefined, key: PropertyKey): ConfigNode | undefined {
   if (tree?.kind === 'section') return tree.entries.get(String(key));
   if (tree?.kind !== 'list' || typeof key !== 'number') return undefined;
@@ -90,7 +90,7 @@ export function child(tree: ConfigNode | undefined, key: PropertyKey): ConfigNod
   return tree.items.find((item) => !item.rejected && index++ === key);
 }
 
-/** The trees along a path from `tree` itself, as far as the path exists. */
+/** Returns `tree` and each node on the way down `path`, stopping where the path no longer exists. */
 export function nodesAlong(tree: ConfigNode, path: Path): [ConfigNode, ...ConfigNode[]] {
   const next = path[0] === undefined ? undefined : child(tree, path[0]);
   return next ? [tree, ...nodesAlong(next, path.slice(1))] : [tree];
@@ -101,13 +101,12 @@ export function childrenOf(tree: ConfigNode): readonly ConfigNode[] {
   return tree.kind === 'list' ? tree.items : [...tree.entries.values()];
 }
 
-/** The tree itself and all below it. */
 export function* descendants(tree: ConfigNode): Generator<ConfigNode> {
   yield tree;
   for (const below of childrenOf(tree)) yield* descendants(below);
 }
 
-/** A key with nothing after it, or `null`. */
+/** Whether a node is `null`, which is also what YAML gives for a key without a value. */
 export function isEmpty(tree: ConfigNode): boolean {
   return tree.kind === 'scalar' && tree.value === null && tree.error === undefined;
 }
@@ -120,8 +119,8 @@ export function textOf(tree: ConfigNode | undefined): string | undefined {
 }
 
 /**
- * The data without what was rejected. YAML scalars stay text, since the schema knows which are numbers,
- * except in the tables that go to the broker as they are.
+ * Converts nodes to plain data, leaving out rejected ones. Unquoted YAML values stay strings for the schema to convert,
+ * except under `arguments` and `headers`, which go to the broker with their YAML types.
  */
 export function toData(tree: ConfigNode, verbatim = false): unknown {
   if (tree.kind === 'list') {
@@ -141,12 +140,12 @@ export function toData(tree: ConfigNode, verbatim = false): unknown {
   );
 }
 
-/** A `config` object as a tree, without its undefined values. */
+/** Converts a `config` object to nodes, leaving out its undefined values. */
 export function fromData(data: unknown): ConfigNode {
   let values = 0;
   const convert = (value: unknown, path: Path): ConfigNode => {
     if (path.length > MAX_DEPTH) {
-      return invalidNode({ path }, `nested more than ${MAX_DEPTH} deep; does the object hold itself?`);
+      return invalidNode({ path }, `nested more than ${MAX_DEPTH} deep; remove any circular reference`);
     }
     if (++values > MAX_VALUES) {
       return invalidNode({ path }, `config has more than ${MAX_VALUES} values; make it smaller`);

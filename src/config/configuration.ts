@@ -14,13 +14,13 @@ import { MIB } from './text-file.js';
 import { child, descendants, entriesOf, filterKeys, section, type ConfigNode } from './config-node.js';
 import type { Environment } from './env-variables.js';
 
-/** A YAML file, an object of the same shape, or both: sections merge, with `config` on top. */
+/** A YAML file, an object of the same shape, or both. With both, `config` overrides the file key by key. */
 export interface ConfigSource {
   readonly file?: string;
   readonly config?: RabbitConfig;
 }
 
-/** The same for exchanges and queues alone. */
+/** A configuration source that may contain only exchanges and queues, as `forFeature` takes. */
 export interface TopologySource {
   readonly file?: string;
   readonly config?: TopologyConfig;
@@ -30,11 +30,11 @@ interface LoadOptions {
   readonly features?: readonly TopologySource[];
   /** Where variables are looked up. Default: `process.env`. */
   readonly env?: Environment;
-  /** For when nothing will dial: with no address, or with its variables unset, the connection has no nodes. */
+  /** For callers that never connect: a missing broker address or an unset variable in it is then not an error. */
   readonly connectionOptional?: boolean;
 }
 
-/** Checked, immutable settings. Every failure is one `INVALID_CONFIG` error that lists all problems. */
+/** Validated, immutable settings. Loading throws a single `INVALID_CONFIG` error that lists every problem. */
 export class Configuration {
   private constructor(
     readonly settings: Settings,
@@ -74,13 +74,13 @@ export class Configuration {
       limits: { messageBytes: limits?.messageBytes ?? 16 * MIB },
       ...resolveTopology(definitions, defaults, declare, problems),
     };
-    // Behind a function, so that logging a configuration does not print the environment.
+    // The environment is wrapped in a function so that logging a Configuration does not print its secrets.
     return new Configuration(settings, definitions, defaults, () => env);
   }
 
   /**
-   * This configuration with more exchanges and queues, under the same defaults. What it already holds stays
-   * as it is, and may be defined again only identically.
+   * Returns a copy of this configuration with more exchanges and queues, which inherit the same defaults. Existing
+   * entries do not change, and may be repeated only with identical settings.
    */
   extend(source: TopologySource): Configuration {
     const problems = new Problems();
@@ -95,7 +95,7 @@ export class Configuration {
       this.settings.declare,
       problems,
     );
-    // A queue that has just become a parking queue is already on the broker with what it inherited.
+    // Existing queues keep their settings, even one that is now a parking queue: the broker has already declared them.
     const kept = queues.map((queue, index) => this.settings.queues[index] ?? queue);
     const distinct = {
       exchanges: [...firstByKey(definitions.exchanges).values()],
@@ -132,7 +132,10 @@ function readTopology(source: TopologySource, env: Environment, problems: Proble
     key !== 'exchanges' && key !== 'queues' && Object.hasOwn(rootSchema.out.shape, key);
   for (const [key, { path, keyAt }] of entriesOf(tree)) {
     if (isGlobal(key))
-      problems.add({ path, at: keyAt }, 'only exchanges and queues belong here; move this to forRoot');
+      problems.add(
+        { path, at: keyAt },
+        'only exchanges and queues are allowed here; move this key to forRoot',
+      );
   }
   return validate(
     topologySchema,
@@ -146,7 +149,7 @@ function readAllDefinitions(sources: readonly (ConfigNode | undefined)[], proble
     sources.filter((tree) => tree !== undefined),
     problems,
   );
-  // Whatever refers to something in the unreadable part would be blamed for it.
+  // Stop early if a source is unreadable: every reference to its exchanges would be reported as a false problem.
   if (sources.some((tree) => !tree || child(tree, 'exchanges')?.rejected)) problems.throwIfAny();
   return definitions;
 }

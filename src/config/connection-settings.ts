@@ -8,7 +8,7 @@ import { child, isEmpty, type Path } from './config-node.js';
 
 const ADDRESS_KEYS = ['url', 'urls', 'host'] as const;
 
-/** With `optional`, a connection that names no broker has no nodes instead of being a problem. */
+/** Resolves the `connection` section. With `optional`, a missing address gives no nodes instead of an error. */
 export function resolveConnection(
   root: Validated<RootInput>,
   optional: boolean,
@@ -21,19 +21,19 @@ export function resolveConnection(
     const value = child(tree, key);
     return value?.at !== undefined && isEmpty(value) && !value.rejected;
   };
-  // Whoever writes `tls:` with nothing below it does not want plain text.
+  // An empty `tls:` key turns TLS on, because the user clearly does not want an unencrypted connection.
   const input = { ...root.input.connection, ...(isBlank('tls') && { tls: true }) };
 
   const [form, other] = ADDRESS_KEYS.filter((key) => input[key] !== undefined);
-  if (other) report([other], `this cannot stand beside ${form}; keep one of url, urls and host`);
+  if (other) report([other], `conflicts with ${form}; keep only one of url, urls and host`);
   if (!form && !optional && !ADDRESS_KEYS.some((key) => child(tree, key)?.rejected)) {
-    report([], 'no broker is named; set connection.url, connection.urls or connection.host');
+    report([], 'the broker address is missing; set connection.url, connection.urls or connection.host');
   }
   if (input.port !== undefined && form && input.host === undefined) {
-    report(['port'], 'a port goes with host; write it in the URL');
+    report(['port'], 'port applies only with host; put the port in the URL');
   }
   if (isBlank('password'))
-    report(['password'], "no value follows; quote a password that starts with # or &, or write ''");
+    report(['password'], "the value is empty; quote a password that starts with # or &, or use ''");
 
   const addresses = form === 'host' ? fromHost(input, report) : fromUrls(input, report);
   const { vhost, username, password, tls } = input;
@@ -56,7 +56,7 @@ export function resolveConnection(
 function fromHost({ host = '', port, tls }: ConnectionInput, report: ReportProblem): BrokerUrl[] {
   const name = parseHost(host);
   if (name) return [{ node: { ...defaultNode(name, Boolean(tls)), ...(port && { port }) } }];
-  report(['host'], 'this is not a host name or an address; give a port in port, and a URL in url');
+  report(['host'], 'not a host name or IP address; use the port key for a port, or url for a URL');
   return [];
 }
 
@@ -67,16 +67,16 @@ function fromUrls({ url, urls = [], tls }: ConnectionInput, report: ReportProble
     else if (tls && !parsed.node.secure)
       report(path, 'tls is set, but this URL is not encrypted; use amqps://');
     else if (tls === false && parsed.node.secure)
-      report(path, 'tls is false, but this URL is amqps; change one');
+      report(path, 'tls is false, but this URL uses amqps://; change one of them');
     else return [parsed];
     return [];
   };
-  // One variable can hold a whole cluster.
+  // URLs may be comma-separated, so that one environment variable can list all nodes of a cluster.
   const split = (text: string): string[] => text.split(/,\s*(?=amqps?:\/\/)/i);
   if (url === undefined) {
     return urls.flatMap((item, index) => split(item).flatMap((text) => parse(text, ['urls', index])));
   }
   if (split(url).length === 1) return parse(url, ['url']);
-  report(['url'], 'this holds several URLs; put them in urls');
+  report(['url'], 'url takes a single URL; put several in urls');
   return [];
 }

@@ -28,7 +28,7 @@ function resolveRetry(retry: RetryInput | false = { delays: [1000, 5000, 30_000]
     max = Math.max(initial, 5 * 60_000),
     jitter = 0,
   } = retry;
-  // Zero times a power that has overflowed is NaN.
+  // An initial delay of 0 is a special case: the power can overflow to Infinity, and 0 * Infinity is NaN.
   const backoff = (_: unknown, failures: number): number =>
     initial === 0 ? 0 : Math.round(Math.min(max, initial * multiplier ** failures));
   return {

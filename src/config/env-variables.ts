@@ -15,15 +15,15 @@ export type Environment = Readonly<Record<string, string | undefined>>;
 const MAX_REPLACEMENTS = 100_000;
 const ESCAPE_HINT = 'or $${ for a literal ${';
 
-/** Ends the replacement of one value. */
+/** Thrown when a value's variables cannot be expanded. It is caught, and marks that value as invalid. */
 class SubstitutionError extends Error {}
 
-/** Replaces the variables in the values of one file. A value that cannot be completed becomes a fault. */
+/** Expands `${NAME}` variables in the values of one file. A value that cannot be expanded is marked invalid. */
 export class VariableExpander {
   private characters = 0;
   private replacements = 0;
 
-  /** `property` makes it a Spring file's: `${VAR:default}` works, and a name may be another property's. */
+  /** Passing `property` enables Spring's syntax: `${VAR:default}`, and references to other properties. */
   constructor(
     private readonly env: Environment,
     private readonly property?: (name: string) => string | undefined,
@@ -46,7 +46,7 @@ export class VariableExpander {
   private replaceInScalar(tree: Scalar): Scalar {
     const { value } = tree;
     if (typeof value !== 'string' || !value.includes('${')) return tree;
-    // What looks like a variable in the middle of a password may be a part of it.
+    // A `${...}` inside a password or URL may be part of the secret, so errors avoid printing its name.
     const mayBeSecret =
       /pass|url|addresses/i.test(tree.path.slice(-2).join()) && !/^\$\{[^}]*\}$/.test(value);
     try {
@@ -64,8 +64,7 @@ export class VariableExpander {
 
   private replace(text: string, mayBeSecret: boolean, depth: number): string {
     this.countCharacters(text);
-    if (depth > MAX_DEPTH)
-      throw new SubstitutionError('variables refer to each other without end; break the circle');
+    if (depth > MAX_DEPTH) throw new SubstitutionError('variables refer to each other in a loop; break it');
     const unset: string[] = [];
     let result = '';
     let from = 0;

@@ -16,7 +16,7 @@ export const BUILT_IN_EXCHANGES: ReadonlyMap<string, string> = new Map([
   ['amq.rabbitmq.event', 'topic'],
 ]);
 
-/** The exchanges of a configuration, and what refers to them. */
+/** Resolves the `exchanges` section, and the bindings and other references that name an exchange by its key. */
 export class ExchangeResolver {
   private readonly byKey: ReadonlyMap<string, Definition<ExchangeInput>>;
 
@@ -35,12 +35,12 @@ export class ExchangeResolver {
     );
   }
 
-  /** The name on the broker of the exchange with this key. */
+  /** Returns the broker name of the exchange with this configuration key. Reports an unknown key. */
   nameOf(key: string, path: Path, report: ReportProblem): string {
     const name = this.byKey.get(key)?.name ?? (BUILT_IN_EXCHANGES.has(key) ? key : undefined);
     if (name !== undefined) return name;
     if (key === '') {
-      report(path, 'the default exchange takes no bindings; name another');
+      report(path, 'the default exchange cannot have bindings; use another exchange');
       return key;
     }
     const suggestion =
@@ -49,7 +49,7 @@ export class ExchangeResolver {
     const advice = suggestion
       ? `did you mean ${quote(suggestion)}?`
       : 'add it, with declare: false if another service owns it';
-    report(path, `${quote(key)} is not a key of exchanges; ${advice}`);
+    report(path, `${quote(key)} is not defined under exchanges; ${advice}`);
     return key;
   }
 
@@ -68,7 +68,7 @@ export class ExchangeResolver {
     });
   }
 
-  /** A test of whether a binding may get what is sent to `from` with this routing key, or with any if undefined. */
+  /** Returns a test for whether a binding can receive messages published to `from`. No routing key means any key. */
   reachableFrom(from: string, routingKey: string | undefined): (binding: BindingInput) => boolean {
     const passes = (binding: BindingInput): boolean =>
       routingKey === undefined || mayMatch(binding, this.typeOf(binding.exchange), routingKey);
@@ -83,7 +83,7 @@ export class ExchangeResolver {
     return (binding) => reached.has(binding.exchange) && passes(binding);
   }
 
-  /** Undefined where it is not known, as for another service's exchange that states none. */
+  /** The exchange's type, or undefined if unknown, as for a `declare: false` exchange with no configured type. */
   private typeOf(key: string): string | undefined {
     const definition = this.byKey.get(key);
     if (!definition) return BUILT_IN_EXCHANGES.get(key);
@@ -99,9 +99,9 @@ export class ExchangeResolver {
     const report: ReportProblem = (path, message) => this.problems.addAt(tree, path, message);
     const alternate = input.alternateExchange;
     if (alternate === key)
-      report(['alternateExchange'], 'an exchange cannot be its own alternate; name another');
+      report(['alternateExchange'], 'an exchange cannot be its own alternate; use another exchange');
     if (alternate && input.arguments?.['alternate-exchange'] !== undefined) {
-      report(['arguments', 'alternate-exchange'], 'alternateExchange sets this too; keep one');
+      report(['arguments', 'alternate-exchange'], 'alternateExchange sets this too; remove one of them');
     }
     return {
       key,
@@ -126,7 +126,7 @@ function checkBinding(
   const byRoutingKey = type === 'topic' || type === 'direct';
   if (!headers) {
     if (type === 'headers') report(['headers'], 'a headers exchange ignores routing keys; bind with headers');
-    else if (match) report(['match'], 'match goes with headers; remove it');
+    else if (match) report(['match'], 'match applies only with headers; remove it');
     if (byRoutingKey && !routingKey) {
       report(
         ['routingKey'],
@@ -138,13 +138,13 @@ function checkBinding(
   if (byRoutingKey || type === 'fanout') {
     report(['headers'], `a ${type} exchange ignores headers; remove them, or make it a headers exchange`);
   } else if (routingKey) {
-    report(['routingKey'], 'a binding has a routing key or headers; keep one');
+    report(['routingKey'], 'a binding cannot have both a routing key and headers; remove one');
   }
   if (Object.hasOwn(headers, 'x-match'))
-    report(['headers', 'x-match'], 'match sets this; write match: all or any');
+    report(['headers', 'x-match'], 'x-match cannot be set as a header; use match: all or any');
 }
 
-/** Errs towards yes: the words between two `#` are not compared. */
+/** Whether a binding may match a routing key. False positives are possible: words between two `#` are ignored. */
 function mayMatch(
   { routingKey: patterns }: BindingInput,
   type: string | undefined,

@@ -3,7 +3,7 @@ import { child, entriesOf, isEmpty, type Section, section, type ConfigNode } fro
 const ADDRESS_AND_LOGIN = ['url', 'urls', 'host', 'port', 'vhost', 'username', 'password'];
 const BACKOFF = ['attempts', 'initial', 'multiplier', 'max'];
 
-/** `over` laid on `base`: sections merge key by key, and anything else is replaced. */
+/** Merges `override` into `base`. Sections merge key by key; lists and single values are replaced. */
 export function merge(
   base: ConfigNode | undefined,
   override: ConfigNode,
@@ -18,11 +18,11 @@ export function merge(
   return section(base.at ? base : override, entries);
 }
 
-/** The keys of `base` that say the same thing as `over` in another form, and so cannot stand beside it. */
+/** The keys to drop from `base` because `override` sets the same thing in another form, such as `url` for `host`. */
 function supersededKeys(base: Section, override: Section, path: readonly string[]): readonly string[] {
   const sets = (...keys: string[]): boolean => keys.some((key) => override.entries.has(key));
   if (path.length === 1 && path[0] === 'connection') {
-    // A bare `tls: true` says no more than a URL's scheme.
+    // A new URL also replaces a boolean `tls`, because its scheme already says whether to encrypt.
     const scheme = sets('url', 'urls') && child(base, 'tls')?.kind === 'scalar' ? ['tls'] : [];
     return sets('url', 'urls', 'host') ? [...ADDRESS_AND_LOGIN, ...scheme] : [];
   }

@@ -11,7 +11,7 @@ import {
 const MAX_PROBLEMS = 200;
 const MAX_QUOTED_LENGTH = 80;
 
-/** Adds a problem at a path below the section being checked. */
+/** Reports a configuration problem. `path` is relative to the section that is being validated. */
 export type ReportProblem = (path: Path, message: string) => void;
 
 interface Problem {
@@ -19,11 +19,11 @@ interface Problem {
   readonly line: string;
 }
 
-/** Gathers everything that is wrong with a configuration, so that one error can list it all. */
+/** Collects every problem in a configuration, so that a single error can list them all. */
 export class Problems {
   private readonly found = new Map<string, Problem>();
 
-  /** Throws at once when there are too many to read, which also bounds the work on a hostile file. */
+  /** Records a problem. Throws once there are `MAX_PROBLEMS`, which limits the work that a malicious file can cause. */
   add({ at, path }: NodeLocation, message: string): void {
     const position = at && `${escape(at.file)}:${at.line}:${at.column}  `;
     const line = `${position ?? ''}${path.length > 0 ? `${formatPath(path)}: ` : ''}${message}`;
@@ -31,7 +31,7 @@ export class Problems {
     if (this.found.size >= MAX_PROBLEMS) throw this.toError(`at least ${MAX_PROBLEMS} problems`);
   }
 
-  /** Reports a key below `tree`, unless it has been reported already and this would only be an echo. */
+  /** Records a problem for the key at `path` under `tree`, unless that key or a parent was already reported. */
   addAt(tree: ConfigNode, path: Path, message: string): void {
     const steps = nodesAlong(tree, path);
     if (steps.some((step) => step.rejected)) return;
@@ -66,7 +66,7 @@ function formatPath(path: Path): string {
     .join('');
 }
 
-/** Shows what a terminal would obey, and what a reader could not see, as escapes. */
+/** Replaces control and invisible characters with `\u` escapes, so that the text is safe to print in a terminal. */
 export function escape(text: string): string {
   return text.replace(/(?! )[\p{C}\p{Z}]/gu, (character) => {
     const code = (character.codePointAt(0) ?? 0).toString(16);
@@ -74,7 +74,7 @@ export function escape(text: string): string {
   });
 }
 
-/** A user's text for a message: short, harmless, and cut where a login may start. */
+/** Prepares user input for an error message: escaped, shortened, and cut off where credentials may begin. */
 function sanitize(text: string): string {
   const secret = text.search(/:\/\/|(?<=pass(word|phrase))[\s:=]/i);
   const login = text.lastIndexOf('@') > text.indexOf(':') ? text.indexOf(':') : -1;
@@ -86,7 +86,7 @@ export function quote(text: string): string {
   return `"${sanitize(text)}"`;
 }
 
-/** The candidate that `word` is most likely a slip for, if any is near enough. */
+/** Returns the candidate that `word` is most likely a typo of, or undefined if none is similar enough. */
 export function closestMatch(word: string, candidates: readonly string[]): string | undefined {
   if (candidates.length === 0 || word.length > 255) return undefined;
   const simplify = (text: string): string => text.toLowerCase().replace(/^x-|[-_\s]/g, '');

@@ -2,21 +2,21 @@ import { FLOW_CONTROL_KEYS, unsupportedSettings, deadLetterStrategyOf } from './
 import { declarationKeys, type QueueInput } from './schema.js';
 import type { QueueType } from './settings.js';
 
-/** Its own type; else `inherited`, unless it states something that only a classic queue can be. */
+/** The queue's own type if set, `classic` if it uses a classic-only option, and otherwise the inherited type. */
 export function resolveQueueType(own: QueueInput, inherited: QueueType = 'classic'): QueueType {
   const classicOnly =
     own.perInstance || own.exclusive || own.autoDelete || own.maxPriority || own.durable === false;
   return own.type ?? (classicOnly ? 'classic' : inherited);
 }
 
-/** A parking queue must keep what it is given, so it inherits only how it is consumed. */
+/** A parking queue inherits only consumer settings, because an inherited TTL or length limit would drop messages. */
 export function parkingQueueDefaults(defaults: QueueInput): QueueInput {
   return Object.fromEntries(
     Object.entries(defaults).filter(([key]) => key !== 'parkIn' && !Object.hasOwn(declarationKeys, key)),
   );
 }
 
-/** The queue's own settings, over those of `defaults` that fit its type and contradict none of them. */
+/** Fills a queue's settings from `defaults`, skipping those that its type rejects or its own settings contradict. */
 export function applyDefaults(own: QueueInput, defaults: QueueInput, type: QueueType): QueueInput {
   const inherited: QueueInput = { ...defaults, arguments: { ...defaults.arguments } };
   const dropStrategy = (): void => {

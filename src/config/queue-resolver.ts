@@ -15,11 +15,11 @@ type QueueDefinition = Definition<QueueInput>;
 
 const INSTANCE_SUFFIX_BYTES = 13;
 
-/** The queues of a configuration: each one's own settings, those it inherits, and where it parks. */
+/** Resolves the `queues` section: each queue's own settings, its inherited defaults and its parking queue. */
 export class QueueResolver {
   private readonly byKey: ReadonlyMap<string, QueueDefinition>;
   private readonly byName: ReadonlyMap<string, QueueDefinition>;
-  /** The queues that park in a queue, by its name. */
+  /** For each parking queue, by broker name, the queues that park their failed messages in it. */
   private readonly parkingSources = new Map<string, QueueDefinition[]>();
   private readonly types = new Map<QueueDefinition, QueueType>();
   private readonly getsDefaultDeadLetters: (queue: QueueDefinition) => boolean;
@@ -88,7 +88,8 @@ export class QueueResolver {
         deliveryLimit,
         maxAge,
       }),
-      // The broker refuses these two arguments by name, even where the value asks for nothing.
+      // RabbitMQ rejects single-active-consumer on a stream and a dead-letter strategy on a classic queue, whatever
+      // their value.
       ...omitUndefined({
         singleActiveConsumer: type === 'stream' ? undefined : merged.singleActiveConsumer,
         deadLetter:
@@ -125,7 +126,7 @@ export class QueueResolver {
   private typeOf(queue: QueueDefinition, depth = 0): QueueType {
     const known = this.types.get(queue);
     if (known) return known;
-    // Stands in while the sources are asked, since queues may park in each other.
+    // Store a provisional type first: two queues may park in each other, which would otherwise recurse forever.
     this.types.set(queue, resolveQueueType(queue.input, this.defaults.input.type));
     const sources = depth < MAX_DEPTH ? this.parkingSources.get(queue.name) : undefined;
     const allClassic = sources?.every((source) => this.typeOf(source, depth + 1) === 'classic');
@@ -159,7 +160,7 @@ export class QueueResolver {
   ): void {
     const prefetchTree = child(tree, 'prefetch') ?? child(this.defaults.tree, 'prefetch');
     if (concurrency <= prefetch || prefetchTree?.rejected) return;
-    const message = `only ${prefetch} messages are held at once, so ${concurrency} handlers cannot run; raise prefetch`;
+    const message = `${concurrency} handlers cannot run with a prefetch of ${prefetch}; raise prefetch`;
     this.problems.addAt(tree, ['concurrency'], message);
   }
 
@@ -170,7 +171,7 @@ export class QueueResolver {
       MAX_NAME_BYTES - (perInstance ? INSTANCE_SUFFIX_BYTES : parkIn !== undefined ? 0 : '.dlq'.length);
     if (bytes > maxBytes && bytes <= MAX_NAME_BYTES) {
       const suffix = perInstance ? "each instance's suffix" : 'the ".dlq" of its parking queue';
-      this.problems.addAt(tree, [], `the name leaves no room for ${suffix}; shorten it to ${maxBytes} bytes`);
+      this.problems.addAt(tree, [], `the name is too long to add ${suffix}; shorten it to ${maxBytes} bytes`);
     }
     const target = this.parkingName(queue, parkIn);
     if (perInstance || target === undefined) return;
@@ -180,7 +181,7 @@ export class QueueResolver {
       (target === name && 'this queue itself') ||
       (listed?.input.type === 'stream' && 'a stream') ||
       (listed?.input.perInstance && 'a perInstance queue') ||
-      (parkIn && !listed && target.startsWith('amq.') && 'a name that belongs to the broker');
+      (parkIn && !listed && target.startsWith('amq.') && 'a name reserved by the broker');
     const owner = parkIn && !input.parkIn ? this.defaults.tree : tree;
     if (reason)
       this.problems.addAt(owner, ['parkIn'], `${quote(target)} is ${reason}; park in another queue`);

@@ -5,7 +5,7 @@ import type { QueueType } from './settings.js';
 
 export const FLOW_CONTROL_KEYS = ['prefetch', 'concurrency', 'rateLimit', 'breaker'] as const;
 
-/** A setting that a queue's type does not take. */
+/** A queue setting that the queue's type does not support. `types` lists the types that do. */
 export interface UnsupportedSetting {
   readonly path: readonly [keyof QueueInput] | readonly [keyof QueueInput, string];
   readonly what: string;
@@ -14,7 +14,7 @@ export interface UnsupportedSetting {
 
 const NOT_STREAMS = ['classic', 'quorum'] as const;
 
-/** What the broker would refuse in a queue of this type, or accept and then ignore. */
+/** Lists the settings that RabbitMQ would reject, or silently ignore, on a queue of this type. */
 export function unsupportedSettings(queue: QueueInput, type: QueueType): UnsupportedSetting[] {
   const found: UnsupportedSetting[] = [];
   const only = (
@@ -59,28 +59,27 @@ export function deadLetterStrategyOf({ deadLetter }: QueueInput): string | undef
 export function checkQueueType(queue: QueueInput, type: QueueType, report: ReportProblem): void {
   for (const { path, what, types } of unsupportedSettings(queue, type)) {
     const advice = `remove it, or set type: ${types.join(' or ')}`;
-    report(path, `a ${type} queue does not take ${what}; ${advice}`);
+    report(path, `a ${type} queue does not support ${what}; ${advice}`);
   }
 }
 
-/** Reports settings that contradict each other, whatever the type. */
+/** Reports queue settings that contradict each other on any queue type. */
 export function checkConsistency(queue: QueueInput, report: ReportProblem): void {
   if (deadLetterStrategyOf(queue) === 'at-least-once' && queue.overflow === 'drop-head') {
     report(['overflow'], 'with drop-head the broker ignores at-least-once; remove one of them');
   }
   if (queue.perInstance) {
-    if (queue.durable) report(['durable'], 'a perInstance queue ends with its app; remove this');
+    if (queue.durable) report(['durable'], 'a perInstance queue cannot be durable; remove this key');
     if (queue.exclusive === false)
-      report(['exclusive'], 'a perInstance queue is always exclusive; remove this');
+      report(['exclusive'], 'a perInstance queue is always exclusive; remove this key');
     if (queue.declare === false)
-      report(['declare'], 'only its own app can make a perInstance queue; remove this');
-    if (queue.parkIn) report(['parkIn'], 'a perInstance queue drops what fails; remove this');
+      report(['declare'], 'a perInstance queue must be declared by its app; remove this key');
+    if (queue.parkIn) report(['parkIn'], 'a perInstance queue drops failed messages; remove this key');
   }
   if (queue.retry && queue.retry.delays) {
     const { attempts, initial, multiplier, max } = queue.retry;
     for (const [key, value] of Object.entries({ attempts, initial, multiplier, max })) {
-      if (value !== undefined)
-        report(['retry', key], 'this cannot stand beside delays; keep one form of retry');
+      if (value !== undefined) report(['retry', key], 'conflicts with delays; use only one form of retry');
     }
   }
 }
@@ -88,6 +87,6 @@ export function checkConsistency(queue: QueueInput, report: ReportProblem): void
 export function checkFlowControl(queue: QueueInput, report: ReportProblem): void {
   for (const key of queue.ack === 'none' ? FLOW_CONTROL_KEYS : []) {
     if (queue[key])
-      report([key], 'with ack: none the broker sends without limit; remove this, or use ack: auto');
+      report([key], 'flow control has no effect with ack: none; remove this key, or use ack: auto');
   }
 }

@@ -12,16 +12,16 @@ export interface TopologyConfig {
 /** The shape of the YAML file. A wrong value fails start-up with `INVALID_CONFIG`. */
 export interface RabbitConfig extends TopologyConfig {
   readonly connection?: ConnectionConfig;
-  /** `false`: only check that exchanges and queues exist. Default: `true`. */
+  /** With `false`, exchanges and queues are only checked to exist, never declared. Default: `true`. */
   readonly declare?: boolean;
-  /** Starts the name of each shared object that the module makes. Default: `warren`. */
+  /** The prefix of the exchanges and queues that the module creates for its own use. Default: `warren`. */
   readonly prefix?: string;
   readonly publish?: {
     /** How long a publish waits for its confirm. Default: `10s`. */
     readonly timeout?: Duration;
-    /** Unconfirmed messages held; one more is `NOT_SENT` at once. Default: 100,000. */
+    /** The limit on unconfirmed messages. Beyond it, a publish fails at once with `NOT_SENT`. Default: 100,000. */
     readonly maxPending?: number;
-    /** The same bound in bytes. Default: 256 MiB. */
+    /** The limit on the total size of unconfirmed messages. Default: 256 MiB. */
     readonly maxPendingBytes?: Size;
   };
   readonly rpc?: {
@@ -33,39 +33,39 @@ export interface RabbitConfig extends TopologyConfig {
     readonly timeout?: Duration;
   };
   readonly delays?: {
-    /** Delays are rounded up to a multiple of this, so `1s` needs no wait queue below a second. Default: `1ms`. */
+    /** Delays are rounded up to a multiple of this. `1s` needs far fewer queues on the broker. Default: `1ms`. */
     readonly precision?: Duration;
   };
   readonly limits?: {
-    /** The largest body: outgoing, incoming, and after decompression. Default: 16 MiB. */
+    /** The maximum message body size when publishing, when consuming and after decompression. Default: 16 MiB. */
     readonly messageBytes?: Size;
   };
-  /** Settings that every queue inherits where they fit its type. */
+  /** Settings that every queue inherits, if its queue type supports them. */
   readonly defaults?: Omit<QueueConfig, 'name' | 'bindings'>;
 }
 
-/** One of `url`, `urls` and `host` is required. Given in code, it replaces the file's address and login. */
+/** Needs exactly one of `url`, `urls` and `host`. Set in code, it replaces the file's address and credentials. */
 export interface ConnectionConfig {
   /** `amqp://user:password@host:5672/vhost` or `amqps://...`, percent-encoded. */
   readonly url?: string;
   /** The nodes of a cluster: a list, or URLs joined by commas. */
   readonly urls?: string | readonly string[];
   readonly host?: string;
-  /** With `host`. Default: 5672, or 5671 with `tls`. */
+  /** The port, for use with `host`. Default: 5672, or 5671 with `tls`. */
   readonly port?: number | string;
-  /** Default: the URL's, or `/`. */
+  /** Default: the vhost in the URL, or `/`. */
   readonly vhost?: string;
-  /** Default: the URL's, or `guest`. */
+  /** Default: the user in the URL, or `guest`. */
   readonly username?: string;
-  /** Needs no escaping. Default: the URL's, or `guest`. */
+  /** The password as plain text, not percent-encoded. Default: the password in the URL, or `guest`. */
   readonly password?: string;
-  /** The server is always verified. `true` trusts Node's own authorities. */
+  /** Turns on TLS. The server's certificate is always verified; `true` uses Node's built-in CA certificates. */
   readonly tls?: boolean | TlsConfig;
-  /** At least `1s`, or 0 for none. Default: `15s`. */
+  /** The AMQP heartbeat interval: at least `1s`, or 0 to disable heartbeats. Default: `15s`. */
   readonly heartbeat?: Duration;
-  /** How long start-up may go without progress. Default: `30s`. */
+  /** Start-up fails if connecting and declaring make no progress for this long. Default: `30s`. */
   readonly connectTimeout?: Duration;
-  /** `false`: the app boots unhealthy and connects when it can. Default: `true`. */
+  /** With `false`, the app starts without the broker and is unhealthy until it has connected. Default: `true`. */
   readonly waitForBroker?: boolean;
 }
 
@@ -80,96 +80,96 @@ export interface TlsConfig {
 }
 
 export interface ExchangeConfig {
-  /** Its name on the broker. Default: its key. */
+  /** The name on the broker. Default: the key of this entry. */
   readonly name?: string;
-  /** Default: `topic`. A plugin's type starts with `x-`. */
+  /** Default: `topic`. Exchange types from plugins start with `x-`. */
   readonly type?: 'topic' | 'direct' | 'fanout' | 'headers' | `x-${string}`;
-  /** `false`: only check that it exists. Default: the top-level `declare`. */
+  /** With `false`, start-up checks that it exists and does not declare it. Default: the top-level `declare`. */
   readonly declare?: boolean;
   /** Default: `true`. */
   readonly durable?: boolean;
   readonly autoDelete?: boolean;
   readonly internal?: boolean;
-  /** The key of the exchange that gets what this one cannot route. */
+  /** The key of the exchange that receives the messages that this exchange cannot route. */
   readonly alternateExchange?: string;
-  /** The exchanges that this one receives from. */
+  /** Exchange-to-exchange bindings, with this exchange as the destination. */
   readonly bindings?: readonly BindingConfig[];
   readonly arguments?: Readonly<Record<string, unknown>>;
 }
 
-/** By `routingKey` for a topic or direct exchange, by `headers` for a headers exchange, by neither for a fanout. */
+/** A binding. Set `routingKey` for a topic or direct exchange, `headers` for a headers exchange, neither for fanout. */
 export interface BindingConfig {
   /** The key of an exchange, or a built-in name such as `amq.topic`. */
   readonly exchange: string;
   readonly routingKey?: string | readonly string[];
   readonly headers?: Readonly<Record<string, unknown>>;
-  /** Default: `all`. */
+  /** Whether all of `headers` must match, or any one of them. Default: `all`. */
   readonly match?: 'all' | 'any';
 }
 
 export interface QueueConfig {
-  /** Its name on the broker. Default: its key. */
+  /** The name on the broker. Default: the key of this entry. */
   readonly name?: string;
   /** Default: `classic`. */
   readonly type?: 'classic' | 'quorum' | 'stream';
-  /** `false`: only check that it exists. Default: the top-level `declare`. */
+  /** With `false`, start-up checks that it exists and does not declare it. Default: the top-level `declare`. */
   readonly declare?: boolean;
-  /** Default: `true`. With `false`, a restart of the broker loses its messages. Classic only. */
+  /** With `false`, the queue and its messages are lost when the broker restarts. Classic only. Default: `true`. */
   readonly durable?: boolean;
-  /** Deleted, with its messages, when its connection closes. Classic only. */
+  /** The queue and its messages are deleted when its connection closes. Classic only. */
   readonly exclusive?: boolean;
-  /** Deleted, with its messages, when its last consumer leaves. Classic only. */
+  /** The queue and its messages are deleted when its last consumer is cancelled. Classic only. */
   readonly autoDelete?: boolean;
-  /** Each running app gets its own exclusive queue, for broadcast. A message that fails is dropped. */
+  /** Each app instance gets its own exclusive queue, for broadcasts. Failed messages are dropped, not parked. */
   readonly perInstance?: boolean;
-  /** A message that waits this long is dead-lettered, or else dropped. */
+  /** A message that stays in the queue this long is dead-lettered, or dropped without a dead-letter exchange. */
   readonly messageTtl?: Duration;
-  /** Deleted, with its messages, after this long unused. */
+  /** The queue and its messages are deleted once the queue has been unused for this long. */
   readonly expires?: Duration;
   readonly maxLength?: number;
   readonly maxLengthBytes?: Size;
-  /** What happens at a length limit. `reject-publish-dlx` is classic only. */
+  /** What the broker does when the queue is full. `reject-publish-dlx` is classic only. */
   readonly overflow?: 'drop-head' | 'reject-publish' | 'reject-publish-dlx';
-  /** From 1 to 255. Classic only. */
+  /** The highest message priority, from 1 to 255. Classic only. */
   readonly maxPriority?: number;
   readonly singleActiveConsumer?: boolean;
-  /** Redeliveries before the broker dead-letters a message. Quorum only. */
+  /** How many times a message may be redelivered before the broker dead-letters it. Quorum only. */
   readonly deliveryLimit?: number;
   /** How long a stream keeps messages: a duration, or RabbitMQ's `7D`, `1M`, `1Y`. */
   readonly maxAge?: Duration;
-  /** Default: none, but a quorum queue dead-letters to its parking queue unless this is `false`. */
+  /** Where dead letters go. Default: nowhere, except that a quorum queue uses its parking queue unless `false`. */
   readonly deadLetter?: DeadLetterConfig | false;
   readonly bindings?: readonly BindingConfig[];
   readonly arguments?: Readonly<Record<string, unknown>>;
-  /** Messages held unacked. Default: 20. */
+  /** The maximum number of unacknowledged messages per consumer. Default: 20. */
   readonly prefetch?: number;
-  /** Handlers running at once, at most `prefetch`. Default: `prefetch`. */
+  /** How many handler calls may run at once, at most `prefetch`. Default: `prefetch`. */
   readonly concurrency?: number;
-  /** Default: `auto`. With `none` the broker forgets a message as it sends it. */
+  /** When messages are acknowledged. With `none`, the broker deletes them on delivery. Default: `auto`. */
   readonly ack?: 'auto' | 'manual' | 'none';
-  /** Default: `{ delays: ['1s', '5s', '30s'] }`. `false` parks at the first failure. */
+  /** Default: `{ delays: ['1s', '5s', '30s'] }`. With `false`, a message is parked after its first failure. */
   readonly retry?: RetryConfig | false;
   /**
-   * The parking queue: a name, or another queue's key. Default: `<name>.dlq`. With `false` there is none: what would
-   * be parked is rejected, and the broker dead-letters it or drops it.
+   * The parking queue, which stores messages that failed for good: a name, or another queue's key. Default:
+   * `<name>.dlq`. With `false`, such messages are rejected, and the broker dead-letters or drops them.
    */
   readonly parkIn?: string | false;
   /** Whether a parked copy gets the error's stack, in `x-exception-stacktrace`. Default: `true`. */
   readonly stackTrace?: boolean;
-  /** Aborts `ctx.signal` and counts as a failure. Default: `15m`. */
+  /** The handler's time limit. Exceeding it aborts `ctx.signal` and counts as a failure. Default: `15m`. */
   readonly timeout?: Duration;
-  /** Assumed for a message that states none. Default: `application/json`. */
+  /** The content type to assume for a message that has none. Default: `application/json`. */
   readonly contentType?: string;
-  /** Where a stream is read from; a string may also be an ISO 8601 time. Default: `next`. */
+  /** Where to start reading a stream. A string may also be an ISO 8601 time. Default: `next`. */
   readonly offset?: 'first' | 'last' | 'next' | number | Date | `${number}-${string}`;
-  /** At most `max` handler calls start in each `per`, in each running app. A batch is one call. */
+  /** Each app instance starts at most `max` handler calls in each `per`. A batch counts as one call. */
   readonly rateLimit?: { readonly max: number; readonly per: Duration };
-  /** After `failures` failures `within` a time, consuming stops for `pause`. */
+  /** Circuit breaker: after `failures` failures in the period `within`, consuming stops for `pause`. */
   readonly breaker?: {
     readonly failures: number;
     readonly within: Duration;
     readonly pause: Duration;
-    /** A message that has failed as the probe this often is parked. By default it never is. */
+    /** Parks a message that has failed this often as the test message after a pause. Default: no limit. */
     readonly maxProbes?: number;
   };
 }
@@ -177,24 +177,24 @@ export interface QueueConfig {
 export interface DeadLetterConfig {
   /** The key of an exchange, a built-in name, or `''` to address the queue in `routingKey`. */
   readonly exchange: string;
-  /** Default: the message's own. */
+  /** The routing key for dead letters. Default: each message's own routing key. */
   readonly routingKey?: string;
-  /** `at-least-once` is quorum only, and brings `overflow: reject-publish`. */
+  /** `at-least-once` is quorum only, and also sets `overflow: reject-publish`. */
   readonly strategy?: 'at-most-once' | 'at-least-once';
 }
 
-/** Either `delays`, or a back-off made from `attempts`, `initial`, `multiplier` and `max`. */
+/** Either a list of `delays`, or exponential backoff from `attempts`, `initial`, `multiplier` and `max`. */
 export interface RetryConfig {
-  /** The wait after each failure; the failure after the last parks. */
+  /** The delay before each retry. A message that fails again after the last delay is parked. */
   readonly delays?: readonly Duration[];
-  /** Counts the first run. Default: 4. */
+  /** The total number of attempts, including the first. Default: 4. */
   readonly attempts?: number;
-  /** Default: `1s`. */
+  /** The delay before the first retry. Default: `1s`. */
   readonly initial?: Duration;
-  /** Default: 2. */
+  /** Each delay is this many times the previous one. Default: 2. */
   readonly multiplier?: number;
-  /** The longest wait. Default: `5m`, or `initial` if that is longer. */
+  /** The longest delay. Default: `5m`, or `initial` if that is longer. */
   readonly max?: Duration;
-  /** The share, from 0 to 1, by which a wait may be shorter or longer; `true` is 0.2. Default: 0. */
+  /** Randomly shortens or lengthens each delay by up to this fraction, from 0 to 1. `true` is 0.2. Default: 0. */
   readonly jitter?: number | boolean;
 }

@@ -2,7 +2,7 @@ import type { Problems } from './problems.js';
 import type { QueueType } from './settings.js';
 import { child, entriesOf, filterKeys, isEmpty, section, type ConfigNode } from './config-node.js';
 
-/** The arguments that have a key of their own, and the key within it for `deadLetter`. */
+/** Maps each `x-` queue argument to the configuration key, and nested key, that sets the same thing. */
 export const ARGUMENT_KEYS: ReadonlyMap<string, readonly [string, string?]> = new Map([
   ['x-message-ttl', ['messageTtl']],
   ['x-expires', ['expires']],
@@ -18,7 +18,7 @@ export const ARGUMENT_KEYS: ReadonlyMap<string, readonly [string, string?]> = ne
   ['x-dead-letter-strategy', ['deadLetter', 'strategy']],
 ]);
 
-/** The other arguments that belong to one type. */
+/** Queue arguments that have no configuration key and are valid for only one queue type. */
 export const ARGUMENT_TYPES: ReadonlyMap<string, QueueType> = new Map([
   ['x-queue-mode', 'classic'],
   ['x-queue-version', 'classic'],
@@ -33,20 +33,20 @@ export const ARGUMENT_TYPES: ReadonlyMap<string, QueueType> = new Map([
 ]);
 
 /**
- * Moves each argument that has a key of its own to that key. Then one set of rules covers both spellings, and
- * nothing that is added for a queue later can contradict an argument that it did not see.
+ * Rewrites raw queue arguments as their configuration keys, such as `x-message-ttl` as `messageTtl`. The same
+ * validation then covers both spellings, and defaults that are added later cannot contradict a raw argument.
  */
 export function moveArgumentsToKeys(queue: ConfigNode, problems: Problems): ConfigNode {
   const table = child(queue, 'arguments');
   if (table?.kind !== 'section') return queue;
   const entries = new Map(entriesOf(queue));
   for (const [argument, value] of table.entries) {
-    if (argument === 'x-queue-type') problems.add(value, 'type sets this argument; write type instead');
+    if (argument === 'x-queue-type') problems.add(value, 'this argument is not allowed; use the type key');
     const [key, inner] = ARGUMENT_KEYS.get(argument) ?? [];
     if (!key) continue;
     const existing = child(queue, key);
     if (existing && !isEmpty(existing))
-      problems.add(value, `${key} sets this argument too; state it there alone`);
+      problems.add(value, `${key} sets this argument too; remove the argument`);
     else entries.set(key, inner ? section(value, [...entriesOf(entries.get(key)), [inner, value]]) : value);
   }
   entries.set(
@@ -56,7 +56,7 @@ export function moveArgumentsToKeys(queue: ConfigNode, problems: Problems): Conf
   return section(queue, entries);
 }
 
-/** A raw argument holds a name on the broker, not a key. */
+/** Whether the dead-letter exchange came from a raw argument, whose value is a broker name and not a key. */
 export function hasRawDeadLetterExchange(queue: ConfigNode): boolean {
   return child(child(queue, 'deadLetter'), 'exchange')?.path.at(-1) === 'x-dead-letter-exchange';
 }

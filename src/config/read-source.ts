@@ -9,7 +9,7 @@ import { filterKeys, fromData, isEmpty, section, type ConfigNode } from './confi
 import { type Environment, VariableExpander } from './env-variables.js';
 import { yamlDocuments } from './yaml-file.js';
 
-/** A root holds every key; a topology only exchanges and queues. */
+/** Which keys a source may contain: all of them (`root`), or only exchanges and queues (`topology`). */
 export type Scope = 'root' | 'topology';
 
 interface Source {
@@ -17,7 +17,7 @@ interface Source {
   readonly config?: unknown;
 }
 
-/** A source's file with its `config` merged over it. Undefined if either cannot be read as a whole. */
+/** Reads a source's file and merges its `config` object over it. Returns undefined if either is unreadable. */
 export function readSource(
   source: Source,
   scope: Scope,
@@ -30,7 +30,7 @@ export function readSource(
     return undefined;
   }
   if (config !== undefined && !isPlainObject(config)) {
-    problems.add({ path: ['config'] }, 'this is not an object; give one in the shape of the YAML');
+    problems.add({ path: ['config'] }, 'this is not an object; pass an object with the YAML keys');
     return undefined;
   }
   const base = file === undefined ? section({ path: [] }, []) : readFile(file, scope, env, problems);
@@ -44,7 +44,7 @@ function readFile(file: string, scope: Scope, env: Environment, problems: Proble
   if (notSection) {
     problems.add(
       notSection,
-      'the file does not hold keys and values; write "key: value", with a space after the colon',
+      'the file does not contain keys and values; write "key: value", with a space after the colon',
     );
     return undefined;
   }
@@ -52,10 +52,7 @@ function readFile(file: string, scope: Scope, env: Environment, problems: Proble
 
   const [first = section({ path: [], at: { file, line: 1, column: 1 } }, []), second] = documents;
   if (second) {
-    problems.add(
-      second,
-      'a second document starts here, which only a Spring file may have; remove the "---"',
-    );
+    problems.add(second, 'only a Spring file may have a second document; remove the "---"');
     return undefined;
   }
   return new VariableExpander(env).replaceIn(filterKeys(first, (key) => !key.startsWith('x-')));

@@ -5,7 +5,7 @@ import * as is from './value-schemas.js';
 
 export const MAX_ATTEMPTS = 1000;
 
-// Node's timers overflow a little under 25 days, and the broker's at ten years.
+// Upper limits for durations: Node's timers overflow just under 25 days, and RabbitMQ accepts at most ten years.
 const timeout = is.duration('1ms', '24d');
 const delay = is.duration('0', `${MAX_DELAY / 86_400_000}d`);
 const TEN_YEARS = '3650d';
@@ -29,11 +29,11 @@ const connection = is.keys({
   username: is.text.optional(),
   password: is.text.optional(),
   tls: z
-    .union([is.boolean, tls], 'is not allowed; write true, false, or a section with keys such as ca')
+    .union([is.boolean, tls], 'is invalid; use true, false, or a section with keys such as ca')
     .optional(),
   heartbeat: is
     .duration('0', '65535s')
-    .refine((value) => value === 0 || value >= 1000, 'is under a second; write a unit, as in 15s, or 0')
+    .refine((value) => value === 0 || value >= 1000, 'is under a second; add a unit, as in 15s, or use 0')
     .optional(),
   connectTimeout: timeout.optional(),
   waitForBroker: is.boolean.optional(),
@@ -61,12 +61,10 @@ const retry = is.keys({
   initial: delay.optional(),
   multiplier: is.decimal(1, 1000).optional(),
   max: delay.optional(),
-  jitter: z
-    .union([is.boolean, is.decimal(0, 1)], 'is not allowed; write true, or a number from 0 to 1')
-    .optional(),
+  jitter: z.union([is.boolean, is.decimal(0, 1)], 'is invalid; use true, or a number from 0 to 1').optional(),
 });
 
-/** What a queue tells the broker. */
+/** The queue keys that go into the queue's declaration, as opposed to those that configure its consumer. */
 export const declarationKeys = {
   type: is.oneOf('classic', 'quorum', 'stream').optional(),
   durable: is.boolean.optional(),
@@ -82,9 +80,7 @@ export const declarationKeys = {
   singleActiveConsumer: is.boolean.optional(),
   deliveryLimit: is.integer(-1).optional(),
   maxAge: is.maxAge.optional(),
-  deadLetter: z
-    .union([is.off, deadLetter], 'is not allowed; write { exchange, routingKey }, or false')
-    .optional(),
+  deadLetter: z.union([is.off, deadLetter], 'is invalid; use { exchange, routingKey }, or false').optional(),
   arguments: is.table.optional(),
 };
 
@@ -95,9 +91,9 @@ const inheritableKeys = {
   concurrency: is.integer(1, 65_535).optional(),
   ack: is.oneOf('auto', 'manual', 'none').optional(),
   retry: z
-    .union([is.off, retry], 'is not allowed; write { delays: [1s, 5s] }, { attempts: 4 }, or false')
+    .union([is.off, retry], 'is invalid; use { delays: [1s, 5s] }, { attempts: 4 }, or false')
     .optional(),
-  parkIn: z.union([is.off, is.queueName], 'is not allowed; write the name of a queue, or false').optional(),
+  parkIn: z.union([is.off, is.queueName], 'is invalid; use the name of a queue, or false').optional(),
   stackTrace: is.boolean.optional(),
   timeout: timeout.optional(),
   contentType: is.name.optional(),
@@ -128,7 +124,7 @@ export const exchangeSchema = is.keys({
   arguments: is.table.optional(),
 });
 
-/** Its entries are checked one by one, with `exchangeSchema` or `queueSchema`, so that any key is a name. */
+/** The `exchanges` or `queues` section. Any key is allowed, and each entry is validated separately later. */
 const namedEntries = z
   .custom(isPlainObject, 'is not a section; write each name as a key, with no "- " before it')
   .optional();
@@ -145,7 +141,7 @@ export const rootSchema = is.keys({
   prefix: is.text
     .refine(
       (value) => /^(?!amq(\.|$))[\w.:-]{1,64}$/.test(value),
-      'is not allowed; use 1 to 64 letters, digits and "_.:-", not starting with "amq."',
+      'is invalid; use 1 to 64 letters, digits and "_.:-", not starting with "amq."',
     )
     .optional(),
   publish: is

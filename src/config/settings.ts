@@ -1,6 +1,6 @@
 /**
- * A configuration after checking: defaults applied, durations in milliseconds, and every reference to an
- * exchange or a queue turned from its key into its name on the broker.
+ * The validated configuration. Defaults are applied, durations are in milliseconds, and every reference to an exchange
+ * or queue uses its name on the broker instead of its configuration key.
  */
 export interface Settings {
   readonly connection: ConnectionSettings;
@@ -24,7 +24,7 @@ export interface ConnectionSettings {
   readonly waitForBroker: boolean;
 }
 
-/** One node's address and login, with nothing escaped. */
+/** One broker node's address and credentials, as plain text and not percent-encoded. */
 export interface BrokerNode {
   readonly secure: boolean;
   readonly host: string;
@@ -51,7 +51,7 @@ export interface PublishSettings {
 
 export type Arguments = Readonly<Record<string, unknown>>;
 
-/** One binding: a list of routing keys in the file gives one of these for each. */
+/** A single binding. A configured list of routing keys becomes one binding per key. */
 export interface BindingSettings {
   readonly exchange: string;
   /** Empty for a binding by headers, or to a fanout exchange. */
@@ -63,14 +63,14 @@ export interface BindingSettings {
 export interface ExchangeSettings {
   readonly key: string;
   readonly name: string;
-  /** Its own setting, or else the top-level one. */
+  /** Whether the app declares it: its own `declare` key, or else the top-level one. */
   readonly declare: boolean;
   readonly type: string;
   readonly durable: boolean;
   readonly autoDelete: boolean;
   readonly internal: boolean;
   readonly alternateExchange?: string;
-  /** The exchanges that this one receives from. */
+  /** Exchange-to-exchange bindings, with this exchange as the destination. */
   readonly bindings: readonly BindingSettings[];
   readonly arguments: Arguments;
 }
@@ -80,7 +80,7 @@ export type QueueType = 'classic' | 'quorum' | 'stream';
 export interface QueueSettings {
   readonly key: string;
   readonly name: string;
-  /** Its own setting, or else the top-level one. */
+  /** Whether the app declares it: its own `declare` key, or else the top-level one. */
   readonly declare: boolean;
   readonly type: QueueType;
   readonly durable: boolean;
@@ -95,12 +95,12 @@ export interface QueueSettings {
   readonly maxPriority?: number;
   readonly singleActiveConsumer?: boolean;
   readonly deliveryLimit?: number;
-  /** As the broker takes it, such as `7D`. */
+  /** A stream's retention in RabbitMQ's own format, such as `7D`. */
   readonly maxAge?: string;
   readonly deadLetter?: DeadLetterSettings | false;
   readonly bindings: readonly BindingSettings[];
   readonly arguments: Arguments;
-  /** The name of its parking queue. Undefined with `parkIn: false`. */
+  /** The parking queue, which stores messages that failed for good. Undefined with `parkIn: false`. */
   readonly parkIn: string | undefined;
   readonly consume: ConsumeSettings;
 }
@@ -128,10 +128,10 @@ export interface ConsumeSettings {
   readonly breaker?: BreakerSettings;
 }
 
-/** Every form of `retry` comes down to a list: the nth failure waits `delays[n - 1]`, and the next parks. */
+/** A message waits `delays[n - 1]` after its nth failure, and is parked once the delays are used up. */
 export interface RetrySettings {
   readonly delays: readonly number[];
-  /** From 0 to 1: the share of a delay by which it may be shorter or longer. */
+  /** The fraction, from 0 to 1, by which each retry delay is randomly shortened or lengthened. */
   readonly jitter: number;
 }
 

@@ -4,10 +4,10 @@ export const MIB: number = 1024 * 1024;
 
 export const MAX_FILE_BYTES: number = MIB;
 
-/** What the aliases of a file may expand to, and its variables too. */
+/** The limit on how much text the YAML aliases, or the variables, of one file may expand to. */
 export const MAX_EXPANDED_TEXT: number = 8 * MIB;
 
-/** A small file's text, or why there is none. The reason follows the file's name in a sentence. */
+/** Reads a small UTF-8 file. A failure is worded to follow the file name, as in "<file> does not exist". */
 export function readTextFile(
   path: string,
   limit: number = MAX_FILE_BYTES,
@@ -23,7 +23,7 @@ export function readTextFile(
       return { failure: 'is not UTF-8 text (it may be UTF-16 or a Windows code page); save it as UTF-8' };
     }
     return code === 'ENOENT'
-      ? { failure: 'does not exist; a relative path starts at the working directory' }
+      ? { failure: 'does not exist; check the path, which is relative to the working directory' }
       : { failure: `cannot be read (${code}); check its path and permissions` };
   }
 }

@@ -10,15 +10,15 @@ import type { Path } from './config-node.js';
 
 const PEM = '-----BEGIN ';
 
-/** Reads the files that `tls` names, and makes sure that the certificate, key and passphrase go together. */
+/** Reads the PEM files of `connection.tls`, and verifies that the certificate, key and passphrase match. */
 export function resolveTls(input: TlsInput, report: ReportProblem): TlsSettings {
   const read = (value: string | undefined, path: Path): string | undefined => {
     if (value === undefined || value.includes(PEM)) return value;
     const file = readTextFile(value);
     if ('text' in file && file.text.includes(PEM)) return file.text;
-    // A key in another encoding would be taken for a path, and must not be shown.
-    const name = /^[^\n]{1,200}\.\w{1,4}$/.test(value) ? escape(resolve(value)) : 'the file that this names';
-    report(path, `${name} ${'failure' in file ? file.failure : 'holds no PEM block; convert it to PEM'}`);
+    // Print the value only if it looks like a file name: it could be a private key in a format other than PEM.
+    const name = /^[^\n]{1,200}\.\w{1,4}$/.test(value) ? escape(resolve(value)) : 'the file at this path';
+    report(path, `${name} ${'failure' in file ? file.failure : 'has no PEM block; convert it to PEM'}`);
     return undefined;
   };
   const { passphrase, servername } = input;
@@ -29,7 +29,7 @@ export function resolveTls(input: TlsInput, report: ReportProblem): TlsSettings 
   if ((input.cert === undefined) !== (input.key === undefined)) {
     report(
       [input.cert === undefined ? 'cert' : 'key'],
-      'a client certificate needs both cert and key; add this',
+      'a client certificate needs both cert and key; add this one',
     );
   }
   try {

@@ -40,14 +40,13 @@ export function readDefinitions(sources: readonly ConfigNode[], problems: Proble
   };
 }
 
-/** The first definition of each key. */
 export function firstByKey<T>(definitions: readonly Definition<T>[]): Map<string, Definition<T>> {
   const first = new Map<string, Definition<T>>();
   for (const definition of definitions) if (!first.has(definition.key)) first.set(definition.key, definition);
   return first;
 }
 
-/** The settings of each key, once. Checks the names, and that a key defined again comes out the same. */
+/** Resolves each exchange or queue once. Reports invalid names, and keys that are redefined with other settings. */
 export function resolveDefinitions<T, S extends ResolvedName>(
   definitions: readonly Definition<T>[],
   resolve: (definition: Definition<T>) => S,
@@ -65,7 +64,7 @@ export function resolveDefinitions<T, S extends ResolvedName>(
       problems.addAt(
         tree,
         [],
-        `this key is already defined differently${where}; make the two the same, or keep one`,
+        `this key is already defined differently${where}; make both the same, or remove one`,
       );
       continue;
     }
@@ -78,15 +77,15 @@ export function resolveDefinitions<T, S extends ResolvedName>(
 }
 
 function nameProblem({ name, declare }: ResolvedName, otherKey: string | undefined): string | undefined {
-  if (name === '') return 'the name is empty; give one';
+  if (name === '') return 'the name is empty; set a name';
   if (Buffer.byteLength(name) > MAX_NAME_BYTES)
     return `the name is longer than ${MAX_NAME_BYTES} bytes; shorten it`;
-  // The broker strips line breaks from a name that it declares, and then cannot find it.
-  if (/\p{Cc}/u.test(name)) return 'the name holds a line break or another control character; remove it';
+  // RabbitMQ strips line breaks from a name when declaring it, so the original name is never found afterwards.
+  if (/\p{Cc}/u.test(name)) return 'the name contains a line break or another control character; remove it';
   if (declare && name.startsWith('amq.')) {
-    return 'names that start with "amq." belong to the broker; choose another, or set declare: false';
+    return 'names that start with "amq." are reserved by the broker; choose another, or set declare: false';
   }
   return otherKey === undefined
     ? undefined
-    : `${quote(otherKey)} has the same name on the broker; keep one, or rename one`;
+    : `${quote(otherKey)} has the same name on the broker; remove or rename one of them`;
 }

@@ -10,7 +10,7 @@ import {
   type ConfigNode,
 } from './config-node.js';
 
-/** What was stated, with the tree that says where. */
+/** The valid part of the user's input, and the parsed nodes that give each value's position in the file. */
 export interface Validated<T> {
   readonly input: T;
   readonly tree: ConfigNode;
@@ -19,8 +19,8 @@ export interface Validated<T> {
 type Issue = z.core.$ZodIssue;
 
 /**
- * Reports all that does not fit `schema`, whose keys must be optional, and returns the rest. So the rules
- * that span several keys can still run, and one error lists the problems of both kinds.
+ * Reports every value that does not match `schema`, and returns the valid values. Rules that span several keys can then
+ * still run, so one error lists all problems. Every top-level key of `schema` must be optional.
  */
 export function validate<T extends object>(
   schema: z.ZodType<T>,
@@ -32,7 +32,7 @@ export function validate<T extends object>(
     problems.add(part, part.error);
     part.rejected = true;
   }
-  // Each pass rejects something, so this ends.
+  // The loop terminates because every failed pass rejects at least one node.
   while (!tree.rejected && !isEmpty(tree)) {
     const result = schema.safeParse(toData(tree));
     if (result.success) return { input: omitUndefined(result.data), tree };
@@ -44,12 +44,12 @@ export function validate<T extends object>(
   return { input: schema.parse({}), tree };
 }
 
-/** Without its undefined values, which would hide a default when the two are spread together. */
+/** Drops keys whose value is undefined, which would otherwise overwrite a default when objects are spread. */
 export function omitUndefined<T extends object>(object: T): T {
   return Object.fromEntries(Object.entries(object).filter(([, value]) => value !== undefined)) as T;
 }
 
-/** Of a union's branches, the one whose complaints are about the inside of the value is the one meant. */
+/** For a failed union, reports the branch whose errors are all in nested keys: the user most likely meant it. */
 function narrowUnionIssue(issue: Issue): Issue[] {
   const branches = issue.code === 'invalid_union' ? issue.errors : [];
   const intended = branches.find((branch) => branch.every(({ path }) => path.length > 0));
@@ -60,18 +60,18 @@ function narrowUnionIssue(issue: Issue): Issue[] {
   );
 }
 
-/** Returns the part to leave out of the next pass. */
+/** Adds a zod issue to the problems, and returns the node to leave out of the next validation pass. */
 function reportIssue(issue: Issue, root: ConfigNode, problems: Problems): ConfigNode {
   const steps = nodesAlong(root, issue.path);
   const tree = steps.at(-1) ?? root;
-  // A key that is required, and was rejected, takes its section with it.
+  // If a required key was already rejected, the section that contains it is rejected too.
   if (tree.rejected) return steps.at(-2) ?? root;
 
   const secret = issue.path[0] === 'connection';
   if (issue.code === 'custom' && issue.params?.unknownKey) {
     problems.add({ at: tree.keyAt, path: secret ? pathWithoutSecrets(tree) : tree.path }, issue.message);
   } else if (isEmpty(tree) || typeof issue.path[steps.length - 1] === 'string') {
-    problems.addAt(root, issue.path, 'a value is missing; add it');
+    problems.addAt(root, issue.path, 'this key is required; give it a value');
   } else if (tree.kind !== 'list' || !tree.items.some(({ rejected }) => rejected)) {
     const text = secret ? undefined : textOf(tree);
     const subject = text === undefined ? `this ${tree.kind === 'scalar' ? 'value' : tree.kind}` : quote(text);
@@ -80,7 +80,7 @@ function reportIssue(issue: Issue, root: ConfigNode, problems: Problems): Config
   return tree;
 }
 
-/** Inside braces, the part of a password after a comma is read as a key. */
+/** Hides an unknown key that may be part of a password: inside `{ }`, YAML reads text after a comma as a key. */
 function pathWithoutSecrets(tree: ConfigNode): Path {
   const isKey = !isEmpty(tree) && /^[\w-]+$/.test(String(tree.path.at(-1)));
   return isKey ? tree.path : tree.path.slice(0, -1);

@@ -4,14 +4,14 @@ import { DURATION_HINT, parseDuration } from '../util/duration.js';
 import { isPlainObject } from '../message/header-table.js';
 import { closestMatch } from './problems.js';
 
-// Each message here is "what is wrong; what to do", and follows the value in a sentence.
+// Error messages in this file have the form "problem; fix", and are printed right after the invalid value.
 
 export const MAX_NAME_BYTES = 255;
 const MAX_TABLE_BYTES = 32 * 1024;
 
 export type Keys<Shape extends z.ZodRawShape> = z.ZodPreprocess<ReturnType<typeof z.strictObject<Shape>>>;
 
-/** A section with these keys and no others. */
+/** A schema for a section with only these keys. For an unknown key, it suggests the closest known one. */
 export function keys<Shape extends z.ZodRawShape>(shape: Shape): Keys<Shape> {
   const known = Object.keys(shape);
   const object = z.strictObject(
@@ -29,7 +29,7 @@ export function keys<Shape extends z.ZodRawShape>(shape: Shape): Keys<Shape> {
   }, object);
 }
 
-/** Text or a number, turned into a `T` by `parse`, which gives undefined for what it refuses. */
+/** A schema that converts a string or number with `parse`, and fails with `message` if that returns undefined. */
 function parsed<T>(message: string, parse: (value: string | number) => T | undefined): z.ZodType<T> {
   return z.union([z.string(), z.number()], message).transform((value, context) => {
     const result = parse(typeof value === 'string' ? value.trim() : value);
@@ -63,28 +63,28 @@ export const shortText = text.refine(
 
 export const name = shortText.refine((value) => value !== '', 'is empty; give a name');
 
-/** The broker strips line breaks from a name when it declares it, but not when it routes to it. */
-export const queueName = name.refine((value) => !/[\r\n]/.test(value), 'holds a line break; remove it');
+/** RabbitMQ strips line breaks from a queue name when declaring it but not when routing, so they are rejected. */
+export const queueName = name.refine((value) => !/[\r\n]/.test(value), 'contains a line break; remove it');
 
-export const boolean = z.preprocess(toBoolean, z.boolean('is not true or false; write one of them'));
+export const boolean = z.preprocess(toBoolean, z.boolean('is not a boolean; use true or false'));
 
 export const off = z.preprocess(toBoolean, z.literal(false));
 
 export function integer(min: number, max: number = Number.MAX_SAFE_INTEGER): z.ZodType<number> {
   const range = max === Number.MAX_SAFE_INTEGER ? `${min} or more` : `from ${min} to ${max}`;
-  const message = `is not allowed; write a whole number, ${range}`;
+  const message = `is invalid; use a whole number, ${range}`;
   return z.preprocess(toNumber, z.int(message).min(min, message).max(max, message));
 }
 
 export function decimal(min: number, max: number): z.ZodType<number> {
-  const message = `is not allowed; write a number from ${min} to ${max}`;
+  const message = `is invalid; use a number from ${min} to ${max}`;
   return z.preprocess(toNumber, z.number(message).min(min, message).max(max, message));
 }
 
 export function oneOf<const T extends string>(...values: [T, ...T[]]): z.ZodType<T> {
   return z.preprocess(
     (value) => (typeof value === 'string' ? value.trim().toLowerCase().replaceAll('_', '-') : value),
-    z.enum(values, `is not allowed; write one of ${values.join(', ')}`),
+    z.enum(values, `is invalid; use one of ${values.join(', ')}`),
   );
 }
 
@@ -97,19 +97,16 @@ export function duration(min: string, max: string): z.ZodType<number> {
 }
 
 export function bytes(min: number): z.ZodType<number> {
-  return parsed(
-    `is not a size; write a number of bytes, ${min} or more, or one in KiB, MiB or GiB`,
-    (value) => {
-      const [, digits, unit] = /^(\d+) ?([KMG])iB$/i.exec(String(value)) ?? [];
-      const size = unit ? Number(digits) * 1024 ** ('KMG'.indexOf(unit.toUpperCase()) + 1) : toNumber(value);
-      return typeof size === 'number' && Number.isSafeInteger(size) && size >= min ? size : undefined;
-    },
-  );
+  return parsed(`is not a size; write ${min} or more bytes, or a number with KiB, MiB or GiB`, (value) => {
+    const [, digits, unit] = /^(\d+) ?([KMG])iB$/i.exec(String(value)) ?? [];
+    const size = unit ? Number(digits) * 1024 ** ('KMG'.indexOf(unit.toUpperCase()) + 1) : toNumber(value);
+    return typeof size === 'number' && Number.isSafeInteger(size) && size >= min ? size : undefined;
+  });
 }
 
-/** The broker compares this as text, so its own forms are kept as they were written. */
+/** RabbitMQ compares `x-max-age` as a string on redeclaration, so a value in its own format is not converted. */
 export const maxAge = parsed(
-  'is not an age; write whole seconds or more, such as 12h, 7d, 1M or 1Y',
+  'is not a valid age; use whole seconds or a larger unit, such as 12h, 7d, 1M or 1Y',
   (value) => {
     if (/^[1-9]\d{0,9}[YMDdhms]$/.test(String(value))) return String(value).replace('d', 'D');
     const seconds = (parseDuration(value) ?? 0) / 1000;
@@ -136,11 +133,11 @@ export const offset = z.preprocess(
 );
 
 export const exchangeType = parsed(
-  'is not an exchange type; write topic, direct, fanout, headers, or a plugin\'s, which starts with "x-"',
+  'is not an exchange type; write topic, direct, fanout, headers, or a plugin type that starts with "x-"',
   (value) => /^(topic|direct|fanout|headers|x-[\w.-]{1,200})$/.exec(String(value).toLowerCase())?.[0],
 );
 
-/** Checked in place: `z.record` would drop a key named `__proto__`. */
+/** An AMQP field table. It is validated without `z.record`, which would drop a key named `__proto__`. */
 export const table = z
   .custom<Record<string, unknown>>(isPlainObject, 'is not a section; give it keys and values')
   .superRefine((fields, context) => {
@@ -155,7 +152,7 @@ export const table = z
   });
 
 function isField(key: string, value: unknown): boolean {
-  // The driver takes a "!" key for a type annotation.
+  // amqplib treats a "!" key as a type annotation, so it cannot be sent as an ordinary field.
   if (key === '!' || Buffer.byteLength(key) > MAX_NAME_BYTES) return false;
   if (Array.isArray(value)) return value.every((item) => isField('', item));
   if (isPlainObject(value)) return Object.entries(value).every(([inner, item]) => isField(inner, item));

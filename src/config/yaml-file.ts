@@ -27,7 +27,7 @@ import { type ParsedYaml, parseYaml, TOO_DEEP } from './yaml-syntax.js';
 
 const TOO_MANY = `more than ${MAX_VALUES} values, counting each use of an alias; split the file`;
 
-/** A tree for each document, aliases and merge keys expanded. Undefined if the file cannot be read whole. */
+/** Parses YAML into one node per document, expanding aliases and merge keys. Undefined if the file is invalid. */
 export function yamlDocuments(file: string, text: string, problems: Problems): ConfigNode[] | undefined {
   const parsed = parseYaml(file, text, problems);
   return parsed && new AliasExpander(parsed, problems).run();
@@ -52,7 +52,7 @@ class AliasExpander {
     return this.overLimit ? undefined : trees;
   }
 
-  /** In one pass: `Alias.resolve` searches the document again for each alias. */
+  /** Resolves all YAML aliases in one pass, because the parser's `Alias.resolve` rescans the document for each. */
   private findTargets(document: Document): void {
     const anchors = new Map<string, Node>();
     visit(document, {
@@ -82,10 +82,7 @@ class AliasExpander {
       return flagBuildPlaceholder({ ...scalar(location, node.value), text }, text);
     }
     if (!isAlias(written)) return scalar(location, null);
-    this.problems.add(
-      location,
-      '"*" starts an alias, and no anchor above has its name; quote it if it is text',
-    );
+    this.problems.add(location, '"*" starts an alias, but no such anchor is defined; quote it if it is text');
     return { ...scalar(location, null), rejected: true };
   }
 
@@ -106,7 +103,7 @@ class AliasExpander {
         const path = [...location.path, name];
         const first = own.get(name)?.keyAt;
         if (first)
-          this.problems.add({ path, at: keyAt }, `duplicate of the key on line ${first.line}; keep one`);
+          this.problems.add({ path, at: keyAt }, `duplicate of the key on line ${first.line}; remove one`);
         const value = this.expand(pair.value, { path, keyAt }, depth + 1);
         if (!first) own.set(name, value);
       }
@@ -121,13 +118,13 @@ class AliasExpander {
     for (const [key, value] of entriesOf(base)) if (!merged.has(key)) merged.set(key, value);
   }
 
-  /** Aliases can multiply a small file without bound, so the limits count what they expand to. */
+  /** Counts a value against the size limits. They apply after expansion, since aliases can blow up a small file. */
   private withinLimits({ at }: NodeLocation, depth: number, text = '', values = 1): boolean {
     if (this.overLimit) return false;
     this.values += values;
     this.characters += text.length;
     const excess =
-      (depth > MAX_DEPTH && `${TOO_DEEP}, and use no alias inside its own anchor`) ||
+      (depth > MAX_DEPTH && `${TOO_DEEP}, and do not use an alias inside its own anchor`) ||
       (this.values > MAX_VALUES && TOO_MANY) ||
       (this.characters > MAX_EXPANDED_TEXT && 'aliases expand to more than 8 MiB of text; use fewer');
     if (!excess) return true;

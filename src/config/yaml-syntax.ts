@@ -14,14 +14,14 @@ const MAX_LEXEMES = 400_000;
 const TOO_LONG = `more than ${MAX_LEXEMES} YAML tokens; split the file`;
 const MAX_DOCUMENTS = 100;
 
-// Pasted from a web page. YAML takes it for text, so a key would quietly become another key, or a value.
+// Non-breaking spaces, often pasted from a web page. YAML reads them as text, which silently changes a key or value.
 const UNICODE_SPACE = /^([\w.-]+:|-)?[\u00a0\u2007\u202f\u3000]/;
 
 const QUOTE_IT = 'put the value in single quotes';
 const INDENT_OR_QUOTE =
   'check the indentation and the space after each ":", and quote a value that holds ": "';
 
-// The parser's own messages quote the source, where a password may stand.
+// These replace the YAML parser's error messages, which quote the source line and could reveal a password.
 const SYNTAX_ERRORS: Partial<Record<ErrorCode, string>> = {
   TAB_AS_INDENT: 'a tab is used to indent; YAML allows only spaces',
   BAD_INDENT: 'wrong indentation, or a bracket left open; line up the keys of one section',
@@ -35,7 +35,7 @@ const SYNTAX_ERRORS: Partial<Record<ErrorCode, string>> = {
 };
 const UNEXPECTED = `YAML does not expect this here; check the indentation, or ${QUOTE_IT}`;
 
-/** Undefined, with the problems added, if the text is not well-formed YAML within the limits. */
+/** Parses YAML text. Reports the problems and returns undefined if it is malformed or exceeds the size limits. */
 export function parseYaml(file: string, text: string, problems: Problems): ParsedYaml | undefined {
   const source = text.replace(/\r\n?/g, '\n');
   const lines = new LineCounter();
@@ -44,7 +44,7 @@ export function parseYaml(file: string, text: string, problems: Problems): Parse
     return { file, line, column: col };
   };
 
-  // Token by token, so that the limits hold before anything recurses.
+  // The parser is fed one token at a time, so that depth and size limits are enforced before any recursion.
   const parser = new Parser(lines.addNewLine);
   const tokens: CST.Token[] = [];
   const unicodeSpaces: number[] = [];
@@ -63,7 +63,7 @@ export function parseYaml(file: string, text: string, problems: Problems): Parse
   for (const offset of unicodeSpaces) {
     problems.add(
       { path: [], at: positionOf(offset) },
-      'a no-break or wide space stands here; use a plain space',
+      'found a non-breaking or wide space; use a plain space',
     );
   }
   if (unicodeSpaces.length > 0) return undefined;
@@ -95,9 +95,9 @@ export function parseYaml(file: string, text: string, problems: Problems): Parse
 }
 
 function compose(tokens: readonly CST.Token[]): Document.Parsed[] {
-  // The composer's check for duplicate keys takes quadratic time, and cannot name the first of the two.
+  // The YAML library's duplicate-key check is off: it takes quadratic time and cannot point at the first key.
   const composer = new Composer({ schema: 'core', resolveKnownTags: false, merge: false, uniqueKeys: false });
-  // It makes an Error for each bad token, and their stack traces would fill the heap.
+  // The YAML library creates an Error for every bad token, and their stack traces could exhaust the heap.
   const { stackTraceLimit } = Error;
   Reflect.set(Error, 'stackTraceLimit', 0);
   try {
@@ -108,7 +108,7 @@ function compose(tokens: readonly CST.Token[]): Document.Parsed[] {
 }
 
 function describe(code: ErrorCode, line: string, column: number): string {
-  if (line.startsWith('```')) return 'a Markdown fence is not YAML; remove the lines with ```';
+  if (line.startsWith('```')) return 'a Markdown fence is not valid YAML; remove the lines with ```';
   if (line.startsWith('${', column - 2)) return `a variable inside { } or [ ] needs quotes; ${QUOTE_IT}`;
   return SYNTAX_ERRORS[/^ *\t/.test(line) ? 'TAB_AS_INDENT' : code] ?? UNEXPECTED;
 }

@@ -11,10 +11,10 @@ const CHECK_INTERVAL = 30_000;
 const TICK = 1000;
 const STUCK_AFTER = 10_000;
 
-/** A canary stays in a stuck gate, so the next one is not sent until the broker has offered it again. */
+/** How long to wait for a missing canary before sending another. The broker retries a blocked gate within this time. */
 const RESEND_AFTER = 400_000;
 
-/** An app can delay to any number of queues, such as those of its callers. */
+/** Limits the canary traffic, since an app can send delayed messages to any number of queues. */
 const MAX_WATCHED_GATES = 100;
 
 const SENT_HEADER = 'x-warren-delay-sent';
@@ -23,17 +23,16 @@ interface WatchedGate {
   readonly gate: Gate;
   readonly since: number;
   checkedAt: number;
-  /** Whether its last canary was confirmed, and has not come back. */
+  /** Whether the last canary sent through this gate was confirmed but has not come back yet. */
   isAwaited: boolean;
 }
 
 /**
- * AMQP cannot read policies, so this sends messages of its own through the ladder and sees what happens to them.
- * One through each gate shows a replaced routing key and a gate that is stuck. Those in the probe queue should never
- * come back, and do under a policy that sets `message-ttl` or `overflow`.
+ * Detects broker policies that break delays, which AMQP cannot read, by sending canaries: empty test messages that
+ * return to this app. A canary through each gate reveals a blocked gate or a replaced routing key. Canaries in the
+ * `probe` queue, which nothing consumes, return only if a policy sets `message-ttl` or `overflow`.
  */
 export class CanaryMonitor {
-  /** By queue name. */
   private readonly gates = new Map<string, WatchedGate>();
   private readonly policyProblemExpiry = new Map<string, number>();
   private longestWait = 0;
@@ -45,7 +44,7 @@ export class CanaryMonitor {
     private readonly onKeyReplaced: (gate: Gate) => void,
   ) {}
 
-  /** The first call starts it, so an app that never delays sends no canary. */
+  /** Adds a gate to monitor. Monitoring starts with the first call, so an app without delays sends no canaries. */
   watch(gate: Gate, longestWait: number): void {
     const isFirst = this.longestWait === 0;
     this.longestWait = Math.max(this.longestWait, longestWait);
@@ -57,14 +56,15 @@ export class CanaryMonitor {
 
   private async run(): Promise<void> {
     const { transport, plan, stopSignal } = this.deps;
-    // The first try comes soon, and may be ahead of the declarations of the first message.
+    // Subscribing is retried with backoff, because the first delayed message may not have declared the ladder yet.
     for (let pause = 200; !stopSignal.aborted; pause = Math.min(pause * 2, CHECK_INTERVAL)) {
       await sleep(transport.clock, pause, stopSignal);
       try {
         await this.checkWhileSubscribed(await this.subscribe());
         pause = 100;
       } catch (error) {
-        // What `warren apply` has not made will not come by itself, and the broker logs each miss as an error.
+        // Give up if access is refused, or objects are missing under `declare: false`: each retry would log a broker
+        // error.
         if (hasCode(error, 'ACCESS_REFUSED') || (isNotFound(error) && !plan().settings.declare)) return;
       }
     }
@@ -98,7 +98,7 @@ export class CanaryMonitor {
       for (const [key, end] of this.policyProblemExpiry) if (end < this.now()) this.deps.setProblem(key);
       await sleep(transport.clock, TICK, ended.signal);
     }
-    // Canaries that were on their way have gone with the queue.
+    // Canaries in transit were lost when this app's exclusive canary queue was deleted, so stop waiting for them.
     for (const watched of this.gates.values())
       Object.assign(watched, { checkedAt: -Infinity, isAwaited: false });
     await subscription.close();
@@ -115,21 +115,22 @@ export class CanaryMonitor {
     } catch (error) {
       watched.isAwaited = false;
       if (!hasCode(error, 'UNROUTABLE')) return void (watched.checkedAt = this.now());
-      // A new gate may not be declared yet. An old one was deleted, and its next message brings it back here.
+      // A missing gate may be new and not declared yet. After a while it counts as deleted, until a message uses it
+      // again.
       if (this.now() - watched.since < CHECK_INTERVAL) return;
       this.gates.delete(name);
       this.deps.setProblem(name);
     }
   }
 
-  /** The queue has room for one message, and normally refuses the rest. */
+  /** Sends two canaries to the probe queue. It holds one message, so it rejects the rest unless a policy interferes. */
   private async fillProbe(): Promise<void> {
     const { transport, plan, stopSignal } = this.deps;
     const { ladder, settings } = plan();
     const probe = ladder.objects.probeQueue();
     if (!this.hasPurgedProbe) {
       if (settings.declare) await transport.declare([probe], stopSignal);
-      // A TTL applies only to messages that come after its policy.
+      // Purge the probe queue, because a TTL policy affects only messages that arrive after the policy was set.
       await transport.purge(probe.name, stopSignal);
       this.hasPurgedProbe = true;
     }
@@ -159,13 +160,13 @@ export class CanaryMonitor {
     if (!watched) return;
     watched.isAwaited = false;
     this.deps.setProblem(name);
-    // Messages for a queue are routed by their headers alone.
+    // A replaced routing key does not matter for a queue target, because the ladder routes to it by headers.
     if (watched.gate.target.kind === 'queue') return;
     if (routingKey === name) return this.deps.setProblem('dead-letter-routing-key');
     this.onKeyReplaced(watched.gate);
     const effect =
-      `It replaces the key of each delayed publish with ${quote(routingKey)}. This app now restores the key, ` +
-      'but a message that falls due while it is not running is misrouted';
+      `It replaces the routing key of each delayed publish with ${quote(routingKey)}. This app now restores the key, ` +
+      'but a message that is due while the app is not running is misrouted';
     this.reportPolicy('dead-letter-routing-key', 'down', effect);
   }
 
@@ -177,11 +178,11 @@ export class CanaryMonitor {
     }
     if (headers['x-first-death-reason'] !== 'expired') return;
     const ttl = Math.max(this.deps.transport.clock.now() - Number(headers[SENT_HEADER]), 0) || 0;
-    const effect = `Longer waits end early, after about ${Math.ceil(ttl / 1000)} s, and orphans are not kept`;
+    const effect = `Longer waits end early, after about ${Math.ceil(ttl / 1000)} s, and messages in the orphans queue expire`;
     this.reportPolicy('message-ttl', ttl < this.longestWait ? 'down' : 'degraded', effect, ttl);
   }
 
-  /** `showsAfter` is how long a message stays in the probe queue under this policy. If none comes back, it has gone. */
+  /** Reports a harmful policy. `showsAfter` is how long a canary takes to reveal it; without new evidence it clears. */
   private reportPolicy(key: string, state: 'down' | 'degraded', effect: string, showsAfter?: number): void {
     if (showsAfter !== undefined)
       this.policyProblemExpiry.set(key, this.now() + showsAfter + 2 * CHECK_INTERVAL);
@@ -194,7 +195,7 @@ export class CanaryMonitor {
       state: 'degraded',
       reason:
         `Delayed messages for ${target.kind} ${quote(target.name)} are held up in queue ${quote(name)}, because a ` +
-        'queue that they are meant for is full or was unavailable. Make room in it. The broker tries again every 3 minutes.',
+        'destination queue is full or was unavailable. Make room in that queue. The broker tries again every 3 minutes.',
     });
   }
 

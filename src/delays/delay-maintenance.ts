@@ -10,23 +10,23 @@ import { type DelayProblem, type DelayDependencies, ladderExists } from './depen
 import { GateRelayManager } from './gate-relay-manager.js';
 import { QueueKeepAlive } from './queue-keep-alive.js';
 
-/** Start-up waits at most this long to learn which gates exist. */
+/** How long start-up waits to find out which gate queues exist on the broker. */
 const GATE_DISCOVERY_TIMEOUT = 2000;
 
-/** Between counts of `orphans`, which doubles from the first to the second. */
+/** The interval between checks of the `orphans` queue. It doubles from `min` up to `max`. */
 const ORPHAN_CHECK_INTERVAL = { min: 1000, max: 60_000 };
 
-/** A broker does not restart in less, so a shorter outage that ends on the same node was the network's. */
+/** A broker restart takes at least this long, so a shorter outage on the same node was a network problem. */
 const SHORTEST_RESTART = 2000;
 
-/** All that a running app does in the background for its delays and its queues. No publish waits for any of it. */
+/** Runs the background tasks for delays: gate relays, canaries and queue renewal. Publishing never waits for them. */
 export class DelayMaintenance implements LadderHooks {
   private readonly stopController = sharedAbortController();
   private readonly activeProblems = new Map<string, DelayProblem>();
   private readonly deps: DelayDependencies;
   private readonly relays: GateRelayManager;
   private readonly canary: CanaryMonitor;
-  /** Policies need real time. On a test's virtual clock, looking for them would only slow `advance()` down. */
+  /** False on a test's virtual clock, where checking for broker policies would only slow down `advance()`. */
   private readonly isRealTime: boolean;
   private hasRouted = false;
   private hasLadder = false;
@@ -56,7 +56,7 @@ export class DelayMaintenance implements LadderHooks {
     return [...this.activeProblems.values()];
   }
 
-  /** Call it once connected. It never rejects. */
+  /** Starts the background tasks. Call it once the app is connected. It never rejects. */
   async start(): Promise<void> {
     const { transport, plan } = this.deps;
     const finished = new AbortController();
@@ -68,7 +68,7 @@ export class DelayMaintenance implements LadderHooks {
       if (this.hasLadder) await this.relays.startExisting().catch(ignore);
       finished.abort();
     });
-    // An app that declares nothing can use a gate only once it has found it.
+    // With `declare: false`, the app uses only gates that it knows to exist, so start-up waits for the lookup.
     if (!plan().settings.declare) await sleep(transport.clock, GATE_DISCOVERY_TIMEOUT, finished.signal);
   }
 
@@ -91,7 +91,7 @@ export class DelayMaintenance implements LadderHooks {
     if (this.isRealTime) this.canary.watch(taken, longestWait);
   }
 
-  /** Tells of the lateness that follows a restart or a failover, which only the broker's configuration can shorten. */
+  /** Warns after a likely broker restart or failover that delayed messages may be late, which the app cannot fix. */
   onConnectionEvent(event: ConnectionEvent): void {
     if (!('role' in event) || event.role !== 'consumer') return;
     const now = this.deps.transport.clock.monotonic();
@@ -103,7 +103,7 @@ export class DelayMaintenance implements LadderHooks {
     if (downSince === undefined || !this.isRealTime || !this.hasLadder) return;
     if (node === event.node && now - downSince < SHORTEST_RESTART) return;
     this.deps.warn(
-      'If the broker has restarted or failed over, delayed messages and retries that fell due meanwhile can be up to ' +
+      'If the broker has restarted or failed over, delayed messages and retries that became due meanwhile can be up to ' +
         '6 minutes late. To shorten that, lower dead_letter_worker_publisher_confirm_timeout in advanced.config. ' +
         "A broker with Mnesia may also have delivered a delayed publish to only some of its exchange's queues " +
         'while it booted. To rule that out, enable Khepri.',
@@ -118,7 +118,7 @@ export class DelayMaintenance implements LadderHooks {
     const { transport, stopSignal } = this.deps;
     for (let pause = ORPHAN_CHECK_INTERVAL.min; !stopSignal.aborted;) {
       await sleep(transport.clock, pause, stopSignal);
-      // A route can be made and never used, as for an outbox row that is rolled back.
+      // Look for the ladder again: a delayed message may be routed but never sent, as with a rolled-back outbox row.
       if (this.hasRouted) await this.findLadder();
       if (this.hasLadder) await this.countOrphans().catch(ignore);
       if (this.hasRouted || this.hasLadder) pause = Math.min(pause * 2, ORPHAN_CHECK_INTERVAL.max);
@@ -130,8 +130,8 @@ export class DelayMaintenance implements LadderHooks {
     const name = plan().ladder.objects.name('orphans');
     const { messages } = await transport.inspect(name, stopSignal);
     const reason =
-      `Queue ${quote(name)} holds ${messages} of the delayed messages, whose target was gone when they were due. ` +
-      'Publish each again to its x-original-exchange and x-original-routingKey, or purge the queue.';
+      `Queue ${quote(name)} holds ${messages} delayed message(s) whose target no longer existed when they were due. ` +
+      'Republish each to its x-original-exchange and x-original-routingKey, or purge the queue.';
     setProblem(name, messages > 0 ? { state: 'degraded', reason } : undefined);
   }
 }

@@ -3,22 +3,22 @@ import { existenceCheck, type Target } from '../topology/declaration.js';
 import type { Plan } from '../topology/plan.js';
 import type { Transport } from '../transport/transport.js';
 
-/** Something on the broker that harms delayed messages or retries. */
+/** A condition on the broker, such as a policy or a full queue, that affects delayed messages or retries. */
 export interface DelayProblem {
-  /** `down`: this app's messages can be lost or come early. `degraded`: messages are safe, but need attention. */
+  /** `down`: this app's messages can be lost or arrive early. `degraded`: messages are safe, but need attention. */
   readonly state: 'down' | 'degraded';
-  /** The cause and the fix. */
+  /** A description of the cause, and how to fix it. */
   readonly reason: string;
 }
 
-/** What the background work of this folder needs. */
+/** What the background tasks for delays need from the running app. */
 export interface DelayDependencies {
   readonly transport: Transport;
   readonly plan: () => Plan;
-  /** Fires when the app begins to close. */
+  /** Aborts when the app starts to shut down. */
   readonly stopSignal: AbortSignal;
   readonly warn: (reason: string) => void;
-  /** Notes a problem under a key, and warns when it is new. Without a problem, it clears the key. */
+  /** Records a problem under a key, and logs a warning if it is new. Omit `problem` to clear the key. */
   readonly setProblem: (key: string, problem?: DelayProblem) => void;
 }
 
@@ -30,7 +30,7 @@ export function hasCode(error: unknown, code: RabbitError['code']): boolean {
   return error instanceof RabbitError && error.code === code;
 }
 
-/** Rejects if the broker does not say. Asking about a classic queue counts as using it. */
+/** Checks for a queue or exchange, and rejects on any other error. The check resets a classic queue's expiry. */
 export function exists({ transport, stopSignal }: DelayDependencies, target: Target): Promise<boolean> {
   return transport.declare([existenceCheck(target)], stopSignal).then(
     () => true,
@@ -45,5 +45,5 @@ export function ladderExists(deps: DelayDependencies): Promise<boolean> {
 export function shieldAdvice({ plan }: DelayDependencies): string {
   const { ladder, settings } = plan();
   const { command } = ladder.objects.shieldPolicy(settings.connection.nodes[0]?.vhost ?? '/');
-  return `Keep policies off the delay queues with: ${command} (an operator policy has to be changed by its owner)`;
+  return `To exempt the delay queues from policies, run: ${command} (this does not override an operator policy)`;
 }

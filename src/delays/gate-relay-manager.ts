@@ -5,12 +5,12 @@ import type { Gate } from '../topology/delay-gates.js';
 import { type DelayDependencies, exists } from './dependencies.js';
 import { GateRelay } from './gate-relay.js';
 
-/** A gate that is missing or forbidden is tried again by the first message for it after this long. */
+/** After a relay fails to start, the next delayed message for its gate retries it once this time has passed. */
 const RETRY_INTERVAL = 30_000;
 
-/** Runs a relay for each gate that needs one, and knows which gates an app that declares nothing can use. */
+/** Starts and stops the gate relays, and tracks which gates are usable, which matters under `declare: false`. */
 export class GateRelayManager {
-  /** By label, as are the others. */
+  /** The running relays. This map and the two collections below are keyed by gate label. */
   private readonly running = new Map<string, Promise<void>>();
   private readonly failedAt = new Map<string, number>();
   private readonly usable = new Set<string>();
@@ -21,7 +21,7 @@ export class GateRelayManager {
     return this.usable.has(label) || (this.deps.plan().settings.declare && !this.failedAt.has(label));
   }
 
-  /** For the gates of the configuration's exchanges that exist already, and may get an earlier process's messages. */
+  /** Starts relays for the configured exchanges' existing gates, which may get messages from an earlier process. */
   async startExisting(): Promise<void> {
     const { ladder, settings } = this.deps.plan();
     const gates = settings.exchanges
@@ -34,7 +34,7 @@ export class GateRelayManager {
     }
   }
 
-  /** Resolves once the relay runs, or has failed to start. */
+  /** Starts a gate's relay, and resolves once it runs or has failed. `isKnown` means the gate is known to exist. */
   async start(gate: Gate, { isKnown = false }: { isKnown?: boolean } = {}): Promise<void> {
     const { label } = gate;
     const { transport, stopSignal } = this.deps;
@@ -54,7 +54,7 @@ export class GateRelayManager {
         if (!relay.accessError || gate.kind !== 'limited') this.usable.delete(label);
         if (!relay.accessError) return;
         if (!isKnown) this.recordFailure(gate, relay.accessError);
-        // Another app may have the permission, and only one relays a gate at a time.
+        // Never retry: a gate has one active consumer, and this app would displace one that does have write access.
         this.failedAt.set(label, Infinity);
       },
       (error: unknown) => {
@@ -68,7 +68,7 @@ export class GateRelayManager {
     await subscribed.catch(ignore);
   }
 
-  /** Call it once `stopping` has fired. */
+  /** Resolves when all relays have ended. Call it after `stopSignal` has aborted. */
   async stopped(): Promise<void> {
     await Promise.all(this.running.values());
   }
@@ -76,12 +76,12 @@ export class GateRelayManager {
   private async prepare(gate: Gate, isKnown: boolean): Promise<boolean> {
     const { transport, plan, stopSignal } = this.deps;
     if (!isKnown) {
-      // The publish itself reports a missing exchange.
+      // A missing target exchange needs no warning here, because the delayed publish itself fails with that error.
       if (!(await exists(this.deps, gate.target))) return false;
       for (const part of plan().ladder.topologyForGate(gate))
         await transport.declare(part.build(), stopSignal);
     }
-    // Even with no relay, it keeps a full queue's messages apart from the others.
+    // A `limited` gate is useful even without a relay: it keeps messages for a full queue from blocking the others.
     if (gate.kind === 'limited') this.usable.add(gate.label);
     return true;
   }
@@ -93,8 +93,8 @@ export class GateRelayManager {
     if (!isFirst || stopSignal.aborted || this.usable.has(label) || kind === 'main') return;
     const risk =
       kind === 'unmatched'
-        ? 'is dropped unnoticed if no binding matches when it is due'
-        : 'can be held up by a full queue that it is not meant for';
+        ? 'is silently dropped if no binding matches when it is due'
+        : 'can be held up by a full queue that it is not routed to';
     warn(`A delayed message to exchange ${quote(target.name)} ${risk}. ${errorMessage(error)}`);
   }
 }

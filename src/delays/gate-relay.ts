@@ -14,12 +14,12 @@ const PREFETCH = 200;
 const DRAIN_TIMEOUT = 1000;
 
 /**
- * Takes the messages that are due from a gate, and publishes them to their exchange. Unlike the broker's
- * dead-lettering, a publish shows whether a binding matched, goes on past a full queue, and states its routing key.
- * A message that cannot be published is rejected, so the broker delivers it as it does when no app is running.
+ * Consumes due messages from a gate queue and publishes them to their target exchange. Unlike dead-lettering, a publish
+ * detects unroutable messages, is not blocked by one full queue, and controls the routing key. If the publish fails,
+ * the message is rejected and the broker dead-letters it to the target, as it does when no app is running.
  */
 export class GateRelay {
-  /** Set once the user turns out to lack write access to the exchange. Each such publish closes a channel. */
+  /** Set when the broker user may not write to the target exchange. Relaying stops: each attempt closes a channel. */
   accessError: RabbitError | undefined;
   private readonly accessRefused = deferred();
   private readonly inFlight = new Set<Promise<void>>();
@@ -44,7 +44,7 @@ export class GateRelay {
     return transport.consume({ queue, prefetch: PREFETCH, onDelivery }, stopSignal);
   }
 
-  /** Subscribes again after each loss. Resolves when the app stops, or the gate is gone or forbidden, or its exchange is. */
+  /** Resubscribes whenever the consumer is lost, until the app stops, the gate is deleted or access is refused. */
   async keepSubscribed(first: Subscription): Promise<void> {
     const { transport, stopSignal } = this.deps;
     await this.consumeUntilLost(first);
@@ -79,7 +79,7 @@ export class GateRelay {
     const { label, target, kind } = this.gate;
     const { [TARGET_HEADER]: targetHeader, [Header.originalRoutingKey]: routingKey } = properties.headers;
     if (targetHeader !== label || typeof routingKey !== 'string')
-      throw new Error('Not a message for this target');
+      throw new Error('The message belongs to another gate');
     const headers = { ...withoutDeliveryHistory(properties.headers), [TARGET_HEADER]: label };
     const message: OutgoingMessage = {
       exchange: target.name,

@@ -13,36 +13,36 @@ import { type RenewableQueue, renewQuorumQueue } from './renew-quorum-queue.js';
 const SECOND = 1000;
 const MINUTE = 60 * SECOND;
 
-/** Between looks at classic queues and the marker: in the first minute or under a short policy, and otherwise. */
+/** Polling intervals: fast in the app's first minute and while queues are known to expire, and slow otherwise. */
 const FAST_INTERVAL = SECOND;
 const SLOW_INTERVAL = 20 * SECOND;
 
 /**
- * When quorum queues are renewed, counted from the making of the probe queue. The last time gives them a minute more
- * to live than the probe has. The others are for shorter policies, which the broker enforces every 5 s.
+ * When to renew the quorum queues, measured from the creation of the probe queue. The last renewal makes them outlive
+ * the probe by a minute. The earlier ones cover shorter `expires` policies, which RabbitMQ enforces every 5 s.
  */
 const RENEWALS = [4, 9, 60].map((seconds) => seconds * SECOND);
 const RENEWALS_UNDER_SHORT_POLICY = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 60].map((seconds) => seconds * SECOND);
 
-/** For an app that has no probe queue, and for a policy that comes later. */
+/** Scheduled renewals cover an app without a probe queue, and an `expires` policy that is set after start-up. */
 const FIRST_ROUTINE_RENEWAL = 10 * MINUTE;
 const ROUTINE_RENEWAL = 12 * 60 * MINUTE;
 
 /**
- * Keeps the app's queues from expiring under a policy, whose length AMQP does not reveal.
+ * Keeps the app's queues from being deleted by an `expires` policy, whose value AMQP cannot read.
  *
- * A classic queue is renewed by asking about it, which is cheap. Renewing a quorum queue disturbs its first message,
- * so that is rare: the ladder's probe queue is never used, and therefore expires first. Its marker exchange goes with
- * it, and the apps that see this renew all other queues.
+ * A classic queue is renewed by a cheap passive declare. Renewing a quorum queue requeues its first message, so it is
+ * done rarely. The ladder's `probe` queue is never used and so expires first, which also deletes an auto-delete marker
+ * exchange. An app that finds the marker missing renews all other queues.
  */
 export class QueueKeepAlive {
   private readonly startedAt: number;
-  /** Not asked about until then, since the broker logs each miss as an error. */
+  /** For each missing queue, when to check it again. The broker logs an error for every check of a missing queue. */
   private readonly missingUntil = new Map<string, number>();
   private readonly forbidden = new Set<string>();
-  /** Those that were found before go first, since looking for the others takes a while. */
+  /** Queues that existed at the last renewal. They are renewed first, because looking for the others is slow. */
   private readonly found = new Set<string>();
-  /** Wait queues whose first message a copy would harm, and when that message will have left. */
+  /** Wait queues to renew only while empty, because their first message cannot be safely copied, and until when. */
   private readonly emptyOnlyUntil = new Map<string, number>();
   private hasSeenMarker = false;
   private hasSeenExpiry = false;
@@ -56,7 +56,7 @@ export class QueueKeepAlive {
     this.startedAt = this.now();
   }
 
-  /** `ladderIsOld` says that the ladder was there before this process, so that its queues may be about to expire. */
+  /** `ladderPreexists` means the delay ladder is older than this process, so its queues may be about to expire. */
   async run(ladderPreexists: boolean): Promise<void> {
     await Promise.all([
       this.repeat(() => this.renewClassicQueues()),
@@ -70,7 +70,7 @@ export class QueueKeepAlive {
       try {
         await work();
       } catch (error) {
-        // The ladder may be another service's, and the broker logs each refusal as an error.
+        // Stop if access is refused: the ladder may belong to another service, and the broker logs every refusal.
         if (hasCode(error, 'ACCESS_REFUSED')) return;
         await this.pause(SLOW_INTERVAL);
       }
@@ -124,19 +124,19 @@ export class QueueKeepAlive {
     if (!isFirst) return;
     this.deps.warn(
       'An unused delay queue was deleted, as happens under a policy that sets expires. A running app keeps its ' +
-        `queues from expiring. While none runs, they can be deleted with their messages. ${shieldAdvice(this.deps)}`,
+        `queues from expiring. While no app runs, they can be deleted with their messages. ${shieldAdvice(this.deps)}`,
     );
   }
 
   private async renewRoutinely(): Promise<void> {
-    // The first comes with every start of every instance, which would use up a waiting message's deliveries.
+    // The first renewal skips non-empty wait queues: it runs on every app start, and would use up their delivery limit.
     if (await this.pause(FIRST_ROUTINE_RENEWAL)) await this.renewQuorumQueues(['work', 'wait']).catch(ignore);
     while (await this.pause(ROUTINE_RENEWAL)) await this.renewQuorumQueues().catch(ignore);
   }
 
   /**
-   * Until the app has seen a queue expire, those with a `spared` role are renewed only while they are empty. In a work
-   * queue, a renewal uses up one of the first message's deliveries, and can change its place.
+   * Renews all quorum queues. Until a queue has been seen to expire, those in `emptyOnlyRoles` are skipped if they have
+   * messages: a renewal counts toward the first message's delivery limit, and can change the message order.
    */
   private async renewQuorumQueues(
     emptyOnlyRoles: readonly RenewableQueue['role'][] = ['work'],
@@ -160,12 +160,12 @@ export class QueueKeepAlive {
     } catch (error) {
       if (isNotFound(error)) this.found.delete(queue.name);
       else if (hasCode(error, 'ACCESS_REFUSED')) this.forbidden.add(queue.name);
-      // A consumer for a queue with no leader costs the connection, so the next queue is not tried at once.
+      // Pause before the next queue: consuming from a quorum queue that has no leader closes the connection.
       else await this.pause(SLOW_INTERVAL);
     }
   }
 
-  /** Resolves to whether the app is still running. */
+  /** Sleeps, and then resolves to false if the app is shutting down. */
   private async pause(duration: number): Promise<boolean> {
     const { transport, stopSignal } = this.deps;
     await sleep(transport.clock, duration, stopSignal);

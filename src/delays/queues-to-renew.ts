@@ -2,7 +2,7 @@ import { parkingTypesOf, type Plan } from '../topology/plan.js';
 import { type DelayDependencies, exists } from './dependencies.js';
 import type { RenewableQueue } from './renew-quorum-queue.js';
 
-/** The queues of a type that the app declares, parking queues included, less those that are meant to expire. */
+/** The app's queues of one type, including parking queues, except those that are configured to expire. */
 export function appQueues({ queues, routing, settings }: Plan, type: 'classic' | 'quorum'): RenewableQueue[] {
   const all = [...queues.values()];
   const listed = all
@@ -18,7 +18,7 @@ export function appQueues({ queues, routing, settings }: Plan, type: 'classic' |
   }));
 }
 
-/** The queues that the ladder can have, whichever process made them. AMQP cannot list those that exist. */
+/** Every queue that the delay ladder might have, whichever process declared it. AMQP cannot list queues. */
 export async function possibleLadderQueues(deps: DelayDependencies): Promise<RenewableQueue[]> {
   const { ladder, routing } = deps.plan();
   const { objects } = ladder;

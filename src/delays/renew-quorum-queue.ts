@@ -9,32 +9,31 @@ import { deadLetterKeyOf, originalAddress } from '../topology/original-address.j
 import type { Delivery } from '../transport/transport.js';
 import type { DelayDependencies } from './dependencies.js';
 
-/** A policy can lower the delivery limit, at which the broker drops a message or ends its wait. */
+/** How often a waiting or parked message is requeued before it is copied. A policy may set a low delivery limit. */
 const MAX_REQUEUES = 1;
 
-/** For a waiting message whose copy would be late: as many as RabbitMQ's default limit, 20, safely allows. */
+/** The requeue limit for a waiting message whose copy would be late. It is safely below RabbitMQ's default of 20. */
 const MAX_REQUEUES_WITHOUT_DUE_TIME = 15;
 
-/** In a queue that handlers consume. After 10, a message can be parked as one that kills the process. */
+/** The requeue limit in a queue with handlers. After 10 redeliveries a message can be parked as a poison message. */
 const MAX_REQUEUES_IN_WORK_QUEUE = 9;
 
 const DELIVERY_TIMEOUT = 1000;
 
 export interface RenewableQueue {
   readonly name: string;
-  /** A `work` queue is one of the configuration. A `passing` one keeps no message for more than a second. */
+  /** A `work` queue is one from the configuration. A `pass-through` queue holds no message longer than a second. */
   readonly role: 'wait' | 'parking' | 'work' | 'pass-through';
-  /** Of a wait queue. */
+  /** The message TTL in milliseconds, if this is a wait queue. */
   readonly ttl?: number;
 }
 
 /**
- * Makes a quorum queue count as used. Only a consumer does that: a declaration or a publish does not. The consumer
- * gets the first message, if there is one, and returns it. Each return counts toward the queue's delivery limit, so
- * a message that has been returned too often is replaced by a confirmed copy.
+ * Resets a quorum queue's expiry timer by briefly consuming from it; declaring or publishing does not reset it. That
+ * requeues the first message and counts toward its delivery limit, so a message that has been requeued too often is
+ * replaced by a confirmed copy. A non-empty queue is skipped unless `evenWithMessages` is set.
  *
- * A queue that has messages is left alone unless `evenWithMessages` is set. Resolves to true if the first message is a
- * waiting one that a copy would harm, by dropping its `BCC` keys or starting its wait again.
+ * Resolves to true if the first message is a delayed one whose copy would lose its `BCC` keys or restart its wait.
  */
 export async function renewQuorumQueue(
   deps: DelayDependencies,
@@ -79,7 +78,7 @@ function maxRequeues(
   if (role === 'pass-through') return Infinity;
   if (role === 'parking') return MAX_REQUEUES;
   if (role === 'wait') return DUE_HEADER in properties.headers ? MAX_REQUEUES : MAX_REQUEUES_WITHOUT_DUE_TIME;
-  // Half of a stated limit is left to the queue's consumers.
+  // Renewals use at most half of a configured delivery limit, leaving the rest for the queue's consumers.
   const limit = plan().routing.queues.get(name)?.deliveryLimit ?? -1;
   return limit < 0 ? MAX_REQUEUES_IN_WORK_QUEUE : Math.min(Math.floor(limit / 2), MAX_REQUEUES_IN_WORK_QUEUE);
 }
@@ -117,8 +116,8 @@ function routeRemainingDelay(
     (sum, wait) => (wait <= ttl ? sum + wait : sum),
     0,
   );
-  // After so many returns, its copies have been refused, or it does not say when it is due. It starts this wait
-  // again, which needs no new queue.
+  // A message requeued this often has no due time, or its copies were refused. It restarts its current wait, which
+  // needs no new queue.
   const due =
     requeueCount(delivery) < MAX_REQUEUES_WITHOUT_DUE_TIME ? readCountHeader(headers, DUE_HEADER) : undefined;
   const left = (due ?? Infinity) - transport.clock.now();
@@ -126,7 +125,7 @@ function routeRemainingDelay(
   return plan().ladder.resume({ exchange, routingKey, mandatory: true, content, properties }, delay);
 }
 
-/** To the back of the same queue. It names no queue, since a listing takes that for the one where it failed. */
+/** Copies a parked message for the same queue. It adds no queue header, which would read as where it failed. */
 function copyOfParkedMessage({ name }: RenewableQueue, delivery: Delivery): OutgoingMessage {
   const { userId, headers: original, ...properties } = delivery.properties;
   const { CC, 'x-delivery-count': _, 'x-acquired-count': __, ...own } = original;

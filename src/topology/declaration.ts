@@ -33,13 +33,13 @@ export interface BindingDeclaration {
   readonly arguments: Arguments;
 }
 
-/** Fails unless the target exists. It changes nothing. */
+/** A passive declare: it fails if the queue or exchange does not exist, and changes nothing. */
 export interface ExistenceCheck {
   readonly kind: 'check';
   readonly target: Target;
 }
 
-/** Steps that are taken in order until one fails, which is no error. */
+/** Declarations that run in order until one fails. The failure skips the rest and is not reported. */
 export interface OptionalSteps {
   readonly kind: 'optional';
   readonly steps: Topology;
@@ -48,13 +48,13 @@ export interface OptionalSteps {
 export type Declaration =
   ExchangeDeclaration | QueueDeclaration | BindingDeclaration | ExistenceCheck | OptionalSteps;
 
-/** Declarations in an order that works: what a binding joins comes before it. */
+/** Declarations in dependency order: the exchanges and queues of a binding come before the binding. */
 export type Topology = readonly Declaration[];
 
-/** Topology that is declared when a message first needs it. Parts with the same id are the same. */
+/** Topology that is declared only when a message first needs it. Equal ids mean equal topology. */
 export interface LazyTopology {
   readonly id: string;
-  /** Whether it looks for the queue that the message is meant for, without which that is unroutable. */
+  /** True if this checks for the message's destination queue. If that is missing, the message is unroutable. */
   readonly isTargetQueue?: boolean;
   build(): Topology;
 }
@@ -63,12 +63,12 @@ export function existenceCheck({ kind, name }: Target): ExistenceCheck {
   return { kind: 'check', target: { kind, name } };
 }
 
-/** What a step makes, looks for or binds. */
+/** The queue or exchange that a step declares or checks, or the destination of a binding. */
 export function targetOfStep(step: Exclude<Declaration, OptionalSteps>): Target {
   return step.kind === 'check' ? step.target : step.kind === 'binding' ? step.destination : step;
 }
 
-/** What `declare: false` leaves of a topology. AMQP has no way to check a binding. */
+/** Turns declarations into existence checks, for `declare: false`. Bindings are dropped: AMQP cannot check them. */
 export function checksOnly(topology: Topology): Topology {
   return topology.flatMap((step) => {
     if (step.kind === 'exchange' || step.kind === 'queue') return [existenceCheck(step)];
@@ -81,12 +81,12 @@ export function durableQueue(name: string, args: Arguments): QueueDeclaration {
 }
 
 /**
- * RabbitMQ 4 drops a message from a quorum queue at its 20th return, and every listing is a return. The
- * documented "no limit", -1, drops at once on 3.13.
+ * Disables a quorum queue's delivery limit. RabbitMQ 4 drops a message after 20 requeues, and listing parked messages
+ * requeues them. The documented "no limit" value, -1, makes RabbitMQ 3.13 drop them immediately.
  */
 export const NO_DELIVERY_LIMIT: Arguments = { 'x-delivery-limit': 2 ** 31 - 1 };
 
-/** Without `reject-publish`, the broker silently falls back to at most once. */
+/** At-least-once dead-lettering. Without `reject-publish`, RabbitMQ silently falls back to at-most-once. */
 export const AT_LEAST_ONCE: Arguments = {
   'x-dead-letter-strategy': 'at-least-once',
   'x-overflow': 'reject-publish',

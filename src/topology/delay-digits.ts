@@ -1,24 +1,24 @@
 import type { MessageHeaders } from '../message/message.js';
 
-/** How a delay is written as digits. Each digit has an exchange, and each of its values above 0 a wait queue. */
+/** How a delay is split into digits. Each position has a "level" exchange, and each non-zero digit a wait queue. */
 export interface Scale {
   readonly radix: number;
-  /** Milliseconds that the lowest digit counts. */
+  /** The value of the lowest digit position, in milliseconds. */
   readonly unit: number;
-  /** Comes before the level's number in its exchange's name and in its header. */
+  /** Precedes the level number in the level's exchange name and header name. */
   readonly levelPrefix: string;
   readonly queueSuffix: string;
 }
 
-/** At most one wait for each decimal digit, but nine queues for it. */
+/** Decimal milliseconds: a message passes few wait queues, but each digit position needs up to nine of them. */
 const DECIMAL: Scale = { radix: 10, unit: 1, levelPrefix: '', queueSuffix: '' };
 
-/** More waits, but far fewer queues: 22 reach 48 days, which decimal seconds need 58 for. */
+/** Binary seconds: a message passes more wait queues, but 22 of them cover 48 days, where decimal needs 58. */
 const BINARY: Scale = { radix: 2, unit: 1000, levelPrefix: 'b', queueSuffix: '.binary' };
 
 export const SCALES: readonly Scale[] = [DECIMAL, BINARY];
 
-/** On RabbitMQ 4.2 a message above this priority holds up the expiry of the others in its quorum queue. */
+/** Higher priorities get their own wait queues: on RabbitMQ 4.2 they block the expiry of other messages. */
 const HIGHEST_NORMAL_PRIORITY = 4;
 
 export type PrioritySuffix = '' | '.high';
@@ -33,7 +33,7 @@ export function scaleFor(precision: number): Scale {
   return precision % BINARY.unit === 0 ? BINARY : DECIMAL;
 }
 
-/** Lowest first. `delay` is a multiple of the scale's unit. */
+/** Splits a delay into digits, least significant first. `delay` must be a multiple of the scale's unit. */
 export function digitsOf(scale: Scale, delay: number): number[] {
   return Array.from((delay / scale.unit).toString(scale.radix), Number).toReversed();
 }
@@ -42,7 +42,7 @@ export function waitTtl(scale: Scale, level: number, digit: number): number {
   return digit * scale.radix ** level * scale.unit;
 }
 
-/** The length of each wait queue of a level, in milliseconds. */
+/** The TTL of each wait queue of a level, in milliseconds. */
 export function waitTtlsOfLevel(scale: Scale, level: number): number[] {
   return Array.from({ length: scale.radix - 1 }, (_, index) => waitTtl(scale, level, index + 1));
 }
@@ -51,7 +51,7 @@ export function digitHeader(scale: Scale, level: number): string {
   return `x-warren-delay-${scale.levelPrefix}${level}`;
 }
 
-/** The waits that a message's headers lead it through, in milliseconds. They add up to its delay. */
+/** The TTLs of the wait queues that a message's headers route it through. They add up to its delay. */
 export function waitTtlsInHeaders(headers: MessageHeaders): number[] {
   return Object.entries(headers).flatMap(([name, digit]) => {
     const [, binary, level] = /^x-warren-delay-(b?)(\d+)$/.exec(name) ?? [];

@@ -6,15 +6,18 @@ import type { RoutingGraph } from './routing-graph.js';
 import { queueArguments } from './queue-arguments.js';
 import { traceRoute } from './trace-route.js';
 
-/** The last queue of the delay ladder before a target. Messages that cannot be delivered hold up only their own gate. */
+/**
+ * A gate is the last queue of the delay ladder before a target queue or exchange. RabbitMQ stops dead-lettering from a
+ * queue whose messages cannot be delivered, so separate gates keep one blocked target from holding up the others.
+ */
 export interface Gate {
   /**
-   * Each target has a `main` gate. An exchange also has a `limited` one for each of its queues that can refuse
-   * messages, and an `unmatched` one for messages that no binding in the configuration takes.
+   * Every target has a `main` gate. An exchange also has a `limited` gate for each bound queue that rejects messages
+   * when full, and an `unmatched` gate for messages that match no configured binding.
    */
   readonly kind: 'main' | 'limited' | 'unmatched';
   readonly target: Target;
-  /** The header value that selects it. The target's name follows the first dot. */
+  /** The value of the target header that routes a message to this gate, such as `queue.orders`. */
   readonly label: string;
 }
 
@@ -37,7 +40,7 @@ export function targetOfLabel(label: string): Target {
   };
 }
 
-/** Every gate that `gateFor` can choose for this target. */
+/** Lists every gate that a delayed message for this queue or exchange could pass through. */
 export function gatesOf(routing: RoutingGraph, target: Target): Gate[] {
   if (target.kind === 'queue') return [mainGate(target)];
   const exchanges = new Set([target.name]);
@@ -54,7 +57,7 @@ export function gatesOf(routing: RoutingGraph, target: Target): Gate[] {
 
 export function gateFor(routing: RoutingGraph, message: OutgoingMessage, target: Target): Gate {
   const { headers } = message.properties;
-  // The broker hides BCC from consumers, so an app that relays the other gates would lose those keys.
+  // Messages with BCC use the main gate. The app consumes and republishes from the others, and never sees BCC.
   if (target.kind === 'queue' || headers.BCC !== undefined) return mainGate(target);
   const keys = [message.routingKey, ...(Array.isArray(headers.CC) ? headers.CC.map(String) : [])];
   const traced = { exchange: target.name, headers: asText(headers) };
@@ -66,7 +69,7 @@ export function gateFor(routing: RoutingGraph, message: OutgoingMessage, target:
   return queues.length === 0 && message.mandatory ? unmatchedGate(target) : mainGate(target);
 }
 
-/** A stated `overflow` counts without a length, which a policy may set. One that the module adds does not. */
+/** Whether a queue can reject messages. An explicit `overflow` is enough, since a policy may set the length limit. */
 function rejectsWhenFull(queue: QueueSettings | undefined): boolean {
   if (!queue || queue.perInstance) return false;
   const args = queueArguments(queue, false);
@@ -84,10 +87,10 @@ function asText(headers: MessageHeaders): Map<string, string> {
   );
 }
 
-/** A quorum queue's name, with its vhost, must also fit into an Erlang atom and a file name. */
+/** Longer gate labels are hashed: a quorum queue's name plus its vhost must fit an Erlang atom and a file name. */
 const MAX_LABEL_BYTES = 120;
 
-/** The name of a gate's queue, after the ladder's prefix. */
+/** The name of a gate's queue, without the ladder's prefix. */
 export function gateSuffix({ label }: Gate): string {
   return `gate.${Buffer.byteLength(label) <= MAX_LABEL_BYTES ? label : `sha256.${sha256(label)}`}`;
 }

@@ -24,32 +24,32 @@ import {
 export const LADDER_INFIX = '.delay.v1.';
 export const TARGET_HEADER = 'x-warren-delay-target';
 
-/** A canary carries this as its target, and in `CANARY_HEADER` the app instance that is to receive it. */
+/** The target of a canary, a test message for detecting policies. `CANARY_HEADER` names the app that gets it. */
 export const CANARY = 'canary';
 export const CANARY_HEADER = 'x-warren-delay-canary';
 export const EVERY_INSTANCE = 'all';
 
-/** A policy as `rabbitmqctl set_policy` and the management API take it. */
+/** A policy that overrides other policies on the delay ladder, in the form that the management API takes. */
 export interface ShieldPolicy {
   readonly name: string;
   readonly pattern: string;
   readonly definition: Readonly<Record<string, unknown>>;
   readonly priority: number;
-  /** The command that sets it. */
+  /** The `rabbitmqctl` command that sets this policy. */
   readonly command: string;
 }
 
-/** A level's exchange, and the wait queues that it can have, with their TTLs. */
+/** The name of one level's exchange, and the names and TTLs of its possible wait queues. */
 export interface LevelNames {
   readonly exchange: string;
   readonly waits: readonly { readonly name: string; readonly ttl: number }[];
 }
 
-/** The names and declarations of one prefix's delay ladder. They are a stored format: see `docs/delays.md`. */
+/** The names and declarations of the delay ladder's exchanges and queues. A stored format: see `docs/delays.md`. */
 export class LadderObjects {
   constructor(private readonly prefix: string) {}
 
-  /** Such as `name('orphans')`. With no suffix, it is what all names start with. */
+  /** The broker name of a ladder object, as in `name('orphans')`. With no suffix, the prefix of all such names. */
   name(suffix: string = ''): string {
     return this.prefix + LADDER_INFIX + suffix;
   }
@@ -66,7 +66,7 @@ export class LadderObjects {
     return this.name(`wait.${ttl}${scale.queueSuffix}${suffix}`);
   }
 
-  /** All levels that an app can have made, for each scale, lowest first. A level exists only with those below it. */
+  /** Every level that could exist, per scale, lowest first. A level exists only if all lower levels do. */
   possibleLevels(): LevelNames[][] {
     return SCALES.map((scale) => {
       const levels: LevelNames[] = [];
@@ -81,8 +81,8 @@ export class LadderObjects {
   }
 
   /**
-   * Only the matching policy with the highest priority applies to an object, so this one keeps all others off the
-   * ladder. It cannot be empty, so it repeats an argument of the wait queues. It has no effect on operator policies.
+   * A policy that keeps other policies off the ladder, because RabbitMQ applies only the highest-priority match. A
+   * policy cannot be empty, so it repeats an argument of the wait queues. It does not override operator policies.
    */
   shieldPolicy(vhost: string, priority: number = 1000): ShieldPolicy {
     const name = `shield-${this.prefix}.delay`;
@@ -99,10 +99,10 @@ export class LadderObjects {
     return [exchange(name), bind(name, below, digitHeader(scale, level), '0')];
   }
 
-  /** For copies with no delay, which pass no gate. */
+  /** The `level.now` exchange and its binding, which deliver a message copy to one queue with no delay or gate. */
   noDelayExchange({ target, label }: Gate): Topology {
     const name = this.name('level.now');
-    // The argument overrides a policy's alternate exchange, and the broker ignores the loop, so a miss is returned.
+    // The exchange is its own alternate, which overrides any policy, so the broker returns unroutable messages.
     return [exchange(name, { 'alternate-exchange': name }), bind(name, target, TARGET_HEADER, label)];
   }
 
@@ -113,7 +113,7 @@ export class LadderObjects {
     return [queue, bind(this.levelName(scale, level), queue, digitHeader(scale, level), `${digit}${suffix}`)];
   }
 
-  /** A gate, and all that lies between it and its target. */
+  /** Declares a gate queue, the `out` exchange that feeds it, and the `deliver` exchange that leads to its target. */
   gate(gate: Gate): Topology {
     const args = gate.kind === 'main' ? { 'x-message-ttl': 0 } : RELAYED_GATE_ARGUMENTS;
     const queue = deadLetteringQueue(this.gateName(gate), args, this.name('deliver'));
@@ -131,15 +131,15 @@ export class LadderObjects {
     ];
   }
 
-  /** `orphans` keeps messages whose target has gone, and `unroutable` those that no binding took. */
+  /** `orphans` stores delayed messages whose target was deleted, and `unroutable` those that matched no binding. */
   undeliveredQueue(suffix: 'orphans' | 'unroutable'): QueueDeclaration {
     return durableQueue(this.name(suffix), { 'x-queue-type': 'quorum', ...NO_DELIVERY_LIMIT });
   }
 
   /**
-   * The way to a queue that takes what has no other route. A broker with Mnesia dead-letters while it boots, and
-   * brings its bindings back one by one. This way is transient, so it is not among them: until an app has made it
-   * again, a message without a route stays in its gate, and is offered again.
+   * The fanout exchange in front of the `orphans` or `sink` queue. It is transient on purpose: a broker with Mnesia
+   * dead-letters during boot, before all bindings are restored, and would send routable messages here. Until an app
+   * redeclares this exchange, a message without a route stays in its gate and the broker retries it.
    */
   catchAllExchange(suffix: 'orphans' | 'sink'): Topology {
     const name = this.name(suffix);
@@ -150,8 +150,9 @@ export class LadderObjects {
   }
 
   /**
-   * The sink takes a copy of all that goes to an exchange, so a key that matches nothing blocks no gate. That copy
-   * counts as routed, so it is `handover`, one step on, that notices when the exchange itself has gone.
+   * The bindings from the ladder to a gate's target. Messages for an exchange are also copied to `sink`, a queue that
+   * discards them, so an unmatched routing key never blocks the gate. That copy makes every message count as routed, so
+   * a second exchange, `handover`, sends the message to `orphans` if the target exchange was deleted.
    */
   targetBindings({ target, label }: Gate): Topology {
     const link = (source: string, destination: Target): BindingDeclaration =>
@@ -164,7 +165,7 @@ export class LadderObjects {
     ];
   }
 
-  /** Where canaries leave the ladder. One whose app has gone ends in the sink. */
+  /** The exchange that returns canaries to their app instance. If that instance has stopped, they are discarded. */
   canaryExchange(): Topology {
     const canary = exchange(this.name(CANARY), { 'alternate-exchange': this.name('sink') });
     return [canary, bind(this.name('deliver'), canary, TARGET_HEADER, CANARY)];
@@ -179,19 +180,19 @@ export class LadderObjects {
     ];
   }
 
-  /** Built as a wait queue, but with no TTL and never consumed. Only a policy removes it, or a message from it. */
+  /** The `probe` queue has no TTL and no consumer, so if it or its message disappears, a policy is the cause. */
   probeQueue(): QueueDeclaration {
     return deadLetteringQueue(this.name('probe'), { 'x-max-length': 1 }, this.name('deliver'));
   }
 
-  /** Exists while all queues were used later than the probe queue was made. It is deleted along with that queue. */
+  /** An auto-delete exchange that marks all queues as renewed. It disappears when the probe queue expires. */
   renewedMarker(): [ExchangeDeclaration, BindingDeclaration] {
     const marker = { ...exchange(this.name('renewed')), autoDelete: true };
     return [marker, bind(marker.name, this.probeQueue(), TARGET_HEADER, CANARY)];
   }
 }
 
-/** One running app takes these messages, in order. If none does within a second, the broker delivers them. */
+/** Arguments for a relayed gate: one app consumes it in order, or the broker dead-letters after a second. */
 const RELAYED_GATE_ARGUMENTS: Arguments = { 'x-message-ttl': 1000, 'x-single-active-consumer': true };
 
 function deadLetteringQueue(name: string, args: Arguments, next: string): QueueDeclaration {

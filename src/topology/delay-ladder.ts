@@ -15,38 +15,38 @@ import {
 import { LADDER_INFIX, LadderObjects, TARGET_HEADER } from './delay-ladder-objects.js';
 import type { RoutingGraph } from './routing-graph.js';
 
-/** When the message is due, in milliseconds since the epoch. Read only if it has to leave a wait queue before. */
+/** The header with a delayed message's due time, in epoch milliseconds. Used only to copy a waiting message. */
 export const DUE_HEADER = 'x-warren-delay-due';
 
-/** A message readdressed to the ladder, and what must exist before it is published. */
+/** A message addressed to the delay ladder, and the topology that must exist before it is published. */
 export interface DelayedRoute {
   readonly message: OutgoingMessage;
   readonly needs: readonly LazyTopology[];
 }
 
-/** What a running app adds to the ladder. */
+/** How the delay ladder reaches the running app's clock and background tasks. */
 export interface LadderHooks {
   now(): number;
-  /** Whether messages may take a gate other than the main one. Under `declare: false` it may not exist. */
+  /** Whether messages may use this gate instead of the main one. Under `declare: false` it may not exist. */
   canUse(gate: Gate): boolean;
-  /** Told of each route, with the gate that suits the message best and the one that it takes. */
+  /** Called for each delayed message, with its preferred gate, the gate that it uses, and its longest wait. */
   onRoute(best: Gate, taken: Gate, longestWait: number): void;
 }
 
 export interface LadderOptions {
   /** Delays are rounded up to a multiple of this. */
   readonly precision?: number;
-  /** Without them, each target has only its main gate. */
+  /** The configured bindings. Without them, every delayed message uses its target's main gate. */
   readonly routing?: RoutingGraph;
   readonly hooks?: LadderHooks;
 }
 
-/** Whether a delivery from this exchange has just left a ladder, of any prefix. */
+/** Whether an exchange belongs to a delay ladder, whatever its prefix. */
 export function isLadderExchange(exchange: string): boolean {
   return exchange.includes(LADDER_INFIX);
 }
 
-/** As `describeAddress`, but a message that was readdressed to the ladder is named by its target. */
+/** Describes a message's address for an error. For a delayed message it names the real target, not the ladder. */
 export function describeDestination(message: OutgoingMessage): string {
   const label = message.properties.headers[TARGET_HEADER];
   if (!isLadderExchange(message.exchange) || typeof label !== 'string') return describeAddress(message);
@@ -59,10 +59,9 @@ export function describeDestination(message: OutgoingMessage): string {
 }
 
 /**
- * Delays without a plugin. A message waits in one fixed-TTL queue for each non-zero digit of its delay, so no
- * message ever stands behind one that is due later. Then it passes a gate of its target.
- *
- * Every name, argument and header is a stored format: see `docs/delays.md`.
+ * The delay ladder delays messages without a broker plugin. A message passes through one fixed-TTL "wait queue" for
+ * each non-zero digit of its delay, so it never queues behind a message that is due later. It then reaches its target
+ * through a `Gate`. All names, arguments and headers are a stored format: see `docs/delays.md`.
  */
 export class DelayLadder {
   readonly objects: LadderObjects;
@@ -94,13 +93,13 @@ export class DelayLadder {
       [Header.originalRoutingKey]: message.routingKey,
       [TARGET_HEADER]: gate.label,
     };
-    // Without it, a waiting message is not replaced by a copy, which would lack the BCC that consumers never see.
+    // A message with BCC gets no due time, so that queue renewal avoids replacing it with a copy that lacks the BCC.
     if (options.hooks && headers.BCC === undefined) headers[DUE_HEADER] = String(options.hooks.now() + delay);
     const waiting = this.routeByDigits(message, headers, digits);
     return { message: waiting.message, needs: [...this.topologyForGate(gate), ...waiting.needs] };
   }
 
-  /** Routes a message that was taken from a wait queue, so that it goes on after `delay`. It keeps its gate. */
+  /** Routes a message taken from a wait queue back into the ladder for the remaining `delay`, with the same gate. */
   resume(message: OutgoingMessage, delay: number): DelayedRoute {
     const { [TARGET_HEADER]: label, [DUE_HEADER]: due } = message.properties.headers;
     const headers: MessageHeaders = {
@@ -111,7 +110,7 @@ export class DelayLadder {
     return this.routeByDigits(message, headers, this.digitsOf(delay));
   }
 
-  /** Routes a copy to one queue at once, whatever its routing key. A miss is returned. */
+  /** Routes a message straight to one queue, whatever its routing key. The broker returns it if it is unroutable. */
   routeWithoutDelay(message: OutgoingMessage, queue: string): DelayedRoute {
     const { objects } = this;
     const gate = mainGate({ kind: 'queue', name: queue });
@@ -131,7 +130,7 @@ export class DelayLadder {
     return this.options.routing ? gatesOf(this.options.routing, target) : [mainGate(target)];
   }
 
-  /** A check for the gate's target, and then the gate. */
+  /** The topology that a gate needs: an existence check for its target, and then the gate itself. */
   topologyForGate(gate: Gate): LazyTopology[] {
     const { target, label } = gate;
     const name = this.objects.name.bind(this.objects);
@@ -144,12 +143,12 @@ export class DelayLadder {
     ];
   }
 
-  /** The levels and wait queues of a delay, for messages of any priority. */
+  /** The level exchanges and wait queues that one delay needs, for messages of any priority. */
   topologyForDelay(delay: number): LazyTopology[] {
     return PRIORITY_SUFFIXES.flatMap((suffix) => this.topologyForDigits(this.digitsOf(delay), suffix));
   }
 
-  /** As `partsFor`, for all delays up to `maxDelay`. */
+  /** The level exchanges and wait queues for every delay up to `maxDelay`. */
   topologyUpToDelay(maxDelay: number): LazyTopology[] {
     if (maxDelay === 0) return [];
     const { scale } = this;
@@ -224,10 +223,10 @@ export class DelayLadder {
     return this.lazyTopology(name, () => objects.waitQueue(scale, level, digit, suffix));
   }
 
-  /** Under `declare: false`, the part only checks for its objects. */
+  /** Wraps declarations to run on first use. Under `declare: false` they become existence checks. */
   lazyTopology(id: string, build: () => Topology): LazyTopology {
     if (this.declares) return { id, build };
-    // A transient exchange may be gone after a restart of the broker, and messages get through without it.
+    // Transient exchanges are not checked: a broker restart removes them, and messages get through without them.
     const durableOnly = (): Topology => build().filter((step) => step.kind !== 'exchange' || step.durable);
     return { id, build: (): Topology => checksOnly(durableOnly()) };
   }

@@ -2,18 +2,18 @@ import { createHash } from 'node:crypto';
 
 const MIGRATION_INFIX = '.warren-migrate.';
 
-/** Leaves room for the suffix, and for the vhost that a quorum queue adds to its name. */
+/** Longer queue names are hashed, to leave room for the suffix and the vhost that a quorum queue adds internally. */
 const MAX_BASE_NAME_BYTES = 160;
 
-/** What `warren migrate` makes for one queue. A later run finds an unfinished migration by these names. */
+/** The temporary objects of `warren migrate` for one queue. A later run finds an unfinished migration by them. */
 export interface MigrationNames {
-  /** The queue that keeps the messages meanwhile. */
+  /** The holding queue, which stores the messages while the original queue is recreated. */
   readonly held: string;
-  /** An exclusive queue, so it ends with the run that made it. */
+  /** A queue that serves as a lock. It is exclusive, so the broker deletes it when the migrating process ends. */
   readonly lock: string;
-  /** A queue that shows whether the broker accepts the new settings. */
+  /** A queue that is declared only to test whether the broker accepts the new settings. */
   readonly trial: string;
-  /** Fanout exchanges to the holding queue and from it, which leave a message its routing key. */
+  /** Exchanges to and from the holding queue. They are fanouts, so that moved messages keep their routing key. */
   readonly out: string;
   readonly back: string;
 }

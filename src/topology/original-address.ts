@@ -4,10 +4,10 @@ import type { Address, MessageHeaders } from '../message/message.js';
 import { isLadderExchange } from './delay-ladder.js';
 import { isMigrationName } from './migration-names.js';
 
-/** Where a message was published to, before any delay, retry, parking or migration took it elsewhere. */
+/** The exchange and routing key that a message was published with, before any delay, retry, parking or migration. */
 export function originalAddress(arrivedBy: Address, headers: MessageHeaders): Address {
   const exchange = exchangeBeforeMigration(arrivedBy.exchange, headers);
-  // Once an exchange of the user's has routed it again, as after dead-lettering, that is its address.
+  // The original-address headers are stale once a user's exchange has routed the message again, as for a dead letter.
   const wasRerouted = exchange === '' ? headers[Header.queue] !== undefined : isLadderExchange(exchange);
   const original = (header: string, otherwise: string): string =>
     wasRerouted && isShortString(headers[header]) ? headers[header] : otherwise;
@@ -18,8 +18,8 @@ export function originalAddress(arrivedBy: Address, headers: MessageHeaders): Ad
 }
 
 /**
- * The routing key that `queue` would dead-letter a message with, had it never been copied. `arrivedBy` is the address
- * by which it entered that queue, which for a copy that was sent by name is not the original's.
+ * The routing key that `queue` would use to dead-letter a message if it had never been republished. `arrivedBy` is the
+ * address by which it entered the queue, which differs from the original's for a copy sent by queue name.
  */
 export function deadLetterKeyOf(arrivedBy: Address, headers: MessageHeaders, queue: string): string {
   const wasSentByName =

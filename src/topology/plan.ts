@@ -13,27 +13,26 @@ import { DelayLadder, type LadderHooks } from './delay-ladder.js';
 import { RoutingGraph } from './routing-graph.js';
 import { deadLettersToParking, queueArguments } from './queue-arguments.js';
 
-/** All that follows from a configuration. It is compiled once, and only read. */
+/** Everything derived from the configuration, such as the topology to declare. It is compiled once and immutable. */
 export interface Plan {
   readonly settings: Settings;
-  /** What is declared at start-up and after each reconnect. */
+  /** The declarations to run at start-up and after each reconnect. */
   readonly topology: Topology;
   readonly ladder: DelayLadder;
   readonly routing: RoutingGraph;
-  /** By key. */
+  /** Exchanges and queues are looked up by their configuration key, not by their broker name. */
   readonly exchanges: ReadonlyMap<string, ExchangeSettings>;
-  /** By key. */
   readonly queues: ReadonlyMap<string, QueuePlan>;
 }
 
 export interface QueuePlan extends QueueSettings {
-  /** Its parking queue. Empty for a `perInstance` queue, and with `parkIn: false`. */
+  /** The declaration of the queue's parking queue. Empty for a `perInstance` queue, and with `parkIn: false`. */
   readonly parking: Topology;
-  /** What brings it back after a deletion: its exchanges, itself, its bindings and its parking queue. */
+  /** The declarations that recreate a deleted queue: its exchanges, the queue, its bindings and its parking queue. */
   readonly topology: Topology;
 }
 
-/** `instanceId` tells this app's `perInstance` queues from those of the other running apps. */
+/** Compiles settings into a plan. `instanceId` is appended to the names of this app's `perInstance` queues. */
 export function compilePlan(settings: Settings, instanceId: string, hooks?: LadderHooks): Plan {
   const exchanges = new Map(settings.exchanges.map((exchange) => [exchange.name, exchange]));
   const queues = settings.queues.map((queue) =>
@@ -55,7 +54,7 @@ export function compilePlan(settings: Settings, instanceId: string, hooks?: Ladd
       { kind: 'queue', name, durable, exclusive, autoDelete, arguments: args },
       ...queue.bindings.map((binding) => bind(binding, asQueue(queue))),
     ];
-    // Only the connection that uses an exclusive queue can make it.
+    // An exclusive queue is declared even under `declare: false`, since only its own connection can create it.
     return queue.declare || exclusive ? steps : checksOnly(steps);
   };
 
@@ -72,7 +71,7 @@ export function compilePlan(settings: Settings, instanceId: string, hooks?: Ladd
 
   const planQueue = (queue: QueueSettings): QueuePlan => {
     const sources = new Set(sourcesOf(queue));
-    // An auto-delete exchange goes with the queue, and so do its own bindings, and perhaps their exchanges.
+    // Deleting a queue can delete its auto-delete exchanges, and theirs in turn, so those are redeclared too.
     for (const source of sources)
       if (source.autoDelete) for (const next of sourcesOf(source)) sources.add(next);
     const autoDeleted = [...sources].filter(({ autoDelete }) => autoDelete);
@@ -110,18 +109,18 @@ export function compilePlan(settings: Settings, instanceId: string, hooks?: Ladd
   };
 }
 
-/** Keys become names. What the configuration does not know is taken to be a name already. */
+/** Translates configuration keys to broker names. An unknown key is assumed to be a broker name already. */
 export function resolveAddress(plan: Plan, exchange: string, routingKey: string): Address {
   if (exchange === '') return { exchange, routingKey: plan.queues.get(routingKey)?.name ?? routingKey };
   return { exchange: plan.exchanges.get(exchange)?.name ?? exchange, routingKey };
 }
 
-/** A parking queue that the configuration does not list. */
+/** The declaration of a parking queue that has no entry of its own under `queues`. */
 export function parkingQueue(name: string, type: 'classic' | 'quorum'): QueueDeclaration {
   return durableQueue(name, { 'x-queue-type': type, ...(type === 'quorum' && NO_DELIVERY_LIMIT) });
 }
 
-/** By name. Where queues of several types share a parking queue, it is a quorum queue. */
+/** Each parking queue's type, by name: classic if only classic queues park in it, and otherwise quorum. */
 export function parkingTypesOf(queues: readonly QueueSettings[]): Map<string, 'classic' | 'quorum'> {
   const types = new Map<string, 'classic' | 'quorum'>();
   for (const { parkIn, type, perInstance } of queues) {
@@ -162,7 +161,7 @@ function bind(
   };
 }
 
-/** Plain `all` and `any` skip every header that starts with `x-`, and so would match too much or nothing. */
+/** A headers binding's arguments. Plain `all` and `any` ignore `x-` headers, so those need the `-with-x` modes. */
 function headerBindingArguments(headers: object, match: 'all' | 'any' = 'all'): Record<string, unknown> {
   const withX = Object.keys(headers).some((name) => name.startsWith('x-'));
   return { ...headers, 'x-match': withX ? `${match}-with-x` : match };

@@ -2,7 +2,7 @@ import { omitUndefined } from '../config/validate.js';
 import type { Arguments, DeadLetterSettings, QueueSettings } from '../config/settings.js';
 import { AT_LEAST_ONCE, NO_DELIVERY_LIMIT } from './declaration.js';
 
-/** `x-queue-type` and what the configuration states, so that another service can declare the same queue. */
+/** A queue's declaration arguments. Few are added to the configured ones, so other services can declare it too. */
 export function queueArguments(queue: QueueSettings, isParking: boolean): Arguments {
   const configured = {
     'x-message-ttl': queue.messageTtl,
@@ -25,7 +25,7 @@ export function queueArguments(queue: QueueSettings, isParking: boolean): Argume
   };
 }
 
-/** RabbitMQ 4 would otherwise drop a quorum queue's message at its delivery limit. */
+/** Whether a quorum queue dead-letters to its parking queue, so that its delivery limit does not drop messages. */
 export function deadLettersToParking(queue: QueueSettings, isParking: boolean): boolean {
   return (
     queue.type === 'quorum' && !isParking && queue.deadLetter === undefined && queue.parkIn !== undefined

@@ -8,19 +8,19 @@ import type { RoutingGraph } from './routing-graph.js';
 import type { Plan } from './plan.js';
 import { traceRoute } from './trace-route.js';
 
-/** Settings by which the broker dead-letters a message without asking its consumer. */
+/** Queue settings that make the broker dead-letter a message without the consumer rejecting it. */
 const DEAD_LETTER_TRIGGERS = ['messageTtl', 'maxLength', 'maxLengthBytes', 'deliveryLimit'] as const;
 
-/** Resolves on the broker's confirm. It calls `onWrite` if the copy gets as far as being written. */
+/** Publishes a message copy and resolves on the broker's confirm. Calls `onWrite` when the copy is written. */
 export type PublishCopy = (route: DelayedRoute, onWrite?: () => void) => Promise<void>;
 
 /**
- * Sends a copy back to its queue, with no delay. `copy` is addressed to the queue by name, and `key` is the routing
- * key of its original. A queue that dead-letters without a key of its own uses the message's, so the copy has to
- * arrive with `key`, through the ladder's exchange for copies.
+ * Republishes a message copy to its queue without delay. `copy` is addressed by queue name, and `key` is the original
+ * routing key. A queue with no dead-letter routing key dead-letters with the message's key, so the copy is sent through
+ * the ladder's `level.now` exchange, which preserves `key`.
  *
- * Where the app may not use that exchange, the copy goes by name, unless the configuration shows that it could then
- * be lost. Resolves to the broker's refusal in that case.
+ * If the app cannot use that exchange, the copy is sent by queue name and the broker's error is returned. The error is
+ * thrown instead if the queue's settings show that the copy could then be lost as a dead letter.
  */
 export async function republishToQueue(
   plan: Plan,
@@ -49,7 +49,7 @@ export async function republishToQueue(
   }
 }
 
-/** Gives a copy the routing keys of its original. The ladder routes by headers, so only dead-lettering reads them. */
+/** Restores a copy's original routing key and CC. The ladder routes by headers, so only dead-lettering uses them. */
 export function withOriginalKeys({ message, needs }: DelayedRoute, routingKey: string): DelayedRoute {
   const { [Header.cc]: CC, ...others } = message.properties.headers;
   const isKeyList = Array.isArray(CC) && CC.every(isShortString);
@@ -57,12 +57,12 @@ export function withOriginalKeys({ message, needs }: DelayedRoute, routingKey: s
   return { message: { ...message, routingKey, properties }, needs };
 }
 
-/** Also true of a queue with no dead-letter exchange in the configuration, since a policy can give it one. */
+/** Whether dead letters keep their routing key. Also true with no dead-letter exchange, as a policy can add one. */
 export function deadLettersWithMessageKey({ routing }: Plan, queue: QueueSettings): boolean {
   return queue.type !== 'stream' && routing.deadLetterRoute(queue)?.routingKey === undefined;
 }
 
-/** False where only the broker can tell, as with another service's exchange. */
+/** Whether the configuration routes an address to no queue. False if it reaches another service's exchange. */
 export function reachesNoQueue(routing: RoutingGraph, address: Address): boolean {
   const hops = traceRoute(routing, address, { deadLetters: false });
   return !hops.some(({ kind, name }) => kind === 'queue' || routing.isExternal(name));

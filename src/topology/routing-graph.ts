@@ -7,19 +7,19 @@ export interface Binding extends BindingSettings {
   readonly destination: Target;
 }
 
-/** Where a queue dead-letters. Without a `routingKey`, a message keeps its own. */
+/** Where a queue sends its dead letters. Without `routingKey`, each message keeps its own routing key. */
 export interface DeadLetterRoute {
   readonly exchange: string;
   readonly routingKey?: string;
 }
 
-/** The ways by which the broker moves a message between the objects of a configuration, by their names there. */
+/** The bindings and dead-letter routes between the configured exchanges and queues, indexed by broker name. */
 export class RoutingGraph {
   readonly exchanges: ReadonlyMap<string, ExchangeSettings>;
   readonly queues: ReadonlyMap<string, QueueSettings>;
   readonly bindings: readonly Binding[];
   private readonly bySource = new Map<string, Binding[]>();
-  /** By source and routing key. The key is empty for a binding that can match several. */
+  /** Bindings by source exchange and exact routing key. Those that can match several keys use the empty key. */
   private readonly byKey = new Map<string, Binding[]>();
   private readonly parkingQueues: ReadonlySet<string>;
   private readonly declares: boolean;
@@ -47,20 +47,20 @@ export class RoutingGraph {
     return this.bySource.get(exchange) ?? [];
   }
 
-  /** Those of an exchange's bindings that can match this key, found without a look at the others. */
+  /** The bindings of an exchange that could match this routing key, found by index and not by a full scan. */
   candidateBindings(exchange: string, routingKey: string): Binding[] {
     return [...new Set([routingKey, ''])].flatMap(
       (key) => this.byKey.get(JSON.stringify([exchange, key])) ?? [],
     );
   }
 
-  /** Whether an exchange belongs to the broker or to another service, which may have bound more to it. */
+  /** Whether an exchange belongs to the broker or another service, and so may have bindings that are unknown here. */
   isExternal(exchange: string): boolean {
     const listed = this.exchanges.get(exchange);
     return !listed || (this.declares && !listed.declare);
   }
 
-  /** Undefined for an exchange that is neither listed nor built in. */
+  /** An exchange's type, or undefined if it is neither configured nor built in. */
   typeOf(exchange: string): string | undefined {
     return this.exchanges.get(exchange)?.type ?? BUILT_IN_EXCHANGES.get(exchange);
   }
@@ -73,7 +73,7 @@ export class RoutingGraph {
     return this.queues.has(name) || this.isParkingQueue(name);
   }
 
-  /** As the queue is declared, so a quorum queue's own way to its parking queue counts. */
+  /** A queue's dead-letter route as declared, including a quorum queue's default route to its parking queue. */
   deadLetterRoute(queue: QueueSettings): DeadLetterRoute | undefined {
     const args = queueArguments(queue, this.isParkingQueue(queue.name));
     const { 'x-dead-letter-exchange': exchange, 'x-dead-letter-routing-key': routingKey } = args;

@@ -1,9 +1,9 @@
-/** The words of a routing key or a pattern. To the broker, the empty key has none. */
+/** Splits a routing key or topic pattern into words. As in RabbitMQ, the empty key has no words. */
 export function wordsOf(key: string): string[] {
   return key === '' ? [] : key.split('.');
 }
 
-/** As a topic exchange matches: `*` is one word and `#` is any number. Time is at most pattern × key. */
+/** Matches like a topic exchange: `*` is one word and `#` is zero or more. Runs in O(pattern × key) time. */
 export function matchesTopic(pattern: readonly string[], key: readonly string[]): boolean {
   let at = 0;
   let lastHash = -1;
@@ -16,7 +16,7 @@ export function matchesTopic(pattern: readonly string[], key: readonly string[])
       at++;
       word++;
     } else if (lastHash >= 0) {
-      // The latest `#` takes one more word, and the rest is tried again.
+      // Backtrack: let the most recent `#` match one more word, and retry the rest of the pattern.
       at = lastHash + 1;
       word = ++afterHash;
     } else {

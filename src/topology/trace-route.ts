@@ -5,27 +5,27 @@ import { matchesTopic, wordsOf } from './topic-pattern.js';
 export interface TracedMessage {
   readonly exchange: string;
   readonly routingKey: string;
-  /** Compared as text. Left out, they are unknown, and every binding by headers may match. */
+  /** The message's headers as strings. If omitted, every headers binding counts as a possible match. */
   readonly headers?: ReadonlyMap<string, string>;
 }
 
 export type HopCause =
   | { readonly by: 'publish' | 'alternate' | 'dead-letter' | 'name' }
-  /** `certain` is false where only the broker can tell, as with a plugin's exchange. */
+  /** `certain` is false if only the broker can tell whether the binding matches, as with a plugin's exchange type. */
   | { readonly by: 'binding'; readonly binding: Binding; readonly certain: boolean };
 
-/** A place that a message gets to, and all that follows from there. */
+/** An exchange or queue that a traced message reaches, and the hops that follow from it. */
 export interface Hop extends Target {
   readonly cause: HopCause;
   readonly routingKey: string;
-  /** It was here before with this key, and what follows is listed there. */
+  /** True if the message already reached this object with this routing key. Only that earlier hop lists `next`. */
   readonly repeated: boolean;
   readonly next: Hop[];
 }
 
 /**
- * Follows a message through bindings and alternate exchanges, and on from each queue that can dead-letter it.
- * The first hop is the exchange that it was published to, and holds the tree; the list is in order of distance.
+ * Works out where a message would go through bindings, alternate exchanges and dead-letter routes. Returns all hops in
+ * breadth-first order. The first is the exchange that it was published to, and is the root of the tree.
  */
 export function traceRoute(
   routing: RoutingGraph,
@@ -82,7 +82,7 @@ export function traceRoute(
 
 type Match = 'yes' | 'no' | 'maybe';
 
-/** Whether a binding takes a message. Where the headers are unknown, it may. */
+/** Whether a binding matches a message. The answer is `maybe` if the configuration alone cannot tell. */
 function matchBinding(
   routing: RoutingGraph,
   binding: Binding,
@@ -93,7 +93,7 @@ function matchBinding(
   if (type === 'fanout') return 'yes';
   if (type?.startsWith('x-')) return 'maybe';
   if (binding.headers) return headers ? toMatch(matchesHeaders(binding, headers)) : 'maybe';
-  // Another service's exchange need not state its type, and a binding without a key suggests a fanout.
+  // Another service's exchange may have no configured type, and a binding without a key suggests that it is a fanout.
   if (binding.routingKey === '' && routing.isExternal(binding.exchange)) return 'maybe';
   if (type === 'direct') return toMatch(binding.routingKey === routingKey);
   return toMatch(matchesTopic(wordsOf(binding.routingKey), wordsOf(routingKey)));

@@ -11,7 +11,7 @@ export function isSpringDocument(document: ConfigNode): boolean {
   return hasRabbitProperties(new SpringProperties([document], {}));
 }
 
-/** A Spring file in our own shape, with the keys of ours that stand in it merged on top. */
+/** Converts a Spring file to this module's format. Any of this module's own keys in the file take precedence. */
 export function fromSpring(
   documents: readonly ConfigNode[],
   isRoot: boolean,

@@ -15,10 +15,10 @@ const MAX_KEYS = 1000;
 
 type Role = (typeof ROLES)[number];
 
-/** The keys that share one `<x>`. */
+/** The `mqconfig` keys that share a prefix, such as `order_queue` and `order_routing_key`. */
 type KeyGroup = Partial<Record<Role, ConfigNode>>;
 
-/** The `mqconfig` block as our `exchanges` and `queues`, keyed by their names on the broker. */
+/** Converts a Spring app's `mqconfig` section to `exchanges` and `queues`, keyed by their broker names. */
 export function mqconfigTopology(properties: SpringProperties, problems: Problems): [string, ConfigNode][] {
   const location = properties.find('mqconfig');
   if (!location) return [];
@@ -100,15 +100,14 @@ class MqconfigConverter {
   ): void {
     const name = this.nameOf(queue);
     if (!name) return;
-    if (this.queues.has(name))
-      this.problems.add(queue, 'another key names the same queue; give each its own');
+    if (this.queues.has(name)) this.problems.add(queue, 'another key has the same queue name; rename one');
     const binding = exchange && routingKey && section(queue, Object.entries({ exchange, routingKey }));
     const bindings = binding && list(queue, [binding]);
     const keys = { type: scalar(queue, 'classic'), durable: scalar(queue, true), bindings, ...settings };
     this.queues.set(name, section(queue, Object.entries(keys)));
   }
 
-  /** The only exchange, or else the one whose key starts most like the flow's. */
+  /** Picks a queue's exchange: the only one, or else the one whose key shares the longest prefix with the queue's. */
   private exchangeFor(prefix: string, queueKey: ConfigNode): ConfigNode | undefined {
     const shared = (other: string): number => {
       let length = 0;
@@ -118,14 +117,14 @@ class MqconfigConverter {
     const [best, second] = [...this.groups]
       .flatMap(([other, { exchange }]) => (exchange ? [{ exchange, score: shared(other) }] : []))
       .sort((a, b) => b.score - a.score);
-    // Fewer letters than these are shared by chance.
+    // A common prefix of fewer than three letters could be a coincidence, so it does not count as a match.
     if (best && (!second || (best.score > second.score && best.score >= Math.min(3, prefix.length)))) {
       return textOf(best.exchange) ? best.exchange : undefined;
     }
     this.problems.add(
       queueKey,
       best
-        ? 'it is unclear which *_exchange this belongs to; start its key and that of its exchange alike'
+        ? 'it is unclear which *_exchange this queue uses; give both keys the same prefix'
         : 'mqconfig has no *_exchange to go with this key; add one',
     );
     return undefined;
@@ -133,8 +132,7 @@ class MqconfigConverter {
 
   private nameOf(tree: ConfigNode): string | undefined {
     const name = textOf(tree);
-    if (!name)
-      this.problems.add(tree, tree.error ?? 'this value is not a name; write the name on the broker');
+    if (!name) this.problems.add(tree, tree.error ?? 'this value is not a name; use the name on the broker');
     return name;
   }
 }

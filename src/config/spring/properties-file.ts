@@ -21,7 +21,7 @@ const ESCAPES: Readonly<Record<string, string>> = { t: '\t', n: '\n', r: '\r', f
 
 const MAX_DOCUMENTS = 100;
 
-/** The documents of a Spring properties file, each a section with dotted keys. Undefined if it is no such file. */
+/** Parses a Spring `.properties` file into one section per document. Reports it and returns undefined if invalid. */
 export function propertiesDocuments(
   file: string,
   text: string,
@@ -35,7 +35,7 @@ export function propertiesDocuments(
   if (moduleKey)
     problems.add(
       { path: [], at: moduleKey[1].keyAt },
-      "this key is the module's own, and those can stand only in YAML; move it",
+      'nestjs-warren reads this key only in YAML; move it to a YAML file',
     );
   else if (documents.length > MAX_DOCUMENTS)
     problems.add(whole, `more than ${MAX_DOCUMENTS} documents; use fewer`);
@@ -48,7 +48,7 @@ export function propertiesDocuments(
   return undefined;
 }
 
-/** As in Java, the last of a key wins. */
+/** Parses Java properties syntax. As in Java, the last value of a repeated key wins. */
 function parse(file: string, text: string): ConfigNode[] {
   const documents = [new Map<string, ConfigNode>()];
   const lines = text.split(/\r\n?|\n/);
@@ -74,7 +74,7 @@ function addProperty(entries: Map<string, ConfigNode>, line: string, keyAt: File
   const [head = '', written = ''] = KEY_AND_SEPARATOR.exec(line) ?? [];
   const key = (unescaped(written) ?? written).replace(/\[\d+\]$/, '');
   const location = { path: key.split('.'), keyAt, at: { ...keyAt, column: head.length + 1 } };
-  // Spring takes the items of a list also as one value with commas.
+  // Indexed keys such as `addresses[1]` are joined with commas, which Spring treats as the same list.
   const earlier = /\[[1-9]\d*\]$/.test(written) ? textOf(entries.get(key)) : undefined;
   entries.set(key, valueOf(location, line.slice(head.length), earlier));
 }
@@ -83,7 +83,7 @@ function valueOf(location: NodeLocation, written: string, earlier: string | unde
   const value = unescaped(written);
   if (value === undefined)
     return invalidNode(location, '"\\u" needs four hex digits; write a backslash as "\\\\"');
-  // Spaces after a value are part of it, which only a password can mean.
+  // Java keeps trailing spaces in a value. They are trimmed here as a likely mistake, except in a password.
   const isPassword = canonicalName(String(location.path.at(-1))) === 'password';
   const item = isPassword ? value : value.trimEnd();
   const text = earlier === undefined ? item : `${earlier},${item}`;

@@ -27,7 +27,7 @@ export class SpringProperties {
     this.variables = new VariableExpander(env, (name) => textOf(this.values.get(canonicalName(name))));
   }
 
-  /** The value with its variables replaced; undefined if it is absent or empty. */
+  /** Returns a property with its variables expanded, or undefined if it is absent or empty. */
   get(name: string): ConfigNode | undefined {
     const value = this.values.get(canonicalName(name));
     return value && !isEmpty(value) ? this.variables.replaceIn(value) : undefined;
@@ -37,7 +37,7 @@ export class SpringProperties {
     return this.values.has(canonicalName(name));
   }
 
-  /** The canonical names below `prefix`, without it, and where each stands. */
+  /** Lists the properties under `prefix`: their canonical names without the prefix, and their locations. */
   below(prefix: string): [string, NodeLocation][] {
     const start = `${canonicalName(prefix)}.`;
     return [...this.values]
@@ -45,14 +45,14 @@ export class SpringProperties {
       .map(([name, { path, keyAt }]) => [name.slice(start.length), { path, at: keyAt }]);
   }
 
-  /** Where `prefix`, or the first name below it, stands. */
+  /** The location of the property `prefix`, or of the first property under it. Undefined if there is none. */
   find(prefix: string): NodeLocation | undefined {
     return this.values.get(canonicalName(prefix)) ?? this.below(prefix)[0]?.[1];
   }
 
   private collect(tree: ConfigNode, prefix: string): void {
     for (const [key, value] of entriesOf(tree)) {
-      // No name that matters is this long, and long keys would multiply down the levels.
+      // Property names are cut at 255 characters, or a huge key would be copied into every name nested under it.
       const name = (prefix + canonicalName(key)).slice(0, 255);
       if (value.kind === 'section' && value.entries.size > 0) this.collect(value, `${name}.`);
       else this.values.set(name, value);
@@ -94,7 +94,7 @@ export function activeDocuments(
     else if (isRelevant)
       problems.add(
         value,
-        'a build replaces this placeholder; use the built file, or set SPRING_PROFILES_ACTIVE',
+        'this Maven placeholder is not replaced; use the built file, or set SPRING_PROFILES_ACTIVE',
       );
   });
   return documents.filter((_document, index) => {
@@ -115,7 +115,7 @@ export function hasRabbitProperties(properties: SpringProperties): boolean {
   return ['spring.rabbitmq', 'rabbitmq', 'mqconfig'].some((prefix) => properties.find(prefix));
 }
 
-/** Whether these documents have settings of ours, or a property that a variable names. */
+/** Whether these documents contain RabbitMQ settings, or a property that some `${variable}` refers to. */
 function affectsRabbitConfig(documents: readonly ConfigNode[], all: readonly ConfigNode[]): boolean {
   const properties = new SpringProperties(documents, {});
   const texts = all.flatMap((other) => [...descendants(other)].flatMap((value) => textOf(value) ?? []));

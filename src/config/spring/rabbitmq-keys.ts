@@ -30,7 +30,7 @@ const SUPPORTED_KEYS = [
   ),
 ];
 
-/** `spring.rabbitmq`, or a top-level `rabbitmq`, as our `connection` and `defaults`. */
+/** Converts Spring's `spring.rabbitmq` keys, or a top-level `rabbitmq`, to `connection` and `defaults`. */
 export function rabbitSettings(properties: SpringProperties, problems: Problems): Entry[] {
   const location = properties.find('spring.rabbitmq') ?? properties.find('rabbitmq');
   if (!location) return [];
@@ -51,7 +51,7 @@ export function rabbitSettings(properties: SpringProperties, problems: Problems)
   ];
 }
 
-/** Other keys are Spring's business, or the application's. But a slip must not turn into Spring's default. */
+/** Reports likely typos of supported keys, which would silently fall back to a default. Other keys are ignored. */
 function reportTypos(names: readonly [string, NodeLocation][], problems: Problems): void {
   const letters = (text: string): string => text.split('').sort().join('');
   const known = SUPPORTED_KEYS.map((key) => ({ key, name: canonicalName(key) }));
@@ -73,7 +73,7 @@ function connection(get: Lookup, location: NodeLocation): Entry[] {
   const common: Entry[] = [
     ['tls', tls],
     ['heartbeat', duration(get('requested-heartbeat'), 's')],
-    // Spring's 0 is no limit, and start-up always has one.
+    // In Spring a connection timeout of 0 means no limit. Start-up always has a limit here, so the default applies.
     ['connectTimeout', textOf(timeout) === '0' ? undefined : duration(timeout, 'ms')],
   ];
   const login: Entry[] = [
@@ -95,7 +95,7 @@ function connection(get: Lookup, location: NodeLocation): Entry[] {
     return [['urls', invalidNode(addresses, `more than ${MAX_ADDRESSES} addresses; list fewer`)], ...common];
   }
 
-  // As in Spring, the first address's login and vhost serve every node, and beat the separate keys.
+  // As in Spring, the first address's credentials and vhost apply to all nodes and override the separate keys.
   const parts = items.map((item) => /^(\w+:\/\/)?(.*@)?([^/]*)(\/.*)?$/s.exec(item) ?? []);
   const [, , firstLogin = '', , firstPath = ''] = parts[0] ?? [];
   const fallback = tls && toBoolean(textOf(tls)) !== false ? 'amqps://' : 'amqp://';
@@ -137,7 +137,7 @@ function retry(get: Lookup): ConfigNode | undefined {
   if (!enabled || enabled.error) return enabled;
   const on = toBoolean(textOf(enabled));
   if (on === false) return enabled;
-  if (on !== true) return invalidNode(enabled, 'this value is not true or false; write one of them');
+  if (on !== true) return invalidNode(enabled, 'this value is not a boolean; use true or false');
 
   const retries = get('max-retries');
   const count = textOf(retries) ?? '';
@@ -150,7 +150,7 @@ function retry(get: Lookup): ConfigNode | undefined {
   ]);
 }
 
-/** Spring's durations are ours, but for a bare number, whose unit depends on the key, and ISO 8601. */
+/** Converts the two Spring duration forms that this module lacks: a bare number in `unit`, and ISO 8601. */
 function duration(tree: ConfigNode | undefined, unit: 's' | 'ms'): ConfigNode | undefined {
   const text = textOf(tree);
   if (!tree || text === undefined) return tree;
