@@ -1,7 +1,7 @@
 import { isPlainObject } from '../message/header-table.js';
 
 /** A position in a configuration file. Lines and columns count from 1. */
-export interface FilePosition {
+export interface Position {
   readonly file: string;
   readonly line: number;
   readonly column: number;
@@ -10,13 +10,13 @@ export interface FilePosition {
 export type Path = readonly PropertyKey[];
 
 /** Where a value was written. It is kept through merges and conversions, so errors point at the user's own text. */
-export interface NodeLocation {
+export interface Location {
   readonly path: Path;
-  readonly at?: FilePosition | undefined;
-  readonly keyAt?: FilePosition | undefined;
+  readonly at?: Position | undefined;
+  readonly keyAt?: Position | undefined;
 }
 
-interface NodeBase extends NodeLocation {
+interface NodeBase extends Location {
   /** Why the value is invalid. It is reported only if the value is used, since it may be overridden or ignored. */
   readonly error?: string;
   /** Set once a problem with this node has been reported. Validation then skips it, to avoid follow-up errors. */
@@ -43,30 +43,29 @@ export interface Section extends NodeBase {
 /** A value from a configuration file or `config` object, parsed but not yet validated. */
 export type ConfigNode = Scalar | List | Section;
 
+export type Entry = readonly [key: string, value: ConfigNode | undefined];
+
 export const MAX_DEPTH = 32;
 export const MAX_VALUES = 100_000;
 
-function locationOf({ path, at, keyAt }: NodeLocation): NodeLocation {
+function locationOf({ path, at, keyAt }: Location): Location {
   return { path, at, keyAt };
 }
 
-export function scalar(location: NodeLocation, value: unknown): Scalar {
+export function scalar(location: Location, value: unknown): Scalar {
   return { ...locationOf(location), kind: 'scalar', value };
 }
 
-export function invalidNode(location: NodeLocation, error: string): Scalar {
+export function invalidNode(location: Location, error: string): Scalar {
   return { ...scalar(location, null), error };
 }
 
-export function list(location: NodeLocation, items: readonly ConfigNode[]): List {
+export function list(location: Location, items: readonly ConfigNode[]): List {
   return { ...locationOf(location), kind: 'list', items };
 }
 
 /** Creates a section, which is a YAML map. Entries whose value is undefined are left out. */
-export function section(
-  location: NodeLocation,
-  entries: Iterable<readonly [string, ConfigNode | undefined]>,
-): Section {
+export function section(location: Location, entries: Iterable<Entry>): Section {
   const present = [...entries].filter((entry): entry is [string, ConfigNode] => entry[1] !== undefined);
   return { ...locationOf(location), kind: 'section', entries: new Map(present) };
 }
@@ -76,10 +75,16 @@ export function entriesOf(tree: ConfigNode | undefined): [string, ConfigNode][] 
 }
 
 export function filterKeys(tree: ConfigNode, keep: (key: string) => boolean): Section {
-  return section(
-    tree,
-    entriesOf(tree).filter(([key]) => keep(key)),
-  );
+  const kept = entriesOf(tree).filter(([key]) => keep(key));
+  return section(tree, kept);
+}
+
+export function mapScalars(tree: ConfigNode, map: (value: Scalar) => Scalar): ConfigNode {
+  if (tree.kind === 'scalar') return map(tree);
+  const entries = entriesOf(tree).map(([key, value]): Entry => [key, mapScalars(value, map)]);
+  if (tree.kind === 'section') return section(tree, entries);
+  const items = tree.items.map((item) => mapScalars(item, map));
+  return list(tree, items);
 }
 
 /** Looks up a key or list index. Indexes skip rejected items, so they match those of the validated value. */
@@ -151,18 +156,13 @@ export function fromData(data: unknown): ConfigNode {
       return invalidNode({ path }, `config has more than ${MAX_VALUES} values; make it smaller`);
     }
     if (Array.isArray(value)) {
-      return list(
-        { path },
-        Array.from(value, (item, index) => convert(item ?? null, [...path, index])),
-      );
+      const items = Array.from(value, (item, index) => convert(item ?? null, [...path, index]));
+      return list({ path }, items);
     }
     if (!isPlainObject(value)) return scalar({ path }, value);
-    return section(
-      { path },
-      Object.entries(value)
-        .filter(([, item]) => item !== undefined)
-        .map(([key, item]) => [key, convert(item, [...path, key])]),
-    );
+    const present = Object.entries(value).filter(([, item]) => item !== undefined);
+    const entries = present.map(([key, item]): Entry => [key, convert(item, [...path, key])]);
+    return section({ path }, entries);
   };
   return convert(data, []);
 }

@@ -89,37 +89,24 @@ export class Configuration {
       exchanges: [...this.definitions.exchanges, ...added.exchanges],
       queues: [...this.definitions.queues, ...added.queues],
     };
-    const { exchanges, queues } = resolveTopology(
-      definitions,
-      this.defaults,
-      this.settings.declare,
-      problems,
-    );
+    const { settings, defaults } = this;
+    const { exchanges, queues } = resolveTopology(definitions, defaults, settings.declare, problems);
     // Existing queues keep their settings, even one that is now a parking queue: the broker has already declared them.
-    const kept = queues.map((queue, index) => this.settings.queues[index] ?? queue);
+    const kept = queues.map((queue, index) => settings.queues[index] ?? queue);
     const distinct = {
       exchanges: [...firstByKey(definitions.exchanges).values()],
       queues: [...firstByKey(definitions.queues).values()],
     };
-    return new Configuration(
-      { ...this.settings, exchanges, queues: kept },
-      distinct,
-      this.defaults,
-      this.environment,
-    );
+    return new Configuration({ ...settings, exchanges, queues: kept }, distinct, defaults, this.environment);
   }
 }
 
-function validateRoot(
-  tree: ConfigNode,
-  connectionOptional: boolean,
-  problems: Problems,
-): Validated<RootInput> {
+function validateRoot(tree: ConfigNode, isOffline: boolean, problems: Problems): Validated<RootInput> {
   const entries = new Map(entriesOf(tree));
   const defaults = entries.get('defaults');
   if (defaults) entries.set('defaults', moveArgumentsToKeys(defaults, problems));
   const connection = entries.get('connection');
-  if (connectionOptional && connection && [...descendants(connection)].some(({ error }) => error)) {
+  if (isOffline && connection && [...descendants(connection)].some(({ error }) => error)) {
     entries.delete('connection');
   }
   return validate(rootSchema, section(tree, entries), problems);
@@ -128,27 +115,18 @@ function validateRoot(
 function readTopology(source: TopologySource, env: Environment, problems: Problems): ConfigNode | undefined {
   const tree = readSource(source, 'topology', env, problems);
   if (!tree) return undefined;
-  const isGlobal = (key: string): boolean =>
+  const isRootOnly = (key: string): boolean =>
     key !== 'exchanges' && key !== 'queues' && Object.hasOwn(rootSchema.out.shape, key);
-  for (const [key, { path, keyAt }] of entriesOf(tree)) {
-    if (isGlobal(key))
-      problems.add(
-        { path, at: keyAt },
-        'only exchanges and queues are allowed here; move this key to forRoot',
-      );
+  for (const [, { path, keyAt }] of entriesOf(filterKeys(tree, isRootOnly))) {
+    problems.add({ path, at: keyAt }, 'only exchanges and queues are allowed here; move this key to forRoot');
   }
-  return validate(
-    topologySchema,
-    filterKeys(tree, (key) => !isGlobal(key)),
-    problems,
-  ).tree;
+  const topology = filterKeys(tree, (key) => !isRootOnly(key));
+  return validate(topologySchema, topology, problems).tree;
 }
 
 function readAllDefinitions(sources: readonly (ConfigNode | undefined)[], problems: Problems): Definitions {
-  const definitions = readDefinitions(
-    sources.filter((tree) => tree !== undefined),
-    problems,
-  );
+  const readable = sources.filter((tree) => tree !== undefined);
+  const definitions = readDefinitions(readable, problems);
   // Stop early if a source is unreadable: every reference to its exchanges would be reported as a false problem.
   if (sources.some((tree) => !tree || child(tree, 'exchanges')?.rejected)) problems.throwIfAny();
   return definitions;

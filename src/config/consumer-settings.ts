@@ -21,13 +21,8 @@ export function resolveConsume(queue: QueueInput): ConsumeSettings {
 
 function resolveRetry(retry: RetryInput | false = { delays: [1000, 5000, 30_000] }): RetrySettings {
   if (retry === false) return { delays: [], jitter: 0 };
-  const {
-    attempts = 4,
-    initial = 1000,
-    multiplier = 2,
-    max = Math.max(initial, 5 * 60_000),
-    jitter = 0,
-  } = retry;
+  const { attempts = 4, initial = 1000, multiplier = 2, jitter = 0 } = retry;
+  const max = retry.max ?? Math.max(initial, 5 * 60_000);
   // An initial delay of 0 is a special case: the power can overflow to Infinity, and 0 * Infinity is NaN.
   const backoff = (_: unknown, failures: number): number =>
     initial === 0 ? 0 : Math.round(Math.min(max, initial * multiplier ** failures));

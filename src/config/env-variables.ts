@@ -1,14 +1,5 @@
 import { MAX_EXPANDED_TEXT } from './text-file.js';
-import {
-  entriesOf,
-  invalidNode,
-  list,
-  MAX_DEPTH,
-  type Scalar,
-  scalar,
-  section,
-  type ConfigNode,
-} from './config-node.js';
+import { type ConfigNode, invalidNode, mapScalars, MAX_DEPTH, type Scalar, scalar } from './config-node.js';
 
 export type Environment = Readonly<Record<string, string | undefined>>;
 
@@ -30,17 +21,7 @@ export class VariableExpander {
   ) {}
 
   replaceIn(tree: ConfigNode): ConfigNode {
-    if (tree.kind === 'scalar') return this.replaceInScalar(tree);
-    if (tree.kind === 'list') {
-      return list(
-        tree,
-        tree.items.map((item) => this.replaceIn(item)),
-      );
-    }
-    return section(
-      tree,
-      entriesOf(tree).map(([key, value]) => [key, this.replaceIn(value)]),
-    );
+    return mapScalars(tree, (value) => this.replaceInScalar(value));
   }
 
   private replaceInScalar(tree: Scalar): Scalar {
@@ -52,10 +33,8 @@ export class VariableExpander {
     try {
       const text = this.replace(value, mayBeSecret, 0);
       if (tree.text === undefined) return scalar(tree, text);
-      return {
-        ...scalar(tree, /^(-?(0|[1-9]\d{0,14})|true|false)$/.test(text) ? JSON.parse(text) : text),
-        text,
-      };
+      const isNumberOrBoolean = /^(-?(0|[1-9]\d{0,14})|true|false)$/.test(text);
+      return { ...scalar(tree, isNumberOrBoolean ? JSON.parse(text) : text), text };
     } catch (error) {
       if (error instanceof SubstitutionError) return invalidNode(tree, error.message);
       throw error;
@@ -92,9 +71,7 @@ export class VariableExpander {
     const form = this.property ? /^([\w.-]{1,255})(?:(:-?)(.*))?$/s : /^(\w{1,255})(?:(:-)(.*))?$/s;
     const [, name, operator, fallback] = form.exec(body) ?? [];
     if (name === undefined) {
-      throw new SubstitutionError(
-        `a variable is malformed; write \${NAME}, \${NAME:-default}, ${ESCAPE_HINT}`,
-      );
+      throw new SubstitutionError(`malformed variable; use \${NAME}, \${NAME:-default}, ${ESCAPE_HINT}`);
     }
     const value = this.lookUp(name, mayBeSecret, depth);
     const useFallback =

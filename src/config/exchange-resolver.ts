@@ -1,4 +1,4 @@
-import { firstByKey, type Definition, resolveDefinitions } from './topology-definitions.js';
+import { firstByKey, type Definition, resolveEntries } from './topology-definitions.js';
 import { closestMatch, type Problems, quote, type ReportProblem } from './problems.js';
 import type { BindingInput, ExchangeInput } from './schema.js';
 import type { BindingSettings, ExchangeSettings } from './settings.js';
@@ -28,7 +28,7 @@ export class ExchangeResolver {
   }
 
   resolve(declare: boolean): ExchangeSettings[] {
-    return resolveDefinitions(
+    return resolveEntries(
       this.definitions,
       (definition) => this.resolveOne(definition, declare),
       this.problems,

@@ -1,12 +1,6 @@
 import { closest, distance } from 'fastest-levenshtein';
 import { RabbitError } from '../util/errors.js';
-import {
-  type NodeLocation,
-  type Path,
-  type FilePosition,
-  type ConfigNode,
-  nodesAlong,
-} from './config-node.js';
+import { type Location, type Path, type Position, type ConfigNode, nodesAlong } from './config-node.js';
 
 const MAX_PROBLEMS = 200;
 const MAX_QUOTED_LENGTH = 80;
@@ -15,7 +9,7 @@ const MAX_QUOTED_LENGTH = 80;
 export type ReportProblem = (path: Path, message: string) => void;
 
 interface Problem {
-  readonly at: FilePosition | undefined;
+  readonly at: Position | undefined;
   readonly line: string;
 }
 
@@ -24,11 +18,16 @@ export class Problems {
   private readonly found = new Map<string, Problem>();
 
   /** Records a problem. Throws once there are `MAX_PROBLEMS`, which limits the work that a malicious file can cause. */
-  add({ at, path }: NodeLocation, message: string): void {
+  add({ at, path }: Location, message: string): void {
     const position = at && `${escape(at.file)}:${at.line}:${at.column}  `;
     const line = `${position ?? ''}${path.length > 0 ? `${formatPath(path)}: ` : ''}${message}`;
     this.found.set(line, { at, line });
     if (this.found.size >= MAX_PROBLEMS) throw this.toError(`at least ${MAX_PROBLEMS} problems`);
+  }
+
+  /** Records a problem with the file's text, such as a syntax error, which belongs to no key. */
+  addInFile(at: Position | undefined, message: string): void {
+    this.add({ path: [], at }, message);
   }
 
   /** Records a problem for the key at `path` under `tree`, unless that key or a parent was already reported. */
@@ -59,11 +58,8 @@ export class Problems {
 }
 
 function formatPath(path: Path): string {
-  return path
-    .map((key, index) =>
-      typeof key === 'number' ? `[${key}]` : `${index ? '.' : ''}${sanitize(String(key))}`,
-    )
-    .join('');
+  const steps = path.map((key) => (typeof key === 'number' ? `[${key}]` : `.${sanitize(String(key))}`));
+  return steps.join('').replace(/^\./, '');
 }
 
 /** Replaces control and invisible characters with `\u` escapes, so that the text is safe to print in a terminal. */

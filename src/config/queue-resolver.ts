@@ -1,6 +1,6 @@
 import { type Validated, omitUndefined } from './validate.js';
 import { DEFAULT_PREFETCH, resolveConsume } from './consumer-settings.js';
-import { firstByKey, type Definition, resolveDefinitions } from './topology-definitions.js';
+import { firstByKey, type Definition, resolveEntries } from './topology-definitions.js';
 import type { ExchangeResolver } from './exchange-resolver.js';
 import { type Problems, quote, type ReportProblem } from './problems.js';
 import { hasRawDeadLetterExchange } from './raw-queue-arguments.js';
@@ -47,7 +47,7 @@ export class QueueResolver {
     checkConsistency(input, this.reporter(tree));
     this.checkConcurrency(input, this.defaults);
     if (input.deadLetter) this.resolveDeadLetter(input.deadLetter, tree);
-    return resolveDefinitions(this.definitions, (queue) => this.resolveOne(queue, declare), this.problems);
+    return resolveEntries(this.definitions, (queue) => this.resolveOne(queue, declare), this.problems);
   }
 
   private resolveOne(queue: QueueDefinition, declare: boolean): QueueSettings {
@@ -64,8 +64,8 @@ export class QueueResolver {
     if (own.concurrency) this.checkConcurrency(merged, queue);
     this.checkParking(queue, merged);
 
-    const { messageTtl, expires, maxLength, maxLengthBytes, overflow, maxPriority, deliveryLimit, maxAge } =
-      merged;
+    const { messageTtl, expires, maxLength, maxLengthBytes, maxAge } = merged;
+    const { overflow, maxPriority, deliveryLimit } = merged;
     const deadLetter =
       merged.deadLetter &&
       this.resolveDeadLetter(merged.deadLetter, own.deadLetter ? tree : this.defaults.tree);
@@ -78,16 +78,8 @@ export class QueueResolver {
       exclusive: perInstance || (merged.exclusive ?? false),
       autoDelete: merged.autoDelete ?? false,
       perInstance,
-      ...omitUndefined({
-        messageTtl,
-        expires,
-        maxLength,
-        maxLengthBytes,
-        overflow,
-        maxPriority,
-        deliveryLimit,
-        maxAge,
-      }),
+      ...omitUndefined({ messageTtl, expires, maxLength, maxLengthBytes, maxAge }),
+      ...omitUndefined({ overflow, maxPriority, deliveryLimit }),
       // RabbitMQ rejects single-active-consumer on a stream and a dead-letter strategy on a classic queue, whatever
       // their value.
       ...omitUndefined({

@@ -5,9 +5,11 @@ import type { QueueType } from './settings.js';
 
 export const FLOW_CONTROL_KEYS = ['prefetch', 'concurrency', 'rateLimit', 'breaker'] as const;
 
+type KeyPath = readonly [keyof QueueInput] | readonly [keyof QueueInput, string];
+
 /** A queue setting that the queue's type does not support. `types` lists the types that do. */
 export interface UnsupportedSetting {
-  readonly path: readonly [keyof QueueInput] | readonly [keyof QueueInput, string];
+  readonly path: KeyPath;
   readonly what: string;
   readonly types: readonly QueueType[];
 }
@@ -17,12 +19,7 @@ const NOT_STREAMS = ['classic', 'quorum'] as const;
 /** Lists the settings that RabbitMQ would reject, or silently ignore, on a queue of this type. */
 export function unsupportedSettings(queue: QueueInput, type: QueueType): UnsupportedSetting[] {
   const found: UnsupportedSetting[] = [];
-  const only = (
-    types: readonly QueueType[],
-    applies: unknown,
-    path: UnsupportedSetting['path'],
-    what?: string,
-  ): void => {
+  const only = (types: readonly QueueType[], applies: unknown, path: KeyPath, what?: string): void => {
     if (applies && !types.includes(type)) found.push({ path, types, what: what ?? path[1] ?? path[0] });
   };
   const has = (key: keyof QueueInput): boolean => queue[key] !== undefined;
@@ -39,12 +36,8 @@ export function unsupportedSettings(queue: QueueInput, type: QueueType): Unsuppo
   for (const key of ['maxAge', 'offset'] as const) only(['stream'], has(key), [key]);
   if (type !== 'stream') {
     only(['classic'], queue.overflow === 'reject-publish-dlx', ['overflow'], 'reject-publish-dlx');
-    only(
-      ['quorum'],
-      deadLetterStrategyOf(queue) === 'at-least-once',
-      ['deadLetter', 'strategy'],
-      'at-least-once',
-    );
+    const strategy = deadLetterStrategyOf(queue);
+    only(['quorum'], strategy === 'at-least-once', ['deadLetter', 'strategy'], strategy);
   }
   for (const [argument, owner] of ARGUMENT_TYPES) {
     only([owner], queue.arguments?.[argument] !== undefined, ['arguments', argument]);

@@ -1,9 +1,9 @@
 import type { Problems } from './problems.js';
-import type { QueueType } from './settings.js';
+import type { QueueSettings, QueueType } from './settings.js';
 import { child, entriesOf, filterKeys, isEmpty, section, type ConfigNode } from './config-node.js';
 
 /** Maps each `x-` queue argument to the configuration key, and nested key, that sets the same thing. */
-export const ARGUMENT_KEYS: ReadonlyMap<string, readonly [string, string?]> = new Map([
+export const ARGUMENT_KEYS: ReadonlyMap<string, readonly [keyof QueueSettings, string?]> = new Map([
   ['x-message-ttl', ['messageTtl']],
   ['x-expires', ['expires']],
   ['x-max-length', ['maxLength']],
@@ -49,10 +49,8 @@ export function moveArgumentsToKeys(queue: ConfigNode, problems: Problems): Conf
       problems.add(value, `${key} sets this argument too; remove the argument`);
     else entries.set(key, inner ? section(value, [...entriesOf(entries.get(key)), [inner, value]]) : value);
   }
-  entries.set(
-    'arguments',
-    filterKeys(table, (argument) => !ARGUMENT_KEYS.has(argument)),
-  );
+  const remaining = filterKeys(table, (argument) => !ARGUMENT_KEYS.has(argument));
+  entries.set('arguments', remaining);
   return section(queue, entries);
 }
 

@@ -3,7 +3,7 @@ import { MAX_DELAY } from '../util/duration.js';
 import { isPlainObject } from '../message/header-table.js';
 import * as is from './value-schemas.js';
 
-export const MAX_ATTEMPTS = 1000;
+const MAX_ATTEMPTS = 1000;
 
 // Upper limits for durations: Node's timers overflow just under 25 days, and RabbitMQ accepts at most ten years.
 const timeout = is.duration('1ms', '24d');
@@ -104,8 +104,6 @@ const inheritableKeys = {
     .optional(),
 };
 
-export const defaultsSchema = is.keys(inheritableKeys);
-
 export const queueSchema = is.keys({
   name: is.name.optional(),
   bindings: is.listOf(binding).optional(),
@@ -136,7 +134,7 @@ export const topologySchema = is.keys(topologyKeys);
 export const rootSchema = is.keys({
   connection: connection.optional(),
   ...topologyKeys,
-  defaults: defaultsSchema.optional(),
+  defaults: is.keys(inheritableKeys).optional(),
   declare: is.boolean.optional(),
   prefix: is.text
     .refine(

@@ -1,3 +1,5 @@
+import type { DeadLetterConfig } from './rabbit-config.js';
+
 /**
  * The validated configuration. Defaults are applied, durations are in milliseconds, and every reference to an exchange
  * or queue uses its name on the broker instead of its configuration key.
@@ -105,11 +107,7 @@ export interface QueueSettings {
   readonly consume: ConsumeSettings;
 }
 
-export interface DeadLetterSettings {
-  readonly exchange: string;
-  readonly routingKey?: string;
-  readonly strategy?: 'at-most-once' | 'at-least-once';
-}
+export type DeadLetterSettings = DeadLetterConfig;
 
 export type AckMode = 'auto' | 'manual' | 'none';
 

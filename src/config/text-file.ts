@@ -3,6 +3,8 @@ import { readFileSync, statSync } from 'node:fs';
 export const MIB: number = 1024 * 1024;
 
 export const MAX_FILE_BYTES: number = MIB;
+export const MAX_DOCUMENTS = 100;
+export const TOO_MANY_DOCUMENTS: string = `more than ${MAX_DOCUMENTS} documents; use fewer`;
 
 /** The limit on how much text the YAML aliases, or the variables, of one file may expand to. */
 export const MAX_EXPANDED_TEXT: number = 8 * MIB;

@@ -27,10 +27,8 @@ export function resolveTls(input: TlsInput, report: ReportProblem): TlsSettings 
   const key = read(input.key, ['key']);
 
   if ((input.cert === undefined) !== (input.key === undefined)) {
-    report(
-      [input.cert === undefined ? 'cert' : 'key'],
-      'a client certificate needs both cert and key; add this one',
-    );
+    const missing = input.cert === undefined ? 'cert' : 'key';
+    report([missing], `a client certificate needs both cert and key; add ${missing}`);
   }
   try {
     if (cert && key) createSecureContext({ cert, key, passphrase });

@@ -47,7 +47,7 @@ export function firstByKey<T>(definitions: readonly Definition<T>[]): Map<string
 }
 
 /** Resolves each exchange or queue once. Reports invalid names, and keys that are redefined with other settings. */
-export function resolveDefinitions<T, S extends ResolvedName>(
+export function resolveEntries<T, S extends ResolvedName>(
   definitions: readonly Definition<T>[],
   resolve: (definition: Definition<T>) => S,
   problems: Problems,
@@ -61,11 +61,7 @@ export function resolveDefinitions<T, S extends ResolvedName>(
     if (first) {
       if (isDeepStrictEqual(first.settings, settings)) continue;
       const where = first.tree.at ? ` at ${escape(first.tree.at.file)}:${first.tree.at.line}` : '';
-      problems.addAt(
-        tree,
-        [],
-        `this key is already defined differently${where}; make both the same, or remove one`,
-      );
+      problems.addAt(tree, [], `this key is already defined differently${where}; remove one definition`);
       continue;
     }
     const problem = nameProblem(settings, keysByName.get(name));

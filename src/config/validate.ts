@@ -36,9 +36,8 @@ export function validate<T extends object>(
   while (!tree.rejected && !isEmpty(tree)) {
     const result = schema.safeParse(toData(tree));
     if (result.success) return { input: omitUndefined(result.data), tree };
-    const invalid = result.error.issues
-      .flatMap(narrowUnionIssue)
-      .map((issue) => reportIssue(issue, tree, problems));
+    const issues = result.error.issues.flatMap(narrowUnion);
+    const invalid = issues.map((issue) => reportIssue(issue, tree, problems));
     for (const node of invalid) node.rejected = true;
   }
   return { input: schema.parse({}), tree };
@@ -50,14 +49,11 @@ export function omitUndefined<T extends object>(object: T): T {
 }
 
 /** For a failed union, reports the branch whose errors are all in nested keys: the user most likely meant it. */
-function narrowUnionIssue(issue: Issue): Issue[] {
+function narrowUnion(issue: Issue): Issue[] {
   const branches = issue.code === 'invalid_union' ? issue.errors : [];
   const intended = branches.find((branch) => branch.every(({ path }) => path.length > 0));
-  return (
-    intended?.flatMap((inner) => narrowUnionIssue({ ...inner, path: [...issue.path, ...inner.path] })) ?? [
-      issue,
-    ]
-  );
+  if (!intended) return [issue];
+  return intended.flatMap((inner) => narrowUnion({ ...inner, path: [...issue.path, ...inner.path] }));
 }
 
 /** Adds a zod issue to the problems, and returns the node to leave out of the next validation pass. */

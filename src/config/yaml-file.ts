@@ -17,8 +17,8 @@ import {
   list,
   MAX_DEPTH,
   MAX_VALUES,
-  type NodeLocation,
-  type FilePosition,
+  type Location,
+  type Position,
   scalar,
   section,
   type ConfigNode,
@@ -63,7 +63,7 @@ class AliasExpander {
     });
   }
 
-  private expand(written: unknown, { path, keyAt }: NodeLocation, depth: number): ConfigNode {
+  private expand(written: unknown, { path, keyAt }: Location, depth: number): ConfigNode {
     const node = isAlias(written) ? this.targets.get(written) : written;
     const hasText = isScalar(node) && (node.source !== '' || node.type !== 'PLAIN');
     const at = hasText || isAlias(written) ? this.positionOf(written) : (keyAt ?? this.positionOf(written));
@@ -72,10 +72,8 @@ class AliasExpander {
 
     if (isMap(node)) return this.expandMap(node, location, depth);
     if (isSeq(node)) {
-      return list(
-        location,
-        node.items.map((item, index) => this.expand(item, { path: [...path, index] }, depth + 1)),
-      );
+      const items = node.items.map((item, index) => this.expand(item, { path: [...path, index] }, depth + 1));
+      return list(location, items);
     }
     if (isScalar(node)) {
       const text = node.type === 'PLAIN' ? node.source : undefined;
@@ -86,7 +84,7 @@ class AliasExpander {
     return { ...scalar(location, null), rejected: true };
   }
 
-  private expandMap(map: YAMLMap, location: NodeLocation, depth: number): ConfigNode {
+  private expandMap(map: YAMLMap, location: Location, depth: number): ConfigNode {
     const own = new Map<string, ConfigNode>();
     const merged = new Map<string, ConfigNode>();
     for (const pair of map.items) {
@@ -119,7 +117,7 @@ class AliasExpander {
   }
 
   /** Counts a value against the size limits. They apply after expansion, since aliases can blow up a small file. */
-  private withinLimits({ at }: NodeLocation, depth: number, text = '', values = 1): boolean {
+  private withinLimits({ at }: Location, depth: number, text = '', values = 1): boolean {
     if (this.overLimit) return false;
     this.values += values;
     this.characters += text.length;
@@ -129,11 +127,11 @@ class AliasExpander {
       (this.characters > MAX_EXPANDED_TEXT && 'aliases expand to more than 8 MiB of text; use fewer');
     if (!excess) return true;
     this.overLimit = true;
-    this.problems.add({ path: [], at }, excess);
+    this.problems.addInFile(at, excess);
     return false;
   }
 
-  private positionOf(node: unknown): FilePosition | undefined {
+  private positionOf(node: unknown): Position | undefined {
     const offset = (node as Node | null | undefined)?.range?.[0];
     return offset === undefined ? undefined : this.yaml.positionOf(offset);
   }

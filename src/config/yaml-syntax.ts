@@ -1,18 +1,18 @@
 import { Composer, type CST, type Document, type ErrorCode, Lexer, LineCounter, Parser } from 'yaml';
 import { BUILD_PLACEHOLDER } from './spring/maven-placeholders.js';
 import type { Problems } from './problems.js';
-import { MAX_DEPTH, type FilePosition } from './config-node.js';
+import { MAX_DOCUMENTS, TOO_MANY_DOCUMENTS } from './text-file.js';
+import { MAX_DEPTH, type Position } from './config-node.js';
 
 export interface ParsedYaml {
   readonly documents: readonly Document.Parsed[];
-  readonly positionOf: (offset: number) => FilePosition;
+  readonly positionOf: (offset: number) => Position;
 }
 
 export const TOO_DEEP = `nested more than ${MAX_DEPTH} deep; flatten it`;
 
 const MAX_LEXEMES = 400_000;
 const TOO_LONG = `more than ${MAX_LEXEMES} YAML tokens; split the file`;
-const MAX_DOCUMENTS = 100;
 
 // Non-breaking spaces, often pasted from a web page. YAML reads them as text, which silently changes a key or value.
 const UNICODE_SPACE = /^([\w.-]+:|-)?[\u00a0\u2007\u202f\u3000]/;
@@ -39,7 +39,7 @@ const UNEXPECTED = `YAML does not expect this here; check the indentation, or ${
 export function parseYaml(file: string, text: string, problems: Problems): ParsedYaml | undefined {
   const source = text.replace(/\r\n?/g, '\n');
   const lines = new LineCounter();
-  const positionOf = (offset: number): FilePosition => {
+  const positionOf = (offset: number): Position => {
     const { line, col } = lines.linePos(offset);
     return { file, line, column: col };
   };
@@ -55,25 +55,19 @@ export function parseYaml(file: string, text: string, problems: Problems): Parse
     tokens.push(...parser.next(lexeme));
     const tooDeep = parser.stack.length > MAX_DEPTH + 2;
     if (tooDeep || ++lexemes > MAX_LEXEMES) {
-      problems.add({ path: [], at: positionOf(parser.offset) }, tooDeep ? TOO_DEEP : TOO_LONG);
+      problems.addInFile(positionOf(parser.offset), tooDeep ? TOO_DEEP : TOO_LONG);
       return undefined;
     }
   }
   tokens.push(...parser.end());
   for (const offset of unicodeSpaces) {
-    problems.add(
-      { path: [], at: positionOf(offset) },
-      'found a non-breaking or wide space; use a plain space',
-    );
+    problems.addInFile(positionOf(offset), 'found a non-breaking or wide space; use a plain space');
   }
   if (unicodeSpaces.length > 0) return undefined;
 
   const excess = tokens.filter(({ type }) => type === 'document')[MAX_DOCUMENTS];
   if (excess) {
-    problems.add(
-      { path: [], at: positionOf(excess.offset) },
-      `more than ${MAX_DOCUMENTS} documents; use fewer`,
-    );
+    problems.addInFile(positionOf(excess.offset), TOO_MANY_DOCUMENTS);
     return undefined;
   }
   const documents = compose(tokens);
@@ -89,7 +83,7 @@ export function parseYaml(file: string, text: string, problems: Problems): Parse
     if (reported.has(at.line)) continue;
     reported.add(at.line);
     const line = source.slice(lines.lineStarts[at.line - 1], lines.lineStarts[at.line]);
-    problems.add({ path: [], at }, describe(code, line, at.column));
+    problems.addInFile(at, describe(code, line, at.column));
   }
   return errors.length === 0 ? { documents, positionOf } : undefined;
 }

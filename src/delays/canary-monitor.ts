@@ -1,11 +1,12 @@
 import { Header } from '../message/headers.js';
 import { type MessageHeaders, PERSISTENT, quote } from '../message/message.js';
+import { hasCode } from '../util/errors.js';
 import { ignore, sleep, unlessAborted } from '../util/async.js';
 import { existenceCheck, checksOnly } from '../topology/declaration.js';
 import type { Gate } from '../topology/delay-gates.js';
 import { CANARY, CANARY_HEADER, EVERY_INSTANCE, TARGET_HEADER } from '../topology/delay-ladder-objects.js';
 import type { Delivery, Subscription } from '../transport/transport.js';
-import { type DelayDependencies, hasCode, isNotFound, shieldAdvice } from './dependencies.js';
+import { type DelayDependencies, isNotFound, shieldAdvice } from './dependencies.js';
 
 const CHECK_INTERVAL = 30_000;
 const TICK = 1000;
@@ -178,7 +179,7 @@ export class CanaryMonitor {
     }
     if (headers['x-first-death-reason'] !== 'expired') return;
     const ttl = Math.max(this.deps.transport.clock.now() - Number(headers[SENT_HEADER]), 0) || 0;
-    const effect = `Longer waits end early, after about ${Math.ceil(ttl / 1000)} s, and messages in the orphans queue expire`;
+    const effect = `Longer waits end early, after about ${Math.ceil(ttl / 1000)} s, and orphaned messages expire`;
     this.reportPolicy('message-ttl', ttl < this.longestWait ? 'down' : 'degraded', effect, ttl);
   }
 
@@ -195,7 +196,7 @@ export class CanaryMonitor {
       state: 'degraded',
       reason:
         `Delayed messages for ${target.kind} ${quote(target.name)} are held up in queue ${quote(name)}, because a ` +
-        'destination queue is full or was unavailable. Make room in that queue. The broker tries again every 3 minutes.',
+        'destination queue is full or was unavailable. Make room in it. The broker tries again every 3 minutes.',
     });
   }
 

@@ -6,7 +6,7 @@ import type { Plan } from '../topology/plan.js';
 import type { ConnectionEvent } from '../transport/connection-status.js';
 import type { Transport } from '../transport/transport.js';
 import { CanaryMonitor } from './canary-monitor.js';
-import { type DelayProblem, type DelayDependencies, ladderExists } from './dependencies.js';
+import { type DelayProblem, type DelayDependencies, ladderExists, waitAtMost } from './dependencies.js';
 import { GateRelayManager } from './gate-relay-manager.js';
 import { QueueKeepAlive } from './queue-keep-alive.js';
 
@@ -59,17 +59,15 @@ export class DelayMaintenance implements LadderHooks {
   /** Starts the background tasks. Call it once the app is connected. It never rejects. */
   async start(): Promise<void> {
     const { transport, plan } = this.deps;
-    const finished = new AbortController();
-    void this.findLadder().then(async () => {
+    const started = this.findLadder().then(async () => {
       if (this.isRealTime) {
         void new QueueKeepAlive(this.deps, () => this.hasLadder).run(this.hasLadder);
         void this.watchOrphans();
       }
       if (this.hasLadder) await this.relays.startExisting().catch(ignore);
-      finished.abort();
     });
     // With `declare: false`, the app uses only gates that it knows to exist, so start-up waits for the lookup.
-    if (!plan().settings.declare) await sleep(transport.clock, GATE_DISCOVERY_TIMEOUT, finished.signal);
+    if (!plan().settings.declare) await waitAtMost(transport.clock, GATE_DISCOVERY_TIMEOUT, started);
   }
 
   stop(): Promise<void> {
@@ -103,8 +101,8 @@ export class DelayMaintenance implements LadderHooks {
     if (downSince === undefined || !this.isRealTime || !this.hasLadder) return;
     if (node === event.node && now - downSince < SHORTEST_RESTART) return;
     this.deps.warn(
-      'If the broker has restarted or failed over, delayed messages and retries that became due meanwhile can be up to ' +
-        '6 minutes late. To shorten that, lower dead_letter_worker_publisher_confirm_timeout in advanced.config. ' +
+      'If the broker has restarted or failed over, delayed messages and retries that became due meanwhile can be ' +
+        'up to 6 minutes late. To shorten that, lower dead_letter_worker_publisher_confirm_timeout in advanced.config. ' +
         "A broker with Mnesia may also have delivered a delayed publish to only some of its exchange's queues " +
         'while it booted. To rule that out, enable Khepri.',
     );

@@ -1,3 +1,6 @@
+import { ignore, unlessAborted } from '../util/async.js';
+import type { Clock } from '../util/clock.js';
+import { withDeadlineSignal } from '../util/deadline.js';
 import { RabbitError } from '../util/errors.js';
 import { existenceCheck, type Target } from '../topology/declaration.js';
 import type { Plan } from '../topology/plan.js';
@@ -26,8 +29,9 @@ export function isNotFound(error: unknown): boolean {
   return error instanceof RabbitError && error.message.includes('NOT_FOUND');
 }
 
-export function hasCode(error: unknown, code: RabbitError['code']): boolean {
-  return error instanceof RabbitError && error.code === code;
+/** Waits until `work` settles or `timeout` ms have passed, and never rejects. The work is not cancelled. */
+export async function waitAtMost(clock: Clock, timeout: number, work: Promise<unknown>): Promise<void> {
+  await withDeadlineSignal(clock, timeout, (signal) => unlessAborted(work, signal)).catch(ignore);
 }
 
 /** Checks for a queue or exchange, and rejects on any other error. The check resets a classic queue's expiry. */

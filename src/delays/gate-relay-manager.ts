@@ -61,10 +61,8 @@ export class GateRelayManager {
         if (!isKnown) this.recordFailure(gate, error);
       },
     );
-    this.running.set(
-      label,
-      ended.finally(() => this.running.delete(label)),
-    );
+    const removed = ended.finally(() => this.running.delete(label));
+    this.running.set(label, removed);
     await subscribed.catch(ignore);
   }
 

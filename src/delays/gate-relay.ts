@@ -1,4 +1,4 @@
-import { RabbitError } from '../util/errors.js';
+import { hasCode, RabbitError } from '../util/errors.js';
 import { Header, withoutDeliveryHistory } from '../message/headers.js';
 import { type Address, describeAddress, type OutgoingMessage, quote } from '../message/message.js';
 import { backoff, deferred, ignore, sleep, unlessAborted } from '../util/async.js';
@@ -6,7 +6,7 @@ import type { LazyTopology } from '../topology/declaration.js';
 import type { Gate } from '../topology/delay-gates.js';
 import { TARGET_HEADER } from '../topology/delay-ladder-objects.js';
 import type { Delivery, Subscription } from '../transport/transport.js';
-import { type DelayDependencies, hasCode, isNotFound } from './dependencies.js';
+import { type DelayDependencies, isNotFound, waitAtMost } from './dependencies.js';
 
 const PREFETCH = 200;
 
@@ -61,16 +61,11 @@ export class GateRelay {
 
   private async consumeUntilLost(subscription: Subscription): Promise<void> {
     const { transport, stopSignal } = this.deps;
-    await unlessAborted(Promise.race([subscription.lost, this.accessRefused.promise]), stopSignal).catch(
-      ignore,
-    );
+    const ended = Promise.race([subscription.lost, this.accessRefused.promise]);
+    await unlessAborted(ended, stopSignal).catch(ignore);
     if (stopSignal.aborted || this.accessError) {
-      const settled = new AbortController();
-      void subscription
-        .cancel()
-        .then(() => Promise.all(this.inFlight))
-        .then(() => settled.abort());
-      await sleep(transport.clock, DRAIN_TIMEOUT, settled.signal);
+      const drained = subscription.cancel().then(() => Promise.all(this.inFlight));
+      await waitAtMost(transport.clock, DRAIN_TIMEOUT, drained);
     }
     await subscription.close();
   }

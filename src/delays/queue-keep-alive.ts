@@ -1,12 +1,6 @@
+import { hasCode } from '../util/errors.js';
 import { ignore, sleep } from '../util/async.js';
-import {
-  type DelayDependencies,
-  exists,
-  hasCode,
-  isNotFound,
-  ladderExists,
-  shieldAdvice,
-} from './dependencies.js';
+import { type DelayDependencies, exists, isNotFound, ladderExists, shieldAdvice } from './dependencies.js';
 import { appQueues, possibleLadderQueues } from './queues-to-renew.js';
 import { type RenewableQueue, renewQuorumQueue } from './renew-quorum-queue.js';
 

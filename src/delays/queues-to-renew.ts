@@ -12,10 +12,8 @@ export function appQueues({ queues, routing, settings }: Plan, type: 'classic' |
   const parking = [...parkingTypesOf(all)]
     .filter(([name, parkingType]) => parkingType === type && !routing.queues.has(name))
     .map(([name]) => name);
-  return [...parking, ...listed].map((name) => ({
-    name,
-    role: routing.isParkingQueue(name) ? 'parking' : 'work',
-  }));
+  const names = [...parking, ...listed];
+  return names.map((name) => ({ name, role: routing.isParkingQueue(name) ? 'parking' : 'work' }));
 }
 
 /** Every queue that the delay ladder might have, whichever process declared it. AMQP cannot list queues. */

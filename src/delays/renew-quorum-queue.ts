@@ -6,6 +6,7 @@ import { republishToQueue } from '../topology/republish-to-queue.js';
 import { type DelayedRoute, DUE_HEADER } from '../topology/delay-ladder.js';
 import { waitTtlsInHeaders } from '../topology/delay-digits.js';
 import { deadLetterKeyOf, originalAddress } from '../topology/original-address.js';
+import type { Plan } from '../topology/plan.js';
 import type { Delivery } from '../transport/transport.js';
 import type { DelayDependencies } from './dependencies.js';
 
@@ -13,10 +14,10 @@ import type { DelayDependencies } from './dependencies.js';
 const MAX_REQUEUES = 1;
 
 /** The requeue limit for a waiting message whose copy would be late. It is safely below RabbitMQ's default of 20. */
-const MAX_REQUEUES_WITHOUT_DUE_TIME = 15;
+const MAX_REQUEUES_IF_LATE = 15;
 
 /** The requeue limit in a queue with handlers. After 10 redeliveries a message can be parked as a poison message. */
-const MAX_REQUEUES_IN_WORK_QUEUE = 9;
+const MAX_WORK_REQUEUES = 9;
 
 const DELIVERY_TIMEOUT = 1000;
 
@@ -55,7 +56,7 @@ export async function renewQuorumQueue(
     if (messages > 0) await sleep(transport.clock, DELIVERY_TIMEOUT, delivered.signal);
     await subscription.cancel();
     if (!first) return false;
-    if (requeueCount(first) >= maxRequeues(deps, queue, first)) {
+    if (requeueCount(first) >= maxRequeues(deps.plan(), queue, first)) {
       await publishCopy(deps, queue, first);
       first.ack();
       subscription.prepareToClose?.();
@@ -70,17 +71,13 @@ function requeueCount({ properties }: Delivery): number {
   return readCountHeader(properties.headers, 'x-delivery-count') ?? 0;
 }
 
-function maxRequeues(
-  { plan }: DelayDependencies,
-  { name, role }: RenewableQueue,
-  { properties }: Delivery,
-): number {
+function maxRequeues(plan: Plan, { name, role }: RenewableQueue, { properties }: Delivery): number {
   if (role === 'pass-through') return Infinity;
   if (role === 'parking') return MAX_REQUEUES;
-  if (role === 'wait') return DUE_HEADER in properties.headers ? MAX_REQUEUES : MAX_REQUEUES_WITHOUT_DUE_TIME;
+  if (role === 'wait') return DUE_HEADER in properties.headers ? MAX_REQUEUES : MAX_REQUEUES_IF_LATE;
   // Renewals use at most half of a configured delivery limit, leaving the rest for the queue's consumers.
-  const limit = plan().routing.queues.get(name)?.deliveryLimit ?? -1;
-  return limit < 0 ? MAX_REQUEUES_IN_WORK_QUEUE : Math.min(Math.floor(limit / 2), MAX_REQUEUES_IN_WORK_QUEUE);
+  const limit = plan.routing.queues.get(name)?.deliveryLimit ?? -1;
+  return limit < 0 ? MAX_WORK_REQUEUES : Math.min(Math.floor(limit / 2), MAX_WORK_REQUEUES);
 }
 
 async function publishCopy(
@@ -112,14 +109,12 @@ function routeRemainingDelay(
 ): DelayedRoute {
   const { exchange, routingKey, content, properties } = delivery;
   const { headers } = properties;
-  const remainingWaits = waitTtlsInHeaders(headers).reduce(
-    (sum, wait) => (wait <= ttl ? sum + wait : sum),
-    0,
-  );
+  const waitsAhead = waitTtlsInHeaders(headers).filter((wait) => wait <= ttl);
+  const remainingWaits = waitsAhead.reduce((sum, wait) => sum + wait, 0);
   // A message requeued this often has no due time, or its copies were refused. It restarts its current wait, which
   // needs no new queue.
   const due =
-    requeueCount(delivery) < MAX_REQUEUES_WITHOUT_DUE_TIME ? readCountHeader(headers, DUE_HEADER) : undefined;
+    requeueCount(delivery) < MAX_REQUEUES_IF_LATE ? readCountHeader(headers, DUE_HEADER) : undefined;
   const left = (due ?? Infinity) - transport.clock.now();
   const delay = Math.max(Math.min(Math.ceil(left / 1000) * 1000, remainingWaits), 1);
   return plan().ladder.resume({ exchange, routingKey, mandatory: true, content, properties }, delay);

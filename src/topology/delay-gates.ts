@@ -34,10 +34,8 @@ function unmatchedGate(target: Target): Gate {
 }
 
 export function targetOfLabel(label: string): Target {
-  return {
-    kind: label.startsWith('queue.') ? 'queue' : 'exchange',
-    name: label.slice(label.indexOf('.') + 1),
-  };
+  const kind = label.startsWith('queue.') ? 'queue' : 'exchange';
+  return { kind, name: label.slice(label.indexOf('.') + 1) };
 }
 
 /** Lists every gate that a delayed message for this queue or exchange could pass through. */
@@ -79,12 +77,8 @@ function rejectsWhenFull(queue: QueueSettings | undefined): boolean {
 }
 
 function asText(headers: MessageHeaders): Map<string, string> {
-  return new Map(
-    Object.entries(headers).map(([name, value]) => [
-      name,
-      typeof value === 'object' ? '' : `${value as string}`,
-    ]),
-  );
+  const toText = (value: unknown): string => (typeof value === 'object' ? '' : `${value as string}`);
+  return new Map(Object.entries(headers).map(([name, value]) => [name, toText(value)]));
 }
 
 /** Longer gate labels are hashed: a quorum queue's name plus its vhost must fit an Erlang atom and a file name. */

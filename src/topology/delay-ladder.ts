@@ -51,11 +51,8 @@ export function describeDestination(message: OutgoingMessage): string {
   const label = message.properties.headers[TARGET_HEADER];
   if (!isLadderExchange(message.exchange) || typeof label !== 'string') return describeAddress(message);
   const { kind, name } = targetOfLabel(label);
-  const target =
-    kind === 'queue'
-      ? { exchange: '', routingKey: name }
-      : { exchange: name, routingKey: message.routingKey };
-  return `${describeAddress(target)} (delayed)`;
+  const [exchange, routingKey] = kind === 'queue' ? ['', name] : [name, message.routingKey];
+  return `${describeAddress({ exchange, routingKey })} (delayed)`;
 }
 
 /**
@@ -116,12 +113,9 @@ export class DelayLadder {
     const gate = mainGate({ kind: 'queue', name: queue });
     const headers = { ...message.properties.headers, [TARGET_HEADER]: gate.label };
     const build = (): Topology => [existenceCheck(gate.target), ...objects.noDelayExchange(gate)];
+    const properties = { ...message.properties, headers };
     return {
-      message: {
-        ...message,
-        exchange: objects.name('level.now'),
-        properties: { ...message.properties, headers },
-      },
+      message: { ...message, exchange: objects.name('level.now'), properties },
       needs: [{ ...this.lazyTopology(objects.name(`now.${gate.label}`), build), isTargetQueue: true }],
     };
   }
@@ -133,13 +127,14 @@ export class DelayLadder {
   /** The topology that a gate needs: an existence check for its target, and then the gate itself. */
   topologyForGate(gate: Gate): LazyTopology[] {
     const { target, label } = gate;
-    const name = this.objects.name.bind(this.objects);
+    const { objects } = this;
+    const checkId = objects.name(`target.${mainGate(target).label}`);
     return [
       {
-        ...this.lazyTopology(name(`target.${mainGate(target).label}`), () => [existenceCheck(target)]),
+        ...this.lazyTopology(checkId, () => [existenceCheck(target)]),
         isTargetQueue: target.kind === 'queue',
       },
-      this.lazyTopology(name(`gate.${label}`), () => this.objects.gate(gate)),
+      this.lazyTopology(objects.name(`gate.${label}`), () => objects.gate(gate)),
     ];
   }
 
@@ -164,35 +159,28 @@ export class DelayLadder {
     });
   }
 
-  /** Deleting a target deletes its way out of the ladder. This restores it, if there is a ladder at all. */
-  rebind(targets: readonly Target[]): Topology {
-    return this.ifThere(this.exits(targets));
-  }
-
-  /** As `rebind`, and also restores what a restart of the broker takes away. */
-  restore(targets: readonly Target[]): Topology {
-    if (targets.length === 0) return [];
-    const catchAlls = [this.objects.catchAllExchange('orphans'), this.objects.catchAllExchange('sink')];
-    return this.ifThere([...catchAlls, ...this.exits(targets)]);
-  }
-
-  private exits(targets: readonly Target[]): Topology[] {
-    return targets.map((target) => this.gatesOf(target).flatMap((gate) => this.objects.targetBindings(gate)));
-  }
-
-  private ifThere(repairs: readonly Topology[]): Topology {
-    if (!this.declares) return [];
-    const deliver = existenceCheck({ kind: 'exchange', name: this.objects.name('deliver') });
-    // One that is refused must not keep the others from it.
-    const each: Topology = repairs.map((steps) => ({ kind: 'optional', steps }));
-    return [{ kind: 'optional', steps: [deliver, ...each] }];
+  /**
+   * Restores the bindings from the ladder to these targets, which are lost when a target is deleted. With
+   * `afterRestart`, it also restores the ladder's transient exchanges. It does nothing if no ladder exists.
+   */
+  rebind(targets: readonly Target[], { afterRestart = false }: { afterRestart?: boolean } = {}): Topology {
+    if (!this.declares || targets.length === 0) return [];
+    const { objects } = this;
+    const repairs = [
+      ...(afterRestart ? [objects.catchAllExchange('orphans'), objects.catchAllExchange('sink')] : []),
+      ...targets.map((target) => this.gatesOf(target).flatMap((gate) => objects.targetBindings(gate))),
+    ];
+    // Each repair is optional by itself, so that one that the broker refuses does not skip the others.
+    const steps: Topology = repairs.map((repair) => ({ kind: 'optional', steps: repair }));
+    const ladderExists = existenceCheck({ kind: 'exchange', name: objects.name('deliver') });
+    return [{ kind: 'optional', steps: [ladderExists, ...steps] }];
   }
 
   private digitsOf(delay: number): number[] {
     return digitsOf(this.scale, Math.ceil(delay / this.precision) * this.precision);
   }
 
-  /** Adds the digits to `headers`, which become the message's. */
+  /** Addresses a message to the level of its highest digit, with `headers` plus one header for each digit. */
   private routeByDigits(message: OutgoingMessage, headers: MessageHeaders, digits: number[]): DelayedRoute {
     const { scale } = this;
     const suffix = prioritySuffixOf(message.properties.priority);

@@ -3,7 +3,7 @@ import { createHash } from 'node:crypto';
 const MIGRATION_INFIX = '.warren-migrate.';
 
 /** Longer queue names are hashed, to leave room for the suffix and the vhost that a quorum queue adds internally. */
-const MAX_BASE_NAME_BYTES = 160;
+const MAX_BASE_BYTES = 160;
 
 /** The temporary objects of `warren migrate` for one queue. A later run finds an unfinished migration by them. */
 export interface MigrationNames {
@@ -21,9 +21,7 @@ export interface MigrationNames {
 export function migrationNames(queue: string): MigrationNames {
   const hash = (): string => createHash('sha256').update(queue).digest('hex').slice(0, 32);
   const base =
-    Buffer.byteLength(queue) <= MAX_BASE_NAME_BYTES
-      ? queue
-      : Array.from(queue).slice(0, 30).join('') + hash();
+    Buffer.byteLength(queue) <= MAX_BASE_BYTES ? queue : Array.from(queue).slice(0, 30).join('') + hash();
   const name = (part: keyof MigrationNames): string => base + MIGRATION_INFIX + part;
   return {
     held: name('held'),

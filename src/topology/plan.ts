@@ -39,11 +39,7 @@ export function compilePlan(settings: Settings, instanceId: string, hooks?: Ladd
     queue.perInstance ? { ...queue, name: `${queue.name}.${instanceId}` } : queue,
   );
   const routing = new RoutingGraph({ ...settings, queues });
-  const ladder = new DelayLadder(settings.prefix, settings.declare, {
-    ...settings.delays,
-    routing,
-    hooks,
-  });
+  const ladder = new DelayLadder(settings.prefix, settings.declare, { ...settings.delays, routing, hooks });
   const listed = new Map(queues.map((queue) => [queue.name, queue]));
   const parkingTypes = parkingTypesOf(queues);
 
@@ -104,7 +100,7 @@ export function compilePlan(settings: Settings, instanceId: string, hooks?: Ladd
       ...settings.exchanges.flatMap(bindExchange),
       ...queues.filter(brokerDeadLettersToParking).flatMap(declareParking),
       ...queues.flatMap(declareQueue),
-      ...ladder.restore([...delayTargets(settings.exchanges), ...queues.map(asQueue)]),
+      ...ladder.rebind([...delayTargets(settings.exchanges), ...queues.map(asQueue)], { afterRestart: true }),
     ],
   };
 }
@@ -148,17 +144,10 @@ function bindExchange(exchange: ExchangeSettings): Topology {
   return exchange.declare ? exchange.bindings.map((binding) => bind(binding, asExchange(exchange))) : [];
 }
 
-function bind(
-  { exchange, routingKey, headers, match }: BindingSettings,
-  destination: Target,
-): BindingDeclaration {
-  return {
-    kind: 'binding',
-    source: exchange,
-    destination,
-    routingKey,
-    arguments: headers ? headerBindingArguments(headers, match) : {},
-  };
+function bind(binding: BindingSettings, destination: Target): BindingDeclaration {
+  const { exchange, routingKey, headers, match } = binding;
+  const args = headers ? headerBindingArguments(headers, match) : {};
+  return { kind: 'binding', source: exchange, destination, routingKey, arguments: args };
 }
 
 /** A headers binding's arguments. Plain `all` and `any` ignore `x-` headers, so those need the `-with-x` modes. */

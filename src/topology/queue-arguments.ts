@@ -1,20 +1,12 @@
 import { omitUndefined } from '../config/validate.js';
+import { ARGUMENT_KEYS } from '../config/raw-queue-arguments.js';
 import type { Arguments, DeadLetterSettings, QueueSettings } from '../config/settings.js';
 import { AT_LEAST_ONCE, NO_DELIVERY_LIMIT } from './declaration.js';
 
 /** A queue's declaration arguments. Few are added to the configured ones, so other services can declare it too. */
 export function queueArguments(queue: QueueSettings, isParking: boolean): Arguments {
-  const configured = {
-    'x-message-ttl': queue.messageTtl,
-    'x-expires': queue.expires,
-    'x-max-length': queue.maxLength,
-    'x-max-length-bytes': queue.maxLengthBytes,
-    'x-overflow': queue.overflow,
-    'x-max-priority': queue.maxPriority,
-    'x-single-active-consumer': queue.singleActiveConsumer,
-    'x-delivery-limit': queue.deliveryLimit,
-    'x-max-age': queue.maxAge,
-  };
+  const keys = [...ARGUMENT_KEYS].filter(([, [key]]) => key !== 'deadLetter');
+  const configured = Object.fromEntries(keys.map(([name, [key]]) => [name, queue[key]]));
   const deadLetter = deadLettersToParking(queue, isParking) ? parkingDeadLetter(queue) : queue.deadLetter;
   return {
     'x-queue-type': queue.type,

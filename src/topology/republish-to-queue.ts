@@ -1,5 +1,5 @@
 import type { QueueSettings } from '../config/settings.js';
-import { RabbitError } from '../util/errors.js';
+import { hasCode, type RabbitError } from '../util/errors.js';
 import { isShortString } from '../message/header-table.js';
 import { Header } from '../message/headers.js';
 import type { Address, OutgoingMessage } from '../message/message.js';
@@ -70,8 +70,4 @@ export function reachesNoQueue(routing: RoutingGraph, address: Address): boolean
 
 function deadLettersByItself({ routing }: Plan, queue: QueueSettings): boolean {
   return !!routing.deadLetterRoute(queue) && DEAD_LETTER_TRIGGERS.some((name) => queue[name] !== undefined);
-}
-
-function hasCode(error: unknown, code: RabbitError['code']): error is RabbitError {
-  return error instanceof RabbitError && error.code === code;
 }

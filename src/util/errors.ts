@@ -95,3 +95,7 @@ export function abortedError(signal: AbortSignal | undefined, written: boolean):
     : 'before anything was written';
   return new RabbitError('ABORTED', `The caller's signal fired ${fate}.`, { written, cause: signal?.reason });
 }
+
+export function hasCode(error: unknown, code: RabbitErrorCode): error is RabbitError {
+  return error instanceof RabbitError && error.code === code;
+}

@@ -2,7 +2,8 @@ import { merge } from '../merge.js';
 import type { Problems } from '../problems.js';
 import { rootSchema, topologySchema } from '../schema.js';
 import { mqconfigTopology } from './mqconfig.js';
-import { activeDocuments, hasRabbitProperties, SpringProperties } from './properties.js';
+import { activeDocuments } from './profiles.js';
+import { hasRabbitProperties, SpringProperties } from './properties.js';
 import { rabbitSettings } from './rabbitmq-keys.js';
 import { filterKeys, section, type ConfigNode } from '../config-node.js';
 import type { Environment } from '../env-variables.js';
@@ -13,7 +14,7 @@ export function isSpringDocument(document: ConfigNode): boolean {
 
 /** Converts a Spring file to this module's format. Any of this module's own keys in the file take precedence. */
 export function fromSpring(
-  documents: readonly ConfigNode[],
+  documents: ConfigNode[],
   isRoot: boolean,
   env: Environment,
   problems: Problems,

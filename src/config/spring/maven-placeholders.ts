@@ -8,7 +8,5 @@ export const UNREPLACED_PLACEHOLDER: string =
 
 /** Marks an unquoted value as invalid if it is a Maven placeholder. The error shows only if the value is used. */
 export function flagBuildPlaceholder(value: ConfigNode, written: string | undefined): ConfigNode {
-  return written !== undefined && BUILD_PLACEHOLDER.test(written)
-    ? invalidNode(value, UNREPLACED_PLACEHOLDER)
-    : value;
+  return BUILD_PLACEHOLDER.test(written ?? '') ? invalidNode(value, UNREPLACED_PLACEHOLDER) : value;
 }

@@ -1,6 +1,6 @@
 import { escape, type Problems } from '../problems.js';
 import type { SpringProperties } from './properties.js';
-import { list, type NodeLocation, scalar, section, textOf, type ConfigNode } from '../config-node.js';
+import { list, type Location, scalar, section, textOf, type ConfigNode } from '../config-node.js';
 
 const ROLES = [
   'delayqueue',
@@ -53,7 +53,7 @@ class MqconfigConverter {
     private readonly problems: Problems,
   ) {}
 
-  topology(location: NodeLocation): [string, ConfigNode][] {
+  topology(location: Location): [string, ConfigNode][] {
     for (const { exchange } of this.groups.values()) {
       const name = exchange && this.nameOf(exchange);
       if (exchange && name)

@@ -1,12 +1,13 @@
 import { flagBuildPlaceholder } from './maven-placeholders.js';
 import type { Problems } from '../problems.js';
+import { MAX_DOCUMENTS, TOO_MANY_DOCUMENTS } from '../text-file.js';
 import { isSpringDocument } from './convert.js';
 import { canonicalName } from './properties.js';
 import {
   entriesOf,
   invalidNode,
-  type NodeLocation,
-  type FilePosition,
+  type Location,
+  type Position,
   scalar,
   section,
   textOf,
@@ -19,8 +20,6 @@ const KEY_AND_SEPARATOR = /^[ \t\f]*((?:\\.|[^\\=: \t\f])*)[ \t\f]*[=:]?[ \t\f]*
 
 const ESCAPES: Readonly<Record<string, string>> = { t: '\t', n: '\n', r: '\r', f: '\f' };
 
-const MAX_DOCUMENTS = 100;
-
 /** Parses a Spring `.properties` file into one section per document. Reports it and returns undefined if invalid. */
 export function propertiesDocuments(
   file: string,
@@ -31,20 +30,11 @@ export function propertiesDocuments(
   const moduleKey = documents
     .flatMap(entriesOf)
     .find(([key]) => /^(exchanges|queues|connection|defaults)\./.test(key));
-  const whole = { path: [], at: { file, line: 1, column: 1 } };
-  if (moduleKey)
-    problems.add(
-      { path: [], at: moduleKey[1].keyAt },
-      'nestjs-warren reads this key only in YAML; move it to a YAML file',
-    );
-  else if (documents.length > MAX_DOCUMENTS)
-    problems.add(whole, `more than ${MAX_DOCUMENTS} documents; use fewer`);
+  const start = { file, line: 1, column: 1 };
+  if (moduleKey) problems.addInFile(moduleKey[1].keyAt, 'this key is supported only in YAML; move it there');
+  else if (documents.length > MAX_DOCUMENTS) problems.addInFile(start, TOO_MANY_DOCUMENTS);
   else if (documents.some(isSpringDocument)) return documents;
-  else
-    problems.add(
-      whole,
-      'this .properties file has no spring.rabbitmq or mqconfig keys; write other settings in YAML',
-    );
+  else problems.addInFile(start, 'the file has no spring.rabbitmq or mqconfig keys; use YAML for other keys');
   return undefined;
 }
 
@@ -70,7 +60,7 @@ function isContinued(line: string): boolean {
   return backslashes % 2 === 1;
 }
 
-function addProperty(entries: Map<string, ConfigNode>, line: string, keyAt: FilePosition): void {
+function addProperty(entries: Map<string, ConfigNode>, line: string, keyAt: Position): void {
   const [head = '', written = ''] = KEY_AND_SEPARATOR.exec(line) ?? [];
   const key = (unescaped(written) ?? written).replace(/\[\d+\]$/, '');
   const location = { path: key.split('.'), keyAt, at: { ...keyAt, column: head.length + 1 } };
@@ -79,7 +69,7 @@ function addProperty(entries: Map<string, ConfigNode>, line: string, keyAt: File
   entries.set(key, valueOf(location, line.slice(head.length), earlier));
 }
 
-function valueOf(location: NodeLocation, written: string, earlier: string | undefined): ConfigNode {
+function valueOf(location: Location, written: string, earlier: string | undefined): ConfigNode {
   const value = unescaped(written);
   if (value === undefined)
     return invalidNode(location, '"\\u" needs four hex digits; write a backslash as "\\\\"');
@@ -88,9 +78,8 @@ function valueOf(location: NodeLocation, written: string, earlier: string | unde
   const item = isPassword ? value : value.trimEnd();
   const text = earlier === undefined ? item : `${earlier},${item}`;
   if (isPassword) return scalar(location, text);
-  return text === ''
-    ? scalar(location, null)
-    : flagBuildPlaceholder({ ...scalar(location, text), text }, text);
+  if (text === '') return scalar(location, null);
+  return flagBuildPlaceholder({ ...scalar(location, text), text }, text);
 }
 
 function unescaped(text: string): string | undefined {

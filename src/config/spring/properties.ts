@@ -1,15 +1,4 @@
-import { UNREPLACED_PLACEHOLDER } from './maven-placeholders.js';
-import type { Problems } from '../problems.js';
-import { rootSchema } from '../schema.js';
-import {
-  childrenOf,
-  descendants,
-  entriesOf,
-  isEmpty,
-  type NodeLocation,
-  textOf,
-  type ConfigNode,
-} from '../config-node.js';
+import { childrenOf, type ConfigNode, entriesOf, isEmpty, type Location, textOf } from '../config-node.js';
 import { type Environment, VariableExpander } from '../env-variables.js';
 
 /** Spring's relaxed binding: `virtual-host`, `virtualHost` and `virtual_host` are one name. */
@@ -38,7 +27,7 @@ export class SpringProperties {
   }
 
   /** Lists the properties under `prefix`: their canonical names without the prefix, and their locations. */
-  below(prefix: string): [string, NodeLocation][] {
+  below(prefix: string): [string, Location][] {
     const start = `${canonicalName(prefix)}.`;
     return [...this.values]
       .filter(([name]) => name.startsWith(start))
@@ -46,7 +35,7 @@ export class SpringProperties {
   }
 
   /** The location of the property `prefix`, or of the first property under it. Undefined if there is none. */
-  find(prefix: string): NodeLocation | undefined {
+  find(prefix: string): Location | undefined {
     return this.values.get(canonicalName(prefix)) ?? this.below(prefix)[0]?.[1];
   }
 
@@ -68,79 +57,6 @@ export function itemsOf(tree: ConfigNode | undefined): string[] {
     .filter((item) => item !== '');
 }
 
-/** The documents that Spring would apply under the active profiles. */
-export function activeDocuments(
-  documents: readonly ConfigNode[],
-  env: Environment,
-  problems: Problems,
-): ConfigNode[] {
-  const conditions = documents.map((document) => {
-    const properties = new SpringProperties([document], env);
-    const platform = properties.get('spring.config.activate.on-cloud-platform');
-    if (platform && hasRabbitProperties(properties)) {
-      problems.add(platform, 'activation by cloud platform is not supported; use on-profile');
-    }
-    return (
-      platform ?? properties.get('spring.config.activate.on-profile') ?? properties.get('spring.profiles')
-    );
-  });
-  if (conditions.every((condition) => !condition)) return [...documents];
-
-  const common = documents.filter((_document, index) => !conditions[index]);
-  const conditional = documents.filter((_document, index) => conditions[index]);
-  const isRelevant = affectsRabbitConfig(conditional, documents);
-  const active = activeProfiles(new SpringProperties(common, env), env, (value) => {
-    if (value.error !== UNREPLACED_PLACEHOLDER) problems.add(value, value.error!);
-    else if (isRelevant)
-      problems.add(
-        value,
-        'this Maven placeholder is not replaced; use the built file, or set SPRING_PROFILES_ACTIVE',
-      );
-  });
-  return documents.filter((_document, index) => {
-    const condition = conditions[index];
-    if (!condition) return true;
-    const profiles = itemsOf(condition);
-    if (condition.error || profiles.some((profile) => /[&|()]/.test(profile))) {
-      problems.add(
-        condition,
-        condition.error ?? 'profile expressions are not supported; list names, or !name',
-      );
-    }
-    return profiles.some((name) => (name.startsWith('!') ? !active.has(name.slice(1)) : active.has(name)));
-  });
-}
-
 export function hasRabbitProperties(properties: SpringProperties): boolean {
   return ['spring.rabbitmq', 'rabbitmq', 'mqconfig'].some((prefix) => properties.find(prefix));
-}
-
-/** Whether these documents contain RabbitMQ settings, or a property that some `${variable}` refers to. */
-function affectsRabbitConfig(documents: readonly ConfigNode[], all: readonly ConfigNode[]): boolean {
-  const properties = new SpringProperties(documents, {});
-  const texts = all.flatMap((other) => [...descendants(other)].flatMap((value) => textOf(value) ?? []));
-  const variables = new Set(texts.flatMap((text) => text.match(/(?<=\$\{)[\w.-]+/g) ?? []));
-  return (
-    hasRabbitProperties(properties) ||
-    documents.flatMap(entriesOf).some(([key]) => Object.hasOwn(rootSchema.out.shape, key)) ||
-    [...variables].some((name) => properties.has(name))
-  );
-}
-
-function activeProfiles(
-  properties: SpringProperties,
-  env: Environment,
-  report: (invalid: ConfigNode) => void,
-): Set<string> {
-  const read = (name: string): string[] => {
-    const value = properties.get(`spring.profiles.${name}`);
-    for (const part of value ? descendants(value) : []) if (part.error) report(part);
-    return itemsOf(value);
-  };
-  const chosen = env.SPRING_PROFILES_ACTIVE?.match(/[^\s,]+/g) ?? read('active');
-  const active = new Set([...chosen, ...read('include')]);
-  if (active.size === 0) for (const name of read('default')) active.add(name);
-  if (active.size === 0) active.add('default');
-  for (const name of active) for (const member of read(`group.${name}`)) active.add(member);
-  return active;
 }

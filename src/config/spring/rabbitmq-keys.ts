@@ -3,9 +3,10 @@ import type { Problems } from '../problems.js';
 import { canonicalName, itemsOf, type SpringProperties } from './properties.js';
 import {
   descendants,
+  type Entry,
   invalidNode,
   list,
-  type NodeLocation,
+  type Location,
   scalar,
   section,
   textOf,
@@ -13,7 +14,6 @@ import {
 } from '../config-node.js';
 import { toBoolean } from '../value-schemas.js';
 
-type Entry = readonly [string, ConfigNode | undefined];
 type Lookup = (name: string) => ConfigNode | undefined;
 
 const MAX_ADDRESSES = 100;
@@ -40,9 +40,7 @@ export function rabbitSettings(properties: SpringProperties, problems: Problems)
 
   const whole = properties.get(prefix);
   if (whole && whole.kind !== 'section') {
-    return [
-      ['connection', invalidNode(whole, 'this is not a section; put host and the other keys below it')],
-    ];
+    return [['connection', invalidNode(whole, 'this is not a section; nest host and the other keys in it')]];
   }
   reportTypos(properties.below(prefix), problems);
   return [
@@ -52,7 +50,7 @@ export function rabbitSettings(properties: SpringProperties, problems: Problems)
 }
 
 /** Reports likely typos of supported keys, which would silently fall back to a default. Other keys are ignored. */
-function reportTypos(names: readonly [string, NodeLocation][], problems: Problems): void {
+function reportTypos(names: readonly [string, Location][], problems: Problems): void {
   const letters = (text: string): string => text.split('').sort().join('');
   const known = SUPPORTED_KEYS.map((key) => ({ key, name: canonicalName(key) }));
   for (const [name, location] of names) {
@@ -66,7 +64,7 @@ function reportTypos(names: readonly [string, NodeLocation][], problems: Problem
   }
 }
 
-function connection(get: Lookup, location: NodeLocation): Entry[] {
+function connection(get: Lookup, location: Location): Entry[] {
   const tls = tlsOf(get);
   const addresses = get('addresses');
   const timeout = get('connection-timeout');
@@ -114,9 +112,8 @@ function tlsOf(get: Lookup): ConfigNode | undefined {
   const enabled = get('ssl.enabled');
   const store = get('ssl.bundle') ?? (enabled && (get('ssl.key-store') ?? get('ssl.trust-store')));
   if (toBoolean(textOf(enabled)) === false) return undefined;
-  return store
-    ? invalidNode(store, 'Java key stores cannot be read; give PEM files in connection.tls')
-    : enabled;
+  if (!store) return enabled;
+  return invalidNode(store, 'Java key stores cannot be read; use PEM files in connection.tls');
 }
 
 function listener(get: Lookup): Entry[] {
