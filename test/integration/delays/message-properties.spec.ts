@@ -17,7 +17,7 @@ it('gives high priorities their own wait queues, so they hold up no expiry', asy
   for (const { payload, ctx } of await arrived(10)) expect(ctx.properties.priority).toBe(payload);
 });
 
-it('can pass the same wait queues again with the headers of its last passage', async () => {
+it('delays a message again that still has the headers of its previous delay', async () => {
   const { app, rabbit } = await startShop();
   const arrived = await listen(app, 'orders');
   await rabbit.send('orders', 'first', { delay: 111 });
@@ -49,7 +49,7 @@ it('retries without the expiration and the user id of the original, and does not
   for (const { properties } of [runs[1]!.ctx, parked]) {
     expect([properties.expiration, properties.userId]).toEqual([undefined, undefined]);
   }
-  // The retry keeps it for the queue's dead-lettering.
+  // The retry keeps the CC header, which the queue needs for dead-lettering.
   expect([runs[1]!.ctx.headers.CC, parked.headers.CC]).toEqual([[unique('orders')], undefined]);
   expect(await broker.count(unique('orders'))).toBe(1);
 });

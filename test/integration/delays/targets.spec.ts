@@ -7,7 +7,7 @@ import { ladder, skipWaits } from '../../support/delay-ladder.js';
 /** More than the 32 undeliverable messages that stop a queue's dead-lettering. */
 const MANY = 40;
 
-it('lets no full, deleted or unbound target hold up another, and keeps what has nowhere to go', async () => {
+it('lets no full, deleted or unbound target hold up another, and keeps undeliverable messages', async () => {
   const { rabbit, broker } = await startShop({
     exchanges: { closed: { type: 'fanout' }, doomed: { type: 'fanout' } },
     queues: {

@@ -69,7 +69,7 @@ it('arrives as it was published, in order among equal delays, from a batch or a 
   );
 });
 
-it('needs no running app, and matches the bindings of the time when it is due', async () => {
+it('needs no running app, and uses the bindings that exist when the message is due', async () => {
   const { rabbit, broker, close } = await startShop();
   await rabbit.publish('events', 'invoice.sent', 'later', { delay: '1h' });
   await close();

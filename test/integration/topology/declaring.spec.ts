@@ -52,7 +52,7 @@ describe('a queue', () => {
     ],
   });
 
-  it('gets exactly the arguments that it states, so another service can declare it too', async () => {
+  it('gets exactly its configured arguments, so another service can declare it too', async () => {
     const entries = Object.entries(cases());
     const queues = Object.fromEntries(entries.map(([key, [config]]) => [key, config]));
     await startApp({ config: { exchanges: { dead: {} }, queues } });

@@ -122,7 +122,7 @@ describe('a configuration', () => {
     expect(Object.isFrozen(settings.queues[0]?.consume.retry.delays)).toBe(true);
   });
 
-  it('takes objects from another realm', () => {
+  it('accepts objects from another VM context', () => {
     const config = runInNewContext('({ queues: { s: { type: "stream", offset: new Date(5000) } } })');
     expect(queuesOf('', { config }).s?.consume.offset).toEqual(new Date(5000));
   });
@@ -138,7 +138,7 @@ describe('a configuration', () => {
 });
 
 describe('the error', () => {
-  it('lists problems of every kind together, in order, each with its place', () => {
+  it('lists problems of every kind together, in order, each with its position', () => {
     const yaml = [
       'connection:',
       '  url: ${RABBIT_URL}',
@@ -158,35 +158,35 @@ describe('the error', () => {
       'rabbit.yaml:2:8  connection.url: the variable RABBIT_URL is not set; set it, or give a default as in ${RABBIT_URL:-default}',
       'rabbit.yaml:7:5  queues.orders.prefech: unknown key; did you mean "prefetch"?',
       expect.stringContaining('rabbit.yaml:8:17  queues.orders.messageTtl: "15x" is not a duration; write'),
-      'rabbit.yaml:9:20  queues.orders.deliveryLimit: a classic queue does not take deliveryLimit; remove it, or set type: quorum',
+      'rabbit.yaml:9:20  queues.orders.deliveryLimit: a classic queue does not support deliveryLimit; remove it, or set type: quorum',
       expect.stringContaining('rabbit.yaml:11:11  queues.orders.bindings[0].exchange: this list is not text'),
-      'rabbit.yaml:12:21  queues.orders.bindings[1].exchange: "evnets" is not a key of exchanges; did you mean "events"?',
-      'rabbit.yaml:13:3  queues.orders: duplicate of the key on line 6; keep one',
+      'rabbit.yaml:12:21  queues.orders.bindings[1].exchange: "evnets" is not defined under exchanges; did you mean "events"?',
+      'rabbit.yaml:13:3  queues.orders: duplicate of the key on line 6; remove one',
     ]);
   });
 
-  it('gives the path alone for an object', () => {
+  it('gives only the key path for a config object', () => {
     expect(problemsOf('', { config: { queues: { q: { prefetch: 0 } } } })).toEqual([
-      'queues.q.prefetch: "0" is not allowed; write a whole number, from 1 to 65535',
+      'queues.q.prefetch: "0" is invalid; use a whole number, from 1 to 65535',
     ]);
   });
 
   it.each([
-    ['queues: { q: { type: quorom, deliveryLimit: 3 } }', '"quorom" is not allowed'],
+    ['queues: { q: { type: quorom, deliveryLimit: 3 } }', '"quorom" is invalid'],
     ['queues: { q: { prefetch: x, concurrency: 50 } }', 'prefetch'],
     ['{ exchanges: { e: topic }, queues: { q: { bindings: [{ exchange: e }] } } }', 'exchanges.e:'],
     ['{ exchanges: [e], queues: { q: { bindings: [{ exchange: e }] } } }', 'exchanges: this list'],
     ['queues: { q: { bindings: [{ exchange: amq.topic, routingKey: ["${A}"] }] } }', 'variable A'],
     ['queues: { q: { deadLetter: { exchange: "${A}" } } }', 'variable A'],
     ['queues: { q: { retry: { delais: [1s] } } }', 'did you mean "delays"'],
-    ['queues: { q: { rateLimit: { max: 1 } } }', 'rateLimit.per: a value is missing'],
+    ['queues: { q: { rateLimit: { max: 1 } } }', 'rateLimit.per: this key is required'],
     ['queues: { q: { x-message-ttl: 1 } }', 'did you mean "messageTtl"'],
     ['{ defaults: { deadLetter: { exchange: x } }, queues: { a: , b: } }', 'defaults.deadLetter.exchange'],
   ])('reports one mistake once: %s', (yaml, text) => {
     expectOneProblem(yaml, text);
   });
 
-  it('escapes what a terminal would obey', () => {
+  it('escapes terminal control characters', () => {
     expectOneProblem('"a\\e[2J\\nb\\u202e": 1', 'a\\u001b[2J\\u000ab\\u202e: unknown key');
   });
 });
@@ -209,7 +209,7 @@ describe('config over a file', () => {
     ).toEqual([1000]);
   });
 
-  it('needs no variable of a value that it overrides', () => {
+  it('ignores an unset variable in a value that it overrides', () => {
     expect(load('prefix: ${UNSET}', { config: { prefix: 'p' } }).prefix).toBe('p');
   });
 });
@@ -255,7 +255,7 @@ describe('features and extend', () => {
   it('hold only exchanges and queues', () => {
     const base = Configuration.load({ file: file() });
     expect(linesOf(() => base.extend({ file: save('prefix: p', 'feature.yaml') }))).toEqual([
-      'feature.yaml:1:1  prefix: only exchanges and queues belong here; move this to forRoot',
+      'feature.yaml:1:1  prefix: only exchanges and queues are allowed here; move this key to forRoot',
     ]);
     expect(
       base.extend({ file: save(fixture('application.yml'), 'feature.yaml') }).settings.queues,

@@ -59,26 +59,26 @@ describe('the connection', () => {
     expect(connect({ urls: ['amqp://u:a,b@one', 'amqp://two'] }).nodes).toEqual(nodes);
   });
 
-  it("takes the URL's heartbeat unless one is stated", () => {
+  it("takes the URL's heartbeat unless one is configured", () => {
     expect(connect({ url: 'amqp://h?heartbeat=5' }).heartbeat).toBe(5000);
     expect(connect({ url: 'amqp://h?heartbeat=5', heartbeat: 0 }).heartbeat).toBe(0);
   });
 
   it.each([
-    [{}, 'no broker is named'],
+    [{}, 'the broker address is missing'],
     [{ url: '' }, 'is empty'],
     [{ url: 'h:5672' }, 'must start with amqp://'],
-    [{ url: 'amqp://' }, 'no usable host'],
+    [{ url: 'amqp://' }, 'no valid host'],
     [{ url: 'amqp://h:99999' }, 'malformed'],
-    [{ url: 'amqp://u:12/34@h' }, 'out of place'],
+    [{ url: 'amqp://u:12/34@h' }, 'has an unescaped'],
     [{ url: 'amqp://u:100%@h' }, '"%"'],
     [{ url: 'amqp://h?frameMax=1' }, 'parameter other than heartbeat'],
-    [{ url: 'amqp://a,amqp://b' }, 'put them in urls'],
-    [{ url: 'amqp://h', host: 'h' }, 'keep one'],
-    [{ url: 'amqp://h', port: 1 }, 'write it in the URL'],
+    [{ url: 'amqp://a,amqp://b' }, 'put several in urls'],
+    [{ url: 'amqp://h', host: 'h' }, 'keep only one'],
+    [{ url: 'amqp://h', port: 1 }, 'put the port in the URL'],
     [{ url: 'amqp://h', tls: {} }, 'use amqps://'],
     [{ urls: [] }, 'at least one'],
-    [{ host: 'h:5672' }, 'give a port in port'],
+    [{ host: 'h:5672' }, 'use the port key'],
     [{ host: 'h', heartbeat: 30 }, 'under a second'],
     [{ host: 'h', tls: { ca: 'absent.pem' } }, 'absent.pem does not exist'],
     [{ host: 'h', tls: { cert: rootCertificates[0] } }, 'both cert and key'],

@@ -24,8 +24,8 @@ describe.each(['rabbit.yaml', 'application.yml'])('%s as people save it', (name)
 
   it.each([
     ['tabs', clean.replace(/^ {2}/gm, '\t'), 'a tab is used to indent'],
-    ['no-break indentation', clean.replace(/^ {2}/gm, '\u00a0\u00a0'), 'no-break'],
-    ['a no-break space after a key', clean.replace(/(url|host): /, '$1:\u00a0'), 'no-break'],
+    ['no-break indentation', clean.replace(/^ {2}/gm, '\u00a0\u00a0'), 'non-breaking'],
+    ['a no-break space after a key', clean.replace(/(url|host): /, '$1:\u00a0'), 'non-breaking'],
     ['a Markdown fence', `\`\`\`yaml\n${clean}\`\`\`\n`, 'Markdown fence'],
     ['UTF-16', Buffer.from(`\ufeff${clean}`, 'utf16le'), 'save it as UTF-8'],
     ['a Windows code page', Buffer.from(`# é\n${clean}`, 'latin1'), 'save it as UTF-8'],
@@ -76,7 +76,7 @@ describe('YAML', () => {
 
   it.each([
     ['prefix: a\n---\nprefix: b', 'second document'],
-    ['- a', 'does not hold keys and values'],
+    ['- a', 'does not contain keys and values'],
     ['prefix: *.created', 'quote it'],
     ['publish: { timeout: ${T} }', 'needs quotes'],
     ['queues: { <<: 5 }', 'merges only sections'],
@@ -86,10 +86,12 @@ describe('YAML', () => {
 });
 
 describe('limits', () => {
-  it('refuse an object that holds itself', () => {
+  it('refuse an object with a circular reference', () => {
     const loop: Record<string, unknown> = {};
     Object.assign(loop, { a: loop, b: loop });
-    expect(problemsOf('', { config: { queues: { q: { arguments: loop } } } })[0]).toContain('hold itself');
+    expect(problemsOf('', { config: { queues: { q: { arguments: loop } } } })[0]).toContain(
+      'circular reference',
+    );
   });
 
   it('stop listing at 200 problems', () => {

@@ -23,7 +23,7 @@ interface Options {
   connectionOptional?: boolean;
 }
 
-/** Needs a connection only if the text has one. */
+/** Loads YAML text. A broker address is required only if the text has connection settings. */
 export function load(
   yaml: string | Uint8Array,
   { env = {}, config, connectionOptional }: Options = {},

@@ -42,7 +42,7 @@ describe('references', () => {
 
 describe('a queue', () => {
   it.each([
-    ['type: quorum, durable: false', 'does not take durable: false'],
+    ['type: quorum, durable: false', 'does not support durable: false'],
     ...[
       'exclusive: true',
       'autoDelete: true',
@@ -52,7 +52,7 @@ describe('a queue', () => {
       'offset: first',
       'overflow: reject-publish-dlx',
       'arguments: { x-queue-mode: lazy }',
-    ].map((key) => [`type: quorum, ${key}`, 'a quorum queue does not take']),
+    ].map((key) => [`type: quorum, ${key}`, 'a quorum queue does not support']),
     ...[
       'messageTtl: 0',
       'expires: 1s',
@@ -62,8 +62,11 @@ describe('a queue', () => {
       'deadLetter: { exchange: t }',
       'deliveryLimit: 1',
       'ack: none',
-    ].map((key) => [`type: stream, ${key}`, 'a stream queue does not take']),
-    ['deadLetter: { exchange: t, strategy: at-least-once }', 'a classic queue does not take at-least-once'],
+    ].map((key) => [`type: stream, ${key}`, 'a stream queue does not support']),
+    [
+      'deadLetter: { exchange: t, strategy: at-least-once }',
+      'a classic queue does not support at-least-once',
+    ],
     [
       'type: quorum, overflow: drop-head, deadLetter: { exchange: t, strategy: at-least-once }',
       'ignores at-least-once',
@@ -71,18 +74,18 @@ describe('a queue', () => {
     ['expires: 0', 'out of range'],
     ['maxPriority: 256', 'from 1 to 255'],
     ['timeout: 25d', 'out of range'],
-    ['type: stream, maxAge: 500ms', 'not an age'],
+    ['type: stream, maxAge: 500ms', 'not a valid age'],
     ['type: stream, offset: 2030-01-01T10:00:00', 'with its zone'],
     ['type: stream, offset: 2030-02-30', 'not an offset'],
     ['messageTtl: 1s, arguments: { x-message-ttl: 1000 }', 'messageTtl sets this argument too'],
-    ['arguments: { x-queue-type: quorum }', 'write type instead'],
+    ['arguments: { x-queue-type: quorum }', 'use the type key'],
     ['type: quorum, arguments: { x-max-priority: 5 }', 'arguments.x-max-priority: a quorum queue'],
     ['arguments: { a: [.nan] }', 'cannot be sent'],
     ['bindings: [{ exchange: real, routingKey: a }]', 'did you mean "t"'],
     ['bindings: [{ exchange: t, headers: { a: 1 } }]', 'ignores headers'],
     ['bindings: [{ exchange: h, routingKey: a }]', 'bind with headers'],
     ['bindings: [{ exchange: t }]', 'needs a routing key'],
-    ["bindings: [{ exchange: '' }]", 'takes no bindings'],
+    ["bindings: [{ exchange: '' }]", 'cannot have bindings'],
     ...[
       'prefetch: 1',
       'concurrency: 1',
@@ -90,10 +93,10 @@ describe('a queue', () => {
       'breaker: { failures: 1, within: 1s, pause: 1s }',
     ].map((key) => [`ack: none, ${key}`, 'with ack: none']),
     ['concurrency: 21', 'raise prefetch'],
-    ['perInstance: true, durable: true', 'ends with its app'],
+    ['perInstance: true, durable: true', 'cannot be durable'],
     ['parkIn: q', 'this queue itself'],
-    ['parkIn: "failed\\r"', 'holds a line break'],
-    ['name: amq.q', 'belong to the broker'],
+    ['parkIn: "failed\\r"', 'contains a line break'],
+    ['name: amq.q', 'reserved by the broker'],
     [`name: ${'é'.repeat(128)}`, 'longer than 255 bytes'],
     [`name: ${'a'.repeat(252)}`, 'shorten it to 251 bytes'],
     [`name: ${'a'.repeat(243)}, perInstance: true`, 'shorten it to 242 bytes'],
@@ -108,7 +111,7 @@ describe('a queue', () => {
 
   it.each([
     ['queues: { a: { name: b }, b: }', 'same name'],
-    ['exchanges: { amq.mine: }', 'belong to the broker'],
+    ['exchanges: { amq.mine: }', 'reserved by the broker'],
     ['exchanges: { e: { type: topik } }', 'not an exchange type'],
     ['exchanges: { e: { alternateExchange: e } }', 'its own alternate'],
     ['queues: { a: { parkIn: s }, s: { type: stream } }', 'is a stream'],
@@ -152,7 +155,7 @@ describe('a queue', () => {
     expect(queue(`type: stream, offset: ${input}`)?.consume.offset).toEqual(offset);
   });
 
-  it('reads an argument that has a key as that key', () => {
+  it('treats a raw argument as its configuration key', () => {
     const q = queue(
       'arguments: { x-message-ttl: 5, x-dead-letter-exchange: foreign, x-own: 1 }',
       'messageTtl: 1s',
@@ -166,7 +169,7 @@ describe('a queue', () => {
 });
 
 describe('defaults', () => {
-  it('reach a queue only where they fit its type', () => {
+  it('apply to a queue only if its type supports them', () => {
     const defaults =
       'messageTtl: 1s, maxPriority: 3, deliveryLimit: 4, maxAge: 1h, deadLetter: { exchange: t, strategy: at-least-once }, arguments: { x-queue-mode: lazy }';
     const inherited = (type: string) => {
@@ -207,7 +210,7 @@ describe('defaults', () => {
     ).toMatchObject({ type: 'classic', durable: false, exclusive: true, declare: true });
   });
 
-  it('yield to what the queue states', () => {
+  it('are overridden by the settings of the queue', () => {
     expect(queue('prefetch: 2', 'prefetch: 50, concurrency: 10')?.consume.concurrency).toBe(2);
     expect(queue('ack: none', 'rateLimit: { max: 1, per: 1s }')?.consume.rateLimit).toBeUndefined();
     expect(queue('prefetch: 2', 'ack: none')?.consume.ack).toBe('auto');
@@ -232,7 +235,7 @@ describe('defaults', () => {
     expect(queuesOf(yaml).q).not.toHaveProperty('deadLetter');
   });
 
-  it('tell a parking queue only how it is consumed', () => {
+  it('give a parking queue only consumer settings', () => {
     const { parked } = queuesOf(
       '{ defaults: { type: quorum, messageTtl: 1s, prefetch: 3, parkIn: parked }, queues: { a: { type: classic }, parked: } }',
     );
@@ -246,7 +249,7 @@ describe('defaults', () => {
     ['a: , b: { type: quorum, parkIn: a.dlq }, a.dlq: ', 'quorum'],
     ['a: { type: quorum }, a.dlq: { type: classic }', 'classic'],
     ['a: , a.dlq: { parkIn: a }', 'classic'],
-  ])('type the parking queue of { %s } as %s', (queues, type) => {
+  ])('give the parking queue of { %s } the type %s', (queues, type) => {
     expect(queuesOf(`queues: { ${queues} }`)['a.dlq']?.type).toBe(type);
   });
 });

@@ -16,10 +16,10 @@ import { mainGate } from '../../../src/topology/delay-gates.js';
 import type { Delivery } from '../../../src/transport/transport.js';
 import { appOn, payloads } from '../../support/memory-app.js';
 
-/** An app does no upkeep on virtual time, so the tests run it on a connection of their own. */
+/** An app runs no delay maintenance on a virtual clock, so these tests run it on their own connection. */
 async function maintenanceOn(broker: MemoryBroker, config: RabbitConfig) {
   const runtime: Runtime = new Runtime({
-    name: 'upkeep',
+    name: 'maintenance',
     configuration: Configuration.load({ config }, { connectionOptional: true }),
     createTransport: transportOverrideOf(broker).attach(() => runtime).createTransport,
     translateError: () => undefined as never,
@@ -55,7 +55,7 @@ const dayWait: RenewableQueue = { name: 'warren.delay.v1.wait.80000000', role: '
 
 const refusal = (code: RabbitError['code']) => new RabbitError(code, 'ACCESS_REFUSED - access refused');
 
-it('leaves the messages of a queue with no consumer alone, where nothing has expired', async () => {
+it('leaves the messages of a queue with no consumer alone, while no queue has expired', async () => {
   const broker = new MemoryBroker();
   const config: RabbitConfig = { queues: { orders: { type: 'quorum', deliveryLimit: 2 } } };
   const { rabbit } = await appOn(broker, config);
@@ -129,7 +129,7 @@ it("replaces another service's waiting message on time, and declares nothing for
   expect(broker.messages('orders')).toMatchObject([{ payload: 'due', routingKey: 'order.placed' }]);
 });
 
-it('lets no waiting message come early where the wait queues for the rest of its delay cannot be made', async () => {
+it('delivers no message early when the wait queues for its remaining delay cannot be declared', async () => {
   const broker = new MemoryBroker();
   await (await appOn(broker, shop)).rabbit.send('orders', 'due', { delay: 80_000_000 });
   await broker.advance(1_000_000);
@@ -155,7 +155,7 @@ it('does not replace a waiting message whose BCC keys it cannot see', async () =
   expect(payloads(broker.messages('orders'))).toEqual(['due']);
 });
 
-it('keeps the BCC keys of a waiting message through many deployments, where nothing has expired', async () => {
+it('keeps the BCC keys of a waiting message through many deployments, while no queue has expired', async () => {
   const broker = new MemoryBroker();
   const { rabbit } = await appOn(broker, shop);
   await rabbit.publish('events', 'other', 'due', { delay: 80_000_000, headers: { BCC: ['order.placed'] } });
@@ -175,7 +175,7 @@ it('keeps the BCC keys of a waiting message through many deployments, where noth
   expect(payloads(broker.messages('orders'))).toEqual(['due']);
 });
 
-it('asks only once for a probe queue that the user may not make', async () => {
+it('declares the probe queue only once if access is refused', async () => {
   const broker = new MemoryBroker();
   const { deps, transport } = await maintenanceOn(broker, {});
   const declare = vi
@@ -194,7 +194,7 @@ it('asks only once for a probe queue that the user may not make', async () => {
   expect(declare.mock.calls.filter(([[step]]) => step?.kind === 'queue')).toHaveLength(1);
 });
 
-it('looks only once for the objects of canaries that an earlier release has not applied', async () => {
+it('checks only once for a missing canary exchange under declare: false', async () => {
   const broker = new MemoryBroker();
   const { deps, transport } = await maintenanceOn(broker, { declare: false });
   const declare = vi.spyOn(transport, 'declare');
@@ -205,7 +205,7 @@ it('looks only once for the objects of canaries that an earlier release has not 
   expect(declare).toHaveBeenCalledOnce();
 });
 
-it('leaves a gate to others once it may not write to the exchange', async () => {
+it('stops relaying a gate once write access to the exchange is refused', async () => {
   const broker = new MemoryBroker();
   const publisher = await appOn(broker, { exchanges: { events: {} } });
   for (const n of [1, 2, 3]) await publisher.rabbit.publish('events', 'order.placed', n, { delay: `${n}m` });

@@ -84,7 +84,7 @@ describe('the stored format', () => {
     });
   });
 
-  it('has this way out to an exchange', () => {
+  it('has these bindings to a target exchange', () => {
     const match = 'x-match="all-with-x" x-warren-delay-target="exchange.events"';
     const lines = route({ kind: 'exchange', name: 'events' }, 1).steps.map(lineOf);
 
@@ -96,7 +96,7 @@ describe('the stored format', () => {
     ]);
   });
 
-  it('has a lane of its own for priorities above 4', () => {
+  it('has separate wait queues for priorities above 4', () => {
     expect(route(orders, 30, 4).message.properties.headers['x-warren-delay-1']).toBe('3');
     const { message, steps } = route(orders, 30, 5);
 
@@ -128,7 +128,7 @@ it('only checks its objects under declare: false', () => {
   expect(new DelayLadder('warren', false).rebind([orders])).toEqual([]);
 });
 
-it('leads any delay through waits that sum to it, one for each non-zero digit, to its target', () => {
+it('routes any delay through wait queues whose TTLs sum to it, one for each non-zero digit, to its target', () => {
   const delays = fc.oneof(
     fc.integer({ min: 1, max: MAX_DELAY }),
     fc.stringMatching(/^[1-9][0019]{0,9}$/).map(Number),

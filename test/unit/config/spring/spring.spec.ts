@@ -117,7 +117,7 @@ describe('a Spring file', () => {
     });
   });
 
-  it('pairs each flow with the exchange that is named like it', () => {
+  it('binds each queue to the exchange whose key has the same prefix', () => {
     const yaml =
       'mqconfig: { order_event_exchange: o, stock_event_exchange: s, stock_free_queue: q, stock_free_routing_key: k }';
     expect(queuesOf(yaml).q?.bindings).toEqual([{ exchange: 's', routingKey: 'k' }]);
