@@ -11,7 +11,7 @@ const COLOURS: Partial<Record<Competitor['role'], string>> = {
   reference: '#ced4da',
 };
 
-/** An SVG with a panel of bars for each race, two to a row. */
+/** Draws an SVG bar chart with one panel per comparison, two panels to a row. */
 export function chartOf(comparisons: readonly Comparison[]): string {
   const size = `width="${PANEL.width * 2}" height="${PANEL.height * Math.ceil(comparisons.length / 2) + 24}"`;
   return [

@@ -19,10 +19,10 @@ export interface Comparison {
   readonly results: readonly LibraryResult[];
 }
 
-/** Without `noDelay`, a call can take a hundred times as long. */
+/** Runs without `noDelay` do only this fraction of the calls, since each can take a hundred times as long. */
 const SHARE_WITHOUT_NO_DELAY = { sequential: 1 / 100, concurrent: 1 / 10 };
 
-/** Runs every contender in turn, round after round. Each round starts one contender later. */
+/** Runs a scenario for every library over several rounds, rotating their order so that none always runs first. */
 export async function compare(url: string, scenario: Scenario, scale: number): Promise<Comparison> {
   const connection = await connect(url, { noDelay: true });
   const channel = await connection.createConfirmChannel();
@@ -45,7 +45,7 @@ function trialOf(url: string, scenario: Scenario, { library, role }: Competitor,
   return { ...scenario, url, library, noDelay, count, warmUp, queue: randomUUID() };
 }
 
-/** Gives the trial a queue of its own, and asks the broker afterwards whether the work was really done. */
+/** Runs a trial on a new queue, and then checks the queue's message count to verify that the work was done. */
 async function checkedTrial(channel: ConfirmChannel, trial: Trial): Promise<TrialResult> {
   const { queue, work, library } = trial;
   const total = trial.warmUp + trial.count;
@@ -70,7 +70,7 @@ export function rateOf({ runs }: LibraryResult): number {
   return median(runs.map(({ perSecond }) => perSecond));
 }
 
-/** Our median rate, divided by that of the faster Nest peer. */
+/** The median rate of nestjs-warren, divided by that of the faster competing Nest library. */
 export function speedRatio({ results }: Comparison): number {
   const ratesAs = (role: Competitor['role']): number[] =>
     results.filter(({ competitor }) => competitor.role === role).map(rateOf);

@@ -10,13 +10,13 @@ import { startWarren } from './start-warren.js';
 interface DelayRun {
   readonly url: string;
   readonly count: number;
-  /** Without it, as fast as they are confirmed. */
+  /** The publish rate. If omitted, messages are published as fast as the broker confirms them. */
   readonly perSecond?: number;
   /** Each delay is a random whole number of milliseconds in this range. */
   readonly delays: readonly [number, number];
 }
 
-/** In milliseconds past the due time. */
+/** How many milliseconds after their due time the delayed messages arrived. */
 interface Lateness {
   readonly least: number;
   readonly p50: number;

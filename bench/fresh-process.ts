@@ -2,12 +2,12 @@ import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
 
-/** A measurement that has not ended by then never will. */
+/** A measurement that runs longer than this is assumed to hang, and its process is killed. */
 const RUN_TIMEOUT = 600_000;
 
 type Measurement<Input, Output> = (input: Input) => Promise<Output>;
 
-/** Runs an export of the module at `moduleUrl` in a process of its own, which then exits without cleaning up. */
+/** Runs a function exported by `moduleUrl` in a new process, which then exits without closing its connections. */
 export async function inFreshProcess<Input, Output>(
   moduleUrl: string,
   measurement: Measurement<Input, Output>,

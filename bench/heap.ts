@@ -16,7 +16,7 @@ interface Checkpoint {
   readonly reconnects: number;
 }
 
-/** One message in so many fails its first attempt, and comes with a call that nobody answers. */
+/** Every nth message fails its first attempt, and is accompanied by an RPC request that times out. */
 const FAIL_EVERY = 100;
 const DISCONNECT_INTERVAL = 4000;
 

@@ -5,7 +5,7 @@ export interface Payload {
   readonly note: string;
 }
 
-/** Makes numbered payloads whose JSON has about so many bytes. */
+/** Returns a factory for numbered payloads whose JSON is about `bytes` long. */
 export function payloadsOf(bytes: number): (id: number) => Payload {
   const note = 'x'.repeat(bytes - JSON.stringify({ id: 10_000, note: '' }).length);
   return (id) => ({ id, note });
@@ -44,7 +44,7 @@ export async function until(condition: () => boolean | Promise<boolean>): Promis
   while (!(await condition())) await sleep(20);
 }
 
-/** A size for this run: `scale` is 1 for the full benchmark. */
+/** Scales a workload size for this run. `scale` is 1 for the full benchmark, and smaller with `--brief`. */
 export function scaled(full: number, scale: number): number {
   return Math.ceil(full * scale);
 }

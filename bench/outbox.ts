@@ -15,13 +15,13 @@ import { keepInFlight, payloadsOf, scaled, until } from './load.js';
 interface OutboxRun {
   readonly brokerUrl: string;
   readonly databaseUrl: string;
-  /** The sizes of the two backlogs. */
+  /** The number of outbox rows in the short backlog and in the long one. */
   readonly short: number;
   readonly long: number;
   readonly deliveries: number;
 }
 
-/** Milliseconds for each message. */
+/** Milliseconds per message, for direct publishing and for relaying each backlog. */
 type Round = Record<'direct' | 'short' | 'long', number>;
 
 const ROUNDS = 3;
@@ -34,7 +34,7 @@ export async function measureOutbox(run: OutboxRun): Promise<{ rounds: Round[]; 
   const app = await startApp(
     moduleOf({ imports: [RabbitModule.forRoot({ config }), OutboxModule.forRoot({ pool })] }),
   );
-  // To warm up.
+  // The first runs only warm up the JIT compiler and the connections, and are not counted.
   await publishDirectly(app, run.short);
   await drain(app, pool, run.short);
 
@@ -54,12 +54,12 @@ function publishDirectly(app: INestApplicationContext, count: number): Promise<n
   return timeEach(app, count, () => keepInFlight(500, count, () => rabbit.send('sink', PAYLOAD)));
 }
 
-/** Commits so many rows at once, and times the relay until it has removed the last. */
+/** Commits `count` outbox rows at once, and times the relay until it has deleted the last one. */
 async function drain(app: INestApplicationContext, pool: Pool, count: number): Promise<number> {
   const outbox = app.get(Outbox);
   const columns = 'exchange, routing_key, mandatory, properties, body';
   const copyRow = `INSERT INTO warren_outbox (${columns}) SELECT ${columns} FROM warren_outbox, generate_series(2, $1)`;
-  // The relay starts at the other end, so this reads one row.
+  // Polls the newest row, which is cheap because the relay deletes the oldest rows first.
   const lastRow = 'SELECT FROM warren_outbox ORDER BY id DESC LIMIT 1';
   await pool.query('VACUUM ANALYZE warren_outbox');
   await outbox.transaction(async (tx) => {
@@ -81,7 +81,7 @@ async function timeEach(
   return milliseconds / count;
 }
 
-/** From sending `COMMIT` to the start of the handler, with nothing else going on. */
+/** Measures the time from `COMMIT` to the start of the handler, on an otherwise idle app. */
 async function timeDeliveries(app: INestApplicationContext, pool: Pool, count: number): Promise<number[]> {
   const outbox = app.get(Outbox);
   const handler = new EventEmitter();

@@ -29,7 +29,7 @@ export async function startWithQueues({ url, size }: Job): Promise<Cost> {
   return read();
 }
 
-/** The same backlog, spread over `size` handlers that each take a pattern with a wildcard. */
+/** Times consuming a fixed backlog with `size` handlers on one queue, each with a wildcard routing key. */
 export async function consumeWithHandlers({ url, size, scale }: Job): Promise<Cost> {
   const name = randomUUID();
   const count = scaled(30_000, scale);

@@ -6,18 +6,18 @@ export interface Scenario {
   readonly work: 'publish' | 'consume' | 'call';
   readonly type: Setup['type'];
   readonly bytes: number;
-  /** Messages that go first, and are not timed. */
+  /** The number of untimed warm-up messages. */
   readonly warmUp: number;
   readonly count: number;
   readonly inFlight: number;
   readonly rounds: number;
-  /** The ratio to the faster Nest peer that we aim for. */
+  /** The target rate, as a multiple of the rate of the faster competing Nest library. */
   readonly target?: number;
 }
 
 export interface Competitor {
   readonly label: string;
-  /** A file in `libraries`. */
+  /** The name of the library's adapter file in `bench/libraries`. */
   readonly library: string;
   readonly role: 'ours' | 'peer' | 'reference' | 'peer without noDelay';
 }

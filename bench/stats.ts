@@ -4,7 +4,7 @@ export interface Cost {
   readonly cpuMilliseconds: number;
 }
 
-/** Starts now, and returns the function that reads it. */
+/** Starts measuring elapsed and CPU time, and returns a function that reads both. */
 export function stopwatch(): () => Cost {
   const cpu = process.cpuUsage();
   const start = performance.now();
@@ -14,7 +14,7 @@ export function stopwatch(): () => Cost {
   };
 }
 
-/** By the nearest rank. */
+/** Computes a percentile with the nearest-rank method. */
 export function percentile(values: readonly number[], percent: number): number {
   const rank = Math.max(Math.ceil((values.length * percent) / 100), 1);
   return values.toSorted((a, b) => a - b)[rank - 1] ?? NaN;
@@ -24,7 +24,7 @@ export function median(values: readonly number[]): number {
   return percentile(values, 50);
 }
 
-/** To three digits, which is more than runs agree on. */
+/** Formats a number to three significant digits, since repeated runs do not agree on more. */
 export function rounded(value: number): string {
   return value.toLocaleString('en-US', { maximumSignificantDigits: 3 });
 }
@@ -33,7 +33,7 @@ export function times(ratio: number): string {
   return `${ratio.toFixed(2)}×`;
 }
 
-/** A Markdown table. The first row is its head. */
+/** Formats a Markdown table whose first row is the header. */
 export function table([head = [], ...rows]: readonly (readonly string[])[]): string {
   const all = [head, head.map(() => '---'), ...rows];
   const widths = head.map((_, column) => Math.max(...all.map((row) => row[column]?.length ?? 0)));

@@ -1,4 +1,4 @@
-// One library in one scenario, once. It runs in a fresh process, which loads no other library.
+// A trial is one run of one scenario with one library. It runs in a new process that loads no other library.
 import assert from 'node:assert';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Cost, percentile, stopwatch } from './stats.js';
@@ -13,7 +13,7 @@ export interface Trial extends Setup, Pick<Scenario, 'work' | 'bytes' | 'warmUp'
 export interface TrialResult {
   readonly perSecond: number;
   readonly cpuMicroseconds: number;
-  /** Of calls, in milliseconds. */
+  /** RPC latency percentiles, in milliseconds. */
   readonly p50?: number;
   readonly p99?: number;
 }
@@ -62,7 +62,7 @@ async function call(library: Library, trial: Trial): Promise<TrialResult> {
     latencies[id] = performance.now() - start;
     assert(reply.id === id, 'A call got the reply to another');
   };
-  // Many at a time, or it would take a minute to bring the compiler to its last stage.
+  // Warm up with many concurrent calls. One at a time, V8 would take a minute to fully optimize the code.
   await keepInFlight(100, trial.warmUp, (id) => send(payload(id)));
   await keepInFlight(trial.inFlight, Math.ceil(trial.count / 10), timedCall);
   const read = stopwatch();

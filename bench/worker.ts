@@ -1,4 +1,4 @@
-// The other end of `inFreshProcess`.
+// The child process that `inFreshProcess` starts. It runs one measurement and sends back the result.
 import 'reflect-metadata';
 import { once } from 'node:events';
 

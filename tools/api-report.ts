@@ -32,7 +32,7 @@ function matchesReport(name: string, types: string, scratch: string): boolean {
         reportFileName: name,
         reportFolder: join(root, 'test/e2e/package/api'),
         reportTempFolder: scratch,
-        // A type that is not exported still binds us if an export mentions it.
+        // An unexported type is still part of the public API if an exported one refers to it.
         includeForgottenExports: true,
       },
       messages: { extractorMessageReporting: silent, tsdocMessageReporting: silent },

@@ -6,7 +6,7 @@ import { parseArgs } from 'node:util';
 import { runCommand, exitCodeOf } from './command.js';
 import { runVitest } from './vitest.js';
 
-/** Unless `--rounds` says otherwise, each kind of fault strikes once in this many messages. */
+/** Unless `--rounds` is given, each kind of fault is injected once per this many messages. */
 const MESSAGES_PER_ROUND = 10_000;
 
 function wholeNumber(option: string, text: string, min: number, max: number): number {
@@ -41,13 +41,13 @@ await runCommand(async (stopped) => {
   console.log(
     `npm run chaos -- --seed ${seed} --nodes ${nodes} --messages ${messages} --rounds ${rounds} --rate ${rate} --in-flight ${inFlight}`,
   );
-  console.log(`The figures go to ${folder}, and so does the evidence if the run fails.`);
+  console.log(`Results, and diagnostics if the run fails, are written to ${folder}.`);
 
   let signal: NodeJS.Signals | undefined;
   void stopped.then((received) => {
     signal = received;
-    console.log('Stopping: the present fault ends, and then what was sent is audited.');
-    // Vitest would end its worker on a signal, so the run watches for this file.
+    console.log('Stopping: the current fault ends, and then the sent messages are checked.');
+    // A signal would kill the Vitest worker, so the chaos test is told to stop through this file instead.
     return writeFile(join(folder, 'stop'), '');
   });
   const env = { CHAOS: JSON.stringify({ seed, nodes, messages, rounds, rate, inFlight, folder }) };

@@ -4,11 +4,11 @@ import { mkdtemp, rm } from 'node:fs/promises';
 import { constants, tmpdir } from 'node:os';
 import { join } from 'node:path';
 
-// No handler runs on SIGKILL, but the kernel still closes our pipes. So each thing that must not outlive
-// this process has a small shell beside it, which waits for its standard input to end.
+// No exit handler runs on SIGKILL, but the kernel still closes this process's pipes. So each child process and
+// temporary folder is watched by a small shell, which cleans up when its standard input closes.
 const KILL_GROUP_WHEN_INPUT_ENDS =
   'exec 3<&0; (read _ <&3; kill -KILL 0) >&- 2>&- & exec "$@" </dev/null 3<&-';
-// The pause lets tethered processes die first, so that none writes into the folder again.
+// The one-second pause lets child processes die first, so that none writes into the folder after its removal.
 const REMOVE_WHEN_INPUT_ENDS = 'read _ || { sleep 1; rm -rf "$1"; }';
 
 export interface SpawnedProcess {
@@ -19,7 +19,7 @@ export interface SpawnedProcess {
 }
 
 export interface ProcessOptions extends Pick<SpawnOptions, 'cwd' | 'env' | 'uid' | 'gid'> {
-  /** Where the command writes: a file descriptor, or by default where this process does. */
+  /** A file descriptor for the command's output. Default: this process's stdout and stderr. */
   output?: number;
 }
 
@@ -50,7 +50,7 @@ export interface TemporaryFolder {
   remove(): Promise<void>;
 }
 
-/** Makes a folder that is removed on request, or else when this process ends, however it ends. */
+/** Creates a folder that is removed by `remove()`, or else when this process ends, even by SIGKILL. */
 export async function temporaryFolder(label: string): Promise<TemporaryFolder> {
   const path = await mkdtemp(join(tmpdir(), `warren-${label}-`));
   const cleaner = spawn('/bin/sh', ['-c', REMOVE_WHEN_INPUT_ENDS, 'sh', path], {

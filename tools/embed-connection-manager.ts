@@ -23,7 +23,7 @@ for (const format of ['esm', 'cjs'] as const) {
     format,
     target: 'node20',
     banner: { js: EMBEDDED.map(noticeOf).join('\n') },
-    // The paths in its comments would depend on where node_modules really is.
+    // Otherwise the paths in the bundle's comments would depend on the real location of node_modules.
     preserveSymlinks: true,
   });
 }

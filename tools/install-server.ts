@@ -1,4 +1,4 @@
-// Where the launchers get a server from: this machine, conda-forge, or Debian.
+// Finds RabbitMQ or PostgreSQL on this machine, or installs it from conda-forge or Debian.
 import { execFile } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { rm, writeFile } from 'node:fs/promises';
@@ -10,12 +10,12 @@ const run = promisify(execFile);
 
 const DEBIAN_SERVICE_POLICY = '/usr/sbin/policy-rc.d';
 
-/** What the choice of a source depends on. */
+/** The facts about a machine that decide where a server is installed from. */
 export interface Machine {
   path: string;
   cache: string;
   isRoot: boolean;
-  /** Where packages put the server outside an ordinary user's PATH. */
+  /** Paths outside a normal user's PATH where system packages install the server. */
   packagedServers: string[];
 }
 
@@ -33,15 +33,15 @@ export function findServer(command: string, { path, packagedServers }: Machine):
 }
 
 export interface CondaPackage {
-  /** As micromamba takes it: a name and a version. */
+  /** The package name and version, in micromamba's syntax. */
   spec: string;
-  /** Its folder in the cache. */
+  /** The name of the package's folder in the cache. */
   folder: string;
-  /** One of the programs that it brings. */
+  /** A program from the package, whose presence shows that it is installed. */
   program: string;
 }
 
-/** The prefix of the package's environment, which is made once. Undefined if that needs a missing micromamba. */
+/** Installs a package once and returns its folder. Undefined if it is not installed and micromamba is missing. */
 export async function installFromCondaForge(
   { spec, folder, program }: CondaPackage,
   { path, cache }: Machine,
@@ -64,7 +64,7 @@ export async function installFromDebian(name: string, { path, isRoot }: Machine)
   const apt = which('apt-get', path);
   if (!apt || !isRoot) return false;
   console.error(`Installing Debian's ${name}`);
-  // Without a policy that forbids it, the package starts a system-wide server.
+  // Without a policy-rc.d script that forbids it, installing the package starts a system-wide server.
   const hasPolicy = existsSync(DEBIAN_SERVICE_POLICY);
   if (!hasPolicy) await writeFile(DEBIAN_SERVICE_POLICY, '#!/bin/sh\nexit 101\n', { mode: 0o755 });
   try {

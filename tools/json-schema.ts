@@ -1,4 +1,4 @@
-// Makes schema.json from the loader's own schema. `npm test -- json-schema --update` writes it.
+// Generates schema.json from the configuration's zod schema. `npm test -- json-schema --update` writes it.
 import { z } from 'zod';
 import { exchangeSchema, queueSchema, rootSchema } from '../src/config/schema.js';
 
@@ -14,7 +14,7 @@ export function jsonSchema(): JsonSchema {
     title: 'nestjs-warren configuration',
     ...root,
     properties: { ...root.properties, exchanges: named(exchangeSchema), queues: named(queueSchema) },
-    // A top-level key such as `x-defaults` only holds anchors.
+    // Top-level `x-` keys, such as `x-defaults`, are allowed as a place to define YAML anchors.
     patternProperties: { '^x-': {} },
     definitions: { variable: { type: 'string', pattern: '\\$\\{' } },
   };
@@ -26,7 +26,7 @@ function convert(schema: z.ZodType): JsonSchema {
   return loosen(converted);
 }
 
-/** Adds the forms that the loader tidies up before its schema sees them. */
+/** Also allows what the loader normalizes before validation: variables, empty keys, and one item for a list. */
 function loosen(schema: JsonSchema): JsonSchema {
   const { type, properties, items, anyOf } = schema;
   if (properties) {

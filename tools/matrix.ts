@@ -1,16 +1,16 @@
-// Runs the tests on several versions of RabbitMQ and Node, which come from conda-forge.
-// Arguments such as `3.13.7:24` choose the cells. All others go to vitest.
+// Runs the tests on several versions of RabbitMQ and Node, which come from conda-forge. Arguments such as `3.13.7:24`
+// choose the version combinations. All other arguments go to vitest.
 import { delimiter, join } from 'node:path';
 import { findRabbitMq } from './broker/installation.js';
 import { runCommand, exitCodeOf } from './command.js';
 import { installFromCondaForge, thisMachine } from './install-server.js';
 import { runVitest } from './vitest.js';
 
-/** Each supported version is in at least one. */
+/** The default `<RabbitMQ>:<Node>` combinations. Every supported version appears in at least one. */
 const COMBINATIONS = ['4.2.5:24', '3.13.7:24', '3.10.8:20'];
 const COMBINATION = /^\d+\.\d+\.\d+:\d+$/;
 
-/** The folder of that Node's programs. */
+/** Installs a major version of Node if needed, and returns its `bin` folder. */
 async function findNode(major: string): Promise<string> {
   const wanted = { spec: `nodejs=${major}`, folder: `node-${major}`, program: 'node' };
   const prefix = await installFromCondaForge(wanted, thisMachine([]));
@@ -25,7 +25,7 @@ async function runCombination(
 ): Promise<number> {
   const [broker, major] = combination.split(':') as [string, string];
   console.log(`\nRabbitMQ ${broker}, Node ${major}`);
-  // Here, so that test files which start their own brokers do not all install it at once.
+  // Install RabbitMQ up front, so that test files which start their own brokers do not all install it at once.
   await findRabbitMq(broker);
   const programs = await findNode(major);
   const env = {
@@ -41,7 +41,7 @@ await runCommand(async (stopped) => {
   const given = process.argv.slice(2);
   const malformed = given.find((arg) => /^\d+\.\d/.test(arg) && !COMBINATION.test(arg));
   if (malformed)
-    throw new Error(`A cell is <RabbitMQ>:<Node>, such as ${COMBINATIONS[0]}, not "${malformed}".`);
+    throw new Error(`A combination is <RabbitMQ>:<Node>, such as ${COMBINATIONS[0]}, not "${malformed}".`);
   const chosen = given.filter((arg) => COMBINATION.test(arg));
   const args = given.filter((arg) => !COMBINATION.test(arg));
 

@@ -1,5 +1,5 @@
-// `npm start`, `npm run demo` and `npm run flash-sale`: builds the sample app while a broker boots, then runs
-// one on the other.
+// Runs `npm start`, `npm run demo` and `npm run flash-sale`: builds the sample app while a broker boots, and then runs
+// the app against that broker.
 import { findRabbitMq } from './broker/installation.js';
 import { provideBroker } from './broker/launcher.js';
 import { runCommand, exitCodeOf } from './command.js';
@@ -11,7 +11,7 @@ import { spawnWithCleanup } from './cleanup-on-exit.js';
 interface Program {
   readonly onRabbitMq: string[];
   readonly inMemory?: string[];
-  /** Throws for wrong arguments, before anything slow has begun. */
+  /** Validates the arguments before the slow build and broker start. Throws if they are invalid. */
   readonly check?: (args: string[]) => unknown;
 }
 
@@ -31,7 +31,7 @@ const PROGRAMS = {
 const [name, ...args] = process.argv.slice(2);
 const program: Program = PROGRAMS[name as keyof typeof PROGRAMS];
 
-/** Undefined where no RabbitMQ can be had, none was asked for, and the program can do without. */
+/** Returns undefined if no RabbitMQ is available or was requested, and the program can run on a MemoryBroker. */
 async function startRabbitMq(): Promise<Awaited<ReturnType<typeof provideBroker>> | undefined> {
   const { RABBITMQ_URL, RABBITMQ_VERSION } = process.env;
   if (program.inMemory && !RABBITMQ_URL && !RABBITMQ_VERSION) {
@@ -39,7 +39,9 @@ async function startRabbitMq(): Promise<Awaited<ReturnType<typeof provideBroker>
       await findRabbitMq();
     } catch (error) {
       console.log((error as Error).message);
-      console.log('Until then, this runs on MemoryBroker, in real time: a stand-in that keeps nothing.');
+      console.log(
+        'Until then, this runs on MemoryBroker, in real time: an in-memory broker that stores nothing.',
+      );
       return undefined;
     }
   }

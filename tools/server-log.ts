@@ -5,7 +5,7 @@ import { spawnWithCleanup, type SpawnedProcess, type ProcessOptions } from './cl
 
 const BOOT_TIMEOUT_MS = 120_000;
 
-/** Runs a server's programs in its folder, and keeps what they print to explain a failed start. */
+/** Runs a server's commands in its folder, and saves their output so that a failed start can be explained. */
 export class ServerLog {
   private readonly file: string;
 

@@ -5,14 +5,14 @@ import { spawnWithCleanup } from './cleanup-on-exit.js';
 const root = join(import.meta.dirname, '..');
 
 export interface VitestOptions {
-  /** Laid over this process's environment. */
+  /** Environment variables that override those of this process. */
   env: NodeJS.ProcessEnv;
   stopped: Promise<NodeJS.Signals>;
-  /** The Node that runs it. By default, this one. */
+  /** The path of the Node binary that runs Vitest. Default: the current one. */
   node?: string;
 }
 
-/** Runs tests once and gives the exit code. They end with this process. */
+/** Runs Vitest once and returns its exit code. The tests are killed if this process ends. */
 export function runVitest(args: string[], options: VitestOptions): Promise<number> {
   const { env, stopped, node = process.execPath } = options;
   const vitest = [node, join(root, 'node_modules/vitest/vitest.mjs'), 'run', ...args];

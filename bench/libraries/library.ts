@@ -2,27 +2,27 @@ import type { Payload } from '../load.js';
 
 export const PREFETCH = 250;
 
-/** Nest's transport finds the handler by this, in an envelope around the payload. */
+/** The message pattern for Nest's own transport, which wraps each payload as `{ pattern, data }`. */
 export const NEST_PATTERN = 'job';
 
 export interface Setup {
   readonly url: string;
-  /** A durable queue, which exists already. */
+  /** The name of a durable queue that has already been declared. */
   readonly queue: string;
   readonly type: 'classic' | 'quorum';
-  /** False leaves a peer's socket on its defaults. */
+  /** Whether to set TCP_NODELAY. If false, the competing library keeps its default socket options. */
   readonly noDelay: boolean;
 }
 
 export type Send = (payload: Payload) => Promise<unknown>;
 
-/** One library, used as its own documentation shows. */
+/** An adapter for one benchmarked library, which uses it the way its own documentation shows. */
 export interface Library {
-  /** Sends persistent messages, and resolves at each one's confirm. */
+  /** Returns a function that publishes a persistent message and resolves on the broker's confirm. */
   publisher(setup: Setup): Promise<Send>;
-  /** Acks each message once `handle` has had its decoded payload. */
+  /** Starts a consumer that passes each decoded payload to `handle` and then acknowledges the message. */
   consumer(setup: Setup, handle: (payload: Payload) => void): Promise<unknown>;
-  /** Starts a server that echoes and acks each request, and gives a call to it, which is not persistent. */
+  /** Starts an RPC echo server, and returns a function that sends it a non-persistent request. */
   caller(setup: Setup): Promise<Send>;
 }
 

@@ -5,7 +5,7 @@ import type { Payload } from '../load.js';
 import { type Library, PREFETCH, type Setup } from './library.js';
 
 async function start({ url, queue, type }: Setup, providers?: Provider[]): Promise<RabbitClient> {
-  // Without `deadLetter: false`, a quorum queue would have other arguments than the one that the peers get.
+  // `deadLetter: false` gives a quorum queue the same arguments as the queue that the other libraries use.
   const queues = { [queue]: { type, prefetch: PREFETCH, deadLetter: false as const } };
   const app = await startApp(RabbitModule.forRoot({ config: { connection: { url }, queues } }), providers);
   return app.get(RabbitClient);

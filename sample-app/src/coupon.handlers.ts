@@ -14,10 +14,10 @@ export class CouponHandlers {
     private readonly store: ShopStore,
   ) {}
 
-  /** Runs when the time to pay is over. If it throws, it is retried as rabbit.yaml says, then parked. */
+  /** Runs when the payment deadline has passed. If it throws, it is retried as rabbit.yaml says, then parked. */
   @Subscribe('coupon.release.queue', { message: releaseCoupon, ack: 'manual' })
   async release(@Payload() lock: CouponLock, @Ctx() ctx: RabbitContext): Promise<void> {
-    // A message can arrive twice. Its id commits with the release, so the second one is skipped.
+    // A message can arrive twice. The inbox stores its id in the release's transaction, so a duplicate is skipped.
     const released = await this.inbox.once(ctx, (tx) => this.store.release(tx, lock.orderId));
     ctx.ack();
     if (released) this.logger.log(`Released ${lock.couponId}: order ${lock.orderId} was not paid in time`);

@@ -16,7 +16,7 @@ const SCHEMA = `
   );
   INSERT INTO coupons VALUES ('SAVE10', 10), ('SAVE20', 20), ('SAVE30', 30) ON CONFLICT DO NOTHING`;
 
-/** PostgreSQL at DATABASE_URL, or else PGlite: PostgreSQL inside this process, in memory. */
+/** Connects to DATABASE_URL if it is set. Otherwise uses PGlite, an in-memory PostgreSQL inside this process. */
 function openPool(): Pool {
   const connectionString = process.env.DATABASE_URL;
   return new Pool(connectionString ? { connectionString } : createPgConfig());

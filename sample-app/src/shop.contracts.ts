@@ -12,7 +12,7 @@ export type CouponLock = z.infer<typeof CouponLock>;
 export const Offer = z.object({ percentOff: z.int() });
 export type Offer = z.infer<typeof Offer>;
 
-/** It waits in the delay queue, and reaches the release queue when the time to pay is over. */
+/** This message waits in the delay queue, and reaches the release queue at the payment deadline. */
 export const releaseCoupon = defineMessage({
   exchange,
   routingKey: 'coupon.release.delay.routing.key',

@@ -29,7 +29,7 @@ export class ShopStore {
     return rows[0];
   }
 
-  /** Opens an order that holds the coupon, unless the coupon is taken. */
+  /** Creates an order and locks the coupon for it. Returns undefined if the coupon is not available. */
   async lock(tx: PoolClient, couponId: string): Promise<Order | undefined> {
     const { rows } = await tx.query<Order>(
       `WITH locked AS (
@@ -41,7 +41,7 @@ export class ShopStore {
     return rows[0];
   }
 
-  /** Pays an unpaid order, which uses up its coupon. Any other order is returned as it is. */
+  /** Marks an unpaid order as paid and its coupon as used. A paid or cancelled order is returned unchanged. */
   async pay(orderId: string): Promise<Order | undefined> {
     await this.pool.query(
       `WITH paid AS (UPDATE orders SET state = 'paid' WHERE id = $1 AND state = 'unpaid' RETURNING coupon_id)
@@ -52,7 +52,7 @@ export class ShopStore {
     return rows[0];
   }
 
-  /** Cancels an unpaid order and frees its coupon. False for any other order. */
+  /** Cancels an unpaid order and frees its coupon. Returns false if the order is not unpaid. */
   async release(tx: PoolClient, orderId: string): Promise<boolean> {
     const { rowCount } = await tx.query(
       `WITH cancelled AS (

@@ -14,7 +14,7 @@ export async function startCluster(size: number, options: BrokerOptions = {}): P
   };
   try {
     while (nodes.length < size) nodes.push(await startBroker({ ...options, join: first.node }));
-    // A node that cannot join boots all the same, on its own.
+    // A node that fails to join the cluster still boots on its own, so the membership has to be checked.
     const members = await first.ctl('eval', 'rabbit_nodes:all_running().');
     const notJoined = nodes.find(({ node }) => !members.includes(node.name));
     if (notJoined)
@@ -26,7 +26,7 @@ export async function startCluster(size: number, options: BrokerOptions = {}): P
   }
 }
 
-/** The leader of Khepri, the store of queues and bindings. Mnesia has no leader, so there it is the first node. */
+/** The leader of Khepri, RabbitMQ's metadata store. With Mnesia, which has no leader, it is the first node. */
 export async function metadataLeader(nodes: readonly Broker[]): Promise<Broker> {
   const leader = await nodes[0]!.ctl('eval', 'ra_leaderboard:lookup_leader(rabbitmq_metadata).');
   return nodes.find(({ node }) => leader.includes(node.name)) ?? nodes[0]!;

@@ -2,13 +2,13 @@ import { connect, type Channel } from 'amqplib';
 
 type Declare = (this: Channel, name: string, ...rest: unknown[]) => Promise<unknown>;
 
-/** The module's own queues that go by themselves. */
+/** The module's temporary queues, which the broker deletes by itself. */
 const TEMPORARY = /\.(flush|canary)\.[0-9a-f]+$/;
 
 export interface Declarations {
   readonly queues: Set<string>;
   readonly exchanges: Set<string>;
-  /** Deletes the recorded objects whose names contain `mark`, forgets all, and gives the names it spared. */
+  /** Deletes the recorded objects whose names contain `mark`, clears the record, and returns the other names. */
   deleteMarked(mark: string): Promise<string[]>;
 }
 
@@ -46,7 +46,7 @@ export async function recordDeclarations(url: string): Promise<Declarations> {
 
 function recording(declare: Declare, names: Set<string>): Declare {
   return function (name, ...rest) {
-    // The broker names or owns the empty name and `amq.*`, and a longer name cannot exist.
+    // Skip names that need no cleanup: server-named, reserved (`amq.*`), temporary, or too long to exist.
     if (name && !name.startsWith('amq.') && Buffer.byteLength(name) <= 255 && !TEMPORARY.test(name))
       names.add(name);
     return declare.call(this, name, ...rest);
@@ -57,7 +57,7 @@ async function withChannel(url: string, use: (channel: Channel) => unknown): Pro
   const connection = await connect(url, { noDelay: true, timeout: 30_000 });
   try {
     const channel = await connection.createChannel();
-    // The call that caused a channel error rejects with it.
+    // Channel errors are ignored here, because the call that caused one also rejects with it.
     channel.on('error', () => {});
     await use(channel);
   } finally {

@@ -12,9 +12,9 @@ const DEFAULT_VERSION = '4.2.5';
 const DEBIAN_SERVER = '/usr/lib/rabbitmq/bin/rabbitmq-server';
 
 export interface Installation {
-  /** The folder of the real `rabbitmq-server` and `rabbitmqctl`. The wrappers on PATH switch user. */
+  /** The folder of the real `rabbitmq-server` and `rabbitmqctl`, not the wrappers on PATH that switch user. */
   scripts: string;
-  /** A PATH on which its Erlang is found. */
+  /** A PATH that includes the Erlang which this RabbitMQ needs. */
   path: string;
 }
 

@@ -12,7 +12,7 @@ export interface BrokerOptions extends NodeOptions {
   version?: string;
 }
 
-/** The broker at RABBITMQ_URL, which `stop` leaves alone, or else a throwaway one. */
+/** Returns the broker at RABBITMQ_URL, which `stop` does not touch, or else starts a throwaway one. */
 export async function provideBroker(): Promise<Pick<Broker, 'url' | 'stop'>> {
   const url = process.env.RABBITMQ_URL;
   return url ? { url, stop: () => Promise.resolve() } : startBroker();
@@ -34,9 +34,9 @@ export async function startBroker(options: BrokerOptions = {}): Promise<Broker> 
 }
 
 export class Broker {
-  /** For RabbitMQ's default user, `guest`. */
+  /** The AMQP URL, which logs in as RabbitMQ's default user, `guest`. */
   readonly url: string;
-  /** Answers only with the `management` option. */
+  /** The management API's URL. It works only if the broker was started with the `management` option. */
   readonly managementUrl: string;
   private readonly log: ServerLog;
   private readonly epmd?: SpawnedProcess;
@@ -66,7 +66,7 @@ export class Broker {
     await this.server?.kill();
   }
 
-  /** Ends the node in good order, as an upgrade would. Its data stays for `restart`. */
+  /** Stops the node gracefully, as an upgrade would. Its data is kept for `restart`. */
   async shutDown(): Promise<void> {
     await this.server?.kill('SIGTERM');
   }

@@ -7,7 +7,7 @@ import { freePort } from './ports.js';
 export interface NodeOptions {
   /** Turns on the management plugin, which slows the boot. */
   management?: boolean;
-  /** Further lines of rabbitmq.conf. They win over the launcher's own. */
+  /** Extra rabbitmq.conf settings, which override the launcher's own. */
   config?: Record<string, string | number | boolean>;
   /** Flags for the node's Erlang VM, for settings that rabbitmq.conf has no key for. */
   erlangFlags?: string;
@@ -17,7 +17,7 @@ export interface NodeOptions {
 
 export interface NodeSetup {
   name: string;
-  /** The secret by which the nodes of a cluster know each other. */
+  /** The Erlang cookie, which the nodes of a cluster share to authenticate each other. */
   cookie: string;
   ports: Record<'amqp' | 'management' | 'distribution' | 'epmd', number>;
   /** The whole environment of the node and its tools: nothing of the machine's own RabbitMQ leaks in. */

@@ -2,9 +2,9 @@ import type { Broker } from './launcher.js';
 
 export interface QueueContents {
   queue: string;
-  /** Ready, unacked and dead letters together. Undefined if the queue does not answer, as without a leader. */
+  /** Ready, unacked and dead-lettered messages. Undefined if the queue does not answer, as when it has no leader. */
   messages?: number;
-  /** Those that a quorum queue has yet to hand to its dead-letter exchange. AMQP does not count them. */
+  /** Dead letters that a quorum queue has not yet passed to its dead-letter exchange. AMQP does not count them. */
   deadLetters: number;
 }
 
@@ -20,7 +20,7 @@ const COUNT_MESSAGES = `
     io:format("~p ~p ~ts~n", [Messages, DeadLetters, element(4, amqqueue:get_name(Q))])
   end, rabbit_amqqueue:list()).`;
 
-/** The queues of the whole cluster that hold messages, or may. The ladder's probe always holds canaries, and is left out. */
+/** Lists the cluster's queues that may hold messages, except the delay ladder's probe queue, which always does. */
 export async function nonEmptyQueues(broker: Broker): Promise<QueueContents[]> {
   const output = await broker.ctl('eval', COUNT_MESSAGES);
   return [...output.matchAll(/^(\d+|unknown) (\d+) (.+)$/gm)]

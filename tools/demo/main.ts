@@ -14,7 +14,7 @@ await runCommand(async (stopped) => {
   const broker = await openSampleBroker('demo');
   const root = RabbitModule.forRoot(shopOptions(broker.url, broker.prefix, TIME_TO_PAY_MS));
 
-  // The story uses up its coupons, so it gets the embedded database.
+  // The demo uses up its coupons, so it always runs on the in-memory database.
   delete process.env.DATABASE_URL;
   const shop = await Test.createTestingModule({ imports: [root, ShopModule, ...broker.imports] })
     .overrideProvider(ShopStore)

@@ -7,7 +7,7 @@ export interface Release {
   at: number;
 }
 
-/** The shop's store, which also notes each release and can be told to fail one. */
+/** A ShopStore that records every coupon release, and can be told to fail the next one. */
 export class RecordingStore extends ShopStore {
   readonly releases: Release[] = [];
   failsNext = false;

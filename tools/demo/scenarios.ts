@@ -13,7 +13,7 @@ export interface DemoApp {
   admin: RabbitAdmin;
 }
 
-/** Plays four scenes and prints what it sees. Throws at the first outcome that is wrong. */
+/** Runs the four demo scenarios and prints each step. Throws at the first unexpected outcome. */
 export async function runScenarios(app: DemoApp): Promise<void> {
   for (const scenario of [paidOrder, unpaidOrder, failingRelease, badMessage]) await scenario(app);
 }

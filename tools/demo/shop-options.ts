@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import type { RabbitModuleOptions } from 'nestjs-warren';
 
-/** The sample's rabbit.yaml under names that start with `prefix`, so that it can share any broker. */
+/** Loads the sample's rabbit.yaml with every broker name prefixed, so that the demo can use a shared broker. */
 export function shopOptions(url: string | undefined, prefix: string, timeToPay: number): RabbitModuleOptions {
   return {
     file: join(import.meta.dirname, '../../sample-app/rabbit.yaml'),

@@ -1,14 +1,14 @@
 import type { OrdersService } from '../../sample-app/dist/flash-sale/orders.service.js';
 
-/** Orders in flight are memory, so their number is fixed. */
+/** The number of concurrent customers is fixed, which bounds the memory used by unconfirmed orders. */
 const CUSTOMERS = 500;
 
-/** Customers who each place their next order as soon as the last one is confirmed. */
+/** Simulates customers who each place their next order as soon as the previous one is confirmed. */
 export class LoadGenerator {
   accepted = 0;
-  /** Why an order was refused. The crowd then goes home. */
+  /** The error of the first order that failed. No more orders are placed after it. */
   error: string | undefined;
-  /** How long the orders took to arrive. Undefined while they still do. */
+  /** How long it took to place all orders. Undefined until that has finished. */
   seconds: number | undefined;
   private placed = 0;
 
@@ -17,7 +17,7 @@ export class LoadGenerator {
     private readonly orders: number,
   ) {}
 
-  /** Never rejects. */
+  /** Places all orders. It never rejects: a failure is stored in `error`. */
   async run(): Promise<void> {
     const startedAt = performance.now();
     await Promise.all(Array.from({ length: CUSTOMERS }, () => this.placeOrders()));

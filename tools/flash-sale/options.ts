@@ -1,13 +1,13 @@
 export interface SaleOptions {
   readonly orders: number;
-  /** The writes a second above which the store fails. */
+  /** The number of writes per second above which the store fails. */
   readonly capacity: number;
 }
 
 const MAX_COUNT = 10_000_000;
 const USAGE = 'Usage: npm run flash-sale [orders]';
 
-/** From the command's arguments and STORE_CAPACITY. Throws for what is wrong with them. */
+/** Reads the options from the command's arguments and STORE_CAPACITY. Throws if they are invalid. */
 export function readSaleOptions([orders = '200000', ...rest]: string[]): SaleOptions {
   if (rest.length > 0) throw new Error(`There is only one argument. ${USAGE}`);
   return {

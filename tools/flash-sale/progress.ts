@@ -17,13 +17,13 @@ export interface SaleRun {
   readonly queue: string;
 }
 
-/** As the broker counts them. */
+/** Message counts as reported by the broker. */
 export interface QueueDepths {
   readonly parked: number;
   readonly peakBacklog: number;
 }
 
-/** Shows the progress until each accepted order is stored or parked, nothing moves any more, or the signal fires. */
+/** Shows a progress bar until every accepted order is stored or parked, progress stalls, or `signal` aborts. */
 export async function showProgress(run: SaleRun, signal: AbortSignal): Promise<QueueDepths> {
   const { orders, load, store, admin, queue } = run;
   const bar = new SingleBar({

@@ -11,7 +11,7 @@ import {
 const CONDA_PACKAGE = { spec: 'postgresql=17', folder: 'postgresql-17', program: 'initdb' };
 const DEBIAN_VERSIONS = '/usr/lib/postgresql';
 
-/** Root's server runs as another user, who cannot enter root's home. */
+/** The install folder for root. PostgreSQL then runs as another user, who cannot read root's home folder. */
 const CACHE_OF_ROOT = '/var/cache/nestjs-warren';
 
 /**

@@ -13,12 +13,12 @@ const NOBODY = { uid: 65534, gid: 65534 };
 const SETTINGS = {
   listen_addresses: '127.0.0.1',
   unix_socket_directories: '',
-  // In the data folder, so that a killed server leaves nothing in /dev/shm.
+  // Keeps shared memory in the data folder, so that a killed server leaves nothing in /dev/shm.
   dynamic_shared_memory_type: 'mmap',
 };
 
 export interface PostgresOptions {
-  /** Further lines of postgresql.conf. `fsync: 'off'` is faster, and loses nothing in `kill`. */
+  /** Extra postgresql.conf settings. `fsync: 'off'` is faster, and `kill` still loses no data with it. */
   settings?: Record<string, string | number>;
   /** The folder of `postgres` and `initdb`. By default whatever is found first. */
   programs?: string;
@@ -40,7 +40,7 @@ export async function startPostgres({ settings, programs }: PostgresOptions = {}
 }
 
 export class Postgres {
-  /** For the superuser, whose password is random. */
+  /** The connection URL for the superuser, whose password is random. */
   readonly url: string;
   private readonly password = randomBytes(12).toString('hex');
   private readonly user = process.getuid?.() === 0 ? NOBODY : undefined;
@@ -57,7 +57,7 @@ export class Postgres {
     this.log = new ServerLog('PostgreSQL', { cwd: folder.path, env, ...this.user });
   }
 
-  /** Makes the empty database. */
+  /** Creates the data folder with `initdb`. */
   async create(): Promise<void> {
     if (this.user) await chown(this.folder.path, this.user.uid, this.user.gid);
     await writeFile(join(this.folder.path, 'password'), this.password, { mode: 0o644 });

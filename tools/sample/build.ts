@@ -6,7 +6,7 @@ import { spawnWithCleanup } from '../cleanup-on-exit.js';
 const root = join(import.meta.dirname, '../..');
 export const sampleApp = join(root, 'sample-app');
 
-/** Builds the package and then the sample app, each unless nothing has changed since the last time. */
+/** Builds the package and then the sample app, skipping each if it is unchanged since its last build. */
 export async function buildSampleApp(): Promise<void> {
   await build('the package', root, 'dist/esm', ['src', 'package-lock.json']);
   await build('the sample app', sampleApp, 'dist', ['src', '../dist/esm']);
@@ -15,7 +15,7 @@ export async function buildSampleApp(): Promise<void> {
 async function build(what: string, cwd: string, output: string, inputs: string[]): Promise<void> {
   const sources = fingerprint(cwd, [...inputs, 'tsconfig.json', 'tsconfig.build.json']);
   const stamp = (): string => `${sources} ${fingerprint(cwd, [output])}`;
-  // Outside the output, all of which is published.
+  // The stamp file is kept outside the output folder, because everything in that folder is published.
   const stampFile = join(cwd, '.built-from');
   if (existsSync(stampFile) && readFileSync(stampFile, 'utf8') === stamp()) return;
 
@@ -26,7 +26,7 @@ async function build(what: string, cwd: string, output: string, inputs: string[]
   writeFileSync(stampFile, stamp());
 }
 
-/** Changes when anything at or below these paths is written, added or removed. */
+/** A hash that changes when any file under these paths is written, added or removed. */
 function fingerprint(folder: string, paths: string[]): string {
   const hash = createHash('sha256');
   const add = (path: string): void => {

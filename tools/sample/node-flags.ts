@@ -1,5 +1,5 @@
-/** PGlite is WebAssembly. Optimizing it takes V8 several seconds, which the sample's few queries never win back. */
+/** Skips V8's optimization of PGlite's WebAssembly, which takes seconds and does not pay off for a few queries. */
 export const QUICK_PGLITE = '--liftoff-only';
 
-/** With room to spare, V8 lets garbage pile up for longer in a long run. This also ends a run that leaks. */
+/** Caps the heap, so that measured memory is not inflated by lazy garbage collection, and a leak crashes the run. */
 export const FIXED_HEAP = ['--max-old-space-size=128', '--max-semi-space-size=8'];

@@ -4,20 +4,20 @@ import { connect } from 'amqplib';
 import { MemoryBroker } from 'nestjs-warren/testing';
 import { recordDeclarations } from '../broker/declarations.js';
 
-/** The broker on which the sample app is shown. */
+/** The broker that the demo or the flash sale runs on. */
 export interface SampleBroker {
-  /** Such as `RabbitMQ 4.2.5`. */
+  /** The broker's display name, such as `RabbitMQ 4.2.5`. */
   readonly name: string;
   readonly url: string | undefined;
-  /** What puts an app on this broker, when it is not RabbitMQ. */
+  /** The Nest modules that connect an app to a MemoryBroker. Empty for a real RabbitMQ. */
   readonly imports: DynamicModule[];
-  /** To start every name with, since others may use the broker too. */
+  /** A unique prefix for all exchange and queue names, since the broker may be shared. */
   readonly prefix: string;
-  /** Deletes all that was declared under the prefix. */
+  /** Deletes every exchange and queue that was declared with the prefix. */
   cleanUp(): Promise<unknown>;
 }
 
-/** The RabbitMQ at RABBITMQ_URL, or without that a MemoryBroker in real time. */
+/** Uses the RabbitMQ at RABBITMQ_URL if that is set, and otherwise a real-time MemoryBroker. */
 export async function openSampleBroker(label: string): Promise<SampleBroker> {
   const url = process.env.RABBITMQ_URL;
   const prefix = `${label}-${randomBytes(3).toString('hex')}`;

@@ -1,4 +1,4 @@
-// What `npm start` runs in place of the sample app's own main.ts, where no RabbitMQ can be had.
+// `npm start` runs this instead of the sample app's main.ts when no RabbitMQ is available.
 import { Logger } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { MemoryBroker } from 'nestjs-warren/testing';

@@ -2,14 +2,14 @@ import { setTimeout as sleep } from 'node:timers/promises';
 
 const WRITE_MS = 2;
 
-/** Stands for a database that fails when it gets more than `capacity` writes within a second. */
+/** Simulates a database that fails when it gets more than `capacity` writes within a second. */
 export class LimitedStore {
-  /** Distinct orders: one that is saved twice counts once. */
+  /** The number of distinct orders saved. An order that is saved twice counts once. */
   stored = 0;
   failures = 0;
-  /** The most writes that it got within any one second, failed ones included. */
+  /** The highest number of writes in any one second, including failed writes. */
   peakRate = 0;
-  /** One bit for each order, so that the app's memory says something about the app. */
+  /** One bit per saved order, so that this store barely affects the app's measured memory use. */
   private readonly saved: Uint8Array;
   /** The times of the last second's writes. */
   private readonly recent: number[] = [];
@@ -32,7 +32,7 @@ export class LimitedStore {
     this.saved[byte]! |= bit;
   }
 
-  /** Returns the writes of the last second, with this one. */
+  /** Records a write, and returns the number of writes in the last second. */
   private countWrite(): number {
     const now = performance.now();
     this.recent.push(now);

@@ -19,12 +19,12 @@ export class OrdersService {
     private readonly store: LimitedStore,
   ) {}
 
-  /** An order is safe once the broker has confirmed it, so its customer never waits for the store. */
+  /** Queues an order. It is safe once the broker confirms it, so the customer never waits for the database. */
   async accept(order: SaleOrder): Promise<void> {
     await this.rabbit.publish(orderPlaced, order);
   }
 
-  /** Runs no more often than the rateLimit of flash-sale.yaml allows. */
+  /** Saves an order. The `rateLimit` in flash-sale.yaml limits how often this handler runs. */
   @Subscribe('sale.orders.queue', { message: orderPlaced })
   async save(order: SaleOrder): Promise<void> {
     await this.store.save(order.number);
