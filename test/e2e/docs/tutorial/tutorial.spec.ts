@@ -49,7 +49,7 @@ async function startService(server: string) {
     service,
     broker,
     /** Sends the request of the page's `curl` command for this coupon, and gives the status code. */
-    async order(couponId: string) {
+    order: async (couponId: string) => {
       const curl = /^curl [\d.:]+(\S+) -H '(.*?): (.*?)' -d '(.*)'$/;
       const [, path, header, value, body] = curl.exec(commands(`"couponId":"${couponId}"`)[0]!)!;
       return (await fetch(origin + path, { method: 'POST', headers: { [header!]: value! }, body })).status;
