@@ -41,8 +41,8 @@ export class EnvelopeResponder extends RpcResponder {
 
   protected override errorReplies(error: unknown, attempt: RunningAttempt): Reply[] {
     if (!(error instanceof RpcException)) this.report(error, attempt);
-    const told = this.callerErrors.get(attempt.ctx);
-    return (told ? [told, INTERNAL_ERROR] : [INTERNAL_ERROR]).map((err) => ({
+    const callerError = this.callerErrors.get(attempt.ctx);
+    return (callerError ? [callerError, INTERNAL_ERROR] : [INTERNAL_ERROR]).map((err) => ({
       payload: { err, isDisposed: true } satisfies ReplyEnvelope,
       contentType: JSON_TYPE,
     }));

@@ -22,9 +22,9 @@ export class RabbitClientProxy
   implements OnApplicationShutdown
 {
   readonly #options: RabbitClientProxyOptions;
-  readonly #endpoint: RestartableRuntime;
+  readonly #core: RestartableRuntime;
   readonly #throttle: LogThrottle;
-  readonly #emitting = new Set<Promise<unknown>>();
+  readonly #pendingEmits = new Set<Promise<unknown>>();
   #connecting: Promise<void> | undefined;
 
   /** Throws `INVALID_CONFIG`. It connects at the first message, or at `connect()`. */
@@ -34,14 +34,14 @@ export class RabbitClientProxy
     if (!options.queue && !options.exchange)
       throw invalidConfig('RabbitClientProxy needs a queue or an exchange to send to.');
     this.#options = options;
-    this.#endpoint = new RestartableRuntime(options, (status) => this._status$.next(status));
-    const { runtime, logger } = this.#endpoint;
+    this.#core = new RestartableRuntime(options, (status) => this._status$.next(status));
+    const { runtime, logger } = this.#core;
     this.#throttle = new LogThrottle(runtime.transport.clock, (line) => logger.error(line));
   }
 
   connect(): Promise<void> {
     if (this.#connecting) return this.#connecting;
-    this.#connecting = this.#endpoint
+    this.#connecting = this.#core
       .open((runtime) => runtime.open())
       .finally(() => (this.#connecting = undefined));
     // The call that asked for it may be refused, and then nobody waits for this.
@@ -51,8 +51,8 @@ export class RabbitClientProxy
 
   /** Waits for the events that are on their way, and disconnects. */
   async close(): Promise<void> {
-    await Promise.all(this.#emitting);
-    await this.#endpoint.close();
+    await Promise.all(this.#pendingEmits);
+    await this.#core.close();
     this.#throttle.flush();
   }
 
@@ -62,12 +62,10 @@ export class RabbitClientProxy
 
   /** Sends at once, with or without a subscriber. A failure that has no subscriber is logged. */
   override emit<Result = unknown, Input = unknown>(pattern: unknown, data: Input): Observable<Result> {
-    let isWatched = false;
+    let hasSubscriber = false;
     const log = (error: unknown): void => {
-      if (!isWatched && this.#throttle.allows('failed events'))
-        this.#endpoint.logger.error(
-          printable(`An emit() without a subscriber failed: ${errorMessage(error)}`),
-        );
+      if (!hasSubscriber && this.#throttle.allows('failed events'))
+        this.#core.logger.error(printable(`An emit() without a subscriber failed: ${errorMessage(error)}`));
     };
     let sent: Promise<Result>;
     try {
@@ -80,14 +78,14 @@ export class RabbitClientProxy
       // A subscriber that hears of the refusal at once holds no memory until the end of the turn.
       void Promise.resolve(error).then(log);
       return throwError(() => {
-        isWatched = true;
+        hasSubscriber = true;
         return error;
       });
     }
-    const settled = sent.catch(log).finally(() => this.#emitting.delete(settled));
-    this.#emitting.add(settled);
+    const settled = sent.catch(log).finally(() => this.#pendingEmits.delete(settled));
+    this.#pendingEmits.add(settled);
     return defer(() => {
-      isWatched = true;
+      hasSubscriber = true;
       return sent;
     });
   }
@@ -103,21 +101,21 @@ export class RabbitClientProxy
 
   /** The events are `connect`, `disconnect`, `blocked` and `unblocked`. */
   override on(event: string, listener: Function): void {
-    this.#endpoint.on(event, listener);
+    this.#core.on(event, listener);
   }
 
   /** Always throws: the driver is not exposed. */
   unwrap(): never {
-    return this.#endpoint.unwrap();
+    return this.#core.unwrap();
   }
 
   protected dispatchEvent<T>(packet: ReadPacket): Promise<T> {
-    return this.#endpoint.runtime.publisher.start(this.#wrap(packet)).then(ignore) as Promise<T>;
+    return this.#core.runtime.publisher.start(this.#toRequest(packet)).then(ignore) as Promise<T>;
   }
 
   protected publish(packet: ReadPacket, callback: (packet: WritePacket) => void): () => void {
-    const { requester } = this.#endpoint.runtime;
-    const replies = requester.observe(this.#wrap(packet, randomUUID()), (emit) => (reply): boolean => {
+    const { requester } = this.#core.runtime;
+    const replies = requester.observe(this.#toRequest(packet, randomUUID()), (emit) => (reply): boolean => {
       const { err, response, isDisposed } = toReplyEnvelope(requester.decodeReply(reply, {}));
       if (err) throw err;
       if (response !== undefined) emit(response);
@@ -137,7 +135,10 @@ export class RabbitClientProxy
   }
 
   /** `metadata` is what a dispatch hook of Nest 12 has added. */
-  #wrap({ pattern, data: given, metadata }: ReadPacket & { metadata?: object }, id?: string): RpcRequest {
+  #toRequest(
+    { pattern, data: given, metadata }: ReadPacket & { metadata?: object },
+    id?: string,
+  ): RpcRequest {
     const { exchange = '', queue = '' } = this.#options;
     const { data, options } = given instanceof RmqRecord ? given : new RmqRecord<unknown>(given);
     return {

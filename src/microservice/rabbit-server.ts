@@ -33,7 +33,7 @@ export class RabbitServer extends Server implements CustomTransportStrategy {
   readonly #queue: string;
   /** Its name on the broker. */
   readonly #exchange: string | undefined;
-  readonly #endpoint: RestartableRuntime;
+  readonly #core: RestartableRuntime;
 
   /** Throws `INVALID_CONFIG`. */
   constructor(options: RabbitServerOptions) {
@@ -41,9 +41,9 @@ export class RabbitServer extends Server implements CustomTransportStrategy {
     checkOptions('RabbitServer', options, MICROSERVICE_KEYS);
     if (!options.queue) throw invalidConfig('RabbitServer needs a queue to consume.');
     this.#queue = options.queue;
-    this.#endpoint = new RestartableRuntime(options, (status) => this._status$.next(status));
+    this.#core = new RestartableRuntime(options, (status) => this._status$.next(status));
     const { exchange } = options;
-    const { exchanges } = this.#endpoint.runtime.plan;
+    const { exchanges } = this.#core.runtime.plan;
     this.#exchange = exchange?.startsWith('amq.') ? exchange : exchanges.get(exchange ?? '')?.name;
     if (exchange !== undefined && this.#exchange === undefined) {
       throw invalidConfig(
@@ -53,22 +53,22 @@ export class RabbitServer extends Server implements CustomTransportStrategy {
   }
 
   listen(callback: (error?: unknown) => void): void {
-    this.#endpoint.open((runtime) => this.#start(runtime)).then(() => callback(), callback);
+    this.#core.open((runtime) => this.#start(runtime)).then(() => callback(), callback);
   }
 
   /** Stops consuming, lets handlers finish and disconnects, all within `shutdown.timeout`. */
   close(): Promise<void> {
-    return this.#endpoint.close();
+    return this.#core.close();
   }
 
   /** The events are `connect`, `disconnect`, `blocked` and `unblocked`. */
   on(event: string, listener: Function): void {
-    this.#endpoint.on(event, listener);
+    this.#core.on(event, listener);
   }
 
   /** Always throws: the driver is not exposed. */
   unwrap(): never {
-    return this.#endpoint.unwrap();
+    return this.#core.unwrap();
   }
 
   async #start(runtime: Runtime): Promise<void> {
@@ -78,19 +78,19 @@ export class RabbitServer extends Server implements CustomTransportStrategy {
       name: 'RabbitServer',
       options: runtime.plan.queues.get(queue)?.consume.ack === 'manual' ? { ack: 'manual' } : {},
       responder,
-      run: (body, ctx) => this.#run(body, ctx as RabbitContext, runtime, responder),
+      run: (body, ctx) => this.#handleMessage(body, ctx as RabbitContext, runtime, responder),
     });
     await runtime.open();
     await runtime.startConsuming();
   }
 
-  async #run(
+  async #handleMessage(
     body: unknown,
     ctx: RabbitContext,
     runtime: Runtime,
     responder: EnvelopeResponder,
   ): Promise<unknown> {
-    const { pattern, data, handler } = this.#match(body, ctx);
+    const { pattern, data, handler } = this.#findHandler(body, ctx);
     if (!handler) {
       responder.callerErrors.set(ctx, NO_HANDLER);
       throw new BadMessage('unhandled', `no handler takes the pattern ${quote(pattern.slice(0, 255))}`);
@@ -98,7 +98,7 @@ export class RabbitServer extends Server implements CustomTransportStrategy {
 
     const channel = new RmqChannelAdapter(ctx, runtime.publisher);
     const context = new ErrorCapturingContext([channel.message, channel, pattern]);
-    const result = await this.#call(handler, data, context);
+    const result = await this.#callHandler(handler, data, context);
     const values = (isObservable(result) ? result : of(result)).pipe(
       catchError((filtered: unknown) => {
         responder.callerErrors.set(ctx, filtered);
@@ -116,7 +116,7 @@ export class RabbitServer extends Server implements CustomTransportStrategy {
   }
 
   /** Nest's instrumentation wraps a handler in this hook, which its first releases of 11 do not have. */
-  #call(handler: MessageHandler, data: unknown, context: ErrorCapturingContext): Promise<unknown> {
+  #callHandler(handler: MessageHandler, data: unknown, context: ErrorCapturingContext): Promise<unknown> {
     return new Promise((resolve) => {
       const call = async (): Promise<void> =>
         resolve(await handler(data, context).catch((error: unknown) => throwError(() => error)));
@@ -125,21 +125,25 @@ export class RabbitServer extends Server implements CustomTransportStrategy {
     });
   }
 
-  #match(body: unknown, ctx: RabbitContext): Match {
+  #findHandler(body: unknown, ctx: RabbitContext): Match {
     const { routingKey } = ctx;
     if (!isEnvelope(body)) {
       // On Nest's transport, a handler without a pattern takes the messages of other senders.
-      const handler = this.#byKey(routingKey) ?? this.messageHandlers.get(undefined as never);
+      const handler = this.#findByKey(routingKey) ?? this.messageHandlers.get(undefined as never);
       return { pattern: routingKey, data: body, handler };
     }
     if (ctx.exchange === this.#exchange)
-      return { pattern: routingKey, data: body.data, handler: this.#byKey(routingKey) };
+      return { pattern: routingKey, data: body.data, handler: this.#findByKey(routingKey) };
     const pattern = typeof body.pattern === 'string' ? body.pattern : JSON.stringify(body.pattern);
-    return { pattern, data: body.data, handler: this.getHandlerByPattern(pattern) ?? this.#byKey(pattern) };
+    return {
+      pattern,
+      data: body.data,
+      handler: this.getHandlerByPattern(pattern) ?? this.#findByKey(pattern),
+    };
   }
 
   /** As in Nest: the handler of this very key, or else the first whose wildcards match it. */
-  #byKey(key: string): MessageHandler | undefined {
+  #findByKey(key: string): MessageHandler | undefined {
     const exact = this.messageHandlers.get(key);
     if (exact || !isShortString(key)) return exact;
     const words = wordsOf(key);

@@ -15,7 +15,7 @@ export class RmqChannelAdapter {
   readonly message: object;
   readonly #ctx: RabbitContext;
   readonly #publisher: Publisher;
-  readonly #sends: Promise<unknown>[] = [];
+  readonly #publishes: Promise<unknown>[] = [];
   #hasReturned = false;
 
   constructor(ctx: RabbitContext, publisher: Publisher) {
@@ -42,10 +42,10 @@ export class RmqChannelAdapter {
 
   publish(exchange: string, routingKey: string, content: Buffer, options?: RecordOptions): boolean {
     // As with the driver, a message that no queue takes is no failure unless the options say so.
-    const given = toPublishOptions({ mandatory: false, ...options });
-    const sent = this.#publisher.publish(exchange, routingKey, content, given);
+    const publishOptions = toPublishOptions({ mandatory: false, ...options });
+    const sent = this.#publisher.publish(exchange, routingKey, content, publishOptions);
     sent.catch(ignore);
-    this.#sends.push(sent);
+    this.#publishes.push(sent);
     return true;
   }
 
@@ -56,15 +56,15 @@ export class RmqChannelAdapter {
   /** For when the handler has returned. Rejects if the broker did not take something that it published. */
   async waitForConfirms(): Promise<void> {
     this.#hasReturned = true;
-    await Promise.all(this.#sends);
+    await Promise.all(this.#publishes);
   }
 
-  #settle(message: object, how: (ctx: RabbitContext) => void): void {
+  #settle(message: object, settle: (ctx: RabbitContext) => void): void {
     const ctx = (channelByMessage.get(message) ?? this).#ctx;
-    if (this.#sends.length === 0) return how(ctx);
+    if (this.#publishes.length === 0) return settle(ctx);
     const isLate = this.#hasReturned;
-    Promise.all(this.#sends).then(
-      () => how(ctx),
+    Promise.all(this.#publishes).then(
+      () => settle(ctx),
       // Otherwise `confirmed` fails the attempt, with the cause.
       () => isLate && ctx.retry(),
     );

@@ -6,25 +6,25 @@ import { hasEnhancer, type InstanceWrapper } from './internals/container.js';
 import { ENHANCER_KINDS } from './rabbit-module-options.js';
 
 /** Throws `INVALID_CONFIG` for a handler that would run without a guard, or the like, that was written for it. */
-export function checkEnhancers(host: InstanceWrapper, prototype: object, method: string): void {
+export function checkEnhancers(wrapper: InstanceWrapper, prototype: object, method: string): void {
   const { name } = prototype.constructor;
-  const refusal = (what: string): RabbitError =>
+  const missing = (what: string): RabbitError =>
     new RabbitError('INVALID_CONFIG', `${name}.${method} would run without ${what}`);
 
   for (const enhancer of ownEnhancers(prototype, method)) {
-    if (typeof enhancer !== 'function' || hasEnhancer(host, enhancer)) continue;
-    throw refusal(
+    if (typeof enhancer !== 'function' || hasEnhancer(wrapper, enhancer)) continue;
+    throw missing(
       `${enhancer.name}: Nest makes that only for a class that a module lists. List ${name} itself in providers, ` +
         `or pass an instance of ${enhancer.name}.`,
     );
   }
 
-  const declarer = declaringPrototypeOf(prototype, method);
-  const [inherited, own] = [declarer, prototype].map((owner) => Reflect.get(owner, method) as object);
+  const parent = declaringPrototypeOf(prototype, method);
+  const [inherited, own] = [parent, prototype].map((owner) => Reflect.get(owner, method) as object);
   for (const kind of ENHANCER_KINDS) {
     if (enhancersOn(inherited!, [kind]).length === 0 || enhancersOn(own!, [kind]).length > 0) continue;
-    throw refusal(
-      `the ${kind} of ${declarer.constructor.name}.${method}, which it overrides. Repeat them, or repeat the ` +
+    throw missing(
+      `the ${kind} of ${parent.constructor.name}.${method}, which it overrides. Repeat them, or repeat the ` +
         "handler's decorator to do without.",
     );
   }

@@ -16,19 +16,19 @@ const MIDDLEWARE_KEYS = ['publish', 'consume', 'events'];
  * The compiler lets a factory, or `ClientsModule`, give any further key, and a mistake here would show only at the
  * first message. `user` names who was given the options, and `ownKeys` are those that only it takes.
  */
-export function checkOptions(user: string, options: RabbitOptions, ownKeys: readonly string[]): void {
-  checkKeys(user, options, [...COMMON_KEYS, ...ownKeys]);
+export function checkOptions(caller: string, options: RabbitOptions, ownKeys: readonly string[]): void {
+  checkKeys(caller, options, [...COMMON_KEYS, ...ownKeys]);
   const { middleware = {}, codecs = {} } = options;
-  const isStage = ([key, list = []]: [string, unknown]): boolean =>
+  const isMiddlewareList = ([key, list = []]: [string, unknown]): boolean =>
     MIDDLEWARE_KEYS.includes(key) && isListOf(list, isFunction);
-  if (!isPlainObject(middleware) || !Object.entries(middleware).every(isStage))
+  if (!isPlainObject(middleware) || !Object.entries(middleware).every(isMiddlewareList))
     throw invalidConfig(
-      `${user}'s middleware must be { ${MIDDLEWARE_KEYS.join(', ')} }, each a list of functions.`,
+      `${caller}'s middleware must be { ${MIDDLEWARE_KEYS.join(', ')} }, each a list of functions.`,
     );
   const isCodec = (codec: { encode?: unknown; decode?: unknown } | undefined): boolean =>
     isFunction(codec?.encode) && isFunction(codec?.decode);
   if (!isPlainObject(codecs) || !Object.values(codecs).every(isCodec))
-    throw invalidConfig(`${user}'s codecs must map each content type to an object with encode and decode.`);
+    throw invalidConfig(`${caller}'s codecs must map each content type to an object with encode and decode.`);
 }
 
 export function checkRootOptions(options: RabbitModuleOptions): void {
@@ -48,18 +48,18 @@ export function invalidConfig(message: string): RabbitError {
   return new RabbitError('INVALID_CONFIG', message);
 }
 
-function checkKeys(user: string, options: unknown, known: readonly string[]): void {
+function checkKeys(caller: string, options: unknown, known: readonly string[]): void {
   if (typeof options !== 'object' || options === null)
-    throw invalidConfig(`${user}'s options must be an object, such as { file: 'rabbit.yaml' }.`);
+    throw invalidConfig(`${caller}'s options must be an object, such as { file: 'rabbit.yaml' }.`);
   const unknown = Object.keys(options).find((key) => !known.includes(key));
   if (unknown === undefined) return;
   throw invalidConfig(
-    `${user} has no option ${quote(unknown)}. It takes ${known.join(', ')}; the keys of the YAML go under config.`,
+    `${caller} has no option ${quote(unknown)}. It takes ${known.join(', ')}; the keys of the YAML go under config.`,
   );
 }
 
-function isListOf(list: unknown, fits: (item: unknown) => boolean): boolean {
-  return Array.isArray(list) && list.every(fits);
+function isListOf(list: unknown, isValid: (item: unknown) => boolean): boolean {
+  return Array.isArray(list) && list.every(isValid);
 }
 
 function isFunction(value: unknown): boolean {

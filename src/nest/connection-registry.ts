@@ -56,12 +56,12 @@ export class ConnectionRegistry {
   }
 
   /** `user` names who asks, for the error. */
-  get(name: string | undefined, user: string): RegisteredConnection {
+  get(name: string | undefined, caller: string): RegisteredConnection {
     const connection = this.byName.get(name ?? DEFAULT_CONNECTION);
     if (connection) return connection;
     const known = [...this.byName.keys()].map(quote).join(', ');
     throw invalidConfig(
-      `${user} uses the connection ${quote(name ?? DEFAULT_CONNECTION)}, but RabbitModule.forRoot has made only ${known}. Set its connection option.`,
+      `${caller} uses the connection ${quote(name ?? DEFAULT_CONNECTION)}, but RabbitModule.forRoot has made only ${known}. Set its connection option.`,
     );
   }
 

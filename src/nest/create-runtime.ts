@@ -19,16 +19,17 @@ export function createRuntime(
   { name = DEFAULT_CONNECTION, features, onEvent }: RuntimeContext = {},
 ): Runtime {
   const { file, config, transport, middleware = {} } = options;
-  const standIn = transport === undefined ? undefined : transportOverrideOf(transport);
+  const override = transport === undefined ? undefined : transportOverrideOf(transport);
   const configuration = Configuration.load(
     { file, config },
-    { features, connectionOptional: Boolean(standIn) },
+    { features, connectionOptional: Boolean(override) },
   );
-  const attachment = standIn?.attach(() => runtime);
+  const attachment = override?.attach(() => runtime);
   const runtime: Runtime = new Runtime({
     name,
     configuration,
-    createTransport: (given) => attachment?.createTransport(given) ?? new AmqpTransport(given),
+    createTransport: (transportOptions) =>
+      attachment?.createTransport(transportOptions) ?? new AmqpTransport(transportOptions),
     codecs: options.codecs,
     middleware: {
       publish: middleware.publish,

@@ -15,25 +15,25 @@ const RETRYABLE_STATUSES = new Set([408, 429]);
 export async function applyExceptionFilters(
   error: unknown,
   filter: () => Promise<unknown>,
-  answers: boolean,
+  isRpc: boolean,
   origins: Enhancers['errorOrigins'],
 ): Promise<unknown> {
   let failure = error;
   try {
     const returned = await filter();
-    const answer: unknown = isObservable(returned)
+    const reply: unknown = isObservable(returned)
       ? await lastValueFrom(returned, { defaultValue: undefined })
       : returned;
-    if (answers && answer !== undefined && answer !== null) return answer;
+    if (isRpc && reply !== undefined && reply !== null) return reply;
   } catch (replaced) {
     // Filters for Nest's own transports fail with the bare value that the caller is to get.
     failure = replaced instanceof Error ? replaced : new RpcException(replaced as object);
   }
 
-  const reason = rejectionReasonOf(error, origins.get(error as object), answers);
+  const reason = rejectionReasonOf(error, origins.get(error as object), isRpc);
   if (reason)
     throw new BadMessage(reason, errorMessage(failure), validationDetailsOf(error), { cause: failure });
-  if (!answers && error instanceof PermanentError && failure !== error)
+  if (!isRpc && error instanceof PermanentError && failure !== error)
     throw new PermanentError(errorMessage(failure), { cause: failure });
   throw failure;
 }
@@ -45,20 +45,20 @@ export async function applyExceptionFilters(
 function rejectionReasonOf(
   error: unknown,
   origin: 'guard' | 'pipe' | undefined,
-  answers: boolean,
+  isRpc: boolean,
 ): BadMessage['reason'] | undefined {
   if (!origin) return undefined;
   const reason = origin === 'guard' ? 'forbidden' : 'invalid';
   if (error instanceof HttpException) {
     return error.getStatus() < 500 && !RETRYABLE_STATUSES.has(error.getStatus()) ? reason : undefined;
   }
-  return (origin === 'pipe' && !answers) || error instanceof RpcException || error instanceof RpcError
+  return (origin === 'pipe' && !isRpc) || error instanceof RpcException || error instanceof RpcError
     ? reason
     : undefined;
 }
 
 /** `ValidationPipe` lists the broken constraints in its response. */
 export function validationDetailsOf(error: unknown): string[] | undefined {
-  const listed = error instanceof HttpException && (error.getResponse() as { message?: unknown }).message;
-  return Array.isArray(listed) ? listed.map(errorMessage) : undefined;
+  const messages = error instanceof HttpException && (error.getResponse() as { message?: unknown }).message;
+  return Array.isArray(messages) ? messages.map(errorMessage) : undefined;
 }

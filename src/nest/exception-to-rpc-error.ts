@@ -9,9 +9,9 @@ export function exceptionToRpcError(error: unknown): RpcError | undefined {
     return new RpcError(HttpStatus[status] ?? `HTTP_${status}`, error.message, error.getResponse());
   }
   if (!(error instanceof RpcException)) return undefined;
-  const said = error.getError();
-  if (typeof said !== 'object' || said === null) return new RpcError('RPC_EXCEPTION', String(said));
-  const { code } = said as { code?: unknown };
+  const body = error.getError();
+  if (typeof body !== 'object' || body === null) return new RpcError('RPC_EXCEPTION', String(body));
+  const { code } = body as { code?: unknown };
   const hasCode = typeof code === 'string' || typeof code === 'number';
-  return new RpcError(hasCode ? String(code) : 'RPC_EXCEPTION', error.message, said);
+  return new RpcError(hasCode ? String(code) : 'RPC_EXCEPTION', error.message, body);
 }

@@ -1,6 +1,5 @@
 import { Inject, Injectable } from '@nestjs/common';
 import { DiscoveryService, MetadataScanner, ModuleRef } from '@nestjs/core';
-import type { Handler } from '../consuming/handlers/handler.js';
 import { errorMessage, RabbitError } from '../util/errors.js';
 import { checkEnhancers } from './check-enhancers.js';
 import { ConnectionRegistry } from './connection-registry.js';
@@ -21,12 +20,12 @@ export class HandlerExplorer {
   /** Throws one `INVALID_CONFIG` for all handlers that cannot work. */
   registerHandlers(): void {
     const problems = new Set<string>();
-    for (const [prototype, host] of this.wrappersByPrototype()) {
+    for (const [prototype, wrapper] of this.wrappersByPrototype()) {
       for (const method of this.scanner.getAllMethodNames(prototype)) {
         for (const metadata of handlersOf(prototype, method)) {
           try {
-            checkEnhancers(host, prototype, method);
-            this.register(host, `${prototype.constructor.name}.${method}`, method, metadata);
+            checkEnhancers(wrapper, prototype, method);
+            this.register(wrapper, `${prototype.constructor.name}.${method}`, method, metadata);
           } catch (error) {
             problems.add(errorMessage(error));
           }
@@ -38,36 +37,34 @@ export class HandlerExplorer {
 
   /** By class, since one may be provided under several tokens, or in several modules. */
   private wrappersByPrototype(): Map<object, InstanceWrapper> {
-    const hosts = new Map<object, InstanceWrapper>();
-    for (const host of [...this.discovery.getProviders(), ...this.discovery.getControllers()]) {
-      const prototype = prototypeOf(host);
-      if (!prototype || host.isAlias) continue;
+    const wrappers = new Map<object, InstanceWrapper>();
+    for (const wrapper of [...this.discovery.getProviders(), ...this.discovery.getControllers()]) {
+      const prototype = prototypeOf(wrapper);
+      if (!prototype || wrapper.isAlias) continue;
       // A factory may only pass on an instance whose enhancers belong to another module.
-      if (!hosts.has(prototype) || !host.isNotMetatype) hosts.set(prototype, host);
+      if (!wrappers.has(prototype) || !wrapper.isNotMetatype) wrappers.set(prototype, wrapper);
     }
-    return hosts;
+    return wrappers;
   }
 
-  private register(
-    host: InstanceWrapper,
-    name: string,
-    method: string,
-    { queue, isRpc: answers, options }: HandlerMetadata,
-  ): void {
+  private register(wrapper: InstanceWrapper, name: string, method: string, metadata: HandlerMetadata): void {
+    const { queue, isRpc, options } = metadata;
     const { runtime, globalEnhancers } = this.connections.get(options.connection, name);
-    const handler: Handler = {
+    const run = createInvoker(this.moduleRef, { wrapper, method, isRpc, globalEnhancers });
+    runtime.consumers.register(queue, {
       name,
       options,
-      run: createInvoker(this.moduleRef, { wrapper: host, method, isRpc: answers, globalEnhancers }),
-      responder: answers ? runtime.responder : undefined,
-    };
-    runtime.consumers.register(queue, handler);
+      run,
+      responder: isRpc ? runtime.responder : undefined,
+    });
   }
 }
 
 /** A scoped factory has made nothing yet, so only its token can tell what it makes. */
-function prototypeOf(host: InstanceWrapper): object | null {
-  const instance: unknown = host.instance;
+function prototypeOf(wrapper: InstanceWrapper): object | null {
+  const instance: unknown = wrapper.instance;
   if (typeof instance === 'object' && instance) return Object.getPrototypeOf(instance) as object | null;
-  return typeof host.token === 'function' && !isSingleton(host) ? (host.token.prototype as object) : null;
+  return typeof wrapper.token === 'function' && !isSingleton(wrapper)
+    ? (wrapper.token.prototype as object)
+    : null;
 }

@@ -20,61 +20,42 @@ interface HandlerMethod {
 }
 
 /** Calls a handler as Nest would. The way is chosen at the first message, when all app-wide enhancers are known. */
-export function createInvoker(
-  moduleRef: ModuleRef,
-  { wrapper: host, method, isRpc: answers, globalEnhancers }: HandlerMethod,
-): Run {
-  const enhancers = new Enhancers(moduleRef, host, globalEnhancers);
+export function createInvoker(moduleRef: ModuleRef, handler: HandlerMethod): Run {
+  const { wrapper, method, isRpc, globalEnhancers } = handler;
+  const enhancers = new Enhancers(moduleRef, wrapper, globalEnhancers);
   const scopes = new RequestScopes(moduleRef);
 
-  const through =
-    (enhanced: EnhancedMethod): Run =>
-    (payload, ctx) =>
-      callEnhanced(
-        enhanced,
-        payload,
-        ctx,
-        (error) =>
-          applyExceptionFilters(
-            error,
-            () => enhanced.filter(error, payload, ctx),
-            answers,
-            enhancers.errorOrigins,
-          ),
-        answers,
-      );
+  async function callEnhanced(
+    enhanced: EnhancedMethod,
+    ...[payload, ctx]: Parameters<Run>
+  ): Promise<unknown> {
+    const onError = (error: unknown): Promise<unknown> =>
+      applyExceptionFilters(error, () => enhanced.filter(error, payload, ctx), isRpc, enhancers.errorOrigins);
+    const result = await enhanced.call(payload, ctx).catch(onError);
+    if (!isIterableResult(result)) return result;
+    if (!isObservable(result)) return catchIterableError(result, onError);
+    const values = result.pipe(catchError(onError));
+    // Unsubscribing from an interceptor would not stop the handler behind it, so a subscriber is seen to its end.
+    return isRpc ? values : lastValueFrom(values, { defaultValue: undefined });
+  }
 
-  const perMessage: Run = async (payload, ctx) => {
-    const contextId = scopes.open(requestOf(payload, ctx), host);
+  const callInRequestScope: Run = async (payload, ctx) => {
+    const contextId = scopes.open(requestOf(payload, ctx), wrapper);
     await Promise.all(enhancers.scoped.map((enhancer) => scopes.resolve(enhancer, contextId)));
-    const instance = await scopes.resolve(host, contextId);
-    return through(enhancers.wrap(instance, method, contextId))(payload, ctx);
+    const instance = await scopes.resolve(wrapper, contextId);
+    return callEnhanced(enhancers.wrap(instance, method, contextId), payload, ctx);
   };
 
-  const choose = (): Run => {
-    if (!isSingleton(host) || enhancers.scoped.length > 0) return perMessage;
-    const instance = host.instance as Record<string, Method>;
+  const chooseRun = (): Run => {
+    if (!isSingleton(wrapper) || enhancers.scoped.length > 0) return callInRequestScope;
+    const instance = wrapper.instance as Record<string, Method>;
     if (enhancers.canCallDirectly(instance, method)) return (payload, ctx) => instance[method]!(payload, ctx);
-    return through(enhancers.wrap(instance, method));
+    const enhanced = enhancers.wrap(instance, method);
+    return (payload, ctx) => callEnhanced(enhanced, payload, ctx);
   };
 
   let run: Run | undefined;
-  return (payload, ctx) => (run ??= choose())(payload, ctx);
-}
-
-async function callEnhanced(
-  { call }: EnhancedMethod,
-  payload: unknown,
-  ctx: unknown,
-  onError: (error: unknown) => Promise<unknown>,
-  answers: boolean,
-): Promise<unknown> {
-  const result = await call(payload, ctx).catch(onError);
-  if (!isIterableResult(result)) return result;
-  if (!isObservable(result)) return catchIterableError(result, onError);
-  const values = result.pipe(catchError(onError));
-  // Unsubscribing from an interceptor would not stop the handler behind it, so a subscriber is seen to its end.
-  return answers ? values : lastValueFrom(values, { defaultValue: undefined });
+  return (payload, ctx) => (run ??= chooseRun())(payload, ctx);
 }
 
 async function* catchIterableError(

@@ -16,7 +16,7 @@ export function providedTransports(modules: ModulesContainer): ProvidedTransport
 }
 
 export function providedTransportFor(modules: ModulesContainer, name: string): RabbitTransport | undefined {
-  const swaps = providedTransports(modules);
-  const own = swaps.find(({ connection }) => connection === name);
-  return (own ?? swaps.find(({ connection }) => connection === undefined))?.transport;
+  const provided = providedTransports(modules);
+  const own = provided.find(({ connection }) => connection === name);
+  return (own ?? provided.find(({ connection }) => connection === undefined))?.transport;
 }

@@ -22,21 +22,24 @@ export class RabbitHealthIndicator {
    */
   isHealthy<Key extends string = 'rabbitmq'>(key: Key = 'rabbitmq' as Key): Record<Key, Health> {
     const { connections, consumers, delays } = this.#monitor.status();
-    const faults = [
+    const problems = [
       ...connections
         .filter(({ state }) => state !== 'up')
-        .map((fault) => describe(`The ${fault.role} connection of ${quote(fault.connection)}`, fault)),
+        .map((problem) =>
+          describe(`The ${problem.role} connection of ${quote(problem.connection)}`, problem),
+        ),
       ...consumers
         .filter(({ state }) => state !== 'running' && state !== 'paused')
-        .map((fault) =>
-          describe(`The consumer of queue ${quote(fault.queue)} on ${quote(fault.connection)}`, fault),
+        .map((problem) =>
+          describe(`The consumer of queue ${quote(problem.queue)} on ${quote(problem.connection)}`, problem),
         ),
       ...(delays ?? [])
         .filter(({ state }) => state === 'down')
-        .map((fault) => describe(`Delayed delivery on ${quote(fault.connection)}`, fault)),
+        .map((problem) => describe(`Delayed delivery on ${quote(problem.connection)}`, problem)),
     ];
-    const verdict = faults.length === 0 ? { status: 'up' } : { status: 'down', message: faults.join('; ') };
-    return { [key]: { ...verdict, connections, consumers, ...(delays && { delays }) } } as Record<
+    const health =
+      problems.length === 0 ? { status: 'up' } : { status: 'down', message: problems.join('; ') };
+    return { [key]: { ...health, connections, consumers, ...(delays && { delays }) } } as Record<
       string,
       unknown
     > as Record<Key, Health>;

@@ -66,7 +66,7 @@ function withServices(definition: DynamicModule, name: string): DynamicModule {
   const services = CONNECTION_SERVICES.map((Service) => ({
     provide: getRabbitToken(name, Service),
     inject: [RUNTIME],
-    useFactory: (core: Runtime): unknown => new Service(core),
+    useFactory: (instance: Runtime): unknown => new Service(instance),
   }));
   return {
     ...definition,

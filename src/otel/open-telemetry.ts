@@ -52,12 +52,13 @@ export function openTelemetry(): Required<Middleware> {
   const instruments = (): Instruments => (created ??= createInstruments());
 
   async function record(
-    { name, commonAttributes: common, spanAttributes: particular }: Operation,
-    { parent, server, metrics: measures, signal, ...options }: RecordingOptions,
+    { name, commonAttributes, spanAttributes }: Operation,
+    { parent, server, metrics, signal, ...options }: RecordingOptions,
     work: () => Promise<void>,
   ): Promise<void> {
-    const attributes = { ...common, ...server };
-    const span = tracer.startSpan(name, { ...options, attributes: { ...attributes, ...particular } }, parent);
+    const attributes = { ...commonAttributes, ...server };
+    const spanOptions = { ...options, attributes: { ...attributes, ...spanAttributes } };
+    const span = tracer.startSpan(name, spanOptions, parent);
     const startedAt = performance.now();
     const fail = (error: unknown): void => {
       const type = errorTypeOf(error);
@@ -74,8 +75,8 @@ export function openTelemetry(): Required<Middleware> {
       throw error;
     } finally {
       span.end();
-      measures?.count.add(1, attributes);
-      measures?.duration.record((performance.now() - startedAt) / 1000, attributes);
+      metrics?.count.add(1, attributes);
+      metrics?.duration.record((performance.now() - startedAt) / 1000, attributes);
     }
   }
 
@@ -89,9 +90,9 @@ export function openTelemetry(): Required<Middleware> {
     const links = linksTo(extractContext(headers));
     const kind = links.length > 0 && type === 'send' ? SpanKind.CLIENT : SpanKind.PRODUCER;
     // They forbid counting a message that is created, and not yet sent.
-    const measures = type === 'send' ? instruments().publish : undefined;
-    const recording = { kind, links, parent: context.active(), server: servers.publisher, measures };
-    return record(publishOperation(message, type), recording, () => {
+    const metrics = type === 'send' ? instruments().publish : undefined;
+    const options = { kind, links, parent: context.active(), server: servers.publisher, metrics };
+    return record(publishOperation(message, type), options, () => {
       if (links.length === 0) propagation.inject(context.active(), headers);
       return next();
     });
@@ -103,27 +104,20 @@ export function openTelemetry(): Required<Middleware> {
     send(message, next) {
       const links = linksTo(extractContext(message.properties.headers));
       // A relay's own context is that of whatever woke it.
-      const recording = { kind: SpanKind.CLIENT, links, parent: ROOT_CONTEXT, server: servers.publisher };
-      return record(
-        publishOperation(message, 'send'),
-        { ...recording, metrics: instruments().publish },
-        next,
-      );
+      const options = { kind: SpanKind.CLIENT, links, parent: ROOT_CONTEXT, server: servers.publisher };
+      return record(publishOperation(message, 'send'), { ...options, metrics: instruments().publish }, next);
     },
   };
   const publish: TwoStepMiddleware = Object.assign(send, { deferred });
 
   const consume: ConsumeMiddleware = (ctx, next) => {
     const parent = extractContext(ctx.headers);
-    const recording = { kind: SpanKind.CONSUMER, links: linksTo(parent), parent, server: servers.consumer };
-    return record(
-      processOperation(ctx),
-      { ...recording, metrics: instruments().process, signal: ctx.signal },
-      next,
-    );
+    const options = { kind: SpanKind.CONSUMER, links: linksTo(parent), parent, server: servers.consumer };
+    const metrics = instruments().process;
+    return record(processOperation(ctx), { ...options, metrics, signal: ctx.signal }, next);
   };
 
-  const count = (event: RabbitEvent): void => {
+  const onEvent = (event: RabbitEvent): void => {
     if (event.type === 'connection.up') servers[event.role] = serverAttributes(event.node);
     else if (event.type === 'message.retried') instruments().retried.add(1, queueAttributes(event));
     else if (event.type === 'message.parked') instruments().parked.add(1, reasonAttributes(event));
@@ -131,7 +125,7 @@ export function openTelemetry(): Required<Middleware> {
       instruments().dropped.add(1, reasonAttributes(event));
   };
 
-  return { publish: [publish], consume: [consume], events: [count] };
+  return { publish: [publish], consume: [consume], events: [onEvent] };
 }
 
 interface RecordingOptions extends SpanOptions {

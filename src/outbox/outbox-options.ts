@@ -69,12 +69,16 @@ export function parseTableNames(names: OutboxTableNames): Required<OutboxTableNa
   return check('outboxSql', keys(NAMES), names);
 }
 
-function check<T extends Required<OutboxTableNames>>(user: string, schema: z.ZodType<T>, given: unknown): T {
-  const { data, error } = schema.safeParse(given);
+function check<T extends Required<OutboxTableNames>>(
+  caller: string,
+  schema: z.ZodType<T>,
+  input: unknown,
+): T {
+  const { data, error } = schema.safeParse(input);
   if (data && data.outboxTable !== data.inboxTable) return data;
   const problems = error?.issues.map(({ path, message }) => `${path.join('.') || 'options'}: ${message}.`);
-  const said = problems?.join(' ') ?? 'outboxTable and inboxTable are the same; give each its own name.';
-  throw new RabbitError('INVALID_CONFIG', printable(`${user}: ${said}`));
+  const text = problems?.join(' ') ?? 'outboxTable and inboxTable are the same; give each its own name.';
+  throw new RabbitError('INVALID_CONFIG', printable(`${caller}: ${text}`));
 }
 
 /** By its shape, since an app may hold another copy of `pg`. */

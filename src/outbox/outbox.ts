@@ -12,8 +12,9 @@ import {
 } from '../publishing/prepare.js';
 import type { PublishOptions, PublishResult } from '../publishing/publish-options.js';
 import type { CallLimits } from '../transport/transport.js';
-import { deferred, onAbort } from '../util/async.js';
+import { deferred } from '../util/async.js';
 import { systemClock } from '../util/clock.js';
+import { onDeadline } from '../util/deadline.js';
 import { abortedError, RabbitError } from '../util/errors.js';
 
 type Write = (tx: SqlTransaction, message: OutgoingMessage, delay: number) => Promise<void>;
@@ -21,13 +22,13 @@ type Write = (tx: SqlTransaction, message: OutgoingMessage, delay: number) => Pr
 /** Publishes as part of a database transaction: a message is sent if that commits, and never if it does not. */
 export class Outbox {
   readonly #pool: Pool;
-  readonly #parts: PublisherDependencies;
+  readonly #dependencies: PublisherDependencies;
   readonly #write: Write;
 
   /** @internal */
-  constructor(pool: Pool, parts: PublisherDependencies, write: Write) {
+  constructor(pool: Pool, dependencies: PublisherDependencies, write: Write) {
     this.#pool = pool;
-    this.#parts = parts;
+    this.#dependencies = dependencies;
     this.#write = write;
   }
 
@@ -55,9 +56,9 @@ export class Outbox {
   ): Promise<PublishResult>;
   async publish(tx: SqlTransaction, ...args: CallArguments<PublishOptions>): Promise<PublishResult> {
     checkTransaction(tx);
-    const publish = new PreparedPublish(this.#parts, parseCall(args));
+    const publish = new PreparedPublish(this.#dependencies, parseCall(args));
     const { message, delay } = publish;
-    return publish.send((_prepared, limits) => store(message, limits, () => this.#write(tx, message, delay)));
+    return publish.send((_, limits) => writeRow(message, limits, () => this.#write(tx, message, delay)));
   }
 
   /** As `publish`, straight to one queue. */
@@ -79,7 +80,7 @@ export class Outbox {
   }
 }
 
-async function store(
+async function writeRow(
   message: OutgoingMessage,
   { timeout, spent = 0, signal }: CallLimits,
   write: () => Promise<void>,
@@ -88,17 +89,18 @@ async function store(
   if (`${message.exchange}${message.routingKey}`.includes('\0'))
     throw invalidMessage(message, 'PostgreSQL cannot store an address with a NUL character');
 
-  const { promise: outcome, resolve, reject } = deferred();
-  const cancel = systemClock.after(timeout - spent, () => reject(unanswered(message, timeout)));
-  const stopListening = onAbort(signal, () => reject(abortedError(signal, true)));
+  const { promise, resolve, reject } = deferred();
+  const cancel = onDeadline(systemClock, timeout - spent, signal, (cause) =>
+    reject(cause === 'timeout' ? writeTimeoutError(message, timeout) : abortedError(signal, true)),
+  );
   write().then(resolve, reject);
-  await outcome.finally(cancel).finally(stopListening);
+  await promise.finally(cancel);
 }
 
-function unanswered(message: OutgoingMessage, timeout: number): RabbitError {
+function writeTimeoutError(message: OutgoingMessage, timeout: number): RabbitError {
   return new RabbitError(
     'UNCONFIRMED',
-    `The database did not store the message to ${describeAddress(message)} within ${timeout} ms. ` +
+    `The database did not writeRow the message to ${describeAddress(message)} within ${timeout} ms. ` +
       'Roll the transaction back: if it commits, the message may be sent.',
   );
 }

@@ -71,14 +71,15 @@ export class Relay {
   }
 
   private async publish(row: OutboxRow): Promise<RelayResult> {
-    const { plan, transport, publisherDependencies: publisherParts } = this.runtime;
+    const { plan, transport, publisherDependencies } = this.runtime;
     let messageId: string | undefined;
     try {
       const message = rowToMessage(row);
       ({ messageId } = message.properties);
-      const parcel = checkAndRoute(plan, message, roundUpDelay(Number(row.delay)));
-      const send = (): Promise<void> => transport.publish(parcel, { timeout: plan.settings.publish.timeout });
-      await sendStaged(publisherParts, [message], send);
+      const prepared = checkAndRoute(plan, message, roundUpDelay(Number(row.delay)));
+      const send = (): Promise<void> =>
+        transport.publish(prepared, { timeout: plan.settings.publish.timeout });
+      await sendStaged(publisherDependencies, [message], send);
       return 'confirmed';
     } catch (error) {
       // An outage is no fault of the row's, so it keeps its place.

@@ -1,6 +1,6 @@
 import type { Clock } from '../util/clock.js';
 
-const WINDOW = 10_000;
+const WINDOW_MS = 10_000;
 const LINES_PER_WINDOW = 10;
 
 interface Window {
@@ -33,11 +33,11 @@ export class LogThrottle {
       close: (): void => {
         cancel();
         this.windows.delete(subject);
-        const unlogged = window.lines - LINES_PER_WINDOW;
-        if (unlogged > 0) this.summarise(`${unlogged} more ${subject} were not logged one by one`);
+        const suppressed = window.lines - LINES_PER_WINDOW;
+        if (suppressed > 0) this.summarise(`${suppressed} more ${subject} were not logged one by one`);
       },
     };
-    const cancel = this.clock.after(WINDOW, window.close);
+    const cancel = this.clock.after(WINDOW_MS, window.close);
     this.windows.set(subject, window);
     return window;
   }

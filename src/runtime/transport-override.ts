@@ -21,10 +21,9 @@ export interface TransportAttachment {
   readonly trackHandlers: ConsumeMiddleware;
 }
 
-export function transportOverrideOf(transport: RabbitTransport): TransportOverride {
-  const standIn = (transport as Partial<RabbitTransport> | null)?.['~transport'] as
-    Partial<TransportOverride> | undefined;
-  if (typeof standIn?.attach === 'function') return standIn as TransportOverride;
+export function transportOverrideOf(transport: RabbitTransport | null): TransportOverride {
+  const override = transport?.['~transport'] as Partial<TransportOverride> | undefined;
+  if (typeof override?.attach === 'function') return override as TransportOverride;
   throw new RabbitError(
     'INVALID_CONFIG',
     'The transport option takes a MemoryBroker from nestjs-warren/testing. Leave it out to use RabbitMQ.',

@@ -30,20 +30,20 @@ export class AttachedApp implements TransportAttachment {
   ) {}
 
   readonly createTransport = (options: TransportOptions): Transport => {
-    const { host, idleTracker: activity, time, reachable } = this.broker;
-    let letProcessEnd: () => void = ignore;
+    const { host, idleTracker, time, reachable } = this.broker;
+    let stopKeepingAlive: () => void = ignore;
     const transport = new MemoryTransport(options, {
       host,
-      idleTracker: activity,
+      idleTracker,
       reachable,
       clock: time.clock,
       publish: (message: OutgoingMessage) => this.broker.publish(message, this.runtime()),
-      onOpen: (): void => void (letProcessEnd = time.keepProcessAlive()),
+      onOpen: (): void => void (stopKeepingAlive = time.keepProcessAlive()),
       onClose: (): void => {
-        letProcessEnd();
+        stopKeepingAlive();
         // Handlers that shutdown gave up on are no longer anyone's concern.
-        for (const crew of this.runsByQueue.values()) activity.queues.delete(crew);
-        activity.changed();
+        for (const queueRuns of this.runsByQueue.values()) idleTracker.queues.delete(queueRuns);
+        idleTracker.changed();
       },
     });
     this.connection = transport.connection;
@@ -60,9 +60,9 @@ export class AttachedApp implements TransportAttachment {
     const queue = [...plan.queues.values()].find((each) => each.name === name)?.key ?? name;
     // A handler that was unsubscribed has no status, and may still be running.
     const calls = (): number => consumers.status().find((each) => each.queue === queue)?.running ?? Infinity;
-    const crew: QueueRuns = { queue, calls, runs: new Set() };
-    this.runsByQueue.set(name, crew);
-    this.broker.idleTracker.queues.add(crew);
-    return crew;
+    const queueRuns: QueueRuns = { queue, calls, runs: new Set() };
+    this.runsByQueue.set(name, queueRuns);
+    this.broker.idleTracker.queues.add(queueRuns);
+    return queueRuns;
   }
 }

@@ -26,7 +26,7 @@ export class IdleTracker {
   private readonly runs = new AsyncLocalStorage<HandlerRun | undefined>();
   private tasks: (() => void)[] = [];
   private changes = 0;
-  private readonly watchers = new Set<() => void>();
+  private readonly listeners = new Set<() => void>();
 
   /** The run that the calling code is a part of. */
   get currentRun(): HandlerRun | undefined {
@@ -72,8 +72,8 @@ export class IdleTracker {
    * Resolves once nothing is under way, to no queues; or to those of the busy handlers, once nothing at all has
    * happened for `patience` milliseconds of real time.
    */
-  async waitUntilIdle(patience: number, isMoot: () => boolean = (): boolean => false): Promise<string[]> {
-    while (!isMoot()) {
+  async waitUntilIdle(patience: number, shouldStop: () => boolean = (): boolean => false): Promise<string[]> {
+    while (!shouldStop()) {
       const before = this.changes;
       await new Promise<void>((resolve) => setImmediate(resolve));
       if (this.tasks.length > 0 || this.changes !== before) continue;
@@ -85,7 +85,7 @@ export class IdleTracker {
 
   changed(): void {
     this.changes += 1;
-    for (const watcher of this.watchers) watcher();
+    for (const listener of this.listeners) listener();
   }
 
   private runTasks(): void {
@@ -97,13 +97,13 @@ export class IdleTracker {
 
   private nextChange(patience: number): Promise<boolean> {
     const { promise, resolve } = deferred<boolean>();
-    const watcher = (): void => resolve(true);
+    const listener = (): void => resolve(true);
     // After a stall of the process, I/O that has finished meanwhile gets its turn first.
     const timer = setTimeout(() => setImmediate(() => resolve(false)), Math.min(patience, 2 ** 31 - 1));
-    this.watchers.add(watcher);
+    this.listeners.add(listener);
     return promise.finally(() => {
       clearTimeout(timer);
-      this.watchers.delete(watcher);
+      this.listeners.delete(listener);
     });
   }
 }

@@ -54,17 +54,17 @@ export class MemoryBroker implements RabbitTransport {
     this.recorder = new PublishRecorder(this.host);
     this.outageTimer = new ResettableTimer(this.time.brokerClock, () => {
       this.reachable = true;
-      for (const { connection: link } of this.apps) link?.reconnect();
+      for (const { connection } of this.apps) connection?.reconnect();
     });
   }
 
   /** A module that puts the app that imports it on this broker: all its connections, or the one with this `name`. */
   asModule(connection?: string): DynamicModule {
-    const swap: ProvidedTransport = { transport: this, connection };
+    const provided: ProvidedTransport = { transport: this, connection };
     // A class of its own, so that Nest never takes the modules of two brokers for the same.
     return {
       module: class MemoryBrokerModule {},
-      providers: [{ provide: PROVIDED_TRANSPORT, useValue: swap }],
+      providers: [{ provide: PROVIDED_TRANSPORT, useValue: provided }],
     };
   }
 
@@ -119,7 +119,7 @@ export class MemoryBroker implements RabbitTransport {
     const assumedType = app.plan.queues.get(queue)?.consume.contentType;
     return found
       .list()
-      .map((envelope) => toMemoryMessage(envelope, app, assumedType) as MemoryMessage<Payload>);
+      .map((message) => toMemoryMessage(message, app, assumedType) as MemoryMessage<Payload>);
   }
 
   /** The broker refuses the next publish that matches, as a full queue would: it rejects with `REFUSED`. */
@@ -131,16 +131,13 @@ export class MemoryBroker implements RabbitTransport {
   dropConnections(downtime: Duration = 0): void {
     const until = this.now() + millisecondsOf('the downtime', downtime);
     this.reachable = false;
-    for (const { connection: link } of this.apps) link?.drop();
+    for (const { connection } of this.apps) connection?.drop();
     this.outageTimer.set(until);
   }
 
   private attach(runtime: () => Runtime): AttachedApp {
-    const { host, idleTracker: activity, time, reachable, recorder: journal } = this;
-    const app = new AttachedApp(
-      { host, idleTracker: activity, time, reachable, publish: journal.publish },
-      runtime,
-    );
+    const { host, idleTracker, time, reachable, recorder } = this;
+    const app = new AttachedApp({ host, idleTracker, time, reachable, publish: recorder.publish }, runtime);
     this.apps.push(app);
     return app;
   }

@@ -83,8 +83,8 @@ export class MemoryConnection {
   /** The first time, all of the topology is needed. After a reconnect, one broken object keeps nothing else down. */
   private connect(): void {
     if (!this.reachable || (this.state !== 'connecting' && this.state !== 'down')) return;
-    const isWhole = this.declareTopology(this.options.topology(), 1);
-    if (isWhole || this.state === 'down') this.markUp();
+    const isDeclared = this.declareTopology(this.options.topology(), 1);
+    if (isDeclared || this.state === 'down') this.markUp();
   }
 
   private declareTopology(topology: Topology, round: number): boolean {
@@ -96,12 +96,12 @@ export class MemoryConnection {
     return false;
   }
 
-  private tryDeclare(step: Declaration, isNews: boolean): boolean {
+  private tryDeclare(step: Declaration, shouldReport: boolean): boolean {
     try {
       declareOn(this.host, [step], this);
       return true;
     } catch (error) {
-      if (!isNews) return false;
+      if (!shouldReport) return false;
       this.reason = (error as RabbitError).message;
       this.opened.reject(error);
       this.options.report({ type: 'topology.failed', reason: this.reason });

@@ -5,7 +5,7 @@ import { differencesOf } from './model/declaration-rules.js';
 import type { VirtualHost } from './model/virtual-host.js';
 
 /** Runs `work` on the broker, once connected. `doing` names it in an error. */
-type RunOnBroker = <T>(doing: string, work: () => T) => Promise<T>;
+type RunOnBroker = <T>(action: string, work: () => T) => Promise<T>;
 
 /** Lets the code of `warren migrate` run on a `MemoryBroker`. */
 export function memoryMaintenance(host: VirtualHost, connection: object, call: RunOnBroker): Maintenance {

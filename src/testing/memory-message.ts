@@ -58,9 +58,9 @@ export function isFromUser(message: Addressed): boolean {
 export function toMemoryMessage(message: Addressed, app: Runtime, assumedType = JSON_TYPE): MemoryMessage {
   const { content, properties } = cloneMessage(message);
   const { headers, messageId } = properties;
-  const tookDetour = message.exchange === '' ? Header.queue in headers : isLadderExchange(message.exchange);
+  const wasRerouted = message.exchange === '' ? Header.queue in headers : isLadderExchange(message.exchange);
   const original = (header: string, otherwise: string): string =>
-    tookDetour && typeof headers[header] === 'string' ? headers[header] : otherwise;
+    wasRerouted && typeof headers[header] === 'string' ? headers[header] : otherwise;
   const exchange = original(Header.originalExchange, message.exchange);
   const routingKey = original(Header.originalRoutingKey, message.routingKey);
   return {
@@ -76,13 +76,13 @@ export function toMemoryMessage(message: Addressed, app: Runtime, assumedType = 
 
 /** As the caller gave it, without what the delay ladder adds. */
 export function toPublishedMessage(message: Addressed, app: Runtime): PublishedMessage {
-  const shown = toMemoryMessage(message, app);
-  if (!isLadderExchange(message.exchange)) return { ...shown, delay: 0 };
-  const headers = withoutDeliveryHistory(shown.headers);
+  const view = toMemoryMessage(message, app);
+  if (!isLadderExchange(message.exchange)) return { ...view, delay: 0 };
+  const headers = withoutDeliveryHistory(view.headers);
   delete headers[Header.originalExchange];
   delete headers[Header.originalRoutingKey];
-  const delay = waitTtlsInHeaders(shown.headers).reduce((sum, wait) => sum + wait, 0);
-  return { ...shown, headers, properties: { ...shown.properties, headers }, delay };
+  const delay = waitTtlsInHeaders(view.headers).reduce((sum, wait) => sum + wait, 0);
+  return { ...view, headers, properties: { ...view.properties, headers }, delay };
 }
 
 export function matchesFilter(
@@ -90,8 +90,8 @@ export function matchesFilter(
   filter: PublishedFilter,
   plan: Plan,
 ): boolean {
-  const wanted = (given: string | undefined, holds: (given: string) => boolean): boolean =>
-    given === undefined || holds(given);
+  const wanted = (given: string | undefined, test: (given: string) => boolean): boolean =>
+    given === undefined || test(given);
   return (
     wanted(filter.exchange, (name) => [name, keyOf(plan.exchanges, name)].includes(exchange)) &&
     wanted(

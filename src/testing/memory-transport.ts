@@ -52,18 +52,18 @@ export class MemoryTransport implements Transport {
   readonly clock: Clock;
   readonly connection: MemoryConnection;
   private readonly closing = sharedAbortController();
-  private readonly backlog: PublishBuffer;
+  private readonly publishBuffer: PublishBuffer;
   private readonly replyTracker: RpcWaitTracker;
 
   constructor(
     options: TransportOptions,
     private readonly broker: MemoryTransportDependencies,
   ) {
-    const { host, idleTracker: activity, clock, reachable } = broker;
-    this.replyTracker = new RpcWaitTracker(clock, activity);
+    const { host, idleTracker, clock, reachable } = broker;
+    this.replyTracker = new RpcWaitTracker(clock, idleTracker);
     this.clock = this.replyTracker.clock;
     this.connection = new MemoryConnection(host, clock, options, reachable);
-    this.backlog = new PublishBuffer(options.publishBuffer, () => explainWait(this.status()), clock);
+    this.publishBuffer = new PublishBuffer(options.publishBuffer, () => explainWait(this.status()), clock);
   }
 
   open(): Promise<void> {
@@ -73,7 +73,7 @@ export class MemoryTransport implements Transport {
   }
 
   async close(deadline: AbortSignal): Promise<void> {
-    await unlessAborted(this.backlog.flush(), deadline).catch(() => this.backlog.failAll());
+    await unlessAborted(this.publishBuffer.flush(), deadline).catch(() => this.publishBuffer.failAll());
     this.closing.abort(shutdownError());
     this.connection.close();
     this.broker.onClose();
@@ -87,14 +87,14 @@ export class MemoryTransport implements Transport {
     return this.call('declare', () => declareOn(this.broker.host, topology, this.connection), signal);
   }
 
-  publish(parcel: PreparedMessage, limits: CallLimits): Promise<void> {
-    return this.send([parcel], limits, (pending) => this.write(pending));
+  publish(prepared: PreparedMessage, limits: CallLimits): Promise<void> {
+    return this.send([prepared], limits, (pending) => this.write(pending));
   }
 
-  async commit(parcels: readonly PreparedMessage[], limits: CallLimits): Promise<void> {
-    if (parcels.length === 0) return;
-    const messages = parcels.map(({ message }) => message);
-    await this.send(parcels, limits, (pending) => {
+  async commit(batch: readonly PreparedMessage[], limits: CallLimits): Promise<void> {
+    if (batch.length === 0) return;
+    const messages = batch.map(({ message }) => message);
+    await this.send(batch, limits, (pending) => {
       pending.markWritten();
       const refusal = messages.map((message) => this.broker.host.channelErrorFor(message)).find(Boolean);
       if (refusal) return pending.fail(refusedTransaction(refusal));
@@ -109,7 +109,7 @@ export class MemoryTransport implements Transport {
   }
 
   createRpcChannel(listener: ReplyListener): RpcChannel {
-    const { host, idleTracker: activity } = this.broker;
+    const { host, idleTracker } = this.broker;
     let address: string | undefined;
     const openChannel = (): string => {
       const opened = host.listenForReplies((reply) =>
@@ -123,12 +123,12 @@ export class MemoryTransport implements Transport {
       return opened;
     };
     return {
-      send: (parcel: PreparedMessage, limits: CallLimits): Promise<void> => {
-        const { properties } = parcel.message;
-        const asker = activity.currentRun;
+      send: (prepared: PreparedMessage, limits: CallLimits): Promise<void> => {
+        const { properties } = prepared.message;
+        const caller = idleTracker.currentRun;
         const onWrite = (): void =>
-          this.replyTracker.during(properties.correlationId, limits.onWrite ?? ignore, asker);
-        return this.send([parcel], { ...limits, onWrite }, (pending) => {
+          this.replyTracker.during(properties.correlationId, limits.onWrite ?? ignore, caller);
+        return this.send([prepared], { ...limits, onWrite }, (pending) => {
           properties.replyTo = address ??= openChannel();
           this.write(pending);
         });
@@ -183,21 +183,21 @@ export class MemoryTransport implements Transport {
   }
 
   maintenance(bounded: WithTimeout): Maintenance {
-    return memoryMaintenance(this.broker.host, this.connection, (doing, work) =>
-      bounded(doing, (signal) => this.call(doing, work, signal)),
+    return memoryMaintenance(this.broker.host, this.connection, (action, work) =>
+      bounded(action, (signal) => this.call(action, work, signal)),
     );
   }
 
   /** Admits the parcels as one publish, and calls `write` once connected and all that they need is declared. */
   private async send(
-    parcels: readonly PreparedMessage[],
+    batch: readonly PreparedMessage[],
     limits: CallLimits,
     write: (pending: PendingPublish) => void,
   ): Promise<void> {
-    const bytes = parcels.reduce((sum, parcel) => sum + parcel.bytes, 0);
-    const pending = this.backlog.add({ ...parcels[0]!, bytes }, limits);
+    const bytes = batch.reduce((sum, prepared) => sum + prepared.bytes, 0);
+    const pending = this.publishBuffer.add({ ...batch[0]!, bytes }, limits);
     const withdraw = this.connection.whenUp(() => {
-      for (const part of parcels.flatMap(({ needs }) => needs ?? [])) {
+      for (const part of batch.flatMap(({ needs }) => needs ?? [])) {
         try {
           declareOn(this.broker.host, part.build(), this.connection);
         } catch (cause) {
@@ -220,13 +220,13 @@ export class MemoryTransport implements Transport {
     else pending.fail(answer === 'returned' ? unroutable(message) : nackedPublish(message));
   }
 
-  private call<T>(doing: string, work: () => T, signal: AbortSignal): Promise<T> {
+  private call<T>(action: string, work: () => T, signal: AbortSignal): Promise<T> {
     const { promise, resolve, reject } = deferred<T>();
     const withdraw = this.connection.whenUp(() => {
       try {
         if (!signal.aborted) resolve(work());
       } catch (failure) {
-        reject(failure instanceof ChannelError ? failedCall(doing, failure) : failure);
+        reject(failure instanceof ChannelError ? failedCall(action, failure) : failure);
       }
     });
     const answer = unlessAborted(unlessAborted(promise, this.closing.signal), signal);

@@ -37,8 +37,8 @@ export class PublishRecorder {
 
   read(filter: PublishedFilter): PublishedMessage[] {
     return this.entries.flatMap(({ message, app }) => {
-      const shown = toPublishedMessage(message, app);
-      return matchesFilter(shown, filter, app.plan) ? [shown] : [];
+      const view = toPublishedMessage(message, app);
+      return matchesFilter(view, filter, app.plan) ? [view] : [];
     });
   }
 }

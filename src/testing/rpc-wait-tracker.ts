@@ -9,7 +9,7 @@ export class RpcWaitTracker {
   /** The app's clock, which notes the timers that are set for a call. */
   readonly clock: Clock;
   private readonly callers = new Map<string | undefined, HandlerRun>();
-  private currentRequest: { id: string | undefined; asker: HandlerRun } | undefined;
+  private currentRequest: { id: string | undefined; caller: HandlerRun } | undefined;
 
   constructor(
     private readonly inner: Clock,
@@ -19,8 +19,8 @@ export class RpcWaitTracker {
   }
 
   /** Runs `step` of the call with this correlation id. Its first step has to say who asks. */
-  during(id: string | undefined, step: () => void, asker = this.callers.get(id)): void {
-    this.currentRequest = asker && { id, asker };
+  during(id: string | undefined, step: () => void, caller = this.callers.get(id)): void {
+    this.currentRequest = caller && { id, caller };
     try {
       step();
     } finally {
@@ -30,9 +30,9 @@ export class RpcWaitTracker {
 
   private after(delay: number, callback: () => void): () => void {
     if (!this.currentRequest) return this.inner.after(delay, callback);
-    const { id, asker } = this.currentRequest;
-    const endWait = this.idleTracker.beginWait(asker);
-    this.callers.set(id, asker);
+    const { id, caller } = this.currentRequest;
+    const endWait = this.idleTracker.beginWait(caller);
+    this.callers.set(id, caller);
     const end = (): void => {
       this.callers.delete(id);
       endWait();

@@ -28,11 +28,11 @@ export function providedValues<Value>(modules: ModulesContainer, token: string):
 }
 
 /** Whether one instance serves all messages. */
-export function isSingleton(host: InstanceWrapper): boolean {
-  return host.isDependencyTreeStatic() && !host.isTransient;
+export function isSingleton(wrapper: InstanceWrapper): boolean {
+  return wrapper.isDependencyTreeStatic() && !wrapper.isTransient;
 }
 
 /** Nest makes an enhancer class only if a class that the module lists uses it. Any other it skips in silence. */
-export function hasEnhancer(host: InstanceWrapper, type: Function): boolean {
-  return host.host!.injectables.has(type);
+export function hasEnhancer(wrapper: InstanceWrapper, type: Function): boolean {
+  return wrapper.host!.injectables.has(type);
 }

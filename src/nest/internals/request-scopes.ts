@@ -7,18 +7,16 @@ const CONTEXT_ID = ContextIdFactory.getByRequest(
   new Proxy({}, { get: (_, key) => key }),
 ) as unknown as symbol;
 
+type EnhancerOwner = Pick<InstanceWrapper, 'getEnhancersMetadata'>;
+
 interface Injector {
   loadPerContext(
     instance: unknown,
     module: unknown,
-    among: unknown,
-    id: ContextId,
-    host: InstanceWrapper,
-  ): Promise<object>;
-  loadEnhancersPerContext(
-    host: Pick<InstanceWrapper, 'getEnhancersMetadata'>,
+    collection: unknown,
     ...rest: unknown[]
-  ): Promise<void>;
+  ): Promise<object>;
+  loadEnhancersPerContext(wrapper: EnhancerOwner, ...rest: unknown[]): Promise<void>;
 }
 
 /** Makes request-scoped providers for one message, as Nest does for a request. */
@@ -29,20 +27,19 @@ export class RequestScopes {
     const { injector } = moduleRef as unknown as { injector: Injector };
     // Nest ties scoped app-wide enhancers to every controller, and one for HTTP may not survive being made here.
     this.injector = Object.create(injector) as Injector;
-    this.injector.loadEnhancersPerContext = (host, ...rest): Promise<void> => {
+    this.injector.loadEnhancersPerContext = (wrapper, ...rest): Promise<void> => {
       // By token, since the first releases of Nest 11 hold each of them twice.
-      const appWide = scopedGlobalEnhancers(containerOf(moduleRef).applicationConfig).map(
-        ({ token }) => token,
-      );
-      const own = host.getEnhancersMetadata()?.filter(({ token }) => !appWide.includes(token));
+      const globals = scopedGlobalEnhancers(containerOf(moduleRef).applicationConfig);
+      const isGlobal = ({ token }: InstanceWrapper): boolean => globals.some((each) => each.token === token);
+      const own = wrapper.getEnhancersMetadata()?.filter((enhancer) => !isGlobal(enhancer));
       return injector.loadEnhancersPerContext({ getEnhancersMetadata: () => own }, ...rest);
     };
   }
 
-  open(request: object, host: InstanceWrapper): ContextId {
+  open(request: object, wrapper: InstanceWrapper): ContextId {
     const contextId = ContextIdFactory.getByRequest(request);
     Object.defineProperty(request, CONTEXT_ID, { value: contextId });
-    const injected = host.isDependencyTreeDurable()
+    const injected = wrapper.isDependencyTreeDurable()
       ? contextId.payload
       : Object.assign(request, contextId.payload);
     this.moduleRef.registerRequestByContextId(injected, contextId);
@@ -50,10 +47,12 @@ export class RequestScopes {
   }
 
   /** The instance of `host` for one message, with its scoped dependencies and its own enhancers. */
-  async resolve(host: InstanceWrapper, contextId: ContextId): Promise<object> {
-    if (isSingleton(host)) return host.instance as object;
-    const { providers, controllers, injectables } = host.host!;
-    const among = [providers, controllers, injectables].find((all) => all.get(host.token) === host);
-    return this.injector.loadPerContext(host.instance, host.host, among, contextId, host);
+  async resolve(wrapper: InstanceWrapper, contextId: ContextId): Promise<object> {
+    if (isSingleton(wrapper)) return wrapper.instance as object;
+    const { providers, controllers, injectables } = wrapper.host!;
+    const collection = [providers, controllers, injectables].find(
+      (all) => all.get(wrapper.token) === wrapper,
+    );
+    return this.injector.loadPerContext(wrapper.instance, wrapper.host, collection, contextId, wrapper);
   }
 }

@@ -23,23 +23,23 @@ export class ClassicOrQuorumQueue extends Queue {
   }
 
   list(): StoredMessage[] {
-    return this.ready.list().map(({ envelope }) => envelope);
+    return this.ready.list().map(({ message }) => message);
   }
 
-  enqueue(envelope: StoredMessage): boolean {
+  enqueue(message: StoredMessage): boolean {
     // A quorum queue only learns that it is full from the message that takes it over its limit.
     const isFull = this.isQuorum
       ? this.exceedsMaxLength(0, 0)
-      : this.exceedsMaxLength(1, envelope.content.length);
+      : this.exceedsMaxLength(1, message.content.length);
     if (isFull && this.overflow !== 'drop-head') {
-      if (this.overflow === 'reject-publish-dlx') this.deadLetters.send(envelope, 'maxlen');
+      if (this.overflow === 'reject-publish-dlx') this.deadLetters.send(message, 'maxlen');
       return false;
     }
     const ttl = Math.min(
       this.numericArgument('x-message-ttl'),
-      Number(envelope.properties.expiration ?? Infinity),
+      Number(message.properties.expiration ?? Infinity),
     );
-    const entry = { envelope, index: this.arrivals++, expiresAt: this.host.clock.now() + ttl, requeues: 0 };
+    const entry = { message, index: this.arrivals++, expiresAt: this.host.clock.now() + ttl, requeues: 0 };
     this.ready.add(entry);
     this.dispatch(entry);
     return true;
@@ -48,7 +48,7 @@ export class ClassicOrQuorumQueue extends Queue {
   settle(entries: readonly QueueEntry[], settlement: Settlement): void {
     if (this.deleted) return;
     for (const entry of entries) {
-      if (settlement === 'reject') this.deadLetters.send(entry.envelope, 'rejected');
+      if (settlement === 'reject') this.deadLetters.send(entry.message, 'rejected');
       else if (settlement === 'requeue') this.requeue(entry);
     }
     this.dispatch();
@@ -69,17 +69,17 @@ export class ClassicOrQuorumQueue extends Queue {
   protected dispatch(arriving?: QueueEntry): void {
     const now = this.host.clock.now();
     for (let head = this.ready.head; head; head = this.ready.head) {
-      const isStale = head.expiresAt <= now;
-      const consumer = isStale && head !== arriving ? undefined : this.nextConsumer();
+      const isExpired = head.expiresAt <= now;
+      const consumer = isExpired && head !== arriving ? undefined : this.nextConsumer();
       const isExcess = this.overflow === 'drop-head' && this.exceedsMaxLength(0, 0);
-      if (!consumer && !isStale && !isExcess) break;
+      if (!consumer && !isExpired && !isExcess) break;
       this.ready.take();
       if (consumer)
         consumer.deliver(
           head,
           this.isQuorum && head.requeues > 0 ? { 'x-delivery-count': head.requeues } : {},
         );
-      else this.deadLetters.send(head.envelope, isStale ? 'expired' : 'maxlen');
+      else this.deadLetters.send(head.message, isExpired ? 'expired' : 'maxlen');
     }
     // Only the head can expire, so a short TTL waits behind a long one.
     this.ttlTimer.set(this.ready.head?.expiresAt ?? Infinity);
@@ -87,7 +87,7 @@ export class ClassicOrQuorumQueue extends Queue {
 
   private requeue(entry: QueueEntry): void {
     const limit = this.isQuorum ? this.numericArgument('x-delivery-limit', DEFAULT_DELIVERY_LIMIT) : Infinity;
-    if (++entry.requeues > limit && limit >= 0) this.deadLetters.send(entry.envelope, 'delivery_limit');
+    if (++entry.requeues > limit && limit >= 0) this.deadLetters.send(entry.message, 'delivery_limit');
     else this.ready.add(entry);
   }
 

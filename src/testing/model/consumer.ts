@@ -49,8 +49,8 @@ export class Consumer {
     const noAck = this.request.prefetch === 'no-ack';
     if (!noAck && this.unacked.set(entry, this.clock.now()).size === 1) this.resetAckTimer();
 
-    const { exchange, routingKey } = entry.envelope;
-    const { content, properties } = cloneMessage(entry.envelope);
+    const { exchange, routingKey } = entry.message;
+    const { content, properties } = cloneMessage(entry.message);
     Object.assign(properties.headers, headers);
     // The entry may come to this consumer again, and an old delivery must not settle it then.
     let settled = false;

@@ -7,8 +7,8 @@ import type { Queue, QueueHost } from './queue.js';
 const RETRY_INTERVAL = 3 * 60_000;
 
 interface PendingDeadLetter {
-  readonly envelope: StoredMessage;
-  readonly takenBy: Set<Queue>;
+  readonly message: StoredMessage;
+  readonly acceptedBy: Set<Queue>;
 }
 
 /** Takes one queue's dead messages to its dead-letter exchange. With `at-least-once`, it keeps what does not arrive. */
@@ -22,7 +22,7 @@ export class DeadLetterRouter {
     private readonly host: QueueHost,
   ) {
     this.retry = new ResettableTimer(host.clock, () =>
-      this.release().forEach((letter) => this.forward(letter)),
+      this.release().forEach((deadLetter) => this.forward(deadLetter)),
     );
   }
 
@@ -33,13 +33,13 @@ export class DeadLetterRouter {
   send(dead: StoredMessage, reason: DeathReason): void {
     const { 'x-dead-letter-exchange': exchange, 'x-dead-letter-routing-key': key } = this.source.arguments;
     if (typeof exchange !== 'string') return this.host.onDiscard?.(dead, this.source.name, reason);
-    const envelope = toDeadLetter(
+    const message = toDeadLetter(
       dead,
       { queue: this.source.name, reason, now: this.host.clock.now() },
       { exchange, routingKey: typeof key === 'string' ? key : undefined },
     );
     // Later, since its way may lead back into the queue that is sending it.
-    this.host.defer(() => this.forward({ envelope, takenBy: new Set() }));
+    this.host.defer(() => this.forward({ message, acceptedBy: new Set() }));
   }
 
   /** Returns how many it held. */
@@ -47,16 +47,17 @@ export class DeadLetterRouter {
     return this.release().length;
   }
 
-  private forward(letter: PendingDeadLetter): void {
-    const { envelope, takenBy } = letter;
-    const targets = this.host.route(envelope).filter(({ declared }) => !wouldCycle(envelope, declared.name));
-    for (const target of targets) if (!takenBy.has(target) && target.enqueue(envelope)) takenBy.add(target);
+  private forward(deadLetter: PendingDeadLetter): void {
+    const { message, acceptedBy } = deadLetter;
+    const targets = this.host.route(message).filter(({ declared }) => !wouldCycle(message, declared.name));
+    for (const target of targets)
+      if (!acceptedBy.has(target) && target.enqueue(message)) acceptedBy.add(target);
 
-    const hasArrived = targets.length > 0 && targets.every((target) => takenBy.has(target));
+    const hasArrived = targets.length > 0 && targets.every((target) => acceptedBy.has(target));
     const { 'x-dead-letter-strategy': strategy, 'x-overflow': overflow } = this.source.arguments;
     if (hasArrived || strategy !== 'at-least-once' || overflow !== 'reject-publish') return;
-    this.bytes += envelope.content.length;
-    if (this.held.push(letter) === 1) this.retry.set(this.host.clock.now() + RETRY_INTERVAL);
+    this.bytes += message.content.length;
+    if (this.held.push(deadLetter) === 1) this.retry.set(this.host.clock.now() + RETRY_INTERVAL);
   }
 
   private release(): PendingDeadLetter[] {

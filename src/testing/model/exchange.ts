@@ -27,21 +27,21 @@ export class Exchange {
   }
 
   /** The next stops of a message. The alternate exchange is one only if no binding matches. */
-  route(envelope: StoredMessage): Target[] {
-    if (this.declared.name === '') return envelope.routingKeys.map((name) => ({ kind: 'queue', name }));
-    const matching = [...this.bindings.values()].filter((binding) => this.matches(binding, envelope));
+  route(message: StoredMessage): Target[] {
+    if (this.declared.name === '') return message.routingKeys.map((name) => ({ kind: 'queue', name }));
+    const matching = [...this.bindings.values()].filter((binding) => this.matches(binding, message));
     const alternate = this.declared.arguments['alternate-exchange'];
     if (matching.length === 0 && typeof alternate === 'string')
       return [{ kind: 'exchange', name: alternate }];
     return matching.map(({ destination }) => destination);
   }
 
-  private matches(binding: BindingDeclaration, { routingKeys: keys, properties }: StoredMessage): boolean {
+  private matches(binding: BindingDeclaration, { routingKeys, properties }: StoredMessage): boolean {
     switch (this.declared.type) {
       case 'direct':
-        return keys.includes(binding.routingKey);
+        return routingKeys.includes(binding.routingKey);
       case 'topic':
-        return keys.some((key) => matchesTopic(wordsOf(binding.routingKey), wordsOf(key)));
+        return routingKeys.some((key) => matchesTopic(wordsOf(binding.routingKey), wordsOf(key)));
       case 'headers':
         return matchesHeaders(binding.arguments, properties.headers);
       default:
@@ -59,7 +59,7 @@ function matchesHeaders({ 'x-match': stated, ...wanted }: Arguments, headers: Me
   const counted = Object.entries(wanted).filter(
     ([name]) => mode.endsWith('-with-x') || !name.startsWith('x-'),
   );
-  const holds = ([name, value]: [string, unknown]): boolean =>
+  const test = ([name, value]: [string, unknown]): boolean =>
     Object.hasOwn(headers, name) && (value === null || isDeepStrictEqual(headers[name], value));
-  return mode.startsWith('any') ? counted.some(holds) : counted.every(holds);
+  return mode.startsWith('any') ? counted.some(test) : counted.every(test);
 }

@@ -10,8 +10,8 @@ export interface QueueHost {
   readonly clock: Clock;
   readonly defer: (task: () => void) => void;
   /** Hears of each dead message that a queue drops because it has no dead-letter exchange. */
-  readonly onDiscard?: (envelope: StoredMessage, queue: string, reason: DeathReason) => void;
-  route(envelope: StoredMessage): Queue[];
+  readonly onDiscard?: (message: StoredMessage, queue: string, reason: DeathReason) => void;
+  route(message: StoredMessage): Queue[];
   delete(queue: Queue): void;
 }
 
@@ -35,7 +35,7 @@ export abstract class Queue {
   abstract get size(): number;
   abstract list(): StoredMessage[];
   /** False if it refuses the message. */
-  abstract enqueue(envelope: StoredMessage): boolean;
+  abstract enqueue(message: StoredMessage): boolean;
   abstract settle(entries: readonly QueueEntry[], settlement: Settlement): void;
   /** Returns how many messages it removed. */
   abstract purge(): number;

@@ -2,7 +2,7 @@ import type { StoredMessage } from './stored-message.js';
 
 /** A message's place in one queue. */
 export interface QueueEntry {
-  readonly envelope: StoredMessage;
+  readonly message: StoredMessage;
   /** Counts up in the order of arrival. */
   readonly index: number;
   readonly expiresAt: number;
@@ -26,7 +26,7 @@ export abstract class ReadyList {
 
   add(entry: QueueEntry): void {
     this.size += 1;
-    this.bytes += entry.envelope.content.length;
+    this.bytes += entry.message.content.length;
     this.place(entry);
   }
 
@@ -34,7 +34,7 @@ export abstract class ReadyList {
     const entry = this.nextFifo()?.take();
     if (!entry) return undefined;
     this.size -= 1;
-    this.bytes -= entry.envelope.content.length;
+    this.bytes -= entry.message.content.length;
     return entry;
   }
 
@@ -43,9 +43,9 @@ export abstract class ReadyList {
   }
 
   list(): QueueEntry[] {
-    const twin = this.emptyCopy();
-    for (const lane of this.fifos) for (const entry of lane.entries) twin.add(entry);
-    return twin.takeAll();
+    const copy = this.emptyCopy();
+    for (const fifo of this.fifos) for (const entry of fifo.entries) copy.add(entry);
+    return copy.takeAll();
   }
 
   protected abstract place(entry: QueueEntry): void;
@@ -87,11 +87,11 @@ export class QuorumReadyList extends ReadyList {
   }
 
   override take(): QueueEntry | undefined {
-    const lane = this.nextFifo();
+    const fifo = this.nextFifo();
     // Before the count changes, since that decides which lane is next.
     const entry = super.take();
-    if (lane === this.high) this.highInARow += 1;
-    else if (lane === this.normal && entry) this.highInARow = 0;
+    if (fifo === this.high) this.highInARow += 1;
+    else if (fifo === this.normal && entry) this.highInARow = 0;
     return entry;
   }
 
@@ -149,6 +149,6 @@ class Fifo {
   }
 }
 
-function priorityOf({ envelope }: QueueEntry): number {
-  return envelope.properties.priority ?? 0;
+function priorityOf({ message }: QueueEntry): number {
+  return message.properties.priority ?? 0;
 }

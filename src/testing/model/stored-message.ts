@@ -23,9 +23,9 @@ export interface StoredMessage extends Readonly<Message> {
 export function toStoredMessage(message: OutgoingMessage): StoredMessage {
   const { exchange, routingKey } = message;
   const { content, properties } = cloneMessage(message);
-  const keys = [routingKey, ...keysIn(properties.headers.CC), ...keysIn(properties.headers.BCC)];
+  const routingKeys = [routingKey, ...keysIn(properties.headers.CC), ...keysIn(properties.headers.BCC)];
   delete properties.headers.BCC;
-  return { exchange, routingKey, content, properties, routingKeys: keys, deaths: [] };
+  return { exchange, routingKey, content, properties, routingKeys, deaths: [] };
 }
 
 /** Shares nothing with the original, as after a trip over the wire. */
@@ -47,13 +47,13 @@ export function cloneMessage({ content, properties }: Message): Message {
 
 /** The message as its queue hands it to the dead-letter exchange. */
 export function toDeadLetter(
-  envelope: StoredMessage,
+  message: StoredMessage,
   death: { queue: string; reason: DeathReason; now: number },
   to: { exchange: string; routingKey: string | undefined },
 ): StoredMessage {
   const { queue, reason } = death;
-  const { expiration, ...properties } = envelope.properties;
-  const earlier = envelope.deaths.find((each) => each.queue === queue && each.reason === reason);
+  const { expiration, ...properties } = message.properties;
+  const earlier = message.deaths.find((each) => each.queue === queue && each.reason === reason);
   const latest: Death = earlier
     ? { ...earlier, count: earlier.count + 1 }
     : {
@@ -61,15 +61,15 @@ export function toDeadLetter(
         reason,
         queue,
         time: { '!': 'timestamp', value: Math.floor(death.now / 1000) },
-        exchange: envelope.exchange,
-        'routing-keys': [envelope.routingKey, ...keysIn(properties.headers.CC)],
+        exchange: message.exchange,
+        'routing-keys': [message.routingKey, ...keysIn(properties.headers.CC)],
         'original-expiration': expiration,
       };
-  const deaths = [latest, ...envelope.deaths.filter((each) => each !== earlier)];
+  const deaths = [latest, ...message.deaths.filter((each) => each !== earlier)];
   const note = (which: string): MessageHeaders => ({
     [`x-${which}-death-queue`]: queue,
     [`x-${which}-death-reason`]: reason,
-    [`x-${which}-death-exchange`]: envelope.exchange,
+    [`x-${which}-death-exchange`]: message.exchange,
   });
   const headers: MessageHeaders = {
     ...note('first'),
@@ -79,9 +79,9 @@ export function toDeadLetter(
   };
   return {
     exchange: to.exchange,
-    routingKey: to.routingKey ?? envelope.routingKey,
-    routingKeys: to.routingKey === undefined ? envelope.routingKeys : [to.routingKey],
-    content: envelope.content,
+    routingKey: to.routingKey ?? message.routingKey,
+    routingKeys: to.routingKey === undefined ? message.routingKeys : [to.routingKey],
+    content: message.content,
     properties: { ...properties, headers },
     deaths,
   };
@@ -89,8 +89,8 @@ export function toDeadLetter(
 
 /** Whether it would come back to a queue with no consumer having had a say on the way. */
 export function wouldCycle({ deaths }: StoredMessage, queue: string): boolean {
-  const lap = deaths.slice(0, deaths.findIndex((death) => death.queue === queue) + 1);
-  return lap.length > 0 && lap.every(({ reason }) => reason !== 'rejected');
+  const cycle = deaths.slice(0, deaths.findIndex((death) => death.queue === queue) + 1);
+  return cycle.length > 0 && cycle.every(({ reason }) => reason !== 'rejected');
 }
 
 function keysIn(header: unknown): string[] {

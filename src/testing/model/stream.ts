@@ -7,7 +7,7 @@ import { Queue } from './queue.js';
 
 /** A log that each consumer reads from its own offset. A settlement only makes room for the next message. */
 export class Stream extends Queue {
-  private readonly log: { envelope: StoredMessage; at: number }[] = [];
+  private readonly log: { message: StoredMessage; at: number }[] = [];
   private readonly cursors = new WeakMap<Consumer, number>();
 
   get size(): number {
@@ -15,11 +15,11 @@ export class Stream extends Queue {
   }
 
   list(): StoredMessage[] {
-    return this.log.map(({ envelope }) => envelope);
+    return this.log.map(({ message }) => message);
   }
 
-  enqueue(envelope: StoredMessage): boolean {
-    this.log.push({ envelope: asStored(envelope), at: this.host.clock.now() });
+  enqueue(message: StoredMessage): boolean {
+    this.log.push({ message: asStored(message), at: this.host.clock.now() });
     this.dispatch();
     return true;
   }
@@ -44,7 +44,7 @@ export class Stream extends Queue {
     for (const consumer of this.consumers) {
       let index = this.cursors.get(consumer)!;
       for (; index < this.log.length && consumer.isBelowPrefetch; index++) {
-        const entry = { envelope: this.log[index]!.envelope, index, expiresAt: Infinity, requeues: 0 };
+        const entry = { message: this.log[index]!.message, index, expiresAt: Infinity, requeues: 0 };
         consumer.deliver(entry, { 'x-stream-offset': index });
       }
       this.cursors.set(consumer, index);
@@ -62,11 +62,11 @@ export class Stream extends Queue {
 }
 
 /** A stream stores AMQP 1.0, where only an `x-` header can be a list or a table. Bytes come back as text. */
-function asStored(envelope: StoredMessage): StoredMessage {
+function asStored(message: StoredMessage): StoredMessage {
   const isNested = (value: unknown): boolean =>
     Array.isArray(value) || (isPlainObject(value) && value['!'] !== 'timestamp');
-  const kept = Object.entries(envelope.properties.headers)
+  const kept = Object.entries(message.properties.headers)
     .filter(([name, value]) => name.startsWith('x-') || name === 'CC' || !isNested(value))
     .map(([name, value]): [string, unknown] => [name, Buffer.isBuffer(value) ? value.toString() : value]);
-  return { ...envelope, properties: { ...envelope.properties, headers: Object.fromEntries(kept) } };
+  return { ...message, properties: { ...message.properties, headers: Object.fromEntries(kept) } };
 }

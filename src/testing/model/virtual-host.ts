@@ -73,10 +73,10 @@ export class VirtualHost implements QueueHost {
 
   /** The queues that take a message keep it, even if another refuses. */
   publish(message: OutgoingMessage): PublishResponse {
-    const envelope = toStoredMessage(message);
+    const stored = toStoredMessage(message);
     const requester = message.exchange === '' && this.requesters.get(message.routingKey);
-    if (requester) this.defer(() => requester(cloneMessage(envelope)));
-    const taken = this.route(envelope).map((queue) => queue.enqueue(envelope));
+    if (requester) this.defer(() => requester(cloneMessage(stored)));
+    const taken = this.route(stored).map((queue) => queue.enqueue(stored));
     if (taken.length === 0 && !requester) return message.mandatory ? 'returned' : 'confirmed';
     return taken.includes(false) ? 'nacked' : 'confirmed';
   }
@@ -89,11 +89,11 @@ export class VirtualHost implements QueueHost {
   }
 
   /** A message passes each exchange once, and reaches each queue once, however many ways lead there. */
-  route(envelope: StoredMessage): Queue[] {
+  route(stored: StoredMessage): Queue[] {
     const reached = new Set<Queue>();
-    const passed = new Set([envelope.exchange]);
+    const passed = new Set([stored.exchange]);
     for (const exchange of passed) {
-      for (const { kind, name } of this.exchanges.get(exchange)?.route(envelope) ?? []) {
+      for (const { kind, name } of this.exchanges.get(exchange)?.route(stored) ?? []) {
         if (kind === 'exchange') passed.add(name);
         else if (this.queues.has(name)) reached.add(this.queues.get(name)!);
       }
