@@ -12,19 +12,19 @@ export function isRequest({ properties }: RabbitContext): boolean {
   return Boolean(properties.replyTo && properties.correlationId);
 }
 
-/** Answers requests in Nest's envelope, under the core's rules. Events share their queue, and pass through. */
+/** Sends RPC replies in the format of Nest's RabbitMQ transport. Events on the same queue get no reply. */
 export class EnvelopeResponder extends RpcResponder {
-  /** What the caller is to be told of a failure. Of one that is not here, it learns nothing. */
+  /** The error to send to the caller of each failed request. Without an entry, it gets "Internal server error". */
   readonly callerErrors = new WeakMap<RabbitContext, unknown>();
 
   override async serve(attempt: RunningAttempt, work: Parameters<Responder['serve']>[1]): Promise<void> {
     if (!isRequest(attempt.ctx)) return work(() => Promise.resolve());
     await super.serve(attempt, work);
-    // Also with `ack: manual`: an answered request is done.
+    // An answered request is acked automatically, even with `ack: manual`.
     attempt.setResult({ kind: 'done' });
   }
 
-  /** The controller's result comes as an Observable of its values, or as its one value. */
+  /** `result` is either the controller's single return value or an Observable of its values. */
   protected override async sendResult(
     result: unknown,
     attempt: RunningAttempt,
@@ -32,7 +32,7 @@ export class EnvelopeResponder extends RpcResponder {
   ): Promise<void> {
     if (!isObservable(result)) return send(replyWith(result, true));
     const sendValue = async (value: unknown): Promise<void> => {
-      // It would be written as `{}`, which Nest's client takes for a value.
+      // Skip `undefined`: its reply would be serialized as `{}`, which Nest's client would emit as a value.
       if (value !== undefined) await send(replyWith(value));
     };
     await forEachValue(result, sendValue, attempt.signal);

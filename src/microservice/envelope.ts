@@ -1,9 +1,9 @@
-// What Nest's own RabbitMQ transport puts around a payload.
+// The JSON envelopes in which Nest's own RabbitMQ transport wraps events, requests and replies.
 import type { Codec } from '../message/codecs.js';
 import { textDecoder } from '../message/content-encoding.js';
 import { isPlainObject } from '../message/header-table.js';
 
-/** An event or a request. A request also has an `id`, which its `correlationId` makes needless. */
+/** The body of an event or a request. A request also has an `id`, which is ignored in favour of `correlationId`. */
 export interface Envelope {
   readonly pattern: unknown;
   readonly data?: unknown;
@@ -15,19 +15,19 @@ export interface ReplyEnvelope {
   readonly isDisposed?: boolean;
 }
 
-/** Nest's words, which callers compare against. */
+/** These error texts must match Nest's exactly, because callers compare against them. */
 export const NO_HANDLER = 'There is no matching message handler defined in the remote service.';
 export const INTERNAL_ERROR = { status: 'error', message: 'Internal server error' };
 
 const REPLY_KEYS = ['response', 'err', 'isDisposed', 'id', 'status'];
 
-/** Another sender's payload may have a field called `pattern` too, so that alone proves nothing. */
+/** A `pattern` field alone does not identify Nest's envelope, because any other payload may have one too. */
 export function isEnvelope(body: unknown): body is Envelope {
   if (!isPlainObject(body) || body.pattern === undefined) return false;
   return 'data' in body || Object.keys(body).every((key) => key === 'pattern' || key === 'id');
 }
 
-/** A server that is not Nest's sends one plain reply. */
+/** A reply that is not in Nest's envelope comes from another kind of server, and counts as the one final response. */
 export function toReplyEnvelope(body: unknown): ReplyEnvelope {
   const isWrapped =
     isPlainObject(body) &&
@@ -48,7 +48,7 @@ const jsonOrText: Codec = {
   },
 };
 
-/** Nest ignores the content type, so its senders label an envelope as they like: Spring's, as `text/plain`. */
+/** Nest ignores the content type, so try JSON for all of these types. Spring, for one, sends envelopes as `text/plain`. */
 export const NEST_CODECS: Readonly<Record<string, Codec>> = {
   'text/*': jsonOrText,
   'application/*': jsonOrText,

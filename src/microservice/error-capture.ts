@@ -1,18 +1,18 @@
-// All that reaches past Nest's documented API here. `test/integration/microservice/failures.spec.ts` fails when it changes.
+// This file relies on Nest internals. `test/integration/microservice/failures.spec.ts` fails when Nest changes them.
 import { HttpException } from '@nestjs/common';
 import { RmqContext, RpcException } from '@nestjs/microservices';
 import { RpcExceptionsHandler } from '@nestjs/microservices/exceptions/rpc-exceptions-handler.js';
 import { BadMessage } from '../consuming/delivery/bad-message.js';
 import { validationDetailsOf } from '../nest/exception-filters.js';
 
-/** The context of one attempt. `thrown` has what its guards, pipes and handlers threw, before any filter. */
+/** An `RmqContext` that records the errors of guards, pipes and the handler, before exception filters change them. */
 export class ErrorCapturingContext extends RmqContext {
   readonly thrown: unknown[] = [];
 }
 
-// Nest gives a transport only what the filters made of an error: "Internal server error", or even success. That
-// would hide a parked message's cause, or lose the message, and Nest has no hook to see more. This only looks,
-// and only at our own contexts.
+// Nest shows a transport only the result of the exception filters: "Internal server error", or even success. That would
+// hide why a message was parked, or lose it. Nest has no hook for the original error, so this patch records it. The
+// patch changes no behaviour, and ignores the contexts of other transports.
 // oxlint-disable-next-line typescript/unbound-method -- it is applied to its own `this`
 const { handle } = RpcExceptionsHandler.prototype;
 RpcExceptionsHandler.prototype.handle = function (...args): ReturnType<typeof handle> {
@@ -24,7 +24,7 @@ RpcExceptionsHandler.prototype.handle = function (...args): ReturnType<typeof ha
 
 const FORBIDDEN_MESSAGE = 'Forbidden resource';
 
-/** By HTTP status: what Nest's pipes and guards throw. */
+/** Maps the HTTP statuses that Nest's pipes and guards throw to the reason for parking the message. */
 const REASON_BY_STATUS: Readonly<Record<number, BadMessage['reason']>> = {
   400: 'invalid',
   401: 'forbidden',
@@ -32,7 +32,7 @@ const REASON_BY_STATUS: Readonly<Record<number, BadMessage['reason']>> = {
   422: 'invalid',
 };
 
-/** Marks a failed validation and a guard's refusal, which no retry would mend. Other errors stay as they are. */
+/** Wraps a validation failure or a guard's denial in `BadMessage`, so that the message is parked without retries. */
 export function classifyError(error: unknown): unknown {
   if (error instanceof RpcException && error.getError() === FORBIDDEN_MESSAGE)
     return new BadMessage('forbidden', FORBIDDEN_MESSAGE, undefined, { cause: error });

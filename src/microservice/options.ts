@@ -1,14 +1,14 @@
 import type { RabbitOptions } from '../nest/rabbit-module-options.js';
 
-/** The options that a server and a client take beyond those of any connection. */
+/** The option keys that `RabbitServer` and `RabbitClientProxy` accept in addition to `RabbitOptions`. */
 export const MICROSERVICE_KEYS = ['queue', 'exchange'];
 
 export interface RabbitServerOptions extends RabbitOptions {
-  /** The key of the queue to consume, in the configuration. */
+  /** The queue to consume, by its key in the configuration. */
   readonly queue: string;
   /**
-   * The key of an exchange. For a message from it the pattern is the routing key, which the broker's topic
-   * permissions cover, and not what the body claims. The queue's bindings are in the configuration.
+   * An exchange, by its key. For its messages, the routing key selects the handler instead of the pattern in the body,
+   * so RabbitMQ's topic permissions apply. The queue's bindings still come from the configuration.
    */
   readonly exchange?: string;
 }

@@ -14,8 +14,8 @@ import { MICROSERVICE_KEYS, type RabbitClientProxyOptions } from './options.js';
 import { toPublishOptions } from './rmq-record-options.js';
 
 /**
- * A Nest client on the wire format of Nest's own RabbitMQ transport. `emit()` completes once the broker has
- * confirmed the message and a queue has taken it; `send()` fails after `rpc.timeout` without a reply.
+ * A Nest `ClientProxy` that is compatible with Nest's own RabbitMQ transport. `emit()` completes once the message has
+ * been routed to a queue and confirmed. `send()` fails if no reply arrives within `rpc.timeout`.
  */
 export class RabbitClientProxy
   extends ClientProxy<Record<string, Function>>
@@ -27,7 +27,7 @@ export class RabbitClientProxy
   readonly #pendingEmits = new Set<Promise<unknown>>();
   #connecting: Promise<void> | undefined;
 
-  /** Throws `INVALID_CONFIG`. It connects at the first message, or at `connect()`. */
+  /** Throws `INVALID_CONFIG`. The client connects when it sends its first message, or when `connect()` is called. */
   constructor(options: RabbitClientProxyOptions) {
     super();
     checkOptions('RabbitClientProxy', options, MICROSERVICE_KEYS);
@@ -44,12 +44,12 @@ export class RabbitClientProxy
     this.#connecting = this.#core
       .open((runtime) => runtime.open())
       .finally(() => (this.#connecting = undefined));
-    // The call that asked for it may be refused, and then nobody waits for this.
+    // Avoid an unhandled rejection: the call that started connecting may fail early and never await this promise.
     this.#connecting.catch(ignore);
     return this.#connecting;
   }
 
-  /** Waits for the events that are on their way, and disconnects. */
+  /** Waits for pending `emit()` calls to finish, and then disconnects. */
   async close(): Promise<void> {
     await Promise.all(this.#pendingEmits);
     await this.#core.close();
@@ -60,7 +60,7 @@ export class RabbitClientProxy
     return this.close();
   }
 
-  /** Sends at once, with or without a subscriber. A failure that has no subscriber is logged. */
+  /** Publishes an event immediately, even without a subscriber. If nobody subscribes, a failure is logged. */
   override emit<Result = unknown, Input = unknown>(pattern: unknown, data: Input): Observable<Result> {
     let hasSubscriber = false;
     const log = (error: unknown): void => {
@@ -69,13 +69,13 @@ export class RabbitClientProxy
     };
     let sent: Promise<Result>;
     try {
-      // Nest's own method refuses these. Other calls bypass it, since it awaits connect() outside any deadline.
+      // Let Nest's `emit` reject a nil pattern or data. Otherwise bypass it: it awaits connect() with no timeout.
       sent =
         isNil(pattern) || isNil(data)
           ? lastValueFrom(super.emit<Result, Input>(pattern, data))
           : this.dispatchEvent(this.#packet(pattern, data));
     } catch (error) {
-      // A subscriber that hears of the refusal at once holds no memory until the end of the turn.
+      // Emit the error synchronously, so that a burst of rejected calls holds no memory until the next tick.
       void Promise.resolve(error).then(log);
       return throwError(() => {
         hasSubscriber = true;
@@ -90,7 +90,7 @@ export class RabbitClientProxy
     });
   }
 
-  /** Each subscriber sends one request. The wait for a connection counts toward `rpc.timeout`. */
+  /** Each subscription sends one request. Time spent waiting for a connection counts toward `rpc.timeout`. */
   // oxlint-disable-next-line no-explicit-any -- the default of Nest's own method, which programs rely on
   override send<Result = any, Input = unknown>(pattern: unknown, data: Input): Observable<Result> {
     if (isNil(pattern) || isNil(data)) return super.send(pattern, data);
@@ -99,12 +99,12 @@ export class RabbitClientProxy
     );
   }
 
-  /** The events are `connect`, `disconnect`, `blocked` and `unblocked`. */
+  /** Listens for a connection event: `connect`, `disconnect`, `blocked` or `unblocked`. */
   override on(event: string, listener: Function): void {
     this.#core.on(event, listener);
   }
 
-  /** Always throws: the driver is not exposed. */
+  /** Always throws, because the underlying amqplib objects are not exposed. */
   unwrap(): never {
     return this.#core.unwrap();
   }
@@ -129,12 +129,12 @@ export class RabbitClientProxy
     return () => subscription.unsubscribe();
   }
 
-  /** Nest 12 runs its dispatch hook in `createPacket`, which Nest 11 lacks. */
+  /** Calls Nest 12's `createPacket`, which runs its dispatch hook. Nest 11 does not have that method. */
   #packet(pattern: unknown, data: unknown): ReadPacket {
     return this.createPacket?.(pattern, data) ?? { pattern, data };
   }
 
-  /** `metadata` is what a dispatch hook of Nest 12 has added. */
+  /** Builds the outgoing message. Any `metadata` that Nest 12's dispatch hook has added is sent as headers. */
   #toRequest(
     { pattern, data: given, metadata }: ReadPacket & { metadata?: object },
     id?: string,

@@ -24,14 +24,13 @@ interface Match {
 }
 
 /**
- * A Nest transport strategy for `@EventPattern` and `@MessagePattern` controllers, on the wire format of Nest's
- * own RabbitMQ transport. An event that fails is retried and then parked; a request is answered, and never retried.
+ * A transport strategy for `@EventPattern` and `@MessagePattern` controllers, compatible with Nest's own RabbitMQ
+ * transport. A failed event is retried and then parked. A failed request gets an error reply, and is never retried.
  */
 export class RabbitServer extends Server implements CustomTransportStrategy {
-  /** So that it serves the handlers that are bound to `Transport.RMQ`, and not those of other transports. */
+  /** Makes Nest give this server the handlers that are bound to `Transport.RMQ`, and not those of other transports. */
   override transportId: Transport | symbol = Transport.RMQ;
   readonly #queue: string;
-  /** Its name on the broker. */
   readonly #exchange: string | undefined;
   readonly #core: RestartableRuntime;
 
@@ -61,12 +60,12 @@ export class RabbitServer extends Server implements CustomTransportStrategy {
     return this.#core.close();
   }
 
-  /** The events are `connect`, `disconnect`, `blocked` and `unblocked`. */
+  /** Listens for a connection event: `connect`, `disconnect`, `blocked` or `unblocked`. */
   on(event: string, listener: Function): void {
     this.#core.on(event, listener);
   }
 
-  /** Always throws: the driver is not exposed. */
+  /** Always throws, because the underlying amqplib objects are not exposed. */
   unwrap(): never {
     return this.#core.unwrap();
   }
@@ -110,12 +109,12 @@ export class RabbitServer extends Server implements CustomTransportStrategy {
     if (isRequest(ctx) && isObservable(result)) return concat(values, confirmed);
 
     await forEachValue(concat(values, confirmed), ignore, ctx.signal);
-    // A filter may give a caller a value in place of an error, but cannot make a failed event count as handled.
+    // An exception filter may turn a request's error into a reply, but a failed event must still be retried.
     if (!isRequest(ctx) && context.thrown.length > 0) throw classifyError(context.thrown[0]);
     return result;
   }
 
-  /** Nest's instrumentation wraps a handler in this hook, which its first releases of 11 do not have. */
+  /** Calls the handler inside Nest's instrumentation hook, if there is one. Early releases of Nest 11 have none. */
   #callHandler(handler: MessageHandler, data: unknown, context: ErrorCapturingContext): Promise<unknown> {
     return new Promise((resolve) => {
       const call = async (): Promise<void> =>
@@ -128,7 +127,7 @@ export class RabbitServer extends Server implements CustomTransportStrategy {
   #findHandler(body: unknown, ctx: RabbitContext): Match {
     const { routingKey } = ctx;
     if (!isEnvelope(body)) {
-      // On Nest's transport, a handler without a pattern takes the messages of other senders.
+      // As in Nest's own transport, a handler without a pattern receives the messages that have no Nest envelope.
       const handler = this.#findByKey(routingKey) ?? this.messageHandlers.get(undefined as never);
       return { pattern: routingKey, data: body, handler };
     }
@@ -142,7 +141,7 @@ export class RabbitServer extends Server implements CustomTransportStrategy {
     };
   }
 
-  /** As in Nest: the handler of this very key, or else the first whose wildcards match it. */
+  /** Like Nest, prefers the handler whose pattern equals the key, and then the first whose wildcards match it. */
   #findByKey(key: string): MessageHandler | undefined {
     const exact = this.messageHandlers.get(key);
     if (exact || !isShortString(key)) return exact;

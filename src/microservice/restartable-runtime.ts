@@ -7,7 +7,7 @@ import type { Runtime } from '../runtime/runtime.js';
 import { NEST_CODECS } from './envelope.js';
 import { applyProperties } from './rmq-record-options.js';
 
-/** The values of Nest's `RmqStatus`. */
+/** The connection states that Nest's own RabbitMQ transport reports in `status`. */
 type RmqStatus = 'connected' | 'disconnected' | 'blocked' | 'unblocked';
 
 const EVENT_BY_STATUS = {
@@ -17,14 +17,13 @@ const EVENT_BY_STATUS = {
   unblocked: 'unblocked',
 } as const;
 
-/** The core behind a server or a client, which Nest may start again after it has closed or failed to start. */
+/** Holds the `Runtime` of a server or client, and creates a new one if Nest starts it again after a close or failure. */
 export class RestartableRuntime {
   readonly logger = new Logger('Rabbit');
   private readonly listeners = new EventEmitter();
   private status: RmqStatus = 'disconnected';
   private current: Runtime | undefined;
 
-  /** Throws `INVALID_CONFIG`. */
   constructor(
     private readonly options: RabbitOptions,
     private readonly onStatus: (status: RmqStatus) => void,
@@ -36,7 +35,7 @@ export class RestartableRuntime {
     return (this.current ??= this.create());
   }
 
-  /** Runs `start`, and leaves nothing open if that fails. */
+  /** Runs `start`, and closes the connection if it fails. */
   async open(start: (runtime: Runtime) => Promise<void>): Promise<void> {
     const { runtime } = this;
     try {

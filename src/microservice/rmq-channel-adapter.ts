@@ -3,15 +3,15 @@ import { ignore } from '../util/async.js';
 import type { Publisher } from '../publishing/publisher.js';
 import { type RecordOptions, toPublishOptions } from './rmq-record-options.js';
 
-/** A handler may keep a message, and settle it through the channel that it got with a later one. */
+/** A handler may keep a message and later ack it through another message's channel, so each message's own is recorded. */
 const channelByMessage = new WeakMap<object, RmqChannelAdapter>();
 
 /**
- * Stands in for the driver's channel in `RmqContext`, for controllers that settle and forward by hand. A
- * settlement waits for the confirms of what the handler published before it.
+ * Replaces the amqplib channel in `RmqContext.getChannelRef()`, for controllers that ack and publish manually. An ack
+ * or nack is delayed until the broker has confirmed what the handler published before it.
  */
 export class RmqChannelAdapter {
-  /** What `RmqContext.getMessage()` gives. */
+  /** The amqplib-style message that `RmqContext.getMessage()` returns. */
   readonly message: object;
   readonly #ctx: RabbitContext;
   readonly #publisher: Publisher;
@@ -41,7 +41,7 @@ export class RmqChannelAdapter {
   }
 
   publish(exchange: string, routingKey: string, content: Buffer, options?: RecordOptions): boolean {
-    // As with the driver, a message that no queue takes is no failure unless the options say so.
+    // As in amqplib, an unroutable message is not an error unless the `mandatory` option is set.
     const publishOptions = toPublishOptions({ mandatory: false, ...options });
     const sent = this.#publisher.publish(exchange, routingKey, content, publishOptions);
     sent.catch(ignore);
@@ -53,7 +53,7 @@ export class RmqChannelAdapter {
     return this.publish('', queue, content, { mandatory: true, ...options });
   }
 
-  /** For when the handler has returned. Rejects if the broker did not take something that it published. */
+  /** Called after the handler has returned. Rejects if the broker did not confirm a message that it published. */
   async waitForConfirms(): Promise<void> {
     this.#hasReturned = true;
     await Promise.all(this.#publishes);
@@ -65,7 +65,7 @@ export class RmqChannelAdapter {
     const isLate = this.#hasReturned;
     Promise.all(this.#publishes).then(
       () => settle(ctx),
-      // Otherwise `confirmed` fails the attempt, with the cause.
+      // If the handler is still running, no retry is needed here: `waitForConfirms` will fail the attempt.
       () => isLate && ctx.retry(),
     );
   }

@@ -2,14 +2,14 @@ import type { RmqRecordOptions } from '@nestjs/microservices';
 import { type MessageHeaders, type MessageProperties, TRANSIENT } from '../message/message.js';
 import type { PublishMiddleware, PublishOptions } from '../publishing/publish-options.js';
 
-/** The driver's options for a message, as `RmqRecordBuilder` and a channel take them. */
+/** amqplib's publish options, as accepted by Nest's `RmqRecordBuilder` and by `channel.publish`. */
 export interface RecordOptions extends Omit<RmqRecordOptions, 'headers'> {
   readonly headers?: MessageHeaders;
   readonly correlationId?: string;
   readonly replyTo?: string;
 }
 
-/** Carries the properties that `PublishOptions` lacks as far as `applyProperties`. It never reaches the wire. */
+/** A temporary header for the AMQP properties that `PublishOptions` lacks. `applyProperties` removes it before sending. */
 const PROPERTIES_HEADER = 'warren:properties';
 
 export function toPublishOptions(options: RecordOptions = {}): PublishOptions {
@@ -44,7 +44,7 @@ export function toPublishOptions(options: RecordOptions = {}): PublishOptions {
   };
 }
 
-/** The outermost middleware, so that the user's own see the whole message. */
+/** Moves the temporary header's values into the message's properties. It runs first, so user middleware sees them. */
 export const applyProperties: PublishMiddleware = (message, next) => {
   const { [PROPERTIES_HEADER]: carried, ...headers } = message.properties.headers;
   Object.assign(message.properties, carried as Partial<MessageProperties>, { headers });

@@ -5,7 +5,7 @@ import { ownEnhancers } from './internals/enhancers.js';
 import { hasEnhancer, type InstanceWrapper } from './internals/container.js';
 import { ENHANCER_KINDS } from './rabbit-module-options.js';
 
-/** Throws `INVALID_CONFIG` for a handler that would run without a guard, or the like, that was written for it. */
+/** Throws `INVALID_CONFIG` if Nest would silently skip a guard, pipe, interceptor or filter of this handler. */
 export function checkEnhancers(wrapper: InstanceWrapper, prototype: object, method: string): void {
   const { name } = prototype.constructor;
   const missing = (what: string): RabbitError =>

@@ -13,8 +13,8 @@ const FEATURE_KEYS = ['file', 'config', 'connection'];
 const MIDDLEWARE_KEYS = ['publish', 'consume', 'events'];
 
 /**
- * The compiler lets a factory, or `ClientsModule`, give any further key, and a mistake here would show only at the
- * first message. `user` names who was given the options, and `ownKeys` are those that only it takes.
+ * Checks the options at start-up, because TypeScript does not catch unknown keys from a factory or `ClientsModule`.
+ * `caller` names the API in error messages, and `ownKeys` are the options that only this API takes.
  */
 export function checkOptions(caller: string, options: RabbitOptions, ownKeys: readonly string[]): void {
   checkKeys(caller, options, [...COMMON_KEYS, ...ownKeys]);

@@ -22,7 +22,7 @@ export interface RegisteredConnection {
   readonly globalEnhancers: readonly EnhancerKind[];
 }
 
-/** The connections of one app: one for each `forRoot`. */
+/** Holds the app's connections by name. Each `RabbitModule.forRoot` adds one. */
 @Injectable()
 export class ConnectionRegistry {
   readonly events = new Subject<RabbitEvent>();
@@ -55,7 +55,7 @@ export class ConnectionRegistry {
     return runtime;
   }
 
-  /** `user` names who asks, for the error. */
+  /** Throws `INVALID_CONFIG` for an unknown connection name. `caller` names who asked, for that error message. */
   get(name: string | undefined, caller: string): RegisteredConnection {
     const connection = this.byName.get(name ?? DEFAULT_CONNECTION);
     if (connection) return connection;

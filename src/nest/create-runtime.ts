@@ -13,7 +13,7 @@ interface RuntimeContext {
   readonly onEvent?: Listener;
 }
 
-/** The core, on RabbitMQ, with Nest's logger and exceptions. Throws `INVALID_CONFIG`; connects to nothing yet. */
+/** Builds a `Runtime` that uses Nest's logger and exceptions. It does not connect yet. Throws `INVALID_CONFIG`. */
 export function createRuntime(
   options: RabbitOptions,
   { name = DEFAULT_CONNECTION, features, onEvent }: RuntimeContext = {},

@@ -5,12 +5,12 @@ import { BadMessage } from '../consuming/delivery/bad-message.js';
 import { errorMessage, PermanentError, RpcError } from '../util/errors.js';
 import type { Enhancers } from './internals/enhancers.js';
 
-/** Statuses below 500 that still mean "later". */
+/** The 4xx HTTP statuses that mean "try again later" (timeout and rate limit), so the message is retried. */
 const RETRYABLE_STATUSES = new Set([408, 429]);
 
 /**
- * Lets the exception filters see an error. A filter can replace it, or give an RPC caller a value instead. It
- * cannot make a failed message count as handled, except by settling it: one that only logs would lose it.
+ * Runs a handler's exception filters. A filter can replace the error, or return a reply for an RPC caller. Otherwise
+ * the message still fails unless the filter settles it, so that a filter that only logs cannot lose a message.
  */
 export async function applyExceptionFilters(
   error: unknown,
@@ -26,7 +26,7 @@ export async function applyExceptionFilters(
       : returned;
     if (isRpc && reply !== undefined && reply !== null) return reply;
   } catch (replaced) {
-    // Filters for Nest's own transports fail with the bare value that the caller is to get.
+    // Filters written for Nest's own transports throw the plain value that the RPC caller should receive.
     failure = replaced instanceof Error ? replaced : new RpcException(replaced as object);
   }
 
@@ -39,8 +39,8 @@ export async function applyExceptionFilters(
 }
 
 /**
- * A guard may also fail because its database is down, which is no refusal. A pipe says so with a 5xx status. A
- * caller is told the text of a refusal, so there it takes an exception that was written for callers.
+ * Decides whether a guard or pipe has rejected the message for good. A 5xx status or a plain error from a guard may be
+ * an outage, and is retried. For RPC the text goes to the caller, so only HTTP and RPC exceptions count.
  */
 function rejectionReasonOf(
   error: unknown,
@@ -57,7 +57,7 @@ function rejectionReasonOf(
     : undefined;
 }
 
-/** `ValidationPipe` lists the broken constraints in its response. */
+/** Returns the failed constraints that Nest's `ValidationPipe` lists in its exception's response. */
 export function validationDetailsOf(error: unknown): string[] | undefined {
   const messages = error instanceof HttpException && (error.getResponse() as { message?: unknown }).message;
   return Array.isArray(messages) ? messages.map(errorMessage) : undefined;

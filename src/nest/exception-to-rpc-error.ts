@@ -2,7 +2,7 @@ import { HttpException, HttpStatus } from '@nestjs/common';
 import { RpcException } from '@nestjs/microservices';
 import { RpcError } from '../util/errors.js';
 
-/** Nest's exceptions are written for the caller, so they keep what they say. */
+/** Nest's `HttpException` and `RpcException` are meant for callers, so an RPC caller gets their message and details. */
 export function exceptionToRpcError(error: unknown): RpcError | undefined {
   if (error instanceof HttpException) {
     const status = error.getStatus();

@@ -6,7 +6,7 @@ import type { QueueKey } from '../message/typed-keys.js';
 const HANDLERS = 'nestjs-warren:handlers';
 
 interface OnConnection {
-  /** The `name` given to `forRoot`, for a queue on a second broker. */
+  /** The `name` of the `forRoot` connection that has this queue. Default: the unnamed connection. */
   readonly connection?: string;
 }
 
@@ -19,7 +19,7 @@ export interface HandlerMetadata {
 type ByContract<Options, Kind> = Omit<Options, 'routingKey' | 'schema'> &
   OnConnection & { readonly message: Kind };
 
-/** Fits only a method whose first parameter takes `Payload`, and which returns `Result`. */
+/** A decorator that compiles only on a method that takes `Payload` as its first parameter and returns `Result`. */
 type HandlerDecorator<Payload, Result = unknown> = <
   Method extends (payload: Payload, ...rest: never[]) => Result,
 >(
@@ -31,20 +31,20 @@ type HandlerDecorator<Payload, Result = unknown> = <
 type Answer<Reply> = Reply | Observable<Reply> | AsyncIterable<Reply>;
 
 /**
- * Handles the messages of a queue, named by its key in the configuration. When the method resolves, the message
- * is acked; when it throws, the message is retried, and after the last attempt parked.
+ * Makes the method a handler for a queue, named by its key in the configuration. The message is acked when the method
+ * resolves. If it throws, the message is retried, and is moved to the parking queue after the last attempt.
  */
 export function Subscribe(
   queue: QueueKey,
   options?: SubscribeOptions & OnConnection & { message?: never },
 ): MethodDecorator;
-/** With a contract and `batch`, the method's first parameter must take an array of its payloads. */
+/** With a contract and `batch`, the method's first parameter must accept an array of the contract's payloads. */
 export function Subscribe<Payload>(
   queue: QueueKey,
   options: ByContract<SubscribeOptions<Payload>, MessageContract<unknown, Payload>> &
     Required<Pick<SubscribeOptions, 'batch'>>,
 ): HandlerDecorator<Payload[]>;
-/** With a contract, the method's first parameter must take its payload. */
+/** With a contract, the method's first parameter must accept the contract's payload type. */
 export function Subscribe<Payload>(
   queue: QueueKey,
   options: ByContract<SubscribeOptions<Payload>, MessageContract<unknown, Payload>>,
@@ -54,14 +54,14 @@ export function Subscribe(queue: string, options: HandlerMetadata['options'] = {
 }
 
 /**
- * Answers the requests of a queue. The method may return a value, a promise, an Observable or an async iterable.
- * What it throws goes to the caller, and is never retried.
+ * Makes the method answer the RPC requests on a queue. It may return a value, a promise, an Observable or an async
+ * iterable. If it throws, the caller gets an error reply, and the request is not retried.
  */
 export function RpcHandler(
   queue: QueueKey,
   options?: HandlerOptions & OnConnection & { message?: never },
 ): MethodDecorator;
-/** With a contract, the method's first parameter must take its request, and the method must give its reply. */
+/** With a contract, the method must accept the contract's request type and return its reply type. */
 export function RpcHandler<Request, Reply>(
   queue: QueueKey,
   options: ByContract<HandlerOptions<Request>, RpcContract<unknown, Reply, Request, unknown>>,
@@ -70,19 +70,19 @@ export function RpcHandler(queue: string, options: HandlerMetadata['options'] = 
   return handlerDecorator({ queue, isRpc: true, options });
 }
 
-/** A subclass that decorates the method replaces what it inherits; one that only overrides it keeps that. */
+/** A subclass that overrides a handler method inherits its `@Subscribe` or `@RpcHandler`, unless it adds its own. */
 export function handlersOf(prototype: object, method: string): readonly HandlerMetadata[] {
   return (Reflect.getMetadata(HANDLERS, prototype, method) as HandlerMetadata[] | undefined) ?? [];
 }
 
-/** The prototype whose decorators made `method` a handler: this one, or one that it inherits from. */
+/** Finds the class in the inheritance chain where `method` was decorated as a handler, and returns its prototype. */
 export function declaringPrototypeOf(prototype: object, method: string): object {
   return Reflect.hasOwnMetadata(HANDLERS, prototype, method)
     ? prototype
     : declaringPrototypeOf(Object.getPrototypeOf(prototype) as object, method);
 }
 
-/** On the prototype, not on the function, which another decorator may replace. */
+/** Handler metadata is stored on the prototype, because another decorator may replace the method's function. */
 function handlerDecorator(handler: HandlerMetadata): MethodDecorator {
   return (target: object, method: string | symbol): void => {
     if (typeof target === 'function' || typeof method === 'symbol') {

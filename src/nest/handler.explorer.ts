@@ -7,7 +7,7 @@ import { type HandlerMetadata, handlersOf } from './handler.decorators.js';
 import { type InstanceWrapper, isSingleton } from './internals/container.js';
 import { createInvoker } from './handler.invoker.js';
 
-/** Finds the decorated methods of all providers and controllers, and hands them to their connections. */
+/** Finds the `@Subscribe` and `@RpcHandler` methods of all providers and controllers, and registers them. */
 @Injectable()
 export class HandlerExplorer {
   constructor(
@@ -17,7 +17,7 @@ export class HandlerExplorer {
     @Inject(ConnectionRegistry) private readonly connections: ConnectionRegistry,
   ) {}
 
-  /** Throws one `INVALID_CONFIG` for all handlers that cannot work. */
+  /** Throws a single `INVALID_CONFIG` error that lists every misconfigured handler. */
   registerHandlers(): void {
     const problems = new Set<string>();
     for (const [prototype, wrapper] of this.wrappersByPrototype()) {
@@ -35,13 +35,13 @@ export class HandlerExplorer {
     if (problems.size > 0) throw new RabbitError('INVALID_CONFIG', [...problems].join('\n'));
   }
 
-  /** By class, since one may be provided under several tokens, or in several modules. */
+  /** Keeps one provider per class, so that a class provided under several tokens has its handlers registered once. */
   private wrappersByPrototype(): Map<object, InstanceWrapper> {
     const wrappers = new Map<object, InstanceWrapper>();
     for (const wrapper of [...this.discovery.getProviders(), ...this.discovery.getControllers()]) {
       const prototype = prototypeOf(wrapper);
       if (!prototype || wrapper.isAlias) continue;
-      // A factory may only pass on an instance whose enhancers belong to another module.
+      // Prefer the class provider: a factory may just return an instance whose enhancers belong to another module.
       if (!wrappers.has(prototype) || !wrapper.isNotMetatype) wrappers.set(prototype, wrapper);
     }
     return wrappers;
@@ -60,7 +60,7 @@ export class HandlerExplorer {
   }
 }
 
-/** A scoped factory has made nothing yet, so only its token can tell what it makes. */
+/** A request-scoped factory provider has no instance at start-up, so its class is taken from its token. */
 function prototypeOf(wrapper: InstanceWrapper): object | null {
   const instance: unknown = wrapper.instance;
   if (typeof instance === 'object' && instance) return Object.getPrototypeOf(instance) as object | null;

@@ -19,7 +19,7 @@ interface HandlerMethod {
   readonly globalEnhancers: readonly EnhancerKind[];
 }
 
-/** Calls a handler as Nest would. The way is chosen at the first message, when all app-wide enhancers are known. */
+/** Calls a handler through Nest's enhancers. They are looked up at the first message, when all global ones are known. */
 export function createInvoker(moduleRef: ModuleRef, handler: HandlerMethod): Run {
   const { wrapper, method, isRpc, globalEnhancers } = handler;
   const enhancers = new Enhancers(moduleRef, wrapper, globalEnhancers);
@@ -35,7 +35,7 @@ export function createInvoker(moduleRef: ModuleRef, handler: HandlerMethod): Run
     if (!isIterableResult(result)) return result;
     if (!isObservable(result)) return catchIterableError(result, onError);
     const values = result.pipe(catchError(onError));
-    // Unsubscribing from an interceptor would not stop the handler behind it, so a subscriber is seen to its end.
+    // Await a `@Subscribe` handler's Observable to its end: unsubscribing from an interceptor would not stop it.
     return isRpc ? values : lastValueFrom(values, { defaultValue: undefined });
   }
 
@@ -69,7 +69,7 @@ async function* catchIterableError(
   }
 }
 
-/** What `@Inject(REQUEST)` gives, in the shape that Nest's own transports use. */
+/** Builds the value of `@Inject(REQUEST)`, in the shape that Nest's own microservice transports use. */
 function requestOf(data: unknown, context: RabbitContext | RabbitContext[]): RequestContext {
   const pattern = [context].flat()[0]?.routingKey ?? '';
   const request = {

@@ -4,12 +4,12 @@ import { RabbitClient } from './rabbit-client.js';
 import { RabbitConsumers } from './rabbit-consumers.js';
 import { DEFAULT_CONNECTION } from './rabbit-module-options.js';
 
-/** The services that each connection has. `RabbitMonitor` and the health indicator cover all connections. */
+/** The services that are provided once per connection. `RabbitMonitor` and the health indicator are app-wide. */
 export const CONNECTION_SERVICES = [RabbitClient, RabbitConsumers, RabbitAdmin] as const;
 
 type ConnectionService = (typeof CONNECTION_SERVICES)[number];
 
-/** The token of a named connection's service, for `inject` lists and `app.get()`. */
+/** Returns the injection token of a named connection's service, for `inject` lists and `app.get()`. */
 export function getRabbitToken(
   name: string = DEFAULT_CONNECTION,
   service: ConnectionService = RabbitClient,
@@ -17,7 +17,7 @@ export function getRabbitToken(
   return name === DEFAULT_CONNECTION ? service : `nestjs-warren:${service.name}:${name}`;
 }
 
-/** Injects a named connection's `RabbitClient`, or its `RabbitConsumers` or `RabbitAdmin` where that is the type. */
+/** Injects a named connection's `RabbitClient`, `RabbitConsumers` or `RabbitAdmin`, chosen by the declared type. */
 export function InjectRabbit(name?: string): PropertyDecorator & ParameterDecorator {
   return (target: object, key: string | symbol | undefined, index?: number): void => {
     const type: unknown =

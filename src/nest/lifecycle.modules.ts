@@ -14,7 +14,7 @@ import { setHookOrder } from './internals/container.js';
 import { RabbitHealthIndicator } from './rabbit-health.indicator.js';
 import { RabbitMonitor } from './rabbit-monitor.js';
 
-/** Starts first and stops last, so that every other module can publish in any of its hooks. */
+/** Connects before all other modules start and disconnects after they stop, so that every hook can publish. */
 @Global()
 @Module({
   imports: [DiscoveryModule],
@@ -22,7 +22,7 @@ import { RabbitMonitor } from './rabbit-monitor.js';
   exports: [ConnectionRegistry, RabbitMonitor, RabbitHealthIndicator],
 })
 export class RabbitConnectionsModule implements OnModuleInit, OnApplicationShutdown {
-  /** Nest 11 calls the start-up hooks of a microservice twice, when it is told to `init()`. */
+  /** Makes start-up run once, because Nest 11 calls a microservice's start-up hooks twice after `init()`. */
   private starting: Promise<void> | undefined;
 
   constructor(
@@ -46,7 +46,7 @@ export class RabbitConnectionsModule implements OnModuleInit, OnApplicationShutd
   }
 }
 
-/** Starts last and stops first, so that a handler never meets a module that is not ready or already closed. */
+/** Starts consumers and features after all other modules and stops them first, so their dependencies are ready. */
 @Module({})
 export class RabbitConsumersModule implements OnModuleInit, OnApplicationBootstrap, OnModuleDestroy {
   private starting: Promise<void> | undefined;

@@ -4,10 +4,10 @@ import { providedValues } from './internals/container.js';
 
 export const PROVIDED_TRANSPORT = 'nestjs-warren:transport-swap';
 
-/** Provided by a test's module, in place of the `transport` option of a `forRoot` that the test cannot edit. */
+/** Provided by `MemoryBroker.asModule()`. It replaces the `transport` option of a `forRoot` that a test cannot edit. */
 export interface ProvidedTransport {
   readonly transport: RabbitTransport;
-  /** By default, every connection that has no swap of its own. */
+  /** The connection to override. Default: every connection that no other provided transport names. */
   readonly connection?: string;
 }
 

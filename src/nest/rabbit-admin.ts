@@ -5,8 +5,8 @@ import type { Runtime } from '../runtime/runtime.js';
 import type { QueueCounts } from '../transport/transport.js';
 
 /**
- * Works on the broker's objects. A queue is named by its key in the configuration, or else by its name on the
- * broker. A call that the broker has not answered within `connection.connectTimeout` fails with `CONNECTION_FAILED`.
+ * Manages queues and exchanges. A queue is named by its key in the configuration, or else by its name on the broker. A
+ * call fails with `CONNECTION_FAILED` if the broker does not answer within `connection.connectTimeout`.
  */
 export class RabbitAdmin {
   readonly #runtime: Runtime;
@@ -26,28 +26,28 @@ export class RabbitAdmin {
   }
 
   /**
-   * An AsyncAPI 3 document of the topology, and of the handlers with their schemas. Handlers are known once the
-   * app has started. It needs no broker, and holds no address or password.
+   * Returns an AsyncAPI 3 document of the topology, the handlers and their schemas. Handlers are included once the app
+   * has started. The call needs no broker, and the document contains no broker address or password.
    */
   asyncApi(info: AsyncApiInfo = {}): Record<string, unknown> {
     return buildAsyncApiDocument(this.#runtime.plan, this.#runtime.consumers.handlerSummaries(), info);
   }
 
-  /** @throws `REFUSED` if the queue does not exist. */
+  /** Counts the queue's ready messages and its consumers. Rejects with `REFUSED` if the queue does not exist. */
   inspect(queue: string): Promise<QueueCounts> {
     return this.#runtime.ensureOpening().admin.inspect(queue);
   }
 
-  /** Deletes the queue's ready messages, and resolves to their number. */
+  /** Deletes the queue's ready messages, and resolves to how many were deleted. */
   purge(queue: string): Promise<number> {
     return this.#runtime.ensureOpening().admin.purge(queue);
   }
 
   /**
-   * What this queue has parked, to list, replay or discard. Those calls fail with `REFUSED` if its parking queue
-   * does not exist.
+   * Gives access to this queue's parked (failed) messages, to list, replay or discard them. Those calls fail with
+   * `REFUSED` if the parking queue does not exist.
    *
-   * @throws `INVALID_CONFIG` for a `perInstance` queue, which parks nothing.
+   * @throws `INVALID_CONFIG` for a `perInstance` queue, which has no parking queue.
    */
   deadLetters(queue: string): DeadLetters {
     return this.#runtime.ensureOpening().admin.deadLetters(queue);

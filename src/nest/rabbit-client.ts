@@ -8,8 +8,8 @@ import type { RequestOptions } from '../rpc/requester.js';
 import type { Runtime } from '../runtime/runtime.js';
 
 /**
- * Publishes and sends requests. An exchange or a queue is named by its key in the configuration, or else by its
- * name on the broker. Every call settles by its deadline, and fails with a `RabbitError`.
+ * Publishes messages and sends RPC requests. An exchange or a queue is named by its key in the configuration, or else
+ * by its name on the broker. Every call has a timeout, and a failed call rejects with a `RabbitError`.
  */
 export class RabbitClient {
   readonly #runtime: Runtime;
@@ -31,7 +31,7 @@ export class RabbitClient {
     payload: unknown,
     options?: PublishOptions,
   ): Promise<PublishResult>;
-  /** The same, to the contract's address. A payload that fails its schema is `INVALID_MESSAGE`. */
+  /** Publishes to the contract's exchange and routing key. A payload that fails its schema is `INVALID_MESSAGE`. */
   publish<Payload>(
     contract: MessageContract<Payload, unknown>,
     payload: NoInfer<Payload>,
@@ -41,7 +41,7 @@ export class RabbitClient {
     return this.#runtime.ensureOpening().publisher.publish(...args);
   }
 
-  /** As `publish`, straight to one queue. */
+  /** Like `publish`, but sends directly to one queue, through the default exchange. */
   send(queue: QueueKey, payload: unknown, options?: PublishOptions): Promise<PublishResult> {
     return this.publish('', queue, payload, options);
   }
@@ -56,10 +56,10 @@ export class RabbitClient {
   }
 
   /**
-   * Sends a request and resolves to its reply. The exchange `''` addresses a queue. A request that was written
-   * is never sent again.
+   * Sends an RPC request and resolves to its reply. With the exchange `''`, the routing key names a queue. A request
+   * that has been written to the connection is never sent again.
    *
-   * @throws The handler's `RpcError`; `RPC_TIMEOUT` or `RPC_INTERRUPTED`; or as `publish`, but for `UNCONFIRMED`.
+   * @throws The handler's `RpcError`, `RPC_TIMEOUT`, `RPC_INTERRUPTED`, or an error of `publish` except `UNCONFIRMED`.
    */
   request<Reply = unknown>(
     exchange: ExchangeKey,
@@ -67,7 +67,7 @@ export class RabbitClient {
     payload: unknown,
     options?: RequestOptions,
   ): Promise<Reply>;
-  /** The same, to the contract's address. A reply that fails its schema is an `RpcError` with code `INVALID_REPLY`. */
+  /** Sends a request by contract. A reply that fails the contract's schema is an `RpcError` with code `INVALID_REPLY`. */
   request<Request, Reply>(
     contract: RpcContract<Request, unknown, unknown, Reply>,
     payload: NoInfer<Request>,
@@ -77,14 +77,14 @@ export class RabbitClient {
     return this.#runtime.ensureOpening().requester.request(...args);
   }
 
-  /** As `request`, for a handler that yields many replies. Each subscriber sends one request; `timeout` runs between items. */
+  /** Like `request`, for a stream of replies. Each subscription sends one request, and `timeout` applies to each item. */
   stream<Item = unknown>(
     exchange: ExchangeKey,
     routingKey: string,
     payload: unknown,
     options?: RequestOptions,
   ): Observable<Item>;
-  /** The same, to the contract's address. Its `reply` describes each item. */
+  /** Streams the replies to a request by contract. The contract's `reply` schema describes each item. */
   stream<Request, Item>(
     contract: RpcContract<Request, unknown, unknown, Item>,
     payload: NoInfer<Request>,
@@ -95,9 +95,10 @@ export class RabbitClient {
   }
 
   /**
-   * Commits what `work` publishes on `tx` in one AMQP transaction, under `publish.timeout`, and resolves to what
-   * `work` returned. If `work` throws, nothing is sent. It is far slower than `publishBatch`, and not atomic when
-   * a queue refuses its message or none matches. The broker does not report a quorum queue's refusal.
+   * Commits the messages that `work` publishes on `tx` in one AMQP transaction, within `publish.timeout`, and resolves
+   * to the result of `work`. If `work` throws, nothing is sent. A transaction is far slower than `publishBatch`. It is
+   * not atomic if a message is unroutable or a queue rejects it, and RabbitMQ does not report a quorum queue's
+   * rejection.
    */
   transaction<T>(work: (tx: RabbitTransaction) => T | Promise<T>): Promise<T> {
     return this.#runtime.ensureOpening().transaction(work);

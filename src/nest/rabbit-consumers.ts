@@ -7,11 +7,11 @@ import type { Runtime } from '../runtime/runtime.js';
 type ListenerOptions<Payload> = SubscribeOptions<Payload> & WithContract<MessageContract<unknown, Payload>>;
 
 export interface RabbitSubscription {
-  /** Resolves once the listener gets no further message. Removing a queue's last handler stops its consumer. */
+  /** Resolves once the listener gets no more messages. Removing a queue's last handler stops its consumer. */
   unsubscribe(): Promise<void>;
 }
 
-/** Changes what is consumed while the app runs. Queues are named by their keys in the configuration. */
+/** Subscribes, pauses and resumes queues at run time. Queues are named by their keys in the configuration. */
 export class RabbitConsumers {
   readonly #runtime: Runtime;
 
@@ -21,10 +21,10 @@ export class RabbitConsumers {
   }
 
   /**
-   * As `@Subscribe`, without Nest's enhancers. Resolves once the queue is being consumed; during start-up, at
-   * once, and the listener starts with the other handlers.
+   * Like `@Subscribe`, without guards, pipes, interceptors or filters. Resolves once the queue is being consumed.
+   * During start-up it resolves immediately, and the listener starts with the other handlers.
    *
-   * @throws `INVALID_CONFIG` for an unknown queue, or a routing key that another handler takes.
+   * @throws `INVALID_CONFIG` for an unknown queue, or a routing key that another handler already handles.
    */
   subscribe<Payload = unknown>(
     queue: QueueKey,
@@ -50,17 +50,17 @@ export class RabbitConsumers {
   }
 
   /**
-   * Resolves once no further message starts. Running handlers finish, and the rest goes back to the queue.
+   * Pauses a queue. Resolves once no new handler call will start. Running ones finish; other deliveries are requeued.
    *
-   * @throws `INVALID_CONFIG` for an auto-delete queue, which the broker would delete.
+   * @throws `INVALID_CONFIG` for an auto-delete queue, which RabbitMQ deletes when its last consumer is cancelled.
    */
   pause(queue: QueueKey): Promise<void> {
     return this.#runtime.consumers.pause(queue);
   }
 
   /**
-   * Resolves once the queue is being consumed again. If handlers from before the pause are still running, it
-   * resolves at once, and the queue is consumed when they have ended or timed out.
+   * Resumes a paused queue, and resolves once it is being consumed. If handlers from before the pause are still
+   * running, it resolves immediately, and consuming starts when they have finished or timed out.
    */
   resume(queue: QueueKey): Promise<void> {
     return this.#runtime.consumers.resume(queue);

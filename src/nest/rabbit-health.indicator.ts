@@ -5,7 +5,7 @@ import { RabbitMonitor } from './rabbit-monitor.js';
 
 type Health = RabbitStatus & { readonly status: 'up' | 'down'; readonly message?: string };
 
-/** For Terminus: `health.check([() => rabbit.isHealthy()])`. */
+/** A health indicator for `@nestjs/terminus`: `health.check([() => rabbit.isHealthy()])`. */
 @Injectable()
 export class RabbitHealthIndicator {
   readonly #monitor: RabbitMonitor;
@@ -16,9 +16,8 @@ export class RabbitHealthIndicator {
   }
 
   /**
-   * Down while a connection is lost or blocked, a consumer is not running, or a policy on the broker harms this app's
-   * delays, and `message` names which. A consumer that was paused on purpose, or whose breaker is open, is
-   * reported but is not down.
+   * Reports `down`, with the cause in `message`, while a connection is lost or blocked, a consumer is not running, or a
+   * broker policy breaks delayed delivery. A paused consumer or an open circuit breaker is listed, but counts as `up`.
    */
   isHealthy<Key extends string = 'rabbitmq'>(key: Key = 'rabbitmq' as Key): Record<Key, Health> {
     const { connections, consumers, delays } = this.#monitor.status();

@@ -8,38 +8,38 @@ export const ENHANCER_KINDS = ['guards', 'pipes', 'interceptors', 'filters'] as 
 
 export type EnhancerKind = (typeof ENHANCER_KINDS)[number];
 
-/** What a connection is made from. */
+/** The options that `RabbitModule`, `RabbitServer` and `RabbitClientProxy` have in common. */
 export interface RabbitOptions {
-  /** A YAML file, ours or Spring's, relative to the working directory. */
+  /** A YAML file in this package's format or in Spring's, relative to the working directory. */
   readonly file?: string;
-  /** The YAML's shape, merged over `file`. */
+  /** The configuration as an object, with the same keys as the YAML. It is merged over `file`. */
   readonly config?: RabbitConfig;
-  /** By content type, such as `application/x-protobuf` or `image/*`. They come before the built-in ones. */
+  /** Codecs by content type, such as `application/x-protobuf` or `image/*`. They override the built-in codecs. */
   readonly codecs?: Readonly<Record<string, Codec>>;
-  /** A `MemoryBroker`, to run without RabbitMQ. No `connection` is needed then, and none is dialled. */
+  /** A `MemoryBroker`, to run without RabbitMQ. The `connection` settings are then optional, and are not used. */
   readonly transport?: RabbitTransport;
   readonly middleware?: Middleware;
 }
 
-/** The options of `forRoot`, and what a factory gives `forRootAsync`. One of `file` and `config` is needed. */
+/** The options of `forRoot`, and the result of a `forRootAsync` factory. Either `file` or `config` is required. */
 export interface RabbitModuleOptions extends RabbitOptions {
   /**
-   * The app-wide enhancers that apply to handlers. By default only pipes, since app-wide guards and filters are
-   * nearly always written for HTTP. Those on a handler's class or method always apply.
+   * Which kinds of global enhancers apply to handlers. Default: `['pipes']`, because global guards and filters are
+   * usually written for HTTP. Enhancers on a handler's own class or method always apply.
    */
   readonly globalEnhancers?: readonly EnhancerKind[];
 }
 
 export interface Named {
-  /** For a second broker. Its services are injected with `@InjectRabbit(name)`. By default `default`. */
+  /** Names an additional connection, whose services are injected with `@InjectRabbit(name)`. Default: `default`. */
   readonly name?: string;
 }
 
-/** The options of `forRootAsync`: one of `useFactory`, `useClass` and `useExisting`, with what it needs. */
+/** The options of `forRootAsync`. One of `useFactory`, `useClass` and `useExisting` is required. */
 export interface RabbitModuleAsyncOptions
   extends ConfigurableModuleAsyncOptions<RabbitModuleOptions>, Named {}
 
-/** What the class of `useClass` or `useExisting` implements. */
+/** The interface that a `useClass` or `useExisting` provider of `forRootAsync` implements. */
 export interface RabbitOptionsFactory {
   create(): RabbitModuleOptions | Promise<RabbitModuleOptions>;
 }
@@ -48,9 +48,9 @@ export interface RabbitOptionsFactory {
 export interface RabbitFeatureOptions {
   /** A YAML file with `exchanges` and `queues` only, relative to the working directory. */
   readonly file?: string;
-  /** The same shape, merged over `file`. */
+  /** Exchanges and queues as an object, with the same keys as the YAML. It is merged over `file`. */
   readonly config?: TopologyConfig;
-  /** The `name` of the connection that they belong to. By default, the one without a name. */
+  /** The `name` of the connection to declare these exchanges and queues on. Default: the unnamed connection. */
   readonly connection?: string;
 }
 

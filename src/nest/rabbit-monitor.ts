@@ -3,10 +3,10 @@ import type { Observable } from 'rxjs';
 import type { RabbitEvent, RabbitStatus } from '../runtime/events.js';
 import { ConnectionRegistry } from './connection-registry.js';
 
-/** Shows what all of the app's connections and consumers are doing. */
+/** Reports the status and the events of all of the app's connections and consumers. */
 @Injectable()
 export class RabbitMonitor {
-  /** Events from now on. It completes when the app has shut down. */
+  /** Emits the events that happen after subscribing, and completes when the app has shut down. */
   readonly events$: Observable<RabbitEvent>;
   readonly #connections: ConnectionRegistry;
 
@@ -16,7 +16,7 @@ export class RabbitMonitor {
     this.events$ = connections.events.asObservable();
   }
 
-  /** A snapshot from memory. It never asks the broker. */
+  /** Returns the current status from memory, without contacting the broker. */
   status(): RabbitStatus {
     const { runtimes } = this.#connections;
     const all = runtimes.map((runtime) => runtime.status());

@@ -31,9 +31,9 @@ class RabbitFeatureModule {}
 @Module({})
 export class RabbitModule {
   /**
-   * Connects and declares the topology before any other module's hooks, starts the handlers after them all, and
-   * drains them before any module shuts down. The module is global. Draining on SIGTERM needs
-   * `app.enableShutdownHooks()`.
+   * Registers a connection, as a global module. It connects and declares the topology before any other module's hooks,
+   * starts the handlers after all of them, and waits for running handlers before any module shuts down. To shut down
+   * gracefully on SIGTERM, call `app.enableShutdownHooks()`.
    *
    * Start-up fails with `INVALID_CONFIG`, `TOPOLOGY_MISMATCH`, `CONNECTION_FAILED` or `ACCESS_REFUSED`.
    */
@@ -42,14 +42,14 @@ export class RabbitModule {
     return { ...ConfigurableModuleClass.forRoot(options), module: RabbitModule };
   }
 
-  /** As `forRoot`, with options from `useFactory`, or from the `create()` of `useClass` or `useExisting`. */
+  /** Like `forRoot`, with options from `useFactory`, or from the `create()` of `useClass` or `useExisting`. */
   static forRootAsync(options: RabbitModuleAsyncOptions): DynamicModule {
     if (!(options.useFactory ?? options.useClass ?? options.useExisting))
       throw invalidConfig('RabbitModule.forRootAsync needs useFactory, useClass or useExisting.');
     return { ...ConfigurableModuleClass.forRootAsync(options), module: RabbitModule };
   }
 
-  /** A feature module's own exchanges and queues. They are checked and declared with those of `forRoot`. */
+  /** Adds a feature module's own exchanges and queues. They are validated and declared with those of `forRoot`. */
   static forFeature(options: RabbitFeatureOptions): DynamicModule {
     checkFeatureOptions(options);
     return { module: RabbitFeatureModule, providers: [{ provide: FEATURE_OPTIONS, useValue: options }] };

@@ -1,7 +1,7 @@
 import { type Counter, type Histogram, metrics } from '@opentelemetry/api';
 import { SCOPE } from './semantic-conventions.js';
 
-/** In seconds, as the conventions advise. */
+/** The histogram bucket boundaries, in seconds, that OpenTelemetry's messaging conventions recommend. */
 const BUCKETS = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10];
 
 export interface OperationMetrics {

@@ -31,7 +31,7 @@ import {
 } from './semantic-conventions.js';
 import { createInstruments, type Instruments, type OperationMetrics } from './metrics.js';
 
-/** Clients in some languages write header text as bytes. */
+/** Reads trace headers. It accepts buffers too, because some AMQP clients send header strings as byte arrays. */
 const headerGetter: TextMapGetter<MessageHeaders> = {
   keys: (headers) => Object.keys(headers),
   get(headers, name) {
@@ -41,14 +41,14 @@ const headerGetter: TextMapGetter<MessageHeaders> = {
 };
 
 /**
- * The `middleware` of one connection, for spans and metrics through OpenTelemetry's global providers and
- * propagator. Without an SDK it records nothing.
+ * Returns the `middleware` option for one connection. It records spans and metrics, and propagates trace context,
+ * through OpenTelemetry's global providers. Without an OpenTelemetry SDK it records nothing.
  */
 export function openTelemetry(): Required<Middleware> {
   const tracer = trace.getTracer(SCOPE);
   const servers: { publisher?: Attributes; consumer?: Attributes } = {};
   let created: Instruments | undefined;
-  // A module's options are often built before the SDK has started, and a meter from then would stay idle.
+  // Create the instruments lazily: a meter that is obtained before the SDK has started never records anything.
   const instruments = (): Instruments => (created ??= createInstruments());
 
   async function record(
@@ -86,10 +86,10 @@ export function openTelemetry(): Required<Middleware> {
     next: () => Promise<void>,
   ): Promise<void> {
     const { headers } = message.properties;
-    // The conventions leave a context that the caller has put into the message as it is, and link to it.
+    // If the caller has already put a trace context in the headers, OpenTelemetry says to keep it and link to it.
     const links = linksTo(extractContext(headers));
     const kind = links.length > 0 && type === 'send' ? SpanKind.CLIENT : SpanKind.PRODUCER;
-    // They forbid counting a message that is created, and not yet sent.
+    // OpenTelemetry's conventions forbid counting a message as sent when it has only been created.
     const metrics = type === 'send' ? instruments().publish : undefined;
     const options = { kind, links, parent: context.active(), server: servers.publisher, metrics };
     return record(publishOperation(message, type), options, () => {
@@ -103,7 +103,7 @@ export function openTelemetry(): Required<Middleware> {
     create: (message, next) => produce('create', message, next),
     send(message, next) {
       const links = linksTo(extractContext(message.properties.headers));
-      // A relay's own context is that of whatever woke it.
+      // Start a new trace: the outbox relay's active context belongs to whichever unrelated call woke it up.
       const options = { kind: SpanKind.CLIENT, links, parent: ROOT_CONTEXT, server: servers.publisher };
       return record(publishOperation(message, 'send'), { ...options, metrics: instruments().publish }, next);
     },
@@ -132,11 +132,11 @@ interface RecordingOptions extends SpanOptions {
   readonly parent: Context;
   readonly server: Attributes | undefined;
   readonly metrics?: OperationMetrics;
-  /** Work that ends after this signal has failed, although it does not throw. */
+  /** If this signal has aborted when the work ends, the span is marked as failed even though nothing was thrown. */
   readonly signal?: AbortSignal;
 }
 
-/** From the root, since the context around a delivery is that of whoever opened the socket. */
+/** Extracts onto the root context, because a delivery's active context belongs to the code that opened the socket. */
 function extractContext(headers: MessageHeaders): Context {
   return propagation.extract(ROOT_CONTEXT, headers, headerGetter);
 }

@@ -1,4 +1,4 @@
-// The names of OpenTelemetry's semantic conventions for messaging and for RabbitMQ, as of 1.44.
+// Span and attribute names follow OpenTelemetry's semantic conventions 1.44 for messaging and RabbitMQ.
 import type { Attributes } from '@opentelemetry/api';
 import type { BadMessage } from '../consuming/delivery/bad-message.js';
 import type { RabbitContext } from '../consuming/handlers/rabbit-context.js';
@@ -9,7 +9,7 @@ export const SCOPE = 'nestjs-warren';
 const SYSTEM = { 'messaging.system': 'rabbitmq' };
 export const ERROR_TYPE = 'error.type';
 
-/** Any other reason for a park is the handler's own text, of which there can be any number. */
+/** The built-in reasons for parking. Free text from a handler is reported as `requested`, to bound metric cardinality. */
 const KNOWN_REASONS = {
   exhausted: true,
   permanent: true,
@@ -24,16 +24,16 @@ const KNOWN_REASONS = {
   'no-message-id': true,
 } satisfies Record<BadMessage['reason'], true> & Record<string, true>;
 
-/** One publish, or one attempt at one message. */
+/** The span name and attributes of one publish, or of one attempt to handle a message. */
 export interface Operation {
   readonly name: string;
-  /** For the span and the metrics. No routing key is among them, since a key may hold an id. */
+  /** Attributes for both spans and metrics. They omit the routing key, which may contain ids and so is unbounded. */
   readonly commonAttributes: Attributes;
-  /** For the span alone, over `common`. */
+  /** Attributes for the span only. They override `commonAttributes`. */
   readonly spanAttributes: Attributes;
 }
 
-/** `create` is the staging of a message that is sent only after a commit. */
+/** The type `create` is for a message in a transaction or the outbox, which is only sent after the commit. */
 export function publishOperation(
   { exchange, routingKey, properties }: OutgoingMessage,
   type: 'send' | 'create',
@@ -71,7 +71,7 @@ export function reasonAttributes(event: { queue: string; reason: string }): Attr
   return { ...queueAttributes(event), 'warren.reason': reason };
 }
 
-/** `node` is `host:port`. */
+/** Splits a broker node's `host:port` into OpenTelemetry's server attributes. */
 export function serverAttributes(node: string): Attributes {
   const colon = node.lastIndexOf(':');
   return {
@@ -80,7 +80,7 @@ export function serverAttributes(node: string): Attributes {
   };
 }
 
-/** Undefined for what is no failure: a caller that has stopped listening. */
+/** Returns the `error.type` attribute, or undefined for a call that its caller aborted, which is not a failure. */
 export function errorTypeOf(error: unknown): string | undefined {
   if (error instanceof RabbitError) return error.code === 'ABORTED' ? undefined : error.code;
   if (error instanceof RpcError) return error.code;

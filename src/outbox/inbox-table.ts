@@ -9,7 +9,6 @@ const CLEANUP_BATCH_ROWS = 1000;
 
 const NO_ACTIVE_SQL_TRANSACTION = '25P01';
 
-/** The inbox's statements. */
 export class InboxTable {
   private readonly name: string;
   private readonly retention: number;
@@ -19,7 +18,7 @@ export class InboxTable {
     this.retention = settings.retention;
   }
 
-  /** Throws unless `tx` is an open transaction. PostgreSQL grants this lock only in one, and `record` takes it anyway. */
+  /** Throws unless `tx` is an open transaction. It runs `LOCK TABLE`, which PostgreSQL only allows inside one. */
   async checkInTransaction(tx: SqlTransaction): Promise<void> {
     try {
       await tx.query(`LOCK TABLE ${this.name} IN ROW EXCLUSIVE MODE`, []);
@@ -34,9 +33,9 @@ export class InboxTable {
     }
   }
 
-  /** Resolves to whether the id is new. While another transaction holds the same id, it waits for its end. */
+  /** Inserts the message id, and resolves to false for a duplicate. It waits for any open transaction with the same id. */
   async record(tx: SqlTransaction, queue: string, messageId: string): Promise<boolean> {
-    // One row either way, so that a result of another shape cannot pass for an answer.
+    // The query always returns one row, so that a driver's unexpected result shape cannot be mistaken for an answer.
     const result = await tx.query(
       `WITH recorded AS (
          INSERT INTO ${this.name} (format, queue, message_id) VALUES (${FORMAT}, $1, $2)
@@ -53,7 +52,7 @@ export class InboxTable {
     );
   }
 
-  /** Removes a batch of ids that are past their retention. Resolves to whether more may be. */
+  /** Deletes one batch of message ids that are older than `retention`. Resolves to true if there may be more. */
   async deleteExpired(client: PoolClient): Promise<boolean> {
     const { rowCount } = await client.query(
       `DELETE FROM ${this.name} WHERE ctid = ANY(ARRAY(
@@ -65,7 +64,7 @@ export class InboxTable {
   }
 }
 
-/** Libraries wrap the driver's error, each in its own way. Most keep its text, which is English by default. */
+/** ORMs wrap `pg` errors in different ways, so this checks the usual places for the code, and then the English text. */
 function isNoTransactionError(error: unknown): boolean {
   const { code, cause, original } = Object(error) as Record<string, { code?: unknown } | undefined>;
   const codes: unknown[] = [code, cause?.code, original?.code];

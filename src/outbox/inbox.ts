@@ -6,8 +6,8 @@ import { checkTransaction, inTransaction, type SqlTransaction } from '../postgre
 import type { InboxTable } from './inbox-table.js';
 
 /**
- * Makes a message take effect in the database once, however often it is delivered. A message is known by its
- * queue and its `messageId`, for as long as `retention` says. One without an id is parked.
+ * Deduplicates deliveries, so that a message's database changes are applied once. A message is identified by its queue
+ * and its `messageId`, which are remembered for `retention`. A message without a `messageId` is parked.
  */
 export class Inbox {
   readonly #pool: Pool;
@@ -20,9 +20,9 @@ export class Inbox {
   }
 
   /**
-   * Records the message's id and runs `work`, in one transaction. Resolves after the commit, to what `work`
-   * returned, or to undefined for a duplicate, for which `work` does not run. If `work` throws or `ctx.signal`
-   * fires, all is rolled back, and the next attempt runs it again. Settle the message after this, never in `work`.
+   * Records the message's id and runs `work` in one transaction, and resolves to its result after the commit. For a
+   * duplicate it skips `work` and resolves to undefined. If `work` throws or `ctx.signal` aborts, the transaction is
+   * rolled back, and the next attempt runs `work` again. With manual acks, ack after this call, never inside `work`.
    */
   async once<T>(ctx: RabbitContext, work: (tx: PoolClient) => T | Promise<T>): Promise<T | undefined> {
     const messageId = requireMessageId(ctx);
@@ -32,9 +32,9 @@ export class Inbox {
   }
 
   /**
-   * Records the message's id in a transaction of your own, such as an ORM's. Resolves to false for a duplicate.
+   * Records the message's id in your own transaction, such as an ORM's. Resolves to false for a duplicate.
    *
-   * @throws `INVALID_MESSAGE` if `tx` is not an open transaction, as a pool is not.
+   * @throws `INVALID_MESSAGE` if `tx` is not an open transaction, for example if it is a pool.
    */
   async record(tx: SqlTransaction, ctx: RabbitContext): Promise<boolean> {
     checkTransaction(tx);
@@ -45,7 +45,7 @@ export class Inbox {
 }
 
 function requireMessageId(ctx: RabbitContext): string {
-  // By its shape, since the context may come from the package's other build.
+  // Avoid `instanceof`, which fails when an app loads both the ESM and the CommonJS build of this package.
   if (typeof (ctx as Partial<RabbitContext> | undefined)?.ack !== 'function') {
     throw new RabbitError(
       'INVALID_MESSAGE',
@@ -53,7 +53,7 @@ function requireMessageId(ctx: RabbitContext): string {
     );
   }
   const { messageId } = ctx;
-  // The driver turns bytes that are not UTF-8 into U+FFFD, so two such ids could pass for one.
+  // amqplib decodes invalid UTF-8 as U+FFFD, so two different binary ids could be mistaken for duplicates.
   if (messageId && !/[\0\uFFFD]/.test(messageId)) return messageId;
   throw new BadMessage(
     'no-message-id',

@@ -17,10 +17,10 @@ import { prepareOutboxTables } from './table-definitions.js';
 
 const CLEANUP_INTERVAL = 60_000;
 
-/** Counting reads the whole backlog, so a long one is counted less often: a million rows every 10 s. */
+/** Counting scans the outbox table, so a large backlog is counted less often: a million rows every 10 s. */
 const COUNTED_ROWS_PER_MS = 100;
 
-/** The outbox's parts, and the order of their start and stop: `prepare`, `start`, `stop`, `close`. */
+/** Builds the outbox and the inbox, and runs their background tasks: relaying, listening, counting and cleanup. */
 export class OutboxFeature implements Feature, OnApplicationShutdown {
   readonly outbox: Outbox;
   readonly inbox: Inbox;
@@ -28,7 +28,6 @@ export class OutboxFeature implements Feature, OnApplicationShutdown {
   private readonly inboxTable: InboxTable;
   private readonly relay: PollingTask | undefined;
   private readonly listener: NotificationListener | undefined;
-  /** All but the relay. */
   private readonly tasks: PollingTask[] = [];
   private counts: OutboxCounts = { backlog: 0, refused: 0, oldestAge: 0 };
   private failure: string | undefined;
@@ -39,15 +38,15 @@ export class OutboxFeature implements Feature, OnApplicationShutdown {
     readonly settings: OutboxSettings,
   ) {
     const { pool } = settings;
-    // Without a listener, the pool ends the process when the database drops an idle connection.
+    // Without an error listener, the `pg` pool ends the process when the database drops an idle connection.
     pool.on('error', ignore);
     this.outboxTable = new OutboxTable(settings);
     this.inboxTable = new InboxTable(settings);
     this.tasks.push(this.createTask((signal) => this.countBacklog(signal)));
     this.tasks.push(this.createTask((signal) => this.cleanInbox(signal)));
 
-    // A pool of one, such as PGlite's, has no connection to spare for LISTEN. It needs none for its own writes:
-    // a relay that is woken at the write gets the connection once the writer has committed.
+    // A pool with one connection, such as PGlite's, cannot spare it for LISTEN. Each write wakes the relay directly
+    // instead, and the relay gets the connection once the writer has committed.
     const hasOneConnection = pool.options.max === 1;
     if (settings.relay) {
       const relay = new Relay(runtime, this.outboxTable, settings);
@@ -65,7 +64,6 @@ export class OutboxFeature implements Feature, OnApplicationShutdown {
     );
   }
 
-  /** Makes or checks the tables, once. */
   prepare(): Promise<void> {
     const { connectTimeout } = this.runtime.plan.settings.connection;
     return (this.preparing ??= prepareOutboxTables(this.settings, connectTimeout));
@@ -137,7 +135,7 @@ export class OutboxFeature implements Feature, OnApplicationShutdown {
     return new PollingTask(poll, () => this.reportChange());
   }
 
-  /** One event for an outage and one for its end, however many chores it hits. */
+  /** Reports one `outbox.down` and one `outbox.up` event per database outage, however many tasks fail during it. */
   private reportChange(): void {
     const wasUp = this.failure === undefined;
     this.failure = [this.relay, ...this.tasks].find((task) => task?.failure !== undefined)?.failure;

@@ -5,28 +5,28 @@ import type { Duration } from '../util/duration.js';
 import { RabbitError } from '../util/errors.js';
 import { printable } from '../message/message.js';
 
-/** Each name is used as it is written, in quotes. */
+/** The schema and table names. They are quoted in SQL, so they are case-sensitive. */
 export interface OutboxTableNames {
-  /** `public` by default. */
+  /** The PostgreSQL schema of both tables. Default: `public`. */
   readonly schema?: string;
-  /** `warren_outbox` by default. */
+  /** The table of messages that wait to be published. Default: `warren_outbox`. */
   readonly outboxTable?: string;
-  /** `warren_inbox` by default. */
+  /** The table of handled message ids. Default: `warren_inbox`. */
   readonly inboxTable?: string;
 }
 
 export interface OutboxModuleOptions extends OutboxTableNames {
-  /** A pool on the database that the app's own transactions use. The module never ends it. */
+  /** A `pg` pool for the database that the app's own transactions use. The module never closes it. */
   readonly pool: Pool;
-  /** True by default. Otherwise start-up only checks the tables, which a migration makes with `outboxSql()`. */
+  /** Whether start-up creates missing tables. If false, create them in a migration with `outboxSql()`. Default: true. */
   readonly createTables?: boolean;
-  /** True by default. Otherwise this instance writes messages, and leaves it to others to publish them. */
+  /** Whether this instance publishes outbox rows. If false, it only writes them for other instances. Default: true. */
   readonly relay?: boolean;
-  /** True by default: a commit wakes the relays, by `NOTIFY` and `LISTEN`. Otherwise they only poll. */
+  /** Whether a commit wakes the relays through `NOTIFY` and `LISTEN`. If false, they only poll. Default: true. */
   readonly listen?: boolean;
-  /** How often the relay looks for rows that nothing told it of, and the backlog is counted. `1s` by default. */
+  /** How often the relay polls for rows, and how often the backlog is counted. Default: `1s`. */
   readonly pollInterval?: Duration;
-  /** How long the inbox remembers a message's id. `7d` by default. */
+  /** How long the inbox remembers a message's id. Default: `7d`. */
   readonly retention?: Duration;
 }
 
@@ -35,7 +35,7 @@ export type OutboxSettings = Required<OutboxModuleOptions> & {
   readonly retention: number;
 };
 
-/** PostgreSQL silently cuts a longer name short. */
+/** PostgreSQL silently truncates identifiers that are longer than this. */
 const MAX_NAME_BYTES = 63;
 
 const INVALID_NAME = `is not a name; write 1 to ${MAX_NAME_BYTES} bytes of text`;
@@ -60,7 +60,7 @@ const OPTIONS = keys({
   connection: z.never('goes beside useFactory, and does not come from it').optional(),
 });
 
-/** Throws `INVALID_CONFIG`, naming every option that is wrong. */
+/** Applies the defaults. Throws one `INVALID_CONFIG` error that lists every invalid option. */
 export function parseOutboxOptions(options: OutboxModuleOptions): OutboxSettings {
   return check('OutboxModule', OPTIONS, options);
 }
@@ -81,7 +81,7 @@ function check<T extends Required<OutboxTableNames>>(
   throw new RabbitError('INVALID_CONFIG', printable(`${caller}: ${text}`));
 }
 
-/** By its shape, since an app may hold another copy of `pg`. */
+/** Avoids `instanceof Pool`, because the app may have installed a different copy of `pg`. */
 function isPool(value: unknown): boolean {
   const pool = value as Partial<Pool> | null | undefined;
   return typeof pool?.connect === 'function' && typeof pool.options?.max === 'number';

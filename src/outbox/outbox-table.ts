@@ -6,15 +6,15 @@ import type { OutboxSettings } from './outbox-options.js';
 import { restoreProperties, storeProperties } from './stored-properties.js';
 import { FORMAT } from './table-definitions.js';
 
-/** One channel serves all outboxes of a database. A notification's payload is the table. */
+/** All outboxes in a database share this NOTIFY channel. The notification's payload is the table's name. */
 export const NOTIFY_CHANNEL = 'warren_outbox';
 
-/** Wide numbers and JSON are read as text, so that the app's own type parsers change nothing. */
+/** Large numbers and JSON columns are selected as text, so that the app's custom `pg` type parsers do not affect them. */
 export interface OutboxRow {
   readonly id: string;
   /**
-   * Its `ctid`, which holds while it is locked. Asked for an `id` in a table that was empty when last analyzed,
-   * the planner reads all of the wrong index.
+   * The row's physical address, which is stable while it is locked. Rows are deleted by `ctid` because a lookup by `id`
+   * can scan the wrong index in full if the table was empty when PostgreSQL last analyzed it.
    */
   readonly ctid: string;
   readonly format: number;
@@ -23,7 +23,7 @@ export interface OutboxRow {
   readonly mandatory: boolean;
   readonly properties: string;
   readonly body: Buffer;
-  /** What is left of its delay, in milliseconds. */
+  /** The part of the message's delay that has not yet passed, in milliseconds. */
   readonly delay: string;
   readonly attempts: number;
 }
@@ -40,7 +40,7 @@ export interface OutboxCounts {
   readonly oldestAge: number;
 }
 
-/** The outbox's statements. Every time in them is the database's, so the instances' clocks need not agree. */
+/** The SQL for the outbox table. All timestamps come from the database, so the instances' clocks need not agree. */
 export class OutboxTable {
   readonly name: string;
   private readonly notifies: boolean;
@@ -60,7 +60,7 @@ export class OutboxTable {
     await (this.notifies ? tx.query(insertAndNotify, [...values, this.name]) : tx.query(insert, values));
   }
 
-  /** Locks the rows that are due and that no other relay holds. The one that reaches `bytes` is the last. */
+  /** Locks the next due rows, skipping those locked by other relays. The last row may exceed `limit.bytes`. */
   async lockDueRows(client: PoolClient, limit: { rows: number; bytes: number }): Promise<OutboxRow[]> {
     const { rows } = await client.query<OutboxRow>(
       `WITH due AS (
@@ -94,7 +94,7 @@ export class OutboxTable {
     );
   }
 
-  /** Reads the whole table. */
+  /** Counts the outbox's backlog. This scans the whole table. */
   async count(client: PoolClient): Promise<OutboxCounts> {
     const { rows } = await client.query<Record<keyof OutboxCounts, string>>(
       `SELECT count(*)::text AS backlog, (count(*) FILTER (WHERE attempts > 0))::text AS refused,

@@ -16,7 +16,7 @@ import { OutboxFeature } from './outbox-feature.js';
 const OPTIONS = 'nestjs-warren:outbox-options';
 
 interface OnConnection {
-  /** The `name` of the connection to publish on, where that is not the default one. */
+  /** The `name` of the `RabbitModule` connection to publish on. Default: the unnamed connection. */
   readonly connection?: string;
 }
 
@@ -39,7 +39,7 @@ export class OutboxModule {
     return { ...ConfigurableModuleClass.forRoot(options), module: OutboxModule };
   }
 
-  /** As `forRoot`, with options from `useFactory`, or from the `create()` of `useClass` or `useExisting`. */
+  /** Like `forRoot`, with options from `useFactory`, or from the `create()` of `useClass` or `useExisting`. */
   static forRootAsync(
     options: ConfigurableModuleAsyncOptions<OutboxModuleOptions> & OnConnection,
   ): DynamicModule {

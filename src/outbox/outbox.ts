@@ -19,7 +19,7 @@ import { abortedError, RabbitError } from '../util/errors.js';
 
 type Write = (tx: SqlTransaction, message: OutgoingMessage, delay: number) => Promise<void>;
 
-/** Publishes as part of a database transaction: a message is sent if that commits, and never if it does not. */
+/** Publishes messages as part of a database transaction: they are sent if it commits, and never if it rolls back. */
 export class Outbox {
   readonly #pool: Pool;
   readonly #dependencies: PublisherDependencies;
@@ -33,12 +33,12 @@ export class Outbox {
   }
 
   /**
-   * Checks and encodes the message as `RabbitClient.publish` does, and writes it in `tx`. After the commit it is
-   * published at least once, always with the same id. A delay counts from this call. Await it before the commit,
-   * and roll back if it fails.
+   * Validates and encodes the message like `RabbitClient.publish`, and writes it to the outbox table in `tx`. After the
+   * commit it is published at least once, always with the same id. A delay counts from this call. Await this call
+   * before committing, and roll back if it fails.
    *
-   * @throws `INVALID_MESSAGE`; `NOT_SENT` if a schema or middleware outlasts the deadline; `UNCONFIRMED` or `ABORTED`
-   * if the wait for the database ends; or what `tx` throws.
+   * @throws `INVALID_MESSAGE`; `NOT_SENT` if validation or middleware times out; `UNCONFIRMED` if the database write
+   * times out; `ABORTED` if the signal aborts; or any error from `tx`.
    */
   publish(
     tx: SqlTransaction,
@@ -47,7 +47,7 @@ export class Outbox {
     payload: unknown,
     options?: PublishOptions,
   ): Promise<PublishResult>;
-  /** The same, to the contract's address. A payload that fails its schema is `INVALID_MESSAGE`. */
+  /** Publishes to the contract's exchange and routing key. A payload that fails its schema is `INVALID_MESSAGE`. */
   publish<Payload>(
     tx: SqlTransaction,
     contract: MessageContract<Payload, unknown>,
@@ -61,7 +61,7 @@ export class Outbox {
     return publish.send((_, limits) => writeRow(message, limits, () => this.#write(tx, message, delay)));
   }
 
-  /** As `publish`, straight to one queue. */
+  /** Like `publish`, but sends directly to one queue, through the default exchange. */
   send(
     tx: SqlTransaction,
     queue: QueueKey,
@@ -72,8 +72,8 @@ export class Outbox {
   }
 
   /**
-   * Runs `work` in a transaction on the module's pool, for an app with no such helper of its own. Resolves after
-   * the commit, to what `work` returned, and rolls back if it throws. Only the pool's own timeouts bound it.
+   * Runs `work` in a transaction on the module's pool, and resolves to its result after the commit. Rolls back if
+   * `work` throws. It is for apps without their own transaction helper, and has no timeout other than the pool's.
    */
   transaction<T>(work: (tx: PoolClient) => T | Promise<T>): Promise<T> {
     return inTransaction(this.#pool, { begin: 'BEGIN', signal: new AbortController().signal }, work);

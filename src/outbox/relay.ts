@@ -15,14 +15,14 @@ const BATCH_BYTES = 8 * 1024 * 1024;
 const FIRST_RETRY_DELAY = 1000;
 const MAX_RETRY_DELAY = 60_000;
 
-/** How often to look whether the broker is back. That asks nothing of the broker or the database. */
+/** How often the relay checks the connection status during a broker outage. The check does no I/O. */
 const BROKER_CHECK_INTERVAL = 100;
 
 type RelayResult = 'confirmed' | 'interrupted' | OutboxRefusal;
 
 /**
- * Moves rows to the broker, a batch in each transaction. The rows stay locked until their confirms are in, so
- * when a relay dies, the next one finds them at once.
+ * Publishes outbox rows to the broker, one batch per database transaction. The rows stay locked until they are
+ * confirmed and deleted. If a relay dies, its locks are released, and another relay can take the rows immediately.
  */
 export class Relay {
   constructor(
@@ -31,11 +31,12 @@ export class Relay {
     private readonly settings: { readonly pool: Pool; readonly pollInterval: number },
   ) {}
 
-  /** Relays one batch, and resolves to the pause before the next. */
+  /** Publishes one batch of rows, and resolves to the ms to wait before the next batch. */
   async run(stopped: AbortSignal): Promise<number> {
     if (!this.brokerIsUp()) return BROKER_CHECK_INTERVAL;
     const timeout = this.runtime.plan.settings.publish.timeout + DATABASE_TIMEOUT;
-    // A removal that a crash undoes is only a duplicate. The timeout frees the rows of a host that has vanished.
+    // Asynchronous commit is safe here, because a delete that is lost in a crash only causes a duplicate publish. The
+    // idle timeout releases the row locks of an instance that has disappeared.
     const begin = `${BEGIN_WITH_INDEX_SCANS}; SET LOCAL synchronous_commit = off;
       SET LOCAL idle_in_transaction_session_timeout = ${timeout}`;
     const options = { begin, timeout, signal: stopped };
@@ -43,9 +44,9 @@ export class Relay {
     return hasMore ? 0 : this.settings.pollInterval;
   }
 
-  /** Resolves to whether more rows may be due. */
+  /** Publishes the due rows, deletes the confirmed ones and postpones the failed ones. True if more may be due. */
   private async relayBatch(client: PoolClient, signal: AbortSignal): Promise<boolean> {
-    // Half of the publisher's bounds are left for the rest of the app.
+    // The relay uses at most half of the limits on pending publishes, so that the app itself can still publish.
     const { maxPending, maxPendingBytes } = this.runtime.plan.settings.publish;
     const limit = {
       rows: Math.min(BATCH_ROWS, Math.ceil(maxPending / 2)),
@@ -82,7 +83,7 @@ export class Relay {
       await sendStaged(publisherDependencies, [message], send);
       return 'confirmed';
     } catch (error) {
-      // An outage is no fault of the row's, so it keeps its place.
+      // A failure during a broker outage does not count as an attempt, so the row keeps its place in the order.
       if (!this.brokerIsUp()) return 'interrupted';
       return {
         type: 'outbox.refused',
@@ -102,8 +103,8 @@ export class Relay {
 }
 
 /**
- * Each digit of a delay is a hop in the ladder, and what is left of 15 minutes has six. This adds less than
- * 10 ms or 1 %, and never a second.
+ * Rounds a remaining delay up, because each non-zero digit costs a hop through a delay queue: 899,987 ms takes six.
+ * Rounding adds less than 10 ms or 1%, and always less than a second.
  */
 export function roundUpDelay(delay: number): number {
   const unit = 10 ** Math.min(Math.max(String(delay).length - 3, 1), 3);

@@ -1,7 +1,7 @@
 import { isPlainObject } from '../message/header-table.js';
 import type { MessageProperties } from '../message/message.js';
 
-// A stored format: JSON, in which a Buffer is { "$base64": "..." } and a key that starts with $ gets a second one.
+// Properties are stored as JSON. A Buffer becomes { "$base64": "..." }, and a key that starts with $ gets a second $.
 
 export function storeProperties(properties: MessageProperties): string {
   return JSON.stringify(toJson(properties));

@@ -1,7 +1,7 @@
 import { prepareTables, qualifiedName } from '../postgres/versioned-tables.js';
 import { parseTableNames, type OutboxSettings, type OutboxTableNames } from './outbox-options.js';
 
-/** The version of the tables and of their rows, which wait there across upgrades. */
+/** The format version of the outbox and inbox tables and their rows, which must stay readable across upgrades. */
 export const FORMAT = 1;
 
 const DEFINITIONS = {
@@ -36,7 +36,7 @@ type TableKey = keyof typeof DEFINITIONS;
 
 const TABLE_KEYS = Object.keys(DEFINITIONS) as TableKey[];
 
-/** The statements that make both tables in an existing schema, for a migration of your own. */
+/** Returns the SQL that creates the outbox and inbox tables in an existing schema, for use in your own migration. */
 export function outboxSql(names: OutboxTableNames = {}): string {
   const checked = parseTableNames(names);
   return TABLE_KEYS.map((key) => DEFINITIONS[key](qualifiedName(checked.schema, checked[key]))).join('\n');

@@ -2,19 +2,19 @@ import type { Pool } from 'pg';
 import { unlessAborted } from '../util/async.js';
 import { acquireClient, DATABASE_TIMEOUT, withDatabaseTimeout, type PooledClient } from './pool.js';
 
-/** A connection that only listens would never notice that its peer has vanished. */
+/** LISTEN is repeated at this interval, because an idle connection would never notice that the server has gone. */
 const CHECK_INTERVAL = 15_000;
 
 interface ListenOptions {
   readonly channel: string;
   readonly payload: string;
-  /** Rows may have been committed. */
+  /** Called for each matching NOTIFY, and whenever listening starts on a new connection. */
   readonly onNotification: () => void;
-  /** The connection is gone, and `run` would make another. */
+  /** Called when the listening connection fails. The next `run` opens a new one. */
   readonly onLost: () => void;
 }
 
-/** Keeps one connection of the pool, on which it hears of each commit that wrote to the table. */
+/** Holds one pool connection to LISTEN on a PostgreSQL channel for notifications with a given payload. */
 export class NotificationListener {
   private connection: PooledClient | undefined;
 
@@ -23,7 +23,7 @@ export class NotificationListener {
     private readonly options: ListenOptions,
   ) {}
 
-  /** Starts to listen, or checks that it still does. Resolves to the pause before the next check. */
+  /** Starts listening, or checks that the connection still works. Resolves to the ms until the next check. */
   async run(stopped: AbortSignal): Promise<number> {
     try {
       await withDatabaseTimeout(DATABASE_TIMEOUT, stopped, (signal) => this.listen(signal));
@@ -45,7 +45,7 @@ export class NotificationListener {
     const { client } = (this.connection ??= await acquireClient(this.pool, signal, onLost));
     if (isNew) client.on('notification', (message) => message.payload === payload && onNotification());
     await unlessAborted(client.query(`LISTEN ${channel}`), signal);
-    // Nobody heard of what was committed until now.
+    // Notifications that were sent before LISTEN took effect are lost, so behave as if one had arrived.
     if (isNew) onNotification();
   }
 }

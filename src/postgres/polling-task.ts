@@ -2,16 +2,16 @@ import { systemClock } from '../util/clock.js';
 import { backoff, ignore, onAbort, sharedAbortController, sleep } from '../util/async.js';
 import { describeDatabaseError } from './pool.js';
 
-/** One round of background work. It resolves to the pause before the next, and ends when the signal fires. */
+/** One run of a background task. It resolves to the ms to wait before the next run, and must end when `signal` aborts. */
 export type Poll = (stopped: AbortSignal) => Promise<number>;
 
-/** Repeats a round until it is stopped, and backs off while that fails. */
+/** Runs a database poll in a loop until it is stopped, with exponential backoff while the poll fails. */
 export class PollingTask {
-  /** Why the last round failed, if it did. */
+  /** The error message of the last poll, or undefined if it succeeded. */
   failure: string | undefined;
   private readonly aborted = sharedAbortController();
   private readonly stopping = new AbortController();
-  /** Fires when the present or the coming pause is to be cut short. */
+  /** Aborted by `wake()`, to end the current or the next wait between polls early. */
   private woken = new AbortController();
   private running: Promise<void> | undefined;
 
@@ -24,19 +24,19 @@ export class PollingTask {
     this.running ??= this.repeat();
   }
 
-  /** Has another round start as soon as possible, unless the last one failed. */
+  /** Starts the next poll as soon as possible. It does not shorten the backoff after a failed poll. */
   wake(): void {
     this.woken.abort(null);
   }
 
-  /** Starts no further round, and gives the present one until the deadline. */
+  /** Stops polling and waits for the current poll, which is aborted at the deadline. */
   async stop(deadline: AbortSignal): Promise<void> {
     this.stopping.abort();
     this.wake();
     await this.abortAtDeadline(deadline, () => this.running);
   }
 
-  /** As `stop`, and then runs one last round, if the others went well. */
+  /** Stops polling, and then polls one last time, unless the task never started or its last poll failed. */
   async stopAfterFinalPoll(deadline: AbortSignal): Promise<void> {
     await this.stop(deadline);
     if (this.running && this.failure === undefined)

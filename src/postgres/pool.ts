@@ -9,7 +9,7 @@ export const DATABASE_TIMEOUT = 30_000;
 
 export interface PooledClient {
   readonly client: PoolClient;
-  /** Hands the connection back. One that is not `clean` is closed, which ends whatever it was doing. */
+  /** Returns the connection to the pool. If `clean` is false it is closed instead, which ends any open transaction. */
   readonly release: (clean: boolean) => void;
 }
 
@@ -19,8 +19,8 @@ export async function acquireClient(
   onLost: () => void = ignore,
 ): Promise<PooledClient> {
   const acquiring = new Promise<PooledClient>((resolve, reject) => {
-    // The pool does not listen to a client that it has lent, and an error that nobody hears ends the process. One
-    // can come in the packet that opens the connection, before the pool's promise would have resolved.
+    // An unhandled error on a checked-out `pg` client ends the process. It can arrive in the same packet that opens the
+    // connection, before a promise would resolve, so the listener is attached in the callback.
     pool.connect((error, client) => {
       if (!client) return reject(error);
       client.on('error', onLost);

@@ -4,13 +4,13 @@ import { RabbitError } from '../util/errors.js';
 import { acquireClient, DATABASE_TIMEOUT, withDatabaseTimeout } from './pool.js';
 
 /**
- * Begins a transaction that works off the head of a table. Such a table is empty one minute and huge the next,
- * so its statistics mislead the planner into reading all of it for each batch.
+ * Begins a transaction that forces index scans. A table used as a queue swings between empty and huge, so its stale
+ * statistics would make PostgreSQL's planner scan the whole table for each batch.
  */
 export const BEGIN_WITH_INDEX_SCANS =
   'BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off';
 
-/** An open PostgreSQL transaction: a `pg` client after `BEGIN`, a TypeORM `EntityManager`, or the like. */
+/** An open PostgreSQL transaction, such as a `pg` client after `BEGIN` or a TypeORM `EntityManager`. */
 export interface SqlTransaction {
   /** Runs one statement with `$1`-style parameters, and resolves to its rows or to `{ rows }`. */
   query(text: string, values: unknown[]): PromiseLike<unknown>;
@@ -24,7 +24,7 @@ export function checkTransaction(tx: SqlTransaction): void {
   );
 }
 
-/** Commits what `work` does. Rolls back if it throws, or as soon as the signal fires. */
+/** Runs `work` in a transaction and commits it. Rolls back if `work` throws, or as soon as `signal` aborts. */
 export async function inTransaction<T>(
   pool: Pool,
   { begin, signal }: { readonly begin: string; readonly signal: AbortSignal },
@@ -36,7 +36,7 @@ export async function inTransaction<T>(
     try {
       await client.query(begin);
       const result = await work(client);
-      // The connection may serve someone else by now.
+      // Do not COMMIT after an abort: the connection has been released, and other code may be using it.
       signal.throwIfAborted();
       // After a failed statement, PostgreSQL answers COMMIT with a rollback, and no error.
       if ((await client.query('COMMIT')).command !== 'COMMIT') {

@@ -4,13 +4,13 @@ import { RabbitError } from '../util/errors.js';
 import { describeDatabaseError } from './pool.js';
 import { inTimedTransaction } from './transactions.js';
 
-/** The advisory lock under which instances that start together take turns: "warren" in ASCII. */
+/** The advisory lock that stops instances from creating tables at the same time. The key is "warren" in ASCII. */
 const CREATION_LOCK = 0x77617272656e;
 
-/** A wrong user, password or database, or a missing privilege. */
+/** PostgreSQL's error codes for a wrong user, password or database, and for a missing privilege. */
 const ACCESS_DENIED_CODES = /^(28...|3D000|42501)$/;
 
-/** A table's version is the default of its `format` column, which dumps and migration tools keep. */
+/** A table's version is stored as the default of its `format` column, because dumps and migration tools keep that. */
 const SELECT_FORMAT = `
   SELECT pg_get_expr(d.adbin, d.adrelid) AS format, c.relkind = 'p' AS "isPartitioned"
   FROM pg_class c

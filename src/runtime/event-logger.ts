@@ -21,7 +21,7 @@ const MAX_ERROR_LENGTH = 600;
 const MAX_STACK_FRAMES = 5;
 const VERBS = { 'message.parked': 'Parked', 'message.dropped': 'Dropped', 'message.rejected': 'Rejected' };
 
-/** Turns events into a few lines: one for an outage and one for its end, and never a payload. */
+/** Writes connection, consumer and message events to the log, with throttling. It never logs a payload. */
 export class EventLogger {
   private readonly throttle: LogThrottle;
   private readonly downConnections = new Set<ConnectionRole>();
@@ -132,7 +132,7 @@ export class EventLogger {
     try {
       this.log[level](printable(line.slice(0, MAX_LINE_LENGTH)));
     } catch {
-      // A storm's sum is written from a timer, where a logger that throws would end the process.
+      // Ignore logger errors: the count of suppressed lines is logged from a timer, where a throw ends the process.
     }
   }
 }
@@ -141,9 +141,9 @@ function describeMessageId({ messageId }: MessageFailure): string {
   return messageId === undefined ? 'without an id' : quote(messageId);
 }
 
-/** With its class, its causes and the top of its stack, for an error that nobody expected. */
+/** Describes a handler's error and its causes. An unexpected error also gets its class and top stack frames. */
 function describeFailure({ cause, error }: MessageFailure): string {
-  // The cause of a BadMessage may quote the payload.
+  // The cause of a `BadMessage` is left out of the log, because it may quote the message's payload.
   const chain = errorChain(error, (each) => each instanceof BadMessage);
   const first = chain[0]!;
   const isExpected = error instanceof PermanentError || error instanceof DOMException;

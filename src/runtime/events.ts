@@ -7,10 +7,10 @@ interface OfConnection {
   readonly connection: string;
 }
 
-/** A message of the outbox that could not be published. It stays in the table, and is tried again. */
+/** An outbox message could not be published. Its row stays in the outbox table, and is retried. */
 export interface OutboxRefusal {
   readonly type: 'outbox.refused';
-  /** The `id` of its row. */
+  /** The `id` of the message's row in the outbox table. */
   readonly row: string;
   readonly messageId: string | undefined;
   readonly attempts: number;
@@ -20,30 +20,30 @@ export interface OutboxRefusal {
   readonly error: unknown;
 }
 
-/** `outbox.down` and `outbox.up` are about the database. */
+/** `outbox.down` and `outbox.up` report that the outbox has lost or regained access to its database. */
 export type OutboxEvent =
   OutboxRefusal | { readonly type: 'outbox.down'; readonly reason: string } | { readonly type: 'outbox.up' };
 
-/** The outbox's table, which all instances share, as it was last counted. */
+/** The most recent counts of the outbox table, which all app instances share. */
 export interface OutboxStatus extends OfConnection {
-  /** Down while this instance cannot use the database. */
+  /** `down` while this app instance cannot use the outbox's database. */
   readonly state: 'up' | 'down';
   readonly reason?: string;
-  /** Messages that are committed, and not yet confirmed by the broker. */
+  /** How many messages are committed to the outbox table, but not yet confirmed by the broker. */
   readonly backlog: number;
-  /** Those of the backlog that have failed at least once. */
+  /** How many messages in the backlog have failed to publish at least once. */
   readonly refused: number;
-  /** Milliseconds since the oldest of the backlog was written, or 0. */
+  /** The age of the oldest message in the backlog, in milliseconds, or 0 if the backlog is empty. */
   readonly oldestAge: number;
 }
 
-/** Something that happened. Later releases may add types. */
+/** An event from a connection, a consumer or the outbox. Later releases may add event types. */
 export type RabbitEvent = (ConnectionEvent | ConsumerEvent | OutboxEvent) & OfConnection;
 
 export interface RabbitStatus {
   readonly connections: readonly (ConnectionStatus & OfConnection)[];
   readonly consumers: readonly (ConsumerStatus & OfConnection)[];
-  /** Present while something on the broker harms delayed messages or retries. */
+  /** Present while a problem on the broker, such as a policy, affects delayed messages or retries. */
   readonly delays?: readonly (DelayProblem & OfConnection)[];
   /** Present in an app with `OutboxModule`. */
   readonly outbox?: OutboxStatus;

@@ -8,7 +8,7 @@ interface Window {
   readonly close: () => void;
 }
 
-/** Lets through the first lines on a subject, and in a storm sums up the rest, once in each window. */
+/** Allows 10 log lines per subject in 10 seconds, and then logs one line with the number that it suppressed. */
 export class LogThrottle {
   private readonly windows = new Map<string, Window>();
 
@@ -17,7 +17,7 @@ export class LogThrottle {
     private readonly summarise: (line: string) => void,
   ) {}
 
-  /** `subject` is a plural, such as `parked messages of queue "orders"`. */
+  /** `subject` appears in the summary line, so it must be a plural, such as `parked messages of queue "orders"`. */
   allows(subject: string): boolean {
     const window = this.windows.get(subject) ?? this.open(subject);
     return ++window.lines <= LINES_PER_WINDOW;

@@ -4,10 +4,10 @@ import type { RabbitEvent } from './events.js';
 
 export type Listener = (event: RabbitEvent) => unknown;
 
-/** In each list, the first is the outermost. */
+/** Middleware and event listeners for one connection. In each list, the first middleware is the outermost. */
 export interface Middleware {
   readonly publish?: readonly PublishMiddleware[];
   readonly consume?: readonly ConsumeMiddleware[];
-  /** Told of each event of this connection, such as a retry or a park. What one throws or rejects with is ignored. */
+  /** Listeners for this connection's events, such as a retried or parked message. Their errors are ignored. */
   readonly events?: readonly Listener[];
 }

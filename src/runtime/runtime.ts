@@ -37,10 +37,10 @@ export interface RuntimeOptions {
 
 type ShutdownStep = (deadline: AbortSignal) => Promise<unknown>;
 
-/** Left for flushing and closing, when draining has used up `shutdown.timeout`. */
+/** Stopping the features and disconnecting each get at least this many ms, even after `shutdown.timeout` has passed. */
 const MIN_STEP_TIME = 1000;
 
-/** One connection's parts, and the order of their start and stop: `open`, `startConsuming`, `drain`, `close`. */
+/** Wires up one connection. Lifecycle: `open`, `prepareFeatures`, `startConsuming`, `drain`, then `close`. */
 export class Runtime {
   readonly name: string;
   readonly transport: Transport;
@@ -116,12 +116,12 @@ export class Runtime {
     };
   }
 
-  /** Connects and declares the topology, once. If that fails, everything is closed again. */
+  /** Connects and declares the topology, once. If that fails, the runtime is closed. */
   open(): Promise<void> {
     return (this.opening ??= this.closing ? Promise.resolve() : this.connect());
   }
 
-  /** For use before start-up has got to `open`, as from a provider's factory. Start-up reports any failure. */
+  /** Starts connecting early, for calls made before start-up, as from a provider factory. Start-up reports a failure. */
   ensureOpening(): this {
     if (!this.opening) this.open().catch(ignore);
     return this;
@@ -138,11 +138,11 @@ export class Runtime {
     for (const feature of this.features) feature.start?.();
   }
 
-  /** Adds to the topology. What the broker refuses is not kept. */
+  /** Declares more exchanges and queues. They are added to the configuration only if the broker accepts them. */
   async declare(source: TopologySource): Promise<void> {
     const extended = (): Configuration => this.configuration.extend(source);
     await this.admin.declareAdditions(compilePlan(extended().settings, this.instanceId));
-    // Again, since another call may have extended it meanwhile.
+    // Extend the configuration again, because a concurrent `declare` call may have changed it during the await.
     this.configuration = extended();
     this.currentPlan = compilePlan(this.configuration.settings, this.instanceId, this.delays);
   }
@@ -191,7 +191,7 @@ export class Runtime {
     const { connectTimeout, waitForBroker } = this.plan.settings.connection;
     const progress = new ProgressTracker(this.transport.clock);
     const opened = this.transport.open(progress.record);
-    // After a refusal the transport keeps trying, and the upkeep waits for it.
+    // If the first connect fails, the transport keeps reconnecting, and delay maintenance waits for it.
     if (!waitForBroker) return void opened.catch(ignore).then(() => this.delays.start());
     const timeoutError = (): Error => {
       const reason =

@@ -3,21 +3,21 @@ import { RabbitError } from '../util/errors.js';
 import type { Transport, TransportOptions } from '../transport/transport.js';
 import type { Runtime } from './runtime.js';
 
-/** Something that takes the place of RabbitMQ: a `MemoryBroker` from `nestjs-warren/testing`. */
+/** A replacement for RabbitMQ: a `MemoryBroker` from `nestjs-warren/testing`. */
 export interface RabbitTransport {
-  /** Not for users. A string, since a symbol would be another type in the ESM and the CommonJS declarations. */
+  /** Internal. The key is a string because a symbol would have different types in the ESM and CommonJS builds. */
   readonly '~transport': unknown;
 }
 
-/** What is behind a `RabbitTransport`. It may come from the package's other build, so no class is relied on. */
+/** The internal side of a `RabbitTransport`. It is an interface because `instanceof` fails across ESM and CommonJS. */
 export interface TransportOverride {
-  /** `runtime` can be called once the attachment's transport has been made. */
+  /** Attaches an app. The `runtime` getter works only after the app's `Runtime` has been constructed. */
   attach(runtime: () => Runtime): TransportAttachment;
 }
 
 export interface TransportAttachment {
   readonly createTransport: (options: TransportOptions) => Transport;
-  /** Stands outside all other middleware, to tell which handlers are running. */
+  /** The outermost consume middleware. It tells `MemoryBroker` which handlers are running. */
   readonly trackHandlers: ConsumeMiddleware;
 }
 

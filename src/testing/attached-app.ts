@@ -10,7 +10,6 @@ import { MemoryTransport } from './memory-transport.js';
 import type { PublishResponse, VirtualHost } from './model/virtual-host.js';
 import type { TimeController } from './time-controller.js';
 
-/** What all apps on one broker share. */
 export interface SharedBrokerState {
   readonly host: VirtualHost;
   readonly idleTracker: IdleTracker;
@@ -19,7 +18,7 @@ export interface SharedBrokerState {
   readonly publish: (message: OutgoingMessage, app: Runtime) => PublishResponse;
 }
 
-/** One app on a broker: its transport, and the watch over its handlers. */
+/** Connects one app to a `MemoryBroker`: it creates the app's transport, and tracks its running handlers. */
 export class AttachedApp implements TransportAttachment {
   connection: MemoryConnection | undefined;
   private readonly runsByQueue = new Map<string, QueueRuns>();
@@ -41,7 +40,7 @@ export class AttachedApp implements TransportAttachment {
       onOpen: (): void => void (stopKeepingAlive = time.keepProcessAlive()),
       onClose: (): void => {
         stopKeepingAlive();
-        // Handlers that shutdown gave up on are no longer anyone's concern.
+        // Stop tracking handlers that outlived the app's shutdown, so that `idle()` does not wait for them.
         for (const queueRuns of this.runsByQueue.values()) idleTracker.queues.delete(queueRuns);
         idleTracker.changed();
       },
@@ -58,7 +57,7 @@ export class AttachedApp implements TransportAttachment {
     if (known) return known;
     const { plan, consumers } = this.runtime();
     const queue = [...plan.queues.values()].find((each) => each.name === name)?.key ?? name;
-    // A handler that was unsubscribed has no status, and may still be running.
+    // An unsubscribed handler has no consumer status but may still be running, so no limit is assumed for it.
     const calls = (): number => consumers.status().find((each) => each.queue === queue)?.running ?? Infinity;
     const queueRuns: QueueRuns = { queue, calls, runs: new Set() };
     this.runsByQueue.set(name, queueRuns);

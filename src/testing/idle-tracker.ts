@@ -2,24 +2,24 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import { deferred, ignore } from '../util/async.js';
 import { clearTimeout, setImmediate, setTimeout } from './real-timers.js';
 
-/** One message in the hands of a handler. */
+/** One message that a handler is processing. */
 export interface HandlerRun {
   readonly queueRuns: QueueRuns;
-  /** How many things it awaits that only the broker or its clock can bring. */
+  /** How many of the handler's pending waits only the broker or its clock can end, such as an RPC reply or a sleep. */
   waits: number;
 }
 
-/** The runs of one app on one queue. */
+/** The messages that one app is processing from one queue. */
 export interface QueueRuns {
   readonly queue: string;
   readonly runs: Set<HandlerRun>;
-  /** The handler calls that the runs amount to: fewer than the runs, where they form batches. */
+  /** The number of running handler calls. A batch handler processes several messages in one call. */
   calls(): number;
 }
 
 /**
- * Knows whether anything can still happen while time stands still. A running handler may be doing real I/O, so
- * it counts as busy unless it is known to be waiting for the broker.
+ * Detects when the `MemoryBroker` and its apps are idle, so that virtual time can advance. A running handler may be
+ * doing real I/O, so it counts as busy unless it is known to be waiting for the broker.
  */
 export class IdleTracker {
   readonly queues = new Set<QueueRuns>();
@@ -28,13 +28,13 @@ export class IdleTracker {
   private changes = 0;
   private readonly listeners = new Set<() => void>();
 
-  /** The run that the calling code is a part of. */
+  /** The handler run that the calling code belongs to, or undefined outside a handler. */
   get currentRun(): HandlerRun | undefined {
     const run = this.runs.getStore();
     return run?.queueRuns.runs.has(run) ? run : undefined;
   }
 
-  /** Runs `task` in a later turn of the event loop, as whatever crosses a network does. Tasks keep their order. */
+  /** Runs `task` in a later turn of the event loop, to simulate a network round trip. Tasks run in order. */
   readonly defer = (task: () => void): void => {
     if (this.tasks.push(task) === 1) setImmediate(() => this.runs.run(undefined, () => this.runTasks()));
   };
@@ -50,7 +50,7 @@ export class IdleTracker {
     }
   }
 
-  /** Notes that a run waits for the broker, until the returned function is called. */
+  /** Marks a handler as waiting for the broker, and so not busy, until the returned function is called. */
   beginWait(run = this.currentRun): () => void {
     if (!run) return ignore;
     let isOpen = true;
@@ -69,8 +69,8 @@ export class IdleTracker {
   }
 
   /**
-   * Resolves once nothing is under way, to no queues; or to those of the busy handlers, once nothing at all has
-   * happened for `patience` milliseconds of real time.
+   * Resolves to an empty list once everything is idle. If handlers stay busy and nothing happens for `patience` ms of
+   * real time, it resolves to the queues of those handlers.
    */
   async waitUntilIdle(patience: number, shouldStop: () => boolean = (): boolean => false): Promise<string[]> {
     while (!shouldStop()) {
@@ -98,7 +98,7 @@ export class IdleTracker {
   private nextChange(patience: number): Promise<boolean> {
     const { promise, resolve } = deferred<boolean>();
     const listener = (): void => resolve(true);
-    // After a stall of the process, I/O that has finished meanwhile gets its turn first.
+    // If the process was blocked, `setImmediate` lets completed I/O run before the wait is declared timed out.
     const timer = setTimeout(() => setImmediate(() => resolve(false)), Math.min(patience, 2 ** 31 - 1));
     this.listeners.add(listener);
     return promise.finally(() => {

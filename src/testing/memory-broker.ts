@@ -25,18 +25,18 @@ import { VirtualHost } from './model/virtual-host.js';
 import { TimeController } from './time-controller.js';
 
 export interface MemoryBrokerOptions {
-  /** Time passes by itself, and `advance` is refused. For trying an app out where there is no RabbitMQ. */
+  /** Uses the real clock, for trying out an app without RabbitMQ. `advance()` then throws. Default: false. */
   readonly realTime?: boolean;
-  /** How much real time `idle` and `advance` give a handler while nothing else happens. Default: `4s`. */
+  /** How long, in real time, `idle()` and `advance()` wait for a handler that shows no activity. Default: `4s`. */
   readonly patience?: Duration;
 }
 
-/** A little under the 5 s that Jest and Vitest give a test, so that the test fails with the cause. */
+/** Shorter than the 5 s test timeout of Jest and Vitest, so that a test fails with an error that names the handler. */
 const DEFAULT_PATIENCE = 4000;
 
 /**
- * A RabbitMQ in memory and on virtual time, for tests and first steps. It keeps nothing beyond its process, so it
- * is never for production. Pass it to `forRoot` as `transport`, or import `asModule()` beside an existing module.
+ * An in-memory RabbitMQ with a virtual clock, for tests. It persists nothing, so never use it in production. Pass it to
+ * `forRoot` as `transport`, or import `asModule()` next to an existing module.
  */
 export class MemoryBroker implements RabbitTransport {
   readonly '~transport': unknown = { attach: (runtime) => this.attach(runtime) } satisfies TransportOverride;
@@ -58,17 +58,17 @@ export class MemoryBroker implements RabbitTransport {
     });
   }
 
-  /** A module that puts the app that imports it on this broker: all its connections, or the one with this `name`. */
+  /** Returns a module that makes the app use this broker: for all its connections, or only for the named one. */
   asModule(connection?: string): DynamicModule {
     const provided: ProvidedTransport = { transport: this, connection };
-    // A class of its own, so that Nest never takes the modules of two brokers for the same.
+    // Each call creates a new module class, so that Nest does not deduplicate the modules of two brokers.
     return {
       module: class MemoryBrokerModule {},
       providers: [{ provide: PROVIDED_TRANSPORT, useValue: provided }],
     };
   }
 
-  /** Declares what another service would, such as a queue that the app under test lists with `declare: false`. */
+  /** Declares topology that another service owns, such as a queue that the tested app lists with `declare: false`. */
   declare(source: { readonly file?: string; readonly config?: RabbitConfig }): void {
     const { settings } = Configuration.load(source, { connectionOptional: true });
     const { topology, queues } = compilePlan(settings, 'declared');
@@ -81,25 +81,25 @@ export class MemoryBroker implements RabbitTransport {
   }
 
   /**
-   * Resolves once nothing more can happen without time passing. It waits for running handlers, but not for one
-   * that awaits the broker or its time. Rejects, naming the queue, when a handler outlasts `patience`.
+   * Resolves once nothing more can happen until time passes. It waits for running handlers, except those that wait for
+   * the broker or its clock. Rejects, naming the queue, if a handler shows no activity for longer than `patience`.
    */
   idle(): Promise<void> {
     return this.time.idle();
   }
 
-  /** Lets time pass. All that falls due happens in order, and before each step it waits as `idle` does. */
+  /** Advances the virtual clock. Timers fire in order, and before each one the broker waits as in `idle()`. */
   async advance(duration: Duration, options: { readonly waitForHandlers?: boolean } = {}): Promise<void> {
     await this.time.advance(millisecondsOf('the duration', duration), options.waitForHandlers ?? true);
   }
 
-  /** Resolves when that much of the broker's time has passed. For a fake that stands for something slow. */
+  /** Resolves after `duration` on the broker's clock. Use it in a mock to simulate a slow dependency. */
   async sleep(duration: Duration): Promise<void> {
     const delay = millisecondsOf('the duration', duration);
     await this.idleTracker.waitFor(new Promise<void>((resolve) => this.time.clock.after(delay, resolve)));
   }
 
-  /** What apps have published and the broker has confirmed, oldest first. Retries, parking and replies are left out. */
+  /** Returns the apps' confirmed publishes, oldest first. Retry copies, parked copies and RPC replies are left out. */
   published<Payload = unknown>(
     filter: PublishedFilter | MessageContract<Payload, unknown> = {},
   ): PublishedMessage<Payload>[] {
@@ -107,8 +107,8 @@ export class MemoryBroker implements RabbitTransport {
   }
 
   /**
-   * The messages that wait in a queue, in the order of delivery, without taking them. `queue` is a key, a name on
-   * the broker, or `<key>.dlq` for that queue's parking queue. Throws if there is no such queue.
+   * Returns a queue's ready messages in delivery order, without removing them. `queue` is a configuration key, a name
+   * on the broker, or `<key>.dlq` for that queue's parking queue. Throws if there is no such queue.
    */
   messages<Payload = unknown>(queue: string): MemoryMessage<Payload>[] {
     const apps = this.apps.map(({ runtime }) => runtime()).toReversed();
@@ -122,12 +122,12 @@ export class MemoryBroker implements RabbitTransport {
       .map((message) => toMemoryMessage(message, app, assumedType) as MemoryMessage<Payload>);
   }
 
-  /** The broker refuses the next publish that matches, as a full queue would: it rejects with `REFUSED`. */
+  /** Makes the broker nack the next matching publish, as a full queue would. That publish rejects with `REFUSED`. */
   refuseNext(filter: PublishedFilter = {}): void {
     this.recorder.refuseNext(checkFilter(filter));
   }
 
-  /** Drops every app's connections, and takes no new one for `downtime`. Unacked messages go back to their queues. */
+  /** Drops all connections, and refuses new ones for `downtime`. Unacked messages are requeued. */
   dropConnections(downtime: Duration = 0): void {
     const until = this.now() + millisecondsOf('the downtime', downtime);
     this.reachable = false;

@@ -12,9 +12,9 @@ const ROLES = ['publisher', 'consumer'] as const;
 const NODE = 'memory';
 const DROPPED = 'MemoryBroker.dropConnections() was called';
 
-/** One app's connections, which come and go together. Work for the broker waits here, in order, until they are up. */
+/** Simulates one app's publisher and consumer connections as a pair. Operations wait in order until they are up. */
 export class MemoryConnection {
-  /** Each ends one channel. */
+  /** One close callback for each open channel. They are called when the connection closes or drops. */
   readonly channels = new Set<() => void>();
   readonly opened = deferred();
   private state: ConnectionStatus['state'] | 'unopened' = 'unopened';
@@ -66,7 +66,7 @@ export class MemoryConnection {
     this.connect();
   }
 
-  /** Runs `job` in a later turn, once connected. Returns the function that withdraws it. */
+  /** Runs `job` asynchronously once the connection is up. Returns a function that cancels it. */
   whenUp(job: () => void): () => void {
     if (this.jobs.add(job).size === 1) this.host.defer(() => this.runJobs());
     return (): void => void this.jobs.delete(job);
@@ -80,7 +80,7 @@ export class MemoryConnection {
     }
   }
 
-  /** The first time, all of the topology is needed. After a reconnect, one broken object keeps nothing else down. */
+  /** The first connect needs the whole topology. After a reconnect, a failed declaration is retried in the background. */
   private connect(): void {
     if (!this.reachable || (this.state !== 'connecting' && this.state !== 'down')) return;
     const isDeclared = this.declareTopology(this.options.topology(), 1);
@@ -125,7 +125,7 @@ export class MemoryConnection {
   }
 }
 
-/** Stops at the first step that fails, and throws its `RabbitError`. */
+/** Declares a topology on the in-memory broker. Throws a `RabbitError` at the first required step that fails. */
 export function declareOn(host: VirtualHost, topology: Topology, connection: object): void {
   for (const step of topology) {
     try {

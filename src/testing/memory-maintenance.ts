@@ -4,10 +4,10 @@ import type { Maintenance } from '../transport/maintenance.js';
 import { differencesOf } from './model/declaration-rules.js';
 import type { VirtualHost } from './model/virtual-host.js';
 
-/** Runs `work` on the broker, once connected. `doing` names it in an error. */
+/** Runs `work` on the in-memory broker once it is connected. `action` describes the operation in error messages. */
 type RunOnBroker = <T>(action: string, work: () => T) => Promise<T>;
 
-/** Lets the code of `warren migrate` run on a `MemoryBroker`. */
+/** Implements the broker operations that `warren migrate` needs, for a `MemoryBroker`. */
 export function memoryMaintenance(host: VirtualHost, connection: object, call: RunOnBroker): Maintenance {
   const objects = ({ kind }: Target): VirtualHost['queues' | 'exchanges'] =>
     kind === 'queue' ? host.queues : host.exchanges;

@@ -17,13 +17,13 @@ import type { Plan } from '../topology/plan.js';
 import { matchesTopic, wordsOf } from '../topology/topic-pattern.js';
 import { cloneMessage } from './model/stored-message.js';
 
-/** A message as a test sees it. Exchanges and queues have their keys in the configuration, where they have one. */
+/** A message returned by `MemoryBroker`. Exchanges and queues are shown by their configuration key, if they have one. */
 export interface MemoryMessage<Payload = unknown> {
-  /** As first published, also after a delay, a retry or parking. `''` for a message sent to a queue. */
+  /** The original exchange, even after a delay, a retry or parking. It is `''` for a message sent to a queue. */
   readonly exchange: string;
-  /** For a message sent to a queue, that queue. */
+  /** The original routing key. For a message sent directly to a queue, it is that queue. */
   readonly routingKey: string;
-  /** Decoded as for a handler. Where that fails, it is the bytes. */
+  /** The body, decoded as it would be for a handler. If decoding fails, it is the raw bytes. */
   readonly payload: Payload;
   readonly content: Buffer;
   readonly messageId: string | undefined;
@@ -32,29 +32,29 @@ export interface MemoryMessage<Payload = unknown> {
 }
 
 export interface PublishedMessage<Payload = unknown> extends MemoryMessage<Payload> {
-  /** In milliseconds, from `delay` or `deliverAt`; otherwise 0. */
+  /** The delay from the `delay` or `deliverAt` option, in milliseconds, or 0 if there was none. */
   readonly delay: number;
 }
 
-/** A message has to match all that is stated. A contract is a filter too, for its own address. */
+/** Selects the messages that match every given field. A contract works too, and matches its exchange and routing key. */
 export interface PublishedFilter {
   readonly exchange?: string;
   /** A topic pattern, such as `order.*`. */
   readonly routingKey?: string;
-  /** For messages sent to this queue with `send()`. */
+  /** Matches the messages that were sent directly to this queue with `send()`. */
   readonly queue?: string;
 }
 
 type Addressed = Omit<OutgoingMessage, 'mandatory'>;
 
-/** False for what the module sends by itself: the copies for retries and parking, what it relays from a gate, and RPC replies. */
+/** False for the package's own publishes: retry and parking copies, relayed delayed messages, and RPC replies. */
 export function isFromUser(message: Addressed): boolean {
   const { headers } = message.properties;
   const isRelayed = TARGET_HEADER in headers && !isLadderExchange(message.exchange);
   return !isDirectReply(message) && !isRelayed && headers[Header.queue] === undefined;
 }
 
-/** `app` lends its keys and its codecs. */
+/** Converts a message for a test's assertions, using the configuration keys and the codecs of `app`. */
 export function toMemoryMessage(message: Addressed, app: Runtime, assumedType = JSON_TYPE): MemoryMessage {
   const { content, properties } = cloneMessage(message);
   const { headers, messageId } = properties;
@@ -74,7 +74,7 @@ export function toMemoryMessage(message: Addressed, app: Runtime, assumedType = 
   };
 }
 
-/** As the caller gave it, without what the delay ladder adds. */
+/** Shows a message as its caller published it, without the headers that delayed delivery adds. */
 export function toPublishedMessage(message: Addressed, app: Runtime): PublishedMessage {
   const view = toMemoryMessage(message, app);
   if (!isLadderExchange(message.exchange)) return { ...view, delay: 0 };
@@ -102,7 +102,7 @@ export function matchesFilter(
   );
 }
 
-/** A misspelt filter would match everything, and the test would pass for the wrong reason. */
+/** Rejects unknown filter keys: a misspelt filter would match everything, and a test would pass by mistake. */
 export function checkFilter(filter: PublishedFilter): PublishedFilter {
   if (isContract(filter)) return { exchange: filter.exchange, routingKey: filter.routingKey };
   const isValid = ([key, value]: [string, unknown]): boolean =>

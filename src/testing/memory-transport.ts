@@ -35,19 +35,18 @@ import { Consumer } from './model/consumer.js';
 import type { PublishResponse, VirtualHost } from './model/virtual-host.js';
 import { RpcWaitTracker } from './rpc-wait-tracker.js';
 
-/** What a transport has of its broker. */
 export interface MemoryTransportDependencies {
   readonly host: VirtualHost;
   readonly idleTracker: IdleTracker;
   readonly clock: Clock;
   readonly reachable: boolean;
-  /** Hands a message to the broker, where a test can see it or refuse it. */
+  /** Passes a message to the broker, where a test can record it or have it nacked. */
   publish(message: OutgoingMessage): PublishResponse;
   onOpen(): void;
   onClose(): void;
 }
 
-/** The transport for a `MemoryBroker`. It shares its backlog and its errors with the one for RabbitMQ. */
+/** The `Transport` for a `MemoryBroker`. It uses the same publish buffer and errors as the RabbitMQ transport. */
 export class MemoryTransport implements Transport {
   readonly clock: Clock;
   readonly connection: MemoryConnection;
@@ -156,7 +155,7 @@ export class MemoryTransport implements Transport {
         lost: consumer.lost,
         cancel(): Promise<void> {
           consumer.cancel();
-          // As on a socket, the answer comes after the deliveries that are on their way.
+          // As with RabbitMQ, the cancel is acknowledged only after the deliveries that are already in flight.
           return new Promise((resolve) => host.defer(resolve));
         },
         close: async (): Promise<void> => end(),
@@ -188,7 +187,7 @@ export class MemoryTransport implements Transport {
     );
   }
 
-  /** Admits the parcels as one publish, and calls `write` once connected and all that they need is declared. */
+  /** Buffers the messages as one publish, and calls `write` once connected and their delay queues are declared. */
   private async send(
     batch: readonly PreparedMessage[],
     limits: CallLimits,
@@ -232,7 +231,7 @@ export class MemoryTransport implements Transport {
     const answer = unlessAborted(unlessAborted(promise, this.closing.signal), signal);
     return this.broker.idleTracker.waitFor(answer).finally(() => {
       withdraw();
-      // Ends the wait for `closing`, which would otherwise keep its listener.
+      // Settle the inner promise, so that its abort listener on the `closing` signal is removed.
       reject(signal.reason);
     });
   }

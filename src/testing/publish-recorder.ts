@@ -10,7 +10,7 @@ import {
 import { cloneMessage } from './model/stored-message.js';
 import type { PublishResponse, VirtualHost } from './model/virtual-host.js';
 
-/** Stands between the apps and the broker, to note what they publish and to refuse what a test says. */
+/** Records the apps' publishes for `MemoryBroker.published()`, and nacks those that match a `refuseNext()` filter. */
 export class PublishRecorder {
   private readonly entries: { message: OutgoingMessage; app: Runtime }[] = [];
   private readonly refusals: PublishedFilter[] = [];

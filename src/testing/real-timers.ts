@@ -1,4 +1,4 @@
 import timers from 'node:timers';
 
-// Taken once, and not from the globals, so that a test's fake timers cannot stop the broker.
+// The real timer functions are captured at import, so that a test's fake timers cannot stop the `MemoryBroker`.
 export const { setImmediate, setTimeout, clearTimeout } = timers;

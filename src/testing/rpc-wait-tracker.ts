@@ -2,11 +2,11 @@ import type { Clock } from '../util/clock.js';
 import type { IdleTracker, HandlerRun } from './idle-tracker.js';
 
 /**
- * Tells which handlers await a reply. The transport never hears that a call has ended, but a call keeps a timer
- * for exactly as long as it waits, and sets it when its request is written and after each reply but the last.
+ * Detects which handlers are waiting for an RPC reply. The transport is not told when a request ends, so this watches
+ * its timeout timer, which is set when the request is written and after each reply except the last.
  */
 export class RpcWaitTracker {
-  /** The app's clock, which notes the timers that are set for a call. */
+  /** The clock given to the app. It records the timers that are set while `during` runs. */
   readonly clock: Clock;
   private readonly callers = new Map<string | undefined, HandlerRun>();
   private currentRequest: { id: string | undefined; caller: HandlerRun } | undefined;
@@ -18,7 +18,7 @@ export class RpcWaitTracker {
     this.clock = { ...inner, after: (delay, callback): (() => void) => this.after(delay, callback) };
   }
 
-  /** Runs `step` of the call with this correlation id. Its first step has to say who asks. */
+  /** Attributes the timers that `step` sets to the request with this correlation id. The first call must pass `caller`. */
   during(id: string | undefined, step: () => void, caller = this.callers.get(id)): void {
     this.currentRequest = caller && { id, caller };
     try {

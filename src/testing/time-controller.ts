@@ -4,11 +4,10 @@ import { ignore } from '../util/async.js';
 import type { IdleTracker } from './idle-tracker.js';
 import { VirtualClock } from './virtual-clock.js';
 
-/** Keeps the time of a broker and its apps, and lets it pass only while nothing else can happen. */
+/** Owns the clock of a `MemoryBroker` and its apps, and advances virtual time only while they are idle. */
 export class TimeController {
-  /** For the apps. */
   readonly clock: Clock;
-  /** For the queues, whose timers must not keep a process alive. They may fire early. */
+  /** The clock for the simulated queues. Its timers do not keep the process alive, and may fire early. */
   readonly brokerClock: Clock;
   private readonly virtual: VirtualClock | undefined;
   private advancing: Promise<void> = Promise.resolve();
@@ -30,7 +29,7 @@ export class TimeController {
       : systemClock;
   }
 
-  /** In real time, a connected app keeps its process running, as with a socket. Returns the function that ends this. */
+  /** With `realTime`, keeps the process alive as an open socket would, until the returned function is called. */
   keepProcessAlive(): () => void {
     return this.virtual ? ignore : systemClock.after(Infinity, ignore);
   }
@@ -40,7 +39,7 @@ export class TimeController {
     await this.waitUntilIdle(true);
   }
 
-  /** Calls that overlap take their turns, so their durations add up. */
+  /** Advances virtual time. Concurrent calls run one after another, so their durations add up. */
   advance(duration: number, waitForHandlers: boolean): Promise<void> {
     const { virtual } = this;
     if (!virtual)
@@ -66,7 +65,7 @@ export class TimeController {
     );
   }
 
-  /** Nobody is left to advance time for an app that shuts down. A handler that hangs is waited for only once. */
+  /** Advances virtual time by itself while an app shuts down. It waits `patience` for a hung handler only once. */
   private async runUntil(virtual: VirtualClock, done: Promise<unknown>): Promise<void> {
     let isDone = false;
     const end = (): void => {

@@ -4,14 +4,14 @@ interface Timer {
   readonly callback: () => void;
 }
 
-/** A clock that stands still until it is moved. Timers that fall due together fire in the order of setting. */
+/** A clock that only moves when it is advanced. Timers that are due at the same time fire in the order they were set. */
 export class VirtualClock implements Clock {
   private time = Date.now();
   private readonly timers = new Map<number, Set<Timer>>();
-  /** The keys of `timers`, latest first. */
+  /** The due times in `timers`, sorted with the earliest last. */
   private readonly times: number[] = [];
 
-  /** `defer` runs a timer that is due already. */
+  /** `defer` schedules timers with no delay, which fire without the clock being advanced. */
   constructor(private readonly defer: (task: () => void) => void) {}
 
   now(): number {
@@ -29,7 +29,7 @@ export class VirtualClock implements Clock {
     return (): void => void due.delete(timer);
   }
 
-  /** Moves to the next time at which timers are due, and fires them. With none by `limit`, it returns false. */
+  /** Advances to the next due time and fires its timers. Returns false if no timer is due by `limit`. */
   fireNext(limit = Infinity): boolean {
     for (let time = this.times.at(-1); time !== undefined && time <= limit; time = this.times.at(-1)) {
       const due = this.timers.get(time)!;

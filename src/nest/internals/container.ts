@@ -1,8 +1,8 @@
-// This folder holds all that reaches past Nest's documented API. `test/unit/nest` fails when that changes.
+// All use of Nest's undocumented internals is in this folder. `test/unit/nest` fails when Nest changes them.
 import type { Type } from '@nestjs/common';
 import type { ApplicationConfig, DiscoveryService, ModuleRef, ModulesContainer } from '@nestjs/core';
 
-/** A provider or a controller, as Nest holds it. */
+/** Nest's internal record of a provider or a controller. */
 export type InstanceWrapper = ReturnType<DiscoveryService['getProviders']>[number];
 
 interface Container {
@@ -13,26 +13,26 @@ export function containerOf(moduleRef: ModuleRef): Container {
   return (moduleRef as unknown as { container: Container }).container;
 }
 
-/** Nest runs start-up hooks by falling distance and shutdown hooks in reverse. A global module is far away. */
+/** Makes a module start first and stop last (`outermost`) or the reverse. Nest orders hooks by module `distance`. */
 export function setHookOrder(modules: ModulesContainer, type: Type, place: 'outermost' | 'innermost'): void {
   for (const module of modules.values()) {
     if (module.metatype === type) module.distance = place === 'outermost' ? Infinity : -1;
   }
 }
 
-/** What each module provides under `token` with `useValue`. Such values are there before any factory runs. */
+/** Collects every module's `useValue` provider for `token`. These values exist before any factory has run. */
 export function providedValues<Value>(modules: ModulesContainer, token: string): Value[] {
   return [...modules.values()].flatMap(
     (module) => (module.providers.get(token)?.instance as Value | undefined) ?? [],
   );
 }
 
-/** Whether one instance serves all messages. */
+/** True if one instance of the provider handles all messages: it is neither request-scoped nor transient. */
 export function isSingleton(wrapper: InstanceWrapper): boolean {
   return wrapper.isDependencyTreeStatic() && !wrapper.isTransient;
 }
 
-/** Nest makes an enhancer class only if a class that the module lists uses it. Any other it skips in silence. */
+/** Nest instantiates an enhancer class only if a class listed in the module uses it, and silently skips any other. */
 export function hasEnhancer(wrapper: InstanceWrapper, type: Function): boolean {
   return wrapper.host!.injectables.has(type);
 }

@@ -2,7 +2,7 @@ import type { ApplicationConfig } from '@nestjs/core';
 import { ENHANCER_KINDS, type EnhancerKind } from '../rabbit-module-options.js';
 import type { InstanceWrapper } from './container.js';
 
-/** Where Nest keeps each kind: on a class or a method, app-wide, and app-wide with request scope. */
+/** For each kind of enhancer: Nest's metadata key, and its getters for global and request-scoped global ones. */
 const ENHANCER_SOURCES = {
   guards: { key: '__guards__', global: 'getGlobalGuards', scoped: 'getGlobalRequestGuards' },
   pipes: { key: '__pipes__', global: 'getGlobalPipes', scoped: 'getGlobalRequestPipes' },
@@ -14,14 +14,14 @@ const ENHANCER_SOURCES = {
   filters: { key: '__exceptionFilters__', global: 'getGlobalFilters', scoped: 'getGlobalRequestFilters' },
 } as const;
 
-/** The classes and instances that `@UseGuards` and the like have put on a class or a method. */
+/** Returns the enhancers that `@UseGuards`, `@UsePipes` and similar decorators have put on a class or a method. */
 export function enhancersOn(owner: object, kinds: readonly EnhancerKind[] = ENHANCER_KINDS): unknown[] {
   return kinds.flatMap(
     (kind) => (Reflect.getMetadata(ENHANCER_SOURCES[kind].key, owner) as unknown[] | undefined) ?? [],
   );
 }
 
-/** A view of the app's configuration that has app-wide enhancers of these kinds only. */
+/** Returns a view of Nest's `ApplicationConfig` that has only the global enhancers of the given kinds. */
 export function filterGlobalEnhancers(
   kinds: readonly EnhancerKind[],
   config: ApplicationConfig,

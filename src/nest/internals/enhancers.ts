@@ -21,16 +21,16 @@ import {
 
 export type Method = (...args: unknown[]) => unknown;
 
-/** Nest passes an async iterable to interceptors as one value. With this one innermost, they see its items. */
+/** Added as the innermost interceptor, so that the others see an async iterable's items instead of the iterable. */
 const FLATTEN_ITERABLES: NestInterceptor = {
   intercept: (_, next) =>
     next.handle().pipe(concatMap((value) => (isIterableResult(value) ? from(value) : of(value)))),
 };
 
-/** A method wrapped in its guards, interceptors and pipes. Its result is as the method or an interceptor left it. */
+/** A handler method wrapped in its guards, interceptors and pipes. Calling it does not run its exception filters. */
 export interface EnhancedMethod {
   readonly call: (payload: unknown, ctx: unknown) => Promise<unknown>;
-  /** What the matching filter returns; nothing if none matches. */
+  /** Runs the exception filter that matches `error`, if there is one, and resolves to what the filter returned. */
   readonly filter: (error: unknown, payload: unknown, ctx: unknown) => Promise<unknown>;
 }
 
@@ -48,9 +48,9 @@ interface CreatorInternals {
   transformToResult(result: unknown): unknown;
 }
 
-/** Applies Nest's enhancers to the handlers of one host: their own, and the chosen kinds of the app-wide ones. */
+/** Applies guards, pipes, interceptors and filters to a provider's handlers: their own and the enabled global ones. */
 export class Enhancers {
-  /** Where an error came from, if from a guard or a pipe. */
+  /** Records which errors were thrown by a guard or a pipe, as opposed to the handler itself. */
   readonly errorOrigins = new WeakMap<object, 'guard' | 'pipe'>();
   private readonly config: ApplicationConfig;
   private readonly creator: ExternalContextCreator;
@@ -67,12 +67,12 @@ export class Enhancers {
     this.patchCreator(this.creator as unknown as CreatorInternals);
   }
 
-  /** App-wide enhancers that are made anew for each message. */
+  /** The request-scoped global enhancers, which must be instantiated for each message. */
   get scoped(): InstanceWrapper[] {
     return scopedGlobalEnhancers(this.config);
   }
 
-  /** Whether calling the method with `(payload, ctx)` is all that Nest would do. */
+  /** True if the method has no enhancers and takes plain `(payload, ctx)`, so that Nest's wrapper can be skipped. */
   canCallDirectly(instance: object, method: string): boolean {
     const all = [...singletonGlobalEnhancers(this.config), ...ownEnhancers(instance, method)];
     return all.length === 0 && areDefaultParameters(parametersOf(instance, method));
@@ -85,7 +85,7 @@ export class Enhancers {
     return this.creator.create(instance as never, callback, method, ...args) as unknown as EnhancedMethod;
   }
 
-  /** Changes this creator alone, which is ours. */
+  /** Patches only this private `ExternalContextCreator` instance, so the rest of the Nest app is not affected. */
   private patchCreator(creator: CreatorInternals): void {
     const { contextUtils, externalErrorProxy, interceptorsConsumer } = creator;
     const intercept = interceptorsConsumer.intercept.bind(interceptorsConsumer);
@@ -98,7 +98,7 @@ export class Enhancers {
         throw error;
       };
 
-    // Nest 11 looks only among providers, and would run a controller's handler without its enhancer classes.
+    // Nest 11 finds a class's module only among providers, so a controller's handler would lose its enhancers.
     creator.getContextModuleKey = (): string => this.wrapper.host!.token;
     contextUtils.reflectCallbackMetadata = parametersOf;
     creator.createGuardsFn = (...args): ReturnType<typeof createGuards> => {
@@ -109,9 +109,9 @@ export class Enhancers {
       isContext(value) ? value : applyPipes(value, ...rest).catch(thrownBy('pipe'));
     interceptorsConsumer.intercept = (interceptors, ...rest): unknown =>
       intercept(interceptors.length > 0 ? [...interceptors, FLATTEN_ITERABLES] : interceptors, ...rest);
-    // Nest would keep only an Observable's last value, and `stream()` needs them all.
+    // By default Nest keeps only an Observable's last value, but a streaming RPC reply needs every value.
     creator.transformToResult = (result): unknown => result;
-    // Nest would log each error by itself, and take a filter's silence for success.
+    // Nest's default error proxy logs every error, and treats a filter that returns nothing as a success.
     creator.externalErrorProxy = {
       createProxy: (call, filters, type): EnhancedMethod => ({
         call: call as EnhancedMethod['call'],
@@ -130,7 +130,7 @@ export class Enhancers {
   }
 }
 
-/** Those on the class, on the method and on its parameters. `owner` is an instance or a prototype. */
+/** Returns the enhancers on a class, its method and the method's parameters. `owner` is an instance or a prototype. */
 export function ownEnhancers(owner: object, method: string): unknown[] {
   return [
     ...enhancersOn(owner.constructor),

@@ -8,10 +8,10 @@ interface Parameter {
   readonly pipes: readonly unknown[];
 }
 
-/** By `<type>:<index>`. */
+/** Nest's parameter metadata for one method, keyed by `<type>:<index>`. */
 export type ParameterMap = Record<string, Parameter>;
 
-/** The first parameters without a decorator get the payload and the context, as far as none has asked for them. */
+/** Undecorated parameters get the payload and then the context, unless `@Payload()` or `@Ctx()` already takes it. */
 export function parametersOf({ constructor }: object, method: string): ParameterMap {
   const decorated = (Reflect.getMetadata(PARAMETERS_KEY, constructor, method) ?? {}) as ParameterMap;
   const parameters = { ...decorated };
@@ -24,7 +24,7 @@ export function parametersOf({ constructor }: object, method: string): Parameter
   return parameters;
 }
 
-/** Whether they are just `(payload, ctx)`. */
+/** True if the handler's parameters are exactly `(payload, ctx)`, with no pipes and no property selection. */
 export function areDefaultParameters(parameters: ParameterMap): boolean {
   return Object.entries(parameters).every(
     ([key, { data, pipes }]) =>
@@ -32,7 +32,7 @@ export function areDefaultParameters(parameters: ParameterMap): boolean {
   );
 }
 
-/** What `@Payload(property)` or `@Ctx()` stands for. */
+/** Returns the argument to pass for a `@Payload(property)` or `@Ctx()` parameter. */
 export function parameterValue(type: number, property: unknown, [payload, ctx]: unknown[]): unknown {
   if (type !== PAYLOAD) return type === CONTEXT ? ctx : undefined;
   if (typeof property !== 'string') return payload;

@@ -2,7 +2,7 @@ import { type ContextId, ContextIdFactory, type ModuleRef } from '@nestjs/core';
 import { scopedGlobalEnhancers } from './enhancer-metadata.js';
 import { containerOf, type InstanceWrapper, isSingleton } from './container.js';
 
-/** Where a request keeps its context id. Nest does not export the symbol, but it is the first thing that it reads. */
+/** Nest's private symbol for a request's context id. A proxy captures it when `getByRequest` reads that key. */
 const CONTEXT_ID = ContextIdFactory.getByRequest(
   new Proxy({}, { get: (_, key) => key }),
 ) as unknown as symbol;
@@ -19,16 +19,16 @@ interface Injector {
   loadEnhancersPerContext(wrapper: EnhancerOwner, ...rest: unknown[]): Promise<void>;
 }
 
-/** Makes request-scoped providers for one message, as Nest does for a request. */
+/** Instantiates request-scoped providers for one message, as Nest does for an HTTP request. */
 export class RequestScopes {
   private readonly injector: Injector;
 
   constructor(private readonly moduleRef: ModuleRef) {
     const { injector } = moduleRef as unknown as { injector: Injector };
-    // Nest ties scoped app-wide enhancers to every controller, and one for HTTP may not survive being made here.
+    // Nest attaches request-scoped global enhancers to every controller. Skip them: they may work only for HTTP.
     this.injector = Object.create(injector) as Injector;
     this.injector.loadEnhancersPerContext = (wrapper, ...rest): Promise<void> => {
-      // By token, since the first releases of Nest 11 hold each of them twice.
+      // Compare enhancers by token, because early releases of Nest 11 hold two wrappers for each of them.
       const globals = scopedGlobalEnhancers(containerOf(moduleRef).applicationConfig);
       const isGlobal = ({ token }: InstanceWrapper): boolean => globals.some((each) => each.token === token);
       const own = wrapper.getEnhancersMetadata()?.filter((enhancer) => !isGlobal(enhancer));
@@ -46,7 +46,7 @@ export class RequestScopes {
     return contextId;
   }
 
-  /** The instance of `host` for one message, with its scoped dependencies and its own enhancers. */
+  /** Resolves the provider's instance for one message, with its request-scoped dependencies and enhancers. */
   async resolve(wrapper: InstanceWrapper, contextId: ContextId): Promise<object> {
     if (isSingleton(wrapper)) return wrapper.instance as object;
     const { providers, controllers, injectables } = wrapper.host!;

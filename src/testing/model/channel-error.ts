@@ -2,7 +2,7 @@ import { RabbitError } from '../../util/errors.js';
 
 const CODES = { ACCESS_REFUSED: 403, NOT_FOUND: 404, RESOURCE_LOCKED: 405, PRECONDITION_FAILED: 406 };
 
-/** What RabbitMQ would close the channel with, in its words, so that both transports explain it alike. */
+/** A channel error with RabbitMQ's own code and text, so that both transports produce the same error messages. */
 export class ChannelError extends Error {
   readonly code: number;
   readonly text = this.message;

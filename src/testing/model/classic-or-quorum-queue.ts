@@ -7,7 +7,7 @@ import { ClassicReadyList, type QueueEntry, QuorumReadyList, type ReadyList } fr
 
 const DEFAULT_DELIVERY_LIMIT = 20;
 
-/** A classic or a quorum queue: each message goes to one consumer, and is gone once that acks it. */
+/** Simulates a classic or quorum queue, including TTL, length limits, the delivery limit and dead-lettering. */
 export class ClassicOrQuorumQueue extends Queue {
   private readonly isQuorum = this.declared.arguments['x-queue-type'] === 'quorum';
   private readonly overflow = this.declared.arguments['x-overflow'] ?? 'drop-head';
@@ -27,7 +27,7 @@ export class ClassicOrQuorumQueue extends Queue {
   }
 
   enqueue(message: StoredMessage): boolean {
-    // A quorum queue only learns that it is full from the message that takes it over its limit.
+    // Unlike a classic queue, a quorum queue accepts the message that takes it over its limit, and rejects the next.
     const isFull = this.isQuorum
       ? this.exceedsMaxLength(0, 0)
       : this.exceedsMaxLength(1, message.content.length);
@@ -65,7 +65,7 @@ export class ClassicOrQuorumQueue extends Queue {
     this.purge();
   }
 
-  /** A message with a TTL of 0 still reaches a consumer that is ready when it arrives. */
+  /** `arriving` is the message just enqueued. Even with a TTL of 0, it is delivered if a consumer can take it now. */
   protected dispatch(arriving?: QueueEntry): void {
     const now = this.host.clock.now();
     for (let head = this.ready.head; head; head = this.ready.head) {
@@ -81,7 +81,7 @@ export class ClassicOrQuorumQueue extends Queue {
         );
       else this.deadLetters.send(head.message, isExpired ? 'expired' : 'maxlen');
     }
-    // Only the head can expire, so a short TTL waits behind a long one.
+    // As in RabbitMQ, only the message at the head can expire, so a short TTL waits behind a longer one.
     this.ttlTimer.set(this.ready.head?.expiresAt ?? Infinity);
   }
 
@@ -101,7 +101,7 @@ export class ClassicOrQuorumQueue extends Queue {
     return next;
   }
 
-  /** Dead letters that no queue has taken yet count too. */
+  /** Dead letters that the queue still holds for at-least-once delivery count toward its length limits. */
   private exceedsMaxLength(moreMessages: number, moreBytes: number): boolean {
     const { ready, deadLetters } = this;
     return (

@@ -11,18 +11,17 @@ const DEFAULT_CONSUMER_TIMEOUT = 30 * 60_000;
 
 export type Settlement = 'ack' | 'requeue' | 'reject';
 
-/** What a consumer needs of its queue. */
 interface ConsumedQueue {
   readonly declared: QueueDeclaration;
   settle(entries: readonly QueueEntry[], settlement: Settlement): void;
   remove(consumer: Consumer, unacked?: readonly QueueEntry[]): void;
 }
 
-/** A channel with one consumer on it, and the messages that it holds unacked. */
+/** Simulates a channel with one consumer, and holds that consumer's unacked messages. */
 export class Consumer {
   private readonly ended = deferred<string>();
   readonly lost = this.ended.promise;
-  /** With the time of delivery, oldest first. */
+  /** Maps each unacked message to its delivery time, oldest first. */
   private readonly unacked = new Map<QueueEntry, number>();
   private readonly timeout: number;
   private readonly ackTimer: ResettableTimer;
@@ -52,7 +51,7 @@ export class Consumer {
     const { exchange, routingKey } = entry.message;
     const { content, properties } = cloneMessage(entry.message);
     Object.assign(properties.headers, headers);
-    // The entry may come to this consumer again, and an old delivery must not settle it then.
+    // Track settlement per delivery, so that a stale ack cannot settle a later redelivery of the same message.
     let settled = false;
     const isHeld = (): boolean => noAck || !(settled || this.closed);
     const settle = (settlement: Settlement): void => {
@@ -82,7 +81,7 @@ export class Consumer {
     this.queue.remove(this);
   }
 
-  /** The queue has ended the deliveries. The channel stays open. */
+  /** Simulates a `basic.cancel` from the broker: deliveries stop, but the channel stays open. */
   cancelByBroker(reason: string): void {
     this.ended.resolve(reason);
   }

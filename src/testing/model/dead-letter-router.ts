@@ -3,7 +3,7 @@ import { ResettableTimer } from './resettable-timer.js';
 import { toDeadLetter, type DeathReason, type StoredMessage, wouldCycle } from './stored-message.js';
 import type { Queue, QueueHost } from './queue.js';
 
-/** RabbitMQ's `dead_letter_worker_publisher_confirm_timeout`. */
+/** How often undelivered dead letters are retried. It is RabbitMQ's `dead_letter_worker_publisher_confirm_timeout`. */
 const RETRY_INTERVAL = 3 * 60_000;
 
 interface PendingDeadLetter {
@@ -11,7 +11,7 @@ interface PendingDeadLetter {
   readonly acceptedBy: Set<Queue>;
 }
 
-/** Takes one queue's dead messages to its dead-letter exchange. With `at-least-once`, it keeps what does not arrive. */
+/** Routes a queue's dead letters to its dead-letter exchange. With `at-least-once`, it retries those not delivered. */
 export class DeadLetterRouter {
   bytes = 0;
   private readonly held: PendingDeadLetter[] = [];
@@ -38,11 +38,11 @@ export class DeadLetterRouter {
       { queue: this.source.name, reason, now: this.host.clock.now() },
       { exchange, routingKey: typeof key === 'string' ? key : undefined },
     );
-    // Later, since its way may lead back into the queue that is sending it.
+    // Forward asynchronously, because the dead letter may be routed back into the queue that is sending it.
     this.host.defer(() => this.forward({ message, acceptedBy: new Set() }));
   }
 
-  /** Returns how many it held. */
+  /** Drops the dead letters that are waiting for a retry, and returns how many there were. */
   discard(): number {
     return this.release().length;
   }

@@ -8,7 +8,7 @@ type Declared = ExchangeDeclaration | QueueDeclaration;
 
 const EXCHANGE_TYPES = new Set(['direct', 'fanout', 'topic', 'headers']);
 
-/** The arguments that RabbitMQ compares when an object is declared again, in its order. */
+/** The arguments that RabbitMQ compares when a queue or exchange is redeclared, in the order that it checks them. */
 const COMPARED_ARGUMENTS = {
   exchange: ['alternate-exchange'],
   queue: [
@@ -35,7 +35,7 @@ const COMPARED_ARGUMENTS = {
   ],
 };
 
-/** Each of these is either modelled, or only says how and where a queue is stored. */
+/** The arguments that `MemoryBroker` accepts. Each is either simulated, or only affects how a queue is stored. */
 const SUPPORTED_ARGUMENTS = new Set([
   ...COMPARED_ARGUMENTS.queue,
   'x-consumer-timeout',
@@ -54,7 +54,7 @@ const oneOf =
   (value: unknown): boolean =>
     choices.includes(value);
 
-/** What RabbitMQ accepts in the arguments that the configuration passes on unchecked. */
+/** RabbitMQ's rules for the values of the queue arguments that this package's configuration does not validate. */
 const ARGUMENT_CHECKS: Readonly<Record<string, (value: unknown) => boolean>> = {
   'x-queue-leader-locator': oneOf('client-local', 'balanced', 'random', 'least-leaders'),
   'x-queue-mode': oneOf('default', 'lazy'),
@@ -66,7 +66,7 @@ const ARGUMENT_CHECKS: Readonly<Record<string, (value: unknown) => boolean>> = {
   'x-stream-filter-size-bytes': wholeNumber(16, 255),
 };
 
-/** Throws for an object that RabbitMQ would not create, or that would behave otherwise here. */
+/** Throws if RabbitMQ would refuse to create this queue or exchange, or if `MemoryBroker` cannot simulate it. */
 export function checkNew(wanted: Declared): void {
   const { kind, name } = wanted;
   if (name.startsWith('amq.'))
@@ -91,7 +91,7 @@ export function checkNew(wanted: Declared): void {
   }
 }
 
-/** Throws for the first difference. */
+/** Throws RabbitMQ's "inequivalent arg" error for the first setting that differs from the existing object. */
 export function checkEquivalent(wanted: Declared, current: Declared): void {
   const [first] = differencesOf(wanted, current);
   if (!first) return;

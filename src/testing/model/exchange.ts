@@ -5,7 +5,7 @@ import type { BindingDeclaration, ExchangeDeclaration, Target } from '../../topo
 import { matchesTopic, wordsOf } from '../../topology/topic-pattern.js';
 import type { StoredMessage } from './stored-message.js';
 
-/** An exchange with the bindings that lead away from it. */
+/** Simulates an exchange, and holds the bindings that have it as their source. */
 export class Exchange {
   private readonly bindings = new Map<string, BindingDeclaration>();
 
@@ -15,7 +15,7 @@ export class Exchange {
     this.bindings.set(idOf(binding), binding);
   }
 
-  /** Removes one binding, or all that lead to a queue or an exchange. Returns whether that was its last. */
+  /** Removes one binding, or all bindings to a destination. Returns true if that removed the exchange's last binding. */
   unbind(what: BindingDeclaration | Target): boolean {
     if (what.kind === 'binding') return this.bindings.delete(idOf(what)) && this.bindings.size === 0;
     const { kind, name } = what;
@@ -26,7 +26,7 @@ export class Exchange {
     return before > 0 && this.bindings.size === 0;
   }
 
-  /** The next stops of a message. The alternate exchange is one only if no binding matches. */
+  /** Returns the destinations of the matching bindings, or the alternate exchange if no binding matches. */
   route(message: StoredMessage): Target[] {
     if (this.declared.name === '') return message.routingKeys.map((name) => ({ kind: 'queue', name }));
     const matching = [...this.bindings.values()].filter((binding) => this.matches(binding, message));

@@ -5,24 +5,23 @@ import type { Consumer, Settlement } from './consumer.js';
 import type { DeathReason, StoredMessage } from './stored-message.js';
 import type { QueueEntry } from './ready-list.js';
 
-/** What a queue needs of the broker round it. */
 export interface QueueHost {
   readonly clock: Clock;
   readonly defer: (task: () => void) => void;
-  /** Hears of each dead message that a queue drops because it has no dead-letter exchange. */
+  /** Called for each expired, rejected or overflowing message that a queue without a dead-letter exchange drops. */
   readonly onDiscard?: (message: StoredMessage, queue: string, reason: DeathReason) => void;
   route(message: StoredMessage): Queue[];
   delete(queue: Queue): void;
 }
 
-/** What all types of queue share: their consumers, and the end of their life. */
+/** The base class of the simulated queue types. It handles consumers, auto-delete and `x-expires`. */
 export abstract class Queue {
-  /** In the order of their turns. */
+  /** The queue's consumers, in round-robin order. */
   readonly consumers = new Set<Consumer>();
   protected deleted = false;
   private readonly expiryTimer: ResettableTimer;
 
-  /** `owner` is the connection of an exclusive queue. */
+  /** For an exclusive queue, `owner` is the connection that declared it. */
   constructor(
     readonly declared: QueueDeclaration,
     readonly owner: object | undefined,
@@ -31,13 +30,13 @@ export abstract class Queue {
     this.expiryTimer = new ResettableTimer(host.clock, () => host.delete(this));
   }
 
-  /** The messages that are ready. */
+  /** The number of messages that are ready for delivery. */
   abstract get size(): number;
   abstract list(): StoredMessage[];
-  /** False if it refuses the message. */
+  /** Adds a message, or returns false if the queue rejects it because it is full. */
   abstract enqueue(message: StoredMessage): boolean;
   abstract settle(entries: readonly QueueEntry[], settlement: Settlement): void;
-  /** Returns how many messages it removed. */
+  /** Removes the queue's ready messages, and returns how many there were. */
   abstract purge(): number;
 
   addConsumer(consumer: Consumer): void {
@@ -54,13 +53,13 @@ export abstract class Queue {
     this.settle(unacked, 'requeue');
   }
 
-  /** Starts the time of `x-expires` anew. */
+  /** Restarts the `x-expires` timer, which deletes the queue after it has been unused for that long. */
   resetExpiry(): void {
     const isUsed = this.deleted || this.consumers.size > 0;
     this.expiryTimer.set(isUsed ? Infinity : this.host.clock.now() + this.numericArgument('x-expires'));
   }
 
-  /** Its messages are lost, not dead-lettered. */
+  /** Deletes the queue and cancels its consumers. As in RabbitMQ, its messages are dropped, not dead-lettered. */
   destroy(): void {
     this.deleted = true;
     this.resetExpiry();
@@ -69,7 +68,7 @@ export abstract class Queue {
     this.consumers.clear();
   }
 
-  /** Does all that the queue's state now calls for. */
+  /** Delivers ready messages to consumers, and dead-letters the messages that have expired or overflowed. */
   protected abstract dispatch(): void;
 
   protected numericArgument(argument: string, otherwise = Infinity): number {

@@ -1,16 +1,15 @@
 import type { StoredMessage } from './stored-message.js';
 
-/** A message's place in one queue. */
+/** A message in one queue, with the state that this queue keeps for it. */
 export interface QueueEntry {
   readonly message: StoredMessage;
-  /** Counts up in the order of arrival. */
+  /** The message's sequence number in the queue, in order of arrival. */
   readonly index: number;
   readonly expiresAt: number;
-  /** How often a consumer has given it back. */
   requeues: number;
 }
 
-/** The messages of a queue that wait for a consumer, in the order in which they will be delivered. */
+/** A queue's ready messages, in the order in which they will be delivered. */
 export abstract class ReadyList {
   size = 0;
   bytes = 0;
@@ -50,11 +49,11 @@ export abstract class ReadyList {
 
   protected abstract place(entry: QueueEntry): void;
   protected abstract nextFifo(): Fifo | undefined;
-  /** An empty line that would deliver in the same order. */
+  /** Returns an empty list with the same ordering state, so that `list()` can simulate the delivery order. */
   protected abstract emptyCopy(): ReadyList;
 }
 
-/** Strictly by priority. A message that is given back gets its old place. */
+/** A classic queue's order: strictly by priority, and a requeued message returns to its original position. */
 export class ClassicReadyList extends ReadyList {
   constructor(private readonly maxPriority: number) {
     super(maxPriority + 1);
@@ -76,7 +75,7 @@ export class ClassicReadyList extends ReadyList {
 const HIGHEST_NORMAL_PRIORITY = 4;
 const HIGH_FOR_EACH_NORMAL = 2;
 
-/** As in RabbitMQ 4.2: what was given back comes first, then two of high priority for each normal one. */
+/** A quorum queue's order in RabbitMQ 4.2: requeued messages first, then two of high priority for each normal one. */
 export class QuorumReadyList extends ReadyList {
   private readonly returned = this.fifos[0]!;
   private readonly high = this.fifos[1]!;
@@ -88,7 +87,7 @@ export class QuorumReadyList extends ReadyList {
 
   override take(): QueueEntry | undefined {
     const fifo = this.nextFifo();
-    // Before the count changes, since that decides which lane is next.
+    // Take the entry before updating `highInARow`, because that counter decides which priority is served next.
     const entry = super.take();
     if (fifo === this.high) this.highInARow += 1;
     else if (fifo === this.normal && entry) this.highInARow = 0;
@@ -112,9 +111,9 @@ export class QuorumReadyList extends ReadyList {
   }
 }
 
-/** First in, first out, at a cost that does not grow with its length. */
+/** A first-in, first-out list with amortized constant-time operations, built from two arrays. */
 class Fifo {
-  /** The next to leave is last. */
+  /** The oldest entries, in reverse order, so that `pop()` takes the next one to deliver. */
   private front: QueueEntry[] = [];
   private back: QueueEntry[] = [];
 
@@ -130,7 +129,7 @@ class Fifo {
     this.back.push(entry);
   }
 
-  /** By index. What has been out before is older than all that never was, so it belongs near the front. */
+  /** Inserts in arrival order. A requeued message is older than any undelivered one, so it goes near the front. */
   insert(entry: QueueEntry): void {
     const last = this.back.at(-1) ?? this.front[0];
     if (!last || last.index < entry.index) return this.append(entry);

@@ -1,7 +1,7 @@
 import type { Clock } from '../../util/clock.js';
 import { ignore } from '../../util/async.js';
 
-/** A timer that is set to a time of day, can be set again, and never rings early. */
+/** A timer that fires at an absolute time, can be rescheduled, and never fires early. */
 export class ResettableTimer {
   private at = Infinity;
   private cancel: () => void = ignore;
@@ -11,7 +11,7 @@ export class ResettableTimer {
     private readonly onDue: () => void,
   ) {}
 
-  /** `Infinity` turns it off. */
+  /** Schedules the timer for the timestamp `at`. `Infinity` cancels it. */
   set(at: number): void {
     if (at === this.at) return;
     this.cancel();

@@ -10,13 +10,13 @@ interface Death extends MessageHeaders {
   readonly count: number;
 }
 
-/** A message inside the broker. It is never changed, so any number of queues can hold the same one. */
+/** A message inside the in-memory broker. It is immutable, so several queues can hold the same object. */
 export interface StoredMessage extends Readonly<Message> {
   readonly exchange: string;
   readonly routingKey: string;
-  /** The routing key, and those of the headers `CC` and `BCC`. */
+  /** The routing key, followed by the additional routing keys in the `CC` and `BCC` headers. */
   readonly routingKeys: readonly string[];
-  /** Latest first. */
+  /** The message's dead-letter history for the `x-death` header, most recent first. */
   readonly deaths: readonly Death[];
 }
 
@@ -28,7 +28,7 @@ export function toStoredMessage(message: OutgoingMessage): StoredMessage {
   return { exchange, routingKey, content, properties, routingKeys, deaths: [] };
 }
 
-/** Shares nothing with the original, as after a trip over the wire. */
+/** Deep-copies a message, so that sender and receiver share no objects, as if it had crossed the network. */
 export function cloneMessage({ content, properties }: Message): Message {
   const copy = (value: unknown): unknown => {
     if (Buffer.isBuffer(value)) return Buffer.from(value);
@@ -45,7 +45,7 @@ export function cloneMessage({ content, properties }: Message): Message {
   };
 }
 
-/** The message as its queue hands it to the dead-letter exchange. */
+/** Returns the message as RabbitMQ would dead-letter it: with `x-death` headers, and without its expiration. */
 export function toDeadLetter(
   message: StoredMessage,
   death: { queue: string; reason: DeathReason; now: number },
@@ -87,7 +87,7 @@ export function toDeadLetter(
   };
 }
 
-/** Whether it would come back to a queue with no consumer having had a say on the way. */
+/** True if dead-lettering would return the message to `queue` with no rejection in between. RabbitMQ drops those. */
 export function wouldCycle({ deaths }: StoredMessage, queue: string): boolean {
   const cycle = deaths.slice(0, deaths.findIndex((death) => death.queue === queue) + 1);
   return cycle.length > 0 && cycle.every(({ reason }) => reason !== 'rejected');

@@ -5,7 +5,7 @@ import type { Consumer } from './consumer.js';
 import type { StoredMessage } from './stored-message.js';
 import { Queue } from './queue.js';
 
-/** A log that each consumer reads from its own offset. A settlement only makes room for the next message. */
+/** Simulates a stream: a log that each consumer reads from its own offset. An ack only frees a prefetch slot. */
 export class Stream extends Queue {
   private readonly log: { message: StoredMessage; at: number }[] = [];
   private readonly cursors = new WeakMap<Consumer, number>();
@@ -55,13 +55,13 @@ export class Stream extends Queue {
     const { length } = this.log;
     if (typeof offset === 'number') return Math.min(offset, length);
     if (typeof offset === 'string') return { first: 0, last: Math.max(length - 1, 0), next: length }[offset];
-    // A timestamp on the wire has whole seconds.
+    // AMQP timestamps have a resolution of one second, so a date offset is rounded down.
     const since = Math.floor(offset.getTime() / 1000) * 1000;
     return this.log.findLastIndex(({ at }) => at < since) + 1;
   }
 }
 
-/** A stream stores AMQP 1.0, where only an `x-` header can be a list or a table. Bytes come back as text. */
+/** Streams store AMQP 1.0 messages, so only `x-` headers can hold arrays or tables, and buffers come back as text. */
 function asStored(message: StoredMessage): StoredMessage {
   const isNested = (value: unknown): boolean =>
     Array.isArray(value) || (isPlainObject(value) && value['!'] !== 'timestamp');

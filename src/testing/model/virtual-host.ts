@@ -20,15 +20,15 @@ import { ClassicOrQuorumQueue } from './classic-or-quorum-queue.js';
 /** RabbitMQ 4's default `max_message_size`. */
 const MAX_MESSAGE_BYTES = 16 * 1024 * 1024;
 
-/** The exchanges of the broker's own logs, traces and events. */
+/** The prefix of RabbitMQ's built-in log, trace and event exchanges, which `MemoryBroker` does not simulate. */
 const SYSTEM_EXCHANGE_PREFIX = 'amq.rabbitmq.';
 
 export type PublishResponse = 'confirmed' | 'returned' | 'nacked';
 
-/** The exchanges and queues of a broker. What RabbitMQ would refuse throws a `ChannelError`. */
+/** Holds the in-memory broker's exchanges and queues. It throws a `ChannelError` where RabbitMQ would close the channel. */
 export class VirtualHost implements QueueHost {
   readonly queues = new Map<string, Queue>();
-  /** By their direct reply-to address. */
+  /** The callbacks that receive RPC replies, by their direct reply-to address. */
   readonly requesters = new Map<string, (reply: Message) => void>();
   readonly exchanges = new Map<string, Exchange>();
   onDiscard: QueueHost['onDiscard'];
@@ -59,7 +59,7 @@ export class VirtualHost implements QueueHost {
     return queue;
   }
 
-  /** What the broker has against a message before it routes it, if anything. */
+  /** Returns the channel error that RabbitMQ would raise for this publish before routing it, if any. */
   channelErrorFor({ exchange, content }: OutgoingMessage): ChannelError | undefined {
     if (content.length > MAX_MESSAGE_BYTES) {
       const text = `message size ${content.length} is larger than configured max size ${MAX_MESSAGE_BYTES}`;
@@ -71,7 +71,7 @@ export class VirtualHost implements QueueHost {
     return new ChannelError('ACCESS_REFUSED', `cannot publish to internal ${inVhost('exchange', exchange)}`);
   }
 
-  /** The queues that take a message keep it, even if another refuses. */
+  /** Routes and enqueues a message. As in RabbitMQ, queues that accept it keep it even if another queue rejects it. */
   publish(message: OutgoingMessage): PublishResponse {
     const stored = toStoredMessage(message);
     const requester = message.exchange === '' && this.requesters.get(message.routingKey);
@@ -81,14 +81,14 @@ export class VirtualHost implements QueueHost {
     return taken.includes(false) ? 'nacked' : 'confirmed';
   }
 
-  /** Returns the address at which replies reach `onReply`. */
+  /** Registers an RPC client, and returns the direct reply-to address whose messages are passed to `onReply`. */
   listenForReplies(onReply: (reply: Message) => void): string {
     const address = `${DIRECT_REPLY_TO}.${this.replyAddresses++}`;
     this.requesters.set(address, onReply);
     return address;
   }
 
-  /** A message passes each exchange once, and reaches each queue once, however many ways lead there. */
+  /** Finds a message's destination queues. Each queue gets one copy, however many bindings lead to it. */
   route(stored: StoredMessage): Queue[] {
     const reached = new Set<Queue>();
     const passed = new Set([stored.exchange]);
@@ -116,7 +116,6 @@ export class VirtualHost implements QueueHost {
     if (source?.unbind(binding) && source.declared.autoDelete) this.deleteExchange(binding.source);
   }
 
-  /** A connection's exclusive queues end with it. */
   deleteExclusiveQueues(connection: object): void {
     for (const queue of this.queues.values()) if (queue.owner === connection) this.delete(queue);
   }
