@@ -62,7 +62,9 @@ export class RestartableRuntime {
   }
 
   unwrap(): never {
-    throw new TypeError('There is no driver object to unwrap. Use status and on(), or RabbitModule.');
+    throw new TypeError(
+      'unwrap() is not supported: amqplib is not exposed. Use status and on(), or RabbitModule.',
+    );
   }
 
   private create(): Runtime {

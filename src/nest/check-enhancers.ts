@@ -14,7 +14,7 @@ export function checkEnhancers(wrapper: InstanceWrapper, prototype: object, meth
   for (const enhancer of ownEnhancers(prototype, method)) {
     if (typeof enhancer !== 'function' || hasEnhancer(wrapper, enhancer)) continue;
     throw missing(
-      `${enhancer.name}: Nest makes that only for a class that a module lists. List ${name} itself in providers, ` +
+      `${enhancer.name}: Nest instantiates it only for a class that is listed in a module. Add ${name} to providers, ` +
         `or pass an instance of ${enhancer.name}.`,
     );
   }
@@ -24,8 +24,8 @@ export function checkEnhancers(wrapper: InstanceWrapper, prototype: object, meth
   for (const kind of ENHANCER_KINDS) {
     if (enhancersOn(inherited!, [kind]).length === 0 || enhancersOn(own!, [kind]).length > 0) continue;
     throw missing(
-      `the ${kind} of ${parent.constructor.name}.${method}, which it overrides. Repeat them, or repeat the ` +
-        "handler's decorator to do without.",
+      `the ${kind} of ${parent.constructor.name}.${method}, which it overrides. Add them to the override, or repeat ` +
+        '@Subscribe or @RpcHandler on it to run without them.',
     );
   }
 }

@@ -39,10 +39,10 @@ export class ConnectionRegistry {
     const { globalEnhancers = ['pipes'] } = options;
     if (this.byName.has(name))
       throw invalidConfig(
-        `RabbitModule.forRoot is imported twice for the connection ${quote(name)}. Give one another name.`,
+        `RabbitModule.forRoot is imported twice for the connection ${quote(name)}. Give one of them a different name.`,
       );
     if (((options as { name?: string }).name ?? name) !== name)
-      throw invalidConfig('RabbitModule.forRootAsync takes name beside useFactory, not from it.');
+      throw invalidConfig('RabbitModule.forRootAsync needs name next to useFactory, not in its result.');
     const features = this.featureOptions().filter(
       ({ connection = DEFAULT_CONNECTION }) => connection === name,
     );
@@ -61,7 +61,7 @@ export class ConnectionRegistry {
     if (connection) return connection;
     const known = [...this.byName.keys()].map(quote).join(', ');
     throw invalidConfig(
-      `${caller} uses the connection ${quote(name ?? DEFAULT_CONNECTION)}, but RabbitModule.forRoot has made only ${known}. Set its connection option.`,
+      `${caller} uses the connection ${quote(name ?? DEFAULT_CONNECTION)}, but RabbitModule.forRoot has registered only ${known}. Set its connection option.`,
     );
   }
 

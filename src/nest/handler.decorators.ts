@@ -86,7 +86,9 @@ export function declaringPrototypeOf(prototype: object, method: string): object 
 function handlerDecorator(handler: HandlerMetadata): MethodDecorator {
   return (target: object, method: string | symbol): void => {
     if (typeof target === 'function' || typeof method === 'symbol') {
-      throw new TypeError(`The handler ${String(method)} must be an instance method with a plain name.`);
+      throw new TypeError(
+        `The handler ${String(method)} must be an instance method whose name is not a symbol.`,
+      );
     }
     const others = (Reflect.getOwnMetadata(HANDLERS, target, method) as HandlerMetadata[] | undefined) ?? [];
     Reflect.defineMetadata(HANDLERS, [handler, ...others], target, method);

@@ -26,8 +26,8 @@ export class InboxTable {
       if (!isNoTransactionError(cause)) throw cause;
       throw new RabbitError(
         'INVALID_MESSAGE',
-        'inbox.record needs an open transaction, or a failed attempt would count as handled. Pass a client after ' +
-          "BEGIN or the manager that your ORM's transaction gives you, not a pool; or use inbox.once.",
+        'inbox.record needs an open transaction, or a failed attempt would count as handled. Pass a pg client after ' +
+          "BEGIN or your ORM's transaction manager, not a pool. Or use inbox.once.",
         { cause },
       );
     }

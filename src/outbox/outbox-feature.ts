@@ -101,7 +101,7 @@ export class OutboxFeature implements Feature, OnApplicationShutdown {
     if (event.type === 'outbox.up')
       logger.write('log', 'reconnections', 'The outbox can use its database again');
     if (event.type !== 'outbox.refused') return;
-    const line = `Row ${event.row} of the outbox is kept, and tried again in ${event.delay} ms (attempts: ${event.attempts}): ${event.reason}`;
+    const line = `Row ${event.row} of the outbox was not published, and is retried in ${event.delay} ms (attempts: ${event.attempts}): ${event.reason}`;
     logger.write('error', 'refused messages of the outbox', line);
   };
 

@@ -38,7 +38,7 @@ export type OutboxSettings = Required<OutboxModuleOptions> & {
 /** PostgreSQL silently truncates identifiers that are longer than this. */
 const MAX_NAME_BYTES = 63;
 
-const INVALID_NAME = `is not a name; write 1 to ${MAX_NAME_BYTES} bytes of text`;
+const INVALID_NAME = `is not a valid name; use 1 to ${MAX_NAME_BYTES} bytes of text`;
 const name = z
   .string(INVALID_NAME)
   .refine((text) => /^[^\0]+$/.test(text) && Buffer.byteLength(text) <= MAX_NAME_BYTES, INVALID_NAME);
@@ -50,14 +50,14 @@ const NAMES = {
 };
 
 const OPTIONS = keys({
-  pool: z.custom<Pool>(isPool, 'is not a Pool of the package pg; give one, and not a Client or a URL'),
+  pool: z.custom<Pool>(isPool, 'is not a Pool from the pg package; a Client or a URL cannot be used'),
   ...NAMES,
   createTables: boolean.default(true),
   relay: boolean.default(true),
   listen: boolean.default(true),
   pollInterval: duration('10ms', '1h').default(1000),
   retention: duration('100ms', '3650d').prefault('7d'),
-  connection: z.never('goes beside useFactory, and does not come from it').optional(),
+  connection: z.never('must be set next to useFactory, not in its result').optional(),
 });
 
 /** Applies the defaults. Throws one `INVALID_CONFIG` error that lists every invalid option. */

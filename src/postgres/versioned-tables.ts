@@ -71,13 +71,15 @@ async function prepareTable(client: PoolClient, settings: TableSettings, table: 
   if (found?.isPartitioned) throw mismatch(`is partitioned. Make it a plain table, as ${sqlFunction} does`);
   if (found?.format === String(format)) return;
   if (found?.format === null)
-    throw mismatch(`has no format, so it is not this module's. Set ${table.option} to another name`);
+    throw mismatch(
+      `has no format version, so this module did not create it. Set ${table.option} to another name`,
+    );
   if (found)
     throw mismatch(
-      `has format ${found.format}, not ${format}. Use the release of nestjs-warren that made it`,
+      `has format ${found.format}, not ${format}. Use the release of nestjs-warren that created it`,
     );
   if (!settings.createTables)
-    throw mismatch(`does not exist. Make it with ${sqlFunction}, or leave createTables on`);
+    throw mismatch(`does not exist. Create it with ${sqlFunction}, or leave createTables on`);
 
   // CREATE SCHEMA IF NOT EXISTS would need the CREATE privilege even when the schema exists.
   const schemas = await client.query('SELECT FROM pg_namespace WHERE nspname = $1', [schema]);

@@ -63,7 +63,7 @@ describe('the tables', () => {
 
   it("are checked after the app's own migration, with createTables: false", async () => {
     await expect(startOutbox({ outbox: { createTables: false } })).rejects.toMatchObject(
-      failure('TOPOLOGY_MISMATCH', '"warren_outbox" does not exist. Make it with outboxSql()'),
+      failure('TOPOLOGY_MISMATCH', '"warren_outbox" does not exist. Create it with outboxSql()'),
     );
     const pool = openPool();
     const onModuleInit = () =>
@@ -155,7 +155,7 @@ describe('start-up', () => {
     [{ retention: 'a week' }, 'retention: is not a duration'],
     [{ pollInterval: 0 }, 'pollInterval: is out of range'],
     [{ pollIntervall: '1s' }, 'did you mean "pollInterval"?'],
-    [{ schema: 'x'.repeat(64) }, 'schema: is not a name'],
+    [{ schema: 'x'.repeat(64) }, 'schema: is not a valid name'],
     [{ inboxTable: 'warren_outbox' }, 'are the same'],
     [{ connection: 'billing' }, 'uses the connection "billing"'],
   ])('refuses bad options: %#', async (outbox, text) => {

@@ -76,7 +76,7 @@ describe('options that cannot work', () => {
       () => [from({ ...options(), queues: {} })],
       /no option "queues".*under config/,
     ],
-    ['a name from the factory', () => [from({ ...options(), name: 'b' })], /name beside useFactory/],
+    ['a name from the factory', () => [from({ ...options(), name: 'b' })], /name next to useFactory/],
     ['an unknown enhancer', () => [from({ ...options(), globalEnhancers: ['guard'] })], /globalEnhancers/],
     ['enhancers that are no list', () => [from({ ...options(), globalEnhancers: true })], /globalEnhancers/],
     ['middleware as one list', () => [from({ ...options(), middleware: [() => {}] })], /middleware/],

@@ -33,7 +33,7 @@ CREATE INDEX ON "public"."warren_inbox" (handled_at);
 });
 
 it.each(['', 'a\0b', 'é'.repeat(32), 7])('refuses %j as the name of a table', (outboxTable) => {
-  expect(() => outboxSql({ outboxTable } as never)).toThrow('outboxSql: outboxTable: is not a name');
+  expect(() => outboxSql({ outboxTable } as never)).toThrow('outboxSql: outboxTable: is not a valid name');
 });
 
 it('restores any headers as they were stored', () => {
