@@ -1,11 +1,11 @@
 import { RmqRecord, RpcException } from '@nestjs/microservices';
 import { isObservable } from 'rxjs';
 import type { Responder, RunningAttempt } from '../consuming/handlers/handler.js';
-import type { RabbitContext } from '../consuming/handlers/rabbit-context.js';
 import { forEachValue } from '../consuming/handlers/iterable-results.js';
+import type { RabbitContext } from '../consuming/handlers/rabbit-context.js';
 import { JSON_TYPE } from '../message/codecs.js';
-import { RpcResponder } from '../rpc/responder.js';
 import type { Reply } from '../rpc/reply-format.js';
+import { RpcResponder } from '../rpc/responder.js';
 import { INTERNAL_ERROR, type ReplyEnvelope } from './envelope.js';
 
 export function isRequest({ properties }: RabbitContext): boolean {

@@ -2,15 +2,15 @@ import { randomUUID } from 'node:crypto';
 import type { OnApplicationShutdown } from '@nestjs/common';
 import { ClientProxy, type ReadPacket, RmqRecord, type WritePacket } from '@nestjs/microservices';
 import { defer, lastValueFrom, Observable, throwError } from 'rxjs';
-import { errorMessage } from '../util/errors.js';
 import { printable } from '../message/message.js';
-import { ignore } from '../util/async.js';
 import { checkOptions, invalidConfig } from '../nest/check-options.js';
 import type { RpcRequest } from '../rpc/requester.js';
 import { LogThrottle } from '../runtime/log-throttle.js';
-import { RestartableRuntime } from './restartable-runtime.js';
+import { ignore } from '../util/async.js';
+import { errorMessage } from '../util/errors.js';
 import { toReplyEnvelope } from './envelope.js';
 import { MICROSERVICE_KEYS, type RabbitClientProxyOptions } from './options.js';
+import { RestartableRuntime } from './restartable-runtime.js';
 import { toPublishOptions } from './rmq-record-options.js';
 
 /**

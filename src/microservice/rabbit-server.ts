@@ -1,21 +1,21 @@
 import { type CustomTransportStrategy, type MessageHandler, Server, Transport } from '@nestjs/microservices';
 import { catchError, concat, defer, finalize, ignoreElements, isObservable, of, throwError } from 'rxjs';
 import { BadMessage } from '../consuming/delivery/bad-message.js';
-import type { RabbitContext } from '../consuming/handlers/rabbit-context.js';
 import { forEachValue } from '../consuming/handlers/iterable-results.js';
+import type { RabbitContext } from '../consuming/handlers/rabbit-context.js';
 import { isShortString } from '../message/header-table.js';
 import { quote } from '../message/message.js';
-import { ignore } from '../util/async.js';
 import { checkOptions, invalidConfig } from '../nest/check-options.js';
 import { exceptionToRpcError } from '../nest/exception-to-rpc-error.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { matchesTopic, wordsOf } from '../topology/topic-pattern.js';
-import { RestartableRuntime } from './restartable-runtime.js';
-import { EnvelopeResponder, isRequest } from './envelope-responder.js';
+import { ignore } from '../util/async.js';
 import { isEnvelope, NO_HANDLER } from './envelope.js';
-import { RmqChannelAdapter } from './rmq-channel-adapter.js';
-import { MICROSERVICE_KEYS, type RabbitServerOptions } from './options.js';
+import { EnvelopeResponder, isRequest } from './envelope-responder.js';
 import { classifyError, ErrorCapturingContext } from './error-capture.js';
+import { MICROSERVICE_KEYS, type RabbitServerOptions } from './options.js';
+import { RestartableRuntime } from './restartable-runtime.js';
+import { RmqChannelAdapter } from './rmq-channel-adapter.js';
 
 interface Match {
   readonly pattern: string;

@@ -1,9 +1,9 @@
 import { EventEmitter } from 'node:events';
 import { Logger } from '@nestjs/common';
-import { errorMessage } from '../util/errors.js';
 import { createRuntime } from '../nest/create-runtime.js';
 import type { RabbitOptions } from '../nest/rabbit-module-options.js';
 import type { Runtime } from '../runtime/runtime.js';
+import { errorMessage } from '../util/errors.js';
 import { NEST_CODECS } from './envelope.js';
 import { applyProperties } from './rmq-record-options.js';
 

@@ -1,6 +1,6 @@
 import type { RabbitContext } from '../consuming/handlers/rabbit-context.js';
-import { ignore } from '../util/async.js';
 import type { Publisher } from '../publishing/publisher.js';
+import { ignore } from '../util/async.js';
 import { type RecordOptions, toPublishOptions } from './rmq-record-options.js';
 
 /** A handler may keep a message and later ack it through another message's channel, so each message's own is recorded. */

@@ -13,18 +13,8 @@ export interface RecordOptions extends Omit<RmqRecordOptions, 'headers'> {
 const PROPERTIES_HEADER = 'warren:properties';
 
 export function toPublishOptions(options: RecordOptions = {}): PublishOptions {
-  const {
-    CC,
-    BCC,
-    persistent,
-    deliveryMode,
-    expiration,
-    priority,
-    mandatory,
-    messageId,
-    correlationId,
-    type,
-  } = options;
+  const { CC, BCC, persistent, deliveryMode, expiration } = options;
+  const { priority, mandatory, messageId, correlationId, type } = options;
   const { contentType, contentEncoding, timestamp, appId, userId, replyTo } = options;
   const properties = Object.entries({ contentType, contentEncoding, timestamp, appId, userId, replyTo });
   return {

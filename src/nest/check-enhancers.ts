@@ -1,8 +1,8 @@
 import { RabbitError } from '../util/errors.js';
 import { declaringPrototypeOf } from './handler.decorators.js';
+import { hasEnhancer, type InstanceWrapper } from './internals/container.js';
 import { enhancersOn } from './internals/enhancer-metadata.js';
 import { ownEnhancers } from './internals/enhancers.js';
-import { hasEnhancer, type InstanceWrapper } from './internals/container.js';
 import { ENHANCER_KINDS } from './rabbit-module-options.js';
 
 /** Throws `INVALID_CONFIG` if Nest would silently skip a guard, pipe, interceptor or filter of this handler. */

@@ -1,6 +1,6 @@
-import { RabbitError } from '../util/errors.js';
 import { isPlainObject } from '../message/header-table.js';
 import { quote } from '../message/message.js';
+import { RabbitError } from '../util/errors.js';
 import {
   ENHANCER_KINDS,
   type RabbitFeatureOptions,

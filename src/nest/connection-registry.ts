@@ -7,13 +7,13 @@ import type { Runtime } from '../runtime/runtime.js';
 import { checkRootOptions, invalidConfig } from './check-options.js';
 import { createRuntime } from './create-runtime.js';
 import { providedValues } from './internals/container.js';
+import { providedTransportFor, providedTransports } from './provided-transport.js';
 import {
   DEFAULT_CONNECTION,
   type EnhancerKind,
   type RabbitFeatureOptions,
   type RabbitModuleOptions,
 } from './rabbit-module-options.js';
-import { providedTransportFor, providedTransports } from './provided-transport.js';
 
 export const FEATURE_OPTIONS = 'nestjs-warren:feature-options';
 
@@ -43,14 +43,11 @@ export class ConnectionRegistry {
       );
     if (((options as { name?: string }).name ?? name) !== name)
       throw invalidConfig('RabbitModule.forRootAsync needs name next to useFactory, not in its result.');
-    const features = this.featureOptions().filter(
-      ({ connection = DEFAULT_CONNECTION }) => connection === name,
-    );
+    const isOwn = ({ connection = DEFAULT_CONNECTION }: RabbitFeatureOptions): boolean => connection === name;
+    const features = this.featureOptions().filter(isOwn);
     const transport = providedTransportFor(this.modules, name) ?? options.transport;
-    const runtime = createRuntime(
-      { ...options, transport },
-      { name, features, onEvent: (event) => this.events.next(event) },
-    );
+    const onEvent = (event: RabbitEvent): void => this.events.next(event);
+    const runtime = createRuntime({ ...options, transport }, { name, features, onEvent });
     this.byName.set(name, { runtime, globalEnhancers });
     return runtime;
   }

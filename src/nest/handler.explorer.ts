@@ -4,8 +4,8 @@ import { errorMessage, RabbitError } from '../util/errors.js';
 import { checkEnhancers } from './check-enhancers.js';
 import { ConnectionRegistry } from './connection-registry.js';
 import { type HandlerMetadata, handlersOf } from './handler.decorators.js';
-import { type InstanceWrapper, isSingleton } from './internals/container.js';
 import { createInvoker } from './handler.invoker.js';
+import { type InstanceWrapper, isSingleton } from './internals/container.js';
 
 /** Finds the `@Subscribe` and `@RpcHandler` methods of all providers and controllers, and registers them. */
 @Injectable()

@@ -2,13 +2,13 @@ import type { ModuleRef } from '@nestjs/core';
 import type { RequestContext } from '@nestjs/microservices';
 import { catchError, isObservable, lastValueFrom } from 'rxjs';
 import type { Handler } from '../consuming/handlers/handler.js';
-import type { RabbitContext } from '../consuming/handlers/rabbit-context.js';
 import { isIterableResult } from '../consuming/handlers/iterable-results.js';
+import type { RabbitContext } from '../consuming/handlers/rabbit-context.js';
+import { applyExceptionFilters } from './exception-filters.js';
+import { type InstanceWrapper, isSingleton } from './internals/container.js';
 import { type EnhancedMethod, Enhancers, type Method } from './internals/enhancers.js';
 import { RequestScopes } from './internals/request-scopes.js';
-import { type InstanceWrapper, isSingleton } from './internals/container.js';
 import type { EnhancerKind } from './rabbit-module-options.js';
-import { applyExceptionFilters } from './exception-filters.js';
 
 type Run = Handler['run'];
 

@@ -1,5 +1,5 @@
-import type { DeadLetters } from '../admin/dead-letters/parking-queue.js';
 import { type AsyncApiInfo, buildAsyncApiDocument } from '../admin/asyncapi.js';
+import type { DeadLetters } from '../admin/dead-letters/parking-queue.js';
 import type { TopologyConfig } from '../config/rabbit-config.js';
 import type { Runtime } from '../runtime/runtime.js';
 import type { QueueCounts } from '../transport/transport.js';

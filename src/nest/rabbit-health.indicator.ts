@@ -38,10 +38,8 @@ export class RabbitHealthIndicator {
     ];
     const health =
       problems.length === 0 ? { status: 'up' } : { status: 'down', message: problems.join('; ') };
-    return { [key]: { ...health, connections, consumers, ...(delays && { delays }) } } as Record<
-      string,
-      unknown
-    > as Record<Key, Health>;
+    const result = { ...health, connections, consumers, ...(delays && { delays }) } as Health;
+    return { [key]: result } as Record<Key, Health>;
   }
 }
 

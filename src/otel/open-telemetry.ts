@@ -12,24 +12,24 @@ import {
   trace,
 } from '@opentelemetry/api';
 import type { ConsumeMiddleware } from '../consuming/handlers/handler.js';
-import { errorMessage } from '../util/errors.js';
 import type { MessageHeaders, OutgoingMessage } from '../message/message.js';
-import type { TwoStepMiddleware } from '../publishing/two-step-middleware.js';
 import type { PublishMiddleware } from '../publishing/publish-options.js';
+import type { TwoStepMiddleware } from '../publishing/two-step-middleware.js';
 import type { RabbitEvent } from '../runtime/events.js';
 import type { Middleware } from '../runtime/middleware.js';
+import { errorMessage } from '../util/errors.js';
+import { createInstruments, type Instruments, type OperationMetrics } from './metrics.js';
 import {
   ERROR_TYPE,
   errorTypeOf,
-  queueAttributes,
   type Operation,
   processOperation,
   publishOperation,
+  queueAttributes,
+  reasonAttributes,
   SCOPE,
   serverAttributes,
-  reasonAttributes,
 } from './semantic-conventions.js';
-import { createInstruments, type Instruments, type OperationMetrics } from './metrics.js';
 
 /** Reads trace headers. It accepts buffers too, because some AMQP clients send header strings as byte arrays. */
 const headerGetter: TextMapGetter<MessageHeaders> = {
@@ -80,27 +80,24 @@ export function openTelemetry(): Required<Middleware> {
     }
   }
 
-  function produce(
-    type: 'send' | 'create',
-    message: OutgoingMessage,
-    next: () => Promise<void>,
-  ): Promise<void> {
-    const { headers } = message.properties;
-    // If the caller has already put a trace context in the headers, OpenTelemetry says to keep it and link to it.
-    const links = linksTo(extractContext(headers));
-    const kind = links.length > 0 && type === 'send' ? SpanKind.CLIENT : SpanKind.PRODUCER;
-    // OpenTelemetry's conventions forbid counting a message as sent when it has only been created.
-    const metrics = type === 'send' ? instruments().publish : undefined;
-    const options = { kind, links, parent: context.active(), server: servers.publisher, metrics };
-    return record(publishOperation(message, type), options, () => {
-      if (links.length === 0) propagation.inject(context.active(), headers);
-      return next();
-    });
-  }
+  const traceAs =
+    (type: 'send' | 'create'): PublishMiddleware =>
+    (message, next) => {
+      const { headers } = message.properties;
+      // If the caller has already put a trace context in the headers, OpenTelemetry says to keep it and link to it.
+      const links = linksTo(extractContext(headers));
+      const kind = links.length > 0 && type === 'send' ? SpanKind.CLIENT : SpanKind.PRODUCER;
+      // OpenTelemetry's conventions forbid counting a message as sent when it has only been created.
+      const metrics = type === 'send' ? instruments().publish : undefined;
+      const options = { kind, links, parent: context.active(), server: servers.publisher, metrics };
+      return record(publishOperation(message, type), options, () => {
+        if (links.length === 0) propagation.inject(context.active(), headers);
+        return next();
+      });
+    };
 
-  const send: PublishMiddleware = (message, next) => produce('send', message, next);
   const deferred: TwoStepMiddleware['deferred'] = {
-    create: (message, next) => produce('create', message, next),
+    create: traceAs('create'),
     send(message, next) {
       const links = linksTo(extractContext(message.properties.headers));
       // Start a new trace: the outbox relay's active context belongs to whichever unrelated call woke it up.
@@ -108,7 +105,7 @@ export function openTelemetry(): Required<Middleware> {
       return record(publishOperation(message, 'send'), { ...options, metrics: instruments().publish }, next);
     },
   };
-  const publish: TwoStepMiddleware = Object.assign(send, { deferred });
+  const publish: TwoStepMiddleware = Object.assign(traceAs('send'), { deferred });
 
   const consume: ConsumeMiddleware = (ctx, next) => {
     const parent = extractContext(ctx.headers);

@@ -2,8 +2,8 @@
 import type { Attributes } from '@opentelemetry/api';
 import type { BadMessage } from '../consuming/delivery/bad-message.js';
 import type { RabbitContext } from '../consuming/handlers/rabbit-context.js';
-import { RabbitError, RpcError } from '../util/errors.js';
 import type { MessageProperties, OutgoingMessage } from '../message/message.js';
+import { RabbitError, RpcError } from '../util/errors.js';
 
 export const SCOPE = 'nestjs-warren';
 const SYSTEM = { 'messaging.system': 'rabbitmq' };

@@ -1,7 +1,7 @@
 import type { PoolClient } from 'pg';
-import { errorMessage, RabbitError } from '../util/errors.js';
 import type { SqlTransaction } from '../postgres/transactions.js';
 import { qualifiedName } from '../postgres/versioned-tables.js';
+import { errorMessage, RabbitError } from '../util/errors.js';
 import type { OutboxSettings } from './outbox-options.js';
 import { FORMAT } from './table-definitions.js';
 

@@ -1,8 +1,8 @@
 import type { Pool, PoolClient } from 'pg';
 import { BadMessage } from '../consuming/delivery/bad-message.js';
 import type { RabbitContext } from '../consuming/handlers/rabbit-context.js';
-import { RabbitError } from '../util/errors.js';
 import { checkTransaction, inTransaction, type SqlTransaction } from '../postgres/transactions.js';
+import { RabbitError } from '../util/errors.js';
 import type { InboxTable } from './inbox-table.js';
 
 /**

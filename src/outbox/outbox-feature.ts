@@ -1,12 +1,12 @@
 import type { OnApplicationShutdown } from '@nestjs/common';
-import { ignore } from '../util/async.js';
+import { NotificationListener } from '../postgres/notification-listener.js';
+import { type Poll, PollingTask } from '../postgres/polling-task.js';
+import { BEGIN_WITH_INDEX_SCANS, inTimedTransaction } from '../postgres/transactions.js';
 import { withStagingMiddleware } from '../publishing/two-step-middleware.js';
 import type { FeatureStatus, RabbitEvent } from '../runtime/events.js';
 import type { Feature } from '../runtime/feature.js';
 import type { Runtime } from '../runtime/runtime.js';
-import { PollingTask, type Poll } from '../postgres/polling-task.js';
-import { NotificationListener } from '../postgres/notification-listener.js';
-import { BEGIN_WITH_INDEX_SCANS, inTimedTransaction } from '../postgres/transactions.js';
+import { ignore } from '../util/async.js';
 import { Inbox } from './inbox.js';
 import { InboxTable } from './inbox-table.js';
 import { Outbox } from './outbox.js';
@@ -54,14 +54,11 @@ export class OutboxFeature implements Feature, OnApplicationShutdown {
       if (settings.listen && !hasOneConnection) this.listener = this.listenFor(this.relay);
     }
     this.inbox = new Inbox(pool, this.inboxTable);
-    this.outbox = new Outbox(
-      pool,
-      withStagingMiddleware(runtime.publisherDependencies),
-      async (tx, message, delay) => {
-        await this.outboxTable.insert(tx, message, delay);
-        if (hasOneConnection) this.relay?.wake();
-      },
-    );
+    const dependencies = withStagingMiddleware(runtime.publisherDependencies);
+    this.outbox = new Outbox(pool, dependencies, async (tx, message, delay) => {
+      await this.outboxTable.insert(tx, message, delay);
+      if (hasOneConnection) this.relay?.wake();
+    });
   }
 
   prepare(): Promise<void> {

@@ -1,9 +1,9 @@
 import type { Pool } from 'pg';
 import { z } from 'zod';
 import { boolean, duration, keys } from '../config/value-schemas.js';
+import { printable } from '../message/message.js';
 import type { Duration } from '../util/duration.js';
 import { RabbitError } from '../util/errors.js';
-import { printable } from '../message/message.js';
 
 /** The schema and table names. They are quoted in SQL, so they are case-sensitive. */
 export interface OutboxTableNames {

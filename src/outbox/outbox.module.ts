@@ -10,8 +10,8 @@ import { ConnectionRegistry } from '../nest/connection-registry.js';
 import { getRabbitToken } from '../nest/inject-rabbit.decorator.js';
 import { Inbox } from './inbox.js';
 import { Outbox } from './outbox.js';
-import { parseOutboxOptions, type OutboxModuleOptions } from './outbox-options.js';
 import { OutboxFeature } from './outbox-feature.js';
+import { type OutboxModuleOptions, parseOutboxOptions } from './outbox-options.js';
 
 const OPTIONS = 'nestjs-warren:outbox-options';
 

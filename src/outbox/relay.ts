@@ -1,13 +1,13 @@
 import type { Pool, PoolClient } from 'pg';
-import { errorMessage } from '../util/errors.js';
 import { printable } from '../message/message.js';
-import { sendStaged } from '../publishing/two-step-middleware.js';
-import { checkAndRoute } from '../publishing/prepare.js';
-import type { OutboxRefusal } from '../runtime/events.js';
-import type { Runtime } from '../runtime/runtime.js';
 import { DATABASE_TIMEOUT } from '../postgres/pool.js';
 import { BEGIN_WITH_INDEX_SCANS, inTimedTransaction } from '../postgres/transactions.js';
-import { rowToMessage, type OutboxTable, type OutboxRow } from './outbox-table.js';
+import { checkAndRoute } from '../publishing/prepare.js';
+import { sendStaged } from '../publishing/two-step-middleware.js';
+import type { OutboxRefusal } from '../runtime/events.js';
+import type { Runtime } from '../runtime/runtime.js';
+import { errorMessage } from '../util/errors.js';
+import { type OutboxRow, type OutboxTable, rowToMessage } from './outbox-table.js';
 
 const BATCH_ROWS = 500;
 const BATCH_BYTES = 8 * 1024 * 1024;

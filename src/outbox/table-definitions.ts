@@ -1,5 +1,5 @@
 import { prepareTables, qualifiedName } from '../postgres/versioned-tables.js';
-import { parseTableNames, type OutboxSettings, type OutboxTableNames } from './outbox-options.js';
+import { type OutboxSettings, type OutboxTableNames, parseTableNames } from './outbox-options.js';
 
 /** The format version of the outbox and inbox tables and their rows, which must stay readable across upgrades. */
 export const FORMAT = 1;

@@ -1,6 +1,6 @@
 import type { Pool } from 'pg';
 import { unlessAborted } from '../util/async.js';
-import { acquireClient, DATABASE_TIMEOUT, withDatabaseTimeout, type PooledClient } from './pool.js';
+import { acquireClient, DATABASE_TIMEOUT, type PooledClient, withDatabaseTimeout } from './pool.js';
 
 /** LISTEN is repeated at this interval, because an idle connection would never notice that the server has gone. */
 const CHECK_INTERVAL = 15_000;

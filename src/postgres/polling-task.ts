@@ -1,5 +1,5 @@
-import { systemClock } from '../util/clock.js';
 import { backoff, ignore, onAbort, sharedAbortController, sleep } from '../util/async.js';
+import { systemClock } from '../util/clock.js';
 import { describeDatabaseError } from './pool.js';
 
 /** One run of a background task. It resolves to the ms to wait before the next run, and must end when `signal` aborts. */

@@ -1,10 +1,10 @@
-import { BadMessage } from '../consuming/delivery/bad-message.js';
 import type { MessageFailure } from '../consuming/consumer-events.js';
-import type { Clock } from '../util/clock.js';
-import { describeCauses, errorChain, describeError } from '../util/error-chain.js';
-import { PermanentError } from '../util/errors.js';
+import { BadMessage } from '../consuming/delivery/bad-message.js';
 import { printable, quote } from '../message/message.js';
 import type { ConnectionRole } from '../transport/connection-status.js';
+import type { Clock } from '../util/clock.js';
+import { describeCauses, describeError, errorChain } from '../util/error-chain.js';
+import { PermanentError } from '../util/errors.js';
 import type { RabbitEvent } from './events.js';
 import { LogThrottle } from './log-throttle.js';
 

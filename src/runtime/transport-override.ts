@@ -1,6 +1,6 @@
 import type { ConsumeMiddleware } from '../consuming/handlers/handler.js';
-import { RabbitError } from '../util/errors.js';
 import type { Transport, TransportOptions } from '../transport/transport.js';
+import { RabbitError } from '../util/errors.js';
 import type { Runtime } from './runtime.js';
 
 /** A replacement for RabbitMQ: a `MemoryBroker` from `nestjs-warren/testing`. */

@@ -1,9 +1,9 @@
 import type { ConsumeMiddleware } from '../consuming/handlers/handler.js';
 import type { OutgoingMessage } from '../message/message.js';
-import { ignore } from '../util/async.js';
 import type { Runtime } from '../runtime/runtime.js';
 import type { TransportAttachment } from '../runtime/transport-override.js';
 import type { Transport, TransportOptions } from '../transport/transport.js';
+import { ignore } from '../util/async.js';
 import type { IdleTracker, QueueRuns } from './idle-tracker.js';
 import type { MemoryConnection } from './memory-connection.js';
 import { MemoryTransport } from './memory-transport.js';

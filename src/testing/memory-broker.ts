@@ -2,26 +2,26 @@ import type { DynamicModule } from '@nestjs/common';
 import { Configuration } from '../config/configuration.js';
 import type { RabbitConfig } from '../config/rabbit-config.js';
 import type { MessageContract } from '../message/contract.js';
-import { type Duration, DURATION_HINT, parseDuration } from '../util/duration.js';
 import { quote } from '../message/message.js';
 import { PROVIDED_TRANSPORT, type ProvidedTransport } from '../nest/provided-transport.js';
 import type { Runtime } from '../runtime/runtime.js';
 import type { RabbitTransport, TransportOverride } from '../runtime/transport-override.js';
 import { isLadderExchange } from '../topology/delay-ladder.js';
 import { compilePlan } from '../topology/plan.js';
-import { IdleTracker } from './idle-tracker.js';
+import { type Duration, DURATION_HINT, parseDuration } from '../util/duration.js';
 import { AttachedApp } from './attached-app.js';
-import { PublishRecorder } from './publish-recorder.js';
+import { IdleTracker } from './idle-tracker.js';
 import { declareOn } from './memory-connection.js';
 import {
   checkFilter,
   type MemoryMessage,
-  toMemoryMessage,
   type PublishedFilter,
   type PublishedMessage,
+  toMemoryMessage,
 } from './memory-message.js';
 import { ResettableTimer } from './model/resettable-timer.js';
 import { VirtualHost } from './model/virtual-host.js';
+import { PublishRecorder } from './publish-recorder.js';
 import { TimeController } from './time-controller.js';
 
 export interface MemoryBrokerOptions {
@@ -60,12 +60,9 @@ export class MemoryBroker implements RabbitTransport {
 
   /** Returns a module that makes the app use this broker: for all its connections, or only for the named one. */
   asModule(connection?: string): DynamicModule {
-    const provided: ProvidedTransport = { transport: this, connection };
+    const useValue: ProvidedTransport = { transport: this, connection };
     // Each call creates a new module class, so that Nest does not deduplicate the modules of two brokers.
-    return {
-      module: class MemoryBrokerModule {},
-      providers: [{ provide: PROVIDED_TRANSPORT, useValue: provided }],
-    };
+    return { module: class MemoryBrokerModule {}, providers: [{ provide: PROVIDED_TRANSPORT, useValue }] };
   }
 
   /** Declares topology that another service owns, such as a queue that the tested app lists with `declare: false`. */
@@ -117,9 +114,7 @@ export class MemoryBroker implements RabbitTransport {
     if (!found) throw new Error(`MemoryBroker has no queue ${quote(queue)}. ${this.describeQueues()}`);
     if (!app) return [];
     const assumedType = app.plan.queues.get(queue)?.consume.contentType;
-    return found
-      .list()
-      .map((message) => toMemoryMessage(message, app, assumedType) as MemoryMessage<Payload>);
+    return found.list().map((each) => toMemoryMessage(each, app, assumedType) as MemoryMessage<Payload>);
   }
 
   /** Makes the broker nack the next matching publish, as a full queue would. That publish rejects with `REFUSED`. */

@@ -1,10 +1,10 @@
-import { failedDeclaration } from '../transport/broker-errors.js';
-import type { Clock } from '../util/clock.js';
-import type { RabbitError } from '../util/errors.js';
-import { backoff, deferred, ignore } from '../util/async.js';
 import type { Declaration, Topology } from '../topology/declaration.js';
+import { failedDeclaration } from '../transport/broker-errors.js';
 import type { ConnectionStatus } from '../transport/connection-status.js';
 import type { TransportOptions } from '../transport/transport.js';
+import { backoff, deferred, ignore } from '../util/async.js';
+import type { Clock } from '../util/clock.js';
+import type { RabbitError } from '../util/errors.js';
 import { ChannelError } from './model/channel-error.js';
 import type { VirtualHost } from './model/virtual-host.js';
 

@@ -10,8 +10,8 @@ import {
   type OutgoingMessage,
 } from '../message/message.js';
 import type { Runtime } from '../runtime/runtime.js';
-import { isLadderExchange } from '../topology/delay-ladder.js';
 import { waitTtlsInHeaders } from '../topology/delay-digits.js';
+import { isLadderExchange } from '../topology/delay-ladder.js';
 import { TARGET_HEADER } from '../topology/delay-ladder-objects.js';
 import type { Plan } from '../topology/plan.js';
 import { matchesTopic, wordsOf } from '../topology/topic-pattern.js';
@@ -85,20 +85,15 @@ export function toPublishedMessage(message: Addressed, app: Runtime): PublishedM
   return { ...view, headers, properties: { ...view.properties, headers }, delay };
 }
 
-export function matchesFilter(
-  { exchange, routingKey }: MemoryMessage,
-  filter: PublishedFilter,
-  plan: Plan,
-): boolean {
-  const wanted = (given: string | undefined, test: (given: string) => boolean): boolean =>
-    given === undefined || test(given);
+export function matchesFilter(message: MemoryMessage, filter: PublishedFilter, plan: Plan): boolean {
+  const { exchange, queue, routingKey } = filter;
+  const isExchange = (name: string): boolean =>
+    [name, keyOf(plan.exchanges, name)].includes(message.exchange);
+  const isQueue = (name: string): boolean => [name, keyOf(plan.queues, name)].includes(message.routingKey);
   return (
-    wanted(filter.exchange, (name) => [name, keyOf(plan.exchanges, name)].includes(exchange)) &&
-    wanted(
-      filter.queue,
-      (name) => exchange === '' && [name, keyOf(plan.queues, name)].includes(routingKey),
-    ) &&
-    wanted(filter.routingKey, (pattern) => matchesTopic(wordsOf(pattern), wordsOf(routingKey)))
+    (exchange === undefined || isExchange(exchange)) &&
+    (queue === undefined || (message.exchange === '' && isQueue(queue))) &&
+    (routingKey === undefined || matchesTopic(wordsOf(routingKey), wordsOf(message.routingKey)))
   );
 }
 

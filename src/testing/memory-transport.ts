@@ -174,11 +174,8 @@ export class MemoryTransport implements Transport {
   }
 
   purge(queue: string, signal: AbortSignal): Promise<number> {
-    return this.call(
-      `purge queue ${quote(queue)}`,
-      () => this.broker.host.queue(queue, this.connection).purge(),
-      signal,
-    );
+    const purge = (): number => this.broker.host.queue(queue, this.connection).purge();
+    return this.call(`purge queue ${quote(queue)}`, purge, signal);
   }
 
   maintenance(bounded: WithTimeout): Maintenance {

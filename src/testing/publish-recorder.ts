@@ -3,9 +3,9 @@ import type { Runtime } from '../runtime/runtime.js';
 import {
   isFromUser,
   matchesFilter,
-  toPublishedMessage,
   type PublishedFilter,
   type PublishedMessage,
+  toPublishedMessage,
 } from './memory-message.js';
 import { cloneMessage } from './model/stored-message.js';
 import type { PublishResponse, VirtualHost } from './model/virtual-host.js';

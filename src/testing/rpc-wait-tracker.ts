@@ -1,5 +1,5 @@
 import type { Clock } from '../util/clock.js';
-import type { IdleTracker, HandlerRun } from './idle-tracker.js';
+import type { HandlerRun, IdleTracker } from './idle-tracker.js';
 
 /**
  * Detects which handlers are waiting for an RPC reply. The transport is not told when a request ends, so this watches

@@ -1,6 +1,6 @@
-import { type Clock, systemClock } from '../util/clock.js';
 import { quote } from '../message/message.js';
 import { ignore } from '../util/async.js';
+import { type Clock, systemClock } from '../util/clock.js';
 import type { IdleTracker } from './idle-tracker.js';
 import { VirtualClock } from './virtual-clock.js';
 

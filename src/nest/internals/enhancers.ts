@@ -1,16 +1,16 @@
 import type { ArgumentsHost, NestInterceptor } from '@nestjs/common';
 import { type ApplicationConfig, type ContextId, ExternalContextCreator, type ModuleRef } from '@nestjs/core';
 import { concatMap, from, of } from 'rxjs';
-import { RabbitContext } from '../../consuming/handlers/rabbit-context.js';
 import { isIterableResult } from '../../consuming/handlers/iterable-results.js';
+import { RabbitContext } from '../../consuming/handlers/rabbit-context.js';
 import type { EnhancerKind } from '../rabbit-module-options.js';
+import { containerOf, type InstanceWrapper } from './container.js';
 import {
   enhancersOn,
+  filterGlobalEnhancers,
   scopedGlobalEnhancers,
   singletonGlobalEnhancers,
-  filterGlobalEnhancers,
 } from './enhancer-metadata.js';
-import { containerOf, type InstanceWrapper } from './container.js';
 import {
   areDefaultParameters,
   type ParameterMap,

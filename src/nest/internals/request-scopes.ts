@@ -1,6 +1,6 @@
 import { type ContextId, ContextIdFactory, type ModuleRef } from '@nestjs/core';
-import { scopedGlobalEnhancers } from './enhancer-metadata.js';
 import { containerOf, type InstanceWrapper, isSingleton } from './container.js';
+import { scopedGlobalEnhancers } from './enhancer-metadata.js';
 
 /** Nest's private symbol for a request's context id. A proxy captures it when `getByRequest` reads that key. */
 const CONTEXT_ID = ContextIdFactory.getByRequest(

@@ -1,9 +1,9 @@
-import { ResettableTimer } from './resettable-timer.js';
 import type { Consumer, Settlement } from './consumer.js';
 import { DeadLetterRouter } from './dead-letter-router.js';
-import type { StoredMessage } from './stored-message.js';
 import { Queue } from './queue.js';
 import { ClassicReadyList, type QueueEntry, QuorumReadyList, type ReadyList } from './ready-list.js';
+import { ResettableTimer } from './resettable-timer.js';
+import type { StoredMessage } from './stored-message.js';
 
 const DEFAULT_DELIVERY_LIMIT = 20;
 
@@ -28,17 +28,14 @@ export class ClassicOrQuorumQueue extends Queue {
 
   enqueue(message: StoredMessage): boolean {
     // Unlike a classic queue, a quorum queue accepts the message that takes it over its limit, and rejects the next.
-    const isFull = this.isQuorum
-      ? this.exceedsMaxLength(0, 0)
-      : this.exceedsMaxLength(1, message.content.length);
+    const [count, bytes] = this.isQuorum ? [0, 0] : [1, message.content.length];
+    const isFull = this.exceedsMaxLength(count, bytes);
     if (isFull && this.overflow !== 'drop-head') {
       if (this.overflow === 'reject-publish-dlx') this.deadLetters.send(message, 'maxlen');
       return false;
     }
-    const ttl = Math.min(
-      this.numericArgument('x-message-ttl'),
-      Number(message.properties.expiration ?? Infinity),
-    );
+    const messageTtl = Number(message.properties.expiration ?? Infinity);
+    const ttl = Math.min(this.numericArgument('x-message-ttl'), messageTtl);
     const entry = { message, index: this.arrivals++, expiresAt: this.host.clock.now() + ttl, requeues: 0 };
     this.ready.add(entry);
     this.dispatch(entry);
@@ -74,11 +71,8 @@ export class ClassicOrQuorumQueue extends Queue {
       const isExcess = this.overflow === 'drop-head' && this.exceedsMaxLength(0, 0);
       if (!consumer && !isExpired && !isExcess) break;
       this.ready.take();
-      if (consumer)
-        consumer.deliver(
-          head,
-          this.isQuorum && head.requeues > 0 ? { 'x-delivery-count': head.requeues } : {},
-        );
+      const headers = this.isQuorum && head.requeues > 0 ? { 'x-delivery-count': head.requeues } : {};
+      if (consumer) consumer.deliver(head, headers);
       else this.deadLetters.send(head.message, isExpired ? 'expired' : 'maxlen');
     }
     // As in RabbitMQ, only the message at the head can expire, so a short TTL waits behind a longer one.

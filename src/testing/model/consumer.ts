@@ -1,11 +1,11 @@
-import type { Clock } from '../../util/clock.js';
 import type { MessageHeaders } from '../../message/message.js';
-import { deferred } from '../../util/async.js';
 import type { QueueDeclaration } from '../../topology/declaration.js';
 import type { ConsumeRequest, Delivery } from '../../transport/transport.js';
+import { deferred } from '../../util/async.js';
+import type { Clock } from '../../util/clock.js';
+import type { QueueEntry } from './ready-list.js';
 import { ResettableTimer } from './resettable-timer.js';
 import { cloneMessage } from './stored-message.js';
-import type { QueueEntry } from './ready-list.js';
 
 const DEFAULT_CONSUMER_TIMEOUT = 30 * 60_000;
 

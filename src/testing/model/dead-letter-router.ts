@@ -1,7 +1,7 @@
 import type { QueueDeclaration } from '../../topology/declaration.js';
-import { ResettableTimer } from './resettable-timer.js';
-import { toDeadLetter, type DeathReason, type StoredMessage, wouldCycle } from './stored-message.js';
 import type { Queue, QueueHost } from './queue.js';
+import { ResettableTimer } from './resettable-timer.js';
+import { type DeathReason, type StoredMessage, toDeadLetter, wouldCycle } from './stored-message.js';
 
 /** How often undelivered dead letters are retried. It is RabbitMQ's `dead_letter_worker_publisher_confirm_timeout`. */
 const RETRY_INTERVAL = 3 * 60_000;
@@ -21,9 +21,7 @@ export class DeadLetterRouter {
     private readonly source: QueueDeclaration,
     private readonly host: QueueHost,
   ) {
-    this.retry = new ResettableTimer(host.clock, () =>
-      this.release().forEach((deadLetter) => this.forward(deadLetter)),
-    );
+    this.retry = new ResettableTimer(host.clock, () => this.release().forEach((each) => this.forward(each)));
   }
 
   get size(): number {
@@ -33,11 +31,9 @@ export class DeadLetterRouter {
   send(dead: StoredMessage, reason: DeathReason): void {
     const { 'x-dead-letter-exchange': exchange, 'x-dead-letter-routing-key': key } = this.source.arguments;
     if (typeof exchange !== 'string') return this.host.onDiscard?.(dead, this.source.name, reason);
-    const message = toDeadLetter(
-      dead,
-      { queue: this.source.name, reason, now: this.host.clock.now() },
-      { exchange, routingKey: typeof key === 'string' ? key : undefined },
-    );
+    const death = { queue: this.source.name, reason, now: this.host.clock.now() };
+    const routingKey = typeof key === 'string' ? key : undefined;
+    const message = toDeadLetter(dead, death, { exchange, routingKey });
     // Forward asynchronously, because the dead letter may be routed back into the queue that is sending it.
     this.host.defer(() => this.forward({ message, acceptedBy: new Set() }));
   }

@@ -1,9 +1,9 @@
-import type { Clock } from '../../util/clock.js';
 import type { QueueDeclaration } from '../../topology/declaration.js';
-import { ResettableTimer } from './resettable-timer.js';
+import type { Clock } from '../../util/clock.js';
 import type { Consumer, Settlement } from './consumer.js';
-import type { DeathReason, StoredMessage } from './stored-message.js';
 import type { QueueEntry } from './ready-list.js';
+import { ResettableTimer } from './resettable-timer.js';
+import type { DeathReason, StoredMessage } from './stored-message.js';
 
 export interface QueueHost {
   readonly clock: Clock;

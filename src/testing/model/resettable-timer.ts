@@ -1,5 +1,5 @@
-import type { Clock } from '../../util/clock.js';
 import { ignore } from '../../util/async.js';
+import type { Clock } from '../../util/clock.js';
 
 /** A timer that fires at an absolute time, can be rescheduled, and never fires early. */
 export class ResettableTimer {

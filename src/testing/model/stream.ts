@@ -2,8 +2,8 @@ import type { StreamOffset } from '../../config/settings.js';
 import { isPlainObject } from '../../message/header-table.js';
 import { ChannelError, inVhost } from './channel-error.js';
 import type { Consumer } from './consumer.js';
-import type { StoredMessage } from './stored-message.js';
 import { Queue } from './queue.js';
+import type { StoredMessage } from './stored-message.js';
 
 /** Simulates a stream: a log that each consumer reads from its own offset. An ack only frees a prefetch slot. */
 export class Stream extends Queue {
@@ -29,10 +29,8 @@ export class Stream extends Queue {
   }
 
   purge(): never {
-    throw new ChannelError(
-      'PRECONDITION_FAILED',
-      `${inVhost('stream', this.declared.name)} cannot be purged`,
-    );
+    const stream = inVhost('stream', this.declared.name);
+    throw new ChannelError('PRECONDITION_FAILED', `${stream} cannot be purged`);
   }
 
   override addConsumer(consumer: Consumer): void {

@@ -1,5 +1,4 @@
 import { BUILT_IN_EXCHANGES } from '../../config/exchange-resolver.js';
-import type { Clock } from '../../util/clock.js';
 import { DIRECT_REPLY_TO, type Message, type OutgoingMessage, quote } from '../../message/message.js';
 import type {
   BindingDeclaration,
@@ -9,13 +8,14 @@ import type {
   QueueDeclaration,
   Target,
 } from '../../topology/declaration.js';
+import type { Clock } from '../../util/clock.js';
 import { ChannelError, inVhost, notModelled } from './channel-error.js';
+import { ClassicOrQuorumQueue } from './classic-or-quorum-queue.js';
 import { checkEquivalent, checkNew } from './declaration-rules.js';
-import { cloneMessage, type StoredMessage, toStoredMessage } from './stored-message.js';
 import { Exchange } from './exchange.js';
 import type { Queue, QueueHost } from './queue.js';
+import { cloneMessage, type StoredMessage, toStoredMessage } from './stored-message.js';
 import { Stream } from './stream.js';
-import { ClassicOrQuorumQueue } from './classic-or-quorum-queue.js';
 
 /** RabbitMQ 4's default `max_message_size`. */
 const MAX_MESSAGE_BYTES = 16 * 1024 * 1024;
