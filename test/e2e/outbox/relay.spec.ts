@@ -176,7 +176,7 @@ describe('a row that is refused', () => {
     });
     expect(row.next_attempt_at - row.written_at).toBeGreaterThanOrEqual(3000);
     await expect.poll(status).toMatchObject({ state: 'up', backlog: 1, refused: 1 });
-    expect(logs.join('\n')).toMatch(/error: Row 1 of the outbox is kept/);
+    expect(logs.join('\n')).toMatch(/error: Row 1 of the outbox was not published, and is retried/);
     expect(logs.join('\n')).not.toContain('secret payload');
 
     await (await broker.channel()).assertQueue(unique('missing'));

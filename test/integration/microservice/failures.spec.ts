@@ -116,19 +116,22 @@ it.each([
   ['validated', 0, 'invalid', 'Validation failed (numeric string is expected)'],
   ['guarded', 0, 'forbidden', 'Forbidden resource'],
   ['unknown', 0, 'unhandled', 'no handler takes the pattern "unknown"'],
-])('parks the event "%s" after %i runs as %s, with its true cause', async (pattern, times, reason, cause) => {
-  await serve(Cats);
-  const broker = await observe();
+])(
+  'parks the event "%s" after %i attempts as %s, with the original error',
+  async (pattern, times, reason, cause) => {
+    await serve(Cats);
+    const broker = await observe();
 
-  await broker.send(unique('cats'), { pattern, data: 'Tom' });
+    await broker.send(unique('cats'), { pattern, data: 'Tom' });
 
-  const parked = await broker.take(unique('cats.dlq'));
-  expect(parked.json).toEqual({ pattern, data: 'Tom' });
-  expect(parked.headers).toMatchObject({ 'x-warren-reason': reason, 'x-exception-message': cause });
-  expect(runs).toBe(times);
-});
+    const parked = await broker.take(unique('cats.dlq'));
+    expect(parked.json).toEqual({ pattern, data: 'Tom' });
+    expect(parked.headers).toMatchObject({ 'x-warren-reason': reason, 'x-exception-message': cause });
+    expect(runs).toBe(times);
+  },
+);
 
-it('runs a failed event again after its delay, and then acks it', async () => {
+it('retries a failed event after its delay, and then acks it', async () => {
   const { app } = await serve(Cats, { retry: { delays: [20] } });
   const broker = await observe();
 
@@ -139,7 +142,7 @@ it('runs a failed event again after its delay, and then acks it', async () => {
   expect([await broker.count(unique('cats')), await broker.count(unique('cats.dlq'))]).toEqual([0, 0]);
 });
 
-it("gives the caller what Nest's filters make of an error, and never retries a request", async () => {
+it("gives the caller the result of Nest's exception filters, and never retries a request", async () => {
   const { app } = await serve(Cats);
   const broker = await observe();
   const client = cats();

@@ -89,14 +89,14 @@ it('reports an outage through status and on(), and serves again after it', async
   expect(await lastValueFrom(proxyTo({ queue: unique('cats') }).send('greet', 'Kit'))).toBe('Hello, Kit');
 });
 
-it('fails to start on a queue that is not in the configuration, naming the nearest', async () => {
+it('fails to start on a queue that is not in the configuration, suggesting the closest name', async () => {
   await expect(serve(Cats, {}, { queue: 'catz' })).rejects.toMatchObject({
     code: 'INVALID_CONFIG',
     message: expect.stringContaining('Did you mean "cats"?'),
   });
 });
 
-it('refuses a server on an unknown exchange, and a client with nowhere to send', () => {
+it('refuses a server on an unknown exchange, and a client without a queue or exchange', () => {
   expect(() => catsServer({}, { exchange: 'pets' })).toThrow(
     'exchange "pets", which is not in the configuration',
   );
@@ -114,7 +114,7 @@ it("refuses a server without a queue, and options that are left over from Nest's
   expect(() => new RabbitClientProxy({ ...options, middleware: [] as never })).toThrow('middleware must be');
 });
 
-it('fails an event that no queue takes, and logs that if nobody subscribed', async () => {
+it('fails an unroutable event, and logs that if nobody subscribed', async () => {
   const { logs, logger } = captureLogs();
   Logger.overrideLogger(logger);
   const client = proxyTo({ queue: unique('nowhere') });

@@ -7,7 +7,7 @@ import { observe, unique } from '../../support/index.js';
 import { proxyTo, serve } from '../../support/microservices.js';
 
 /** Serves a controller that does `act` with the channel, as one written for `noAck: false` would. */
-async function serveByHand(
+async function serveWithManualAck(
   act: (channel: any, message: any) => unknown,
   queue?: QueueConfig,
   options?: object,
@@ -32,7 +32,7 @@ async function serveByHand(
     broker,
     messages,
     emit: () => broker.send(unique('cats'), { pattern: 'event', data: {} }),
-    /** Closing gives back all that is unacked. */
+    /** Closing the server requeues every unacked message. */
     leftAfterClose: async () => {
       await app.close();
       return { queue: await broker.count(unique('cats')), parked: await broker.count(unique('cats.dlq')) };
@@ -40,8 +40,8 @@ async function serveByHand(
   };
 }
 
-it('takes any number of acks by hand as one', async () => {
-  const { emit, messages, leftAfterClose } = await serveByHand((channel, message) => {
+it('treats repeated manual acks as one', async () => {
+  const { emit, messages, leftAfterClose } = await serveWithManualAck((channel, message) => {
     channel.ack(message);
     channel.ack(message);
   });
@@ -63,7 +63,7 @@ it.each([
     'rejected',
   ],
 ])('parks after a %s, and never loops', async (_, act, runs, reason) => {
-  const { emit, broker, messages } = await serveByHand(act);
+  const { emit, broker, messages } = await serveWithManualAck(act);
 
   await emit();
 
@@ -72,7 +72,7 @@ it.each([
 });
 
 it('retries a handler that throws before its ack', async () => {
-  const { emit, messages, leftAfterClose } = await serveByHand((channel, message) => {
+  const { emit, messages, leftAfterClose } = await serveWithManualAck((channel, message) => {
     if (!message.fields.redelivered) throw new Error('Not yet');
     channel.ack(message);
   });
@@ -84,7 +84,7 @@ it('retries a handler that throws before its ack', async () => {
 });
 
 it('with ack: manual, holds a message until some later handler acks it', async () => {
-  const { emit, messages, leftAfterClose } = await serveByHand(
+  const { emit, messages, leftAfterClose } = await serveWithManualAck(
     (channel) => {
       if (messages.length === 3) for (const kept of messages.slice(0, 2)) channel.ack(kept);
     },
@@ -102,7 +102,7 @@ it.each([
   ['acks first', (channel, message) => (channel.ack(message), 'purr')],
   ['never acks', () => 'purr'],
 ])('answers and settles a request whose handler %s, with ack: manual', async (_, act) => {
-  const { leftAfterClose } = await serveByHand(act, { ack: 'manual', prefetch: 1 });
+  const { leftAfterClose } = await serveWithManualAck(act, { ack: 'manual', prefetch: 1 });
   const client = proxyTo({ queue: unique('cats') });
 
   for (const __ of [1, 2]) expect(await lastValueFrom(client.send('request', {}))).toBe('purr');
@@ -116,7 +116,7 @@ const forward = (channel, message) => {
 };
 
 it('forwards through the channel', async () => {
-  const { emit, broker, leftAfterClose } = await serveByHand(forward);
+  const { emit, broker, leftAfterClose } = await serveWithManualAck(forward);
   await (await broker.channel()).assertQueue(unique('audit'));
 
   await emit();
@@ -126,8 +126,8 @@ it('forwards through the channel', async () => {
   expect(await leftAfterClose()).toEqual({ queue: 0, parked: 0 });
 });
 
-it('does not ack a message whose forwarded copy no queue took', async () => {
-  const { emit, broker, messages } = await serveByHand(forward);
+it('does not ack a message whose forwarded copy was unroutable', async () => {
+  const { emit, broker, messages } = await serveWithManualAck(forward);
 
   await emit();
 

@@ -120,7 +120,7 @@ it('sends every value of an Observable, in order, as it comes', async () => {
   expect(await firstValueFrom(client.send('endless', {}))).toBe('first');
 });
 
-it("leaves out the handlers of other transports, and answers with Nest's words", async () => {
+it("leaves out the handlers of other transports, and answers with Nest's error text", async () => {
   await serve(Cats);
 
   await expect(lastValueFrom(cats().send('tcp', {}))).rejects.toBe(
@@ -208,7 +208,7 @@ it.each(['text/plain', 'application/vnd.cats.v2', 'application/octet-stream'])(
   },
 );
 
-it('makes request-scoped providers anew for each message', async () => {
+it('creates new request-scoped providers for each message', async () => {
   @Injectable({ scope: Scope.REQUEST })
   class Visit {
     constructor(@Inject(CONTEXT) readonly request: RequestContext) {}

@@ -57,7 +57,7 @@ it('declares a queue that is then known by its key, inherits the defaults, and c
   ]);
 });
 
-it('brings back after a reconnect all that was declared at run time, also by concurrent calls', async () => {
+it('redeclares after a reconnect everything that was declared at run time, also by concurrent calls', async () => {
   const { admin, rabbit, broker, disconnect, reconnect } = await start();
   const tenant = { name: unique('tenant'), bindings: [{ exchange: 'events', routingKey: '#' }] };
   const inner = { name: unique('inner'), bindings: [{ exchange: 'tenant', routingKey: '#' }] };
@@ -77,7 +77,7 @@ it('brings back after a reconnect all that was declared at run time, also by con
   await expect.poll(() => admin.inspect('own')).toEqual({ messages: 1, consumers: 0 });
 });
 
-it('declares nothing of a wrong configuration, nor a second meaning for a key', async () => {
+it('declares nothing from an invalid configuration, and rejects a conflicting key', async () => {
   const { admin } = await start();
 
   await expect(

@@ -173,7 +173,7 @@ describe('request scope', () => {
     );
   });
 
-  it('counts a dependency that cannot be made as a failure of that message alone', async () => {
+  it('counts a dependency that cannot be instantiated as a failure of that message alone', async () => {
     const { rabbit } = await startApp({ config, providers: [UnitOfWork, Handlers] });
 
     await rabbit.send('events', 'unbuildable');
@@ -186,7 +186,7 @@ describe('request scope', () => {
     expect(await rabbit.request('', 'calls', 1)).toMatchObject({ data: 1 });
   });
 
-  it('does not make an app-wide HTTP guard for a message, on a controller either', async () => {
+  it('does not instantiate a global HTTP guard for a message, on a controller either', async () => {
     @Injectable({ scope: Scope.REQUEST })
     class TenantGuard {
       readonly tenant: string;

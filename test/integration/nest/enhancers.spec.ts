@@ -86,7 +86,7 @@ describe('a guard', () => {
     await expect(rabbit.request('', 'calls', 'guest')).rejects.toMatchObject({ code: 'FORBIDDEN' });
   });
 
-  it('parks at once when it refuses, and is retried when it fails', async () => {
+  it('parks at once when it denies access, and is retried when it throws', async () => {
     const verdicts: Record<string, () => Promise<boolean>> = {
       no: () => Promise.resolve(false),
       http: () => Promise.reject(new UnauthorizedException('Who?')),
@@ -159,7 +159,7 @@ describe('a filter', () => {
     return UseFilters(Filter);
   }
 
-  it('that only looks, or returns a value, cannot turn a failed message into a handled one', async () => {
+  it('that only logs, or returns a value, cannot turn a failed message into a handled one', async () => {
     const seen: unknown[] = [];
     const filter = filtering(({ message }) => (seen.push(message), message === 'quiet' ? undefined : false));
     const { park, ask } = await startWith(filter, fail);
@@ -213,7 +213,7 @@ describe('a filter', () => {
   });
 });
 
-describe('app-wide enhancers', () => {
+describe('global enhancers', () => {
   it('that are written for HTTP leave handlers alone, and still apply to HTTP', async () => {
     @Catch()
     class ForHttp {

@@ -1,4 +1,4 @@
-// Nest leaves out, without a word, an enhancer class that it cannot find. A handler must never run unguarded.
+// Nest silently skips an enhancer class that it cannot find. A handler must never run unguarded.
 import { Controller, Injectable, ParseIntPipe, Scope, UseGuards } from '@nestjs/common';
 import { Payload } from '@nestjs/microservices';
 import { RpcHandler } from 'nestjs-warren';
@@ -47,7 +47,7 @@ it('applies a guard on a controller, under another token, and from a factory', a
   expect(await Promise.all(replies)).toEqual(keys.map(() => 'FORBIDDEN'));
 });
 
-it('fails start-up for an enhancer class that Nest has not made', async () => {
+it('fails start-up for an enhancer class that Nest has not instantiated', async () => {
   class Piped {
     @RpcHandler('value')
     answer(@Payload(ParseIntPipe) _count: number) {}

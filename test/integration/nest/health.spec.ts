@@ -40,7 +40,7 @@ it('boots down under waitForBroker: false, and comes up with the broker', async 
   await expect.poll(probe).toMatchObject({ ...up, consumers: [{ state: 'running' }] });
 });
 
-it('says that the login was refused, and keeps the password to itself', async () => {
+it('says that the login was refused, and does not reveal the password', async () => {
   const url = Object.assign(new URL(brokerUrl), { username: unique('nobody'), password: 'planted' }).href;
   const { probe, logs } = await startHealthApp({ config: { connection: { url, waitForBroker: false } } });
 

@@ -115,7 +115,7 @@ describe('the order of start and stop', () => {
   });
 });
 
-describe('a start that cannot work', () => {
+describe('a failing start-up', () => {
   it('lists every problem of the configuration, features included, before it connects', async () => {
     const proxy = await startProxy();
 
@@ -206,7 +206,7 @@ describe('other kinds of app', () => {
         return app;
       },
     ],
-  ])('%s runs each handler, and says so once', async (_, start) => {
+  ])('%s runs each handler, and logs its consumers once', async (_, start) => {
     const seen: unknown[] = [];
     const { logs, logger } = captureLogs();
     @Module({

@@ -56,7 +56,7 @@ describe('forRootAsync', () => {
   });
 });
 
-describe('options that cannot work', () => {
+describe('invalid options', () => {
   const from = (made: unknown) => RabbitModule.forRootAsync({ useFactory: () => made as never });
 
   it.each<[string, () => any[], RegExp]>([
@@ -170,7 +170,7 @@ it('keeps a named connection apart: its services, features and handlers', async 
   ]);
 });
 
-it('runs two apps of the same classes in one process, each by itself', async () => {
+it('runs two apps of the same classes in one process, independently', async () => {
   const seen: unknown[] = [];
   const providers = [handlerOf('orders', (payload, ctx) => seen.push([payload, ctx.queue]))];
   const start = (label: string) =>

@@ -105,7 +105,7 @@ it.each([
   expect(logs.join('\n')).not.toContain('private text');
 });
 
-it("parks at a pipe's refusal, retries its 5xx, and keeps its own errors from a caller", async () => {
+it('parks when a pipe rejects, retries its 5xx, and hides its internal errors from a caller', async () => {
   const errors: Record<string, Error> = {
     refused: new BadRequestException('Not so'),
     down: new ServiceUnavailableException(),

@@ -49,7 +49,7 @@ it('counts and times publishes and attempts, with no routing key among the attri
   expect(await sdk.metric('messaging.process.duration')).toEqual({ unit: 's', points: timed(consumed) });
 });
 
-it("counts retries, parks and drops, without a handler's own words as an attribute", async () => {
+it("counts retries, parks and drops, without a handler's free-text reason as an attribute", async () => {
   const sdk = startSdk();
   const { rabbit } = await startShop();
   const broker = await observe();
@@ -76,7 +76,7 @@ it("counts retries, parks and drops, without a handler's own words as an attribu
   await expect.poll(() => points('dropped')).toEqual(new Set([point(1, 'news', 'failed')]));
 });
 
-it('goes on when a listener of events throws or rejects', async () => {
+it('keeps working when an event listener throws or rejects', async () => {
   const sdk = startSdk();
   const otel = openTelemetry();
   const careless = () => {

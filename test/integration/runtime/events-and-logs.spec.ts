@@ -46,7 +46,7 @@ const fail = () => Promise.reject(new Error('No database'));
 const START = 'log: Consuming "orders" (Handlers.handle), "mail" (Handlers.handle)';
 
 describe('the monitor', () => {
-  it('tells the life of each connection and consumer, each step once, and completes', async () => {
+  it('emits each lifecycle event of a connection and a consumer once, and completes', async () => {
     const { app, events, outage, close, completed, states } = await start();
     const about = (subject: string) =>
       events.filter((event: any) => (event.role ?? event.queue) === subject).map(({ type }) => type);
@@ -66,7 +66,7 @@ describe('the monitor', () => {
     expect(completed()).toBe(true);
   });
 
-  it('tells each retry and park, with the error itself', async () => {
+  it('emits each retry and park, with the error itself', async () => {
     const error = new Error('No database');
     const { rabbit, events } = await start(() => Promise.reject(error), { retry: { delays: [0] } });
 
@@ -107,7 +107,7 @@ describe('the monitor', () => {
 });
 
 describe('the log', () => {
-  it('has one line for a whole life without trouble', async () => {
+  it('has one line from start to shutdown in a healthy app', async () => {
     const handled = deferred();
     const { rabbit, close, lines } = await start(handled.resolve);
 
@@ -131,7 +131,7 @@ describe('the log', () => {
     expect(lines()).toEqual([START, ...pair, ...pair]);
   });
 
-  it('has one line for a consumer that dies and one for its return', async () => {
+  it('has one line for a consumer that dies and one for its recovery', async () => {
     const { lines } = await start();
 
     await (await observe()).deleteQueue(unique('orders'));
@@ -186,7 +186,7 @@ describe('the log', () => {
     expect(logs.join()).not.toContain('private');
   });
 
-  it('sums up a storm, and accounts for every message of it', async () => {
+  it('throttles a burst of lines, and counts every suppressed one', async () => {
     const { rabbit, lines, events, close } = await start(fail, { prefetch: 100 });
 
     await Promise.all(Array.from({ length: 300 }, (_, n) => rabbit.send('orders', n)));

@@ -129,7 +129,7 @@ it("reads a request's context id from a symbol, before anything else", () => {
   expect(ContextIdFactory.getByRequest({ [key as symbol]: contextId })).toBe(contextId);
 });
 
-it("makes a controller's scoped app-wide enhancers in the injector's loadEnhancersPerContext", async () => {
+it("instantiates a controller's scoped global enhancers in the injector's loadEnhancersPerContext", async () => {
   let guards = 0;
   @Injectable({ scope: Scope.REQUEST })
   class Guard {

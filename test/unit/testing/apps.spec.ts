@@ -19,7 +19,7 @@ class Billing {
   }
 }
 
-// No connection is configured, so an app that missed its swap fails at start-up.
+// No connection is configured, so an app that does not get the MemoryBroker fails at start-up.
 const config = {
   exchanges: { shop: {} },
   queues: { invoices: { bindings: [{ exchange: 'shop', routingKey: 'order.paid' }] }, totals: {} },
@@ -108,7 +108,7 @@ describe('two apps on one broker', () => {
 });
 
 describe('declare', () => {
-  it('makes what another service owns', async () => {
+  it('declares topology that another service owns', async () => {
     const broker = new MemoryBroker();
     const guest = { queues: { theirs: { declare: false } } };
     await expect(appOn(broker, guest)).rejects.toThrow(/theirs/);
@@ -138,7 +138,7 @@ describe('what is not modelled', () => {
   });
 });
 
-describe('wrong options', () => {
+describe('invalid options', () => {
   it('are named', async () => {
     await expect(appOn(MemoryBroker as never, {})).rejects.toThrow(/transport option takes a MemoryBroker/);
     expect(() => new MemoryBroker({ patience: 'long' })).toThrow(/patience must be/);

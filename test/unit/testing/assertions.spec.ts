@@ -112,7 +112,7 @@ describe('messages', () => {
     expect([handled, broker.messages('orders')]).toEqual([['urgent', 'plain'], []]);
   });
 
-  it('shows a parked message at its first address, and RabbitAdmin can replay it', async () => {
+  it('shows a parked message with its original exchange and routing key, and RabbitAdmin can replay it', async () => {
     const { broker, rabbit, consumers, admin } = await shop();
     let runs = 0;
     await consumers.subscribe('orders', (_, ctx) => ++runs === 1 && ctx.park('Out of stock'));
@@ -125,7 +125,7 @@ describe('messages', () => {
     expect([runs, broker.messages('orders.dlq')]).toEqual([2, []]);
   });
 
-  it('names the queues that there are, for one that there is not', async () => {
+  it('lists the existing queues when asked for an unknown one', async () => {
     expect(() => new MemoryBroker().messages('orders')).toThrow(/It has none: call app.init\(\) first/);
     const { broker, rabbit } = await shop();
     await rabbit.send('mail', 1, { delay: '1s' });
@@ -145,7 +145,7 @@ describe('refuseNext', () => {
     expect(payloads(broker.published())).toEqual([0, 2]);
   });
 
-  it('also meets a delayed message, a request and one message of a batch', async () => {
+  it('also applies to a delayed message, a request and one message of a batch', async () => {
     const { broker, rabbit } = await shop();
     for (let n = 0; n < 3; n++) broker.refuseNext({ queue: 'mail' });
     expect(await codeOf(rabbit.send('mail', 1, { delay: '1h' }))).toBe('REFUSED');
@@ -173,7 +173,7 @@ describe('dropConnections', () => {
     expect(broker.messages('mail')).toEqual([]);
   });
 
-  it('keeps the app out for the downtime, in which a publish waits or fails at its deadline', async () => {
+  it('keeps the app disconnected for the downtime, in which a publish waits or fails at its deadline', async () => {
     const { broker, rabbit, monitor } = await shop();
     const states = () => monitor.status().connections.map(({ state }) => state);
     broker.dropConnections('1m');
@@ -187,7 +187,7 @@ describe('dropConnections', () => {
     expect(payloads(broker.messages('mail'))).toEqual(['patient']);
   });
 
-  it('keeps out an app that starts during the downtime, until that is over', async () => {
+  it('connects an app that starts during the downtime only when that is over', async () => {
     const broker = new MemoryBroker();
     broker.dropConnections('1m');
     const { monitor } = await appOn(broker, { ...config, connection: { waitForBroker: false } });

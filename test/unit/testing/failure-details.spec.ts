@@ -94,7 +94,7 @@ it("keeps the JSON parser's error, which quotes the payload, out of the log", as
   expect(log).not.toContain('4242');
 });
 
-it('takes them off a replayed message', async () => {
+it('removes the failure headers from a replayed message', async () => {
   const { admin, broker, subscription } = await park(queryStock());
   await subscription.unsubscribe();
 

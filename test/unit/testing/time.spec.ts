@@ -64,7 +64,7 @@ describe('advance', () => {
     ]);
   });
 
-  it('works a backlog off at the rate limit', async () => {
+  it('processes a backlog at the rate limit', async () => {
     const { broker, rabbit, times } = await worker({ prefetch: 5, rateLimit: { max: 10, per: '1m' } });
     for (let n = 0; n < 30; n++) await rabbit.send('q', n);
     await broker.advance('1m');
@@ -153,7 +153,7 @@ describe('advance', () => {
     ]);
   });
 
-  it('starts the time of expires anew when a queue is looked at', async () => {
+  it('restarts the expires timer when a queue is inspected', async () => {
     const broker = new MemoryBroker();
     const { admin } = await appOn(broker, { queues: { q: { expires: '1h' } } });
     await broker.advance('59m');

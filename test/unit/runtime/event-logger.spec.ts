@@ -16,7 +16,7 @@ function start(onWrite = () => {}) {
   return { log, lines, park };
 }
 
-it('writes ten lines on a subject in ten seconds, then their sum, and then begins anew', () => {
+it('writes ten lines on a subject in ten seconds, then the suppressed count, and then starts over', () => {
   const { lines, park } = start();
 
   park(1000);
@@ -29,7 +29,7 @@ it('writes ten lines on a subject in ten seconds, then their sum, and then begin
   expect(lines).toHaveLength(12);
 });
 
-it("lets no queue's storm hide another queue, or an outage", () => {
+it('throttles each queue separately from other queues and from outages', () => {
   const { log, lines, park } = start();
 
   park(1000);
@@ -39,7 +39,7 @@ it("lets no queue's storm hide another queue, or an outage", () => {
   expect(lines.slice(10)).toEqual([expect.stringContaining('"mail"'), expect.stringContaining('Lost it')]);
 });
 
-it('writes the last sum when it closes, and leaves no timer', () => {
+it('writes the pending suppressed count when it closes, and leaves no timer', () => {
   const { log, lines, park } = start();
 
   park(11);
@@ -50,7 +50,7 @@ it('writes the last sum when it closes, and leaves no timer', () => {
   expect(vi.getTimerCount()).toBe(0);
 });
 
-it('survives a logger that throws, also in the timer that sums up a storm', () => {
+it('survives a logger that throws, also in the timer that logs the suppressed count', () => {
   const { lines, park } = start(() => {
     throw new Error('The disk is full');
   });
