@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { defineConfig, type TestProjectInlineConfiguration, type TestUserConfig } from 'vitest/config';
 import { BaseSequencer, type TestSpecification } from 'vitest/node';
+import { QUICK_PGLITE } from './tools/sample/node-flags.js';
 
 const src = join(import.meta.dirname, 'src');
 
@@ -11,13 +12,13 @@ function suite(name: string, options: TestUserConfig = {}): TestProjectInlineCon
 
 const onBroker = { globalSetup: 'test/support/global-setup.ts', setupFiles: 'test/support/each-test.ts' };
 
-/** With no earlier run to go by, small files go last. These would then run on alone, and leave a core idle. */
-const LONG =
+/** Without timings from an earlier run, Vitest starts small files last. These are small but slow, so they go first. */
+const SLOW_FILES =
   /\/(broker-boot|burst|chaos|cluster|commands|install-\w+|limits|memory|nest-11|rabbitmq|large-queues|tutorial)\.spec\.ts$/;
 
-class LongFirst extends BaseSequencer {
+class SlowFilesFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
-    const rank = ({ moduleId }: TestSpecification): number => (LONG.test(moduleId) ? 0 : 1);
+    const rank = ({ moduleId }: TestSpecification): number => (SLOW_FILES.test(moduleId) ? 0 : 1);
     return (await super.sort(files)).toSorted((a, b) => rank(a) - rank(b));
   }
 }
@@ -36,15 +37,16 @@ export default defineConfig({
     // Importing Nest and the source again for each file would take longer than most files' tests.
     isolate: false,
     restoreMocks: true,
-    sequence: { sequencer: LongFirst },
+    sequence: { sequencer: SlowFilesFirst },
     testTimeout: 60_000,
     hookTimeout: 60_000,
     expect: { poll: { timeout: 20_000, interval: 25 } },
+    coverage: { include: ['src/**/*.ts'], reporter: ['text-summary', 'html'] },
     projects: [
       suite('unit'),
       suite('integration', onBroker),
       suite('faults', { ...onBroker, testTimeout: 180_000 }),
-      suite('e2e', { ...onBroker, globalSetup: 'test/e2e/global-setup.ts' }),
+      suite('e2e', { ...onBroker, globalSetup: 'test/e2e/global-setup.ts', execArgv: [QUICK_PGLITE] }),
       suite('generated', { globalSetup: 'test/generated/global-setup.ts', testTimeout: 900_000 }),
     ],
   },

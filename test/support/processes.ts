@@ -17,7 +17,7 @@ export async function scratchFolder() {
 /** Copies the repository without its build output, so that a build in the copy cannot affect other tests. */
 export async function copyWorkTree(to: string) {
   const filter = (path: string) =>
-    path === repositoryRoot || !['.git', 'node_modules', 'dist'].includes(basename(path));
+    path === repositoryRoot || !['.git', 'node_modules', 'dist', 'coverage'].includes(basename(path));
   await cp(repositoryRoot, to, { recursive: true, filter });
 }
 

@@ -9,8 +9,8 @@ it.each([
   { style: 'plain', queues: ['jobs', 'other'], objects: 5_592_000, heap: 512 },
   { style: 'ordered', queues: ['jobs', 'jobs'], objects: 1_200_000, heap: 128 },
   { style: 'batched', queues: ['jobs', 'jobs'], objects: 1_200_000, heap: 128 },
-])('handles two gzipped bodies that each fill most of the heap: $style', async (scene) => {
-  const { style, queues, objects, heap } = scene;
+])('handles two gzipped bodies that each fill most of the heap: $style', async (testCase) => {
+  const { style, queues, objects, heap } = testCase;
   // Parsing blocks the event loop, on a slow machine for longer than the defaults allow.
   const connection = { connectTimeout: '3m', heartbeat: '3m' } as const;
   const config = { connection, queues: { jobs: {}, other: {} } };
