@@ -1,5 +1,5 @@
 import type { PoolClient } from 'pg';
-import type { SqlTransaction } from '../postgres/transactions.js';
+import { queryRows, type SqlTransaction, unreadableResult } from '../postgres/transactions.js';
 import { qualifiedName } from '../postgres/versioned-tables.js';
 import { errorMessage, RabbitError } from '../util/errors.js';
 import type { OutboxSettings } from './outbox-options.js';
@@ -36,20 +36,17 @@ export class InboxTable {
   /** Inserts the message id, and resolves to false for a duplicate. It waits for any open transaction with the same id. */
   async record(tx: SqlTransaction, queue: string, messageId: string): Promise<boolean> {
     // The query always returns one row, so that a driver's unexpected result shape cannot be mistaken for an answer.
-    const result = await tx.query(
+    const rows = await queryRows<object>(
+      tx,
       `WITH recorded AS (
          INSERT INTO ${this.name} (format, queue, message_id) VALUES (${FORMAT}, $1, $2)
          ON CONFLICT DO NOTHING RETURNING format)
        SELECT CASE WHEN EXISTS (SELECT FROM recorded) THEN 'new' ELSE 'duplicate' END AS outcome`,
       [queue, messageId],
     );
-    const rows = Array.isArray(result) ? result : (result as { rows?: unknown } | undefined)?.rows;
-    const [outcome]: unknown[] = Array.isArray(rows) && rows.length === 1 ? Object.values(rows[0] ?? {}) : [];
+    const [outcome]: unknown[] = rows.length === 1 ? Object.values(rows[0] ?? {}) : [];
     if (outcome === 'new' || outcome === 'duplicate') return outcome === 'new';
-    throw new TypeError(
-      'tx.query() must resolve to the rows, or to { rows }. If it gives [rows, metadata], as Sequelize does, ' +
-        'wrap it and return the rows.',
-    );
+    throw unreadableResult();
   }
 
   /** Deletes one batch of message ids that are older than `retention`. Resolves to true if there may be more. */

@@ -56,7 +56,8 @@ export class OutboxTable {
       INSERT INTO ${this.name} (format, exchange, routing_key, mandatory, properties, body, deliver_at)
       VALUES (${FORMAT}, $1, $2, $3, $4::text::json, $5, clock_timestamp() + $6::float8 * interval '1 ms')`;
     const values = [exchange, routingKey, mandatory, storeProperties(properties), content, delay || null];
-    const insertAndNotify = `WITH written AS (${insert}) SELECT pg_notify('${NOTIFY_CHANNEL}', $7)`;
+    // Prisma cannot read the `void` that pg_notify returns.
+    const insertAndNotify = `WITH written AS (${insert}) SELECT pg_notify('${NOTIFY_CHANNEL}', $7)::text`;
     await (this.notifies ? tx.query(insertAndNotify, [...values, this.name]) : tx.query(insert, values));
   }
 

@@ -100,7 +100,7 @@ async function writeRow(
 function writeTimeoutError(message: OutgoingMessage, timeout: number): RabbitError {
   return new RabbitError(
     'UNCONFIRMED',
-    `The database did not writeRow the message to ${describeAddress(message)} within ${timeout} ms. ` +
+    `The database did not write the message to ${describeAddress(message)} within ${timeout} ms. ` +
       'Roll the transaction back: if it commits, the message may be sent.',
   );
 }

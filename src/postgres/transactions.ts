@@ -24,6 +24,26 @@ export function checkTransaction(tx: SqlTransaction): void {
   );
 }
 
+/**
+ * Runs one statement in the app's transaction, and resolves to its rows. Libraries differ in how they convert values, so
+ * cast each parameter (`$1::text`, `$2::float8`), pass only strings, numbers, booleans, Buffers and null, and select
+ * each column as text.
+ */
+export async function queryRows<Row>(tx: SqlTransaction, text: string, values: unknown[]): Promise<Row[]> {
+  const result = await tx.query(text, values);
+  const rows: unknown = Array.isArray(result) ? result : (result as { rows?: unknown } | undefined)?.rows;
+  if (!Array.isArray(rows)) throw unreadableResult();
+  const [first, second]: unknown[] = rows;
+  if (!Array.isArray(first) || first.some((value) => typeof value !== 'object')) return rows as Row[];
+  // TypeORM answers an UPDATE or a DELETE with [rows, count].
+  if (typeof second === 'number') return first as Row[];
+  throw unreadableResult();
+}
+
+export function unreadableResult(): TypeError {
+  return new TypeError('tx.query() must resolve to the rows, or to { rows }.');
+}
+
 /** Runs `work` in a transaction and commits it. Rolls back if `work` throws, or as soon as `signal` aborts. */
 export async function inTransaction<T>(
   pool: Pool,
