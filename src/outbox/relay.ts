@@ -8,6 +8,7 @@ import type { OutboxRefusal } from '../runtime/events.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { errorMessage } from '../util/errors.js';
 import { type OutboxRow, type OutboxTable, rowToMessage } from './outbox-table.js';
+import { keepRelayLock, tryRelayLock } from './relay-lock.js';
 
 const BATCH_ROWS = 500;
 const BATCH_BYTES = 8 * 1024 * 1024;
@@ -18,11 +19,14 @@ const MAX_RETRY_DELAY = 60_000;
 /** How often the relay checks the connection status during a broker outage. The check does no I/O. */
 const BROKER_CHECK_INTERVAL = 100;
 
+/** How soon a relay tries again while another has the lock, so that it takes over quickly if the other one dies. */
+const LOCK_RETRY_INTERVAL = 250;
+
 type RelayResult = 'confirmed' | 'interrupted' | OutboxRefusal;
 
 /**
- * Publishes outbox rows to the broker, one batch per database transaction. The rows stay locked until they are
- * confirmed and deleted. If a relay dies, its locks are released, and another relay can take the rows immediately.
+ * Publishes outbox rows to the broker, one batch per database transaction. An advisory lock allows one batch at a time
+ * among all instances, which keeps the rows in order. If a relay dies, its locks are released and another takes over.
  */
 export class Relay {
   constructor(
@@ -35,13 +39,13 @@ export class Relay {
   async run(stopped: AbortSignal): Promise<number> {
     if (!this.brokerIsUp()) return BROKER_CHECK_INTERVAL;
     const timeout = this.runtime.plan.settings.publish.timeout + DATABASE_TIMEOUT;
-    // Asynchronous commit is safe here, because a delete that is lost in a crash only causes a duplicate publish. The
-    // idle timeout releases the row locks of an instance that has disappeared.
-    const begin = `${BEGIN_WITH_INDEX_SCANS}; SET LOCAL synchronous_commit = off;
-      SET LOCAL idle_in_transaction_session_timeout = ${timeout}`;
-    const options = { begin, timeout, signal: stopped };
-    const hasMore = await inTimedTransaction(this.settings.pool, options, this.relayBatch.bind(this));
-    return hasMore ? 0 : this.settings.pollInterval;
+    // Asynchronous commit is safe here, because a delete that is lost in a crash only causes a duplicate publish.
+    const begin = `${BEGIN_WITH_INDEX_SCANS}; SET LOCAL synchronous_commit = off`;
+    const { pool, pollInterval } = this.settings;
+    return inTimedTransaction(pool, { begin, timeout, signal: stopped }, async (client, signal) => {
+      if (!(await tryRelayLock(client, this.table.name))) return Math.min(pollInterval, LOCK_RETRY_INTERVAL);
+      return (await this.relayBatch(client, signal)) ? 0 : pollInterval;
+    });
   }
 
   /** Publishes the due rows, deletes the confirmed ones and postpones the failed ones. True if more may be due. */
@@ -53,7 +57,13 @@ export class Relay {
       bytes: Math.min(BATCH_BYTES, Math.ceil(maxPendingBytes / 2)),
     };
     const rows = await this.table.lockDueRows(client, limit);
-    const results = await Promise.all(rows.map((row) => this.publish(row)));
+    if (rows.length === 0) return false;
+    // A relay that loses the broker gives up the lock, because another instance may still be connected.
+    const results = await keepRelayLock(
+      client,
+      () => !signal.aborted && this.brokerIsUp(),
+      (givenUp) => Promise.all(rows.map((row) => this.publish(row, givenUp))),
+    );
     signal.throwIfAborted();
 
     const confirmed = rows.filter((_, index) => results[index] === 'confirmed').map(({ ctid }) => ctid);
@@ -71,7 +81,7 @@ export class Relay {
     return rows.length === limit.rows || bytes >= limit.bytes || results.includes('interrupted');
   }
 
-  private async publish(row: OutboxRow): Promise<RelayResult> {
+  private async publish(row: OutboxRow, signal: AbortSignal): Promise<RelayResult> {
     const { plan, transport, publisherDependencies } = this.runtime;
     let messageId: string | undefined;
     try {
@@ -79,12 +89,12 @@ export class Relay {
       ({ messageId } = message.properties);
       const prepared = checkAndRoute(plan, message, roundUpDelay(Number(row.delay)));
       const send = (): Promise<void> =>
-        transport.publish(prepared, { timeout: plan.settings.publish.timeout });
+        transport.publish(prepared, { timeout: plan.settings.publish.timeout, signal });
       await sendStaged(publisherDependencies, [message], send);
       return 'confirmed';
     } catch (error) {
       // A failure during a broker outage does not count as an attempt, so the row keeps its place in the order.
-      if (!this.brokerIsUp()) return 'interrupted';
+      if (signal.aborted || !this.brokerIsUp()) return 'interrupted';
       return {
         type: 'outbox.refused',
         row: row.id,

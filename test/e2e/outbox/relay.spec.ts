@@ -68,8 +68,8 @@ describe('the relay', () => {
         } as never;
         const limit = { rows: 10, bytes: 1000 };
         await table.lockDueRows(explaining, limit);
-        const [first, ...rest] = (await table.lockDueRows(tx, limit)).map(({ place }) => place);
-        await table.postpone(explaining, [{ place: first!, pause: 1, error: 'refused' }]);
+        const [first, ...rest] = (await table.lockDueRows(tx, limit)).map(({ ctid }) => ctid);
+        await table.postpone(explaining, [{ ctid: first!, delay: 1, error: 'refused' }]);
         await table.remove(explaining, rest);
       },
     );

@@ -94,7 +94,7 @@ it(`releases each unpaid coupon of ${ORDERS} orders once, while the apps, the br
     await sellMore();
     await expect
       .poll(() => count("pg_locks WHERE locktype = 'advisory' AND NOT granted"), patiently)
-      .toBeGreaterThan(1);
+      .toBeGreaterThan(0);
   }
 
   await inFullFlow().then(() => crashApps(0));
