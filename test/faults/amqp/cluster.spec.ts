@@ -29,12 +29,12 @@ beforeAll(
 afterAll(() => cluster?.stop());
 
 async function leaderOf(key: string) {
-  const queues = await cluster.nodes[0]!.ctl('list_queues', 'name', 'leader', 'apps');
-  const [, leader, apps] = queues
+  const queues = await cluster.nodes[0]!.ctl('list_queues', 'name', 'leader', 'members');
+  const [, leader, members] = queues
     .split('\n')
     .map((line) => line.split('\t'))
     .find(([name]) => name === unique(key))!;
-  for (const { node } of cluster.nodes) expect(apps).toContain(node.name);
+  for (const { node } of cluster.nodes) expect(members).toContain(node.name);
   return cluster.nodes.find(({ node }) => leader!.includes(node.name))!;
 }
 
