@@ -1,6 +1,6 @@
 import type { Channel, Message as DriverMessage } from 'amqplib';
 import { ignore, sleep } from '../../util/async.js';
-import { systemClock } from '../../util/clock.js';
+import type { Clock } from '../../util/clock.js';
 import { SequenceMap } from '../../util/sequence-map.js';
 
 /** The part of a message that amqplib needs to ack or reject it. Leaving out the body saves memory. */
@@ -27,7 +27,10 @@ export class Acknowledger {
   /** Acks and rejects sent since the consumer started or was cancelled. Each is at most one command to the queue. */
   private frames = 0;
 
-  constructor(private readonly channel: Channel) {
+  constructor(
+    private readonly channel: Channel,
+    private readonly clock: Clock,
+  ) {
     channel.on('close', () => this.abandon());
   }
 
@@ -49,7 +52,7 @@ export class Acknowledger {
   ack(key: number): void {
     const message = this.unsettled.delete(key);
     if (!message || this.pendingAcks.push(message) > 1) return;
-    if (this.isClosing) this.cancelFlush = systemClock.after(CLOSING_FLUSH_DELAY, () => this.flush());
+    if (this.isClosing) this.cancelFlush = this.clock.after(CLOSING_FLUSH_DELAY, () => this.flush());
     else process.nextTick(() => this.flush());
   }
 
@@ -105,7 +108,7 @@ export class Acknowledger {
     newest: DeliveryRef | undefined,
   ): Promise<void> {
     // A CLI reader that has cancelled only waits: consuming again would raise a message's delivery count.
-    if (!this.isClosing && this.isCancelled) return sleep(systemClock, CLOSING_FLUSH_DELAY);
+    if (!this.isClosing && this.isCancelled) return sleep(this.clock, CLOSING_FLUSH_DELAY);
     if (!this.isClosing) return this.channel.cancel(consumerTag).then(ignore);
     // Consume instead of cancelling: a stopping consumer has cancelled already, or must stay the single active one.
     await this.channel.prefetch(1);

@@ -4,17 +4,22 @@ import { type Message, type MessageProperties, quote } from '../../message/messa
 import { closeReasonOf, failedCall } from '../../transport/broker-errors.js';
 import type { ConsumeRequest, Delivery, Subscription } from '../../transport/transport.js';
 import { deferred, ignore } from '../../util/async.js';
+import { type Clock, systemClock } from '../../util/clock.js';
 import { errorMessage } from '../../util/errors.js';
 import { type Connection, waitBriefly } from '../connection/connection.js';
 import { Acknowledger } from './acknowledger.js';
 import { explainCancel } from './cancel-reason.js';
 
-/** Starts a consumer for one queue, on a dedicated channel. */
-export async function subscribe(connection: Connection, request: ConsumeRequest): Promise<Subscription> {
+/** Starts a consumer for one queue, on a dedicated channel. Tests pass a virtual `clock` for the batching of acks. */
+export async function subscribe(
+  connection: Connection,
+  request: ConsumeRequest,
+  clock: Clock = systemClock,
+): Promise<Subscription> {
   const { queue, prefetch, offset, onDelivery } = request;
   try {
     const channel = await connection.openChannel();
-    const acks = prefetch === 'no-ack' ? undefined : new Acknowledger(channel);
+    const acks = prefetch === 'no-ack' ? undefined : new Acknowledger(channel, clock);
     const lost = deferred<string>();
     channel.on('error', (error) => lost.resolve(closeReasonOf(error)?.text ?? errorMessage(error)));
     channel.on('close', () => lost.resolve('the connection was lost'));
