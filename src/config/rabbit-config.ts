@@ -150,7 +150,7 @@ export interface QueueConfig {
   /** Default: `{ delays: ['1s', '5s', '30s'] }`. With `false`, a message is parked after its first failure. */
   readonly retry?: RetryConfig | false;
   /**
-   * The parking queue, which stores messages that failed for good: a name, or another queue's key. Default:
+   * The parking queue, which stores permanently failed messages: a name, or another queue's key. Default:
    * `<name>.dlq`. With `false`, such messages are rejected, and the broker dead-letters or drops them.
    */
   readonly parkIn?: string | false;

@@ -102,7 +102,7 @@ export interface QueueSettings {
   readonly deadLetter?: DeadLetterSettings | false;
   readonly bindings: readonly BindingSettings[];
   readonly arguments: Arguments;
-  /** The parking queue, which stores messages that failed for good. Undefined with `parkIn: false`. */
+  /** The parking queue, which stores messages that failed permanently. Undefined with `parkIn: false`. */
   readonly parkIn: string | undefined;
   readonly consume: ConsumeSettings;
 }

@@ -27,8 +27,8 @@ export class InFlightMessages {
     this.emptied = undefined;
   };
 
-  removeAttempt(place: number): void {
-    this.attempts.delete(place);
+  removeAttempt(attemptId: number): void {
+    this.attempts.delete(attemptId);
     if (this.attempts.size > 0) return;
     this.attemptsEnded?.resolve();
     this.attemptsEnded = undefined;

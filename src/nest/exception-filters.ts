@@ -39,8 +39,8 @@ export async function applyExceptionFilters(
 }
 
 /**
- * Decides whether a guard or pipe has rejected the message for good. A 5xx status or a plain error from a guard may be
- * an outage, and is retried. For RPC the text goes to the caller, so only HTTP and RPC exceptions count.
+ * Decides whether a guard or pipe has rejected the message permanently. A 5xx status or a plain error from a guard may
+ * be an outage, and is retried. For RPC the text goes to the caller, so only HTTP and RPC exceptions count.
  */
 function rejectionReasonOf(
   error: unknown,

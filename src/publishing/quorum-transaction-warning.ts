@@ -29,9 +29,9 @@ export class QuorumTransactionWarning {
   }
 
   private quorumQueueAt({ exchange, routingKey }: Address): string | undefined {
-    const { routing: links } = this.plan();
-    const found = traceRoute(links, { exchange, routingKey }, { deadLetters: false }).find(
-      ({ kind, name }) => kind === 'queue' && links.queues.get(name)?.type === 'quorum',
+    const { routing } = this.plan();
+    const found = traceRoute(routing, { exchange, routingKey }, { deadLetters: false }).find(
+      ({ kind, name }) => kind === 'queue' && routing.queues.get(name)?.type === 'quorum',
     );
     return found && `quorum queue ${quote(found.name)}`;
   }

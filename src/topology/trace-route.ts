@@ -34,9 +34,9 @@ export function traceRoute(
 ): [Hop, ...Hop[]] {
   const seen = new Set<string>();
   const reach = ({ kind, name }: Target, routingKey: string, cause: HopCause): Hop => {
-    const place = JSON.stringify([kind, name, routingKey]);
-    const repeated = seen.has(place);
-    seen.add(place);
+    const hopId = JSON.stringify([kind, name, routingKey]);
+    const repeated = seen.has(hopId);
+    seen.add(hopId);
     return { kind, name, routingKey, cause, repeated, next: [] };
   };
 

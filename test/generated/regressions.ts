@@ -18,11 +18,11 @@ export const regressions: Record<string, Program> = {
       { do: 'replay', queue: 0 },
     ],
   },
-  'a message that is requeued for ever lets the next one through': {
+  'a message that is requeued forever lets the next one through': {
     queues: [{ prefetch: 1 }],
     steps: [{ do: 'publish', always: 'requeue' }, { do: 'publish' }],
   },
-  'a key that is requeued for ever does not hide that another waits for a hung handler': {
+  'a key that is requeued forever does not hide that another waits for a hung handler': {
     queues: [{ ordered: true }],
     steps: [
       { do: 'publish', always: 'requeue' },

@@ -73,11 +73,14 @@ function requiredPermissions({ plan, appPlan, maxDelay }: CheckContext): Require
 
 function permissionsToDeclare(step: Declaration): [Permission, string][] {
   if (step.kind === 'check' || step.kind === 'optional') return [];
-  const link = (from: string, to: string): [Permission, string][] => [
+  const routePermissions = (from: string, to: string): [Permission, string][] => [
     ['read', from],
     ['write', to],
   ];
-  if (step.kind === 'binding') return link(step.source, step.destination.name);
+  if (step.kind === 'binding') return routePermissions(step.source, step.destination.name);
   const target = step.arguments[step.kind === 'queue' ? 'x-dead-letter-exchange' : 'alternate-exchange'];
-  return [['configure', step.name], ...(typeof target === 'string' ? link(step.name, target) : [])];
+  return [
+    ['configure', step.name],
+    ...(typeof target === 'string' ? routePermissions(step.name, target) : []),
+  ];
 }

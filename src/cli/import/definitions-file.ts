@@ -105,8 +105,8 @@ function parseExport(path: string): z.output<typeof exportSchema> {
     throw fileError(path, 'is not a definitions export; it has no queues, exchanges or bindings');
   const { data, error } = exportSchema.safeParse(json);
   if (data) return data;
-  const { path: place, message } = error.issues[0]!;
-  throw fileError(path, `is not a definitions export; at ${z.core.toDotPath(place)}: ${message}`);
+  const { path: issuePath, message } = error.issues[0]!;
+  throw fileError(path, `is not a definitions export; at ${z.core.toDotPath(issuePath)}: ${message}`);
 }
 
 function readJson(path: string): unknown {

@@ -146,8 +146,8 @@ export class BatchPermit implements Permit {
 
   recordResult(result: AttemptResult): void {
     // A message that timed out before the handler was called may only have been waiting for the rest of its batch.
-    const suspects = this.item?.callSize ?? (isTimeout(result) ? this.batch.size : 1);
-    this.failedInBatch = suspects > 1;
+    const batchSize = this.item?.callSize ?? (isTimeout(result) ? this.batch.size : 1);
+    this.failedInBatch = batchSize > 1;
     this.leaveIfExpected();
     this.batch.conclude(callHealthOf(result));
   }

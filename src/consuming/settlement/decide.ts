@@ -8,7 +8,7 @@ import { BadMessage } from '../delivery/bad-message.js';
 export type AttemptResult =
   | { readonly kind: 'done' | 'requeued' | 'rejected' | 'abandoned' }
   | { readonly kind: 'failed'; readonly error: unknown; readonly thrown?: false; readonly delay?: number }
-  /** An RPC request that got no result. `faulty` is false if the request was to blame or its handler refused it. */
+  /** An RPC request that got no result. `faulty` is false if the request was invalid or its handler refused it. */
   | { readonly kind: 'declined'; readonly faulty: boolean }
   | { readonly kind: 'parked'; readonly error: unknown; readonly reason: string };
 

@@ -36,9 +36,9 @@ const appFaults: Omit<Fault, 'side'>[] = [
     inject: ({ app }) => void app.end('SIGKILL'),
     repair: ({ app }) => app.restart(),
   },
-  { name: 'link cut', inject: ({ proxies }) => proxies.cut() },
+  { name: 'connection cut', inject: ({ proxies }) => proxies.cut() },
   {
-    name: 'link flapping',
+    name: 'connection flapping',
     inject: ({ proxies }) => proxies.cut(),
     async repair({ proxies }) {
       proxies.cut();
@@ -46,7 +46,11 @@ const appFaults: Omit<Fault, 'side'>[] = [
       for (const method of [QUEUE_DECLARE, CHANNEL_OPEN]) await proxies.cutAt(method);
     },
   },
-  { name: 'link stalled', inject: ({ proxies }) => proxies.stall(), repair: ({ proxies }) => proxies.heal() },
+  {
+    name: 'connection stalled',
+    inject: ({ proxies }) => proxies.stall(),
+    repair: ({ proxies }) => proxies.heal(),
+  },
   {
     name: 'its bytes lost',
     inject: ({ proxies }) => proxies.swallow('toBroker'),

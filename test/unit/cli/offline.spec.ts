@@ -18,12 +18,12 @@ describe('check', () => {
     ['direct', '#.#.#', 0],
   ])('warns of a binding that RabbitMQ 4.3.5 refuses: %s %s', (type, routingKey, count) => {
     const bindings = [{ exchange: 'e', routingKey }];
-    const { routing: links } = planOf({
+    const { routing } = planOf({
       exchanges: { e: { type }, f: { bindings } },
       queues: { q: { bindings } },
     });
 
-    expect(findWarnings(links).filter(({ code }) => code === 'removed-feature')).toHaveLength(count);
+    expect(findWarnings(routing).filter(({ code }) => code === 'removed-feature')).toHaveLength(count);
   });
 });
 

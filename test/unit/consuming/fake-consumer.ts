@@ -32,13 +32,13 @@ export function fakeConsumer(jobs: QueueConfig = {}) {
       else if (message.routingKey === 'jobs') queue.add(message);
       else parked.push(message);
     },
-    publish: async (parcel: PreparedMessage) => broker.route(parcel),
+    publish: async (prepared: PreparedMessage) => broker.route(prepared),
   };
   const transport: Partial<Transport> = {
     clock,
     status: () => [],
     declare: async () => {},
-    publish: (parcel) => broker.publish(parcel),
+    publish: (prepared) => broker.publish(prepared),
     consume: (request) => subscribe(queue as never, request, clock),
   };
   const consumers = new ConsumerRegistry({

@@ -26,7 +26,7 @@ it.each([0, 1])(
     const { consume, queue, broker, advance, wait } = fakeConsumer();
     const seen: string[] = [];
     let confirmsAfter = 0;
-    broker.publish = (parcel) => (broker.route(parcel), wait((confirmsAfter += 500)));
+    broker.publish = (prepared) => (broker.route(prepared), wait((confirmsAfter += 500)));
     queue.onSettled = ({ properties }) => {
       if ((properties.headers['x-warren-returns'] ?? 0) === returns) seen.push('original acked');
     };

@@ -27,7 +27,7 @@ const scenarios = fc.record({
   calls: fc.array(
     fc.record({
       steps: fc.array(fc.oneof(fc.constantFrom(...SETTLEMENTS), upTo(250)), { maxLength: 3 }),
-      end: fc.constantFrom('return', 'throw', 'throw for good'),
+      end: fc.constantFrom('return', 'throw', 'throw permanent'),
       later: optional(fc.tuple(upTo(250), fc.constantFrom(...SETTLEMENTS))),
     }),
     { maxLength: 15, size: 'max' },
@@ -52,12 +52,12 @@ async function play({ queue: config, keys, batch, calls, copies, faults }: Scena
   const running = new Set<number[]>();
   const [nextCall, nextCopy] = [calls.values(), copies.values()];
 
-  broker.publish = async (parcel) => {
+  broker.publish = async (prepared) => {
     const fate = nextCopy.next().value ?? 'confirmed';
-    if (fate !== 'refused') broker.route(parcel);
+    if (fate !== 'refused') broker.route(prepared);
     if (fate !== 'confirmed') await wait(150);
     if (fate === 'refused' || fate === 'unconfirmed') throw new Error(fate);
-    copied.add(parcel.message.content);
+    copied.add(prepared.message.content);
   };
 
   queue.onSettled = (message, how) => {
@@ -89,7 +89,7 @@ async function play({ queue: config, keys, batch, calls, copies, faults }: Scena
     if (end !== 'return' || config.ack === 'auto')
       for (const verdict of mine) verdict.first ??= end === 'return' ? 'ack' : end;
     if (end === 'throw') fail();
-    if (end === 'throw for good') throw new PermanentError('No such order');
+    if (end === 'throw permanent') throw new PermanentError('No such order');
   }
 
   await jobs.consume(handler, { batch, orderBy: keys ? (job: number) => job % keys : undefined });

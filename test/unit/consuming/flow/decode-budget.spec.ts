@@ -39,13 +39,13 @@ describe('the budget', () => {
   it('admits an RPC request when it is full, and drops an aborted waiter', async () => {
     const budget = new DecodeBudget(100 * MiB);
     await budget.acquire(40 * MiB, false);
-    const leaving = new AbortController();
-    const [large, behind] = [budget.acquire(20 * MiB, false, leaving.signal), budget.acquire(5 * MiB, false)];
+    const stop = new AbortController();
+    const [large, behind] = [budget.acquire(20 * MiB, false, stop.signal), budget.acquire(5 * MiB, false)];
 
     const release = budget.acquire(20 * MiB, true);
     expect(release).toBeTypeOf('function');
     (release as ReleaseMemory)();
-    leaving.abort();
+    stop.abort();
 
     expect([await large, await behind]).toEqual([undefined, expect.any(Function)]);
   });

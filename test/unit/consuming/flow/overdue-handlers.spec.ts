@@ -251,7 +251,7 @@ it('is stalled while requeued messages whose copies are refused fill its prefetc
   await advance(30_000);
   expect(status()).toMatchObject({ state: 'stalled', reason: expect.stringMatching(/requeueing/) });
 
-  broker.publish = async (parcel) => broker.route(parcel);
+  broker.publish = async (prepared) => broker.route(prepared);
   await advance(5000);
   expect(status().state).toBe('running');
 });
