@@ -8,10 +8,11 @@ const runtimeAndBelow = ['runtime', ...runtimeImports];
 const core = {
   util: [],
   message: ['util'],
+  frames: ['message', 'util'],
   config: ['message', 'util'],
   topology: ['config', 'message', 'util'],
   transport: ['topology', 'config', 'message', 'util'],
-  amqp: transportAndBelow,
+  amqp: ['frames', ...transportAndBelow],
   publishing: transportAndBelow,
   consuming: transportAndBelow,
   rpc: ['publishing', 'consuming', ...transportAndBelow],
@@ -31,7 +32,7 @@ const entryPoints = {
   nest: ['amqp', ...runtimeAndBelow],
   microservice: ['nest', ...runtimeAndBelow],
   cli: ['amqp', ...runtimeAndBelow],
-  testing: ['nest', ...runtimeAndBelow],
+  testing: ['nest', 'frames', ...runtimeAndBelow],
 };
 
 const allowedImports = { ...core, ...features, ...entryPoints };

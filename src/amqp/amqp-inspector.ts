@@ -6,6 +6,7 @@ import type { Inspector, ServerInfo } from '../transport/inspector.js';
 import type { WithTimeout } from '../transport/maintenance.js';
 import { sleep } from '../util/async.js';
 import { systemClock } from '../util/clock.js';
+import { sendMessage } from './amqplib-frames.js';
 import type { Connection } from './connection/connection.js';
 import type { ConnectionWaiter } from './connection/connection-waiter.js';
 
@@ -79,7 +80,8 @@ export class AmqpInspector implements Inspector {
   /** RabbitMQ checks a message's size before it looks up the exchange, so this tests the limit with no delivery. */
   private publishToMissingExchange(connection: Connection, bytes: number): Promise<CloseReason | undefined> {
     return connection.tryOnChannel((channel) => {
-      channel.publish(this.unusedName, '', Buffer.alloc(bytes));
+      const address = { exchange: this.unusedName, routingKey: '', mandatory: false };
+      sendMessage(channel, { ...address, content: Buffer.alloc(bytes), properties: { headers: {} } });
       return new Promise((resolve, reject) => channel.once('error', reject).once('close', resolve));
     });
   }

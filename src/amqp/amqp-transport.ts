@@ -37,8 +37,8 @@ import { LazyDeclarations } from './topology/lazy-declarations.js';
 import { NewQuorumQueues } from './topology/new-quorum-queues.js';
 import { TopologyRecovery } from './topology/topology-recovery.js';
 
-/** amqplib itself cannot encode a header frame larger than this, so a higher `frame_max` needs no check. */
-const AMQPLIB_FRAME_LIMIT = 65 * 1024;
+/** The app's headers are limited to less than this, and copies are fitted to the frame, so a larger frame needs no check. */
+const LARGE_ENOUGH_FRAME = 65 * 1024;
 
 /** The `Transport` for RabbitMQ. It wires up the connection, publish, consume and topology classes. */
 export class AmqpTransport implements Transport {
@@ -199,7 +199,7 @@ export class AmqpTransport implements Transport {
   /** Headers larger than `frame_max` would make the broker close the connection, and disturb every other call. */
   private checkFrameMax(message: OutgoingMessage): void {
     const { frameBytes } = this;
-    if (frameBytes <= AMQPLIB_FRAME_LIMIT && headerFrameSize(message.properties) > frameBytes)
+    if (frameBytes <= LARGE_ENOUGH_FRAME && headerFrameSize(message) > frameBytes)
       throw headersTooLarge(message, frameBytes);
   }
 

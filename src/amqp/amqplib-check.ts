@@ -1,19 +1,20 @@
 import type { ChannelModel } from 'amqplib';
 import { RabbitError } from '../util/errors.js';
 
-/** The private members of an amqplib connection that `amqplib-internals.ts` uses, with the type of each. */
+/** The private members of an amqplib connection that we use, with the type of each. */
 const EXPECTED = {
-  'stream.cork': 'function',
+  'stream.write': 'function',
   expectSocketClose: 'boolean',
   frameMax: 'number',
-  'muxer._readIncoming': 'function',
-  'muxer.newStreams': 'object',
   channels: 'object',
-  'freeChannels.set': 'function',
-  'freeChannels.clear': 'function',
-  releaseChannel: 'function',
-  // Only here to detect amqplib 0.10, which has all the other members but fails on deeply nested headers.
-  _completePendingClose: 'function',
+  'unparsed.append': 'function',
+  'unparsed.keepOnly': 'function',
+  sentSinceLastCheck: 'boolean',
+  recvSinceLastCheck: 'boolean',
+  recvFrame: 'function',
+  freshChannel: 'function',
+  sendMethod: 'function',
+  sendMessage: 'function',
 };
 
 /** Returns an error if amqplib lacks the internals we use, as when an app's `overrides` force another version. */

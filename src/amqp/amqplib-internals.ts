@@ -1,19 +1,14 @@
-// Every use of amqplib's private API is in this file. Its contract test fails when those internals change.
+// Every use of amqplib's private API is in this file and in amqplib-frames.ts. Tests fail when those internals change.
 import type { EventEmitter } from 'node:events';
 import { createRequire } from 'node:module';
 import type { Socket } from 'node:net';
-import type { Duplex } from 'node:stream';
-import { type Channel, type ChannelModel, type ConfirmChannel, connect } from 'amqplib';
-import type { OutgoingMessage } from '../message/message.js';
+import { type Channel, type ChannelModel, connect } from 'amqplib';
+import { useOwnFrames } from './amqplib-frames.js';
 
 interface ConnectionInternals {
   readonly stream: Socket;
   readonly expectSocketClose: boolean;
   readonly frameMax: number;
-  readonly muxer: { readonly blocked: boolean; readonly newStreams: Duplex[]; _readIncoming(): void };
-  readonly channels: readonly ({ readonly buffer: Duplex } | null)[];
-  readonly freeChannels: { set(channel: number): void; clear(channel: number): void };
-  releaseChannel(channel: number): void;
 }
 
 interface OpeningConnection extends EventEmitter {
@@ -26,18 +21,12 @@ interface OpeningConnection extends EventEmitter {
 }
 
 interface ChannelInternals {
-  readonly ch: number;
-  readonly connection: ConnectionInternals;
   rpc(method: number, fields: object, expect: number): Promise<unknown>;
-  sendMessage(fields: object, properties: object, content: Buffer): boolean;
-  pushConfirmCallback(): void;
 }
 
 export function patchConnection(model: ChannelModel): void {
-  const connection = model.connection as unknown as ConnectionInternals;
-  guardOpen(Object.getPrototypeOf(connection) as OpeningConnection);
-  delayChannelNumberReuse(connection);
-  batchSocketWrites(connection);
+  guardOpen(Object.getPrototypeOf(model.connection) as OpeningConnection);
+  useOwnFrames(model);
 }
 
 export function frameBytesOf(model: ChannelModel): number {
@@ -92,54 +81,6 @@ export function repeatMissedClose(model: ChannelModel): boolean {
   const { expectSocketClose } = model.connection as unknown as ConnectionInternals;
   if (expectSocketClose) model.emit('close', new Error('the broker closed it at once'));
   return expectSocketClose;
-}
-
-/**
- * amqplib reuses a closed channel's number while that channel's frames are still buffered. The new channel's frames
- * could overtake them, and the broker would then close the connection. This keeps the number until they are written.
- */
-function delayChannelNumberReuse(connection: ConnectionInternals): void {
-  const release = connection.releaseChannel.bind(connection);
-  connection.releaseChannel = (channel: number): void => {
-    connection.channels[channel]?.buffer.once('end', () => connection.freeChannels.clear(channel));
-    release(channel);
-    connection.freeChannels.set(channel);
-  };
-}
-
-/** Corks the socket while amqplib writes, because amqplib would otherwise make one system call for each frame. */
-function batchSocketWrites({ muxer, stream }: ConnectionInternals): void {
-  // oxlint-disable-next-line no-underscore-dangle -- amqplib's name
-  const write = muxer._readIncoming.bind(muxer);
-  // oxlint-disable-next-line no-underscore-dangle -- amqplib's name
-  muxer._readIncoming = (): void => {
-    stream.cork();
-    write();
-    stream.uncork();
-  };
-}
-
-/**
- * A faster `channel.publish` for messages that are already validated. amqplib's version uses each message's headers as
- * the prototype of a new object, which is slow in V8.
- */
-export function publishChecked(channel: ConfirmChannel, message: OutgoingMessage): boolean {
-  const internals = channel as unknown as ChannelInternals;
-  const hasRoom = internals.sendMessage(message, message.properties, message.content);
-  internals.pushConfirmCallback();
-  return hasRoom;
-}
-
-/** Writes the channel's buffered frames to the socket immediately. Returns whether its buffer has room for more. */
-export function flushChannel(channel: Channel): boolean {
-  const { connection, ch } = channel as unknown as ChannelInternals;
-  const { buffer } = connection.channels[ch]!;
-  if (!connection.muxer.blocked) {
-    connection.muxer.newStreams.push(buffer);
-    // oxlint-disable-next-line no-underscore-dangle -- amqplib's name
-    connection.muxer._readIncoming();
-  }
-  return !buffer.writableNeedDrain;
 }
 
 const TX_CLASS = 90;

@@ -70,7 +70,7 @@ export class GateRelay {
     await subscription.close();
   }
 
-  private async relay({ content, properties }: Delivery): Promise<void> {
+  private async relay({ content, properties, encodedProperties }: Delivery): Promise<void> {
     const { label, target, kind } = this.gate;
     const { [TARGET_HEADER]: targetHeader, [Header.originalRoutingKey]: routingKey } = properties.headers;
     if (targetHeader !== label || typeof routingKey !== 'string')
@@ -81,6 +81,7 @@ export class GateRelay {
       routingKey,
       mandatory: kind === 'unmatched',
       content,
+      encodedProperties,
       properties: { ...properties, headers },
     };
     try {

@@ -107,7 +107,7 @@ function routeRemainingDelay(
   { ttl = 0 }: RenewableQueue,
   delivery: Delivery,
 ): DelayedRoute {
-  const { exchange, routingKey, content, properties } = delivery;
+  const { exchange, routingKey, content, properties, encodedProperties } = delivery;
   const { headers } = properties;
   const waitsAhead = waitTtlsInHeaders(headers).filter((wait) => wait <= ttl);
   const remainingWaits = waitsAhead.reduce((sum, wait) => sum + wait, 0);
@@ -117,7 +117,10 @@ function routeRemainingDelay(
     requeueCount(delivery) < MAX_REQUEUES_IF_LATE ? readCountHeader(headers, DUE_HEADER) : undefined;
   const left = (due ?? Infinity) - transport.clock.now();
   const delay = Math.max(Math.min(Math.ceil(left / 1000) * 1000, remainingWaits), 1);
-  return plan().ladder.resume({ exchange, routingKey, mandatory: true, content, properties }, delay);
+  return plan().ladder.resume(
+    { exchange, routingKey, mandatory: true, content, properties, encodedProperties },
+    delay,
+  );
 }
 
 /** Copies a parked message for the same queue. It adds no queue header, which would read as where it failed. */
@@ -132,6 +135,13 @@ function copyOfParkedMessage({ name }: RenewableQueue, delivery: Delivery): Outg
     ...(userId !== undefined && { [Header.userId]: userId }),
     ...own,
   };
-  const { content } = delivery;
-  return { exchange: '', routingKey: name, mandatory: true, content, properties: { ...properties, headers } };
+  const { content, encodedProperties } = delivery;
+  return {
+    exchange: '',
+    routingKey: name,
+    mandatory: true,
+    content,
+    encodedProperties,
+    properties: { ...properties, headers },
+  };
 }

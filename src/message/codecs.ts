@@ -1,5 +1,11 @@
 import { isUint8Array } from 'node:util/types';
-import { isCompressed, textDecoder, decodeContentEncoding, type DecodedContent } from './content-encoding.js';
+import {
+  decodeText,
+  isCompressed,
+  textDecoder,
+  decodeContentEncoding,
+  type DecodedContent,
+} from './content-encoding.js';
 import { isPlainObject } from './header-table.js';
 import { type Message, quote } from './message.js';
 import { checkBodySize } from './outgoing-checks.js';
@@ -36,7 +42,7 @@ const text = {
     return Buffer.from(payload);
   },
   decode: (content: Buffer, charset?: string): string =>
-    (charset === undefined ? utf8 : textDecoder(charset)).decode(content),
+    charset === undefined ? utf8.decode(content) : decodeText(content, charset),
 } satisfies Codec;
 
 const json: Codec = {

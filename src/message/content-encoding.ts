@@ -1,5 +1,6 @@
 import { TextDecoder } from 'node:util';
 import { gunzipSync, inflateSync } from 'node:zlib';
+import iconv from 'iconv-lite';
 import { errorMessage } from '../util/errors.js';
 import { quote } from './message.js';
 
@@ -7,6 +8,12 @@ const DECOMPRESSORS = new Map([
   ['gzip', gunzipSync],
   ['deflate', inflateSync],
 ]);
+
+/** These say that the body was not transformed. Python's kombu sets `binary` for bytes and msgpack. */
+const NO_TRANSFORMATION = new Set(['', 'identity', 'binary', '8bit', '7bit']);
+
+/** Text in this charset states its byte order with a mark, which TextDecoder does not follow. Java writes big-endian. */
+const UTF_16 = 'utf-16';
 
 const MENTIONS_COMPRESSION = new RegExp([...DECOMPRESSORS.keys()].join('|'), 'i');
 
@@ -39,11 +46,18 @@ export function decodeContentEncoding(
             : 'is damaged';
         throw new TypeError(`the ${coding} body ${problem}: ${errorMessage(cause)}`, { cause });
       }
-    } else if (coding !== '' && coding !== 'identity') {
-      charset = textDecoder(coding).encoding;
+    } else if (!NO_TRANSFORMATION.has(coding)) {
+      charset = coding === UTF_16 ? coding : textDecoder(coding).encoding;
     }
   }
   return { content, charset };
+}
+
+export function decodeText(content: Buffer, charset: string): string {
+  if (charset.toLowerCase() !== UTF_16) return textDecoder(charset).decode(content);
+  if (content.length % 2 !== 0)
+    throw new TypeError('the body is not valid UTF-16: it has an odd number of bytes');
+  return iconv.decode(content, UTF_16);
 }
 
 /** The decoder throws on invalid text, which would otherwise reach the handler with replacement characters. */

@@ -1,4 +1,4 @@
-import { type MessageHeaders, quote } from './message.js';
+import { type EncodedProperties, type MessageHeaders, quote } from './message.js';
 
 /** AMQP limits names, routing keys and ids to 255 bytes, because their length is stored in one byte. */
 export const MAX_NAME_BYTES = 255;
@@ -15,12 +15,16 @@ export function isShortString(value: unknown): value is string {
 
 /**
  * Validates and copies header values, and computes an upper bound of their encoded size. Throws a TypeError for a value
- * that amqplib would corrupt or that would make the broker close the connection.
+ * that AMQP cannot carry or that would make the broker close the connection.
  */
 export class HeaderTable {
   bytes = 0;
 
-  constructor(private readonly maxBytes: number) {}
+  /** A header that is unchanged from `original` needs no check, since it is written as the bytes that it arrived in. */
+  constructor(
+    private readonly maxBytes: number,
+    private readonly original?: EncodedProperties,
+  ) {}
 
   copy(headers: object, depth = 0): MessageHeaders {
     // Spreading makes even `__proto__` an own property of the copy, so assigning to it cannot change the prototype.
@@ -33,6 +37,11 @@ export class HeaderTable {
   }
 
   private copyEntry(name: string, value: unknown, depth: number): unknown {
+    const encoded = depth === 0 && this.original?.bytesOfHeader(name, value);
+    if (encoded) {
+      this.count(encoded.length + VALUE_OVERHEAD);
+      return value;
+    }
     if (!isShortString(name)) throw new TypeError(`a header's name is longer than ${MAX_NAME_BYTES} bytes`);
     this.count(1 + Buffer.byteLength(name));
     return this.copyValue(name, value, depth);
@@ -46,6 +55,7 @@ export class HeaderTable {
       return value;
     }
     if (value === null || typeof value === 'boolean' || Number.isFinite(value)) return value;
+    if (typeof value === 'bigint' && BigInt.asIntN(64, value) === value) return value;
     if (value instanceof Date && !Number.isNaN(value.getTime())) {
       return this.copyValue(name, value.toISOString(), depth);
     }
@@ -53,11 +63,11 @@ export class HeaderTable {
     if (isPlainObject(value)) return this.copyObject(value, depth + 1);
     throw new TypeError(
       `header ${quote(name)} holds a value that AMQP cannot carry; use a string, a finite number, ` +
-        'a boolean, null, a Buffer, or an array or plain object of those',
+        'a bigint that fits 64 bits with its sign, a boolean, null, a Buffer, or an array or plain object of those',
     );
   }
 
-  /** amqplib treats the key `!` as a type tag. Keep that for timestamps and decimals, and escape any other object. */
+  /** In amqplib's notation, the key `!` is a type tag. Keep that for timestamps and decimals, and escape any other object. */
   private copyObject(object: MessageHeaders, depth: number): unknown {
     if (!Object.hasOwn(object, '!')) return this.copy(object, depth);
     const { '!': type, value } = object;

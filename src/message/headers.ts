@@ -51,7 +51,13 @@ export function withoutExceptionHeaders(headers: MessageHeaders): MessageHeaders
   return without(headers, EXCEPTION_HEADERS);
 }
 
+export function isWarrenHeader(name: string): boolean {
+  return WARREN_HEADERS.test(name);
+}
+
+/** Returns the same object if there is nothing to remove. */
 function without(headers: MessageHeaders, names: RegExp): MessageHeaders {
+  if (!Object.keys(headers).some((name) => names.test(name))) return headers;
   return Object.fromEntries(Object.entries(headers).filter(([name]) => !names.test(name)));
 }
 

@@ -1,14 +1,15 @@
-import { HeaderTable, isShortString } from './header-table.js';
+import { HeaderTable } from './header-table.js';
 import { Header, withoutWarrenHeaders, withoutExceptionHeaders, withoutDeliveryHistory } from './headers.js';
 import {
   type Address,
+  type EncodedProperties,
   type Message,
   type MessageHeaders,
   type MessageProperties,
   type OutgoingMessage,
   PERSISTENT,
 } from './message.js';
-import { headerFrameSize, MAX_HEADER_BYTES, TEXT_PROPERTIES } from './outgoing-checks.js';
+import { headerFrameSize } from './outgoing-checks.js';
 
 /** Space kept for headers that are added to a copy later: the delay ladder's route, and the list of dropped headers. */
 const RESERVED_BYTES = 1536;
@@ -23,7 +24,7 @@ export interface CopySource extends Address {
 /** Copies a message for republishing, without the properties that would misroute it or make the broker refuse it. */
 export function copyForQueue(
   queue: string,
-  { content, properties: original }: Message,
+  { content, properties: original, encodedProperties }: Message,
   source: CopySource,
   { [Header.exceptionStack]: stack, ...extraHeaders }: MessageHeaders,
   frameBytes: number = Infinity,
@@ -33,10 +34,10 @@ export function copyForQueue(
     BCC: _,
     ...own
   } = withoutExceptionHeaders(withoutWarrenHeaders(withoutDeliveryHistory(original.headers)));
+  const { expiration: __, userId, ...kept } = original;
   const properties: MessageProperties = {
+    ...kept,
     deliveryMode: PERSISTENT,
-    priority: original.priority,
-    timestamp: Number.isSafeInteger(original.timestamp) ? original.timestamp : undefined,
     headers: {
       ...rpcHeadersOf(original.headers),
       [Header.originalExchange]: source.exchange,
@@ -46,21 +47,20 @@ export function copyForQueue(
       ...extraHeaders,
     },
   };
-  for (const name of TEXT_PROPERTIES) if (isShortString(original[name])) properties[name] = original[name];
 
   const carried: MessageHeaders = {
     ...own,
     [Header.droppedHeaders]: original.headers[Header.droppedHeaders],
     [Header.cc]: CC ?? original.headers[Header.cc],
-    [Header.userId]: original.userId ?? original.headers[Header.userId],
+    [Header.userId]: userId ?? original.headers[Header.userId],
     // The stack trace comes last, so that it is dropped first if the headers do not all fit.
     [Header.exceptionStack]: stack,
   };
-  const room = frameBytes - RESERVED_BYTES - headerFrameSize(properties);
-  const { headers, bytes } = fitHeaders(carried, room);
+  const room = frameBytes - RESERVED_BYTES - headerFrameSize({ properties });
+  const { headers, bytes } = fitHeaders(carried, room, encodedProperties);
   properties.headers = { ...headers, ...properties.headers };
   return {
-    message: { exchange: '', routingKey: queue, mandatory: true, content, properties },
+    message: { exchange: '', routingKey: queue, mandatory: true, content, properties, encodedProperties },
     bytes: content.length + bytes,
   };
 }
@@ -76,9 +76,10 @@ function rpcHeadersOf(headers: MessageHeaders): MessageHeaders {
 /** Drops the headers that cannot be encoded or do not fit, since a copy without them is better than a stuck message. */
 export function fitHeaders(
   all: MessageHeaders,
-  room: number = Infinity,
+  room: number,
+  original: EncodedProperties | undefined,
 ): { headers: MessageHeaders; bytes: number } {
-  const table = new HeaderTable(Math.min(room, MAX_HEADER_BYTES));
+  const table = new HeaderTable(room, original);
   const kept: [string, unknown][] = [];
   const dropped: string[] = [];
   for (const [name, value] of Object.entries(all)) {

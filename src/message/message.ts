@@ -23,6 +23,22 @@ export interface MessageProperties {
 export interface Message {
   content: Buffer;
   properties: MessageProperties;
+  /**
+   * Set on a delivery, and passed on to its copies and replies so that they are written with the same bytes.
+   *
+   * @internal
+   */
+  encodedProperties?: EncodedProperties;
+}
+
+/** The bytes that a delivery's properties arrived in. */
+export interface EncodedProperties {
+  /** The header's name and value as they arrived, provided that `value` is still what they were decoded to. */
+  bytesOfHeader(name: string, value: unknown): Buffer | undefined;
+  /** The property as it arrived, provided that it was decoded to `value` and that decoding lost information. */
+  bytesOfProperty(name: string, value: unknown): Buffer | undefined;
+  /** The exact value of a header that holds a whole number. */
+  bigIntHeader(name: string): bigint | undefined;
 }
 
 export interface Address {

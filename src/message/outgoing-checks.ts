@@ -1,10 +1,8 @@
 import { MAX_DELAY } from '../util/duration.js';
 import { HeaderTable, isPlainObject, isShortString, isUnsigned, MAX_NAME_BYTES } from './header-table.js';
-import type { MessageProperties, OutgoingMessage } from './message.js';
+import type { Message, OutgoingMessage } from './message.js';
 
-/**
- * amqplib encodes all properties in a 64 KiB buffer. The rest is kept for the headers that retrying and parking add.
- */
+/** With what retrying and parking add, this stays below the 64 KiB that clients based on amqplib can republish. */
 export const MAX_HEADER_BYTES: number = 56 * 1024;
 
 /** RabbitMQ closes the channel if a message's expiration is more than ten years. */
@@ -13,7 +11,7 @@ const MAX_EXPIRATION = 9 * MAX_DELAY;
 /** The bytes of the header frame itself, plus the headers that are added to an RPC request when it is written. */
 const FRAME_OVERHEAD = 128;
 
-export const TEXT_PROPERTIES = [
+const TEXT_PROPERTIES = [
   'contentType',
   'contentEncoding',
   'correlationId',
@@ -24,15 +22,16 @@ export const TEXT_PROPERTIES = [
 ] as const;
 
 /**
- * Throws a TypeError for a message that would make amqplib throw, or the broker close a channel that other messages
+ * Throws a TypeError for a message that cannot be encoded, or would make the broker close a channel that other messages
  * share. Replaces the headers with a validated copy, and returns the message's size in bytes.
  */
 export function checkOutgoingMessage(message: OutgoingMessage, maxBodyBytes: number): number {
-  const { content, properties } = message;
+  const { content, properties, encodedProperties } = message;
   checkText('the exchange', message.exchange);
   checkText(message.exchange === '' ? 'the queue' : 'the routing key', message.routingKey);
   for (const name of TEXT_PROPERTIES) {
-    if (properties[name] !== undefined) checkText(name, properties[name]);
+    const value = properties[name];
+    if (value !== undefined && !encodedProperties?.bytesOfProperty(name, value)) checkText(name, value);
   }
   if (!Buffer.isBuffer(content)) throw new TypeError('the content must be a Buffer');
   checkBodySize(content, maxBodyBytes);
@@ -53,14 +52,15 @@ export function checkOutgoingMessage(message: OutgoingMessage, maxBodyBytes: num
   checkExtraKeys('CC', properties.headers.CC);
   checkExtraKeys('BCC', properties.headers.BCC);
 
-  const table = new HeaderTable(MAX_HEADER_BYTES);
+  const table = new HeaderTable(MAX_HEADER_BYTES, encodedProperties);
   properties.headers = table.copy(properties.headers);
   return content.length + table.bytes;
 }
 
 /** Returns an upper bound of the size of the AMQP header frame that carries these validated properties. */
-export function headerFrameSize({ headers, ...others }: MessageProperties): number {
-  const table = new HeaderTable(Infinity);
+export function headerFrameSize({ properties, encodedProperties }: Omit<Message, 'content'>): number {
+  const { headers, ...others } = properties;
+  const table = new HeaderTable(Infinity, encodedProperties);
   table.copy(headers);
   table.copy(others);
   return FRAME_OVERHEAD + table.bytes;

@@ -1,7 +1,8 @@
 import { isPlainObject } from '../message/header-table.js';
 import type { MessageProperties } from '../message/message.js';
 
-// Properties are stored as JSON. A Buffer becomes { "$base64": "..." }, and a key that starts with $ gets a second $.
+// Properties are stored as JSON. A Buffer becomes { "$base64": "..." }, a bigint becomes { "$int64": "..." }, and a key
+// that starts with $ gets a second $.
 
 export function storeProperties(properties: MessageProperties): string {
   return JSON.stringify(toJson(properties));
@@ -14,11 +15,13 @@ export function restoreProperties(json: string): MessageProperties {
 
 function toJson(value: unknown): unknown {
   if (Buffer.isBuffer(value)) return { $base64: value.toString('base64') };
+  if (typeof value === 'bigint') return { $int64: String(value) };
   return mapInside(value, toJson, (key) => (key.startsWith('$') ? `$${key}` : key));
 }
 
 function fromJson(value: unknown): unknown {
   if (isPlainObject(value) && typeof value.$base64 === 'string') return Buffer.from(value.$base64, 'base64');
+  if (isPlainObject(value) && typeof value.$int64 === 'string') return BigInt(value.$int64);
   return mapInside(value, fromJson, (key) => (key.startsWith('$') ? key.slice(1) : key));
 }
 

@@ -116,5 +116,5 @@ function timeOf(deliverAt: PublishOptions['deliverAt']): number {
 function headersOf({ headers }: PublishOptions): MessageHeaders {
   if (headers === undefined) return {};
   if (!isPlainObject(headers)) throw new TypeError('headers must be a plain object');
-  return withoutWarrenHeaders(withoutDeliveryHistory(headers));
+  return { ...withoutWarrenHeaders(withoutDeliveryHistory(headers)) };
 }

@@ -96,6 +96,8 @@ function prepareReply(
       deliveryMode: TRANSIENT,
       correlationId: ctx.correlationId ?? ctx.messageId,
     },
+    // The caller matches the reply by the bytes of these ids, which need not be valid UTF-8.
+    encodedProperties: incoming.delivery.encodedProperties,
   };
   const schema = replySchemaOf(route.handler.options.message);
   const prepared = { message, bytes: checkOutgoingMessage(message, plan().settings.limits.messageBytes) };

@@ -59,7 +59,7 @@ export interface TransportOptions {
 }
 
 export interface DeclareOptions {
-  /** True if the topology was declared before. If the broker stalls, the call continues in the background. */
+  /** Set when redeclaring after a reconnect. If the broker then stalls, `declare` resolves and goes on in the background. */
   readonly isRepeat?: boolean;
   /** Called once for each declaration that the broker answers. */
   readonly onProgress?: () => void;

@@ -86,7 +86,7 @@ export class ParkingQueue implements DeadLetters {
     const limiter = new ReplayLimiter(this.client, this.plan.routing, this.sourceQueue);
     let replayed = 0;
     const resend = async ({ letter, delivery }: SelectedMessage): Promise<void> => {
-      await this.publishToSourceQueue(letter);
+      await this.publishToSourceQueue(letter, delivery);
       delivery.ack();
       replayed++;
     };
@@ -109,10 +109,11 @@ export class ParkingQueue implements DeadLetters {
   }
 
   /** Sends a parked message back to its queue with its attempt count reset. Resolves when the broker confirms it. */
-  private async publishToSourceQueue(letter: DeadLetter): Promise<void> {
+  private async publishToSourceQueue(letter: DeadLetter, { encodedProperties }: Delivery): Promise<void> {
     const queue = this.sourceQueue;
     const deadLetterKey = deadLetterRoutingKey(letter, queue);
-    const { message, bytes } = copyForQueue(queue, letter, { ...letter, queue, deadLetterKey }, {});
+    const original = { ...letter, encodedProperties, queue, deadLetterKey };
+    const { message, bytes } = copyForQueue(queue, original, original, {}, this.client.frameBytes);
     await republishToQueue(this.plan, message, deadLetterKey, (route, onWrite) =>
       this.client.publish({ ...route, bytes }, { onWrite }),
     );

@@ -140,7 +140,7 @@ export class MessageMover {
 
   /** The copy keeps the original routing key and `CC` header, because the new queue may dead-letter with them. */
   private createCopy(delivery: Delivery): PreparedMessage {
-    const { content, properties, ...address } = restoreOriginal(delivery);
+    const { content, properties, encodedProperties, ...address } = restoreOriginal(delivery);
     // A retried or replayed message may have arrived with the queue's name as its routing key, so restore the original.
     const routingKey = deadLetterKeyOf(address, properties.headers, this.migratedQueue);
     const CC = properties.headers[Header.queue] === this.migratedQueue && properties.headers[Header.cc];
@@ -165,6 +165,10 @@ export class MessageMover {
       userId: isOwnUserId ? properties.userId : undefined,
       expiration: this.direction === 'back' ? expiration : undefined,
     };
-    return exactCopy(this.client, { content, properties: kept }, { exchange: this.exchange, routingKey });
+    return exactCopy(
+      this.client,
+      { content, properties: kept, encodedProperties },
+      { exchange: this.exchange, routingKey },
+    );
   }
 }

@@ -14,9 +14,6 @@ import { HeartbeatMonitor } from './heartbeat-monitor.js';
 /** A connection or channel that closes sooner than this counts as a failed attempt, so that reconnects back off. */
 export const STABLE_AFTER = 1000;
 
-/** How many frames (up to 128 KiB each) a publish channel buffers. amqplib holds twice that when the socket is full. */
-const CHANNEL_HIGH_WATER_MARK = 128;
-
 /** One AMQP connection, from its handshake until it closes. Each reconnect creates a new instance. */
 export class Connection {
   alive = true;
@@ -56,10 +53,7 @@ export class Connection {
   }
 
   async openConfirmChannel(): Promise<ConfirmChannel> {
-    return (await this.model.createConfirmChannel({ highWaterMark: CHANNEL_HIGH_WATER_MARK })).on(
-      'error',
-      ignore,
-    );
+    return (await this.model.createConfirmChannel()).on('error', ignore);
   }
 
   /** Runs `work` on a temporary channel, so that a channel error affects nothing else. */

@@ -110,7 +110,8 @@ export class Acknowledger {
     // A CLI reader that has cancelled only waits: consuming again would raise a message's delivery count.
     if (!this.isClosing && this.isCancelled) return sleep(this.clock, CLOSING_FLUSH_DELAY);
     if (!this.isClosing) return this.channel.cancel(consumerTag).then(ignore);
-    // Consume instead of cancelling: a stopping consumer has cancelled already, or must stay the single active one.
+    // Wait for the answer to an extra `basic.consume`. A `basic.cancel` will not do: our consumer is either cancelled
+    // already, or must stay the queue's single active consumer until the channel closes.
     await this.channel.prefetch(1);
     await this.channel.consume(queue, ignore);
     // Requeue our messages first, so that they stay ahead of any message that the extra consumer received.

@@ -1,11 +1,12 @@
 import type { Message as DriverMessage } from 'amqplib';
 import type { StreamOffset } from '../../config/settings.js';
-import { type Message, type MessageProperties, quote } from '../../message/message.js';
+import { type EncodedProperties, type MessageProperties, quote } from '../../message/message.js';
 import { closeReasonOf, failedCall } from '../../transport/broker-errors.js';
 import type { ConsumeRequest, Delivery, Subscription } from '../../transport/transport.js';
 import { deferred, ignore } from '../../util/async.js';
 import { type Clock, systemClock } from '../../util/clock.js';
 import { errorMessage } from '../../util/errors.js';
+import { toMessage } from '../amqplib-frames.js';
 import { type Connection, waitBriefly } from '../connection/connection.js';
 import { Acknowledger } from './acknowledger.js';
 import { explainCancel } from './cancel-reason.js';
@@ -58,14 +59,10 @@ export async function subscribe(
   }
 }
 
-export function toMessage({ content, properties }: DriverMessage): Message {
-  properties.headers ??= {};
-  return { content, properties: properties as MessageProperties };
-}
-
 class AmqpDelivery implements Delivery {
   readonly content: Buffer;
   readonly properties: MessageProperties;
+  readonly encodedProperties: EncodedProperties | undefined;
   readonly exchange: string;
   readonly routingKey: string;
   readonly redelivered: boolean;
@@ -76,7 +73,10 @@ class AmqpDelivery implements Delivery {
     message: DriverMessage,
     private readonly acks: Acknowledger | undefined,
   ) {
-    ({ content: this.content, properties: this.properties } = toMessage(message));
+    const { content, properties, encodedProperties } = toMessage(message);
+    this.content = content;
+    this.properties = properties;
+    this.encodedProperties = encodedProperties;
     this.exchange = message.fields.exchange;
     this.routingKey = message.fields.routingKey;
     this.redelivered = message.fields.redelivered;

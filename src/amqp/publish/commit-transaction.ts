@@ -8,6 +8,7 @@ import {
 } from '../../transport/broker-errors.js';
 import type { PendingPublish } from '../../transport/publish-buffer.js';
 import type { RabbitError } from '../../util/errors.js';
+import { sendMessage } from '../amqplib-frames.js';
 import { tx } from '../amqplib-internals.js';
 
 /** Publishes `messages` in an AMQP transaction and settles `pending`. Rejects only if nothing was written. */
@@ -24,9 +25,7 @@ export async function commitTransaction(
   channel.on('return', ({ fields }) => (returned ??= unroutable(fields)));
   pending.markWritten();
   try {
-    for (const { exchange, routingKey, content, properties, mandatory } of messages) {
-      channel.publish(exchange, routingKey, content, { ...properties, mandatory });
-    }
+    for (const message of messages) sendMessage(channel, message);
     await tx(channel, 'commit');
     await saveNewQueues();
   } catch (failure) {

@@ -2,8 +2,7 @@ import type { ConfirmChannel, Message as DriverMessage } from 'amqplib';
 import { type CloseReason, closeReasonOf, nackedPublish, unroutable } from '../../transport/broker-errors.js';
 import type { PendingPublish } from '../../transport/publish-buffer.js';
 import { errorMessage, RabbitError } from '../../util/errors.js';
-import { flushChannel, publishChecked } from '../amqplib-internals.js';
-import { toMessage } from '../consume/subscription.js';
+import { flushFrames, sendMessage, toMessage } from '../amqplib-frames.js';
 import { ConfirmTracker } from './confirm-tracker.js';
 
 const FLUSH_EVERY = 32;
@@ -27,6 +26,8 @@ export class ConfirmWriter {
     confirm: (publish: PendingPublish) => void,
   ) {
     this.unconfirmed = new ConfirmTracker(onChange);
+    // amqplib's own listeners keep a list of the messages sent with its `publish`, which we do not use.
+    channel.removeAllListeners('ack').removeAllListeners('nack');
     channel.on('ack', (answer) => this.unconfirmed.answer(answer, confirm));
     channel.on('nack', (answer) => {
       this.hasNacked = true;
@@ -54,7 +55,7 @@ export class ConfirmWriter {
     publish.markWritten();
     if (publish.settled) return true;
     try {
-      this.congested = !publishChecked(this.channel, publish.message);
+      this.congested = !sendMessage(this.channel, publish.message);
     } catch (cause) {
       // amqplib throws this error while the connection is closing. The message is then sent after the reconnect.
       if ((cause as Error).name === 'IllegalOperationError') this.congested = true;
@@ -70,7 +71,7 @@ export class ConfirmWriter {
   /** Flushes the first message of an event loop turn at once, and then every 32nd, so the broker can start early. */
   private flushEarly(): void {
     if (this.writtenThisTurn === 0) setImmediate(() => (this.writtenThisTurn = 0));
-    if (this.writtenThisTurn++ % FLUSH_EVERY === 0) this.congested = !flushChannel(this.channel);
+    if (this.writtenThisTurn++ % FLUSH_EVERY === 0) this.congested = !flushFrames(this.channel);
   }
 
   private onReturn(message: DriverMessage): void {

@@ -1,6 +1,7 @@
 import type { Channel } from 'amqplib';
 import { type CloseReason, closeReasonOf } from '../../transport/broker-errors.js';
 import type { PendingPublish } from '../../transport/publish-buffer.js';
+import { sendMessage } from '../amqplib-frames.js';
 import { tx } from '../amqplib-internals.js';
 import { closeChannel, type Connection } from '../connection/connection.js';
 
@@ -36,12 +37,14 @@ export class PublishProbe {
     try {
       // Older brokers deliver a direct reply even inside a transaction, so use an empty key on the default exchange.
       const routingKey = message.exchange === '' ? '' : message.routingKey;
-      channel.publish(
-        message.exchange,
+      const content = afterFailure ? message.content : NO_CONTENT;
+      sendMessage(channel, {
+        exchange: message.exchange,
         routingKey,
-        afterFailure ? message.content : NO_CONTENT,
-        SKIP_RECENT_HISTORY,
-      );
+        mandatory: false,
+        content,
+        properties: SKIP_RECENT_HISTORY,
+      });
       await tx(channel, 'rollback');
     } catch (failure) {
       this.channel = undefined;

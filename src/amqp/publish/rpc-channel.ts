@@ -3,8 +3,8 @@ import { DIRECT_REPLY_TO } from '../../message/message.js';
 import { CHANNEL_CLOSED, interruptedRequest } from '../../transport/broker-errors.js';
 import type { PendingPublish } from '../../transport/publish-buffer.js';
 import type { ReplyListener } from '../../transport/transport.js';
+import { toMessage } from '../amqplib-frames.js';
 import { closeChannel } from '../connection/connection.js';
-import { toMessage } from '../consume/subscription.js';
 import type { PublishChannelHooks } from './publish-channel.js';
 
 /**

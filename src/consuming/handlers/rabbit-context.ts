@@ -1,6 +1,6 @@
 import { type Duration, DURATION_HINT, MAX_DELAY, parseDuration } from '../../util/duration.js';
 import { RabbitError } from '../../util/errors.js';
-import type { MessageHeaders, MessageProperties } from '../../message/message.js';
+import type { EncodedProperties, MessageHeaders, MessageProperties } from '../../message/message.js';
 import type { IncomingMessage } from '../delivery/incoming-message.js';
 import type { AttemptResult } from '../settlement/decide.js';
 
@@ -30,6 +30,7 @@ export class RabbitContext {
   /** True if a consumer received the message before and never settled it, so it may already have been handled. */
   readonly redelivered: boolean;
   readonly #owner: ContextOwner;
+  readonly #encoded: EncodedProperties | undefined;
 
   /** @internal */
   constructor(
@@ -48,11 +49,20 @@ export class RabbitContext {
     this.attempt = attempt;
     this.redelivered = redelivered;
     this.#owner = owner;
+    this.#encoded = delivery.encodedProperties;
   }
 
   /** Aborts at the queue's `timeout`, at an RPC caller's deadline, and when shutdown stops waiting for the handler. */
   get signal(): AbortSignal {
     return this.#owner.signal;
+  }
+
+  /**
+   * The exact value of a header that holds a whole number, such as a Java `long`. In `headers` it is a `number`, which
+   * is rounded above 2^53. Undefined if the header is missing or holds anything else.
+   */
+  bigIntHeader(name: string): bigint | undefined {
+    return this.#encoded?.bigIntHeader(name);
   }
 
   /** Acknowledges the message. */

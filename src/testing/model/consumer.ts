@@ -5,7 +5,7 @@ import { deferred } from '../../util/async.js';
 import type { Clock } from '../../util/clock.js';
 import type { QueueEntry } from './ready-list.js';
 import { ResettableTimer } from './resettable-timer.js';
-import { cloneMessage } from './stored-message.js';
+import { toReceivedMessage } from './stored-message.js';
 
 const DEFAULT_CONSUMER_TIMEOUT = 30 * 60_000;
 
@@ -49,8 +49,7 @@ export class Consumer {
     if (!noAck && this.unacked.set(entry, this.clock.now()).size === 1) this.resetAckTimer();
 
     const { exchange, routingKey } = entry.message;
-    const { content, properties } = cloneMessage(entry.message);
-    Object.assign(properties.headers, headers);
+    const { content, properties, encodedProperties } = toReceivedMessage(entry.message, headers);
     // Track settlement per delivery, so that a stale ack cannot settle a later redelivery of the same message.
     let settled = false;
     const isHeld = (): boolean => noAck || !(settled || this.closed);
@@ -66,6 +65,7 @@ export class Consumer {
       routingKey,
       content,
       properties,
+      encodedProperties,
       redelivered: entry.requeues > 0,
       get held(): boolean {
         return isHeld();

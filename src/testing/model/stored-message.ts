@@ -1,5 +1,12 @@
-import { isPlainObject } from '../../message/header-table.js';
+import { ByteReader } from '../../frames/byte-reader.js';
+import { ByteWriter } from '../../frames/byte-writer.js';
+import { readTableEntries } from '../../frames/read-field-table.js';
+import { ReceivedProperties } from '../../frames/read-properties.js';
+import { writeTable } from '../../frames/write-field-table.js';
+import { writeProperties } from '../../frames/write-properties.js';
 import type { Message, MessageHeaders, OutgoingMessage } from '../../message/message.js';
+
+const TABLE_SIZE_BYTES = 4;
 
 export type DeathReason = 'rejected' | 'expired' | 'maxlen' | 'delivery_limit';
 
@@ -28,20 +35,32 @@ export function toStoredMessage(message: OutgoingMessage): StoredMessage {
   return { exchange, routingKey, content, properties, routingKeys, deaths: [] };
 }
 
-/** Deep-copies a message, so that sender and receiver share no objects, as if it had crossed the network. */
-export function cloneMessage({ content, properties }: Message): Message {
-  const copy = (value: unknown): unknown => {
-    if (Buffer.isBuffer(value)) return Buffer.from(value);
-    if (Array.isArray(value)) return value.map(copy);
-    return isPlainObject(value) ? copyTable(value) : value;
-  };
-  const copyTable = (table: object): MessageHeaders =>
-    Object.fromEntries(
-      Object.entries(table).flatMap(([name, value]) => (value === undefined ? [] : [[name, copy(value)]])),
-    );
+/** A deep copy of a message. Its headers are encoded and decoded, and 64-bit integers among them stay exact. */
+export function cloneMessage({ content, properties, encodedProperties }: Message): Message {
+  const writer = new ByteWriter();
+  writeTable(writer, properties.headers, encodedProperties);
+  const exact = (value: bigint): unknown => (Number.isSafeInteger(Number(value)) ? Number(value) : value);
+  const headers = readTableEntries(new ByteReader(writer.written(), TABLE_SIZE_BYTES), exact);
   return {
     content: Buffer.from(content),
-    properties: { ...properties, headers: copyTable(properties.headers) },
+    properties: { ...properties, headers },
+    encodedProperties: undefined,
+  };
+}
+
+/** A deep copy of a message as a consumer receives it from RabbitMQ, with the headers that its queue adds. */
+export function toReceivedMessage({ content, properties }: Message, added?: MessageHeaders): Message {
+  const writer = new ByteWriter();
+  writeProperties(writer, {
+    content,
+    properties: { ...properties, headers: { ...properties.headers, ...added } },
+  });
+  const received = new ReceivedProperties(new ByteReader(writer.written()));
+  const { headers } = received.decoded;
+  return {
+    content: Buffer.from(content),
+    properties: { ...properties, headers },
+    encodedProperties: received,
   };
 }
 

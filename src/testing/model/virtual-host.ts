@@ -14,7 +14,7 @@ import { ClassicOrQuorumQueue } from './classic-or-quorum-queue.js';
 import { checkEquivalent, checkNew } from './declaration-rules.js';
 import { Exchange } from './exchange.js';
 import type { Queue, QueueHost } from './queue.js';
-import { cloneMessage, type StoredMessage, toStoredMessage } from './stored-message.js';
+import { type StoredMessage, toReceivedMessage, toStoredMessage } from './stored-message.js';
 import { Stream } from './stream.js';
 
 /** RabbitMQ 4's default `max_message_size`. */
@@ -75,7 +75,7 @@ export class VirtualHost implements QueueHost {
   publish(message: OutgoingMessage): PublishResponse {
     const stored = toStoredMessage(message);
     const requester = message.exchange === '' && this.requesters.get(message.routingKey);
-    if (requester) this.defer(() => requester(cloneMessage(stored)));
+    if (requester) this.defer(() => requester(toReceivedMessage(stored)));
     const taken = this.route(stored).map((queue) => queue.enqueue(stored));
     if (taken.length === 0 && !requester) return message.mandatory ? 'returned' : 'confirmed';
     return taken.includes(false) ? 'nacked' : 'confirmed';

@@ -2,6 +2,7 @@ import { Injectable } from '@nestjs/common';
 import { Subscribe, type RabbitContext } from 'nestjs-warren';
 import { describe, expect, it } from 'vitest';
 import { migrate, oldQueue } from './queue-to-migrate.js';
+import { FOREIGN, sendForeign, peekForeign } from '../../support/foreign-message.js';
 import { managed, upTo } from '../../support/test-vhost.js';
 
 @Injectable()
@@ -60,6 +61,15 @@ describe('warren migrate', () => {
     const { seen } = (await startApp(Orders)).app.get(Orders);
     await expect.poll(() => seen).toHaveLength(1);
     expect(seen[0]).toMatchObject({ exchange: 'events', routingKey: 'order.placed', attempt: 1, properties });
+  });
+
+  it("keeps the bytes of another language's headers and properties", async () => {
+    const { warren, url } = await oldQueue({ type: 'quorum' });
+    await sendForeign('orders', url);
+
+    expect(await warren(...migrate)).toMatchObject({ code: 0 });
+
+    expect(await peekForeign('orders', url)).toEqual(FOREIGN);
   });
 
   it('keeps a delayed message that is not due yet', async () => {

@@ -7,6 +7,18 @@ import sys
 
 import pika
 
+NOT_UTF8 = b"\x00\xff\xfe\x80"
+TYPED = {
+    "id": 9007199254740993,
+    "small-long": pika.compat.long(12),
+    "int": 12,
+    "flag": True,
+    "bytes": NOT_UTF8,
+    "price": decimal.Decimal("2.50"),
+    "when": datetime.datetime(2024, 1, 2),
+    "nested": {"list": [1, pika.compat.long(2), -(2**63), None]},
+}
+
 url, command, queue = sys.argv[1:]
 connection = pika.BlockingConnection(pika.URLParameters(url))
 channel = connection.channel()
@@ -51,6 +63,29 @@ def read_parked():
     return {"body": body.decode(), "headers": {name: repr(value) for name, value in properties.headers.items()}}
 
 
+def publish_typed():
+    send(queue, "1", headers=TYPED, correlation_id=NOT_UTF8)
+
+
+def read_typed():
+    """Tells for each header whether the message has the very bytes that pika writes for it."""
+    frames = []
+    decode = pika.BasicProperties.decode
+    pika.BasicProperties.decode = lambda self, data, *rest: frames.append(data) or decode(self, data, *rest)
+    _, properties, _ = channel.basic_get(queue)
+
+    def entry(name):
+        pieces = []
+        pika.data.encode_table(pieces, {name: TYPED[name]})
+        return b"".join(pieces[1:])
+
+    return {
+        "changed": [name for name in TYPED if entry(name) not in frames[0]],
+        "id": str(properties.headers["id"]).rstrip("L"),
+        "correlationId": properties.correlation_id.hex(),
+    }
+
+
 def call():
     def ask():
         for code in ["A", "old"]:
@@ -71,6 +106,13 @@ def serve():
     return receive(queue, 4, on_each=answer)
 
 
-commands = {"publish": publish, "read-parked": read_parked, "call": call, "serve": serve}
+commands = {
+    "publish": publish,
+    "read-parked": read_parked,
+    "publish-typed": publish_typed,
+    "read-typed": read_typed,
+    "call": call,
+    "serve": serve,
+}
 print(json.dumps(commands[command](), default=str))
 connection.close()

@@ -1,4 +1,6 @@
+import { RabbitAdmin } from 'nestjs-warren';
 import { beforeAll, expect, it } from 'vitest';
+import { fail, startJobs } from '../../integration/consuming/jobs-app.js';
 import { brokerUrl, observe, unique } from '../../support/index.js';
 import { scratchFolder, succeed } from '../../support/processes.js';
 import { EXPIRED, startCoupons } from './coupon-app.js';
@@ -30,6 +32,25 @@ it("consumes pika's events, and parks one that is not JSON without changing the 
       nested: "{'list': [1, 'two', None]}",
     },
   });
+});
+
+it('gives pika its typed headers back unchanged after a retry, parking and a replay', async () => {
+  const { app, consumers, eventsOf } = await startJobs({ retry: { delays: [0, '20ms'] } });
+  const ids: unknown[] = [];
+  const subscription = await consumers.subscribe(
+    'jobs',
+    (_, ctx) => (ids.push(ctx.bigIntHeader('id')), fail()),
+  );
+  const unchanged = { changed: [], id: '9007199254740993', correlationId: '00fffe80' };
+
+  await peer('publish-typed', 'jobs');
+
+  await expect.poll(() => eventsOf('message.parked')).toHaveLength(1);
+  await subscription.unsubscribe();
+  expect(ids).toEqual(Array(3).fill(9007199254740993n));
+  expect(await peer('read-typed', 'jobs.dlq')).toEqual(unchanged);
+  await expect.poll(() => app.get(RabbitAdmin).deadLetters('jobs').replay()).toBe(1);
+  expect(await peer('read-typed', 'jobs')).toEqual(unchanged);
 });
 
 it("answers pika's requests with values and errors", async () => {

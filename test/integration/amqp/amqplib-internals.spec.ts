@@ -4,16 +4,10 @@ import { Socket } from 'node:net';
 import { join } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { AmqpConnectionManagerClass } from 'amqp-connection-manager';
-import { connect, type ChannelModel } from 'amqplib';
+import { type Channel, type ChannelModel, connect } from 'amqplib';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
-import {
-  flushChannel,
-  frameBytesOf,
-  publishChecked,
-  repeatMissedClose,
-  patchConnection,
-  tx,
-} from '../../../src/amqp/amqplib-internals.js';
+import { flushFrames, sendMessage } from '../../../src/amqp/amqplib-frames.js';
+import { frameBytesOf, repeatMissedClose, patchConnection, tx } from '../../../src/amqp/amqplib-internals.js';
 import { ignore } from '../../../src/util/async.js';
 import { brokerUrl, observe, startProxy, unique } from '../../support/index.js';
 import { CONNECTION_OPEN_OK, FORCED_CLOSE } from '../../support/frames.js';
@@ -26,30 +20,35 @@ async function open(url = brokerUrl) {
 
 const socketOf = (model: ChannelModel): Socket => Reflect.get(model.connection, 'stream');
 const numberOf = (channel: object): number => Reflect.get(channel, 'ch');
+const message = (routingKey: string, bytes = 1) => ({
+  exchange: '',
+  routingKey,
+  mandatory: false,
+  content: Buffer.alloc(bytes),
+  properties: { headers: {} },
+});
 
 // Some patches are tested both on and off. The unpatched case fails once amqplib no longer needs the patch.
 describe('amqplib', () => {
-  it.each([
-    ['gives away', false],
-    ['when tuned, holds', true],
-  ])('%s the number of a closed channel whose frames are not written yet', async (_, isPatched) => {
+  it('reuses the number of a closed channel only after the last frames of that channel', async () => {
     const model = await open();
-    if (isPatched) patchConnection(model);
+    patchConnection(model);
     const refused = (await model.createChannel()).on('error', ignore);
-    // At this event, its answer to the broker's close is still in the channel's buffer.
-    const successor = new Promise<object>((resolve) =>
+    // At this event, the answer to the broker's close has not been written yet.
+    const successor = new Promise<Channel>((resolve) =>
       refused.on('close', () => resolve(model.createChannel())),
     );
 
-    refused.publish(unique('missing'), '', Buffer.alloc(0));
+    for (let count = 0; count < 10; count++) sendMessage(refused, message(unique('nobody'), 2 ** 20));
+    sendMessage(refused, { ...message(''), exchange: unique('missing') });
 
-    expect(numberOf(await successor)).toBe(isPatched ? 2 : 1);
-    expect(numberOf(await model.createChannel())).toBe(isPatched ? 1 : 2);
+    expect(numberOf(await successor)).toBe(numberOf(refused));
+    expect(await (await successor).assertQueue(unique('jobs'))).toMatchObject({ messageCount: 0 });
   });
 
   it.each([
     ['writes each message by itself', false, 20],
-    ['when tuned, writes the messages of one turn at once', true, 1],
+    ['when patched, writes the messages of one turn at once', true, 1],
   ])('%s', async (_, isPatched, writes) => {
     const model = await open();
     if (isPatched) patchConnection(model);
@@ -58,7 +57,10 @@ describe('amqplib', () => {
     expect(socket).toBeInstanceOf(Socket);
     const spies = [vi.spyOn(socket, '_write'), vi.spyOn(socket as Required<Socket>, '_writev')];
 
-    for (let index = 0; index < 20; index++) channel.publish('', unique('nobody'), Buffer.alloc(1));
+    for (let index = 0; index < 20; index++) {
+      if (isPatched) sendMessage(channel, message(unique('nobody')));
+      else channel.publish('', unique('nobody'), Buffer.alloc(1));
+    }
     await nextTurn();
     await nextTurn();
 
@@ -71,8 +73,10 @@ describe('amqplib', () => {
     expect(frameBytesOf(await open(url.href))).toBe(9000);
   });
 
-  it('writes a checked message as publish() does, and counts it among the confirms', async () => {
-    const channel = await (await open()).createConfirmChannel();
+  it('writes a message as publish() does, and passes on its return and its confirm', async () => {
+    const model = await open();
+    patchConnection(model);
+    const channel = await model.createConfirmChannel();
     const { queue } = await channel.assertQueue(unique('jobs'));
     const content = Buffer.from('body');
     const properties = {
@@ -84,13 +88,14 @@ describe('amqplib', () => {
       messageId: 'id',
       timestamp: 1_700_000_000,
     };
-    const returned = once(channel, 'return');
+    const [returned, confirmed] = [once(channel, 'return'), once(channel, 'ack')];
+    const observer = await observe();
 
     for (const routingKey of [queue, unique('nobody')])
-      publishChecked(channel, { exchange: '', routingKey, mandatory: true, content, properties });
-    await new Promise((confirmed) => channel.publish('', queue, content, properties, confirmed));
+      sendMessage(channel, { exchange: '', routingKey, mandatory: true, content, properties });
+    await confirmed;
+    await observer.send(queue, content, properties);
 
-    const observer = await observe();
     const [ours, theirs] = [await observer.take(queue), await observer.take(queue)];
     expect(ours).toMatchObject({ text: 'body', properties });
     expect(ours.properties).toEqual(theirs.properties);
@@ -101,20 +106,20 @@ describe('amqplib', () => {
     const proxy = await startProxy();
     const model = await open(proxy.url);
     patchConnection(model);
-    const channel = await model.createConfirmChannel({ highWaterMark: 4 });
+    const channel = await model.createConfirmChannel();
     const socket = socketOf(model);
     const before = socket.bytesWritten;
-    const send = (bytes: number) => channel.sendToQueue(unique('nobody'), Buffer.alloc(bytes));
+    const send = (bytes: number) => sendMessage(channel, message(unique('nobody'), bytes));
 
-    expect(Array.from({ length: 20 }, () => send(100))).toContain(false);
-    expect([flushChannel(channel), socket.bytesWritten - before > 2000]).toEqual([true, true]);
+    expect(Array.from({ length: 20 }, () => send(100))).not.toContain(false);
+    expect([flushFrames(channel), socket.bytesWritten - before > 2000]).toEqual([true, true]);
 
     proxy.stall();
-    for (let count = 0; count < 32; count++) send(2 ** 20);
-    expect(flushChannel(channel)).toBe(false);
+    expect(Array.from({ length: 32 }, () => send(2 ** 20))).toContain(false);
+    expect(flushFrames(channel)).toBe(false);
     proxy.heal();
     await once(channel, 'drain');
-    await channel.waitForConfirms();
+    expect(send(100)).toBe(true);
   });
 
   it('shows a close that came with the end of the handshake, and no other', async () => {
@@ -160,11 +165,12 @@ describe('amqplib', () => {
 
   it('names the error of a publish on a connection that is closing', async () => {
     const model = await open();
+    patchConnection(model);
     const channel = await model.createChannel();
 
     const closing = model.close();
 
-    expect(() => channel.sendToQueue(unique('nobody'), Buffer.alloc(0))).toThrow(
+    expect(() => sendMessage(channel, message(unique('nobody')))).toThrow(
       expect.objectContaining({ name: 'IllegalOperationError' }),
     );
     await closing;
@@ -201,7 +207,7 @@ describe('amqp-connection-manager', () => {
   });
 });
 
-it('only amqplib-internals.ts and amqplib-check.ts use private members of the AMQP libraries', () => {
+it('only the amqplib-*.ts files use private members of the AMQP libraries', () => {
   const folder = join(import.meta.dirname, '../../../src/amqp');
   const usesInternals = /as unknown as|as any\b|as never[;,)]|@ts-|\._\w|\['_|\.emit\(|from 'amqp[\w-]+\//;
 
@@ -209,5 +215,5 @@ it('only amqplib-internals.ts and amqplib-check.ts use private members of the AM
     (name) => name.endsWith('.ts') && usesInternals.test(readFileSync(join(folder, name), 'utf8')),
   );
 
-  expect(files).toEqual(['amqplib-check.ts', 'amqplib-internals.ts']);
+  expect(files).toEqual(['amqplib-frames.ts', 'amqplib-internals.ts']);
 });

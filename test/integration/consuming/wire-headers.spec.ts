@@ -1,6 +1,7 @@
 import type { RabbitContext } from 'nestjs-warren';
 import { expect, it } from 'vitest';
 import { unique } from '../../support/index.js';
+import { sendEncoded } from '../../support/foreign-message.js';
 import { fail, range, startJobs } from './jobs-app.js';
 
 const own = (object: object, key: string) => Object.getOwnPropertyDescriptor(object, key)?.value;
@@ -103,25 +104,33 @@ it("does not route a copy by the original's CC, and keeps it in a header", async
   expect(await broker.count(unique('other'))).toBe(1);
 });
 
-it('parks a message whose headers leave no room for the failure headers, and names what it left out', async () => {
+it('keeps headers in a copy that are larger than a publish may have', async () => {
   const { consumers, broker, takeParked } = await startJobs({ retry: { delays: ['10ms'] } });
   await consumers.subscribe('jobs', fail);
+  const headers = { huge: 'x'.repeat(65_000), small: 1 };
 
-  await broker.send(unique('jobs'), 'job', { headers: { huge: 'x'.repeat(65_000), small: 1 } });
-
-  const { headers } = await takeParked();
-  expect(headers).toMatchObject({ small: 1, 'x-warren-attempts': 2, 'x-warren-dropped-headers': 'huge' });
-  expect(headers).not.toHaveProperty('huge');
-});
-
-it('adds to the names that an earlier copy left out', async () => {
-  const { consumers, broker, takeParked } = await startJobs({ retry: { delays: ['10ms'] } });
-  await consumers.subscribe('jobs', fail);
-
-  const headers = { huge: 'x'.repeat(65_000), 'x-warren-dropped-headers': 'earlier' };
   await broker.send(unique('jobs'), 'job', { headers });
 
-  expect((await takeParked()).headers['x-warren-dropped-headers']).toBe('earlier, huge');
+  expect((await takeParked()).headers).toMatchObject({ ...headers, 'x-warren-attempts': 2 });
+});
+
+it.each([
+  ['names what it left out', {}, 'huge'],
+  [
+    'adds to the names that an earlier copy left out',
+    { 'x-warren-dropped-headers': 'earlier' },
+    'earlier, huge',
+  ],
+])('parks a message whose headers fill a frame, and %s', async (_, more, dropped) => {
+  const { consumers, broker, takeParked } = await startJobs({ retry: { delays: ['10ms'] } });
+  await consumers.subscribe('jobs', fail);
+
+  await sendEncoded(unique('jobs'), { headers: { huge: 'x'.repeat(130_500), small: 1, ...more } });
+
+  const { headers } = await takeParked();
+  expect(headers).toMatchObject({ small: 1, 'x-warren-attempts': 2, 'x-warren-dropped-headers': dropped });
+  expect(headers).not.toHaveProperty('huge');
+  expect(await broker.count(unique('jobs'))).toBe(0);
 });
 
 it("handles every message of a stream, whatever offset a publisher's header claims", async () => {

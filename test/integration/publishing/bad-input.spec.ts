@@ -37,7 +37,7 @@ const badOptions: [unknown, RegExp][] = [
   [{ signal: new AbortController() }, /signal must be an AbortSignal/],
   [{ headers: new Map() }, /plain object/],
   [{ headers: { n: NaN } }, /header "n" holds a value that AMQP cannot carry/],
-  [{ headers: { n: 1n } }, /header "n"/],
+  [{ headers: { n: 2n ** 63n } }, /header "n"/],
   [{ headers: cycle }, /nested more than 32 deep/],
   [{ headers: { ['k'.repeat(256)]: 1 } }, /name is longer than 255 bytes/],
   [{ headers: { big: 'x'.repeat(60_000) } }, /headers are larger than 57344 bytes/],

@@ -1,4 +1,5 @@
 import { EventEmitter } from 'node:events';
+import { ignore } from '../../../src/util/async.js';
 
 export interface Stored {
   content: Buffer;
@@ -88,7 +89,8 @@ class FakeChannel extends EventEmitter {
         this.lastTag += 1;
         if (!this.noAck) this.unacked.set(this.lastTag, message);
         const fields = { deliveryTag: this.lastTag, redelivered, exchange: '', routingKey: 'jobs' };
-        this.receive({ ...message, fields });
+        const encoded = { decoded: properties, bytesOfHeader: ignore, bytesOfProperty: ignore };
+        this.receive({ content: message.content, properties: encoded, fields });
       }
     });
   }

@@ -57,6 +57,33 @@ describe('decoding', () => {
     expect(decode('\uFEFF[1]')).toEqual([1]);
   });
 
+  it.each(['binary', 'Binary', '8bit', '7bit'])(
+    'leaves a body with the content encoding %s to its type',
+    (coding) => {
+      expect(decode('[1]', 'application/json', coding)).toEqual([1]);
+      expect(decode(Buffer.of(0, 255), 'application/octet-stream', coding)).toEqual(Buffer.of(0, 255));
+    },
+  );
+
+  it.each([
+    ['utf-16', 'feff00680069'],
+    ['UTF-16', 'fffe68006900'],
+    ['utf-16', '68006900'],
+    ['utf-16', '00680069'],
+    ['utf-16be', '00680069'],
+    ['utf-16le', 'fffe68006900'],
+  ])('reads %s from %s', (charset, hex) => {
+    const body = Buffer.from(hex, 'hex');
+    expect(decode(body, `text/plain; charset=${charset}`)).toBe('hi');
+    expect(decode(body, 'text/plain', charset)).toBe('hi');
+  });
+
+  it('refuses UTF-16 that is cut off', () => {
+    expect(() => decode(Buffer.from('feff006800', 'hex'), 'text/plain; charset=utf-16')).toThrow(
+      'not valid UTF-16',
+    );
+  });
+
   it('takes the charset from the content type or the content encoding', () => {
     const latin = Buffer.from('é', 'latin1');
     expect(decode(latin, 'text/plain; charset=ISO-8859-1')).toBe('é');

@@ -37,12 +37,15 @@ it.each(['', 'a\0b', 'é'.repeat(32), 7])('refuses %j as the name of a table', (
 });
 
 it('restores any headers as they were stored', () => {
-  const key = fc.oneof(fc.constantFrom('$', '$base64', '$$base64', '__proto__', 'type', 'data'), fc.string());
+  const key = fc.oneof(
+    fc.constantFrom('$', '$base64', '$$base64', '$int64', '__proto__', 'type', 'data'),
+    fc.string(),
+  );
   const { table } = fc.letrec((tie) => ({
     table: fc.array(fc.tuple(key, tie('value')), { maxLength: 4 }).map(Object.fromEntries),
     value: fc.oneof(
       { maxDepth: 3 },
-      fc.oneof(fc.string({ unit: 'binary' }), fc.integer(), fc.boolean(), fc.constant(null)),
+      fc.oneof(fc.string({ unit: 'binary' }), fc.integer(), fc.bigInt(), fc.boolean(), fc.constant(null)),
       fc.uint8Array().map((bytes) => Buffer.from(bytes)),
       fc.array(tie('value'), { maxLength: 3 }),
       tie('table'),
