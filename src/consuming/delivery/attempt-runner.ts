@@ -76,7 +76,7 @@ export class AttemptRunner {
       releaseMemory();
     };
 
-    const ended = attempt.run(() => runPipeline(attempt, permit.invoke, this.deps)).then(freeSlot);
+    const ended = attempt.run(() => runPipeline(job, attempt, permit.invoke, this.deps)).then(freeSlot);
     const result = await attempt.result;
     const settlement = this.decide(job, result, permit);
     const isInPlace = settlement.kind === 'retry-in-place';

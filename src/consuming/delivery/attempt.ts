@@ -1,3 +1,4 @@
+import { inCleanAsyncContext } from '../../util/async-context.js';
 import type { Clock } from '../../util/clock.js';
 import { errorMessage } from '../../util/errors.js';
 import { type Deferred, deferred, ignore } from '../../util/async.js';
@@ -60,7 +61,7 @@ export class Attempt implements RunningAttempt {
   async run(work: (attempt: Attempt) => Promise<void>): Promise<void> {
     this.cancelTimeout = this.clock.after(this.incoming.queue.consume.timeout, () => this.timedOut());
     try {
-      await work(this);
+      await inCleanAsyncContext(() => work(this));
       if (!this.route.manualAck || !this.handlerReturned) this.setResult({ kind: 'done' });
       else if (!this.hasResult) this.awaitSettlement();
     } catch (error) {

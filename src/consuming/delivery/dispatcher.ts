@@ -5,7 +5,7 @@ import type { ConsumerState } from '../consumer-state.js';
 import { canRunInPlace } from '../settlement/decide.js';
 import { AttemptRunner } from './attempt-runner.js';
 import { type IncomingMessage, toIncomingMessage } from './incoming-message.js';
-import type { Job } from './job.js';
+import { createJob, type Job } from './job.js';
 import { Ordering, WHOLE_STREAM } from './ordering.js';
 
 /** Takes each delivery of one queue through the steps of consuming it, which `deliver` lists. */
@@ -33,7 +33,7 @@ export class Dispatcher {
   /** A step is awaited only if it has to wait: a needless `await` would let a later message overtake this one. */
   private async deliver(incoming: IncomingMessage): Promise<void> {
     const { streamOffsets, router, poisonDetector, inPlaceRetries, settler } = this.state;
-    const { delivery, attempts, stopSignal } = incoming;
+    const { delivery, stopSignal } = incoming;
 
     // 1. Streams: record the offset, and skip a message that was already handled before a reconnect.
     streamOffsets?.markReceived(delivery);
@@ -43,7 +43,7 @@ export class Dispatcher {
     // 2. Routing: find the handler for the routing key, and park the message if there is none.
     const route = router.match(incoming.routingKey);
     if (!route) return settler.parkUnhandled(incoming);
-    const job: Job = { incoming, route, attempts, orderKey: undefined, alone: false, onAttempted: ignore };
+    const job = createJob(incoming, route);
 
     // 3. Poison messages: park a message that keeps crashing the process, before anything decodes it.
     const poison = delivery.redelivered && poisonDetector.checkRedelivery(job);
@@ -69,7 +69,8 @@ export class Dispatcher {
     const isOrdered = job.orderKey !== undefined;
     if (isOrdered && !(await this.ordering.lock(job))) return;
     try {
-      // 7. Wait for the rest of a retry delay that a redelivery interrupted, and let crash suspects take turns.
+      // 7. Wait for the rest of a retry delay that a redelivery interrupted. A message that may have crashed the process
+      // also waits until it can run alone.
       const delay = isOrdered ? inPlaceRetries.restore(job) : 0;
       if (delay > 0) await sleepAtLeast(this.deps.transport.clock, delay, stopSignal);
       if (job.alone && !(await poisonDetector.waitForTurn(job))) return;

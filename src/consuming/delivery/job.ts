@@ -1,3 +1,4 @@
+import { ignore } from '../../util/async.js';
 import type { HandlerRoute } from '../handlers/handler-router.js';
 import type { IncomingMessage } from './incoming-message.js';
 
@@ -7,6 +8,8 @@ export interface Job {
   route: HandlerRoute;
   /** Messages with the same order key run one at a time. Undefined if this message needs no ordering. */
   orderKey: unknown;
+  /** The payload as it was decoded for `orderBy`. The first attempt takes it, and later ones decode afresh. */
+  decoded: { readonly payload: unknown } | undefined;
   /** True if the message must not share a batch, because it may have caused a crash or a failed batch. */
   alone: boolean;
   /** How many attempts the message has used so far. */
@@ -17,4 +20,17 @@ export interface Job {
   dueAt?: number;
   /** How many times in a row the handler has called `ctx.requeue()` on a message that is retried in place. */
   requeues?: number;
+}
+
+export function createJob(incoming: IncomingMessage, route: HandlerRoute): Job {
+  const { attempts } = incoming;
+  return {
+    incoming,
+    route,
+    attempts,
+    orderKey: undefined,
+    decoded: undefined,
+    alone: false,
+    onAttempted: ignore,
+  };
 }

@@ -5,6 +5,7 @@ import { ignore } from '../../util/async.js';
 import type { IncomingMessage } from './incoming-message.js';
 import type { Attempt } from './attempt.js';
 import { BadMessage } from './bad-message.js';
+import type { Job } from './job.js';
 import type { ConsumerDependencies } from '../consumer-dependencies.js';
 import type { ConsumeMiddleware } from '../handlers/handler.js';
 import type { RabbitContext } from '../handlers/rabbit-context.js';
@@ -15,6 +16,7 @@ export type HandlerInvoker = (payload: unknown, attempt: Attempt) => unknown;
 
 /** Runs middleware, decoding, schema validation and the handler, and waits for a returned Observable or iterable. */
 export function runPipeline(
+  job: Job,
   attempt: Attempt,
   invoke: HandlerInvoker,
   { codecs, middleware }: ConsumerDependencies,
@@ -25,7 +27,8 @@ export function runPipeline(
   const runFrom = async (index: number, finish?: (result: unknown) => Promise<void>): Promise<void> => {
     const wrap = middleware[index];
     if (wrap) return runMiddleware(wrap, attempt.ctx, () => runFrom(index + 1, finish));
-    const decoded = decode(attempt.incoming, codecs);
+    const decoded = job.decoded ? job.decoded.payload : decode(attempt.incoming, codecs);
+    job.decoded = undefined;
     const payload = schema ? await validate(schema, decoded, schemaError) : decoded;
     const result = await invoke(payload, attempt);
     if (finish) await finish(result);

@@ -11,6 +11,15 @@ import { decode, decodedSize } from './middleware-pipeline.js';
 export const WHOLE_STREAM = Symbol('stream');
 const DECODING = Symbol('decoding');
 
+/** The context that `orderBy` gets cannot settle the message, and its signal never aborts. */
+class OrderByContextOwner {
+  readonly setResult = ignore;
+
+  get signal(): AbortSignal {
+    return new AbortController().signal;
+  }
+}
+
 /** Implements `orderBy`: messages with the same order key run one at a time, in the order of delivery. */
 export class Ordering {
   constructor(
@@ -60,12 +69,15 @@ export class Ordering {
     this.locks.release(orderKey);
   }
 
-  private keyOf({ incoming, route: { handler } }: Job): string | undefined {
-    const { orderBy } = handler.options;
+  private keyOf(job: Job): string | undefined {
+    const { incoming } = job;
+    const { handler } = job.route;
     const payload = decode(incoming, this.codecs);
+    // A large payload is decoded again instead, since it has no memory reserved while it waits for its turn.
+    if (decodedSize(incoming, this.codecs) === 0) job.decoded = { payload };
     try {
-      const owner = { signal: new AbortController().signal, setResult: ignore };
-      const key = orderBy!(payload, new RabbitContext(incoming, incoming.attempts + 1, owner));
+      const ctx = new RabbitContext(incoming, incoming.attempts + 1, new OrderByContextOwner());
+      const key = handler.options.orderBy!(payload, ctx);
       // Order keys are compared as strings, so that 7 and '7' are the same key.
       return key === undefined ? undefined : String(key);
     } catch (cause) {

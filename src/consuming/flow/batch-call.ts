@@ -1,3 +1,4 @@
+import { inOwnAsyncContext } from '../../util/async-context.js';
 import type { Clock } from '../../util/clock.js';
 import { type Deferred, deferred, ignore } from '../../util/async.js';
 import type { Attempt } from '../delivery/attempt.js';
@@ -83,7 +84,7 @@ export class BatchCall {
     if (this.lastCallSize < Infinity) await this.permit.awaitRateLimit();
     const items = this.takeReady();
     try {
-      if (items.length > 0) await callHandler(items);
+      if (items.length > 0) await inOwnAsyncContext(() => callHandler(items));
       for (const { done } of items) done.resolve();
     } catch (error) {
       for (const { done } of items) done.reject(error);
