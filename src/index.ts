@@ -2,7 +2,13 @@ export type { DeadLetter } from './admin/dead-letters/dead-letter.js';
 export type { DeadLetterSelection } from './admin/dead-letters/selection.js';
 export type { DeadLetters } from './admin/dead-letters/parking-queue.js';
 export type { AsyncApiInfo } from './admin/asyncapi.js';
-export type { ExchangeConfig, QueueConfig, RabbitConfig, TopologyConfig } from './config/rabbit-config.js';
+export type {
+  ExchangeConfig,
+  QueueConfig,
+  RabbitConfig,
+  ScheduleConfig,
+  TopologyConfig,
+} from './config/rabbit-config.js';
 export type { ConsumeMiddleware, HandlerOptions, SubscribeOptions } from './consuming/handlers/handler.js';
 export { RabbitContext } from './consuming/handlers/rabbit-context.js';
 export type { Codec } from './message/codecs.js';

@@ -1,6 +1,6 @@
 // Generates schema.json from the configuration's zod schema. `npm test -- json-schema --update` writes it.
 import { z } from 'zod';
-import { exchangeSchema, queueSchema, rootSchema } from '../src/config/schema.js';
+import { exchangeSchema, queueSchema, rootSchema, scheduleSchema } from '../src/config/schema.js';
 
 type JsonSchema = z.core.JSONSchema.JSONSchema;
 
@@ -13,7 +13,12 @@ export function jsonSchema(): JsonSchema {
     $schema: 'http://json-schema.org/draft-07/schema#',
     title: 'nestjs-warren configuration',
     ...root,
-    properties: { ...root.properties, exchanges: named(exchangeSchema), queues: named(queueSchema) },
+    properties: {
+      ...root.properties,
+      exchanges: named(exchangeSchema),
+      queues: named(queueSchema),
+      schedules: named(scheduleSchema),
+    },
     // Top-level `x-` keys, such as `x-defaults`, are allowed as a place to define YAML anchors.
     patternProperties: { '^x-': {} },
     definitions: { variable: { type: 'string', pattern: '\\$\\{' } },

@@ -7,6 +7,7 @@ import { Problems } from './problems.js';
 import { moveArgumentsToKeys } from './raw-queue-arguments.js';
 import { QueueResolver } from './queue-resolver.js';
 import type { RabbitConfig, TopologyConfig } from './rabbit-config.js';
+import { resolveSchedules } from './schedule-resolver.js';
 import { rootSchema, type QueueInput, type RootInput, topologySchema } from './schema.js';
 import type { Settings } from './settings.js';
 import { readSource } from './read-source.js';
@@ -59,6 +60,7 @@ export class Configuration {
       input: omitUndefined(root.input.defaults ?? {}),
       tree: child(root.tree, 'defaults') ?? section({ path: ['defaults'] }, []),
     };
+    const messageBytes = limits?.messageBytes ?? 16 * MIB;
     const settings: Settings = {
       connection,
       declare,
@@ -71,7 +73,8 @@ export class Configuration {
       rpc: { timeout: rpc?.timeout ?? 10_000 },
       shutdown: { timeout: shutdown?.timeout ?? 25_000 },
       delays: { precision: delays?.precision ?? 1 },
-      limits: { messageBytes: limits?.messageBytes ?? 16 * MIB },
+      limits: { messageBytes },
+      schedules: resolveSchedules(child(root.tree, 'schedules'), definitions, { messageBytes }, problems),
       ...resolveTopology(definitions, defaults, declare, problems),
     };
     // The environment is wrapped in a function so that logging a Configuration does not print its secrets.

@@ -42,6 +42,26 @@ export interface RabbitConfig extends TopologyConfig {
   };
   /** Settings that every queue inherits, if its queue type supports them. */
   readonly defaults?: Omit<QueueConfig, 'name' | 'bindings'>;
+  /** Recurring messages, by a key that is part of their message ids. They need `OutboxModule`. */
+  readonly schedules?: Readonly<Record<string, ScheduleConfig | undefined>>;
+}
+
+/** A recurring message. It needs either `exchange` or `queue`. */
+export interface ScheduleConfig {
+  /** A cron expression of five fields, or six with seconds first. */
+  readonly cron: string;
+  /** An IANA time zone, such as `Europe/Berlin`. Default: `UTC`. */
+  readonly timeZone?: string;
+  /** The key of the exchange to publish to, with `routingKey`. */
+  readonly exchange?: string;
+  readonly routingKey?: string;
+  /** The key of the queue to send to. */
+  readonly queue?: string;
+  /** Default: `{}`. */
+  readonly payload?: unknown;
+  readonly headers?: Readonly<Record<string, unknown>>;
+  /** What to send for times that passed during downtime: the latest, none, or the latest 1,000. Default: `once`. */
+  readonly missed?: 'once' | 'skip' | 'all';
 }
 
 /** Needs exactly one of `url`, `urls` and `host`. Set in code, it replaces the file's address and credentials. */

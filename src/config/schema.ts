@@ -122,7 +122,19 @@ export const exchangeSchema = is.keys({
   arguments: is.table.optional(),
 });
 
-/** The `exchanges` or `queues` section. Any key is allowed, and each entry is validated separately later. */
+/** `cron` and the destination are required. The resolver checks that, so that it can report the other problems too. */
+export const scheduleSchema = is.keys({
+  cron: is.shortText.optional(),
+  timeZone: is.name.optional(),
+  exchange: is.name.optional(),
+  routingKey: is.shortText.optional(),
+  queue: is.name.optional(),
+  payload: z.unknown().optional(),
+  headers: is.table.optional(),
+  missed: is.oneOf('once', 'skip', 'all').optional(),
+});
+
+/** The `exchanges`, `queues` or `schedules` section. Any key is allowed, and each entry is validated separately later. */
 const namedEntries = z
   .custom(isPlainObject, 'is not a section; write each name as a key, with no "- " before it')
   .optional();
@@ -134,6 +146,7 @@ export const topologySchema = is.keys(topologyKeys);
 export const rootSchema = is.keys({
   connection: connection.optional(),
   ...topologyKeys,
+  schedules: namedEntries,
   defaults: is.keys(inheritableKeys).optional(),
   declare: is.boolean.optional(),
   prefix: is.text
@@ -160,5 +173,6 @@ export type ConnectionInput = z.output<typeof connection>;
 export type TlsInput = z.output<typeof tls>;
 export type ExchangeInput = z.output<typeof exchangeSchema>;
 export type QueueInput = z.output<typeof queueSchema>;
+export type ScheduleInput = z.output<typeof scheduleSchema>;
 export type BindingInput = z.output<typeof binding>;
 export type RetryInput = z.output<typeof retry>;

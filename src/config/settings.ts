@@ -16,6 +16,19 @@ export interface Settings {
   readonly limits: { readonly messageBytes: number };
   readonly exchanges: readonly ExchangeSettings[];
   readonly queues: readonly QueueSettings[];
+  readonly schedules: readonly ScheduleSettings[];
+}
+
+/** A recurring message. Its address is as `publish` takes it: configuration keys, and `''` as the exchange for a queue. */
+export interface ScheduleSettings {
+  readonly key: string;
+  readonly cron: string;
+  readonly timeZone: string;
+  readonly exchange: string;
+  readonly routingKey: string;
+  readonly payload: unknown;
+  readonly headers: Arguments;
+  readonly missed: 'once' | 'skip' | 'all';
 }
 
 export interface ConnectionSettings {

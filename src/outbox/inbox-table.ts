@@ -1,4 +1,5 @@
 import type { PoolClient } from 'pg';
+import type { DatabaseClock } from '../postgres/database-clock.js';
 import { queryRows, type SqlTransaction, unreadableResult } from '../postgres/transactions.js';
 import { qualifiedName } from '../postgres/versioned-tables.js';
 import { errorMessage, RabbitError } from '../util/errors.js';
@@ -13,7 +14,10 @@ export class InboxTable {
   private readonly name: string;
   private readonly retention: number;
 
-  constructor(settings: OutboxSettings) {
+  constructor(
+    settings: OutboxSettings,
+    private readonly clock: DatabaseClock,
+  ) {
     this.name = qualifiedName(settings.schema, settings.inboxTable);
     this.retention = settings.retention;
   }
@@ -39,7 +43,8 @@ export class InboxTable {
     const rows = await queryRows<object>(
       tx,
       `WITH recorded AS (
-         INSERT INTO ${this.name} (format, queue, message_id) VALUES (${FORMAT}, $1, $2)
+         INSERT INTO ${this.name} (format, queue, message_id, handled_at)
+         VALUES (${FORMAT}, $1, $2, ${this.clock.now()})
          ON CONFLICT DO NOTHING RETURNING format)
        SELECT CASE WHEN EXISTS (SELECT FROM recorded) THEN 'new' ELSE 'duplicate' END AS outcome`,
       [queue, messageId],
@@ -53,7 +58,7 @@ export class InboxTable {
   async deleteExpired(client: PoolClient): Promise<boolean> {
     const { rowCount } = await client.query(
       `DELETE FROM ${this.name} WHERE ctid = ANY(ARRAY(
-         SELECT ctid FROM ${this.name} WHERE handled_at < now() - $1::float8 * interval '1 ms'
+         SELECT ctid FROM ${this.name} WHERE handled_at < ${this.clock.statementStart()} - $1::float8 * interval '1 ms'
          ORDER BY handled_at LIMIT $2 FOR UPDATE SKIP LOCKED))`,
       [this.retention, CLEANUP_BATCH_ROWS],
     );

@@ -1,24 +1,29 @@
 import type { Pool } from 'pg';
 import { z } from 'zod';
-import { boolean, duration, keys } from '../config/value-schemas.js';
+import { boolean, duration, integer, keys } from '../config/value-schemas.js';
 import { printable } from '../message/message.js';
 import type { Duration } from '../util/duration.js';
 import { RabbitError } from '../util/errors.js';
 
 /** The schema and table names. They are quoted in SQL, so they are case-sensitive. */
 export interface OutboxTableNames {
-  /** The PostgreSQL schema of both tables. Default: `public`. */
+  /** The PostgreSQL schema of the tables. Default: `public`. */
   readonly schema?: string;
-  /** The table of messages that wait to be published. Default: `warren_outbox`. */
+  /** The table of messages that wait to be published. The schedule tables are named after it. Default: `warren_outbox`. */
   readonly outboxTable?: string;
   /** The table of handled message ids. Default: `warren_inbox`. */
   readonly inboxTable?: string;
 }
 
+export interface OutboxSqlOptions extends OutboxTableNames {
+  /** Which migration step to return. 1, the default, creates the outbox and the inbox. 2 adds the schedule tables. */
+  readonly step?: 1 | 2;
+}
+
 export interface OutboxModuleOptions extends OutboxTableNames {
   /** A `pg` pool for the database that the app's own transactions use. The module never closes it. */
   readonly pool: Pool;
-  /** Whether start-up creates missing tables. If false, create them in a migration with `outboxSql()`. Default: true. */
+  /** Whether the module creates missing tables. If false, create them in a migration with `outboxSql()`. Default: true. */
   readonly createTables?: boolean;
   /** Whether this instance publishes outbox rows. If false, it only writes them for other instances. Default: true. */
   readonly relay?: boolean;
@@ -36,7 +41,7 @@ export type OutboxSettings = Required<OutboxModuleOptions> & {
 };
 
 /** PostgreSQL silently truncates identifiers that are longer than this. */
-const MAX_NAME_BYTES = 63;
+export const MAX_NAME_BYTES = 63;
 
 const INVALID_NAME = `is not a valid name; use 1 to ${MAX_NAME_BYTES} bytes of text`;
 const name = z
@@ -65,8 +70,8 @@ export function parseOutboxOptions(options: OutboxModuleOptions): OutboxSettings
   return check('OutboxModule', OPTIONS, options);
 }
 
-export function parseTableNames(names: OutboxTableNames): Required<OutboxTableNames> {
-  return check('outboxSql', keys(NAMES), names);
+export function parseSqlOptions(options: OutboxSqlOptions): Required<OutboxTableNames> & { step: number } {
+  return check('outboxSql', keys({ ...NAMES, step: integer(1, 2).default(1) }), options);
 }
 
 function check<T extends Required<OutboxTableNames>>(

@@ -1,5 +1,7 @@
-import type { PoolClient } from 'pg';
+import type { Pool, PoolClient } from 'pg';
 import type { OutgoingMessage } from '../message/message.js';
+import { DatabaseClock } from '../postgres/database-clock.js';
+import { runStatement } from '../postgres/single-statement.js';
 import type { SqlTransaction } from '../postgres/transactions.js';
 import { qualifiedName } from '../postgres/versioned-tables.js';
 import type { OutboxSettings } from './outbox-options.js';
@@ -44,34 +46,50 @@ export interface OutboxCounts {
 export class OutboxTable {
   readonly name: string;
   private readonly notifies: boolean;
+  private readonly pool: Pool;
 
-  constructor(settings: OutboxSettings) {
+  constructor(
+    settings: OutboxSettings,
+    private readonly clock: DatabaseClock = new DatabaseClock(),
+  ) {
+    this.pool = settings.pool;
     this.name = qualifiedName(settings.schema, settings.outboxTable);
     this.notifies = settings.listen;
   }
 
   async insert(tx: SqlTransaction, message: OutgoingMessage, delay: number): Promise<void> {
     const { exchange, routingKey, mandatory, properties, content } = message;
+    const now = this.clock.now();
     const insert = `
-      INSERT INTO ${this.name} (format, exchange, routing_key, mandatory, properties, body, deliver_at)
-      VALUES (${FORMAT}, $1, $2, $3, $4::text::json, $5, clock_timestamp() + $6::float8 * interval '1 ms')`;
+      INSERT INTO ${this.name}
+        (format, exchange, routing_key, mandatory, properties, body, deliver_at, written_at, next_attempt_at)
+      VALUES (${FORMAT}, $1, $2, $3, $4::text::json, $5, ${now} + $6::float8 * interval '1 ms', ${now}, ${now})`;
     const values = [exchange, routingKey, mandatory, storeProperties(properties), content, delay || null];
     // Prisma cannot read the `void` that pg_notify returns.
     const insertAndNotify = `WITH written AS (${insert}) SELECT pg_notify('${NOTIFY_CHANNEL}', $7)::text`;
     await (this.notifies ? tx.query(insertAndNotify, [...values, this.name]) : tx.query(insert, values));
   }
 
+  /** The milliseconds until the next row is due, which are 0 or fewer if it is. Undefined if the table is empty. */
+  async nextDueIn(signal: AbortSignal): Promise<number | undefined> {
+    const statement = `SELECT ${this.clock.millisecondsUntil(this.dueAt())} AS wait
+      FROM ${this.name} ORDER BY ${this.dueAt()} LIMIT 1`;
+    const options = { signal, indexScans: !this.clock.isVirtual };
+    const [row] = await runStatement<{ wait: string }>(this.pool, statement, options);
+    return row && Number(row.wait);
+  }
+
   /** Locks the next due rows, skipping those locked by other relays. The last row may exceed `limit.bytes`. */
   async lockDueRows(client: PoolClient, limit: { rows: number; bytes: number }): Promise<OutboxRow[]> {
     const { rows } = await client.query<OutboxRow>(
       `WITH due AS (
-         SELECT *, ctid::text AS row_ctid FROM ${this.name} WHERE next_attempt_at <= now()
+         SELECT *, ctid::text AS row_ctid FROM ${this.name} WHERE ${this.dueAt()} <= ${this.clock.statementStart()}
          ORDER BY next_attempt_at, id LIMIT $1 FOR UPDATE SKIP LOCKED
        ), sized AS (
          SELECT *, sum(octet_length(body)) OVER (ORDER BY next_attempt_at, id) AS bytes FROM due
        )
        SELECT id::text, row_ctid AS ctid, format, exchange, routing_key AS "routingKey", mandatory, properties::text,
-         body, attempts, greatest(ceil(extract(epoch FROM deliver_at - clock_timestamp()) * 1000), 0)::text AS delay
+         body, attempts, greatest(ceil(extract(epoch FROM deliver_at - ${this.clock.now()}) * 1000), 0)::text AS delay
        FROM sized WHERE bytes - octet_length(body) < $2
        ORDER BY sized.next_attempt_at, sized.id`,
       [limit.rows, limit.bytes],
@@ -88,7 +106,7 @@ export class OutboxTable {
     if (rows.length === 0) return;
     await client.query(
       `UPDATE ${this.name} AS outbox
-       SET attempts = attempts + 1, last_error = error, next_attempt_at = clock_timestamp() + delay * interval '1 ms'
+       SET attempts = attempts + 1, last_error = error, next_attempt_at = ${this.clock.now()} + delay * interval '1 ms'
        FROM unnest($1::tid[], $2::float8[], $3::text[]) AS failed (row_ctid, delay, error)
        WHERE outbox.ctid = row_ctid AND outbox.ctid = ANY($1::tid[])`,
       [rows.map(({ ctid }) => ctid), rows.map(({ delay }) => delay), rows.map(({ error }) => error)],
@@ -96,14 +114,22 @@ export class OutboxTable {
   }
 
   /** Counts the outbox's backlog. This scans the whole table. */
-  async count(client: PoolClient): Promise<OutboxCounts> {
-    const { rows } = await client.query<Record<keyof OutboxCounts, string>>(
+  async count(signal: AbortSignal): Promise<OutboxCounts> {
+    const rows = await runStatement<Record<keyof OutboxCounts, string>>(
+      this.pool,
       `SELECT count(*)::text AS backlog, (count(*) FILTER (WHERE attempts > 0))::text AS refused,
-         greatest(round(extract(epoch FROM clock_timestamp() - min(written_at)) * 1000), 0)::text AS "oldestAge"
+         greatest(round(extract(epoch FROM ${this.clock.now()} - min(written_at)) * 1000), 0)::text AS "oldestAge"
        FROM ${this.name}`,
+      { signal },
     );
     const { backlog, refused, oldestAge } = rows[0]!;
     return { backlog: Number(backlog), refused: Number(refused), oldestAge: Number(oldestAge) };
+  }
+
+  /** In virtual time a new row is due whatever its timestamp, which a test's own SQL may have taken from the real clock. */
+  private dueAt(): string {
+    if (!this.clock.isVirtual) return 'next_attempt_at';
+    return `(CASE WHEN attempts = 0 THEN ${this.clock.now()} ELSE next_attempt_at END)`;
   }
 }
 

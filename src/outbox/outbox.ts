@@ -8,14 +8,23 @@ import {
   invalidMessage,
   parseCall,
   PreparedPublish,
+  type PublishCall,
   type PublisherDependencies,
 } from '../publishing/prepare.js';
-import type { PublishOptions, PublishResult } from '../publishing/publish-options.js';
+import type { PublishResult } from '../publishing/publish-options.js';
 import type { CallLimits } from '../transport/transport.js';
 import { deferred } from '../util/async.js';
 import { systemClock } from '../util/clock.js';
 import { onDeadline } from '../util/deadline.js';
 import { abortedError, RabbitError } from '../util/errors.js';
+import {
+  checkScheduleId,
+  checkScheduleTime,
+  type OutboxPublishOptions,
+  type ScheduleFilter,
+  type ScheduleTime,
+} from './schedules/schedule-input.js';
+import type { ScheduledMessage, Schedules } from './schedules/schedules.js';
 
 type Write = (tx: SqlTransaction, message: OutgoingMessage, delay: number) => Promise<void>;
 
@@ -24,18 +33,20 @@ export class Outbox {
   readonly #pool: Pool;
   readonly #dependencies: PublisherDependencies;
   readonly #write: Write;
+  readonly #schedules: Schedules;
 
   /** @internal */
-  constructor(pool: Pool, dependencies: PublisherDependencies, write: Write) {
+  constructor(pool: Pool, dependencies: PublisherDependencies, write: Write, schedules: Schedules) {
     this.#pool = pool;
     this.#dependencies = dependencies;
     this.#write = write;
+    this.#schedules = schedules;
   }
 
   /**
    * Validates and encodes the message like `RabbitClient.publish`, and writes it to the outbox table in `tx`. After the
    * commit it is published at least once, always with the same id. A delay counts from this call. Await this call
-   * before committing, and roll back if it fails.
+   * before committing, and roll back if it fails. With a `scheduleId`, the message can be cancelled until it is due.
    *
    * @throws `INVALID_MESSAGE`; `NOT_SENT` if validation or middleware times out; `UNCONFIRMED` if the database write
    * times out; `ABORTED` if the signal aborts; or any error from `tx`.
@@ -45,18 +56,20 @@ export class Outbox {
     exchange: ExchangeKey,
     routingKey: string,
     payload: unknown,
-    options?: PublishOptions,
+    options?: OutboxPublishOptions,
   ): Promise<PublishResult>;
   /** Publishes to the contract's exchange and routing key. A payload that fails its schema is `INVALID_MESSAGE`. */
   publish<Payload>(
     tx: SqlTransaction,
     contract: MessageContract<Payload, unknown>,
     payload: NoInfer<Payload>,
-    options?: PublishOptions,
+    options?: OutboxPublishOptions,
   ): Promise<PublishResult>;
-  async publish(tx: SqlTransaction, ...args: CallArguments<PublishOptions>): Promise<PublishResult> {
+  async publish(tx: SqlTransaction, ...args: CallArguments<OutboxPublishOptions>): Promise<PublishResult> {
     checkTransaction(tx);
-    const publish = new PreparedPublish(this.#dependencies, parseCall(args));
+    const call = parseCall(args);
+    if (call.options.scheduleId !== undefined) return this.#schedule(tx, call);
+    const publish = new PreparedPublish(this.#dependencies, call);
     const { message, delay } = publish;
     return publish.send((_, limits) => writeRow(message, limits, () => this.#write(tx, message, delay)));
   }
@@ -66,9 +79,37 @@ export class Outbox {
     tx: SqlTransaction,
     queue: QueueKey,
     payload: unknown,
-    options?: PublishOptions,
+    options?: OutboxPublishOptions,
   ): Promise<PublishResult> {
     return this.publish(tx, '', queue, payload, options);
+  }
+
+  /**
+   * Cancels the message that waits under `scheduleId`. Resolves to true if, once `tx` commits, it will never be sent.
+   * Resolves to false if none was waiting: it was never written, was cancelled before, or is sent or about to be.
+   *
+   * @throws `INVALID_MESSAGE` for a bad id, or any error from `tx`.
+   */
+  async cancel(tx: SqlTransaction, scheduleId: string): Promise<boolean> {
+    checkTransaction(tx);
+    return this.#schedules.cancel(tx, checkScheduleId(scheduleId));
+  }
+
+  /**
+   * Gives the message that waits under `scheduleId` a new time, and keeps its `messageId`. A `delay` counts from this
+   * call. Resolves to true if, once `tx` commits, it is sent at the new time only, and to false if none was waiting.
+   *
+   * @throws `INVALID_MESSAGE` for a bad id or time, or any error from `tx`.
+   */
+  async reschedule(tx: SqlTransaction, scheduleId: string, time: ScheduleTime): Promise<boolean> {
+    checkTransaction(tx);
+    const due = checkScheduleTime(time, this.#dependencies.clock.now());
+    return this.#schedules.reschedule(tx, checkScheduleId(scheduleId), due);
+  }
+
+  /** Lists the committed messages that wait under a `scheduleId`, the earliest first. It uses a pool connection. */
+  scheduled(filter?: ScheduleFilter): Promise<ScheduledMessage[]> {
+    return this.#schedules.list(filter);
   }
 
   /**
@@ -77,6 +118,22 @@ export class Outbox {
    */
   transaction<T>(work: (tx: PoolClient) => T | Promise<T>): Promise<T> {
     return inTransaction(this.#pool, { begin: 'BEGIN', signal: new AbortController().signal }, work);
+  }
+
+  #schedule(tx: SqlTransaction, call: PublishCall<OutboxPublishOptions>): Promise<PublishResult> {
+    const {
+      scheduleId,
+      deliverAt,
+      delay = deliverAt === undefined ? 0 : undefined,
+      ...options
+    } = call.options;
+    const id = checkScheduleId(scheduleId);
+    const due = checkScheduleTime({ delay, deliverAt }, this.#dependencies.clock.now());
+    const publish = new PreparedPublish(this.#dependencies, { ...call, options });
+    const { message } = publish;
+    return publish.send((_, limits) =>
+      writeRow(message, limits, () => this.#schedules.write(tx, id, message, due)),
+    );
   }
 }
 

@@ -1,5 +1,6 @@
 import type { Pool, PoolClient } from 'pg';
 import { printable } from '../message/message.js';
+import type { NextPoll } from '../postgres/polling-task.js';
 import { DATABASE_TIMEOUT } from '../postgres/pool.js';
 import { BEGIN_WITH_INDEX_SCANS, inTimedTransaction } from '../postgres/transactions.js';
 import { checkAndRoute } from '../publishing/prepare.js';
@@ -36,8 +37,13 @@ export class Relay {
   ) {}
 
   /** Publishes one batch of rows, and resolves to the ms to wait before the next batch. */
-  async run(stopped: AbortSignal): Promise<number> {
+  async run(stopped: AbortSignal, expectsWork: boolean): Promise<NextPoll> {
     if (!this.brokerIsUp()) return BROKER_CHECK_INTERVAL;
+    // A routine poll costs one query instead of a transaction. Virtual time needs to know when a refused row is due.
+    if (!expectsWork || this.runtime.transport.clock.virtual) {
+      const dueIn = await this.table.nextDueIn(stopped);
+      if (dueIn === undefined || dueIn > 0) return { pause: this.settings.pollInterval, dueIn };
+    }
     const timeout = this.runtime.plan.settings.publish.timeout + DATABASE_TIMEOUT;
     // Asynchronous commit is safe here, because a delete that is lost in a crash only causes a duplicate publish.
     const begin = `${BEGIN_WITH_INDEX_SCANS}; SET LOCAL synchronous_commit = off`;
@@ -107,7 +113,7 @@ export class Relay {
     }
   }
 
-  private brokerIsUp(): boolean {
+  brokerIsUp(): boolean {
     return this.runtime.transport.status().some(({ role, state }) => role === 'publisher' && state === 'up');
   }
 }

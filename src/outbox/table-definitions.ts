@@ -1,5 +1,11 @@
-import { prepareTables, qualifiedName } from '../postgres/versioned-tables.js';
-import { type OutboxSettings, type OutboxTableNames, parseTableNames } from './outbox-options.js';
+import { prepareTables, qualifiedName, type Table } from '../postgres/versioned-tables.js';
+import {
+  type OutboxSettings,
+  type OutboxSqlOptions,
+  type OutboxTableNames,
+  parseSqlOptions,
+} from './outbox-options.js';
+import { scheduleTables } from './schedules/definitions.js';
 
 /** The format version of the outbox and inbox tables and their rows, which must stay readable across upgrades. */
 export const FORMAT = 1;
@@ -36,14 +42,21 @@ type TableKey = keyof typeof DEFINITIONS;
 
 const TABLE_KEYS = Object.keys(DEFINITIONS) as TableKey[];
 
-/** Returns the SQL that creates the outbox and inbox tables in an existing schema, for use in your own migration. */
-export function outboxSql(names: OutboxTableNames = {}): string {
-  const checked = parseTableNames(names);
-  return TABLE_KEYS.map((key) => DEFINITIONS[key](qualifiedName(checked.schema, checked[key]))).join('\n');
+/** The migration steps. A step only adds objects and never changes, so that earlier releases keep running after it. */
+const STEPS = [outboxAndInboxTables, scheduleTables];
+
+/** Returns the SQL of one migration step, for an existing schema. Run each step once, in order. */
+export function outboxSql(options: OutboxSqlOptions = {}): string {
+  const { step, ...names } = parseSqlOptions(options);
+  const tables = STEPS[step - 1]!(names);
+  return tables.map(({ name, createSql }) => createSql(qualifiedName(names.schema, name))).join('\n');
+}
+
+function outboxAndInboxTables(names: Required<OutboxTableNames>): Table[] {
+  return TABLE_KEYS.map((key) => ({ option: key, name: names[key], createSql: DEFINITIONS[key] }));
 }
 
 export function prepareOutboxTables(settings: OutboxSettings, timeout: number): Promise<void> {
-  const tables = TABLE_KEYS.map((key) => ({ option: key, name: settings[key], createSql: DEFINITIONS[key] }));
   const owner = { moduleName: 'OutboxModule', sqlFunction: 'outboxSql()', format: FORMAT };
-  return prepareTables({ ...settings, ...owner, timeout }, tables);
+  return prepareTables({ ...settings, ...owner, timeout }, outboxAndInboxTables(settings));
 }

@@ -7,14 +7,13 @@ const CHECK_INTERVAL = 15_000;
 
 interface ListenOptions {
   readonly channel: string;
-  readonly payload: string;
-  /** Called for each matching NOTIFY, and whenever listening starts on a new connection. */
-  readonly onNotification: () => void;
+  /** By payload: a function to call for each such NOTIFY, and whenever listening starts on a new connection. */
+  readonly callbacks: ReadonlyMap<string, () => void>;
   /** Called when the listening connection fails. The next `run` opens a new one. */
   readonly onLost: () => void;
 }
 
-/** Holds one pool connection to LISTEN on a PostgreSQL channel for notifications with a given payload. */
+/** Holds one pool connection to LISTEN on a PostgreSQL channel for notifications with given payloads. */
 export class NotificationListener {
   private connection: PooledClient | undefined;
 
@@ -40,12 +39,12 @@ export class NotificationListener {
   }
 
   private async listen(signal: AbortSignal): Promise<void> {
-    const { channel, payload, onNotification, onLost } = this.options;
+    const { channel, callbacks, onLost } = this.options;
     const isNew = !this.connection;
     const { client } = (this.connection ??= await acquireClient(this.pool, signal, onLost));
-    if (isNew) client.on('notification', (message) => message.payload === payload && onNotification());
+    if (isNew) client.on('notification', ({ payload = '' }) => callbacks.get(payload)?.());
     await unlessAborted(client.query(`LISTEN ${channel}`), signal);
     // Notifications that were sent before LISTEN took effect are lost, so behave as if one had arrived.
-    if (isNew) onNotification();
+    if (isNew) for (const callback of callbacks.values()) callback();
   }
 }

@@ -1,9 +1,18 @@
 import { backoff, ignore, onAbort, sharedAbortController, sleep } from '../util/async.js';
-import { systemClock } from '../util/clock.js';
+import { type Clock, systemClock } from '../util/clock.js';
 import { describeDatabaseError } from './pool.js';
 
-/** One run of a background task. It resolves to the ms to wait before the next run, and must end when `signal` aborts. */
-export type Poll = (stopped: AbortSignal) => Promise<number>;
+/**
+ * The real milliseconds to pause before the next poll. `dueIn` ends the pause early: it is the time until known work is
+ * due, on the app's clock, which is virtual under a `MemoryBroker`.
+ */
+export type NextPoll = number | { readonly pause: number; readonly dueIn: number | undefined };
+
+/**
+ * One run of a background task. It must end when `stopped` aborts. `expectsWork` is false for a routine poll, and true
+ * after a `wake()` or a pause of 0.
+ */
+export type Poll = (stopped: AbortSignal, expectsWork: boolean) => Promise<NextPoll>;
 
 /** Runs a database poll in a loop until it is stopped, with exponential backoff while the poll fails. */
 export class PollingTask {
@@ -18,6 +27,7 @@ export class PollingTask {
   constructor(
     private readonly poll: Poll,
     private readonly afterPoll: () => void,
+    private readonly clock: Clock,
   ) {}
 
   start(): void {
@@ -40,7 +50,7 @@ export class PollingTask {
   async stopAfterFinalPoll(deadline: AbortSignal): Promise<void> {
     await this.stop(deadline);
     if (this.running && this.failure === undefined)
-      await this.abortAtDeadline(deadline, () => this.poll(this.aborted.signal).then(ignore, ignore));
+      await this.abortAtDeadline(deadline, () => this.poll(this.aborted.signal, true).then(ignore, ignore));
   }
 
   private async abortAtDeadline(deadline: AbortSignal, work: () => Promise<void> | undefined): Promise<void> {
@@ -51,11 +61,13 @@ export class PollingTask {
   }
 
   private async repeat(): Promise<void> {
-    for (let failures = 0; !this.stopping.signal.aborted;) {
+    for (let failures = 0, pause = 0; !this.stopping.signal.aborted;) {
+      const expectsWork = pause === 0 || this.woken.signal.aborted;
       if (this.woken.signal.aborted) this.woken = new AbortController();
-      let pause: number;
+      let dueIn: number | undefined;
       try {
-        pause = await this.poll(this.aborted.signal);
+        const next = await this.poll(this.aborted.signal, expectsWork);
+        ({ pause, dueIn } = typeof next === 'number' ? { pause: next, dueIn: undefined } : next);
         failures = 0;
         this.failure = undefined;
       } catch (error) {
@@ -64,7 +76,9 @@ export class PollingTask {
       }
       if (this.stopping.signal.aborted) return;
       this.afterPoll();
+      const cancel = dueIn === undefined ? ignore : this.clock.after(Math.max(dueIn, 0), () => this.wake());
       if (pause > 0) await sleep(systemClock, pause, (failures > 0 ? this.stopping : this.woken).signal);
+      cancel();
     }
   }
 }

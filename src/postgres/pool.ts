@@ -13,6 +13,11 @@ export interface PooledClient {
   readonly release: (clean: boolean) => void;
 }
 
+/** Whether a connection can be acquired now, without waiting for someone to release one. */
+export function hasFreeConnection(pool: Pool): boolean {
+  return pool.waitingCount < pool.idleCount + pool.options.max - pool.totalCount;
+}
+
 export async function acquireClient(
   pool: Pool,
   signal: AbortSignal,

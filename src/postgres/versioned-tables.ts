@@ -5,7 +5,7 @@ import { describeDatabaseError } from './pool.js';
 import { inTimedTransaction } from './transactions.js';
 
 /** The advisory lock that stops instances from creating tables at the same time. The key is "warren" in ASCII. */
-const CREATION_LOCK = 0x77617272656e;
+export const CREATION_LOCK = 0x77617272656e;
 
 /** PostgreSQL's error codes for a wrong user, password or database, and for a missing privilege. */
 const ACCESS_DENIED_CODES = /^(28...|3D000|42501)$/;
@@ -19,14 +19,14 @@ const SELECT_FORMAT = `
   LEFT JOIN pg_attrdef d ON d.adrelid = c.oid AND d.adnum = a.attnum
   WHERE n.nspname = $1 AND c.relname = $2`;
 
-interface Table {
+export interface Table {
   readonly name: string;
   /** The module option that sets the table's name, for error messages. */
   readonly option: string;
   readonly createSql: (qualifiedName: string) => string;
 }
 
-interface TableSettings {
+export interface TableSettings {
   readonly pool: Pool;
   readonly schema: string;
   readonly format: number;
@@ -60,11 +60,20 @@ export async function prepareTables(settings: TableSettings, tables: readonly Ta
   }
 }
 
+export function missingTable(settings: TableSettings, table: Table): RabbitError {
+  const problem = `does not exist. Create it with ${settings.sqlFunction}, or leave createTables on`;
+  return tableMismatch(settings, table, problem);
+}
+
+function tableMismatch({ moduleName, schema }: TableSettings, table: Table, problem: string): RabbitError {
+  const message = `${moduleName}: the table ${qualifiedName(schema, table.name)} ${problem}.`;
+  return new RabbitError('TOPOLOGY_MISMATCH', printable(message));
+}
+
 async function prepareTable(client: PoolClient, settings: TableSettings, table: Table): Promise<void> {
-  const { schema, format, moduleName, sqlFunction } = settings;
+  const { schema, format, sqlFunction } = settings;
   const name = qualifiedName(schema, table.name);
-  const mismatch = (problem: string): RabbitError =>
-    new RabbitError('TOPOLOGY_MISMATCH', printable(`${moduleName}: the table ${name} ${problem}.`));
+  const mismatch = (problem: string): RabbitError => tableMismatch(settings, table, problem);
   type Found = { format: string | null; isPartitioned: boolean };
   const [found] = (await client.query<Found>(SELECT_FORMAT, [schema, table.name])).rows;
   // Rows are deleted by their `ctid`, which is not unique across the partitions of a partitioned table.
@@ -78,8 +87,7 @@ async function prepareTable(client: PoolClient, settings: TableSettings, table: 
     throw mismatch(
       `has format ${found.format}, not ${format}. Use the release of nestjs-warren that created it`,
     );
-  if (!settings.createTables)
-    throw mismatch(`does not exist. Create it with ${sqlFunction}, or leave createTables on`);
+  if (!settings.createTables) throw missingTable(settings, table);
 
   // CREATE SCHEMA IF NOT EXISTS would need the CREATE privilege even when the schema exists.
   const schemas = await client.query('SELECT FROM pg_namespace WHERE nspname = $1', [schema]);

@@ -46,7 +46,12 @@ export function buildMessage(
 }
 
 /** The delay in milliseconds from the `delay` or `deliverAt` option, or 0 to send the message now. */
-export function delayOf({ delay, deliverAt, expiration }: PublishOptions, now: number): number {
+export function delayOf(options: PublishOptions & { readonly scheduleId?: unknown }, now: number): number {
+  const { delay, deliverAt, expiration, scheduleId } = options;
+  if (scheduleId !== undefined)
+    throw new TypeError(
+      'only the outbox can cancel a message; pass scheduleId to outbox.publish or outbox.send',
+    );
   if (delay === undefined && deliverAt === undefined) return 0;
   if (delay !== undefined && deliverAt !== undefined)
     throw new TypeError('give delay or deliverAt, not both');
@@ -97,7 +102,7 @@ function durationOption(name: string, value: Duration | undefined): number | und
   return duration;
 }
 
-function timeOf(deliverAt: PublishOptions['deliverAt']): number {
+export function timeOf(deliverAt: PublishOptions['deliverAt']): number {
   // A ten-digit timestamp is almost surely in seconds. Read as milliseconds it is in 1970, so nothing would be delayed.
   if (typeof deliverAt === 'number' && deliverAt >= 1e9 && deliverAt < 1e10) {
     throw new TypeError('deliverAt looks like seconds since the epoch; multiply it by 1000');

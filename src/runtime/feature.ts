@@ -3,6 +3,8 @@ import type { Listener } from './middleware.js';
 
 /** An optional part of the package, such as the outbox. It plugs in by adding itself to `Runtime.features`. */
 export interface Feature {
+  /** True for the feature that sends the configuration's `schedules`. Start-up fails if they have none. */
+  readonly sendsSchedules?: boolean;
   /** Runs after the `onModuleInit` hooks of the app's modules, such as migrations. A rejection fails start-up. */
   prepare?(): Promise<void>;
   /** Starts the feature's background work, once the consumers have started. */

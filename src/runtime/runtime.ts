@@ -128,6 +128,13 @@ export class Runtime {
   }
 
   async prepareFeatures(): Promise<void> {
+    if (this.plan.settings.schedules.length > 0 && !this.features.some((each) => each.sendsSchedules)) {
+      throw new RabbitError(
+        'INVALID_CONFIG',
+        `The configuration of the connection "${this.name}" has schedules, which need OutboxModule on that connection. ` +
+          'Import OutboxModule.forRoot({ pool }) from nestjs-warren/outbox, or remove the schedules.',
+      );
+    }
     for (const feature of this.features) await feature.prepare?.();
   }
 

@@ -1,5 +1,6 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { deferred, ignore } from '../util/async.js';
+import type { VirtualTime } from '../util/clock.js';
 import { clearTimeout, setImmediate, setTimeout } from './real-timers.js';
 
 /** One message that a handler is processing. */
@@ -22,11 +23,29 @@ export interface QueueRuns {
  * doing real I/O, so it counts as busy unless it is known to be waiting for the broker.
  */
 export class IdleTracker {
-  readonly queues = new Set<QueueRuns>();
+  /** The polls of the outbox and the schedules. They are tracked like the handlers of one more queue. */
+  readonly background: QueueRuns = { queue: '', runs: new Set(), calls: () => Infinity };
+  readonly queues = new Set<QueueRuns>([this.background]);
+  readonly virtualTime: VirtualTime = {
+    track: (work) => this.track(this.background, work),
+    beginWait: () => this.beginWait(),
+    beforeIdle: (check) => {
+      this.checks.add(check);
+      return (): void => void this.checks.delete(check);
+    },
+    checkAgain: () => this.changed(),
+  };
+  /** Wake the background polls. A commit is invisible to the broker, so they run after anything that may have made one. */
+  private readonly checks = new Set<() => void>();
+  private needsChecks = false;
   private readonly runs = new AsyncLocalStorage<HandlerRun | undefined>();
   private tasks: (() => void)[] = [];
   private changes = 0;
   private readonly listeners = new Set<() => void>();
+
+  get hasChecks(): boolean {
+    return this.checks.size > 0;
+  }
 
   /** The handler run that the calling code belongs to, or undefined outside a handler. */
   get currentRun(): HandlerRun | undefined {
@@ -39,14 +58,14 @@ export class IdleTracker {
     if (this.tasks.push(task) === 1) setImmediate(() => this.runs.run(undefined, () => this.runTasks()));
   };
 
-  async track(queueRuns: QueueRuns, work: () => Promise<void>): Promise<void> {
+  async track<T>(queueRuns: QueueRuns, work: () => Promise<T>): Promise<T> {
     const run = { queueRuns, waits: 0 };
     queueRuns.runs.add(run);
     try {
-      await this.runs.run(run, work);
+      return await this.runs.run(run, work);
     } finally {
       queueRuns.runs.delete(run);
-      this.changed();
+      this.changed(queueRuns);
     }
   }
 
@@ -55,7 +74,7 @@ export class IdleTracker {
     if (!run) return ignore;
     let isOpen = true;
     run.waits += 1;
-    this.changed();
+    this.changed(run.queueRuns);
     return (): void => {
       if (isOpen) run.waits -= 1;
       isOpen = false;
@@ -69,23 +88,37 @@ export class IdleTracker {
   }
 
   /**
-   * Resolves to an empty list once everything is idle. If handlers stay busy and nothing happens for `patience` ms of
-   * real time, it resolves to the queues of those handlers.
+   * Resolves to an empty list once everything is idle. If work stays busy and nothing happens for `patience` ms of real
+   * time, it resolves to that work. Without `waitForHandlers`, only background polls count as work.
    */
-  async waitUntilIdle(patience: number, shouldStop: () => boolean = (): boolean => false): Promise<string[]> {
+  async waitUntilIdle(
+    patience: number,
+    { waitForHandlers = true, shouldStop = (): boolean => false } = {},
+  ): Promise<QueueRuns[]> {
+    this.needsChecks = true;
     while (!shouldStop()) {
       const before = this.changes;
       await new Promise<void>((resolve) => setImmediate(resolve));
       if (this.tasks.length > 0 || this.changes !== before) continue;
-      const busy = [...this.queues].filter(isBusy).map(({ queue }) => queue);
+      const busy = (waitForHandlers ? [...this.queues] : [this.background]).filter(isBusy);
+      if (busy.length === 0 && this.runChecks()) continue;
       if (busy.length === 0 || patience === 0 || !(await this.nextChange(patience))) return busy;
     }
     return [];
   }
 
-  changed(): void {
+  /** A poll that merely ends or waits is no reason to poll again, which would never end. */
+  changed(source?: QueueRuns): void {
+    if (source !== this.background) this.needsChecks = true;
     this.changes += 1;
     for (const listener of this.listeners) listener();
+  }
+
+  private runChecks(): boolean {
+    if (!this.needsChecks || !this.hasChecks) return false;
+    this.needsChecks = false;
+    for (const check of this.checks) check();
+    return true;
   }
 
   private runTasks(): void {

@@ -78,8 +78,9 @@ export class MemoryBroker implements RabbitTransport {
   }
 
   /**
-   * Resolves once nothing more can happen until time passes. It waits for running handlers, except those that wait for
-   * the broker or its clock. Rejects, naming the queue, if a handler shows no activity for longer than `patience`.
+   * Resolves once nothing more can happen until time passes. It waits for the outbox and for running handlers, except
+   * those that wait for the broker or its clock. Rejects, naming the queue, if a handler shows no activity for
+   * longer than `patience`.
    */
   idle(): Promise<void> {
     return this.time.idle();

@@ -25,6 +25,7 @@ export class TimeController {
           monotonic: (): number => virtual.monotonic(),
           after: (delay, callback): (() => void) => virtual.after(delay, callback),
           runUntil: (done): void => void this.runUntil(virtual, done),
+          virtual: idleTracker.virtualTime,
         }
       : systemClock;
   }
@@ -49,17 +50,27 @@ export class TimeController {
       const end = virtual.now() + duration;
       do await this.waitUntilIdle(waitForHandlers);
       while (virtual.fireNext(end));
+      const hasMoved = virtual.now() < end;
       virtual.moveTo(end);
+      // The outbox's age and the inbox's retention depend on the time itself, and not on a timer.
+      if (hasMoved && this.idleTracker.hasChecks) await this.waitUntilIdle(waitForHandlers);
     });
     this.advancing = advanced.catch(ignore);
     return advanced;
   }
 
   private async waitUntilIdle(waitForHandlers: boolean): Promise<void> {
-    const busy = await this.idleTracker.waitUntilIdle(waitForHandlers ? this.patience : 0);
-    if (busy.length === 0 || !waitForHandlers) return;
+    const busy = await this.idleTracker.waitUntilIdle(this.patience, { waitForHandlers });
+    if (busy.length === 0) return;
+    const queues = busy.filter((each) => each !== this.idleTracker.background).map(({ queue }) => queue);
+    if (queues.length === 0) {
+      throw new Error(
+        `MemoryBroker: the outbox has waited ${this.patience} ms of real time for its database. If the database is ` +
+          'slow, raise the patience option. If an open transaction blocks it, end that transaction first.',
+      );
+    }
     throw new Error(
-      `MemoryBroker: a handler of queue ${[...new Set(busy)].map(quote).join(', ')} is still running, and nothing ` +
+      `MemoryBroker: a handler of queue ${[...new Set(queues)].map(quote).join(', ')} is still running, and nothing ` +
         `has happened for ${this.patience} ms of real time. If it is slow, raise the patience option. If it waits for ` +
         'a fake timer, for ctx.signal or for the test, use advance(duration, { waitForHandlers: false }).',
     );
@@ -74,7 +85,9 @@ export class TimeController {
     };
     done.then(end, end);
     let patience = this.patience;
-    do if ((await this.idleTracker.waitUntilIdle(patience, () => isDone)).length > 0) patience = 0;
+    do
+      if ((await this.idleTracker.waitUntilIdle(patience, { shouldStop: () => isDone })).length > 0)
+        patience = 0;
     while (!isDone && virtual.fireNext());
   }
 

@@ -8,6 +8,20 @@ export interface Clock {
   after(delay: number, callback: () => void): () => void;
   /** Makes a test's frozen clock advance by itself until `done` settles, because the test will not advance it. */
   runUntil?(done: Promise<unknown>): void;
+  /** Present on a test's frozen clock. */
+  readonly virtual?: VirtualTime;
+}
+
+/** Lets background work that does real I/O, such as the outbox relay, keep in step with a `MemoryBroker`'s clock. */
+export interface VirtualTime {
+  /** Runs `work`. The clock stands still meanwhile, except while `work` waits for the broker. */
+  track<T>(work: () => Promise<T>): Promise<T>;
+  /** Marks the calling handler or tracked work as waiting, so the clock may move, until the returned function is called. */
+  beginWait(): () => void;
+  /** Calls `check` before the broker reports that it is idle, until the returned function is called. */
+  beforeIdle(check: () => void): () => void;
+  /** Has the `beforeIdle` checks run again, because there is new work that the broker has not seen. */
+  checkAgain(): void;
 }
 
 /** Node fires a timer with a longer delay than this immediately. */
