@@ -17,7 +17,7 @@ import {
 } from '../transport/broker-errors.js';
 import type { Difference, Maintenance, WithTimeout } from '../transport/maintenance.js';
 import type { ConnectionWaiter } from './connection/connection-waiter.js';
-import { parseArgumentMismatch, withBrokerValue } from './topology/argument-mismatch.js';
+import { parseArgumentMismatch, withBrokerValue } from '../transport/argument-mismatch.js';
 import { sendDeclaration } from './topology/declarer.js';
 
 /** Maintenance calls for the CLI. Each uses its own channel, because the broker closes the channel to refuse a call. */

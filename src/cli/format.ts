@@ -1,9 +1,9 @@
-import ms from 'ms';
 import type { BindingSettings, QueueSettings } from '../config/settings.js';
 import { quote } from '../message/message.js';
 import type { BindingDeclaration, Target } from '../topology/declaration.js';
 import { headerText } from '../topology/trace-route.js';
-import { type Difference, TRUNCATED_VALUE } from '../transport/maintenance.js';
+import type { Difference } from '../transport/maintenance.js';
+import { formatDuration } from '../util/duration.js';
 
 export function describeObject(object: Target | BindingDeclaration): string {
   if (object.kind !== 'binding') return `${object.kind} ${quote(object.name)}`;
@@ -12,12 +12,6 @@ export function describeObject(object: Target | BindingDeclaration): string {
   const key = routingKey === '' && hasArguments ? '' : ` with key ${quote(routingKey)}`;
   const criteria = hasArguments ? `${key} on ${JSON.stringify(args)}` : key;
   return `binding from exchange ${quote(source)} to ${describeObject(destination)}${criteria}`;
-}
-
-export function describeDifference({ setting, wanted, found }: Difference): string {
-  const show = (value: unknown): string =>
-    value === TRUNCATED_VALUE ? 'another value' : (JSON.stringify(value) ?? 'not set');
-  return `${setting} is ${show(found)} on the broker, and ${show(wanted)} in the file`;
 }
 
 /** Replaces `undefined` values with `null`, so that JSON output keeps the `wanted` and `found` keys. */
@@ -48,10 +42,4 @@ export function describeDeadLetterCauses(queue: QueueSettings): string {
     ...(queue.type === 'quorum' ? ['requeued too often'] : []),
   ];
   return `if ${new Intl.ListFormat('en-GB', { type: 'disjunction' }).format(causes)}`;
-}
-
-/** Formats milliseconds in the largest unit that represents them exactly, such as `15m` or `1500ms`. */
-export function formatDuration(duration: number): string {
-  const unit = (['d', 'h', 'm', 's'] as const).find((one) => duration > 0 && duration % ms(`1${one}`) === 0);
-  return unit ? `${duration / ms(`1${unit}`)}${unit}` : `${duration}ms`;
 }

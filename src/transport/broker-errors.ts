@@ -7,6 +7,8 @@ import {
 } from '../topology/declaration.js';
 import { describeDestination } from '../topology/delay-ladder.js';
 import { errorMessage, RabbitError } from '../util/errors.js';
+import { parseArgumentMismatch } from './argument-mismatch.js';
+import { describeDifference } from './describe-difference.js';
 
 /** The reply code and text with which the broker closed a channel or a connection. */
 export interface CloseReason {
@@ -166,13 +168,12 @@ export function failedDeclaration(step: Exclude<Declaration, OptionalSteps>, fai
     return new RabbitError('ACCESS_REFUSED', failedCall(doing, failure).message + parking);
   if (isQueueUnavailable(refusal))
     return new RabbitError('CONNECTION_FAILED', `Cannot ${doing}: ${refusal.text}. ${UNAVAILABLE_ADVICE}`);
-  return new RabbitError(
-    'TOPOLOGY_MISMATCH',
-    `Cannot ${doing}: ${explainMismatch(refusal, target.kind)}${parking}`,
-  );
+  return new RabbitError('TOPOLOGY_MISMATCH', `Cannot ${doing}: ${explainMismatch(refusal, step)}${parking}`);
 }
 
 const PARKING_ADVICE = ' To consume a queue without a parking queue, set parkIn: false on it.';
+const IMPLIED_DEAD_LETTERING =
+  'A quorum queue dead-letters to its parking queue unless deadLetter is set, or is false.';
 const UNAVAILABLE_ADVICE =
   'A classic queue is unavailable while its node is down: start that node, or use type: quorum.';
 
@@ -188,7 +189,7 @@ export function isQueueUnavailable({ code, text }: CloseReason): boolean {
   return code === NOT_FOUND && !/ no (queue|exchange) '/.test(text);
 }
 
-function explainMismatch({ code, text }: CloseReason, kind: string): string {
+function explainMismatch({ code, text }: CloseReason, step: Exclude<Declaration, OptionalSteps>): string {
   if (code === NOT_FOUND)
     return `${text}. Create it first, or describe it in the configuration without declare: false.`;
   if (code === RESOURCE_LOCKED) {
@@ -200,19 +201,20 @@ function explainMismatch({ code, text }: CloseReason, kind: string): string {
       'which needs fewer wait queues.'
     );
   }
-  if (!text.includes('inequivalent arg')) return `${text}. Correct the configuration.`;
-  // RabbitMQ's error text names the argument and both values, unless long names caused it to be truncated.
-  const [, argument, wanted, found] =
-    /arg '([^']+)' for .*: received (.*) but current is (.*)$/s.exec(text) ?? [];
-  const difference = argument
-    ? `${argument} is ${found} on the broker, and ${wanted} in the configuration`
-    : text;
+  const difference = (step.kind === 'queue' || step.kind === 'exchange') && parseArgumentMismatch(text, step);
+  if (!difference) return `${text}. Correct the configuration.`;
+  // The user may never have written these arguments.
+  const isImplied =
+    /^x-(dead-letter-|overflow)/.test(difference.setting) &&
+    step.arguments['x-queue-type'] === 'quorum' &&
+    step.arguments['x-dead-letter-exchange'] === '';
   const change =
-    kind === 'queue'
+    step.kind === 'queue'
       ? 'run "warren migrate <queue>", which changes it and keeps its messages'
       : 'give the exchange a new name';
   return (
-    `it exists with other settings: ${difference}. Nothing was deleted. Make the configuration match, ` +
-    `set declare: false on it, or ${change}.`
+    `it exists with other settings: ${describeDifference(difference, 'configuration')}. ` +
+    (isImplied ? `${IMPLIED_DEAD_LETTERING} ` : '') +
+    `Nothing was deleted. Make the configuration match, set declare: false on it, or ${change}.`
   );
 }

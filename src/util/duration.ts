@@ -18,3 +18,9 @@ export function parseDuration(value: unknown): number | undefined {
   // In floating point, 1.1s is 1100.0000000000002 ms, which must not be rounded up to 1101.
   return Number.isInteger(amount) ? amount : Math.ceil(Number(amount.toFixed(3)));
 }
+
+/** Formats milliseconds in the largest unit that represents them exactly, such as `15m` or `1500ms`. */
+export function formatDuration(duration: number): string {
+  const unit = (['d', 'h', 'm', 's'] as const).find((one) => duration > 0 && duration % ms(`1${one}`) === 0);
+  return unit ? `${duration / ms(`1${unit}`)}${unit}` : `${duration}ms`;
+}

@@ -17,10 +17,11 @@ import { PolicyMatcher } from '../../admin/policy-matcher.js';
 import { requiredTopology } from '../../admin/required-topology.js';
 import { quote } from '../../message/message.js';
 import type { Plan } from '../../topology/plan.js';
+import { describeDifference } from '../../transport/describe-difference.js';
 import { printResults, resultsAsJson } from '../check-results.js';
 import { ExitCode, type WarrenCommand } from '../command.js';
 import { withBroker } from '../connection.js';
-import { describeDifference, describeObject, pluralize, withNulls } from '../format.js';
+import { describeObject, pluralize, withNulls } from '../format.js';
 import { managementUrlOption, maxDelayOption } from '../options.js';
 import { styled, type Terminal } from '../terminal.js';
 

@@ -12,11 +12,12 @@ import { quote } from '../../message/message.js';
 import type { QueueDeclaration } from '../../topology/declaration.js';
 import { migrationNames } from '../../topology/migration-names.js';
 import type { Plan } from '../../topology/plan.js';
+import { describeDifference } from '../../transport/describe-difference.js';
 import { errorMessage, RabbitError } from '../../util/errors.js';
 import { ExitCode, type WarrenCommand } from '../command.js';
 import type { CommandContext } from '../command-context.js';
 import { withBroker } from '../connection.js';
-import { describeDifference, describeObject, pluralize, withNulls } from '../format.js';
+import { describeObject, pluralize, withNulls } from '../format.js';
 import { managementUrlOption, yesOption } from '../options.js';
 import { styled, type Terminal } from '../terminal.js';
 

@@ -8,7 +8,7 @@ import type {
   ExchangeDeclaration,
   QueueDeclaration,
 } from '../../topology/declaration.js';
-import { formatDuration } from '../format.js';
+import { formatDuration } from '../../util/duration.js';
 
 /** The exchanges that the generated configuration can refer to by key, each with its type if that is known. */
 export type ExchangeTypes = ReadonlyMap<string, string | undefined>;

@@ -18,8 +18,9 @@ import {
   type Target,
 } from '../../topology/declaration.js';
 import { compilePlan, parkingQueue, type Plan } from '../../topology/plan.js';
+import { describeDifference } from '../../transport/describe-difference.js';
 import { errorMessage } from '../../util/errors.js';
-import { describeDifference, describeObject, pluralize } from '../format.js';
+import { describeObject, pluralize } from '../format.js';
 import { bindingEntries, exchangeEntry, queueEntry } from './config-entries.js';
 
 type Entry = ExchangeConfig | QueueConfig;

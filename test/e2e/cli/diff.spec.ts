@@ -65,7 +65,7 @@ describe('warren diff', () => {
     expect(code).toBe(1);
     expect(stdout.replace(/ +/g, ' ').split('\n')).toEqual(
       expect.arrayContaining([
-        ' x-message-ttl is 5000 on the broker, and 60000 in the file',
+        ' messageTtl (x-message-ttl) is 5s on the broker, and 1m in the file',
         ' x-team is "blue" on the broker, and not set in the file',
         'missing binding from exchange "events" to queue "orders" with key "order.*"',
         'extra binding from exchange "events" to queue "orders" with key "old"',

@@ -24,7 +24,7 @@ describe('warren migrate', () => {
 
     const { code, stderr, json } = await warren(...migrate, '--json');
 
-    expect(stderr).toContain('x-queue-type is "classic" on the broker, and "quorum" in the file');
+    expect(stderr).toContain('type (x-queue-type) is "classic" on the broker, and "quorum" in the file');
     expect(stderr).toMatch(/TTL starts again.*directly to the queue can briefly be unroutable/s);
     expect(code).toBe(0);
     expect(json().migrated).toMatchObject([

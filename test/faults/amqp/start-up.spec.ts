@@ -69,7 +69,7 @@ describe('a start-up that cannot succeed', () => {
     expect(error.code).toBe('TOPOLOGY_MISMATCH');
     expect(error.message).toContain(unique('jobs'));
     expect(error.message).toMatch(
-      /x-max-length is '5' on the broker, and '9' in the configuration.*declare: false/,
+      /maxLength \(x-max-length\) is 5 on the broker, and 9 in the configuration.*declare: false/,
     );
     expect((await broker.take(unique('jobs'))).json).toBe('kept');
   });

@@ -96,18 +96,22 @@ describe('TOPOLOGY_MISMATCH', () => {
     [
       'another value',
       { queues: { old: { messageTtl: '2m' } } },
-      /queue ".*\.old".*x-message-ttl is .*60000.* on the broker, and .*120000.* in the configuration/,
+      /queue ".*\.old".*messageTtl \(x-message-ttl\) is 1m on the broker, and 2m in the configuration/,
     ],
-    ['a missing argument', { queues: { old: {} } }, /x-message-ttl is .*60000.* on the broker, and none in/],
+    [
+      'a missing argument',
+      { queues: { old: {} } },
+      /messageTtl \(x-message-ttl\) is 1m on the broker, and not set in/,
+    ],
     [
       'another queue type',
       { queues: { old: { type: 'quorum', messageTtl: '1m', deadLetter: false } } },
-      /x-queue-type is .*(classic|none).* on the broker, and .*quorum/,
+      /type \(x-queue-type\) is "classic" on the broker, and "quorum" in/,
     ],
     [
       'another exchange type',
       { exchanges: { old: { type: 'direct' } } },
-      /exchange ".*\.old".*type is 'fanout' on the broker, and 'direct' in/,
+      /exchange ".*\.old".*type is "fanout" on the broker, and "direct" in/,
     ],
   ])('names %s and the way out, and deletes nothing', async (_, config, difference) => {
     const broker = await observe();

@@ -4,20 +4,53 @@ import { never, onBothBrokers, outcomeOf } from './both-brokers.js';
 
 onBothBrokers('declaring', (setStage) => {
   it.each([
-    ['x-message-ttl', { queues: { q: { messageTtl: 1000 } } }, { queues: { q: { messageTtl: 2000 } } }],
-    ['x-max-length', { queues: { q: { maxLength: 1 } } }, { queues: { q: {} } }],
-    ['x-queue-type', { queues: { q: {} } }, { queues: { q: { type: 'quorum', deadLetter: false } } }],
-    ['auto_delete', { queues: { q: {} } }, { queues: { q: { autoDelete: true } } }],
-    ['type', { exchanges: { x: { type: 'topic' } } }, { exchanges: { x: { type: 'direct' } } }],
-    ['internal', { exchanges: { x: {} } }, { exchanges: { x: { internal: true } } }],
-  ] as const)('fails the start of an app that disagrees on %s', async (argument, first, second) => {
+    [
+      'messageTtl (x-message-ttl) is 1s on the broker, and 2s',
+      { queues: { q: { messageTtl: 1000 } } },
+      { queues: { q: { messageTtl: 2000 } } },
+    ],
+    [
+      'maxLength (x-max-length) is 1 on the broker, and not set',
+      { queues: { q: { maxLength: 1 } } },
+      { queues: { q: {} } },
+    ],
+    [
+      'type (x-queue-type) is "classic" on the broker, and "quorum"',
+      { queues: { q: {} } },
+      { queues: { q: { type: 'quorum', deadLetter: false } } },
+    ],
+    [
+      'autoDelete (auto_delete) is false on the broker, and true',
+      { queues: { q: {} } },
+      { queues: { q: { autoDelete: true } } },
+    ],
+    [
+      'type is "topic" on the broker, and "direct"',
+      { exchanges: { x: { type: 'topic' } } },
+      { exchanges: { x: { type: 'direct' } } },
+    ],
+    [
+      'internal is false on the broker, and true',
+      { exchanges: { x: {} } },
+      { exchanges: { x: { internal: true } } },
+    ],
+  ] as const)('fails the start of an app if %s in its configuration', async (difference, first, second) => {
     const stage = await setStage();
     await stage.connect(first);
 
     await expect(stage.connect(second)).rejects.toMatchObject({
       code: 'TOPOLOGY_MISMATCH',
-      message: expect.stringContaining(`it exists with other settings: ${argument} is `),
+      message: expect.stringContaining(`it exists with other settings: ${difference} in the configuration.`),
     });
+  });
+
+  it('explains a difference in the arguments that a quorum queue has by default', async () => {
+    const stage = await setStage();
+    await stage.connect({ queues: { q: { type: 'quorum', deadLetter: false } } });
+
+    await expect(stage.connect({ queues: { q: { type: 'quorum' } } })).rejects.toThrow(
+      /is not set on the broker.* dead-letters to its parking queue unless deadLetter is set, or is false/,
+    );
   });
 
   it.each([

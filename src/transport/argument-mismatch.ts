@@ -1,5 +1,5 @@
-import type { ExchangeDeclaration, QueueDeclaration } from '../../topology/declaration.js';
-import { type Difference, TRUNCATED_VALUE } from '../../transport/maintenance.js';
+import type { ExchangeDeclaration, QueueDeclaration } from '../topology/declaration.js';
+import { type Difference, TRUNCATED_VALUE } from './maintenance.js';
 
 type Declared = ExchangeDeclaration | QueueDeclaration;
 
