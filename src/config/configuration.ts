@@ -15,15 +15,15 @@ import { MIB } from './text-file.js';
 import { child, descendants, entriesOf, filterKeys, section, type ConfigNode } from './config-node.js';
 import type { Environment } from './env-variables.js';
 
-/** A YAML file, an object of the same shape, or both. With both, `config` overrides the file key by key. */
+/** YAML files, an object of the same shape, or both. Each file overrides the earlier ones, and `config` overrides all. */
 export interface ConfigSource {
-  readonly file?: string;
+  readonly file?: string | readonly string[];
   readonly config?: RabbitConfig;
 }
 
 /** A configuration source that may contain only exchanges and queues, as `forFeature` takes. */
 export interface TopologySource {
-  readonly file?: string;
+  readonly file?: string | readonly string[];
   readonly config?: TopologyConfig;
 }
 

@@ -3,7 +3,7 @@ import { isPlainObject } from '../message/header-table.js';
 import { merge } from './merge.js';
 import { escape, type Problems } from './problems.js';
 import { propertiesDocuments } from './spring/properties-file.js';
-import { fromSpring, isSpringDocument } from './spring/convert.js';
+import { fromSpring, hasSpringKeys, isSpringDocument } from './spring/convert.js';
 import { readTextFile } from './text-file.js';
 import { filterKeys, fromData, isEmpty, section, type ConfigNode } from './config-node.js';
 import { type Environment, VariableExpander } from './env-variables.js';
@@ -17,7 +17,10 @@ interface Source {
   readonly config?: unknown;
 }
 
-/** Reads a source's file and merges its `config` object over it. Returns undefined if either is unreadable. */
+/** The documents of one file that is not empty. */
+type Documents = readonly [ConfigNode, ...ConfigNode[]];
+
+/** Merges a source's files in order, and then its `config` object. Returns undefined if any is unreadable. */
 export function readSource(
   source: Source,
   scope: Scope,
@@ -25,32 +28,81 @@ export function readSource(
   problems: Problems,
 ): ConfigNode | undefined {
   const { file, config } = source;
-  if (file !== undefined && (typeof file !== 'string' || file === '')) {
-    problems.add({ path: ['file'] }, 'this is not a path; give the path of a YAML file');
-    return undefined;
-  }
+  const paths = file === undefined ? [] : validatePaths(file, problems);
+  if (!paths) return undefined;
   if (config !== undefined && !isPlainObject(config)) {
     problems.add({ path: ['config'] }, 'this is not an object; pass an object with the YAML keys');
     return undefined;
   }
-  const base = file === undefined ? section({ path: [] }, []) : readFile(file, scope, env, problems);
-  return base && merge(base, fromData(config ?? {}));
+  const files = paths.map((path) => readDocuments(path, problems));
+  if (!allPresent(files)) return undefined;
+  const filled = files.filter((documents): documents is Documents => documents.length > 0);
+  const trees = convertFiles(filled, scope, env, problems);
+  if (!allPresent(trees)) return undefined;
+  const at = paths[0] === undefined ? undefined : { file: paths[0], line: 1, column: 1 };
+  const base = trees.length > 0 ? trees : [section({ path: [], at }, [])];
+  return [...base, fromData(config ?? {})].reduce((merged, override) => merge(merged, override));
 }
 
-function readFile(file: string, scope: Scope, env: Environment, problems: Problems): ConfigNode | undefined {
-  const documents = readDocuments(file, problems)?.filter((document) => !isEmpty(document));
-  if (!documents) return undefined;
-  const notSection = documents.find(({ kind }) => kind !== 'section');
-  if (notSection) {
-    problems.add(
-      notSection,
-      'the file does not contain keys and values; write "key: value", with a space after the colon',
-    );
+function validatePaths(file: unknown, problems: Problems): string[] | undefined {
+  const validate = (value: unknown, path: PropertyKey[]): string | undefined => {
+    if (typeof value === 'string' && value !== '') return value;
+    problems.add({ path }, 'this is not a path; give the path of a YAML file');
+    return undefined;
+  };
+  const paths =
+    Array.isArray(file) && file.length > 0
+      ? Array.from(file, (item, index) => validate(item, ['file', index]))
+      : [validate(file, ['file'])];
+  return allPresent(paths) ? paths : undefined;
+}
+
+function readDocuments(file: string, problems: Problems): readonly ConfigNode[] | undefined {
+  const read = readTextFile(file);
+  if ('failure' in read) {
+    problems.add({ path: [] }, `${escape(resolve(file))} ${read.failure}`);
     return undefined;
   }
-  if (documents.some(isSpringDocument)) return fromSpring(documents, scope === 'root', env, problems);
+  const parse = /\.properties$/i.test(file) ? propertiesDocuments : yamlDocuments;
+  const documents = parse(file, read.text, problems)?.filter((document) => !isEmpty(document));
+  const notSection = documents?.find(({ kind }) => kind !== 'section');
+  if (!notSection) return documents;
+  problems.add(
+    notSection,
+    'the file does not contain keys and values; write "key: value", with a space after the colon',
+  );
+  return undefined;
+}
 
-  const [first = section({ path: [], at: { file, line: 1, column: 1 } }, []), second] = documents;
+/**
+ * Returns the trees to merge. Spring files are converted together, as Spring reads its profile files: converted alone,
+ * a file that sets only the password would replace the host with Spring's default, localhost.
+ */
+function convertFiles(
+  files: readonly Documents[],
+  scope: Scope,
+  env: Environment,
+  problems: Problems,
+): (ConfigNode | undefined)[] {
+  const usesSpring = files.flat().some(isSpringDocument);
+  const isSpring = (documents: Documents): boolean => usesSpring && documents.some(hasSpringKeys);
+  const springFiles = files.filter(isSpring);
+  const misplaced = files.slice(springFiles.length).find(isSpring);
+  if (misplaced) {
+    problems.addInFile(misplaced[0].at, "a Spring file cannot override this module's format; list it first");
+    return [undefined];
+  }
+  return [
+    ...(usesSpring ? [fromSpring(springFiles.flat(), scope === 'root', env, problems)] : []),
+    ...files.slice(springFiles.length).map((documents) => convertOwnFormat(documents, env, problems)),
+  ];
+}
+
+function convertOwnFormat(
+  [first, second]: Documents,
+  env: Environment,
+  problems: Problems,
+): ConfigNode | undefined {
   if (second) {
     problems.add(second, 'only a Spring file may have a second document; remove the "---"');
     return undefined;
@@ -58,11 +110,6 @@ function readFile(file: string, scope: Scope, env: Environment, problems: Proble
   return new VariableExpander(env).replaceIn(filterKeys(first, (key) => !key.startsWith('x-')));
 }
 
-function readDocuments(file: string, problems: Problems): ConfigNode[] | undefined {
-  const read = readTextFile(file);
-  if ('failure' in read) {
-    problems.add({ path: [] }, `${escape(resolve(file))} ${read.failure}`);
-    return undefined;
-  }
-  return (/\.properties$/i.test(file) ? propertiesDocuments : yamlDocuments)(file, read.text, problems);
+function allPresent<T>(items: (T | undefined)[]): items is T[] {
+  return !items.includes(undefined);
 }

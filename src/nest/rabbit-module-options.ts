@@ -10,8 +10,8 @@ export type EnhancerKind = (typeof ENHANCER_KINDS)[number];
 
 /** The options that `RabbitModule`, `RabbitServer` and `RabbitClientProxy` have in common. */
 export interface RabbitOptions {
-  /** A YAML file in this package's format or in Spring's, relative to the working directory. */
-  readonly file?: string;
+  /** A YAML file in this package's format or in Spring's, relative to the working directory. A list is merged in order. */
+  readonly file?: string | readonly string[];
   /** The configuration as an object, with the same keys as the YAML. It is merged over `file`. */
   readonly config?: RabbitConfig;
   /** Codecs by content type, such as `application/x-protobuf` or `image/*`. They override the built-in codecs. */
@@ -46,8 +46,8 @@ export interface RabbitOptionsFactory {
 
 /** The options of `forFeature`. */
 export interface RabbitFeatureOptions {
-  /** A YAML file with `exchanges` and `queues` only, relative to the working directory. */
-  readonly file?: string;
+  /** A YAML file with `exchanges` and `queues` only, relative to the working directory. A list is merged in order. */
+  readonly file?: string | readonly string[];
   /** Exchanges and queues as an object, with the same keys as the YAML. It is merged over `file`. */
   readonly config?: TopologyConfig;
   /** The `name` of the connection to declare these exchanges and queues on. Default: the unnamed connection. */

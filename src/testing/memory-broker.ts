@@ -66,7 +66,7 @@ export class MemoryBroker implements RabbitTransport {
   }
 
   /** Declares topology that another service owns, such as a queue that the tested app lists with `declare: false`. */
-  declare(source: { readonly file?: string; readonly config?: RabbitConfig }): void {
+  declare(source: { readonly file?: string | readonly string[]; readonly config?: RabbitConfig }): void {
     const { settings } = Configuration.load(source, { connectionOptional: true });
     const { topology, queues } = compilePlan(settings, 'declared');
     declareOn(this.host, [...topology, ...[...queues.values()].flatMap(({ parking }) => parking)], this);

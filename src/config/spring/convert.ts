@@ -12,6 +12,12 @@ export function isSpringDocument(document: ConfigNode): boolean {
   return hasRabbitProperties(new SpringProperties([document], {}));
 }
 
+/** Whether a document has any of Spring's keys, even if none is about RabbitMQ. */
+export function hasSpringKeys(document: ConfigNode): boolean {
+  const properties = new SpringProperties([document], {});
+  return hasRabbitProperties(properties) || properties.find('spring') !== undefined;
+}
+
 /** Converts a Spring file to this module's format. Any of this module's own keys in the file take precedence. */
 export function fromSpring(
   documents: ConfigNode[],
