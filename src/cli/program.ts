@@ -5,6 +5,8 @@ import { errorMessage, RabbitError } from '../util/errors.js';
 import { type CommandGroup, ExitCode, type WarrenCommand } from './command.js';
 import { CommandContext, type SharedOptions } from './command-context.js';
 import { commands } from './commands/index.js';
+import { featureOption, fileOption } from './config-files.js';
+import { envFileOption } from './env-file.js';
 import { Terminal } from './terminal.js';
 
 /** Runs `warren` and resolves to its exit code. Never rejects: an error is printed and results in exit code 2. */
@@ -16,7 +18,8 @@ export async function runProgram(argv: readonly string[]): Promise<ExitCode> {
     const command = parent.command(definition.usage).description(definition.summary);
     command.addHelpText('after', formatExamples('commands' in definition ? definition.commands : definition));
     if ('commands' in definition) return definition.commands.forEach((inner) => add(command, inner));
-    for (const option of [...(definition.options ?? []), ...sharedOptions()]) command.addOption(option);
+    for (const option of [...(definition.options ?? []), ...sharedOptions(definition)])
+      command.addOption(option);
     command.action(async () => {
       exit = await definition.run(new CommandContext(command.args, command.opts<SharedOptions>(), terminal));
     });
@@ -47,12 +50,11 @@ function formatExamples(what: WarrenCommand | readonly (WarrenCommand | CommandG
   return ['\nExamples:', ...lines].join('\n  ');
 }
 
-function sharedOptions(): Option[] {
-  return [
-    new Option('-f, --file <path>', 'the configuration file (default: rabbit.yaml)'),
-    new Option('--url <amqp-url>', "the broker's URL, overriding the file").env('WARREN_URL'),
-    new Option('--json', 'print the result as JSON'),
-  ];
+function sharedOptions({ readsConfiguration = true }: WarrenCommand): Option[] {
+  const json = new Option('--json', 'print the result as JSON');
+  if (!readsConfiguration) return [json];
+  const url = new Option('--url <amqp-url>', "the broker's URL, overriding the file").env('WARREN_URL');
+  return [fileOption(), featureOption(), envFileOption(), url, json];
 }
 
 function reportFailure(error: unknown, terminal: Terminal): ExitCode {

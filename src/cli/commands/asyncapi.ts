@@ -19,7 +19,7 @@ export const asyncapi: WarrenCommand<{ title?: string; apiVersion?: string }> = 
     const { options, terminal } = context;
     const info: AsyncApiInfo = { title: options.title, version: options.apiVersion };
     const plan = context.loadPlan({ offline: true });
-    const vhost = plan.settings.connection.nodes[0]?.vhost ?? readVhostFromFile(context.file);
+    const vhost = plan.settings.connection.nodes[0]?.vhost ?? readVhostFromFile(context.rootFiles);
     if (vhost === undefined) {
       terminal.note(
         'The vhost is unknown, so the document implies "/". To set it, pass --url (no connection is made).',
@@ -34,7 +34,7 @@ export const asyncapi: WarrenCommand<{ title?: string; apiVersion?: string }> = 
 };
 
 /** Reads the vhost from the file, because the plan has no connection if a variable such as the password is unset. */
-function readVhostFromFile(file: string): string | undefined {
+function readVhostFromFile(file: readonly string[]): string | undefined {
   const tree = readSource({ file }, 'root', process.env, new Problems());
   return textOf(child(child(tree, 'connection'), 'vhost'));
 }

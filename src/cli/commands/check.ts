@@ -10,16 +10,19 @@ export const check: WarrenCommand<{ strict?: boolean }> = {
   usage: 'check',
   summary: 'check the configuration file for errors and likely mistakes, offline',
   options: [new Option('--strict', 'also exit with code 1 on warnings')],
-  examples: ['warren check', 'warren check --file config/rabbit.yaml --strict'],
+  examples: [
+    'warren check',
+    'warren check -f rabbit.yaml -f production.yaml --feature orders.yaml --env-file .env --strict',
+  ],
 
   run(context): ExitCode {
-    const { file, options, terminal } = context;
+    const { allFiles, options, terminal } = context;
     const { errors, warnings } = checkFile(context);
     for (const error of errors) terminal.line(styled('red', 'error '), error);
     for (const { code, path, message } of warnings) {
       terminal.line(styled('yellow', 'warning '), `${path}: ${message} `, styled('dim', `[${code}]`));
     }
-    if (errors.length + warnings.length === 0) terminal.line(styled('green', 'ok '), file);
+    if (errors.length + warnings.length === 0) terminal.line(styled('green', 'ok '), allFiles.join(', '));
     terminal.json({ errors, warnings });
     return errors.length > 0 || (options.strict && warnings.length > 0) ? ExitCode.finding : ExitCode.ok;
   },
@@ -27,10 +30,13 @@ export const check: WarrenCommand<{ strict?: boolean }> = {
 
 function checkFile(context: CommandContext): { errors: string[]; warnings: Warning[] } {
   // An unreadable file means that the command could not run (exit code 2), not that it found a problem (exit code 1).
-  const read = readTextFile(context.file);
-  if ('failure' in read) throw new RabbitError('INVALID_CONFIG', `${context.file} ${read.failure}.`);
-  // An empty file is an error, because that is what a failed `warren import > rabbit.yaml` leaves behind.
-  if (read.text.trim() === '') return { errors: [`${context.file} is empty`], warnings: [] };
+  const [base] = context.allFiles.map((file) => {
+    const read = readTextFile(file);
+    if ('failure' in read) throw new RabbitError('INVALID_CONFIG', `${file} ${read.failure}.`);
+    return { file, text: read.text };
+  });
+  // An empty base file is an error, because that is what a failed `warren import > rabbit.yaml` leaves behind.
+  if (base?.text.trim() === '') return { errors: [`${base.file} is empty`], warnings: [] };
   try {
     return { errors: [], warnings: findWarnings(context.loadPlan({ offline: true }).routing) };
   } catch (error) {

@@ -7,12 +7,14 @@ import { dlq } from './dlq.js';
 import { doctor } from './doctor.js';
 import { graph } from './graph.js';
 import { importDefinitions } from './import.js';
+import { init } from './init.js';
 import { migrate } from './migrate.js';
 import { route } from './route.js';
 import { types } from './types.js';
 
 /** All commands, in the order in which `--help` lists them. */
 export const commands: readonly (WarrenCommand | CommandGroup)[] = [
+  init,
   check,
   route,
   graph,

@@ -35,7 +35,7 @@ export const route: WarrenCommand<{ header?: Headers }> = {
     const address = resolveAddress(plan, args[0]!, args[1]!);
     if (address.exchange !== '' && plan.routing.typeOf(address.exchange) === undefined) {
       throw new Error(
-        `${context.file} has no exchange ${quote(address.exchange)}. To send directly to a queue, use the exchange ''.`,
+        `${context.allFiles.join(' + ')} has no exchange ${quote(address.exchange)}. To send directly to a queue, use the exchange ''.`,
       );
     }
     const [start] = traceRoute(plan.routing, { ...address, headers: options.header ?? new Map() });

@@ -11,10 +11,10 @@ const blocks = [...page.matchAll(/^ *```(\w+)\n(.*?)^ *```$/gms)].map(([, langua
   text,
 }));
 
-/** The page's files by path. Each is a code block whose first line is a comment with that path, except in JSON. */
+/** The page's files by path. Each is a code block whose first line is a comment with that path. */
 export const files = new Map(
-  blocks.flatMap(({ language, text }) => {
-    const path = language === 'json' ? 'nest-cli.json' : /^(?:#|\/\/) (\S+)\n/.exec(text!)?.[1];
+  blocks.flatMap(({ text }) => {
+    const path = /^(?:#|\/\/) (\S+)\n/.exec(text!)?.[1];
     return path ? [[path, text!] as const] : [];
   }),
 );
@@ -50,6 +50,7 @@ export async function createProject(parent: string) {
   await run(`${generate!.replace(/@nestjs\/cli@\d+/, 'nest')} --skip-install --skip-git`, parent);
   await installPackages(project);
   await run(commands('rm -r ')[0]!, project);
+  await run(commands('warren init')[0]!, project);
   for (const [path, text] of files) if (path !== '.env') await writeFile(join(project, path), text);
   return project;
 }

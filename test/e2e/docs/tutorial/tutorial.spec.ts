@@ -60,8 +60,11 @@ async function startService(server: string) {
     },
     startPayments: async () =>
       launch(['node', 'fake-payments.js', String(paymentsPort)], await project()).prints(/Listening/),
-    warren: async (command: string) =>
-      run(commands(`warren ${command}`)[0]!, await project(), { RABBITMQ_URL: url }),
+    warren: async (command: string) => {
+      const [line] = commands(`warren ${command}`);
+      await writeFile(join(await project(), '.env'), dotEnv);
+      return run(line!, await project(), line!.includes('--env-file') ? unset : { RABBITMQ_URL: url });
+    },
   };
 }
 
