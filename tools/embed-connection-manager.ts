@@ -1,5 +1,3 @@
-// The build's last step: copies amqp-connection-manager into dist, where it imports this package's own amqplib.
-// `bundleDependencies` would not do, since pnpm deletes node_modules before it packs a dependency from git.
 import { existsSync, readFileSync } from 'node:fs';
 import { buildSync } from 'esbuild';
 
@@ -13,17 +11,23 @@ function noticeOf(name: string): string {
   return `/*! ${name} ${JSON.stringify({ version, author, license })}\n${text}*/`;
 }
 
-for (const format of ['esm', 'cjs'] as const) {
-  buildSync({
-    entryPoints: ['src/amqp/connection-manager.ts'],
-    outfile: `dist/${format}/amqp/connection-manager.js`,
-    bundle: true,
-    external: ['amqplib'],
-    platform: 'node',
-    format,
-    target: 'node20',
-    banner: { js: EMBEDDED.map(noticeOf).join('\n') },
-    // Otherwise the paths in the bundle's comments would depend on the real location of node_modules.
-    preserveSymlinks: true,
-  });
+/**
+ * Copies amqp-connection-manager into dist, where it imports this package's own amqplib. `bundleDependencies` would not
+ * do, since pnpm deletes node_modules before it packs a dependency from git.
+ */
+export function embedConnectionManager(): void {
+  for (const format of ['esm', 'cjs'] as const) {
+    buildSync({
+      entryPoints: ['src/amqp/connection-manager.ts'],
+      outfile: `dist/${format}/amqp/connection-manager.js`,
+      bundle: true,
+      external: ['amqplib'],
+      platform: 'node',
+      format,
+      target: 'node20',
+      banner: { js: EMBEDDED.map(noticeOf).join('\n') },
+      // Otherwise the paths in the bundle's comments would depend on the real location of node_modules.
+      preserveSymlinks: true,
+    });
+  }
 }
