@@ -7,6 +7,8 @@ import { freePort } from './ports.js';
 export interface NodeOptions {
   /** Turns on the management plugin, which slows the boot. */
   management?: boolean;
+  /** More plugins to enable, such as `rabbitmq_auth_backend_oauth2`. */
+  plugins?: string[];
   /** Extra rabbitmq.conf settings, which override the launcher's own. */
   config?: Record<string, string | number | boolean>;
   /** Flags for the node's Erlang VM, for settings that rabbitmq.conf has no key for. */
@@ -78,7 +80,8 @@ export async function setUpNode(
   };
   const lines = Object.entries(config).map(([key, value]) => `${key} = ${value}\n`);
   await writeFile(env.RABBITMQ_CONFIG_FILE, lines.join(''));
-  await writeFile(env.RABBITMQ_ENABLED_PLUGINS_FILE, options.management ? '[rabbitmq_management].' : '[].');
+  const plugins = [...(options.management ? ['rabbitmq_management'] : []), ...(options.plugins ?? [])];
+  await writeFile(env.RABBITMQ_ENABLED_PLUGINS_FILE, `[${plugins.join(',')}].`);
   await writeFile(join(folder, '.erlang.cookie'), cookie, { mode: 0o400 });
   return { name, cookie, ports, env };
 }
