@@ -1,3 +1,4 @@
+import { types } from 'node:util';
 import { isPlainObject } from '../message/header-table.js';
 
 /** A position in a configuration file. Lines and columns count from 1. */
@@ -155,6 +156,7 @@ export function fromData(data: unknown): ConfigNode {
     if (++values > MAX_VALUES) {
       return invalidNode({ path }, `config has more than ${MAX_VALUES} values; make it smaller`);
     }
+    if (types.isPromise(value)) return invalidNode({ path }, 'this value is a promise; await it first');
     if (Array.isArray(value)) {
       const items = Array.from(value, (item, index) => convert(item ?? null, [...path, index]));
       return list({ path }, items);
