@@ -4,6 +4,8 @@ export type { DeadLetters } from './admin/dead-letters/parking-queue.js';
 export type { AsyncApiInfo } from './admin/asyncapi.js';
 export type {
   ExchangeConfig,
+  ExpiringPassword,
+  PasswordFunction,
   QueueConfig,
   RabbitConfig,
   ScheduleConfig,

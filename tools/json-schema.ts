@@ -38,7 +38,11 @@ function loosen(schema: JsonSchema): JsonSchema {
     const entries = Object.entries(properties).map(([key, inner]) => [key, loosen(inner as JsonSchema)]);
     return { ...schema, ...section(), properties: Object.fromEntries(entries) as JsonSchema['properties'] };
   }
-  if (anyOf) return { anyOf: anyOf.map(loosen) };
+  if (anyOf) {
+    // A branch that JSON cannot express, such as a function, is converted to `{}`, which would accept anything.
+    const branches = anyOf.filter((branch) => Object.keys(branch).length > 0).map(loosen);
+    return branches.length === 1 ? branches[0]! : { anyOf: branches };
+  }
   if (items) {
     const item = loosen(items as JsonSchema);
     return { anyOf: [{ ...schema, items: item }, schema.minItems === 1 ? item : { type: 'null' }] };

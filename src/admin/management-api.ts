@@ -91,9 +91,13 @@ export class ManagementApi {
   private readonly timeout: number;
 
   /** If the management URL has no credentials, those of the AMQP connection are used. */
-  constructor(address: string, { nodes: [node], connectTimeout }: ConnectionSettings) {
+  constructor(address: string, { nodes: [node], auth, connectTimeout }: ConnectionSettings) {
     const url = parseUrl(address);
     const hasLogin = url.username !== '' || url.password !== '';
+    if (!hasLogin && auth === 'external')
+      throw invalidUrlError(
+        'needs a user name and a password, because the connection logs in by certificate',
+      );
     const [user = '', password] = hasLogin ? decodeCredentials(url) : [node?.username, node?.password];
     this.#authorization = `Basic ${Buffer.from(`${user}:${password}`).toString('base64')}`;
     this.base = new URL(url.origin + url.pathname.replace(/(\/api)?\/*$/, '/api/'));

@@ -72,7 +72,7 @@ export class AmqpTransport implements Transport {
       refused,
       prepare: (): Promise<void> => this.consumer.whenReady().then(ignore),
     });
-    this.isolatedConsumers = new IsolatedConsumers(this.consumer, settings);
+    this.isolatedConsumers = new IsolatedConsumers(this.consumer, settings, report);
     this.recovery = new TopologyRecovery(this.consumer, newQueues, this.closing.signal, {
       failed: (error): void => this.topologyFailed(error),
       waiting: ({ message }): void => this.consumer.setReason(message),

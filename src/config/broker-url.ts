@@ -1,11 +1,26 @@
 import { isIPv6 } from 'node:net';
 import { domainToASCII } from 'node:url';
 import type { BrokerNode } from './settings.js';
+import { channelMax, frameMax } from './value-schemas.js';
 
-export interface BrokerUrl {
-  readonly node: BrokerNode;
-  readonly heartbeat?: number;
+/** The settings that a URL can give as query parameters. `heartbeat` is in milliseconds. */
+export interface UrlParameters {
+  heartbeat?: number;
+  frameMax?: number;
+  channelMax?: number;
 }
+
+export interface BrokerUrl extends Readonly<UrlParameters> {
+  readonly node: BrokerNode;
+}
+
+/** amqplib spells these parameters in camel case, and RabbitMQ's URI specification with underscores. */
+const LIMIT_PARAMETERS = new Map<string, 'frameMax' | 'channelMax'>([
+  ['frameMax', 'frameMax'],
+  ['frame_max', 'frameMax'],
+  ['channelMax', 'channelMax'],
+  ['channel_max', 'channelMax'],
+]);
 
 const FORMAT_HINT = 'use the form amqp://user:password@host:5672/vhost';
 const ENCODING_HINT =
@@ -36,13 +51,8 @@ export function parseBrokerUrl(text: string): BrokerUrl | { failure: string } {
     return { failure: `the URL has an unescaped "/", "?", "#" or "@"; ${ENCODING_HINT}` };
   }
 
-  const heartbeat = url.searchParams.get('heartbeat');
-  if ([...url.searchParams.keys()].some((key) => key !== 'heartbeat')) {
-    return { failure: 'the URL has a parameter other than heartbeat; set it as a key under connection' };
-  }
-  if (heartbeat !== null && !(/^\d+$/.test(heartbeat) && Number(heartbeat) <= 65_535)) {
-    return { failure: "the URL's heartbeat is invalid; use whole seconds, from 0 to 65535" };
-  }
+  const parameters = parseParameters(url.searchParams);
+  if ('failure' in parameters) return parameters;
 
   const decoded = decode([url.hostname, url.username, url.password, url.pathname.slice(1)]);
   if (!decoded) return { failure: `the URL has an invalid "%" escape; ${ENCODING_HINT}` };
@@ -57,7 +67,30 @@ export function parseBrokerUrl(text: string): BrokerUrl | { failure: string } {
     ...(vhost && { vhost }),
     ...((username || password) && { username, password }),
   };
-  return heartbeat === null ? { node } : { node, heartbeat: Number(heartbeat) * 1000 };
+  return { node, ...parameters };
+}
+
+/** If a parameter is repeated, its first value is used. */
+function parseParameters(query: URLSearchParams): UrlParameters | { failure: string } {
+  const parameters: UrlParameters = {};
+  for (const [name, value] of query) {
+    const limit = LIMIT_PARAMETERS.get(name);
+    if (limit) {
+      const { data, error } = { frameMax, channelMax }[limit].safeParse(value);
+      if (error) return { failure: `the URL's ${name} ${error.issues[0]!.message}` };
+      parameters[limit] ??= data;
+    } else if (name !== 'heartbeat') {
+      return {
+        failure:
+          'the URL has a parameter other than heartbeat, frameMax and channelMax; set it as a key under connection',
+      };
+    } else if (/^\d+$/.test(value) && Number(value) <= 65_535) {
+      parameters.heartbeat ??= Number(value) * 1000;
+    } else {
+      return { failure: "the URL's heartbeat is invalid; use whole seconds, from 0 to 65535" };
+    }
+  }
+  return parameters;
 }
 
 function decode(parts: readonly string[]): string[] | undefined {

@@ -1,10 +1,10 @@
-import { type BrokerUrl, defaultNode, parseBrokerUrl, parseHost } from './broker-url.js';
-import type { Validated } from './validate.js';
+import { type BrokerUrl, defaultNode, parseBrokerUrl, parseHost, type UrlParameters } from './broker-url.js';
+import { omitUndefined, type Validated } from './validate.js';
 import type { Problems, ReportProblem } from './problems.js';
 import type { ConnectionInput, RootInput } from './schema.js';
 import type { ConnectionSettings } from './settings.js';
 import { resolveTls } from './tls-settings.js';
-import { child, isEmpty, type Path } from './config-node.js';
+import { child, type ConfigNode, descendants, isEmpty, type Path } from './config-node.js';
 
 const ADDRESS_KEYS = ['url', 'urls', 'host'] as const;
 
@@ -37,20 +37,41 @@ export function resolveConnection(
 
   const addresses = form === 'host' ? fromHost(input, report) : fromUrls(input, report);
   const { vhost, username, password, tls } = input;
+  const isExternal = input.auth === 'external';
+  if (isExternal) checkExternalAuth(input, child(tree, 'tls'), report);
+  const keyOrParameter = (key: keyof UrlParameters): number | undefined =>
+    input[key] ?? addresses.find((url) => url[key] !== undefined)?.[key];
   return {
     nodes: addresses.map(({ node }) => ({
       ...node,
       vhost: vhost ?? node.vhost,
       username: username ?? node.username,
-      password: password ?? node.password,
+      password: typeof password === 'string' ? password : node.password,
+      ...(isExternal && { username: '', password: '' }),
     })),
+    ...(typeof password === 'function' && { passwordFunction: password }),
+    ...(isExternal && { auth: 'external' }),
+    ...omitUndefined({ frameMax: keyOrParameter('frameMax'), channelMax: keyOrParameter('channelMax') }),
     ...(typeof tls === 'object' && {
       tls: resolveTls(tls, (path, message) => report(['tls', ...path], message)),
     }),
-    heartbeat: input.heartbeat ?? addresses.find((url) => url.heartbeat !== undefined)?.heartbeat ?? 15_000,
+    heartbeat: keyOrParameter('heartbeat') ?? 15_000,
     connectTimeout: input.connectTimeout ?? 30_000,
     waitForBroker: input.waitForBroker ?? true,
   };
+}
+
+function checkExternalAuth(
+  input: ConnectionInput,
+  tlsNode: ConfigNode | undefined,
+  report: ReportProblem,
+): void {
+  const hasCertificate = typeof input.tls === 'object' && (input.tls.cert ?? input.tls.key) !== undefined;
+  const isTlsReported = tlsNode !== undefined && [...descendants(tlsNode)].some(({ rejected }) => rejected);
+  if (!hasCertificate && !isTlsReported)
+    report(['auth'], 'external logs in with a client certificate; set tls.cert and tls.key');
+  if (input.password !== undefined)
+    report(['password'], 'auth: external sends no password; remove one of them');
 }
 
 function fromHost({ host = '', port, tls }: ConnectionInput, report: ReportProblem): BrokerUrl[] {

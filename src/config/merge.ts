@@ -1,4 +1,13 @@
-import { child, entriesOf, isEmpty, type Section, section, type ConfigNode } from './config-node.js';
+import {
+  child,
+  descendants,
+  entriesOf,
+  isEmpty,
+  type Section,
+  section,
+  textOf,
+  type ConfigNode,
+} from './config-node.js';
 
 const ADDRESS_AND_LOGIN = ['url', 'urls', 'host', 'port', 'vhost', 'username', 'password'];
 const BACKOFF = ['attempts', 'initial', 'multiplier', 'max'];
@@ -24,9 +33,18 @@ function supersededKeys(base: Section, override: Section, path: readonly string[
   if (path.length === 1 && path[0] === 'connection') {
     // A new URL also replaces a boolean `tls`, because its scheme already says whether to encrypt.
     const scheme = sets('url', 'urls') && child(base, 'tls')?.kind === 'scalar' ? ['tls'] : [];
-    return sets('url', 'urls', 'host') ? [...ADDRESS_AND_LOGIN, ...scheme] : [];
+    const address = sets('url', 'urls', 'host') ? [...ADDRESS_AND_LOGIN, ...scheme] : [];
+    return [...address, ...supersededLogin(override)];
   }
   if (path.at(-1) !== 'retry' || path.length !== (path[0] === 'defaults' ? 2 : 3)) return [];
   if (sets('delays')) return BACKOFF;
   return sets(...BACKOFF) ? ['delays'] : [];
+}
+
+/** A login by certificate replaces a login by password, and the other way round. A new address alone keeps `auth`. */
+function supersededLogin(connection: Section): readonly string[] {
+  if (textOf(child(connection, 'auth'))?.trim().toLowerCase() === 'external') return ['password'];
+  const urls = ['url', 'urls'].flatMap((key) => child(connection, key) ?? []);
+  const hasUrlLogin = urls.some((url) => [...descendants(url)].some((node) => textOf(node)?.includes('@')));
+  return hasUrlLogin || connection.entries.has('password') ? ['auth'] : [];
 }

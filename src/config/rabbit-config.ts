@@ -77,16 +77,37 @@ export interface ConnectionConfig {
   readonly vhost?: string;
   /** Default: the user in the URL, or `guest`. */
   readonly username?: string;
-  /** The password as plain text, not percent-encoded. Default: the password in the URL, or `guest`. */
-  readonly password?: string;
+  /** The password as plain text, or a function that returns it. Default: the password in the URL, or `guest`. */
+  readonly password?: string | PasswordFunction;
+  /** `external` logs in with the client certificate in `tls`, and sends no user name or password. Default: `plain`. */
+  readonly auth?: 'plain' | 'external';
   /** Turns on TLS. The server's certificate is always verified; `true` uses Node's built-in CA certificates. */
   readonly tls?: boolean | TlsConfig;
   /** The AMQP heartbeat interval: at least `1s`, or 0 to disable heartbeats. Default: `15s`. */
   readonly heartbeat?: Duration;
+  /** The largest AMQP frame, at least 8 KiB, or 0 for the broker's limit. The lower limit wins. Default: 128 KiB. */
+  readonly frameMax?: Size;
+  /** The most channels on each connection, at least 8, or 0 for the broker's limit. The lower limit wins. Default: 0. */
+  readonly channelMax?: number | string;
   /** Start-up fails if connecting and declaring make no progress for this long. Default: `30s`. */
   readonly connectTimeout?: Duration;
   /** With `false`, the app starts without the broker and is unhealthy until it has connected. Default: `true`. */
   readonly waitForBroker?: boolean;
+}
+
+/**
+ * Returns the password or token. It is called before each connection attempt, and calls can overlap. A failure fails
+ * start-up, and is retried after that. `signal` aborts after `connectTimeout`, or when the result is no longer needed.
+ */
+export type PasswordFunction = (options: {
+  readonly signal: AbortSignal;
+}) => string | ExpiringPassword | PromiseLike<string | ExpiringPassword>;
+
+/** A password or token that is renewed on the open connection when half of its remaining lifetime has passed. */
+export interface ExpiringPassword {
+  readonly password: string;
+  /** A `Date`, or milliseconds since the epoch. Without it, the password is not renewed. */
+  readonly expiresAt?: Date | number | null | undefined;
 }
 
 /** `ca`, `cert` and `key` each take PEM text, a Buffer of it, or the path of a PEM file. */

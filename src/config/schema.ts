@@ -27,7 +27,8 @@ const connection = is.keys({
   port: is.integer(1, 65_535).optional(),
   vhost: is.name.optional(),
   username: is.text.optional(),
-  password: is.text.optional(),
+  password: is.password.optional(),
+  auth: is.oneOf('plain', 'external').optional(),
   tls: z
     .union([is.boolean, tls], 'is invalid; use true, false, or a section with keys such as ca')
     .optional(),
@@ -35,6 +36,8 @@ const connection = is.keys({
     .duration('0', '65535s')
     .refine((value) => value === 0 || value >= 1000, 'is under a second; add a unit, as in 15s, or use 0')
     .optional(),
+  frameMax: is.frameMax.optional(),
+  channelMax: is.channelMax.optional(),
   connectTimeout: timeout.optional(),
   waitForBroker: is.boolean.optional(),
 });

@@ -1,4 +1,4 @@
-import type { DeadLetterConfig } from './rabbit-config.js';
+import type { DeadLetterConfig, PasswordFunction } from './rabbit-config.js';
 
 /**
  * The validated configuration. Defaults are applied, durations are in milliseconds, and every reference to an exchange
@@ -34,6 +34,12 @@ export interface ScheduleSettings {
 export interface ConnectionSettings {
   readonly nodes: readonly BrokerNode[];
   readonly tls?: TlsSettings;
+  /** If set, it replaces the password of every node. */
+  readonly passwordFunction?: PasswordFunction;
+  /** With `external`, every node's user name and password are empty. */
+  readonly auth?: 'external';
+  readonly frameMax?: number;
+  readonly channelMax?: number;
   readonly heartbeat: number;
   readonly connectTimeout: number;
   readonly waitForBroker: boolean;

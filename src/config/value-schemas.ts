@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { DURATION_HINT, parseDuration } from '../util/duration.js';
 import { isPlainObject } from '../message/header-table.js';
 import { closestMatch } from './problems.js';
+import type { PasswordFunction } from './rabbit-config.js';
 
 // Error messages in this file have the form "problem; fix", and are printed right after the invalid value.
 
@@ -54,6 +55,12 @@ function toNumber(value: unknown): unknown {
 export const text = z.preprocess(
   (value) => (typeof value === 'number' ? String(value) : value),
   z.string('is not text; write a single value, in quotes if it has special characters'),
+);
+
+/** A YAML file can only hold text, so `schema.json` leaves the function out. */
+export const password = z.union(
+  [text, z.custom<PasswordFunction>((value) => typeof value === 'function')],
+  'is not a string; quote it if it has special characters, or in code, pass a function that returns it',
 );
 
 export const shortText = text.refine(
@@ -130,6 +137,18 @@ export const offset = z.preprocess(
       return TIMESTAMP.safeParse(timestamp).success && timestamp >= '1970' ? new Date(timestamp) : undefined;
     },
   ),
+);
+
+/** RabbitMQ 4.1 and later refuse a `frame_max` below 8 KiB. */
+export const frameMax = bytes(0).refine(
+  (value) => value === 0 || (value >= 8192 && value <= 2 ** 30),
+  "is out of range; use a size from 8KiB to 1GiB, or 0 for the broker's limit",
+);
+
+/** Besides one channel for each consumer, a connection needs a few to publish, declare and inspect. */
+export const channelMax = integer(0, 65_535).refine(
+  (value) => value === 0 || value >= 8,
+  "is too low; use 8 or more, or 0 for the broker's limit",
 );
 
 export const exchangeType = parsed(

@@ -27,6 +27,8 @@ export class EventLogger {
   private readonly downConnections = new Set<ConnectionRole>();
   private readonly downConsumers = new Set<string>();
   private downSince = 0;
+  /** The last logged failure of the password function, so that its retries are not logged. */
+  private passwordFailure: string | undefined;
   private closed = false;
 
   constructor(
@@ -42,6 +44,7 @@ export class EventLogger {
         if (this.downConnections.size === 0) this.beginOutage(event.reason);
         return void this.downConnections.add(event.role);
       case 'connection.up':
+        this.passwordFailure = undefined;
         if (this.downConnections.delete(event.role) && this.downConnections.size === 0)
           this.endOutage(event.node);
         return;
@@ -51,6 +54,15 @@ export class EventLogger {
       }
       case 'connection.unblocked':
         return this.write('log', 'unblocked connections', 'The broker accepts publishes again');
+      case 'password.failed':
+        if (event.reason !== this.passwordFailure) this.write('warn', 'password failures', event.reason);
+        this.passwordFailure = event.reason;
+        return;
+      case 'password.renewed':
+        if (this.passwordFailure)
+          this.write('log', 'password renewals', 'The connection.password function works again');
+        this.passwordFailure = undefined;
+        return;
       case 'broker.warning':
         return this.write('warn', 'warnings about the broker', event.reason);
       case 'topology.failed':

@@ -1,8 +1,10 @@
 import { type OutgoingMessage, quote } from '../message/message.js';
+import { headerFrameSize } from '../message/outgoing-checks.js';
 import type { Topology } from '../topology/declaration.js';
 import {
   failedCall,
   failedDelay,
+  headersTooLarge,
   nackedPublish,
   partlyUnroutable,
   refusedPublish,
@@ -50,6 +52,7 @@ export interface MemoryTransportDependencies {
 export class MemoryTransport implements Transport {
   readonly clock: Clock;
   readonly connection: MemoryConnection;
+  readonly frameBytes: number;
   private readonly closing = sharedAbortController();
   private readonly publishBuffer: PublishBuffer;
   private readonly replyTracker: RpcWaitTracker;
@@ -59,6 +62,7 @@ export class MemoryTransport implements Transport {
     private readonly broker: MemoryTransportDependencies,
   ) {
     const { host, idleTracker, clock, reachable } = broker;
+    this.frameBytes = options.connection.frameMax || Infinity;
     this.replyTracker = new RpcWaitTracker(clock, idleTracker);
     this.clock = this.replyTracker.clock;
     this.connection = new MemoryConnection(host, clock, options, reachable);
@@ -190,6 +194,10 @@ export class MemoryTransport implements Transport {
     limits: CallLimits,
     write: (pending: PendingPublish) => void,
   ): Promise<void> {
+    if (this.frameBytes !== Infinity) {
+      const tooLarge = batch.find(({ message }) => headerFrameSize(message) > this.frameBytes);
+      if (tooLarge) throw headersTooLarge(tooLarge.message, this.frameBytes);
+    }
     const bytes = batch.reduce((sum, prepared) => sum + prepared.bytes, 0);
     const pending = this.publishBuffer.add({ ...batch[0]!, bytes }, limits);
     const withdraw = this.connection.whenUp(() => {

@@ -76,7 +76,7 @@ export function headersTooLarge(message: OutgoingMessage, frameBytes: number): R
   return new RabbitError(
     'REFUSED',
     `The headers of the message to ${describeDestination(message)} do not fit the broker's frame_max ` +
-      `(${frameBytes} bytes). Move data to the payload, or raise that limit.`,
+      `(${frameBytes} bytes). Move data to the payload, or raise that limit, and connection.frameMax if it is set.`,
   );
 }
 

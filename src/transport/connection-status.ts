@@ -9,6 +9,8 @@ export interface ConnectionStatus {
   readonly node?: string;
   /** Why the connection is not up. */
   readonly reason?: string;
+  /** Why the password cannot be renewed, while the connection is still open. It is lost when the password expires. */
+  readonly warning?: string;
 }
 
 export type ConnectionEvent =
@@ -16,6 +18,14 @@ export type ConnectionEvent =
   | { readonly type: 'connection.down'; readonly role: ConnectionRole; readonly reason: string }
   | { readonly type: 'connection.blocked'; readonly role: ConnectionRole; readonly reason: string }
   | { readonly type: 'connection.unblocked'; readonly role: ConnectionRole }
+  /** The `connection.password` function has renewed an open connection's password. `expiresAt` is in epoch ms. */
+  | {
+      readonly type: 'password.renewed';
+      readonly role: ConnectionRole;
+      readonly expiresAt: number | undefined;
+    }
+  /** The `connection.password` function threw, timed out or returned an invalid result. It will be called again. */
+  | { readonly type: 'password.failed'; readonly role: ConnectionRole; readonly reason: string }
   | { readonly type: 'topology.failed'; readonly reason: string }
   /** The broker or its configuration weakens a guarantee. `reason` describes the problem and the fix. */
   | { readonly type: 'broker.warning'; readonly reason: string };

@@ -90,7 +90,13 @@ export async function checkMessageSize({ plan, inspector }: CheckContext): Promi
 export function checkFrameSize({ server: { frameBytes } }: CheckContext): CheckResult[] {
   if (frameBytes > MAX_HEADER_BYTES) return [];
   const message = `The frame_max is ${frameBytes} bytes. Messages with larger headers are rejected, and retried or parked messages lose the headers that do not fit.`;
-  return [note('frame-max', message, 'Raise frame_max in rabbitmq.conf to its default, 131072.')];
+  return [
+    note(
+      'frame-max',
+      message,
+      'Raise frame_max in rabbitmq.conf, and connection.frameMax if it is set, to the default of 131072.',
+    ),
+  ];
 }
 
 function durableClassicQueues(queues: readonly AppQueue[]): AppQueue[] {

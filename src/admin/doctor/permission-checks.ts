@@ -39,7 +39,9 @@ export async function checkPermissions(context: CheckContext): Promise<CheckResu
     writable === undefined ? [] : await refused('read', (name) => inspector.mayRead(name, writable));
   const lacks = { configure: new Set(configure), write: new Set(write), read: new Set(read) };
 
-  const user = `User ${quote(plan.settings.connection.nodes[0]?.username ?? '')}`;
+  // With a client certificate or a token, only the broker knows the user's name.
+  const username = plan.settings.connection.nodes[0]?.username;
+  const user = username ? `User ${quote(username)}` : 'This user';
   const missing = required.filter(({ permission, name }) => lacks[permission].has(name));
   const results = groupBy(missing, ({ permission, purpose }) => permission + purpose).map((same) => {
     const { permission, purpose } = same[0];

@@ -1,6 +1,9 @@
-import type { BrokerNode } from '../../config/settings.js';
+import type { BrokerNode, ConnectionSettings } from '../../config/settings.js';
 import { quote } from '../../message/message.js';
 import { errorMessage, RabbitError } from '../../util/errors.js';
+
+/** A login must fit in one frame, of 4 KiB before RabbitMQ 4.1 and 8 KiB since. Otherwise the broker just disconnects. */
+const LONG_PASSWORD_BYTES = 3500;
 
 export interface ConnectFailure {
   readonly error: RabbitError;
@@ -13,17 +16,23 @@ export function addressOf({ host, port }: BrokerNode): string {
 }
 
 /** Explains a failed connection attempt. amqplib's error is not kept as `cause`, since it can contain credentials. */
-export function explainConnectFailure(failure: unknown, node: BrokerNode): ConnectFailure {
+export function explainConnectFailure(
+  failure: unknown,
+  node: BrokerNode,
+  { auth, passwordFunction }: ConnectionSettings,
+): ConnectFailure {
   const text = errorMessage(failure);
   const { code = '' } = failure as { code?: string };
   const broker = `RabbitMQ at ${addressOf(node)}`;
-  const user = `user ${quote(node.username)}`;
+  const isExternal = auth === 'external';
+  const user = isExternal ? "the client certificate's user" : `user ${quote(node.username)}`;
 
   if (text.includes('ACCESS-REFUSED')) {
-    return permanentFailure(
-      'ACCESS_REFUSED',
-      `${broker} refused the login of ${user}. Check the user name and the password.`,
-    );
+    const password = passwordFunction ? 'what the connection.password function returns' : 'the password';
+    const check = isExternal
+      ? "that a user has the name that the broker's ssl_cert_login_from takes from the certificate"
+      : `the user name and ${password}`;
+    return permanentFailure('ACCESS_REFUSED', `${broker} refused the login of ${user}. Check ${check}.`);
   }
   if (text.includes('Expected ConnectionOpenOk')) {
     return permanentFailure(
@@ -35,7 +44,10 @@ export function explainConnectFailure(failure: unknown, node: BrokerNode): Conne
   if (text.includes('SASL mechanism')) {
     return permanentFailure(
       'ACCESS_REFUSED',
-      `${broker} does not accept password logins. Add PLAIN to its auth_mechanisms.`,
+      isExternal
+        ? `${broker} does not accept logins by certificate. Enable its rabbitmq_auth_mechanism_ssl plugin, and ` +
+            'add EXTERNAL to its auth_mechanisms.'
+        : `${broker} does not accept password logins. Add PLAIN to its auth_mechanisms.`,
     );
   }
   if (code === 'ENOTFOUND') {
@@ -51,12 +63,17 @@ export function explainConnectFailure(failure: unknown, node: BrokerNode): Conne
         'servername in connection.tls.',
     );
   }
-  const mayExpectTls = !node.secure && (code === 'ECONNRESET' || text.includes('during opening handshake'));
+  const isCutOff = code === 'ECONNRESET' || text.includes('during opening handshake');
+  const mayExpectTls = !node.secure && isCutOff;
+  const sizeAdvice =
+    isCutOff && Buffer.byteLength(node.password) > LONG_PASSWORD_BYTES
+      ? " The password or token may also be too long for the broker's initial_frame_max: raise that setting."
+      : '';
   const advice = `Check that it is running, and the host and the port${mayExpectTls ? ', and whether that port expects TLS' : ''}.`;
   const cause = failure instanceof AggregateError ? code : text;
   return {
     isPermanent: false,
-    error: new RabbitError('CONNECTION_FAILED', `Cannot reach ${broker}: ${cause}. ${advice}`),
+    error: new RabbitError('CONNECTION_FAILED', `Cannot reach ${broker}: ${cause}. ${advice}${sizeAdvice}`),
   };
 }
 

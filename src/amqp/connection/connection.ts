@@ -8,6 +8,7 @@ import {
 import { deferred, ignore, unlessAborted } from '../../util/async.js';
 import { systemClock } from '../../util/clock.js';
 import { withDeadline } from '../../util/deadline.js';
+import { errorMessage } from '../../util/errors.js';
 import { bytesReadOf, patchConnection } from '../amqplib-internals.js';
 import { HeartbeatMonitor } from './heartbeat-monitor.js';
 
@@ -22,6 +23,7 @@ export class Connection {
   /** amqplib's error, if the connection closed with one. */
   closeError: unknown;
   readonly heartbeats: HeartbeatMonitor;
+  private isUpdatingSecret = false;
   private readonly unblockListeners = new Set<() => void>();
 
   constructor(
@@ -49,11 +51,11 @@ export class Connection {
 
   async openChannel(): Promise<Channel> {
     // An unhandled channel `error` event would close the connection. Calls on the channel still reject with the error.
-    return (await this.model.createChannel()).on('error', ignore);
+    return (await this.model.createChannel().catch(explainChannelLimit)).on('error', ignore);
   }
 
   async openConfirmChannel(): Promise<ConfirmChannel> {
-    return (await this.model.createConfirmChannel()).on('error', ignore);
+    return (await this.model.createConfirmChannel().catch(explainChannelLimit)).on('error', ignore);
   }
 
   /** Runs `work` on a temporary channel, so that a channel error affects nothing else. */
@@ -73,6 +75,13 @@ export class Connection {
     return this.withChannel(work).then(() => undefined, reasonOf);
   }
 
+  /** Sends `connection.update-secret`. If the broker refuses the password, it closes the connection and never answers. */
+  async updateSecret(password: string): Promise<void> {
+    this.isUpdatingSecret = true;
+    await this.model.updateSecret(Buffer.from(password), 'renewal');
+    this.isUpdatingSecret = false;
+  }
+
   /** Resolves once the connection is unblocked or closed. Rejects when the signal fires. */
   async whenUnblocked(signal: AbortSignal): Promise<void> {
     if (this.blocked === undefined) return;
@@ -83,7 +92,8 @@ export class Connection {
   end(failure?: unknown): void {
     this.alive = false;
     this.heartbeats.stop();
-    this.closeError = failure;
+    // A close that refuses a new password must not be blamed on a publish or a declaration that was in flight.
+    this.closeError = this.isUpdatingSecret ? undefined : failure;
     this.unblock();
   }
 
@@ -96,6 +106,13 @@ export class Connection {
     this.unblockListeners.add(listener);
     return (): void => void this.unblockListeners.delete(listener);
   }
+}
+
+function explainChannelLimit(failure: unknown): never {
+  if (!errorMessage(failure).includes('No channels left')) throw failure;
+  throw new Error(
+    "the connection has no free channel. Raise connection.channelMax if it is set, or the broker's channel_max",
+  );
 }
 
 export function closeChannel(channel: Channel): Promise<void> {

@@ -7,40 +7,44 @@ import { backoff, ignore, unlessAborted } from '../../util/async.js';
 import { systemClock } from '../../util/clock.js';
 import { errorMessage, type RabbitError } from '../../util/errors.js';
 import { checkAmqplib } from '../amqplib-check.js';
-import {
-  catchHandshakeErrors,
-  CONNECTION_NAME,
-  frameBytesOf,
-  repeatMissedClose,
-} from '../amqplib-internals.js';
+import { catchHandshakeErrors, frameBytesOf, repeatMissedClose } from '../amqplib-internals.js';
 import { AmqpConnectionManagerClass } from '../connection-manager.js';
+import { WAITING_FOR_PASSWORD } from './call-password-function.js';
 import { addressOf, explainConnectFailure } from './connect-errors.js';
+import { connectOptions, socketOptions } from './connect-options.js';
 import { Connection, STABLE_AFTER, waitBriefly } from './connection.js';
+import { ConnectionPassword } from './connection-password.js';
 import { ConnectionWaiter } from './connection-waiter.js';
-
-/** The handshake with one node is limited, so that an unresponsive node leaves time to try the others. */
-const HANDSHAKE_TIMEOUT = 5000;
 
 export interface ConnectionListener {
   /** Sets up a new connection. The state becomes `up` when this resolves, if the connection is still open. */
   prepare(connection: Connection): Promise<void>;
-  /** Called when every node has refused the connection for a reason that retrying will not fix. */
+  /** Called when the password function fails, or every node has refused for a reason that retrying will not fix. */
   refused(error: RabbitError): void;
   report(event: ConnectionEvent): void;
 }
 
 /** A connection that reconnects automatically, to any of the configured nodes. Callers open their own channels. */
 export class ReconnectingConnection extends ConnectionWaiter {
-  /** The `frame_max` negotiated by the most recent connection. */
-  frameBytes: number = Infinity;
+  /** The `frame_max` negotiated by the most recent connection. Before the first one, the configured limit. */
+  frameBytes: number;
   private readonly manager: InstanceType<typeof AmqpConnectionManagerClass>;
-  private readonly nodes: Map<unknown, BrokerNode>;
-  private readonly refusingNodes = new Set<BrokerNode>();
+  private readonly password: ConnectionPassword | undefined;
+  /** The positions in `settings.nodes` of the nodes that refused their most recent attempt. */
+  private readonly refusingNodes = new Set<number>();
   private state: 'connecting' | 'up' | 'down' | 'closed' = 'connecting';
   private socket = new AbortController();
   private current: Connection | undefined;
   private connectedAt = 0;
+  /** The node of the most recent attempt, with the password that was sent to it. */
+  private node: BrokerNode;
+  private attempts = 0;
   private failures = 0;
+  private refusedLogins = 0;
+  /** Why the password function failed for the current attempt. */
+  private passwordError: RabbitError | undefined;
+  /** Why we destroyed the socket of the current connection, if we did. */
+  private dropReason: string | undefined;
   private reason: string | undefined;
 
   constructor(
@@ -50,19 +54,24 @@ export class ReconnectingConnection extends ConnectionWaiter {
   ) {
     super();
     catchHandshakeErrors();
-    this.nodes = new Map(settings.nodes.map((node) => [connectOptions(node, settings.heartbeat), node]));
-    this.manager = new AmqpConnectionManagerClass([...this.nodes.keys()] as Options.Connect[]);
-    this.manager.on('connect', ({ connection, url }: { connection: unknown; url: unknown }) =>
-      this.onConnect(connection as ChannelModel, this.nodes.get(url)!),
+    const { passwordFunction, connectTimeout, frameMax, nodes } = settings;
+    this.frameBytes = frameMax || Infinity;
+    this.node = nodes[0]!;
+    this.password =
+      passwordFunction &&
+      new ConnectionPassword(passwordFunction, connectTimeout, role, (event) => listener.report(event));
+    this.manager = new AmqpConnectionManagerClass(undefined, { findServers: () => this.nextAttempt() });
+    this.manager.on('connect', ({ connection }: { connection: unknown }) =>
+      this.onConnect(connection as ChannelModel),
     );
-    this.manager.on('connectFailed', ({ err, url }) => this.onConnectFailed(err, this.nodes.get(url)!));
+    this.manager.on('connectFailed', ({ err }) => this.onConnectFailed(err));
     this.manager.on('disconnect', ({ err }) => this.onDisconnect(err));
     this.manager.on('blocked', ({ reason }) => this.onBlocked(reason));
     this.manager.on('unblocked', () => this.onUnblocked());
   }
 
   connect(): void {
-    this.reason = `No response from ${this.settings.nodes.map(addressOf).join(' or ')} yet.`;
+    this.reason = this.password ? WAITING_FOR_PASSWORD : this.noResponseYet();
     this.renewSocket();
     this.manager.connect().catch(ignore);
   }
@@ -73,6 +82,7 @@ export class ReconnectingConnection extends ConnectionWaiter {
     this.state = 'closed';
     this.reason = undefined;
     this.rejectWaiters();
+    this.password?.close();
     const closed = this.manager.close().catch(ignore);
     if (connection) await unlessAborted(waitBriefly(closed), deadline).catch(ignore);
     // amqp-connection-manager may be about to open a socket, so let it do that before aborting. Given a signal that is
@@ -90,8 +100,10 @@ export class ReconnectingConnection extends ConnectionWaiter {
       const reason = `No data has been received from ${connection.node} for ${seconds(overdue)}, not even a heartbeat.`;
       return { role, state: 'down', reason };
     }
-    if (connection.blocked === undefined) return { role, state: 'up', node: connection.node };
-    return { role, state: 'blocked', node: connection.node, reason: connection.blocked };
+    const warning = this.password?.failure;
+    const open = { role, node: connection.node, ...(warning !== undefined && { warning }) };
+    if (connection.blocked === undefined) return { ...open, state: 'up' };
+    return { ...open, state: 'blocked', reason: connection.blocked };
   }
 
   /** Sets the reason that `status()` reports while the connection is not up. */
@@ -99,19 +111,45 @@ export class ReconnectingConnection extends ConnectionWaiter {
     if (this.state === 'connecting' || this.state === 'down') this.reason = reason;
   }
 
-  private onConnect(model: ChannelModel, node: BrokerNode): void {
+  /**
+   * Gives amqp-connection-manager one node at a time, so that it asks again before each attempt. A failure is an empty
+   * list, because after a rejection the manager would dial the previous node with the previous password.
+   */
+  private async nextAttempt(): Promise<Options.Connect[]> {
+    this.passwordError = undefined;
+    let password: string | undefined;
+    try {
+      password = await this.password?.forLogin();
+    } catch (error) {
+      this.passwordError = error as RabbitError;
+      return [];
+    }
+    if (this.reason === WAITING_FOR_PASSWORD) this.reason = this.noResponseYet();
+    const { nodes } = this.settings;
+    const node = nodes[this.attempts++ % nodes.length]!;
+    this.node = { ...node, password: password ?? node.password };
+    return [connectOptions(this.node, this.settings)];
+  }
+
+  private noResponseYet(): string {
+    return `No response from ${this.settings.nodes.map(addressOf).join(' or ')} yet.`;
+  }
+
+  private onConnect(model: ChannelModel): void {
     if (this.state === 'closed') return;
     const unsupported = checkAmqplib(model);
     if (unsupported) {
       this.setReason(unsupported.message);
       return this.listener.refused(unsupported);
     }
-    const connection = new Connection(model, addressOf(node), this.settings.heartbeat);
+    const connection = new Connection(model, addressOf(this.node), this.settings.heartbeat);
     this.current = connection;
     this.frameBytes = frameBytesOf(model);
     this.connectedAt = systemClock.monotonic();
     this.refusingNodes.clear();
+    this.refusedLogins = 0;
     if (repeatMissedClose(model)) return;
+    this.password?.startRenewing(connection, (reason) => this.drop(reason));
     this.reason = 'the topology is not declared yet';
     this.listener.prepare(connection).then(() => {
       if (!connection.alive || this.state === 'closed') return;
@@ -122,18 +160,33 @@ export class ReconnectingConnection extends ConnectionWaiter {
     }, ignore);
   }
 
-  private onConnectFailed(failure: unknown, node: BrokerNode): void {
-    const { error, isPermanent } = explainConnectFailure(failure, node);
-    if (isPermanent) this.refusingNodes.add(node);
-    else this.refusingNodes.delete(node);
+  private onConnectFailed(failure: unknown): void {
+    const { node, passwordError } = this;
+    if (passwordError) {
+      this.retryLater(passwordError.message);
+      return this.listener.refused(passwordError);
+    }
+    const { error, isPermanent } = explainConnectFailure(failure, node, this.settings);
+    // The password may have been rotated just after the function returned it, so ask once more before giving up.
+    const asksAgain = this.password && error.code === 'ACCESS_REFUSED' && ++this.refusedLogins === 1;
+    const position = (this.attempts - 1) % this.settings.nodes.length;
+    if (isPermanent && !asksAgain) this.refusingNodes.add(position);
+    else this.refusingNodes.delete(position);
     this.retryLater(error.message);
-    if (this.refusingNodes.size === this.nodes.size) this.listener.refused(error);
+    if (this.refusingNodes.size === this.settings.nodes.length) this.listener.refused(error);
+  }
+
+  /** Destroys the socket, which starts a reconnect. A graceful close would hang while the broker blocks us. */
+  private drop(reason: string): void {
+    this.dropReason = reason;
+    this.socket.abort();
   }
 
   private onDisconnect(failure: unknown): void {
     const block = this.current?.heartbeats.recentEventLoopBlock();
+    const cause = this.dropReason ?? printable(errorMessage(failure ?? 'closed'));
     const reason =
-      `Lost the connection to ${this.current?.node}: ${printable(errorMessage(failure ?? 'closed'))}` +
+      `Lost the connection to ${this.current?.node}: ${cause}` +
       (block === undefined
         ? ''
         : `. The event loop was blocked, or the process suspended, for ${seconds(block)}, so no heartbeat was ` +
@@ -153,7 +206,8 @@ export class ReconnectingConnection extends ConnectionWaiter {
     if (this.state === 'up') this.state = 'down';
     this.reason = reason;
     this.failures += 1;
-    this.manager.reconnectTimeInSeconds = backoff(Math.ceil(this.failures / this.nodes.size)) / 1000;
+    this.manager.reconnectTimeInSeconds =
+      backoff(Math.ceil(this.failures / this.settings.nodes.length)) / 1000;
     this.renewSocket();
     if (isNewOutage) this.listener.report({ type: 'connection.down', role: this.role, reason });
   }
@@ -162,28 +216,14 @@ export class ReconnectingConnection extends ConnectionWaiter {
   private renewSocket(): void {
     this.socket.abort();
     this.socket = new AbortController();
-    const { tls, connectTimeout } = this.settings;
-    const options = {
-      ...tls,
-      ca: tls?.ca && [...tls.ca],
-      // Set explicitly, so that NODE_TLS_REJECT_UNAUTHORIZED cannot turn off certificate checks.
-      rejectUnauthorized: true,
-      noDelay: true,
-      // amqplib pauses writing at this mark, and Node 20's default of 16 KiB would cause many small system calls.
-      writableHighWaterMark: 256 * 1024,
-      // With `heartbeat: 0`, TCP keep-alive is the only way to detect a dead connection.
-      keepAlive: true,
-      keepAliveDelay: 30_000,
-      timeout: Math.min(HANDSHAKE_TIMEOUT, connectTimeout),
-      signal: this.socket.signal,
-      clientProperties: { connection_name: `${CONNECTION_NAME} ${this.role}` },
-    };
-    this.manager.connectionOptions = options;
+    this.manager.connectionOptions = socketOptions(this.settings, this.role, this.socket.signal);
   }
 
   private endCurrent(failure?: unknown): void {
+    this.password?.stopRenewing();
     this.current?.end(failure);
     this.current = undefined;
+    this.dropReason = undefined;
   }
 
   private onBlocked(reason: string): void {
@@ -199,20 +239,4 @@ export class ReconnectingConnection extends ConnectionWaiter {
 
 function seconds(milliseconds: number): string {
   return `${Math.round(milliseconds / 1000)} s`;
-}
-
-/** An options object, unlike a URL, allows any password. amqplib still percent-decodes the vhost, so escape that. */
-function connectOptions(
-  { secure, host, port, vhost, username, password }: BrokerNode,
-  heartbeat: number,
-): Options.Connect {
-  return {
-    protocol: secure ? 'amqps' : 'amqp',
-    hostname: host,
-    port,
-    vhost: vhost.replaceAll('%', '%25'),
-    username,
-    password,
-    heartbeat: Math.ceil(heartbeat / 1000),
-  };
 }

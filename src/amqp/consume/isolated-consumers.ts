@@ -1,6 +1,7 @@
 import type { ConnectionSettings } from '../../config/settings.js';
 import { printable } from '../../message/message.js';
 import { type CloseReason, failedConsume } from '../../transport/broker-errors.js';
+import type { ConnectionEvent } from '../../transport/connection-status.js';
 import type { ConsumeRequest, Subscription } from '../../transport/transport.js';
 import { ignore } from '../../util/async.js';
 import { systemClock } from '../../util/clock.js';
@@ -21,6 +22,7 @@ export class IsolatedConsumers {
   constructor(
     private readonly shared: ReconnectingConnection,
     private readonly settings: ConnectionSettings,
+    private readonly report: (event: ConnectionEvent) => void,
   ) {}
 
   async subscribe(request: ConsumeRequest, signal: AbortSignal): Promise<Subscription> {
@@ -49,7 +51,10 @@ export class IsolatedConsumers {
     const dedicated = new ReconnectingConnection('consumer', this.settings, {
       prepare: (): Promise<void> => Promise.resolve(),
       refused: ignore,
-      report: ignore,
+      // The loss of this connection is reported as the loss of its consumer, and not as an outage.
+      report: (event): void => {
+        if (event.type === 'password.failed' || event.type === 'password.renewed') this.report(event);
+      },
     });
     const closeDedicated = (): Promise<void> =>
       dedicated.close(new AbortController().signal).finally(() => this.dedicated.delete(dedicated));

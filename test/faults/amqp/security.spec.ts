@@ -131,6 +131,13 @@ describe('TLS', () => {
     );
   });
 
+  it('names the plugin to enable when the broker offers no login by certificate', async () => {
+    expect(await refusalOf({ host, port: tlsPort, tls: goodTls, auth: 'external' })).toMatchObject({
+      code: 'ACCESS_REFUSED',
+      message: expect.stringContaining('rabbitmq_auth_mechanism_ssl'),
+    });
+  });
+
   it('mentions TLS in the error when only one side uses it', async () => {
     expect((await refusalOf({ host, port: plainPort(), tls: goodTls })).message).toMatch(
       /TLS with .* Check the port/s,

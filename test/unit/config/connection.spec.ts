@@ -2,8 +2,10 @@ import { generateKeyPairSync } from 'node:crypto';
 import { rootCertificates } from 'node:tls';
 import { inspect } from 'node:util';
 import fc from 'fast-check';
-import { describe, expect, it } from 'vitest';
+import { describe, expect, it, vi } from 'vitest';
 import { Configuration } from '../../../src/config/configuration.js';
+import { fromData, toData } from '../../../src/config/config-node.js';
+import { merge } from '../../../src/config/merge.js';
 import { expectOneProblem, failureOf, fixture, linesOf, load, save } from './load-helpers.js';
 
 const connect = (connection: object) => Configuration.load({ config: { connection } }).settings.connection;
@@ -65,6 +67,41 @@ describe('the connection', () => {
   });
 
   it.each([
+    [{ url: 'amqp://h?frameMax=8192&channelMax=10' }, 8192, 10],
+    [{ url: 'amqp://h?frame_max=8192&channel_max=10' }, 8192, 10],
+    [{ urls: ['amqp://a', 'amqp://b?frameMax=8192'] }, 8192, undefined],
+    [{ url: 'amqp://h?frameMax=8192&channelMax=10', frameMax: '16KiB', channelMax: '0' }, 16_384, 0],
+  ])('reads frameMax and channelMax from %j', (input, frameMax, channelMax) => {
+    const settings = connect(input);
+    expect([settings.frameMax, settings.channelMax]).toEqual([frameMax, channelMax]);
+  });
+
+  it("takes config's password function in place of the file's password, and neither calls nor freezes it", () => {
+    const password = vi.fn(() => 'p');
+    const { connection } = load('connection: { host: h, password: "${UNSET}" }', {
+      config: { connection: { password } },
+    });
+
+    expect(connection.passwordFunction).toBe(password);
+    expect(password).not.toHaveBeenCalled();
+    expect(Object.isFrozen(password)).toBe(false);
+  });
+
+  it.each([
+    [{ auth: 'external' }, { url: 'amqps://other' }, { auth: 'external' }],
+    [{ auth: 'external' }, { url: 'amqps://admin:p@other' }, {}],
+    [{ auth: 'external' }, { password: 'p' }, {}],
+    [{ password: 'p' }, { auth: 'External' }, {}],
+  ])('has the login %j overridden by %j', (base, override, kept) => {
+    const merged = merge(fromData({ connection: base }), fromData({ connection: override }));
+    expect(toData(merged)).toEqual({ connection: { ...kept, ...override } });
+  });
+
+  it('refuses a password with auth: external', () => {
+    expect(() => connect({ host: 'h', auth: 'external', password: 'p' })).toThrow('sends no password');
+  });
+
+  it.each([
     [{}, 'the broker address is missing'],
     [{ url: '' }, 'is empty'],
     [{ url: 'h:5672' }, 'must start with amqp://'],
@@ -72,7 +109,18 @@ describe('the connection', () => {
     [{ url: 'amqp://h:99999' }, 'malformed'],
     [{ url: 'amqp://u:12/34@h' }, 'has an unescaped'],
     [{ url: 'amqp://u:100%@h' }, '"%"'],
-    [{ url: 'amqp://h?frameMax=1' }, 'parameter other than heartbeat'],
+    [{ url: 'amqp://h?locale=en' }, 'parameter other than heartbeat'],
+    [{ url: 'amqp://h?frameMax=1' }, "the URL's frameMax is out of range"],
+    [{ url: 'amqp://h?channel_max=many' }, "the URL's channel_max"],
+    [{ host: 'h', frameMax: 4096 }, 'from 8KiB to 1GiB'],
+    [{ host: 'h', channelMax: 7 }, 'use 8 or more'],
+    [{ host: 'h', channelMax: 65_536 }, '65535'],
+    [{ host: 'h', password: Promise.resolve('p') }, 'is a promise; await it first'],
+    [{ url: Promise.resolve('amqp://h') }, 'is a promise; await it first'],
+    [{ host: 'h', password: Buffer.from('p') }, 'pass a function that returns it'],
+    [{ host: 'h', auth: 'oauth' }, 'use one of plain, external'],
+    [{ host: 'h', auth: 'external' }, 'set tls.cert and tls.key'],
+    [{ url: 'amqps://h', auth: 'external', tls: { servername: 's' } }, 'set tls.cert and tls.key'],
     [{ url: 'amqp://a,amqp://b' }, 'put several in urls'],
     [{ url: 'amqp://h', host: 'h' }, 'keep only one'],
     [{ url: 'amqp://h', port: 1 }, 'put the port in the URL'],

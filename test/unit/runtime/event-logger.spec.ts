@@ -69,3 +69,14 @@ it('keeps a long cause with line breaks to one bounded line', () => {
   expect(lines[0]).toContain('first\\u000asecond');
   expect(lines[0]!.length).toBeLessThan(2100);
 });
+
+it('logs a failing password function once, and then its recovery', () => {
+  const { log, lines } = start();
+  const source = { connection: 'default', role: 'consumer' } as const;
+
+  log.record({ ...source, type: 'password.renewed', expiresAt: 1 });
+  for (let n = 0; n < 3; n++) log.record({ ...source, type: 'password.failed', reason: 'It threw' });
+  for (let n = 0; n < 2; n++) log.record({ ...source, type: 'password.renewed', expiresAt: 2 });
+
+  expect(lines).toEqual(['It threw', 'The connection.password function works again']);
+});
