@@ -24,7 +24,7 @@ class SlowFilesFirst extends BaseSequencer {
 }
 
 export default defineConfig({
-  oxc: { decorator: { legacy: true, emitDecoratorMetadata: true } },
+  oxc: { include: /\.[cm]?ts$/, decorator: { legacy: true, emitDecoratorMetadata: true } },
   resolve: {
     alias: [
       { find: /^nestjs-warren$/, replacement: `${src}/index.ts` },

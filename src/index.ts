@@ -15,6 +15,7 @@ export type { ConsumeMiddleware, HandlerOptions, SubscribeOptions } from './cons
 export { RabbitContext } from './consuming/handlers/rabbit-context.js';
 export type { Codec } from './message/codecs.js';
 export { defineMessage, defineRpc, type MessageContract, type RpcContract } from './message/contract.js';
+export type { DeclaredRpcError, RpcErrorMethods, RpcErrorSchemas } from './message/rpc-errors.js';
 export type { Duration } from './util/duration.js';
 export {
   type BatchResult,
@@ -30,6 +31,7 @@ export { getRabbitToken, InjectRabbit } from './nest/inject-rabbit.decorator.js'
 export { RabbitAdmin } from './nest/rabbit-admin.js';
 export { RabbitClient } from './nest/rabbit-client.js';
 export { RabbitConsumers, type RabbitSubscription } from './nest/rabbit-consumers.js';
+export { RabbitExceptionFilter } from './nest/rabbit-exception.filter.js';
 export { RabbitHealthIndicator } from './nest/rabbit-health.indicator.js';
 export type {
   RabbitFeatureOptions,

@@ -26,6 +26,7 @@ const core = {
 const features = {
   outbox: ['nest', 'postgres', ...runtimeAndBelow],
   otel: runtimeAndBelow,
+  'class-validator': ['message', 'util'],
 };
 
 const entryPoints = {

@@ -1,12 +1,20 @@
+import { Matches } from 'class-validator';
 import { defineMessage, defineRpc } from 'nestjs-warren';
+import { classValidator } from 'nestjs-warren/class-validator';
 import { z } from 'zod';
 
 const exchange = 'coupon.event.exchange';
 
-export const CouponRef = z.object({ couponId: z.string().regex(/^\w{1,64}$/) });
-export type CouponRef = z.infer<typeof CouponRef>;
+const COUPON_ID = /^\w{1,64}$/;
 
-export const CouponLock = CouponRef.extend({ orderId: z.uuid() });
+/** One DTO validates both the HTTP request and the RPC request. */
+export class CouponRef {
+  @Matches(COUPON_ID)
+  couponId!: string;
+}
+
+/** A contract takes any Standard Schema too, such as one from zod. */
+export const CouponLock = z.object({ couponId: z.string().regex(COUPON_ID), orderId: z.uuid() });
 export type CouponLock = z.infer<typeof CouponLock>;
 
 export const Offer = z.object({ percentOff: z.int() });
@@ -22,6 +30,7 @@ export const releaseCoupon = defineMessage({
 export const checkCoupon = defineRpc({
   exchange,
   routingKey: 'coupon.check',
-  request: CouponRef,
+  request: classValidator(CouponRef),
   reply: Offer,
+  errors: { COUPON_UNKNOWN: z.object({ couponId: z.string() }) },
 });

@@ -1,5 +1,4 @@
 import {
-  BadRequestException,
   Body,
   ConflictException,
   Controller,
@@ -10,9 +9,8 @@ import {
   ParseUUIDPipe,
   Post,
 } from '@nestjs/common';
-import { RabbitClient, RpcError } from 'nestjs-warren';
+import { RabbitClient } from 'nestjs-warren';
 import { Outbox } from 'nestjs-warren/outbox';
-import { z } from 'zod';
 import { checkCoupon, CouponRef, type Offer, releaseCoupon } from './shop.contracts.js';
 import { ShopStore, type Coupon, type Order } from './shop.store.js';
 
@@ -25,8 +23,7 @@ export class ShopController {
   ) {}
 
   @Post('orders')
-  async placeOrder(@Body() body: unknown): Promise<Order & Offer> {
-    const couponId = couponIdIn(body);
+  async placeOrder(@Body() { couponId }: CouponRef): Promise<Order & Offer> {
     const offer = await this.askForOffer(couponId);
     // The lock and the message that will release it commit together, so no crash can leave a coupon locked.
     return this.outbox.transaction(async (tx) => {
@@ -47,8 +44,8 @@ export class ShopController {
   }
 
   @Get('coupons/:couponId')
-  async showCoupon(@Param() params: unknown): Promise<Coupon> {
-    const coupon = await this.store.findCoupon(couponIdIn(params));
+  async showCoupon(@Param() { couponId }: CouponRef): Promise<Coupon> {
+    const coupon = await this.store.findCoupon(couponId);
     if (!coupon) throw new NotFoundException('There is no such coupon');
     return coupon;
   }
@@ -57,15 +54,8 @@ export class ShopController {
     try {
       return await this.rabbit.request(checkCoupon, { couponId });
     } catch (error) {
-      if (error instanceof RpcError && error.code === 'COUPON_UNKNOWN')
-        throw new NotFoundException(error.message);
-      throw error;
+      if (checkCoupon.isError(error, 'COUPON_UNKNOWN')) throw new NotFoundException(error.message);
+      throw error; // RabbitExceptionFilter answers with 502, 503 or 504.
     }
   }
-}
-
-function couponIdIn(input: unknown): string {
-  const { data, error } = CouponRef.safeParse(input);
-  if (error) throw new BadRequestException(z.prettifyError(error));
-  return data.couponId;
 }

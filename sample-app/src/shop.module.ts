@@ -1,4 +1,8 @@
-import { Module } from '@nestjs/common';
+import { randomUUID } from 'node:crypto';
+import type { IncomingMessage } from 'node:http';
+import { type MiddlewareConsumer, Module, type NestModule, ValidationPipe } from '@nestjs/common';
+import { APP_FILTER, APP_PIPE } from '@nestjs/core';
+import { RabbitClient, RabbitExceptionFilter } from 'nestjs-warren';
 import { OutboxModule } from 'nestjs-warren/outbox';
 import { Pool } from 'pg';
 import { CouponHandlers } from './coupon.handlers.js';
@@ -16,6 +20,19 @@ import { ShopStore } from './shop.store.js';
     }),
   ],
   controllers: [ShopController],
-  providers: [ShopStore, CouponHandlers],
+  providers: [
+    ShopStore,
+    CouponHandlers,
+    { provide: APP_PIPE, useClass: ValidationPipe },
+    { provide: APP_FILTER, useClass: RabbitExceptionFilter },
+  ],
 })
-export class ShopModule {}
+export class ShopModule implements NestModule {
+  constructor(private readonly rabbit: RabbitClient) {}
+
+  configure(consumer: MiddlewareConsumer): void {
+    const withRequestId = ({ headers }: IncomingMessage, _response: unknown, next: () => void): void =>
+      this.rabbit.withHeaders({ 'x-request-id': headers['x-request-id'] ?? randomUUID() }, next);
+    consumer.apply(withRequestId).forRoutes(ShopController);
+  }
+}

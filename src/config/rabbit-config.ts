@@ -24,6 +24,8 @@ export interface RabbitConfig extends TopologyConfig {
     /** The limit on the total size of unconfirmed messages. Default: 256 MiB. */
     readonly maxPendingBytes?: Size;
   };
+  /** Headers that pass from the message being handled, or from `withHeaders`, to all that is published meanwhile. */
+  readonly propagate?: readonly string[];
   readonly rpc?: {
     /** How long a request waits for its reply. Default: `10s`. */
     readonly timeout?: Duration;

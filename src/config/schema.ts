@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { MAX_DELAY } from '../util/duration.js';
 import { isPlainObject } from '../message/header-table.js';
+import { propagateSchema } from './propagate-schema.js';
 import * as is from './value-schemas.js';
 
 const MAX_ATTEMPTS = 1000;
@@ -165,6 +166,7 @@ export const rootSchema = is.keys({
       maxPendingBytes: is.bytes(1).optional(),
     })
     .optional(),
+  propagate: propagateSchema.optional(),
   rpc: is.keys({ timeout: timeout.optional() }).optional(),
   shutdown: is.keys({ timeout: is.duration('0', '24d').optional() }).optional(),
   delays: is.keys({ precision: is.duration('1ms', '1d').optional() }).optional(),

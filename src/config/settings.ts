@@ -9,6 +9,8 @@ export interface Settings {
   readonly declare: boolean;
   readonly prefix: string;
   readonly publish: PublishSettings;
+  /** The names of the headers to propagate. */
+  readonly propagate?: readonly string[];
   readonly rpc: { readonly timeout: number };
   readonly shutdown: { readonly timeout: number };
   /** Delays are rounded up to a multiple of `precision`. */

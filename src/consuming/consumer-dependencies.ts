@@ -1,4 +1,6 @@
 import type { Codecs } from '../message/codecs.js';
+import type { HeaderPropagation } from '../message/header-propagation.js';
+import { inCleanAsyncContext } from '../util/async-context.js';
 import { errorMessage } from '../util/errors.js';
 import type { Plan } from '../topology/plan.js';
 import type { Transport } from '../transport/transport.js';
@@ -12,6 +14,8 @@ export interface ConsumerDependencies {
   readonly plan: () => Plan;
   readonly codecs: Codecs;
   readonly middleware: readonly ConsumeMiddleware[];
+  /** Present if the configuration has `propagate`. */
+  readonly propagation?: HeaderPropagation;
   /** Emits a consumer event. This function must not throw. */
   readonly report: (event: ConsumerEvent) => void;
 }
@@ -30,10 +34,22 @@ export function toMessageFailure(
   };
 }
 
-export function reportWarning(
-  deps: ConsumerDependencies,
-  { queue }: Pick<IncomingMessage, 'queue'>,
-  reason: string,
-): void {
-  deps.report({ type: 'consumer.warning', queue: queue.key, reason });
+type EventSubject = Pick<IncomingMessage, 'queue' | 'asyncContext'> &
+  Partial<Pick<IncomingMessage, 'delivery'>>;
+
+/**
+ * Reports an event about a message inside the async context that its middleware set up, so that a logger adds that
+ * message's request id or tenant. A message that reached no middleware has only its propagated headers.
+ */
+export function reportFor(deps: ConsumerDependencies, subject: EventSubject, event: ConsumerEvent): void {
+  const { asyncContext, delivery } = subject;
+  const report = (): void => deps.report(event);
+  if (asyncContext) return asyncContext.runInAsyncScope(report);
+  inCleanAsyncContext(() =>
+    delivery && deps.propagation ? deps.propagation.whileHandling([delivery.properties], report) : report(),
+  );
+}
+
+export function reportWarning(deps: ConsumerDependencies, subject: EventSubject, reason: string): void {
+  reportFor(deps, subject, { type: 'consumer.warning', queue: subject.queue.key, reason });
 }

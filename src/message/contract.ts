@@ -2,6 +2,12 @@ import type { StandardSchemaV1 } from '@standard-schema/spec';
 import { RabbitError } from '../util/errors.js';
 import { isShortString } from './header-table.js';
 import { quote } from './message.js';
+import {
+  errorMethodsFor,
+  problemWithErrors,
+  type RpcErrorMethods,
+  type RpcErrorSchemas,
+} from './rpc-errors.js';
 import type { ExchangeKey } from './typed-keys.js';
 import { isSchema } from './schema-validation.js';
 
@@ -27,7 +33,14 @@ export interface RpcContract<
   readonly kind: 'rpc';
   readonly request?: StandardSchemaV1<Request, ReceivedRequest>;
   readonly reply?: StandardSchemaV1<Reply, ReceivedReply>;
+  /** The errors that the handler may throw and a caller can expect: the schema of each code's details. */
+  readonly errors?: RpcErrorSchemas;
 }
+
+type RpcDefinition<Request, Reply, ReceivedRequest, ReceivedReply> = Omit<
+  RpcContract<Request, Reply, ReceivedRequest, ReceivedReply>,
+  'kind' | 'errors'
+>;
 
 export type Contract = MessageContract | RpcContract;
 
@@ -56,6 +69,16 @@ export function defineMessage<Sent = unknown, Received = Sent>(
   return Object.freeze({ kind: 'message', exchange, routingKey, schema });
 }
 
+/** With `errors`, the contract also has `error()` to create a declared error, and `isError()` to recognise one. */
+export function defineRpc<
+  Request = unknown,
+  Reply = unknown,
+  ReceivedRequest = Request,
+  ReceivedReply = Reply,
+  Errors extends RpcErrorSchemas = never,
+>(
+  definition: RpcDefinition<Request, Reply, ReceivedRequest, ReceivedReply> & { readonly errors: Errors },
+): RpcErrorMethods<Errors> & RpcContract<Request, Reply, ReceivedRequest, ReceivedReply>;
 /** Like `defineMessage`, for an RPC request and its reply. For `stream()`, `reply` describes each item. */
 export function defineRpc<
   Request = unknown,
@@ -63,11 +86,13 @@ export function defineRpc<
   ReceivedRequest = Request,
   ReceivedReply = Reply,
 >(
-  definition: Omit<RpcContract<Request, Reply, ReceivedRequest, ReceivedReply>, 'kind'>,
-): RpcContract<Request, Reply, ReceivedRequest, ReceivedReply> {
-  const { exchange, routingKey, request, reply } = definition;
-  checkDefinition('defineRpc', definition, { request, reply });
-  return Object.freeze({ kind: 'rpc', exchange, routingKey, request, reply });
+  definition: RpcDefinition<Request, Reply, ReceivedRequest, ReceivedReply>,
+): RpcContract<Request, Reply, ReceivedRequest, ReceivedReply>;
+export function defineRpc(definition: Omit<RpcContract, 'kind'>): RpcContract {
+  const { exchange, routingKey, request, reply, errors } = definition;
+  checkDefinition('defineRpc', definition, { request, reply }, errors);
+  const methods = errors && errorMethodsFor(errors);
+  return Object.freeze({ kind: 'rpc', exchange, routingKey, request, reply, ...methods });
 }
 
 /** Recognises a contract by its shape, so that contracts from both the ESM and the CommonJS build are accepted. */
@@ -84,8 +109,17 @@ export function replySchemaOf(contract: Contract | undefined): StandardSchemaV1 
   return contract?.kind === 'rpc' ? contract.reply : undefined;
 }
 
-function checkDefinition(name: string, address: ContractAddress, schemas: Record<string, unknown>): void {
-  const problem = problemWith(address, schemas);
+export function errorSchemasOf(contract: Contract | undefined): RpcErrorSchemas | undefined {
+  return contract?.kind === 'rpc' ? contract.errors : undefined;
+}
+
+function checkDefinition(
+  name: string,
+  address: ContractAddress,
+  schemas: Record<string, unknown>,
+  errors: unknown = {},
+): void {
+  const problem = problemWith(address, schemas) ?? problemWithErrors(errors);
   if (problem) throw new RabbitError('INVALID_CONFIG', `${name}: ${problem}.`);
 }
 

@@ -31,6 +31,14 @@ const EXCEPTION_HEADERS = /^x-exception-(message|type|stacktrace)$/;
 const DELIVERY_HISTORY_HEADERS =
   /^x-(death$|first-death-|last-death-|delivery-count$|acquired-count$|stream-offset$|warren-delay-)/;
 
+const ORIGINAL_ADDRESS_HEADERS = /^x-original-(exchange|routingkey)$/i;
+
+/** Whether the broker or this library sets the header to record what happened to one message. */
+export function describesOneDelivery(name: string): boolean {
+  const kinds = [WARREN_HEADERS, EXCEPTION_HEADERS, DELIVERY_HISTORY_HEADERS, ORIGINAL_ADDRESS_HEADERS];
+  return kinds.some((names) => names.test(name));
+}
+
 /**
  * Removes the headers that the broker and the delay ladder added in transit. A message that keeps `x-death` looks like
  * a dead-letter cycle to the broker, and never leaves the delay ladder.

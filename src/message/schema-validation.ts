@@ -2,6 +2,9 @@ import type { StandardSchemaV1 } from '@standard-schema/spec';
 
 const MAX_ISSUES = 10;
 
+/** The `vendor` of the schemas that `classValidator` returns. */
+export const CLASS_VALIDATOR_VENDOR = 'nestjs-warren/class-validator';
+
 /** Why a payload failed schema validation. `paths` is safe to log; `details` may quote the payload. */
 export interface ValidationFailure {
   readonly paths: string;

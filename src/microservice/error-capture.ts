@@ -3,7 +3,7 @@ import { HttpException } from '@nestjs/common';
 import { RmqContext, RpcException } from '@nestjs/microservices';
 import { RpcExceptionsHandler } from '@nestjs/microservices/exceptions/rpc-exceptions-handler.js';
 import { BadMessage } from '../consuming/delivery/bad-message.js';
-import { validationDetailsOf } from '../nest/exception-filters.js';
+import { refusedMessage } from '../nest/pipe-rejection.js';
 
 /** An `RmqContext` that records the errors of guards, pipes and the handler, before exception filters change them. */
 export class ErrorCapturingContext extends RmqContext {
@@ -33,10 +33,10 @@ const REASON_BY_STATUS: Readonly<Record<number, BadMessage['reason']>> = {
 };
 
 /** Wraps a validation failure or a guard's denial in `BadMessage`, so that the message is parked without retries. */
-export function classifyError(error: unknown): unknown {
+export function classifyError(error: unknown, payload: unknown): unknown {
   if (error instanceof RpcException && error.getError() === FORBIDDEN_MESSAGE)
     return new BadMessage('forbidden', FORBIDDEN_MESSAGE, undefined, { cause: error });
   if (!(error instanceof HttpException)) return error;
   const reason = REASON_BY_STATUS[error.getStatus()];
-  return reason ? new BadMessage(reason, error.message, validationDetailsOf(error), { cause: error }) : error;
+  return reason ? refusedMessage(reason, error, error, payload) : error;
 }

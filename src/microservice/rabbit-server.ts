@@ -101,7 +101,7 @@ export class RabbitServer extends Server implements CustomTransportStrategy {
     const values = (isObservable(result) ? result : of(result)).pipe(
       catchError((filtered: unknown) => {
         responder.callerErrors.set(ctx, filtered);
-        throw context.thrown.length > 0 ? classifyError(context.thrown[0]) : filtered;
+        throw context.thrown.length > 0 ? classifyError(context.thrown[0], data) : filtered;
       }),
       finalize(() => this.onProcessingEndHook?.(this.transportId, context)),
     );
@@ -110,7 +110,7 @@ export class RabbitServer extends Server implements CustomTransportStrategy {
 
     await forEachValue(concat(values, confirmed), ignore, ctx.signal);
     // An exception filter may turn a request's error into a reply, but a failed event must still be retried.
-    if (!isRequest(ctx) && context.thrown.length > 0) throw classifyError(context.thrown[0]);
+    if (!isRequest(ctx) && context.thrown.length > 0) throw classifyError(context.thrown[0], data);
     return result;
   }
 

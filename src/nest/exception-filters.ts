@@ -1,9 +1,10 @@
 import { HttpException } from '@nestjs/common';
 import { RpcException } from '@nestjs/microservices';
 import { isObservable, lastValueFrom } from 'rxjs';
-import { BadMessage } from '../consuming/delivery/bad-message.js';
+import type { BadMessage } from '../consuming/delivery/bad-message.js';
 import { errorMessage, PermanentError, RpcError } from '../util/errors.js';
 import type { Enhancers } from './internals/enhancers.js';
+import { refusedMessage } from './pipe-rejection.js';
 
 /** The 4xx HTTP statuses that mean "try again later" (timeout and rate limit), so the message is retried. */
 const RETRYABLE_STATUSES = new Set([408, 429]);
@@ -17,6 +18,7 @@ export async function applyExceptionFilters(
   filter: () => Promise<unknown>,
   isRpc: boolean,
   origins: Enhancers['errorOrigins'],
+  payload: unknown,
 ): Promise<unknown> {
   let failure = error;
   try {
@@ -31,8 +33,7 @@ export async function applyExceptionFilters(
   }
 
   const reason = rejectionReasonOf(error, origins.get(error as object), isRpc);
-  if (reason)
-    throw new BadMessage(reason, errorMessage(failure), validationDetailsOf(error), { cause: failure });
+  if (reason) throw refusedMessage(reason, error, failure, payload);
   if (!isRpc && error instanceof PermanentError && failure !== error)
     throw new PermanentError(errorMessage(failure), { cause: failure });
   throw failure;
@@ -55,10 +56,4 @@ function rejectionReasonOf(
   return (origin === 'pipe' && !isRpc) || error instanceof RpcException || error instanceof RpcError
     ? reason
     : undefined;
-}
-
-/** Returns the failed constraints that Nest's `ValidationPipe` lists in its exception's response. */
-export function validationDetailsOf(error: unknown): string[] | undefined {
-  const messages = error instanceof HttpException && (error.getResponse() as { message?: unknown }).message;
-  return Array.isArray(messages) ? messages.map(errorMessage) : undefined;
 }

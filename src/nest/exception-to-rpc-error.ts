@@ -1,12 +1,13 @@
 import { HttpException, HttpStatus } from '@nestjs/common';
 import { RpcException } from '@nestjs/microservices';
-import { RpcError } from '../util/errors.js';
+import { RpcError, rpcErrorWith } from '../util/errors.js';
 
 /** Nest's `HttpException` and `RpcException` are meant for callers, so an RPC caller gets their message and details. */
 export function exceptionToRpcError(error: unknown): RpcError | undefined {
   if (error instanceof HttpException) {
     const status = error.getStatus();
-    return new RpcError(HttpStatus[status] ?? `HTTP_${status}`, error.message, error.getResponse());
+    const code = HttpStatus[status] ?? `HTTP_${status}`;
+    return rpcErrorWith(new RpcError(code, error.message, error.getResponse()), { httpStatus: status });
   }
   if (!(error instanceof RpcException)) return undefined;
   const body = error.getError();

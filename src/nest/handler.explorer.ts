@@ -1,11 +1,15 @@
 import { Inject, Injectable } from '@nestjs/common';
 import { DiscoveryService, MetadataScanner, ModuleRef } from '@nestjs/core';
+import { payloadSchemaOf } from '../message/contract.js';
+import { CLASS_VALIDATOR_VENDOR } from '../message/schema-validation.js';
 import { errorMessage, RabbitError } from '../util/errors.js';
+import { batchValidationWarning } from './batch-validation-warning.js';
 import { checkEnhancers } from './check-enhancers.js';
 import { ConnectionRegistry } from './connection-registry.js';
 import { type HandlerMetadata, handlersOf } from './handler.decorators.js';
 import { createInvoker } from './handler.invoker.js';
 import { type InstanceWrapper, isSingleton } from './internals/container.js';
+import { Enhancers } from './internals/enhancers.js';
 
 /** Finds the `@Subscribe` and `@RpcHandler` methods of all providers and controllers, and registers them. */
 @Injectable()
@@ -25,7 +29,7 @@ export class HandlerExplorer {
         for (const metadata of handlersOf(prototype, method)) {
           try {
             checkEnhancers(wrapper, prototype, method);
-            this.register(wrapper, `${prototype.constructor.name}.${method}`, method, metadata);
+            this.register(wrapper, prototype, method, metadata);
           } catch (error) {
             problems.add(errorMessage(error));
           }
@@ -47,16 +51,30 @@ export class HandlerExplorer {
     return wrappers;
   }
 
-  private register(wrapper: InstanceWrapper, name: string, method: string, metadata: HandlerMetadata): void {
+  private register(
+    wrapper: InstanceWrapper,
+    prototype: object,
+    method: string,
+    metadata: HandlerMetadata,
+  ): void {
+    const name = `${prototype.constructor.name}.${method}`;
     const { queue, isRpc, options } = metadata;
     const { runtime, globalEnhancers } = this.connections.get(options.connection, name);
-    const run = createInvoker(this.moduleRef, { wrapper, method, isRpc, globalEnhancers });
+    const enhancers = new Enhancers(this.moduleRef, wrapper, globalEnhancers);
+    const run = createInvoker(this.moduleRef, { wrapper, method, isRpc, enhancers });
     runtime.consumers.register(queue, {
       name,
       options,
       run,
       responder: isRpc ? runtime.responder : undefined,
     });
+
+    const schema = options.message ? payloadSchemaOf(options.message) : options.schema;
+    // The pipe would run each `@Transform` a second time, and could turn the instance back into a plain object.
+    if (schema?.['~standard'].vendor === CLASS_VALIDATOR_VENDOR) enhancers.skipGlobalValidationPipe();
+    if (!options.batch || schema) return;
+    const reason = batchValidationWarning(name, enhancers.pipesOf(prototype, method));
+    if (reason) runtime.report({ type: 'consumer.warning', queue, reason });
   }
 }
 

@@ -6,9 +6,8 @@ import { isIterableResult } from '../consuming/handlers/iterable-results.js';
 import type { RabbitContext } from '../consuming/handlers/rabbit-context.js';
 import { applyExceptionFilters } from './exception-filters.js';
 import { type InstanceWrapper, isSingleton } from './internals/container.js';
-import { type EnhancedMethod, Enhancers, type Method } from './internals/enhancers.js';
+import type { EnhancedMethod, Enhancers, Method } from './internals/enhancers.js';
 import { RequestScopes } from './internals/request-scopes.js';
-import type { EnhancerKind } from './rabbit-module-options.js';
 
 type Run = Handler['run'];
 
@@ -16,13 +15,12 @@ interface HandlerMethod {
   readonly wrapper: InstanceWrapper;
   readonly method: string;
   readonly isRpc: boolean;
-  readonly globalEnhancers: readonly EnhancerKind[];
+  readonly enhancers: Enhancers;
 }
 
 /** Calls a handler through Nest's enhancers. They are looked up at the first message, when all global ones are known. */
 export function createInvoker(moduleRef: ModuleRef, handler: HandlerMethod): Run {
-  const { wrapper, method, isRpc, globalEnhancers } = handler;
-  const enhancers = new Enhancers(moduleRef, wrapper, globalEnhancers);
+  const { wrapper, method, isRpc, enhancers } = handler;
   const scopes = new RequestScopes(moduleRef);
 
   async function callEnhanced(
@@ -30,7 +28,13 @@ export function createInvoker(moduleRef: ModuleRef, handler: HandlerMethod): Run
     ...[payload, ctx]: Parameters<Run>
   ): Promise<unknown> {
     const onError = (error: unknown): Promise<unknown> =>
-      applyExceptionFilters(error, () => enhanced.filter(error, payload, ctx), isRpc, enhancers.errorOrigins);
+      applyExceptionFilters(
+        error,
+        () => enhanced.filter(error, payload, ctx),
+        isRpc,
+        enhancers.errorOrigins,
+        payload,
+      );
     const result = await enhanced.call(payload, ctx).catch(onError);
     if (!isIterableResult(result)) return result;
     if (!isObservable(result)) return catchIterableError(result, onError);

@@ -1,5 +1,6 @@
-import { defer, type Observable } from 'rxjs';
+import { defer, Observable } from 'rxjs';
 import type { MessageContract, RpcContract } from '../message/contract.js';
+import type { MessageHeaders } from '../message/message.js';
 import type { ExchangeKey, QueueKey } from '../message/typed-keys.js';
 import type { CallArguments } from '../publishing/prepare.js';
 import type { BatchMessage, PublishOptions, PublishResult } from '../publishing/publish-options.js';
@@ -13,6 +14,7 @@ import type { Runtime } from '../runtime/runtime.js';
  */
 export class RabbitClient {
   readonly #runtime: Runtime;
+  #hasWarnedOfPropagate = false;
 
   /** @internal */
   constructor(runtime: Runtime) {
@@ -91,7 +93,11 @@ export class RabbitClient {
     options?: RequestOptions,
   ): Observable<Item>;
   stream(...args: CallArguments<RequestOptions>): Observable<unknown> {
-    return defer(() => this.#runtime.ensureOpening().requester.stream(...args));
+    const replies = defer(() => this.#runtime.ensureOpening().requester.stream(...args));
+    const headers = this.currentHeaders();
+    if (Object.keys(headers).length === 0) return replies;
+    // The request is sent on subscription, which may come after `withHeaders` has returned.
+    return new Observable((subscriber) => this.withHeaders(headers, () => replies.subscribe(subscriber)));
   }
 
   /**
@@ -102,5 +108,28 @@ export class RabbitClient {
    */
   transaction<T>(work: (tx: RabbitTransaction) => T | Promise<T>): Promise<T> {
     return this.#runtime.ensureOpening().transaction(work);
+  }
+
+  /**
+   * Runs `work`, and adds these headers to everything that it publishes, also after an `await`. Only the headers that
+   * `propagate` lists are taken. A nested call adds to the outer one, and the value `undefined` removes a header.
+   *
+   * @throws `INVALID_MESSAGE` if a header's value cannot be sent.
+   */
+  withHeaders<T>(headers: Readonly<MessageHeaders>, work: () => T): T {
+    const { propagation, eventLogger } = this.#runtime;
+    if (propagation) return propagation.withHeaders(headers, work);
+    if (!this.#hasWarnedOfPropagate) {
+      this.#hasWarnedOfPropagate = true;
+      const line =
+        'withHeaders has no effect. List its headers in the configuration, as in propagate: [x-tenant]';
+      eventLogger.write('warn', 'warnings about withHeaders', line);
+    }
+    return work();
+  }
+
+  /** The propagated headers that a publish would get now, for a logger for example. Empty if there are none. */
+  currentHeaders(): MessageHeaders {
+    return this.#runtime.propagation?.current() ?? {};
   }
 }

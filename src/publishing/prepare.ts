@@ -1,6 +1,7 @@
 import type { StandardSchemaV1 } from '@standard-schema/spec';
 import { type Codecs, JSON_TYPE } from '../message/codecs.js';
 import { type Contract, isContract, payloadSchemaOf } from '../message/contract.js';
+import type { HeaderPropagation } from '../message/header-propagation.js';
 import { type Address, describeAddress, type OutgoingMessage } from '../message/message.js';
 import { checkOutgoingMessage } from '../message/outgoing-checks.js';
 import { validate, type ValidationFailure } from '../message/schema-validation.js';
@@ -21,6 +22,8 @@ export interface PublisherDependencies {
   readonly codecs: Codecs;
   readonly clock: Clock;
   readonly middleware: readonly PublishMiddleware[];
+  /** Present if the configuration has `propagate`. */
+  readonly propagation?: HeaderPropagation;
 }
 
 /** The arguments of a publish or request, which is addressed either by exchange and routing key or by a contract. */
@@ -85,6 +88,7 @@ export class PreparedPublish {
     try {
       const now = deps.clock.now();
       this.message = buildMessage(address, payload, options, deps.codecs, now);
+      deps.propagation?.addTo(this.message.properties);
       this.delay = delayOf(options, now);
       this.limits = limitsOf(options, this.plan.settings.publish.timeout);
     } catch (cause) {

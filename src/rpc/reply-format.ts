@@ -1,8 +1,8 @@
 import { JSON_TYPE } from '../message/codecs.js';
-import { isPlainObject } from '../message/header-table.js';
+import { isPlainObject, isUnsigned } from '../message/header-table.js';
 import { Header } from '../message/headers.js';
 import { type Address, DIRECT_REPLY_TO, type Message, type MessageHeaders } from '../message/message.js';
-import { RpcError } from '../util/errors.js';
+import { RpcError, rpcErrorWith } from '../util/errors.js';
 
 /** One message from an RPC server to its caller. */
 export interface Reply {
@@ -11,9 +11,9 @@ export interface Reply {
   readonly contentType?: string;
 }
 
-export function errorReply({ code, message, details }: RpcError): Reply {
+export function errorReply({ code, message, details, httpStatus }: RpcError): Reply {
   return {
-    payload: { error: { code, message, details } },
+    payload: { error: { code, message, details, httpStatus } },
     headers: { [Header.error]: true },
     contentType: JSON_TYPE,
   };
@@ -24,13 +24,14 @@ export function isErrorReply(reply: Message): boolean {
 }
 
 export function parseErrorReply(payload: unknown): RpcError {
-  const { code, message, details } =
+  const { code, message, details, httpStatus } =
     isPlainObject(payload) && isPlainObject(payload.error) ? payload.error : ({} as MessageHeaders);
-  return new RpcError(
+  const error = new RpcError(
     typeof code === 'string' ? code : 'INTERNAL',
     typeof message === 'string' ? message : 'The handler failed, and sent no error message.',
     details,
   );
+  return isUnsigned(httpStatus, 599) && httpStatus >= 200 ? rpcErrorWith(error, { httpStatus }) : error;
 }
 
 /** Parses `replyTo`: a queue name, or Spring's `exchange/key` form. A direct reply-to name may contain a slash. */

@@ -1,7 +1,7 @@
 import type { StandardSchemaV1 } from '@standard-schema/spec';
-import { concatMap, defer, Observable } from 'rxjs';
+import { concatMap, defer, dematerialize, materialize, Observable } from 'rxjs';
 import { JSON_TYPE } from '../message/codecs.js';
-import { replySchemaOf } from '../message/contract.js';
+import { errorSchemasOf, replySchemaOf } from '../message/contract.js';
 import { Header, readCountHeader } from '../message/headers.js';
 import { describeAddress, type Message } from '../message/message.js';
 import { validate, type ValidationFailure } from '../message/schema-validation.js';
@@ -17,7 +17,8 @@ import {
 } from '../publishing/prepare.js';
 import type { MessageOptions } from '../publishing/publish-options.js';
 import { onAbort } from '../util/async.js';
-import { errorMessage, RabbitError, RpcError } from '../util/errors.js';
+import { errorMessage, RabbitError, RpcError, rpcErrorWith } from '../util/errors.js';
+import { detailsSchemaOf } from './declared-errors.js';
 import type { PendingRequests, ReplyHandler } from './pending-requests.js';
 import { isErrorReply, parseErrorReply } from './reply-format.js';
 
@@ -46,7 +47,10 @@ export class Requester {
       return this.call(request, (reply) => {
         answer = this.decodeReply(reply, request.options);
         return false;
-      }).then(() => (schema ? this.checkReply(schema, answer, request, startedAt) : answer));
+      }).then(
+        () => (schema ? this.checkReply(schema, answer, request, startedAt) : answer),
+        (error: unknown) => this.rethrowChecked(error, request, startedAt),
+      );
     } catch (error) {
       return Promise.reject(error);
     }
@@ -56,18 +60,30 @@ export class Requester {
     const request = parseCall(args);
     const schema = replySchemaOf(request.contract);
     const items = this.items(request);
-    if (!schema) return items;
+    if (!schema && !errorSchemasOf(request.contract)) return items;
     const { clock } = this.deps;
     return defer(() => {
       let waitingSince = clock.monotonic();
       return items.pipe(
-        concatMap(async (item) => {
-          const checked = await this.checkReply(schema, item, request, waitingSince);
+        // An error waits its turn like an item, or it would overtake the items that are still being validated.
+        materialize(),
+        concatMap(async (next) => {
+          if (next.kind === 'E') return this.rethrowChecked(next.error, request, waitingSince);
+          if (next.kind === 'C' || !schema) return next;
+          const value = await this.checkReply(schema, next.value, request, waitingSince);
           waitingSince = clock.monotonic();
-          return checked;
+          return { ...next, value };
         }),
+        dematerialize(),
       );
     });
+  }
+
+  /** Rethrows a request's error. If the contract declares it, its details are the output of their schema. */
+  private async rethrowChecked(error: unknown, request: RpcRequest, since: number): Promise<never> {
+    const schema = detailsSchemaOf(request.contract, error);
+    if (!schema || !(error instanceof RpcError)) throw error;
+    throw rpcErrorWith(error, { details: await this.checkReply(schema, error.details, request, since) });
   }
 
   /** Validates a reply. An async schema must finish within the rest of the timeout that started at `since`. */
@@ -118,7 +134,8 @@ export class Requester {
       const abort = (): void => unsubscribed.abort(given?.reason);
       if (given?.aborted) abort();
       const stopListening = onAbort(given, abort);
-      const onReply = createHandler((item) => subscriber.next(item));
+      const emit: Emit = (item) => subscriber.next(item);
+      const onReply = createHandler(this.deps.propagation?.bind(emit) ?? emit);
       subscriber.add(() => {
         stopListening();
         unsubscribed.abort(UNSUBSCRIBED);

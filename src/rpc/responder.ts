@@ -1,5 +1,6 @@
 import {
   type ConsumerDependencies,
+  reportFor,
   reportWarning,
   toMessageFailure,
 } from '../consuming/consumer-dependencies.js';
@@ -8,7 +9,8 @@ import type { Responder, RunningAttempt } from '../consuming/handlers/handler.js
 import { forEachValue, isIterableResult } from '../consuming/handlers/iterable-results.js';
 import { Header, readCountHeader } from '../message/headers.js';
 import { ignore } from '../util/async.js';
-import { errorMessage, PermanentError, RpcError } from '../util/errors.js';
+import { errorMessage, PermanentError, RpcError, rpcErrorWith } from '../util/errors.js';
+import { detailsSchemaOf } from './declared-errors.js';
 import { errorReply, type Reply } from './reply-format.js';
 import { ReplySender } from './send-reply.js';
 
@@ -114,11 +116,14 @@ export class RpcResponder implements Responder {
   /** The error replies to try, in order. The second omits the error's details, in case they cannot be encoded. */
   protected errorReplies(error: unknown, attempt: RunningAttempt): Reply[] {
     const visible = this.errorForCaller(error);
+    // A declared error is never sent without the details that its contract promises.
+    if (visible && detailsSchemaOf(attempt.route.handler.options.message, visible))
+      return [errorReply(visible), internalErrorReply()];
     if (visible?.details !== undefined)
-      return [visible, new RpcError(visible.code, visible.message)].map(errorReply);
+      return [visible, rpcErrorWith(visible, { details: undefined })].map(errorReply);
     if (visible) return [errorReply(visible)];
     this.report(error, attempt);
-    return [errorReply(new RpcError('INTERNAL', "The handler failed. The cause is in the server's log."))];
+    return [internalErrorReply()];
   }
 
   private async sendError(error: unknown, attempt: RunningAttempt, replies: ReplySender): Promise<void> {
@@ -133,7 +138,8 @@ export class RpcResponder implements Responder {
   }
 
   protected report(error: unknown, { incoming, ctx }: RunningAttempt): void {
-    this.deps.report({ type: 'request.failed', ...toMessageFailure(incoming, ctx.attempt, error) });
+    const failure = toMessageFailure(incoming, ctx.attempt, error);
+    reportFor(this.deps, incoming, { type: 'request.failed', ...failure });
   }
 
   /** The error that the caller is allowed to see. Undefined for other errors, whose text stays on the server. */
@@ -143,4 +149,8 @@ export class RpcResponder implements Responder {
     const code = error.reason === 'forbidden' ? 'FORBIDDEN' : 'BAD_REQUEST';
     return this.errorForCaller(error.cause) ?? new RpcError(code, error.message, error.details);
   }
+}
+
+function internalErrorReply(): Reply {
+  return errorReply(new RpcError('INTERNAL', "The handler failed. The cause is in the server's log."));
 }

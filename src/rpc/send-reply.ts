@@ -10,6 +10,7 @@ import { withinLimits } from '../publishing/call-deadline.js';
 import type { PreparedMessage } from '../transport/transport.js';
 import { ignore } from '../util/async.js';
 import type { RabbitError } from '../util/errors.js';
+import { checkErrorReply } from './declared-errors.js';
 import { type Reply, replyAddress } from './reply-format.js';
 
 /** A @golevelup/nestjs-rabbitmq caller that sets this header ignores any reply that does not echo it. */
@@ -102,17 +103,17 @@ function prepareReply(
   const schema = replySchemaOf(route.handler.options.message);
   const prepared = { message, bytes: checkOutgoingMessage(message, plan().settings.limits.messageBytes) };
   const checked =
-    schema && carriesResult(reply) && validate(schema, codecs.decode(message, contentType), validationError);
+    Header.error in headers
+      ? checkErrorReply(route.handler.options.message, codecs.decode(message, contentType))
+      : schema &&
+        !(Header.end in headers) &&
+        validate(schema, codecs.decode(message, contentType), validationError);
   if (!(checked instanceof Promise)) return prepared;
   const { timeout } = plan().settings.publish;
   const timeoutError = (): Error =>
     new Error(`The schema of the handler's reply did not finish within publish.timeout (${timeout} ms)`);
   const inTime = withinLimits(checked, { timeout }, transport.clock, { timeoutError, written: false });
   return inTime.then(() => prepared);
-}
-
-function carriesResult({ headers = {} }: Reply): boolean {
-  return !(Header.error in headers || Header.end in headers);
 }
 
 function validationError({ paths }: ValidationFailure): Error {

@@ -2,6 +2,7 @@ import type { MessageFailure } from '../consuming/consumer-events.js';
 import { BadMessage } from '../consuming/delivery/bad-message.js';
 import { printable, quote } from '../message/message.js';
 import type { ConnectionRole } from '../transport/connection-status.js';
+import { inCleanAsyncContext } from '../util/async-context.js';
 import type { Clock } from '../util/clock.js';
 import { describeCauses, describeError, errorChain } from '../util/error-chain.js';
 import { PermanentError } from '../util/errors.js';
@@ -35,7 +36,8 @@ export class EventLogger {
     private readonly log: Log,
     private readonly clock: Clock,
   ) {
-    this.throttle = new LogThrottle(clock, (line) => this.print('warn', line));
+    // The count of suppressed lines is about many messages, so it is not logged in the context of the first one.
+    this.throttle = new LogThrottle(clock, (line) => inCleanAsyncContext(() => this.print('warn', line)));
   }
 
   readonly record = (event: RabbitEvent): void => {
@@ -104,7 +106,7 @@ export class EventLogger {
         return write('log', 'breaker closings on', `The breaker of ${queue} has closed`);
       case 'message.retried': {
         const line = (): string =>
-          `A handler on ${queue} failed, and runs again in ${event.delay} ms: ${describeFailure(event)}`;
+          `A handler on ${queue} failed, and runs again in ${event.delay} ms (message ${describeMessageId(event)}, attempts: ${event.attempts}): ${describeFailure(event)}`;
         return write('warn', 'retries on', line);
       }
       case 'message.parked':
@@ -161,6 +163,7 @@ function describeFailure({ cause, error }: MessageFailure): string {
   const isExpected = error instanceof PermanentError || error instanceof DOMException;
   const texts = [
     isExpected || first.type === 'Error' ? cause : describeError(first),
+    ...(error instanceof BadMessage ? error.loggedDetails : []),
     ...describeCauses(chain),
   ];
   const frames = isExpected ? [] : first.frames.slice(0, MAX_STACK_FRAMES);

@@ -7,6 +7,7 @@ import { ConsumerRegistry } from '../consuming/consumer-registry.js';
 import type { Responder } from '../consuming/handlers/handler.js';
 import { DelayMaintenance } from '../delays/delay-maintenance.js';
 import { type Codec, Codecs } from '../message/codecs.js';
+import { HeaderPropagation } from '../message/header-propagation.js';
 import { PendingCallLimiter } from '../publishing/pending-call-limiter.js';
 import type { PublisherDependencies } from '../publishing/prepare.js';
 import { Publisher } from '../publishing/publisher.js';
@@ -17,13 +18,14 @@ import { type ErrorTranslator, RpcResponder } from '../rpc/responder.js';
 import { compilePlan, type Plan } from '../topology/plan.js';
 import type { ConnectionEvent } from '../transport/connection-status.js';
 import type { Transport, TransportOptions } from '../transport/transport.js';
+import { inCleanAsyncContext } from '../util/async-context.js';
 import { ignore, unlessAborted } from '../util/async.js';
 import { ProgressTracker, withDeadline, withDeadlineSignal } from '../util/deadline.js';
 import { RabbitError } from '../util/errors.js';
 import { EventLogger, type Log } from './event-logger.js';
 import type { FeatureEvent, RabbitEvent, RabbitStatus } from './events.js';
 import type { Feature } from './feature.js';
-import type { Middleware } from './middleware.js';
+import { type Middleware, withPropagation } from './middleware.js';
 
 export interface RuntimeOptions {
   readonly name: string;
@@ -52,6 +54,7 @@ export class Runtime {
   readonly publisherDependencies: PublisherDependencies;
   readonly consumerDependencies: ConsumerDependencies;
   readonly eventLogger: EventLogger;
+  readonly propagation: HeaderPropagation | undefined;
   readonly features: Feature[];
   private readonly instanceId = randomBytes(6).toString('hex');
   private readonly transactions: Transactions;
@@ -85,10 +88,12 @@ export class Runtime {
     this.delays = new DelayMaintenance(transport, plan, report, this.instanceId);
     this.currentPlan = compilePlan(settings, this.instanceId, this.delays);
     this.eventLogger = new EventLogger(options.log, transport.clock);
-    const { publish = [], consume = [], events = [] } = options.middleware ?? {};
+    const propagation = settings.propagate?.length ? new HeaderPropagation(settings.propagate) : undefined;
+    this.propagation = propagation;
+    const { publish = [], consume = [], events = [] } = withPropagation(options.middleware, propagation);
     this.features = [this.eventLogger.record, ...events].map((onEvent) => ({ onEvent }));
-    this.publisherDependencies = { plan, codecs, clock: transport.clock, middleware: publish };
-    this.consumerDependencies = { plan, codecs, transport, report, middleware: consume };
+    this.publisherDependencies = { plan, codecs, clock: transport.clock, middleware: publish, propagation };
+    this.consumerDependencies = { plan, codecs, transport, report, middleware: consume, propagation };
     const counter = new PendingCallLimiter(settings.publish, transport);
     this.publisher = new Publisher(this.publisherDependencies, transport, counter);
     this.requester = new Requester(
@@ -118,7 +123,8 @@ export class Runtime {
 
   /** Connects and declares the topology, once. If that fails, the runtime is closed. */
   open(): Promise<void> {
-    return (this.opening ??= this.closing ? Promise.resolve() : this.connect());
+    // The first caller may be an HTTP request, whose async context the sockets and timers must not keep.
+    return (this.opening ??= this.closing ? Promise.resolve() : inCleanAsyncContext(() => this.connect()));
   }
 
   /** Starts connecting early, for calls made before start-up, as from a provider factory. Start-up reports a failure. */
@@ -142,7 +148,7 @@ export class Runtime {
     await this.consumers.start();
     const queues = this.consumers.describe();
     if (queues.length > 0) this.options.log.log(`Consuming ${queues.join(', ')}`);
-    for (const feature of this.features) feature.start?.();
+    for (const feature of this.features) inCleanAsyncContext(() => feature.start?.());
   }
 
   /** Declares more exchanges and queues. They are added to the configuration only if the broker accepts them. */
@@ -162,7 +168,7 @@ export class Runtime {
   drain(): Promise<void> {
     const stopConsumers: ShutdownStep = (deadline) => this.withClockRunning(this.consumers.stop(deadline));
     const stopFeatures: ShutdownStep = (deadline) =>
-      Promise.all(this.features.map(async (feature) => feature.stop?.(deadline)));
+      Promise.all(this.features.map(async (feature) => inCleanAsyncContext(() => feature.stop?.(deadline))));
     return (this.draining ??= this.runShutdownStep(0, stopConsumers).then(() =>
       this.runShutdownStep(MIN_STEP_TIME, stopFeatures),
     ));

@@ -52,6 +52,8 @@ export class PermanentError extends Error {
 /** Throw this from an RPC handler: the caller gets an `RpcError` with the same code, message and details. */
 export class RpcError<Details = unknown> extends Error {
   override readonly name: string = 'RpcError';
+  /** The status of the `HttpException` that the remote handler threw, if it threw one. */
+  declare readonly httpStatus?: number;
 
   constructor(
     readonly code: string,
@@ -60,6 +62,13 @@ export class RpcError<Details = unknown> extends Error {
   ) {
     super(message);
   }
+}
+
+/** A copy of the error with other details or another `httpStatus`. */
+export function rpcErrorWith(error: RpcError, changes: Pick<RpcError, 'details' | 'httpStatus'>): RpcError {
+  const { details, httpStatus } = { details: error.details, httpStatus: error.httpStatus, ...changes };
+  const copy = new RpcError(error.code, error.message, details);
+  return httpStatus === undefined ? copy : Object.assign(copy, { httpStatus });
 }
 
 /** Makes `instanceof` work across the ESM and CommonJS builds, because one process may load both. */

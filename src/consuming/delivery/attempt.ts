@@ -41,7 +41,7 @@ export class Attempt implements RunningAttempt {
     readonly incoming: IncomingMessage,
     readonly route: HandlerRoute,
     number: number,
-    private readonly deps: ConsumerDependencies,
+    readonly deps: ConsumerDependencies,
   ) {
     this.clock = deps.transport.clock;
     this.ctx = new RabbitContext(incoming, number, this);

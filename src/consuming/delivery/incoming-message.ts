@@ -1,3 +1,4 @@
+import type { AsyncResource } from 'node:async_hooks';
 import { readCountHeader, Header } from '../../message/headers.js';
 import { originalAddress } from '../../topology/original-address.js';
 import type { QueuePlan } from '../../topology/plan.js';
@@ -20,6 +21,8 @@ export interface IncomingMessage {
   readonly redelivered: boolean;
   /** Aborts when the subscription ends. No attempt starts after that, and the broker requeues what is unsettled. */
   readonly stopSignal: AbortSignal;
+  /** The async context inside the consume middleware of the latest attempt. Unset if there is no middleware. */
+  asyncContext?: AsyncResource;
 }
 
 export function toIncomingMessage(

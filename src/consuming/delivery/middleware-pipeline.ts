@@ -1,3 +1,4 @@
+import { AsyncResource } from 'node:async_hooks';
 import type { Codecs } from '../../message/codecs.js';
 import { errorMessage } from '../../util/errors.js';
 import { type ValidationFailure, validate } from '../../message/schema-validation.js';
@@ -25,6 +26,7 @@ export function runPipeline(
   const { responder } = attempt.route.handler;
 
   const runFrom = async (index: number, finish?: (result: unknown) => Promise<void>): Promise<void> => {
+    if (index > 0) attempt.incoming.asyncContext = new AsyncResource('nestjs-warren');
     const wrap = middleware[index];
     if (wrap) return runMiddleware(wrap, attempt.ctx, () => runFrom(index + 1, finish));
     const decoded = job.decoded ? job.decoded.payload : decode(attempt.incoming, codecs);

@@ -110,7 +110,14 @@ export class BatchCall {
   }
 }
 
-async function callHandler(items: readonly Item[]): Promise<void> {
+function callHandler(items: readonly Item[]): Promise<void> {
+  const { propagation } = items[0]!.attempt.deps;
+  if (!propagation) return runHandler(items);
+  const messages = items.map(({ attempt }) => attempt.ctx);
+  return propagation.whileHandling(messages, () => runHandler(items));
+}
+
+async function runHandler(items: readonly Item[]): Promise<void> {
   const { attempt: first } = items[0]!;
   const result = await first.route.handler.run(
     items.map(({ payload }) => payload),

@@ -3,7 +3,7 @@ import { describeAddress, quote } from '../../message/message.js';
 import { deadLetterKeyOf } from '../../topology/original-address.js';
 import { reachesNoQueue } from '../../topology/republish-to-queue.js';
 import { backoff, sleep, sleepAtLeast } from '../../util/async.js';
-import { type ConsumerDependencies, toMessageFailure } from '../consumer-dependencies.js';
+import { type ConsumerDependencies, reportFor, toMessageFailure } from '../consumer-dependencies.js';
 import type { IncomingMessage } from '../delivery/incoming-message.js';
 import type { StreamOffsetTracker } from '../delivery/stream-offset-tracker.js';
 import type { CircuitBreaker } from '../flow/circuit-breaker.js';
@@ -178,7 +178,7 @@ export class Settler {
 
   private reportRetry(incoming: IncomingMessage, { attempts, delay, failure }: Retry): void {
     if (!failure) return;
-    this.deps.report({
+    reportFor(this.deps, incoming, {
       type: 'message.retried',
       ...toMessageFailure(incoming, attempts, failure.error),
       delay,
@@ -196,7 +196,7 @@ export class Settler {
     incoming: IncomingMessage,
     { attempts, reason, error }: Omit<GiveUp, 'kind'>,
   ): void {
-    this.deps.report({ type, ...toMessageFailure(incoming, attempts, error), reason });
+    reportFor(this.deps, incoming, { type, ...toMessageFailure(incoming, attempts, error), reason });
   }
 }
 

@@ -1,4 +1,4 @@
-import type { ArgumentsHost, NestInterceptor } from '@nestjs/common';
+import { type ArgumentsHost, type NestInterceptor, ValidationPipe } from '@nestjs/common';
 import { type ApplicationConfig, type ContextId, ExternalContextCreator, type ModuleRef } from '@nestjs/core';
 import { concatMap, from, of } from 'rxjs';
 import { isIterableResult } from '../../consuming/handlers/iterable-results.js';
@@ -70,6 +70,18 @@ export class Enhancers {
   /** The request-scoped global enhancers, which must be instantiated for each message. */
   get scoped(): InstanceWrapper[] {
     return scopedGlobalEnhancers(this.config);
+  }
+
+  /** The instances and classes of the pipes that apply to the method, mixed with its other enhancers. */
+  pipesOf(prototype: object, method: string): unknown[] {
+    const scoped = this.config.getGlobalRequestPipes().map(({ metatype }) => metatype);
+    return [...this.config.getGlobalPipes(), ...scoped, ...ownEnhancers(prototype, method)];
+  }
+
+  skipGlobalValidationPipe(): void {
+    const globalPipes = this.config.getGlobalPipes.bind(this.config);
+    this.config.getGlobalPipes = (): ReturnType<typeof globalPipes> =>
+      globalPipes().filter((pipe) => !(pipe instanceof ValidationPipe));
   }
 
   /** True if the method has no enhancers and takes plain `(payload, ctx)`, so that Nest's wrapper can be skipped. */

@@ -53,6 +53,8 @@ export async function runApp(source: string, nest: number, type: 'module' | 'com
     '@electric-sql/pglite',
     '@types/node',
     '@types/pg',
+    'class-transformer',
+    'class-validator',
     'pg',
     'reflect-metadata',
     'rxjs',

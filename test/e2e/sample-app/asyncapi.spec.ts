@@ -6,7 +6,7 @@ import { serveShopInMemory } from './serve-shop.js';
 
 const emptyDatabase = useEmbeddedDatabase();
 
-it("the official parser finds the sample app's every exchange, queue, handler and payload schema", async () => {
+it("the official parser finds the sample app's every exchange, queue, handler and zod schema", async () => {
   const { app } = await serveShopInMemory(await emptyDatabase());
 
   const { document, diagnostics } = await new Parser().parse(JSON.stringify(app.get(RabbitAdmin).asyncApi()));
@@ -60,7 +60,8 @@ it("the official parser finds the sample app's every exchange, queue, handler an
       name: 'CouponHandlers.check',
       action: 'receive',
       queues: ['coupon.check.queue'],
-      payloads: [{ required: ['couponId'], properties: { couponId } }],
+      // Its request is a class-validator DTO, which has no JSON Schema.
+      payloads: [undefined],
       replies: [{ required: ['percentOff'], properties: { percentOff: { type: 'integer' } } }],
     },
   ]);

@@ -26,7 +26,7 @@ export async function serveShopInMemory(pool: Pool) {
 async function serve(imports: ModuleMetadata['imports'], pool?: Pool) {
   const builder = Test.createTestingModule({ imports });
   if (pool) builder.overrideProvider(Pool).useValue(pool);
-  const { logger } = captureLogs();
+  const { logger, logs } = captureLogs();
   const app = (await builder.compile()).createNestApplication({ logger, forceCloseConnections: true });
   let closing: Promise<void> | undefined;
   const close = () => (closing ??= app.close());
@@ -34,14 +34,15 @@ async function serve(imports: ModuleMetadata['imports'], pool?: Pool) {
   await app.listen(0, '127.0.0.1');
   const url = await app.getUrl();
 
-  async function http(method: string, path: string, body?: unknown) {
-    const headers = { 'content-type': 'application/json' };
+  async function http(method: string, path: string, body?: unknown, more = {}) {
+    const headers = { 'content-type': 'application/json', ...more };
     const response = await fetch(url + path, { method, headers, body: JSON.stringify(body) });
     return { status: response.status, body: (await response.json()) as any };
   }
 
   return {
     app,
+    logs,
     close,
     http,
     order: (couponId = 'SAVE10') => http('POST', '/orders', { couponId }),

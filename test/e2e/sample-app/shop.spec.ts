@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { RabbitClient, RabbitMonitor } from 'nestjs-warren';
 import { Outbox } from 'nestjs-warren/outbox';
 import { expect, it, vi } from 'vitest';
-import { releaseCoupon } from '../../../sample-app/src/shop.contracts.js';
+import { checkCoupon, releaseCoupon } from '../../../sample-app/src/shop.contracts.js';
 import { ShopStore } from '../../../sample-app/src/shop.store.js';
 import { observe, unique } from '../../support/index.js';
 import { useEmbeddedDatabase } from './embedded-database.js';
@@ -147,6 +147,26 @@ it('answers bad input with 400 and unknown things with 404', async () => {
   expect((await shop.pay(randomUUID())).status).toBe(404);
   expect((await shop.http('GET', '/coupons/%00')).status).toBe(400);
   expect((await shop.http('GET', '/coupons/NOPE')).status).toBe(404);
+});
+
+it("passes the HTTP request's id to the RPC request, and through the outbox to the release", async () => {
+  const shop = await openShop();
+  await shop.http('POST', '/orders', { couponId: 'SAVE10' }, { 'X-Request-Id': 'request-1' });
+  await shop.order('SAVE20');
+  const idsOf = (contract) => shop.broker.published(contract).map(({ headers }) => headers['x-request-id']);
+
+  await expect
+    .poll(() => idsOf(releaseCoupon))
+    .toEqual(['request-1', expect.stringMatching(/^[\da-f-]{36}$/)]);
+  expect(idsOf(checkCoupon)).toEqual(idsOf(releaseCoupon));
+  await shop.broker.advance('30m');
+  expect(shop.logs).toContainEqual(expect.stringMatching(/Released SAVE10.*'x-request-id': 'request-1'/));
+});
+
+it('answers 502 without the cause when the coupon check fails', async () => {
+  const shop = await openShop();
+  vi.spyOn(shop.app.get(ShopStore), 'findCoupon').mockRejectedValueOnce(new Error('The database is down'));
+  expect(await shop.order()).toEqual({ status: 502, body: { statusCode: 502, message: 'Bad Gateway' } });
 });
 
 it('on RabbitMQ, releases a coupon at the second attempt, and leaves nothing behind', async () => {

@@ -9,6 +9,7 @@ import {
   RpcHandler,
   Subscribe,
 } from 'nestjs-warren';
+import { classValidator } from 'nestjs-warren/class-validator';
 import { type Observable, of } from 'rxjs';
 import * as v from 'valibot';
 import { expectTypeOf } from 'vitest';
@@ -129,4 +130,60 @@ export class Misfitting {
   // @ts-expect-error no reply
   @RpcHandler('q', { message: CheckByType })
   none() {}
+}
+
+class LineDto {
+  count!: number;
+  isEmpty() {
+    return this.count === 0;
+  }
+}
+class OrderDto {
+  at?: Date;
+  lines!: LineDto[];
+}
+const ByDto = defineMessage({ ...to, schema: classValidator(OrderDto) });
+const Reserve = defineRpc({
+  ...to,
+  request: z.string(),
+  reply: z.number(),
+  errors: { SOLD_OUT: z.object({ left: z.string().transform(Number) }), CLOSED: null },
+});
+
+export class Stock {
+  @RpcHandler('stock', { message: Reserve })
+  reserve(id: string) {
+    return id.length;
+  }
+
+  @Subscribe('orders', { message: ByDto })
+  handle(_: OrderDto) {}
+}
+
+export async function dtosAndErrors(rabbit: RabbitClient, error: unknown) {
+  await rabbit.publish(ByDto, new OrderDto());
+  await rabbit.publish(ByDto, { at: new Date(), lines: [{ count: 1 }] });
+  // @ts-expect-error The count is not a number.
+  await rabbit.publish(ByDto, { lines: [{ count: '1' }] });
+
+  expectTypeOf(await rabbit.request(Reserve, 'a')).toEqualTypeOf<number>();
+  if (Reserve.isError(error, 'SOLD_OUT')) expectTypeOf(error.details.left).toEqualTypeOf<number>();
+  if (Reserve.isError(error)) {
+    expectTypeOf(error.code).toEqualTypeOf<'SOLD_OUT' | 'CLOSED'>();
+    if (error.code === 'SOLD_OUT') expectTypeOf(error.details.left).toEqualTypeOf<number>();
+  }
+  Reserve.error('SOLD_OUT', { left: '1' }, 'One is left');
+  Reserve.error('CLOSED');
+  // @ts-expect-error The code is misspelt.
+  Reserve.isError(error, 'SOLDOUT');
+  // @ts-expect-error The code is misspelt.
+  Reserve.error('SOLDOUT', { left: '1' });
+  // @ts-expect-error The details are missing.
+  Reserve.error('SOLD_OUT');
+  // @ts-expect-error A handler passes the schema's input.
+  Reserve.error('SOLD_OUT', { left: 1 });
+  // @ts-expect-error This error has no details.
+  Reserve.error('CLOSED', {});
+  // @ts-expect-error This contract declares no errors.
+  Check.isError(error, 'CLOSED');
 }

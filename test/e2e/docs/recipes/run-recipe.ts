@@ -41,7 +41,7 @@ export class Recipe {
   }
 
   /** Runs the recipe's code, and returns the class that it exports and the lines that it prints. */
-  load(given: Given = {}) {
+  load(given: Record<string, unknown> = {}) {
     const { outputText } = ts.transpileModule(this.block('ts'), {
       compilerOptions: {
         module: ts.ModuleKind.CommonJS,

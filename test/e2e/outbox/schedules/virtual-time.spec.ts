@@ -1,4 +1,4 @@
-import { type RabbitConfig, RabbitConsumers, RabbitModule, RabbitMonitor } from 'nestjs-warren';
+import { RabbitClient, type RabbitConfig, RabbitConsumers, RabbitModule, RabbitMonitor } from 'nestjs-warren';
 import { Inbox, Outbox, OutboxModule, type OutboxModuleOptions } from 'nestjs-warren/outbox';
 import { MemoryBroker } from 'nestjs-warren/testing';
 import type { Pool } from 'pg';
@@ -42,6 +42,7 @@ async function start(
   return {
     close,
     outbox,
+    rabbit: app.get(RabbitClient),
     inbox: app.get(Inbox),
     consumers: app.get(RabbitConsumers),
     status: () => app.get(RabbitMonitor).status().outbox,
@@ -59,6 +60,27 @@ describe.each([
     const [broker, pool] = [brokerAt('2030-01-01T00:00:00Z'), await open()];
     return { broker, pool, ...(await start(broker, pool, config, more)) };
   };
+
+  it("gives each row its writer's propagated headers, and never those of who wakes the relay", async () => {
+    const { broker, rabbit, send } = await setUp({
+      propagate: ['x-tenant'],
+      schedules: { hourly: { cron: '0 * * * *', queue: 'done', payload: 'recurring' } },
+    });
+    const as = (tenant: string, work: () => Promise<unknown>) =>
+      rabbit.withHeaders({ 'x-tenant': tenant }, work);
+
+    await send('done', 'bare', { delay: '1m', scheduleId: 'bare' });
+    await as('acme', () => send('done', 'row'));
+    await as('globex', () => send('done', 'scheduled', { delay: '2m', scheduleId: 'own' }));
+    await as('other', () => broker.advance('1h'));
+
+    expect(broker.messages('done').map(({ payload, headers }) => [payload, headers['x-tenant']])).toEqual([
+      ['row', 'acme'],
+      ['bare', undefined],
+      ['scheduled', 'globex'],
+      ['recurring', undefined],
+    ]);
+  });
 
   it('idle() waits for the relay, along a chain of handlers that each commit the next message', async () => {
     const { broker, outbox, inbox, consumers, send, done, status } = await setUp({}, { listen: false });

@@ -1,0 +1,1 @@
+export { classValidator, type ClassValidatorOptions, type DtoData } from './class-validator.js';
