@@ -24,6 +24,12 @@ export interface MessageFailure {
   readonly error: unknown;
 }
 
+/**
+ * `active`: the consumer has received a message since it subscribed, or is a classic queue's only consumer. `standby`:
+ * another consumer was there first, and there is no sign of a takeover. `unknown`: there is no sign of either.
+ */
+export type ConsumerActivity = 'active' | 'standby' | 'unknown';
+
 export interface ConsumerStatus {
   /** The queue's key in the configuration. */
   readonly queue: string;
@@ -40,4 +46,6 @@ export interface ConsumerStatus {
   readonly waiting: number;
   /** The circuit breaker's state, if the queue has one. While `probing`, it lets one test message through. */
   readonly breaker?: 'closed' | 'open' | 'probing';
+  /** Present while the consumer is subscribed to a queue with `singleActiveConsumer`. On standby, `state` is `running`. */
+  readonly activity?: ConsumerActivity;
 }

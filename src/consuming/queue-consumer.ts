@@ -9,6 +9,7 @@ import { Dispatcher } from './delivery/dispatcher.js';
 import type { HandlerRouter } from './handlers/handler-router.js';
 import { ConsumerRun } from './consumer-run.js';
 import { StallDetector } from './stall-detector.js';
+import { StandbyDetector } from './standby-detector.js';
 
 /** A subscription that lasts this long resets the backoff between attempts to subscribe. */
 const STABLE_AFTER = 1000;
@@ -17,6 +18,7 @@ const STABLE_AFTER = 1000;
 export class QueueConsumer {
   private readonly shared: ConsumerState;
   private readonly stallDetector: StallDetector;
+  private readonly standbyDetector: StandbyDetector | undefined;
   private readonly dispatcher: Dispatcher;
   private state: ConsumerStatus['state'] = 'starting';
   private reason: string | undefined;
@@ -28,6 +30,9 @@ export class QueueConsumer {
   ) {
     this.shared = new ConsumerState(queue, deps, () => this.stallDetector.changed());
     this.dispatcher = new Dispatcher(this.shared, deps);
+    this.standbyDetector = queue.singleActiveConsumer
+      ? new StandbyDetector(queue, deps.transport)
+      : undefined;
     this.stallDetector = new StallDetector(this.shared, deps.transport.clock, {
       onStall: (reason): void =>
         deps.report(
@@ -54,6 +59,7 @@ export class QueueConsumer {
       running: flow.running,
       waiting: inFlight.waiting,
       breaker: flow.breaker?.state,
+      ...(this.standbyDetector && this.state === 'running' && { activity: this.standbyDetector.activity }),
     };
   }
 
@@ -174,6 +180,7 @@ export class QueueConsumer {
     run.justDeclared = false;
     await this.resetOffsetsIfStreamDeleted(stop);
     await unlessAborted(transport.declare(isRepeat ? topology : parking, stop, { isRepeat }), stop);
+    if (this.standbyDetector) await this.standbyDetector.beforeSubscribe(stop);
     const subscription = await transport.consume(
       {
         queue: name,
@@ -183,12 +190,14 @@ export class QueueConsumer {
       },
       stop,
     );
+    this.standbyDetector?.onSubscribed();
     if (!stop.aborted) this.markRunning(run);
 
     const reason = await unlessAborted(subscription.lost, stop).catch(() =>
       this.shutDownSubscription(subscription, run, stopDeliveries),
     );
     this.stallDetector.stop();
+    this.standbyDetector?.onUnsubscribed();
     const closed = subscription.close();
     this.releaseMessages(stopDeliveries, stop);
     await closed;
@@ -204,6 +213,7 @@ export class QueueConsumer {
   }
 
   private onDelivery(delivery: Delivery, stopSignal: AbortSignal): void {
+    this.standbyDetector?.onDelivery();
     this.shared.inFlight.add();
     this.stallDetector.changed();
     this.dispatcher.dispatch(delivery, stopSignal).then(this.onFinished, (error: unknown) => {
