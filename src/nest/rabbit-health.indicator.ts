@@ -1,9 +1,16 @@
 import { Inject, Injectable } from '@nestjs/common';
 import { quote } from '../message/message.js';
-import type { RabbitStatus } from '../runtime/events.js';
+import type { OutboxStatus, RabbitStatus } from '../runtime/events.js';
 import { RabbitMonitor } from './rabbit-monitor.js';
 
 type Health = RabbitStatus & { readonly status: 'up' | 'down'; readonly message?: string };
+
+type OutboxHealth = Partial<OutboxStatus> & {
+  readonly status: 'up' | 'down';
+  readonly message?: string;
+  /** What `isHealthy` reports. It does not affect `status`. */
+  readonly broker: Pick<Health, 'status' | 'message'>;
+};
 
 /** A health indicator for `@nestjs/terminus`: `health.check([() => rabbit.isHealthy()])`. */
 @Injectable()
@@ -41,6 +48,24 @@ export class RabbitHealthIndicator {
     const result = { ...health, connections, consumers, ...(delays && { delays }) } as Health;
     return { [key]: result } as Record<Key, Health>;
   }
+
+  /**
+   * The readiness check for an app that publishes through the outbox, to use in place of `isHealthy`. It stays `up`
+   * during a broker outage, and reports `down` only while the outbox cannot use its database, or if there is no outbox.
+   */
+  isOutboxHealthy<Key extends string = 'outbox'>(key: Key = 'outbox' as Key): Record<Key, OutboxHealth> {
+    const { outbox } = this.#monitor.status();
+    const { status, message } = this.isHealthy().rabbitmq;
+    const problem = outboxProblem(outbox);
+    const health = problem === undefined ? { status: 'up' } : { status: 'down', message: problem };
+    const result = { ...health, ...outbox, broker: { status, ...(message && { message }) } } as OutboxHealth;
+    return { [key]: result } as Record<Key, OutboxHealth>;
+  }
+}
+
+function outboxProblem(outbox: OutboxStatus | undefined): string | undefined {
+  if (!outbox) return 'This app has no outbox. Import OutboxModule.forRoot, or check isHealthy() instead';
+  return outbox.state === 'down' ? `The outbox cannot use its database (${outbox.reason})` : undefined;
 }
 
 function describe(subject: string, { state, reason }: { state: string; reason?: string }): string {

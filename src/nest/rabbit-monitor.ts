@@ -24,6 +24,7 @@ export class RabbitMonitor {
     const core: RabbitStatus = {
       connections: all.flatMap(({ connections }) => connections),
       consumers: all.flatMap(({ consumers }) => consumers),
+      publishBuffers: all.flatMap(({ publishBuffers = [] }) => publishBuffers),
       ...(delays.length > 0 && { delays }),
     };
     const features = runtimes.flatMap((runtime) => runtime.features);

@@ -17,6 +17,14 @@ export interface Instruments {
   readonly dropped: Counter;
 }
 
+/** Warnings are rare, and come at start-up too. So the counter is looked up each time, in case the SDK starts later. */
+export function warningCounter(): Counter {
+  return metrics.getMeter(SCOPE).createCounter('warren.warnings', {
+    description: 'Warnings about the broker or a consumer, failed declarations and failed password calls.',
+    unit: '{event}',
+  });
+}
+
 export function createInstruments(): Instruments {
   const meter = metrics.getMeter(SCOPE);
   const counter = (name: string, description: string): Counter =>

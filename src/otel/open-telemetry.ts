@@ -12,13 +12,16 @@ import {
   trace,
 } from '@opentelemetry/api';
 import type { ConsumeMiddleware } from '../consuming/handlers/handler.js';
-import type { MessageHeaders, OutgoingMessage } from '../message/message.js';
+import type { MessageHeaders } from '../message/message.js';
 import type { PublishMiddleware } from '../publishing/publish-options.js';
 import type { TwoStepMiddleware } from '../publishing/two-step-middleware.js';
 import type { RabbitEvent } from '../runtime/events.js';
 import type { Middleware } from '../runtime/middleware.js';
+import type { StatusWatcher } from '../runtime/status-watcher.js';
 import { errorMessage } from '../util/errors.js';
-import { createInstruments, type Instruments, type OperationMetrics } from './metrics.js';
+import { observeStatus, registerGauges } from './gauge-observer.js';
+import { ofConnection } from './gauges.js';
+import { createInstruments, type Instruments, type OperationMetrics, warningCounter } from './metrics.js';
 import {
   ERROR_TYPE,
   errorTypeOf,
@@ -30,6 +33,13 @@ import {
   SCOPE,
   serverAttributes,
 } from './semantic-conventions.js';
+
+const WARNINGS = new Set<RabbitEvent['type']>([
+  'broker.warning',
+  'consumer.warning',
+  'password.failed',
+  'topology.failed',
+]);
 
 /** Reads trace headers. It accepts buffers too, because some AMQP clients send header strings as byte arrays. */
 const headerGetter: TextMapGetter<MessageHeaders> = {
@@ -49,7 +59,10 @@ export function openTelemetry(): Required<Middleware> {
   const servers: { publisher?: Attributes; consumer?: Attributes } = {};
   let created: Instruments | undefined;
   // Create the instruments lazily: a meter that is obtained before the SDK has started never records anything.
-  const instruments = (): Instruments => (created ??= createInstruments());
+  const instruments = (): Instruments => {
+    if (!created) registerGauges();
+    return (created ??= createInstruments());
+  };
 
   async function record(
     { name, commonAttributes, spanAttributes }: Operation,
@@ -115,14 +128,18 @@ export function openTelemetry(): Required<Middleware> {
   };
 
   const onEvent = (event: RabbitEvent): void => {
+    registerGauges();
     if (event.type === 'connection.up') servers[event.role] = serverAttributes(event.node);
     else if (event.type === 'message.retried') instruments().retried.add(1, queueAttributes(event));
     else if (event.type === 'message.parked') instruments().parked.add(1, reasonAttributes(event));
     else if (event.type === 'message.dropped' || event.type === 'message.rejected')
       instruments().dropped.add(1, reasonAttributes(event));
+    else if (WARNINGS.has(event.type))
+      warningCounter().add(1, { ...ofConnection(event), 'warren.event': event.type });
   };
+  const listener: StatusWatcher = Object.assign(onEvent, { watchStatus: observeStatus });
 
-  return { publish: [publish], consume: [consume], events: [onEvent] };
+  return { publish: [publish], consume: [consume], events: [listener] };
 }
 
 interface RecordingOptions extends SpanOptions {

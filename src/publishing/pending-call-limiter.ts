@@ -10,12 +10,21 @@ const HEAP_PER_CALL = { plain: 3 * 1024, other: 10 * 1024 } as const;
 /** The fraction of the heap that pending calls may use. The rest is left for the app and for rejected calls' errors. */
 const SHARE_OF_HEAP = 0.6;
 
+/** The app's own publishes, requests and transactions that count toward the limits of the publish buffer. */
+export interface PublishBufferStatus {
+  readonly messages: number;
+  readonly bytes: number;
+  /** The used share of whichever limit is nearest, from 0 to 1. At 1, further calls fail with `NOT_SENT`. */
+  readonly usage: number;
+}
+
 /**
  * Enforces `publish.maxPending` and `maxPendingBytes` from the start of a call. The transport's publish buffer does so
  * too, but only after async schemas and middleware, where calls could otherwise pile up without limit.
  */
 export class PendingCallLimiter {
-  private heapLeft = getHeapStatistics().heap_size_limit * SHARE_OF_HEAP;
+  private readonly heapLimit = getHeapStatistics().heap_size_limit * SHARE_OF_HEAP;
+  private heapLeft = this.heapLimit;
   private readonly usage = { count: 0, bytes: 0 };
   private lastReason = '';
 
@@ -39,6 +48,13 @@ export class PendingCallLimiter {
       this.usage.bytes -= bytes;
       this.heapLeft += HEAP_PER_CALL[kind];
     };
+  }
+
+  status(): PublishBufferStatus {
+    const { count, bytes } = this.usage;
+    const { maxPending, maxPendingBytes } = this.limits;
+    const nearest = Math.max(count / maxPending, bytes / maxPendingBytes, 1 - this.heapLeft / this.heapLimit);
+    return { messages: count, bytes, usage: count === 0 ? 0 : Math.min(nearest, 1) };
   }
 
   private limitReachedBy(bytes: number): string | undefined {

@@ -1,5 +1,6 @@
 import type { ConsumerEvent, ConsumerStatus } from '../consuming/consumer-events.js';
 import type { DelayProblem } from '../delays/dependencies.js';
+import type { PublishBufferStatus } from '../publishing/pending-call-limiter.js';
 import type { ConnectionEvent, ConnectionStatus } from '../transport/connection-status.js';
 
 interface OfConnection {
@@ -43,6 +44,8 @@ export type RabbitEvent = (ConnectionEvent | ConsumerEvent | OutboxEvent) & OfCo
 export interface RabbitStatus {
   readonly connections: readonly (ConnectionStatus & OfConnection)[];
   readonly consumers: readonly (ConsumerStatus & OfConnection)[];
+  /** One entry for each `forRoot`. `RabbitMonitor.status()` always includes it, and a health result does not. */
+  readonly publishBuffers?: readonly (PublishBufferStatus & OfConnection)[];
   /** Present while a problem on the broker, such as a policy, affects delayed messages or retries. */
   readonly delays?: readonly (DelayProblem & OfConnection)[];
   /** Present in an app with `OutboxModule`. */

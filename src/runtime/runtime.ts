@@ -26,6 +26,7 @@ import { EventLogger, type Log } from './event-logger.js';
 import type { FeatureEvent, RabbitEvent, RabbitStatus } from './events.js';
 import type { Feature } from './feature.js';
 import { type Middleware, withPropagation } from './middleware.js';
+import { isStatusWatcher } from './status-watcher.js';
 
 export interface RuntimeOptions {
   readonly name: string;
@@ -59,6 +60,8 @@ export class Runtime {
   private readonly instanceId = randomBytes(6).toString('hex');
   private readonly transactions: Transactions;
   private readonly delays: DelayMaintenance;
+  private readonly pendingCalls: PendingCallLimiter;
+  private stopWatchers: (() => void)[] = [];
   private configuration: Configuration;
   private currentPlan: Plan;
   private opening: Promise<void> | undefined;
@@ -94,7 +97,7 @@ export class Runtime {
     this.features = [this.eventLogger.record, ...events].map((onEvent) => ({ onEvent }));
     this.publisherDependencies = { plan, codecs, clock: transport.clock, middleware: publish, propagation };
     this.consumerDependencies = { plan, codecs, transport, report, middleware: consume, propagation };
-    const counter = new PendingCallLimiter(settings.publish, transport);
+    const counter = (this.pendingCalls = new PendingCallLimiter(settings.publish, transport));
     this.publisher = new Publisher(this.publisherDependencies, transport, counter);
     this.requester = new Requester(
       this.publisherDependencies,
@@ -117,6 +120,7 @@ export class Runtime {
     return {
       connections: this.transport.status().map((status) => ({ connection, ...status })),
       consumers: this.consumers.status().map((status) => ({ connection, ...status })),
+      publishBuffers: [{ connection, ...this.pendingCalls.status() }],
       ...(delays.length > 0 && { delays }),
     };
   }
@@ -179,7 +183,10 @@ export class Runtime {
     const disconnect: ShutdownStep = (deadline) => this.withClockRunning(this.disconnect(deadline));
     return (this.closing ??= this.drain()
       .then(() => this.runShutdownStep(MIN_STEP_TIME, disconnect))
-      .finally(() => this.eventLogger.close()));
+      .finally(() => {
+        this.eventLogger.close();
+        for (const stop of this.stopWatchers) stop();
+      }));
   }
 
   report(details: ConnectionEvent | ConsumerEvent | FeatureEvent): void {
@@ -200,7 +207,15 @@ export class Runtime {
     return step;
   }
 
+  private startStatusWatchers(): void {
+    const read = (): RabbitStatus =>
+      this.features.reduce((status, feature) => ({ ...status, ...feature.status?.() }), this.status());
+    const watchers = this.options.middleware?.events?.filter(isStatusWatcher) ?? [];
+    this.stopWatchers = watchers.map((watcher) => watcher.watchStatus(read));
+  }
+
   private async connect(): Promise<void> {
+    this.startStatusWatchers();
     const { connectTimeout, waitForBroker } = this.plan.settings.connection;
     const progress = new ProgressTracker(this.transport.clock);
     const opened = this.transport.open(progress.record);
