@@ -3,6 +3,7 @@ import { describe, expect, it } from 'vitest';
 import { BEGIN_WITH_INDEX_SCANS, inTransaction } from '../../../src/postgres/transactions.js';
 import { parseOutboxOptions } from '../../../src/outbox/outbox-options.js';
 import { OutboxTable } from '../../../src/outbox/outbox-table.js';
+import { keepRelayLock, tryRelayLock } from '../../../src/outbox/relay-lock.js';
 import { eventually, testPrefix, unique } from '../../support/index.js';
 import { range, transaction, usePostgres } from '../../support/postgres.js';
 
@@ -121,15 +122,41 @@ describe('the relay', () => {
     }
   });
 
-  it('shares the work between instances, and sends nothing twice', async () => {
-    const apps = await Promise.all(range(3).map(() => startOutbox()));
-    const batches = range(30).map((batch) => range(20).map((n) => batch * 20 + n));
-    await Promise.all(batches.map((batch, index) => apps[index % 3]!.commit('orders', ...batch)));
+  it("keeps each key's events in order with three instances, and sends nothing twice", async () => {
+    // Small batches make a backlog that several relays would publish side by side.
+    const config = { queues: { orders: {} }, publish: { maxPending: 10 } };
+    const apps = await Promise.all(range(3).map(() => startOutbox({ config })));
+    await Promise.all(
+      range(8).map(async (key) => {
+        for (const step of range(10))
+          await apps[(key + step) % 3]!.commit('orders', ...range(10).map((n) => [key, step * 10 + n]));
+      }),
+    );
 
     await expect.poll(apps[0]!.rows).toEqual([]);
-    expect(await apps[0]!.broker.count(unique('orders'))).toBe(600);
-    const received = await collect(apps[0]!);
-    await expect.poll(() => new Set(received)).toEqual(new Set(range(600)));
+    expect(await apps[0]!.broker.count(unique('orders'))).toBe(800);
+    const received = (await collect(apps[0]!)) as [key: number, event: number][];
+    await expect.poll(() => received.length).toBe(800);
+    const eventsOf = (key: number) => received.filter(([of]) => of === key).map(([, event]) => event);
+    expect(range(8).map(eventsOf)).toEqual(range(8).map(() => range(100)));
+  });
+
+  it('does not wait for the relay of another table', async () => {
+    const { commit, pool, broker } = await startOutbox();
+    await startOutbox({ outbox: { outboxTable: 'other', relay: false } });
+    await transaction(pool, async (tx) => {
+      expect(await tryRelayLock(tx, 'other')).toBe(true);
+      await commit('orders', 1);
+      expect(
+        (
+          await keepRelayLock(
+            tx,
+            () => true,
+            () => broker.take(unique('orders')),
+          )
+        ).json,
+      ).toBe(1);
+    });
   });
 
   it('passes the rows that another holds, and takes them when it lets go', async () => {
