@@ -1,3 +1,11 @@
+export {
+  fromDrizzle,
+  fromKnex,
+  fromKysely,
+  fromMikroOrm,
+  fromPrisma,
+  fromSequelize,
+} from '../postgres/adapters.js';
 export type { SqlTransaction } from '../postgres/transactions.js';
 export { Inbox } from './inbox.js';
 export type { OutboxModuleOptions, OutboxSqlOptions, OutboxTableNames } from './outbox-options.js';

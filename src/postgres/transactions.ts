@@ -1,6 +1,7 @@
 import type { Pool, PoolClient } from 'pg';
 import { ignore, unlessAborted } from '../util/async.js';
 import { RabbitError } from '../util/errors.js';
+import { hasMethods, libraryToAdapt } from './known-libraries.js';
 import { acquireClient, DATABASE_TIMEOUT, withDatabaseTimeout } from './pool.js';
 
 /**
@@ -10,14 +11,21 @@ import { acquireClient, DATABASE_TIMEOUT, withDatabaseTimeout } from './pool.js'
 export const BEGIN_WITH_INDEX_SCANS =
   'BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off';
 
-/** An open PostgreSQL transaction, such as a `pg` client after `BEGIN` or a TypeORM `EntityManager`. */
+/** An open PostgreSQL transaction, such as a `pg` client after `BEGIN`, a TypeORM `EntityManager` or `fromPrisma(tx)`. */
 export interface SqlTransaction {
   /** Runs one statement with `$1`-style parameters, and resolves to its rows or to `{ rows }`. */
   query(text: string, values: unknown[]): PromiseLike<unknown>;
 }
 
 export function checkTransaction(tx: SqlTransaction): void {
-  if (typeof (tx as Partial<SqlTransaction> | undefined)?.query === 'function') return;
+  const library = libraryToAdapt(tx);
+  if (library) {
+    throw new RabbitError(
+      'INVALID_MESSAGE',
+      `A ${library.name} transaction needs its adapter: pass ${library.call}, from 'nestjs-warren/outbox'.`,
+    );
+  }
+  if (hasMethods(tx, 'query')) return;
   throw new RabbitError(
     'INVALID_MESSAGE',
     'The first argument must be the open database transaction: an object with query(text, values).',
