@@ -105,7 +105,7 @@ describe('the tutorial', { timeout: 300_000 }, () => {
       const { service, order, statusOf, startPayments } = await startService(await deploy(build));
       await startPayments();
 
-      expect([await order('SAVE10'), await order('SAVE20')]).toEqual([201, 201]);
+      expect([await order('SAVE10'), await order('SAVE20'), await order('SAVE30')]).toEqual([201, 201, 400]);
 
       await expect.poll(() => statusOf('SAVE10')).toBe('available');
       await expect.poll(() => statusOf('SAVE20')).toBe('used');
