@@ -78,9 +78,10 @@ function bodyOf(error: RabbitError | RpcError, statusCode: number): object {
 /** Uses no `HttpAdapter`, so that `new RabbitExceptionFilter()` needs no argument. */
 function send(response: HttpReply | ServerResponse, status: number, json: string): void {
   const raw = (response as HttpReply).raw ?? (response as ServerResponse);
+  if (raw.writableEnded) return;
   // Ending a response that has begun would make its partial body look complete.
-  if (raw.headersSent) return void (raw.writableEnded || raw.destroy());
-  if ('send' in response) response.status(status).header('content-type', JSON_CONTENT).send(json);
+  if (raw.headersSent) raw.destroy();
+  else if ('send' in response) response.status(status).header('content-type', JSON_CONTENT).send(json);
   // Under Fastify, a middleware gets Node's own response.
   else response.writeHead(status, { 'content-type': JSON_CONTENT }).end(json);
 }

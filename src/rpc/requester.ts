@@ -72,7 +72,7 @@ export class Requester {
           if (next.kind === 'C' || !schema) return next;
           const value = await this.checkReply(schema, next.value, request, waitingSince);
           waitingSince = clock.monotonic();
-          return { ...next, value };
+          return { kind: 'N' as const, value };
         }),
         dematerialize(),
       );

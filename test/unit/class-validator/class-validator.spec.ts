@@ -172,7 +172,7 @@ describe('ValidationPipe', () => {
     async (options) => {
       class Signups {
         @Subscribe('orders')
-        handle(_: Signup) {}
+        handle(_signup: Signup) {}
       }
       const { rabbit, broker, logs } = await start(Signups, new ValidationPipe(options));
 
@@ -189,20 +189,20 @@ describe('ValidationPipe', () => {
   const batch = { size: 2, wait: '1s' } as const;
   class Unchecked {
     @Subscribe('orders', { batch })
-    handle(_: Signup[]) {}
+    handle(_signup: Signup[]) {}
   }
   @UsePipes(ValidationPipe)
   class WithOwnPipe {
     @Subscribe('orders', { batch })
-    handle(_: Signup[]) {}
+    handle(_signup: Signup[]) {}
   }
   class WithSchema {
     @Subscribe('orders', { batch, schema: classValidator(Signup) })
-    handle(_: Signup[]) {}
+    handle(_signup: Signup[]) {}
   }
   class WithArrayPipe {
     @Subscribe('orders', { batch })
-    handle(@Payload(new ParseArrayPipe({ items: Signup })) _: Signup[]) {}
+    handle(@Payload(new ParseArrayPipe({ items: Signup })) _signup: Signup[]) {}
   }
 
   it.each([

@@ -157,7 +157,7 @@ export class Stock {
   }
 
   @Subscribe('orders', { message: ByDto })
-  handle(_: OrderDto) {}
+  handle(_order: OrderDto) {}
 }
 
 export async function dtosAndErrors(rabbit: RabbitClient, error: unknown) {
