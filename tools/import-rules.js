@@ -22,7 +22,7 @@ const core = {
   postgres: ['message', 'util'],
 };
 
-// A feature is optional and plugs in through runtime/feature.ts. Nothing imports a feature.
+// A feature is optional and plugs in through runtime/feature.ts. Only `warren schedules` imports one.
 const features = {
   outbox: ['nest', 'postgres', ...runtimeAndBelow],
   otel: runtimeAndBelow,
@@ -32,7 +32,7 @@ const features = {
 const entryPoints = {
   nest: ['amqp', ...runtimeAndBelow],
   microservice: ['nest', ...runtimeAndBelow],
-  cli: ['amqp', ...runtimeAndBelow],
+  cli: ['amqp', 'outbox/schedules', ...runtimeAndBelow],
   testing: ['nest', 'frames', ...runtimeAndBelow],
 };
 

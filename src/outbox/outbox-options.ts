@@ -70,8 +70,11 @@ export function parseOutboxOptions(options: OutboxModuleOptions): OutboxSettings
   return check('OutboxModule', OPTIONS, options);
 }
 
-export function parseSqlOptions(options: OutboxSqlOptions): Required<OutboxTableNames> & { step: number } {
-  return check('outboxSql', keys({ ...NAMES, step: integer(1, 2).default(1) }), options);
+export function parseSqlOptions(
+  options: OutboxSqlOptions,
+  caller = 'outboxSql',
+): Required<OutboxTableNames> & { step: number } {
+  return check(caller, keys({ ...NAMES, step: integer(1, 2).default(1) }), options);
 }
 
 function check<T extends Required<OutboxTableNames>>(

@@ -15,7 +15,8 @@ export interface Warning {
     | 'dead-letter-not-parked'
     | 'exchange-unbound'
     | 'literal-wildcard'
-    | 'removed-feature';
+    | 'removed-feature'
+    | 'schedule-unroutable';
   /** The configuration entry that the warning is about, such as `queues.orders`. */
   readonly path: string;
   readonly message: string;

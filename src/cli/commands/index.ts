@@ -10,6 +10,7 @@ import { importDefinitions } from './import.js';
 import { init } from './init.js';
 import { migrate } from './migrate.js';
 import { route } from './route.js';
+import { schedules } from './schedules.js';
 import { types } from './types.js';
 
 /** All commands, in the order in which `--help` lists them. */
@@ -23,6 +24,7 @@ export const commands: readonly (WarrenCommand | CommandGroup)[] = [
   apply,
   migrate,
   dlq,
+  schedules,
   importDefinitions,
   types,
   asyncapi,

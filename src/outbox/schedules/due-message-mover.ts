@@ -41,7 +41,8 @@ export class DueMessageMover {
     const dueIn = await table.nextDueIn(stopped);
     if (dueIn === undefined || dueIn > 0) return { pause: this.pollInterval, dueIn };
     const moved = await table.moveDueToOutbox(BATCH_ROWS, stopped);
-    if (moved === 0) return retryInterval;
+    if (moved === 0)
+      return { pause: retryInterval, dueIn: await table.nextDueIn(stopped, { skipDue: true }) };
     if (moved === BATCH_ROWS) this.nextPollAt = 0;
     this.options.onMoved();
     return 0;

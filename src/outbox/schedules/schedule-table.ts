@@ -89,9 +89,10 @@ export class ScheduleTable {
   }
 
   /** The milliseconds until the earliest message is due, which are 0 or fewer if it is. Undefined if none waits. */
-  async nextDueIn(signal: AbortSignal): Promise<number | undefined> {
+  async nextDueIn(signal: AbortSignal, { skipDue = false } = {}): Promise<number | undefined> {
+    const where = skipDue ? `WHERE due_at > ${this.clock.statementStart()}` : '';
     const statement = `SELECT ${this.clock.millisecondsUntil('due_at')} AS wait
-      FROM ${this.name} ORDER BY due_at LIMIT 1`;
+      FROM ${this.name} ${where} ORDER BY due_at LIMIT 1`;
     const options = { signal, indexScans: true };
     const [row] = await runStatement<{ wait: string }>(this.settings.pool, statement, options);
     return row && Number(row.wait);

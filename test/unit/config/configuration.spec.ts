@@ -41,6 +41,7 @@ describe('a configuration', () => {
       publish: { timeout: 10_000, maxPending: 100_000, maxPendingBytes: 268_435_456 },
       rpc: { timeout: 10_000 },
       shutdown: { timeout: 25_000 },
+      schedules: [],
       delays: { precision: 1 },
       limits: { messageBytes: 16_777_216 },
       exchanges: [

@@ -26,7 +26,7 @@ async function start(options?: Parameters<typeof startOutbox>[0]) {
     schedule,
     waiting: async () => (await outbox.scheduled()).map(({ scheduleId }) => scheduleId),
     /** Resolves to what has arrived, once a message that is due after all earlier ones has. */
-    async arrived() {
+    arrived: async () => {
       await schedule('marker', 0);
       await expect.poll(() => received).toContain('marker');
       received.splice(received.indexOf('marker'), 1);
@@ -211,7 +211,9 @@ it('either cancels or sends each message, when cancels race with the due time on
   await expect.poll(one.waiting).toEqual([]);
   await expect.poll(one.rows).toEqual([]);
   await expect.poll(() => one.broker.count(unique('orders'))).toBe(0);
-  await expect.poll(() => [...one.received, ...two.received].toSorted()).toEqual(expected.toSorted());
+  await expect
+    .poll(() => [...one.received, ...two.received].map(String).toSorted())
+    .toEqual(expected.toSorted());
 });
 
 describe('the schedule tables', () => {
@@ -250,4 +252,23 @@ describe('the schedule tables', () => {
     expect(await own.arrived()).toEqual([]);
     expect(await own.outbox.cancel(own.pool, 'a')).toBe(true);
   });
+});
+
+it('an idle app makes three queries for each poll interval, with waiting and recurring messages', async () => {
+  const pool = openPool();
+  const queries: string[] = [];
+  pool.on('connect', (client: any) => {
+    const query = client.query.bind(client);
+    client.query = (text: string, ...rest: unknown[]) => (queries.push(text), query(text, ...rest));
+  });
+  const config = { queues: { orders: {} }, schedules: { leap: { cron: '0 0 29 2 *', queue: 'orders' } } };
+  const { schedule, select } = await start({ config, outbox: { pool, pollInterval: 100 } });
+  await schedule('a', '1h');
+  await expect.poll(() => select('SELECT key FROM warren_outbox_recurring')).toHaveLength(1);
+
+  // Start-up may still be finishing, so this waits for a stretch with nothing but the three polls.
+  const [startedAt, before] = [performance.now(), queries.length];
+  await expect.poll(() => queries.length - before >= 24 && new Set(queries.slice(-24)).size).toBe(3);
+  const polls = queries.slice(before).filter((text) => queries.slice(-24).includes(text));
+  expect(polls.length).toBeLessThanOrEqual(3 * ((performance.now() - startedAt) / 99 + 2));
 });

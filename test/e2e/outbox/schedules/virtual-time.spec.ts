@@ -1,4 +1,4 @@
-import { RabbitClient, type RabbitConfig, RabbitConsumers, RabbitModule, RabbitMonitor } from 'nestjs-warren';
+import { type RabbitConfig, RabbitClient, RabbitConsumers, RabbitModule, RabbitMonitor } from 'nestjs-warren';
 import { Inbox, Outbox, OutboxModule, type OutboxModuleOptions } from 'nestjs-warren/outbox';
 import { MemoryBroker } from 'nestjs-warren/testing';
 import type { Pool } from 'pg';
@@ -170,7 +170,7 @@ describe.each([
   it("forgets the inbox's ids after the retention", async () => {
     const { broker, inbox, consumers, send } = await setUp({}, { retention: '2d' });
     let handled = 0;
-    await consumers.subscribe('jobs', (_, ctx) => inbox.once(ctx, () => void handled++));
+    await consumers.subscribe('jobs', (_, ctx) => inbox.once(ctx, () => handled++));
     for (const [wait, expected] of [
       ['47h', 1],
       ['2h', 1],
@@ -197,6 +197,32 @@ describe.each([
     );
     expect(done()[0]).toEqual({ n: 1 });
   });
+});
+
+it('sends a message on time while an open transaction holds an earlier one', async () => {
+  const broker = brokerAt('2030-01-01T00:00:00Z');
+  const { outbox, consumers, send } = await start(broker, openPool());
+  const handled: unknown[] = [];
+  await consumers.subscribe('jobs', (id) => void handled.push([id, new Date(broker.now()).getUTCMinutes()]));
+  await send('jobs', 'held', { scheduleId: 'held', delay: '1m' });
+  await send('jobs', 'later', { scheduleId: 'later', delay: '2m' });
+  await outbox.transaction(async (tx) => {
+    await outbox.cancel(tx, 'held');
+    await broker.advance('5m');
+  });
+  await broker.idle();
+  expect(handled).toEqual([['later', 2]]);
+});
+
+it('gives propagated headers to a scheduled message, and not to a recurring one that fires meanwhile', async () => {
+  const broker = brokerAt('2030-01-01T00:00:00Z');
+  const config = { propagate: ['x-tenant'], schedules: { t: { cron: '2 * * * *', queue: 'done' } } };
+  const { rabbit, send } = await start(broker, openPool(), config);
+  await rabbit.withHeaders({ 'x-tenant': 'acme' }, async () => {
+    await send('done', 1, { scheduleId: 'a', delay: '1m' });
+    await broker.advance('2m');
+  });
+  expect(broker.messages('done').map(({ headers }) => headers['x-tenant'])).toEqual(['acme', undefined]);
 });
 
 describe('a recurring message', () => {
