@@ -14,6 +14,7 @@ import {
   succeed,
 } from '../../support/processes.js';
 import { QUICK_NPM } from './old-driver-app.js';
+import { npmWithoutShell } from './without-shell.js';
 
 const PROGRAM = 'test/e2e/package/coupon-flow.ts';
 const JEST_SUITE = 'test/e2e/package/jest-suite.ts';
@@ -23,7 +24,7 @@ const PACKAGE = 'node_modules/nestjs-warren';
 export async function packInto(folder: string) {
   await copyWorkTree(folder);
   await linkNodeModules(folder);
-  await succeed(['npm', 'pack'], folder);
+  await npmWithoutShell(['pack'], folder);
   return join(
     folder,
     (await readdir(folder)).find((name) => name.endsWith('.tgz'))!,
@@ -43,10 +44,10 @@ export async function gitUrl() {
 }
 
 /**
- * Installs the package into a new app, compiles the app against the published types, and runs it. Returns the
- * package's files.
+ * Installs the package into a new app, compiles the app against the published types, and runs it. Returns the app's
+ * folder and the package's files. `more` are further dependencies.
  */
-export async function runApp(source: string, nest: number, type: 'module' | 'commonjs') {
+export async function runApp(source: string, nest: number, type: 'module' | 'commonjs', more = {}) {
   const app = await scratchFolder();
   const manifest = await readJson(repositoryRoot, 'package.json');
   const asHere = [
@@ -81,7 +82,10 @@ export async function runApp(source: string, nest: number, type: 'module' | 'com
     experimentalDecorators: true,
     emitDecoratorMetadata: true,
   };
-  await writeFile(join(app, 'package.json'), JSON.stringify({ type, dependencies }));
+  await writeFile(
+    join(app, 'package.json'),
+    JSON.stringify({ type, dependencies: { ...dependencies, ...more } }),
+  );
   await writeFile(
     join(app, 'tsconfig.json'),
     JSON.stringify({ compilerOptions, files: [PROGRAM, JEST_SUITE] }),
@@ -114,7 +118,7 @@ export async function runApp(source: string, nest: number, type: 'module' | 'com
   const warren = (...args: string[]) => succeed(['npx', '--no', '--', 'warren', ...args], app);
   expect(await warren('--version')).toContain(manifest.version);
   expect(await warren('graph', '--file', 'sample-app/rabbit.yaml')).toContain('flowchart');
-  return filesIn(join(app, PACKAGE));
+  return { app, files: await filesIn(join(app, PACKAGE)) };
 }
 
 /** Runs the compiled suite twice: on real timers, and on Jest's fake ones. */

@@ -1,15 +1,20 @@
-import { readFile, writeFile } from 'node:fs/promises';
+import { readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { transformSync } from 'esbuild';
 import { repositoryRoot, scratchFolder, succeed } from '../../support/processes.js';
 
 const npx = (name: string, ...command: string[]) => ['npx', '--yes', '--package', name, '--', ...command];
 
+const PNPM = npx('pnpm@10.34.10', 'pnpm');
+const YARN_1 = npx('yarn@1.22.22', 'yarn');
+const YARN_4 = npx('@yarnpkg/cli-dist@4.19.0', 'yarn');
+
+/** How each package manager installs, and how it runs an installed command. */
 export const INSTALLERS = {
-  npm: ['npm', 'install'],
-  pnpm: npx('pnpm@10.34.10', 'pnpm', 'install', '--store-dir', '.cache'),
-  'Yarn 1': npx('yarn@1.22.22', 'yarn', 'install', '--cache-folder', '.cache'),
-  'Yarn 4': npx('@yarnpkg/cli-dist@4.19.0', 'yarn', 'install'),
+  npm: { install: ['npm', 'install'], run: ['npx', '--no', '--'] },
+  pnpm: { install: [...PNPM, 'install', '--store-dir', '.cache'], run: [...PNPM, 'exec'] },
+  'Yarn 1': { install: [...YARN_1, 'install', '--cache-folder', '.cache'], run: [...YARN_1, 'run'] },
+  'Yarn 4': { install: [...YARN_4, 'install'], run: [...YARN_4, 'run'] },
 };
 
 /** These options are environment variables so that they also apply to the install that npm runs inside a git clone. */
@@ -45,6 +50,18 @@ export async function installBesideOldDriver(archive: string, installer: keyof t
       YARN_ENABLE_TELEMETRY: 'false',
     },
   }[installer as string];
-  await succeed(INSTALLERS[installer], app, { ...QUICK_NPM, ...yarn });
-  return app;
+  const env = { ...QUICK_NPM, ...yarn };
+  const { install, run } = INSTALLERS[installer];
+  await succeed(install, app, env);
+  return {
+    app,
+    warren: (...args: string[]) => succeed([...run, 'warren', ...args], app, env),
+    /** Changes a Yarn 4 app to Plug'n'Play, Yarn's default, and returns how to run a program in it. */
+    async switchToPlugAndPlay() {
+      const pnp = { ...env, YARN_NODE_LINKER: 'pnp' };
+      await rm(join(app, 'node_modules'), { recursive: true });
+      await succeed(install, app, pnp);
+      return (args: string[], variables = {}) => succeed([...YARN_4, ...args], app, { ...pnp, ...variables });
+    },
+  };
 }
