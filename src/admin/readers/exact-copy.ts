@@ -37,10 +37,11 @@ export function sizeInQueue(client: AdminClient, queueType: unknown, message: Me
 /** Copies a message so that it can be republished to the tail of its own queue. `restoreOriginal` reverses this. */
 export function copyForTail(
   client: AdminClient,
-  { content, properties, encodedProperties, exchange, routingKey }: AddressedMessage,
+  message: AddressedMessage,
   to: QueueRoute,
   readId: string,
 ): PreparedMessage {
+  const { content, properties, encodedProperties, exchange, routingKey } = message;
   // These move to a header, since RabbitMQ would validate `userId`, route by `CC` and reorder by `priority`.
   const { CC, ...headers } = properties.headers;
   const { userId, priority, ...others } = properties;
