@@ -1,6 +1,7 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { z } from 'zod';
 import { readTextFile } from '../config/text-file.js';
+import { printable } from '../message/message.js';
 import { errorMessage, RabbitError } from '../util/errors.js';
 
 /** The names under which the Nest CLI looks for its configuration, in its order. */
@@ -37,7 +38,9 @@ export function readNestCliFile(): NestCliFile | undefined {
   try {
     json = JSON.parse(read.text);
   } catch (error) {
-    throw invalid(`is not valid JSON, which allows no comments or trailing commas: ${errorMessage(error)}`);
+    throw invalid(
+      `is not valid JSON, which allows no comments or trailing commas: ${printable(errorMessage(error))}`,
+    );
   }
   const { data: settings, error } = nestCliSchema.safeParse(json);
   if (settings) return { path, text: readFileSync(path, 'utf8'), settings };
