@@ -25,6 +25,8 @@ export function embedConnectionManager(): void {
       platform: 'node',
       format,
       target: 'node20',
+      // promise-breaker prefers AMD's `define`. An app's webpack build provides one, and its exports would then be lost.
+      define: { define: 'undefined' },
       banner: { js: EMBEDDED.map(noticeOf).join('\n') },
       // Otherwise the paths in the bundle's comments would depend on the real location of node_modules.
       preserveSymlinks: true,
