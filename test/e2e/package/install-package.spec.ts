@@ -21,6 +21,7 @@ async function runNest11App() {
   const { app, files } = await runApp(await tarball(), 11, 'commonjs', {
     '@nestjs/cli': '^11',
     'ts-loader': '^9',
+    typescript: '^5.9',
   });
   const [server, { url }] = [await buildWithWebpack(app), await testVhost()];
   expect(await succeed(['node', 'main.js'], server, { RABBITMQ_URL: url })).toContain('handled: bundled');
