@@ -140,7 +140,7 @@ describe('warren import', () => {
     expect(stderr.trim().split('\n').toSorted()).toEqual([
       expect.stringMatching(/of queue "flat": .*maxPriority/),
       expect.stringMatching(/of queue "linked": they contain a password/),
-      expect.stringMatching(/of queue "unsure": x-overflow/),
+      expect.stringMatching(/of queue "unsure": overflow \(x-overflow\)/),
       expect.stringMatching(/of exchange "inner", which is not in the export/),
     ]);
     expect(stdout + stderr).not.toContain('s3cret');

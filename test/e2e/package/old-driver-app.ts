@@ -57,7 +57,7 @@ export async function installBesideOldDriver(archive: string, installer: keyof t
     app,
     warren: (...args: string[]) => succeed([...run, 'warren', ...args], app, env),
     /** Changes a Yarn 4 app to Plug'n'Play, Yarn's default, and returns how to run a program in it. */
-    async switchToPlugAndPlay() {
+    switchToPlugAndPlay: async () => {
       const pnp = { ...env, YARN_NODE_LINKER: 'pnp' };
       await rm(join(app, 'node_modules'), { recursive: true });
       await succeed(install, app, pnp);

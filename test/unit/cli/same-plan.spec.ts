@@ -62,10 +62,9 @@ it('compiles the same plan in the command as in the app', async () => {
   await app.close();
   unsetVariables();
 
-  const inCommand = await planOfCommand(
-    ...['-f', base, '-f', override, '--env-file', envFile],
-    ...['--feature', `${orders},${ordersOverride}`, '--feature', mail],
-  );
+  const root = ['-f', base, '-f', override, '--env-file', envFile];
+  const features = ['--feature', `${orders},${ordersOverride}`, '--feature', mail];
+  const inCommand = await planOfCommand(...root, ...features);
 
   for (const part of ['settings', 'topology', 'exchanges', 'queues'] as const) {
     expect(inCommand[part], part).toEqual(inApp[part]);
