@@ -5,8 +5,7 @@ import { runStatement } from '../postgres/single-statement.js';
 import type { SqlTransaction } from '../postgres/transactions.js';
 import { qualifiedName } from '../postgres/versioned-tables.js';
 import type { OutboxSettings } from './outbox-options.js';
-import { restoreProperties, storeProperties } from './stored-properties.js';
-import { FORMAT } from './table-definitions.js';
+import { restoreProperties, ROW_FORMATS, rowFormatOf, storeProperties } from './stored-properties.js';
 
 /** All outboxes in a database share this NOTIFY channel. The notification's payload is the table's name. */
 export const NOTIFY_CHANNEL = 'warren_outbox';
@@ -60,11 +59,12 @@ export class OutboxTable {
   async insert(tx: SqlTransaction, message: OutgoingMessage, delay: number): Promise<void> {
     const { exchange, routingKey, mandatory, properties, content } = message;
     const now = this.clock.now();
+    const stored = storeProperties(properties);
     const insert = `
       INSERT INTO ${this.name}
         (format, exchange, routing_key, mandatory, properties, body, deliver_at, written_at, next_attempt_at)
-      VALUES (${FORMAT}, $1, $2, $3, $4::text::json, $5, ${now} + $6::float8 * interval '1 ms', ${now}, ${now})`;
-    const values = [exchange, routingKey, mandatory, storeProperties(properties), content, delay || null];
+      VALUES (${rowFormatOf(stored)}, $1, $2, $3, $4::text::json, $5, ${now} + $6::float8 * interval '1 ms', ${now}, ${now})`;
+    const values = [exchange, routingKey, mandatory, stored, content, delay || null];
     // Prisma cannot read the `void` that pg_notify returns.
     const insertAndNotify = `WITH written AS (${insert}) SELECT pg_notify('${NOTIFY_CHANNEL}', $7)::text`;
     await (this.notifies ? tx.query(insertAndNotify, [...values, this.name]) : tx.query(insert, values));
@@ -135,6 +135,7 @@ export class OutboxTable {
 
 export function rowToMessage(row: OutboxRow): OutgoingMessage {
   const { format, exchange, routingKey, mandatory, properties, body } = row;
-  if (format !== FORMAT) throw new Error(`The row has format ${format}, which this release cannot read.`);
+  if (!ROW_FORMATS.includes(format))
+    throw new Error(`The row has format ${format}, which this release cannot read.`);
   return { exchange, routingKey, mandatory, content: body, properties: restoreProperties(properties) };
 }

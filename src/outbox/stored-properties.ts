@@ -8,6 +8,14 @@ export function storeProperties(properties: MessageProperties): string {
   return JSON.stringify(toJson(properties));
 }
 
+/** The row formats that this release reads. */
+export const ROW_FORMATS: readonly number[] = [1, 2];
+
+/** Only a row with a bigint has format 2, so that an older relay leaves it alone instead of sending a wrong header. */
+export function rowFormatOf(storedProperties: string): number {
+  return storedProperties.includes('{"$int64":') ? 2 : 1;
+}
+
 export function restoreProperties(json: string): MessageProperties {
   const parsed: unknown = JSON.parse(json);
   return (json.includes('"$') ? fromJson(parsed) : parsed) as MessageProperties;

@@ -7,7 +7,7 @@ import {
 } from './outbox-options.js';
 import { scheduleTables } from './schedules/definitions.js';
 
-/** The format version of the outbox and inbox tables and their rows, which must stay readable across upgrades. */
+/** The format version of the outbox and inbox tables, which must stay readable across upgrades. */
 export const FORMAT = 1;
 
 const DEFINITIONS = {

@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { qualifiedName, type Table } from '../../postgres/versioned-tables.js';
 import { MAX_NAME_BYTES, type OutboxTableNames } from '../outbox-options.js';
 
-/** The format version of the schedule tables. A scheduled row's format becomes that of its outbox row. */
+/** The format version of the schedule tables. */
 export const SCHEDULE_FORMAT = 1;
 
 export type OutboxLocation = Pick<Required<OutboxTableNames>, 'schema' | 'outboxTable'>;

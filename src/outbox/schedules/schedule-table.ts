@@ -5,8 +5,8 @@ import { runStatement } from '../../postgres/single-statement.js';
 import { queryRows, type SqlTransaction, unreadableResult } from '../../postgres/transactions.js';
 import { qualifiedName } from '../../postgres/versioned-tables.js';
 import { NOTIFY_CHANNEL } from '../outbox-table.js';
-import { storeProperties } from '../stored-properties.js';
-import { type OutboxLocation, SCHEDULE_FORMAT, scheduleNames } from './definitions.js';
+import { rowFormatOf, storeProperties } from '../stored-properties.js';
+import { type OutboxLocation, scheduleNames } from './definitions.js';
 import type { CheckedFilter, Due } from './schedule-input.js';
 
 /** Only a message that is due this soon sends a NOTIFY. Polling finds the others in time. */
@@ -47,17 +47,18 @@ export class ScheduleTable {
   /** Inserts the message, or replaces the one that waits under this id. */
   async write(tx: SqlTransaction, id: string, message: OutgoingMessage, due: Due): Promise<void> {
     const { exchange, routingKey, mandatory, properties, content } = message;
+    const stored = storeProperties(properties);
     await tx.query(
       `WITH written AS (
          INSERT INTO ${this.name} (schedule_id, due_at, format, exchange, routing_key, mandatory, properties, body)
-         VALUES ($1::text, ${dueAt(this.clock.now())}, ${SCHEDULE_FORMAT}, $5::text, $6::text, $7::boolean,
+         VALUES ($1::text, ${dueAt(this.clock.now())}, ${rowFormatOf(stored)}, $5::text, $6::text, $7::boolean,
            $8::text::json, $9::bytea)
          ON CONFLICT (schedule_id) DO UPDATE SET due_at = excluded.due_at, format = excluded.format,
            exchange = excluded.exchange, routing_key = excluded.routing_key, mandatory = excluded.mandatory,
            properties = excluded.properties, body = excluded.body, position = DEFAULT
          RETURNING due_at)
        SELECT ${this.notifyIfSoon()} AS notified FROM written`,
-      [...this.idAndTime(id, due), exchange, routingKey, mandatory, storeProperties(properties), content],
+      [...this.idAndTime(id, due), exchange, routingKey, mandatory, stored, content],
     );
   }
 

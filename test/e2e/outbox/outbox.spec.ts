@@ -73,6 +73,7 @@ describe('a message in a transaction', () => {
           bytes: Buffer.from([0, 200]),
           list: [1.5, null, true, [Buffer.from('x')]],
           date: new Date(0),
+          long: 2n ** 40n,
           text: 'nul \0, half \ud800, 🐇',
           $base64: 'eA==',
           nested: { $base64: 'eA==', $$: { '!': 'no type', value: 1 } },

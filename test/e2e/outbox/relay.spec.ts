@@ -219,7 +219,7 @@ describe('a row that is refused', () => {
       await outbox.publish(tx, unique('no exchange'), 'key', 2);
       await outbox.send(tx, unique('no queue'), 3, { delay: '1h' });
       for (const payload of [4, 5, 'good']) await outbox.send(tx, 'orders', payload);
-      await tx.query('UPDATE warren_outbox SET format = 2 WHERE id = 4');
+      await tx.query('UPDATE warren_outbox SET format = 99 WHERE id = 4');
       await tx.query(`UPDATE warren_outbox SET properties = '"edited"' WHERE id = 5`);
       await tx.query('UPDATE warren_outbox SET attempts = 5000');
     });
@@ -232,7 +232,7 @@ describe('a row that is refused', () => {
       { delay: 60_000, error: { code: 'REFUSED' } },
       { error: { code: 'REFUSED' } },
       { error: { code: 'UNROUTABLE' } },
-      { reason: expect.stringContaining('format 2') },
+      { reason: expect.stringContaining('format 99') },
       { error: { code: 'INVALID_MESSAGE' } },
     ]);
   });

@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { outboxSql } from 'nestjs-warren/outbox';
 import { expect, it } from 'vitest';
 import { roundUpDelay } from '../../../src/outbox/relay.js';
-import { restoreProperties, storeProperties } from '../../../src/outbox/stored-properties.js';
+import { restoreProperties, rowFormatOf, storeProperties } from '../../../src/outbox/stored-properties.js';
 
 it('keeps the tables of format 1 as they are', () => {
   expect(outboxSql()).toBe(`CREATE TABLE "public"."warren_outbox" (
@@ -34,6 +34,13 @@ CREATE INDEX ON "public"."warren_inbox" (handled_at);
 
 it.each(['', 'a\0b', 'é'.repeat(32), 7])('refuses %j as the name of a table', (outboxTable) => {
   expect(() => outboxSql({ outboxTable } as never)).toThrow('outboxSql: outboxTable: is not a valid name');
+});
+
+it('gives format 2 only to a row that an older relay would misread', () => {
+  const formatOf = (headers: Record<string, unknown>) => rowFormatOf(storeProperties({ headers }));
+
+  expect(formatOf({ list: [{ id: 1n }] })).toBe(2);
+  expect(formatOf({ $int64: '1', table: { $int64: '1' }, text: '{"$int64":"1"}' })).toBe(1);
 });
 
 it('restores any headers as they were stored', () => {
