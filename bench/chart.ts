@@ -1,5 +1,5 @@
 import { rounded, times } from './stats.js';
-import { speedRatio, type Comparison, rateOf } from './comparison.js';
+import { type Comparison, rateOf, ratioToPeer } from './comparison.js';
 import type { Competitor } from './scenarios.js';
 
 const PANEL = { width: 400, height: 160 };
@@ -38,7 +38,7 @@ function panelOf(comparison: Comparison, index: number): string[] {
   });
   return [
     `<g transform="translate(${(index % 2) * PANEL.width} ${Math.floor(index / 2) * PANEL.height + 22})">`,
-    `<text x="12" y="28" font-weight="bold">${comparison.scenario.title}: ${times(speedRatio(comparison))} the faster Nest peer</text>`,
+    `<text x="12" y="28" font-weight="bold">${comparison.scenario.title}: ${times(ratioToPeer(comparison, rateOf))} the faster Nest peer</text>`,
     ...bars,
     '</g>',
   ];

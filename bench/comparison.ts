@@ -22,14 +22,19 @@ export interface Comparison {
 /** Runs without `noDelay` do only this fraction of the calls, since each can take a hundred times as long. */
 const SHARE_WITHOUT_NO_DELAY = { sequential: 1 / 100, concurrent: 1 / 10 };
 
+/** No ratio uses the rows that are only shown for reference, so they get fewer rounds. */
+const REFERENCE_ROUNDS = 3;
+
 /** Runs a scenario for every library over several rounds, rotating their order so that none always runs first. */
 export async function compare(url: string, scenario: Scenario, scale: number): Promise<Comparison> {
   const connection = await connect(url, { noDelay: true });
   const channel = await connection.createConfirmChannel();
   const results = competitorsIn(scenario).map((competitor): LibraryResult => ({ competitor, runs: [] }));
   for (let round = 0; round < scaled(scenario.rounds, scale); round++) {
-    const first = round % results.length;
-    for (const { competitor, runs } of [...results.slice(first), ...results.slice(0, first)]) {
+    const running =
+      round < REFERENCE_ROUNDS ? results : [...withRole(results, 'ours'), ...withRole(results, 'peer')];
+    const first = round % running.length;
+    for (const { competitor, runs } of [...running.slice(first), ...running.slice(0, first)]) {
       runs.push(await checkedTrial(channel, trialOf(url, scenario, competitor, scale)));
     }
   }
@@ -70,11 +75,18 @@ export function rateOf({ runs }: LibraryResult): number {
   return median(runs.map(({ perSecond }) => perSecond));
 }
 
-/** The median rate of nestjs-warren, divided by that of the faster competing Nest library. */
-export function speedRatio({ results }: Comparison): number {
-  const ratesAs = (role: Competitor['role']): number[] =>
-    results.filter(({ competitor }) => competitor.role === role).map(rateOf);
-  return ratesAs('ours')[0]! / Math.max(...ratesAs('peer'));
+function cpuOf({ runs }: LibraryResult): number {
+  return median(runs.map(({ cpuMicroseconds }) => cpuMicroseconds));
+}
+
+function withRole(results: readonly LibraryResult[], role: Competitor['role']): LibraryResult[] {
+  return results.filter(({ competitor }) => competitor.role === role);
+}
+
+/** A figure of nestjs-warren, divided by that of the faster competing Nest library. */
+export function ratioToPeer({ results }: Comparison, figureOf: (result: LibraryResult) => number): number {
+  const [faster] = withRole(results, 'peer').toSorted((a, b) => rateOf(b) - rateOf(a));
+  return figureOf(withRole(results, 'ours')[0]!) / figureOf(faster!);
 }
 
 export function reportComparison(finished: Comparison): string {
@@ -90,6 +102,7 @@ export function reportComparison(finished: Comparison): string {
     ];
   });
   const head = ['', 'Per second', 'Spread', 'CPU µs each', ...latencies.map((name) => `${name} ms`)];
-  const lead = `${times(speedRatio(finished))} the faster Nest peer${target ? ` (target ${times(target)})` : ''}`;
-  return `### ${title}: ${lead}\n\n${table([head, ...rows])}`;
+  const rate = `${times(ratioToPeer(finished, rateOf))} the rate of the faster Nest peer (target ${times(target.rate)})`;
+  const cpu = `${times(ratioToPeer(finished, cpuOf))} its CPU (target at most ${times(target.cpu)})`;
+  return `### ${title}\n\n${rate}, with ${cpu}.\n\n${table([head, ...rows])}`;
 }

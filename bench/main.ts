@@ -14,7 +14,7 @@ import { compare, type Comparison, reportComparison } from './comparison.js';
 import { SCENARIOS } from './scenarios.js';
 
 const BRIEF_SCALE = 0.01;
-const CHARTED = SCENARIOS.filter(({ target }) => target);
+const CHARTED = SCENARIOS.filter(({ type, bytes }) => type === 'classic' && bytes < 1024);
 
 type Report = (broker: Broker, scale: number) => Promise<string>;
 

@@ -11,8 +11,8 @@ export interface Scenario {
   readonly count: number;
   readonly inFlight: number;
   readonly rounds: number;
-  /** The target rate, as a multiple of the rate of the faster competing Nest library. */
-  readonly target?: number;
+  /** The least rate and the most client CPU per message, as multiples of those of the faster competing Nest library. */
+  readonly target: { readonly rate: number; readonly cpu: number };
 }
 
 export interface Competitor {
@@ -23,13 +23,36 @@ export interface Competitor {
 }
 
 const small = { type: 'classic', bytes: 250, inFlight: 500, rounds: 7, warmUp: 12_000 } as const;
-const quorum = { ...small, type: 'quorum', rounds: 3, warmUp: 5000, count: 20_000 } as const;
-const large = { ...small, bytes: 64 * 1024, rounds: 3, warmUp: 600, count: 2400 } as const;
+const even = { ...small, rounds: 5, target: { rate: 1, cpu: 1 } } as const;
+const quorum = { ...even, type: 'quorum', warmUp: 5000, count: 20_000 } as const;
+const large = { ...even, bytes: 64 * 1024, warmUp: 600, count: 2400 } as const;
 
 export const SCENARIOS: readonly Scenario[] = [
-  { ...small, key: 'publish', title: 'Publish', work: 'publish', count: 40_000, target: 1.05 },
-  { ...small, key: 'consume', title: 'Consume', work: 'consume', count: 48_000, target: 1.2 },
-  { ...small, key: 'rpc-1', title: 'RPC, one at a time', work: 'call', inFlight: 1, count: 3000, target: 1 },
+  {
+    ...small,
+    key: 'publish',
+    title: 'Publish',
+    work: 'publish',
+    count: 40_000,
+    target: { rate: 1.05, cpu: 0.85 },
+  },
+  {
+    ...small,
+    key: 'consume',
+    title: 'Consume',
+    work: 'consume',
+    count: 48_000,
+    target: { rate: 1.2, cpu: 0.85 },
+  },
+  {
+    ...small,
+    key: 'rpc-1',
+    title: 'RPC, one at a time',
+    work: 'call',
+    inFlight: 1,
+    count: 3000,
+    target: { rate: 1, cpu: 0.85 },
+  },
   {
     ...small,
     key: 'rpc-100',
@@ -37,7 +60,7 @@ export const SCENARIOS: readonly Scenario[] = [
     work: 'call',
     inFlight: 100,
     count: 20_000,
-    target: 1.5,
+    target: { rate: 1.5, cpu: 0.85 },
   },
   { ...quorum, key: 'publish-quorum', title: 'Publish, quorum queue', work: 'publish' },
   { ...quorum, key: 'consume-quorum', title: 'Consume, quorum queue', work: 'consume' },

@@ -9,6 +9,7 @@ import {
 import { isPlainObject } from './header-table.js';
 import { type Message, quote } from './message.js';
 import { checkBodySize } from './outgoing-checks.js';
+import { parsedJsonSize } from './parsed-json-size.js';
 
 /** Encodes and decodes the payloads of one content type. An error that it throws is reported as the `cause`. */
 export interface Codec {
@@ -26,13 +27,6 @@ const NEGLIGIBLE_BYTES = 16 * 1024;
  * The assumed ratio of decoded size to body size for a custom codec. A compact format can fit an object in two bytes.
  */
 const CUSTOM_CODEC_GROWTH = 32;
-
-/**
- * For each JSON punctuation byte, the memory that V8 needs for the object, array, property or element that it marks.
- */
-const JSON_COSTS = new Uint8Array(256);
-for (const [mark, cost] of Object.entries({ '{': 56, '[': 48, ':': 48, ',': 16 }))
-  JSON_COSTS[mark.charCodeAt(0)] = cost;
 
 const utf8 = textDecoder('utf-8');
 
@@ -116,7 +110,7 @@ export class Codecs {
       if (!body || body.content.length <= NEGLIGIBLE_BYTES) return 0;
       const { codec, content } = body;
       if (codec === bytes) return content === message.content ? 0 : content.length;
-      if (codec === json) return parsedSize(content);
+      if (codec === json) return parsedJsonSize(content);
       return content.length * (codec === text ? 2 : CUSTOM_CODEC_GROWTH);
     } catch {
       // Ignore the error here: `decode` will fail in the same way, and its caller reports that.
@@ -154,15 +148,6 @@ export class Codecs {
       this.byType.get(mediaType.endsWith('+json') ? JSON_TYPE : mediaType.replace(/\/.*/s, '/*'))
     );
   }
-}
-
-/**
- * Estimates the memory of parsed JSON. A long string takes about its own size, but `[{},{},...]` over twenty times it.
- */
-function parsedSize(source: Buffer): number {
-  let size = 2 * source.length;
-  for (let at = 0; at < source.length; at++) size += JSON_COSTS[source[at]!]!;
-  return size;
 }
 
 function missing(contentType: string): never {
