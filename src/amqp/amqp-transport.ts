@@ -116,16 +116,26 @@ export class AmqpTransport implements Transport {
       await this.consumer.run((connection) => this.newQueues.save(connection), signal);
   }
 
-  async publish(prepared: PreparedMessage, limits: CallLimits): Promise<void> {
-    this.checkFrameMax(prepared.message);
+  publish(prepared: PreparedMessage, limits: CallLimits): Promise<void> {
     if (prepared.needs?.length) return this.declareAndPublish(prepared, limits);
-    const pending = this.buffer.add(prepared, limits);
-    this.publishChannel.add(pending);
-    await pending.outcome;
+    return this.publishOn(this.publishChannel, prepared, limits);
+  }
+
+  /** It is not `async`, which would add two promises to every publish. */
+  private publishOn(channel: PublishChannel, prepared: PreparedMessage, limits: CallLimits): Promise<void> {
+    try {
+      this.checkFrameMax(prepared.message);
+      const pending = this.buffer.add(prepared, limits);
+      channel.add(pending);
+      return pending.outcome;
+    } catch (error) {
+      return Promise.reject(error);
+    }
   }
 
   /** If the required topology was deleted, the broker returns the message. Then declare it again and retry once. */
   private async declareAndPublish(prepared: PreparedMessage, limits: CallLimits): Promise<void> {
+    this.checkFrameMax(prepared.message);
     const startedAt = this.clock.monotonic() - (limits.spent ?? 0);
     const send = (left: CallLimits): PendingPublish => {
       const pending = this.buffer.add(prepared, left);
@@ -163,12 +173,9 @@ export class AmqpTransport implements Transport {
   createRpcChannel(listener: ReplyListener): RpcChannel {
     const channel = new PublishChannel(this.publisher, this.closing.signal, rpcChannelHooks(listener));
     return {
-      send: async (prepared: PreparedMessage, limits: CallLimits): Promise<void> => {
+      send: (prepared: PreparedMessage, limits: CallLimits): Promise<void> => {
         prepared.message.properties.replyTo = DIRECT_REPLY_TO;
-        this.checkFrameMax(prepared.message);
-        const pending = this.buffer.add(prepared, limits);
-        channel.add(pending);
-        await pending.outcome;
+        return this.publishOn(channel, prepared, limits);
       },
     };
   }

@@ -1,5 +1,8 @@
 import { MalformedFrameError } from './protocol.js';
 
+/** Names that were read lately, by a hash of their bytes. Its size is a power of two. */
+const recentNames = Array<string>(256).fill('');
+
 /** Reads AMQP's basic types from a part of a buffer. Every length from the wire is checked before it is used. */
 export class ByteReader {
   constructor(
@@ -35,6 +38,23 @@ export class ByteReader {
 
   shortString(): string {
     return this.text(this.uint8());
+  }
+
+  /** Like `shortString`, for text that most messages repeat. Reusing the string is faster than decoding it again. */
+  name(): string {
+    const { buffer } = this;
+    const length = this.uint8();
+    const start = this.skip(length);
+    const slot = (length * 31 + buffer[start - 1 + length]! * 7) & (recentNames.length - 1);
+    const recent = recentNames[slot]!;
+    let same = 0;
+    while (same < length && recent.charCodeAt(same) === buffer[start + same]) same++;
+    if (same === length && recent.length === length) return recent;
+
+    const name = buffer.toString('utf8', start, this.offset);
+    // Only text with one character for each byte can be compared with bytes.
+    if (name.length === length) recentNames[slot] = name;
+    return name;
   }
 
   text(length: number): string {

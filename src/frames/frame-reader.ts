@@ -126,11 +126,11 @@ function readMethod(id: number, reader: ByteReader): object | undefined {
   switch (id) {
     case Method.deliver:
       return {
-        consumerTag: reader.shortString(),
+        consumerTag: reader.name(),
         deliveryTag: reader.uint64(),
         redelivered: (reader.uint8() & 1) === 1,
-        exchange: reader.shortString(),
-        routingKey: reader.shortString(),
+        exchange: reader.name(),
+        routingKey: reader.name(),
       };
     case Method.ack:
     case Method.nack:
@@ -139,8 +139,8 @@ function readMethod(id: number, reader: ByteReader): object | undefined {
       return {
         replyCode: reader.uint16(),
         replyText: reader.shortString(),
-        exchange: reader.shortString(),
-        routingKey: reader.shortString(),
+        exchange: reader.name(),
+        routingKey: reader.name(),
       };
     default:
       return undefined;

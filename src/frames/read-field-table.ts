@@ -17,7 +17,7 @@ interface OpenContainer {
 /** Reads the entries of a field table, up to the end of `reader`, into the same values as amqplib gives. */
 export function readTableEntries(reader: ByteReader, int64: ConvertInt64 = Number): MessageHeaders {
   const table: MessageHeaders = {};
-  while (reader.offset < reader.end) add(table, reader.shortString(), readValue(reader, int64));
+  while (reader.offset < reader.end) add(table, reader.name(), readValue(reader, int64));
   return table;
 }
 

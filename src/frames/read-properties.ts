@@ -66,7 +66,7 @@ function readProperties(reader: ByteReader): MessageProperties {
   const flags = reader.uint16();
   if (flags === 0) return { headers: {} };
   const properties = {
-    contentType: flags & Flag.contentType ? reader.shortString() : undefined,
+    contentType: flags & Flag.contentType ? reader.name() : undefined,
     contentEncoding: flags & Flag.contentEncoding ? reader.shortString() : undefined,
     headers: flags & Flag.headers ? readHeaders(reader) : {},
     deliveryMode: flags & Flag.deliveryMode ? reader.uint8() : undefined,

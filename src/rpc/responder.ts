@@ -17,6 +17,7 @@ import { ReplySender } from './send-reply.js';
 /** Converts a framework exception, such as Nest's `HttpException`, to an `RpcError`. Undefined for any other error. */
 export type ErrorTranslator = (error: unknown) => RpcError | undefined;
 
+type SendReply = (reply: Reply) => Promise<void>;
 type Work = Parameters<Responder['serve']>[1];
 
 /** The RPC server: runs the handler, and sends the caller its result or an error. A request is never retried. */
@@ -59,10 +60,7 @@ export class RpcResponder implements Responder {
     attempt.onTimeout = (error): void => void fail(error).then(() => decline(error));
 
     try {
-      await work(async (result) => {
-        await this.sendResult(result, attempt, send);
-        answered = true;
-      });
+      await work((result) => this.sendResult(result, attempt, send).then(() => void (answered = true)));
       if (!answered) await fail(new Error('Middleware ended the request without a reply or an error'));
     } catch (error) {
       await fail(error);
@@ -92,20 +90,16 @@ export class RpcResponder implements Responder {
     return Math.min(incoming.receivedAt + timeout, deadline) - this.deps.transport.clock.now();
   }
 
-  protected async sendResult(
-    result: unknown,
-    attempt: RunningAttempt,
-    send: (reply: Reply) => Promise<void>,
-  ): Promise<void> {
-    if (!attempt.ctx.headers[Header.stream]) {
-      let last = result;
-      if (isIterableResult(result)) {
-        last = undefined;
-        await forEachValue(result, (value) => void (last = value), attempt.signal);
-      }
-      return await send({ payload: last });
-    }
+  protected sendResult(result: unknown, attempt: RunningAttempt, send: SendReply): Promise<void> {
+    if (attempt.ctx.headers[Header.stream]) return this.sendStream(result, attempt, send);
+    if (!isIterableResult(result)) return send({ payload: result });
+    let last: unknown;
+    return forEachValue(result, (value) => void (last = value), attempt.signal).then(() =>
+      send({ payload: last }),
+    );
+  }
 
+  private async sendStream(result: unknown, attempt: RunningAttempt, send: SendReply): Promise<void> {
     let sequence = 0;
     const sendItem = (payload: unknown): Promise<void> =>
       send({ payload, headers: { [Header.sequence]: sequence++ } });

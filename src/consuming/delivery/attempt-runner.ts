@@ -26,7 +26,7 @@ export class AttemptRunner {
 
     while (delivery.held && !stopSignal.aborted) {
       // While this message waited, its delivery from before a reconnect may have finished.
-      if (streamOffsets?.isPending(delivery) === false) return settler.skip(incoming);
+      if (streamOffsets?.isPending(delivery) === false) return void settler.ack(incoming);
       if (flow.isSuspended && !(await flow.whenResumed())) return;
       if (orderKey !== undefined && overdue.holdsKey(orderKey)) {
         await overdue.whenKeyFree(orderKey, stopSignal);
@@ -89,7 +89,10 @@ export class AttemptRunner {
           // A stopped consumer no longer reclaims slots, so release the memory then: other queues need it too.
           if (releaseMemory !== ignore) void unlessAborted(ended, incoming.stopSignal).catch(releaseMemory);
         });
-    const isSettled = !isInPlace && (await settler.settle(incoming, settlement));
+    const isSettled =
+      settlement.kind === 'ack'
+        ? settler.ack(incoming)
+        : !isInPlace && (await settler.settle(incoming, settlement));
     if (stillRunning) await stillRunning;
     inFlight.removeAttempt(attemptId);
     job.onAttempted();

@@ -38,7 +38,7 @@ export class Dispatcher {
     // 1. Streams: record the offset, and skip a message that was already handled before a reconnect.
     streamOffsets?.markReceived(delivery);
     if (stopSignal.aborted) return;
-    if (streamOffsets?.isPending(delivery) === false) return settler.skip(incoming);
+    if (streamOffsets?.isPending(delivery) === false) return void settler.ack(incoming);
 
     // 2. Routing: find the handler for the routing key, and park the message if there is none.
     const route = router.match(incoming.routingKey);

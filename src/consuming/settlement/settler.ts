@@ -57,9 +57,11 @@ export class Settler {
     return isFinished;
   }
 
-  /** Acknowledges a stream message that was delivered again after a reconnect but has already been handled. */
-  async skip(incoming: IncomingMessage): Promise<void> {
-    await this.settle(incoming, { kind: 'ack' });
+  /** Does the same as `settle` with an ack, which is the common case, but needs no promise. */
+  ack(incoming: IncomingMessage): true {
+    incoming.delivery.ack();
+    this.streamOffsets?.markFinished(incoming.delivery);
+    return true;
   }
 
   async parkUnhandled(incoming: IncomingMessage): Promise<void> {
