@@ -12,6 +12,7 @@ const EXPECTED = {
   sentSinceLastCheck: 'boolean',
   recvSinceLastCheck: 'boolean',
   recvFrame: 'function',
+  accept: 'function',
   freshChannel: 'function',
   sendMethod: 'function',
   sendMessage: 'function',

@@ -1,5 +1,6 @@
 // Replaces amqplib's reading and writing of message frames with src/frames. amqplib keeps the handshake, heartbeats,
 // the state of channels and all other methods. Like amqplib-internals.ts, this relies on what amqplib does not make public.
+import type { EventEmitter } from 'node:events';
 import type { Duplex } from 'node:stream';
 import type { Channel, ChannelModel, Message as DriverMessage } from 'amqplib';
 import { FrameReader } from '../frames/frame-reader.js';
@@ -16,7 +17,7 @@ interface ChannelBuffer {
   end(): void;
 }
 
-interface ConnectionInternals {
+interface ConnectionInternals extends EventEmitter {
   readonly stream: Duplex;
   readonly frameMax: number;
   readonly channels: readonly ({
@@ -27,7 +28,9 @@ interface ConnectionInternals {
   /** amqplib's heartbeat timers read and clear these two. */
   sentSinceLastCheck: boolean;
   recvSinceLastCheck: boolean;
-  recvFrame(): object | false;
+  /** Decodes the frame that is in `unparsed`. */
+  recvFrame(): object;
+  accept(frame: object): void;
   freshChannel(channel: unknown, options: unknown): number;
   /** amqplib replaces both `send` methods with functions that throw once the connection starts to close. */
   sendMethod(channel: number, method: number, fields: { deliveryTag: number; multiple: boolean }): boolean;
@@ -66,33 +69,34 @@ export function toMessage({ content, properties }: DriverMessage): Message {
 
 function replaceReading(connection: ConnectionInternals): void {
   const { stream, unparsed } = connection;
-  const decodeWithAmqplib = connection.recvFrame.bind(connection);
-  const decodeOtherFrame = (frame: Buffer): object | false => {
-    unparsed.append(frame);
-    try {
-      return decodeWithAmqplib();
-    } catch (cause) {
-      throw new MalformedFrameError(
-        `the frame that starts with 0x${frame.toString('hex', 0, 11)} cannot be decoded`,
-        { cause },
-      );
-    }
-  };
   const reader = new FrameReader();
-  reader.push(unparsed.bytes);
-  unparsed.keepOnly(Buffer.alloc(0));
-
-  connection.recvFrame = (): object | false => {
-    for (;;) {
-      const frame = reader.next();
-      if (frame instanceof Uint8Array) return decodeOtherFrame(frame);
-      if (frame) return frame;
-      const chunk = stream.read() as Buffer | null;
-      if (!chunk) return false;
-      connection.recvSinceLastCheck = true;
-      reader.push(chunk);
+  const receive = (chunk: Buffer): void => {
+    connection.recvSinceLastCheck = true;
+    reader.push(chunk);
+    try {
+      for (let frame; (frame = reader.next());)
+        connection.accept(frame instanceof Uint8Array ? decodeWithAmqplib(connection, frame) : frame);
+    } catch (error) {
+      // amqplib then closes the connection, and accepts no more frames.
+      connection.emit('frameError', error);
     }
   };
+
+  const leftFromHandshake = unparsed.bytes;
+  unparsed.keepOnly(Buffer.alloc(0));
+  receive(leftFromHandshake);
+  // With `readable`, which amqplib uses, Node copies chunks together and stops reading after each large one.
+  stream.removeAllListeners('readable').on('data', receive).resume();
+}
+
+function decodeWithAmqplib(connection: ConnectionInternals, frame: Buffer): object {
+  connection.unparsed.append(frame);
+  try {
+    return connection.recvFrame();
+  } catch (cause) {
+    const problem = `the frame that starts with 0x${frame.toString('hex', 0, 11)} cannot be decoded`;
+    throw new MalformedFrameError(problem, { cause });
+  }
 }
 
 function replaceWriting(connection: ConnectionInternals): void {

@@ -47,9 +47,11 @@ export class ByteReader {
     const start = this.skip(length);
     const slot = (length * 31 + buffer[start - 1 + length]! * 7) & (recentNames.length - 1);
     const recent = recentNames[slot]!;
-    let same = 0;
-    while (same < length && recent.charCodeAt(same) === buffer[start + same]) same++;
-    if (same === length && recent.length === length) return recent;
+    if (recent.length === length) {
+      let same = 0;
+      while (same < length && recent.charCodeAt(same) === buffer[start + same]) same++;
+      if (same === length) return recent;
+    }
 
     const name = buffer.toString('utf8', start, this.offset);
     // Only text with one character for each byte can be compared with bytes.

@@ -52,10 +52,7 @@ export class Fuzzer {
       (message) => messages.push(message),
       (error) => errors.push(error),
     );
-    for (const chunk of chunks) {
-      socket.push(chunk);
-      socket.emit('readable');
-    }
+    for (const chunk of chunks) socket.emit('data', chunk);
     for (const { properties } of messages) checkCopy(properties);
     for (const error of errors) {
       if (UNCLEAR.test(error.message)) throw error;
@@ -125,7 +122,7 @@ async function openChannel(onMessage: (message: object) => void, onError: (error
   useOwnFrames(model);
   const opening = model.createChannel();
   await Promise.resolve();
-  answer(1, defs.ChannelOpenOk, { channelId: Buffer.alloc(0) });
+  socket.emit('data', defs.encodeMethod(defs.ChannelOpenOk, 1, { channelId: Buffer.alloc(0) }));
   const channel = (await opening).on('error', onError).on('return', onMessage);
   channel.registerConsumer(CONSUMER_TAG, (message: object | null) => message && onMessage(message));
   return socket;
