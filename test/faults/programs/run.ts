@@ -7,7 +7,15 @@ import { repositoryRoot, launch } from '../../support/processes.js';
 /** Runs a program from this folder with the test's queue names. The process is killed when the test ends. */
 export function runProgram(
   [name, ...args]: [
-    name: 'large-payloads' | 'outbox-relay' | 'outbox-shop' | 'worker' | 'flood' | 'burst' | 'oversize',
+    name:
+      | 'large-payloads'
+      | 'outbox-relay'
+      | 'outbox-shop'
+      | 'schedule-shop'
+      | 'worker'
+      | 'flood'
+      | 'burst'
+      | 'oversize',
     ...args: string[],
   ],
   config: RabbitConfig,
