@@ -20,8 +20,14 @@ export type CouponLock = z.infer<typeof CouponLock>;
 export const Offer = z.object({ percentOff: z.int() });
 export type Offer = z.infer<typeof Offer>;
 
-/** This message waits in the delay queue, and reaches the release queue at the payment deadline. */
 export const releaseCoupon = defineMessage({
+  exchange,
+  routingKey: 'coupon.release.routing.key',
+  schema: CouponLock,
+});
+
+/** This message waits in the delay queue of rabbit.yaml, and reaches the release queue at the payment deadline. */
+export const releaseCouponLater = defineMessage({
   exchange,
   routingKey: 'coupon.release.delay.routing.key',
   schema: CouponLock,

@@ -9,35 +9,57 @@ import {
   ParseUUIDPipe,
   Post,
 } from '@nestjs/common';
-import { RabbitClient } from 'nestjs-warren';
+import { type Duration, RabbitClient } from 'nestjs-warren';
 import { Outbox } from 'nestjs-warren/outbox';
-import { checkCoupon, CouponRef, type Offer, releaseCoupon } from './shop.contracts.js';
+import type { PoolClient } from 'pg';
+import {
+  checkCoupon,
+  type CouponLock,
+  CouponRef,
+  type Offer,
+  releaseCoupon,
+  releaseCouponLater,
+} from './shop.contracts.js';
 import { ShopStore, type Coupon, type Order } from './shop.store.js';
+
+const releaseOf = (orderId: string): string => `release:${orderId}`;
 
 @Controller()
 export class ShopController {
+  private readonly timeToPay = (process.env.COUPON_TTL || '15s') as Duration;
+
   constructor(
     private readonly rabbit: RabbitClient,
     private readonly outbox: Outbox,
     private readonly store: ShopStore,
   ) {}
 
+  /** The release waits in PostgreSQL under a `scheduleId`, so that the payment can cancel it. */
   @Post('orders')
-  async placeOrder(@Body() { couponId }: CouponRef): Promise<Order & Offer> {
-    const offer = await this.askForOffer(couponId);
-    // The lock and the message that will release it commit together, so no crash can leave a coupon locked.
-    return this.outbox.transaction(async (tx) => {
-      const order = await this.store.lock(tx, couponId);
-      if (!order) throw new ConflictException('The coupon is taken');
-      await this.outbox.publish(tx, releaseCoupon, { couponId, orderId: order.id });
-      return { ...order, ...offer };
-    });
+  placeOrder(@Body() { couponId }: CouponRef): Promise<Order & Offer> {
+    return this.lockCoupon(couponId, (tx, lock) =>
+      this.outbox.publish(tx, releaseCoupon, lock, {
+        delay: this.timeToPay,
+        scheduleId: releaseOf(lock.orderId),
+      }),
+    );
+  }
+
+  /** The release waits in the broker. It cannot be cancelled, so it also arrives for an order that was paid. */
+  @Post('orders/with-delay-queue')
+  placeOrderWithDelayQueue(@Body() { couponId }: CouponRef): Promise<Order & Offer> {
+    return this.lockCoupon(couponId, (tx, lock) => this.outbox.publish(tx, releaseCouponLater, lock));
   }
 
   @Post('orders/:id/pay')
   @HttpCode(200)
   async pay(@Param('id', ParseUUIDPipe) id: string): Promise<Order> {
-    const order = await this.store.pay(id);
+    const order = await this.outbox.transaction(async (tx) => {
+      const found = await this.store.pay(tx, id);
+      // If the release is already on its way, it will find the order paid.
+      if (found?.state === 'paid') await this.outbox.cancel(tx, releaseOf(found.id));
+      return found;
+    });
     if (!order) throw new NotFoundException('There is no such order');
     if (order.state === 'cancelled') throw new ConflictException('The order was not paid in time');
     return order;
@@ -48,6 +70,20 @@ export class ShopController {
     const coupon = await this.store.findCoupon(couponId);
     if (!coupon) throw new NotFoundException('There is no such coupon');
     return coupon;
+  }
+
+  /** The lock and the message that will release it commit together, so no crash can leave a coupon locked. */
+  private async lockCoupon(
+    couponId: string,
+    writeRelease: (tx: PoolClient, lock: CouponLock) => Promise<unknown>,
+  ): Promise<Order & Offer> {
+    const offer = await this.askForOffer(couponId);
+    return this.outbox.transaction(async (tx) => {
+      const order = await this.store.lock(tx, couponId);
+      if (!order) throw new ConflictException('The coupon is taken');
+      await writeRelease(tx, { couponId, orderId: order.id });
+      return { ...order, ...offer };
+    });
   }
 
   private async askForOffer(couponId: string): Promise<Offer> {

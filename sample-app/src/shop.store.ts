@@ -42,13 +42,13 @@ export class ShopStore {
   }
 
   /** Marks an unpaid order as paid and its coupon as used. A paid or cancelled order is returned unchanged. */
-  async pay(orderId: string): Promise<Order | undefined> {
-    await this.pool.query(
+  async pay(tx: PoolClient, orderId: string): Promise<Order | undefined> {
+    await tx.query(
       `WITH paid AS (UPDATE orders SET state = 'paid' WHERE id = $1 AND state = 'unpaid' RETURNING coupon_id)
        UPDATE coupons SET state = 'used' FROM paid WHERE id = coupon_id`,
       [orderId],
     );
-    const { rows } = await this.pool.query<Order>(`SELECT ${ORDER} FROM orders WHERE id = $1`, [orderId]);
+    const { rows } = await tx.query<Order>(`SELECT ${ORDER} FROM orders WHERE id = $1`, [orderId]);
     return rows[0];
   }
 

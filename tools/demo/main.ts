@@ -1,6 +1,7 @@
 // Started by run-sample.ts, which builds the sample app and sets RABBITMQ_URL.
 import { Test } from '@nestjs/testing';
 import { RabbitAdmin, RabbitClient, RabbitModule } from 'nestjs-warren';
+import { Outbox } from 'nestjs-warren/outbox';
 import { Pool } from 'pg';
 import { ShopModule } from '../../sample-app/dist/shop.module.js';
 import { ShopStore } from '../../sample-app/dist/shop.store.js';
@@ -16,6 +17,7 @@ await runCommand(async (stopped) => {
 
   // The demo uses up its coupons, so it always runs on the in-memory database.
   delete process.env.DATABASE_URL;
+  process.env.COUPON_TTL = `${TIME_TO_PAY_MS}ms`;
   const shop = await Test.createTestingModule({ imports: [root, ShopModule, ...broker.imports] })
     .overrideProvider(ShopStore)
     .useFactory({ inject: [Pool], factory: (pool: Pool) => new RecordingStore(pool) })
@@ -30,6 +32,7 @@ await runCommand(async (stopped) => {
       shopUrl,
       store: app.get<ShopStore, RecordingStore>(ShopStore),
       rabbit: app.get(RabbitClient),
+      outbox: app.get(Outbox),
       admin: app.get(RabbitAdmin),
     });
     const signal = await Promise.race([scenarios, stopped]);

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { RabbitAdmin, RabbitClient } from 'nestjs-warren';
+import type { Outbox } from 'nestjs-warren/outbox';
 import type { Coupon, Order } from '../../sample-app/dist/shop.store.js';
 import type { Release, RecordingStore } from './recording-store.js';
 
@@ -10,20 +11,22 @@ export interface DemoApp {
   shopUrl: string;
   store: RecordingStore;
   rabbit: RabbitClient;
+  outbox: Outbox;
   admin: RabbitAdmin;
 }
 
-/** Runs the four demo scenarios and prints each step. Throws at the first unexpected outcome. */
+/** Runs the five demo scenarios and prints each step. Throws at the first unexpected outcome. */
 export async function runScenarios(app: DemoApp): Promise<void> {
-  for (const scenario of [paidOrder, unpaidOrder, failingRelease, badMessage]) await scenario(app);
+  for (const scenario of [paidOrder, unpaidOrder, failingRelease, delayQueue, badMessage])
+    await scenario(app);
 }
 
 async function paidOrder(app: DemoApp): Promise<void> {
-  console.log('\n1. A paid order keeps its coupon');
+  console.log('\n1. Paying for an order cancels the release of its coupon');
   const order = await placeOrder(app, 'SAVE10');
-  const { state } = await http<Order>(app, 'POST', `/orders/${order.id}/pay`);
-  report(state === 'paid', `POST /orders/${order.id}/pay: the order is ${state}`);
-  await expectRelease(app, order, 1, 'left alone');
+  await expectScheduled(app, 1);
+  await pay(app, order);
+  await expectScheduled(app, 0);
   await expectCoupon(app, 'SAVE10', 'used');
 }
 
@@ -32,6 +35,8 @@ async function unpaidOrder(app: DemoApp): Promise<void> {
   const order = await placeOrder(app, 'SAVE20');
   await expectRelease(app, order, 1, 'released');
   await expectCoupon(app, 'SAVE20', 'available');
+  const others = app.store.releases.filter(({ orderId }) => orderId !== order.id);
+  report(others.length === 0, `releases that ran for the paid order: ${others.length}`);
 }
 
 async function failingRelease(app: DemoApp): Promise<void> {
@@ -43,8 +48,20 @@ async function failingRelease(app: DemoApp): Promise<void> {
   await expectCoupon(app, 'SAVE30', 'available');
 }
 
+async function delayQueue(app: DemoApp): Promise<void> {
+  console.log('\n4. The release can also wait in the broker, in the delay queue of rabbit.yaml');
+  const paid = await placeOrder(app, 'SAVE20', '/orders/with-delay-queue');
+  await pay(app, paid);
+  const unpaid = await placeOrder(app, 'SAVE30', '/orders/with-delay-queue');
+  await expectScheduled(app, 0);
+  await expectRelease(app, paid, 1, 'left alone');
+  await expectRelease(app, unpaid, 1, 'released');
+  await expectCoupon(app, 'SAVE20', 'used');
+  await expectCoupon(app, 'SAVE30', 'available');
+}
+
 async function badMessage({ rabbit, admin }: DemoApp): Promise<void> {
-  console.log('\n4. A bad message is parked');
+  console.log('\n5. A bad message is parked');
   const body = '{ not JSON';
   await rabbit.publish('coupon.event.exchange', 'coupon.release.routing.key', Buffer.from(body), {
     contentType: 'application/json',
@@ -60,15 +77,25 @@ async function badMessage({ rabbit, admin }: DemoApp): Promise<void> {
 
 type PlacedOrder = Order & { placedAt: number };
 
-async function placeOrder(app: DemoApp, couponId: string): Promise<PlacedOrder> {
+async function placeOrder(app: DemoApp, couponId: string, path = '/orders'): Promise<PlacedOrder> {
   const placedAt = Date.now();
-  const order = await http<Order & { percentOff: number }>(app, 'POST', '/orders', { couponId });
+  const order = await http<Order & { percentOff: number }>(app, 'POST', path, { couponId });
   report(
     order.state === 'unpaid',
-    `POST /orders: the order is ${order.state}, with ${order.percentOff}% off (asked by RPC)`,
+    `POST ${path}: the order is ${order.state}, with ${order.percentOff}% off (asked by RPC)`,
   );
   await expectCoupon(app, couponId, 'locked');
   return { ...order, placedAt };
+}
+
+async function pay(app: DemoApp, order: Order): Promise<void> {
+  const { state } = await http<Order>(app, 'POST', `/orders/${order.id}/pay`);
+  report(state === 'paid', `POST /orders/${order.id}/pay: the order is ${state}`);
+}
+
+async function expectScheduled({ outbox }: DemoApp, expected: number): Promise<void> {
+  const { length } = await outbox.scheduled({ prefix: 'release:' });
+  report(length === expected, `releases that wait in PostgreSQL: ${length}`);
 }
 
 async function expectCoupon(app: DemoApp, couponId: string, expected: Coupon['state']): Promise<void> {

@@ -11,6 +11,7 @@ import { ShopStore, type Coupon, type Order } from '../../../sample-app/src/shop
 import { recordDeclarations } from '../../../tools/broker/declarations.js';
 
 const config = JSON.parse(process.env.CONFIG!);
+process.env.COUPON_TTL = '100ms';
 
 @Module({ imports: [RabbitModule.forRoot({ file: 'sample-app/rabbit.yaml', config }), ShopModule] })
 class AppModule {}
@@ -46,7 +47,8 @@ async function main() {
     };
     // Releases wait for the payment, so that a slow machine cannot pay too late.
     await app.get(RabbitConsumers).pause('coupon.release.queue');
-    await post(`/orders/${((await (await post('/orders', 'SAVE10')).json()) as Order).id}/pay`);
+    const order = (await (await post('/orders/with-delay-queue', 'SAVE10')).json()) as Order;
+    await post(`/orders/${order.id}/pay`);
     await app.get(RabbitConsumers).resume('coupon.release.queue');
     await post('/orders', 'SAVE20');
     for (const deadline = Date.now() + 30_000; finished < 2 && Date.now() < deadline;) await sleep(25);

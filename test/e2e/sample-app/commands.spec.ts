@@ -30,14 +30,14 @@ const WITHOUT_RABBITMQ = {
   RABBITMQ_VERSION: undefined,
   NODE_OPTIONS: `--import ${new URL('no-rabbitmq.js', import.meta.url).href}`,
 };
-const FOUR_SCENARIOS =
-  /SAVE10: left alone.*SAVE10: used.*SAVE20: released.*SAVE20: available.*SAVE30: failed.*SAVE30: released.*holds "\{ not JSON".*Every outcome was right/s;
+const SCENARIOS =
+  /PostgreSQL: 1.*PostgreSQL: 0.*SAVE10: used.*SAVE20: released.*SAVE20: available.*SAVE30: failed.*SAVE30: released.*delay queue.*SAVE20: left alone.*SAVE30: released.*holds "\{ not JSON".*Every outcome was right/s;
 
-it('npm run demo runs its four scenarios, and leaves nothing on the broker', async () => {
+it('npm run demo runs its scenarios, and leaves nothing on the broker', async () => {
   const output = await succeed(['npm', 'run', 'demo'], clone.path, { RABBITMQ_URL: brokerUrl });
 
   expect(output).toMatch(/is up at \S+ on RabbitMQ/);
-  expect(output).toMatch(FOUR_SCENARIOS);
+  expect(output).toMatch(SCENARIOS);
   const [, queue] = /parking queue of (\S+) holds/.exec(output)!;
   const broker = await observe();
   expect([await broker.queueExists(queue!), await broker.queueExists(`${queue}.dlq`)]).toEqual([
@@ -52,7 +52,7 @@ it('npm run demo runs on MemoryBroker when no RabbitMQ is available, and says so
   expect(output).toMatch(
     /No RabbitMQ was found.*docker run.*runs on MemoryBroker.*is up at \S+ on MemoryBroker/s,
   );
-  expect(output).toMatch(FOUR_SCENARIOS);
+  expect(output).toMatch(SCENARIOS);
 });
 
 it('npm run demo leaves no process and no folder after Ctrl-C', async () => {
@@ -133,7 +133,7 @@ it('npm run demo builds a changed sample app again, and fails on a wrong outcome
 
   expect(await launch(['npm', 'run', 'demo'], clone.path, { RABBITMQ_URL: brokerUrl }).ended).toEqual({
     code: 1,
-    output: expect.stringMatching(/Wrong outcome: .* SAVE10: released/),
+    output: expect.stringMatching(/Wrong outcome: .* SAVE20: released/),
   });
 });
 

@@ -11,16 +11,21 @@ import { brokerUrl, captureLogs, testPrefix } from '../../support/index.js';
 
 /** Serves the shop on RabbitMQ with the test's queue names. Without `pool`, the shop opens its own database. */
 export function serveShop(timeToPay: number, pool?: Pool) {
+  setTimeToPay(`${timeToPay}ms`);
   return serve([RabbitModule.forRoot(shopOptions(brokerUrl, testPrefix(), timeToPay)), ShopModule], pool);
 }
 
 /** Serves the sample's own AppModule on a MemoryBroker, with 30 minutes to pay. */
 export async function serveShopInMemory(pool: Pool) {
-  vi.stubEnv('COUPON_TTL', '30m');
-  onTestFinished(() => void vi.unstubAllEnvs());
+  setTimeToPay('30m');
   // PGlite can take seconds for a statement on a busy machine.
   const broker = new MemoryBroker({ patience: '30s' });
   return { broker, ...(await serve([AppModule, broker.asModule()], pool)) };
+}
+
+function setTimeToPay(duration: string) {
+  vi.stubEnv('COUPON_TTL', duration);
+  onTestFinished(() => void vi.unstubAllEnvs());
 }
 
 async function serve(imports: ModuleMetadata['imports'], pool?: Pool) {
@@ -45,7 +50,7 @@ async function serve(imports: ModuleMetadata['imports'], pool?: Pool) {
     logs,
     close,
     http,
-    order: (couponId = 'SAVE10') => http('POST', '/orders', { couponId }),
+    order: (couponId = 'SAVE10', path = '/orders') => http('POST', path, { couponId }),
     pay: (orderId: string) => http('POST', `/orders/${orderId}/pay`),
     coupon: async () => (await http('GET', '/coupons/SAVE10')).body,
   };

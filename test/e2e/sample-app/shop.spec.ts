@@ -12,17 +12,16 @@ const emptyDatabase = useEmbeddedDatabase();
 
 const AVAILABLE = { id: 'SAVE10', percentOff: 10, state: 'available', orderId: null };
 
+const WITH_DELAY_QUEUE = '/orders/with-delay-queue';
+
 async function openShop() {
   const shop = await serveShopInMemory(await emptyDatabase());
   const { app, broker } = shop;
   return {
     ...shop,
     release: vi.spyOn(app.get(ShopStore), 'release'),
-    async placeOrder() {
-      const { body: order } = await shop.order();
-      await broker.idle();
-      return order;
-    },
+    scheduled: () => app.get(Outbox).scheduled(),
+    placeOrder: async (path?: string) => (await shop.order('SAVE10', path)).body,
     async deliverRelease(orderId: unknown, messageId?: string) {
       const lock = { couponId: 'SAVE10', orderId };
       await app
@@ -40,24 +39,46 @@ it('locks the coupon for one order, at the discount that the RPC gives', async (
   expect(won).toMatchObject({ status: 201, body: { state: 'unpaid', percentOff: 10 } });
   expect(lost.status).toBe(409);
   expect(await shop.coupon()).toMatchObject({ state: 'locked', orderId: won.body.id });
-  await expect
-    .poll(() => shop.broker.messages('coupon.release.delay.queue'))
-    .toMatchObject([{ payload: { couponId: 'SAVE10', orderId: won.body.id } }]);
+  expect(await shop.scheduled()).toMatchObject([
+    { scheduleId: `release:${won.body.id}`, payload: { couponId: 'SAVE10', orderId: won.body.id } },
+  ]);
 });
 
-it('releases the coupon of an unpaid order after 30 minutes, and refuses a late payment', async () => {
+it.each(['/orders', WITH_DELAY_QUEUE])(
+  'POST %s releases the coupon after 30 minutes, and refuses a late payment',
+  async (path) => {
+    const shop = await openShop();
+    const order = await shop.placeOrder(path);
+    await shop.broker.advance('29m');
+    expect(await shop.coupon()).toMatchObject({ state: 'locked' });
+    await shop.broker.advance('1m');
+    expect(await shop.coupon()).toEqual(AVAILABLE);
+    expect((await shop.pay(order.id)).status).toBe(409);
+  },
+);
+
+it('cancels the release as the order is paid, however its id is written', async () => {
   const shop = await openShop();
   const order = await shop.placeOrder();
   await shop.broker.advance('29m');
-  expect(await shop.coupon()).toMatchObject({ state: 'locked' });
-  await shop.broker.advance('1m');
-  expect(await shop.coupon()).toEqual(AVAILABLE);
-  expect((await shop.pay(order.id)).status).toBe(409);
+  await shop.pay(order.id.toUpperCase());
+  expect(await shop.scheduled()).toEqual([]);
+  await shop.broker.advance('1d');
+  expect(shop.broker.published(releaseCoupon)).toEqual([]);
+  expect(await shop.coupon()).toMatchObject({ state: 'used', orderId: order.id });
 });
 
-it('lets a paid order keep its coupon, however often it is paid', async () => {
+it('takes no payment when the release cannot be cancelled', async () => {
   const shop = await openShop();
   const order = await shop.placeOrder();
+  vi.spyOn(shop.app.get(Outbox), 'cancel').mockRejectedValueOnce(new Error('The disk is full'));
+  expect((await shop.pay(order.id)).status).toBe(500);
+  expect(await shop.coupon()).toMatchObject({ state: 'locked' });
+});
+
+it('lets a paid order keep its coupon when the release comes from the delay queue', async () => {
+  const shop = await openShop();
+  const order = await shop.placeOrder(WITH_DELAY_QUEUE);
   await shop.broker.advance('29m');
   await shop.pay(order.id);
   await shop.broker.advance('1m');
@@ -119,8 +140,9 @@ it('keeps the release message when the broker refuses it', async () => {
   shop.app.get(RabbitMonitor).events$.subscribe(({ type }) => events.push(type));
   shop.broker.refuseNext(releaseCoupon);
   await shop.placeOrder();
+  await shop.broker.advance('30m');
   expect(events).toContain('outbox.refused');
-  await shop.broker.advance('31m');
+  await shop.broker.advance('1s');
   expect(await shop.coupon()).toEqual(AVAILABLE);
 });
 
@@ -152,11 +174,9 @@ it("passes the HTTP request's id to the RPC request, and through the outbox to t
   await shop.order('SAVE20');
   const idsOf = (contract) => shop.broker.published(contract).map(({ headers }) => headers['x-request-id']);
 
-  await expect
-    .poll(() => idsOf(releaseCoupon))
-    .toEqual(['request-1', expect.stringMatching(/^[\da-f-]{36}$/)]);
-  expect(idsOf(checkCoupon)).toEqual(idsOf(releaseCoupon));
   await shop.broker.advance('30m');
+  expect(idsOf(releaseCoupon)).toEqual(['request-1', expect.stringMatching(/^[\da-f-]{36}$/)]);
+  expect(idsOf(checkCoupon)).toEqual(idsOf(releaseCoupon));
   expect(shop.logs).toContainEqual(expect.stringMatching(/Released SAVE10.*'x-request-id': 'request-1'/));
 });
 
