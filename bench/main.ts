@@ -9,6 +9,7 @@ import { reportDelays } from './delays.js';
 import { reportHeap } from './heap.js';
 import { rounded } from './stats.js';
 import { reportScaling } from './scaling.js';
+import { reportSchedules } from './schedules/report.js';
 import { reportOutbox } from './outbox.js';
 import { compare, type Comparison, reportComparison } from './comparison.js';
 import { SCENARIOS } from './scenarios.js';
@@ -30,6 +31,7 @@ const PARTS = new Map<string, Report>([
     },
   ]),
   ['outbox', reportOutbox],
+  ['schedules', reportSchedules],
   ['heap', reportHeap],
   ['delays', reportDelays],
   ['growth', reportScaling],

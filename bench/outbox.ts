@@ -55,7 +55,7 @@ function publishDirectly(app: INestApplicationContext, count: number): Promise<n
 }
 
 /** Commits `count` outbox rows at once, and times the relay until it has deleted the last one. */
-async function drain(app: INestApplicationContext, pool: Pool, count: number): Promise<number> {
+export async function drain(app: INestApplicationContext, pool: Pool, count: number): Promise<number> {
   const outbox = app.get(Outbox);
   const columns = 'exchange, routing_key, mandatory, properties, body';
   const copyRow = `INSERT INTO warren_outbox (${columns}) SELECT ${columns} FROM warren_outbox, generate_series(2, $1)`;
@@ -69,7 +69,8 @@ async function drain(app: INestApplicationContext, pool: Pool, count: number): P
   return timeEach(app, count, () => until(async () => (await pool.query(lastRow)).rowCount === 0));
 }
 
-async function timeEach(
+/** Times `work`, which must put `count` messages into the queue `sink`. Gives the milliseconds per message. */
+export async function timeEach(
   app: INestApplicationContext,
   count: number,
   work: () => Promise<void>,
