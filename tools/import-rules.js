@@ -1,7 +1,7 @@
 // The rules of dependency-cruiser: which folder of src/ may import which.
 
 const transportAndBelow = ['transport', 'topology', 'config', 'message', 'util'];
-const runtimeImports = ['admin', 'delays', 'rpc', 'publishing', 'consuming', ...transportAndBelow];
+const runtimeImports = ['control', 'admin', 'delays', 'rpc', 'publishing', 'consuming', ...transportAndBelow];
 const runtimeAndBelow = ['runtime', ...runtimeImports];
 
 // These folders use neither Nest nor a feature.
@@ -17,6 +17,7 @@ const core = {
   consuming: transportAndBelow,
   rpc: ['publishing', 'consuming', ...transportAndBelow],
   admin: transportAndBelow,
+  control: ['admin', 'consuming', ...transportAndBelow],
   delays: transportAndBelow,
   runtime: runtimeImports,
   postgres: ['message', 'util'],

@@ -1,5 +1,6 @@
 import { AdminClient, type BrokerAccess } from '../admin/admin-client.js';
 import { AmqpTransport } from '../amqp/amqp-transport.js';
+import { ControlClient } from '../control/control-client.js';
 import type { Plan } from '../topology/plan.js';
 import type { ConnectionEvent } from '../transport/connection-status.js';
 import type { Inspector } from '../transport/inspector.js';
@@ -13,10 +14,13 @@ const CLOSE_TIMEOUT = 3000;
  * a lost connection also releases its migration lock and its unacked messages.
  */
 export async function withBroker<T>(
-  { settings }: Plan,
-  work: (broker: BrokerAccess & { readonly inspector: Inspector }) => Promise<T>,
+  plan: Plan,
+  work: (
+    broker: BrokerAccess & { readonly inspector: Inspector; readonly control: ControlClient },
+  ) => Promise<T>,
   onEvent?: (event: ConnectionEvent) => void,
 ): Promise<T> {
+  const { settings } = plan;
   const stop = sharedAbortController();
   let isConnected = false;
   let lastFailure: string | undefined;
@@ -53,6 +57,7 @@ export async function withBroker<T>(
       client,
       maintenance: transport.maintenance(client.withTimeout),
       inspector: transport.inspector(client.withTimeout),
+      control: new ControlClient(transport, () => plan, stop.signal),
     });
   } finally {
     await transport.close(stop.signal.aborted ? stop.signal : AbortSignal.timeout(CLOSE_TIMEOUT));

@@ -70,6 +70,7 @@ export class Configuration {
         maxPending: publish?.maxPending ?? 100_000,
         maxPendingBytes: publish?.maxPendingBytes ?? 256 * MIB,
       },
+      ...(root.input.control && { control: true }),
       ...(root.input.propagate && { propagate: root.input.propagate }),
       rpc: { timeout: rpc?.timeout ?? 10_000 },
       shutdown: { timeout: shutdown?.timeout ?? 25_000 },

@@ -24,6 +24,11 @@ export interface RabbitConfig extends TopologyConfig {
     /** The limit on the total size of unconfirmed messages. Default: 256 MiB. */
     readonly maxPendingBytes?: Size;
   };
+  /**
+   * Answers `warren status`, `pause`, `resume` and `migrate --live` on the exchange `<prefix>.control`. Whoever may
+   * publish there can pause the app's consumers. Default: `false`.
+   */
+  readonly control?: boolean;
   /** Headers that pass from the message being handled, or from `withHeaders`, to all that is published meanwhile. */
   readonly propagate?: readonly string[];
   readonly rpc?: {

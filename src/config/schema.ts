@@ -166,6 +166,7 @@ export const rootSchema = is.keys({
       maxPendingBytes: is.bytes(1).optional(),
     })
     .optional(),
+  control: is.boolean.optional(),
   propagate: propagateSchema.optional(),
   rpc: is.keys({ timeout: timeout.optional() }).optional(),
   shutdown: is.keys({ timeout: is.duration('0', '24d').optional() }).optional(),

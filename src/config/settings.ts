@@ -9,6 +9,8 @@ export interface Settings {
   readonly declare: boolean;
   readonly prefix: string;
   readonly publish: PublishSettings;
+  /** Whether the app answers on `<prefix>.control`. */
+  readonly control?: boolean;
   /** The names of the headers to propagate. */
   readonly propagate?: readonly string[];
   readonly rpc: { readonly timeout: number };

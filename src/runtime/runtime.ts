@@ -5,6 +5,9 @@ import type { ConsumerDependencies } from '../consuming/consumer-dependencies.js
 import type { ConsumerEvent } from '../consuming/consumer-events.js';
 import { ConsumerRegistry } from '../consuming/consumer-registry.js';
 import type { Responder } from '../consuming/handlers/handler.js';
+import { ControlClient } from '../control/control-client.js';
+import { ControlListener } from '../control/control-listener.js';
+import { handleRequest, type RequestDependencies } from '../control/control-requests.js';
 import { DelayMaintenance } from '../delays/delay-maintenance.js';
 import { type Codec, Codecs } from '../message/codecs.js';
 import { HeaderPropagation } from '../message/header-propagation.js';
@@ -52,6 +55,7 @@ export class Runtime {
   readonly responder: Responder;
   readonly consumers: ConsumerRegistry;
   readonly admin: Admin;
+  readonly control: ControlClient;
   readonly publisherDependencies: PublisherDependencies;
   readonly consumerDependencies: ConsumerDependencies;
   readonly eventLogger: EventLogger;
@@ -59,6 +63,7 @@ export class Runtime {
   readonly features: Feature[];
   private readonly instanceId = randomBytes(6).toString('hex');
   private readonly transactions: Transactions;
+  private readonly controlListener: ControlListener | undefined;
   private readonly delays: DelayMaintenance;
   private readonly pendingCalls: PendingCallLimiter;
   private stopWatchers: (() => void)[] = [];
@@ -108,6 +113,8 @@ export class Runtime {
     this.responder = new RpcResponder(this.consumerDependencies, options.translateError);
     this.consumers = new ConsumerRegistry(this.consumerDependencies);
     this.admin = new Admin(transport, plan, report);
+    this.control = new ControlClient(transport, plan);
+    this.controlListener = settings.control ? this.createControlListener() : undefined;
   }
 
   get plan(): Plan {
@@ -197,7 +204,9 @@ export class Runtime {
   }
 
   private async disconnect(deadline: AbortSignal): Promise<void> {
-    await unlessAborted(this.delays.stop(), deadline).catch(ignore);
+    await unlessAborted(Promise.all([this.delays.stop(), this.controlListener?.stop()]), deadline).catch(
+      ignore,
+    );
     await this.transport.close(deadline);
   }
 
@@ -205,6 +214,31 @@ export class Runtime {
   private withClockRunning(step: Promise<void>): Promise<void> {
     this.transport.clock.runUntil?.(step);
     return step;
+  }
+
+  private createControlListener(): ControlListener {
+    const { transport, instanceId, consumers } = this;
+    const plan = (): Plan => this.currentPlan;
+    const startedAt = transport.clock.now();
+    const requests: RequestDependencies = {
+      plan,
+      consumers,
+      log: (line) => this.eventLogger.write('log', 'control messages', line),
+      status: () => ({
+        startedAt,
+        connections: transport.status(),
+        outbox: this.features.map((feature) => feature.status?.().outbox).find(Boolean),
+        mismatches: [],
+        migrating: [],
+      }),
+    };
+    return new ControlListener({
+      transport,
+      plan,
+      instanceId,
+      handle: (request) => handleRequest(requests, request),
+      warn: (reason) => this.report({ type: 'broker.warning', reason }),
+    });
   }
 
   private startStatusWatchers(): void {
@@ -218,9 +252,12 @@ export class Runtime {
     this.startStatusWatchers();
     const { connectTimeout, waitForBroker } = this.plan.settings.connection;
     const progress = new ProgressTracker(this.transport.clock);
-    const opened = this.transport.open(progress.record);
+    const opened = this.transport.open(progress.record).then(() => this.controlListener?.start());
     // If the first connect fails, the transport keeps reconnecting, and delay maintenance waits for it.
-    if (!waitForBroker) return void opened.catch(ignore).then(() => this.delays.start());
+    if (!waitForBroker)
+      return void opened
+        .catch(ignore)
+        .then(() => Promise.all([this.delays.start(), this.controlListener?.start().catch(ignore)]));
     const timeoutError = (): Error => {
       const reason =
         this.transport.status().findLast((status) => status.reason)?.reason ?? 'The broker does not answer.';

@@ -1,5 +1,6 @@
 import type { OutgoingMessage } from '../message/message.js';
 import type { Runtime } from '../runtime/runtime.js';
+import { controlNames } from '../topology/control-topology.js';
 import {
   isFromUser,
   matchesFilter,
@@ -18,7 +19,8 @@ export class PublishRecorder {
   constructor(private readonly host: VirtualHost) {}
 
   readonly publish = (message: OutgoingMessage, app: Runtime): PublishResponse => {
-    if (!isFromUser(message)) return this.host.publish(message);
+    const isControl = message.exchange === controlNames(app.plan.settings.prefix).exchange;
+    if (isControl || !isFromUser(message)) return this.host.publish(message);
     const refusal = this.refusals.findIndex((filter) =>
       matchesFilter(toPublishedMessage(message, app), filter, app.plan),
     );

@@ -1,5 +1,6 @@
 import type { BindingSettings, ExchangeSettings, QueueSettings, Settings } from '../config/settings.js';
 import type { Address } from '../message/message.js';
+import { controlTopology } from './control-topology.js';
 import {
   type BindingDeclaration,
   checksOnly,
@@ -96,6 +97,7 @@ export function compilePlan(settings: Settings, instanceId: string, hooks?: Ladd
     exchanges: new Map(settings.exchanges.map((exchange) => [exchange.key, exchange])),
     queues: new Map(queues.map((queue) => [queue.key, planQueue(queue)])),
     topology: [
+      ...controlTopology(settings),
       ...settings.exchanges.flatMap(declareExchange),
       ...settings.exchanges.flatMap(bindExchange),
       ...queues.filter(brokerDeadLettersToParking).flatMap(declareParking),

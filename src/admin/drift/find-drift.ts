@@ -1,4 +1,5 @@
 import type { BindingDeclaration, Target, Topology } from '../../topology/declaration.js';
+import { controlNames } from '../../topology/control-topology.js';
 import { isLadderExchange } from '../../topology/delay-ladder.js';
 import { isMigrationName, migrationNames } from '../../topology/migration-names.js';
 import type { Plan } from '../../topology/plan.js';
@@ -79,12 +80,13 @@ export function findBindingDrift(inventory: Inventory, { atStartup, mustExist }:
 }
 
 /** Finds exchanges and queues that are not in the configuration and were not created by this library or by RabbitMQ. */
-export function findExtraObjects({ exchanges, queues }: Inventory, { routing }: Plan): Drift[] {
+export function findExtraObjects({ exchanges, queues }: Inventory, { routing, settings }: Plan): Drift[] {
+  const control = Object.values(controlNames(settings.prefix));
   return [
     ...exchanges.filter(({ name }) => !routing.exchanges.has(name)),
     ...queues.filter(({ name, exclusive }) => !exclusive && !routing.hasQueue(name)),
   ]
-    .filter(({ name }) => !isBuiltInName(name) && !isInternalName(name))
+    .filter(({ name }) => !isBuiltInName(name) && !isInternalName(name) && !control.includes(name))
     .map(({ kind, name }) => ({ problem: 'extra', kind, name }));
 }
 

@@ -2,6 +2,7 @@ import type { CommandGroup, WarrenCommand } from '../command.js';
 import { apply } from './apply.js';
 import { asyncapi } from './asyncapi.js';
 import { check } from './check.js';
+import { pause, resume, status } from './control.js';
 import { diff } from './diff.js';
 import { dlq } from './dlq.js';
 import { doctor } from './doctor.js';
@@ -23,6 +24,9 @@ export const commands: readonly (WarrenCommand | CommandGroup)[] = [
   doctor,
   apply,
   migrate,
+  status,
+  pause,
+  resume,
   dlq,
   schedules,
   importDefinitions,
