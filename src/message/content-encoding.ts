@@ -1,6 +1,5 @@
 import { TextDecoder } from 'node:util';
 import { gunzipSync, inflateSync } from 'node:zlib';
-import iconv from 'iconv-lite';
 import { errorMessage } from '../util/errors.js';
 import { quote } from './message.js';
 
@@ -11,9 +10,6 @@ const DECOMPRESSORS = new Map([
 
 /** These say that the body was not transformed. Python's kombu sets `binary` for bytes and msgpack. */
 const NO_TRANSFORMATION = new Set(['', 'identity', 'binary', '8bit', '7bit']);
-
-/** Text in this charset states its byte order with a mark, which TextDecoder does not follow. Java writes big-endian. */
-const UTF_16 = 'utf-16';
 
 const MENTIONS_COMPRESSION = new RegExp([...DECOMPRESSORS.keys()].join('|'), 'i');
 
@@ -47,17 +43,17 @@ export function decodeContentEncoding(
         throw new TypeError(`the ${coding} body ${problem}: ${errorMessage(cause)}`, { cause });
       }
     } else if (!NO_TRANSFORMATION.has(coding)) {
-      charset = coding === UTF_16 ? coding : textDecoder(coding).encoding;
+      charset = textDecoder(coding).encoding;
     }
   }
   return { content, charset };
 }
 
 export function decodeText(content: Buffer, charset: string): string {
-  if (charset.toLowerCase() !== UTF_16) return textDecoder(charset).decode(content);
-  if (content.length % 2 !== 0)
-    throw new TypeError('the body is not valid UTF-16: it has an odd number of bytes');
-  return iconv.decode(content, UTF_16);
+  const decoder = textDecoder(charset);
+  // TextDecoder takes `utf-16` for little-endian, as .NET writes it. Java writes big-endian, after a byte order mark.
+  const isMarkedBigEndian = content[0] === 0xfe && content[1] === 0xff && decoder.encoding === 'utf-16le';
+  return (isMarkedBigEndian ? textDecoder('utf-16be') : decoder).decode(content);
 }
 
 /** The decoder throws on invalid text, which would otherwise reach the handler with replacement characters. */

@@ -69,18 +69,23 @@ describe('decoding', () => {
     ['utf-16', 'feff00680069'],
     ['UTF-16', 'fffe68006900'],
     ['utf-16', '68006900'],
-    ['utf-16', '00680069'],
     ['utf-16be', '00680069'],
     ['utf-16le', 'fffe68006900'],
+    ['unicode', 'feff00680069'],
+    ['ISO-10646-UCS-2', 'feff00680069'],
   ])('reads %s from %s', (charset, hex) => {
     const body = Buffer.from(hex, 'hex');
     expect(decode(body, `text/plain; charset=${charset}`)).toBe('hi');
     expect(decode(body, 'text/plain', charset)).toBe('hi');
   });
 
-  it('refuses UTF-16 that is cut off', () => {
-    expect(() => decode(Buffer.from('feff006800', 'hex'), 'text/plain; charset=utf-16')).toThrow(
-      'not valid UTF-16',
+  it('reads UTF-16 without a byte order mark as little-endian, whatever the text looks like', () => {
+    expect(decode(Buffer.from('一个人', 'utf16le'), 'text/plain; charset=utf-16')).toBe('一个人');
+  });
+
+  it.each(['feff006800', 'feff0068d83d', 'fffe68003dd8'])('refuses the cut-off UTF-16 %s', (hex) => {
+    expect(() => decode(Buffer.from(hex, 'hex'), 'text/plain; charset=utf-16')).toThrow(
+      'not valid for encoding utf-16',
     );
   });
 
