@@ -7,6 +7,9 @@ const FLUSH_BYTES = 64 * 1024;
 /** A buffer that grew beyond this for a large message is not kept. */
 const MAX_KEPT_BYTES = 512 * 1024;
 
+/** Taken at load, as amqplib does, so that the fake timers of an app's tests do not stop the connection for good. */
+const afterThisTurn = setImmediate;
+
 /**
  * Collects the frames of all channels of a connection, and writes them to the socket in that order, in one system
  * call for each turn of the event loop. So a close never overtakes an ack, and a new channel never overtakes the last
@@ -24,7 +27,7 @@ export class SocketWriter {
     if (this.output.length >= FLUSH_BYTES) return this.flush();
     if (!this.isScheduled) {
       this.isScheduled = true;
-      setImmediate(() => {
+      afterThisTurn(() => {
         this.isScheduled = false;
         this.flush();
       });

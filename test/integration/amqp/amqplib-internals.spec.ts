@@ -122,6 +122,17 @@ describe('amqplib', () => {
     expect(send(100)).toBe(true);
   });
 
+  it("keeps writing while an app's test has replaced setImmediate with a fake timer", async () => {
+    const model = await open();
+    patchConnection(model);
+    vi.useFakeTimers({ toFake: ['setImmediate'] });
+    onTestFinished(() => void vi.useRealTimers());
+
+    const channel = await model.createChannel();
+
+    await expect(channel.checkExchange('amq.topic')).resolves.toBeDefined();
+  });
+
   it('shows a close that came with the end of the handshake, and no other', async () => {
     const proxy = await startProxy();
     proxy.when('toClient', CONNECTION_OPEN_OK, () => FORCED_CLOSE);
