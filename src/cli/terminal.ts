@@ -4,6 +4,8 @@ import { createInterface } from 'node:readline/promises';
 import { styleText } from 'node:util';
 import { SingleBar } from 'cli-progress';
 
+const MAX_JSON_DEPTH = 200;
+
 type Style = 'bold' | 'dim' | 'red' | 'green' | 'yellow' | 'cyan';
 
 /** Part of an output line. Styles are separate from the text, so names and messages cannot inject escape codes. */
@@ -30,9 +32,7 @@ export class Terminal {
   /** Prints the result as JSON. Does nothing without `--json`. */
   json(result: unknown): void {
     if (!this.wantsJson) return;
-    process.stdout.write(
-      `${JSON.stringify(result, undefined, 2).split('\n').map(escapeControls).join('\n')}\n`,
-    );
+    process.stdout.write(`${toJson(result, 2).split('\n').map(escapeControls).join('\n')}\n`);
   }
 
   /** Streams a JSON array that may be too large for memory. `fill` adds the items one by one. */
@@ -40,7 +40,7 @@ export class Terminal {
     if (!this.wantsJson) return fill(() => {});
     let isEmpty = true;
     const result = await fill((item) => {
-      process.stdout.write(`${isEmpty ? '[' : ','}\n  ${escapeControls(JSON.stringify(item()))}`);
+      process.stdout.write(`${isEmpty ? '[' : ','}\n  ${escapeControls(toJson(item()))}`);
       isEmpty = false;
     });
     process.stdout.write(isEmpty ? '[]\n' : '\n]\n');
@@ -88,6 +88,19 @@ export class Terminal {
       bar.stop();
     }
   }
+}
+
+/** A message's headers can hold a bigint, or be nested deeper than the call stack. `JSON.stringify` throws for both. */
+function toJson(result: unknown, indent?: number): string {
+  const depths = new WeakMap<object, number>();
+  function replace(this: object, _: string, value: unknown): unknown {
+    if (typeof value === 'bigint') return String(value);
+    if (typeof value !== 'object' || value === null) return value;
+    const depth = (depths.get(this) ?? 0) + 1;
+    depths.set(value, depth);
+    return depth > MAX_JSON_DEPTH ? '(nested too deeply)' : value;
+  }
+  return JSON.stringify(result, replace, indent);
 }
 
 function write(stream: NodeJS.WriteStream, parts: readonly Text[]): void {

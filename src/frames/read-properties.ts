@@ -1,5 +1,6 @@
 import { isWarrenHeader } from '../message/headers.js';
 import type { EncodedProperties, MessageHeaders, MessageProperties } from '../message/message.js';
+import { isSameHeaderValue } from '../message/same-header-value.js';
 import { ByteReader } from './byte-reader.js';
 import { PropertyFlag as Flag, type PropertyName } from './protocol.js';
 import { readTableEntries, readValue } from './read-field-table.js';
@@ -34,10 +35,8 @@ export class ReceivedProperties implements EncodedProperties {
 
   bytesOfHeader(name: string, value: unknown): Buffer | undefined {
     const field = this.split().headers.get(name);
-    if (!field) return undefined;
-    // A table or an array is compared by identity, since it can be nested too deeply for a recursive comparison.
-    const received = typeof field.value === 'object' ? this.decoded.headers[name] : field.value;
-    return Object.is(value, received) ? field.bytes : undefined;
+    // `field.value` was decoded separately from `decoded`, which a handler can change.
+    return field && isSameHeaderValue(field.value, value) ? field.bytes : undefined;
   }
 
   bytesOfProperty(name: string, value: unknown): Buffer | undefined {

@@ -1,9 +1,9 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
-import { isDeepStrictEqual } from 'node:util';
 import { errorMessage, RabbitError } from '../util/errors.js';
-import { HeaderTable, isPlainObject } from './header-table.js';
+import { HeaderTable, isInt64, isPlainObject } from './header-table.js';
 import type { MessageHeaders, MessageProperties } from './message.js';
 import { MAX_HEADER_BYTES } from './outgoing-checks.js';
+import { isSameHeaderValue } from './same-header-value.js';
 
 /** Header values by their name in lower case. */
 type Values = ReadonlyMap<string, unknown>;
@@ -56,7 +56,7 @@ export class HeaderPropagation {
   whileHandling<T>(messages: readonly ReceivedHeaders[], work: () => T): T {
     const [first = [], ...others] = messages.map((message) => this.pick(message.headers, message));
     const shared = [...first].filter(([key, value]) =>
-      others.every((other) => isDeepStrictEqual(other.get(key), value)),
+      others.every((other) => isSameHeaderValue(other.get(key), value)),
     );
     return storage.run(new Map(shared), work);
   }
@@ -77,7 +77,8 @@ export class HeaderPropagation {
       const value = headers[name];
       // A whole number above 2^53, such as a Java `long` id, was rounded when it was decoded.
       const isRounded = Number.isInteger(value) && !Number.isSafeInteger(value);
-      values.set(key, (isRounded && message?.bigIntHeader?.(name)) || value);
+      const exact = isRounded ? message?.bigIntHeader?.(name) : undefined;
+      values.set(key, isInt64(exact) ? exact : value);
     }
     return values;
   }

@@ -13,6 +13,12 @@ export function isShortString(value: unknown): value is string {
   return typeof value === 'string' && (value.length <= 85 || Buffer.byteLength(value) <= MAX_NAME_BYTES);
 }
 
+/** Each invalid UTF-8 byte is decoded as a 3-byte character, which can push a delivery's routing key past 255 bytes. */
+export function toShortString(routingKey: string): string {
+  const fits: boolean = isShortString(routingKey);
+  return fits ? routingKey : routingKey.replaceAll('\uFFFD', '?');
+}
+
 /**
  * Validates and copies header values, and computes an upper bound of their encoded size. Throws a TypeError for a value
  * that AMQP cannot carry or that would make the broker close the connection.
@@ -55,7 +61,7 @@ export class HeaderTable {
       return value;
     }
     if (value === null || typeof value === 'boolean' || Number.isFinite(value)) return value;
-    if (typeof value === 'bigint' && BigInt.asIntN(64, value) === value) return value;
+    if (isInt64(value)) return value;
     if (value instanceof Date && !Number.isNaN(value.getTime())) {
       return this.copyValue(name, value.toISOString(), depth);
     }
@@ -97,4 +103,8 @@ export function isPlainObject(value: unknown): value is MessageHeaders {
 
 export function isUnsigned(value: unknown, max: number): value is number {
   return typeof value === 'number' && Number.isInteger(value) && value >= 0 && value <= max;
+}
+
+export function isInt64(value: unknown): value is bigint {
+  return typeof value === 'bigint' && BigInt.asIntN(64, value) === value;
 }

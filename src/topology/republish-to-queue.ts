@@ -1,6 +1,6 @@
 import type { QueueSettings } from '../config/settings.js';
 import { hasCode, type RabbitError } from '../util/errors.js';
-import { isShortString } from '../message/header-table.js';
+import { isShortString, toShortString } from '../message/header-table.js';
 import { Header } from '../message/headers.js';
 import type { Address, OutgoingMessage } from '../message/message.js';
 import type { DelayedRoute } from './delay-ladder.js';
@@ -54,7 +54,7 @@ export function withOriginalKeys({ message, needs }: DelayedRoute, routingKey: s
   const { [Header.cc]: CC, ...others } = message.properties.headers;
   const isKeyList = Array.isArray(CC) && CC.every(isShortString);
   const properties = isKeyList ? { ...message.properties, headers: { ...others, CC } } : message.properties;
-  return { message: { ...message, routingKey, properties }, needs };
+  return { message: { ...message, routingKey: toShortString(routingKey), properties }, needs };
 }
 
 /** Whether dead letters keep their routing key. Also true with no dead-letter exchange, as a policy can add one. */

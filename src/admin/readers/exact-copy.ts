@@ -1,4 +1,10 @@
-import { HeaderTable, isPlainObject, isShortString, isUnsigned } from '../../message/header-table.js';
+import {
+  HeaderTable,
+  isPlainObject,
+  isShortString,
+  isUnsigned,
+  toShortString,
+} from '../../message/header-table.js';
 import type { Address, Message } from '../../message/message.js';
 import { fitHeaders } from '../../message/message-copy.js';
 import { headerFrameSize } from '../../message/outgoing-checks.js';
@@ -22,8 +28,9 @@ export function exactCopy(client: AdminClient, message: Message, to: Address): P
   const { content, encodedProperties } = message;
   const { headers, bytes } = publishableHeaders(client, message);
   const properties = { ...message.properties, headers };
+  const routingKey = toShortString(to.routingKey);
   return {
-    message: { ...to, mandatory: true, content, properties, encodedProperties },
+    message: { ...to, routingKey, mandatory: true, content, properties, encodedProperties },
     bytes: content.length + bytes,
   };
 }

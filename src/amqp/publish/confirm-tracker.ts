@@ -1,4 +1,5 @@
-import { isDeepStrictEqual } from 'node:util';
+import { ByteWriter } from '../../frames/byte-writer.js';
+import { writeTable } from '../../frames/write-field-table.js';
 import type { OutgoingMessage } from '../../message/message.js';
 import type { PendingList, PendingPublish } from '../../transport/publish-buffer.js';
 import { SequenceMap } from '../../util/sequence-map.js';
@@ -104,5 +105,13 @@ const IDENTICAL = 2;
 /** Even the right message may differ from its return: the caller may reuse its Buffer, and RabbitMQ removes `BCC`. */
 function similarity(written: ReturnedMessage, returned: ReturnedMessage): number {
   if (!written.content.equals(returned.content)) return 0;
-  return isDeepStrictEqual(written.properties.headers, returned.properties.headers) ? IDENTICAL : 1;
+  return encodeHeaders(written).equals(encodeHeaders(returned)) ? IDENTICAL : 1;
+}
+
+/** Headers are compared as bytes, since a bigint comes back as a rounded number. RabbitMQ may change their order. */
+function encodeHeaders({ properties, encodedProperties }: ReturnedMessage): Buffer {
+  const sorted = Object.entries(properties.headers).toSorted(([one], [other]) => (one < other ? -1 : 1));
+  const writer = new ByteWriter();
+  writeTable(writer, Object.fromEntries(sorted), encodedProperties);
+  return writer.written();
 }

@@ -1,6 +1,6 @@
 import { copyForQueue } from '../../message/message-copy.js';
 import { errorMessage, RabbitError } from '../../util/errors.js';
-import { isShortString } from '../../message/header-table.js';
+import { toShortString } from '../../message/header-table.js';
 import type { Address, MessageHeaders, OutgoingMessage } from '../../message/message.js';
 import { backoff, ignore, sleep, sleepAtLeast } from '../../util/async.js';
 import { republishToQueue, withOriginalKeys } from '../../topology/republish-to-queue.js';
@@ -204,12 +204,6 @@ function succeeds(work: Promise<void>): Promise<boolean> {
     () => true,
     () => false,
   );
-}
-
-/** amqplib decodes each invalid UTF-8 byte as a 3-byte character, which can push a routing key past 255 bytes. */
-function toShortString(routingKey: string): string {
-  const fits: boolean = isShortString(routingKey);
-  return fits ? routingKey : routingKey.replaceAll('\uFFFD', '?');
 }
 
 function sentByNameWarning(refusal: RabbitError): string {

@@ -146,6 +146,24 @@ describe('a copy', () => {
     expect(written).toEqual(onlyHeaders(int32('kept', 1), int8('changed', 5), int8('added', 3)));
   });
 
+  it.each<[string, (headers: any) => unknown]>([
+    ['replaces an array', (headers) => (headers.list = ['a', 'b'])],
+    ['replaces null', (headers) => (headers.none = 'set')],
+    ['adds to an array', (headers) => headers.list.push('b')],
+    ['changes a nested value', (headers) => (headers.table.inner.n = 2)],
+    ['removes a nested key', (headers) => delete headers.table.inner.n],
+    ['changes a Buffer', (headers) => headers.bytes.fill(9)],
+  ])('has the new value if the handler %s in the headers that it received', (_, change) => {
+    const headers = { list: ['a'], none: null, table: { inner: { n: 1 } }, bytes: Buffer.of(1) };
+    const original = usedWriter();
+    writeProperties(original, { content: plain.content, properties: { headers } });
+
+    const written = copy(original.written(), (received) => (change(received.headers), {}));
+
+    change(headers);
+    expect(receive(written).decoded.headers).toEqual(headers);
+  });
+
   it("does not repeat a header of the module's, by which the delay ladder would route it", () => {
     const original = onlyHeaders(int32('x-warren-delay-0', 9), int32('x-warren-delay-0', 0));
 

@@ -153,6 +153,15 @@ describe('a handler', () => {
     expect(ids).toEqual([2n ** 60n + 1n]);
   });
 
+  it('passes on a double that no 64-bit integer can hold', async () => {
+    const { rabbit, consumers, sent } = await start();
+    await consumers.subscribe('in', () => rabbit.send('out', 'next'));
+
+    await rabbit.send('in', {}, { headers: { 'x-tenant': 1e20 } });
+
+    expect(await sent()).toEqual({ next: { 'x-tenant': 1e20 } });
+  });
+
   it('passes headers to another connection that lists them too', async () => {
     const [one, other] = [await start(), await start({}, { propagate: ['x-tenant'] })];
     await one.consumers.subscribe('in', () => other.rabbit.send('out', 'bridged'));
