@@ -14,6 +14,7 @@ export type {
 export type { ConsumeMiddleware, HandlerOptions, SubscribeOptions } from './consuming/handlers/handler.js';
 export { RabbitContext } from './consuming/handlers/rabbit-context.js';
 export type { Codec } from './message/codecs.js';
+export type { PartitionKey } from './message/partition-key.js';
 export { defineMessage, defineRpc, type MessageContract, type RpcContract } from './message/contract.js';
 export type { DeclaredRpcError, RpcErrorMethods, RpcErrorSchemas } from './message/rpc-errors.js';
 export type { Duration } from './util/duration.js';

@@ -6,6 +6,7 @@ import type { QueueCounts, Transport } from '../transport/transport.js';
 import { RabbitError } from '../util/errors.js';
 import { AdminClient } from './admin-client.js';
 import { ParkingQueue } from './dead-letters/parking-queue.js';
+import { inspectWhole, purgeWhole } from './partitioned-queue.js';
 import { resolveQueueName } from './queue-name.js';
 
 /** Implements `RabbitAdmin`. Each broker operation times out after `connection.connectTimeout`. */
@@ -26,7 +27,7 @@ export class Admin {
   }
 
   async inspect(queue: string): Promise<QueueCounts> {
-    return this.client().inspect(resolveQueueName(this.plan(), queue));
+    return inspectWhole(this.client(), this.plan().routing, resolveQueueName(this.plan(), queue));
   }
 
   async purge(queue: string): Promise<number> {
@@ -36,7 +37,7 @@ export class Admin {
       const message = `Queue ${quote(name)} is a stream, which cannot be purged.`;
       throw new RabbitError('REFUSED', `${message} Limit it with maxAge or maxLengthBytes.`);
     }
-    return this.client().purge(name);
+    return purgeWhole(this.client(), this.plan().routing, name);
   }
 
   deadLetters(queue: string): ParkingQueue {

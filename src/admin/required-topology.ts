@@ -46,7 +46,7 @@ export function copyRoutesFor(plan: Plan, queues: readonly QueueSettings[]): Top
   const empty = { content: Buffer.of(), properties: { headers: {} } };
   const message = { ...empty, exchange: '', routingKey: '', mandatory: true };
   return queues
-    .filter((queue) => queue.declare && deadLettersWithMessageKey(plan, queue))
+    .filter((queue) => queue.declare && !queue.partitions && deadLettersWithMessageKey(plan, queue))
     .flatMap(({ name }) => plan.ladder.routeWithoutDelay(message, name).needs)
     .flatMap((part) => part.build())
     .filter(({ kind }) => kind !== 'check');

@@ -24,7 +24,11 @@ import { type Clock, systemClock } from '../util/clock.js';
 import { RabbitError } from '../util/errors.js';
 import { AmqpInspector } from './amqp-inspector.js';
 import { AmqpMaintenance } from './amqp-maintenance.js';
-import { checkBrokerVersion, countsHeaderBytes } from './connection/broker-version.js';
+import {
+  checkBrokerVersion,
+  countsHeaderBytes,
+  ignoresConsumerPriority,
+} from './connection/broker-version.js';
 import { brokerWarnings } from './connection/broker-warnings.js';
 import type { Connection } from './connection/connection.js';
 import { ReconnectingConnection } from './connection/reconnecting-connection.js';
@@ -44,6 +48,7 @@ const LARGE_ENOUGH_FRAME = 65 * 1024;
 export class AmqpTransport implements Transport {
   readonly clock: Clock = systemClock;
   countsHeaderBytes: boolean = false;
+  ignoresConsumerPriority: boolean = false;
   private readonly closing = sharedAbortController();
   private readonly opened = deferred();
   private readonly consumer: ReconnectingConnection;
@@ -227,6 +232,7 @@ export class AmqpTransport implements Transport {
       for (const reason of await brokerWarnings(connection, heartbeat)) this.warn(reason);
     }
     this.countsHeaderBytes = countsHeaderBytes(connection);
+    this.ignoresConsumerPriority = ignoresConsumerPriority(connection);
     this.lazyDeclarations.markAllStale();
     await this.recovery.restore(connection, this.options.topology());
   }

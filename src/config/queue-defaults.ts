@@ -2,8 +2,9 @@ import { FLOW_CONTROL_KEYS, unsupportedSettings, deadLetterStrategyOf } from './
 import { declarationKeys, type QueueInput } from './schema.js';
 import type { QueueType } from './settings.js';
 
-/** The queue's own type if set, `classic` if it uses a classic-only option, and otherwise the inherited type. */
+/** The queue's own type if set, else the only type that supports its options, and otherwise the inherited type. */
 export function resolveQueueType(own: QueueInput, inherited: QueueType = 'classic'): QueueType {
+  if (own.partitions) return own.type ?? 'quorum';
   const classicOnly =
     own.perInstance || own.exclusive || own.autoDelete || own.maxPriority || own.durable === false;
   return own.type ?? (classicOnly ? 'classic' : inherited);
@@ -29,6 +30,11 @@ export function applyDefaults(own: QueueInput, defaults: QueueInput, type: Queue
     else dropStrategy();
   }
 
+  if (own.partitions) {
+    inherited.singleActiveConsumer = true;
+    delete inherited.expires;
+    if (inherited.ack === 'none') delete inherited.ack;
+  }
   if (own.overflow === 'drop-head') dropStrategy();
   if (deadLetterStrategyOf(own) === 'at-least-once') delete inherited.overflow;
   if (FLOW_CONTROL_KEYS.some((key) => own[key]) && inherited.ack === 'none') delete inherited.ack;

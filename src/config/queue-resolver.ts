@@ -5,7 +5,7 @@ import type { ExchangeResolver } from './exchange-resolver.js';
 import { type Problems, quote, type ReportProblem } from './problems.js';
 import { hasRawDeadLetterExchange } from './raw-queue-arguments.js';
 import { parkingQueueDefaults, applyDefaults, resolveQueueType } from './queue-defaults.js';
-import { checkConsistency, checkFlowControl, checkQueueType } from './queue-validation.js';
+import { checkConsistency, checkFlowControl, checkPartitions, checkQueueType } from './queue-validation.js';
 import type { QueueInput } from './schema.js';
 import type { DeadLetterSettings, QueueSettings, QueueType } from './settings.js';
 import { child, MAX_DEPTH, type ConfigNode } from './config-node.js';
@@ -61,6 +61,7 @@ export class QueueResolver {
     if (!typeTree?.rejected) checkQueueType(own, type, report);
     checkConsistency(own, report);
     checkFlowControl(own, report);
+    checkPartitions(own, { name, isParking: this.isParkingQueue(queue) }, report);
     if (own.concurrency) this.checkConcurrency(merged, queue);
     this.checkParking(queue, merged);
 
@@ -79,7 +80,7 @@ export class QueueResolver {
       autoDelete: merged.autoDelete ?? false,
       perInstance,
       ...omitUndefined({ messageTtl, expires, maxLength, maxLengthBytes, maxAge }),
-      ...omitUndefined({ overflow, maxPriority, deliveryLimit }),
+      ...omitUndefined({ overflow, maxPriority, deliveryLimit, partitions: own.partitions }),
       // RabbitMQ rejects single-active-consumer on a stream and a dead-letter strategy on a classic queue, whatever
       // their value.
       ...omitUndefined({

@@ -32,7 +32,7 @@ export function unsupportedSettings(queue: QueueInput, type: QueueType): Unsuppo
     only(NOT_STREAMS, has(key), [key]);
   for (const key of ['singleActiveConsumer', 'deadLetter'] as const) only(NOT_STREAMS, queue[key], [key]);
   only(NOT_STREAMS, queue.ack === 'none', ['ack'], 'ack: none');
-  only(['quorum'], has('deliveryLimit'), ['deliveryLimit']);
+  for (const key of ['deliveryLimit', 'partitions'] as const) only(['quorum'], has(key), [key]);
   for (const key of ['maxAge', 'offset'] as const) only(['stream'], has(key), [key]);
   if (type !== 'stream') {
     only(['classic'], queue.overflow === 'reject-publish-dlx', ['overflow'], 'reject-publish-dlx');
@@ -75,6 +75,28 @@ export function checkConsistency(queue: QueueInput, report: ReportProblem): void
       if (value !== undefined) report(['retry', key], 'conflicts with delays; use only one form of retry');
     }
   }
+}
+
+/** A partition's name, with its suffix and the vhost, must fit in an Erlang atom and in a file name. */
+const MAX_PARTITIONED_NAME_BYTES = 150;
+
+export function checkPartitions(
+  queue: QueueInput,
+  { name, isParking }: { readonly name: string; readonly isParking: boolean },
+  report: ReportProblem,
+): void {
+  if (queue.partitions === undefined) return;
+  if (queue.singleActiveConsumer === false)
+    report(['singleActiveConsumer'], 'each partition has a single active consumer; remove this key');
+  if (queue.ack === 'none') report(['ack'], 'partitions cannot keep order with ack: none; use ack: auto');
+  if (queue.expires !== undefined)
+    report(['expires'], 'partitions would expire one by one; remove this key, or use messageTtl');
+  if (isParking) report(['partitions'], 'a parking queue cannot have partitions; remove this key');
+  if (Buffer.byteLength(name) > MAX_PARTITIONED_NAME_BYTES)
+    report(
+      ['partitions'],
+      `the queue's name is too long for partitions; shorten it to ${MAX_PARTITIONED_NAME_BYTES} bytes`,
+    );
 }
 
 export function checkFlowControl(queue: QueueInput, report: ReportProblem): void {

@@ -48,7 +48,7 @@ export interface RabbitConfig extends TopologyConfig {
     readonly messageBytes?: Size;
   };
   /** Settings that every queue inherits, if its queue type supports them. */
-  readonly defaults?: Omit<QueueConfig, 'name' | 'bindings'>;
+  readonly defaults?: Omit<QueueConfig, 'name' | 'bindings' | 'partitions'>;
   /** Recurring messages, by a key that is part of their message ids. They need `OutboxModule`. */
   readonly schedules?: Readonly<Record<string, ScheduleConfig | undefined>>;
 }
@@ -67,6 +67,8 @@ export interface ScheduleConfig {
   /** Default: `{}`. */
   readonly payload?: unknown;
   readonly headers?: Readonly<Record<string, unknown>>;
+  /** The `partitionKey` of each message, for a queue with `partitions`. */
+  readonly partitionKey?: string;
   /** What to send for times that passed during downtime: the latest, none, or the latest 1,000. Default: `once`. */
   readonly missed?: 'once' | 'skip' | 'all';
 }
@@ -181,6 +183,11 @@ export interface QueueConfig {
   /** The highest message priority, from 1 to 255. Classic only. */
   readonly maxPriority?: number;
   readonly singleActiveConsumer?: boolean;
+  /**
+   * Splits the queue into this many quorum queues, a power of two up to 64, which spread over the app's instances.
+   * Messages with the same `partitionKey` run one at a time and in order. Not allowed in `defaults`.
+   */
+  readonly partitions?: number;
   /** How many times a message may be redelivered before the broker dead-letters it. Quorum only. */
   readonly deliveryLimit?: number;
   /** How long a stream keeps messages: a duration, or RabbitMQ's `7D`, `1M`, `1Y`. */

@@ -25,11 +25,21 @@ export function resolveSchedules(
       const message = `the key is part of each message id; use 1 to ${MAX_KEY_BYTES} bytes, with no control characters`;
       problems.add({ path: tree.path, at: tree.keyAt }, message);
     }
-    const { cron = '', timeZone = 'UTC', missed = 'once', headers = {} } = input;
+    const { cron = '', timeZone = 'UTC', missed = 'once', headers = {}, partitionKey } = input;
     checkTimes(cron, timeZone, report);
     const address = resolveAddress(input, definitions, tree, report);
     const payload = resolvePayload(child(tree, 'payload'), limits.messageBytes, report);
-    return { key, cron: cron.trim().replace(/\s+/g, ' '), timeZone, missed, headers, payload, ...address };
+    const optional = partitionKey === undefined ? {} : { partitionKey };
+    return {
+      key,
+      cron: cron.trim().replace(/\s+/g, ' '),
+      timeZone,
+      missed,
+      headers,
+      payload,
+      ...address,
+      ...optional,
+    };
   });
 }
 

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { MAX_DELAY } from '../util/duration.js';
 import { isPlainObject } from '../message/header-table.js';
+import { MAX_PARTITIONS } from '../message/partition-key.js';
 import { propagateSchema } from './propagate-schema.js';
 import * as is from './value-schemas.js';
 
@@ -111,6 +112,10 @@ const inheritableKeys = {
 export const queueSchema = is.keys({
   name: is.name.optional(),
   bindings: is.listOf(binding).optional(),
+  partitions: is
+    .integer(1, MAX_PARTITIONS)
+    .refine((count) => Number.isInteger(Math.log2(count)), 'is not a power of two; use 2, 4, 8, 16, 32 or 64')
+    .optional(),
   ...inheritableKeys,
 });
 
@@ -135,6 +140,7 @@ export const scheduleSchema = is.keys({
   queue: is.name.optional(),
   payload: z.unknown().optional(),
   headers: is.table.optional(),
+  partitionKey: is.name.optional(),
   missed: is.oneOf('once', 'skip', 'all').optional(),
 });
 

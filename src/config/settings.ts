@@ -32,6 +32,7 @@ export interface ScheduleSettings {
   readonly routingKey: string;
   readonly payload: unknown;
   readonly headers: Arguments;
+  readonly partitionKey?: string;
   readonly missed: 'once' | 'skip' | 'all';
 }
 
@@ -119,6 +120,8 @@ export interface QueueSettings {
   readonly overflow?: 'drop-head' | 'reject-publish' | 'reject-publish-dlx';
   readonly maxPriority?: number;
   readonly singleActiveConsumer?: boolean;
+  /** If set, the type is `quorum` and `singleActiveConsumer` is true. The other settings apply to each partition. */
+  readonly partitions?: number;
   readonly deliveryLimit?: number;
   /** A stream's retention in RabbitMQ's own format, such as `7D`. */
   readonly maxAge?: string;

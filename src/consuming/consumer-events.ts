@@ -46,6 +46,19 @@ export interface ConsumerStatus {
   readonly waiting: number;
   /** The circuit breaker's state, if the queue has one. While `probing`, it lets one test message through. */
   readonly breaker?: 'closed' | 'open' | 'probing';
-  /** Present while the consumer is subscribed to a queue with `singleActiveConsumer`. On standby, `state` is `running`. */
+  /**
+   * Present while the consumer is subscribed to a queue with `singleActiveConsumer` or `partitions`. On standby, `state`
+   * is `running`. With `partitions`, it is `active` if any partition is, and otherwise `unknown`.
+   */
   readonly activity?: ConsumerActivity;
+  /** Present for a queue with `partitions`. */
+  readonly partitions?: PartitionStatus;
+}
+
+export interface PartitionStatus {
+  readonly count: number;
+  /** How many partitions this instance is subscribed to, on standby or not. It equals `count` while all is well. */
+  readonly subscribed: number;
+  /** The partitions of which this instance holds a message, or finished one in the last 5 s. */
+  readonly active: readonly number[];
 }

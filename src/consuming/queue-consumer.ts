@@ -1,28 +1,32 @@
-import { errorMessage, RabbitError } from '../util/errors.js';
-import { backoff, ignore, sharedAbortController, sleep, unlessAborted } from '../util/async.js';
+import { errorMessage } from '../util/errors.js';
+import { ignore, unlessAborted } from '../util/async.js';
 import type { QueuePlan } from '../topology/plan.js';
-import type { Delivery, Subscription } from '../transport/transport.js';
+import type { Delivery, Transport } from '../transport/transport.js';
 import type { ConsumerStatus } from './consumer-events.js';
 import { type ConsumerDependencies, reportWarning } from './consumer-dependencies.js';
 import { ConsumerState } from './consumer-state.js';
 import { Dispatcher } from './delivery/dispatcher.js';
 import type { HandlerRouter } from './handlers/handler-router.js';
 import { ConsumerRun } from './consumer-run.js';
+import { partitionPriorities } from './partition-priorities.js';
 import { StallDetector } from './stall-detector.js';
 import { StandbyDetector } from './standby-detector.js';
+import { Subscriber, type SubscriberListener, type SubscriberSource } from './subscriber.js';
 
-/** A subscription that lasts this long resets the backoff between attempts to subscribe. */
-const STABLE_AFTER = 1000;
+const PARTITIONS_DO_NOT_SPREAD =
+  'RabbitMQ 3 cannot hand a partition to another instance by priority. Each key stays in order and failover works, ' +
+  'but the instance that subscribed first handles all partitions. Upgrade to RabbitMQ 4 to spread them';
 
-/** Subscribes to one queue, subscribes again whenever the subscription is lost, and shuts down gracefully. */
+/** Starts, pauses and gracefully stops the consumer of one queue. It has a subscriber for each partition, or just one. */
 export class QueueConsumer {
   private readonly shared: ConsumerState;
   private readonly stallDetector: StallDetector;
-  private readonly standbyDetector: StandbyDetector | undefined;
+  private readonly sources: readonly SubscriberSource[];
   private readonly dispatcher: Dispatcher;
   private state: ConsumerStatus['state'] = 'starting';
   private reason: string | undefined;
   private run: ConsumerRun | undefined;
+  private subscribers: readonly Subscriber[] = [];
 
   constructor(
     readonly queue: QueuePlan,
@@ -30,9 +34,7 @@ export class QueueConsumer {
   ) {
     this.shared = new ConsumerState(queue, deps, () => this.stallDetector.changed());
     this.dispatcher = new Dispatcher(this.shared, deps);
-    this.standbyDetector = queue.singleActiveConsumer
-      ? new StandbyDetector(queue, deps.transport)
-      : undefined;
+    this.sources = sourcesOf(queue, deps.transport);
     this.stallDetector = new StallDetector(this.shared, deps.transport.clock, {
       onStall: (reason): void =>
         deps.report(
@@ -59,7 +61,7 @@ export class QueueConsumer {
       running: flow.running,
       waiting: inFlight.waiting,
       breaker: flow.breaker?.state,
-      ...(this.standbyDetector && this.state === 'running' && { activity: this.standbyDetector.activity }),
+      ...this.activityStatus(),
     };
   }
 
@@ -145,78 +147,43 @@ export class QueueConsumer {
   }
 
   private async consumeUntilStopped(run: ConsumerRun): Promise<void> {
-    const { clock } = this.deps.transport;
-    const stop = run.stop.signal;
-    for (let failures = 1; !stop.aborted; failures++) {
-      const startedAt = clock.monotonic();
-      const reason = await this.consume(run).catch((error: unknown) => {
-        const isTemporary = error instanceof RabbitError && error.code === 'CONNECTION_FAILED';
-        if (!stop.aborted && !isTemporary) run.subscribed.reject(error);
-        return errorMessage(error);
-      });
-      if (stop.aborted) break;
-      // Report the loss again only if its reason has changed, as when the broker refuses the consumer after an outage.
-      const isNew = reason !== this.reason;
-      this.state = 'recovering';
-      this.reason = reason;
-      if (isNew) this.deps.report({ type: 'consumer.lost', queue: this.queue.key, reason });
-      if (clock.monotonic() - startedAt > STABLE_AFTER) failures = 1;
-      await sleep(clock, backoff(failures), stop);
-    }
+    const listener: SubscriberListener = {
+      prefetch: () => this.stallDetector.prefetch,
+      onSubscribed: () => this.onSubscribed(run),
+      onUnsubscribed: () => this.stallDetector.stop(),
+      onLost: () => this.onLost(),
+      onDelivery: (delivery, stopSignal) => this.onDelivery(delivery, stopSignal),
+    };
+    this.subscribers = this.sources.map(
+      (source) => new Subscriber(source, run, this.shared, this.deps, listener),
+    );
+    await Promise.all(this.subscribers.map((subscriber) => subscriber.consumeUntilStopped()));
     run.subscribed.resolve();
     run.noNewMessages.resolve();
     await unlessAborted(this.shared.inFlight.whenEmpty(), run.abandon.signal).catch(ignore);
     this.shared.flow.cancelWaiting();
   }
 
-  /** Consumes until the subscription is lost or shut down, and resolves to the reason. */
-  private async consume(run: ConsumerRun): Promise<string> {
-    const { transport } = this.deps;
-    const { name, consume, parking, topology } = this.queue;
-    const stop = run.stop.signal;
-    const stopDeliveries = sharedAbortController();
-
-    const isRepeat = !run.justDeclared;
-    run.justDeclared = false;
-    await this.resetOffsetsIfStreamDeleted(stop);
-    await unlessAborted(transport.declare(isRepeat ? topology : parking, stop, { isRepeat }), stop);
-    if (this.standbyDetector) await this.standbyDetector.beforeSubscribe(stop);
-    const subscription = await transport.consume(
-      {
-        queue: name,
-        prefetch: consume.ack === 'none' ? 'no-ack' : this.stallDetector.prefetch,
-        offset: this.shared.streamOffsets?.resumeOffset(transport.clock.now()),
-        onDelivery: (delivery) => this.onDelivery(delivery, stopDeliveries.signal),
-      },
-      stop,
-    );
-    this.standbyDetector?.onSubscribed();
-    if (!stop.aborted) this.markRunning(run);
-
-    const reason = await unlessAborted(subscription.lost, stop).catch(() =>
-      this.shutDownSubscription(subscription, run, stopDeliveries),
-    );
-    this.stallDetector.stop();
-    this.standbyDetector?.onUnsubscribed();
-    const closed = subscription.close();
-    this.releaseMessages(stopDeliveries, stop);
-    await closed;
-    return reason;
+  private onSubscribed(run: ConsumerRun): void {
+    if (!this.subscribers.every(({ isSubscribed }) => isSubscribed)) return;
+    this.markRunning(run);
+    if (this.queue.partitions && this.deps.transport.ignoresConsumerPriority)
+      this.shared.republisher.warnOnce('priority', PARTITIONS_DO_NOT_SPREAD);
   }
 
-  private async resetOffsetsIfStreamDeleted(stop: AbortSignal): Promise<void> {
-    const { streamOffsets } = this.shared;
-    if (!streamOffsets?.hasReceived) return;
-    await unlessAborted(this.deps.transport.inspect(this.queue.name, stop), stop).catch((error: unknown) => {
-      if (error instanceof RabbitError && error.code === 'REFUSED') streamOffsets.reset();
-    });
+  private onLost(): void {
+    const reason = this.subscribers.find((each) => each.reason !== undefined)!.reason!;
+    // Report the loss again only if its reason has changed, as when the broker refuses the consumer after an outage.
+    const isNew = reason !== this.reason;
+    this.state = 'recovering';
+    this.reason = reason;
+    if (isNew) this.deps.report({ type: 'consumer.lost', queue: this.queue.key, reason });
   }
 
-  private onDelivery(delivery: Delivery, stopSignal: AbortSignal): void {
-    this.standbyDetector?.onDelivery();
+  private onDelivery(delivery: Delivery, stopSignal: AbortSignal): Promise<void> {
     this.shared.inFlight.add();
     this.stallDetector.changed();
-    this.dispatcher.dispatch(delivery, stopSignal).then(this.onFinished, (error: unknown) => {
+    return this.dispatcher.dispatch(delivery, stopSignal).then(this.onFinished, (error: unknown) => {
       this.warn(`A message is left unsettled after an internal error: ${errorMessage(error)}`);
       this.onFinished();
     });
@@ -240,40 +207,30 @@ export class QueueConsumer {
     this.deps.report({ type: 'consumer.started', queue: this.queue.key });
   }
 
-  private async shutDownSubscription(
-    subscription: Subscription,
-    run: ConsumerRun,
-    stopDeliveries: AbortController,
-  ): Promise<string> {
-    const { singleActiveConsumer, autoDelete, consume } = this.queue;
-    const abandon = run.abandon.signal;
-    subscription.prepareToClose?.();
-    // Cancelling would activate the standby consumer, or delete an auto-delete queue, while handlers are still running.
-    const mayCancel = consume.ack === 'none' || !(singleActiveConsumer || autoDelete);
-    const cancelled = mayCancel ? unlessAborted(subscription.cancel(), abandon).catch(ignore) : undefined;
-    // With `ack: none`, messages still in transit must be handled, because the broker has already removed them.
-    if (consume.ack === 'none') await cancelled;
-    stopDeliveries.abort();
-    this.shared.flow.prepareToStop();
-    await cancelled;
-    run.noNewMessages.resolve();
-    await unlessAborted(Promise.race([this.shared.inFlight.whenEmpty(), subscription.lost]), abandon).catch(
-      ignore,
-    );
-    return 'it was stopped';
-  }
-
-  /** Stops the work on unsettled messages when the channel closes, because the broker requeues them. */
-  private releaseMessages(stopDeliveries: AbortController, stop: AbortSignal): void {
-    this.shared.poisonDetector.noteOwnRequeue();
-    if (this.queue.consume.ack === 'none') {
-      // With `ack: none` only this process has the messages, so keep publishing their copies until the consumer stops.
-      if (!stop.aborted)
-        void unlessAborted(this.shared.inFlight.whenEmpty(), stop).catch(() => stopDeliveries.abort());
-      return;
+  private activityStatus(): Pick<ConsumerStatus, 'activity' | 'partitions'> {
+    const { partitions: count } = this.queue;
+    const isRunning = this.state === 'running';
+    if (count === undefined) {
+      const detector = this.sources[0]!.standbyDetector;
+      return detector && isRunning ? { activity: detector.activity } : {};
     }
-    stopDeliveries.abort();
-    this.shared.flow.cancelWaiting();
-    for (const attempt of this.shared.inFlight.attempts.all()) attempt.interrupt();
+    const subscribed = this.subscribers.flatMap(({ isSubscribed }, index) => (isSubscribed ? index : []));
+    const active = subscribed.filter((index) => this.sources[index]!.standbyDetector?.activity === 'active');
+    return {
+      ...(isRunning && { activity: active.length > 0 ? 'active' : 'unknown' }),
+      partitions: { count, subscribed: subscribed.length, active },
+    };
   }
+}
+
+function sourcesOf(queue: QueuePlan, transport: Transport): SubscriberSource[] {
+  const { name, topology, singleActiveConsumer, partitionQueues } = queue;
+  const detector = (): StandbyDetector => new StandbyDetector(queue, transport);
+  if (!queue.partitions)
+    return [{ name, topology, ...(singleActiveConsumer && { standbyDetector: detector() }) }];
+  return partitionPriorities(queue.partitions).map((priority, index) => ({
+    ...partitionQueues[index]!,
+    priority,
+    standbyDetector: detector(),
+  }));
 }

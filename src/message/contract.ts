@@ -2,6 +2,7 @@ import type { StandardSchemaV1 } from '@standard-schema/spec';
 import { RabbitError } from '../util/errors.js';
 import { isShortString } from './header-table.js';
 import { quote } from './message.js';
+import type { PartitionKey } from './partition-key.js';
 import {
   errorMethodsFor,
   problemWithErrors,
@@ -21,6 +22,8 @@ interface ContractAddress {
 export interface MessageContract<Sent = unknown, Received = Sent> extends ContractAddress {
   readonly kind: 'message';
   readonly schema?: StandardSchemaV1<Sent, Received>;
+  /** Returns the `partitionKey` of each message, from the payload as the publisher passes it. */
+  partitionKey?(this: void, payload: Sent): PartitionKey;
 }
 
 /** An RPC request type and its reply. The `Received` types are the outputs of the two schemas. */
@@ -64,9 +67,17 @@ export interface HandlerSummary {
 export function defineMessage<Sent = unknown, Received = Sent>(
   definition: Omit<MessageContract<Sent, Received>, 'kind'>,
 ): MessageContract<Sent, Received> {
-  const { exchange, routingKey, schema } = definition;
+  const { exchange, routingKey, schema, partitionKey } = definition;
   checkDefinition('defineMessage', definition, { schema });
-  return Object.freeze({ kind: 'message', exchange, routingKey, schema });
+  if (partitionKey !== undefined && typeof partitionKey !== 'function')
+    throw new RabbitError('INVALID_CONFIG', 'defineMessage: partitionKey must be a function of the payload.');
+  return Object.freeze({
+    kind: 'message',
+    exchange,
+    routingKey,
+    schema,
+    ...(partitionKey && { partitionKey }),
+  });
 }
 
 /** With `errors`, the contract also has `error()` to create a declared error, and `isError()` to recognise one. */

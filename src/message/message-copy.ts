@@ -10,6 +10,7 @@ import {
   PERSISTENT,
 } from './message.js';
 import { headerFrameSize } from './outgoing-checks.js';
+import { partitionHeadersOf } from './partition-key.js';
 
 /** Space kept for headers that are added to a copy later: the delay ladder's route, and the list of dropped headers. */
 const RESERVED_BYTES = 1536;
@@ -40,6 +41,7 @@ export function copyForQueue(
     deliveryMode: PERSISTENT,
     headers: {
       ...rpcHeadersOf(original.headers),
+      ...partitionHeadersOf(original.headers),
       [Header.originalExchange]: source.exchange,
       [Header.originalRoutingKey]: source.routingKey,
       [Header.queue]: source.queue,

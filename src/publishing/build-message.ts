@@ -10,6 +10,7 @@ import {
   PERSISTENT,
   TRANSIENT,
 } from '../message/message.js';
+import { partitionHeaders } from '../message/partition-key.js';
 import type { CallLimits } from '../transport/transport.js';
 import { type Duration, DURATION_HINT, MAX_DELAY, parseDuration } from '../util/duration.js';
 import type { PublishOptions } from './publish-options.js';
@@ -118,8 +119,9 @@ export function timeOf(deliverAt: PublishOptions['deliverAt']): number {
   return time;
 }
 
-function headersOf({ headers }: PublishOptions): MessageHeaders {
-  if (headers === undefined) return {};
+function headersOf({ headers, partitionKey }: PublishOptions): MessageHeaders {
+  const own = partitionKey === undefined ? {} : partitionHeaders(partitionKey);
+  if (headers === undefined) return own;
   if (!isPlainObject(headers)) throw new TypeError('headers must be a plain object');
-  return { ...withoutWarrenHeaders(withoutDeliveryHistory(headers)) };
+  return { ...withoutWarrenHeaders(withoutDeliveryHistory(headers)), ...own };
 }

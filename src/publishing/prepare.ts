@@ -4,8 +4,10 @@ import { type Contract, isContract, payloadSchemaOf } from '../message/contract.
 import type { HeaderPropagation } from '../message/header-propagation.js';
 import { type Address, describeAddress, type OutgoingMessage } from '../message/message.js';
 import { checkOutgoingMessage } from '../message/outgoing-checks.js';
+import { partitionHeaders } from '../message/partition-key.js';
 import { validate, type ValidationFailure } from '../message/schema-validation.js';
 import type { Target } from '../topology/declaration.js';
+import { toPartitionEntry } from '../topology/partitions.js';
 import { type Plan, resolveAddress } from '../topology/plan.js';
 import { notSent } from '../transport/broker-errors.js';
 import type { CallLimits, PreparedMessage, Transport } from '../transport/transport.js';
@@ -78,7 +80,7 @@ export class PreparedPublish {
 
   constructor(
     private readonly deps: PublisherDependencies,
-    { exchange, routingKey, payload, options, schema, connecting }: PublishCall<PublishOptions>,
+    { exchange, routingKey, payload, options, contract, schema, connecting }: PublishCall<PublishOptions>,
   ) {
     this.startedAt = deps.clock.monotonic();
     this.plan = deps.plan();
@@ -88,6 +90,8 @@ export class PreparedPublish {
     try {
       const now = deps.clock.now();
       this.message = buildMessage(address, payload, options, deps.codecs, now);
+      if (contract?.kind === 'message' && contract.partitionKey && options.partitionKey === undefined)
+        Object.assign(this.message.properties.headers, partitionHeaders(contract.partitionKey(payload)));
       deps.propagation?.addTo(this.message.properties);
       this.delay = delayOf(options, now);
       this.limits = limitsOf(options, this.plan.settings.publish.timeout);
@@ -174,7 +178,8 @@ export function checkAndRoute(plan: Plan, message: OutgoingMessage, delay: numbe
   } catch (cause) {
     throw invalidMessage(message, cause);
   }
-  if (delay === 0) return { message, bytes, isFromApp: true };
+  if (delay === 0)
+    return { message: message.exchange === '' ? routeSend(plan, message) : message, bytes, isFromApp: true };
   // The delay ladder delivers through a binding, which bypasses RabbitMQ's ban on publishing to internal exchanges.
   if (plan.settings.exchanges.some(({ name, internal }) => internal && name === message.exchange)) {
     throw new RabbitError(
@@ -187,6 +192,13 @@ export function checkAndRoute(plan: Plan, message: OutgoingMessage, delay: numbe
       ? { kind: 'queue', name: message.routingKey }
       : { kind: 'exchange', name: message.exchange };
   return { ...plan.ladder.route(message, target, delay), bytes, isFromApp: true };
+}
+
+/** Only the default exchange routes CC and BCC to other queues, so such a message takes the forwarding queue. */
+function routeSend({ routing }: Plan, message: OutgoingMessage): OutgoingMessage {
+  if (!routing.queues.get(message.routingKey)?.partitions) return message;
+  const { CC, BCC } = message.properties.headers;
+  return (CC ?? BCC) === undefined ? toPartitionEntry(message, message.routingKey) : message;
 }
 
 export function invalidMessage(address: Address, cause: unknown): RabbitError {

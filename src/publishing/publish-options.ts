@@ -1,4 +1,5 @@
 import type { MessageHeaders, OutgoingMessage } from '../message/message.js';
+import type { PartitionKey } from '../message/partition-key.js';
 import type { ExchangeKey } from '../message/typed-keys.js';
 import type { Duration } from '../util/duration.js';
 
@@ -26,6 +27,11 @@ export interface PublishOptions extends MessageOptions {
   /** The message's TTL: the broker drops or dead-letters it after this long in a queue. Not allowed with a delay. */
   readonly expiration?: Duration;
   readonly correlationId?: string;
+  /**
+   * In a queue with `partitions`, messages with the same key run one at a time and in order. It is a number, or a string
+   * of 1 to 255 bytes, and overrides the contract's `partitionKey`. Other queues ignore it.
+   */
+  readonly partitionKey?: PartitionKey;
   /** True by default. If false, the message can be lost when the broker restarts. */
   readonly persistent?: boolean;
   /** True by default: an unroutable message fails with `UNROUTABLE`. If false, it is dropped and the call succeeds. */

@@ -7,6 +7,7 @@ import { PROVIDED_TRANSPORT, type ProvidedTransport } from '../nest/provided-tra
 import type { Runtime } from '../runtime/runtime.js';
 import type { RabbitTransport, TransportOverride } from '../runtime/transport-override.js';
 import { isLadderExchange } from '../topology/delay-ladder.js';
+import { brokerQueuesOf, isPartitionObject } from '../topology/partition-names.js';
 import { compilePlan } from '../topology/plan.js';
 import { type Duration, DURATION_HINT, parseDuration } from '../util/duration.js';
 import { AttachedApp } from './attached-app.js';
@@ -106,7 +107,8 @@ export class MemoryBroker implements RabbitTransport {
 
   /**
    * Returns a queue's ready messages in delivery order, without removing them. `queue` is a configuration key, a name
-   * on the broker, or `<key>.dlq` for that queue's parking queue. Throws if there is no such queue.
+   * on the broker, or `<key>.dlq` for that queue's parking queue. Throws if there is no such queue. A queue with
+   * `partitions` lists one partition after another.
    */
   messages<Payload = unknown>(queue: string): MemoryMessage<Payload>[] {
     const apps = this.apps.map(({ runtime }) => runtime()).toReversed();
@@ -115,7 +117,11 @@ export class MemoryBroker implements RabbitTransport {
     if (!found) throw new Error(`MemoryBroker has no queue ${quote(queue)}. ${this.describeQueues()}`);
     if (!app) return [];
     const assumedType = app.plan.queues.get(queue)?.consume.contentType;
-    return found.list().map((each) => toMemoryMessage(each, app, assumedType) as MemoryMessage<Payload>);
+    const partitions = app.plan.routing.queues.get(found.declared.name)?.partitions;
+    const names = brokerQueuesOf({ name: found.declared.name, partitions });
+    return names
+      .flatMap((name) => this.host.queues.get(name)?.list() ?? [])
+      .map((each) => toMemoryMessage(each, app, assumedType) as MemoryMessage<Payload>);
   }
 
   /** Makes the broker nack the next matching publish, as a full queue would. That publish rejects with `REFUSED`. */
@@ -139,7 +145,9 @@ export class MemoryBroker implements RabbitTransport {
   }
 
   private describeQueues(): string {
-    const names = [...this.host.queues.keys()].filter((name) => !isLadderExchange(name));
+    const names = [...this.host.queues.keys()].filter(
+      (name) => !isLadderExchange(name) && !isPartitionObject(name),
+    );
     return names.length > 0
       ? `It has ${names.map(quote).join(', ')}.`
       : 'It has none: call app.init() first.';

@@ -1,6 +1,7 @@
 import type { Declaration, Topology } from '../topology/declaration.js';
 import { failedDeclaration } from '../transport/broker-errors.js';
 import type { ConnectionStatus } from '../transport/connection-status.js';
+import { MismatchedQueues } from '../transport/mismatched-queues.js';
 import type { TransportOptions } from '../transport/transport.js';
 import { backoff, deferred, ignore } from '../util/async.js';
 import type { Clock } from '../util/clock.js';
@@ -88,7 +89,13 @@ export class MemoryConnection {
   }
 
   private declareTopology(topology: Topology, round: number): boolean {
-    const failed = topology.filter((step) => !this.tryDeclare(step, round === 1));
+    const mismatched = new MismatchedQueues();
+    const failed = topology.filter((step) => {
+      const entry = mismatched.blocking(step)?.entry;
+      return (
+        (entry && this.host.exchanges.has(entry.name)) || !this.tryDeclare(step, round === 1, mismatched)
+      );
+    });
     if (failed.length === 0) return true;
     this.cancelRedeclare = this.clock.after(backoff(round), () => {
       if (this.declareTopology(failed, round + 1) && this.state === 'connecting') this.markUp();
@@ -96,11 +103,12 @@ export class MemoryConnection {
     return false;
   }
 
-  private tryDeclare(step: Declaration, shouldReport: boolean): boolean {
+  private tryDeclare(step: Declaration, shouldReport: boolean, mismatched: MismatchedQueues): boolean {
     try {
       declareOn(this.host, [step], this);
       return true;
     } catch (error) {
+      mismatched.note(step, error as RabbitError);
       if (!shouldReport) return false;
       this.reason = (error as RabbitError).message;
       this.opened.reject(error);

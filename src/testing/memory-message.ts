@@ -13,6 +13,7 @@ import type { Runtime } from '../runtime/runtime.js';
 import { waitTtlsInHeaders } from '../topology/delay-digits.js';
 import { isLadderExchange } from '../topology/delay-ladder.js';
 import { TARGET_HEADER } from '../topology/delay-ladder-objects.js';
+import { exchangeBeforeMigration } from '../topology/original-address.js';
 import type { Plan } from '../topology/plan.js';
 import { matchesTopic, wordsOf } from '../topology/topic-pattern.js';
 import { cloneMessage } from './model/stored-message.js';
@@ -58,10 +59,11 @@ export function isFromUser(message: Addressed): boolean {
 export function toMemoryMessage(message: Addressed, app: Runtime, assumedType = JSON_TYPE): MemoryMessage {
   const { content, properties } = cloneMessage(message);
   const { headers, messageId } = properties;
-  const wasRerouted = message.exchange === '' ? Header.queue in headers : isLadderExchange(message.exchange);
+  const arrivedBy = exchangeBeforeMigration(message.exchange, headers);
+  const wasRerouted = arrivedBy === '' ? Header.queue in headers : isLadderExchange(arrivedBy);
   const original = (header: string, otherwise: string): string =>
     wasRerouted && typeof headers[header] === 'string' ? headers[header] : otherwise;
-  const exchange = original(Header.originalExchange, message.exchange);
+  const exchange = original(Header.originalExchange, arrivedBy);
   const routingKey = original(Header.originalRoutingKey, message.routingKey);
   return {
     exchange: keyOf(app.plan.exchanges, exchange),

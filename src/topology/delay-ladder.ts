@@ -13,6 +13,7 @@ import {
   waitTtl,
 } from './delay-digits.js';
 import { LADDER_INFIX, LadderObjects, TARGET_HEADER } from './delay-ladder-objects.js';
+import { queueOfEntry } from './partition-names.js';
 import type { RoutingGraph } from './routing-graph.js';
 
 /** The header with a delayed message's due time, in epoch milliseconds. Used only to copy a waiting message. */
@@ -48,6 +49,8 @@ export function isLadderExchange(exchange: string): boolean {
 
 /** Describes a message's address for an error. For a delayed message it names the real target, not the ladder. */
 export function describeDestination(message: OutgoingMessage): string {
+  const partitioned = queueOfEntry(message.exchange);
+  if (partitioned !== undefined) return describeAddress({ exchange: '', routingKey: partitioned });
   const label = message.properties.headers[TARGET_HEADER];
   if (!isLadderExchange(message.exchange) || typeof label !== 'string') return describeAddress(message);
   const { kind, name } = targetOfLabel(label);

@@ -1,8 +1,9 @@
-import { isShortString } from '../message/header-table.js';
+import { isPlainObject, isShortString } from '../message/header-table.js';
 import { Header } from '../message/headers.js';
 import type { Address, MessageHeaders } from '../message/message.js';
 import { isLadderExchange } from './delay-ladder.js';
 import { isMigrationName } from './migration-names.js';
+import { queueOfEntry } from './partition-names.js';
 
 /** The exchange and routing key that a message was published with, before any delay, retry, parking or migration. */
 export function originalAddress(arrivedBy: Address, headers: MessageHeaders): Address {
@@ -30,5 +31,16 @@ export function deadLetterKeyOf(arrivedBy: Address, headers: MessageHeaders, que
 
 export function exchangeBeforeMigration(exchange: string, headers: MessageHeaders): string {
   const movedFrom = headers[Header.movedFrom];
-  return isShortString(movedFrom) && isMigrationName(exchange) ? movedFrom : exchange;
+  const before = beforePartitions(exchange, headers);
+  return isShortString(movedFrom) && isMigrationName(before) ? beforePartitions(movedFrom, headers) : before;
+}
+
+/** A message arrives by an entry exchange if it was sent to the queue, or if the forwarding queue passed it on. */
+function beforePartitions(exchange: string, { 'x-death': deaths }: MessageHeaders): string {
+  const queue = queueOfEntry(exchange);
+  if (queue === undefined) return exchange;
+  const forwarded = Array.isArray(deaths)
+    ? deaths.filter(isPlainObject).find((death) => death.queue === queue)
+    : undefined;
+  return isShortString(forwarded?.exchange) ? forwarded.exchange : '';
 }

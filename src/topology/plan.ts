@@ -11,6 +11,14 @@ import {
   type Topology,
 } from './declaration.js';
 import { DelayLadder, type LadderHooks } from './delay-ladder.js';
+import {
+  currentExchange,
+  entryExchange,
+  forwardingQueue,
+  partitionLayout,
+  type PartitionQueue,
+  partitionRoutes,
+} from './partitions.js';
 import { RoutingGraph } from './routing-graph.js';
 import { deadLettersToParking, queueArguments } from './queue-arguments.js';
 
@@ -31,6 +39,8 @@ export interface QueuePlan extends QueueSettings {
   readonly parking: Topology;
   /** The declarations that recreate a deleted queue: its exchanges, the queue, its bindings and its parking queue. */
   readonly topology: Topology;
+  /** The queues that hold a partitioned queue's messages. Empty for a plain queue. */
+  readonly partitionQueues: readonly PartitionQueue[];
 }
 
 /** Compiles settings into a plan. `instanceId` is appended to the names of this app's `perInstance` queues. */
@@ -45,6 +55,7 @@ export function compilePlan(settings: Settings, instanceId: string, hooks?: Ladd
   const parkingTypes = parkingTypesOf(queues);
 
   const declareQueue = (queue: QueueSettings): Topology => {
+    if (queue.partitions) return declarePartitioned(queue, queue.partitions);
     const { name, durable, exclusive, autoDelete } = queue;
     const args = queueArguments(queue, parkingTypes.has(name));
     const steps: Topology = [
@@ -81,7 +92,12 @@ export function compilePlan(settings: Settings, instanceId: string, hooks?: Ladd
       ...parking,
       ...rebind,
     ];
-    return { ...queue, parking, topology };
+    const partitionQueues = partitionRoutes(queue).map(({ name, topology: route }) => {
+      // `current` comes first, so that the broker refuses to recreate a partition after the number has changed.
+      const steps = [currentExchange(queue.name, queue.partitions!), ...route];
+      return { name, topology: [...(queue.declare ? steps : checksOnly(steps)), ...parking] };
+    });
+    return { ...queue, parking, topology, partitionQueues };
   };
 
   const brokerDeadLettersToParking = (queue: QueueSettings): boolean =>
@@ -126,6 +142,19 @@ export function parkingTypesOf(queues: readonly QueueSettings[]): Map<string, 'c
     types.set(parkIn, type === 'classic' ? 'classic' : 'quorum');
   }
   return types;
+}
+
+/** Each step leads only to objects that exist already, so that no message is routed before its partition is there. */
+function declarePartitioned(queue: QueueSettings, partitions: number): Topology {
+  const entry = entryExchange(queue.name);
+  const steps = [
+    ...partitionLayout(queue),
+    currentExchange(queue.name, partitions),
+    entry,
+    forwardingQueue(queue.name),
+    ...queue.bindings.map((binding) => bind(binding, { kind: 'exchange', name: entry.name })),
+  ];
+  return queue.declare ? steps : checksOnly(steps);
 }
 
 function deadLetterTargetIsParkingQueue({ deadLetter, parkIn }: QueueSettings): boolean {

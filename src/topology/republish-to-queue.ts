@@ -4,6 +4,7 @@ import { isShortString, toShortString } from '../message/header-table.js';
 import { Header } from '../message/headers.js';
 import type { Address, OutgoingMessage } from '../message/message.js';
 import type { DelayedRoute } from './delay-ladder.js';
+import { toPartitionEntry } from './partitions.js';
 import type { RoutingGraph } from './routing-graph.js';
 import type { Plan } from './plan.js';
 import { traceRoute } from './trace-route.js';
@@ -29,6 +30,10 @@ export async function republishToQueue(
   publish: PublishCopy,
 ): Promise<RabbitError | undefined> {
   const queue = plan.routing.queues.get(copy.routingKey);
+  if (queue?.partitions) {
+    await publish(withOriginalKeys({ message: toPartitionEntry(copy, queue.name), needs: [] }, key));
+    return undefined;
+  }
   const byName = { message: copy, needs: [] };
   const keyIsName = key === copy.routingKey && copy.properties.headers[Header.cc] === undefined;
   if (keyIsName || (queue && !deadLettersWithMessageKey(plan, queue))) {

@@ -1,14 +1,19 @@
 import { describeAddress, type OutgoingMessage, printable, quote } from '../message/message.js';
 import {
   type Declaration,
+  type ExchangeDeclaration,
   type LazyTopology,
   type OptionalSteps,
+  type QueueDeclaration,
   targetOfStep,
 } from '../topology/declaration.js';
 import { describeDestination } from '../topology/delay-ladder.js';
+import { partitionsOfRouter, queueOfEntry } from '../topology/partition-names.js';
+import { isForwardingQueue } from '../topology/partitions.js';
 import { errorMessage, RabbitError } from '../util/errors.js';
 import { parseArgumentMismatch } from './argument-mismatch.js';
 import { describeDifference } from './describe-difference.js';
+import type { Difference } from './maintenance.js';
 
 /** The reply code and text with which the broker closed a channel or a connection. */
 export interface CloseReason {
@@ -189,6 +194,19 @@ export function isQueueUnavailable({ code, text }: CloseReason): boolean {
   return code === NOT_FOUND && !/ no (queue|exchange) '/.test(text);
 }
 
+function explainPartitionMismatch(
+  step: QueueDeclaration | ExchangeDeclaration,
+  difference: Difference,
+): string | undefined {
+  if (step.kind === 'queue')
+    return isForwardingQueue(step)
+      ? 'it has no partitions on the broker, but has in the configuration.'
+      : undefined;
+  return partitionsOfRouter(difference.wanted)
+    ? `${describeDifference(difference, 'configuration')}.`
+    : undefined;
+}
+
 function explainMismatch({ code, text }: CloseReason, step: Exclude<Declaration, OptionalSteps>): string {
   if (code === NOT_FOUND)
     return `${text}. Create it first, or describe it in the configuration without declare: false.`;
@@ -203,18 +221,29 @@ function explainMismatch({ code, text }: CloseReason, step: Exclude<Declaration,
   }
   const difference = (step.kind === 'queue' || step.kind === 'exchange') && parseArgumentMismatch(text, step);
   if (!difference) return `${text}. Correct the configuration.`;
+  const partitioned = explainPartitionMismatch(step, difference);
+  if (partitioned)
+    return `${partitioned} Nothing was deleted. Make the configuration match, or run "warren migrate <queue>", which changes it and keeps each key's order.`;
   // The user may never have written these arguments.
   const isImplied =
     /^x-(dead-letter-|overflow)/.test(difference.setting) &&
     step.arguments['x-queue-type'] === 'quorum' &&
     step.arguments['x-dead-letter-exchange'] === '';
+  const mayBePartitioned =
+    difference.setting === 'x-message-ttl'
+      ? difference.found === 0
+      : typeof difference.found === 'string' && queueOfEntry(difference.found) !== undefined;
   const change =
     step.kind === 'queue'
       ? 'run "warren migrate <queue>", which changes it and keeps its messages'
       : 'give the exchange a new name';
   return (
     `it exists with other settings: ${describeDifference(difference, 'configuration')}. ` +
-    (isImplied ? `${IMPLIED_DEAD_LETTERING} ` : '') +
+    (mayBePartitioned
+      ? 'It may have partitions on the broker. '
+      : isImplied
+        ? `${IMPLIED_DEAD_LETTERING} `
+        : '') +
     `Nothing was deleted. Make the configuration match, set declare: false on it, or ${change}.`
   );
 }

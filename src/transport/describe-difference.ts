@@ -1,5 +1,6 @@
 import { ARGUMENT_KEYS } from '../config/raw-queue-arguments.js';
 import { printable } from '../message/message.js';
+import { partitionsOfRouter } from '../topology/partition-names.js';
 import { formatDuration } from '../util/duration.js';
 import { type Difference, TRUNCATED_VALUE } from './maintenance.js';
 
@@ -21,6 +22,9 @@ export function describeDifference(
   { setting, wanted, found }: Difference,
   source: 'file' | 'configuration' = 'file',
 ): string {
+  const [wantedCount, foundCount] = [wanted, found].map(partitionsOfRouter);
+  if (wantedCount)
+    return `partitions is ${foundCount ?? 'another number'} on the broker, and ${wantedCount} in the ${source}`;
   const key = CONFIG_KEYS.get(setting);
   const show = (value: unknown): string => {
     if (value === TRUNCATED_VALUE) return 'another value';

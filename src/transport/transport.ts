@@ -15,6 +15,8 @@ export interface Transport {
   readonly frameBytes?: number;
   /** Whether a quorum queue counts headers toward `max-length-bytes`. Known once connected. */
   readonly countsHeaderBytes?: boolean;
+  /** Whether a single active consumer stays active when one with a higher priority subscribes. Known once connected. */
+  readonly ignoresConsumerPriority?: boolean;
 
   /**
    * Connects and declares the topology. Nothing is published before that. Rejects on an error that retrying will not
@@ -105,6 +107,8 @@ export interface ConsumeRequest {
   /** The maximum number of unacked messages, or `no-ack` to consume without acknowledgements. */
   readonly prefetch: number | 'no-ack';
   readonly offset?: StreamOffset;
+  /** The consumer's `x-priority`, which decides who is the single active consumer of a quorum queue. */
+  readonly priority?: number;
   /** Receives each delivery. It must not throw. */
   readonly onDelivery: (delivery: Delivery) => void;
 }

@@ -2,6 +2,7 @@ import { isPlainObject, isShortString } from '../../message/header-table.js';
 import { Header, readCountHeader } from '../../message/headers.js';
 import type { Address, MessageHeaders, MessageProperties } from '../../message/message.js';
 import { deadLetterKeyOf, originalAddress } from '../../topology/original-address.js';
+import { queueOfPartition } from '../../topology/partition-names.js';
 import { type AddressedMessage, restoreOriginal } from '../readers/exact-copy.js';
 
 /** A failed message in a parking queue. A field is undefined if the message's headers do not provide it. */
@@ -57,7 +58,7 @@ export function parseDeadLetter(delivered: AddressedMessage): DeadLetter {
   const { time } = death;
   return {
     messageId,
-    queue: asString(death.queue),
+    queue: typeof death.queue === 'string' ? queueOfPartition(death.queue) : undefined,
     ...originalAddress(addressFromDeath(death) ?? delivery, headers),
     reason: asString(death.reason),
     error: undefined,

@@ -3,6 +3,7 @@ import { queueArguments } from '../../topology/queue-arguments.js';
 import type { RoutingGraph } from '../../topology/routing-graph.js';
 import { RabbitError } from '../../util/errors.js';
 import type { AdminClient } from '../admin-client.js';
+import { inspectWhole } from '../partitioned-queue.js';
 import { sizeInQueue } from '../readers/exact-copy.js';
 
 const POLL_INTERVAL = 50;
@@ -17,7 +18,7 @@ export class ReplayLimiter {
 
   constructor(
     private readonly client: AdminClient,
-    routing: RoutingGraph,
+    private readonly routing: RoutingGraph,
     private readonly queue: string,
   ) {
     const settings = routing.queues.get(queue);
@@ -34,7 +35,8 @@ export class ReplayLimiter {
     const { client, queue, maxLength, maxBytes } = this;
     if (maxLength === Infinity && maxBytes === Infinity) return wanted.length;
     for (const startedAt = client.now(); ; await client.sleep(POLL_INTERVAL)) {
-      const { messages, consumers } = await client.inspect(queue);
+      // The limit applies to each partition. Any of them may get the whole batch, so their sum is held to it.
+      const { messages, consumers } = await inspectWhole(client, this.routing, queue);
       if (messages === 0) this.replayedBytes = 0;
       let count = 0;
       for (const message of wanted) {

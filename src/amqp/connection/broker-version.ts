@@ -35,6 +35,11 @@ export function countsHeaderBytes({ server }: Connection): boolean {
   return server.product === 'RabbitMQ' && !isBefore(server, '4.3');
 }
 
+/** Whether a quorum queue keeps its single active consumer when one with a higher priority subscribes. */
+export function ignoresConsumerPriority({ server }: Connection): boolean {
+  return isBefore(server, '4.0');
+}
+
 function isBefore({ product, version }: Connection['server'], release: string): boolean {
   return product === 'RabbitMQ' && String(version).localeCompare(release, 'en', { numeric: true }) < 0;
 }

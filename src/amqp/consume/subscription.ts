@@ -17,7 +17,7 @@ export async function subscribe(
   request: ConsumeRequest,
   clock: Clock = systemClock,
 ): Promise<Subscription> {
-  const { queue, prefetch, offset, onDelivery } = request;
+  const { queue, prefetch, offset, priority, onDelivery } = request;
   try {
     const channel = await connection.openChannel();
     const acks = prefetch === 'no-ack' ? undefined : new Acknowledger(channel, clock);
@@ -34,6 +34,7 @@ export async function subscribe(
     if (prefetch !== 'no-ack') await channel.prefetch(prefetch);
     const { consumerTag } = await channel.consume(queue, receive, {
       noAck: !acks,
+      priority,
       arguments: offset === undefined ? {} : { 'x-stream-offset': offsetArgument(offset) },
     });
 

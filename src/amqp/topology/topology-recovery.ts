@@ -1,4 +1,12 @@
-import { type Declaration, targetOfStep, type Topology } from '../../topology/declaration.js';
+import {
+  type Declaration,
+  existenceCheck,
+  type Target,
+  targetOfStep,
+  type Topology,
+} from '../../topology/declaration.js';
+import { queueFedBy } from '../../topology/partitions.js';
+import { MismatchedQueues } from '../../transport/mismatched-queues.js';
 import { backoff, ignore, sleep } from '../../util/async.js';
 import { systemClock } from '../../util/clock.js';
 import type { RabbitError } from '../../util/errors.js';
@@ -81,9 +89,21 @@ export class TopologyRecovery {
         const hooks = { onUnresponsive, onAnswer: this.listener.answered, isRepeat: this.hasDeclaredAll };
         declarer.declare([step], hooks).then(resolve, reject);
       });
+    const exists = (target: Target): Promise<boolean> =>
+      declarer.declare([existenceCheck(target)]).then(
+        () => true,
+        () => false,
+      );
+    const mismatched = new MismatchedQueues();
     const declareSteps = async (steps: Topology): Promise<void> => {
       for (const step of steps) {
-        await declareStep(step).catch((error: RabbitError) => failed.push({ step, error }));
+        const { error, entry } = mismatched.blocking(step) ?? {};
+        if (error && entry && (await exists(entry))) failed.push({ step, error });
+        else
+          await declareStep(step).catch((cause: RabbitError) => {
+            mismatched.note(step, cause);
+            failed.push({ step, error: cause });
+          });
         if (!connection.alive) break;
       }
     };
@@ -106,9 +126,10 @@ function stagesOf(topology: Topology): Topology[][] {
   const optional: Declaration[] = [];
   for (const step of topology) {
     const subject = step.kind === 'optional' ? undefined : targetOfStep(step);
+    const queue = subject?.kind === 'queue' ? subject.name : queueFedBy(step);
     if (!subject) optional.push(step);
-    else if (subject.kind === 'exchange') exchanges.push(step);
-    else queues.set(subject.name, [...(queues.get(subject.name) ?? []), step]);
+    else if (queue === undefined) exchanges.push(step);
+    else queues.set(queue, [...(queues.get(queue) ?? []), step]);
   }
   return [[exchanges], [...queues.values()], [optional]];
 }

@@ -1,3 +1,4 @@
+import { readPartitionKey } from '../../message/partition-key.js';
 import type { Delivery } from '../../transport/transport.js';
 import { ignore, sleepAtLeast } from '../../util/async.js';
 import type { ConsumerDependencies } from '../consumer-dependencies.js';
@@ -49,8 +50,9 @@ export class Dispatcher {
     const poison = delivery.redelivered && poisonDetector.checkRedelivery(job);
     if (poison) return settler.settle(incoming, poison).then(ignore);
 
-    // 4. Order key: compute it with `orderBy`. Without `orderBy`, all messages of a stream share one key.
-    if (route.handler.options.orderBy) {
+    // 4. Order key: take the partition key, or else ask `orderBy`. With neither, a stream's messages share one key.
+    if (incoming.queue.partitions) job.orderKey = readPartitionKey(delivery.properties.headers);
+    if (route.handler.options.orderBy && job.orderKey === undefined) {
       const reservation = this.ordering.reserveMemory(job);
       const releaseMemory = reservation instanceof Promise ? await reservation : reservation;
       if (!releaseMemory) return;

@@ -13,11 +13,13 @@ export function configWarnings(queue: QueuePlan, handler: Handler): string[] {
 }
 
 function heldTooLong(queue: QueuePlan, { name, options }: Handler): string[] {
-  const { prefetch, rateLimit, breaker, retry, timeout, ack } = queue.consume;
+  const { rateLimit, breaker, retry, timeout, ack } = queue.consume;
+  // One instance may hold every partition, and each has its own prefetch.
+  const prefetch = queue.consume.prefetch * (queue.partitions ?? 1);
   if (ack === 'none') return [];
   const limit = Number(queue.arguments['x-consumer-timeout'] ?? DEFAULT_CONSUMER_TIMEOUT);
   const starts = Math.ceil(prefetch / (options.batch?.size ?? 1));
-  const inPlace = options.orderBy !== undefined || queue.type === 'stream';
+  const inPlace = options.orderBy !== undefined || queue.type === 'stream' || queue.partitions !== undefined;
 
   const holds: [cause: string, duration: number, fix: string][] = [
     ['rateLimit', rateLimit ? (starts * rateLimit.per) / rateLimit.max : 0, 'Lower prefetch'],
@@ -29,7 +31,11 @@ function heldTooLong(queue: QueuePlan, { name, options }: Handler): string[] {
       'Shorten the retry delays',
     ],
     // Messages with the same order key never share a batch, so each can wait for a batch of its own.
-    ['batch', (parseDuration(options.batch?.wait) ?? 0) * (inPlace ? prefetch : 1), 'Lower batch.wait'],
+    [
+      'batch',
+      (parseDuration(options.batch?.wait) ?? 0) * (inPlace ? queue.consume.prefetch : 1),
+      'Lower batch.wait',
+    ],
     ['timeout', timeout, 'Lower timeout'],
   ];
   return holds

@@ -3,6 +3,7 @@ import { RabbitError } from '../../util/errors.js';
 import type { EncodedProperties, MessageHeaders, MessageProperties } from '../../message/message.js';
 import type { IncomingMessage } from '../delivery/incoming-message.js';
 import type { AttemptResult } from '../settlement/decide.js';
+import { readPartitionKey } from '../../message/partition-key.js';
 
 /** What a `RabbitContext` needs from the attempt that it belongs to. */
 interface ContextOwner {
@@ -50,6 +51,11 @@ export class RabbitContext {
     this.redelivered = redelivered;
     this.#owner = owner;
     this.#encoded = delivery.encodedProperties;
+  }
+
+  /** The `partitionKey` that the message was published with, as a string. Undefined if it has none. */
+  get partitionKey(): string | undefined {
+    return readPartitionKey(this.headers);
   }
 
   /** Aborts at the queue's `timeout`, at an RPC caller's deadline, and when shutdown stops waiting for the handler. */

@@ -77,7 +77,7 @@ export class RecurringSchedule {
 
   private async fire(tx: PoolClient, start: Start): Promise<{ fired: boolean; dueIn: number | undefined }> {
     const { table, clock, outbox } = this.deps;
-    const { key, exchange, routingKey, payload, headers } = this.schedule;
+    const { key, exchange, routingKey, payload, headers, partitionKey } = this.schedule;
     const lock = `SELECT ${epochMilliseconds('last_time')} AS last FROM ${table} WHERE key = $1 FOR UPDATE`;
     const [row] = (await tx.query<{ last: string }>(lock, [key])).rows;
     if (!row) {
@@ -96,6 +96,7 @@ export class RecurringSchedule {
       const messageId = `${key}@${new Date(time).toISOString()}`;
       await outbox.publish(tx, exchange, routingKey, payload, {
         messageId,
+        partitionKey,
         headers: structuredClone(headers),
       });
     }

@@ -17,6 +17,7 @@ export class ClassicOrQuorumQueue extends Queue {
   private readonly deadLetters = new DeadLetterRouter(this.declared, this.host);
   private readonly ttlTimer = new ResettableTimer(this.host.clock, () => this.dispatch());
   private arrivals = 0;
+  private active: Consumer | undefined;
 
   get size(): number {
     return this.ready.size;
@@ -87,12 +88,23 @@ export class ClassicOrQuorumQueue extends Queue {
 
   private nextConsumer(): Consumer | undefined {
     if (this.declared.arguments['x-single-active-consumer']) {
-      const [active] = this.consumers;
+      const active = this.activeConsumer();
       return active?.isBelowPrefetch ? active : undefined;
     }
     const next = [...this.consumers].find(({ isBelowPrefetch: hasRoom }) => hasRoom);
     if (next && this.consumers.delete(next)) this.consumers.add(next);
     return next;
+  }
+
+  /** On a quorum queue, a consumer with a higher priority takes over once the active one has settled all it holds. */
+  private activeConsumer(): Consumer | undefined {
+    let [best] = this.consumers;
+    if (!this.isQuorum) return best;
+    if (this.active && this.consumers.has(this.active)) best = this.active;
+    else this.active = undefined;
+    for (const each of this.consumers) if (each.priority > best!.priority) best = each;
+    if (best !== this.active && this.active?.hasUnacked) return undefined;
+    return (this.active = best);
   }
 
   /** Dead letters that the queue still holds for at-least-once delivery count toward its length limits. */

@@ -39,6 +39,14 @@ export class Consumer {
     );
   }
 
+  get priority(): number {
+    return this.request.priority ?? 0;
+  }
+
+  get hasUnacked(): boolean {
+    return this.unacked.size > 0;
+  }
+
   get isBelowPrefetch(): boolean {
     const { prefetch } = this.request;
     return prefetch === 'no-ack' || prefetch === 0 || this.unacked.size < prefetch;

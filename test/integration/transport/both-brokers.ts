@@ -2,6 +2,7 @@ import { Logger } from '@nestjs/common';
 import type { RabbitConfig } from 'nestjs-warren';
 import { MemoryBroker } from 'nestjs-warren/testing';
 import { describe, expect, onTestFinished } from 'vitest';
+import type { AmqpTransport } from '../../../src/amqp/amqp-transport.js';
 import type { Handler } from '../../../src/consuming/handlers/handler.js';
 import { createRuntime } from '../../../src/nest/create-runtime.js';
 import type { Runtime } from '../../../src/runtime/runtime.js';
@@ -115,6 +116,11 @@ export class Client {
 
   counts(queue: string) {
     return this.runtime.transport.inspect(unique(queue), never);
+  }
+
+  deleteQueue(queue: string) {
+    const transport = this.runtime.transport as AmqpTransport;
+    return transport.maintenance((_, work) => work(never)).deleteQueue(unique(queue));
   }
 
   /** Waits until the queue has exactly `count` ready messages. */
