@@ -1,6 +1,7 @@
 import { Option } from 'commander';
+import { buildDiagram } from '../../topology/diagram.js';
 import { ExitCode, type WarrenCommand } from '../command.js';
-import { buildDiagram, toDot, toMermaid } from '../graph/diagram.js';
+import { toDot, toMermaid } from '../graph/diagram-formats.js';
 
 export const graph: WarrenCommand<{ format: 'mermaid' | 'dot' }> = {
   usage: 'graph',

@@ -1,22 +1,12 @@
 import { InvalidArgumentError, Option } from 'commander';
 import { quote } from '../../message/message.js';
 import { resolveAddress } from '../../topology/plan.js';
-import type { RoutingGraph } from '../../topology/routing-graph.js';
-import { type Hop, traceRoute } from '../../topology/trace-route.js';
+import { flattenHops } from '../../topology/route-steps.js';
+import { traceRoute } from '../../topology/trace-route.js';
 import { ExitCode, type WarrenCommand } from '../command.js';
-import { describeBindingCondition, describeDeadLetterCauses } from '../format.js';
 import { styled } from '../terminal.js';
 
 type Headers = ReadonlyMap<string, string>;
-
-/** One printed line of a message's route. The tree is flattened, so that a deep route cannot overflow the stack. */
-interface Step extends Pick<Hop, 'kind' | 'name' | 'routingKey'> {
-  readonly depth: number;
-  readonly why: string;
-  /** Whether the message only reaches this exchange or queue after it has been dead-lettered. */
-  readonly deadLettered: boolean;
-  readonly note?: string;
-}
 
 const MAX_INDENT = 40;
 
@@ -55,53 +45,6 @@ export const route: WarrenCommand<{ header?: Headers }> = {
     return reached.length > 0 ? ExitCode.ok : ExitCode.finding;
   },
 };
-
-function flattenHops(routing: RoutingGraph, start: Hop): Step[] {
-  const steps: Step[] = [];
-  const pending: { hop: Hop; from?: Step }[] = [{ hop: start }];
-  for (let entry = pending.pop(); entry; entry = pending.pop()) {
-    const { hop, from } = entry;
-    const step: Step = {
-      depth: from ? from.depth + 1 : 0,
-      kind: hop.kind,
-      name: hop.name,
-      routingKey: hop.routingKey,
-      why: describeHop(routing, hop, from),
-      deadLettered: hop.cause.by === 'dead-letter' || (from?.deadLettered ?? false),
-      note: noteForHop(routing, hop),
-    };
-    steps.push(step);
-    for (const next of hop.next.toReversed()) pending.push({ hop: next, from: step });
-  }
-  return steps;
-}
-
-function describeHop(routing: RoutingGraph, { cause, routingKey }: Hop, from: Step | undefined): string {
-  switch (cause.by) {
-    case 'publish':
-      return `published with key ${quote(routingKey)}`;
-    case 'name':
-      return 'by its name';
-    case 'alternate':
-      return 'the alternate exchange, as no binding matches';
-    case 'dead-letter':
-      return `dead-lettered ${describeDeadLetterCauses(routing.queues.get(from!.name)!)}, with key ${quote(routingKey)}`;
-    case 'binding': {
-      const condition = describeBindingCondition(cause.binding);
-      const bound = condition ? `bound with ${quote(condition)}` : 'bound';
-      return cause.certain ? bound : `${bound}, if this exchange type routes it`;
-    }
-  }
-}
-
-function noteForHop(routing: RoutingGraph, { kind, name, repeated, next }: Hop): string | undefined {
-  if (repeated) return 'reached already';
-  if (kind === 'exchange') return next.length === 0 ? 'nothing matches' : undefined;
-  const queue = routing.queues.get(name);
-  return queue?.messageTtl !== undefined && next.length === 0
-    ? `dropped ${describeDeadLetterCauses(queue)}`
-    : undefined;
-}
 
 function addHeader(text: string, others: Headers | undefined): Headers {
   const [, name, value] = /^([^=]+)=(.*)$/s.exec(text) ?? [];
