@@ -26,6 +26,7 @@ const core = {
 // A feature is optional and plugs in through runtime/feature.ts. Only `warren schedules` imports one.
 const features = {
   outbox: ['nest', 'postgres', ...runtimeAndBelow],
+  sagas: ['outbox', 'nest', 'postgres', ...runtimeAndBelow],
   otel: runtimeAndBelow,
   'class-validator': ['message', 'util'],
 };
@@ -75,8 +76,8 @@ export default {
       { path: inside(['nest/internals']) },
     ),
     forbid(
-      'pg-in-postgres-and-outbox-only',
-      { pathNot: inside(['postgres', 'outbox']) },
+      'pg-in-database-folders-only',
+      { pathNot: inside(['postgres', 'outbox', 'sagas']) },
       { path: 'node_modules/(@types/)?pg/' },
     ),
     forbid('nothing-outside-src', {}, { dependencyTypes: ['local'], pathNot: '^src/' }),

@@ -4,7 +4,8 @@ import { payloadSchemaOf } from '../message/contract.js';
 import { CLASS_VALIDATOR_VENDOR } from '../message/schema-validation.js';
 import { errorMessage, RabbitError } from '../util/errors.js';
 import { batchValidationWarning } from './batch-validation-warning.js';
-import { checkEnhancers } from './check-enhancers.js';
+import { checkClassEnhancers, checkEnhancers } from './check-enhancers.js';
+import { type ClassHandler, classHandlersOf } from './class-handlers.js';
 import { ConnectionRegistry } from './connection-registry.js';
 import { type HandlerMetadata, handlersOf } from './handler.decorators.js';
 import { createInvoker } from './handler.invoker.js';
@@ -24,17 +25,26 @@ export class HandlerExplorer {
   /** Throws a single `INVALID_CONFIG` error that lists every misconfigured handler. */
   registerHandlers(): void {
     const problems = new Set<string>();
+    const check = (step: () => void): void => {
+      try {
+        step();
+      } catch (error) {
+        problems.add(errorMessage(error));
+      }
+    };
     for (const [prototype, wrapper] of this.wrappersByPrototype()) {
       for (const method of this.scanner.getAllMethodNames(prototype)) {
         for (const metadata of handlersOf(prototype, method)) {
-          try {
+          check(() => {
             checkEnhancers(wrapper, prototype, method);
             this.register(wrapper, prototype, method, metadata);
-          } catch (error) {
-            problems.add(errorMessage(error));
-          }
+          });
         }
       }
+      check(() => {
+        for (const handler of classHandlersOf(prototype, this.connections.runtimes))
+          check(() => this.registerClassHandler(wrapper, prototype, handler));
+      });
     }
     if (problems.size > 0) throw new RabbitError('INVALID_CONFIG', [...problems].join('\n'));
   }
@@ -51,21 +61,30 @@ export class HandlerExplorer {
     return wrappers;
   }
 
+  private registerClassHandler(wrapper: InstanceWrapper, prototype: object, handler: ClassHandler): void {
+    const { methods, queue, connection, options } = handler;
+    for (const method of methods) checkClassEnhancers(wrapper, prototype, method);
+    const metadata = { queue, isRpc: false, options: { ...options, connection } };
+    this.register(wrapper, prototype, methods[0]!, metadata, handler);
+  }
+
   private register(
     wrapper: InstanceWrapper,
     prototype: object,
     method: string,
     metadata: HandlerMetadata,
+    { call, messageType }: Partial<ClassHandler> = {},
   ): void {
     const name = `${prototype.constructor.name}.${method}`;
     const { queue, isRpc, options } = metadata;
     const { runtime, globalEnhancers } = this.connections.get(options.connection, name);
     const enhancers = new Enhancers(this.moduleRef, wrapper, globalEnhancers);
-    const run = createInvoker(this.moduleRef, { wrapper, method, isRpc, enhancers });
+    const run = createInvoker(this.moduleRef, { wrapper, method, isRpc, enhancers, call });
     runtime.consumers.register(queue, {
       name,
       options,
       run,
+      messageType,
       responder: isRpc ? runtime.responder : undefined,
     });
 

@@ -4,6 +4,7 @@ import { catchError, isObservable, lastValueFrom } from 'rxjs';
 import type { Handler } from '../consuming/handlers/handler.js';
 import { isIterableResult } from '../consuming/handlers/iterable-results.js';
 import type { RabbitContext } from '../consuming/handlers/rabbit-context.js';
+import type { ClassHandler } from './class-handlers.js';
 import { applyExceptionFilters } from './exception-filters.js';
 import { type InstanceWrapper, isSingleton } from './internals/container.js';
 import type { EnhancedMethod, Enhancers, Method } from './internals/enhancers.js';
@@ -16,12 +17,20 @@ interface HandlerMethod {
   readonly method: string;
   readonly isRpc: boolean;
   readonly enhancers: Enhancers;
+  /** Runs in place of the method. */
+  readonly call?: ClassHandler['call'];
 }
 
 /** Calls a handler through Nest's enhancers. They are looked up at the first message, when all global ones are known. */
 export function createInvoker(moduleRef: ModuleRef, handler: HandlerMethod): Run {
-  const { wrapper, method, isRpc, enhancers } = handler;
+  const { wrapper, method, isRpc, enhancers, call } = handler;
   const scopes = new RequestScopes(moduleRef);
+
+  function targetOf(instance: object): Record<string, Method> {
+    if (!call) return instance as Record<string, Method>;
+    const value = (payload: unknown, ctx: RabbitContext): Promise<void> => call(instance, payload, ctx);
+    return Object.create(instance, { [method]: { value } }) as Record<string, Method>;
+  }
 
   async function callEnhanced(
     enhanced: EnhancedMethod,
@@ -46,13 +55,13 @@ export function createInvoker(moduleRef: ModuleRef, handler: HandlerMethod): Run
   const callInRequestScope: Run = async (payload, ctx) => {
     const contextId = scopes.open(requestOf(payload, ctx), wrapper);
     await Promise.all(enhancers.scoped.map((enhancer) => scopes.resolve(enhancer, contextId)));
-    const instance = await scopes.resolve(wrapper, contextId);
+    const instance = targetOf(await scopes.resolve(wrapper, contextId));
     return callEnhanced(enhancers.wrap(instance, method, contextId), payload, ctx);
   };
 
   const chooseRun = (): Run => {
     if (!isSingleton(wrapper) || enhancers.scoped.length > 0) return callInRequestScope;
-    const instance = wrapper.instance as Record<string, Method>;
+    const instance = targetOf(wrapper.instance as object);
     if (enhancers.canCallDirectly(instance, method)) return (payload, ctx) => instance[method]!(payload, ctx);
     const enhanced = enhancers.wrap(instance, method);
     return (payload, ctx) => callEnhanced(enhanced, payload, ctx);

@@ -22,6 +22,7 @@ const KNOWN_REASONS = {
   forbidden: true,
   unhandled: true,
   'no-message-id': true,
+  'saga-not-found': true,
 } satisfies Record<BadMessage['reason'], true> & Record<string, true>;
 
 /** The span name and attributes of one publish, or of one attempt to handle a message. */

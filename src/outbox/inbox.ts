@@ -44,7 +44,7 @@ export class Inbox {
   }
 }
 
-function requireMessageId(ctx: RabbitContext): string {
+export function requireMessageId(ctx: RabbitContext): string {
   // Avoid `instanceof`, which fails when an app loads both the ESM and the CommonJS build of this package.
   if (typeof (ctx as Partial<RabbitContext> | undefined)?.ack !== 'function') {
     throw new RabbitError(

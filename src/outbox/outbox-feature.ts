@@ -36,13 +36,13 @@ export class OutboxFeature implements Feature, OnApplicationShutdown {
   readonly sendsSchedules = true;
   readonly outbox: Outbox;
   readonly inbox: Inbox;
+  readonly inboxTable: InboxTable;
   readonly schedules: Schedules;
   readonly tasks: BackgroundTasks;
   readonly pool: Pool;
   readonly databaseClock: DatabaseClock;
   private readonly clock: Clock;
   private readonly outboxTable: OutboxTable;
-  private readonly inboxTable: InboxTable;
   private relayTask: PollingTask | undefined;
   private scheduleTask: PollingTask | undefined;
   private listener: NotificationListener | undefined;

@@ -1,5 +1,6 @@
 import type { MessageFailure } from '../consuming/consumer-events.js';
 import { BadMessage } from '../consuming/delivery/bad-message.js';
+import { NotReadyError } from '../consuming/delivery/not-ready-error.js';
 import { printable, quote } from '../message/message.js';
 import type { ConnectionRole } from '../transport/connection-status.js';
 import { inCleanAsyncContext } from '../util/async-context.js';
@@ -122,6 +123,10 @@ export class EventLogger {
           `Request ${describeMessageId(event)} on ${queue} failed: ${describeFailure(event)}`;
         return write('error', 'failed requests on', line);
       }
+      case 'saga.ignored': {
+        const line = `Ignored message ${quote(event.messageId)} of ${queue}: the saga ${quote(event.key)} has ${event.reason === 'ended' ? 'ended' : 'already started'}`;
+        return write('warn', 'ignored messages of', line);
+      }
       case 'consumer.paused':
       case 'consumer.stopped':
     }
@@ -160,7 +165,7 @@ function describeFailure({ cause, error }: MessageFailure): string {
   // The cause of a `BadMessage` is left out of the log, because it may quote the message's payload.
   const chain = errorChain(error, (each) => each instanceof BadMessage);
   const first = chain[0]!;
-  const isExpected = error instanceof PermanentError || error instanceof DOMException;
+  const isExpected = [PermanentError, NotReadyError, DOMException].some((type) => error instanceof type);
   const texts = [
     isExpected || first.type === 'Error' ? cause : describeError(first),
     ...(error instanceof BadMessage ? error.loggedDetails : []),

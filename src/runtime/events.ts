@@ -38,8 +38,18 @@ export interface OutboxStatus extends OfConnection {
   readonly oldestAge: number;
 }
 
-/** An event from a connection, a consumer or the outbox. Later releases may add event types. */
-export type RabbitEvent = (ConnectionEvent | ConsumerEvent | OutboxEvent) & OfConnection;
+/** A saga has acknowledged a message for which it has no step: a second start, or a message that came after its end. */
+export interface SagaEvent {
+  readonly type: 'saga.ignored';
+  /** The key of the saga's queue in the configuration, which is also the saga's name. */
+  readonly queue: string;
+  readonly key: string;
+  readonly messageId: string;
+  readonly reason: 'already-started' | 'ended';
+}
+
+/** An event from a connection, a consumer, the outbox or a saga. Later releases may add event types. */
+export type RabbitEvent = (ConnectionEvent | ConsumerEvent | OutboxEvent | SagaEvent) & OfConnection;
 
 export interface RabbitStatus {
   readonly connections: readonly (ConnectionStatus & OfConnection)[];
@@ -53,5 +63,5 @@ export interface RabbitStatus {
 }
 
 /** The events that features report. Their types are declared here because `RabbitEvent` includes them. */
-export type FeatureEvent = OutboxEvent;
+export type FeatureEvent = OutboxEvent | SagaEvent;
 export type FeatureStatus = Pick<RabbitStatus, 'outbox'>;

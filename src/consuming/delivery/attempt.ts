@@ -90,6 +90,20 @@ export class Attempt implements RunningAttempt {
     this.resolve(result);
   }
 
+  /**
+   * Until the returned function is called, reaching the timeout requeues the message instead of using an attempt. That
+   * call starts the timeout again, so the wait takes none of the handler's time.
+   */
+  beginLockWait(): () => void {
+    this.onTimeout = (): void => this.setResult({ kind: 'requeued' });
+    return (): void => {
+      if (this.hasResult) return;
+      this.onTimeout = undefined;
+      this.cancelTimeout();
+      this.cancelTimeout = this.clock.after(this.incoming.queue.consume.timeout, () => this.timedOut());
+    };
+  }
+
   abortAfter(delay: number): void {
     this.abortsAt = this.clock.monotonic() + delay;
     if (this.controller) this.armAbort();

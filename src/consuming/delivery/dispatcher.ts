@@ -42,7 +42,7 @@ export class Dispatcher {
     if (streamOffsets?.isPending(delivery) === false) return void settler.ack(incoming);
 
     // 2. Routing: find the handler for the routing key, and park the message if there is none.
-    const route = router.match(incoming.routingKey);
+    const route = router.match(incoming.routingKey, delivery.properties.type);
     if (!route) return settler.parkUnhandled(incoming);
     const job = createJob(incoming, route);
 

@@ -14,6 +14,7 @@ const DECODING = Symbol('decoding');
 /** The context that `orderBy` gets cannot settle the message, and its signal never aborts. */
 class OrderByContextOwner {
   readonly setResult = ignore;
+  readonly beginLockWait = (): (() => void) => ignore;
 
   get signal(): AbortSignal {
     return new AbortController().signal;

@@ -1,16 +1,18 @@
 import type { BreakerSettings } from '../../config/settings.js';
 import type { Clock } from '../../util/clock.js';
 import { PermanentError } from '../../util/errors.js';
+import { NotReadyError } from '../delivery/not-ready-error.js';
 import type { AttemptResult } from '../settlement/decide.js';
 import { WaitQueue } from '../../util/wait-queue.js';
 
-/** What a handler call shows about the services that it depends on. A permanently bad message shows nothing. */
+/** What a handler call shows about the services that it depends on. A bad or early message shows nothing. */
 export type CallHealth = 'works' | 'fails' | 'none';
 
 export function callHealthOf(result: AttemptResult): CallHealth {
   if (result.kind === 'done') return 'works';
   if (result.kind === 'declined') return result.faulty ? 'fails' : 'none';
-  return result.kind === 'failed' && !(result.error instanceof PermanentError) ? 'fails' : 'none';
+  if (result.kind !== 'failed') return 'none';
+  return result.error instanceof PermanentError || result.error instanceof NotReadyError ? 'none' : 'fails';
 }
 
 /** Opens after `failures` failures within `within`. While open, it starts only one test message (probe) per `pause`. */

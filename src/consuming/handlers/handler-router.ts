@@ -28,6 +28,7 @@ export class HandlerRouter {
   private readonly byPattern = new Map<string, Entry>();
   /** The routing key patterns that contain wildcards, most specific first. */
   private wildcards: Entry[] = [];
+  private readonly byType = new Map<string, HandlerRoute>();
   private readonly all = new Set<Handler>();
 
   constructor(private readonly queue: QueuePlan) {}
@@ -47,6 +48,10 @@ export class HandlerRouter {
 
   /** Throws `INVALID_CONFIG` if the handler's options are invalid, or another handler has the same pattern. */
   add(handler: Handler, routingKey = handler.options.routingKey): void {
+    if (handler.messageType !== undefined) {
+      this.byType.set(handler.messageType, { handler, manualAck: false, schema: handler.options.schema });
+      return void this.all.add(handler);
+    }
     const patterns = new Set([routingKey ?? '#'].flat());
     const problem = this.problemWith(handler, [...patterns]);
     if (problem) throw invalidHandler(handler, this.queue, problem);
@@ -75,7 +80,8 @@ export class HandlerRouter {
     this.wildcards = this.wildcards.filter(({ route }) => route.handler !== handler);
   }
 
-  match(routingKey: string): HandlerRoute | undefined {
+  match(routingKey: string, type?: string): HandlerRoute | undefined {
+    if (type !== undefined && this.byType.has(type)) return this.byType.get(type);
     if (this.byPattern.size === 1 && this.wildcards[0]?.pattern === '#') return this.wildcards[0].route;
     const exact = this.byPattern.get(routingKey);
     if (exact && !this.wildcards.includes(exact)) return exact.route;

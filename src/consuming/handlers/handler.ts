@@ -43,6 +43,8 @@ export interface Handler {
   readonly options: SubscribeOptions & WithContract;
   /** Calls the user's handler. With the `batch` option, both arguments are arrays. */
   readonly run: (payload: unknown, ctx: RabbitContext | RabbitContext[]) => unknown;
+  /** If set, the handler takes the messages with this `type` property, whatever their routing key, and no others. */
+  readonly messageType?: string;
   /** Sends the reply. Present only for an RPC handler. */
   readonly responder?: Responder;
 }

@@ -9,6 +9,7 @@ import { readPartitionKey } from '../../message/partition-key.js';
 interface ContextOwner {
   readonly signal: AbortSignal;
   setResult(result: AttemptResult): void;
+  beginLockWait(): () => void;
 }
 
 /** Describes one attempt to handle a message, and settles it. Only the first call of ack, retry, park, etc. counts. */
@@ -69,6 +70,11 @@ export class RabbitContext {
    */
   bigIntHeader(name: string): bigint | undefined {
     return this.#encoded?.bigIntHeader(name);
+  }
+
+  /** @internal */
+  beginLockWait(): () => void {
+    return this.#owner.beginLockWait();
   }
 
   /** Acknowledges the message. */

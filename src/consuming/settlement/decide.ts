@@ -3,6 +3,7 @@ import { MAX_DELAY } from '../../util/duration.js';
 import { PermanentError } from '../../util/errors.js';
 import type { IncomingMessage } from '../delivery/incoming-message.js';
 import { BadMessage } from '../delivery/bad-message.js';
+import { NotReadyError } from '../delivery/not-ready-error.js';
 
 /** How an attempt ended. A failure has `thrown: false` if the handler asked for it with `ctx.retry()`. */
 export type AttemptResult =
@@ -99,6 +100,10 @@ export function decide(
         return park(error instanceof BadMessage ? error.reason : 'permanent', error);
       if (queue.perInstance) return park('failed', error);
       const scheduled = delayAfter(attempt, queue.consume.retry, random);
+      if (error instanceof NotReadyError) {
+        if (scheduled === undefined) return park(error.reason, error);
+        return { kind: 'retry', attempts: attempt, delay: scheduled, failure: { error } };
+      }
       // In an outage no attempt is used, and the open breaker delays the message, so only `ctx.retry(delay)` adds a
       // wait.
       if (outage)

@@ -11,6 +11,7 @@ export function runProgram(
       | 'large-payloads'
       | 'outbox-relay'
       | 'outbox-shop'
+      | 'saga-shop'
       | 'schedule-shop'
       | 'worker'
       | 'flood'
