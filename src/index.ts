@@ -1,6 +1,25 @@
 export type { DeadLetter } from './admin/dead-letters/dead-letter.js';
 export type { DeadLetterSelection } from './admin/dead-letters/selection.js';
-export type { DeadLetters } from './admin/dead-letters/parking-queue.js';
+export type {
+  Coverage,
+  DeadLetters,
+  DeadLetterTriage,
+  EditResult,
+  FailureGroup,
+  FailureGroups,
+  MessageEdit,
+  OverviewOptions,
+  PageOptions,
+  ParkedMessage,
+  ParkedMessageDetail,
+  ParkedPage,
+  QueueOverview,
+  ReadOptions,
+  RunOptions,
+  RunResult,
+  TriageOptions,
+  TriageProgress,
+} from './admin/dead-letters/triage.js';
 export type { AsyncApiInfo } from './admin/asyncapi.js';
 export type {
   ExchangeConfig,

@@ -62,6 +62,23 @@ export class AdminClient {
     return this.transport.countsHeaderBytes ?? false;
   }
 
+  get maintenance(): Maintenance {
+    return this.transport.maintenance(this.withTimeout);
+  }
+
+  get isConnected(): boolean {
+    return this.transport.status().some(({ role, state }) => role === 'consumer' && state === 'up');
+  }
+
+  get hasVirtualClock(): boolean {
+    return this.transport.clock.virtual !== undefined;
+  }
+
+  /** Clients with the same scope wait for each other in the process. On a frozen clock, they could not poll a lock. */
+  get lockScope(): object {
+    return this.transport.clock.virtual ?? this.transport;
+  }
+
   timeoutError(operation: string): RabbitError {
     return new RabbitError(
       'CONNECTION_FAILED',

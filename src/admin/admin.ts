@@ -1,3 +1,4 @@
+import type { Codecs } from '../message/codecs.js';
 import { quote } from '../message/message.js';
 import type { Topology } from '../topology/declaration.js';
 import type { Plan } from '../topology/plan.js';
@@ -5,9 +6,19 @@ import type { ConnectionEvent } from '../transport/connection-status.js';
 import type { QueueCounts, Transport } from '../transport/transport.js';
 import { RabbitError } from '../util/errors.js';
 import { AdminClient } from './admin-client.js';
+import type { KnownHandler } from './dead-letters/edited-message.js';
+import { readOverview } from './dead-letters/overview.js';
 import { ParkingQueue } from './dead-letters/parking-queue.js';
 import { inspectWhole, purgeWhole } from './partitioned-queue.js';
+import type { OverviewOptions, QueueOverview } from './dead-letters/triage.js';
 import { resolveQueueName } from './queue-name.js';
+
+/** What a running app knows about message bodies, for showing and editing parked messages. */
+export interface AppHandlers {
+  readonly codecs: Codecs;
+  /** `queue` is a name on the broker. */
+  readonly handlerFor: (queue: string, routingKey: string) => KnownHandler | undefined;
+}
 
 /** Implements `RabbitAdmin`. Each broker operation times out after `connection.connectTimeout`. */
 export class Admin {
@@ -17,6 +28,7 @@ export class Admin {
     private readonly transport: Transport,
     private readonly plan: () => Plan,
     private readonly report: (event: ConnectionEvent) => void,
+    private readonly app?: AppHandlers,
   ) {}
 
   /** Declares the exchanges, queues and bindings that are in the `next` plan but not in the current one. */
@@ -40,12 +52,23 @@ export class Admin {
     return purgeWhole(this.client(), this.plan().routing, name);
   }
 
+  overview(options?: OverviewOptions): Promise<QueueOverview[]> {
+    return readOverview(this.client(), this.plan(), options);
+  }
+
   deadLetters(queue: string): ParkingQueue {
     const warn = (reason: string): void => {
       if (!this.warned.has(reason)) this.report({ type: 'broker.warning', reason });
       this.warned.add(reason);
     };
-    return new ParkingQueue(this.client(), this.plan(), queue, { warn });
+    const name = resolveQueueName(this.plan(), queue);
+    const handlerFor = (routingKey: string): KnownHandler | undefined =>
+      this.app?.handlerFor(name, routingKey);
+    return new ParkingQueue(this.client(), this.plan(), queue, {
+      warn,
+      handlerFor,
+      codecs: this.app?.codecs,
+    });
   }
 
   private client(): AdminClient {

@@ -20,7 +20,7 @@ import type { ConnectionWaiter } from './connection/connection-waiter.js';
 import { parseArgumentMismatch, withBrokerValue } from '../transport/argument-mismatch.js';
 import { sendDeclaration } from './topology/declarer.js';
 
-/** Maintenance calls for the CLI. Each uses its own channel, because the broker closes the channel to refuse a call. */
+/** Maintenance calls. Each uses its own channel, because the broker closes the channel to refuse a call. */
 export class AmqpMaintenance implements Maintenance {
   constructor(
     private readonly connections: ConnectionWaiter,

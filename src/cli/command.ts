@@ -12,6 +12,8 @@ export interface WarrenCommand<Options extends object = object> {
   readonly options?: readonly Option[];
   /** With `false`, the command has no `--file`, `--feature`, `--env-file` or `--url`. */
   readonly readsConfiguration?: boolean;
+  /** Runs when its group is called without a subcommand. */
+  readonly isDefault?: boolean;
   /** Complete example command lines, shown by `--help`. */
   readonly examples: readonly string[];
   /** Runs the command. A thrown error is printed without its stack trace, and the process exits with code 2. */

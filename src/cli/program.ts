@@ -15,7 +15,8 @@ export async function runProgram(argv: readonly string[]): Promise<ExitCode> {
   let exit: ExitCode = ExitCode.ok;
 
   const add = (parent: Command, definition: WarrenCommand | CommandGroup): void => {
-    const command = parent.command(definition.usage).description(definition.summary);
+    const isDefault = 'isDefault' in definition && definition.isDefault;
+    const command = parent.command(definition.usage, { isDefault }).description(definition.summary);
     command.addHelpText('after', formatExamples('commands' in definition ? definition.commands : definition));
     if ('commands' in definition) return definition.commands.forEach((inner) => add(command, inner));
     for (const option of [...(definition.options ?? []), ...sharedOptions(definition)])

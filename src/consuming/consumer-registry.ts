@@ -9,6 +9,7 @@ import type { ConsumerDependencies } from './consumer-dependencies.js';
 import { contractRoutingKeys } from './handlers/contract-routing-keys.js';
 import { configWarnings } from './handlers/config-warnings.js';
 import type { Handler } from './handlers/handler.js';
+import type { HandlerRoute } from './handlers/handler-router.js';
 import { QueueConsumer } from './queue-consumer.js';
 
 /** Starts, pauses and stops a connection's consumers, one per queue with a handler. Queues are named by config key. */
@@ -43,6 +44,13 @@ export class ConsumerRegistry {
         reply: replySchemaOf(handler.options.message),
       })),
     );
+  }
+
+  /** Finds the handler that would get a message with this routing key. `queueName` is a name on the broker. */
+  routeFor(queueName: string, routingKey: string): HandlerRoute | undefined {
+    return this.withHandlers()
+      .find(({ queue }) => queue.name === queueName)
+      ?.router.match(routingKey);
   }
 
   /** Validates a handler and registers it for `start`. Throws `INVALID_CONFIG`. */

@@ -158,7 +158,7 @@ function mediaTypeOf(contentType: string): string {
   return contentType.replace(/;.*/s, '').trim().toLowerCase();
 }
 
-function charsetOf(contentType: string): string | undefined {
+export function charsetOf(contentType: string): string | undefined {
   return contentType.includes(';') ? /;\s*charset\s*=\s*"?([^";\s]+)/i.exec(contentType)?.[1] : undefined;
 }
 

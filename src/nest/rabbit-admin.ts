@@ -1,5 +1,5 @@
 import { type AsyncApiInfo, buildAsyncApiDocument } from '../admin/asyncapi.js';
-import type { DeadLetters } from '../admin/dead-letters/parking-queue.js';
+import type { DeadLetterTriage, OverviewOptions, QueueOverview } from '../admin/dead-letters/triage.js';
 import type { TopologyConfig } from '../config/rabbit-config.js';
 import type { Runtime } from '../runtime/runtime.js';
 import type { QueueCounts } from '../transport/transport.js';
@@ -43,13 +43,18 @@ export class RabbitAdmin {
     return this.#runtime.ensureOpening().admin.purge(queue);
   }
 
+  /** Counts the ready and the parked messages of each configured queue, most parked first. It reads no message. */
+  overview(options?: OverviewOptions): Promise<QueueOverview[]> {
+    return this.#runtime.ensureOpening().admin.overview(options);
+  }
+
   /**
-   * Gives access to this queue's parked (failed) messages, to list, replay or discard them. Those calls fail with
-   * `REFUSED` if the parking queue does not exist.
+   * Gives access to this queue's parked (failed) messages, to group, list, edit, replay or discard them. `list`,
+   * `replay` and `discard` fail with `REFUSED` if the parking queue does not exist.
    *
    * @throws `INVALID_CONFIG` for a `perInstance` queue, which has no parking queue.
    */
-  deadLetters(queue: string): DeadLetters {
+  deadLetters(queue: string): DeadLetterTriage {
     return this.#runtime.ensureOpening().admin.deadLetters(queue);
   }
 }

@@ -112,9 +112,12 @@ export class Runtime {
     this.transactions = new Transactions(this.publisherDependencies, transport, counter, report);
     this.responder = new RpcResponder(this.consumerDependencies, options.translateError);
     this.consumers = new ConsumerRegistry(this.consumerDependencies);
-    this.admin = new Admin(transport, plan, report);
     this.control = new ControlClient(transport, plan);
     this.controlListener = settings.control ? this.createControlListener() : undefined;
+    this.admin = new Admin(transport, plan, report, {
+      codecs,
+      handlerFor: (queue, routingKey) => this.consumers.routeFor(queue, routingKey),
+    });
   }
 
   get plan(): Plan {

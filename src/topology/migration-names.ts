@@ -1,6 +1,7 @@
 import { createHash } from 'node:crypto';
 
 const MIGRATION_INFIX = '.warren-migrate.';
+const READ_LOCK_SUFFIX = '.warren-lock';
 
 /** Longer queue names are hashed, to leave room for the suffix and the vhost that a quorum queue adds internally. */
 const MAX_BASE_BYTES = 160;
@@ -19,9 +20,7 @@ export interface MigrationNames {
 }
 
 export function migrationNames(queue: string): MigrationNames {
-  const hash = (): string => createHash('sha256').update(queue).digest('hex').slice(0, 32);
-  const base =
-    Buffer.byteLength(queue) <= MAX_BASE_BYTES ? queue : Array.from(queue).slice(0, 30).join('') + hash();
+  const base = shortened(queue);
   const name = (part: keyof MigrationNames): string => base + MIGRATION_INFIX + part;
   return {
     held: name('held'),
@@ -30,6 +29,22 @@ export function migrationNames(queue: string): MigrationNames {
     out: name('out'),
     back: name('back'),
   };
+}
+
+/** The exclusive queue that a reader of this parking queue holds as a lock. */
+export function readLockName(queue: string): string {
+  return shortened(queue) + READ_LOCK_SUFFIX;
+}
+
+export function isReadLockName(name: string): boolean {
+  return name.endsWith(READ_LOCK_SUFFIX);
+}
+
+function shortened(queue: string): string {
+  if (Buffer.byteLength(queue) <= MAX_BASE_BYTES) return queue;
+  return (
+    Array.from(queue).slice(0, 30).join('') + createHash('sha256').update(queue).digest('hex').slice(0, 32)
+  );
 }
 
 export function isMigrationName(name: string): boolean {

@@ -18,7 +18,7 @@ export const TRUNCATED_VALUE = '(another value)';
 /** Runs a broker call with a timeout. `operation` describes the call in the timeout error. */
 export type WithTimeout = <T>(operation: string, work: (signal: AbortSignal) => Promise<T>) => Promise<T>;
 
-/** The broker operations that the CLI needs in addition to `Transport`. A running app uses none of them. */
+/** The broker operations that the CLI needs. A running app uses them only to lock a parking queue. */
 export interface Maintenance {
   exists(target: Target): Promise<boolean>;
 

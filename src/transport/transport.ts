@@ -4,6 +4,7 @@ import type { LazyTopology, Topology } from '../topology/declaration.js';
 import type { Clock } from '../util/clock.js';
 import type { RabbitError } from '../util/errors.js';
 import type { ConnectionEvent, ConnectionStatus } from './connection-status.js';
+import type { Maintenance, WithTimeout } from './maintenance.js';
 
 /**
  * The broker operations that the module uses. Calls reject with a `RabbitError`, or with the reason of the caller's
@@ -47,6 +48,8 @@ export interface Transport {
 
   /** Resolves to the number of messages removed. */
   purge(queue: string, signal: AbortSignal): Promise<number>;
+
+  maintenance(withTimeout: WithTimeout): Maintenance;
 }
 
 export type BufferLimits = Pick<PublishSettings, 'maxPending' | 'maxPendingBytes'>;

@@ -1,55 +1,60 @@
+import { Codecs, JSON_TYPE } from '../../message/codecs.js';
 import { quote } from '../../message/message.js';
-import { copyForQueue } from '../../message/message-copy.js';
 import { migrationNames } from '../../topology/migration-names.js';
 import type { Plan } from '../../topology/plan.js';
-import { republishToQueue } from '../../topology/republish-to-queue.js';
-import type { Delivery } from '../../transport/transport.js';
-import { ignore } from '../../util/async.js';
 import { errorMessage, RabbitError } from '../../util/errors.js';
-import type { AdminClient, ProgressCallback } from '../admin-client.js';
+import type { AdminClient } from '../admin-client.js';
 import { resolveQueueName } from '../queue-name.js';
 import { readIdOf } from '../readers/exact-copy.js';
-import { InPlaceReader } from '../readers/in-place-reader.js';
-import { openReader, type ReaderOptions } from './choose-reader.js';
-import { type DeadLetter, deadLetterRoutingKey, parseDeadLetter } from './dead-letter.js';
-import { ReplayLimiter } from './replay-limiter.js';
-import { createDeadLetterFilter, type DeadLetterSelection } from './selection.js';
+import type { ReaderOptions } from './choose-reader.js';
+import { type Collector, detailCollector, listCollector, pageCollector } from './collectors.js';
+import type { DeadLetter } from './dead-letter.js';
+import { applyEdit, checkEdit, type KnownHandler } from './edited-message.js';
+import { GroupCounter } from './failure-groups.js';
+import { fingerprintOf } from './fingerprint.js';
+import type { BodyFormat } from './parked-message.js';
+import { Replayer } from './replayer.js';
+import { Scan, type ScanRequest, type SelectedMessage } from './scan.js';
+import { checkSelection, createDeadLetterFilter, type DeadLetterSelection, isCount } from './selection.js';
+import type {
+  Coverage,
+  DeadLetterTriage,
+  EditResult,
+  FailureGroups,
+  MessageEdit,
+  PageOptions,
+  ParkedMessageDetail,
+  ParkedPage,
+  ReadOptions,
+  RunOptions,
+  RunResult,
+  TriageOptions,
+  TriageProgress,
+} from './triage.js';
 
-/**
- * The failed messages of one queue: those that the app parked, and those that RabbitMQ dead-lettered to the same
- * parking queue. Each call covers the messages present when it starts, and keeps the unselected ones in order. A quorum
- * queue is read by republishing its messages, so that no delivery limit drops them. If publishing is not permitted or
- * is blocked by a resource alarm, the messages are requeued instead and a `broker.warning` is emitted.
- */
-export interface DeadLetters {
-  /** Lists the selected messages, oldest first. Their bodies are held in memory, so set `limit` for a long queue. */
-  list(selection?: DeadLetterSelection): Promise<DeadLetter[]>;
-  /**
-   * Sends the selected messages back to the queue in which they failed, and to no other, with their attempts reset.
-   * Each is removed from the parking queue only after its copy is confirmed. Resolves to the number replayed.
-   */
-  replay(selection?: DeadLetterSelection): Promise<number>;
-  /** Permanently deletes the selected messages. Resolves to the number deleted. */
-  discard(selection?: DeadLetterSelection): Promise<number>;
-}
+const DEFAULT_PAGE_SIZE = 50;
+const PARTIAL_INTERVAL = 250;
+const MAX_READ_ATTEMPTS = 4;
+const MAX_NAMED_MATCHES = 10;
 
 export interface ParkingQueueOptions extends ReaderOptions {
-  /** Aborts the running operation, which rejects after the parking queue's order has been restored. */
-  readonly signal?: AbortSignal;
-  readonly onProgress?: ProgressCallback;
+  /** The app's codecs. Default: the built-in ones. */
+  readonly codecs?: Codecs;
+  /** Finds this process's handler for a routing key of the queue. */
+  readonly handlerFor?: (routingKey: string) => KnownHandler | undefined;
 }
 
-interface SelectedMessage {
-  readonly letter: DeadLetter;
-  readonly delivery: Delivery;
-  readonly content: Buffer;
+interface ChangeOptions extends RunOptions, Pick<ScanRequest, 'mayBeMissing'> {
+  /** Selects only messages that an earlier call has read, and so spares newly parked ones. */
+  readonly onlyRead?: boolean;
 }
 
-export class ParkingQueue implements DeadLetters {
+export class ParkingQueue implements DeadLetterTriage {
   readonly name: string;
   /** The broker-side name of the queue whose failed messages are parked in this one. */
   readonly sourceQueue: string;
   private readonly isShared: boolean;
+  private readonly format: BodyFormat;
 
   constructor(
     private readonly client: AdminClient,
@@ -64,100 +69,213 @@ export class ParkingQueue implements DeadLetters {
     this.isShared = others.some(({ parkIn }) => parkIn === this.name);
     const problem = whyUnreadable(plan, source, this.name);
     if (problem) throw new RabbitError('INVALID_CONFIG', problem);
+    const maxBytes = plan.settings.limits.messageBytes;
+    const assumedType = plan.routing.queues.get(source)?.consume.contentType ?? JSON_TYPE;
+    this.format = { codecs: options.codecs ?? new Codecs({}, maxBytes), assumedType, maxBytes };
   }
 
   async list(selection: DeadLetterSelection = {}): Promise<DeadLetter[]> {
-    const deadLetters: DeadLetter[] = [];
-    await this.forEach(selection, (letter) => deadLetters.push(letter));
-    return deadLetters;
-  }
-
-  /** Like `list`, but visits the messages one by one without keeping them in memory. Resolves to the number visited. */
-  forEach(selection: DeadLetterSelection, visit: (letter: DeadLetter) => void): Promise<number> {
-    return this.scan(selection, (page) => page.forEach(({ letter }) => visit(letter)));
-  }
-
-  /** With `onlyRead`, deletes only messages that an earlier call has read, and so spares newly parked ones. */
-  discard(selection: DeadLetterSelection = {}, { onlyRead = false } = {}): Promise<number> {
-    return this.scan(selection, (page) => page.forEach(({ delivery }) => delivery.ack()), onlyRead);
+    return this.collect(selection, { mayBeMissing: false }, listCollector);
   }
 
   async replay(selection: DeadLetterSelection = {}): Promise<number> {
-    const limiter = new ReplayLimiter(this.client, this.plan.routing, this.sourceQueue);
-    let replayed = 0;
-    const resend = async ({ letter, delivery }: SelectedMessage): Promise<void> => {
-      await this.publishToSourceQueue(letter, delivery);
-      delivery.ack();
-      replayed++;
-    };
-    try {
-      return await this.scan(selection, async (page) => {
-        for (const batch of this.client.splitIntoBatches(page)) {
-          while (batch.length > 0) {
-            const fitting = batch.splice(0, await limiter.reserve(batch.map(({ letter }) => letter)));
-            const results = await Promise.allSettled(fitting.map(resend));
-            const failure = results.find((result) => result.status === 'rejected');
-            if (failure) throw failure.reason;
-          }
-        }
-      });
-    } catch (cause) {
-      if (!(cause instanceof RabbitError) || replayed === 0) throw cause;
-      const outcome = `Replayed ${replayed} before this error; the others are still parked.`;
-      throw new RabbitError(cause.code, `${errorMessage(cause)} ${outcome}`, { cause });
-    }
+    return countOrThrow('Replayed', await this.run('replay', selection, { mayBeMissing: false }));
   }
 
-  /** Sends a parked message back to its queue with its attempt count reset. Resolves when the broker confirms it. */
-  private async publishToSourceQueue(letter: DeadLetter, { encodedProperties }: Delivery): Promise<void> {
-    const queue = this.sourceQueue;
-    const deadLetterKey = deadLetterRoutingKey(letter, queue);
-    const original = { ...letter, encodedProperties, queue, deadLetterKey };
-    const { message, bytes } = copyForQueue(queue, original, original, {}, this.client.frameBytes);
-    await republishToQueue(this.plan, message, deadLetterKey, (route, onWrite) =>
-      this.client.publish({ ...route, bytes }, { onWrite }),
+  async discard(selection: DeadLetterSelection = {}): Promise<number> {
+    return countOrThrow('Discarded', await this.run('discard', selection, { mayBeMissing: false }));
+  }
+
+  /** Like `list`, but keeps no message in memory. Rejects with the signal's reason if it is stopped. */
+  async forEach(
+    selection: DeadLetterSelection,
+    visit: (letter: DeadLetter) => void,
+    options: TriageOptions = {},
+  ): Promise<Coverage & { readonly count: number }> {
+    const scan = this.newScan();
+    await scan.run({
+      ...this.requestFor(selection, options),
+      onPage: (page) => page.forEach(({ letter }) => visit(letter)),
+    });
+    return { ...scan.coverage, count: scan.selected };
+  }
+
+  groups(
+    selection: DeadLetterSelection = {},
+    options: ReadOptions<FailureGroups> = {},
+  ): Promise<FailureGroups> {
+    return this.collect(selection, options, () => new GroupCounter(this.sourceQueue));
+  }
+
+  async page(selection: DeadLetterSelection = {}, options: PageOptions = {}): Promise<ParkedPage> {
+    checkSelection(selection);
+    const { offset = 0 } = options;
+    checkCount('offset', offset);
+    const size = selection.limit ?? DEFAULT_PAGE_SIZE;
+    return this.collect({ ...selection, limit: offset + size + 1 }, options, () =>
+      pageCollector(this.sourceQueue, this.format, { offset, size }),
     );
   }
 
-  /** Passes the selected messages to `onPage`, one page at a time. Resolves to the number selected. */
-  private async scan(
+  async find(
     selection: DeadLetterSelection,
-    onPage: (page: readonly SelectedMessage[]) => void | Promise<void>,
-    onlyRead = false,
-  ): Promise<number> {
-    const isSelected = createDeadLetterFilter(selection);
-    const { limit = Infinity } = selection;
-    // Only read the messages that are there now. Otherwise a replay whose messages fail again would never end.
-    const { messages: total } = await this.client.inspect(this.name);
-    if (total === 0 || limit === 0) return 0;
-    const reader = await openReader(this.client, this.plan, { queue: this.name, total }, this.options);
-    let seen = 0;
-    let selected = 0;
+    options: ReadOptions<ParkedMessageDetail> = {},
+  ): Promise<ParkedMessageDetail | undefined> {
+    checkSelection(selection);
+    const onPartial = (detail: ParkedMessageDetail | undefined): void =>
+      detail && options.onPartial?.(detail);
+    const found = await this.collect({ ...selection, limit: 1 }, { ...options, onPartial }, () =>
+      detailCollector(this.sourceQueue, this.format),
+    );
+    if (!found && options.signal?.aborted) throw new RabbitError('ABORTED', 'The search was stopped.');
+    return found;
+  }
+
+  async run(
+    action: 'replay' | 'discard',
+    selection: DeadLetterSelection = {},
+    options: ChangeOptions = {},
+  ): Promise<RunResult> {
+    if (action !== 'replay' && action !== 'discard')
+      throw new RabbitError('INVALID_CONFIG', "The action must be 'replay' or 'discard'.");
+    const dryRun = isDryRun(options);
+    const request = this.requestFor(selection, options);
+    const scan = this.newScan();
+    const replayer = new Replayer(this.client, this.plan, this.sourceQueue, options.signal);
+    const replays = action === 'replay' && !dryRun;
+    const count = (): number => (replays ? replayer.replayed : scan.selected);
+    const onPage = async (page: readonly SelectedMessage[]): Promise<void> => {
+      if (replays) await replayer.replay(page);
+      else if (!dryRun) for (const { delivery } of page) delivery.ack();
+    };
+    const onProgress = (progress: TriageProgress): void =>
+      options.onProgress?.({ ...progress, selected: count() });
+    const result = (outcome: RunResult['outcome']): RunResult => {
+      const { read, total, complete } = scan.coverage;
+      return { outcome, count: count(), dryRun, read, total, complete: complete && outcome === 'finished' };
+    };
     try {
-      for (let hasMore = true; hasMore;) {
-        this.options.signal?.throwIfAborted();
-        const page = (await reader.nextPage(limit - selected)).slice(0, total - seen);
-        const found = (selected < limit ? page : [])
-          .filter((delivery) => !onlyRead || delivery.redelivered || readIdOf(delivery) !== undefined)
-          .map((delivery) => ({ delivery, letter: parseDeadLetter(delivery), content: delivery.content }))
-          .filter(({ letter }) => this.isFromSourceQueue(letter) && isSelected(letter))
-          .slice(0, limit - selected);
-        await onPage(found);
-        seen += page.length;
-        selected += found.length;
-        this.options.onProgress?.(seen, total);
-        const last = page.at(-1);
-        hasMore =
-          last !== undefined &&
-          seen < total &&
-          (selected < limit || (reader instanceof InPlaceReader && wasRequeuedToQuorumQueue(last)));
-      }
+      await scan.run({ ...request, onPage, onProgress });
+      return result('finished');
     } catch (error) {
-      await reader.close().catch(ignore);
-      throw error;
+      if (isStop(error, options)) return result('stopped');
+      return { ...result('failed'), error: error instanceof Error ? error : new Error(errorMessage(error)) };
     }
-    await reader.close();
-    return selected;
+  }
+
+  async editAndReplay(
+    selection: DeadLetterSelection,
+    edit: MessageEdit,
+    options: RunOptions = {},
+  ): Promise<EditResult> {
+    checkSelection(selection);
+    checkEdit(edit);
+    const dryRun = isDryRun(options);
+    let result: EditResult | undefined;
+    const onPage = async ([found]: readonly SelectedMessage[]): Promise<void> => {
+      if (!found) return;
+      const { messageId: originalId, routingKey } = found.letter;
+      const handler = this.options.handlerFor?.(routingKey);
+      const letter = await applyEdit(found.letter, edit, this.format, handler);
+      if (!dryRun)
+        await new Replayer(this.client, this.plan, this.sourceQueue, options.signal).replay([
+          { ...found, letter },
+        ]);
+      result = {
+        messageId: letter.messageId,
+        originalId,
+        routingKey,
+        schemaChecked: !!handler?.schema,
+        dryRun,
+      };
+    };
+    try {
+      const fingerprint = await this.findOnlyFingerprint(selection, options);
+      const one = { ...selection, fingerprint, limit: Math.min(fingerprint.length, selection.limit ?? 1) };
+      await this.newScan().run({ ...this.requestFor(one, options), onPage });
+    } catch (cause) {
+      if (result && !dryRun && !isStop(cause, options)) {
+        const text = `The edited message was sent as ${quote(result.messageId)}, but its original may still be parked.`;
+        throw new RabbitError('CONNECTION_FAILED', `${errorMessage(cause)} ${text}`, { cause });
+      }
+      if (!isStop(cause, options)) throw cause;
+      if (!result) throw new RabbitError('ABORTED', 'The edit was stopped. Nothing was sent.', { cause });
+    }
+    if (result) return result;
+    throw new RabbitError(
+      'REFUSED',
+      `No message in ${quote(this.name)} matches. Someone may have replayed or discarded it already.`,
+    );
+  }
+
+  /** Returns a list with the fingerprint that all selected messages have, or an empty list if none is selected. */
+  private async findOnlyFingerprint(
+    selection: DeadLetterSelection,
+    options: TriageOptions,
+  ): Promise<string[]> {
+    const given = [selection.fingerprint ?? []].flat();
+    if (given.length === 1) return given;
+    const found = new Set<string>();
+    const note = (letter: DeadLetter): unknown =>
+      found.size < MAX_NAMED_MATCHES && found.add(fingerprintOf(letter));
+    const { count } = await this.forEach(selection, note, options);
+    if (found.size <= 1) return [...found];
+    throw new RabbitError(
+      'REFUSED',
+      `${count} messages in ${quote(this.name)} match, and an edit needs one. Select it by its fingerprint: ${[...found].join(', ')}.`,
+    );
+  }
+
+  /** Reads the selected messages into a result. A stop resolves to the result so far. */
+  private async collect<Result>(
+    selection: DeadLetterSelection,
+    options: ReadOptions<Result> & Pick<ScanRequest, 'mayBeMissing'>,
+    createCollector: () => Collector<Result>,
+  ): Promise<Result> {
+    const { maxRead, onPartial } = options;
+    if (maxRead !== undefined) checkCount('maxRead', maxRead);
+    const request = { ...this.requestFor(selection, options), maxRead };
+    for (let attempt = 1; ; attempt++) {
+      const scan = this.newScan();
+      const collector = createCollector();
+      let reportedAt = -Infinity;
+      const onProgress = (progress: TriageProgress): void => {
+        const isDue = progress.selected > 0 && this.client.now() - reportedAt >= PARTIAL_INTERVAL;
+        if (onPartial && (isDue || progress.phase === 'restoring')) {
+          reportedAt = this.client.now();
+          onPartial(collector.result(scan.coverage));
+        }
+        options.onProgress?.(progress);
+      };
+      const onPage = (page: readonly SelectedMessage[]): void =>
+        page.forEach(({ letter }) => collector.add(letter));
+      await scan.run({ ...request, onPage, onProgress }).catch((error: unknown) => {
+        if (!isStop(error, options)) throw error;
+      });
+      if (!scan.mayHaveMissed || attempt === MAX_READ_ATTEMPTS) return collector.result(scan.coverage);
+    }
+  }
+
+  private newScan(): Scan {
+    return new Scan(this.client, this.plan, this.name, this.options);
+  }
+
+  private requestFor(selection: DeadLetterSelection, options: ChangeOptions): Omit<ScanRequest, 'onPage'> {
+    const matches = createDeadLetterFilter(selection, this.sourceQueue, this.format.maxBytes);
+    const { signal, onProgress, onlyRead, mayBeMissing } = options;
+    const isSelected = ({ letter, delivery }: SelectedMessage): boolean =>
+      (!onlyRead || delivery.redelivered || readIdOf(delivery) !== undefined) &&
+      this.isFromSourceQueue(letter) &&
+      matches(letter, delivery.encodedProperties);
+    // For a queue that is not configured, a missing parking queue more likely means a mistyped name.
+    const isConfigured = this.plan.routing.queues.has(this.sourceQueue);
+    return {
+      signal,
+      onProgress,
+      isSelected,
+      limit: selection.limit,
+      mayBeMissing: mayBeMissing ?? isConfigured,
+    };
   }
 
   /** A message with no source queue in its headers is included only if no other queue shares this parking queue. */
@@ -179,10 +297,23 @@ function whyUnreadable({ routing }: Plan, source: string, parking: string): stri
   return `Reading ${quote(parking)} could delete its messages. Remove its autoDelete or deliveryLimit.`;
 }
 
-/**
- * A quorum queue places requeued messages behind those that were requeued earlier. To keep their order, a reader must
- * continue until it has taken all previously requeued messages.
- */
-function wasRequeuedToQuorumQueue({ redelivered, properties: { headers } }: Delivery): boolean {
-  return redelivered && ('x-delivery-count' in headers || 'x-acquired-count' in headers);
+/** Returns the count of a run, or throws its error with what was done before it. `verb` is in the past tense. */
+export function countOrThrow(verb: string, { count, error }: Pick<RunResult, 'count' | 'error'>): number {
+  if (!error) return count;
+  if (!(error instanceof RabbitError) || count === 0) throw error;
+  const outcome = `${verb} ${count} before this error; the others are still parked.`;
+  throw new RabbitError(error.code, `${error.message} ${outcome}`, { cause: error });
+}
+
+function isStop(error: unknown, { signal }: TriageOptions): boolean {
+  return !!signal?.aborted && error === signal.reason;
+}
+
+function isDryRun({ dryRun = false }: RunOptions): boolean {
+  if (typeof dryRun === 'boolean') return dryRun;
+  throw new RabbitError('INVALID_CONFIG', 'dryRun must be true or false.');
+}
+
+function checkCount(name: string, value: number): void {
+  if (!isCount(value)) throw new RabbitError('INVALID_CONFIG', `${name} must be a whole number, 0 or more.`);
 }

@@ -31,10 +31,11 @@ export class ReplayLimiter {
   }
 
   /** Returns how many of the leading messages fit into the queue. If none does, waits for consumers, then throws. */
-  async reserve(wanted: readonly Message[]): Promise<number> {
+  async reserve(wanted: readonly Message[], signal?: AbortSignal): Promise<number> {
     const { client, queue, maxLength, maxBytes } = this;
     if (maxLength === Infinity && maxBytes === Infinity) return wanted.length;
     for (const startedAt = client.now(); ; await client.sleep(POLL_INTERVAL)) {
+      signal?.throwIfAborted();
       // The limit applies to each partition. Any of them may get the whole batch, so their sum is held to it.
       const { messages, consumers } = await inspectWhole(client, this.routing, queue);
       if (messages === 0) this.replayedBytes = 0;

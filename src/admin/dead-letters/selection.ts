@@ -1,39 +1,129 @@
 import { isPlainObject } from '../../message/header-table.js';
-import { quote } from '../../message/message.js';
+import { Header } from '../../message/headers.js';
+import { type EncodedProperties, quote } from '../../message/message.js';
 import { RabbitError } from '../../util/errors.js';
 import type { DeadLetter } from './dead-letter.js';
+import { groupOf, maskVariableParts } from './failure-groups.js';
+import { fingerprintOf } from './fingerprint.js';
+import { textOf } from './parked-message.js';
 
-/** Selects dead letters. A message must meet every condition. An empty selection matches all messages. */
+/**
+ * Selects dead letters. A message must meet every condition, and any one value of a list. An empty selection matches
+ * all messages. Except for `match` and `limit`, `undefined` is an error, so that it cannot select all by accident.
+ */
 export interface DeadLetterSelection {
-  /** Matches one `messageId`, or any in a list. `id: undefined` is an error, so it cannot select all by accident. */
+  /** Matches the whole `messageId`. */
   readonly id?: string | readonly string[];
+  /** Matches every `messageId` that starts with this text. */
+  readonly idPrefix?: string | readonly string[];
+  /** A message's `fingerprint`, which also tells apart messages that have no id or the same id. */
+  readonly fingerprint?: string | readonly string[];
+  /** The `id` of a group from `groups()`. */
+  readonly group?: string | readonly string[];
+  /** Why the message was parked, such as `exhausted` or `invalid`. */
+  readonly reason?: string | readonly string[];
+  /** Headers that the message must have. Values are compared as text. */
+  readonly headers?: Readonly<Record<string, string | number | boolean>>;
+  /** Text to find, in any case, in the decompressed body, the id, the key, the error or a header's value. */
+  readonly search?: string;
   /** Case-sensitive text to find in the reason, the error (with its causes and class), the routing key or the body. */
   readonly match?: string;
   /** The maximum number of messages to select, oldest first. Defaults to no limit. */
   readonly limit?: number;
 }
 
+export type DeadLetterFilter = (letter: DeadLetter, encoded?: EncodedProperties) => boolean;
+
+const LIST_KEYS = ['id', 'idPrefix', 'fingerprint', 'group', 'reason'] as const;
+const KEYS: readonly string[] = [...LIST_KEYS, 'headers', 'search', 'match', 'limit'];
+const MAX_HEADER_DEPTH = 8;
+
 /** Throws `INVALID_CONFIG` for a malformed selection, because ignoring a mistyped condition would select everything. */
-export function createDeadLetterFilter(selection: DeadLetterSelection): (letter: DeadLetter) => boolean {
+export function checkSelection(selection: DeadLetterSelection): void {
   const problem = findSelectionProblem(selection);
   if (problem) throw new RabbitError('INVALID_CONFIG', `Invalid dead letter selection: ${problem}.`);
-  const { id, match } = selection;
-  const ids = id === undefined ? undefined : new Set<string | undefined>([id].flat());
+}
+
+/** `maxBytes` limits the size to which a body is decompressed for `search`. */
+export function createDeadLetterFilter(
+  selection: DeadLetterSelection,
+  queue: string,
+  maxBytes: number,
+): DeadLetterFilter {
+  checkSelection(selection);
+  const [ids, idPrefixes, fingerprints, groups, reasons] = LIST_KEYS.map((key) =>
+    selection[key] === undefined ? undefined : new Set([selection[key]].flat()),
+  );
+  const { match } = selection;
+  const search = selection.search?.toLowerCase();
+  const headers = Object.entries(selection.headers ?? {});
   // The stack trace is not searched, because its frames contain words such as "timeout" that would match by accident.
-  return ({ messageId, reason, error, errorType, routingKey, content }) =>
-    (ids?.has(messageId) ?? true) &&
-    (match === undefined ||
-      [reason, error, errorType, routingKey, content].some((part) => part?.includes(match)));
+  return (letter, encoded): boolean => {
+    const { messageId = '', reason = '', error, errorType, routingKey, content } = letter;
+    return (
+      (!ids || ids.has(messageId)) &&
+      (!idPrefixes || [...idPrefixes].some((prefix) => messageId.startsWith(prefix))) &&
+      (!reasons || reasons.has(reason) || reasons.has(maskVariableParts(reason))) &&
+      headers.every(([name, value]) => headerAsText(letter, name, encoded) === String(value)) &&
+      (!groups || groups.has(groupOf(letter, queue).id)) &&
+      (match === undefined ||
+        [reason, error, errorType, routingKey, content].some((part) => part?.includes(match))) &&
+      (search === undefined || isFoundIn(letter, search, maxBytes)) &&
+      (!fingerprints || fingerprints.has(fingerprintOf(letter)))
+    );
+  };
+}
+
+export function isCount(value: unknown): boolean {
+  return typeof value === 'number' && Number.isSafeInteger(value) && value >= 0;
+}
+
+function headerAsText(
+  { properties }: DeadLetter,
+  name: string,
+  encoded?: EncodedProperties,
+): string | undefined {
+  const value = properties.headers[name];
+  // Decoding rounds a 64-bit number, which would make two neighbouring ids equal.
+  const isRounded = Number.isInteger(value) && !Number.isSafeInteger(value);
+  return scalarAsText((isRounded ? encoded?.bigIntHeader(name) : undefined) ?? value);
+}
+
+function scalarAsText(value: unknown): string | undefined {
+  const isScalar = ['string', 'number', 'boolean', 'bigint'].includes(typeof value) || Buffer.isBuffer(value);
+  return isScalar ? String(value) : undefined;
+}
+
+function isFoundIn(letter: DeadLetter, lowerCaseText: string, maxBytes: number): boolean {
+  const contains = (value: unknown, depth = 0): boolean => {
+    const text = scalarAsText(value);
+    if (text !== undefined) return text.toLowerCase().includes(lowerCaseText);
+    if (typeof value !== 'object' || value === null || depth === MAX_HEADER_DEPTH) return false;
+    return Object.values(value).some((inner) => contains(inner, depth + 1));
+  };
+  const { [Header.exceptionStack]: _, ...headers } = letter.properties.headers;
+  return (
+    contains([letter.messageId, letter.properties.correlationId, letter.routingKey, headers]) ||
+    contains(textOf(letter, maxBytes) ?? letter.content)
+  );
 }
 
 function findSelectionProblem(selection: unknown): string | undefined {
-  if (!isPlainObject(selection)) return 'expected an object with id, match or limit';
-  const { id, match, limit, ...others } = selection;
-  const [unknownKey] = Object.keys(others);
+  if (!isPlainObject(selection)) return `expected an object with any of ${KEYS.join(', ')}`;
+  const { headers, search, match, limit } = selection;
   const isText = (value: unknown): boolean => typeof value === 'string' && value !== '';
-  if (unknownKey !== undefined) return `${quote(unknownKey)} is not an option; use id, match or limit`;
-  if ('id' in selection && ![id].flat().every(isText)) return 'each id must be a non-empty string';
+  const unknownKey = Object.keys(selection).find((key) => !KEYS.includes(key));
+  if (unknownKey !== undefined) return `${quote(unknownKey)} is not an option; use ${KEYS.join(', ')}`;
+  const badList = LIST_KEYS.find((key) => key in selection && ![selection[key]].flat().every(isText));
+  if (badList) return `each ${badList} must be a non-empty string`;
+  if ('headers' in selection && !areHeaderConditions(headers))
+    return 'headers must name at least one header, each with a string, a number or a boolean';
+  if ('search' in selection && !isText(search)) return 'search must be a non-empty string';
   if (match !== undefined && !isText(match)) return 'match must be a non-empty string';
-  const isCount = typeof limit === 'number' && Number.isSafeInteger(limit) && limit >= 0;
-  return limit === undefined || isCount ? undefined : 'limit must be a whole number, 0 or more';
+  return limit === undefined || isCount(limit) ? undefined : 'limit must be a whole number, 0 or more';
+}
+
+function areHeaderConditions(headers: unknown): boolean {
+  const values = isPlainObject(headers) ? Object.values(headers) : [];
+  return values.length > 0 && values.every((value) => scalarAsText(value) !== undefined);
 }

@@ -1,7 +1,7 @@
 import type { BindingDeclaration, Target, Topology } from '../../topology/declaration.js';
 import { controlNames } from '../../topology/control-topology.js';
 import { isLadderExchange } from '../../topology/delay-ladder.js';
-import { isMigrationName, migrationNames } from '../../topology/migration-names.js';
+import { isMigrationName, isReadLockName, migrationNames } from '../../topology/migration-names.js';
 import type { Plan } from '../../topology/plan.js';
 import type { Difference } from '../../transport/maintenance.js';
 import { RabbitError } from '../../util/errors.js';
@@ -111,7 +111,7 @@ export function isBuiltInName(name: string): boolean {
 }
 
 export function isInternalName(name: string): boolean {
-  return isLadderExchange(name) || isMigrationName(name) || isCanaryName(name);
+  return isLadderExchange(name) || isMigrationName(name) || isReadLockName(name) || isCanaryName(name);
 }
 
 function hasSettings(object: ExchangeOrQueue | Target): object is ExchangeOrQueue {

@@ -3,8 +3,9 @@ import type { Delivery, Subscription } from '../../transport/transport.js';
 import { ignore } from '../../util/async.js';
 import { RabbitError } from '../../util/errors.js';
 import type { AdminClient } from '../admin-client.js';
+import { PrefetchSize } from './prefetch-size.js';
 
-const MIN_PREFETCH = 256;
+const USUAL_PREFETCH = 256;
 const MAX_PREFETCH = 65_535;
 
 /** When no message has been delivered for this many milliseconds, the reader asks RabbitMQ if the queue is empty. */
@@ -33,6 +34,9 @@ export class InPlaceReader implements QueueReader {
   private currentPage: Delivery[] = [];
   private wake: AbortController | undefined;
   private isConsuming = false;
+  private isClosing = false;
+  private readonly size = new PrefetchSize(USUAL_PREFETCH);
+  private prefetch = 0;
   private freePrefetch = 0;
   private failure: RabbitError | undefined;
 
@@ -43,6 +47,7 @@ export class InPlaceReader implements QueueReader {
 
   async nextPage(): Promise<readonly Delivery[]> {
     this.countUnacked(this.currentPage);
+    this.size.record(this.currentPage);
     this.currentPage = [];
     await this.waitForDeliveries();
     [this.currentPage, this.received] = [this.received, []];
@@ -51,8 +56,9 @@ export class InPlaceReader implements QueueReader {
 
   /** Requeues all unacked messages. Never rejects. */
   async close(): Promise<void> {
+    this.isClosing = true;
+    this.countUnacked([...this.currentPage.splice(0), ...this.received.splice(0)]);
     await this.cancel();
-    this.countUnacked([...this.currentPage, ...this.received]);
     let expected = this.failure || this.unackedCount === 0 ? undefined : await this.readyCount();
     // A quorum queue requeues asynchronously. To keep the order, wait for each consumer's messages before the next.
     for (const { subscription, unacked } of this.consumers) {
@@ -75,8 +81,8 @@ export class InPlaceReader implements QueueReader {
 
   private async waitForDeliveries(): Promise<void> {
     const startedAt = this.client.now();
+    if (this.needsNewConsumer()) await this.cancel();
     while (this.received.length === 0 && !this.failure) {
-      if (this.freePrefetch < MIN_PREFETCH / 2) await this.cancel();
       if (!this.isConsuming) await this.subscribe();
       if (this.received.length === 0)
         await this.client.sleep(IDLE_PERIOD, (this.wake = new AbortController()).signal);
@@ -90,10 +96,22 @@ export class InPlaceReader implements QueueReader {
     if (this.failure) throw this.failure;
   }
 
+  /** The prefetch grows with the number of unacked messages, so millions of messages need only tens of channels. */
+  private get wantedPrefetch(): number {
+    return Math.min(Math.max(this.size.count, Math.floor(this.unackedCount / 16)), MAX_PREFETCH);
+  }
+
+  /** Whether the consumer is nearly full, or its prefetch is far from what the size of the messages calls for. */
+  private needsNewConsumer(): boolean {
+    const ratio = this.wantedPrefetch / this.prefetch;
+    return this.freePrefetch < Math.min(this.prefetch, USUAL_PREFETCH) / 2 || ratio >= 2 || ratio <= 1 / 4;
+  }
+
   private async subscribe(): Promise<void> {
-    // The prefetch grows with the number of unacked messages, so millions of messages need only tens of channels.
-    this.freePrefetch = Math.min(Math.max(MIN_PREFETCH, Math.floor(this.unackedCount / 16)), MAX_PREFETCH);
+    if (this.consumers.at(-1)?.unacked === 0) await this.consumers.pop()!.subscription.close();
+    this.freePrefetch = this.prefetch = this.wantedPrefetch;
     const onDelivery = (delivery: Delivery): void => {
+      if (this.isClosing) return this.countUnacked([delivery]);
       this.received.push(delivery);
       this.wake?.abort();
     };
@@ -102,6 +120,7 @@ export class InPlaceReader implements QueueReader {
     this.consumers.push({ subscription, unacked: 0 });
     this.isConsuming = true;
     void subscription.lost.then((reason) => {
+      if (!this.consumers.some((each) => each.subscription === subscription)) return;
       this.failure = new RabbitError('CONNECTION_FAILED', `Reading queue ${quote(queue)} failed: ${reason}.`);
       this.wake?.abort();
     });

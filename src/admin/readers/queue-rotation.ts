@@ -5,6 +5,7 @@ import { errorMessage, RabbitError } from '../../util/errors.js';
 import type { AdminClient } from '../admin-client.js';
 import type { QueueRoute } from '../queue-route.js';
 import { copyForTail, readIdOf, restoreOriginal } from './exact-copy.js';
+import { PrefetchSize } from './prefetch-size.js';
 
 /** At most two pages are unacked at a time, and killing the reader duplicates at most one page of messages. */
 const PAGE_SIZE = 128;
@@ -29,6 +30,7 @@ export class QueueRotation {
   private readonly id = randomUUID();
   private readonly queue: string;
   private readonly closing: Promise<void>[] = [];
+  private readonly pageSize = new PrefetchSize(PAGE_SIZE);
   private pages: Page[];
   private hasCopied = false;
   private wasRefused = false;
@@ -48,8 +50,9 @@ export class QueueRotation {
   async nextPage(wanted: number = PAGE_SIZE): Promise<readonly Delivery[]> {
     const earlier = [...this.pages];
     // If the caller has acked every message so far, take only as many as it wants: the rest need no rotation.
-    const size = Math.min(this.remaining, PAGE_SIZE, this.keepsAnyMessage() ? PAGE_SIZE : wanted);
+    const size = Math.min(this.remaining, this.pageSize.count, this.keepsAnyMessage() ? PAGE_SIZE : wanted);
     const deliveries = await this.consumePage(size);
+    this.pageSize.record(deliveries);
     // Republish only after taking the next page, so that a queue at its length limit has room for the copies.
     await this.replaceWithCopies(earlier);
     // If another client also consumes from the queue, this rotation can receive its own copies. Skip them.

@@ -1,88 +1,184 @@
-import { isUtf8 } from 'node:buffer';
-import { InvalidArgumentError, Option } from 'commander';
-import ms from 'ms';
-import type { ProgressCallback } from '../../admin/admin-client.js';
-import type { ReaderOptions } from '../../admin/dead-letters/choose-reader.js';
-import type { DeadLetter } from '../../admin/dead-letters/dead-letter.js';
-import { ParkingQueue } from '../../admin/dead-letters/parking-queue.js';
-import type { DeadLetterSelection } from '../../admin/dead-letters/selection.js';
-import { PolicyMatcher } from '../../admin/policy-matcher.js';
+import { Option } from 'commander';
+import { readOverview } from '../../admin/dead-letters/overview.js';
+import { countOrThrow } from '../../admin/dead-letters/parking-queue.js';
+import type { FailureGroups, RunResult } from '../../admin/dead-letters/triage.js';
 import { quote } from '../../message/message.js';
-import type { Plan } from '../../topology/plan.js';
-import { errorMessage, RabbitError } from '../../util/errors.js';
+import { ignore } from '../../util/async.js';
+import { RabbitError } from '../../util/errors.js';
 import { type CommandGroup, ExitCode, type WarrenCommand } from '../command.js';
 import type { CommandContext } from '../command-context.js';
 import { withBroker } from '../connection.js';
+import { readBodyFile, writeBodyFile } from '../dlq/body-file.js';
+import { dryRunOption, type SelectionOptions, selectionOptions } from '../dlq/options.js';
+import {
+  describeMessages,
+  printDeadLetter,
+  printDetail,
+  printGroups,
+  printOverview,
+  toJson,
+  warnIfPartial,
+} from '../dlq/output.js';
+import { type OpenParkingQueue, withParkingQueue } from '../dlq/with-parking-queue.js';
 import { pluralize } from '../format.js';
-import { managementUrlOption, yesOption } from '../options.js';
-import { onStopSignal } from '../stop-signals.js';
+import { yesOption } from '../options.js';
 import { styled, type Terminal } from '../terminal.js';
 
-const PREVIEW_BYTES = 160;
+/** `list` remembers this many ids, to show the fingerprint of a message that repeats one. */
+const MAX_REMEMBERED_IDS = 50_000;
 
-interface Options extends DeadLetterSelection {
-  readonly inPlace?: boolean;
+interface ReplayOptions extends SelectionOptions {
+  readonly dryRun?: boolean;
+  readonly body?: string;
+  readonly contentType?: string;
 }
 
-const list: WarrenCommand<Options & { stack?: boolean }> = {
+const overview: WarrenCommand = {
+  usage: 'overview',
+  summary: 'count the parked messages of every queue; this is the default',
+  isDefault: true,
+  examples: ['warren dlq', 'warren dlq --json'],
+
+  async run(context): Promise<ExitCode> {
+    const plan = context.loadPlan();
+    const rows = await withBroker(plan, ({ client }) => readOverview(client, plan));
+    printOverview(rows, context.terminal);
+    context.terminal.json(rows);
+    return ExitCode.ok;
+  },
+};
+
+const groups: WarrenCommand<SelectionOptions> = {
+  usage: 'groups <queue>',
+  summary: "group a queue's parked messages by reason and error",
+  options: selectionOptions(),
+  examples: ['warren dlq groups orders', 'warren dlq groups orders --header tenant=acme --json'],
+
+  run: (context) =>
+    withParkingQueue(context, 'looks', async (open) => {
+      const { terminal } = context;
+      const { count, result } = await showGroups(open, terminal);
+      terminal.line(
+        `${describeMessages(count, open.parking)}, in ${pluralize(result.groups.length, 'group')}.`,
+      );
+      terminal.json(result.groups);
+      return ExitCode.ok;
+    }),
+};
+
+const list: WarrenCommand<SelectionOptions & { stack?: boolean }> = {
   usage: 'list <queue>',
   summary: "list a queue's parked messages, oldest first, without removing them",
-  options: [...commonOptions(), new Option('--stack', "show each error's stack trace")],
+  options: [...selectionOptions(), new Option('--stack', "show each error's stack trace")],
   examples: ['warren dlq list orders', 'warren dlq list orders --match ECONNREFUSED --limit 10 --json'],
 
   run: (context) =>
-    withParkingQueue(context, async (open, selection) => {
+    withParkingQueue(context, 'looks', async ({ parking, selection, read }) => {
       const { terminal, options } = context;
-      const parking = open();
+      const seenIds = new Set<string | undefined>([undefined, '']);
       const listed = await terminal.jsonArray((add) =>
-        parking.forEach(selection, (letter) => {
-          printDeadLetter(letter, terminal, options.stack);
-          add(() => toJson(letter));
-        }),
+        read(undefined, (reading) =>
+          parking.forEach(
+            selection,
+            (letter) => {
+              if (options.json) return add(() => toJson(letter));
+              printDeadLetter(letter, terminal, {
+                stack: options.stack,
+                fingerprint: seenIds.has(letter.messageId),
+              });
+              if (seenIds.size < MAX_REMEMBERED_IDS) seenIds.add(letter.messageId);
+            },
+            reading,
+          ),
+        ),
       );
-      terminal.line(`${describeMessages(listed, parking)}.`);
+      terminal.line(`${describeMessages(listed.count, parking)}.`);
+      warnIfPartial(listed, selection.limit, terminal);
       return ExitCode.ok;
     }),
 };
 
-const replay: WarrenCommand<Options> = {
-  usage: 'replay <queue>',
-  summary: 'send parked messages back to their queue, with their attempts reset',
-  options: commonOptions(),
-  examples: ['warren dlq replay orders', 'warren dlq replay orders --id 4f1c9a --id 77b0e2'],
+const show: WarrenCommand<SelectionOptions & { saveBody?: string }> = {
+  usage: 'show <queue>',
+  summary: 'show the oldest selected message, with its headers, stack trace and body',
+  options: [
+    ...selectionOptions(),
+    new Option('--save-body <file>', 'write the body to a new file, to edit it'),
+  ],
+  examples: [
+    'warren dlq show orders --id 4f1c9a',
+    'warren dlq show orders --id 4f1c9a --save-body order.json',
+  ],
 
   run: (context) =>
-    withParkingQueue(context, async (open, selection) => {
-      const { terminal } = context;
-      const replayed = await terminal.withProgress('Replaying', (onProgress) =>
-        open(onProgress).replay(selection),
-      );
-      terminal.line(`Replayed ${pluralize(replayed, 'message')} to ${quote(open().sourceQueue)}.`);
-      terminal.json({ replayed });
+    withParkingQueue(context, 'looks', async ({ parking, selection, read }) => {
+      const { terminal, options } = context;
+      const detail = await read('Reading', (reading) => parking.find(selection, reading));
+      if (!detail) throw new RabbitError('REFUSED', `No message in ${quote(parking.name)} matches.`);
+      if (options.saveBody !== undefined) writeBodyFile(options.saveBody, detail.text ?? detail.content);
+      printDetail(detail, terminal);
+      const { text: _, payload: __, preview: ___, ...letter } = detail;
+      if (options.json) terminal.json(toJson(letter));
       return ExitCode.ok;
     }),
 };
 
-const discard: WarrenCommand<Options & { yes?: boolean }> = {
+const replay: WarrenCommand<ReplayOptions> = {
+  usage: 'replay <queue>',
+  summary: 'send parked messages back to their queue, with their attempts reset',
+  options: [
+    ...selectionOptions(),
+    dryRunOption(),
+    new Option('--body <file>', 'replay one message with this body instead, under a new id'),
+    new Option('--content-type <type>', "the content type of --body; default: the original's"),
+  ],
+  examples: [
+    'warren dlq replay orders',
+    'warren dlq replay orders --group 5d0c7e21ab --dry-run',
+    'warren dlq replay orders --id 4f1c9a --body order.json',
+  ],
+
+  run(context): Promise<ExitCode> {
+    const { terminal, options } = context;
+    if (options.body !== undefined) return replayEdited(context, options.body);
+    if (options.contentType !== undefined)
+      throw new RabbitError('INVALID_CONFIG', '--content-type needs --body.');
+    return withParkingQueue(context, 'changes', async (open) => {
+      const { parking, selection, read } = open;
+      if (options.dryRun) return showDryRun('replay', open, terminal);
+      const result = await read('Replaying', (reading) => parking.run('replay', selection, reading));
+      const replayed = countOf('Replayed', result);
+      terminal.line(`Replayed ${pluralize(replayed, 'message')} to ${quote(parking.sourceQueue)}.`);
+      terminal.json({ replayed });
+      warnIfPartial(result, selection.limit, terminal);
+      return ExitCode.ok;
+    });
+  },
+};
+
+const discard: WarrenCommand<SelectionOptions & { yes?: boolean; dryRun?: boolean }> = {
   usage: 'discard <queue>',
   summary: 'permanently delete parked messages',
-  options: [...commonOptions(), yesOption()],
+  options: [...selectionOptions(), dryRunOption(), yesOption()],
   examples: ['warren dlq discard orders --id 4f1c9a', 'warren dlq discard orders --match "test order" --yes'],
 
   run: (context) =>
-    withParkingQueue(context, async (open, selection) => {
+    withParkingQueue(context, 'changes', async (open) => {
       const { terminal, options } = context;
-      const limit = await terminal.withProgress('Counting', (onProgress) =>
-        open(onProgress).forEach(selection, () => {}),
+      const { parking, selection, read } = open;
+      if (options.dryRun) return showDryRun('discard', open, terminal);
+      const { count: limit } = await read('Counting', (reading) =>
+        parking.forEach(selection, ignore, reading),
       );
       if (limit > 0) {
-        terminal.note(`This permanently deletes ${describeMessages(limit, open())}.`);
+        terminal.note(`This permanently deletes ${describeMessages(limit, parking)}.`);
         if (!options.yes) await terminal.confirm('Discard?', 'Cancelled. Nothing was discarded.');
       }
       // Delete only the messages that were counted, not those parked while the confirmation prompt was open.
-      const discarded = await terminal.withProgress('Discarding', (onProgress) =>
-        open(onProgress).discard({ ...selection, limit }, { onlyRead: true }),
+      const result = await read('Discarding', (reading) =>
+        parking.run('discard', { ...selection, limit }, { ...reading, onlyRead: true }),
       );
+      const discarded = countOf('Discarded', result);
       terminal.line(`Discarded ${pluralize(discarded, 'message')}.`);
       terminal.json({ discarded });
       return ExitCode.ok;
@@ -91,96 +187,69 @@ const discard: WarrenCommand<Options & { yes?: boolean }> = {
 
 export const dlq: CommandGroup = {
   usage: 'dlq',
-  summary: "list, replay or discard a queue's parked (dead-lettered) messages",
-  commands: [list, replay, discard],
+  summary: 'count, group, list, edit, replay or discard parked (dead-lettered) messages',
+  commands: [list, overview, groups, show, replay, discard],
 };
 
-function commonOptions(): Option[] {
-  return [
-    new Option('--id <messageId>', 'only this message; can be repeated').argParser(
-      (id, ids: string[] | undefined) => [...(ids ?? []), id],
-    ),
-    new Option('--match <text>', 'only messages whose reason, error, routing key or body contains this text'),
-    new Option('--limit <count>', 'at most this many messages, oldest first').argParser((text) => {
-      if (/^\d{1,15}$/.test(text)) return Number(text);
-      throw new InvalidArgumentError('Expected a whole number.');
-    }),
-    new Option(
-      '--in-place',
-      "requeue a quorum queue's messages instead of copying them; this counts toward its delivery limit",
-    ),
-    managementUrlOption('to check for a delivery limit before reading a quorum queue in place'),
-  ];
-}
-
-type OpenParkingQueue = (onProgress?: ProgressCallback) => ParkingQueue;
-
-async function withParkingQueue(
-  context: CommandContext<Options>,
-  work: (open: OpenParkingQueue, selection: DeadLetterSelection) => Promise<ExitCode>,
-): Promise<ExitCode> {
-  const plan = context.loadPlan({ fileOptional: true });
-  const { id, match, limit } = context.options;
-  const stop = new AbortController();
-  const options = { ...readerOptions(context, plan), signal: stop.signal };
-  return withBroker(plan, ({ client }) => {
-    // The first Ctrl-C or stop signal lets the reader restore the queue's order. A second one kills the process.
-    const stopListening = onStopSignal(() => {
-      stopListening();
-      context.terminal.note("Stopping after the queue's order has been restored.");
-      stop.abort(new RabbitError('ABORTED', 'Interrupted.'));
-    });
-    const open: OpenParkingQueue = (onProgress) =>
-      new ParkingQueue(client, plan, context.args[0]!, { ...options, onProgress });
-    return work(open, { ...(id && { id }), match, limit }).finally(stopListening);
+function replayEdited(context: CommandContext<ReplayOptions>, file: string): Promise<ExitCode> {
+  const { terminal, options } = context;
+  const { id = [], fingerprint = [], contentType, dryRun } = options;
+  if (id.length > 1 || fingerprint.length > 1 || id.length + fingerprint.length === 0)
+    throw new RabbitError(
+      'INVALID_CONFIG',
+      '--body replaces the body of one message. Name it with one --id or --fingerprint.',
+    );
+  const body = readBodyFile(file);
+  return withParkingQueue(context, 'changes', async ({ parking, selection, read }) => {
+    const result = await read('Reading', (reading) =>
+      parking.editAndReplay(selection, { body, contentType }, { ...reading, dryRun }),
+    );
+    terminal.line(
+      `${dryRun ? 'Would replay' : 'Replayed'} the edited message to ${quote(parking.sourceQueue)} ` +
+        `as ${quote(result.messageId)}, with key ${quote(result.routingKey)}.`,
+    );
+    terminal.line(
+      "This command does not know the handler's schema. A body that does not fit it is parked again.",
+    );
+    terminal.json({ ...(dryRun ? { replayed: 0, selected: 1 } : { replayed: 1 }), ...result });
+    return ExitCode.ok;
   });
 }
 
-function readerOptions(context: CommandContext<Options>, plan: Plan): ReaderOptions {
-  const warned = new Set<string>();
-  const warn = (reason: string): void => {
-    if (!warned.has(reason)) context.terminal.note(styled('yellow', 'warning: '), reason);
-    warned.add(reason);
-  };
-  // Only warn if the API fails: WARREN_MANAGEMENT_URL may be set for other commands, and this user may lack access.
-  const readPolicies = async (): Promise<PolicyMatcher | undefined> => {
-    try {
-      const api = context.managementApi(plan);
-      if (!api) return undefined;
-      const [policies, inventory] = await Promise.all([api.policies(), api.inventory()]);
-      return new PolicyMatcher(policies, inventory.policies);
-    } catch (error) {
-      warn(`Could not read the policies. ${errorMessage(error)}`);
-      return undefined;
-    }
-  };
-  let policies: Promise<PolicyMatcher | undefined> | undefined;
-  return { inPlace: context.options.inPlace, warn, policies: () => (policies ??= readPolicies()) };
+async function showGroups(
+  { parking, selection, signal, read }: OpenParkingQueue,
+  terminal: Terminal,
+): Promise<{ count: number; result: FailureGroups }> {
+  const result = await read('Reading', (reading) => parking.groups(selection, reading));
+  printGroups(result, terminal);
+  if (signal.aborted) {
+    throw new RabbitError(
+      'ABORTED',
+      `Interrupted after ${result.read} of ${pluralize(result.total, 'message')}.`,
+    );
+  }
+  warnIfPartial(result, selection.limit, terminal);
+  if (result.ungrouped > 0) {
+    const text = `There are too many groups to show. Not shown: ${pluralize(result.ungrouped, 'message')}.`;
+    terminal.note(styled('yellow', 'warning: '), text);
+  }
+  return { count: result.groups.reduce((sum, { count }) => sum + count, result.ungrouped), result };
 }
 
-function describeMessages(count: number, { sourceQueue, name }: ParkingQueue): string {
-  return `${pluralize(count, 'message')} from ${quote(sourceQueue)} in ${quote(name)}`;
+async function showDryRun(
+  action: 'replay' | 'discard',
+  open: OpenParkingQueue,
+  terminal: Terminal,
+): Promise<ExitCode> {
+  const { count, result } = await showGroups(open, terminal);
+  terminal.line(`Would ${action} ${describeMessages(count, open.parking)}. Nothing was changed.`);
+  terminal.json({ [`${action}ed`]: 0, dryRun: true, selected: count, groups: result.groups });
+  return ExitCode.ok;
 }
 
-function printDeadLetter(letter: DeadLetter, terminal: Terminal, withStack = false): void {
-  const { messageId, reason, attempts, failedAt, routingKey, error, errorType, stackTrace, content } = letter;
-  const facts = [
-    attempts === undefined ? [] : pluralize(attempts, 'attempt'),
-    failedAt ? `${ms(Math.max(Date.now() - failedAt.getTime(), 0))} ago` : [],
-    `key ${quote(routingKey)}`,
-  ].flat();
-  const cause = styled('yellow', reason ?? 'no reason given');
-  terminal.line(styled('bold', messageId ?? '(no id)'), '  ', cause, `, ${facts.join(', ')}`);
-  const prefix = errorType === undefined || errorType === 'Error' ? '' : `${errorType}: `;
-  const errorLines =
-    withStack && stackTrace ? stackTrace.split('\n') : error === undefined ? [] : [prefix + error];
-  for (const line of errorLines) terminal.line('  ', line);
-  const preview = content.toString('utf8', 0, PREVIEW_BYTES) + (content.length > PREVIEW_BYTES ? '...' : '');
-  const body = isUtf8(content) ? preview : `(${pluralize(content.length, 'byte')}, not text)`;
-  terminal.line('  ', styled('dim', body));
-}
-
-function toJson({ content, ...letter }: DeadLetter): object {
-  const bodyEncoding = isUtf8(content) ? 'utf8' : 'base64';
-  return { ...letter, body: content.toString(bodyEncoding), bodyEncoding };
+/** Throws for a run that was stopped or failed, with the number of messages that were done by then. */
+function countOf(verb: string, result: RunResult): number {
+  if (result.outcome !== 'stopped') return countOrThrow(verb, result);
+  const done = `${verb} ${pluralize(result.count, 'message')}`;
+  throw new RabbitError('ABORTED', `Interrupted. ${done}; the others are still parked.`);
 }

@@ -34,7 +34,7 @@ it('requeues messages in order, however late the queue handles a closed consumer
     inspect: async () => ({ messages: ready.length, consumers: 1 }),
     async consume({ prefetch, onDelivery }: { prefetch: number; onDelivery: (delivery: object) => void }) {
       const taken = ready.splice(0, prefetch);
-      taken.forEach(() => onDelivery({ held: true }));
+      taken.forEach(() => onDelivery({ held: true, content: Buffer.of() }));
       const close = async () => void setTimeout(() => ready.push(...taken), lags.shift());
       return { lost: new Promise(ignore), cancel: async () => {}, close };
     },

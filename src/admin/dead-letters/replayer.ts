@@ -1,0 +1,54 @@
+import { copyForQueue } from '../../message/message-copy.js';
+import type { Plan } from '../../topology/plan.js';
+import { republishToQueue } from '../../topology/republish-to-queue.js';
+import type { Delivery } from '../../transport/transport.js';
+import type { AdminClient } from '../admin-client.js';
+import { type DeadLetter, deadLetterRoutingKey } from './dead-letter.js';
+import { ReplayLimiter } from './replay-limiter.js';
+import type { SelectedMessage } from './scan.js';
+
+/** Sends parked messages back to their queue, and acks each only after the broker has confirmed its copy. */
+export class Replayer {
+  replayed = 0;
+  private readonly limiter: ReplayLimiter;
+
+  constructor(
+    private readonly client: AdminClient,
+    private readonly plan: Plan,
+    private readonly sourceQueue: string,
+    private readonly signal: AbortSignal | undefined,
+  ) {
+    this.limiter = new ReplayLimiter(client, plan.routing, sourceQueue);
+  }
+
+  async replay(page: readonly SelectedMessage[]): Promise<void> {
+    const sized = page.map((message) => ({ ...message, content: message.letter.content }));
+    for (const batch of this.client.splitIntoBatches(sized)) {
+      while (batch.length > 0) {
+        this.signal?.throwIfAborted();
+        const letters = batch.map(({ letter }) => letter);
+        const fitting = batch.splice(0, await this.limiter.reserve(letters, this.signal));
+        const results = await Promise.allSettled(fitting.map((message) => this.resend(message)));
+        const failure = results.find((result) => result.status === 'rejected');
+        if (failure) throw failure.reason;
+      }
+    }
+  }
+
+  private async resend({ letter, delivery }: SelectedMessage): Promise<void> {
+    await this.publishToSourceQueue(letter, delivery);
+    delivery.ack();
+    this.replayed++;
+  }
+
+  /** Sends a parked message back to its queue with its attempt count reset. Resolves when the broker confirms it. */
+  private async publishToSourceQueue(letter: DeadLetter, { encodedProperties }: Delivery): Promise<void> {
+    const queue = this.sourceQueue;
+    const deadLetterKey = deadLetterRoutingKey(letter, queue);
+    const original = { ...letter, encodedProperties, queue, deadLetterKey };
+    const { message, bytes } = copyForQueue(queue, original, original, {}, this.client.frameBytes);
+    await republishToQueue(this.plan, message, deadLetterKey, (route, onWrite) =>
+      this.client.publish({ ...route, bytes }, { onWrite }),
+    );
+  }
+}
