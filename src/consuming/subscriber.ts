@@ -5,10 +5,14 @@ import { errorMessage, RabbitError } from '../util/errors.js';
 import type { ConsumerDependencies } from './consumer-dependencies.js';
 import type { ConsumerRun } from './consumer-run.js';
 import type { ConsumerState } from './consumer-state.js';
+import { HandoverDetector } from './handover-detector.js';
 import type { StandbyDetector } from './standby-detector.js';
 
 /** A subscription that lasts this long resets the backoff between attempts to subscribe. */
 const STABLE_AFTER = 1000;
+
+const HANDED_OVER = 'its partition went to another instance';
+const HANDLER_POLL_INTERVAL = 50;
 
 /** A queue on the broker to consume: the configured queue itself, or one of its partitions. */
 export interface SubscriberSource {
@@ -57,6 +61,7 @@ export class Subscriber {
         return errorMessage(error);
       });
       if (stop.aborted) break;
+      if (reason === HANDED_OVER) continue;
       this.reason = reason;
       this.listener.onLost();
       if (clock.monotonic() - startedAt > STABLE_AFTER) failures = 1;
@@ -76,7 +81,8 @@ export class Subscriber {
     if (standbyDetector) await standbyDetector.beforeSubscribe(stop);
     // All partitions stop at the same moment, since one that started a message later would skip a cancelled one.
     const stopListening = partitions ? onAbort(stop, () => stopDeliveries.abort()) : ignore;
-    const subscription = await this.subscribe(stopDeliveries.signal).catch((error: unknown) => {
+    const handover = partitions ? this.detectHandover(stopDeliveries.signal) : undefined;
+    const subscription = await this.subscribe(stopDeliveries.signal, handover).catch((error: unknown) => {
       stopListening();
       this.cancelWaitingIfLast();
       throw error;
@@ -86,9 +92,17 @@ export class Subscriber {
     this.reason = undefined;
     if (!stop.aborted) this.listener.onSubscribed();
 
-    const reason = await unlessAborted(subscription.lost, stop).catch(() =>
-      this.shutDown(subscription, stopDeliveries),
-    );
+    const ended = handover
+      ? Promise.race([subscription.lost, handover.detected.then(() => HANDED_OVER)])
+      : subscription.lost;
+    const reason = await unlessAborted(ended, stop).catch(() => this.shutDown(subscription, stopDeliveries));
+    if (reason === HANDED_OVER) {
+      subscription.prepareToClose?.();
+      stopDeliveries.abort();
+      // A message that was waiting for its turn may just have started.
+      while (this.hasAttempts(stopDeliveries.signal) && !this.run.abandon.signal.aborted)
+        await sleep(this.deps.transport.clock, HANDLER_POLL_INTERVAL);
+    }
     stopListening();
     this.isSubscribed = false;
     this.listener.onUnsubscribed();
@@ -99,7 +113,7 @@ export class Subscriber {
     return reason;
   }
 
-  private subscribe(stopDeliveries: AbortSignal): Promise<Subscription> {
+  private subscribe(stopDeliveries: AbortSignal, handover?: HandoverDetector): Promise<Subscription> {
     const { transport } = this.deps;
     const { name, priority, standbyDetector } = this.source;
     const { queue, streamOffsets } = this.shared;
@@ -113,12 +127,27 @@ export class Subscriber {
         onDelivery: (delivery): void => {
           standbyDetector?.onDelivery();
           const finished = this.listener.onDelivery(delivery, stopDeliveries);
-          if (queue.partitions)
-            void finished.then(() => standbyDetector?.onFinished(!stopDeliveries.aborted));
+          if (!handover) return;
+          handover.onDelivery();
+          void finished.then(() => {
+            handover.onFinished();
+            standbyDetector?.onFinished(!stopDeliveries.aborted);
+          });
         },
       },
       this.run.stop.signal,
     );
+  }
+
+  private detectHandover(signal: AbortSignal): HandoverDetector {
+    // A handler that ignores its timeout is no longer an attempt, but its key must not start on another instance.
+    const isBusy = (): boolean => this.hasAttempts(signal) || this.shared.overdue.keyHolders.length > 0;
+    const subscription = { name: this.source.name, prefetch: this.listener.prefetch(), signal, isBusy };
+    return new HandoverDetector(subscription, this.deps.transport);
+  }
+
+  private hasAttempts(stopDeliveries: AbortSignal): boolean {
+    return this.shared.inFlight.attempts.all().some(({ incoming }) => incoming.stopSignal === stopDeliveries);
   }
 
   private async resetOffsetsIfStreamDeleted(stop: AbortSignal): Promise<void> {

@@ -1,3 +1,4 @@
+import { brokerQueuesOf } from '../topology/partition-names.js';
 import { parkingTypesOf, type Plan } from '../topology/plan.js';
 import { type DelayDependencies, exists } from './dependencies.js';
 import type { RenewableQueue } from './renew-quorum-queue.js';
@@ -8,7 +9,7 @@ export function appQueues({ queues, routing, settings }: Plan, type: 'classic' |
   const listed = all
     .filter((queue) => queue.type === type && (queue.declare || !settings.declare))
     .filter((queue) => queue.expires === undefined && !('x-expires' in queue.arguments))
-    .map(({ name }) => name);
+    .flatMap((queue) => (queue.partitions ? [queue.name, ...brokerQueuesOf(queue)] : queue.name));
   const parking = [...parkingTypesOf(all)]
     .filter(([name, parkingType]) => parkingType === type && !routing.queues.has(name))
     .map(([name]) => name);

@@ -6,6 +6,7 @@ import { republishToQueue } from '../topology/republish-to-queue.js';
 import { type DelayedRoute, DUE_HEADER } from '../topology/delay-ladder.js';
 import { waitTtlsInHeaders } from '../topology/delay-digits.js';
 import { deadLetterKeyOf, originalAddress } from '../topology/original-address.js';
+import { isPartitionObject, queueOfPartition } from '../topology/partition-names.js';
 import type { Plan } from '../topology/plan.js';
 import type { Delivery } from '../transport/transport.js';
 import type { DelayDependencies } from './dependencies.js';
@@ -54,7 +55,8 @@ export async function renewQuorumQueue(
   const subscription = await transport.consume({ queue: queue.name, prefetch: 1, onDelivery }, stopSignal);
   try {
     if (messages > 0) await sleep(transport.clock, DELIVERY_TIMEOUT, delivered.signal);
-    await subscription.cancel();
+    // A cancel would let an instance that has just subscribed to a partition start behind the message held here.
+    if (!isPartitionObject(queue.name)) await subscription.cancel();
     if (!first) return false;
     if (requeueCount(first) >= maxRequeues(deps.plan(), queue, first)) {
       await publishCopy(deps, queue, first);
@@ -76,7 +78,7 @@ function maxRequeues(plan: Plan, { name, role }: RenewableQueue, { properties }:
   if (role === 'parking') return MAX_REQUEUES;
   if (role === 'wait') return DUE_HEADER in properties.headers ? MAX_REQUEUES : MAX_REQUEUES_IF_LATE;
   // Renewals use at most half of a configured delivery limit, leaving the rest for the queue's consumers.
-  const limit = plan.routing.queues.get(name)?.deliveryLimit ?? -1;
+  const limit = plan.routing.queues.get(queueOfPartition(name))?.deliveryLimit ?? -1;
   return limit < 0 ? MAX_WORK_REQUEUES : Math.min(Math.floor(limit / 2), MAX_WORK_REQUEUES);
 }
 
@@ -92,7 +94,7 @@ async function publishCopy(
   if (queue.role === 'wait') return publish(routeRemainingDelay(deps, queue, delivery));
   if (queue.role === 'parking') return publish({ message: copyOfParkedMessage(queue, delivery), needs: [] });
 
-  const { name } = queue;
+  const name = queueOfPartition(queue.name);
   const { headers } = delivery.properties;
   const deadLetterKey = deadLetterKeyOf(delivery, headers, name);
   const source = { ...originalAddress(delivery, headers), queue: name, deadLetterKey };

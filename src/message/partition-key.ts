@@ -17,7 +17,7 @@ export const MAX_PARTITIONS = PARTITION_RADIX ** 2;
 export type PartitionKey = string | number | bigint;
 
 /** The headers for a partition key. Throws a `TypeError` if it is not a valid key. */
-export function partitionHeaders(partitionKey: unknown): MessageHeaders {
+export function partitionHeaders(partitionKey: unknown): Record<string, string> {
   const isNumber = typeof partitionKey === 'bigint' || Number.isFinite(partitionKey);
   const key = isNumber ? String(partitionKey) : partitionKey;
   if (!isShortString(key) || key === '')

@@ -58,6 +58,15 @@ export const GAUGES: readonly Gauge[] = [
       consumers.flatMap((each) => statePoints(ACTIVITIES, each.activity, ofConsumer(each))),
   },
   {
+    name: 'warren.consumer.partitions',
+    unit: '{partition}',
+    description: 'Partitions of which this instance holds a message, or finished one in the last 5 s.',
+    read: ({ consumers }) =>
+      consumers.flatMap((each): Point[] =>
+        each.partitions ? [[each.partitions.active.length, ofConsumer(each)]] : [],
+      ),
+  },
+  {
     name: 'warren.consumer.running',
     unit: '{call}',
     description: 'Handler calls in progress.',

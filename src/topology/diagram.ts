@@ -6,6 +6,7 @@ export interface Node extends Target {
   /** A generated id, so that an exchange or queue name is never parsed as Mermaid or DOT syntax. */
   readonly id: string;
   readonly type: string;
+  readonly partitions?: number;
 }
 
 export interface Edge {
@@ -28,7 +29,9 @@ export function buildDiagram(routing: RoutingGraph): Diagram {
       kind === 'exchange'
         ? (routing.typeOf(name) ?? 'default')
         : (routing.queues.get(name)?.type ?? 'parking');
-    if (!nodes.has(key)) nodes.set(key, { id: `n${nodes.size}`, kind, name, type });
+    const partitions = kind === 'queue' ? routing.queues.get(name)?.partitions : undefined;
+    if (!nodes.has(key))
+      nodes.set(key, { id: `n${nodes.size}`, kind, name, type, ...(partitions && { partitions }) });
     return nodes.get(key)!.id;
   };
   for (const name of routing.exchanges.keys()) idOf('exchange', name);

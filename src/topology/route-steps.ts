@@ -1,7 +1,8 @@
 import { quote } from '../message/message.js';
+import { PartitionHeader, partitionOf } from '../message/partition-key.js';
 import { describeBindingCondition, describeDeadLetterCauses } from './describe-routing.js';
 import type { RoutingGraph } from './routing-graph.js';
-import type { Hop } from './trace-route.js';
+import type { Hop, TracedMessage } from './trace-route.js';
 
 /** One line of a message's route. The tree is flattened, so that a deep route cannot overflow the stack. */
 export interface Step extends Pick<Hop, 'kind' | 'name' | 'routingKey'> {
@@ -12,7 +13,7 @@ export interface Step extends Pick<Hop, 'kind' | 'name' | 'routingKey'> {
   readonly note?: string;
 }
 
-export function flattenHops(routing: RoutingGraph, start: Hop): Step[] {
+export function flattenHops(routing: RoutingGraph, start: Hop, headers?: TracedMessage['headers']): Step[] {
   const steps: Step[] = [];
   const pending: { hop: Hop; from?: Step }[] = [{ hop: start }];
   for (let entry = pending.pop(); entry; entry = pending.pop()) {
@@ -24,7 +25,9 @@ export function flattenHops(routing: RoutingGraph, start: Hop): Step[] {
       routingKey: hop.routingKey,
       why: describeHop(routing, hop, from),
       deadLettered: hop.cause.by === 'dead-letter' || (from?.deadLettered ?? false),
-      note: noteForHop(routing, hop),
+      note:
+        [noteForPartition(routing, hop, headers), noteForHop(routing, hop)].filter(Boolean).join('; ') ||
+        undefined,
     };
     steps.push(step);
     for (const next of hop.next.toReversed()) pending.push({ hop: next, from: step });
@@ -48,6 +51,18 @@ function describeHop(routing: RoutingGraph, { cause, routingKey }: Hop, from: St
       return cause.certain ? bound : `${bound}, if this exchange type routes it`;
     }
   }
+}
+
+function noteForPartition(
+  routing: RoutingGraph,
+  { kind, name }: Hop,
+  headers: TracedMessage['headers'],
+): string | undefined {
+  const partitions = kind === 'queue' ? routing.queues.get(name)?.partitions : undefined;
+  if (partitions === undefined) return undefined;
+  if (!headers?.has(PartitionHeader.low))
+    return `partition 0 of ${partitions}, unless it has a partition key`;
+  return `partition ${partitionOf(Object.fromEntries(headers), partitions)} of ${partitions}`;
 }
 
 function noteForHop(routing: RoutingGraph, { kind, name, repeated, next }: Hop): string | undefined {

@@ -58,6 +58,10 @@ export class App {
   /** A batch handler is all or nothing: its unsettled messages count as handled only if it runs to the end. */
   private async handle(queue: NamedQueue, contexts: RabbitContext[]) {
     const entries = contexts.map(({ messageId }) => this.ledger.get(queue.name, messageId));
+    for (const [index, entry] of entries.entries()) {
+      entry.times.started ??= this.ledger.tick();
+      if (queue.partitions && 'x-warren-queue' in contexts[index]!.headers) entry.replayed = true;
+    }
     const behaviours = entries.map((entry) => this.nextBehaviour(entry));
     const unsettled = contexts.filter((ctx, index) => !settle(ctx, behaviours[index]!));
 
@@ -74,7 +78,9 @@ export class App {
     if (behaviours.includes('throw')) throw new Error('failed');
 
     for (const ctx of unsettled) {
-      this.ledger.get(queue.name, ctx.messageId).handled = true;
+      const entry = this.ledger.get(queue.name, ctx.messageId);
+      entry.handled = true;
+      entry.times.handled ??= this.ledger.tick();
       if (queue.manualAck) ctx.ack();
     }
   }

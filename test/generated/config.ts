@@ -15,11 +15,13 @@ export interface NamedQueue extends Queue {
 }
 
 export function resolveQueue(queue: Queue, name: string): NamedQueue {
-  const { type, prefetch = 20, concurrency = prefetch, batch, maxLength } = queue;
+  const type = queue.partitions ? 'quorum' : queue.type;
+  const { prefetch = 20, concurrency = prefetch, batch, maxLength } = queue;
   const overflow = maxLength === undefined ? undefined : queue.overflow;
   return {
     ...queue,
     name,
+    type,
     prefetch,
     concurrency: Math.min(concurrency, prefetch),
     batch: type === 'stream' && !queue.ordered ? undefined : batch && Math.min(batch, prefetch),
@@ -71,6 +73,7 @@ function queueConfigOf(queue: NamedQueue, exchange: string): QueueConfig {
     maxLength,
     overflow,
     singleActiveConsumer,
+    partitions: queue.partitions,
     autoDelete,
     prefetch,
     concurrency,
@@ -88,8 +91,8 @@ function deadLetterConfigOf(queue: NamedQueue): QueueConfig {
 }
 
 /** The key shared by messages that must be handled in order. Undefined if the queue has no ordering. */
-export function orderKeyOf({ ordered, type }: Queue, key: string) {
-  return ordered ? key : type === 'stream' ? 'the whole stream' : undefined;
+export function orderKeyOf({ ordered, partitions, type }: Queue, key: string) {
+  return ordered || partitions ? key : type === 'stream' ? 'the whole stream' : undefined;
 }
 
 export function handlerOptionsOf({ ordered, batch }: Queue): Handler['options'] {

@@ -114,9 +114,16 @@ export class Deployment {
         this.broker.name,
         routingKeyTo(target),
         { key },
-        { messageId, delay: step.delay },
+        {
+          messageId,
+          delay: step.delay,
+          partitionKey: queues.some(({ partitions }) => partitions) ? key : undefined,
+        },
       );
-      for (const entry of entries) entry.confirmed = true;
+      for (const entry of entries) {
+        entry.confirmed = true;
+        entry.times.confirmed = this.ledger.tick();
+      }
       if (step.delay) this.ledger.exercised.add('delay');
     };
     const sends = Array.from({ length: step.count ?? 1 }, send);
@@ -132,7 +139,7 @@ export class Deployment {
 
   /** Migrates a queue to another type. On failure it does what the command advises: raise a limit, and run it again. */
   private async migrate(queue: NamedQueue) {
-    if (queue.autoDelete || queue.type === 'stream')
+    if (queue.autoDelete || queue.type === 'stream' || queue.partitions)
       throw new RabbitError('REFUSED', 'It cannot be migrated.');
     const index = this.queues.indexOf(queue);
     const change = (changes: Partial<NamedQueue>) => {

@@ -1,3 +1,4 @@
+import { queueOfPartition } from '../../src/topology/partition-names.js';
 import type { App } from './app.js';
 import { hasDeadLetterExchange, type NamedQueue } from './config.js';
 import type { Deployment } from './deployment.js';
@@ -12,7 +13,9 @@ export function outcomeOf(entry: Entry, queue: NamedQueue, { broker }: Deploymen
   if (entry.found) return entry.found.as;
   if (queue.autoDelete && entry.lostConsumers) return 'dropped by autoDelete';
   if (queue.type === 'stream' && isGivenUp(entry, queue)) return 'dropped by parkIn: false';
-  const discards = broker.discards.filter((each) => each.id === entry.id && each.queue === queue.name);
+  const discards = broker.discards.filter(
+    (each) => each.id === entry.id && queueOfPartition(each.queue) === queue.name,
+  );
   const option = discards.map(({ reason }) => optionThatDrops(reason, entry, queue)).find(Boolean);
   return option && `dropped by ${option}`;
 }
@@ -70,6 +73,36 @@ export function progressViolations(deployment: Deployment): string[] {
   return [...falseAlarms, ...waiting, ...givenUp];
 }
 
+/**
+ * Order: in a partitioned queue, no message starts before the earlier ones with its key have been handled. A message
+ * that is delayed, given up, dropped or replayed has no place in that order.
+ */
+export function orderViolations({ queues, ledger, broker }: Deployment): string[] {
+  const hasPlace = ({ id, confirmed, step, reported, found, replayed }: Entry) =>
+    confirmed &&
+    !step.delay &&
+    !reported &&
+    !replayed &&
+    (!found || found.as === 'still queued') &&
+    !broker.discards.some((each) => each.id === id);
+  return queues
+    .filter(({ partitions }) => partitions)
+    .flatMap(({ name, maxLength }) => {
+      // A full queue can refuse a message unseen during a cut, and accept it later when it is sent again.
+      const isBefore = (a: Entry, b: Entry) =>
+        (maxLength ? a.times.confirmed! : a.times.published) < b.times.published;
+      const entries = ledger.of(name).filter(hasPlace);
+      const started = entries.filter(({ times }) => times.started);
+      return started.flatMap((later) => {
+        const earlier = entries.filter((each) => each.key === later.key && isBefore(each, later));
+        if (earlier.some(({ runs }) => runs.length > 1)) ledger.exercised.add('order behind a retry');
+        return earlier
+          .filter(({ times }) => (times.handled ?? Infinity) > later.times.started!)
+          .map((skipped) => `${describe(later)} started before ${describe(skipped)} was handled`);
+      });
+    });
+}
+
 function unfinished(queue: NamedQueue, deployment: Deployment) {
   const entries = deployment.ledger.of(queue.name);
   return entries.filter((entry) => entry.confirmed && !outcomeOf(entry, queue, deployment));
@@ -108,6 +141,13 @@ function blockersOf(app: App, queue: NamedQueue, entries: readonly Entry[]) {
 function isHeldUp(entry: Entry, app: App, queue: NamedQueue, entries: readonly Entry[]) {
   const hungCalls = app.hung.filter(([first]) => first!.queue === queue.name).length;
   if (hungCalls >= queue.concurrency) return true;
+  // A partition is not handed over while a message waits for the key of a handler that never ends.
+  if (
+    queue.partitions &&
+    hungCalls > 0 &&
+    app.consumer(queue.name).reason?.includes('order key of a handler')
+  )
+    return true;
   if (entry.key === undefined) return false;
   const keys = new Set(blockersOf(app, queue, entries).map(({ key }) => key));
   return keys.has(entry.key) || entries.filter(({ key }) => keys.has(key)).length >= queue.prefetch;

@@ -10,6 +10,10 @@ export interface Entry {
   /** What the handler did in each attempt on this message. */
   readonly runs: Behaviour[];
   handled: boolean;
+  /** When each of these first happened, by `Ledger.tick`. */
+  readonly times: { published: number; confirmed?: number; started?: number; handled?: number };
+  /** Whether a replayed copy of the message has run, which is behind the later messages of its key. */
+  replayed?: true;
   /** Whether the app has emitted an event that it gave up on this message. */
   reported: boolean;
   /** Whether the message's queue has lost its last consumer since the publish, through a cut or a shutdown. */
@@ -22,10 +26,16 @@ export interface Entry {
 export class Ledger {
   private readonly byQueueAndId = new Map<string, Entry>();
   readonly exercised = new Set<string>();
+  private ticks = 0;
+
+  /** A clock that gives each event a time of its own. */
+  tick() {
+    return ++this.ticks;
+  }
 
   add(id: string, queue: string, key: string | undefined, step: Publish): Entry {
     const flags = { confirmed: false, handled: false, reported: false, lostConsumers: false };
-    const entry = { id, queue, key, step, runs: [], ...flags };
+    const entry = { id, queue, key, step, runs: [], times: { published: this.tick() }, ...flags };
     this.byQueueAndId.set(`${queue} ${id}`, entry);
     return entry;
   }

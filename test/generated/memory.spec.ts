@@ -6,7 +6,7 @@ const { groups, isFullRun } = seedGroups('MEMORY_SEEDS', 2000, 500);
 const exercised = new Set<string>();
 
 describe('generated programs on MemoryBroker', () => {
-  it.for(groups)('keep both invariants for the seeds $from to $to', async ({ from, to }) => {
+  it.for(groups)('keep the invariants for the seeds $from to $to', async ({ from, to }) => {
     for (let seed = from; seed <= to; seed++)
       await checkSeed(seed, onMemory, exercised, 'MEMORY_SEEDS=1 npm run test:generated -- generated/memory');
   });
@@ -18,6 +18,7 @@ describe('generated programs on MemoryBroker', () => {
       ...['replay', 'list', 'migrate'].map((step) => `${step} with messages`),
       ...['messageTtl', 'maxLength', 'autoDelete', 'parkIn: false'].map((option) => `dropped by ${option}`),
       'still queued',
+      'order behind a retry',
       'breaker.opened',
       'breaker.closed',
       'consumer.stalled',

@@ -24,7 +24,8 @@ export const onMemory: WithBroker = async (work) => {
     discards,
     connect: (options, app) =>
       transportOverrideOf(broker)
-        .attach(() => app?.() as never)
+        // An admin connection has no app, and the broker reads only its prefix.
+        .attach(() => (app?.() ?? { plan: { settings: { prefix: 'warren' } } }) as never)
         .createTransport(options) as MaintenanceTransport,
     cut: (downtime) => broker.dropConnections(downtime),
     inTransit: async () =>

@@ -58,7 +58,7 @@ async function watchDiscards(url: string, vhost: string) {
     { noAck: true },
   );
   await api('PUT', `policies/${vhost}/discards`, {
-    pattern: String.raw`^p\d+\.q\d$`,
+    pattern: String.raw`^p\d+\.q\d(\.warren-partition\..*)?$`,
     'apply-to': 'queues',
     definition: { 'dead-letter-exchange': 'amq.fanout' },
   });

@@ -25,6 +25,7 @@ export interface Queue {
   readonly maxLength?: number;
   readonly overflow?: 'drop-head' | 'reject-publish';
   readonly singleActiveConsumer?: true;
+  readonly partitions?: number;
   readonly autoDelete?: true;
   readonly noParking?: true;
   readonly retries?: readonly number[];
@@ -125,9 +126,18 @@ const step: fc.Arbitrary<Step> = fc.oneof(
   },
 );
 
-export const programs: fc.Arbitrary<Program> = fc.record({
+const plainPrograms: fc.Arbitrary<Program> = fc.record({
   queues: fc.tuple(queue, sometimes(3, queue)).map(([first, second]) => (second ? [first, second] : [first])),
   twoInstances: flag(5),
   precision: sometimes(5, oneOf(10, 100)),
   steps: listOf(step, 16),
 });
+
+export const programs: fc.Arbitrary<Program> = fc
+  .tuple(plainPrograms, sometimes(5, fc.record({ partitions: oneOf(2, 1, 4), twoInstances: flag(2) })))
+  .map(([program, more]) => {
+    if (!more) return program;
+    const [first, ...others] = program.queues;
+    const queues = [{ ...first, partitions: more.partitions }, ...others];
+    return { ...program, queues, twoInstances: more.twoInstances };
+  });

@@ -10,7 +10,7 @@ const { groups, isFullRun } = seedGroups('RABBITMQ_SEEDS', 30, 50);
 const exercised = new Set<string>();
 
 describe('generated programs on RabbitMQ', () => {
-  it.for(groups)('keep both invariants for the seeds $from to $to', async ({ from, to }) => {
+  it.for(groups)('keep the invariants for the seeds $from to $to', async ({ from, to }) => {
     const withBroker = await onRabbitMq();
     const failures: string[] = [];
     let next = from;

@@ -1,9 +1,10 @@
+import { brokerQueuesOf } from '../../src/topology/partition-names.js';
 import { sleep } from '../../src/util/async.js';
 import { withDeadline } from '../../src/util/deadline.js';
 import type { Broker } from './broker.js';
 import { deadLetterQueueOf, hasDeadLetterExchange, parkingQueueOf } from './config.js';
 import { Deployment } from './deployment.js';
-import { lostMessages, outcomeOf, progressViolations } from './invariants.js';
+import { lostMessages, orderViolations, outcomeOf, progressViolations } from './invariants.js';
 import type { Entry } from './ledger.js';
 import type { AdminConnection } from './admin-steps.js';
 import type { Program } from './program.js';
@@ -29,7 +30,9 @@ export async function run(program: Program, broker: Broker): Promise<Set<string>
   }
   for (const queue of queues) {
     for (const entry of ledger.of(queue.name).filter(({ confirmed }) => confirmed))
-      ledger.exercised.add(outcomeOf(entry, queue, deployment)!).add(queue.type ?? 'classic');
+      ledger.exercised
+        .add(outcomeOf(entry, queue, deployment)!)
+        .add(queue.partitions ? 'partitions' : (queue.type ?? 'classic'));
   }
   return ledger.exercised;
 }
@@ -47,12 +50,15 @@ async function checkInvariants(deployment: Deployment, admin: AdminConnection) {
 
   // Closing the apps requeues their unacknowledged messages. An auto-delete queue needs another consumer first.
   if (lostMessages(deployment).length > 0) {
-    for (const { name } of queues) await collect(name, name, 'still queued');
+    for (const queue of queues)
+      for (const name of brokerQueuesOf(queue)) await collect(name, queue.name, 'still queued');
     for (const { runtime } of deployment.apps) await runtime.close();
   }
   const lost = await waitFor(() => lostMessages(deployment), broker);
   if (lost.length > 0) throw new Error(`No loss: ${lost.join('; ')}.`);
   if (stuck.length > 0) throw new Error(`Progress: ${stuck.join('; ')}.`);
+  const skipped = orderViolations(deployment);
+  if (skipped.length > 0) throw new Error(`Order: ${skipped.join('; ')}.`);
 }
 
 /**

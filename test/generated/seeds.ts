@@ -12,6 +12,7 @@ export const BASICS = [
   'classic',
   'quorum',
   'stream',
+  'partitions',
   ...BEHAVIOURS,
   'publish',
   'delay',

@@ -1,4 +1,6 @@
 import type { ExchangeDeclaration, QueueDeclaration } from '../../topology/declaration.js';
+import { brokerQueuesOf, queueOfPartition } from '../../topology/partition-names.js';
+import { forwardingQueue } from '../../topology/partitions.js';
 import type { Plan } from '../../topology/plan.js';
 import { queueArguments } from '../../topology/queue-arguments.js';
 import { requiredTopology } from '../required-topology.js';
@@ -32,15 +34,25 @@ export function isLadderQueue({ role }: AppQueue): boolean {
  */
 export function listAppQueues(plan: Plan, maxDelay: number, inventory?: Inventory): AppQueue[] {
   const { onDemand } = requiredTopology(plan, Math.max(maxDelay, plan.settings.delays.precision));
-  const listed = [...plan.routing.queues.values()].map((queue): QueueDeclaration => {
+  const listed = [...plan.routing.queues.values()].flatMap((queue): QueueDeclaration[] => {
     const { name, durable, exclusive, autoDelete } = queue;
     const args = queueArguments(queue, plan.routing.isParkingQueue(name));
-    return { kind: 'queue', name, durable, exclusive, autoDelete, arguments: args };
+    const own = brokerQueuesOf(queue).map((each): QueueDeclaration => ({
+      kind: 'queue',
+      name: each,
+      durable,
+      exclusive,
+      autoDelete,
+      arguments: args,
+    }));
+    return queue.partitions ? [forwardingQueue(name), ...own] : own;
   });
   const planned = [...listed, ...[...plan.topology, ...onDemand].filter((step) => step.kind === 'queue')];
+  const listedNames = new Set(listed.map(({ name }) => name));
   const existing = (inventory?.queues ?? []).filter(
     ({ name, durable }) =>
       plan.routing.hasQueue(name) ||
+      listedNames.has(name) ||
       (durable && name.startsWith(plan.ladder.objects.name()) && !isCanaryName(name)),
   );
   const byName = new Map([...planned, ...existing].map((queue) => [queue.name, queue]));
@@ -51,7 +63,7 @@ export function listAppQueues(plan: Plan, maxDelay: number, inventory?: Inventor
 
 function roleOf(plan: Plan, { name, arguments: args }: QueueDeclaration): QueueRole {
   if (plan.routing.isParkingQueue(name)) return 'parking';
-  if (plan.routing.hasQueue(name)) return 'listed';
+  if (plan.routing.hasQueue(name) || plan.routing.hasQueue(queueOfPartition(name))) return 'listed';
   if (name === plan.ladder.objects.name('sink')) return 'sink';
   return 'x-dead-letter-exchange' in args ? 'wait' : 'orphans';
 }

@@ -1,5 +1,7 @@
 import ms from 'ms';
 import { quote } from '../../message/message.js';
+import { queueOfPartition } from '../../topology/partition-names.js';
+import { isForwardingQueue } from '../../topology/partitions.js';
 import type { QueuePlan } from '../../topology/plan.js';
 import { isOlderThan } from './broker-checks.js';
 import type { CheckContext } from './check-context.js';
@@ -57,14 +59,14 @@ export function checkRiskyOptions({ plan }: CheckContext): CheckResult[] {
 
 /** Compares handler timeouts with the consumer timeout. The broker-wide value is unreadable, so assume its default. */
 export function checkConsumerTimeouts({ plan, queues, matcher, server }: CheckContext): CheckResult[] {
-  return queues.flatMap((queue) => {
-    const consume = plan.routing.queues.get(queue.name)?.consume;
-    if (!consume || consume.ack === 'none') return [];
+  const results = queues.flatMap((queue) => {
+    const consume = plan.routing.queues.get(queueOfPartition(queue.name))?.consume;
+    if (!consume || consume.ack === 'none' || isForwardingQueue(queue)) return [];
     const { value, policy } = matcher.effectiveSetting(queue, 'consumer-timeout');
     const own = typeof value === 'number' && !isOlderThan(server, '3.12') ? value : undefined;
     if (consume.timeout < (own ?? DEFAULT_CONSUMER_TIMEOUT)) return [];
     const conflict = (limit: number): string =>
-      `A handler of queue ${quote(queue.name)} may run for ${ms(consume.timeout)}, but the broker times out its delivery after ${ms(limit)}`;
+      `A handler of queue ${quote(queueOfPartition(queue.name))} may run for ${ms(consume.timeout)}, but the broker times out its delivery after ${ms(limit)}`;
     if (own === undefined) {
       const message = `${conflict(DEFAULT_CONSUMER_TIMEOUT)}, unless its consumer_timeout was raised.`;
       return [
@@ -75,4 +77,13 @@ export function checkConsumerTimeouts({ plan, queues, matcher, server }: CheckCo
     const message = `${conflict(own)}, and redelivers the message.`;
     return [finding('consumer-timeout', message, `Lower timeout, or raise ${source}.`)];
   });
+  // The partitions of a queue give the same result.
+  return [...new Map(results.map((result) => [result.message, result])).values()];
+}
+
+export function checkPartitions({ plan, server }: CheckContext): CheckResult[] {
+  const queues = [...plan.queues.values()].filter(({ partitions }) => partitions);
+  if (queues.length === 0 || !isOlderThan(server, '4.0')) return [];
+  const message = `RabbitMQ 3 cannot hand a partition over by priority. Order and failover hold for ${formatNames('queue', queues)}, but the instance that subscribed first handles all partitions.`;
+  return [note('option', message, 'Upgrade to RabbitMQ 4 to spread them.')];
 }

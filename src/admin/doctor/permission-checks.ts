@@ -1,5 +1,6 @@
 import { quote } from '../../message/message.js';
 import type { Declaration } from '../../topology/declaration.js';
+import { brokerQueuesOf, partitionNames } from '../../topology/partition-names.js';
 import type { Permission } from '../../transport/inspector.js';
 import { requiredTopology } from '../required-topology.js';
 import { levelExchanges } from './app-queues.js';
@@ -69,7 +70,9 @@ function requiredPermissions({ plan, appPlan, maxDelay }: CheckContext): Require
   if (queues.some(({ parking }) => parking.length > 0)) add('write', '', 'retry, delay and park');
   for (const { name } of levelExchanges(plan, maxDelay)) add('write', name, 'retry, delay and park');
   for (const { name, internal } of plan.exchanges.values()) if (!internal) add('write', name, 'publish');
-  for (const { name } of queues) add('read', name, 'consume');
+  for (const { name, partitions } of queues)
+    if (partitions) add('write', partitionNames(name).entry, 'retry, delay and park');
+  for (const name of queues.flatMap(brokerQueuesOf)) add('read', name, 'consume');
   return required;
 }
 

@@ -28,7 +28,7 @@ import {
 } from './check-result.js';
 import { checkDeadLetters } from './dead-letter-checks.js';
 import { checkQueueLimit } from './max-queues-check.js';
-import { checkConsumerTimeouts, checkRiskyOptions } from './option-checks.js';
+import { checkConsumerTimeouts, checkPartitions, checkRiskyOptions } from './option-checks.js';
 import { checkPermissions } from './permission-checks.js';
 import { checkPolicies } from './policy-checks.js';
 import { checkAvailability, checkOrphans, checkStuckMessages } from './queue-health-checks.js';
@@ -79,6 +79,7 @@ export async function runReadOnlyChecks(input: CheckInput): Promise<CheckReport>
     ...(await checkDeadLetters(context)),
     ...checkConsumerTimeouts(context),
     ...checkRiskyOptions(context),
+    ...checkPartitions(context),
     ...(api ? await checkStuckMessages(context, api, states) : NEEDS_MANAGEMENT_API),
   ];
   const finish = (...last: CheckResult[]): CheckReport => {

@@ -2,6 +2,7 @@ import type { BindingDeclaration, Target, Topology } from '../../topology/declar
 import { controlNames } from '../../topology/control-topology.js';
 import { isLadderExchange } from '../../topology/delay-ladder.js';
 import { isMigrationName, isReadLockName, migrationNames } from '../../topology/migration-names.js';
+import { isPartitionObject } from '../../topology/partition-names.js';
 import type { Plan } from '../../topology/plan.js';
 import type { Difference } from '../../transport/maintenance.js';
 import { RabbitError } from '../../util/errors.js';
@@ -80,13 +81,22 @@ export function findBindingDrift(inventory: Inventory, { atStartup, mustExist }:
 }
 
 /** Finds exchanges and queues that are not in the configuration and were not created by this library or by RabbitMQ. */
-export function findExtraObjects({ exchanges, queues }: Inventory, { routing, settings }: Plan): Drift[] {
+export function findExtraObjects(
+  { exchanges, queues }: Inventory,
+  { routing, settings, topology }: Plan,
+): Drift[] {
+  const partitionObjects = new Set(
+    exchangesAndQueues(topology)
+      .map(({ name }) => name)
+      .filter(isPartitionObject),
+  );
   const control = Object.values(controlNames(settings.prefix));
   return [
     ...exchanges.filter(({ name }) => !routing.exchanges.has(name)),
     ...queues.filter(({ name, exclusive }) => !exclusive && !routing.hasQueue(name)),
   ]
     .filter(({ name }) => !isBuiltInName(name) && !isInternalName(name) && !control.includes(name))
+    .filter(({ name }) => !partitionObjects.has(name))
     .map(({ kind, name }) => ({ problem: 'extra', kind, name }));
 }
 

@@ -1,6 +1,7 @@
 import type { BrokerAccess } from '../../admin/admin-client.js';
 import { requiredTopology } from '../../admin/required-topology.js';
 import type { Declaration, Target } from '../../topology/declaration.js';
+import { MismatchedQueues } from '../../transport/mismatched-queues.js';
 import { RabbitError } from '../../util/errors.js';
 import { ExitCode, type WarrenCommand } from '../command.js';
 import { withBroker } from '../connection.js';
@@ -21,15 +22,19 @@ export const apply: WarrenCommand<{ maxDelay?: number }> = {
     const steps = [...atStartup, ...onDemand];
     const created: Target[] = [];
     const problems: string[] = [];
+    const mismatched = new MismatchedQueues();
 
     try {
       await withBroker(plan, (broker) =>
         terminal.withProgress('Declaring', async (onProgress) => {
           for (const [index, step] of steps.entries()) {
             try {
-              created.push(...(await applyDeclaration(broker, step)));
+              const entry = mismatched.blocking(step)?.entry;
+              if (!(entry && (await broker.maintenance.exists(entry))))
+                created.push(...(await applyDeclaration(broker, step)));
             } catch (error) {
               if (!(error instanceof RabbitError && error.code === 'TOPOLOGY_MISMATCH')) throw error;
+              mismatched.note(step, error);
               problems.push(error.message);
             }
             onProgress(index + 1, steps.length);

@@ -16,6 +16,7 @@ import type { AppliedPolicy, ManagementApi } from '../../admin/management-api.js
 import { PolicyMatcher } from '../../admin/policy-matcher.js';
 import { requiredTopology } from '../../admin/required-topology.js';
 import { quote } from '../../message/message.js';
+import { ownerOfPartitionObject } from '../../topology/partition-names.js';
 import type { Plan } from '../../topology/plan.js';
 import { describeDifference } from '../../transport/describe-difference.js';
 import { printResults, resultsAsJson } from '../check-results.js';
@@ -109,6 +110,18 @@ async function compareOverHttp(
   };
 }
 
+/** The configured queue that only a migration can bring in line with the file, if this difference shows one. */
+function queueToMigrate(found: Drift): string | undefined {
+  if (found.problem !== 'different' && found.problem !== 'migrating') return undefined;
+  return ownerOfPartitionObject(found.name) ?? (found.kind === 'queue' ? found.name : undefined);
+}
+
+/** Whether a missing object belongs to partitions that a migration will create. */
+function isPartOfChange(missing: Drift, drift: readonly Drift[]): boolean {
+  const owner = ownerOfPartitionObject(missing.kind === 'binding' ? missing.destination.name : missing.name);
+  return owner !== undefined && drift.some((found) => queueToMigrate(found) === owner);
+}
+
 function printComparison(
   { drift, policies, findings, unseen }: Comparison,
   optional: readonly Drift[],
@@ -131,11 +144,11 @@ function printComparison(
   printResults(findings, terminal);
   const total = drift.length + findings.length;
   terminal.line(total > 0 ? `${pluralize(total, 'difference')}.` : 'No differences.');
-  if (drift.some(({ problem }) => problem === 'missing'))
+  if (drift.some((found) => found.problem === 'missing' && !isPartOfChange(found, drift)))
     terminal.line('"warren apply" declares what is missing.');
   if (optional.length > 0)
     terminal.line('Without the optional objects, apps have weaker guarantees. "warren apply" declares them.');
-  if (drift.some(({ problem, kind }) => kind === 'queue' && ['different', 'migrating'].includes(problem)))
+  if (drift.some((found) => queueToMigrate(found) !== undefined))
     terminal.line('"warren migrate <queue>" changes a queue and keeps its messages, or resumes a migration.');
   if (unseen.length > 0)
     terminal.line(styled('dim', `Not checked without --management-url: ${unseen.join(', ')}.`));

@@ -1,5 +1,6 @@
 import { InvalidArgumentError, Option } from 'commander';
 import { quote } from '../../message/message.js';
+import { partitionHeaders } from '../../message/partition-key.js';
 import { resolveAddress } from '../../topology/plan.js';
 import { flattenHops } from '../../topology/route-steps.js';
 import { traceRoute } from '../../topology/trace-route.js';
@@ -10,10 +11,15 @@ type Headers = ReadonlyMap<string, string>;
 
 const MAX_INDENT = 40;
 
-export const route: WarrenCommand<{ header?: Headers }> = {
+export const route: WarrenCommand<{ header?: Headers; partitionKey?: Headers }> = {
   usage: 'route <exchange> <key>',
   summary: 'show the queues that a message reaches, and why, offline',
-  options: [new Option('--header <name=value>', 'a message header; can be repeated').argParser(addHeader)],
+  options: [
+    new Option('--header <name=value>', 'a message header; can be repeated').argParser(addHeader),
+    new Option('--partition-key <key>', "the message's partitionKey, to show its partition").argParser(
+      parsePartitionKey,
+    ),
+  ],
   examples: [
     'warren route orders order.eu.created',
     "warren route documents '' --header format=pdf --header region=eu",
@@ -28,8 +34,9 @@ export const route: WarrenCommand<{ header?: Headers }> = {
         `${context.allFiles.join(' + ')} has no exchange ${quote(address.exchange)}. To send directly to a queue, use the exchange ''.`,
       );
     }
-    const [start] = traceRoute(plan.routing, { ...address, headers: options.header ?? new Map() });
-    const steps = flattenHops(plan.routing, start);
+    const headers = new Map([...(options.header ?? []), ...(options.partitionKey ?? [])]);
+    const [start] = traceRoute(plan.routing, { ...address, headers });
+    const steps = flattenHops(plan.routing, start, headers);
     for (const { depth, kind, name, why, note } of steps) {
       terminal.line(
         '  '.repeat(Math.min(depth, MAX_INDENT)),
@@ -45,6 +52,14 @@ export const route: WarrenCommand<{ header?: Headers }> = {
     return reached.length > 0 ? ExitCode.ok : ExitCode.finding;
   },
 };
+
+function parsePartitionKey(key: string): Headers {
+  try {
+    return new Map(Object.entries(partitionHeaders(key)));
+  } catch {
+    throw new InvalidArgumentError('Expected 1 to 255 bytes.');
+  }
+}
 
 function addHeader(text: string, others: Headers | undefined): Headers {
   const [, name, value] = /^([^=]+)=(.*)$/s.exec(text) ?? [];

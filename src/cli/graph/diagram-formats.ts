@@ -1,4 +1,5 @@
 import type { Diagram, Node } from '../../topology/diagram.js';
+import { pluralize } from '../format.js';
 
 export function toMermaid({ nodes, edges }: Diagram): string {
   // Mermaid interprets HTML, Markdown and directives even inside quotes, so write special characters as entities.
@@ -41,6 +42,6 @@ export function toDot({ nodes, edges }: Diagram): string {
   ].join('\n');
 }
 
-function captionOf({ name, type, kind }: Node): string[] {
-  return [name, `${type} ${kind}`].filter(Boolean);
+function captionOf({ name, type, kind, partitions }: Node): string[] {
+  return [name, `${type} ${kind}`, partitions ? pluralize(partitions, 'partition') : ''].filter(Boolean);
 }

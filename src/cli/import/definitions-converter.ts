@@ -22,6 +22,7 @@ import { describeDifference } from '../../transport/describe-difference.js';
 import { errorMessage } from '../../util/errors.js';
 import { describeObject, pluralize } from '../format.js';
 import { bindingEntries, exchangeEntry, queueEntry } from './config-entries.js';
+import { foldPartitions } from './fold-partitions.js';
 
 type Entry = ExchangeConfig | QueueConfig;
 
@@ -37,8 +38,11 @@ export class DefinitionsConverter {
   private readonly exchangeTypes = new Map<string, string | undefined>(BUILT_IN_EXCHANGES);
   private readonly bindings = new Map<string, BindingDeclaration[]>();
   private readonly queues: ReadonlyMap<string, QueueDeclaration>;
+  private readonly partitions: ReadonlyMap<string, number>;
 
-  constructor(inventory: Inventory) {
+  constructor(all: Inventory) {
+    const { inventory, partitions } = foldPartitions(all);
+    this.partitions = partitions;
     const exchanges = this.userDefined(inventory.exchanges);
     this.queues = this.userDefined(inventory.queues);
     for (const { name, type } of exchanges.values()) this.exchangeTypes.set(name, type);
@@ -104,6 +108,10 @@ export class DefinitionsConverter {
       name,
       {
         ...entry,
+        ...(this.partitions.has(name) && {
+          partitions: this.partitions.get(name),
+          singleActiveConsumer: undefined,
+        }),
         // Omit `deliveryLimit`, because the library sets this limit on parking queues automatically.
         ...(isParking && { deliveryLimit: undefined }),
         ...(dlq && !isSafeParkingQueue(dlq) && { parkIn: `${name}.parked` }),

@@ -3,7 +3,7 @@ import { expect, it } from 'vitest';
 import { partitionHeaders, partitionOf } from '../../../src/message/partition-key.js';
 import { unique } from '../../support/index.js';
 import { numbers } from '../../support/watch-app.js';
-import { type Client, never, onBothBrokers } from '../transport/both-brokers.js';
+import { type Client, never, onBothBrokers, payloadsOf } from '../transport/both-brokers.js';
 import { latch } from './jobs-app.js';
 
 const shop = (orders: QueueConfig) => ({
@@ -137,6 +137,26 @@ onBothBrokers('partitions', (createBroker) => {
     await rival.close();
     await broker.until(() => expect(started).toEqual([1, 2]));
     expect(statusOf(app).activity).toBe('active');
+  });
+
+  it('hands a partition over without waiting for a long retry delay, and keeps the order', async () => {
+    const broker = await createBroker();
+    const app = await broker.connect(shop({ partitions: 1, retry: { delays: ['10m'] } }));
+    await app.handle('orders', (payload) => {
+      if (payload === 'a1') throw new Error('down');
+    });
+    // Enough acks come first that closing the channel has to wait for them.
+    await app.send('orders', numbers(30), { partitionKey: 'c' });
+    await app.send('orders', ['a1', 'a2'], { partitionKey: 'a' });
+    await broker.until(() => expect(statusOf(app)).toMatchObject({ running: 0, waiting: 2 }));
+    const rival = await app.consume(partition(0, 1), { priority: 2 ** 30 });
+    await app.send('orders', ['a3'], { partitionKey: 'a' });
+
+    expect(payloadsOf(await rival.got(3))).toEqual(['a1', 'a2', 'a3']);
+    await broker.until(() =>
+      expect(statusOf(app)).toMatchObject({ waiting: 0, partitions: { subscribed: 1 } }),
+    );
+    expect(app.events).not.toContain('consumer.lost');
   });
 
   it('spreads over two instances, and moves to the other when one pauses', async () => {
