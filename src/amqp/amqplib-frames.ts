@@ -74,8 +74,10 @@ function replaceReading(connection: ConnectionInternals): void {
     connection.recvSinceLastCheck = true;
     reader.push(chunk);
     try {
-      for (let frame; (frame = reader.next());)
-        connection.accept(frame instanceof Uint8Array ? decodeWithAmqplib(connection, frame) : frame);
+      for (let frame; (frame = reader.next());) {
+        if (frame instanceof Uint8Array) passToAmqplib(connection, frame);
+        else connection.accept(frame);
+      }
     } catch (error) {
       // amqplib then closes the connection, and accepts no more frames.
       connection.emit('frameError', error);
@@ -89,12 +91,13 @@ function replaceReading(connection: ConnectionInternals): void {
   stream.removeAllListeners('readable').on('data', receive).resume();
 }
 
-function decodeWithAmqplib(connection: ConnectionInternals, frame: Buffer): object {
+/** amqplib's own errors say little, such as "reply is not a function" for a reply that nothing has asked for. */
+function passToAmqplib(connection: ConnectionInternals, frame: Buffer): void {
   connection.unparsed.append(frame);
   try {
-    return connection.recvFrame();
+    connection.accept(connection.recvFrame());
   } catch (cause) {
-    const problem = `the frame that starts with 0x${frame.toString('hex', 0, 11)} cannot be decoded`;
+    const problem = `the frame that starts with 0x${frame.toString('hex', 0, 11)} is invalid or unexpected`;
     throw new MalformedFrameError(problem, { cause });
   }
 }
