@@ -31,7 +31,7 @@ interface ConnectionInternals extends EventEmitter {
   /** Decodes the frame that is in `unparsed`. */
   recvFrame(): object;
   accept(frame: object): void;
-  freshChannel(channel: unknown, options: unknown): number;
+  freshChannel(channel: EventEmitter, options: unknown): number;
   /** amqplib replaces both `send` methods with functions that throw once the connection starts to close. */
   sendMethod(channel: number, method: number, fields: { deliveryTag: number; multiple: boolean }): boolean;
   sendMessage(channel: number, method: number, message: OutgoingMessage): boolean;
@@ -121,6 +121,8 @@ function replaceWriting(connection: ConnectionInternals): void {
   connection.channels[0]!.buffer = bufferWith(() => writer.flush());
   const freshChannel = connection.freshChannel.bind(connection);
   connection.freshChannel = (channel, options): number => {
+    // These listeners serve amqplib's `publish`, which we do not use. A huge delivery tag would make them hang.
+    channel.removeAllListeners('ack').removeAllListeners('nack');
     const number = freshChannel(channel, options);
     connection.channels[number]!.buffer = bufferWith(flushSoon);
     return number;

@@ -49,6 +49,8 @@ export class ConfirmTracker implements PendingList {
 
   /** Removes each publish that the ack or nack covers, and passes it to `settle`. */
   answer({ deliveryTag, multiple }: AckOrNack, settle: (publish: PendingPublish) => void): void {
+    if (deliveryTag > this.bySequence.latest)
+      throw new Error(`The broker confirmed message ${deliveryTag}, which was never published`);
     const first = multiple ? this.answeredUpTo + 1 : deliveryTag;
     if (first === this.answeredUpTo + 1) this.answeredUpTo = Math.max(deliveryTag, this.answeredUpTo);
     for (let sequence = first; sequence <= deliveryTag; sequence++) {

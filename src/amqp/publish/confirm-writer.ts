@@ -26,8 +26,6 @@ export class ConfirmWriter {
     confirm: (publish: PendingPublish) => void,
   ) {
     this.unconfirmed = new ConfirmTracker(onChange);
-    // amqplib's own listeners keep a list of the messages sent with its `publish`, which we do not use.
-    channel.removeAllListeners('ack').removeAllListeners('nack');
     channel.on('ack', (answer) => this.unconfirmed.answer(answer, confirm));
     channel.on('nack', (answer) => {
       this.hasNacked = true;

@@ -4,6 +4,7 @@ import { Fuzzer } from './fuzzer.js';
 
 const INPUTS_PER_SEED = 20_000;
 const MAX_BUFFER_BYTES = 96 * 2 ** 20;
+const MAX_MICROSECONDS = 2e6;
 
 const [minutes = 30, firstSeed = 1] = process.argv.slice(2).map(Number);
 if (!(minutes > 0 && Number.isInteger(firstSeed)))
@@ -19,6 +20,8 @@ for (let seed = firstSeed; process.uptime() < minutes * 60; seed++) {
     const start = cpuTime();
     await fuzzer.runOne();
     peaks.microsecondsPerInput = Math.max(peaks.microsecondsPerInput, cpuTime() - start);
+    if (peaks.microsecondsPerInput > MAX_MICROSECONDS)
+      throw new Error(`Input ${count} of seed ${seed} hangs.`);
     if (count % 20 !== 0) continue;
     await nextTurn();
     const { arrayBuffers, rss } = process.memoryUsage();

@@ -2,6 +2,7 @@
 import { Duplex } from 'node:stream';
 import fc from 'fast-check';
 import { useOwnFrames } from '../../../src/amqp/amqplib-frames.js';
+import { type AckOrNack, ConfirmTracker } from '../../../src/amqp/publish/confirm-tracker.js';
 import { ByteWriter } from '../../../src/frames/byte-writer.js';
 import { writeProperties } from '../../../src/frames/write-properties.js';
 import { ChannelModel, Connection, defs } from './amqplib-codec.js';
@@ -22,8 +23,8 @@ export class Fuzzer {
   private readonly samples: Buffer[];
   private state: number;
 
-  constructor(seed: number) {
-    this.samples = fc.sample(brokerFrames(1), { seed, numRuns: 300 });
+  constructor(seed: number, sampleCount = 300) {
+    this.samples = fc.sample(brokerFrames(1), { seed, numRuns: sampleCount });
     this.state = seed * 2_654_435_761 || 1;
   }
 
@@ -45,7 +46,7 @@ export class Fuzzer {
     this.counts.bytes += input.length;
   }
 
-  private async feed(chunks: Buffer[]): Promise<void> {
+  async feed(chunks: Buffer[]): Promise<void> {
     const messages: any[] = [];
     const errors: Error[] = [];
     const socket = await openChannel(
@@ -58,8 +59,8 @@ export class Fuzzer {
       if (UNCLEAR.test(error.message)) throw error;
       const kind = error.message
         .replace(/0x\w+|\d+/g, 'N')
-        .replace(/[{<"].*/s, '')
-        .slice(0, 90);
+        .replace(/([{<"]|(?<=^Unknown consumer)).*/s, '')
+        .slice(0, 110);
       this.errors.set(kind, (this.errors.get(kind) ?? 0) + 1);
     }
     this.counts.messages += messages.length;
@@ -124,6 +125,9 @@ async function openChannel(onMessage: (message: object) => void, onError: (error
   await Promise.resolve();
   socket.emit('data', defs.encodeMethod(defs.ChannelOpenOk, 1, { channelId: Buffer.alloc(0) }));
   const channel = (await opening).on('error', onError).on('return', onMessage);
+  const unconfirmed = new ConfirmTracker(() => {});
+  for (const event of ['ack', 'nack'])
+    channel.on(event, (answer: AckOrNack) => unconfirmed.answer(answer, () => {}));
   channel.registerConsumer(CONSUMER_TAG, (message: object | null) => message && onMessage(message));
   return socket;
 }
