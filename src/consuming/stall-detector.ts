@@ -96,7 +96,7 @@ export class StallDetector {
     if (wasStalled !== (this.reason !== undefined)) this.listener.onStall(this.reason);
   }
 
-  /** Raises the prefetch while one order key fills it and fails every breaker probe, so that other keys can arrive. */
+  /** Raises the prefetch while it is full of order keys that fail every breaker probe, so that other keys can arrive. */
   private neededPrefetch(): number {
     const { queue, failedProbes, flow, inPlaceRetries, inFlight } = this.state;
     if (this.isPrefetchRaised)
@@ -131,13 +131,14 @@ export class StallDetector {
       failedProbes.stuck?.isOrdered && breaker?.maxProbes === undefined ? failedProbes.stuck : undefined;
     const isFull = inFlight.count >= this.prefetch;
     const stuck =
-      keyHolders.length + republisher.heldCount + inPlaceRetries.requeueLoops.size + (probe ? 1 : 0);
+      keyHolders.length + republisher.heldCount + inPlaceRetries.requeueLoops.size + (probe?.messages ?? 0);
     if (stuck === 0 || stuck < inFlight.count - behindKeys) return undefined;
     if (keyHolders.length > 0)
       return `its messages wait for the order key of a handler that ignores its timeout: ${keyHolders[0]}. Restart the app. ${SIGNAL_ADVICE}`;
     // It is not a stall if no message is waiting and the prefetch has room, because the next message would start.
     if (behindKeys === 0 && !isFull) return undefined;
-    if (probe) return probe.reason;
+    // Several keys that fail in turn look like any outage, which is a stall only if no other key can arrive.
+    if (probe && (probe.messages === 1 || isFull)) return probe.reason;
     if (republisher.heldCount > 0)
       return `it holds failed messages whose copies the broker does not accept: ${republisher.lastError}`;
     // A handler may requeue a message indefinitely. That is a stall only if such messages fill the prefetch.

@@ -19,7 +19,7 @@ export class App {
   /** The handler calls that will never end, each with its messages. */
   readonly hung: Entry[][] = [];
   /** The queues whose consumer has lost its connection or its channel, and has not started again. */
-  private readonly interrupted = new Set<string>();
+  readonly interrupted = new Set<string>();
 
   constructor(
     private readonly broker: Broker,

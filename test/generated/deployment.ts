@@ -155,7 +155,10 @@ export class Deployment {
     const isServed = (name: string) => this.apps.some((other) => other.consumer(name).state === 'running');
     const unserved = this.queues.filter(({ name }) => !isServed(name));
     await app.runtime.close();
-    for (const { name } of unserved) for (const entry of this.ledger.of(name)) entry.lostConsumers = true;
+    // After a cut, the queue was without consumers even if another app has subscribed since.
+    const cut = this.queues.filter(({ name }) => app.interrupted.has(name));
+    for (const { name } of [...unserved, ...cut])
+      for (const entry of this.ledger.of(name)) entry.lostConsumers = true;
   }
 
   /** Repeats `work` until it succeeds. If it never does, throws a plain Error, which fails the run. */

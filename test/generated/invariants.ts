@@ -54,6 +54,7 @@ export function progressViolations(deployment: Deployment): string[] {
     const isExcused = (entry: Entry) =>
       neverEnds(entry, queue) ||
       followsEndlessRequeue(entry, queue, ledger.of(queue.name)) ||
+      apps.some((app) => waitsInOutage(entry, app, queue, ledger.of(queue.name))) ||
       apps.some((app) => saysWhy(app, queue) && isHeldUp(entry, app, queue, ledger.of(queue.name)));
     const health = apps.map((app) => app.health().message ?? 'health is up').join(', and ');
     return unfinished(queue, deployment)
@@ -97,6 +98,14 @@ function followsEndlessRequeue({ key }: Entry, queue: NamedQueue, entries: reado
   const isAhead = (other: Entry) =>
     other.key === key && other.step.always === 'requeue' && neverEnds(other, queue);
   return key !== undefined && entries.some(isAhead);
+}
+
+/** Whether a message is behind one of several keys that fail as probes in turn. The app reports that as an open breaker. */
+function waitsInOutage({ key }: Entry, app: App, queue: NamedQueue, entries: readonly Entry[]) {
+  const failing = entries.filter((other) => other.step.always !== 'requeue' && neverEnds(other, queue));
+  const keys = new Set(failing.map((other) => other.key));
+  const { breaker = 'closed' } = app.consumer(queue.name);
+  return key !== undefined && keys.size > 1 && keys.has(key) && breaker !== 'closed';
 }
 
 /** The messages that permanently occupy a concurrency slot, an order key or a place in the prefetch. */

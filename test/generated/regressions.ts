@@ -33,6 +33,19 @@ export const regressions: Record<string, Program> = {
     queues: [{ breaker: { failures: 1 }, ordered: true }],
     steps: [{ do: 'publish', count: 3, key: 'a', always: 'throw' }],
   },
+  'probes that always fail in turn do not fill the prefetch permanently': {
+    queues: [{ prefetch: 2, breaker: { failures: 1 }, ordered: true }],
+    steps: [{ do: 'publish', count: 3, always: 'timeout' }, { do: 'publish' }],
+  },
+  'probes that always fail in turn hold up only their own keys': {
+    queues: [{ breaker: { failures: 2 }, ordered: true }],
+    steps: [
+      { do: 'publish', count: 3, key: 'a', always: 'throw' },
+      { do: 'publish', count: 3, key: 'b', always: 'throw' },
+      { do: 'publish', key: 'b' },
+      { do: 'publish', key: 'c' },
+    ],
+  },
   'a consumer with a handler that never returns starts again after a pause': {
     queues: [{}],
     steps: [{ do: 'publish', first: ['hang'] }, { do: 'pause', queue: 0 }, { do: 'publish' }],

@@ -5,13 +5,13 @@ import { describeMessage, messageIdentity, setBounded } from '../delivery/messag
 import type { AttemptResult } from '../settlement/decide.js';
 import { callHealthOf } from './circuit-breaker.js';
 
-/**
- * Messages take turns as the breaker's probe, so one that fails this many probes in a row is the only one that can run.
- */
+/** Messages take turns as the breaker's probe. Once one has failed this often with no new one between, none is left to try. */
 const STUCK_FROM = 3;
 
-/** A message that keeps failing as the circuit breaker's probe, with no other message probing in between. */
+/** The messages that keep failing as the circuit breaker's probe, while it has no other message to try. */
 export interface StuckProbe {
+  /** More than one only if they are retried in place, and so keep their share of the prefetch. */
+  readonly messages: number;
   readonly reason: string;
   readonly isOrdered: boolean;
   readonly bytes: number;
@@ -21,8 +21,8 @@ export interface StuckProbe {
 export class FailedProbes {
   stuck: StuckProbe | undefined;
   private readonly counts = new Map<string, number>();
-  private latest: string | undefined;
-  private streak = 0;
+  /** The same counts, but only since the last probe by a new message. */
+  private readonly streak = new Map<string, number>();
   private badMessage: string | undefined;
 
   constructor(
@@ -57,33 +57,38 @@ export class FailedProbes {
       return true;
     }
     setBounded(this.counts, identity, count);
-    if (identity !== this.latest) this.endStreak();
-    this.latest = identity;
-    if (++this.streak === STUCK_FROM) {
-      const reason = stuckReason(incoming, maxProbes);
-      this.stuck = { reason, isOrdered: orderKey !== undefined, bytes: incoming.delivery.content.length };
+    const isOrdered = orderKey !== undefined;
+    if (count === 1 || !(isOrdered || this.streak.has(identity))) this.endStreak();
+    const failures = (this.streak.get(identity) ?? 0) + 1;
+    const messages = this.streak.set(identity, failures).size;
+    if (failures >= STUCK_FROM && messages !== this.stuck?.messages) {
+      const reason = stuckReason(incoming, messages, maxProbes);
+      this.stuck = { messages, reason, isOrdered, bytes: incoming.delivery.content.length };
       reportWarning(this.deps, incoming, reason);
     }
     return false;
   }
 
   private endStreak(): void {
-    this.stuck = this.latest = undefined;
-    this.streak = 0;
+    this.stuck = undefined;
+    this.streak.clear();
   }
 
-  /** A probe succeeded, so the outage is over. If a different message was stuck as the probe, that message is bad. */
+  /** A probe succeeded, so the outage is over. If one other message was stuck as the probe, that message is bad. */
   private recordSuccess({ incoming, orderKey }: Job): void {
-    if (this.stuck && this.latest !== messageIdentity(incoming, orderKey)) this.badMessage = this.latest;
+    const [failing] = this.streak.keys();
+    if (this.stuck?.messages === 1 && failing !== messageIdentity(incoming, orderKey))
+      this.badMessage = failing;
     this.counts.clear();
     this.endStreak();
   }
 }
 
-function stuckReason(incoming: IncomingMessage, maxProbes: number | undefined): string {
+function stuckReason(incoming: IncomingMessage, messages: number, maxProbes: number | undefined): string {
   const outlook =
     maxProbes === undefined
       ? 'If it can never succeed, throw a PermanentError for it, or set breaker.maxProbes to park it'
       : `It is parked at breaker.maxProbes (${maxProbes})`;
-  return `${describeMessage(incoming)} keeps failing as the probe, and the circuit breaker has no other message to try. ${outlook}`;
+  const others = messages > 1 ? ` in turn with ${messages - 1} more` : '';
+  return `${describeMessage(incoming)} keeps failing as the probe${others}, and the circuit breaker has no other message to try. ${outlook}`;
 }
