@@ -91,6 +91,8 @@ export class HandlerExplorer {
     const schema = options.message ? payloadSchemaOf(options.message) : options.schema;
     // The pipe would run each `@Transform` a second time, and could turn the instance back into a plain object.
     if (schema?.['~standard'].vendor === CLASS_VALIDATOR_VENDOR) enhancers.skipGlobalValidationPipe();
+    // The first method's parameter type says nothing about the payload of another method, or of a saga's timeout.
+    if (schema && call) enhancers.skipGlobalValidationPipe();
     if (!options.batch || schema) return;
     const reason = batchValidationWarning(name, enhancers.pipesOf(prototype, method));
     if (reason) runtime.report({ type: 'consumer.warning', queue, reason });

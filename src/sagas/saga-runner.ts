@@ -129,7 +129,8 @@ export class SagaRunner {
     const state = await storeState(definition, step);
     for (const { statements } of changes.messages)
       for (const statement of await statements) await sql.query(...statement);
-    const timeouts = await writeTimeouts(outbox, sql, saga, changes.timeouts);
+    const { partitions } = this.deps.runtime.plan.queues.get(definition.name)!;
+    const timeouts = await writeTimeouts(outbox, sql, saga, changes.timeouts, partitions !== undefined);
     return [
       { ...saga, version: definition.version, state, outcome: step.outcome, timeouts },
       {

@@ -1,3 +1,4 @@
+import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import type { Outbox } from '../outbox/outbox.js';
 import type { Due } from '../outbox/schedules/schedule-input.js';
@@ -30,13 +31,16 @@ export async function writeTimeouts(
   tx: SqlTransaction,
   before: LockedSaga,
   after: ReadonlyMap<string, Timeout>,
+  isPartitioned: boolean,
 ): Promise<StoredTimeout[]> {
   const { name: queue, key } = before;
   const scheduleId = (name: string): string => `saga:${escapeColons(queue)}:${escapeColons(name)}:${key}`;
+  // Without a partition key, the timeouts of all sagas would go to the first partition.
+  const partitionKey = isPartitioned ? createHash('sha256').update(key).digest('base64') : undefined;
   // It may be too late to cancel. The message then arrives, and is dropped because its id is no longer stored.
   for (const { name } of before.timeouts) if (!after.has(name)) await outbox.cancel(tx, scheduleId(name));
   for (const { name, id, due } of after.values()) {
-    const options = { ...due, scheduleId: scheduleId(name), messageId: id, type: TIMEOUT_TYPE };
+    const options = { ...due, scheduleId: scheduleId(name), messageId: id, type: TIMEOUT_TYPE, partitionKey };
     if (due) await outbox.send(tx, queue, { key, name, id } satisfies TimeoutMessage, options);
   }
   return Array.from(after.values(), ({ name, id, dueAt }) => ({ name, id, dueAt }));

@@ -48,7 +48,7 @@ export class AttemptRunner {
       releaseMemory();
       permit.cancel();
       if (!delivery.held) return;
-      const route = router.match(incoming.routingKey);
+      const route = router.match(incoming.routingKey, incoming.delivery.properties.type);
       if (!route) return settler.parkUnhandled(incoming);
       job.route = route;
     }

@@ -159,6 +159,17 @@ describe('a message that comes before the start', () => {
     expect(eventsOf('breaker.opened')).toEqual([]);
   });
 
+  it('lets the start pass in a partitioned queue too, where other messages are retried in place', async () => {
+    const saga = scriptedSaga({ paid: (saga) => saga.setTimeout('unpaid', 0) });
+    const queue = { ...retries(200), type: 'quorum', partitions: 2 };
+    const { send, reaches, eventsOf } = await start(saga, { queue });
+    const id = 'k'.repeat(500);
+    await send(Paid, { id }, { partitionKey: 'a' });
+    await expect.poll(() => eventsOf('message.retried')).not.toEqual([]);
+    await send(Placed, { id }, { partitionKey: 'a' });
+    await reaches({ outcome: 'expired' }, id);
+  });
+
   it('is parked as saga-not-found in the end, and can be replayed after the start', async () => {
     const { send, reaches, eventsOf, admin, get } = await start(scriptedSaga(), { queue: retries(2) });
     await send(Paid);
