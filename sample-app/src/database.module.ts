@@ -14,6 +14,9 @@ const SCHEMA = `
     coupon_id text NOT NULL REFERENCES coupons,
     state text NOT NULL DEFAULT 'unpaid'
   );
+  CREATE TABLE IF NOT EXISTS products (id text PRIMARY KEY, stock integer NOT NULL);
+  CREATE TABLE IF NOT EXISTS refunds (order_id uuid PRIMARY KEY);
+  INSERT INTO products VALUES ('mug', 100) ON CONFLICT DO NOTHING;
   INSERT INTO coupons VALUES ('SAVE10', 10), ('SAVE20', 20), ('SAVE30', 30) ON CONFLICT DO NOTHING`;
 
 /** Connects to DATABASE_URL if it is set. Otherwise uses PGlite, an in-memory PostgreSQL inside this process. */

@@ -24,6 +24,7 @@ import { ShopStore, type Coupon, type Order } from './shop.store.js';
 
 const releaseOf = (orderId: string): string => `release:${orderId}`;
 
+/** Orders of a coupon alone. They have one deadline and one thing to undo, so they need no saga. */
 @Controller()
 export class ShopController {
   private readonly timeToPay = (process.env.COUPON_TTL || '15s') as Duration;
@@ -35,7 +36,7 @@ export class ShopController {
   ) {}
 
   /** The release waits in PostgreSQL under a `scheduleId`, so that the payment can cancel it. */
-  @Post('orders')
+  @Post('coupon-orders')
   placeOrder(@Body() { couponId }: CouponRef): Promise<Order & Offer> {
     return this.lockCoupon(couponId, (tx, lock) =>
       this.outbox.publish(tx, releaseCoupon, lock, {
@@ -46,12 +47,12 @@ export class ShopController {
   }
 
   /** The release waits in the broker. It cannot be cancelled, so it also arrives for an order that was paid. */
-  @Post('orders/with-delay-queue')
+  @Post('coupon-orders/with-delay-queue')
   placeOrderWithDelayQueue(@Body() { couponId }: CouponRef): Promise<Order & Offer> {
     return this.lockCoupon(couponId, (tx, lock) => this.outbox.publish(tx, releaseCouponLater, lock));
   }
 
-  @Post('orders/:id/pay')
+  @Post('coupon-orders/:id/pay')
   @HttpCode(200)
   async pay(@Param('id', ParseUUIDPipe) id: string): Promise<Order> {
     const order = await this.outbox.transaction(async (tx) => {

@@ -4,9 +4,14 @@ import { type MiddlewareConsumer, Module, type NestModule, ValidationPipe } from
 import { APP_FILTER, APP_PIPE } from '@nestjs/core';
 import { RabbitClient, RabbitExceptionFilter } from 'nestjs-warren';
 import { OutboxModule } from 'nestjs-warren/outbox';
+import { SagaModule } from 'nestjs-warren/sagas';
 import { Pool } from 'pg';
 import { CouponHandlers } from './coupon.handlers.js';
 import { DatabaseModule } from './database.module.js';
+import { Inventory } from './orders/inventory.js';
+import { OrderController } from './orders/order.controller.js';
+import { OrderSaga } from './orders/order.saga.js';
+import { Refunds } from './orders/refunds.js';
 import { ShopController } from './shop.controller.js';
 import { ShopStore } from './shop.store.js';
 
@@ -18,9 +23,13 @@ import { ShopStore } from './shop.store.js';
       inject: [Pool],
       useFactory: (pool: Pool) => ({ pool }),
     }),
+    SagaModule.forRoot(),
   ],
-  controllers: [ShopController],
+  controllers: [OrderController, ShopController],
   providers: [
+    OrderSaga,
+    Inventory,
+    Refunds,
     ShopStore,
     CouponHandlers,
     { provide: APP_PIPE, useClass: ValidationPipe },
@@ -33,6 +42,6 @@ export class ShopModule implements NestModule {
   configure(consumer: MiddlewareConsumer): void {
     const withRequestId = ({ headers }: IncomingMessage, _response: unknown, next: () => void): void =>
       this.rabbit.withHeaders({ 'x-request-id': headers['x-request-id'] ?? randomUUID() }, next);
-    consumer.apply(withRequestId).forRoutes(ShopController);
+    consumer.apply(withRequestId).forRoutes(OrderController, ShopController);
   }
 }

@@ -8,7 +8,8 @@ import { ShopStore } from '../../sample-app/dist/shop.store.js';
 import { runCommand, exitCodeOf } from '../command.js';
 import { openSampleBroker } from '../sample/sample-broker.js';
 import { shopOptions } from './shop-options.js';
-import { runScenarios, TIME_TO_PAY_MS } from './scenarios.js';
+import { TIME_TO_PAY_MS } from './narration.js';
+import { runScenarios } from './scenarios.js';
 import { RecordingStore } from './recording-store.js';
 
 await runCommand(async (stopped) => {

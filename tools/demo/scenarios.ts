@@ -1,24 +1,21 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { RabbitAdmin, RabbitClient } from 'nestjs-warren';
 import type { Outbox } from 'nestjs-warren/outbox';
-import type { Coupon, Order } from '../../sample-app/dist/shop.store.js';
+import type { Order } from '../../sample-app/dist/shop.store.js';
+import { expectCoupon, http, report, type Shop, TIME_TO_PAY_MS, until } from './narration.js';
 import type { Release, RecordingStore } from './recording-store.js';
+import { earlyPayment, latePayment, soldOut } from './saga-scenarios.js';
 
-export const TIME_TO_PAY_MS = 2_000;
-const TIMEOUT_MS = 20_000;
-
-export interface DemoApp {
-  shopUrl: string;
+export interface DemoApp extends Shop {
   store: RecordingStore;
   rabbit: RabbitClient;
   outbox: Outbox;
   admin: RabbitAdmin;
 }
 
-/** Runs the five demo scenarios and prints each step. Throws at the first unexpected outcome. */
+/** Runs the demo's scenarios and prints each step. Throws at the first unexpected outcome. */
 export async function runScenarios(app: DemoApp): Promise<void> {
-  for (const scenario of [paidOrder, unpaidOrder, failingRelease, delayQueue, badMessage])
-    await scenario(app);
+  const couponOrders = [paidOrder, unpaidOrder, failingRelease, delayQueue, badMessage];
+  for (const scenario of [...couponOrders, soldOut, latePayment, earlyPayment]) await scenario(app);
 }
 
 async function paidOrder(app: DemoApp): Promise<void> {
@@ -50,9 +47,9 @@ async function failingRelease(app: DemoApp): Promise<void> {
 
 async function delayQueue(app: DemoApp): Promise<void> {
   console.log('\n4. The release can also wait in the broker, in the delay queue of rabbit.yaml');
-  const paid = await placeOrder(app, 'SAVE20', '/orders/with-delay-queue');
+  const paid = await placeOrder(app, 'SAVE20', '/coupon-orders/with-delay-queue');
   await pay(app, paid);
-  const unpaid = await placeOrder(app, 'SAVE30', '/orders/with-delay-queue');
+  const unpaid = await placeOrder(app, 'SAVE30', '/coupon-orders/with-delay-queue');
   await expectScheduled(app, 0);
   await expectRelease(app, paid, 1, 'left alone');
   await expectRelease(app, unpaid, 1, 'released');
@@ -77,7 +74,7 @@ async function badMessage({ rabbit, admin }: DemoApp): Promise<void> {
 
 type PlacedOrder = Order & { placedAt: number };
 
-async function placeOrder(app: DemoApp, couponId: string, path = '/orders'): Promise<PlacedOrder> {
+async function placeOrder(app: DemoApp, couponId: string, path = '/coupon-orders'): Promise<PlacedOrder> {
   const placedAt = Date.now();
   const order = await http<Order & { percentOff: number }>(app, 'POST', path, { couponId });
   report(
@@ -89,18 +86,13 @@ async function placeOrder(app: DemoApp, couponId: string, path = '/orders'): Pro
 }
 
 async function pay(app: DemoApp, order: Order): Promise<void> {
-  const { state } = await http<Order>(app, 'POST', `/orders/${order.id}/pay`);
-  report(state === 'paid', `POST /orders/${order.id}/pay: the order is ${state}`);
+  const { state } = await http<Order>(app, 'POST', `/coupon-orders/${order.id}/pay`);
+  report(state === 'paid', `POST /coupon-orders/${order.id}/pay: the order is ${state}`);
 }
 
 async function expectScheduled({ outbox }: DemoApp, expected: number): Promise<void> {
   const { length } = await outbox.scheduled({ prefix: 'release:' });
   report(length === expected, `releases that wait in PostgreSQL: ${length}`);
-}
-
-async function expectCoupon(app: DemoApp, couponId: string, expected: Coupon['state']): Promise<void> {
-  const { state } = await http<Coupon>(app, 'GET', `/coupons/${couponId}`);
-  report(state === expected, `GET /coupons/${couponId}: ${state}`);
 }
 
 async function expectRelease(
@@ -118,24 +110,4 @@ async function expectRelease(
     outcome === expected && waited >= TIME_TO_PAY_MS,
     `after ${(waited / 1000).toFixed(1)} s, attempt ${attempt} to release ${order.couponId}: ${outcome}`,
   );
-}
-
-function report(isRight: boolean, observation: string): void {
-  if (!isRight) throw new Error(`Wrong outcome: ${observation}`);
-  console.log(`   ${observation}`);
-}
-
-async function http<T>({ shopUrl }: DemoApp, method: string, path: string, body?: object): Promise<T> {
-  const headers = { 'content-type': 'application/json' };
-  const response = await fetch(shopUrl + path, { method, headers, body: JSON.stringify(body) });
-  if (!response.ok) throw new Error(`Wrong outcome: ${method} ${path} gave ${await response.text()}`);
-  return (await response.json()) as T;
-}
-
-async function until<T>(what: string, read: () => Promise<T | undefined> | T | undefined): Promise<T> {
-  for (const deadline = Date.now() + TIMEOUT_MS; Date.now() < deadline; await sleep(25)) {
-    const found = await read();
-    if (found) return found;
-  }
-  throw new Error(`Wrong outcome: no sign of ${what} within ${TIMEOUT_MS / 1000} s`);
 }

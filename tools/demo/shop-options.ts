@@ -13,6 +13,12 @@ export function shopOptions(url: string | undefined, prefix: string, timeToPay: 
         'coupon.release.delay.queue': { name: `${prefix}.coupon.release.delay.queue`, messageTtl: timeToPay },
         'coupon.release.queue': { name: `${prefix}.coupon.release.queue` },
         'coupon.check.queue': { name: `${prefix}.coupon.check.queue` },
+        // An early payment must come back well within the demo's short time to pay.
+        'order.saga.queue': {
+          name: `${prefix}.order.saga.queue`,
+          retry: { delays: Array<number>(50).fill(200) },
+        },
+        'refund.queue': { name: `${prefix}.refund.queue` },
       },
     },
   };

@@ -47,10 +47,10 @@ async function main() {
     };
     // Releases wait for the payment, so that a slow machine cannot pay too late.
     await app.get(RabbitConsumers).pause('coupon.release.queue');
-    const order = (await (await post('/orders/with-delay-queue', 'SAVE10')).json()) as Order;
-    await post(`/orders/${order.id}/pay`);
+    const order = (await (await post('/coupon-orders/with-delay-queue', 'SAVE10')).json()) as Order;
+    await post(`/coupon-orders/${order.id}/pay`);
     await app.get(RabbitConsumers).resume('coupon.release.queue');
-    await post('/orders', 'SAVE20');
+    await post('/coupon-orders', 'SAVE20');
     for (const deadline = Date.now() + 30_000; finished < 2 && Date.now() < deadline;) await sleep(25);
 
     const outcome = {
@@ -58,7 +58,7 @@ async function main() {
       paid: await stateOf('SAVE10'),
       unpaid: await stateOf('SAVE20'),
       attempts,
-      unknown: (await post('/orders', 'NOPE')).status,
+      unknown: (await post('/coupon-orders', 'NOPE')).status,
     };
     console.log(`outcome: ${JSON.stringify(outcome)}`);
   } finally {

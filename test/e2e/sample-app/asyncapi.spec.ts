@@ -23,6 +23,8 @@ it("the official parser finds the sample app's every exchange, queue, handler an
     'coupon.release.delay.queue',
     'coupon.release.queue',
     'coupon.check.queue',
+    'order.saga.queue',
+    'refund.queue',
   ]);
 
   const handlers = document!
@@ -47,6 +49,9 @@ it("the official parser finds the sample app's every exchange, queue, handler an
     }));
   const couponId = { type: 'string', pattern: '^\\w{1,64}$' };
   expect(handlers).toMatchObject([
+    { name: 'OrderSaga.placed', queues: ['order.saga.queue'] },
+    { name: 'OrderSaga.paid', queues: ['order.saga.queue'] },
+    { name: 'Refunds.refund', queues: ['refund.queue'] },
     {
       name: 'CouponHandlers.release',
       action: 'receive',

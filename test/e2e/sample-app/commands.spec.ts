@@ -31,7 +31,7 @@ const WITHOUT_RABBITMQ = {
   NODE_OPTIONS: `--import ${new URL('no-rabbitmq.js', import.meta.url).href}`,
 };
 const SCENARIOS =
-  /PostgreSQL: 1.*PostgreSQL: 0.*SAVE10: used.*SAVE20: released.*SAVE20: available.*SAVE30: failed.*SAVE30: released.*delay queue.*SAVE20: left alone.*SAVE30: released.*holds "\{ not JSON".*Every outcome was right/s;
+  /PostgreSQL: 1.*PostgreSQL: 0.*SAVE10: used.*SAVE20: released.*SAVE20: available.*SAVE30: failed.*SAVE30: released.*delay queue.*SAVE20: left alone.*SAVE30: released.*holds "\{ not JSON".*sold-out.*expired.*refunded.*payment comes before.*: paid.*Every outcome was right/s;
 
 it('npm run demo runs its scenarios, and leaves nothing on the broker', async () => {
   const output = await succeed(['npm', 'run', 'demo'], clone.path, { RABBITMQ_URL: brokerUrl });
@@ -148,7 +148,7 @@ async function serveOneOrder(env: NodeJS.ProcessEnv) {
   const [, url] = await app.prints(/Listening on (\S+)/);
   const processTree = app.processTree();
 
-  const response = await fetch(`${url}/orders`, {
+  const response = await fetch(`${url}/coupon-orders`, {
     method: 'POST',
     body: new URLSearchParams({ couponId: 'SAVE20' }),
   });
@@ -165,7 +165,7 @@ async function giveTheCloneOwnNames() {
   const options = shopOptions(brokerUrl, testPrefix(), 100);
   // Declared from this process first, so that they are deleted when the test ends.
   const { app, close } = await bootApp({ imports: [RabbitModule.forRoot(options)] });
-  for (const queue of ['coupon.release.queue', 'coupon.check.queue'])
+  for (const queue of ['coupon.release.queue', 'coupon.check.queue', 'order.saga.queue', 'refund.queue'])
     await app.get(RabbitConsumers).subscribe(queue, () => {});
   await close();
 

@@ -50,8 +50,8 @@ async function serve(imports: ModuleMetadata['imports'], pool?: Pool) {
     logs,
     close,
     http,
-    order: (couponId = 'SAVE10', path = '/orders') => http('POST', path, { couponId }),
-    pay: (orderId: string) => http('POST', `/orders/${orderId}/pay`),
+    order: (couponId = 'SAVE10', path = '/coupon-orders') => http('POST', path, { couponId }),
+    pay: (orderId: string) => http('POST', `/coupon-orders/${orderId}/pay`),
     coupon: async () => (await http('GET', '/coupons/SAVE10')).body,
   };
 }

@@ -12,7 +12,7 @@ const emptyDatabase = useEmbeddedDatabase();
 
 const AVAILABLE = { id: 'SAVE10', percentOff: 10, state: 'available', orderId: null };
 
-const WITH_DELAY_QUEUE = '/orders/with-delay-queue';
+const WITH_DELAY_QUEUE = '/coupon-orders/with-delay-queue';
 
 async function openShop() {
   const shop = await serveShopInMemory(await emptyDatabase());
@@ -44,7 +44,7 @@ it('locks the coupon for one order, at the discount that the RPC gives', async (
   ]);
 });
 
-it.each(['/orders', WITH_DELAY_QUEUE])(
+it.each(['/coupon-orders', WITH_DELAY_QUEUE])(
   'POST %s releases the coupon after 30 minutes, and refuses a late payment',
   async (path) => {
     const shop = await openShop();
@@ -156,7 +156,7 @@ it('answers bad input with 400 and unknown things with 404', async () => {
     { couponId: ['SAVE10'] },
     { couponId: 'x'.repeat(65) },
   ]) {
-    expect((await shop.http('POST', '/orders', body)).status, JSON.stringify(body)).toBe(400);
+    expect((await shop.http('POST', '/coupon-orders', body)).status, JSON.stringify(body)).toBe(400);
   }
   expect(await shop.order('NOPE')).toMatchObject({
     status: 404,
@@ -170,7 +170,7 @@ it('answers bad input with 400 and unknown things with 404', async () => {
 
 it("passes the HTTP request's id to the RPC request, and through the outbox to the release", async () => {
   const shop = await openShop();
-  await shop.http('POST', '/orders', { couponId: 'SAVE10' }, { 'X-Request-Id': 'request-1' });
+  await shop.http('POST', '/coupon-orders', { couponId: 'SAVE10' }, { 'X-Request-Id': 'request-1' });
   await shop.order('SAVE20');
   const idsOf = (contract) => shop.broker.published(contract).map(({ headers }) => headers['x-request-id']);
 
