@@ -1,45 +1,15 @@
-import { readFileSync } from 'node:fs';
-import { join } from 'node:path';
-import { compileFunction } from 'node:vm';
-import * as common from '@nestjs/common';
-import * as nestTesting from '@nestjs/testing';
 import * as warren from 'nestjs-warren';
 import * as outbox from 'nestjs-warren/outbox';
 import * as testing from 'nestjs-warren/testing';
-import * as pg from 'pg';
-import ts from 'typescript';
 import { expect, it, onTestFinished } from 'vitest';
 import { parse } from 'yaml';
 import { boot, payloads } from '../../support/memory-app.js';
-import { repositoryRoot } from '../../support/processes.js';
 import { useEmbeddedDatabase } from '../sample-app/embedded-database.js';
+import { blocksOf, run } from './run-example.js';
 
 const openPool = useEmbeddedDatabase();
 
-const page = readFileSync(join(repositoryRoot, 'docs/schedules.md'), 'utf8');
-const blocks = (language: string) =>
-  [...page.matchAll(new RegExp(`^\`\`\`${language}\n(.*?)^\`\`\`$`, 'gms'))].map(([, code]) => code);
-
-function run(code: string, more: object = {}) {
-  const packages: Record<string, unknown> = {
-    '@nestjs/common': common,
-    '@nestjs/testing': nestTesting,
-    'nestjs-warren': warren,
-    'nestjs-warren/outbox': outbox,
-    'nestjs-warren/testing': testing,
-    pg,
-    ...more,
-  };
-  const compilerOptions = {
-    module: ts.ModuleKind.CommonJS,
-    experimentalDecorators: true,
-    emitDecoratorMetadata: true,
-  };
-  const exports: any = {};
-  const { outputText } = ts.transpileModule(code, { compilerOptions });
-  compileFunction(outputText, ['exports', 'require'])(exports, (name: string) => packages[name]);
-  return exports;
-}
+const blocks = blocksOf('docs/schedules.md');
 
 it("the schedules page's service releases only unpaid coupons, and its report is sent each night", async () => {
   const { Orders } = run(blocks('ts')[0]);

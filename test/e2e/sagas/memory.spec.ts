@@ -1,3 +1,5 @@
+import { writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
 import { UseGuards } from '@nestjs/common';
 import { defineMessage, RabbitAdmin, RabbitClient, RabbitModule } from 'nestjs-warren';
 import { OutboxModule } from 'nestjs-warren/outbox';
@@ -14,6 +16,8 @@ import { MemoryBroker } from 'nestjs-warren/testing';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { boot, payloads } from '../../support/memory-app.js';
 import { range } from '../../support/postgres.js';
+import { scratchFolder } from '../../support/processes.js';
+import { blocksOf, run } from '../docs/run-example.js';
 import { useEmbeddedDatabase } from '../sample-app/embedded-database.js';
 import { Added, byId, Done, Paid, Placed, sagaConfig, scriptedSaga, State } from './scripted-saga.js';
 
@@ -66,6 +70,28 @@ describe('on MemoryBroker and PGlite', () => {
     await broker.advance('1d');
     expect(await get()).toBeUndefined();
     expect(payloads(broker.messages('done'))).toEqual([{ n: 1 }, { n: 2 }, { n: 3 }]);
+  });
+
+  it("passes the manual's test of the manual's saga", async () => {
+    const blocks = blocksOf('docs/sagas.md');
+    const file = join(await scratchFolder(), 'rabbit.yaml');
+    await writeFile(file, blocks('yaml')[0]);
+    const [saga] = blocks('ts')[0].split('const pool =');
+    const test = blocks('ts').find((code) => code.startsWith('it('))!;
+    const imports = `
+      import { Test } from '@nestjs/testing';
+      import { RabbitClient } from 'nestjs-warren';
+      import { Sagas } from 'nestjs-warren/sagas';
+      import { MemoryBroker } from 'nestjs-warren/testing';
+      import { createPgConfig, expect, it } from 'test';`;
+    const tests: (() => Promise<void>)[] = [];
+    const { options } = await openPool();
+    run(imports + saga + test.replace("'rabbit.yaml'", JSON.stringify(file)), {
+      // The example gets this file's PGlite, because starting another takes seconds.
+      test: { expect, it: (_: string, body: any) => tests.push(body), createPgConfig: () => options },
+    });
+    expect(tests).toHaveLength(1);
+    await tests[0]();
   });
 
   it('keeps the latest 100 steps', async () => {
