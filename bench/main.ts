@@ -11,6 +11,7 @@ import { rounded } from './stats.js';
 import { reportScaling } from './scaling.js';
 import { reportSchedules } from './schedules/report.js';
 import { reportOutbox } from './outbox.js';
+import { reportPartitions } from './partitions.js';
 import { compare, type Comparison, reportComparison } from './comparison.js';
 import { SCENARIOS } from './scenarios.js';
 
@@ -32,6 +33,7 @@ const PARTS = new Map<string, Report>([
   ]),
   ['outbox', reportOutbox],
   ['schedules', reportSchedules],
+  ['partitions', reportPartitions],
   ['heap', reportHeap],
   ['delays', reportDelays],
   ['growth', reportScaling],

@@ -104,6 +104,8 @@ export class StallDetector {
     const { stuck } = failedProbes;
     if (!stuck?.isOrdered || inFlight.count < this.prefetch) return this.prefetch;
 
+    // A partition that returned more messages than its next consumer takes at once could lose their order.
+    if (queue.partitions) return this.prefetch;
     const { deliveryLimit = -1, autoDelete, type } = queue;
     const hasKeys =
       type !== 'stream' || [...this.state.router.handlers].some(({ options }) => options.orderBy);

@@ -13,6 +13,7 @@ import { QUEUES } from '../chaos/protocol.js';
 import { reportOf } from '../chaos/report.js';
 import type { FaultResult } from '../chaos/run.js';
 import { Traffic } from '../chaos/traffic.js';
+import { NODE_KILLED, runPartitionedLoad } from '../consuming/partition-run.js';
 import { startSteadyApp } from './cluster-app.js';
 import { deadLettersRetryAfter } from '../../support/own-broker.js';
 import { failureOf, numbers, outcomeOf, watchApp } from '../../support/watch-app.js';
@@ -231,3 +232,26 @@ it('goes on sending, delaying and retrying while the metadata leader is frozen f
     await app.becomes('up');
   }
 }, 1_200_000);
+
+const PARTITIONED_MESSAGES = Number(process.env.PARTITIONED_MESSAGES ?? 4000);
+
+it(
+  "keeps each key's order in a partitioned queue while instances come and go and a node is killed",
+  { timeout: 600_000 + PARTITIONED_MESSAGES * 10 },
+  async () => {
+    const { audit: result, keys, parked } = await runPartitionedLoad(cluster.nodes, PARTITIONED_MESSAGES);
+    const { handled, failed, byInstance, repeats, overlaps, skippedAhead } = result;
+    if (process.env.PARTITIONED_MESSAGES)
+      console.log({ keys, handled, failed, byInstance, repeats, overlaps });
+
+    expect({ handled, skippedAhead, parked }).toEqual({
+      handled: PARTITIONED_MESSAGES,
+      skippedAhead: [],
+      parked: [],
+    });
+    expect(failed).toBeGreaterThanOrEqual(Math.floor(PARTITIONED_MESSAGES / 20));
+    expect(Object.keys(byInstance).length).toBeGreaterThanOrEqual(4);
+    // An instance that loses its node cannot stop the handlers that it has started.
+    expect(Object.keys(overlaps).filter((step) => step !== NODE_KILLED)).toEqual([]);
+  },
+);

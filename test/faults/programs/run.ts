@@ -13,6 +13,7 @@ export function runProgram(
       | 'outbox-shop'
       | 'saga-shop'
       | 'schedule-shop'
+      | 'partition-worker'
       | 'worker'
       | 'flood'
       | 'burst'

@@ -47,6 +47,19 @@ it("follows a consumer's state and load, and goes to 0 when the consumer is remo
   expect(await gauge('consumer.state')).toEqual({});
 });
 
+it('counts the active partitions under the name of their queue', async () => {
+  const gauge = startGauges();
+  const broker = new MemoryBroker();
+  const { rabbit, consumers } = await start({ queues: { orders: { partitions: 8 } } }, broker);
+  await consumers.subscribe('orders', () => {});
+  for (const partitionKey of ['a', 42]) await rabbit.send('orders', {}, { partitionKey });
+  await broker.idle();
+
+  expect(await gauge('consumer.partitions')).toEqual({ 'default orders': 2 });
+  await broker.advance('5s');
+  expect(await gauge('consumer.partitions')).toEqual({});
+});
+
 it('follows the breaker', async () => {
   const gauge = startGauges();
   const broker = new MemoryBroker();

@@ -301,3 +301,22 @@ describe('a recurring message', () => {
     });
   });
 });
+
+it('carries the partition key through the outbox, a schedule and a recurring message', async () => {
+  const broker = brokerAt('2030-01-01T00:00:30Z');
+  const { outbox } = await start(broker, openPool(), {
+    queues: { jobs: { partitions: 8 } },
+    schedules: { tick: { cron: '* * * * *', queue: 'jobs', payload: 'recurring', partitionKey: '42' } },
+  });
+  await outbox.transaction(async (tx) => {
+    await outbox.send(tx, 'jobs', 'scheduled', { partitionKey: 42, scheduleId: 'later', delay: '10s' });
+    await outbox.send(tx, 'jobs', 'at once', { partitionKey: 42 });
+  });
+  await broker.advance('40s');
+
+  expect(payloads(broker.messages('jobs.warren-partition.3-of-8'))).toEqual([
+    'at once',
+    'scheduled',
+    'recurring',
+  ]);
+});
