@@ -8,8 +8,8 @@ import {
 } from '../../transport/broker-errors.js';
 import type { PendingPublish } from '../../transport/publish-buffer.js';
 import type { RabbitError } from '../../util/errors.js';
-import { sendMessage } from '../amqplib-frames.js';
 import { tx } from '../amqplib-internals.js';
+import { sendOrFail } from './confirm-writer.js';
 
 /** Publishes `messages` in an AMQP transaction and settles `pending`. Rejects only if nothing was written. */
 export async function commitTransaction(
@@ -25,7 +25,8 @@ export async function commitTransaction(
   channel.on('return', ({ fields }) => (returned ??= unroutable(fields)));
   pending.markWritten();
   try {
-    for (const message of messages) sendMessage(channel, message);
+    // Without a commit, the broker discards the earlier messages when the channel closes.
+    if (!messages.every((message) => sendOrFail(channel, message, pending))) return;
     await tx(channel, 'commit');
     await saveNewQueues();
   } catch (failure) {

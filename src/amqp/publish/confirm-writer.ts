@@ -1,4 +1,5 @@
-import type { ConfirmChannel, Message as DriverMessage } from 'amqplib';
+import type { Channel, ConfirmChannel, Message as DriverMessage } from 'amqplib';
+import type { OutgoingMessage } from '../../message/message.js';
 import { type CloseReason, closeReasonOf, nackedPublish, unroutable } from '../../transport/broker-errors.js';
 import type { PendingPublish } from '../../transport/publish-buffer.js';
 import { errorMessage, RabbitError } from '../../util/errors.js';
@@ -55,9 +56,8 @@ export class ConfirmWriter {
     try {
       this.congested = !sendMessage(this.channel, publish.message);
     } catch (cause) {
-      // amqplib throws this error while the connection is closing. The message is then sent after the reconnect.
-      if ((cause as Error).name === 'IllegalOperationError') this.congested = true;
-      else publish.fail(encodingError(cause));
+      // While the connection is closing, the message waits, and is sent after the reconnect.
+      if (!failIfUnencodable(publish, cause)) this.congested = true;
       return publish.settled;
     }
     this.lastWasIsolated = publish.isIsolated;
@@ -78,8 +78,21 @@ export class ConfirmWriter {
   }
 }
 
-function encodingError(cause: unknown): RabbitError {
-  return new RabbitError('INVALID_MESSAGE', `The message cannot be encoded: ${errorMessage(cause)}`, {
-    cause,
-  });
+/** Takes what `sendMessage` threw. Fails the publish and returns true, unless the channel or connection is closing. */
+function failIfUnencodable(publish: PendingPublish, cause: unknown): boolean {
+  if ((cause as Error).name === 'IllegalOperationError') return false;
+  const text = `The message cannot be encoded: ${errorMessage(cause)}`;
+  publish.fail(new RabbitError('INVALID_MESSAGE', text, { cause }));
+  return true;
+}
+
+/** Like `sendMessage`, but if the message cannot be encoded, it fails `publish` and returns false. */
+export function sendOrFail(channel: Channel, message: OutgoingMessage, publish: PendingPublish): boolean {
+  try {
+    sendMessage(channel, message);
+    return true;
+  } catch (cause) {
+    if (failIfUnencodable(publish, cause)) return false;
+    throw cause;
+  }
 }

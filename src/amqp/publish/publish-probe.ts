@@ -1,9 +1,9 @@
 import type { Channel } from 'amqplib';
 import { type CloseReason, closeReasonOf } from '../../transport/broker-errors.js';
 import type { PendingPublish } from '../../transport/publish-buffer.js';
-import { sendMessage } from '../amqplib-frames.js';
 import { tx } from '../amqplib-internals.js';
 import { closeChannel, type Connection } from '../connection/connection.js';
+import { sendOrFail } from './confirm-writer.js';
 
 const NO_CONTENT = Buffer.alloc(0);
 
@@ -30,21 +30,26 @@ export class PublishProbe {
     return message.content.length <= this.largestBody && this.addresses.has(addressKey(message));
   }
 
-  /** Resolves to the broker's error, or to undefined if it accepts the message. Rejects if the connection is lost. */
-  async run({ message, channelFailures }: PendingPublish): Promise<CloseReason | undefined> {
+  /**
+   * Resolves to the broker's error, if it refuses the message. Fails the publish if its address cannot be encoded.
+   * Rejects if the connection is lost.
+   */
+  async run(publish: PendingPublish): Promise<CloseReason | undefined> {
+    const { message, channelFailures } = publish;
     const afterFailure = channelFailures > 0;
     const channel = (this.channel ??= await this.open());
     try {
       // Older brokers deliver a direct reply even inside a transaction, so use an empty key on the default exchange.
       const routingKey = message.exchange === '' ? '' : message.routingKey;
       const content = afterFailure ? message.content : NO_CONTENT;
-      sendMessage(channel, {
+      const probe = {
         exchange: message.exchange,
         routingKey,
         mandatory: false,
         content,
         properties: SKIP_RECENT_HISTORY,
-      });
+      };
+      if (!sendOrFail(channel, probe, publish)) return undefined;
       await tx(channel, 'rollback');
     } catch (failure) {
       this.channel = undefined;
