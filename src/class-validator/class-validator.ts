@@ -25,7 +25,7 @@ export type DtoData<Dto> = Dto extends Date | Uint8Array
  * Turns a class with class-validator's decorators into a Standard Schema, for a contract or a handler's `schema`. Its
  * output is an instance of the class.
  *
- * @throws `INVALID_CONFIG` if class-validator or class-transformer is not installed, or the class has no decorators.
+ * @throws `INVALID_CONFIG` if class-validator or class-transformer is not installed, or nothing would be checked.
  */
 export function classValidator<Dto extends object>(
   dto: ClassConstructor<Dto>,
@@ -35,8 +35,12 @@ export function classValidator<Dto extends object>(
   const transformer = loadPeer('class-transformer', requireTransformer);
   if (typeof dto !== 'function')
     throw invalidConfig('needs a class. If it got undefined, look for a circular import');
-  if (validator.getMetadataStorage().getTargetValidationMetadatas(dto, '', true, false).length === 0)
+  const storage = validator.getMetadataStorage();
+  if (storage.getTargetValidationMetadatas(dto, '', true, false).length === 0)
     throw invalidConfig(`would check nothing, because ${dto.name} has no decorators such as @IsString()`);
+  const { always = false, strictGroups = false, groups } = options;
+  if (storage.getTargetValidationMetadatas(dto, '', always, strictGroups, groups).length === 0)
+    throw invalidConfig(`would check nothing, because no decorator of ${dto.name} matches the option groups`);
   const { transformOptions, ...given } = options;
   const validatorOptions = { forbidUnknownValues: false, ...given };
 

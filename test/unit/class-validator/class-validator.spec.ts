@@ -156,6 +156,19 @@ describe('classValidator', () => {
     expect(() => classValidator(undefined as never)).toThrow('circular import');
     expect(() => classValidator(Child)).not.toThrow();
   });
+
+  it('refuses groups that select no constraint, because every payload would pass', () => {
+    class Grouped {
+      @IsInt({ groups: ['create'] })
+      count!: number;
+    }
+    expect(() => classValidator(Grouped, { groups: ['craete'] })).toThrow('would check nothing');
+    expect(() => classValidator(Grouped, { strictGroups: true })).toThrow('would check nothing');
+    expect(() => classValidator(Line, { groups: ['create'] })).toThrow('would check nothing');
+    expect(() => classValidator(Line, { groups: ['create'], always: true })).not.toThrow();
+    expect(() => classValidator(Grouped, { groups: ['create'] })).not.toThrow();
+    expect(() => classValidator(Grouped)).not.toThrow();
+  });
 });
 
 describe('ValidationPipe', () => {
