@@ -23,6 +23,11 @@ export class HeaderPropagation {
     this.names = new Map(names.map((name) => [name.toLowerCase(), name]));
   }
 
+  /** Whether the caller runs inside a handler or `withHeaders`, even one without headers. */
+  get hasContext(): boolean {
+    return storage.getStore() !== undefined;
+  }
+
   current(): MessageHeaders {
     const values = storage.getStore();
     const present = [...this.names].filter(([key]) => values?.get(key) !== undefined);

@@ -4,6 +4,7 @@ import { ClientProxy, type ReadPacket, RmqRecord, type WritePacket } from '@nest
 import { defer, lastValueFrom, Observable, throwError } from 'rxjs';
 import { printable } from '../message/message.js';
 import { checkOptions, invalidConfig } from '../nest/check-options.js';
+import { keepCallHeaders } from '../rpc/keep-call-headers.js';
 import type { RpcRequest } from '../rpc/requester.js';
 import { LogThrottle } from '../runtime/log-throttle.js';
 import { ignore } from '../util/async.js';
@@ -94,9 +95,10 @@ export class RabbitClientProxy
   // oxlint-disable-next-line no-explicit-any -- the default of Nest's own method, which programs rely on
   override send<Result = any, Input = unknown>(pattern: unknown, data: Input): Observable<Result> {
     if (isNil(pattern) || isNil(data)) return super.send(pattern, data);
-    return new Observable((observer) =>
+    const replies = new Observable<Result>((observer) =>
       this.publish(this.#packet(pattern, data), this.createObserver(observer)),
     );
+    return keepCallHeaders(replies, this.#core.runtime.propagation);
   }
 
   /** Listens for a connection event: `connect`, `disconnect`, `blocked` or `unblocked`. */

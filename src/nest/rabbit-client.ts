@@ -1,10 +1,11 @@
-import { defer, Observable } from 'rxjs';
+import { defer, type Observable } from 'rxjs';
 import type { MessageContract, RpcContract } from '../message/contract.js';
 import type { MessageHeaders } from '../message/message.js';
 import type { ExchangeKey, QueueKey } from '../message/typed-keys.js';
 import type { CallArguments } from '../publishing/prepare.js';
 import type { BatchMessage, PublishOptions, PublishResult } from '../publishing/publish-options.js';
 import type { RabbitTransaction } from '../publishing/transaction.js';
+import { keepCallHeaders } from '../rpc/keep-call-headers.js';
 import type { RequestOptions } from '../rpc/requester.js';
 import type { Runtime } from '../runtime/runtime.js';
 
@@ -94,10 +95,7 @@ export class RabbitClient {
   ): Observable<Item>;
   stream(...args: CallArguments<RequestOptions>): Observable<unknown> {
     const replies = defer(() => this.#runtime.ensureOpening().requester.stream(...args));
-    const headers = this.currentHeaders();
-    if (Object.keys(headers).length === 0) return replies;
-    // The request is sent on subscription, which may come after `withHeaders` has returned.
-    return new Observable((subscriber) => this.withHeaders(headers, () => replies.subscribe(subscriber)));
+    return keepCallHeaders(replies, this.#runtime.propagation);
   }
 
   /**

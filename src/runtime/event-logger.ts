@@ -2,7 +2,6 @@ import type { MessageFailure } from '../consuming/consumer-events.js';
 import { BadMessage } from '../consuming/delivery/bad-message.js';
 import { printable, quote } from '../message/message.js';
 import type { ConnectionRole } from '../transport/connection-status.js';
-import { inCleanAsyncContext } from '../util/async-context.js';
 import type { Clock } from '../util/clock.js';
 import { describeCauses, describeError, errorChain } from '../util/error-chain.js';
 import { PermanentError } from '../util/errors.js';
@@ -36,8 +35,7 @@ export class EventLogger {
     private readonly log: Log,
     private readonly clock: Clock,
   ) {
-    // The count of suppressed lines is about many messages, so it is not logged in the context of the first one.
-    this.throttle = new LogThrottle(clock, (line) => inCleanAsyncContext(() => this.print('warn', line)));
+    this.throttle = new LogThrottle(clock, (line) => this.print('warn', line));
   }
 
   readonly record = (event: RabbitEvent): void => {

@@ -1,3 +1,4 @@
+import { inCleanAsyncContext } from '../util/async-context.js';
 import type { Clock } from '../util/clock.js';
 
 const WINDOW_MS = 10_000;
@@ -34,7 +35,9 @@ export class LogThrottle {
         cancel();
         this.windows.delete(subject);
         const suppressed = window.lines - LINES_PER_WINDOW;
-        if (suppressed > 0) this.summarise(`${suppressed} more ${subject} were not logged one by one`);
+        if (suppressed <= 0) return;
+        // The count is about many messages, so it is not logged in the async context of the first one.
+        inCleanAsyncContext(() => this.summarise(`${suppressed} more ${subject} were not logged one by one`));
       },
     };
     const cancel = this.clock.after(WINDOW_MS, window.close);

@@ -193,7 +193,13 @@ export class Runtime {
     const event: RabbitEvent = { ...details, connection: this.name };
     // Errors from event listeners are ignored, so that they cannot break the handling of a message.
     const notify = async ({ onEvent }: Feature): Promise<unknown> => onEvent?.(event);
-    for (const feature of this.features) notify(feature).catch(ignore);
+    const notifyAll = (): void => {
+      for (const feature of this.features) notify(feature).catch(ignore);
+    };
+    // `reportFor` has chosen the async context of an event about a message. Any other event would have the context of
+    // whoever happened to start the work, such as the HTTP request that once subscribed a consumer.
+    if ('cause' in details || details.type === 'consumer.warning') notifyAll();
+    else inCleanAsyncContext(notifyAll);
   }
 
   private async disconnect(deadline: AbortSignal): Promise<void> {

@@ -1,9 +1,10 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { Logger } from '@nestjs/common';
 import { RabbitClient, type RabbitConfig, RabbitModule, RpcHandler } from 'nestjs-warren';
+import { RabbitClientProxy } from 'nestjs-warren/microservice';
 import { MemoryBroker } from 'nestjs-warren/testing';
 import { concatMap, lastValueFrom } from 'rxjs';
-import { describe, expect, it, vi } from 'vitest';
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { ConnectionRegistry } from '../../../src/nest/connection-registry.js';
 import { appOn, boot } from '../../support/memory-app.js';
 import { expectOneProblem, load } from '../config/load-helpers.js';
@@ -191,6 +192,44 @@ it('reaches an RPC handler, and the code that handles the items of a stream', as
   expect(await lastValueFrom(subscribedLater)).toEqual([ACME, ACME]);
 });
 
+describe.each(['stream', 'ClientProxy.send'])('a request by %s, which is sent on subscription', (kind) => {
+  const GLOBEX = { 'x-tenant': 'globex', 'X-Request-ID': 'of globex' };
+
+  it.each([
+    ['has the headers of its call and no others', ACME, ACME],
+    ['leaves out a header that its call removed', { 'x-tenant': undefined }, {}],
+    ["has the subscriber's headers if it was created outside any context", undefined, GLOBEX],
+  ])('%s', async (_, headers, expected) => {
+    const { rabbit, broker, consumers } = await start();
+    const proxy = new RabbitClientProxy({ transport: broker, config, queue: 'ask' });
+    onTestFinished(() => proxy.close());
+    const seen: object[] = [];
+    await consumers.subscribe('ask', () => void seen.push(rabbit.currentHeaders()));
+    const create = () => (kind === 'stream' ? rabbit.stream('', 'ask', 1) : proxy.send('ask', 1));
+
+    const replies = headers ? rabbit.withHeaders(headers, create) : create();
+    const subscription = rabbit.withHeaders(GLOBEX, () => replies.subscribe());
+
+    await expect.poll(() => seen).toHaveLength(1);
+    subscription.unsubscribe();
+    expect(seen).toEqual([expected]);
+  });
+});
+
+it('gives an event about a consumer none of the headers of whoever subscribed or paused', async () => {
+  const { rabbit, consumers, monitor, broker } = await start();
+  const seen: Record<string, object> = {};
+  monitor.events$.subscribe(({ type }) => void (seen[type] = rabbit.currentHeaders()));
+
+  await rabbit.withHeaders(ACME, () => consumers.subscribe('in', () => {}));
+  broker.dropConnections();
+  await expect.poll(() => seen).toHaveProperty(['consumer.lost']);
+  await rabbit.withHeaders(ACME, () => consumers.pause('in'));
+
+  expect(seen).toHaveProperty(['consumer.paused']);
+  expect(Object.entries(seen).filter(([, headers]) => 'x-tenant' in headers)).toEqual([]);
+});
+
 it("starts and stops background work without its caller's headers", async () => {
   const { app } = await boot({ imports: [RabbitModule.forRoot({ transport: new MemoryBroker(), config })] });
   const [rabbit, [runtime]] = [app.get(RabbitClient), app.get(ConnectionRegistry).runtimes];
@@ -250,6 +289,17 @@ describe("the module's log", () => {
 
     expect(lines.map(([, tenant]) => tenant)).toEqual([0, 1, 2, 3, 4, 5, 6, 7, 8, 9, undefined]);
     expect(lines[10][0]).toContain('1 more parked');
+  });
+
+  it("has no headers on the count of a ClientProxy's suppressed lines", async () => {
+    const { rabbit, broker } = await start();
+    const proxy = new RabbitClientProxy({ transport: broker, config, queue: 'out' });
+    const lines = recordLog(() => rabbit.currentHeaders()['x-tenant']);
+
+    for (let n = 0; n < 11; n++) proxy.emit('unencodable', 1n);
+    await rabbit.withHeaders(ACME, () => proxy.connect().then(() => proxy.close()));
+
+    expect(lines.at(-1)).toEqual([expect.stringContaining('1 more failed events'), undefined]);
   });
 });
 
