@@ -4,6 +4,7 @@ import { BackgroundTasks } from '../postgres/background-tasks.js';
 import { DatabaseClock } from '../postgres/database-clock.js';
 import { NotificationListener } from '../postgres/notification-listener.js';
 import type { PollingTask } from '../postgres/polling-task.js';
+import { DATABASE_TIMEOUT } from '../postgres/pool.js';
 import { BEGIN_WITH_INDEX_SCANS, inTimedTransaction } from '../postgres/transactions.js';
 import { withVirtualWaits } from '../postgres/virtual-time-pool.js';
 import { withStagingMiddleware } from '../publishing/two-step-middleware.js';
@@ -192,7 +193,9 @@ export class OutboxFeature implements Feature, OnApplicationShutdown {
   }
 
   private async cleanInbox(signal: AbortSignal): Promise<number> {
-    const options = { begin: BEGIN_WITH_INDEX_SCANS, signal };
+    // The idle timeout frees the deleted rows if this instance freezes, because a duplicate would wait for them.
+    const begin = `${BEGIN_WITH_INDEX_SCANS}; SET LOCAL idle_in_transaction_session_timeout = ${DATABASE_TIMEOUT}`;
+    const options = { begin, signal };
     const hasMore = await inTimedTransaction(this.pool, options, (tx) => this.inboxTable.deleteExpired(tx));
     const pause = hasMore ? 0 : Math.min(this.settings.retention, CLEANUP_INTERVAL);
     this.nextCleanupAt = this.clock.now() + pause;

@@ -3,6 +3,7 @@ import { hasFreeConnection } from './pool.js';
 import { runStatement } from './single-statement.js';
 import { queryRows, type SqlTransaction } from './transactions.js';
 import {
+  checkTable,
   CREATION_LOCK,
   missingTable,
   prepareTables,
@@ -44,7 +45,7 @@ export class TablesOnDemand {
     return this.isReady;
   }
 
-  /** Makes sure that `tx` can use the tables. Throws `TOPOLOGY_MISMATCH` if they are missing without `createTables`. */
+  /** Makes sure that `tx` can use the tables. Throws `TOPOLOGY_MISMATCH` if they have another format, or are missing without `createTables`. */
   async ensureFor(tx: SqlTransaction): Promise<void> {
     if (this.isReady) return;
     try {
@@ -58,7 +59,10 @@ export class TablesOnDemand {
     const { pool, createTables, schema } = this.settings;
     const lookUp = 'SELECT to_regclass($1::text)::text AS name';
     const [found] = await queryRows<{ name: string | null }>(tx, lookUp, [this.firstName]);
-    if (found?.name) return;
+    if (found?.name) {
+      for (const table of this.tables) await checkTable(tx, this.settings, table);
+      return;
+    }
     // A separate connection is better, because other transactions then need not wait for `tx`. But waiting for one
     // could take forever: `tx` may have the pool's last connection, and PGlite has only one.
     if (pool.options.max > 1 && hasFreeConnection(pool)) return this.prepare();
