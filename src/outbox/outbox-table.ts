@@ -79,11 +79,16 @@ export class OutboxTable {
     return row && Number(row.wait);
   }
 
-  /** Locks the next due rows, skipping those locked by other relays. The last row may exceed `limit.bytes`. */
-  async lockDueRows(client: PoolClient, limit: { rows: number; bytes: number }): Promise<OutboxRow[]> {
+  /** Locks the next due rows, skipping `except` and those locked by other relays. The last row may exceed `limit.bytes`. */
+  async lockDueRows(
+    client: PoolClient,
+    limit: { rows: number; bytes: number },
+    except: readonly OutboxRow[] = [],
+  ): Promise<OutboxRow[]> {
     const { rows } = await client.query<OutboxRow>(
       `WITH due AS (
          SELECT *, ctid::text AS row_ctid FROM ${this.name} WHERE ${this.dueAt()} <= ${this.clock.statementStart()}
+           AND id <> ALL($3::bigint[])
          ORDER BY next_attempt_at, id LIMIT $1 FOR UPDATE SKIP LOCKED
        ), sized AS (
          SELECT *, sum(octet_length(body)) OVER (ORDER BY next_attempt_at, id) AS bytes FROM due
@@ -92,9 +97,28 @@ export class OutboxTable {
          body, attempts, greatest(ceil(extract(epoch FROM deliver_at - ${this.clock.now()}) * 1000), 0)::text AS delay
        FROM sized WHERE bytes - octet_length(body) < $2
        ORDER BY sized.next_attempt_at, sized.id`,
-      [limit.rows, limit.bytes],
+      [limit.rows, limit.bytes, except.map(({ id }) => id)],
     );
     return rows;
+  }
+
+  /** Whether a row other than `except` is due, with an exchange and routing key that none of `addresses` has. */
+  async hasDueRowForOtherAddress(
+    client: PoolClient,
+    except: readonly OutboxRow[],
+    addresses: readonly OutboxRow[],
+  ): Promise<boolean> {
+    const { rows } = await client.query(
+      `SELECT FROM ${this.name} WHERE ${this.dueAt()} <= ${this.clock.statementStart()} AND id <> ALL($1::bigint[])
+         AND (exchange, routing_key) NOT IN (SELECT * FROM unnest($2::text[], $3::text[]))
+       ORDER BY next_attempt_at LIMIT 1`,
+      [
+        except.map(({ id }) => id),
+        addresses.map(({ exchange }) => exchange),
+        addresses.map(({ routingKey }) => routingKey),
+      ],
+    );
+    return rows.length > 0;
   }
 
   async remove(client: PoolClient, ctids: readonly string[]): Promise<void> {

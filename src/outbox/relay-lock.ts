@@ -2,8 +2,8 @@ import type { PoolClient } from 'pg';
 import { sleep } from '../util/async.js';
 import { systemClock } from '../util/clock.js';
 
-/** The first half of the advisory lock's key, "warr" in ASCII. The second half is the outbox table's OID. */
-const LOCK_CLASS = 0x77617272;
+/** The first half of the advisory lock's key, "warr" in ASCII. The second half is the OID of the table. */
+export const LOCK_CLASS = 0x77617272;
 
 /** PostgreSQL ends the session of a relay that holds the lock and is silent for this long, in milliseconds. */
 const SILENCE_TIMEOUT = 5000;
@@ -31,14 +31,14 @@ export async function tryRelayLock(client: PoolClient, table: string): Promise<b
  */
 export async function keepRelayLock<T>(
   client: PoolClient,
-  shouldKeep: () => boolean,
+  shouldKeep: () => boolean | Promise<boolean>,
   work: (givenUp: AbortSignal) => Promise<T>,
 ): Promise<T> {
   const ended = new AbortController();
   const sendHeartbeats = async (): Promise<void> => {
     for (;;) {
       await sleep(systemClock, HEARTBEAT_INTERVAL, ended.signal);
-      if (ended.signal.aborted || !shouldKeep()) return;
+      if (ended.signal.aborted || !(await shouldKeep())) return;
       await client.query('SELECT');
     }
   };

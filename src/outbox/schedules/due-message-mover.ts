@@ -19,10 +19,15 @@ interface MoverOptions {
   readonly onMoved: () => void;
 }
 
-/** Moves scheduled messages into the outbox when they are due. Any number of instances can do so at once. */
+/**
+ * Moves scheduled messages into the outbox when they are due. A burst is moved only as fast as the relay publishes it, so
+ * that a row which is written meanwhile waits for a few batches and not for the whole burst.
+ */
 export class DueMessageMover {
   private readonly pollInterval: number;
   private nextPollAt = 0;
+  /** Set after a full batch: when it was moved, and the last pause in waiting for the relay to publish it. */
+  private burst: { readonly movedAt: number; pause: number } | undefined;
 
   constructor(
     private readonly schedules: Schedules,
@@ -37,13 +42,19 @@ export class DueMessageMover {
     // During a broker outage the messages stay in their table, where they can still be cancelled.
     if (!this.options.brokerIsUp()) return retryInterval;
     await this.keepGap(stopped);
-    if (!(await tables.exist(stopped))) return this.options.pollInterval;
+    if (!(await tables.exist(stopped))) return this.pollInterval;
+    if (this.burst && (await table.outboxHasMoreThan(BATCH_ROWS, this.burst.movedAt, stopped)))
+      return (this.burst.pause = Math.min(this.burst.pause + MIN_POLL_GAP / 2, retryInterval));
+    this.burst = undefined;
     const dueIn = await table.nextDueIn(stopped);
     if (dueIn === undefined || dueIn > 0) return { pause: this.pollInterval, dueIn };
-    const moved = await table.moveDueToOutbox(BATCH_ROWS, stopped);
+    const { count: moved, movedAt } = await table.moveDueToOutbox(BATCH_ROWS, stopped);
     if (moved === 0)
       return { pause: retryInterval, dueIn: await table.nextDueIn(stopped, { skipDue: true }) };
-    if (moved === BATCH_ROWS) this.nextPollAt = 0;
+    if (moved === BATCH_ROWS && !this.options.isVirtualTime) {
+      this.nextPollAt = 0;
+      this.burst = { movedAt, pause: 0 };
+    }
     this.options.onMoved();
     return 0;
   }

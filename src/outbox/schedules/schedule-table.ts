@@ -5,6 +5,7 @@ import { runStatement } from '../../postgres/single-statement.js';
 import { queryRows, type SqlTransaction, unreadableResult } from '../../postgres/transactions.js';
 import { qualifiedName } from '../../postgres/versioned-tables.js';
 import { NOTIFY_CHANNEL } from '../outbox-table.js';
+import { LOCK_CLASS } from '../relay-lock.js';
 import { rowFormatOf, storeProperties } from '../stored-properties.js';
 import { type OutboxLocation, scheduleNames } from './definitions.js';
 import type { CheckedFilter, Due } from './schedule-input.js';
@@ -100,27 +101,40 @@ export class ScheduleTable {
   }
 
   /**
-   * Moves up to `limit` due messages into the outbox, and resolves to their number. The move is atomic and skips rows that
-   * are being cancelled or changed, so each message is either cancelled or sent.
+   * Moves up to `limit` due messages into the outbox, and resolves to their number and the time of the move. The move is
+   * atomic and skips rows that are being cancelled or changed, so each message is either cancelled or sent. Instances take
+   * turns, which keeps the order. PostgreSQL releases that lock without waiting for the app.
    */
-  async moveDueToOutbox(limit: number, signal: AbortSignal): Promise<number> {
+  async moveDueToOutbox(limit: number, signal: AbortSignal): Promise<{ count: number; movedAt: number }> {
     const columns = 'format, exchange, routing_key, mandatory, properties, body';
     const notify = `CASE WHEN count(*) > 0 THEN pg_notify('${NOTIFY_CHANNEL}', ${escapeLiteral(this.outbox)})::text END`;
     const statement = `
-      WITH due AS (
+      SELECT pg_advisory_xact_lock(${LOCK_CLASS}, ${escapeLiteral(this.name)}::regclass::oid::int);
+      WITH move AS (SELECT ${this.clock.now()} AS moved_at), due AS (
         DELETE FROM ${this.name} WHERE ctid = ANY(ARRAY(
           SELECT ctid FROM ${this.name} WHERE due_at <= ${this.clock.statementStart()}
           ORDER BY due_at, position LIMIT ${limit} FOR UPDATE SKIP LOCKED))
         RETURNING *
       ), moved AS (
         INSERT INTO ${this.outbox} (${columns}, written_at, next_attempt_at)
-        SELECT ${columns}, ${this.clock.statementStart()}, ${this.clock.statementStart()}
-        FROM due ORDER BY due_at, position
+        SELECT ${columns}, moved_at, moved_at FROM due, move ORDER BY due_at, position
       )
-      SELECT count(*)::text AS count, ${this.settings.listen ? notify : 'NULL'} AS notified FROM due`;
+      SELECT count(*)::text AS count, ${this.settings.listen ? notify : 'NULL'} AS notified,
+        (SELECT ${epochMilliseconds('moved_at')} FROM move) AS "movedAt" FROM due`;
     const options = { signal, indexScans: true };
-    const [row] = await runStatement<{ count: string }>(this.settings.pool, statement, options);
-    return Number(row?.count);
+    const [row] = await runStatement<{ count: string; movedAt: string }>(
+      this.settings.pool,
+      statement,
+      options,
+    );
+    return { count: Number(row?.count), movedAt: Number(row?.movedAt) };
+  }
+
+  /** Whether the outbox still has more than `count` rows that were due by the millisecond `time`. */
+  async outboxHasMoreThan(count: number, time: number, signal: AbortSignal): Promise<boolean> {
+    const statement = `SELECT FROM ${this.outbox} WHERE next_attempt_at < '${new Date(time + 1).toISOString()}'
+      ORDER BY next_attempt_at OFFSET ${count} LIMIT 1`;
+    return (await runStatement(this.settings.pool, statement, { signal, indexScans: true })).length > 0;
   }
 
   /** The parameters `$1` to `$4`. Times are passed as text, which every ORM hands over unchanged. */
