@@ -3,7 +3,6 @@ import { BadMessage } from '../consuming/delivery/bad-message.js';
 import { NotReadyError } from '../consuming/delivery/not-ready-error.js';
 import { printable, quote } from '../message/message.js';
 import type { ConnectionRole } from '../transport/connection-status.js';
-import { inCleanAsyncContext } from '../util/async-context.js';
 import type { Clock } from '../util/clock.js';
 import { describeCauses, describeError, errorChain } from '../util/error-chain.js';
 import { PermanentError } from '../util/errors.js';
@@ -37,8 +36,7 @@ export class EventLogger {
     private readonly log: Log,
     private readonly clock: Clock,
   ) {
-    // The count of suppressed lines is about many messages, so it is not logged in the context of the first one.
-    this.throttle = new LogThrottle(clock, (line) => inCleanAsyncContext(() => this.print('warn', line)));
+    this.throttle = new LogThrottle(clock, (line) => this.print('warn', line));
   }
 
   readonly record = (event: RabbitEvent): void => {
