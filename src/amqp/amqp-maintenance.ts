@@ -16,6 +16,7 @@ import {
   RESOURCE_LOCKED,
 } from '../transport/broker-errors.js';
 import type { Difference, Maintenance, WithTimeout } from '../transport/maintenance.js';
+import type { Connection } from './connection/connection.js';
 import type { ConnectionWaiter } from './connection/connection-waiter.js';
 import { parseArgumentMismatch, withBrokerValue } from '../transport/argument-mismatch.js';
 import { sendDeclaration } from './topology/declarer.js';
@@ -23,9 +24,16 @@ import { sendDeclaration } from './topology/declarer.js';
 /** Maintenance calls. Each uses its own channel, because the broker closes the channel to refuse a call. */
 export class AmqpMaintenance implements Maintenance {
   constructor(
-    private readonly connections: ConnectionWaiter,
+    private readonly connections: Pick<ConnectionWaiter, 'call'>,
     private readonly withTimeout: WithTimeout,
   ) {}
+
+  /** For a connection that is still being prepared, and so cannot be waited for. */
+  static on(connection: Connection, withTimeout: WithTimeout): AmqpMaintenance {
+    const call: ConnectionWaiter['call'] = (doing, work) =>
+      work(connection).catch((failure: unknown) => Promise.reject(failedCall(doing, failure)));
+    return new AmqpMaintenance({ call }, withTimeout);
+  }
 
   async exists(target: Target): Promise<boolean> {
     const doing = `find ${target.kind} ${quote(target.name)}`;
@@ -63,8 +71,12 @@ export class AmqpMaintenance implements Maintenance {
   }
 
   async unbind({ source, destination, routingKey, arguments: args }: BindingDeclaration): Promise<void> {
-    await this.call(`unbind queue ${quote(destination.name)} from exchange ${quote(source)}`, (channel) =>
-      channel.unbindQueue(destination.name, source, routingKey, args),
+    await this.call(
+      `unbind ${destination.kind} ${quote(destination.name)} from exchange ${quote(source)}`,
+      (channel) =>
+        destination.kind === 'queue'
+          ? channel.unbindQueue(destination.name, source, routingKey, args)
+          : channel.unbindExchange(destination.name, source, routingKey, args),
     );
   }
 

@@ -234,6 +234,7 @@ export class AmqpTransport implements Transport {
     this.countsHeaderBytes = countsHeaderBytes(connection);
     this.ignoresConsumerPriority = ignoresConsumerPriority(connection);
     this.lazyDeclarations.markAllStale();
+    await this.options.beforeDeclare?.((withTimeout) => AmqpMaintenance.on(connection, withTimeout));
     await this.recovery.restore(connection, this.options.topology());
   }
 

@@ -71,6 +71,7 @@ export class Configuration {
         maxPendingBytes: publish?.maxPendingBytes ?? 256 * MIB,
       },
       ...(root.input.control && { control: true }),
+      ...(root.input.onMismatch && { onMismatch: root.input.onMismatch }),
       ...(root.input.propagate && { propagate: root.input.propagate }),
       rpc: { timeout: rpc?.timeout ?? 10_000 },
       shutdown: { timeout: shutdown?.timeout ?? 25_000 },

@@ -29,6 +29,11 @@ export interface RabbitConfig extends TopologyConfig {
    * publish there can pause the app's consumers. Default: `false`.
    */
   readonly control?: boolean;
+  /**
+   * What to do if a queue exists with other arguments or partitions. `fail` refuses to start, with `TOPOLOGY_MISMATCH`.
+   * `warn` uses the queue as it is, and reports the difference. Default: `fail`.
+   */
+  readonly onMismatch?: 'fail' | 'warn';
   /** Headers that pass from the message being handled, or from `withHeaders`, to all that is published meanwhile. */
   readonly propagate?: readonly string[];
   readonly rpc?: {

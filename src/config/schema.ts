@@ -173,6 +173,7 @@ export const rootSchema = is.keys({
     })
     .optional(),
   control: is.boolean.optional(),
+  onMismatch: is.oneOf('fail', 'warn').optional(),
   propagate: propagateSchema.optional(),
   rpc: is.keys({ timeout: timeout.optional() }).optional(),
   shutdown: is.keys({ timeout: is.duration('0', '24d').optional() }).optional(),

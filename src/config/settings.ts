@@ -11,6 +11,8 @@ export interface Settings {
   readonly publish: PublishSettings;
   /** Whether the app answers on `<prefix>.control`. */
   readonly control?: boolean;
+  /** Unset means `fail`. */
+  readonly onMismatch?: 'fail' | 'warn';
   /** The names of the headers to propagate. */
   readonly propagate?: readonly string[];
   readonly rpc: { readonly timeout: number };

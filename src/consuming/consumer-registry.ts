@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { closestMatch } from '../config/problems.js';
 import { type HandlerSummary, replySchemaOf } from '../message/contract.js';
 import { RabbitError } from '../util/errors.js';
@@ -12,17 +13,25 @@ import type { Handler } from './handlers/handler.js';
 import type { HandlerRoute } from './handlers/handler-router.js';
 import { QueueConsumer } from './queue-consumer.js';
 
+const HELD = 'it is held while the queue is migrated';
+
 /** Starts, pauses and stops a connection's consumers, one per queue with a handler. Queues are named by config key. */
 export class ConsumerRegistry {
   private readonly byQueue = new Map<string, QueueConsumer>();
   /** Paused consumers stay stopped until they are resumed, even if a handler is added to them. */
   private readonly paused = new Set<QueueConsumer>();
+  /** The keys of the queues that a migration holds. A hold is independent of a pause. */
+  private readonly held = new Set<string>();
+  /** Consumers that finish their handlers before `renew` replaces them. */
+  private readonly outdated = new WeakSet<QueueConsumer>();
   private phase: 'collecting' | 'started' | 'stopped' = 'collecting';
 
   constructor(private readonly deps: ConsumerDependencies) {}
 
   status(): ConsumerStatus[] {
-    return this.withHandlers().map((consumer) => consumer.status());
+    return this.withHandlers().map((consumer) =>
+      this.held.has(consumer.queue.key) ? { ...consumer.status(), reason: HELD } : consumer.status(),
+    );
   }
 
   /** Lists each queue with the names of its handlers, for the log. */
@@ -67,7 +76,7 @@ export class ConsumerRegistry {
     if (this.phase === 'stopped')
       throw new RabbitError('CONNECTION_FAILED', 'Cannot subscribe: the app has shut down.');
     const consumer = this.register(queue, handler);
-    const remove = (): Promise<void> => this.remove(consumer, handler);
+    const remove = (): Promise<void> => this.remove(queue, handler);
     await this.startConsumer(consumer).catch(async (error: unknown) => {
       await remove().catch(ignore);
       throw error;
@@ -102,6 +111,40 @@ export class ConsumerRegistry {
     await this.startConsumer(consumer);
   }
 
+  /** Stops a queue's consumer until `release`. Resolves once it has no message left, however long its handlers take. */
+  async hold(queue: string): Promise<void> {
+    this.held.add(queue);
+    const consumer = this.withHandlers().find((each) => each.queue.key === queue);
+    if (!consumer) return;
+    if (this.phase === 'started') await consumer.stop('paused');
+    await consumer.drained(new AbortController().signal);
+  }
+
+  release(queue: string): void {
+    if (this.held.delete(queue)) void this.renew(queue);
+  }
+
+  /** Replaces a consumer whose queue has other settings in the plan now, and starts it unless it is paused or held. */
+  async renew(queue: string): Promise<void> {
+    let consumer = this.byQueue.get(queue);
+    if (!consumer || this.outdated.has(consumer) || this.phase === 'stopped') return;
+    if (!isDeepStrictEqual(consumer.queue, this.deps.plan().queues.get(queue))) {
+      const old = consumer;
+      this.outdated.add(old);
+      if (this.phase === 'started') {
+        await old.stop(old.queue.autoDelete ? 'stopped' : 'paused');
+        await old.drained(new AbortController().signal);
+      }
+      consumer = new QueueConsumer(this.deps.plan().queues.get(queue)!, this.deps);
+      consumer.router.copyFrom(old.router);
+      this.byQueue.set(queue, consumer);
+      if (this.paused.delete(old)) this.paused.add(consumer);
+    }
+    if (consumer.router.handlers.size === 0) return;
+    if (this.isStopped()) return consumer.stop('stopped');
+    await (this.paused.has(consumer) ? consumer.stop('paused') : this.startConsumer(consumer).catch(ignore));
+  }
+
   /** Pauses every consumer, and waits for running handlers until `shutdown.timeout`. */
   async drain(): Promise<void> {
     const { timeout } = this.deps.plan().settings.shutdown;
@@ -127,20 +170,27 @@ export class ConsumerRegistry {
     justDeclared = false,
     progress?: ProgressTracker,
   ): Promise<void> {
-    if (this.phase !== 'started' || this.paused.has(consumer)) return;
+    if (this.phase !== 'started' || this.paused.has(consumer) || this.outdated.has(consumer)) return;
+    if (this.held.has(consumer.queue.key)) return consumer.stop('paused');
     const started = consumer.start(justDeclared);
     if (this.deps.plan().settings.connection.waitForBroker)
       await this.withConnectTimeout(consumer, 'started', () => started, progress);
     else started.catch(ignore);
   }
 
-  private async remove(consumer: QueueConsumer, handler: Handler): Promise<void> {
+  private isStopped(): boolean {
+    return this.phase === 'stopped';
+  }
+
+  private async remove(queue: string, handler: Handler): Promise<void> {
+    const consumer = this.byQueue.get(queue)!;
     const { handlers } = consumer.router;
     if (!handlers.has(handler)) return;
     if (handlers.size > 1) return consumer.router.remove(handler);
     // Remove a queue's last handler only after deliveries have stopped, or those in transit would be parked.
     await this.withConnectTimeout(consumer, 'stopped', () =>
       consumer.stop('stopped').then(async () => {
+        if (this.byQueue.get(queue) !== consumer) return this.remove(queue, handler);
         consumer.router.remove(handler);
         // Other handlers may have been added or removed while the consumer was stopping.
         if (handlers.size > 0) return this.startConsumer(consumer);

@@ -94,8 +94,8 @@ export class ControlListener {
       return warn('The app ignored a control message that is malformed, or from a newer release.');
     const answer = { ...(await handle(request)), id: instanceId, host: hostname(), pid: process.pid };
     const address = { exchange: '', routingKey: delivery.properties.replyTo ?? '' };
-    // Any other `replyTo` would let the sender write to a queue with this app's permissions.
-    if (!isDirectReply(address)) return;
+    // A request without an id wants no answer. Any other `replyTo` would let the sender write to a queue as this app.
+    if (!isDirectReply(address) || delivery.properties.correlationId === undefined) return;
     const message = { ...encode(answer, delivery.properties.correlationId), ...address, mandatory: false };
     await transport
       .publish({ message, bytes: message.content.length }, { timeout: plan().settings.publish.timeout })

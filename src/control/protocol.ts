@@ -52,8 +52,16 @@ export interface ControlReport<Answer> {
   readonly expected: number;
 }
 
+/** The `type` property of requests and answers. */
+export const CONTROL_MESSAGE_TYPE = 'warren.control';
+
 /** A longer request is ignored without being parsed. */
-export const MAX_REQUEST_BYTES = 4096;
+export const MAX_REQUEST_BYTES = 64 * 1024;
+
+export const MAX_HELD_EXCHANGES = 200;
+
+/** A live migration repeats its request this often, in milliseconds. */
+export const HEARTBEAT_INTERVAL = 250;
 
 const queue = z.string().min(1).max(255);
 
@@ -61,9 +69,17 @@ const queue = z.string().min(1).max(255);
 export const requestSchema = z.discriminatedUnion('command', [
   z.strictObject({ command: z.literal('status') }),
   z.strictObject({ command: z.enum(['pause', 'resume']), queue }),
+  z.strictObject({
+    command: z.literal('hold'),
+    queue,
+    consumers: z.enum(['run', 'hold']),
+    sends: z.enum(['pass', 'hold', 'divert']),
+    exchanges: z.array(z.string().max(255)).max(MAX_HELD_EXCHANGES),
+  }),
 ]);
 
 export type ControlRequest = z.output<typeof requestSchema>;
+export type HoldRequest = Extract<ControlRequest, { command: 'hold' }>;
 
 // Answers are loose, so that a newer instance can add to them.
 const instance = z.looseObject({ id: z.string(), host: z.string(), pid: z.number() });
@@ -73,6 +89,8 @@ export const queueAnswerSchema: z.ZodType<QueueAnswer> = instance.extend({
   outcome: z.enum(['done', 'no-handler', 'failed']),
   reason,
 });
+
+export const holdAnswerSchema = instance.extend({ ready: z.boolean(), failsOnMismatch: z.boolean() });
 
 export const statusSchema = instance.extend({
   startedAt: z.number().min(0).max(8.64e15),
@@ -86,6 +104,7 @@ export const statusSchema = instance.extend({
       reason,
       running: z.number(),
       waiting: z.number(),
+      partitions: z.looseObject({ count: z.number(), active: z.array(z.number()) }).optional(),
     }),
   ),
   outbox: z
@@ -101,8 +120,17 @@ export const statusSchema = instance.extend({
   migrating: z.array(z.string()),
 }) as z.ZodType<InstanceStatus>;
 
+export function describeInstance({ id, host, pid }: Instance): string {
+  return `${host} (pid ${pid}, id ${id})`;
+}
+
 export function encode(body: object, correlationId: string | undefined): Message {
-  const properties = { headers: {}, contentType: 'application/json', correlationId };
+  const properties = {
+    headers: {},
+    type: CONTROL_MESSAGE_TYPE,
+    contentType: 'application/json',
+    correlationId,
+  };
   return { content: Buffer.from(JSON.stringify(body)), properties };
 }
 

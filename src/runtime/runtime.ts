@@ -5,9 +5,8 @@ import type { ConsumerDependencies } from '../consuming/consumer-dependencies.js
 import type { ConsumerEvent } from '../consuming/consumer-events.js';
 import { ConsumerRegistry } from '../consuming/consumer-registry.js';
 import type { Responder } from '../consuming/handlers/handler.js';
+import { AppControl } from '../control/app-control.js';
 import { ControlClient } from '../control/control-client.js';
-import { ControlListener } from '../control/control-listener.js';
-import { handleRequest, type RequestDependencies } from '../control/control-requests.js';
 import { DelayMaintenance } from '../delays/delay-maintenance.js';
 import { type Codec, Codecs } from '../message/codecs.js';
 import { HeaderPropagation } from '../message/header-propagation.js';
@@ -63,11 +62,13 @@ export class Runtime {
   readonly features: Feature[];
   private readonly instanceId = randomBytes(6).toString('hex');
   private readonly transactions: Transactions;
-  private readonly controlListener: ControlListener | undefined;
+  private readonly appControl: AppControl | undefined;
   private readonly delays: DelayMaintenance;
   private readonly pendingCalls: PendingCallLimiter;
   private stopWatchers: (() => void)[] = [];
   private configuration: Configuration;
+  private configuredPlan: Plan;
+  /** Differs from `configuredPlan` while `onMismatch: warn` uses a queue as it is on the broker. */
   private currentPlan: Plan;
   private opening: Promise<void> | undefined;
   private draining: Promise<void> | undefined;
@@ -82,19 +83,23 @@ export class Runtime {
     const plan = (): Plan => this.currentPlan;
     const report = (event: ConnectionEvent | ConsumerEvent): void => this.report(event);
     const codecs = new Codecs(options.codecs ?? {}, settings.limits.messageBytes);
-    const transport = options.createTransport({
+    const hasAppControl = settings.control || settings.onMismatch === 'warn';
+    const direct = options.createTransport({
       connection: settings.connection,
       publishBuffer: settings.publish,
-      topology: () => plan().topology,
+      topology: () => this.appControl?.declarable(plan().topology) ?? plan().topology,
+      ...(hasAppControl && { beforeDeclare: (probeWith) => this.appControl!.beforeDeclare(probeWith) }),
       report: (event): void => {
         report(event);
         this.delays.onConnectionEvent(event);
+        if (event.type === 'connection.down') this.appControl?.onConnectionLost();
       },
     });
 
-    this.transport = transport;
+    this.appControl = hasAppControl ? this.createAppControl(direct) : undefined;
+    const transport = (this.transport = this.appControl?.transport ?? direct);
     this.delays = new DelayMaintenance(transport, plan, report, this.instanceId);
-    this.currentPlan = compilePlan(settings, this.instanceId, this.delays);
+    this.currentPlan = this.configuredPlan = compilePlan(settings, this.instanceId, this.delays);
     this.eventLogger = new EventLogger(options.log, transport.clock);
     const propagation = settings.propagate?.length ? new HeaderPropagation(settings.propagate) : undefined;
     this.propagation = propagation;
@@ -112,8 +117,7 @@ export class Runtime {
     this.transactions = new Transactions(this.publisherDependencies, transport, counter, report);
     this.responder = new RpcResponder(this.consumerDependencies, options.translateError);
     this.consumers = new ConsumerRegistry(this.consumerDependencies);
-    this.control = new ControlClient(transport, plan);
-    this.controlListener = settings.control ? this.createControlListener() : undefined;
+    this.control = new ControlClient(direct, plan);
     this.admin = new Admin(transport, plan, report, {
       codecs,
       handlerFor: (queue, routingKey) => this.consumers.routeFor(queue, routingKey),
@@ -168,10 +172,13 @@ export class Runtime {
   /** Declares more exchanges and queues. They are added to the configuration only if the broker accepts them. */
   async declare(source: TopologySource): Promise<void> {
     const extended = (): Configuration => this.configuration.extend(source);
-    await this.admin.declareAdditions(compilePlan(extended().settings, this.instanceId));
+    const { settings } = extended();
+    const { appControl, instanceId } = this;
+    if (appControl) await appControl.beforeAdding(compilePlan(settings, instanceId));
+    await this.admin.declareAdditions(compilePlan(appControl?.adapt(settings) ?? settings, instanceId));
     // Extend the configuration again, because a concurrent `declare` call may have changed it during the await.
     this.configuration = extended();
-    this.currentPlan = compilePlan(this.configuration.settings, this.instanceId, this.delays);
+    this.compile();
   }
 
   transaction<T>(work: (tx: RabbitTransaction) => T | Promise<T>): Promise<T> {
@@ -213,7 +220,7 @@ export class Runtime {
   }
 
   private async disconnect(deadline: AbortSignal): Promise<void> {
-    await unlessAborted(Promise.all([this.delays.stop(), this.controlListener?.stop()]), deadline).catch(
+    await unlessAborted(Promise.all([this.delays.stop(), this.appControl?.stop(deadline)]), deadline).catch(
       ignore,
     );
     await this.transport.close(deadline);
@@ -225,29 +232,26 @@ export class Runtime {
     return step;
   }
 
-  private createControlListener(): ControlListener {
-    const { transport, instanceId, consumers } = this;
-    const plan = (): Plan => this.currentPlan;
-    const startedAt = transport.clock.now();
-    const requests: RequestDependencies = {
-      plan,
-      consumers,
-      log: (line) => this.eventLogger.write('log', 'control messages', line),
-      status: () => ({
-        startedAt,
-        connections: transport.status(),
-        outbox: this.features.map((feature) => feature.status?.().outbox).find(Boolean),
-        mismatches: [],
-        migrating: [],
-      }),
-    };
-    return new ControlListener({
+  private createAppControl(transport: Transport): AppControl {
+    return new AppControl(this.configuration.settings, {
       transport,
-      plan,
-      instanceId,
-      handle: (request) => handleRequest(requests, request),
+      instanceId: this.instanceId,
+      configuredPlan: () => this.configuredPlan,
+      plan: () => this.currentPlan,
+      recompile: () => this.compile(),
+      consumers: () => this.consumers,
+      outbox: () => this.features.map((feature) => feature.status?.().outbox).find(Boolean),
+      log: (line) => this.eventLogger.write('log', 'control messages', line),
       warn: (reason) => this.report({ type: 'broker.warning', reason }),
     });
+  }
+
+  private compile(): void {
+    const { settings } = this.configuration;
+    const adapted = this.appControl?.adapt(settings) ?? settings;
+    this.configuredPlan = compilePlan(settings, this.instanceId, this.delays);
+    this.currentPlan =
+      adapted === settings ? this.configuredPlan : compilePlan(adapted, this.instanceId, this.delays);
   }
 
   private startStatusWatchers(): void {
@@ -261,12 +265,12 @@ export class Runtime {
     this.startStatusWatchers();
     const { connectTimeout, waitForBroker } = this.plan.settings.connection;
     const progress = new ProgressTracker(this.transport.clock);
-    const opened = this.transport.open(progress.record).then(() => this.controlListener?.start());
+    const opened = this.transport.open(progress.record).then(() => this.appControl?.start());
     // If the first connect fails, the transport keeps reconnecting, and delay maintenance waits for it.
     if (!waitForBroker)
       return void opened
         .catch(ignore)
-        .then(() => Promise.all([this.delays.start(), this.controlListener?.start().catch(ignore)]));
+        .then(() => Promise.all([this.delays.start(), this.appControl?.start().catch(ignore)]));
     const timeoutError = (): Error => {
       const reason =
         this.transport.status().findLast((status) => status.reason)?.reason ?? 'The broker does not answer.';

@@ -6,6 +6,7 @@ import type { TransportOptions } from '../transport/transport.js';
 import { backoff, deferred, ignore } from '../util/async.js';
 import type { Clock } from '../util/clock.js';
 import type { RabbitError } from '../util/errors.js';
+import { memoryMaintenance } from './memory-maintenance.js';
 import { ChannelError } from './model/channel-error.js';
 import type { VirtualHost } from './model/virtual-host.js';
 
@@ -21,6 +22,8 @@ export class MemoryConnection {
   private state: ConnectionStatus['state'] | 'unopened' = 'unopened';
   private reason: string | undefined;
   private readonly jobs = new Set<() => void>();
+  /** Identifies the connect that is in progress, so that one that was dropped meanwhile does not go on. */
+  private attempt: object | undefined;
   private cancelRedeclare: () => void = ignore;
 
   constructor(
@@ -84,6 +87,14 @@ export class MemoryConnection {
   /** The first connect needs the whole topology. After a reconnect, a failed declaration is retried in the background. */
   private connect(): void {
     if (!this.reachable || (this.state !== 'connecting' && this.state !== 'down')) return;
+    const { beforeDeclare } = this.options;
+    if (!beforeDeclare) return this.declareAll();
+    const attempt = (this.attempt = {});
+    const probe = memoryMaintenance(this.host, this, async (_, work) => work());
+    void beforeDeclare(() => probe).then(() => this.attempt === attempt && this.declareAll());
+  }
+
+  private declareAll(): void {
     const isDeclared = this.declareTopology(this.options.topology(), 1);
     if (isDeclared || this.state === 'down') this.markUp();
   }
@@ -126,6 +137,7 @@ export class MemoryConnection {
   }
 
   private releaseResources(): void {
+    this.attempt = undefined;
     this.cancelRedeclare();
     for (const end of this.channels) end();
     this.channels.clear();

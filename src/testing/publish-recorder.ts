@@ -1,6 +1,6 @@
+import { CONTROL_MESSAGE_TYPE } from '../control/protocol.js';
 import type { OutgoingMessage } from '../message/message.js';
 import type { Runtime } from '../runtime/runtime.js';
-import { controlNames } from '../topology/control-topology.js';
 import {
   isFromUser,
   matchesFilter,
@@ -19,8 +19,8 @@ export class PublishRecorder {
   constructor(private readonly host: VirtualHost) {}
 
   readonly publish = (message: OutgoingMessage, app: Runtime): PublishResponse => {
-    const isControl = message.exchange === controlNames(app.plan.settings.prefix).exchange;
-    if (isControl || !isFromUser(message)) return this.host.publish(message);
+    if (message.properties.type === CONTROL_MESSAGE_TYPE || !isFromUser(message))
+      return this.host.publish(message);
     const refusal = this.refusals.findIndex((filter) =>
       matchesFilter(toPublishedMessage(message, app), filter, app.plan),
     );

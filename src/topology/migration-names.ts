@@ -17,6 +17,8 @@ export interface MigrationNames {
   /** Exchanges to and from the holding queue. They are fanouts, so that moved messages keep their routing key. */
   readonly out: string;
   readonly back: string;
+  /** An exchange that exists while a live migration, or one of a partitioned queue, has left messages out of place. */
+  readonly unfinished: string;
 }
 
 export function migrationNames(queue: string): MigrationNames {
@@ -28,6 +30,7 @@ export function migrationNames(queue: string): MigrationNames {
     trial: name('trial'),
     out: name('out'),
     back: name('back'),
+    unfinished: name('unfinished'),
   };
 }
 

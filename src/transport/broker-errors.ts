@@ -235,7 +235,7 @@ function explainMismatch({ code, text }: CloseReason, step: Exclude<Declaration,
       : typeof difference.found === 'string' && queueOfEntry(difference.found) !== undefined;
   const change =
     step.kind === 'queue'
-      ? 'run "warren migrate <queue>", which changes it and keeps its messages'
+      ? 'run "warren migrate <queue>", which changes it and keeps its messages. With onMismatch: warn, the app uses it as it is until then'
       : 'give the exchange a new name';
   return (
     `it exists with other settings: ${describeDifference(difference, 'configuration')}. ` +

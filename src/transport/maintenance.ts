@@ -18,7 +18,10 @@ export const TRUNCATED_VALUE = '(another value)';
 /** Runs a broker call with a timeout. `operation` describes the call in the timeout error. */
 export type WithTimeout = <T>(operation: string, work: (signal: AbortSignal) => Promise<T>) => Promise<T>;
 
-/** The broker operations that the CLI needs. A running app uses them only to lock a parking queue. */
+/** Questions about the broker's topology, which change nothing. */
+export type BrokerProbe = Pick<Maintenance, 'exists' | 'differences'>;
+
+/** The broker operations for comparing, locking and migrating queues. */
 export interface Maintenance {
   exists(target: Target): Promise<boolean>;
 
@@ -28,7 +31,7 @@ export interface Maintenance {
   /** Takes a lock that is held until the connection closes. Resolves to false if another connection holds it. */
   lock(name: string): Promise<boolean>;
 
-  /** Removes a binding to a queue, if there is one. */
+  /** Removes a binding, if there is one. */
   unbind(binding: BindingDeclaration): Promise<void>;
 
   /** Resolves to the number of ready messages deleted with the queue, or to 0 if the queue did not exist. */

@@ -4,7 +4,7 @@ import type { LazyTopology, Topology } from '../topology/declaration.js';
 import type { Clock } from '../util/clock.js';
 import type { RabbitError } from '../util/errors.js';
 import type { ConnectionEvent, ConnectionStatus } from './connection-status.js';
-import type { Maintenance, WithTimeout } from './maintenance.js';
+import type { BrokerProbe, Maintenance, WithTimeout } from './maintenance.js';
 
 /**
  * The broker operations that the module uses. Calls reject with a `RabbitError`, or with the reason of the caller's
@@ -59,6 +59,8 @@ export interface TransportOptions {
   readonly publishBuffer: BufferLimits;
   /** Returns the topology to declare. It is called on every connect, because the topology can grow at run time. */
   readonly topology: () => Topology;
+  /** Runs on every connect, before `topology` is called. Its probe works before the connection is up. Never rejects. */
+  readonly beforeDeclare?: (probeWith: (withTimeout: WithTimeout) => BrokerProbe) => Promise<void>;
   /** Receives connection events. It must not throw. */
   readonly report: (event: ConnectionEvent) => void;
 }

@@ -1,11 +1,14 @@
 import { AdminClient } from '../../src/admin/admin-client.js';
 import { parseDeadLetter } from '../../src/admin/dead-letters/dead-letter.js';
+import { planLiveMigration } from '../../src/admin/migration/live-migration-plan.js';
 import { Migration, prepareMigration } from '../../src/admin/migration/migration.js';
 import {
   lockForMigration,
   planMigration,
   queuesToMigrate,
 } from '../../src/admin/migration/migration-plan.js';
+import { ControlClient } from '../../src/control/control-client.js';
+import { migrateLive, unlock, waitForLock } from '../../src/control/migrate-live.js';
 import { RabbitError } from '../../src/util/errors.js';
 import { ignore, sharedAbortController } from '../../src/util/async.js';
 import type { Plan } from '../../src/topology/plan.js';
@@ -59,6 +62,26 @@ export class AdminConnection {
       await prepareMigration(deps, migration);
       const options = { despiteSends: false, onProgress: { out: ignore, back: ignore } };
       moved += await new Migration(deps, migration, options).run();
+    }
+    return moved;
+  }
+
+  /** The steps of `warren migrate --live --bindings-in-file --yes`. */
+  async migrateLive(name: string) {
+    const deps = { client: this.client, maintenance: this.transport.maintenance(this.client.withTimeout) };
+    const control = new ControlClient(this.transport, () => this.plan, this.stop.signal);
+    let moved = 0;
+    for (const queue of queuesToMigrate(this.plan, name)) {
+      await waitForLock(deps, queue.name);
+      const job = await planLiveMigration(deps, this.plan, queue.name, { appsRun: true });
+      if (job) {
+        await prepareMigration(deps, job);
+        moved += await migrateLive(deps, control, job, {
+          despiteSends: false,
+          onProgress: { out: ignore, back: ignore },
+        });
+      }
+      await unlock(deps, queue.name);
     }
     return moved;
   }

@@ -40,11 +40,16 @@ export function hasDeadLetterExchange({ deadLetter }: Queue) {
 }
 
 /** The exchange that a program publishes to has the program's `name`. */
-export function configOf(name: string, queues: readonly NamedQueue[], { precision }: Program): RabbitConfig {
+export function configOf(
+  name: string,
+  queues: readonly NamedQueue[],
+  { precision, live }: Program,
+): RabbitConfig {
   const withExchange = queues.filter(hasDeadLetterExchange);
   return {
     shutdown: { timeout: HANDLER_TIMEOUT / 2 },
     delays: { precision },
+    ...(live && { control: true, onMismatch: 'warn' }),
     exchanges: Object.fromEntries([name, ...withExchange.map(deadLetterQueueOf)].map((each) => [each, {}])),
     queues: Object.fromEntries([
       ...queues.map((queue) => [queue.name, queueConfigOf(queue, name)]),

@@ -137,24 +137,34 @@ export class Deployment {
     await sleep(this.broker.clock, downtime + 1);
   }
 
-  /** Migrates a queue to another type. On failure it does what the command advises: raise a limit, and run it again. */
+  /** Migrates a queue to another type or number of partitions. On failure it does what the command advises: raise a limit, and run it again. */
   private async migrate(queue: NamedQueue) {
-    if (queue.autoDelete || queue.type === 'stream' || queue.partitions)
+    const { live } = this.program;
+    if (queue.autoDelete || queue.type === 'stream' || (queue.partitions && !live))
       throw new RabbitError('REFUSED', 'It cannot be migrated.');
     const index = this.queues.indexOf(queue);
     const change = (changes: Partial<NamedQueue>) => {
       this.queues[index] = resolveQueue({ ...this.queues[index], ...changes }, queue.name);
       this.configuration = this.configure();
     };
-    await this.stop();
-    change({ type: queue.type ? undefined : 'quorum' });
-    const moved = await this.untilDone(() =>
-      this.withAdmin((admin) => admin.migrate(queue.name)).catch((error) => {
-        if (error.code === 'REFUSED' && queue.maxLength) change({ maxLength: 100 });
-        throw error;
-      }),
+    if (!live) await this.stop();
+    change(
+      queue.partitions
+        ? { partitions: (queue.partitions * 2) % 7 }
+        : { type: queue.type ? undefined : 'quorum' },
     );
+    const moved = await this.untilDone(() =>
+      this.withAdmin((admin) => (live ? admin.migrateLive(queue.name) : admin.migrate(queue.name))).catch(
+        (error) => {
+          if (error.code === 'REFUSED' && queue.maxLength) change({ maxLength: 100 });
+          throw error;
+        },
+      ),
+    );
+    // A rolling deployment follows, because the invariants judge each message by the queue's present options.
+    for (let left = this.apps.length; left > 0; left--) await this.perform({ do: 'restart' });
     await this.start();
+    if (live && moved) this.ledger.exercised.add('live migration with messages');
     return moved;
   }
 

@@ -18,6 +18,7 @@ describe('generated programs on MemoryBroker', () => {
       ...['replay', 'list', 'migrate'].map((step) => `${step} with messages`),
       ...['messageTtl', 'maxLength', 'autoDelete', 'parkIn: false'].map((option) => `dropped by ${option}`),
       'still queued',
+      'live migration with messages',
       'order behind a retry',
       'breaker.opened',
       'breaker.closed',

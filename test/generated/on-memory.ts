@@ -24,8 +24,7 @@ export const onMemory: WithBroker = async (work) => {
     discards,
     connect: (options, app) =>
       transportOverrideOf(broker)
-        // An admin connection has no app, and the broker reads only its prefix.
-        .attach(() => (app?.() ?? { plan: { settings: { prefix: 'warren' } } }) as never)
+        .attach(() => app?.() as never)
         .createTransport(options) as MaintenanceTransport,
     cut: (downtime) => broker.dropConnections(downtime),
     inTransit: async () =>

@@ -62,6 +62,8 @@ export interface Program {
   readonly queues: readonly Queue[];
   readonly twoInstances?: true;
   readonly precision?: number;
+  /** The apps have `control: true` and `onMismatch: warn`, and keep running while a queue is migrated. */
+  readonly live?: true;
   readonly steps: readonly Step[];
 }
 
@@ -133,7 +135,7 @@ const plainPrograms: fc.Arbitrary<Program> = fc.record({
   steps: listOf(step, 16),
 });
 
-export const programs: fc.Arbitrary<Program> = fc
+const stoppedPrograms: fc.Arbitrary<Program> = fc
   .tuple(plainPrograms, sometimes(5, fc.record({ partitions: oneOf(2, 1, 4), twoInstances: flag(2) })))
   .map(([program, more]) => {
     if (!more) return program;
@@ -141,3 +143,11 @@ export const programs: fc.Arbitrary<Program> = fc
     const queues = [{ ...first, partitions: more.partitions }, ...others];
     return { ...program, queues, twoInstances: more.twoInstances };
   });
+
+export const programs: fc.Arbitrary<Program> = fc
+  .tuple(stoppedPrograms, sometimes(10, fc.nat(16)))
+  .map(([program, at]) =>
+    at === undefined
+      ? program
+      : { ...program, live: true, steps: program.steps.toSpliced(at, 0, { do: 'migrate', queue: 0 }) },
+  );

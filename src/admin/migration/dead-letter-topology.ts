@@ -1,4 +1,5 @@
 import { type Target, targetOfStep, type Topology } from '../../topology/declaration.js';
+import { ownerOfPartitionObject } from '../../topology/partition-names.js';
 import type { Plan } from '../../topology/plan.js';
 import type { RoutingGraph } from '../../topology/routing-graph.js';
 import { type BrokerState, targetId } from '../drift/broker-state.js';
@@ -16,11 +17,14 @@ export async function missingDeadLetterTopology(
   const reachable = reachableFrom(plan.routing, queue);
   const steps = [];
   for (const step of requiredTopology(plan).atStartup) {
-    if (step.kind === 'optional' || !reachable.has(targetId(targetOfStep(step)))) continue;
+    if (step.kind === 'optional') continue;
+    const owner = ownerOfPartitionObject(targetOfStep(step).name);
+    const target: Target = owner === undefined ? targetOfStep(step) : { kind: 'queue', name: owner };
+    if (!reachable.has(targetId(target))) continue;
     const isNeeded =
-      step.kind === 'binding'
+      step.kind === 'binding' && owner === undefined
         ? reachable.has(targetId({ kind: 'exchange', name: step.source }))
-        : !(await broker.exists(targetOfStep(step)));
+        : !(await broker.exists(target));
     if (isNeeded) steps.push(step);
   }
   return steps;

@@ -38,6 +38,7 @@ export class MessageMover {
     private readonly exchange: string,
     private readonly direction: 'out' | 'back' = 'back',
     private readonly migratedQueue: string = queue,
+    private readonly publish: (copy: PreparedMessage) => Promise<void> = (copy) => client.publish(copy),
   ) {
     this.lastDeliveryAt = client.now();
   }
@@ -124,8 +125,7 @@ export class MessageMover {
     this.lastDeliveryAt = this.client.now();
     this.unmoved.add(delivery);
     if (this.failure) return;
-    const moving: Promise<void> = this.client
-      .publish(this.createCopy(delivery))
+    const moving: Promise<void> = this.publish(this.createCopy(delivery))
       .then(
         () => {
           delivery.ack();

@@ -1,10 +1,17 @@
 import { quote } from '../../message/message.js';
-import type { BindingDeclaration, QueueDeclaration, Topology } from '../../topology/declaration.js';
+import type {
+  BindingDeclaration,
+  Declaration,
+  QueueDeclaration,
+  Topology,
+} from '../../topology/declaration.js';
 import { migrationNames } from '../../topology/migration-names.js';
+import { isPartitionObject, partitionNames } from '../../topology/partition-names.js';
+import { queueFedBy } from '../../topology/partitions.js';
 import type { Plan } from '../../topology/plan.js';
 import { RabbitError } from '../../util/errors.js';
 import type { BrokerAccess } from '../admin-client.js';
-import { brokerStateOf, targetId } from '../drift/broker-state.js';
+import { type BrokerState, brokerStateOf, targetId } from '../drift/broker-state.js';
 import type { LiveInventory } from '../management-api.js';
 import { resolveQueueName } from '../queue-name.js';
 import { copyRoutesFor, flattenOptional } from '../required-topology.js';
@@ -83,8 +90,6 @@ export async function planMigration(
   }
   const held = isHolding ? (await client.inspect(names.held)).messages : 0;
 
-  const own = [...plan.queues.values()].find(({ name }) => name === queue.name)?.topology ?? [];
-  const listed = await configuredBindings(deps, plan, queue.name);
   // Any policy is assumed to enable at-least-once dead-lettering, since not all versions report a policy's keys.
   const isAtLeastOnce =
     inventory?.policies.some(({ target }) => targetId(target) === targetId(queue)) ||
@@ -94,11 +99,8 @@ export async function planMigration(
     isResumed,
     mayHoldDeadLetters: isOldQueueQuorum(change) && isAtLeastOnce,
     messages: messages + held,
-    prerequisites: [
-      ...own.filter((step) => (step.kind === 'check' ? step.target : step).kind === 'exchange'),
-      ...(await missingDeadLetterTopology(brokerState, plan, queue)),
-    ],
-    ...addUnlistedBindings(listed, inventory, queue.name),
+    prerequisites: await prerequisitesOf(brokerState, plan, queue),
+    ...(await findBindings(deps, plan, queue.name, inventory)),
   };
   // Choose the queues whose size in bytes is measured now. Never read the new queue: it may be a stream or auto-delete.
   // An old quorum queue is measured after its messages have moved, because reading it would republish them.
@@ -108,7 +110,30 @@ export async function planMigration(
   return migration;
 }
 
-async function loadInventory(deps: BrokerAccess, queue: string): Promise<LiveInventory | undefined> {
+export async function prerequisitesOf(
+  broker: BrokerState,
+  plan: Plan,
+  queue: QueueDeclaration,
+): Promise<Topology> {
+  const own = [...plan.queues.values()].find(({ name }) => name === queue.name)?.topology ?? [];
+  const isSource = (step: Declaration): boolean => {
+    const target = step.kind === 'check' ? step.target : step;
+    return target.kind === 'exchange' && !isPartitionObject(target.name);
+  };
+  return [...own.filter(isSource), ...(await missingDeadLetterTopology(broker, plan, queue))];
+}
+
+/** Lists the bindings that feed a queue. Each has the queue as its destination, even if the queue is partitioned. */
+export async function findBindings(
+  deps: BrokerAccess,
+  plan: Plan,
+  name: string,
+  inventory: Inventory | undefined,
+): Promise<Pick<MigrationPlan, 'bindings' | 'unlistedBindings'>> {
+  return addUnlistedBindings(await configuredBindings(deps, plan, name), inventory, name);
+}
+
+export async function loadInventory(deps: BrokerAccess, queue: string): Promise<LiveInventory | undefined> {
   const inventory = await deps.management?.inventory();
   const { lock } = migrationNames(queue);
   if (!inventory || inventory.queues.some(({ name }) => name === lock)) return inventory;
@@ -124,7 +149,8 @@ async function configuredBindings(
   const toQueue = (steps: Topology): BindingDeclaration[] =>
     steps
       .filter((step) => step.kind === 'binding')
-      .filter(({ destination }) => destination.kind === 'queue' && destination.name === name);
+      .filter((step) => queueFedBy(step) === name)
+      .map((step) => ({ ...step, destination: { kind: 'queue', name } }));
   const bindings = toQueue(plan.topology);
   const settings = plan.routing.queues.get(name);
   const forCopies = settings ? copyRoutesFor(plan, [settings]) : [];
@@ -141,10 +167,10 @@ function addUnlistedBindings(
   inventory: Inventory | undefined,
   name: string,
 ): Pick<MigrationPlan, 'bindings' | 'unlistedBindings'> {
-  const { held, out, back } = migrationNames(name);
+  const { held, out, back, trial } = migrationNames(name);
   const found = (inventory?.bindings ?? [])
-    .filter(({ destination }) => destination.kind === 'queue' && [name, held].includes(destination.name))
-    .filter(({ source }) => source !== out && source !== back)
+    .filter((binding) => queueFedBy(binding) === name || queueFedBy(binding) === held)
+    .filter(({ source }) => ![out, back, trial, partitionNames(name).entry].includes(source))
     .map((binding): BindingDeclaration => ({ ...binding, destination: { kind: 'queue', name } }));
   const unlisted = new Map(found.map((binding) => [bindingIdentity(binding, undefined), binding]));
   for (const binding of listed) unlisted.delete(bindingIdentity(binding, undefined));

@@ -1,39 +1,20 @@
-import { quote } from '../../message/message.js';
-import { durableQueue, NO_DELIVERY_LIMIT, type QueueDeclaration } from '../../topology/declaration.js';
 import { migrationNames, type MigrationNames } from '../../topology/migration-names.js';
-import type { Delivery } from '../../transport/transport.js';
 import { ignore, sharedAbortController } from '../../util/async.js';
-import { RabbitError } from '../../util/errors.js';
-import type { BrokerAccess, ProgressCallback } from '../admin-client.js';
-import { type QueueRoute, queueRouteTopology } from '../queue-route.js';
-import { QueueRotation } from '../readers/queue-rotation.js';
+import type { BrokerAccess } from '../admin-client.js';
+import { queueRouteTopology } from '../queue-route.js';
 import { MessageMover } from './message-mover.js';
 import type { MigrationPlan } from './migration-plan.js';
-import { isOldQueueQuorum, oldSetting } from './queue-change.js';
 import {
-  assertCanMoveMessages,
-  assertNoConsumers,
-  assertNoPendingMessages,
-  assertWithinLengthLimits,
-  migrationError,
-} from './safety-checks.js';
-
-export interface MigrationOptions {
-  /** Deletes the old queue even if publishers are still sending to it directly, which can lose those messages. */
-  readonly despiteSends: boolean;
-  readonly onProgress: Record<'out' | 'back', ProgressCallback>;
-}
-
-/**
- * RabbitMQ confirms but drops messages that reach a queue while it is being deleted. So the old queue is only deleted
- * after it has been unbound and has received nothing for this many milliseconds.
- */
-const IDLE_PERIOD = 1000;
-
-/** Apps never send directly to the holding queue, so it only has to wait for messages routed before it was unbound. */
-const HOLDING_QUEUE_IDLE_PERIOD = 250;
-
-const IDLE_TIMEOUT = 5000;
+  deleteMovedQueue,
+  HOLDING_QUEUE_IDLE_PERIOD,
+  holdingQueue,
+  IDLE_PERIOD,
+  type MigrationOptions,
+  restoreUnmoved,
+  waitUntilIdle,
+} from './migration-steps.js';
+import { isOldQueueQuorum, oldSetting } from './queue-change.js';
+import { assertCanMoveMessages, assertNoPendingMessages, assertWithinLengthLimits } from './safety-checks.js';
 
 /** How long to wait for fresh queue statistics. Quorum queues report every 5 s, and later on a busy broker. */
 const STATISTICS_DELAY = 8000;
@@ -62,7 +43,9 @@ export class Migration {
     const { held, out, back } = this.names;
     await assertCanMoveMessages(this.deps, queue.name);
     if (!(await maintenance.exists({ kind: 'queue', name: held })))
-      await client.declare([this.holdingQueue()]);
+      await client.declare([
+        holdingQueue(queue.name, queue.arguments, oldSetting(this.plan, 'x-queue-type')),
+      ]);
 
     if (differences.length > 0) {
       await client.declare(queueRouteTopology({ exchange: out, queue: held }));
@@ -91,26 +74,12 @@ export class Migration {
       await (direction === 'out'
         ? this.assertOldQueueIsEmpty(mover)
         : this.waitUntilIdle(mover, HOLDING_QUEUE_IDLE_PERIOD));
-      assertNoConsumers(from, (await client.inspect(from)).consumers - 1);
-      // Quorum queues do not support delete-if-empty. The mover keeps consuming, so last-moment messages move too.
-      const dropped = await maintenance.deleteQueue(from);
-      await mover.finish();
-      if (dropped === 0) return mover.moved;
-      const message = `${dropped} messages reached ${quote(from)} while it was being deleted, and were lost.`;
-      throw new RabbitError('REFUSED', message);
+      await deleteMovedQueue(this.deps, from, mover);
+      return mover.moved;
     } finally {
       const route = { queue: from, exchange: this.names[direction === 'out' ? 'back' : 'out'] };
-      await mover.close((unmoved) => this.restoreUnmoved(route, unmoved));
+      await mover.close((unmoved) => restoreUnmoved(client, route, unmoved));
     }
-  }
-
-  /** Rotates the queue to put messages that failed to move first again, if a requeue could hit a delivery limit. */
-  private async restoreUnmoved(route: QueueRoute, unmoved: readonly Delivery[]): Promise<void> {
-    const { client } = this.deps;
-    if (!(await client.mayHaveDeliveryLimit(route.queue))) return;
-    await client.declare(queueRouteTopology(route));
-    const { messages } = await client.inspect(route.queue);
-    await new QueueRotation(client, route, messages, unmoved).close();
   }
 
   /** Checks again for unacked messages and pending dead letters, as the check during planning may be out of date. */
@@ -145,30 +114,8 @@ export class Migration {
     }
   }
 
-  private async waitUntilIdle(mover: MessageMover, idlePeriod: number): Promise<void> {
-    const { despiteSends } = this.options;
-    if ((await mover.waitUntilIdle(idlePeriod, despiteSends ? idlePeriod : IDLE_TIMEOUT)) || despiteSends)
-      return;
-    throw migrationError(
-      this.plan.queue.name,
-      'it keeps receiving messages, directly or through an unknown binding, and the broker would drop ' +
-        'those that arrive while it is deleted. Pause the publisher, or accept the loss with --despite-sends',
-    );
-  }
-
-  private holdingQueue(): QueueDeclaration {
-    const { arguments: args } = this.plan.queue;
-    const types = [args['x-queue-type'], oldSetting(this.plan, 'x-queue-type')];
-    const isReplicated = types.some((type) => type !== 'classic');
-    return durableQueue(this.names.held, {
-      'x-queue-type': isReplicated ? 'quorum' : 'classic',
-      ...(isReplicated && NO_DELIVERY_LIMIT),
-      // If a policy limits the holding queue's length, it must reject new messages rather than drop old ones.
-      'x-overflow': 'reject-publish',
-      // Messages routed to the holding queue can expire there, and must reach the same dead-letter exchange.
-      'x-dead-letter-exchange': args['x-dead-letter-exchange'],
-      'x-dead-letter-routing-key': args['x-dead-letter-routing-key'],
-    });
+  private waitUntilIdle(mover: MessageMover, idlePeriod: number): Promise<void> {
+    return waitUntilIdle(mover, this.plan.queue.name, idlePeriod, this.options.despiteSends);
   }
 }
 

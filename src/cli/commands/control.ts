@@ -1,6 +1,12 @@
 import { InvalidArgumentError, Option } from 'commander';
 import type { ControlOptions } from '../../control/control-client.js';
-import type { ControlReport, Instance, InstanceConsumer, InstanceStatus } from '../../control/protocol.js';
+import {
+  type ControlReport,
+  describeInstance,
+  type Instance,
+  type InstanceConsumer,
+  type InstanceStatus,
+} from '../../control/protocol.js';
 import { quote } from '../../message/message.js';
 import type { Plan } from '../../topology/plan.js';
 import { DURATION_HINT, formatDuration, parseDuration } from '../../util/duration.js';
@@ -63,10 +69,6 @@ function queueCommand(command: 'pause' | 'resume', summary: string): WarrenComma
   };
 }
 
-export function describeInstance({ id, host, pid }: Instance): string {
-  return `${host} (pid ${pid}, id ${id})`;
-}
-
 /** Prints how many instances answered. Returns whether all did, and there is at least one. */
 function summarize({ answers, expected }: ControlReport<Instance>, plan: Plan, terminal: Terminal): boolean {
   terminal.json({ instances: answers, expected });
@@ -96,10 +98,14 @@ function printStatus(instance: InstanceStatus, terminal: Terminal): void {
 }
 
 function describeConsumer(consumer: InstanceConsumer): string {
-  const { name, state, reason, running, waiting, breaker, activity, handlers } = consumer;
+  const { name, state, reason, running, waiting, breaker, activity, partitions, handlers } = consumer;
   const details = [
     reason ? `${state} (${reason})` : state,
-    ...(activity ? [activity] : []),
+    ...(partitions
+      ? [`active on ${partitions.active.length} of ${partitions.count} partitions`]
+      : activity
+        ? [activity]
+        : []),
     `${running} in progress`,
     `${waiting} waiting`,
     ...(breaker ? [`breaker ${breaker}`] : []),

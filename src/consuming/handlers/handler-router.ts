@@ -72,6 +72,13 @@ export class HandlerRouter {
     this.all.add(handler);
   }
 
+  /** Takes over the handlers of the router that this one replaces. */
+  copyFrom(other: HandlerRouter): void {
+    for (const [pattern, entry] of other.byPattern) this.byPattern.set(pattern, entry);
+    for (const handler of other.all) this.all.add(handler);
+    this.wildcards = [...other.wildcards];
+  }
+
   remove(handler: Handler): void {
     this.all.delete(handler);
     for (const { pattern, route } of this.byPattern.values()) {

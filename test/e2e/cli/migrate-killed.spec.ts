@@ -1,25 +1,19 @@
 import { describe, expect, it } from 'vitest';
 import { startProxy } from '../../support/index.js';
+import {
+  bind,
+  declareExchange,
+  declareQueue,
+  deleteExchange,
+  deleteQueue,
+  own,
+  publish,
+  unbind,
+} from './method-frames.js';
 import { keepPublishing, migrate, oldQueue } from './queue-to-migrate.js';
 import { upTo } from '../../support/test-vhost.js';
 
 const BACKLOG = 400;
-const own = (part: string) => `orders.warren-migrate.${part}`;
-
-/** Builds the start of an AMQP method frame: class id, method id, a reserved field, and then the given names. */
-function frame(classId: number, method: number, ...names: string[]) {
-  const texts = names.flatMap((name) => [name.length, ...Buffer.from(name)]);
-  return Buffer.of(0, classId, 0, method, 0, 0, ...texts);
-}
-
-const DURABLE = Buffer.of(2);
-const declareQueue = (name: string) => Buffer.concat([frame(50, 10, name), DURABLE]);
-const bind = (...names: string[]) => frame(50, 20, ...names);
-const unbind = (...names: string[]) => frame(50, 50, ...names);
-const deleteQueue = (name: string) => frame(50, 40, name);
-const declareExchange = (name: string) => frame(40, 10, name, 'fanout');
-const deleteExchange = (name: string) => frame(40, 20, name);
-const publish = (exchange: string) => frame(60, 40, exchange);
 
 const STEPS = {
   'tries the new settings': declareQueue(own('trial')),

@@ -11,7 +11,11 @@ const outcomes = ({ answers }: { answers: { outcome: string }[] }) =>
 
 function publishRaw({ runtime }: Client, body: string, replyTo?: string) {
   const address = { exchange: `${testPrefix()}.control`, routingKey: '', mandatory: true };
-  const message = { ...address, content: Buffer.from(body), properties: { headers: {}, replyTo } };
+  const message = {
+    ...address,
+    content: Buffer.from(body),
+    properties: { headers: {}, replyTo, correlationId: 'id' },
+  };
   return runtime.transport.publish({ message, bytes: 1 }, { timeout: 10_000 });
 }
 
@@ -53,7 +57,7 @@ onBothBrokers('control: true', (setStage) => {
     await app.handle('orders', () => {});
     const pause = { command: 'pause', queue: unique('orders') };
     const bodies = [
-      ...['', '{', 'null', '"pause"', '\u0000\ufffd', JSON.stringify(pause) + ' '.repeat(5000)],
+      ...['', '{', 'null', '"pause"', '\u0000\ufffd', JSON.stringify(pause) + ' '.repeat(70_000)],
       ...[[pause], { command: 'pause' }, { ...pause, command: 'purge' }, { ...pause, for: '5m' }].map(
         (each) => JSON.stringify(each),
       ),
