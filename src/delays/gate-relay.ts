@@ -1,10 +1,11 @@
-import { hasCode, RabbitError } from '../util/errors.js';
+import { hasCode, type RabbitError } from '../util/errors.js';
 import { Header, withoutDeliveryHistory } from '../message/headers.js';
 import { type Address, describeAddress, type OutgoingMessage, quote } from '../message/message.js';
 import { backoff, deferred, ignore, sleep, unlessAborted } from '../util/async.js';
 import type { LazyTopology } from '../topology/declaration.js';
 import type { Gate } from '../topology/delay-gates.js';
 import { TARGET_HEADER } from '../topology/delay-ladder-objects.js';
+import { isAccessRefusal } from '../transport/broker-errors.js';
 import type { Delivery, Subscription } from '../transport/transport.js';
 import { type DelayDependencies, isNotFound, waitAtMost } from './dependencies.js';
 
@@ -88,7 +89,7 @@ export class GateRelay {
       await this.publish(message);
     } catch (error) {
       if (hasCode(error, 'UNROUTABLE')) return this.storeUnroutable(message);
-      if (error instanceof RabbitError && error.message.includes('ACCESS_REFUSED')) {
+      if (isAccessRefusal(error, message)) {
         this.accessError = error;
         this.accessRefused.resolve();
       }

@@ -55,10 +55,16 @@ export function refusedPublish(message: OutgoingMessage, { code, text }: CloseRe
       : code === ACCESS_REFUSED
         ? "Check the user's write permission, and that the exchange is not internal."
         : "Check the message against the broker's limits.";
-  return new RabbitError(
-    'REFUSED',
-    `The broker refused the message to ${describeAddress(message)}: ${text}. ${advice}`,
-  );
+  return new RabbitError('REFUSED', `${refusalOf(message)}: ${text}. ${advice}`);
+}
+
+/** Whether `error` says that the user has no permission to publish this message. */
+export function isAccessRefusal(error: unknown, message: OutgoingMessage): error is RabbitError {
+  return error instanceof RabbitError && error.message.startsWith(`${refusalOf(message)}: ACCESS_REFUSED`);
+}
+
+function refusalOf(message: OutgoingMessage): string {
+  return `The broker refused the message to ${describeAddress(message)}`;
 }
 
 export function notSent(message: OutgoingMessage, why: string): RabbitError {

@@ -46,6 +46,13 @@ export const regressions: Record<string, Program> = {
       { do: 'publish', key: 'c' },
     ],
   },
+  'a handler that never returns is reported while other keys fail as probes in turn': {
+    queues: [{ breaker: { failures: 1 }, ordered: true }],
+    steps: [
+      { do: 'publish', first: ['hang'] },
+      { do: 'publish', count: 3, always: 'throw' },
+    ],
+  },
   'a consumer with a handler that never returns starts again after a pause': {
     queues: [{}],
     steps: [{ do: 'publish', first: ['hang'] }, { do: 'pause', queue: 0 }, { do: 'publish' }],

@@ -6,6 +6,7 @@ import { Configuration } from '../../../src/config/configuration.js';
 import { CanaryMonitor } from '../../../src/delays/canary-monitor.js';
 import type { DelayDependencies } from '../../../src/delays/dependencies.js';
 import { GateRelayManager } from '../../../src/delays/gate-relay-manager.js';
+import { refusedPublish } from '../../../src/transport/broker-errors.js';
 import { QueueKeepAlive } from '../../../src/delays/queue-keep-alive.js';
 import { type RenewableQueue, renewQuorumQueue } from '../../../src/delays/renew-quorum-queue.js';
 import { RabbitError } from '../../../src/util/errors.js';
@@ -212,7 +213,11 @@ it('stops relaying a gate once write access to the exchange is refused', async (
   await publisher.close();
   broker.declare({ config: shop });
   const { deps, transport } = await maintenanceOn(broker, {});
-  const publish = vi.spyOn(transport, 'publish').mockRejectedValue(refusal('REFUSED'));
+  const publish = vi
+    .spyOn(transport, 'publish')
+    .mockImplementation(({ message }) =>
+      Promise.reject(refusedPublish(message, { code: 403, text: 'ACCESS_REFUSED' })),
+    );
   const relays = new GateRelayManager(deps);
   const gate = {
     kind: 'unmatched',
