@@ -5,6 +5,7 @@ import { prepareTables } from '../postgres/versioned-tables.js';
 import type { Feature } from '../runtime/feature.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { SAGA_OWNER, sagaTables } from './read/definitions.js';
+import { Sagas } from './read/sagas.js';
 import { invalidSaga, readDefinition, type SagaDefinition } from './saga-definition.js';
 import type { SagaModuleOptions } from './saga-options.js';
 import { SagaRunner } from './saga-runner.js';
@@ -16,6 +17,7 @@ const CLEANUP_INTERVAL = 60_000;
 
 /** Prepares the saga tables, turns saga classes into handlers, and deletes ended sagas after `keepEnded`. */
 export class SagaFeature implements Feature {
+  readonly sagas: Sagas;
   private readonly table: SagaTable;
   private readonly definitions = new Map<string, SagaDefinition>();
   private nextCleanupAt = 0;
@@ -26,7 +28,9 @@ export class SagaFeature implements Feature {
     private readonly outbox: OutboxFeature,
     private readonly options: SagaModuleOptions,
   ) {
-    this.table = new SagaTable({ ...outbox.settings, pool: outbox.pool }, outbox.databaseClock);
+    const settings = { ...outbox.settings, pool: outbox.pool };
+    this.sagas = new Sagas({ ...settings, clock: outbox.databaseClock });
+    this.table = new SagaTable(settings, outbox.databaseClock);
     outbox.tasks.add((signal) => this.cleanUp(signal), {
       runsBeforeIdle: () => runtime.transport.clock.now() >= this.nextCleanupAt,
     });

@@ -69,12 +69,11 @@ async function createSagas(
     );
   }
   const { runtime, feature: outbox } = found;
-  await connections.closeAllOnFailure(async () => {
-    if (findFeature([runtime], SagaFeature))
-      throw invalidConfig('SagaModule is imported twice. It is global, so import it once.');
-    const feature = new SagaFeature(runtime, outbox, parseModuleOptions(options));
-    runtime.features.push(feature);
-    if (outbox.settings.createTables) await feature.prepare();
-  });
-  return new Sagas({ ...outbox.settings, pool: outbox.pool, clock: outbox.databaseClock });
+  if (findFeature([runtime], SagaFeature))
+    throw invalidConfig('SagaModule is imported twice. It is global, so import it once.');
+  const feature = new SagaFeature(runtime, outbox, parseModuleOptions(options));
+  runtime.features.push(feature);
+  // The tables are created before any lifecycle hook runs, as the outbox's are.
+  if (outbox.settings.createTables) await connections.closeAllOnFailure(() => feature.prepare());
+  return feature.sagas;
 }
