@@ -8,6 +8,7 @@ import { chartOf } from './chart.js';
 import { reportDelays } from './delays.js';
 import { reportHeap } from './heap.js';
 import { rounded } from './stats.js';
+import { reportSagas } from './sagas/report.js';
 import { reportScaling } from './scaling.js';
 import { reportSchedules } from './schedules/report.js';
 import { reportOutbox } from './outbox.js';
@@ -34,6 +35,7 @@ const PARTS = new Map<string, Report>([
   ['outbox', reportOutbox],
   ['schedules', reportSchedules],
   ['partitions', reportPartitions],
+  ['sagas', reportSagas],
   ['heap', reportHeap],
   ['delays', reportDelays],
   ['growth', reportScaling],
