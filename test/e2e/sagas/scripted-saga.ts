@@ -99,7 +99,7 @@ export function sagaStarter({ startOutbox }: ReturnType<typeof usePostgres>) {
         started.rabbit.publish(contract, { id: '1', ...more }, options),
       reaches: (expected: object, key = '1') => expect.poll(() => get(key)).toMatchObject(expected),
       /** Waits for the next parked message, and returns its reason and error. */
-      async parked() {
+      parked: async () => {
         await expect.poll(() => started.broker.queueExists(`${unique('orders')}.dlq`)).toBe(true);
         const { headers } = await started.broker.take(`${unique('orders')}.dlq`);
         return `${headers['x-warren-reason']} after ${headers['x-warren-attempts']}: ${headers['x-exception-message']}`;

@@ -13,7 +13,7 @@ export class Fits {
   constructor(readonly service: { name: string }) {}
 
   @StartedBy(Placed, (order) => order.id)
-  async placed(_: { id: string }, saga: Saga) {
+  async placed(_first: { id: string }, saga: Saga) {
     await saga.tx.query('SELECT');
     saga.publish(Paid, { id: saga.key, cents: saga.state.count });
     saga.publish('shop', 'c', {});
@@ -33,19 +33,19 @@ export class Fits {
     saga.tx.save();
   }
 
-  helper(_: unknown, __: { state: string }) {}
+  helper(_first: unknown, _second: { state: string }) {}
 
-  untyped(_: any, __: any) {}
+  untyped(_first: any, _second: any) {}
 }
 
 export class Misfits {
   // @ts-expect-error
   @StartedBy(Placed, (order) => order.id)
-  otherPayload(_: { id: number }, __: Saga) {}
+  otherPayload(_first: { id: number }, _second: Saga) {}
 
   // @ts-expect-error
   @AfterEnd(Placed, (order) => order.id)
-  largerPayload(_: { id: string; cents: number }, __: Saga) {}
+  largerPayload(_first: { id: string; cents: number }, _second: Saga) {}
 
   // @ts-expect-error
   @On(Paid, (payment) => payment.cents)
@@ -57,18 +57,18 @@ export class Misfits {
 
   // @ts-expect-error
   @On(Paid, (payment) => payment.id)
-  swapped(_: Saga, __: { id: string }) {}
+  swapped(_first: Saga, _second: { id: string }) {}
 
   // @ts-expect-error
   @OnTimeout('unpaid')
-  timeoutWithPayload(_: { id: string }, __: Saga) {}
+  timeoutWithPayload(_first: { id: string }, _second: Saga) {}
 }
 
 // @ts-expect-error
 @RabbitSaga('orders', { state: State })
 export class OtherState {
   @StartedBy(Placed, (order) => order.id)
-  placed(_: unknown, __: SagaContext<{ name: string }>) {}
+  placed(_first: unknown, _second: SagaContext<{ name: string }>) {}
 }
 
 // @ts-expect-error
