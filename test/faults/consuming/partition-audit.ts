@@ -34,7 +34,7 @@ export class PartitionAudit {
       1,
     );
     if (run!.wasOverlapped) increase(this.overlaps, this.step);
-    if (what === 'fail') return void this.failed++;
+    if (what === 'fail') return void (this.failed += 1);
     increase(this.byInstance, instance);
     if (Number(position) < next) return increase(this.repeats, this.step);
     this.nextPosition.set(key, Number(position) + 1);

@@ -35,7 +35,7 @@ onBothBrokers('partitions', (createBroker) => {
     const paid = defineMessage({
       exchange: 'shop',
       routingKey: 'order.paid',
-      partitionKey: (_: string) => partitionKey,
+      partitionKey: () => partitionKey,
     });
     await app.runtime.publisher.publish(paid, 'contract');
     await app.runtime.transaction((tx) => tx.send('orders', 'transaction', { partitionKey }));
