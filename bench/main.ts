@@ -15,6 +15,7 @@ import { reportOutbox } from './outbox.js';
 import { reportPartitions } from './partitions.js';
 import { compare, type Comparison, reportComparison } from './comparison.js';
 import { SCENARIOS } from './scenarios.js';
+import { reportTriage } from './triage.js';
 
 const BRIEF_SCALE = 0.01;
 const CHARTED = SCENARIOS.filter(({ type, bytes }) => type === 'classic' && bytes < 1024);
@@ -39,6 +40,7 @@ const PARTS = new Map<string, Report>([
   ['heap', reportHeap],
   ['delays', reportDelays],
   ['growth', reportScaling],
+  ['triage', reportTriage],
 ]);
 
 async function run(): Promise<number> {

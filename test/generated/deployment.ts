@@ -1,3 +1,4 @@
+import type { DeadLetterTriage } from 'nestjs-warren';
 import { Configuration } from '../../src/config/configuration.js';
 import { RabbitError } from '../../src/util/errors.js';
 import { sleep } from '../../src/util/async.js';
@@ -92,9 +93,9 @@ export class Deployment {
       case 'resume':
         return consumers[step.do](this.queueAt(step.queue).name);
       case 'replay':
-        return admin.deadLetters(this.queueAt(step.queue).name).replay();
+        return replayTwice(admin.deadLetters(this.queueAt(step.queue).name));
       case 'list':
-        return (await admin.deadLetters(this.queueAt(step.queue).name).list()).length;
+        return lookTwice(admin.deadLetters(this.queueAt(step.queue).name));
       case 'migrate':
         return this.migrate(this.queueAt(step.queue));
     }
@@ -201,4 +202,19 @@ export class Deployment {
       config: { ...configOf(name, this.queues, this.program), connection: { url } },
     });
   }
+}
+
+/** Two people start a replay, and the first stops it after one page. */
+async function replayTwice(parked: DeadLetterTriage) {
+  const stop = new AbortController();
+  const [{ count }, replayed] = await Promise.all([
+    parked.run('replay', {}, { signal: stop.signal, onProgress: () => stop.abort() }),
+    parked.replay(),
+  ]);
+  return count + replayed;
+}
+
+async function lookTwice(parked: DeadLetterTriage) {
+  const [, listed] = await Promise.all([parked.groups({}, { maxRead: 1 }), parked.list()]);
+  return listed.length;
 }

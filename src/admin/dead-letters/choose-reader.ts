@@ -64,3 +64,15 @@ async function findOverflowRisk(client: AdminClient, settingOf: SettingLookup): 
   if ((await settingOf('overflow')) === 'reject-publish') return undefined;
   return 'the copies have extra headers, which could exceed its max-length-bytes and drop messages';
 }
+
+export function whyUnreadable({ routing }: Plan, source: string, parking: string): string | undefined {
+  const queue = routing.queues.get(source);
+  if (queue?.perInstance) return 'A perInstance queue drops failed messages, so it has no parking queue.';
+  if (queue && queue.parkIn === undefined)
+    return `${quote(source)} has parkIn: false, so it has no parking queue.`;
+  if (!queue && routing.isParkingQueue(source))
+    return `${quote(source)} is a parking queue. Pass the queue whose failed messages it holds.`;
+  const { autoDelete, deliveryLimit } = routing.queues.get(parking) ?? {};
+  if (!autoDelete && deliveryLimit === undefined) return undefined;
+  return `Reading ${quote(parking)} could delete its messages. Remove its autoDelete or deliveryLimit.`;
+}

@@ -6,7 +6,7 @@ import { errorMessage, RabbitError } from '../../util/errors.js';
 import type { AdminClient } from '../admin-client.js';
 import { resolveQueueName } from '../queue-name.js';
 import { readIdOf } from '../readers/exact-copy.js';
-import type { ReaderOptions } from './choose-reader.js';
+import { type ReaderOptions, whyUnreadable } from './choose-reader.js';
 import { type Collector, detailCollector, listCollector, pageCollector } from './collectors.js';
 import type { DeadLetter } from './dead-letter.js';
 import { applyEdit, checkEdit, type KnownHandler } from './edited-message.js';
@@ -14,8 +14,14 @@ import { GroupCounter } from './failure-groups.js';
 import { fingerprintOf } from './fingerprint.js';
 import type { BodyFormat } from './parked-message.js';
 import { Replayer } from './replayer.js';
-import { Scan, type ScanRequest, type SelectedMessage } from './scan.js';
-import { checkSelection, createDeadLetterFilter, type DeadLetterSelection, isCount } from './selection.js';
+import { isStop, Scan, type ScanRequest, type SelectedMessage } from './scan.js';
+import {
+  checkSelection,
+  createDeadLetterFilter,
+  type DeadLetterSelection,
+  checkCount,
+  isDryRun,
+} from './selection.js';
 import type {
   Coverage,
   DeadLetterTriage,
@@ -285,35 +291,10 @@ export class ParkingQueue implements DeadLetterTriage {
   }
 }
 
-function whyUnreadable({ routing }: Plan, source: string, parking: string): string | undefined {
-  const queue = routing.queues.get(source);
-  if (queue?.perInstance) return 'A perInstance queue drops failed messages, so it has no parking queue.';
-  if (queue && queue.parkIn === undefined)
-    return `${quote(source)} has parkIn: false, so it has no parking queue.`;
-  if (!queue && routing.isParkingQueue(source))
-    return `${quote(source)} is a parking queue. Pass the queue whose failed messages it holds.`;
-  const { autoDelete, deliveryLimit } = routing.queues.get(parking) ?? {};
-  if (!autoDelete && deliveryLimit === undefined) return undefined;
-  return `Reading ${quote(parking)} could delete its messages. Remove its autoDelete or deliveryLimit.`;
-}
-
 /** Returns the count of a run, or throws its error with what was done before it. `verb` is in the past tense. */
 export function countOrThrow(verb: string, { count, error }: Pick<RunResult, 'count' | 'error'>): number {
   if (!error) return count;
   if (!(error instanceof RabbitError) || count === 0) throw error;
   const outcome = `${verb} ${count} before this error; the others are still parked.`;
   throw new RabbitError(error.code, `${error.message} ${outcome}`, { cause: error });
-}
-
-function isStop(error: unknown, { signal }: TriageOptions): boolean {
-  return !!signal?.aborted && error === signal.reason;
-}
-
-function isDryRun({ dryRun = false }: RunOptions): boolean {
-  if (typeof dryRun === 'boolean') return dryRun;
-  throw new RabbitError('INVALID_CONFIG', 'dryRun must be true or false.');
-}
-
-function checkCount(name: string, value: number): void {
-  if (!isCount(value)) throw new RabbitError('INVALID_CONFIG', `${name} must be a whole number, 0 or more.`);
 }

@@ -118,3 +118,7 @@ export function isMissingQueue(error: unknown): boolean {
 function wasRequeuedToQuorumQueue({ redelivered, properties: { headers } }: Delivery): boolean {
   return redelivered && ('x-delivery-count' in headers || 'x-acquired-count' in headers);
 }
+
+export function isStop(error: unknown, { signal }: TriageOptions): boolean {
+  return !!signal?.aborted && error === signal.reason;
+}

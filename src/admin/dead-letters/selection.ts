@@ -6,31 +6,9 @@ import type { DeadLetter } from './dead-letter.js';
 import { groupOf, maskVariableParts } from './failure-groups.js';
 import { fingerprintOf } from './fingerprint.js';
 import { textOf } from './parked-message.js';
+import type { DeadLetterSelection, RunOptions } from './triage.js';
 
-/**
- * Selects dead letters. A message must meet every condition, and any one value of a list. An empty selection matches
- * all messages. Except for `match` and `limit`, `undefined` is an error, so that it cannot select all by accident.
- */
-export interface DeadLetterSelection {
-  /** Matches the whole `messageId`. */
-  readonly id?: string | readonly string[];
-  /** Matches every `messageId` that starts with this text. */
-  readonly idPrefix?: string | readonly string[];
-  /** A message's `fingerprint`, which also tells apart messages that have no id or the same id. */
-  readonly fingerprint?: string | readonly string[];
-  /** The `id` of a group from `groups()`. */
-  readonly group?: string | readonly string[];
-  /** Why the message was parked, such as `exhausted` or `invalid`. */
-  readonly reason?: string | readonly string[];
-  /** Headers that the message must have. Values are compared as text. */
-  readonly headers?: Readonly<Record<string, string | number | boolean>>;
-  /** Text to find, in any case, in the decompressed body, the id, the key, the error or a header's value. */
-  readonly search?: string;
-  /** Case-sensitive text to find in the reason, the error (with its causes and class), the routing key or the body. */
-  readonly match?: string;
-  /** The maximum number of messages to select, oldest first. Defaults to no limit. */
-  readonly limit?: number;
-}
+export type { DeadLetterSelection };
 
 export type DeadLetterFilter = (letter: DeadLetter, encoded?: EncodedProperties) => boolean;
 
@@ -74,7 +52,7 @@ export function createDeadLetterFilter(
   };
 }
 
-export function isCount(value: unknown): boolean {
+function isCount(value: unknown): boolean {
   return typeof value === 'number' && Number.isSafeInteger(value) && value >= 0;
 }
 
@@ -126,4 +104,13 @@ function findSelectionProblem(selection: unknown): string | undefined {
 function areHeaderConditions(headers: unknown): boolean {
   const values = isPlainObject(headers) ? Object.values(headers) : [];
   return values.length > 0 && values.every((value) => scalarAsText(value) !== undefined);
+}
+
+export function isDryRun({ dryRun = false }: RunOptions): boolean {
+  if (typeof dryRun === 'boolean') return dryRun;
+  throw new RabbitError('INVALID_CONFIG', 'dryRun must be true or false.');
+}
+
+export function checkCount(name: string, value: number): void {
+  if (!isCount(value)) throw new RabbitError('INVALID_CONFIG', `${name} must be a whole number, 0 or more.`);
 }

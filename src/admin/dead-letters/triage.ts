@@ -1,5 +1,29 @@
 import type { DeadLetter } from './dead-letter.js';
-import type { DeadLetterSelection } from './selection.js';
+
+/**
+ * Selects dead letters. A message must meet every condition, and any one value of a list. An empty selection matches
+ * all messages. Except for `match` and `limit`, `undefined` is an error, so that it cannot select all by accident.
+ */
+export interface DeadLetterSelection {
+  /** Matches the whole `messageId`. */
+  readonly id?: string | readonly string[];
+  /** Matches every `messageId` that starts with this text. */
+  readonly idPrefix?: string | readonly string[];
+  /** A message's `fingerprint`, which also tells apart messages that have no id or the same id. */
+  readonly fingerprint?: string | readonly string[];
+  /** The `id` of a group from `groups()`. */
+  readonly group?: string | readonly string[];
+  /** Why the message was parked, such as `exhausted` or `invalid`. */
+  readonly reason?: string | readonly string[];
+  /** Headers that the message must have. Values are compared as text. */
+  readonly headers?: Readonly<Record<string, string | number | boolean>>;
+  /** Text to find, in any case, in the decompressed body, the id, the key, the error or a header's value. */
+  readonly search?: string;
+  /** Case-sensitive text to find in the reason, the error (with its causes and class), the routing key or the body. */
+  readonly match?: string;
+  /** The maximum number of messages to select, oldest first. Defaults to no limit. */
+  readonly limit?: number;
+}
 
 /**
  * The failed messages of one queue: those that the app parked, and those that RabbitMQ dead-lettered to the same

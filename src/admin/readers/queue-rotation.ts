@@ -18,7 +18,7 @@ const MAX_CLOSE_ATTEMPTS = 20;
 const CLOSE_RETRY_DELAY = 100;
 
 interface Page {
-  readonly deliveries: readonly Delivery[];
+  readonly deliveries: Delivery[];
   readonly subscription?: Subscription;
 }
 
@@ -43,7 +43,7 @@ export class QueueRotation {
     taken: readonly Delivery[] = [],
   ) {
     this.queue = route.queue;
-    this.pages = [{ deliveries: taken }];
+    this.pages = [{ deliveries: [...taken] }];
   }
 
   /** Returns the next page (empty at the end), and republishes the previous page's unacked messages to the tail. */
@@ -120,6 +120,8 @@ export class QueueRotation {
         if (batch.length > 0 && !(await this.copyBatch(batch))) return false;
       }
       this.pages = this.pages.filter((other) => other !== page);
+      // The consumer's callbacks refer to this list until a full garbage collection, so let go of the messages now.
+      page.deliveries.length = 0;
       if (page.subscription) this.closing.push(page.subscription.close());
     }
     return true;

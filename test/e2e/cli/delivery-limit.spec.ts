@@ -82,7 +82,7 @@ describe('a parking queue under a policy with a delivery limit', () => {
     const { startWarren, url, broker, list } = await parked(600, { 'delivery-limit': 1 });
 
     // The second id lies beyond the two pages that the first kill may swap.
-    for (const id of ['m400', 'm550']) {
+    for (const id of ['m450', 'm550']) {
       const proxy = await startProxy(url);
       const { child, ended } = startWarren(['dlq', 'list', 'orders', '--url', proxy.url]);
       proxy.when('toClient', id, () => child.kill('SIGKILL'));

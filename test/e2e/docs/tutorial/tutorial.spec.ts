@@ -90,6 +90,7 @@ describe('the tutorial', { timeout: 300_000 }, () => {
     expect(withoutVariableParts(await warren('dlq list'))).toBe(
       withoutVariableParts(shownOutput('exhausted')),
     );
+    expect(await warren('dlq groups')).toMatch(/1 message, exhausted.*ECONNREFUSED \*\n/s);
 
     await startPayments();
     await warren('dlq replay');
