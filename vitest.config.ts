@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { defineConfig, type TestProjectInlineConfiguration, type TestUserConfig } from 'vitest/config';
 import { BaseSequencer, type TestSpecification } from 'vitest/node';
+import { BUILT_PAGES_SOURCE, builtPagesModule } from './tools/console/build-pages.js';
 import { QUICK_PGLITE } from './tools/sample/node-flags.js';
 
 const src = join(import.meta.dirname, 'src');
@@ -25,6 +26,9 @@ class SlowFilesFirst extends BaseSequencer {
 
 export default defineConfig({
   oxc: { include: /\.[cm]?ts$/, decorator: { legacy: true, emitDecoratorMetadata: true } },
+  plugins: [
+    { name: 'console-pages', load: (id) => (BUILT_PAGES_SOURCE.test(id) ? builtPagesModule() : null) },
+  ],
   resolve: {
     alias: [
       { find: /^nestjs-warren$/, replacement: `${src}/index.ts` },
@@ -41,7 +45,11 @@ export default defineConfig({
     testTimeout: 60_000,
     hookTimeout: 60_000,
     expect: { poll: { timeout: 20_000, interval: 25 } },
-    coverage: { include: ['src/**/*.ts'], reporter: ['text-summary', 'html'] },
+    coverage: {
+      include: ['src/**/*.ts'],
+      exclude: ['src/console/pages'],
+      reporter: ['text-summary', 'html'],
+    },
     projects: [
       suite('unit'),
       suite('integration', onBroker),

@@ -2,6 +2,7 @@
 // starts no program other than Node.
 import { spawnSync } from 'node:child_process';
 import { cpSync, rmSync, writeFileSync } from 'node:fs';
+import { embedPages } from './console/build-pages.js';
 import { embedConnectionManager } from './embed-connection-manager.js';
 
 function runScript(path: string, ...args: string[]): void {
@@ -31,3 +32,5 @@ runScript(
 writeFileSync('dist/cjs/package.json', '{ "type": "commonjs" }\n');
 
 embedConnectionManager();
+embedPages('esm');
+embedPages('cjs');

@@ -23,7 +23,7 @@ const core = {
   postgres: ['message', 'util'],
 };
 
-// A feature is optional and plugs in through runtime/feature.ts. Only `warren schedules` imports one.
+// A feature is optional and plugs in through runtime/feature.ts. Only the CLI and the console import one.
 const features = {
   outbox: ['nest', 'postgres', ...runtimeAndBelow],
   sagas: ['outbox', 'nest', 'postgres', ...runtimeAndBelow],
@@ -34,7 +34,8 @@ const features = {
 const entryPoints = {
   nest: ['amqp', ...runtimeAndBelow],
   microservice: ['nest', ...runtimeAndBelow],
-  cli: ['amqp', 'outbox/schedules', ...runtimeAndBelow],
+  console: ['nest', 'outbox', 'sagas', 'postgres', ...runtimeAndBelow],
+  cli: ['amqp', 'console', 'outbox/schedules', 'sagas/read', ...runtimeAndBelow],
   testing: ['nest', 'frames', ...runtimeAndBelow],
 };
 
@@ -49,7 +50,8 @@ export default {
     forbid('no-unresolved-import', {}, { couldNotResolve: true }),
     forbid(
       'no-dev-dependency',
-      {},
+      // The console's pages are bundled with their libraries when the package is built.
+      { pathNot: inside(['console/pages']) },
       { dependencyTypes: ['npm-dev'], dependencyTypesNot: ['npm-peer'], pathNot: '@types/' },
     ),
     forbid(
@@ -63,6 +65,11 @@ export default {
         { path: inside([folder]) },
         { path: '^src/', pathNot: inside([folder, ...allowed]) },
       ),
+    ),
+    forbid(
+      'pages-use-only-the-protocol',
+      { path: inside(['console/pages']) },
+      { path: '^src/', pathNot: '^src/console/(pages/|(api|view)-types\\.ts$|protocol\\.ts$)' },
     ),
     forbid('known-folders-only', {}, { path: '^src/.+/', pathNot: inside(Object.keys(allowedImports)) }),
     forbid(

@@ -1,9 +1,10 @@
 import { copyFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { build } from 'esbuild';
+import { build, type Plugin } from 'esbuild';
 import type { TestProject } from 'vitest/node';
 import { startBroker } from '../../tools/broker/launcher.js';
 import { temporaryFolder } from '../../tools/cleanup-on-exit.js';
+import { BUILT_PAGES_SOURCE, builtPagesModule } from '../../tools/console/build-pages.js';
 
 declare module 'vitest' {
   interface ProvidedContext {
@@ -40,6 +41,17 @@ async function provideManagedBroker() {
 async function bundle(folder: string) {
   const outfile = join(folder, 'warren.cjs');
   await copyFile(join(checkout, 'package.json'), join(folder, 'package.json'));
-  await build({ entryPoints: [join(checkout, 'src/cli/main.ts')], outfile, bundle: true, platform: 'node' });
+  const pages: Plugin = {
+    name: 'console-pages',
+    setup: (bundler) =>
+      bundler.onLoad({ filter: BUILT_PAGES_SOURCE }, () => ({ contents: builtPagesModule() })),
+  };
+  await build({
+    entryPoints: [join(checkout, 'src/cli/main.ts')],
+    outfile,
+    bundle: true,
+    platform: 'node',
+    plugins: [pages],
+  });
   return outfile;
 }

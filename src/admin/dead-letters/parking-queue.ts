@@ -151,7 +151,9 @@ export class ParkingQueue implements DeadLetterTriage {
     const replays = action === 'replay' && !dryRun;
     const count = (): number => (replays ? replayer.replayed : scan.selected);
     const onPage = async (page: readonly SelectedMessage[]): Promise<void> => {
-      if (replays) await replayer.replay(page);
+      const { read, total } = scan.coverage;
+      if (replays)
+        await replayer.replay(page, () => onProgress({ phase: 'reading', read, total, selected: 0 }));
       else if (!dryRun) for (const { delivery } of page) delivery.ack();
     };
     const onProgress = (progress: TriageProgress): void =>

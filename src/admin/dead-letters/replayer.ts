@@ -21,7 +21,8 @@ export class Replayer {
     this.limiter = new ReplayLimiter(client, plan.routing, sourceQueue);
   }
 
-  async replay(page: readonly SelectedMessage[]): Promise<void> {
+  /** `onBatch` is called after each part of the page. A page takes long if the queue has little room. */
+  async replay(page: readonly SelectedMessage[], onBatch?: () => void): Promise<void> {
     const sized = page.map((message) => ({ ...message, content: message.letter.content }));
     for (const batch of this.client.splitIntoBatches(sized)) {
       while (batch.length > 0) {
@@ -31,6 +32,7 @@ export class Replayer {
         const results = await Promise.allSettled(fitting.map((message) => this.resend(message)));
         const failure = results.find((result) => result.status === 'rejected');
         if (failure) throw failure.reason;
+        onBatch?.();
       }
     }
   }

@@ -1,3 +1,4 @@
+import { isDate } from 'node:util/types';
 import { isPlainObject } from '../../message/header-table.js';
 import { Header } from '../../message/headers.js';
 import { type EncodedProperties, quote } from '../../message/message.js';
@@ -13,7 +14,15 @@ export type { DeadLetterSelection };
 export type DeadLetterFilter = (letter: DeadLetter, encoded?: EncodedProperties) => boolean;
 
 const LIST_KEYS = ['id', 'idPrefix', 'fingerprint', 'group', 'reason'] as const;
-const KEYS: readonly string[] = [...LIST_KEYS, 'headers', 'search', 'match', 'limit'];
+const KEYS: readonly string[] = [
+  ...LIST_KEYS,
+  'headers',
+  'search',
+  'searchBody',
+  'failedUntil',
+  'match',
+  'limit',
+];
 const MAX_HEADER_DEPTH = 8;
 
 /** Throws `INVALID_CONFIG` for a malformed selection, because ignoring a mistyped condition would select everything. */
@@ -32,7 +41,7 @@ export function createDeadLetterFilter(
   const [ids, idPrefixes, fingerprints, groups, reasons] = LIST_KEYS.map((key) =>
     selection[key] === undefined ? undefined : new Set([selection[key]].flat()),
   );
-  const { match } = selection;
+  const { match, searchBody = true, failedUntil } = selection;
   const search = selection.search?.toLowerCase();
   const headers = Object.entries(selection.headers ?? {});
   // The stack trace is not searched, because its frames contain words such as "timeout" that would match by accident.
@@ -40,13 +49,14 @@ export function createDeadLetterFilter(
     const { messageId = '', reason = '', error, errorType, routingKey, content } = letter;
     return (
       (!ids || ids.has(messageId)) &&
+      !(failedUntil && letter.failedAt && letter.failedAt > failedUntil) &&
       (!idPrefixes || [...idPrefixes].some((prefix) => messageId.startsWith(prefix))) &&
       (!reasons || reasons.has(reason) || reasons.has(maskVariableParts(reason))) &&
       headers.every(([name, value]) => headerAsText(letter, name, encoded) === String(value)) &&
       (!groups || groups.has(groupOf(letter, queue).id)) &&
       (match === undefined ||
         [reason, error, errorType, routingKey, content].some((part) => part?.includes(match))) &&
-      (search === undefined || isFoundIn(letter, search, maxBytes)) &&
+      (search === undefined || isFoundIn(letter, search, searchBody, maxBytes)) &&
       (!fingerprints || fingerprints.has(fingerprintOf(letter)))
     );
   };
@@ -72,7 +82,12 @@ function scalarAsText(value: unknown): string | undefined {
   return isScalar ? String(value) : undefined;
 }
 
-function isFoundIn(letter: DeadLetter, lowerCaseText: string, maxBytes: number): boolean {
+function isFoundIn(
+  letter: DeadLetter,
+  lowerCaseText: string,
+  searchBody: boolean,
+  maxBytes: number,
+): boolean {
   const contains = (value: unknown, depth = 0): boolean => {
     const text = scalarAsText(value);
     if (text !== undefined) return text.toLowerCase().includes(lowerCaseText);
@@ -82,13 +97,13 @@ function isFoundIn(letter: DeadLetter, lowerCaseText: string, maxBytes: number):
   const { [Header.exceptionStack]: _, ...headers } = letter.properties.headers;
   return (
     contains([letter.messageId, letter.properties.correlationId, letter.routingKey, headers]) ||
-    contains(textOf(letter, maxBytes) ?? letter.content)
+    (searchBody && contains(textOf(letter, maxBytes) ?? letter.content))
   );
 }
 
 function findSelectionProblem(selection: unknown): string | undefined {
   if (!isPlainObject(selection)) return `expected an object with any of ${KEYS.join(', ')}`;
-  const { headers, search, match, limit } = selection;
+  const { headers, search, searchBody = true, failedUntil, match, limit } = selection;
   const isText = (value: unknown): boolean => typeof value === 'string' && value !== '';
   const unknownKey = Object.keys(selection).find((key) => !KEYS.includes(key));
   if (unknownKey !== undefined) return `${quote(unknownKey)} is not an option; use ${KEYS.join(', ')}`;
@@ -97,6 +112,9 @@ function findSelectionProblem(selection: unknown): string | undefined {
   if ('headers' in selection && !areHeaderConditions(headers))
     return 'headers must name at least one header, each with a string, a number or a boolean';
   if ('search' in selection && !isText(search)) return 'search must be a non-empty string';
+  if (typeof searchBody !== 'boolean') return 'searchBody must be true or false';
+  if ('failedUntil' in selection && !(isDate(failedUntil) && Number.isFinite(failedUntil.getTime())))
+    return 'failedUntil must be a valid Date';
   if (match !== undefined && !isText(match)) return 'match must be a non-empty string';
   return limit === undefined || isCount(limit) ? undefined : 'limit must be a whole number, 0 or more';
 }

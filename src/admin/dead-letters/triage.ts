@@ -19,6 +19,10 @@ export interface DeadLetterSelection {
   readonly headers?: Readonly<Record<string, string | number | boolean>>;
   /** Text to find, in any case, in the decompressed body, the id, the key, the error or a header's value. */
   readonly search?: string;
+  /** With false, `search` leaves the body out. */
+  readonly searchBody?: boolean;
+  /** Leaves out the messages that failed after this time. */
+  readonly failedUntil?: Date;
   /** Case-sensitive text to find in the reason, the error (with its causes and class), the routing key or the body. */
   readonly match?: string;
   /** The maximum number of messages to select, oldest first. Defaults to no limit. */

@@ -13,6 +13,7 @@ import { migrate } from './migrate.js';
 import { route } from './route.js';
 import { schedules } from './schedules.js';
 import { types } from './types.js';
+import { ui } from './ui.js';
 
 /** All commands, in the order in which `--help` lists them. */
 export const commands: readonly (WarrenCommand | CommandGroup)[] = [
@@ -28,6 +29,7 @@ export const commands: readonly (WarrenCommand | CommandGroup)[] = [
   pause,
   resume,
   dlq,
+  ui,
   schedules,
   importDefinitions,
   types,

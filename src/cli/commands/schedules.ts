@@ -3,23 +3,16 @@ import { InvalidArgumentError, Option } from 'commander';
 import ms from 'ms';
 import { describeAddress, quote } from '../../message/message.js';
 import { checkScheduleId, MAX_PAGE } from '../../outbox/schedules/schedule-input.js';
-import type { withSchedulesAt } from '../../outbox/schedules/schedules-at-url.js';
 import type { ScheduledMessage } from '../../outbox/schedules/schedules.js';
-import { errorMessage, RabbitError } from '../../util/errors.js';
 import { type CommandGroup, ExitCode, type WarrenCommand } from '../command.js';
 import type { CommandContext } from '../command-context.js';
 import { findDefaultFile } from '../config-files.js';
+import { type DatabaseOptions, databaseOptions, withDatabase } from '../database.js';
 import { pluralize } from '../format.js';
 import { printRecurring, type RecurringSummary, summarizeRecurring } from '../recurring-schedules.js';
 import { styled, type Terminal } from '../terminal.js';
 
 const PREVIEW_LENGTH = 160;
-
-interface DatabaseOptions {
-  readonly databaseUrl?: string;
-  readonly schema?: string;
-  readonly outboxTable?: string;
-}
 
 const list: WarrenCommand<DatabaseOptions & { prefix?: string; limit: number; after?: string }> = {
   usage: 'list',
@@ -82,33 +75,6 @@ export const schedules: CommandGroup = {
   summary: 'list or cancel the messages that wait in PostgreSQL under a scheduleId',
   commands: [list, cancel],
 };
-
-function databaseOptions(): Option[] {
-  return [
-    new Option('--database-url <url>', "the app's PostgreSQL database (default: DATABASE_URL)").env(
-      'WARREN_DATABASE_URL',
-    ),
-    new Option('--schema <name>', "OutboxModule's schema (default: public)"),
-    new Option('--outbox-table <name>', "OutboxModule's outboxTable (default: warren_outbox)"),
-  ];
-}
-
-async function withDatabase<T>(
-  { options }: CommandContext<DatabaseOptions>,
-  work: Parameters<typeof withSchedulesAt<T>>[2],
-): Promise<T> {
-  const { databaseUrl = process.env.DATABASE_URL, schema, outboxTable } = options;
-  if (!databaseUrl || !/^postgres(ql)?:\/\/./i.test(databaseUrl)) {
-    const message = "Give the app's database as a postgres:// URL, in --database-url or in DATABASE_URL.";
-    throw new RabbitError('INVALID_CONFIG', message);
-  }
-  // `pg` is an optional peer dependency, which the other commands must not need.
-  const database = await import('../../outbox/schedules/schedules-at-url.js').catch((error: unknown) => {
-    if (!/Cannot find (package|module) 'pg'/.test(errorMessage(error))) throw error;
-    throw new RabbitError('INVALID_CONFIG', 'warren schedules needs the pg package. Run npm install pg.');
-  });
-  return database.withSchedulesAt(databaseUrl, { schema, outboxTable }, work);
-}
 
 /** The waiting messages need no file, so one that was not asked for may be missing or invalid. */
 function recurringInFile(context: CommandContext): RecurringSummary[] {

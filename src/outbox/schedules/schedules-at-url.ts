@@ -3,7 +3,6 @@ import { Codecs } from '../../message/codecs.js';
 import { printable } from '../../message/message.js';
 import { DatabaseClock } from '../../postgres/database-clock.js';
 import { describeDatabaseError } from '../../postgres/pool.js';
-import type { SqlTransaction } from '../../postgres/transactions.js';
 import { qualifiedName } from '../../postgres/versioned-tables.js';
 import { ignore } from '../../util/async.js';
 import { RabbitError } from '../../util/errors.js';
@@ -17,7 +16,7 @@ const MAX_DECODED_BYTES = 1024 * 1024;
 export async function withSchedulesAt<T>(
   url: string,
   names: OutboxTableNames,
-  work: (schedules: Schedules, database: SqlTransaction) => Promise<T>,
+  work: (schedules: Schedules, database: Pool) => Promise<T>,
 ): Promise<T> {
   const { schema, outboxTable } = parseSqlOptions(names, 'warren schedules');
   const pool = new Pool({
