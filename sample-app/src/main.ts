@@ -1,8 +1,10 @@
 import { Logger } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { AppModule } from './app.module.js';
+import { introduceConsole } from './on-call/on-call.module.js';
 
 const app = await NestFactory.create(AppModule);
 app.enableShutdownHooks(); // On SIGTERM, running handlers finish before the app closes.
 await app.listen(process.env.PORT ?? 3000, '127.0.0.1');
 Logger.log(`Listening on ${await app.getUrl()}`, 'Shop');
+await introduceConsole(app);

@@ -35,6 +35,7 @@ import { ShopStore } from './shop.store.js';
     { provide: APP_PIPE, useClass: ValidationPipe },
     { provide: APP_FILTER, useClass: RabbitExceptionFilter },
   ],
+  exports: [Refunds],
 })
 export class ShopModule implements NestModule {
   constructor(private readonly rabbit: RabbitClient) {}

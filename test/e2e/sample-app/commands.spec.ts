@@ -14,6 +14,7 @@ import {
   succeed,
   stillRunning,
 } from '../../support/processes.js';
+import { callConsole } from '../console/console-app.js';
 
 vi.setConfig({ testTimeout: 240_000 });
 
@@ -154,6 +155,16 @@ async function serveOneOrder(env: NodeJS.ProcessEnv) {
   });
   expect(response.status).toBe(201);
   await app.prints(/Released SAVE20/);
+  const [, consoleUrl] = await app.prints(/The console is at ([^\s,]+)/);
+  expect(await (await fetch(`${consoleUrl}?asset=script`)).text()).toContain('Nothing needs attention');
+  const groups = async () => (await callConsole(consoleUrl!, 'failures')).result.groups;
+  await expect.poll(groups, { interval: 500 }).toMatchObject([
+    { count: 12, reason: 'exhausted' },
+    { count: 2, reason: 'invalid' },
+  ]);
+  const [{ id: group, queue }] = await groups();
+  await callConsole(consoleUrl!, 'replay', { queue, group, count: 12 });
+  await app.prints(/(Refunded the late payment[^]*?){12}/);
   app.signal('SIGTERM');
 
   const { output } = await app.ended;
@@ -164,7 +175,9 @@ async function serveOneOrder(env: NodeJS.ProcessEnv) {
 async function giveTheCloneOwnNames() {
   const options = shopOptions(brokerUrl, testPrefix(), 100);
   // Declared from this process first, so that they are deleted when the test ends.
-  const { app, close } = await bootApp({ imports: [RabbitModule.forRoot(options)] });
+  const { app, close } = await bootApp({
+    imports: [RabbitModule.forRoot({ ...options, config: { ...options.config, control: true } })],
+  });
   for (const queue of ['coupon.release.queue', 'coupon.check.queue', 'order.saga.queue', 'refund.queue'])
     await app.get(RabbitConsumers).subscribe(queue, () => {});
   await close();
