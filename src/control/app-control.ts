@@ -60,13 +60,21 @@ export class AppControl {
       const control = new ControlClient(transport, plan);
       this.recovery = new MigrationRecovery({ transport, control, plan: configuredPlan, warn });
       this.holds = new QueueHolds({
-        ...{ clock: transport.clock, plan, broker, consumers, log, recovery: this.recovery },
+        clock: transport.clock,
+        plan,
+        broker,
+        consumers,
+        log,
+        recovery: this.recovery,
         compare: async (queue) =>
           plan().routing.hasQueue(queue) ? this.existing?.compare(broker, queue) : undefined,
         declare: (topology) => client.withTimeout('declare', (signal) => this.declare(topology, signal)),
       });
       this.listener = new ControlListener({
-        ...{ transport, plan, instanceId, warn },
+        transport,
+        plan,
+        instanceId,
+        warn,
         handle: (request) => this.handle(request),
         onSubscribed: () => this.forEachQueue(async (queue) => this.holds?.discover(queue)),
       });

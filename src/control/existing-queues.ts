@@ -88,8 +88,7 @@ function describe({ differences }: ExistingQueue): string[] {
 
 function losesOrder({ differences }: ExistingQueue): boolean {
   return differences.some(
-    ({ setting, wanted, found }) =>
-      ['partitions', 'x-single-active-consumer'].includes(setting) && wanted && !found,
+    ({ setting, wanted, found }) => setting === 'x-single-active-consumer' && wanted && !found,
   );
 }
 
@@ -128,6 +127,7 @@ function asExisting(queue: QueueSettings, existing: ExistingQueue): QueueSetting
     const key = flags[setting] ?? ARGUMENT_KEYS.get(setting)?.[0];
     if (key !== undefined && key !== 'deadLetter' && found !== TRUNCATED_VALUE) adapted[key] = found;
   }
+  adapted.singleActiveConsumer = existing.arguments['x-single-active-consumer'] === true;
   // A rejected message would go elsewhere than the file says, or be dropped. Without `deadLetter`, it is parked.
   if (hasOtherDeadLetterRoute(existing)) adapted.deadLetter = false;
   return adapted as unknown as QueueSettings;

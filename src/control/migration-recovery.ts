@@ -23,6 +23,9 @@ export interface RecoveryDependencies {
 /** After a failure, the app goes on without the held messages, and does not try again for this long. */
 const RETRY_AFTER = 60_000;
 
+/** The broker can release the lock while it still carries out the dead command's last call, such as deleting a queue. */
+const LAST_CALL_DELAY = 1000;
+
 /**
  * Takes the place of a `warren migrate` that has died. The instance that gets the lock moves the messages back from the
  * holding queue, so that they are handled before newer ones. It changes no queue that exists.
@@ -72,6 +75,7 @@ export class MigrationRecovery {
     if (!(await broker.maintenance.lock(lock))) return;
     try {
       if (!(await broker.maintenance.exists({ kind: 'exchange', name: unfinished }))) return;
+      await client.sleep(LAST_CALL_DELAY);
       const job = await planRecovery(broker, plan, queue);
       const options = { despiteSends: false, onProgress: { out: ignore, back: ignore } };
       await withHeldApps(control, client, job, (holdApps) =>

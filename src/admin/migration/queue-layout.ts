@@ -41,7 +41,11 @@ export function layoutOf(plan: Plan, name: string, partitions: number | undefine
   const plain = { partitions: undefined, router: [], entry: [] };
   if (!configured)
     return { ...plain, queues: [parkingQueue(name, parkingTypesOf(plan.settings.queues).get(name)!)] };
-  const queue = withPartitions(configured, partitions);
+  // Where the file asks for partitions, a plain queue needs a single active consumer to keep the same order.
+  const queue = {
+    ...withPartitions(configured, partitions),
+    ...(configured.partitions && { singleActiveConsumer: true }),
+  };
   if (partitions === undefined) {
     const declaration = durableQueue(name, queueArguments(queue, plan.routing.isParkingQueue(name)));
     return { ...plain, queues: [{ ...declaration, durable: queue.durable, autoDelete: queue.autoDelete }] };

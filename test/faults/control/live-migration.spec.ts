@@ -130,6 +130,17 @@ describe('a live migration', () => {
       await deployment.finish();
     }));
 
+  it("waits for the dead command's last call before an instance takes over", () =>
+    deploy(async (deployment) => {
+      await deployment.kill(await deployment.start(old));
+      const app = await deployment.start(next);
+      const maintenance = app.transport.maintenance((_, work) => work(new AbortController().signal));
+      await deployment.migrate(next, (step) => step === 'delete queue "orders"');
+      await sleep(deployment.broker.clock, 500);
+      await maintenance.deleteQueue('orders');
+      await deployment.finish();
+    }));
+
   it('changes nothing while an instance lacks onMismatch: warn, or a consumer cannot be held', () =>
     deploy(async (deployment) => {
       await deployment.start(old);

@@ -57,7 +57,12 @@ onBothBrokers('control: true', (setStage) => {
     await app.handle('orders', () => {});
     const pause = { command: 'pause', queue: unique('orders') };
     const bodies = [
-      ...['', '{', 'null', '"pause"', '\u0000\ufffd', JSON.stringify(pause) + ' '.repeat(70_000)],
+      '',
+      '{',
+      'null',
+      '"pause"',
+      '\u0000\ufffd',
+      JSON.stringify(pause) + ' '.repeat(70_000),
       ...[[pause], { command: 'pause' }, { ...pause, command: 'purge' }, { ...pause, for: '5m' }].map(
         (each) => JSON.stringify(each),
       ),
