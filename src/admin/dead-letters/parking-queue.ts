@@ -150,10 +150,8 @@ export class ParkingQueue implements DeadLetterTriage {
     const replayer = new Replayer(this.client, this.plan, this.sourceQueue, options.signal);
     const replays = action === 'replay' && !dryRun;
     const count = (): number => (replays ? replayer.replayed : scan.selected);
-    const onPage = async (page: readonly SelectedMessage[]): Promise<void> => {
-      const { read, total } = scan.coverage;
-      if (replays)
-        await replayer.replay(page, () => onProgress({ phase: 'reading', read, total, selected: 0 }));
+    const onPage = async (page: readonly SelectedMessage[], reportProgress: () => void): Promise<void> => {
+      if (replays) await replayer.replay(page, reportProgress);
       else if (!dryRun) for (const { delivery } of page) delivery.ack();
     };
     const onProgress = (progress: TriageProgress): void =>

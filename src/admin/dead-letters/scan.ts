@@ -17,7 +17,7 @@ export interface SelectedMessage {
 export interface ScanRequest extends TriageOptions {
   readonly isSelected: (message: SelectedMessage) => boolean;
   /** Gets the selected messages of each page, which may be none. Those that it does not ack stay in the queue. */
-  readonly onPage: (page: readonly SelectedMessage[]) => void | Promise<void>;
+  readonly onPage: (page: readonly SelectedMessage[], reportProgress: () => void) => void | Promise<void>;
   /** The most messages to select. */
   readonly limit?: number;
   readonly maxRead?: number;
@@ -85,7 +85,7 @@ export class Scan {
         found.push(message);
         this.selected++;
       }
-      await request.onPage(found);
+      await request.onPage(found, () => this.report(request, 'reading'));
       this.report(request, 'reading');
       received += page.length;
       const last = page.at(-1);
