@@ -11,7 +11,7 @@ import { hasCode } from '../util/errors.js';
 import { exchangesLeadingTo } from './hold-coordinator.js';
 import type { MigrationRecovery } from './migration-recovery.js';
 import { HEARTBEAT_INTERVAL, type HoldRequest } from './protocol.js';
-import { ownerOfStep } from './queue-steps.js';
+import { declaresQueue, ownerOfStep } from './queue-steps.js';
 import { SendGate } from './send-gate.js';
 
 export interface HoldDependencies {
@@ -38,6 +38,7 @@ interface Hold {
 }
 
 const POLL_INTERVAL = 100;
+const RECOVERY_POLL_INTERVAL = 1000;
 
 /** If the command is silent for this long but still has its lock, it hangs. Sends then stop waiting for it. */
 const SILENCE_LIMIT = 20 * HEARTBEAT_INTERVAL;
@@ -159,6 +160,22 @@ export class QueueHolds {
     while (!signal.aborted && this.holds.get(queue) === hold) {
       await sleep(clock, POLL_INTERVAL, signal);
       if (!signal.aborted && (await this.hasEnded(queue, hold).catch(ignore))) await this.end(queue, hold);
+    }
+    await this.retryRecovery(queue);
+  }
+
+  /**
+   * A hold also ends if no instance could put the messages back. New ones may still be routed to the holding queue then,
+   * so the app keeps trying. It returns when there is a new hold, which has its own `watch`.
+   */
+  private async retryRecovery(queue: string): Promise<void> {
+    const { clock, broker, recovery } = this.deps;
+    const { signal } = this.stopping;
+    const mayRetry = (): boolean => !signal.aborted && !this.holds.has(queue);
+    if (!declaresQueue(this.deps.plan(), queue)) return;
+    while (mayRetry() && (await isUnfinished(broker, queue).catch(() => true))) {
+      if (mayRetry() && !recovery.isRunning(queue)) recovery.start(queue);
+      await sleep(clock, RECOVERY_POLL_INTERVAL, signal);
     }
   }
 
