@@ -14,6 +14,9 @@ const HANDLER_TIME = 5;
 const CONSUMED: QueueConfig = { partitions: PARTITIONS, concurrency: 2, prefetch: 10 };
 const ROUNDS = 3;
 
+/** The partitions fall differently in each round, so the median needs more of them. */
+const SPREAD_ROUNDS = 7;
+
 const payload = payloadsOf(250);
 
 interface Job {
@@ -117,9 +120,8 @@ async function reportConsuming(url: string, scale: number): Promise<string> {
       count: scaled(1500, scale) * instances,
     });
   const one = await measure(1);
-  // The partitions fall differently in each round.
   const rounds: Consumed[] = [];
-  while (rounds.length < scaled(ROUNDS, scale)) rounds.push(await measure(4));
+  while (rounds.length < scaled(SPREAD_ROUNDS, scale)) rounds.push(await measure(4));
   const row = (label: string, figure: keyof Consumed): string[] => {
     const ratios = rounds.map((round) => round[figure] / one[figure]);
     const range = `${times(Math.min(...ratios))} to ${times(Math.max(...ratios))}`;
