@@ -1,4 +1,5 @@
 import type { Clock } from '../util/clock.js';
+import { findBlockedPartition } from './blocked-partition.js';
 import type { ConsumerState } from './consumer-state.js';
 import { describeMessage } from './delivery/message-identity.js';
 
@@ -39,6 +40,7 @@ export class StallDetector {
   private cancelCheck: (() => void) | undefined;
   /** How many messages had finished at the last check, if that check found a stall. */
   private suspectedAt: number | undefined;
+  private hadBlockedPartition = false;
 
   constructor(
     private readonly state: ConsumerState,
@@ -55,7 +57,7 @@ export class StallDetector {
 
   stop(): void {
     this.cancelCheck?.();
-    this.isWatching = false;
+    this.isWatching = this.hadBlockedPartition = false;
     this.cancelCheck = this.reason = this.suspectedAt = undefined;
   }
 
@@ -68,10 +70,10 @@ export class StallDetector {
     const { overdue, republisher, failedProbes, inPlaceRetries } = this.state;
     const hasCause =
       !overdue.isEmpty ||
-      republisher.heldCount > 0 ||
+      republisher.held.size > 0 ||
       inPlaceRetries.requeueLoops.size > 0 ||
       failedProbes.stuck !== undefined;
-    return hasCause || this.suspectedAt !== undefined || this.isPrefetchRaised;
+    return hasCause || this.suspectedAt !== undefined || this.hadBlockedPartition || this.isPrefetchRaised;
   }
 
   private get isPrefetchRaised(): boolean {
@@ -92,7 +94,11 @@ export class StallDetector {
     const wasStalled = this.reason !== undefined;
     this.reason = this.suspectedAt === inFlight.finishedCount ? found : undefined;
     this.suspectedAt = found === undefined ? undefined : inFlight.finishedCount;
-    if (found !== this.reason || overdue.slotHolder) this.changed();
+    // Messages of the other partitions may finish meanwhile.
+    const blocked = findBlockedPartition(this.state, this.prefetch);
+    if (this.hadBlockedPartition) this.reason ??= blocked;
+    this.hadBlockedPartition = blocked !== undefined;
+    if ((found ?? blocked) !== this.reason || overdue.slotHolder) this.changed();
     if (wasStalled !== (this.reason !== undefined)) this.listener.onStall(this.reason);
   }
 
@@ -133,7 +139,7 @@ export class StallDetector {
       failedProbes.stuck?.isOrdered && breaker?.maxProbes === undefined ? failedProbes.stuck : undefined;
     const isFull = inFlight.count >= this.prefetch;
     const stuck =
-      keyHolders.length + republisher.heldCount + inPlaceRetries.requeueLoops.size + (probe?.messages ?? 0);
+      keyHolders.length + republisher.held.size + inPlaceRetries.requeueLoops.size + (probe?.messages ?? 0);
     if (stuck === 0 || stuck < inFlight.count - behindKeys) return undefined;
     if (keyHolders.length > 0)
       return `its messages wait for the order key of a handler that ignores its timeout: ${keyHolders[0]}. Restart the app. ${SIGNAL_ADVICE}`;
@@ -141,7 +147,7 @@ export class StallDetector {
     if (behindKeys === 0 && !isFull) return undefined;
     // Several keys that fail in turn look like any outage, which is a stall only if no other key can arrive.
     if (probe && (probe.messages === 1 || isFull)) return probe.reason;
-    if (republisher.heldCount > 0)
+    if (republisher.held.size > 0)
       return `it holds failed messages whose copies the broker does not accept: ${republisher.lastError}`;
     // A handler may requeue a message indefinitely. That is a stall only if such messages fill the prefetch.
     const [requeued] = inPlaceRetries.requeueLoops;

@@ -11,6 +11,10 @@ export class KeyedMutex {
     return count;
   }
 
+  waitingFor(key: unknown): number {
+    return this.queues.get(key)?.length ?? 0;
+  }
+
   isLocked(key: unknown): boolean {
     return this.queues.has(key);
   }

@@ -27,6 +27,7 @@ const BETWEEN_SUSPECTS = 50;
  * higher. The gaps between them give the suspects time to be sorted out again if there is a second poison message.
  */
 const PARKED_AT_DELIVERY_COUNTS: ReadonlySet<number> = new Set([10, 15, 20]);
+const FIRST_PARKED_COUNT = Math.min(...PARKED_AT_DELIVERY_COUNTS);
 const SUSPECT_FROM_DELIVERY_COUNT = 3;
 
 /** The default delivery limit of a quorum queue on RabbitMQ 4. */
@@ -73,7 +74,8 @@ export class PoisonMessageDetector {
       reportWarning(this.deps, incoming, nearDeliveryLimit(incoming, count, limit));
 
     const isFirst = this.isFreshProcess && !this.hasSeenRedelivery;
-    this.hasSeenRedelivery = true;
+    // Other partitions go on between the crashes, so their redeliveries can come before the culprit, with lower counts.
+    if (!queue.partitions || count >= FIRST_PARKED_COUNT) this.hasSeenRedelivery = true;
     const keepsPlace = handler.options.orderBy !== undefined || queue.singleActiveConsumer;
     if (!isFirst || queue.exclusive) return undefined;
     if (queue.type === 'classic' && keepsPlace) reportWarning(this.deps, incoming, notCounted(incoming));

@@ -13,8 +13,8 @@ interface OverdueHandler {
   readonly since: number;
   readonly orderKey: unknown;
   readonly freeSlot: () => void;
-  /** Wakes the next message that waits for this handler's order key. */
-  wake?: () => void;
+  /** The next message that waits for this handler's order key. */
+  waiter?: { readonly stopSignal: AbortSignal; readonly wake: () => void };
 }
 
 /**
@@ -42,7 +42,14 @@ export class OverdueHandlers {
 
   /** Describes the overdue handlers whose order key a message is waiting for. */
   get keyHolders(): string[] {
-    return [...this.byKey.values()].flatMap(({ wake, description }) => (wake ? description : []));
+    return this.waiters.map(({ description }) => description);
+  }
+
+  /** The messages that wait for an overdue handler's order key, each with that handler's description. */
+  get waiters(): { description: string; orderKey: unknown; stopSignal: AbortSignal }[] {
+    return [...this.byKey.values()].flatMap(({ waiter, description, orderKey }) =>
+      waiter ? { description, orderKey, stopSignal: waiter.stopSignal } : [],
+    );
   }
 
   add({ incoming, route }: Attempt, orderKey: unknown, ended: Promise<void>, freeSlot: () => void): void {
@@ -64,10 +71,10 @@ export class OverdueHandlers {
     const handler = this.byKey.get(orderKey)!;
     const { promise, resolve } = deferred();
     const stopListening = onAbort(stopSignal, resolve);
-    handler.wake = resolve;
+    handler.waiter = { stopSignal, wake: resolve };
     this.onChange();
     await promise;
-    handler.wake = undefined;
+    handler.waiter = undefined;
     stopListening();
   }
 
@@ -91,7 +98,7 @@ export class OverdueHandlers {
   private remove(handler: OverdueHandler): void {
     if (this.withSlot.delete(handler)) handler.freeSlot();
     this.byKey.delete(handler.orderKey);
-    handler.wake?.();
+    handler.waiter?.wake();
     this.onChange();
   }
 }

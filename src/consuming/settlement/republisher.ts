@@ -27,8 +27,8 @@ interface Copy {
  * Publishes copies of messages to retry, park or dead-letter them. Each method resolves to whether it was confirmed.
  */
 export class Republisher {
-  /** The number of messages that are held unacknowledged until the broker accepts their copy. */
-  heldCount = 0;
+  /** The messages that are held unacknowledged until the broker accepts their copy. */
+  readonly held = new Set<IncomingMessage>();
   /** Why the broker did not accept the copy of the most recently held message. */
   lastError: string | undefined;
   private readonly warnings = new Set<string>();
@@ -46,7 +46,7 @@ export class Republisher {
     const { clock } = this.deps.transport;
     const copy = this.copyOf(incoming, this.queue.name, extraHeaders);
     const dueAt = clock.monotonic() + Math.max(delay, backoff(1));
-    const hold = this.hold();
+    const hold = this.hold(incoming);
     // Wait for a late confirm, or the copy and a retry in place would both run. But a blocked broker may take hours.
     const keepWaiting = (late: RabbitError): boolean =>
       !this.blockedError() && isStillHeld(incoming) && hold.begin(late);
@@ -79,7 +79,7 @@ export class Republisher {
   async park(incoming: IncomingMessage, parkIn: string, extraHeaders: MessageHeaders): Promise<boolean> {
     const { transport } = this.deps;
     const copy = this.copyOf(incoming, parkIn, extraHeaders);
-    const hold = this.hold();
+    const hold = this.hold(incoming);
     // Keep waiting for a late confirm: that copy may still arrive, and publishing again would park a duplicate.
     const keepWaiting = (late: RabbitError): boolean => hold.begin(late) && isStillHeld(incoming);
 
@@ -158,15 +158,15 @@ export class Republisher {
     };
   }
 
-  /** Counts a message in `heldCount` from `begin` to `end`, and logs a warning when the hold begins. */
-  private hold(): { begin: (error: unknown) => true; end: () => void } {
+  /** Lists a message in `held` from `begin` to `end`, and logs a warning when the hold begins. */
+  private hold(incoming: IncomingMessage): { begin: (error: unknown) => true; end: () => void } {
     let isHeld = false;
     return {
       begin: (error): true => {
         this.lastError = errorMessage(error);
         if (isHeld) return true;
         isHeld = true;
-        this.heldCount += 1;
+        this.held.add(incoming);
         this.warn(`A failed message is held, because the broker did not accept its copy: ${this.lastError}`);
         this.onChange();
         return true;
@@ -174,7 +174,7 @@ export class Republisher {
       end: (): void => {
         if (!isHeld) return;
         isHeld = false;
-        this.heldCount -= 1;
+        this.held.delete(incoming);
         this.onChange();
       },
     };

@@ -1,4 +1,4 @@
-import { defineMessage } from 'nestjs-warren';
+import { defineMessage, PermanentError, type RabbitContext } from 'nestjs-warren';
 import { MemoryBroker } from 'nestjs-warren/testing';
 import { describe, expect, it } from 'vitest';
 import { partitionHeaders, partitionOf } from '../../../src/message/partition-key.js';
@@ -135,5 +135,59 @@ describe('all partitions together', () => {
 
     expect(payloads(broker.messages('jobs.dlq'))).toEqual([poison]);
     expect(handled).toEqual(new Set(jobs.filter((job) => job !== poison)));
+  });
+
+  it('park the message that kills the process, while an earlier partition has new messages at each crash', async () => {
+    const broker = new MemoryBroker({ patience: 1 });
+    const [first, , , last] = KEYS.toSorted(
+      (a, b) => partitionOf(partitionHeaders(a), 4) - partitionOf(partitionHeaders(b), 4),
+    );
+    const poison = `${last}1`;
+    for (let life = 1; life <= 12; life++) {
+      const app = await partitionedJobs({}, { config: { shutdown: { timeout: 1 } } }, broker);
+      if (life === 1) await app.send(poison, `${last}2`);
+      let isDead = false;
+      await app.consumers.subscribe<string>('jobs', async (job) => {
+        if (job === poison) await broker.sleep(10).then(() => (isDead = true));
+        return isDead ? never() : job;
+      });
+      await app.advance('1s');
+      await app.send(`${first}${life}`);
+      await app.close();
+    }
+
+    expect(payloads(broker.messages('jobs.dlq'))).toEqual([poison]);
+    expect(broker.messages('jobs')).toEqual([]);
+  });
+});
+
+describe('a partition whose prefetch is full of stuck messages', () => {
+  it.each<[string, (ctx: RabbitContext) => unknown]>([
+    ['ignores its timeout', never],
+    ['keeps requeueing', (ctx) => ctx.requeue()],
+    ['accept the copy', () => Promise.reject(new PermanentError('bad'))],
+  ])('stalls the consumer while the others work: %s', async (reason, getStuck) => {
+    const full = { type: 'classic', maxLength: 1, overflow: 'reject-publish' } as const;
+    const config = { queues: { full }, shutdown: { timeout: 1 } };
+    const app = await partitionedJobs(
+      { prefetch: 3, concurrency: 3, timeout: 100, parkIn: 'full' },
+      { config },
+    );
+    await app.rabbit.send('full', 0);
+    await expect(app.rabbit.send('full', 1)).rejects.toMatchObject({ code: 'REFUSED' });
+    let others = 0;
+    await app.consumers.subscribe<string>('jobs', (job, ctx) => (job === 'a1' ? getStuck(ctx) : others++));
+    const work = async (rounds: number) => {
+      for (let round = 0; round < rounds; round++) await app.send(`d${round}`).then(() => app.advance(300));
+    };
+
+    await app.send('a1', 'a2');
+    await work(100);
+    expect(app.health()).toBe('up');
+    await app.send('a3');
+    await work(5);
+    expect(others).toBe(105);
+    expect(app.status()).toMatchObject({ state: 'stalled', reason: expect.stringContaining(reason) });
+    expect(app.health()).toBe('down');
   });
 });
