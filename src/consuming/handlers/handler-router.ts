@@ -75,12 +75,14 @@ export class HandlerRouter {
   /** Takes over the handlers of the router that this one replaces. */
   copyFrom(other: HandlerRouter): void {
     for (const [pattern, entry] of other.byPattern) this.byPattern.set(pattern, entry);
+    for (const [type, route] of other.byType) this.byType.set(type, route);
     for (const handler of other.all) this.all.add(handler);
     this.wildcards = [...other.wildcards];
   }
 
   remove(handler: Handler): void {
     this.all.delete(handler);
+    if (handler.messageType !== undefined) this.byType.delete(handler.messageType);
     for (const { pattern, route } of this.byPattern.values()) {
       if (route.handler === handler) this.byPattern.delete(pattern);
     }
