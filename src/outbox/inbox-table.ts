@@ -1,8 +1,9 @@
 import type { PoolClient } from 'pg';
 import type { DatabaseClock } from '../postgres/database-clock.js';
+import { isDatabaseError } from '../postgres/database-errors.js';
 import { queryRows, type SqlTransaction, unreadableResult } from '../postgres/transactions.js';
 import { qualifiedName } from '../postgres/versioned-tables.js';
-import { errorMessage, RabbitError } from '../util/errors.js';
+import { RabbitError } from '../util/errors.js';
 import type { OutboxSettings } from './outbox-options.js';
 import { FORMAT } from './table-definitions.js';
 
@@ -27,7 +28,7 @@ export class InboxTable {
     try {
       await tx.query(`LOCK TABLE ${this.name} IN ROW EXCLUSIVE MODE`, []);
     } catch (cause) {
-      if (!isNoTransactionError(cause)) throw cause;
+      if (!isDatabaseError(cause, NO_ACTIVE_SQL_TRANSACTION, 'in transaction blocks')) throw cause;
       throw new RabbitError(
         'INVALID_MESSAGE',
         'inbox.record needs an open transaction, or a failed attempt would count as handled. Pass a pg client after ' +
@@ -64,11 +65,4 @@ export class InboxTable {
     );
     return rowCount === CLEANUP_BATCH_ROWS;
   }
-}
-
-/** ORMs wrap `pg` errors in different ways, so this checks the usual places for the code, and then the English text. */
-function isNoTransactionError(error: unknown): boolean {
-  const { code, cause, original } = Object(error) as Record<string, { code?: unknown } | undefined>;
-  const codes: unknown[] = [code, cause?.code, original?.code];
-  return codes.includes(NO_ACTIVE_SQL_TRANSACTION) || errorMessage(error).includes('in transaction blocks');
 }

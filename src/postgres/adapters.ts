@@ -2,6 +2,7 @@
 // A parameter of type `never` stands for one of the library's own types.
 import { randomUUID } from 'node:crypto';
 import { RabbitError } from '../util/errors.js';
+import { withoutStatement } from './database-errors.js';
 import { hasMethods } from './known-libraries.js';
 import { escapeDollarSigns, toQuestionMarks } from './placeholders.js';
 import type { SqlTransaction } from './transactions.js';
@@ -98,7 +99,11 @@ function adapt(usage: string, isTransaction: () => boolean, run: SqlTransaction[
   return {
     async query(text: string, values: unknown[] = []): Promise<unknown> {
       if (!isTransaction()) throw new RabbitError('INVALID_MESSAGE', `${usage}.`);
-      return run(text, values);
+      try {
+        return await run(text, values);
+      } catch (error) {
+        throw values.length > 0 ? withoutStatement(error, text) : error;
+      }
     },
   };
 }
