@@ -13,6 +13,12 @@ import {
 
 const CLEANUP_BATCH_ROWS = 500;
 
+/**
+ * One transaction waits this long for a saga's lock, and then starts again. A longer wait would keep its connection from
+ * the relay and from other sagas, and PostgreSQL would go on waiting after the app has given up.
+ */
+const LOCK_TIMEOUT = '1s';
+
 /** The part of a saga's row that a step can change. */
 export interface SagaData {
   readonly version: number;
@@ -48,22 +54,25 @@ export class SagaTable {
 
   /**
    * Locks a saga's row and reads it. It inserts a missing row, so that two starts also wait for each other. If the app
-   * then freezes for `silenceLimit` ms, PostgreSQL ends the session and so frees the lock.
+   * then freezes for `silenceLimit` ms, PostgreSQL ends the session and so frees the lock. The step's own statements get
+   * the `lock_timeout` that was set before.
    */
   async lock(tx: SqlTransaction, name: string, key: string, silenceLimit: number): Promise<LockedSaga> {
     const now = this.clock.now();
     const [row] = await queryRows<LockedRow>(
       tx,
-      `WITH locked AS (
+      `WITH limited AS (
+         SELECT current_setting('lock_timeout') AS previous, set_config('lock_timeout', '${LOCK_TIMEOUT}', true)
+       ), locked AS (
          INSERT INTO ${this.names.sagas} AS saga (name, key, format, version, started_at, updated_at)
-         VALUES ($1::text, $2::text, ${SAGA_FORMAT}, 0, ${now}, ${now})
+         SELECT $1::text, $2::text, ${SAGA_FORMAT}, 0, ${now}, ${now} FROM limited
          ON CONFLICT (name, key) DO UPDATE SET steps = saga.steps
          RETURNING format, version, steps, state, outcome, timeouts)
        SELECT format::text, version::text, steps::text, state::text, outcome, timeouts::text,
-         ${epochMilliseconds(now)} AS "lockedAt",
+         ${epochMilliseconds(now)} AS "lockedAt", set_config('lock_timeout', previous, true) AS restored,
          CASE WHEN current_setting('idle_in_transaction_session_timeout') = '0'
            THEN set_config('idle_in_transaction_session_timeout', $3::text, true) END AS silence
-       FROM locked`,
+       FROM locked, limited`,
       [name, key, String(this.clock.isVirtual ? 0 : silenceLimit)],
     );
     if (typeof row?.timeouts !== 'string') throw unreadableResult();

@@ -1,5 +1,6 @@
 import type { RabbitContext } from '../consuming/handlers/rabbit-context.js';
 import type { OutboxFeature } from '../outbox/outbox-feature.js';
+import { isDatabaseError } from '../postgres/database-errors.js';
 import { checkTransaction, inTransaction, type SqlTransaction } from '../postgres/transactions.js';
 import { ignore, onAbort, unlessAborted } from '../util/async.js';
 import type { Clock } from '../util/clock.js';
@@ -16,6 +17,9 @@ export interface StepWork<Locked> {
 type Step = Parameters<SagaTransaction>[0];
 
 const FAIL = `DO 'BEGIN RAISE ''The saga step was aborted''; END'`;
+
+/** Rolls back a step that has changed nothing. */
+class NothingToSave extends Error {}
 
 /** Runs the transactions of one saga class, on the outbox's pool or in the app's ORM. Waiting uses no attempt. */
 export class StepTransactions {
@@ -46,7 +50,7 @@ export class StepTransactions {
     return unlessAborted(inTurn(), signal);
   }
 
-  /** Resolves to false if it must start again: above READ COMMITTED, a transaction fails if it had to wait for a row. */
+  /** Resolves to false if it did not get the lock, and must start again. */
   private async tryOnce<Locked>(
     work: StepWork<Locked>,
     signal: AbortSignal,
@@ -54,21 +58,26 @@ export class StepTransactions {
   ): Promise<boolean> {
     signal.throwIfAborted();
     let phase = 'locking' as 'locking' | 'running' | 'unchanged' | 'done';
+    let hasEnded = false;
     const step: Step = async (sql, tx = sql) => {
       phase = 'locking';
       signal.throwIfAborted();
       const locked = await work.lock(sql);
       signal.throwIfAborted();
+      // The app did not await the step, whose statements would now commit one by one.
+      if (hasEnded) return;
       onLocked();
       phase = 'running';
       phase = (await work.run(locked, sql, tx)) ? 'done' : 'unchanged';
-      if (phase === 'unchanged') throw new Error('The step has nothing to save, and rolls back.');
+      if (phase === 'unchanged') throw new NothingToSave('The step has nothing to save, and rolls back.');
     };
     try {
       await this.transact(step, signal);
     } catch (error) {
-      if (phase === 'locking' && isSerializationFailure(error)) return false;
+      if (phase === 'locking' && isEndOfWait(error)) return false;
       if (phase !== 'unchanged') throw error;
+    } finally {
+      hasEnded = true;
     }
     if (phase === 'done' || phase === 'unchanged') return true;
     throw invalidTransaction('must await step, and must not catch its error');
@@ -85,8 +94,17 @@ export class StepTransactions {
       });
       // The transaction must outlast an aborted step that keeps running, or the ORM could commit that step's later
       // statements one by one. So it is made to fail instead, which frees its locks and refuses those statements.
-      const stopWatching = onAbort(signal, () => void Promise.resolve(sql.query(FAIL, [])).catch(ignore));
-      await step(sql, tx).finally(stopWatching);
+      const fail = (): Promise<unknown> => Promise.resolve(sql.query(FAIL, [])).catch(ignore);
+      const stopWatching = onAbort(signal, () => void fail());
+      try {
+        await step(sql, tx);
+      } catch (error) {
+        // If the app caught this error and committed, the inbox record would make the retry look like a duplicate.
+        if (!(error instanceof NothingToSave) && !signal.aborted) await fail();
+        throw error;
+      } finally {
+        stopWatching();
+      }
       signal.throwIfAborted();
     };
     return unlessAborted(Promise.resolve(this.ownTransaction(checked)), signal);
@@ -97,9 +115,14 @@ function invalidTransaction(problem: string): RabbitError {
   return new RabbitError('INVALID_CONFIG', `The transaction option of SagaModule ${problem}.`);
 }
 
-/** ORMs wrap `pg` errors in different ways, so this checks the usual places for the code, and then the English text. */
-function isSerializationFailure(error: unknown): boolean {
-  const { code, cause, original } = Object(error) as Record<string, { code?: unknown } | undefined>;
-  const codes: unknown[] = [code, cause?.code, original?.code];
-  return codes.includes('40001') || errorMessage(error).includes('could not serialize access');
+/** Whether an error from before the step only says that a wait, for the lock or for a free connection, has ended. */
+function isEndOfWait(error: unknown): boolean {
+  return (
+    isDatabaseError(error, '55P03', 'due to lock timeout') ||
+    isDatabaseError(error, '57014', 'due to statement timeout') ||
+    // Above READ COMMITTED, a transaction fails if the row that it waited for has changed.
+    isDatabaseError(error, '40001', 'could not serialize access') ||
+    // The `connectionTimeoutMillis` of a `pg` pool whose connections are all in use.
+    errorMessage(error) === 'timeout exceeded when trying to connect'
+  );
 }

@@ -1,13 +1,16 @@
-import { Inject, Injectable, Scope, UseGuards } from '@nestjs/common';
-import { defineMessage, RabbitConsumers } from 'nestjs-warren';
+import { AsyncLocalStorage } from 'node:async_hooks';
+import { join } from 'node:path';
+import { Inject, Injectable, Scope, UseGuards, UseInterceptors } from '@nestjs/common';
+import { defineMessage, RabbitConsumers, RabbitModule } from 'nestjs-warren';
 import { openTelemetry } from 'nestjs-warren/otel';
-import { outboxSql } from 'nestjs-warren/outbox';
+import { OutboxModule, outboxSql } from 'nestjs-warren/outbox';
 import {
   AfterEnd,
   On,
   OnTimeout,
   RabbitSaga,
   type SagaContext,
+  SagaModule,
   sagaSql,
   Sagas,
   StartedBy,
@@ -16,18 +19,43 @@ import { escapeIdentifier } from 'pg';
 import { describe, expect, it } from 'vitest';
 import { z } from 'zod';
 import { deferred } from '../../../src/util/async.js';
-import { testPrefix, unique } from '../../support/index.js';
+import { bootApp, testPrefix, unique } from '../../support/index.js';
 import { startSdk } from '../../support/otel-sdk.js';
 import { range, usePostgres } from '../../support/postgres.js';
+import { managed, testVhost } from '../../support/test-vhost.js';
 import { LIBRARIES } from '../outbox/libraries.js';
-import { Added, byId, Done, Paid, Placed, sagaStarter, scriptedSaga, State } from './scripted-saga.js';
+import {
+  Added,
+  byId,
+  Done,
+  Paid,
+  Placed,
+  sagaConfig,
+  sagaStarter,
+  scriptedSaga,
+  State,
+} from './scripted-saga.js';
 
 const postgres = usePostgres();
 const { openPool, server } = postgres;
 const start = sagaStarter(postgres);
 
 const retries = (count: number, delay = 50) => ({ retry: { delays: Array<number>(count).fill(delay) } });
-const WAITING_FOR_LOCK = 'SELECT DISTINCT pid FROM pg_locks WHERE NOT granted';
+const WAITING_FOR_LOCK = 'SELECT virtualtransaction AS id FROM pg_locks WHERE NOT granted';
+
+/** Resolves when `count` transactions have waited for a lock, to the most that waited at once. */
+async function lockWaits(select: (sql: string) => Promise<any[]>, count: number) {
+  const seen = new Set<string>();
+  let most = 0;
+  const look = async () => {
+    const waiting = await select(WAITING_FOR_LOCK);
+    for (const { id } of waiting) seen.add(id);
+    most = Math.max(most, waiting.length);
+    return seen.size;
+  };
+  await expect.poll(look).toBeGreaterThanOrEqual(count);
+  return most;
+}
 
 describe('a step is one transaction', () => {
   it('undoes everything after a throw, commits it all on the retry, and skips a duplicate', async () => {
@@ -100,7 +128,7 @@ describe('the steps of one key run one at a time', () => {
     },
   );
 
-  it('uses no attempt and one connection while messages wait for longer than the timeout', async () => {
+  it('uses no attempt while messages wait for longer than the timeout', async () => {
     const attempts: number[] = [];
     const saga = scriptedSaga({ added: (saga) => attempts.push(saga.message.attempt) });
     const { send, reaches, pool, select, eventsOf } = await start(saga, { queue: { timeout: '1s' } });
@@ -111,11 +139,46 @@ describe('the steps of one key run one at a time', () => {
     await Promise.all(range(15).map(() => send(Added)));
     await send(Placed, { id: 'other' });
     await reaches({ steps: 1 }, 'other');
-    // A wait that reaches the timeout leaves its session behind, and the next one starts another.
-    await expect.poll(async () => (await select(WAITING_FOR_LOCK)).length).toBeGreaterThan(1);
+    await lockWaits(select, 3);
     await holder.query('COMMIT').finally(() => holder.release());
     await reaches({ steps: 16 });
     expect(new Set(attempts)).toEqual(new Set([1]));
+    expect(eventsOf('message.parked')).toEqual([]);
+  });
+
+  it.each([
+    ['no time limit', {}],
+    ['time limits', { statement_timeout: 500, connectionTimeoutMillis: 300 }],
+  ])('leaves a pool with %s to the relay and other sagas while many are locked', async (_, limits) => {
+    const show = "SELECT current_setting('lock_timeout') AS limit";
+    const saga = scriptedSaga({
+      placed: (saga) => saga.key === 'other' && saga.publish(Done, { n: 1 }),
+      paid: async (saga) => saga.end((await saga.tx.query(show)).rows[0].limit),
+    });
+    const options = `-c search_path=${escapeIdentifier(testPrefix())} -c lock_timeout=7s`;
+    const [small, holders] = [openPool({ options, max: 3, idleTimeoutMillis: 0 }), openPool({ options })];
+    await Promise.all(range(3).map(() => small.query('SELECT')));
+    const { send, reaches, broker, eventsOf } = await start(saga, { outbox: { pool: small } });
+    const ids = ['a', 'b', 'c', 'd'];
+    for (const id of ids) await send(Placed, { id }).then(() => reaches({ steps: 1 }, id));
+    const holder = await holders.connect();
+    await holder.query('BEGIN; SELECT FROM warren_outbox_sagas FOR UPDATE');
+    try {
+      // The limits apply only while the sagas are locked, so that they cannot fail anything else on a slow machine.
+      const { statement_timeout = 0, connectionTimeoutMillis = 0 } = limits as Record<string, number>;
+      const limit = (client: any) =>
+        client.query(`SET statement_timeout = ${statement_timeout}`).catch(() => {});
+      small.on('acquire', limit).options.connectionTimeoutMillis = connectionTimeoutMillis;
+      for (const id of ids) await send(Paid, { id });
+      await lockWaits(async (sql) => (await holders.query(sql)).rows, 3);
+      small.off('acquire', limit).options.connectionTimeoutMillis = 0;
+      small.on('acquire', (client) => client.query('SET statement_timeout = 0').catch(() => {}));
+      await send(Placed, { id: 'other' });
+      expect((await broker.take(unique('done'))).json).toEqual({ n: 1 });
+    } finally {
+      await holder.query('COMMIT').finally(() => holder.release());
+    }
+    for (const id of ids) await reaches({ outcome: '7s' }, id);
     expect(eventsOf('message.parked')).toEqual([]);
   });
 
@@ -312,6 +375,23 @@ describe('a timeout', () => {
     expect(eventsOf('message.parked')).toEqual([]);
   });
 
+  it('still runs after warren migrate --live has changed the queue', async () => {
+    const file = (queue: object) => ({ ...sagaConfig(queue), control: true, onMismatch: 'warn' as const });
+    const here = await testVhost(file({}));
+    const { app, rabbit } = await bootApp({
+      imports: [
+        RabbitModule.forRoot({ file: join(here.folder, 'rabbit.yaml') }),
+        OutboxModule.forRoot({ pool: openPool(), schema: testPrefix() }),
+        SagaModule.forRoot(),
+      ],
+      providers: [scriptedSaga({ placed: (saga) => saga.setTimeout('unpaid', 0) })],
+    });
+    await here.configure(file({ type: 'quorum', partitions: 2 }));
+    expect(await here.warren('migrate', 'orders', '--live', '--yes', ...managed)).toMatchObject({ code: 0 });
+    await rabbit.publish(Placed, { id: '1' });
+    await expect.poll(() => app.get(Sagas).get('orders', '1')).toMatchObject({ outcome: 'expired' });
+  });
+
   it('without a step fails the step that sets it, at once', async () => {
     const saga = scriptedSaga({ placed: (saga) => saga.setTimeout('unpayed', '1h') });
     const { send, parked, get } = await start(saga, { queue: retries(3) });
@@ -477,6 +557,39 @@ describe('a saga is an ordinary provider', () => {
     expect(await outbox.scheduled()).toEqual([]);
   });
 
+  it('whose steps wait for the lock with no attempt in each ORM, and whose errors never quote the state', async () => {
+    const database = { url: server().url, schema: testPrefix() };
+    const libraries = new Map<string, any>();
+    for (const [name, open] of Object.entries(LIBRARIES))
+      libraries.set(name, await open({ ...database, pool: openPool() }));
+    const current = new AsyncLocalStorage<string>();
+    const saga = scriptedSaga({
+      async added(saga) {
+        saga.state.note = 'private';
+        await saga.tx.query('SELECT 1 / 0', []).catch(() => {});
+      },
+    });
+    // The messages of each key use the library of that name.
+    @UseInterceptors({
+      intercept: (host, next) => current.run(host.switchToRpc().getData().id, () => next.handle()),
+    })
+    class Orders extends saga {}
+    const transaction = (step: any) =>
+      libraries.get(current.getStore()!).transaction((open: any) => step(open.tx));
+    const { send, reaches, pool, select, parked, logs } = await start(Orders, { module: { transaction } });
+    const ids = [...libraries.keys()];
+    for (const id of ids) await send(Placed, { id }).then(() => reaches({ steps: 1 }, id));
+    const holder = await pool.connect();
+    await holder.query('BEGIN; SELECT FROM warren_outbox_sagas FOR UPDATE');
+    for (const id of ids) await send(Added, { id });
+    const most = await lockWaits(select, ids.length * 2).finally(() =>
+      holder.query('COMMIT').finally(() => holder.release()),
+    );
+    expect(most).toBeLessThanOrEqual(ids.length);
+    for (const _ of ids) expect(await parked()).toMatch(/^exhausted after 1: current transaction is aborted/);
+    expect(JSON.stringify(logs)).not.toContain('private');
+  });
+
   it("whose step frees its lock at the timeout, and can then write nothing through the ORM's transaction", async () => {
     const own = openPool();
     await own.query(`CREATE SCHEMA ${escapeIdentifier(testPrefix())}; CREATE TABLE orders (id text)`);
@@ -512,6 +625,34 @@ describe('a saga is an ordinary provider', () => {
       expect(await parked()).toContain(`The transaction option of SagaModule ${problem}`);
     }
     expect(await get()).toBeUndefined();
+  });
+
+  it.each<[string, (running: Promise<void>) => unknown]>([
+    ['catches the error of', (running) => running.catch(() => {})],
+    ['does not await', (running) => void running.catch(() => {})],
+  ])('whose message can be replayed if the transaction option %s the step', async (_, mistake) => {
+    const client = await openPool().connect();
+    let isFixed = false;
+    const transaction = async (step: any) => {
+      await client.query('BEGIN');
+      await (isFixed ? step(client) : mistake(step(client)));
+      await client.query('COMMIT');
+    };
+    const saga = scriptedSaga({
+      placed() {
+        if (!isFixed) throw new Error('The step fails');
+      },
+    });
+    try {
+      const { send, parked, reaches } = await start(saga, { module: { transaction } });
+      await send(Placed, {}, { messageId: 'a' });
+      expect(await parked()).toContain('must await step, and must not catch its error');
+      isFixed = true;
+      await send(Placed, {}, { messageId: 'a' });
+      await reaches({ steps: 1 });
+    } finally {
+      client.release();
+    }
   });
 });
 
