@@ -172,7 +172,7 @@ describe('the steps of one key run one at a time', () => {
       for (const id of ids) await send(Paid, { id });
       await lockWaits(async (sql) => (await holders.query(sql)).rows, 3);
       small.off('acquire', limit).options.connectionTimeoutMillis = 0;
-      small.on('acquire', (client) => client.query('SET statement_timeout = 0').catch(() => {}));
+      small.on('acquire', (client) => void client.query('SET statement_timeout = 0').catch(() => {}));
       await send(Placed, { id: 'other' });
       expect((await broker.take(unique('done'))).json).toEqual({ n: 1 });
     } finally {
