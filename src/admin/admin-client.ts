@@ -87,6 +87,18 @@ export class AdminClient {
     );
   }
 
+  /** Waits for the app's own code as long as for the broker. `who` starts the error's sentence. */
+  limitWait<T>(work: Promise<T>, who: string, signal?: AbortSignal): Promise<T> {
+    const tooSlow = (): RabbitError =>
+      new RabbitError(
+        'REFUSED',
+        `${who} did not answer within connection.connectTimeout (${this.timeout} ms).`,
+      );
+    return withDeadline(this.transport.clock, this.timeout, tooSlow, () =>
+      signal ? unlessAborted(work, signal) : work,
+    );
+  }
+
   now(): number {
     return this.transport.clock.monotonic();
   }

@@ -7,6 +7,7 @@ import type { QueueCounts, Transport } from '../transport/transport.js';
 import { RabbitError } from '../util/errors.js';
 import { AdminClient } from './admin-client.js';
 import type { KnownHandler } from './dead-letters/edited-message.js';
+import type { Mask } from './dead-letters/mask.js';
 import { readOverview } from './dead-letters/overview.js';
 import { ParkingQueue } from './dead-letters/parking-queue.js';
 import { inspectWhole, purgeWhole } from './partitioned-queue.js';
@@ -17,7 +18,7 @@ import { resolveQueueName } from './queue-name.js';
 export interface AppHandlers {
   readonly codecs: Codecs;
   /** `queue` is a name on the broker. */
-  readonly handlerFor: (queue: string, routingKey: string) => KnownHandler | undefined;
+  readonly handlerFor: (queue: string, routingKey: string, type?: string) => KnownHandler | undefined;
 }
 
 /** Implements `RabbitAdmin`. Each broker operation times out after `connection.connectTimeout`. */
@@ -56,17 +57,18 @@ export class Admin {
     return readOverview(this.client(), this.plan(), options);
   }
 
-  deadLetters(queue: string): ParkingQueue {
+  deadLetters(queue: string, mask?: Mask): ParkingQueue {
     const warn = (reason: string): void => {
       if (!this.warned.has(reason)) this.report({ type: 'broker.warning', reason });
       this.warned.add(reason);
     };
     const name = resolveQueueName(this.plan(), queue);
-    const handlerFor = (routingKey: string): KnownHandler | undefined =>
-      this.app?.handlerFor(name, routingKey);
+    const handlerFor = (routingKey: string, type?: string): KnownHandler | undefined =>
+      this.app?.handlerFor(name, routingKey, type);
     return new ParkingQueue(this.client(), this.plan(), queue, {
       warn,
       handlerFor,
+      mask,
       codecs: this.app?.codecs,
     });
   }

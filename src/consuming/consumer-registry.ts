@@ -55,11 +55,11 @@ export class ConsumerRegistry {
     );
   }
 
-  /** Finds the handler that would get a message with this routing key. `queueName` is a name on the broker. */
-  routeFor(queueName: string, routingKey: string): HandlerRoute | undefined {
+  /** Finds the handler that would get a message with this routing key and type. `queueName` is a name on the broker. */
+  routeFor(queueName: string, routingKey: string, type?: string): HandlerRoute | undefined {
     return this.withHandlers()
       .find(({ queue }) => queue.name === queueName)
-      ?.router.match(routingKey);
+      ?.router.match(routingKey, type);
   }
 
   /** Validates a handler and registers it for `start`. Throws `INVALID_CONFIG`. */

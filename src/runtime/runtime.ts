@@ -120,7 +120,7 @@ export class Runtime {
     this.control = new ControlClient(direct, plan);
     this.admin = new Admin(transport, plan, report, {
       codecs,
-      handlerFor: (queue, routingKey) => this.consumers.routeFor(queue, routingKey),
+      handlerFor: (queue, routingKey, type) => this.consumers.routeFor(queue, routingKey, type),
     });
   }
 

@@ -34,12 +34,16 @@ export function checkEdit(edit: MessageEdit): void {
   );
 }
 
-/** Returns the message with its new body and id. Throws `INVALID_MESSAGE` if its handler would not accept the body. */
+/**
+ * Returns the message with its new body and id. Throws `INVALID_MESSAGE` if its handler would not accept the body. With
+ * `hidesPayload`, that error quotes nothing, since the new body may hold values that its editor may not see.
+ */
 export async function applyEdit(
   letter: DeadLetter,
   edit: MessageEdit,
   format: BodyFormat,
   handler: KnownHandler | undefined,
+  hidesPayload: boolean,
 ): Promise<DeadLetter & { readonly messageId: string }> {
   const { contentEncoding: _, ...kept } = letter.properties;
   // The new body is uncompressed UTF-8, whatever the original was.
@@ -59,12 +63,15 @@ export async function applyEdit(
         format.assumedType,
       );
   } catch (cause) {
+    if (hidesPayload) throw invalidBody(`is not valid ${type}`, cause);
     const detail = cause instanceof Error && cause.cause ? ` (${errorMessage(cause.cause)})` : '';
     throw invalidBody(`is not valid ${type}: ${errorMessage(cause)}${detail}`, cause);
   }
   if (handler?.schema) {
-    await validate(handler.schema, payload, ({ details }) =>
-      invalidBody(`does not fit the handler's schema: ${details.join('; ')}`),
+    await validate(handler.schema, payload, ({ paths, details }) =>
+      invalidBody(
+        `does not fit the handler's schema${hidesPayload ? ` at ${paths}` : `: ${details.join('; ')}`}`,
+      ),
     );
   }
   const fingerprint = fingerprintOf(letter);

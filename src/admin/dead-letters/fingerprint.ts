@@ -5,8 +5,17 @@ import type { DeadLetter } from './dead-letter.js';
 /** Any publisher can nest header tables more deeply than the stack allows. */
 const MAX_DEPTH = 16;
 
+const originals = new WeakMap<DeadLetter, DeadLetter>();
+
+/** Gives a changed copy the fingerprint of its original, so that it still selects that message. */
+export function shareFingerprint(original: DeadLetter, copy: DeadLetter): DeadLetter {
+  originals.set(copy, original);
+  return copy;
+}
+
 /** Hashes the parts of a parked message that stay the same when a reader requeues or copies it. */
-export function fingerprintOf(letter: DeadLetter): string {
+export function fingerprintOf(given: DeadLetter): string {
+  const letter = originals.get(given) ?? given;
   const { messageId, queue, exchange, routingKey, reason, failedAt, properties, content } = letter;
   const { correlationId, replyTo, type, contentType, appId } = properties;
   // RabbitMQ's message interceptors can overwrite these two on every publish.

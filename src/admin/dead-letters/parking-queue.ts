@@ -12,6 +12,7 @@ import type { DeadLetter } from './dead-letter.js';
 import { applyEdit, checkEdit, type KnownHandler } from './edited-message.js';
 import { GroupCounter } from './failure-groups.js';
 import { fingerprintOf } from './fingerprint.js';
+import { applyMask, type Mask } from './mask.js';
 import type { BodyFormat } from './parked-message.js';
 import { Replayer } from './replayer.js';
 import { isStop, Scan, type ScanRequest, type SelectedMessage } from './scan.js';
@@ -46,8 +47,9 @@ const MAX_NAMED_MATCHES = 10;
 export interface ParkingQueueOptions extends ReaderOptions {
   /** The app's codecs. Default: the built-in ones. */
   readonly codecs?: Codecs;
-  /** Finds this process's handler for a routing key of the queue. */
-  readonly handlerFor?: (routingKey: string) => KnownHandler | undefined;
+  /** Finds this process's handler for a message of the queue. */
+  readonly handlerFor?: (routingKey: string, type?: string) => KnownHandler | undefined;
+  readonly mask?: Mask;
 }
 
 interface ChangeOptions extends RunOptions, Pick<ScanRequest, 'mayBeMissing'> {
@@ -101,7 +103,7 @@ export class ParkingQueue implements DeadLetterTriage {
     const scan = this.newScan();
     await scan.run({
       ...this.requestFor(selection, options),
-      onPage: (page) => page.forEach(({ letter }) => visit(letter)),
+      onPage: (page) => page.forEach(({ letter }) => visit(applyMask(letter, this.options.mask))),
     });
     return { ...scan.coverage, count: scan.selected };
   }
@@ -180,9 +182,11 @@ export class ParkingQueue implements DeadLetterTriage {
     let result: EditResult | undefined;
     const onPage = async ([found]: readonly SelectedMessage[]): Promise<void> => {
       if (!found) return;
-      const { messageId: originalId, routingKey } = found.letter;
-      const handler = this.options.handlerFor?.(routingKey);
-      const letter = await applyEdit(found.letter, edit, this.format, handler);
+      const { messageId: originalId, routingKey, properties } = found.letter;
+      const handler = this.options.handlerFor?.(routingKey, properties.type);
+      const edited = applyEdit(found.letter, edit, this.format, handler, !!this.options.mask?.hidesPayload);
+      // An asynchronous schema that never answers would otherwise keep the read lock for good.
+      const letter = await this.client.limitWait(edited, "The handler's schema", options.signal);
       if (!dryRun)
         await new Replayer(this.client, this.plan, this.sourceQueue, options.signal).replay([
           { ...found, letter },
@@ -245,7 +249,10 @@ export class ParkingQueue implements DeadLetterTriage {
       const scan = this.newScan();
       const collector = createCollector();
       let reportedAt = -Infinity;
+      const isLast = (): boolean => !scan.mayHaveMissed || attempt === MAX_READ_ATTEMPTS;
       const onProgress = (progress: TriageProgress): void => {
+        // `restoring` tells the caller that the result is final.
+        if (progress.phase === 'restoring' && !isLast()) return;
         const isDue = progress.selected > 0 && this.client.now() - reportedAt >= PARTIAL_INTERVAL;
         if (onPartial && (isDue || progress.phase === 'restoring')) {
           reportedAt = this.client.now();
@@ -254,11 +261,11 @@ export class ParkingQueue implements DeadLetterTriage {
         options.onProgress?.(progress);
       };
       const onPage = (page: readonly SelectedMessage[]): void =>
-        page.forEach(({ letter }) => collector.add(letter));
+        page.forEach(({ letter }) => collector.add(applyMask(letter, this.options.mask)));
       await scan.run({ ...request, onPage, onProgress }).catch((error: unknown) => {
         if (!isStop(error, options)) throw error;
       });
-      if (!scan.mayHaveMissed || attempt === MAX_READ_ATTEMPTS) return collector.result(scan.coverage);
+      if (isLast()) return collector.result(scan.coverage);
     }
   }
 
@@ -272,7 +279,7 @@ export class ParkingQueue implements DeadLetterTriage {
     const isSelected = ({ letter, delivery }: SelectedMessage): boolean =>
       (!onlyRead || delivery.redelivered || readIdOf(delivery) !== undefined) &&
       this.isFromSourceQueue(letter) &&
-      matches(letter, delivery.encodedProperties);
+      matches(applyMask(letter, this.options.mask), delivery.encodedProperties);
     // For a queue that is not configured, a missing parking queue more likely means a mistyped name.
     const isConfigured = this.plan.routing.queues.has(this.sourceQueue);
     return {

@@ -2,6 +2,7 @@ import { copyForQueue } from '../../message/message-copy.js';
 import type { Plan } from '../../topology/plan.js';
 import { republishToQueue } from '../../topology/republish-to-queue.js';
 import type { Delivery } from '../../transport/transport.js';
+import { RabbitError } from '../../util/errors.js';
 import type { AdminClient } from '../admin-client.js';
 import { type DeadLetter, deadLetterRoutingKey } from './dead-letter.js';
 import { ReplayLimiter } from './replay-limiter.js';
@@ -29,6 +30,9 @@ export class Replayer {
         this.signal?.throwIfAborted();
         const letters = batch.map(({ letter }) => letter);
         const fitting = batch.splice(0, await this.limiter.reserve(letters, this.signal));
+        // The broker has requeued messages whose channel closed. Sending them now would only duplicate them.
+        if (!fitting.every(({ delivery }) => delivery.held))
+          throw new RabbitError('CONNECTION_FAILED', 'The channel that read the parked messages was closed.');
         const results = await Promise.allSettled(fitting.map((message) => this.resend(message)));
         const failure = results.find((result) => result.status === 'rejected');
         if (failure) throw failure.reason;

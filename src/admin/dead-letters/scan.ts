@@ -57,7 +57,8 @@ export class Scan {
         try {
           this.mayHaveMissed = !(await this.readPages(reader, total, request)) && !isLocked;
         } catch (error) {
-          await this.close(reader, request).catch(ignore);
+          // A failed read reports no `restoring`, which would tell the caller that its result is final.
+          await (isStop(error, request) ? this.close(reader, request) : reader.close()).catch(ignore);
           throw error;
         }
         await this.close(reader, request);

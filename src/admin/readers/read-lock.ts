@@ -36,7 +36,10 @@ export async function withReadLock<T>(
   try {
     return await work(await lock.acquire());
   } finally {
-    const released = lock.release().then(releaseMutex);
+    const released = lock.tryToRelease();
+    void released
+      .then((isReleased) => (isReleased ? undefined : lock.keepReleasing().catch(ignore)))
+      .then(releaseMutex);
     // Without a connection the broker has dropped the lock, and the caller need not wait for a reconnect.
     if (client.isConnected) await released;
   }
@@ -98,8 +101,21 @@ class ReadLock {
     }
   }
 
-  async release(): Promise<void> {
-    if (this.mayBeHeld) await this.client.maintenance.deleteQueue(this.name).catch(ignore);
+  /** Resolves to false if the broker did not answer. It refuses to delete a lock that is now someone else's. */
+  async tryToRelease(): Promise<boolean> {
+    if (!this.mayBeHeld) return true;
+    return this.client.maintenance.deleteQueue(this.name).then(
+      () => true,
+      (error: unknown) => !hasCode(error, 'CONNECTION_FAILED'),
+    );
+  }
+
+  /** A lock that is left behind would keep every other process out for as long as this connection lasts. */
+  async keepReleasing(): Promise<void> {
+    while (this.client.isConnected) {
+      await this.client.sleep(MAX_LOCK_INTERVAL);
+      if (await this.tryToRelease()) return;
+    }
   }
 
   private async tryToDeclare(): Promise<'held' | 'taken' | 'refused'> {

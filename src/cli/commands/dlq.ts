@@ -163,7 +163,7 @@ const discard: WarrenCommand<SelectionOptions & { yes?: boolean; dryRun?: boolea
   examples: ['warren dlq discard orders --id 4f1c9a', 'warren dlq discard orders --match "test order" --yes'],
 
   run: (context) =>
-    withParkingQueue(context, 'changes', async (open) => {
+    withParkingQueue(context, context.options.yes ? 'deletes unasked' : 'changes', async (open) => {
       const { terminal, options } = context;
       const { parking, selection, read } = open;
       if (options.dryRun) return showDryRun('discard', open, terminal);

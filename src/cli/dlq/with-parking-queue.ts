@@ -24,10 +24,10 @@ export interface OpenParkingQueue {
   readonly read: <T>(label: string | undefined, work: (options: TriageOptions) => Promise<T>) => Promise<T>;
 }
 
-/** A command that `changes` messages refuses an `--id` that is the start of several ids. */
+/** Only a command that `looks` accepts an `--id` that is the start of several ids. */
 export async function withParkingQueue(
   context: CommandContext<SelectionOptions>,
-  kind: 'looks' | 'changes',
+  kind: 'looks' | 'changes' | 'deletes unasked',
   work: (open: OpenParkingQueue) => Promise<ExitCode>,
 ): Promise<ExitCode> {
   const { terminal, options } = context;
@@ -61,11 +61,15 @@ export async function withParkingQueue(
       const open = { parking, selection: given, signal, read };
       // With --in-place, the extra read would count toward the delivery limit.
       if (options.inPlace || !options.id?.some(mayBePrefix)) return await work(open);
-      const prefixes = new IdPrefixes(options.id);
+      const prefixes = new IdPrefixes(options.id, kind === 'deletes unasked');
       await read('Finding the id', (reading) =>
         parking.forEach({ idPrefix: options.id }, ({ messageId }) => prefixes.add(messageId!), reading),
       );
-      return await work({ ...open, selection: { ...given, id: prefixes.resolve(kind === 'looks') } });
+      const id = prefixes.resolve(kind === 'looks');
+      for (const whole of kind === 'looks' ? [] : id)
+        if (!options.id.includes(whole))
+          terminal.note(`--id selects ${quote(whole)}, by the start of its id.`);
+      return await work({ ...open, selection: { ...given, id } });
     } finally {
       stopListening();
     }

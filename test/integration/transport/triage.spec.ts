@@ -1,6 +1,6 @@
 import { gzipSync } from 'node:zlib';
 import type { FailureGroups, QueueConfig } from 'nestjs-warren';
-import { describe, expect, it } from 'vitest';
+import { describe, expect, it, vi } from 'vitest';
 import { z } from 'zod';
 import { unique } from '../../support/index.js';
 import { onBothBrokers, payloadsOf, type TestBroker } from './both-brokers.js';
@@ -195,6 +195,46 @@ onBothBrokers('triage', (setStage) => {
     );
     await app.holds('q.dlq', 0);
     await app.holds('audit', 1);
+  });
+
+  it('checks an edit by the handler of its type, and frees the queue if that schema never answers', async () => {
+    const { app, park, parked } = await withParkingQueue(await setStage());
+    const stop = new AbortController();
+    const schema = z.number().refine(async (n) => n !== 2 || new Promise(() => stop.abort()));
+    const consumer = app.runtime.consumers.register('q', { name: 'byKey', options: {}, run() {} });
+    consumer.router.add({ name: 'byType', messageType: 'timeout', options: { schema }, run() {} });
+    await park(1, { type: 'timeout' });
+
+    await expect(parked.editAndReplay({}, { payload: 'x' })).rejects.toMatchObject({
+      code: 'INVALID_MESSAGE',
+    });
+    await expect(parked.editAndReplay({}, { payload: 2 }, { signal: stop.signal })).rejects.toMatchObject({
+      code: 'ABORTED',
+    });
+    expect(await parked.list()).toHaveLength(1);
+  });
+
+  it('does not call a failed read final, and sends nothing that the broker has taken back', async () => {
+    const { app, admin, parkNumbers, parked } = await withParkingQueue(await setStage(), { maxLength: 99 });
+    await parkNumbers(20);
+    const phases: string[] = [];
+    const onProgress = ({ phase }: { phase: string }) => {
+      if (phases.push(phase) === 1) throw new Error('The read fails');
+    };
+    await expect(parked.page({}, { onProgress })).rejects.toThrow('The read fails');
+    expect(phases).toEqual(['reading']);
+
+    // The reader's channel closes while the replay asks whether the queue has room.
+    const { transport } = app.runtime;
+    const consume = vi.spyOn(transport, 'consume');
+    const inspect = transport.inspect.bind(transport);
+    vi.spyOn(transport, 'inspect').mockImplementation(async (queue, signal) => {
+      if (queue === unique('q')) await (await consume.mock.results.at(-1)!.value).close();
+      return inspect(queue, signal);
+    });
+    expect(await parked.run('replay')).toMatchObject({ outcome: 'failed', count: 0 });
+    vi.restoreAllMocks();
+    await expect.poll(() => admin.overview()).toMatchObject([{ parked: 20, messages: 0 }]);
   });
 
   it('keeps the original when the queue refuses the edit, and reports a replay that fails halfway', async () => {

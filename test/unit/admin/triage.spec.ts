@@ -2,7 +2,9 @@ import { MemoryBroker } from 'nestjs-warren/testing';
 import { expect, it } from 'vitest';
 import { maskVariableParts } from '../../../src/admin/dead-letters/failure-groups.js';
 import { PrefetchSize } from '../../../src/admin/readers/prefetch-size.js';
+import { withReadLock } from '../../../src/admin/readers/read-lock.js';
 import { IdPrefixes } from '../../../src/cli/dlq/id-prefixes.js';
+import { RabbitError } from '../../../src/util/errors.js';
 import { appOn } from '../../support/memory-app.js';
 
 /** An app whose handler fails with the error in the header `fail`. */
@@ -51,6 +53,24 @@ it('takes an id as a prefix only if no message has it, and never continues its n
 
   expect(['ab', 'order-1', '4f1', 'x'].flatMap(resolve)).toEqual(['ab', 'order-1', '4f1c9a-77', 'x']);
   expect(() => resolve('4f')).toThrow('2 ids start with "4f"');
+});
+
+it.each([
+  ['order-1', 'order-12-paid', false, false],
+  ['order-1', 'order-1.edit-0123456789ab', false, false],
+  ['order-1', 'order-1-refund', true, false],
+  ['100234', '100234-refund', true, false],
+  ['4f1c9a', '4f1c9a-77', true, true],
+  ['12345678', '12345678-4e65-48ec-9e56-446789cf2bdb', true, true],
+  ['1234', '12345678-4e65-48ec-9e56-446789cf2bdb', true, true],
+])('lets %s select %s: %s, and in a deletion that nobody confirms: %s', (text, id, ...expected) => {
+  const selects = (isUnattended: boolean) => {
+    const prefixes = new IdPrefixes([text], isUnattended);
+    prefixes.add(id);
+    return prefixes.resolve(false).includes(id);
+  };
+
+  expect([selects(false), selects(true)]).toEqual(expected);
 });
 
 it('puts the queue with parked messages first, and counts an undeclared parking queue as empty', async () => {
@@ -138,4 +158,20 @@ it('lets a waiting call be stopped, without holding up later ones', async () => 
 
   expect(stopped).toMatchObject({ outcome: 'stopped', count: 0 });
   expect(edited.messageId).toMatch(/^é{118}\.edit-/);
+});
+
+it('deletes the read lock again if the broker did not answer, before the next reader takes it', async () => {
+  const calls: string[] = [];
+  const maintenance = {
+    lock: async () => calls.push('lock') > 0,
+    async deleteQueue() {
+      if (calls.push('delete') < 4) throw new RabbitError('CONNECTION_FAILED', 'No answer.');
+    },
+  };
+  const clock = { hasVirtualClock: true, now: () => 0, sleep: async () => {} };
+  const client = { ...clock, maintenance, lockScope: {}, isConnected: true } as never;
+
+  for (const _ of [1, 2]) await withReadLock(client, 'q.dlq', {}, async () => {});
+
+  expect(calls).toEqual(['lock', 'delete', 'delete', 'delete', 'lock', 'delete']);
 });
