@@ -13,9 +13,11 @@ export interface RabbitConsoleOptions {
   readonly readOnly?: boolean;
   /**
    * Returns what may be shown of a decoded payload or a saga's state. It gets a copy, which it may change. A body that
-   * cannot be decoded, or for which this throws, is hidden. Headers and errors are shown as they are.
+   * cannot be decoded, or for which this throws, is hidden. A handler's errors are shown as they are.
    */
   redact?(this: void, payload: unknown): unknown;
+  /** Returns what may be shown and searched of a parked message's headers. It gets a copy. If it throws, none are. */
+  redactHeaders?(this: void, headers: Record<string, unknown>): Record<string, unknown>;
   /** Names who sent a request, for the log. Default: the email, username, name, id or sub of `request.user`. */
   actor?(this: void, request: unknown): string | undefined;
   /** The `name` of the `RabbitModule` connection to show. Default: the unnamed connection. */
@@ -40,6 +42,7 @@ const schema = z.strictObject({
   imports: z.array(z.unknown()).optional(),
   readOnly: z.boolean('must be true or false').optional(),
   redact: optionalFunction,
+  redactHeaders: optionalFunction,
   actor: optionalFunction,
   connection: z.string().optional(),
 });

@@ -89,7 +89,7 @@ function createServer(
   const { runtime } = connections.get(options.connection, 'RabbitConsoleModule');
   const logger = new Logger('RabbitConsole');
   return new ConsoleServer({
-    source: () => ({ ...sourceOf(runtime), redact: options.redact }),
+    source: () => ({ ...sourceOf(runtime), redact: options.redact, redactHeaders: options.redactHeaders }),
     readOnly: options.readOnly ?? true,
     log: (line) => logger.log(line),
   });

@@ -86,7 +86,8 @@ async function serve(
 
   const token = randomBytes(24).toString('base64url');
   const server = createServer((request, response) => {
-    if (hasToken(request, token)) return void pages.handle({ request, response, actor: localUser });
+    if (isForLoopback(request) && hasToken(request, token))
+      return void pages.handle({ request, response, actor: localUser });
     response
       .writeHead(403, { 'content-type': 'text/plain' })
       .end('Open the URL that warren ui printed, with its token.\n');
@@ -108,6 +109,11 @@ async function serve(
   server.close().closeAllConnections();
   await transport.close(AbortSignal.timeout(CLOSE_TIMEOUT));
   return ExitCode.ok;
+}
+
+/** Another site can point its own name at this address. Any port is accepted, because a tunnel may change it. */
+function isForLoopback({ headers }: IncomingMessage): boolean {
+  return /^(127\.0\.0\.1|localhost|\[::1\])(:\d+)?$/i.test(headers.host ?? '');
 }
 
 /** The token is in the URL of every request. A cookie would also be sent to every other port of this machine. */

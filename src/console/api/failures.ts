@@ -15,11 +15,14 @@ export async function groupFailures(
 ): Promise<Failures> {
   const { source, signal, update } = context;
   requireBroker(source);
-  const queues = (await source.admin.overview({ wait: false, signal })).filter(
-    ({ queue, parked, beingRead }) => (input.queue ?? queue) === queue && ((parked ?? 0) > 0 || beingRead),
+  const rows = (await source.admin.overview({ wait: false, signal })).filter(
+    ({ queue }) => (input.queue ?? queue) === queue,
   );
+  const queues = rows.filter(({ parked, beingRead }) => (parked ?? 0) > 0 || beingRead);
   const found = new Map<string, FailureGroups>();
-  const unreadable: { queue: string; error: string }[] = [];
+  const unreadable = rows
+    .filter(({ parkingQueue, parked }) => parkingQueue !== null && parked === null)
+    .map(({ queue, problem = '' }) => ({ queue, error: problem }));
   const combined = (): Failures => ({ ...combine(queues, found), unreadable });
   const noteWaiting = ({ isWaiting, done }: Progress): void => {
     if (isWaiting) update({ ...combined(), isWaiting });

@@ -8,6 +8,7 @@ import type {
 import { quote } from '../../message/message.js';
 import { RabbitError } from '../../util/errors.js';
 import type { BulkInput, MessageSummary, Progress } from '../api-types.js';
+import { maskOf } from './mask.js';
 import { type CallContext, type ConsoleSource, requireBroker } from './source.js';
 
 const MAX_ERROR_LENGTH = 500;
@@ -15,7 +16,7 @@ const MAX_ERROR_LENGTH = 500;
 /** Only the configuration's queues, so that the console reaches no other service's messages. */
 export function triageOf(source: ConsoleSource, queue: string): DeadLetterTriage {
   requireBroker(source);
-  if (source.plan().queues.has(queue)) return source.admin.deadLetters(queue);
+  if (source.plan().queues.has(queue)) return source.admin.deadLetters(queue, maskOf(source));
   throw new RabbitError('INVALID_CONFIG', `The configuration has no queue ${quote(queue)}.`);
 }
 
@@ -41,13 +42,13 @@ export function toProgress({ phase, read, total, selected }: TriageProgress): Pr
  * one message in it, and goes on in the background.
  */
 export function answerEarly<Result>(
-  { signal, update }: CallContext<Progress>,
+  { signal, update, track }: CallContext<Progress>,
   read: (options: ReadOptions<NonNullable<Result>>) => Promise<Result>,
   onPartial?: (partial: NonNullable<Result>) => void,
 ): Promise<Result> {
   return new Promise((resolve, reject) => {
     let latest: NonNullable<Result> | undefined;
-    read({
+    const reading = read({
       signal,
       onPartial: (partial) => {
         latest = partial;
@@ -55,7 +56,8 @@ export function answerEarly<Result>(
       },
       onProgress: (progress) =>
         progress.phase === 'restoring' && latest ? resolve(latest) : update(toProgress(progress)),
-    }).then(resolve, reject);
+    });
+    track(reading.then(resolve, reject));
   });
 }
 

@@ -61,6 +61,8 @@ function* queueProblems({ settings, counted, consumers, summary }: QueueFacts): 
   }
   if (state === 'unavailable')
     yield { ...critical(`${queue} cannot be counted`, counted?.problem ?? ''), action: 'topology' };
+  else if (counted?.parkingQueue && counted.parked === null)
+    yield warning(`The parked messages of ${queue} cannot be counted`, counted.problem ?? '');
   if (breaker === 'open' || breaker === 'probing') {
     const advice =
       'Its handler keeps failing, so messages wait. Fix what the handler depends on; the breaker closes by itself.';

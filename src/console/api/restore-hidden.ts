@@ -14,7 +14,20 @@ export function restoreHidden(original: unknown, shown: unknown, edited: unknown
   if (Array.isArray(original) && Array.isArray(shown) && Array.isArray(edited))
     return restoreItems(original, shown, edited);
   if (typeof edited === 'object' && edited !== null) throw cannotMatch();
+  if (typeof edited === 'string' && typeof shown === 'string' && keepsMask(original, shown, edited))
+    throw new RabbitError(
+      'REFUSED',
+      'This edit changes a text that is partly redacted, and would send the mask in place of its real content. ' +
+        'Replace the masked part too, or use warren dlq replay --body.',
+    );
   return edited;
+}
+
+/** A mask is any word or sign that the shown text has, and the original does not. */
+function keepsMask(original: unknown, shown: string, edited: string): boolean {
+  const partsOf = (text: string): Set<string> => new Set(text.match(/[\p{L}\p{N}]+|\S/gu));
+  const [real, sent] = [partsOf(typeof original === 'string' ? original : ''), partsOf(edited)];
+  return [...partsOf(shown)].some((part) => !real.has(part) && sent.has(part));
 }
 
 function restoreFields(original: object, shown: object, edited: object): object {

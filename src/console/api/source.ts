@@ -22,6 +22,7 @@ export interface ConsoleSource {
   readonly database?: { readonly schedules: Schedules; readonly pool: SqlTransaction };
   readonly sagas?: Sagas;
   readonly redact?: Redact;
+  readonly redactHeaders?: (headers: Record<string, unknown>) => unknown;
 }
 
 export interface CallContext<Update = never> {
@@ -29,6 +30,8 @@ export interface CallContext<Update = never> {
   /** Aborts when the user stops the call, when the page disconnects, and when the app shuts down. */
   readonly signal: AbortSignal;
   readonly update: (update: Update) => void;
+  /** Makes a shutdown wait for work that goes on after the answer. */
+  readonly track: (work: Promise<unknown>) => void;
 }
 
 /** Why the broker cannot be used now, or undefined if it can. */

@@ -2,8 +2,8 @@ import { randomUUID } from 'node:crypto';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { setTimeout } from 'node:timers/promises';
 import { printable } from '../../message/message.js';
-import { sharedAbortController } from '../../util/async.js';
-import { errorMessage } from '../../util/errors.js';
+import { ignore, sharedAbortController } from '../../util/async.js';
+import { errorMessage, hasCode } from '../../util/errors.js';
 import { type CallDefinition, CALLS, stopInput } from '../api/calls.js';
 import type { ConsoleSource } from '../api/source.js';
 import type { CallName, PageSettings } from '../api-types.js';
@@ -39,7 +39,7 @@ export interface Exchange {
 export class ConsoleServer {
   private readonly page = new Page();
   private readonly jobs = new Map<string, AbortController>();
-  private readonly running = new Set<Promise<void>>();
+  private readonly running = new Set<Promise<unknown>>();
   private isClosed = false;
 
   constructor(private readonly options: ServerOptions) {}
@@ -49,21 +49,27 @@ export class ConsoleServer {
     const query = queryOf(request);
     setSecurityHeaders(response);
     if (query.has('call') || request.method === 'POST') {
-      const answered = this.answer(exchange, query).finally(() => this.running.delete(answered));
-      this.running.add(answered);
+      const answered = this.answer(exchange, query);
+      this.track(answered);
       await answered;
     } else if (query.has('asset')) this.page.sendAsset(request, response, query);
     else this.page.sendHtml(response, query, await this.pageSettings());
   }
 
-  /** Stops the running calls, and resolves once each has said how far it got. */
+  /** Stops the running calls, and resolves once each has said how far it got, and has put its queue back in order. */
   async close(): Promise<void> {
     this.isClosed = true;
     for (const job of this.jobs.values()) job.abort();
-    await Promise.race([
-      Promise.allSettled(this.running),
-      wait(this.options.source().plan().settings.shutdown.timeout),
-    ]);
+    await Promise.race([this.whenIdle(), wait(this.options.source().plan().settings.shutdown.timeout)]);
+  }
+
+  private readonly track = (work: Promise<unknown>): void => {
+    const settled: Promise<unknown> = work.catch(ignore).then(() => this.running.delete(settled));
+    this.running.add(settled);
+  };
+
+  private async whenIdle(): Promise<void> {
+    while (this.running.size > 0) await Promise.all(this.running);
   }
 
   private async answer(exchange: Exchange, query: URLSearchParams): Promise<void> {
@@ -83,12 +89,10 @@ export class ConsoleServer {
       const json = WRITES.has(name)
         ? await readRequestBody(request, parsedBody, maxBytes)
         : (query.get('input') ?? '{}');
-      if (name === 'stop') return lines.end(200, { result: this.stop(parseInput(stopInput, json).job) });
-
-      const call = CALLS[name] as CallDefinition;
+      const call = (name === 'stop' ? this.stop : CALLS[name]) as CallDefinition;
       const input = parseInput(call.input, json);
       const run = async (): Promise<unknown> =>
-        call.run({ source, signal: job.signal, update: lines.update }, input);
+        call.run({ source, signal: job.signal, update: lines.update, track: this.track }, input);
       if (name === 'replay' || name === 'discard') lines.write({ job: id });
       lines.end(200, {
         result: await (WRITES.has(name) ? this.logged(exchange.actor(), name, input, run) : run()),
@@ -118,10 +122,13 @@ export class ConsoleServer {
     return name;
   }
 
-  private stop(id: string): { isKnown: boolean } {
-    this.jobs.get(id)?.abort();
-    return { isKnown: this.jobs.has(id) };
-  }
+  private readonly stop: CallDefinition<{ job: string }> = {
+    input: stopInput,
+    run: (_, { job }) => {
+      this.jobs.get(job)?.abort();
+      return { isKnown: this.jobs.has(job) };
+    },
+  };
 
   /** Logs before the work too, so that a crash in the middle still leaves a record. Bodies are never logged. */
   private async logged(
@@ -138,7 +145,10 @@ export class ConsoleServer {
       log(`finished ${name}: ${JSON.stringify(result)}`);
       return result;
     } catch (error) {
-      log(`could not ${name}: ${errorMessage(error)}`);
+      // The messages of a parser or a schema may quote the body.
+      log(
+        `could not ${name}: ${hasCode(error, 'INVALID_MESSAGE') ? 'The body is not valid.' : errorMessage(error)}`,
+      );
       throw error;
     }
   }

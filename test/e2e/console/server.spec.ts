@@ -1,10 +1,16 @@
+import { once } from 'node:events';
+import { get } from 'node:http';
 import { Inject, Injectable, Module, ValidationPipe } from '@nestjs/common';
+import { RabbitAdmin, RabbitConsumers } from 'nestjs-warren';
 import { RabbitConsoleModule } from 'nestjs-warren/console';
 import { MemoryBroker } from 'nestjs-warren/testing';
 import { describe, expect, it } from 'vitest';
+import { z } from 'zod';
+import { fingerprintOf } from '../../../src/admin/dead-letters/fingerprint.js';
 import { CALLS } from '../../../src/console/api/calls.js';
 import { WRITES } from '../../../src/console/protocol.js';
-import { bootApp, unique } from '../../support/index.js';
+import { workspace } from '../../support/cli-workspace.js';
+import { bootApp, eventually, testConfig, unique } from '../../support/index.js';
 import {
   blockOrders,
   callConsole,
@@ -145,6 +151,8 @@ describe.each(PLATFORMS)('the console on %s', (platform) => {
       `log: "on-call" at 127.0.0.1 started edit ${JSON.stringify(address)} RabbitConsole`,
       expect.stringContaining('"on-call" at 127.0.0.1 finished edit: {"messageId":"order-104'),
     ]);
+    await callConsole(url, 'stop', { job: 'j' });
+    expect(logs.join()).toContain('"on-call" at 127.0.0.1 started stop');
     expect((await edit(4_100_000)).status).toBe(413);
   });
 });
@@ -177,6 +185,87 @@ describe('parked messages in the console', () => {
     const { text, isDecoded } = shown.result.body;
     await callConsole(url, 'edit', { ...masked, isDecoded, text: text.replace('"many"', '3') });
     await expect.poll(() => handled[0]?.payload).toEqual({ total: 3, card: 'secret-card' });
+  });
+
+  it('are not quoted by the errors of a parser or a schema, on the page or in the log', async () => {
+    const { url, app, broker, logs } = await startConsole({
+      config: { queues: { cards: {} } },
+      console: { redact: (payload: any) => ({ ...payload, card: '****' }) },
+    });
+    const card = z.string().max(3, { error: ({ input }) => `${String(input)} is too long` });
+    await app.get(RabbitConsumers).subscribe('cards', () => {}, { schema: z.object({ card }) });
+    await broker.send(unique('cards'), Buffer.from('{"card":"secret"}'), { contentType: 'application/json' });
+    await expect.poll(() => broker.count(unique('cards.dlq'))).toBe(1);
+    // As a custom codec's error would be parked.
+    const error = 'The message cannot be decoded: unexpected "secret"';
+    await broker.send(unique('cards.dlq'), Buffer.from('secret'), {
+      headers: { 'x-warren-reason': 'undecodable', 'x-exception-message': error },
+    });
+    await expect.poll(() => broker.count(unique('cards.dlq'))).toBe(2);
+    const stored = await app.get(RabbitAdmin).deadLetters('cards').list();
+    expect(stored.map(({ error }) => error?.includes('secret'))).toEqual([true, true]);
+
+    const list = await callConsole(url, 'messages', { queue: 'cards', limit: 9 });
+    const addresses = list.result.messages.map(({ ref }: any) => ({ queue: 'cards', ref }));
+    const invalid = addresses[list.result.messages.findIndex(({ reason }: any) => reason === 'invalid')];
+    const edit = await callConsole(url, 'edit', {
+      ...invalid,
+      isDecoded: true,
+      text: '{"card":"****","n":1}',
+    });
+    const answers = [list, edit, await callConsole(url, 'failures')];
+    for (const address of addresses) answers.push(await callConsole(url, 'message', address));
+    await callConsole(url, 'edit', { ...invalid, isDecoded: true, text: '{"card":secret}' });
+
+    expect(edit.error).toContain('schema at card.');
+    expect(answers.slice(3).map(({ result }) => result.ref)).toEqual(stored.map(fingerprintOf));
+    expect(answers.map(({ text }) => text).join()).not.toContain('secret');
+    expect((await callConsole(url, 'failures', { search: 'secret' })).result.groups).toEqual([]);
+    expect(logs.filter((line) => line.includes('could not edit'))).toEqual(
+      Array(2).fill(expect.stringContaining('could not edit: The body is not valid. RabbitConsole')),
+    );
+  });
+
+  it('show and find only the headers that redactHeaders returns, and are replayed with all', async () => {
+    const redactHeaders = (headers: any) => ((headers.user.token = '****'), headers);
+    const { url, fail, admin, parked } = await startConsole({ console: { redactHeaders } });
+    await fail(
+      { ...FAILING_ORDERS[0], headers: { tenant: 'north', user: { token: 'secret' } } },
+      { ...FAILING_ORDERS[1], headers: { tenant: 'secret' } },
+    );
+    const found = async (filter: object) => (await callConsole(url, 'failures', filter)).result.groups.length;
+    const address = await refOf(url, 'order-101');
+
+    expect((await callConsole(url, 'message', address)).result.headers).toContainEqual([
+      'user',
+      '{"token":"****"}',
+    ]);
+    expect((await callConsole(url, 'message', await refOf(url, 'order-102'))).result.headers).toEqual([]);
+    expect([await found({ search: 'secret' }), await found({ header: 'tenant=secret' })]).toEqual([0, 0]);
+    expect(await found({ header: 'tenant=north' })).toBe(1);
+    const replay = await callConsole(url, 'replay', { queue: 'orders', refs: [address.ref], count: 1 });
+    expect(replay.result.changed).toBe(1);
+    await expect.poll(parked).toBe(2);
+    const [again] = await admin.deadLetters('orders').list({ id: 'order-101' });
+    expect(again!.properties.headers.user).toEqual({ token: 'secret' });
+  });
+
+  it('are not reported as none if their queue cannot be counted', async () => {
+    const { url, broker } = await startConsole();
+    await (await broker.channel()).assertQueue(unique('audit.dlq'), { exclusive: true });
+    expect((await callConsole(url, 'failures')).result.unreadable).toMatchObject([{ queue: 'audit' }]);
+    expect((await callConsole(url, 'overview')).text).toContain('parked messages of audit cannot be counted');
+  });
+
+  it('are back in order, each once, when the app shuts down right after a look at a quorum queue', async () => {
+    const { url, broker, close, parked } = await startConsole({
+      config: { queues: { orders: { type: 'quorum' } } },
+    });
+    await parkMany(broker, 600);
+    await callConsole(url, 'messages', { queue: 'orders', limit: 1 });
+    await close();
+    await expect.poll(parked).toBe(600);
+    expect((await broker.take(unique('orders.dlq'))).properties.messageId).toBe('m0');
   });
 
   it('are spared by a discard that was confirmed before they failed', async () => {
@@ -221,4 +310,16 @@ describe('parked messages in the console', () => {
       await expect.poll(parked).toBe(290);
     },
   );
+});
+
+it('warren ui answers only to the names of loopback, even with its token', async () => {
+  const command = (await workspace(testConfig(SHOP))).startWarren(['ui']);
+  const url = await eventually(() => /http:\S+/.exec(command.output.stdout)![0]);
+  const statusFor = async (host: string) =>
+    (await once(get(url, { headers: { host } }), 'response'))[0].resume().statusCode;
+
+  const hosts = [new URL(url).host, 'localhost:8080', 'other.example', 'localhost.other.example'];
+  expect(await Promise.all(hosts.map(statusFor))).toEqual([200, 200, 403, 403]);
+  command.child.kill('SIGINT');
+  await command.ended;
 });

@@ -70,6 +70,12 @@ describe('an edit of a redacted payload', () => {
     expect(edit({ card: undefined })).not.toHaveProperty('card');
   });
 
+  it.each(['****', '[hidden]', 'XXXX'])('is refused if a changed text still has the mask %s', (mask) => {
+    const editText = (text: string) => restoreHidden('pay 5 by 4242', `pay 5 by ${mask}`, text);
+    expect(() => editText(`pay 6 by ${mask}.`)).toThrow('would send the mask');
+    expect(editText('pay 6 by 1111')).toBe('pay 6 by 1111');
+  });
+
   it.each([
     ['reorders a list', { people: shown.people.toReversed() }],
     ['shortens a list', { people: shown.people.slice(1) }],
