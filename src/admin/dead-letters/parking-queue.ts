@@ -15,6 +15,7 @@ import { fingerprintOf } from './fingerprint.js';
 import { applyMask, type Mask } from './mask.js';
 import type { BodyFormat } from './parked-message.js';
 import { Replayer } from './replayer.js';
+import { countOrThrow } from './run-result.js';
 import { isStop, Scan, type ScanRequest, type SelectedMessage } from './scan.js';
 import {
   checkSelection,
@@ -296,12 +297,4 @@ export class ParkingQueue implements DeadLetterTriage {
     if (queue === undefined) return !this.isShared;
     return queue === this.sourceQueue || queue === migrationNames(this.sourceQueue).held;
   }
-}
-
-/** Returns the count of a run, or throws its error with what was done before it. `verb` is in the past tense. */
-export function countOrThrow(verb: string, { count, error }: Pick<RunResult, 'count' | 'error'>): number {
-  if (!error) return count;
-  if (!(error instanceof RabbitError) || count === 0) throw error;
-  const outcome = `${verb} ${count} before this error; the others are still parked.`;
-  throw new RabbitError(error.code, `${error.message} ${outcome}`, { cause: error });
 }

@@ -1,6 +1,6 @@
 import { Option } from 'commander';
 import { readOverview } from '../../admin/dead-letters/overview.js';
-import { countOrThrow } from '../../admin/dead-letters/parking-queue.js';
+import { countOrThrow } from '../../admin/dead-letters/run-result.js';
 import type { FailureGroups, RunResult } from '../../admin/dead-letters/triage.js';
 import { quote } from '../../message/message.js';
 import { ignore } from '../../util/async.js';

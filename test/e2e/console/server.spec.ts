@@ -192,7 +192,7 @@ describe('parked messages in the console', () => {
       config: { queues: { cards: {} } },
       console: { redact: (payload: any) => ({ ...payload, card: '****' }) },
     });
-    const card = z.string().max(3, { error: ({ input }) => `${String(input)} is too long` });
+    const card = z.string().max(3, { error: ({ input }) => `${input as string} is too long` });
     await app.get(RabbitConsumers).subscribe('cards', () => {}, { schema: z.object({ card }) });
     await broker.send(unique('cards'), Buffer.from('{"card":"secret"}'), { contentType: 'application/json' });
     await expect.poll(() => broker.count(unique('cards.dlq'))).toBe(1);
