@@ -190,8 +190,9 @@ describe('a memory alarm', () => {
 
     await broker().ctl('set_vm_memory_high_watermark', 'absolute', '1MB');
     let cleared: Promise<unknown> | undefined;
-    const clearAlarm = async () =>
-      void (await (cleared ??= broker().ctl('set_vm_memory_high_watermark', '0.6')));
+    const clearAlarm = async () => {
+      await (cleared ??= broker().ctl('set_vm_memory_high_watermark', '0.6'));
+    };
     onTestFinished(clearAlarm);
     // The broker reports the alarm only to a connection that publishes.
     const publishAndProbe = () => rabbit.send('orders', 1, { timeout: 100 }).then(probe, probe);

@@ -5,7 +5,7 @@ import { memoryTestBroker } from './both-brokers.js';
 it('decodes a payload once for orderBy and the first attempt, and afresh for a retry', async () => {
   const stage = await memoryTestBroker();
   const app = await stage.connect({ queues: { jobs: { retry: { delays: [10] } } } });
-  const orderBy = vi.fn((_: object) => 'key');
+  const orderBy = vi.fn<(job: object) => string>(() => 'key');
   const runs: [object, number][] = [];
   const handle = (job: { left: number }) => runs.push([job, job.left--]) === 1 && fail();
   await app.handle('jobs', handle, { options: { orderBy } });
