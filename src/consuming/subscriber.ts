@@ -160,7 +160,7 @@ export class Subscriber {
 
   private async shutDown(subscription: Subscription, stopDeliveries: AbortController): Promise<string> {
     const { run } = this;
-    const { queue, flow, inFlight } = this.shared;
+    const { queue, flow, inFlight, overdue } = this.shared;
     const { singleActiveConsumer, autoDelete, consume } = queue;
     const abandon = run.abandon.signal;
     subscription.prepareToClose?.();
@@ -173,9 +173,12 @@ export class Subscriber {
     // Only the first partition does this: a second call would cancel the partial batches that the first has started.
     if (!run.isShuttingDown) flow.prepareToStop();
     run.isShuttingDown = true;
+    // A stopped consumer does not reclaim slots, so a partial batch could wait for an overdue handler's without end.
+    const stopListening = overdue.onSlotHeld(() => flow.slots.cancelWaiting());
     await cancelled;
     run.noNewMessages.resolve();
     await unlessAborted(Promise.race([inFlight.whenEmpty(), subscription.lost]), abandon).catch(ignore);
+    stopListening();
     return 'it was stopped';
   }
 

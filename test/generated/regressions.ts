@@ -53,6 +53,18 @@ export const regressions: Record<string, Program> = {
       { do: 'publish', count: 3, always: 'throw' },
     ],
   },
+  'a partial batch does not keep a paused consumer waiting for a handler that never returns': {
+    queues: [{ concurrency: 1, batch: 2 }],
+    twoInstances: true,
+    steps: [
+      { do: 'publish', first: ['hang'] },
+      { do: 'wait', time: 50 },
+      { do: 'publish' },
+      { do: 'publish' },
+      { do: 'publish' },
+      { do: 'pause', queue: 0 },
+    ],
+  },
   'a consumer with a handler that never returns starts again after a pause': {
     queues: [{}],
     steps: [{ do: 'publish', first: ['hang'] }, { do: 'pause', queue: 0 }, { do: 'publish' }],

@@ -24,6 +24,7 @@ interface OverdueHandler {
 export class OverdueHandlers {
   private readonly withSlot = new Set<OverdueHandler>();
   private readonly byKey = new Map<unknown, OverdueHandler>();
+  private readonly slotListeners = new Set<() => void>();
 
   constructor(
     private readonly queue: QueuePlan,
@@ -59,7 +60,15 @@ export class OverdueHandlers {
     this.withSlot.add(handler);
     if (orderKey !== undefined) this.byKey.set(orderKey, handler);
     void ended.then(() => this.remove(handler));
+    for (const listener of this.slotListeners) listener();
     this.onChange();
+  }
+
+  /** Calls `listener` now if an overdue handler holds a slot, and for each new one until the result is called. */
+  onSlotHeld(listener: () => void): () => void {
+    if (this.withSlot.size > 0) listener();
+    this.slotListeners.add(listener);
+    return (): void => void this.slotListeners.delete(listener);
   }
 
   holdsKey(orderKey: unknown): boolean {
