@@ -22,8 +22,8 @@ export interface Comparison {
 /** Runs without `noDelay` do only this fraction of the calls, since each can take a hundred times as long. */
 const SHARE_WITHOUT_NO_DELAY = { sequential: 1 / 100, concurrent: 1 / 10 };
 
-/** No ratio uses the rows that are only shown for reference, so they get fewer rounds. */
-const REFERENCE_ROUNDS = 3;
+/** No ratio uses the rows that are only shown for reference, so they run only once. */
+const REFERENCE_ROUNDS = 1;
 
 /** Runs a scenario for every library over several rounds, rotating their order so that none always runs first. */
 export async function compare(url: string, scenario: Scenario, scale: number): Promise<Comparison> {

@@ -25,7 +25,7 @@ export interface Competitor {
 const small = { type: 'classic', bytes: 250, inFlight: 500, rounds: 7, warmUp: 12_000 } as const;
 const even = { ...small, rounds: 5, target: { rate: 1, cpu: 1 } } as const;
 const quorum = { ...even, type: 'quorum', warmUp: 5000, count: 20_000 } as const;
-const large = { ...even, bytes: 64 * 1024, warmUp: 3000, count: 4000 } as const;
+const large = { ...even, bytes: 64 * 1024, warmUp: 2500, count: 3000 } as const;
 
 export const SCENARIOS: readonly Scenario[] = [
   {
