@@ -25,11 +25,12 @@ export interface CopySource extends Address {
 /** Copies a message for republishing, without the properties that would misroute it or make the broker refuse it. */
 export function copyForQueue(
   queue: string,
-  { content, properties: original, encodedProperties }: Message,
+  received: Message,
   source: CopySource,
   { [Header.exceptionStack]: stack, ...extraHeaders }: MessageHeaders,
   frameBytes: number = Infinity,
 ): { message: OutgoingMessage; bytes: number } {
+  const { content, properties: original, encodedProperties } = received;
   const {
     CC,
     BCC: _,

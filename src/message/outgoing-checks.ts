@@ -58,7 +58,8 @@ export function checkOutgoingMessage(message: OutgoingMessage, maxBodyBytes: num
 }
 
 /** Returns an upper bound of the size of the AMQP header frame that carries these validated properties. */
-export function headerFrameSize({ properties, encodedProperties }: Omit<Message, 'content'>): number {
+export function headerFrameSize(message: Omit<Message, 'content'>): number {
+  const { properties, encodedProperties } = message;
   const { headers, ...others } = properties;
   const table = new HeaderTable(Infinity, encodedProperties);
   table.copy(headers);

@@ -72,7 +72,8 @@ export class Sagas {
   readonly #names: Record<'sagas' | 'history', string>;
   readonly #tables: TablesOnDemand;
 
-  constructor({ pool, schema, outboxTable, clock = new DatabaseClock() }: SagasOptions) {
+  constructor(options: SagasOptions) {
+    const { pool, schema, outboxTable, clock = new DatabaseClock() } = options;
     const location = parseSqlOptions({ schema, outboxTable }, 'Sagas');
     const settings = { ...location, ...SAGA_OWNER, pool, createTables: false, timeout: DATABASE_TIMEOUT };
     this.#pool = pool;

@@ -36,7 +36,8 @@ export function toStoredMessage(message: OutgoingMessage): StoredMessage {
 }
 
 /** A deep copy of a message. Its headers are encoded and decoded, and 64-bit integers among them stay exact. */
-export function cloneMessage({ content, properties, encodedProperties }: Message): Message {
+export function cloneMessage(message: Message): Message {
+  const { content, properties, encodedProperties } = message;
   const writer = new ByteWriter();
   writeTable(writer, properties.headers, encodedProperties);
   const exact = (value: bigint): unknown => (Number.isSafeInteger(Number(value)) ? Number(value) : value);
