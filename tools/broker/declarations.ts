@@ -3,7 +3,7 @@ import { connect, type Channel } from 'amqplib';
 type Declare = (this: Channel, name: string, ...rest: unknown[]) => Promise<unknown>;
 
 /** The module's temporary queues, which the broker deletes by itself. */
-const TEMPORARY = /\.(flush|canary)\.[0-9a-f]+$/;
+const TEMPORARY = /\.((flush|canary)\.[0-9a-f]+|warren-lock)$/;
 
 export interface Declarations {
   readonly queues: Set<string>;

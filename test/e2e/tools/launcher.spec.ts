@@ -66,9 +66,9 @@ describe('finding PostgreSQL', () => {
 it('leaves no process and no folder when its caller is killed', async () => {
   const TMPDIR = await scratchFolder();
   const script = `
-    const { tether, temporaryFolder } = await import('./tools/tether.ts');
+    const { spawnWithCleanup, temporaryFolder } = await import('./tools/cleanup-on-exit.ts');
     await temporaryFolder('orphan');
-    tether(['sh', '-c', 'sleep 600 & echo running; wait']);`;
+    spawnWithCleanup(['sh', '-c', 'sleep 600 & echo running; wait']);`;
   const caller = launch(['node', '--import', 'tsx', '--input-type=module', '-e', script], repositoryRoot, {
     TMPDIR,
   });
