@@ -43,3 +43,9 @@ export class MalformedFrameError extends Error {
     super(`Received a malformed AMQP frame: ${problem}`, options);
   }
 }
+
+export class HeaderFrameTooLargeError extends TypeError {
+  constructor(readonly frameMax: number) {
+    super(`the headers do not fit the broker's frame_max (${frameMax} bytes)`);
+  }
+}

@@ -1,6 +1,13 @@
 import type { OutgoingMessage } from '../message/message.js';
 import type { ByteWriter } from './byte-writer.js';
-import { BASIC_CLASS, FRAME_END, FRAME_OVERHEAD, FrameType, Method } from './protocol.js';
+import {
+  BASIC_CLASS,
+  FRAME_END,
+  FRAME_OVERHEAD,
+  FrameType,
+  HeaderFrameTooLargeError,
+  Method,
+} from './protocol.js';
 import { writeProperties } from './write-properties.js';
 
 /**
@@ -51,9 +58,7 @@ function writeHeader(writer: ByteWriter, channel: number, message: OutgoingMessa
   writeProperties(writer, message);
   endFrame(writer, sizeOffset);
   // Unlike a body, a header cannot be split over several frames.
-  if (writer.length - start > frameMax) {
-    throw new TypeError(`the headers do not fit the broker's frame_max (${frameMax} bytes)`);
-  }
+  if (writer.length - start > frameMax) throw new HeaderFrameTooLargeError(frameMax);
 }
 
 function writeBody(writer: ByteWriter, channel: number, content: Buffer, bytesPerFrame: number): void {

@@ -1,6 +1,13 @@
 import type { Channel, ConfirmChannel, Message as DriverMessage } from 'amqplib';
+import { HeaderFrameTooLargeError } from '../../frames/protocol.js';
 import type { OutgoingMessage } from '../../message/message.js';
-import { type CloseReason, closeReasonOf, nackedPublish, unroutable } from '../../transport/broker-errors.js';
+import {
+  type CloseReason,
+  closeReasonOf,
+  headersTooLarge,
+  nackedPublish,
+  unroutable,
+} from '../../transport/broker-errors.js';
 import type { PendingPublish } from '../../transport/publish-buffer.js';
 import { errorMessage, RabbitError } from '../../util/errors.js';
 import { flushFrames, sendMessage, toMessage } from '../amqplib-frames.js';
@@ -81,8 +88,13 @@ export class ConfirmWriter {
 /** Takes what `sendMessage` threw. Fails the publish and returns true, unless the channel or connection is closing. */
 function failIfUnencodable(publish: PendingPublish, cause: unknown): boolean {
   if ((cause as Error).name === 'IllegalOperationError') return false;
-  const text = `The message cannot be encoded: ${errorMessage(cause)}`;
-  publish.fail(new RabbitError('INVALID_MESSAGE', text, { cause }));
+  publish.fail(
+    cause instanceof HeaderFrameTooLargeError
+      ? headersTooLarge(publish.message, cause.frameMax)
+      : new RabbitError('INVALID_MESSAGE', `The message cannot be encoded: ${errorMessage(cause)}`, {
+          cause,
+        }),
+  );
   return true;
 }
 

@@ -71,7 +71,7 @@ describe("a broker whose limits are lower than the module's", () => {
     expect(eventsOf('connection.down')).toEqual([]);
   });
 
-  it('finds the message whose headers close the connection, when it was published before the limit was known', async () => {
+  it('refuses only the message whose headers exceed frame_max, when it was published before the limit was known', async () => {
     const proxy = await startProxy(broker().url);
     proxy.refuse();
     const { rabbit } = await watchApp({
