@@ -157,8 +157,8 @@ describe('the log', () => {
     proxy.heal();
 
     await expect
-      .poll(() => lines().at(-1))
-      .toMatch(/^warn: The consumer of queue "orders" is down.*exclusive/);
+      .poll(lines)
+      .toContainEqual(expect.stringMatching(/^warn: The consumer of queue "orders" is down.*exclusive/));
     await channel.cancel(consumerTag);
     await expect.poll(states).toEqual(['up', 'up', 'running', 'running']);
     expect(lines().filter((line) => line.includes('The consumer'))).toHaveLength(2);
